@@ -1,0 +1,37 @@
+"""Exact DTW search and Bayesian network forecasts over a PostgreSQL table.
+
+Names are imported on first use, so that `tsindex --help` loads neither numba nor psycopg.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tsindex.errors import AccessError as AccessError
+from tsindex.errors import AlreadyExistsError as AlreadyExistsError
+from tsindex.errors import InputError as InputError
+from tsindex.errors import LimitError as LimitError
+from tsindex.errors import NotFoundError as NotFoundError
+from tsindex.errors import ServerError as ServerError
+from tsindex.errors import TsindexError as TsindexError
+
+if TYPE_CHECKING:
+    from tsindex.database import Database as Database
+    from tsindex.database import connect as connect
+    from tsindex.rows import Rows as Rows
+
+_HOMES = {
+    "Database": "database",
+    "connect": "database",
+    "Rows": "rows",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tsindex' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"tsindex.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

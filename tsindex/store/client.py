@@ -1,0 +1,136 @@
+"""Sessions over psycopg: on connections that tsindex opens, or on one that the caller lends."""
+
+import os
+import select
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
+
+from tsindex.errors import InputError, ServerError, TsindexError
+from tsindex.store.session import Session, server_error
+
+
+def typed_error(error: psycopg.Error) -> TsindexError:
+    state = error.sqlstate or ("22023" if isinstance(error, psycopg.DataError) else None)
+    return server_error(state, error.diag.message_primary or str(error), error.diag.message_hint)
+
+
+class ClientSession(Session):
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._connection = connection
+
+    @property
+    def connection(self) -> psycopg.Connection[Any]:
+        return self._connection
+
+    @property
+    def autocommit(self) -> bool:
+        return self._connection.autocommit and self._idle
+
+    @property
+    def _idle(self) -> bool:
+        return self._connection.pgconn.transaction_status == TransactionStatus.IDLE
+
+    def fetch(self, statement: str, *params: Any) -> list[tuple[Any, ...]]:
+        try:
+            cursor = psycopg.RawCursor(self._connection, row_factory=tuple_row)
+            # Never prepared: a pooler may give the next statement to another backend.
+            cursor.execute(statement.encode(self._connection.info.encoding), params, prepare=False, binary=True)
+            return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+        except psycopg.Error as error:
+            raise typed_error(error) from error
+
+    @contextmanager
+    def transaction(self, *, snapshot: bool = False) -> Iterator[None]:
+        outermost = self.autocommit
+        if self._idle and not outermost:
+            # Opens the caller's transaction, so that psycopg makes a savepoint and commits nothing.
+            self.fetch("SELECT")
+        try:
+            with self._connection.transaction():
+                if outermost:
+                    level = "REPEATABLE READ" if snapshot else "READ COMMITTED"
+                    self.fetch(f"SET TRANSACTION ISOLATION LEVEL {level}")
+                yield
+        except psycopg.Error as error:
+            raise typed_error(error) from error
+
+
+class Borrowed:
+    """The caller's connection, used by one thread at a time and never committed, rolled back or closed."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._lock = session, threading.RLock()
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        with self._lock:
+            yield self._session
+
+    def close(self) -> None:
+        """The connection is the caller's to close."""
+
+
+class Pool:
+    """Autocommit connections, one for each thread at work. It has no thread of its own, so it survives a fork."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            settings = conninfo_to_dict(url)
+        except psycopg.Error:
+            # libpq's message would quote the URL, password and all.
+            raise InputError("the database URL is not valid", "write it as postgresql://user@host/database") from None
+        self._settings: dict[str, Any] = {"connect_timeout": 10, "fallback_application_name": "tsindex", **settings}
+        self._idle: dict[int, list[ClientSession]] = {}
+        weakref.finalize(self, _close_own, self._idle)
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        idle = self._idle.setdefault(os.getpid(), [])
+        session = self._take(idle)
+        try:
+            yield session
+        finally:
+            if session.autocommit:
+                idle.append(session)
+            else:
+                session.connection.close()
+
+    def close(self) -> None:
+        _close_own(self._idle)
+
+    def _take(self, idle: list[ClientSession]) -> ClientSession:
+        while True:
+            try:
+                session = idle.pop()
+            except IndexError:
+                return self._open()
+            # A server that has gone says so, and that leaves an idle socket readable.
+            socket = select.poll()
+            socket.register(session.connection.fileno(), select.POLLIN)
+            if not socket.poll(0):
+                return session
+            session.connection.close()
+
+    def _open(self) -> ClientSession:
+        try:
+            return ClientSession(psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None))
+        except psycopg.Error as error:
+            reason = str(error).splitlines()[0].removeprefix("connection failed: ").removeprefix("connection is bad: ")
+            if "@" in str(self._settings.get("host")) or not str(self._settings.get("port", 0))[:1].isdigit():
+                # Part of the password has been taken for the host or port, which the reason would quote.
+                reason = "special characters in the URL's password must be percent-encoded"
+            raise ServerError(f"cannot connect to PostgreSQL: {reason}") from None
+
+
+def _close_own(idle: dict[int, list[ClientSession]]) -> None:
+    """Close this process's connections. Those inherited through a fork are still the parent's."""
+    for session in idle.pop(os.getpid(), []):
+        session.connection.close()

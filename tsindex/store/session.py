@@ -1,0 +1,83 @@
+"""One way to run statements, whether through psycopg, an event loop or PL/Python.
+
+Statements use PostgreSQL's own `$1` placeholders, so the same text serves all three and a percent sign in a name
+needs no escaping.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from functools import cache
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+from tsindex import errors
+
+if TYPE_CHECKING:
+    import psycopg
+
+_ERRORS: dict[str, type[errors.TsindexError]] = {
+    "22": errors.InputError,
+    "23": errors.InputError,
+    "54": errors.LimitError,
+    "0A000": errors.InputError,
+    "3F000": errors.NotFoundError,
+    "42501": errors.AccessError,
+    "42602": errors.InputError,
+    "42703": errors.NotFoundError,
+    "42704": errors.NotFoundError,
+    "42710": errors.AlreadyExistsError,
+    "42804": errors.InputError,
+    "42809": errors.InputError,
+    "42P01": errors.NotFoundError,
+    "42P07": errors.AlreadyExistsError,
+    "55000": errors.TsindexError,
+}
+
+
+class Session(ABC):
+    @abstractmethod
+    def fetch(self, statement: str, *params: Any) -> list[tuple[Any, ...]]:
+        """Run one statement, whose placeholders carry casts, and give its rows, if it has any."""
+
+    @abstractmethod
+    def transaction(self, *, snapshot: bool = False) -> AbstractContextManager[object]:
+        """All or nothing: a transaction, or a savepoint inside one that is already open.
+
+        A `snapshot` transaction is REPEATABLE READ. A savepoint keeps the caller's level.
+        """
+
+    @property
+    def autocommit(self) -> bool:
+        """Whether a statement run now would commit by itself."""
+        return False
+
+    @property
+    def connection(self) -> "psycopg.Connection[Any]":
+        """The driver's connection, for COPY."""
+        raise errors.InputError("this call needs a synchronous psycopg connection", "use tsindex.connect(url)")
+
+    def value(self, statement: str, *params: Any) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.fetch(statement, *params)
+        return rows[0][0] if rows else None
+
+
+def server_error(sqlstate: str | None, message: str, hint: str | None) -> errors.TsindexError:
+    """The typed error for one that PostgreSQL reported."""
+    state = sqlstate or errors.ServerError.sqlstate
+    if state == "3F000" and '"tsindex"' in message:
+        message, hint = "tsindex is not installed in this database", "run `tsindex install`, or db.install()"
+    error = _ERRORS.get(state, _ERRORS.get(state[:2], errors.ServerError))(" ".join(message.split()), hint)
+    error.sqlstate = state
+    return error
+
+
+@cache
+def query(name: str) -> str:
+    """The statement `topic.title`: what follows `-- name: title` in `queries/topic.sql`."""
+    topic, title = name.split(".")
+    parts = re.split(
+        r"^-- name: (\w+)\n", (files("tsindex.store") / "queries" / f"{topic}.sql").read_text(), flags=re.M
+    )
+    return str(parts[parts.index(title) + 1]).strip().removesuffix(";")
