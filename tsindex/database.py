@@ -7,6 +7,7 @@ from typing import Any, Self
 import psycopg
 
 from tsindex.errors import InputError
+from tsindex.store import install
 from tsindex.store.client import Borrowed, ClientSession, Pool
 from tsindex.store.session import Session
 
@@ -42,6 +43,16 @@ class Database:
 
     def session(self) -> AbstractContextManager[Session]:
         return self._sessions.session()
+
+    def install(self, *, extension: bool = False) -> bool:
+        """Add or upgrade schema `tsindex`, as plain SQL or by `CREATE EXTENSION`. Says whether that was needed."""
+        with self.session() as session:
+            return install.install(session, extension=extension)
+
+    def uninstall(self) -> bool:
+        """Remove every index, model and trigger, and the schema. Says whether tsindex was installed."""
+        with self.session() as session:
+            return install.uninstall(session)
 
     def close(self) -> None:
         self._sessions.close()

@@ -1,0 +1,17 @@
+"""Settings for the whole suite. Fixtures are grouped by topic in tests/fixtures."""
+
+import os
+
+from hypothesis import settings
+
+pytest_plugins = ["fixtures.environment", "fixtures.servers", "fixtures.databases"]
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=2000)
+settings.load_profile("long" if os.environ.get("TSINDEX_LONG") == "1" else "quick")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"server", "start_server"} & set(item.fixturenames):
+            item.add_marker("database")

@@ -1,0 +1,98 @@
+-- name: lock
+-- The key spells "tsindex" in ASCII.
+SELECT pg_catalog.pg_advisory_xact_lock(32777993959269752)::text;
+
+-- name: is_extension
+-- No row where tsindex is not installed.
+SELECT EXISTS (SELECT FROM pg_catalog.pg_extension WHERE extname = 'tsindex')
+FROM pg_catalog.pg_proc AS p
+JOIN pg_catalog.pg_namespace AS n ON n.oid = p.pronamespace
+WHERE n.nspname = 'tsindex' AND p.proname = 'format_version';
+
+-- name: extension_is_available
+SELECT EXISTS (SELECT FROM pg_catalog.pg_available_extensions WHERE name = 'tsindex');
+
+-- name: extension_folder
+SELECT setting || '/extension' FROM pg_catalog.pg_config WHERE name = 'SHAREDIR';
+
+-- name: install
+DO $tsindex_install$
+DECLARE
+    callers_path text := pg_catalog.current_setting('search_path');
+    schema_id oid;
+    schema_owner oid;
+BEGIN
+    {lock};
+    IF EXISTS ({is_extension}) THEN
+        RETURN;
+    END IF;
+    -- The path that CREATE EXTENSION sets, so that both ways resolve names alike.
+    SET LOCAL search_path = tsindex, pg_temp;
+    SELECT oid, nspowner INTO schema_id, schema_owner FROM pg_namespace WHERE nspname = 'tsindex';
+    IF NOT FOUND THEN
+        CREATE SCHEMA tsindex;
+    ELSIF pg_get_userbyid(schema_owner) <> current_user OR EXISTS (
+        SELECT FROM pg_depend
+        WHERE refclassid = 'pg_namespace'::regclass AND refobjid = schema_id AND deptype = 'n'
+    ) THEN
+        -- Its owner could replace our functions, and uninstalling would take its contents along.
+        RAISE duplicate_object USING
+            MESSAGE = format('schema tsindex exists, and is not an empty schema of role %I', current_user),
+            HINT = 'rename or drop it';
+    END IF;
+    EXECUTE $tsindex_script${script}$tsindex_script$;
+    PERFORM set_config('search_path', callers_path, true);
+END
+$tsindex_install$;
+
+-- name: upgrade
+DO $tsindex_install$
+DECLARE
+    callers_path text := pg_catalog.current_setting('search_path');
+BEGIN
+    SET LOCAL search_path = tsindex, pg_temp;
+    EXECUTE $tsindex_script${script}$tsindex_script$;
+    PERFORM set_config('search_path', callers_path, true);
+END
+$tsindex_install$;
+
+-- name: uninstall
+DO $tsindex_install$
+DECLARE
+    is_extension boolean;
+    dependents text;
+BEGIN
+    {lock};
+    is_extension := ({is_extension});
+    IF is_extension IS NULL THEN
+        RETURN;
+    END IF;
+    PERFORM tsindex.drop_all();
+    -- CASCADE must not reach the user's own views, columns or functions.
+    WITH RECURSIVE ours (classid, objid) AS (
+        SELECT 'pg_catalog.pg_namespace'::regclass::oid, 'tsindex'::regnamespace::oid
+        UNION
+        SELECT d.classid, d.objid
+        FROM ours JOIN pg_catalog.pg_depend AS d ON (d.refclassid, d.refobjid) = (ours.classid, ours.objid)
+        WHERE d.deptype <> 'n' OR d.refclassid = 'pg_catalog.pg_namespace'::regclass
+    )
+    SELECT string_agg(DISTINCT replace(pg_describe_object(d.classid, d.objid, d.objsubid), 'rule _RETURN on ', ''), ', ')
+    INTO dependents
+    FROM ours JOIN pg_catalog.pg_depend AS d ON (d.refclassid, d.refobjid) = (ours.classid, ours.objid)
+    WHERE (d.classid, d.objid) NOT IN (SELECT * FROM ours);
+    IF dependents IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('tsindex is still used by %s', dependents), HINT = 'drop or change those first';
+    END IF;
+    IF is_extension THEN
+        DROP EXTENSION tsindex CASCADE;
+    END IF;
+    DROP SCHEMA tsindex CASCADE;
+END
+$tsindex_install$;
+
+-- name: register_for_dump
+-- pg_dump leaves out the rows of an extension's tables unless they are registered.
+SELECT pg_catalog.pg_extension_config_dump(oid, '')
+FROM pg_catalog.pg_class
+WHERE relnamespace = 'tsindex'::regnamespace AND relkind IN ('r', 'S');
