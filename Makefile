@@ -1,0 +1,38 @@
+# Each target sets up what it needs in .venv. Without an installed PostgreSQL, the one in the `embedded` extra is used.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL ?= $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+# The real data sets. Tests and benchmarks that need them are skipped where there are none.
+export TSINDEX_DATA ?= $(abspath $(wildcard ../shared/data))
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.embedded
+	$(BIN)/tsindex demo
+
+# Tests run one to a core, so each keeps BLAS to one thread. For some of them: make test ARGS=tests/search
+test: $(VENV)/.dev
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --dist=loadfile $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# For some of them: make bench ARGS=search
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit("tsindex needs Python 3.11 or later; set PYTHON" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+
+# Each of these files records that the extra of its name is installed.
+$(VENV)/.embedded $(VENV)/.dev $(VENV)/.bench: pyproject.toml | $(BIN)/python
+	@echo "Installing tsindex into $(VENV)"
+	$(INSTALL) --editable '.[$(patsubst .%,%,$(@F))]'
+	@touch $@
