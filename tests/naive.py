@@ -1,0 +1,80 @@
+"""Slow DTW and search that can be checked by eye. Everything fast is tested against these."""
+
+import numpy as np
+
+
+def as_series(values):
+    values = np.asarray(values, float)
+    return values.reshape(len(values), -1)
+
+
+def allowed(n, m, radius=None, band="sakoe_chiba", slope=2.0):
+    """The cells (i, j) that a warping path may use."""
+    i, j = np.indices((n, m))
+    if band == "itakura":
+
+        def within(i, j):
+            return (i * m <= slope * j * n + 1e-7) & (j * n <= slope * i * m + 1e-7)
+
+        return within(i, j) & within(n - 1 - i, m - 1 - j)
+    if radius is None:
+        return np.ones((n, m), bool)
+    return (-radius - max(0, n - m) <= j - i) & (j - i <= radius + max(0, m - n))
+
+
+def dtw_many(query, stack, radius=None, band="sakoe_chiba", slope=2.0, p=2.0, weights=None):
+    """The distances from `query[n, C]` to each of `stack[N, m, C]`."""
+    (n, channels), m = query.shape, stack.shape[1]
+    weights = np.ones(channels) if weights is None else weights
+    total = {(-1, -1): np.zeros(len(stack))}
+    never = np.full(len(stack), np.inf)
+    for i, j in np.argwhere(allowed(n, m, radius, band, slope)).tolist():
+        cost = sum(weights[c] * np.abs(stack[:, j, c] - query[i, c]) ** p for c in range(channels))
+        steps = [total.get(cell, never) for cell in ((i - 1, j), (i, j - 1), (i - 1, j - 1))]
+        total[i, j] = cost + np.minimum(np.minimum(steps[0], steps[1]), steps[2])
+    return total.get((n - 1, m - 1), never) ** (1 / p)
+
+
+def dtw(a, b, radius=None, **options):
+    return float(dtw_many(as_series(a), as_series(b)[None], radius, **options)[0])
+
+
+def normalised(values, normalize, scale=None):
+    """`values[..., length, C]` as a search compares them."""
+    if normalize == "channel" and scale is not None:
+        return values / scale
+    if normalize != "zscore":
+        return values
+    # Measured from the first row, a constant channel is exactly zero and an offset costs no precision.
+    centred = values - values[..., :1, :]
+    centred = centred - centred.cumsum(-2)[..., -1:, :] / values.shape[-2]
+    deviation = np.sqrt((centred**2).cumsum(-2)[..., -1:, :] / values.shape[-2])
+    return centred / np.where(deviation > 0, deviation, 1)
+
+
+def search(series, query, k=10, *, match="series", normalize="none", scale=None, max_distance=None, **options):
+    """The best matches in a list of series, as (index in the list, first row, distance), ties to the earliest.
+
+    With no radius, the band is a tenth of the query's length.
+    """
+    query = normalised(as_series(query), normalize, scale)
+    length = len(query)
+    if options.get("radius") is None:
+        options["radius"] = length // 10
+    by_length = {}
+    for s, values in enumerate(map(as_series, series)):
+        size = length if match == "windows" else len(values)
+        for start in range(len(values) - size + 1):
+            by_length.setdefault(size, []).append((s, start, values[start : start + size]))
+    scored = []
+    for candidates in by_length.values():
+        stack = normalised(np.array([values for _, _, values in candidates]), normalize, scale)
+        distances = dtw_many(query, stack, **options).tolist()
+        scored += [(d, s, start) for d, (s, start, _) in zip(distances, candidates, strict=True) if d < np.inf]
+    chosen = []
+    for distance, s, start in sorted(scored):
+        if len(chosen) == k or (max_distance is not None and distance > max_distance):
+            break
+        if not any(s == other and abs(start - first) < length for other, first, _ in chosen):
+            chosen.append((s, start, distance))
+    return chosen

@@ -1,0 +1,102 @@
+"""Checks on what callers pass, so that the kernels meet only finite float64 arrays and sound options."""
+
+import math
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsindex import limits
+from tsindex.errors import InputError
+from tsindex.warping.types import Floats
+
+BANDS = ("sakoe_chiba", "itakura")
+UNBOUNDED = 1 << 40
+
+
+class Metric(NamedTuple):
+    """A distance, as the kernels take it. A `slope` of zero means the Sakoe-Chiba band of `radius`."""
+
+    radius: int
+    slope: float
+    p: float
+    weights: Floats
+
+
+def _numbers(values: Any, name: str) -> Floats:
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"got {array.dtype}")
+        return np.array(
+            np.ma.filled(values.astype(float), np.nan) if hasattr(values, "filled") else array, float, order="C"
+        )
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{name} must be a rectangular array of real numbers ({error})") from None
+
+
+def as_series(values: Any, name: str, channels: int | None = None) -> Floats:
+    """A copy of `values` as finite float64 `[length, channels]`. One dimension means one channel."""
+    array = _numbers(values, name)
+    if array.ndim == 1:
+        array = array.reshape(-1, 1)
+    if array.ndim != 2:
+        raise InputError(f"{name} must have the shape [length, channels], got {list(array.shape)}")
+    if array.size == 0:
+        raise InputError(f"{name} is empty")
+    length, got = array.shape
+    if channels is not None and got != channels:
+        hint = "it looks transposed: pass [length, channels]" if length == channels else None
+        raise InputError(f"expected {channels} channel{'s' * (channels != 1)} in {name}, got {got}", hint)
+    limits.check(f"the number of channels in {name}", got, limits.CHANNELS, "the shape must be [length, channels]")
+    finite = np.isfinite(array)
+    if np.count_nonzero(finite) < array.size:
+        row, channel = np.argwhere(~finite)[0]
+        what = "NaN" if np.isnan(array[row, channel]) else "infinity"
+        raise InputError(f"{name} has {what} at row {row}, channel {channel}", "fill or drop that row")
+    return array
+
+
+def as_query(query: Any, channels: int) -> Floats:
+    """`query` as finite float64 `[length, channels]`, or an error that says what is wrong with it."""
+    array = as_series(query, "the query", channels)
+    limits.check("the query's length", len(array), limits.QUERY_LENGTH)
+    return array
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    if (type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral))) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}")
+    return int(value)
+
+
+def real_number(value: Any, name: str, least: float, *, finite: bool = True) -> float:
+    is_real = type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))
+    if not (is_real and value >= least and (value < math.inf or not finite)):
+        raise InputError(f"{name} must be a {'finite ' * finite}number of at least {least:g}, got {value!r}")
+    return float(value)
+
+
+def as_metric(channels: int, radius: Any, band: Any, slope: Any, p: Any, weights: Any) -> Metric:
+    """Checked options of a distance. No radius means no band, and None the default for the others."""
+    if band is not None and band not in BANDS:
+        raise InputError(f"band must be 'sakoe_chiba' or 'itakura', got {band!r}")
+    if band == "itakura" and radius is not None:
+        raise InputError(f"band 'itakura' takes a slope, not a radius, got radius={radius!r}")
+    return Metric(
+        UNBOUNDED if radius is None else min(whole_number(radius, "radius", 0), UNBOUNDED),
+        min(real_number(2.0 if slope is None else slope, "slope", 1), 1e9) if band == "itakura" else 0.0,
+        real_number(2.0 if p is None else p, "p", 1),
+        _as_weights(weights, channels),
+    )
+
+
+def _as_weights(weights: Any, channels: int) -> Floats:
+    if weights is None:
+        return np.array([1.0] * channels)
+    array = _numbers(weights, "weights")
+    if array.shape != (channels,):
+        raise InputError(f"expected {channels} weight{'s' * (channels != 1)}, one a channel, got {array.tolist()}")
+    if not (np.isfinite(array).all() and array.min() >= 0 and array.max() > 0):
+        raise InputError(f"weights must be finite, not negative and not all zero, got {array.tolist()}")
+    return array

@@ -1,0 +1,82 @@
+"""What passes between the planner and its caller. The caller knows the arrays of a segment only by name."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Narrow = NDArray[np.float32]
+Ints = NDArray[np.int64]
+
+LAYOUT_VERSION = 1
+"""Changes whenever the fields of `Segment`, or their meaning, do."""
+
+
+class Spec(NamedTuple):
+    """What is fixed for an index. A `radius` of None is a tenth of the length."""
+
+    match: str = "series"
+    normalize: str = "channel"
+    radius: int | None = None
+
+
+class Summary(NamedTuple):
+    """The coarse form of a segment: flat float64 arrays, laid out as `summary.py` describes."""
+
+    paa: Floats
+    lower: Floats
+    upper: Floats
+
+
+class Segment(NamedTuple):
+    """All that the planner reads of some pieces of series. `segment.py` describes the layout."""
+
+    values: Floats
+    offsets: Ints
+
+
+class Part(NamedTuple):
+    """The spans of rows to search in one segment, ascending by `start`.
+
+    The candidate that starts at row `start[i] + d` has the position `position[i] + d`.
+    """
+
+    load: Callable[[], Segment]
+    start: Ints
+    stop: Ints
+    position: Ints
+
+
+class Options(NamedTuple):
+    """How to search. With `partial`, the result holds every candidate that `merge` may need."""
+
+    k: int | None = 10
+    max_distance: float | None = None
+    radius: int | None = None
+    band: str = "sakoe_chiba"
+    slope: float = 2.0
+    p: float = 2.0
+    weights: Sequence[float] | NDArray[Any] | None = None
+    scale: Floats | None = None
+    threads: int | None = 1
+    poll: Callable[[], None] | None = None
+    partial: bool = False
+
+
+class Stage(NamedTuple):
+    """How many candidates reached a stage of the planner, how many it left, and the time it took."""
+
+    stage: str
+    candidates: int
+    left: int
+    seconds: float
+
+
+class Found(NamedTuple):
+    """Matches, best first, and how they were found."""
+
+    position: Ints
+    distance: Floats
+    stages: Sequence[Stage]
