@@ -7,6 +7,15 @@ CHANNELS = 256
 MATCHES = 1_000_000
 HORIZON = 10_000
 GROUP_SIZE = 64
+PREDICTORS = 16
+HOPS = 32
+EDGE_LAG = 64
+SPLINE_TERMS = 24
+REGRESSORS = 1_000
+GIVEN_SERIES = 2_000
+FORECAST_VALUES = 200_000_000
+LINE_LENGTH = 2_000_000
+TABLE_COLUMNS = 1_600  # PostgreSQL's own
 
 
 def check(what: str, got: int, limit: int, hint: str | None = None) -> None:

@@ -1,0 +1,76 @@
+"""Where each step falls in the seasons. The caller knows time zones; here there is only the local clock."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex.forecast.results import Floats, Integers
+from tsindex.forecast.settings import Settings
+
+DAY = 86_400.0
+YEAR = 365.25 * DAY
+MOST_SLOTS = 288
+SMOOTHING_SECONDS = 450.0
+
+
+class Calendar(NamedTuple):
+    """For each step: the number of its cycle (day or year), how far through it the step is, and its type of day."""
+
+    cycle: Integers
+    phase: Floats
+    kind: Integers
+
+    def rows(self, start: int, stop: int | None = None) -> "Calendar":
+        return Calendar(self.cycle[start:stop], self.phase[start:stop], self.kind[start:stop])
+
+
+class Seasons(NamedTuple):
+    """The shape of a profile: no slots means no seasons. `stand_in[kind]` serves until that kind has been seen."""
+
+    slots: int
+    stand_in: tuple[int, ...] = (0,)
+    smoothing: float = 0.0
+
+
+def seasons_of(settings: Settings) -> Seasons:
+    step = settings.step_seconds
+    if settings.seasonal and settings.period:
+        return Seasons(settings.period)
+    if not settings.seasonal or step is None or step > YEAR / 1.9:
+        return Seasons(0)
+    if step >= 7 * DAY:
+        return Seasons(round(YEAR / step))
+    if step >= DAY:
+        return Seasons(1, (0, 0, 1, 2, 3, 4, 5) + (6,) * bool(settings.holidays))
+    slots = min(round(DAY / step), MOST_SLOTS)
+    return Seasons(slots, (0, 0, 3, 2) + (3,) * bool(settings.holidays), SMOOTHING_SECONDS * slots / DAY)
+
+
+def calendar_of(settings: Settings, times: NDArray[Any]) -> Calendar:
+    """The calendar of consecutive steps.
+
+    `times` holds each step's start on the local clock, as datetime64, so an hour may be skipped or repeated.
+    Where `settings.step_seconds` is None it holds step numbers, counted from any fixed origin.
+    """
+    slots, step = seasons_of(settings).slots, settings.step_seconds
+    plain = np.zeros(len(times), np.int64)
+    if not slots:
+        return Calendar(plain, np.zeros(len(times)), plain)
+    if step is None or settings.period:
+        seconds = times.astype("datetime64[us]").astype(np.int64) / 1e6 if step else times
+        cycle, slot = np.divmod(np.floor(seconds / (step or 1) + 0.25).astype(np.int64), slots)
+        return Calendar(cycle, (slot + 0.5) / slots, plain)
+    middle = times.astype("datetime64[us]") + np.timedelta64(round((step if step >= 7 * DAY else 0) * 5e5), "us")
+    if step >= 7 * DAY:
+        year = middle.astype("datetime64[Y]")
+        slot = np.minimum((middle - year) / np.timedelta64(1, "s") / YEAR * slots // 1, slots - 1)
+        return Calendar(year.astype(np.int64), (slot + 0.5) / slots, plain)
+    day = middle.astype("datetime64[D]")
+    phase = (middle - day) / np.timedelta64(1, "s") / DAY
+    if DAY / step <= MOST_SLOTS:
+        phase = (np.floor(phase * slots + 1e-6) + 0.5) / slots
+    weekday = (day.astype(np.int64) + 3) % 7
+    kind, holiday = (weekday, 7) if step >= DAY else (np.maximum(weekday - 3, 0), 4)
+    kind = np.where(np.isin(day, np.array(settings.holidays, "datetime64[D]")), holiday, kind)
+    return Calendar(day.astype(np.int64), phase, kind)
