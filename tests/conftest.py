@@ -4,7 +4,7 @@ import os
 
 from hypothesis import settings
 
-pytest_plugins = ["fixtures.environment", "fixtures.servers", "fixtures.databases"]
+pytest_plugins = ["fixtures.environment", "fixtures.servers", "fixtures.databases", "fixtures.extension"]
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.register_profile("long", settings.get_profile("quick"), max_examples=2000)
@@ -13,5 +13,5 @@ settings.load_profile("long" if os.environ.get("TSINDEX_LONG") == "1" else "quic
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"server", "start_server"} & set(item.fixturenames):
+        if {"server", "start_server", "extension_server"} & set(item.fixturenames):
             item.add_marker("database")

@@ -31,7 +31,7 @@ _SOCKET = ".s.PGSQL.5432"
 _LONGEST_SOCKET_PATH = 103  # Bytes, on macOS. Linux allows 107.
 _PATIENCE = 600  # Seconds: recovery after a crash in a large load takes minutes.
 # The socket's folder is given from the data directory, so that no path is too long for the server.
-_PRIVATE = "-c listen_addresses= -c port=5432 -c unix_socket_directories=.."
+_PRIVATE = "-c listen_addresses= -c port=5432 -c unix_socket_directories=.. -c unix_socket_permissions=0700"
 
 
 class Cluster:

@@ -65,7 +65,7 @@ def find_programs(account: Account, home: Path, major: int | None = None) -> Pat
     """The folder of a PostgreSQL that the account can run, of version `major` if a data directory needs that."""
     passed_over = []
     for folder in _candidates(account, home):
-        found = _major(account, folder)
+        found = major_version(account, folder)
         if found and (found == major or (major is None and found >= OLDEST_MAJOR)):
             return folder
         passed_over.append(
@@ -115,7 +115,8 @@ def _installed_programs() -> list[Path]:
     return [Path(server).resolve().parent for server in servers if server]
 
 
-def _major(account: Account, folder: Path) -> int | None:
+def major_version(account: Account, folder: Path) -> int | None:
+    """None if the folder holds no server that the account can run."""
     try:
         version = re.search(r"\(PostgreSQL\) (\d+)", account.run([folder / "postgres", "--version"]).stdout)
     except OSError:

@@ -3,6 +3,7 @@
 Each is one statement that checks for itself what is there, so an application's offline migration can hold it too.
 """
 
+from pathlib import Path
 from typing import NamedTuple
 
 from tsindex.errors import AlreadyExistsError, NotFoundError, TsindexError
@@ -34,7 +35,7 @@ def install(session: Session, *, extension: bool = False) -> bool:
             session.fetch(f"ALTER EXTENSION tsindex UPDATE TO '{FORMAT}'")
         elif found:
             session.fetch(_running("upgrade", migration_script(found.format)))
-        elif extension and not session.value(query("install.extension_is_available")):
+        elif extension and not session.value(query("install.extension_is_available"), str(FORMAT)):
             raise NotFoundError(
                 "the server does not have the files of extension tsindex",
                 "run `tsindex install --extension` on its machine",
@@ -51,6 +52,11 @@ def uninstall(session: Session) -> bool:
         found = installation(session)
         session.fetch(uninstall_statement())
     return found is not None
+
+
+def extension_folder(session: Session) -> Path:
+    """Where the server looks for an extension's files, on its own machine. Only a superuser may ask."""
+    return Path(session.value(query("install.extension_folder")))
 
 
 def install_statement(*, extension: bool = False) -> str:

@@ -10,7 +10,7 @@ JOIN pg_catalog.pg_namespace AS n ON n.oid = p.pronamespace
 WHERE n.nspname = 'tsindex' AND p.proname = 'format_version';
 
 -- name: extension_is_available
-SELECT EXISTS (SELECT FROM pg_catalog.pg_available_extensions WHERE name = 'tsindex');
+SELECT EXISTS (SELECT FROM pg_catalog.pg_available_extension_versions WHERE name = 'tsindex' AND version = $1::text);
 
 -- name: extension_folder
 SELECT setting || '/extension' FROM pg_catalog.pg_config WHERE name = 'SHAREDIR';
@@ -93,6 +93,11 @@ $tsindex_install$;
 
 -- name: register_for_dump
 -- pg_dump leaves out the rows of an extension's tables unless they are registered.
-SELECT pg_catalog.pg_extension_config_dump(oid, '')
-FROM pg_catalog.pg_class
-WHERE relnamespace = 'tsindex'::regnamespace AND relkind IN ('r', 'S');
+DO $$
+DECLARE
+    stored oid;
+BEGIN
+    FOR stored IN SELECT oid FROM pg_class WHERE relnamespace = 'tsindex'::regnamespace AND relkind IN ('r', 'S') LOOP
+        PERFORM pg_extension_config_dump(stored, '');
+    END LOOP;
+END $$;
