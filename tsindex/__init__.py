@@ -17,12 +17,22 @@ from tsindex.errors import TsindexError as TsindexError
 if TYPE_CHECKING:
     from tsindex.database import Database as Database
     from tsindex.database import connect as connect
+    from tsindex.loading.arguments import read_edges as read_edges
+    from tsindex.loading.arguments import read_query as read_query
     from tsindex.rows import Rows as Rows
+    from tsindex.search.index import Index as Index
+    from tsindex.search.results import Match as Match
+    from tsindex.search.results import Stretch as Stretch
 
 _HOMES = {
     "Database": "database",
     "connect": "database",
+    "read_edges": "loading.arguments",
+    "read_query": "loading.arguments",
     "Rows": "rows",
+    "Index": "search.index",
+    "Match": "search.results",
+    "Stretch": "search.results",
 }
 
 

@@ -1,15 +1,22 @@
 """`connect`, and the handle from which everything else is reached."""
 
 import os
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import psycopg
 
 from tsindex.errors import InputError
-from tsindex.store import install
+from tsindex.loading.options import FileOptions
+from tsindex.rows import Rows
+from tsindex.store import changes, install, tables
 from tsindex.store.client import Borrowed, ClientSession, Pool
 from tsindex.store.session import Session
+
+if TYPE_CHECKING:
+    from tsindex.search.index import Index
 
 
 def connect(target: "str | psycopg.Connection[Any] | None" = None, *, threads: int | None = None) -> "Database":
@@ -53,6 +60,76 @@ class Database:
         """Remove every index, model and trigger, and the schema. Says whether tsindex was installed."""
         with self.session() as session:
             return install.uninstall(session)
+
+    def create_index(
+        self,
+        name: str,
+        *,
+        table: str,
+        channels: str | Sequence[str],
+        series: str | Sequence[str] | None = None,
+        time: str | None = None,
+        match: str = "series",
+        normalize: str = "channel",
+        radius: int | None = None,
+        step: str | float | timedelta | None = None,
+        max_gap: str | float | timedelta | None = None,
+    ) -> "Index":
+        """Index a table for search by shape, and build the index.
+
+        `match` is "series" or "windows"; `normalize` is "channel", "zscore" or "none". With no `time`, each row is
+        a series and its `channels` are arrays. See docs/search.md.
+        """
+        from tsindex.search import lifecycle
+
+        lifecycle.create(self, name, table, series, time, channels, match, normalize, radius, step, max_gap)
+        return self.index(name)
+
+    def index(self, name: str) -> "Index":
+        from tsindex.search.index import Index
+
+        return Index(self, name).checked()
+
+    def drop_index(self, name: str, *, if_exists: bool = False) -> None:
+        from tsindex.search import lifecycle
+
+        lifecycle.drop(self, name, if_exists=if_exists)
+
+    def refresh(self) -> Rows[changes.Refreshed]:
+        """Bring every index and model up to date. One that fails is reported in its row, and the rest go on."""
+        from tsindex.refreshing import refresh_all
+
+        return refresh_all(self)
+
+    def status(self) -> Rows[changes.Status]:
+        with self.session() as session:
+            return changes.status(session)
+
+    def load(
+        self,
+        source: Any,
+        table: str,
+        if_exists: Literal["fail", "append", "replace"] = "fail",
+        *,
+        duplicates: Literal["fail", "skip", "keep"] = "fail",
+        unpivot: Sequence[str] | None = None,
+        into: Sequence[str] | None = None,
+        **options: Unpack[FileOptions],
+    ) -> int:
+        """Load a CSV or Parquet file, or a data frame, into a table, all or nothing. Gives the number of rows added.
+
+        `duplicates` is for appended rows that the table already has. `unpivot` names the columns to keep of a wide
+        source; the rest become rows of two columns, named by `into`.
+        """
+        from tsindex.loading.load import Settings, load
+
+        with self.session() as session:
+            return load(session, source, table, Settings(if_exists, duplicates, unpivot, into), options)
+
+    def columns(self, table: str) -> dict[str, str]:
+        """The columns of a table, each with its kind of type, such as `bigint` for any integer. Empty for no table."""
+        with self.session() as session:
+            return tables.find(session, table).types
 
     def close(self) -> None:
         self._sessions.close()

@@ -1,0 +1,3 @@
+from tsindex.cli.main import main
+
+main()

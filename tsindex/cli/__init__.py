@@ -1,0 +1,1 @@
+"""The `tsindex` command. Its modules import only click at the top, so that `--help` is quick."""

@@ -1,0 +1,79 @@
+"""Options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+import tsindex
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_CONNECTION = {
+    "db": click.option("--db", metavar="URL", help="PostgreSQL URL. Default: TSINDEX_DB, else the embedded server."),
+    "threads": click.option("--threads", type=click.IntRange(min=1), metavar="N", help="Default: all cores."),
+}
+_PICTURES = (".png", ".svg", ".pdf", ".jpg")
+
+
+def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Several options as one decorator."""
+    return lambda command: functools.reduce(lambda inner, outer: outer(inner), reversed(decorators), command)
+
+
+connection_options = stacked(*_CONNECTION.values())
+
+
+def with_db(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `--db` and `--threads`, which may also stand before the command, and pass the open Database first."""
+
+    @connection_options
+    @functools.wraps(command)
+    def connected(**arguments: Any) -> None:
+        earlier = click.get_current_context().obj or {}
+        settings = {name: arguments.pop(name) or earlier.get(name) for name in _CONNECTION}
+        with tsindex.connect(settings.pop("db"), **settings) as db:
+            command(db, **arguments)
+
+    return connected
+
+
+def names(context: click.Context, option: click.Parameter, value: str | tuple[str, ...] | None) -> list[str] | None:
+    """A callback for `--option a,b`, repeated or not. A name that has a comma goes in double quotes, as in CSV."""
+    import csv
+
+    lines = [value] if isinstance(value, str) else value or ()
+    return [name for line in csv.reader(lines, skipinitialspace=True) for name in line] or None
+
+
+def names_option(*declarations: str, help: str, required: bool = False) -> Callable[[Command], Command]:
+    return click.option(*declarations, multiple=True, callback=names, metavar="A,B", required=required, help=help)
+
+
+def _picture(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    """Refused now, rather than after the work."""
+    if path and path.suffix.lower() not in _PICTURES:
+        raise click.BadParameter(f"expected a name that ends in {', '.join(_PICTURES)}, got {path.name!r}")
+    if path and not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {str(path.parent)!r}")
+    return path
+
+
+def plot_option(help: str = "Save a picture.", default: str | None = None) -> Callable[[Command], Command]:
+    kind = click.Path(dir_okay=False, path_type=Path)
+    return click.option("--plot", type=kind, default=default, show_default=True, callback=_picture, help=help)
+
+
+format_option = click.option(
+    "--format", "output_format", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True
+)
+
+# How a text file is spelled: for data, query and edge files alike. Pass them on as keywords.
+text_options = stacked(
+    click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16. Default: UTF-8."),
+    click.option("--separator", metavar="CHAR", help="A character, 'tab' or 'space'. Default: detected."),
+    click.option("--header-line", type=click.IntRange(min=1), metavar="N", help="Default: detected."),
+)
+decimal_option = click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark. Default: detected.")

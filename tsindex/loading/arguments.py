@@ -1,0 +1,108 @@
+"""Small files that are arguments to a call: a query, and a graph's edges."""
+
+import os
+from collections.abc import Sequence
+from typing import Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex import limits
+from tsindex.errors import InputError, LimitError
+from tsindex.loading.engine import connect
+from tsindex.loading.files import readable
+from tsindex.loading.layout import Layout
+from tsindex.loading.options import FileOptions, brief, check_options, option
+from tsindex.loading.sources import TextSource, file_source
+
+_ENDS = [("parent", "child"), ("from", "to"), ("source", "target"), ("upstream", "downstream")]
+
+
+def read_query(
+    file: str | os.PathLike[str], channels: Sequence[str], **options: Unpack[FileOptions]
+) -> NDArray[np.float64]:
+    """A query as [length, channels]. Channels are found by name or, with no header, by position."""
+    check_options(options)
+    with readable(file) as path, connect() as engine:
+        source = file_source(engine, path, options)
+        places = _channel_places(source.names, channels, has_header=source.has_header)
+        rows = source.rows(places, limits.QUERY_LENGTH + 1)
+        if not rows:
+            raise InputError("the query has no rows")
+        if len(rows) > limits.QUERY_LENGTH:
+            raise LimitError(f"the query's length is above the limit of {limits.QUERY_LENGTH:,}")
+        for number, row in enumerate(rows, 1):
+            for channel, value in zip(channels, row, strict=True):
+                if not _is_finite(value):
+                    got = "no value" if value is None else repr(value[:60])
+                    raise InputError(f"expected a finite number for {channel!r} in data row {number:,}, got {got}")
+        return np.array(rows, dtype=np.float64)
+
+
+def read_edges(file: str | os.PathLike[str], **options: Unpack[FileOptions]) -> list[tuple[str, str, int]]:
+    """Edges as (parent, child, lag), from columns of those names. With no lag, an edge is same-time: lag 0."""
+    check_options(options)
+    with readable(file) as path, connect() as engine:
+        source = file_source(engine, path, options)
+        if isinstance(source, TextSource):
+            source = TextSource(engine, path, _edges_layout(source.layout), options)
+        names = source.names
+        lowered = [name.lower() for name in names]
+        ends = next((pair for pair in _ENDS if set(pair) <= set(lowered)), None)
+        if not ends:
+            raise InputError(f"expected the columns 'parent' and 'child', got {brief(names)}", "name them in a header")
+        places = [lowered.index(name) for name in (*ends, "lag") if name in lowered]
+        source.options = {**options, "text": names}
+        return [_edge(number, *row) for number, row in enumerate(source.rows(places), 1)]
+
+
+def _edge(number: int, parent: str | None, child: str | None, lag: str | None = None) -> tuple[str, str, int]:
+    if not parent or not child:
+        raise InputError(f"data row {number:,} has no {'child' if parent else 'parent'}")
+    whole, _, fraction = (lag or "0").replace(",", ".").partition(".")
+    if not whole.isdecimal() or fraction.strip("0"):
+        raise InputError(f"expected a lag of 0 or more whole steps in data row {number:,}, got {lag!r}")
+    return _unguarded(parent), _unguarded(child), int(whole)
+
+
+def _unguarded(name: str) -> str:
+    """Without the apostrophe that our own CSV output puts before what could pass for a formula."""
+    return name[1:] if name[:2] in ("'=", "'+", "'-", "'@") else name
+
+
+def _edges_layout(layout: Layout) -> Layout:
+    """Among names, a header is hard to tell from an edge. It is an edge if one of its ends occurs again."""
+    ends = {cell for row in layout.rows for cell in row[:2]}
+    if layout.width not in (2, 3) or (layout.names and not ends & set(layout.names[:2])):
+        return layout
+    if layout.names and tuple(name.lower() for name in layout.names[:2]) in _ENDS:
+        return layout
+    rows = [layout.names, *layout.rows] if layout.names else layout.rows
+    names = ["parent", "child", "lag"][: layout.width]
+    return layout._replace(names=names, rows=rows, skip=layout.skip - bool(layout.names))
+
+
+def _channel_places(names: list[str], channels: Sequence[str], *, has_header: bool) -> list[int]:
+    if not has_header:
+        if len(names) != len(channels):
+            raise InputError(
+                f"expected {len(channels)} columns ({brief(list(channels))}), got {len(names)}",
+                f"give a row to each step and a column to each channel, or add a header, or set {option('separator')}",
+            )
+        return list(range(len(names)))
+    places = []
+    for channel in channels:
+        alike = [place for place, name in enumerate(names) if name == channel] or [
+            place for place, name in enumerate(names) if name.lower() == channel.lower()
+        ]
+        if len(alike) != 1:
+            raise InputError(f"expected one column for the channel {channel!r}, got the columns {brief(names)}")
+        places += alike
+    return places
+
+
+def _is_finite(text: str | None) -> bool:
+    try:
+        return text is not None and abs(float(text)) < float("inf")
+    except ValueError:
+        return False

@@ -1,0 +1,47 @@
+"""What a user can say about a file. Each option has the same name in Python and on the command line."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal, TypedDict
+
+from tsindex.errors import InputError
+
+
+class FileOptions(TypedDict, total=False):
+    encoding: str | None
+    separator: str | None
+    decimal: Literal[".", ","] | None
+    date_order: Literal["dmy", "mdy"] | None
+    time_format: Mapping[str, str] | None
+    header_line: int | None
+    columns: Sequence[str] | None
+    text: Sequence[str] | None
+    missing: Sequence[str] | None
+
+
+def option(name: str) -> str:
+    """An option as a hint names it, for both kinds of user."""
+    return f"{name} (--{name.replace('_', '-')})"
+
+
+def listed(value: Sequence[str] | None) -> list[str]:
+    """A lone string is one name, not a sequence of letters."""
+    return [value] if isinstance(value, str) else [str(item) for item in value or ()]
+
+
+def brief(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:12])) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
+
+
+def check_options(options: FileOptions) -> None:
+    if unknown := options.keys() - FileOptions.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    for name, choices in ("decimal", ".,"), ("date_order", ("dmy", "mdy")):
+        if (value := options.get(name)) is not None:
+            check_choice(name, value, tuple(choices))
+    if (line := options.get("header_line")) is not None and line < 1:
+        raise InputError(f"header_line must be at least 1, got {line}")

@@ -1,0 +1,51 @@
+-- name: find
+-- A name is taken as it stands. Only if no table has it does a dot set off a schema that exists.
+WITH parts AS (
+    SELECT $1::text AS whole, split_part($1::text, '.', 1) AS head, substr($1::text, strpos($1::text, '.') + 1) AS tail
+), choice AS (
+    SELECT CASE
+        WHEN to_regclass(quote_ident(whole)) IS NOT NULL THEN quote_ident(whole)
+        WHEN tail <> whole AND tail <> '' AND EXISTS (SELECT FROM pg_namespace WHERE nspname = head)
+            THEN format('%I.%I', head, tail)
+        ELSE quote_ident(whole)
+    END AS name
+    FROM parts
+)
+SELECT name, to_regclass(name) IS NOT NULL, EXISTS (
+    SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid JOIN pg_namespace n ON n.oid = p.pronamespace
+    WHERE t.tgrelid = to_regclass(name) AND n.nspname = 'tsindex'
+)
+FROM choice;
+
+-- name: columns
+-- Each column with the type that `load` would give to its values.
+SELECT a.attname::text, CASE
+    WHEN b.oid IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype) THEN 'bigint'
+    WHEN b.oid IN ('float4'::regtype, 'float8'::regtype) THEN 'float8'
+    WHEN b.oid IN ('float4[]'::regtype, 'float8[]'::regtype) THEN 'float8[]'
+    WHEN b.oid = 'bool'::regtype THEN 'boolean'
+    WHEN b.typcategory IN ('S', 'E') THEN 'text'
+    ELSE b.typname::text
+END
+FROM pg_attribute a
+JOIN pg_type t ON t.oid = a.atttypid
+JOIN pg_type b ON b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
+WHERE a.attrelid = $1::text::regclass AND a.attnum > 0 AND NOT a.attisdropped
+ORDER BY a.attnum;
+
+-- name: take_turn
+-- Two appends of one file must not both find it new. Other writers are not held up.
+SELECT FROM pg_advisory_xact_lock(hashtextextended('tsindex load ' || $1::text::regclass::oid, 0));
+
+-- name: drop_repeats
+-- Rows are compared as text, which every type has and in which NULL equals NULL.
+WITH repeats AS (
+    DELETE FROM pg_temp.tsindex_incoming AS incoming
+    WHERE ROW({columns})::text IN (SELECT ROW({columns})::text FROM {table} WHERE {nearby})
+    RETURNING ROW({columns})::text AS content
+)
+SELECT count(*), min(content) FROM repeats;
+
+-- name: nearby
+{time} IS NULL OR {time} BETWEEN (SELECT min({time}) FROM pg_temp.tsindex_incoming)
+    AND (SELECT max({time}) FROM pg_temp.tsindex_incoming);

@@ -1,0 +1,150 @@
+"""The user's own tables: creating them, and filling them with COPY. Call these inside a transaction."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import psycopg
+
+from tsindex.errors import AlreadyExistsError, InputError, NotFoundError
+from tsindex.store.client import typed_error
+from tsindex.store.session import Session, query
+
+TIME_TYPES = ("timestamp", "timestamptz", "date")
+Layout = dict[str, str | None]  # each column's type, or None where it has no values
+
+_NAME_BYTES = 63
+_INCOMING = "pg_temp.tsindex_incoming"
+# For each type, the others whose values it holds without loss.
+_HOLDS = {
+    "float8": {"bigint", "numeric"},
+    "numeric": {"bigint", "float8"},
+    "timestamp": {"date"},
+    "timestamptz": {"date", "timestamp"},
+}
+
+
+class Table(NamedTuple):
+    name: str
+    quoted: str
+    exists: bool
+    watched: bool  # by an index or a model
+    types: dict[str, str]
+
+    def column_for(self, name: str) -> str | None:
+        """The column of that name, or else the only one that differs from it in case."""
+        alike = [name] if name in self.types else [own for own in self.types if own.lower() == name.lower()]
+        return alike[0] if len(alike) == 1 else None
+
+    def type_of(self, name: str) -> str | None:
+        return self.types.get(self.column_for(name) or "")
+
+
+def find(session: Session, name: str, if_exists: str = "append") -> Table:
+    _check_name("table", name)
+    quoted, exists, watched = session.fetch(query("tables.find"), name)[0]
+    if exists and if_exists == "fail":
+        raise AlreadyExistsError(f"table {name!r} already exists", "set if_exists (--if-exists) to append or replace")
+    return Table(name, quoted, exists, watched, dict(session.fetch(query("tables.columns"), quoted)) if exists else {})
+
+
+def write(
+    session: Session, table: Table, layout: Layout, csv: Iterable[bytes], *, if_exists: str, duplicates: str
+) -> int:
+    """Create, replace or add to the table, and give the number of rows written."""
+    if table.exists and if_exists == "append":
+        return _append(session, table, layout, csv, duplicates)
+    if table.exists and {table.column_for(name) for name in layout} == table.types.keys():
+        # The table itself stays, and with it its indexes, models, grants and views.
+        session.fetch(f"TRUNCATE {table.quoted}")
+        _retype(session, table, layout)
+        return _copy(session, table.quoted, [table.column_for(name) or name for name in layout], csv)
+    if table.watched:
+        raise AlreadyExistsError(
+            f"table {table.name!r} has an index or model, and its columns ({', '.join(table.types)}) "
+            f"are not the new ones ({', '.join(layout)})",
+            "drop those first, or load into another table",
+        )
+    if table.exists:
+        session.fetch(f"DROP TABLE {table.quoted}")
+    for name in layout:
+        _check_name("column", name)
+    columns = ", ".join(f"{_quote(name)} {kind or 'float8'}" for name, kind in layout.items())
+    session.fetch(f"CREATE TABLE {table.quoted} ({columns})")
+    return _copy(session, table.quoted, layout, csv)
+
+
+def _retype(session: Session, table: Table, layout: Layout) -> None:
+    for name, new in layout.items():
+        old = table.type_of(name)
+        # Keys that were A1 and are now 1 stay text for the index that knows them so.
+        if not _holds(old, new) and not (old == "text" and table.watched):
+            column = _quote(table.column_for(name) or name)
+            session.fetch(f"ALTER TABLE {table.quoted} ALTER {column} TYPE {new} USING NULL")
+
+
+def _holds(old: str | None, new: str | None) -> bool:
+    if new == "text" and old not in ("bigint", "float8", "numeric", "boolean", *TIME_TYPES):
+        return True  # a type such as uuid, which PostgreSQL reads from text
+    return new is None or new == old or new in _HOLDS.get(old or "", ())
+
+
+def _append(session: Session, table: Table, layout: Layout, csv: Iterable[bytes], duplicates: str) -> int:
+    names = []
+    for name, new in layout.items():
+        own, old = table.column_for(name), table.type_of(name)
+        if own is None:
+            raise NotFoundError(
+                f"table {table.name!r} has no column {name!r}", f"its columns are {', '.join(table.types)}"
+            )
+        # PostgreSQL would drop the zone or the time of day in silence. It refuses other misfits itself.
+        if new in TIME_TYPES and old in TIME_TYPES and not _holds(old, new):
+            raise InputError(f"column {own!r} is {old} in table {table.name!r}, but the new values are {new}")
+        names.append(own)
+    session.fetch(query("tables.take_turn"), table.quoted)
+    if duplicates == "keep" or not session.value(f"SELECT EXISTS (SELECT FROM {table.quoted})"):
+        return _copy(session, table.quoted, names, csv)
+
+    columns = ", ".join(map(_quote, names))
+    session.fetch(f"CREATE TABLE {_INCOMING} AS SELECT {columns} FROM {table.quoted} WITH NO DATA")
+    rows = _copy(session, _INCOMING, names, csv)
+    time = next((_quote(name) for name in names if table.types[name] in TIME_TYPES), None)
+    nearby = query("tables.nearby").format(time=time) if time else "true"
+    statement = query("tables.drop_repeats").format(columns=columns, table=table.quoted, nearby=nearby)
+    repeats, example = session.fetch(statement)[0]
+    if repeats and duplicates == "fail":
+        raise AlreadyExistsError(
+            f"table {table.name!r} already has {repeats:,} of these {rows:,} rows, such as {example[:80]!r}",
+            "set duplicates (--duplicates) to skip or keep",
+        )
+    session.fetch(f"INSERT INTO {table.quoted} ({columns}) OVERRIDING SYSTEM VALUE TABLE {_INCOMING}")
+    session.fetch(f"DROP TABLE {_INCOMING}")
+    return rows - int(repeats)
+
+
+def _copy(session: Session, table: str, names: Iterable[str], csv: Iterable[bytes]) -> int:
+    connection = session.connection
+    statement = f"COPY {table} ({', '.join(map(_quote, names))}) FROM STDIN (FORMAT csv, ENCODING 'UTF8')"
+    try:
+        with connection.cursor() as cursor:
+            with cursor.copy(statement.encode(connection.info.encoding)) as copy:
+                for chunk in csv:
+                    copy.write(chunk)
+            return cursor.rowcount
+    except psycopg.Error as error:
+        refusal = typed_error(error)
+        if (place := error.diag.context or "").startswith("COPY") and ", column " in place:
+            column = place.partition(", column ")[2].partition(":")[0]
+            raise type(refusal)(f"column {column!r}: {refusal.message}", refusal.hint) from error
+        if "row is too big" in refusal.message:
+            raise type(refusal)(refusal.message, "make a long table with unpivot (--unpivot)") from error
+        raise refusal from error
+
+
+def _check_name(kind: str, name: str) -> None:
+    """PostgreSQL would cut a long name short in silence."""
+    if not isinstance(name, str) or not 0 < len(name.encode()) <= _NAME_BYTES or "\0" in name:
+        raise InputError(f"a {kind} name needs 1 to {_NAME_BYTES} bytes of text, got {name!r}")
+
+
+def _quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
