@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from functools import cache
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tsindex import errors
 
@@ -61,6 +61,17 @@ class Session(ABC):
         """The first column of the first row, or None."""
         rows = self.fetch(statement, *params)
         return rows[0][0] if rows else None
+
+    def poll(self) -> None:  # noqa: B027
+        """Called often during long work, to raise an error if the work has been cancelled."""
+
+
+class Host(Protocol):
+    """What an index or a model needs of the database handle that it came from."""
+
+    threads: int
+
+    def session(self) -> AbstractContextManager[Session]: ...
 
 
 def server_error(sqlstate: str | None, message: str, hint: str | None) -> errors.TsindexError:

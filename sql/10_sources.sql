@@ -1,0 +1,241 @@
+-- How a user's table is read: its keys as text, its times as ticks and its channels as float8.
+--
+-- A tick is a microsecond since 1970 for dates and timestamps, and the whole part of a numeric time.
+
+CREATE FUNCTION tsindex.format_version() RETURNS integer
+LANGUAGE sql IMMUTABLE RETURN 1;
+COMMENT ON FUNCTION tsindex.format_version IS 'The version of the format in which tsindex stores its data.';
+
+CREATE FUNCTION tsindex._fail(state text, message text, hint text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE USING ERRCODE = state, MESSAGE = message, HINT = hint;
+END $$;
+COMMENT ON FUNCTION tsindex._fail IS 'Raises an error with a SQLSTATE and a hint.';
+
+CREATE FUNCTION tsindex._table(name text) RETURNS regclass
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    relation regclass := pg_catalog.to_regclass(pg_catalog.quote_ident(name));
+BEGIN
+    IF relation IS NULL THEN
+        BEGIN
+            relation := pg_catalog.to_regclass(name);
+        EXCEPTION WHEN invalid_name OR syntax_error OR feature_not_supported THEN
+        END;
+    END IF;
+    IF relation IS NULL THEN
+        PERFORM tsindex._fail('42P01', format('table "%s" does not exist', name),
+                              'write schema.table for one outside the search path');
+    END IF;
+    RETURN relation;
+END $$;
+COMMENT ON FUNCTION tsindex._table IS 'The table with exactly this name, or else the one it names in SQL syntax.';
+
+CREATE FUNCTION tsindex._column_type(relation regclass, column_name text) RETURNS regtype
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    type oid := (SELECT atttypid FROM pg_attribute
+                 WHERE attrelid = relation AND attname = column_name::name AND attnum > 0 AND NOT attisdropped);
+    base oid;
+BEGIN
+    IF type IS NULL THEN
+        PERFORM tsindex._fail('42703', format('table %s has no column "%s"', relation, column_name),
+            (SELECT concat('its columns are ', string_agg(attname, ', ' ORDER BY attnum)) FROM pg_attribute
+             WHERE attrelid = relation AND attnum BETWEEN 1 AND 40 AND NOT attisdropped));
+    END IF;
+    LOOP
+        SELECT typbasetype INTO base FROM pg_type WHERE oid = type;
+        EXIT WHEN base = 0;
+        type := base;
+    END LOOP;
+    RETURN type;
+END $$;
+COMMENT ON FUNCTION tsindex._column_type IS 'The type of a column, seen through domains.';
+
+CREATE FUNCTION tsindex._describe_key(relation regclass, series text[]) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name text; type regtype; type_name text; kind text; part text;
+    kinds text[] := '{}'; types text[] := '{}'; columns text[] := '{}'; texts text[] := '{}'; tests text[] := '{}';
+    present text[] := '{true}';
+BEGIN
+    FOREACH name IN ARRAY series LOOP
+        type := tsindex._column_type(relation, name);
+        type_name := format_type(type, -1);
+        SELECT CASE WHEN typname IN ('int2', 'int4', 'int8') THEN 'integer'
+                    WHEN typname IN ('float4', 'float8') THEN 'float'
+                    WHEN typname IN ('text', 'varchar', 'bpchar', 'name', 'macaddr', 'inet') OR typtype = 'e' THEN 'text'
+                    WHEN typname IN ('numeric', 'uuid', 'bool', 'date', 'timestamp', 'timestamptz', 'citext') THEN typname
+               END INTO kind FROM pg_type WHERE oid = type;
+        IF kind IS NULL OR EXISTS (SELECT FROM pg_attribute JOIN pg_collation c ON c.oid = attcollation
+                                   WHERE attrelid = relation AND attname = name AND NOT collisdeterministic) THEN
+            PERFORM tsindex._fail('42804', format('column "%s" of type %s cannot name a series', name, type),
+                                  'use text with a deterministic collation, a number, a UUID or a date');
+        END IF;
+        -- Equal keys give equal text, whatever the session's settings.
+        texts := texts || format(CASE kind
+            WHEN 'numeric' THEN 'trim_scale(t.%I)::text'
+            WHEN 'float' THEN '(t.%I + 0::float4)::text'
+            WHEN 'citext' THEN 'lower(t.%I::text)'
+            WHEN 'date' THEN '(to_jsonb(t.%I) ->> 0)'
+            WHEN 'timestamp' THEN '(to_jsonb(t.%I) ->> 0)'
+            WHEN 'timestamptz' THEN '((to_jsonb(t.%I AT TIME ZONE ''UTC'') ->> 0) || ''Z'')'
+            ELSE 't.%I::text' END, name);
+        part := CASE cardinality(series) WHEN 1 THEN 'r.key' ELSE format('(r.key::jsonb ->> %s)', cardinality(kinds)) END;
+        tests := tests || format('t.%I = %s::%s', name, part, type_name);
+        columns := columns || format('t.%I', name);
+        present := present || format(CASE WHEN kind IN ('float', 'numeric') THEN 't.%I <> ''NaN''' ELSE 't.%I IS NOT NULL' END, name);
+        kinds := kinds || kind;
+        types := types || type_name;
+    END LOOP;
+    RETURN jsonb_build_object(
+        'key_kinds', kinds, 'key_types', types,
+        'key', CASE cardinality(series) WHEN 0 THEN '''''::text' WHEN 1 THEN texts[1]
+                    ELSE format('to_jsonb(ARRAY[%s])::text', array_to_string(texts, ', ')) END,
+        'grouping', coalesce(nullif(array_to_string(columns, ', '), ''), '()'),
+        'has_key', array_to_string(present, ' AND '),
+        'is_key', coalesce(nullif(array_to_string(tests, ' AND '), ''), 'true'));
+END $$;
+COMMENT ON FUNCTION tsindex._describe_key IS 'SQL for the key of a row t, as text, and for finding the rows of r.key.';
+
+CREATE FUNCTION tsindex._from_tick(tick bigint) RETURNS interval
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN (greatest(least(tick, 253402300800000000), -62135596800000000) / 1000000) * interval '1 second'
+     + (tick % 1000000) * interval '1 microsecond';
+COMMENT ON FUNCTION tsindex._from_tick IS 'The time from 1970 to a tick, held to the years 1 to 9999.';
+
+CREATE FUNCTION tsindex._describe_time(relation regclass, time_column text) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    type regtype := CASE WHEN time_column IS NULL THEN 'int8' ELSE tsindex._column_type(relation, time_column) END;
+    value text := CASE WHEN time_column IS NULL THEN 'a.place' ELSE format('t.%I', time_column) END;
+    kind text := (SELECT CASE WHEN typname IN ('int2', 'int4', 'int8') THEN 'integer'
+                              WHEN typname IN ('float4', 'float8') THEN 'float'
+                              WHEN typname IN ('numeric', 'date', 'timestamp', 'timestamptz') THEN typname END
+                  FROM pg_type WHERE oid = type);
+    clock text := CASE kind WHEN 'timestamptz' THEN 'timestamptz' WHEN 'timestamp' THEN 'timestamp' WHEN 'date' THEN 'timestamp' END;
+    tick text;
+BEGIN
+    IF kind IS NULL THEN
+        PERFORM tsindex._fail('42804', format('time column "%s" is of type %s', time_column, type),
+                              'use a timestamp, a date or a number');
+    END IF;
+    tick := CASE WHEN clock IS NOT NULL THEN '(extract(epoch FROM %s) * 1000000)::int8'
+                 WHEN kind = 'integer' THEN '%s::int8' ELSE 'floor(%s::float8)::int8' END;
+    RETURN jsonb_build_object(
+        'time_kind', kind, 'time_type', format_type(type, -1), 'time', value,
+        'tick', format(tick, value),
+        'first_tick', format(tick, format('min(%s)', value)), 'last_tick', format(tick, format('max(%s)', value)),
+        'time_bytes', format(CASE WHEN clock IS NOT NULL THEN '%2$s_send(%1$s::%2$s)'
+                                  WHEN kind = 'integer' THEN 'int8send(%1$s)' ELSE 'float8send(%1$s)' END, value, clock),
+        -- Leaves out NULL, NaN and infinite times.
+        'has_time', format(CASE WHEN clock IS NOT NULL THEN '%1$s >= ''0001-01-01 00:00Z'' AND %1$s < ''10000-01-01 00:00Z'''
+                                ELSE '%1$s BETWEEN -4000000000000000000 AND 4000000000000000000' END, value),
+        -- A fractional time is rounded on its way to a tick, so its range is read with some room.
+        'in_range', format(CASE WHEN clock IS NOT NULL
+            THEN '%1$s >= %2$s ''epoch'' + tsindex._from_tick(r.start) AND %1$s < %2$s ''epoch'' + tsindex._from_tick(r.stop)'
+            WHEN kind = 'integer' THEN '%1$s >= r.start AND %1$s < r.stop'
+            ELSE '%1$s BETWEEN r.start - 1 - (abs(r.start) >> 50) AND r.stop + (abs(r.stop) >> 50)' END, value, clock));
+END $$;
+COMMENT ON FUNCTION tsindex._describe_time IS 'SQL for the time of a row t, and for the ticks from r.start up to r.stop.';
+
+CREATE FUNCTION tsindex._shaped(readings anyarray, width integer) RETURNS anyarray
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+BEGIN
+    IF cardinality(readings) > 0 AND (array_length(readings, 2) IS DISTINCT FROM width OR array_ndims(readings) > 2) THEN
+        PERFORM tsindex._fail('22023', format('expected arrays of [length%s], got one of %s', ', ' || width, array_dims(readings)),
+                              'the first row that the table had when the index was created sets the shape');
+    END IF;
+    RETURN readings;
+END $$;
+COMMENT ON FUNCTION tsindex._shaped IS 'An array, once it is known to have this many channels.';
+
+CREATE FUNCTION tsindex._describe(relation regclass, series text[], time_column text, columns text[],
+                                  width integer DEFAULT NULL) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    numbers constant regtype[] := '{int2, int4, int8, float4, float8, numeric}';
+    name text; type regtype; channels text[] := '{}'; arrays text[] := '{}'; rows_from text := format('%s t', relation);
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_class WHERE oid = relation) THEN
+        PERFORM tsindex._fail('42P01', 'the table has been dropped', 'drop what was declared over it');
+    END IF;
+    FOREACH name IN ARRAY columns LOOP
+        type := tsindex._column_type(relation, name);
+        IF time_column IS NOT NULL AND type = ANY (numbers) THEN
+            channels := channels || format('t.%I::float8', name);
+        ELSIF time_column IS NOT NULL AND type = 'bool'::regtype THEN
+            channels := channels || format('t.%I::int::float8', name);
+        ELSIF time_column IS NULL AND (SELECT typelem::regtype FROM pg_type WHERE oid = type) = ANY (numbers) THEN
+            arrays := arrays || CASE WHEN width IS NULL THEN ARRAY[format('tsindex._shaped(t.%I, NULL)', name)] ELSE
+                ARRAY(SELECT format('(tsindex._shaped(t.%I, %s))[:][%3$s:%3$s]', name, width, c) FROM generate_series(1, width) c) END;
+        ELSIF type = ANY (numbers) THEN
+            PERFORM tsindex._fail('22023', 'no time column is given', 'only a table with one array a row needs none');
+        ELSE
+            PERFORM tsindex._fail('42804', format('column "%s" is of type %s, which is not a number', name, type),
+                                  'use numeric columns or, with no time column, arrays of numbers');
+        END IF;
+    END LOOP;
+    IF arrays <> '{}' THEN
+        SELECT array_agg(format('a.c%s::float8', c)),
+               format('%s CROSS JOIN LATERAL unnest(%s) WITH ORDINALITY a(%s, place)',
+                      rows_from, array_to_string(arrays, ', '), string_agg('c' || c, ', '))
+        INTO channels, rows_from FROM generate_series(1, cardinality(arrays)) c;
+    END IF;
+    RETURN tsindex._describe_key(relation, series) || tsindex._describe_time(relation, time_column)
+        || jsonb_build_object('table', relation::text, 'rows', rows_from, 'channels', channels,
+                              'btree', NOT EXISTS (SELECT FROM tsindex._lacking_btree(relation, series, time_column)));
+END $$;
+COMMENT ON FUNCTION tsindex._describe IS
+    'Checks the columns and gives the pieces of SQL that read them. With no time column they are arrays, of [length, width] if width is given.';
+
+CREATE FUNCTION tsindex._lacking_btree(relation regclass, series text[], time_column text) RETURNS SETOF regclass
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY
+    SELECT c.oid::regclass FROM pg_class c
+    WHERE c.oid IN (SELECT relation UNION SELECT relid FROM pg_partition_tree(relation)) AND c.relkind IN ('r', 'v', 'm', 'f')
+      AND NOT EXISTS (
+        SELECT FROM pg_index i JOIN pg_class ic ON ic.oid = i.indexrelid JOIN pg_am am ON am.oid = ic.relam,
+        LATERAL (SELECT array_agg(CASE WHEN a.attcollation = i.indcollation[k] THEN a.attname::text END ORDER BY k) AS names
+                 FROM generate_series(0, i.indnkeyatts - 1) k
+                 LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = i.indkey[k]) keys
+        WHERE i.indrelid = c.oid AND i.indisvalid AND i.indpred IS NULL AND am.amname = 'btree'
+          AND names[1:cardinality(series)] @> series
+          AND (time_column IS NULL OR names[cardinality(series) + 1] = time_column));
+END $$;
+COMMENT ON FUNCTION tsindex._lacking_btree IS 'The table, or those of its partitions, with no B-tree on (series, time).';
+
+CREATE FUNCTION tsindex._may_select(relation regclass, columns text[]) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT has_schema_privilege(relnamespace, 'USAGE') FROM pg_class WHERE oid = relation) IS TRUE
+       AND (has_table_privilege(relation, 'SELECT') OR NOT EXISTS (
+            SELECT FROM unnest(columns) name LEFT JOIN pg_attribute ON attrelid = relation AND attname = name
+            WHERE has_column_privilege(relation, attnum, 'SELECT') IS NOT TRUE));
+END $$;
+COMMENT ON FUNCTION tsindex._may_select IS 'Whether the current role has the privileges to select these columns.';
+
+CREATE FUNCTION tsindex._ticks(setting text, length text, time_kind text) RETURNS float8
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    timed constant boolean := time_kind IN ('date', 'timestamp', 'timestamptz');
+    ticks float8;
+BEGIN
+    BEGIN
+        IF NOT timed OR length ~* '^inf' THEN
+            ticks := length::float8;
+        ELSIF length ~ '[[:alpha:]:]' AND extract(month FROM length::interval) = 0 AND extract(year FROM length::interval) = 0 THEN
+            ticks := extract(epoch FROM length::interval) * 1000000;
+        END IF;
+    EXCEPTION WHEN data_exception THEN
+    END;
+    IF ticks IS NULL OR ticks <= 0 OR ticks = 'NaN' THEN
+        PERFORM tsindex._fail('22023', format('%s must be a positive %s, got "%s"', setting,
+                                              CASE WHEN timed THEN 'length of time' ELSE 'number' END, length),
+            CASE WHEN timed THEN 'give a unit of weeks or less, as in "5 min"' ELSE 'the time column holds numbers' END);
+    END IF;
+    RETURN ticks;
+END $$;
+COMMENT ON FUNCTION tsindex._ticks IS 'A length of time, such as "5 min", in ticks.';

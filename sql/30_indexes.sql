@@ -1,0 +1,111 @@
+-- Shape indexes: their definitions and segments.
+
+CREATE TABLE tsindex._indexes (
+    name text PRIMARY KEY,
+    id uuid NOT NULL UNIQUE DEFAULT gen_random_uuid(),
+    watch integer NOT NULL REFERENCES tsindex._watches ON DELETE CASCADE,
+    width integer,
+    match text NOT NULL,
+    "normalize" text NOT NULL,
+    radius integer,
+    step text,
+    max_gap text,
+    deviations float8[],
+    spacing float8,
+    version uuid NOT NULL DEFAULT gen_random_uuid(),
+    row_count bigint,
+    refreshed_at timestamptz,
+    error text
+);
+COMMENT ON TABLE tsindex._indexes IS 'Each index. Its version changes whenever its segments or deviations do.';
+
+CREATE TABLE tsindex._segments (
+    id uuid PRIMARY KEY,
+    index_id uuid NOT NULL REFERENCES tsindex._indexes (id) ON DELETE CASCADE,
+    generation bigint NOT NULL,
+    repeats bigint NOT NULL,
+    keys bytea NOT NULL,
+    pieces bytea NOT NULL,
+    times bytea NOT NULL,
+    readings bytea NOT NULL,
+    paa bytea NOT NULL,
+    paa_lower bytea NOT NULL,
+    paa_upper bytea NOT NULL
+);
+ALTER TABLE tsindex._segments ALTER keys SET STORAGE EXTERNAL, ALTER pieces SET STORAGE EXTERNAL,
+    ALTER times SET STORAGE EXTERNAL, ALTER readings SET STORAGE EXTERNAL, ALTER paa SET STORAGE EXTERNAL,
+    ALTER paa_lower SET STORAGE EXTERNAL, ALTER paa_upper SET STORAGE EXTERNAL;
+CREATE INDEX _segments_index ON tsindex._segments (index_id);
+COMMENT ON TABLE tsindex._segments IS
+    'Immutable copies of stretches of series. Where two cover the same time, the later generation holds.';
+
+CREATE VIEW tsindex.indexes AS
+SELECT name, relation AS table_name, series, time_column, columns AS channels, match, "normalize", radius, step, max_gap
+FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch;
+COMMENT ON VIEW tsindex.indexes IS 'The definition of each index.';
+
+CREATE VIEW tsindex._index_catalog AS
+SELECT name, i.id, w AS watch, width, match, "normalize", radius, step, max_gap, version
+FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch;
+COMMENT ON VIEW tsindex._index_catalog IS 'What anyone may know of an index.';
+
+CREATE VIEW tsindex._readable_indexes WITH (security_barrier) AS
+SELECT * FROM tsindex._indexes i WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = i.watch);
+COMMENT ON VIEW tsindex._readable_indexes IS 'The indexes whose contents the current role may see.';
+
+CREATE VIEW tsindex._readable_segments WITH (security_barrier) AS
+SELECT * FROM tsindex._segments s WHERE EXISTS (SELECT FROM tsindex._readable_indexes i WHERE i.id = s.index_id);
+COMMENT ON VIEW tsindex._readable_segments IS 'The segments that the current role may see.';
+
+CREATE FUNCTION tsindex._index_stamp(index_name text) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    RETURN (SELECT format('%s %s %s ', version, (watch).relation, current_setting('TimeZone')) || tsindex._fingerprint(watch)
+                   || (SELECT format('/%s %s', count(*), bit_xor(token)) FROM tsindex._readable_changes c WHERE c.watch = (i.watch).id)
+            FROM tsindex._index_catalog i
+            WHERE name = index_name AND EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = (i.watch).id));
+END $$;
+COMMENT ON FUNCTION tsindex._index_stamp IS
+    'Equal stamps mean equal contents; what follows the last slash stands for the pending changes. NULL when the table itself must be read.';
+
+CREATE FUNCTION tsindex._index(index_name text) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    entry tsindex._index_catalog; watch tsindex._watches; source jsonb; contents jsonb;
+BEGIN
+    SELECT * INTO entry FROM tsindex._index_catalog WHERE name = index_name;
+    IF NOT FOUND THEN
+        PERFORM tsindex._fail('42704', format('index "%s" does not exist', index_name),
+            (SELECT coalesce('there are ' || string_agg(name, ', ' ORDER BY name), 'create one first') FROM tsindex.indexes));
+    END IF;
+    watch := entry.watch;
+    source := tsindex._describe(watch.relation, watch.series, watch.time_column, watch.columns, entry.width);
+    IF NOT tsindex._may_select(watch.relation, array_remove(watch.series || watch.time_column, NULL) || watch.columns) THEN
+        PERFORM tsindex._fail('42501', format('permission denied for index "%s"', index_name),
+                              format('it needs SELECT on its columns of table %s', watch.relation));
+    END IF;
+    SELECT jsonb_build_object('deviations', deviations, 'spacing', spacing, 'segments',
+        (SELECT jsonb_agg(jsonb_build_array(s.id, generation, repeats) ORDER BY generation, s.id)
+         FROM tsindex._readable_segments s WHERE index_id = i.id))
+    INTO contents FROM tsindex._readable_indexes i WHERE name = index_name;
+    RETURN to_jsonb(entry) || coalesce(contents, '{}') || jsonb_build_object(
+        'source', source, 'stamp', tsindex._index_stamp(index_name), 'zone', current_setting('TimeZone'),
+        'intact', (tsindex._fingerprint(watch) = watch.fingerprint) IS TRUE,
+        'table_bytes', tsindex._table_bytes(watch.relation),
+        'step_ticks', tsindex._ticks('step', entry.step, source ->> 'time_kind'),
+        'gap_ticks', tsindex._ticks('max_gap', entry.max_gap, source ->> 'time_kind'));
+END $$;
+ALTER FUNCTION tsindex._index SET extra_float_digits = 1;
+COMMENT ON FUNCTION tsindex._index IS 'All that a search or a refresh must know of an index, as the current role may see it.';
+
+CREATE FUNCTION tsindex._try_index(index_name text) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    hint text;
+BEGIN
+    RETURN tsindex._index(index_name);
+EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
+    GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+    RETURN jsonb_build_object('error', ARRAY[SQLSTATE, SQLERRM, nullif(hint, '')]);
+END $$;
+COMMENT ON FUNCTION tsindex._try_index IS 'As _index, but gives an error as a value, so that the caller''s transaction goes on.';

@@ -1,0 +1,26 @@
+-- One view of how every index and model is doing.
+
+CREATE VIEW tsindex._watch_status WITH (security_barrier) AS
+SELECT w.id AS watch, w.relation AS table_name, c.pending, c.pending_since, CASE
+    WHEN NOT EXISTS (SELECT FROM pg_class WHERE oid = w.relation) THEN 'its table has been dropped'
+    WHEN lost.name IS NOT NULL THEN format('its column "%s" has been dropped or renamed', lost.name)
+    WHEN (tsindex._fingerprint(w) = w.fingerprint) IS NOT TRUE THEN 'stale: it is new, or its table has been altered, and needs a refresh'
+    WHEN c.pending > 100000 THEN format('stale: %s changes wait for a refresh', c.pending)
+    WHEN c.pending_since < statement_timestamp() - coalesce(nullif(current_setting('tsindex.stale_after', true), ''), '1 hour')::interval
+        THEN format('stale: changes have waited %s for a refresh', date_trunc('second', statement_timestamp() - c.pending_since))
+    END AS problem
+FROM tsindex._watches w,
+LATERAL (SELECT count(*) AS pending, min(changed_at) AS pending_since FROM tsindex._changes WHERE watch = w.id) c,
+LATERAL (SELECT min(name) AS name FROM unnest(w.series || w.time_column || w.columns) name
+         WHERE NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = w.relation AND attname = name)) lost
+WHERE EXISTS (SELECT FROM tsindex._readable_watches r WHERE r.id = w.id)
+   OR has_table_privilege('tsindex._watches'::regclass, 'DELETE');
+COMMENT ON VIEW tsindex._watch_status IS 'The backlog of each watch, for those who may read its table or who manage tsindex.';
+
+CREATE VIEW tsindex.status WITH (security_barrier) AS
+SELECT 'index' AS kind, i.name, w.table_name::text, i.row_count AS rows, w.pending, w.pending_since, i.refreshed_at,
+       coalesce('failing: ' || i.error, w.problem) AS problem,
+       (SELECT format('%s readings repeat a time and are averaged', sum(repeats)) FROM tsindex._segments
+        WHERE index_id = i.id HAVING sum(repeats) > 0) AS note
+FROM tsindex._indexes i JOIN tsindex._watch_status w USING (watch);
+COMMENT ON VIEW tsindex.status IS 'Each index and model, its backlog, and its problem if it is stale or failing.';

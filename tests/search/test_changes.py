@@ -1,0 +1,134 @@
+"""Searches see every write at once, and refreshes fold writes in without changing an answer."""
+
+import os
+
+import numpy as np
+import pytest
+from table_scan import COLUMNS, CREATE, assert_same, fill, rows_by_series, scan
+
+import tsindex
+from tsindex.search import merging, refresh, segment
+
+ROUNDS = 1500 if os.environ.get("TSINDEX_LONG") == "1" else 60
+
+
+def random_write(sql, rng):
+    site, time, span = str(rng.choice(list("abcde"))), int(rng.integers(-10, 90)), int(rng.integers(0, 12))
+    where = f"WHERE site = '{site}' AND time BETWEEN {time} AND {time + span}"
+    sql.execute(
+        rng.choice(
+            [
+                f"INSERT INTO readings SELECT '{site}', t, random(), random() FROM generate_series({time}, {time + span}) t",
+                "INSERT INTO readings SELECT site, max(time) + 1, random(), random() FROM readings GROUP BY site",
+                f"UPDATE readings SET a = a + random() {where}",
+                f"UPDATE readings SET time = time + 7, site = 'b' {where}",
+                f"UPDATE readings SET b = {rng.choice(['NULL', repr('NaN')])} {where} AND time % 4 = 0",
+                f"DELETE FROM readings {where}",
+                f"DELETE FROM readings WHERE site = '{site}' AND {span} = 0",
+            ]
+        )
+    )
+
+
+@pytest.mark.parametrize("step", [None, 3])
+@pytest.mark.parametrize("match", ["windows", "series"])
+@pytest.mark.parametrize("tiny_segments", [False, True])
+def test_random_history_equals_a_scan(db, sql, monkeypatch, match, step, tiny_segments):
+    if tiny_segments:
+        monkeypatch.setattr(segment, "MOST_ROWS", 24)
+        monkeypatch.setattr(refresh, "_ONE_SCAN_BYTES", 0)
+        monkeypatch.setattr(merging, "_SHORT_SERIES", 5)
+        monkeypatch.setattr(merging, "_TRIVIAL_WEIGHT", 0)
+    rng = np.random.default_rng(1)
+    sql.execute(f"{CREATE}; SELECT setseed(0.5)")
+    fill(sql, rng, "abcdfg", range(80))
+    index = db.create_index("i", **COLUMNS, match=match, normalize="none", step=step, max_gap=4)
+    for _ in range(ROUNDS):
+        for _ in range(rng.integers(0, 3)):
+            random_write(sql, rng)
+        if rng.random() < 0.3:
+            index.refresh()
+            assert db.status()[0].rows == sum(len(times) for times, _ in rows_by_series(sql, step).values())
+        query = rng.normal(size=(rng.integers(1, 9), 2))
+        filters = [{}, {}, {"among": ["b", "e", "z"]}, {"since": 11, "until": 95}][rng.integers(4)]
+        expected = scan(sql, query, None, match=match, step=step, max_gap=4, radius=2, **filters)
+        assert_same(index.nearest(query, None, radius=2, max_distance=1e9, **filters), expected)
+
+
+def test_appending_rows_rewrites_little_and_keeps_few_segments(db, sql):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0), "abcdefgh", range(2000))
+    index = db.create_index("i", **COLUMNS, match="windows")
+    (base,) = sql.execute("SELECT id FROM tsindex._segments").fetchone()
+    for time in range(2000, 2100):
+        sql.execute("INSERT INTO readings SELECT DISTINCT site, %s, 1, 2 FROM readings", [time])
+        index.refresh()
+    stored = dict(sql.execute("SELECT id, length(readings) / 16 FROM tsindex._segments").fetchall())
+    assert stored.pop(base) == 16000
+    assert sum(stored.values()) == 800
+    assert len(stored) <= 4
+
+
+def test_a_purge_frees_the_segment_that_held_it(db, sql):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0), times=range(1000))
+    index = db.create_index("i", **COLUMNS, match="windows")
+    sql.execute("DELETE FROM readings WHERE time < 900")
+    index.refresh()
+    assert sql.execute("SELECT sum(length(readings)) / 16 FROM tsindex._segments").fetchone() == (300,)
+
+
+def test_an_unchanged_index_is_searched_in_one_statement(db, sql, monkeypatch):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0))
+    index = db.create_index("i", **COLUMNS, match="windows")
+    sql.execute("INSERT INTO readings VALUES ('a', 60, 1, 1)")
+    first = index.nearest(np.ones((5, 2)))
+    with db.session() as session:
+        statements, fetch = [], session.fetch
+        monkeypatch.setattr(session, "fetch", lambda *args: statements.append(args) or fetch(*args))
+    assert index.nearest(np.ones((5, 2))) == first
+    assert len(statements) == 1
+
+
+def test_deviations_are_measured_until_there_are_enough_rows_and_then_kept(db, sql):
+    rng, query = np.random.default_rng(2), np.ones((4, 2))
+
+    def deviations():
+        return np.concatenate([values for _, values in rows_by_series(sql).values()]).std(axis=0)
+
+    def check(scale):
+        assert_same(index.nearest(query), scan(sql, query, match="windows", normalize="channel", scale=scale))
+
+    sql.execute(CREATE)
+    index = db.create_index("i", **COLUMNS, match="windows")
+    assert index.nearest(query) == []
+    fill(sql, rng, "a", range(20))
+    index.refresh()
+    check(deviations())
+    fill(sql, rng, "bc", range(90))
+    check(deviations())
+    index.refresh()
+    first = deviations()
+    sql.execute("UPDATE readings SET a = a * 50")
+    index.refresh()
+    check(first)
+    index.rebuild()
+    check(deviations())
+
+
+def test_repeated_times_are_refused_at_creation_and_reported_later(db, sql):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0))
+    with pytest.raises(tsindex.InputError, match=r"occurs more than once in table .*give as series"):
+        db.create_index("i", **COLUMNS | {"series": None})
+    assert db.status() == []
+    assert sql.execute("SELECT count(*) FROM pg_trigger WHERE tgrelid = 'readings'::regclass").fetchone() == (0,)
+    db.create_index("i", **COLUMNS, match="windows")
+    sql.execute("INSERT INTO readings VALUES ('a', 5, 99, 99)")
+    assert [row.outcome for row in db.refresh()] == ["refreshed"]
+    assert "1 readings repeat" in db.status()[0].note
+    sql.execute("DELETE FROM readings WHERE a = 99")
+    db.refresh()
+    assert db.status()[0].note is None
+    assert [row.outcome for row in db.refresh()] == ["current"]

@@ -1,0 +1,179 @@
+"""The options of a search, and the tables that can be indexed."""
+
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
+
+import naive
+import numpy as np
+import pandas as pd
+import pytest
+from table_scan import COLUMNS, CREATE, assert_same, fill, rows_by_series, scan
+
+import tsindex
+
+QUERY = np.random.default_rng(9).normal(size=(12, 2)).cumsum(0)
+
+
+@pytest.fixture
+def readings(sql):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0), "abc", [*range(40), *range(45, 70), *range(75, 110)])
+    fill(sql, np.random.default_rng(1), "de", range(14))
+
+
+@pytest.mark.parametrize("normalize", ["channel", "zscore", "none"])
+@pytest.mark.parametrize("match", ["windows", "series"])
+def test_options_equal_a_scan(db, sql, readings, match, normalize):
+    index = db.create_index("i", **COLUMNS, match=match, normalize=normalize)
+    scale = np.concatenate([values for _, values in rows_by_series(sql).values()]).std(axis=0)
+    settings = {"match": match, "normalize": normalize, "scale": scale, "max_gap": 5}
+    for options in [
+        {},
+        {"k": 2, "radius": 0},
+        {"radius": 30, "p": 1, "weights": [1, 0]},
+        {"band": "itakura", "slope": 3},
+        {"k": None, "max_distance": 4},
+        {"k": 3, "among": ["c", "d"]},
+        {"among": []},
+        {"since": 3, "until": 60},
+        {"until": 13},
+    ]:
+        assert_same(index.nearest(QUERY, **options), scan(sql, QUERY, **options, **settings))
+    batch = [QUERY, QUERY[:5], QUERY * 2]
+    assert index.nearest_many(batch, 3) == [index.nearest(query, 3) for query in batch]
+
+
+def test_a_stretch_is_left_out_of_its_own_answer(db, readings):
+    index = db.create_index("i", **COLUMNS, match="windows")
+    stretch = index.stretch("b", 10, 21)
+    assert (stretch.start, stretch.end, len(stretch)) == (10, 21, 12)
+    assert index.nearest(stretch.values, 1) == [("b", 10, 21, 0)]
+    others = index.nearest(stretch, 50)
+    assert any(match.series == "b" for match in others)
+    assert not any(match.series == "b" and match.start <= 21 and match.end >= 10 for match in others)
+    assert index.stretch("b", "38", length=3).times == [38, 39, 45]
+    assert index.stretch("b", length=2).times == [108, 109]
+    whole = db.create_index("whole", **COLUMNS)
+    assert sorted(match.series for match in whole.nearest(whole.stretch("d"))) == list("abce")
+
+
+def test_frames_and_weights_go_by_channel_name(db, readings):
+    index = db.create_index("i", **COLUMNS, match="windows")
+    frame = pd.DataFrame({"b": QUERY[:, 1], "note": "x", "a": QUERY[:, 0]})
+    assert index.nearest(frame, weights={"b": 0}) == index.nearest(QUERY, weights=[1, 0])
+
+
+def test_explain_starts_from_every_window(db, readings):
+    stages = db.create_index("i", **COLUMNS, match="windows").explain(QUERY, 3)
+    assert stages[0].candidates == 3 * (40 - 11 + 60 - 11 - 11) + 2 * 3
+    assert stages[-1].left < stages[0].candidates
+
+
+@pytest.mark.parametrize(
+    ("key_type", "keys"),
+    [
+        ("integer", [2, 10]),
+        ("varchar(9)", ["B", "a%s'\"é"]),
+        ("uuid", [UUID(int=1), UUID(int=2)]),
+        ("numeric", [Decimal("1.50"), Decimal(12)]),
+        ("float8", [0.1, 288.54]),
+        ("date", [date(2024, 3, 4), date(2024, 4, 3)]),
+    ],
+)
+@pytest.mark.parametrize(
+    ("time_type", "first", "tick"),
+    [
+        ("timestamp", datetime(1969, 12, 31, 23, 59), timedelta(seconds=1, microseconds=1)),
+        ("timestamptz", datetime(2024, 10, 27, 0, 0, tzinfo=UTC), timedelta(minutes=5)),
+        ("date", date(2024, 1, 1), timedelta(days=1)),
+        ("bigint", 1_700_000_000_000_000_001, 3),
+        ("float8", -2.0, 0.125),
+        ("numeric", Decimal("-0.3"), Decimal("0.1")),
+    ],
+)
+def test_keys_and_times_keep_their_types(db, sql, key_type, keys, time_type, first, tick):
+    sql.execute(f'CREATE TABLE "Odd %s" ("the key" {key_type}, "Time" {time_type}, "{{v}}" numeric)')
+    insert = 'INSERT INTO "Odd %%s" VALUES (%s, %s, %s)'
+    sql.cursor().executemany(insert, [(key, first + tick * row, row) for key in keys for row in range(60)])
+    index = db.create_index("i", table="Odd %s", series="the key", time="Time", channels="{v}", match="windows")
+    sql.execute("SET DateStyle = 'SQL, DMY'; SET TimeZone = 'Asia/Tokyo'")
+    sql.cursor().executemany(insert, [(key, first + tick * 60, 60) for key in keys])
+    expected = [(key, first + tick * 58, first + tick * 60, 0) for key in keys]
+    for _ in range(2):
+        assert index.nearest([58, 59, 60], 2) == expected
+        assert index.nearest([58, 59, 60], 1, among=[str(keys[1])], since=str(expected[1][1])) == expected[1:]
+        index.refresh()
+
+
+def test_several_key_columns_and_none(db, sql, readings):
+    sql.execute("ALTER TABLE readings ADD lane int DEFAULT 7")
+    index = db.create_index("two", **COLUMNS | {"series": ["site", "lane"]}, match="windows")
+    sql.execute("UPDATE readings SET lane = 8 WHERE site = 'a' AND time < 20")
+    assert index.nearest(index.stretch(("a", 8), 3, 9).values, 1, among=[("a", 8)]) == [(("a", 8), 3, 9, 0)]
+    sql.execute("CREATE TABLE one AS SELECT t, t % 70 AS v FROM generate_series(0, 119) t")
+    index = db.create_index("one", table="one", time="t", channels=["v"], match="windows")
+    sql.execute("INSERT INTO one VALUES (120, 0)")
+    assert index.nearest([48, 49, 0], 1) == [(None, 118, 120, 0)]
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_one_array_a_row(db, sql, channels):
+    rng = np.random.default_rng(3)
+    series = [rng.normal(size=(length, channels)) for length in (50, 40, 45, 30)]
+    stored = [(key, (values if channels > 1 else values[:, 0]).tolist()) for key, values in enumerate(series)]
+    sql.execute("CREATE TABLE gestures (id int PRIMARY KEY, trace float8[])")
+    sql.cursor().executemany("INSERT INTO gestures VALUES (%s, %s)", stored[:3])
+    index = db.create_index("i", table="gestures", series="id", channels="trace", normalize="none")
+    sql.execute("INSERT INTO gestures VALUES (%s, %s)", stored[3])
+    query = rng.normal(size=(35, channels))
+    assert_same(index.nearest(query), [(key, 1, len(series[key]), d) for key, _, d in naive.search(series, query)])
+    sql.execute("INSERT INTO gestures VALUES (9, '{{1,2},{3,4}}')")
+    with pytest.raises(tsindex.InputError, match="expected arrays of"):
+        index.nearest(query)
+
+
+def test_a_fractional_step_holds_one_reading_a_bucket(db, sql):
+    sql.execute("CREATE TABLE t AS SELECT (i / 10.0)::float8 AS time, i AS v FROM generate_series(0, 200) i")
+    index = db.create_index("i", table="t", time="time", channels="v", match="windows", step=0.1)
+    sql.execute("UPDATE t SET v = -v WHERE time = 3")
+    assert index.stretch().values[:, 0].tolist() == [-30 if row == 30 else row for row in range(201)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "error", "message"),
+    [
+        ({"table": "nope"}, tsindex.NotFoundError, 'table "nope" does not exist'),
+        ({"channels": ["a", "c"]}, tsindex.NotFoundError, 'no column "c"; its columns are site, time, a, b'),
+        ({"channels": ["site"], "series": None}, tsindex.InputError, "not a number"),
+        ({"channels": []}, tsindex.InputError, "no channels"),
+        ({"channels": ["a", "a"]}, tsindex.InputError, "named twice"),
+        ({"time": None}, tsindex.InputError, "no time column"),
+        ({"match": "window"}, tsindex.InputError, "use one of series, windows"),
+        ({"step": "5 min"}, tsindex.InputError, "step must be a positive number"),
+        ({"step": 2.5}, tsindex.InputError, "whole number"),
+        ({"radius": -1}, tsindex.InputError, "radius must be 0 or more"),
+        ({"radius": 0.1}, tsindex.InputError, "whole number"),
+    ],
+)
+def test_bad_settings_are_named_and_change_nothing(db, readings, settings, error, message):
+    with pytest.raises(error, match=message):
+        db.create_index("i", **COLUMNS | settings)
+    assert db.status() == []
+
+
+def test_bad_searches_are_named(db, readings):
+    index = db.create_index("i", **COLUMNS, match="windows")
+    for call, error, message in [
+        (lambda: index.nearest(QUERY.T), tsindex.InputError, "transpose"),
+        (lambda: index.nearest(QUERY * np.nan), tsindex.InputError, "(?i)nan"),
+        (lambda: index.nearest(QUERY, raduis=3), tsindex.InputError, "unknown option 'raduis'"),
+        (lambda: index.nearest(QUERY, since="Monday"), tsindex.InputError, "since must be a number"),
+        (lambda: index.nearest(QUERY, since=9, until=2), tsindex.InputError, "after until"),
+        (lambda: index.stretch("z"), tsindex.NotFoundError, "no series 'z'"),
+        (lambda: index.stretch("a", 500), tsindex.InputError, "runs from 0 to 109"),
+        (lambda: db.index("j"), tsindex.NotFoundError, 'index "j" does not exist; there are i'),
+        (lambda: db.create_index("i", **COLUMNS), tsindex.AlreadyExistsError, "already exists"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()

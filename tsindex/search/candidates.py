@@ -1,0 +1,95 @@
+"""The spans of rows that the planner searches.
+
+Most candidates lie inside one run and are searched where they are. Those that cross from one run into the next are
+copied into small extra segments, so that appending a row never copies a long series of windows.
+"""
+
+from collections.abc import Callable
+from functools import cache, cached_property
+
+import numpy as np
+
+from tsindex import warping
+from tsindex.search.intervals import Ints, chunks, intersect, spread, union
+from tsindex.search.layout import Layout
+from tsindex.search.segment import most_rows, prepared, spec_of
+
+Allowed = tuple[Ints, Ints]
+
+
+def stretch_edges(layout: Layout, max_gap: float) -> Ints:
+    """The positions that a window cannot reach back across: the start of a series, or the row after a gap."""
+    runs, edges = layout.runs, layout.edges
+    breaks = (runs.series[1:] != runs.series[:-1]) | (runs.first[1:] - runs.last[:-1] > max_gap)
+    found = [edges[[0, -1]], edges[1:-1][breaks]]
+    gapped = np.flatnonzero(runs.jump > max_gap)
+    for segment in np.unique(runs.segment[gapped]).tolist():
+        run = gapped[runs.segment[gapped] == segment]
+        after_gap = np.flatnonzero(np.diff(layout.segments[segment].times()) > max_gap) + 1
+        low = np.searchsorted(after_gap, runs.row[run], "right")
+        high = np.searchsorted(after_gap, runs.row[run] + runs.length[run])
+        found.append(after_gap[spread(low, high)] + np.repeat(edges[run] - runs.row[run], high - low))
+    return np.unique(np.concatenate(found))
+
+
+class Candidates:
+    """Spans in order of position. Each is one whole series or, given `length`, holds windows of that many rows."""
+
+    def __init__(self, layout: Layout, length: int | None, in_place: tuple[Ints, Ints, Ints], copied: Allowed) -> None:
+        self._length = length
+        self._loads: list[Callable[[], warping.Segment]] = [segment.arrays for segment in layout.segments]
+        run, start, stop = in_place
+        spans = [(start, stop, layout.runs.segment[run], layout.runs.row[run] + start - layout.edges[run])]
+        for chunk in chunks(copied[1] - copied[0], most_rows(layout.index)):
+            start, stop = copied[0][chunk], copied[1][chunk]
+            offsets = np.append(0, np.cumsum(stop - start))
+            spans.append((start, stop, np.full(len(start), len(self._loads)), offsets[:-1]))
+            self._loads.append(_copier(layout, start, stop, offsets))
+        fields = np.concatenate(spans, axis=1)
+        self._start, self._stop, self._segment, self._row = fields.take(np.argsort(fields[0], kind="stable"), axis=1)
+
+    @classmethod
+    def of_series(cls, layout: Layout) -> "Candidates":
+        start, stop = layout.extent(np.argsort(layout.keys.rank))
+        start, stop = start[start < stop], stop[start < stop]
+        run = layout.run_at(start)
+        intact = layout.runs.is_whole_piece[run] & (layout.runs.length[run] == stop - start)
+        return cls(layout, None, (run[intact], start[intact], stop[intact]), (start[~intact], stop[~intact]))
+
+    @classmethod
+    def of_windows(cls, layout: Layout, stretches: Ints, length: int) -> "Candidates":
+        run, start, stop = intersect(layout.edges[:-1], layout.edges[1:], stretches[:-1], stretches[1:])
+        fits = stop - start >= length
+        joints = layout.edges[1:-1]
+        stretch = np.searchsorted(stretches, joints, "right") - 1
+        # The windows that cross a joint start from `low` up to `high`.
+        low = np.maximum(joints - length + 1, stretches[stretch])
+        high = np.minimum(joints, stretches[stretch + 1] - length + 1)
+        crossed = low < high
+        _, low, high = union(stretch[crossed], low[crossed], high[crossed])
+        return cls(layout, length, (run[fits], start[fits], stop[fits]), (low, high + length - 1))
+
+    def parts(self, allowed: Allowed | None) -> list[warping.Part]:
+        """The candidates that lie wholly inside one of the `allowed` intervals of positions."""
+        if allowed is None:
+            return self._all
+        span, start, stop = intersect(self._start, self._stop, *allowed)
+        fits = stop - start >= (self._length or self._stop[span] - self._start[span])
+        return self._by_segment(span[fits], start[fits], stop[fits])
+
+    @cached_property
+    def _all(self) -> list[warping.Part]:
+        return self._by_segment(np.arange(len(self._start)), self._start, self._stop)
+
+    def _by_segment(self, span: Ints, start: Ints, stop: Ints) -> list[warping.Part]:
+        segment, row = self._segment[span], self._row[span] + start - self._start[span]
+        order = np.lexsort((row, segment))
+        groups = np.split(order, np.flatnonzero(np.diff(segment[order])) + 1) if len(order) else []
+        return [
+            warping.Part(self._loads[segment[own[0]]], row[own], row[own] + stop[own] - start[own], start[own])
+            for own in groups
+        ]
+
+
+def _copier(layout: Layout, start: Ints, stop: Ints, offsets: Ints) -> Callable[[], warping.Segment]:
+    return cache(lambda: prepared(layout.values_at(spread(start, stop)), offsets, spec_of(layout.index)))

@@ -1,0 +1,70 @@
+"""Series and times that a user names, as intervals of positions."""
+
+from collections.abc import Iterable, Sequence
+from math import ceil, floor, inf, nextafter
+from typing import Any
+
+import numpy as np
+
+from tsindex.errors import InputError, NotFoundError
+from tsindex.search.candidates import Allowed
+from tsindex.search.intervals import Ints, complement, intersect, union
+from tsindex.search.layout import Layout
+
+
+def allowed(
+    layout: Layout, among: Iterable[Any] | None, since: Any, until: Any, exclude: Sequence[Sequence[Any]]
+) -> Allowed | None:
+    """The positions that a match may use, or None for all. Each of `exclude` starts (series, start, end)."""
+    if among is None and since is None and until is None and not exclude:
+        return None
+    if among is None and since is None and until is None:
+        start, stop = np.array([[0], [layout.size]])
+    else:
+        if isinstance(among, str) or not isinstance(among, Iterable | None):
+            among = [among]
+        series = np.arange(len(layout.keys.values)) if among is None else np.unique(_codes(layout, among))
+        start, stop = _between(layout, series, since, until, ("since", "until"))
+    if exclude:
+        spans = [_between(layout, _codes(layout, [key]), first, last) for key, first, last, *_ in exclude]
+        low, high = np.concatenate(spans, axis=1)
+        kept = complement(*union(np.zeros(len(low), np.int64), low, high)[1:], layout.size)
+        _, start, stop = intersect(*kept, start, stop)
+    return start, stop
+
+
+def stretch(layout: Layout, key: Any, start: Any, end: Any, length: int | None) -> Ints:
+    """The positions of a series from `start` to `end`, or of `length` rows from one or up to the other."""
+    series = _codes(layout, [key])
+    first, stop = layout.extent(series)
+    if first[0] == stop[0]:
+        raise NotFoundError(f'index "{layout.index.name}" has no series {key!r}')
+    low, high = (int(edge[0]) for edge in _between(layout, series, start, end))
+    if length is not None:
+        if length < 1 or (start is not None and end is not None):
+            raise InputError(f"length must be at least 1 and go with a start or an end, not both, got {length}")
+        low, high = (low, min(high, low + length)) if start is not None else (max(low, high - length), high)
+    if low >= high:
+        series_name = "the series" if key is None else f"series {key!r}"
+        known = layout.index.source.time_type.values(layout.times_at(np.concatenate([first, stop - 1])))
+        raise InputError(f"{series_name} has no rows at those times", "it runs from {} to {}".format(*known))
+    return np.arange(low, high)
+
+
+def _codes(layout: Layout, keys: Iterable[Any]) -> Ints:
+    return layout.keys.codes(map(layout.index.source.key_type.value, keys))
+
+
+def _between(layout: Layout, series: Ints, first: Any, last: Any, names: tuple[str, str] = ("start", "end")) -> Allowed:
+    times = layout.index.source.time_type
+    start, stop = layout.extent(series)
+    if first is not None:
+        low = times.number(first, names[0])
+        start = layout.locate(series, np.full(len(series), low if times.is_fractional else ceil(low), times.dtype))
+    if last is not None:
+        high = times.number(last, names[1])
+        if first is not None and high < low:
+            raise InputError(f"{names[0]} ({first}) is after {names[1]} ({last})")
+        after = nextafter(high, inf) if times.is_fractional else floor(high) + 1
+        stop = layout.locate(series, np.full(len(series), after, times.dtype))
+    return start, stop

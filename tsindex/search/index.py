@@ -1,0 +1,183 @@
+"""The handle on an index."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from time import perf_counter
+from typing import Any, Self, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tsindex import warping
+from tsindex.errors import InputError
+from tsindex.rows import Rows
+from tsindex.search import filters
+from tsindex.search.refresh import refresh
+from tsindex.search.results import Match, Stretch
+from tsindex.search.view import View, with_view
+from tsindex.store import indexes
+from tsindex.store.session import Host, Session
+
+
+class SearchOptions(TypedDict, total=False):
+    """`among`, `since`, `until` and `exclude` apply before `k`. See docs/search.md."""
+
+    max_distance: float | None
+    radius: int | None
+    band: str | None
+    slope: float | None
+    p: float | None
+    weights: Sequence[float] | Mapping[str, float] | NDArray[Any] | None
+    among: Iterable[Any] | None
+    since: Any
+    until: Any
+    exclude: Sequence[Sequence[Any]] | None
+
+
+_FILTERS = ("among", "since", "until", "exclude")
+
+
+class Index:
+    """Searches a table by shape. Every call answers for the table as the connection sees it at that moment."""
+
+    def __init__(self, host: Host, name: str) -> None:
+        self._host, self.name = host, name
+
+    def __repr__(self) -> str:
+        return f"Index({self.name!r})"
+
+    @cached_property
+    def definition(self) -> indexes.IndexState:
+        with self._host.session() as session:
+            return indexes.state(session, self.name)
+
+    def checked(self) -> Self:
+        """Raises an error now, not at the first search, if the index does not exist or may not be read."""
+        _ = self.definition
+        return self
+
+    @property
+    def channels(self) -> list[str]:
+        return self.definition.channels
+
+    def nearest(self, query: ArrayLike | Stretch, k: int | None = 10, **options: Unpack[SearchOptions]) -> Rows[Match]:
+        """The `k` series or windows nearest to `query`, which is [length, channels], best first."""
+        return self.nearest_many([query], k, **options)[0]
+
+    def nearest_many(
+        self, queries: Iterable[ArrayLike | Stretch], k: int | None = 10, **options: Unpack[SearchOptions]
+    ) -> list[Rows[Match]]:
+        """The answer to each query, all from one state of the table."""
+        search = _Search(list(queries), k, options, self._host)
+        with self._host.session() as session:
+            return with_view(session, self.name, lambda view: search.matches(view, session))
+
+    def explain(
+        self, query: ArrayLike | Stretch, k: int | None = 10, **options: Unpack[SearchOptions]
+    ) -> Rows[warping.Stage]:
+        """Run a search and give, for each stage, the candidates that reached it and that it left, and its time."""
+        search, began = _Search([query], k, options, self._host), perf_counter()
+
+        def stages(view: View) -> list[warping.Stage]:
+            waited = perf_counter() - began
+            planner = search.found(view, session)[0][1].stages
+            count = planner[0].candidates if planner else 0
+            return [warping.Stage("database", count, count, waited), *planner]
+
+        with self._host.session() as session:
+            return Rows(warping.Stage, with_view(session, self.name, stages))
+
+    def stretch(self, series: Any = None, start: Any = None, end: Any = None, *, length: int | None = None) -> Stretch:
+        """The rows of a series from `start` to `end`; or `length` rows from `start`, up to `end`, or its latest."""
+
+        def read(view: View) -> Stretch:
+            layout, source = view.layout, view.index.source
+            positions = filters.stretch(layout, series, start, end, length)
+            times = source.time_type.values(layout.times_at(positions))
+            key = source.key_type.value(series)
+            return Stretch(source.sql["table"], key, times[0], times[-1], times, layout.values_at(positions))
+
+        with self._host.session() as session:
+            return with_view(session, self.name, read)
+
+    def normalised(self, values: ArrayLike | Stretch) -> NDArray[np.float64]:
+        """`values` as the index compares them."""
+
+        def scaled(view: View) -> NDArray[np.float64]:
+            return warping.normalised(_as_query(values, view), view.spec, view.scale)
+
+        with self._host.session() as session:
+            return with_view(session, self.name, scaled)
+
+    def refresh(self) -> None:
+        """Fold pending changes into the stored segments. Searches are exact without this, but slow down."""
+        with self._host.session() as session:
+            refresh(session, self.name, wait=True)
+
+    def rebuild(self) -> None:
+        """Build the index afresh, measuring the channels' deviations and the spacing of times again."""
+        with self._host.session() as session:
+            refresh(session, self.name, wait=True, rebuild=True)
+
+
+class _Search:
+    def __init__(self, queries: list[Any], k: int | None, options: SearchOptions, host: Host) -> None:
+        if unknown := options.keys() - SearchOptions.__optional_keys__:
+            raise InputError(f"unknown option {min(unknown)!r}", f"use k, {', '.join(SearchOptions.__annotations__)}")
+        self._queries = queries
+        self._planner: dict[str, Any] = {**options, "k": k, "threads": host.threads}
+        self._among, self._since, self._until, exclude = (self._planner.pop(name, None) for name in _FILTERS)
+        if self._among is not None and hasattr(self._among, "__next__"):
+            self._among = list(self._among)
+        self._exclude = list(exclude or ())
+        if not all(isinstance(entry, tuple | list) and len(entry) >= 3 for entry in self._exclude):
+            raise InputError(f"exclude must be a list of matches or of (series, start, end), got {exclude!r}")
+
+    def matches(self, view: View, session: Session) -> list[Rows[Match]]:
+        return [_matches(view, length, found) for length, found in self.found(view, session)]
+
+    def found(self, view: View, session: Session) -> list[tuple[int, warping.Found]]:
+        """Each query's length and matches. Queries with the same candidates go to the planner together."""
+        options = warping.Options(**self._planner, scale=view.scale, poll=session.poll)
+        if isinstance(options.weights, Mapping):
+            options = options._replace(weights=_weights_by_name(options.weights, view.index.channels))
+        arrays = [_as_query(query, view) for query in self._queries]
+        groups: dict[tuple[int, tuple[Any, ...] | None], list[int]] = {}
+        for place, (query, array) in enumerate(zip(self._queries, arrays, strict=True)):
+            is_stored = isinstance(query, Stretch) and query.table == view.index.source.sql["table"]
+            length = len(array) if view.index.match == "windows" else 0
+            groups.setdefault((length, (query.series, query.start, query.end) if is_stored else None), []).append(place)
+        found: dict[int, warping.Found] = {}
+        for (length, itself), places in groups.items():
+            exclude = [*self._exclude, itself] if itself else self._exclude
+            parts = view.candidates(length).parts(
+                filters.allowed(view.layout, self._among, self._since, self._until, exclude)
+            )
+            answers = warping.search_many(parts, [arrays[place] for place in places], view.spec, options)
+            found.update(zip(places, answers, strict=True))
+        return [(len(array), found[place]) for place, array in enumerate(arrays)]
+
+
+def _as_query(query: Any, view: View) -> NDArray[np.float64]:
+    channels = view.index.channels
+    # A data frame that has the channels is read by their names, whatever their order.
+    if hasattr(query, "columns") and set(channels) <= set(query.columns):
+        query = np.column_stack([query[name] for name in channels])
+    return warping.as_query(query, len(channels))
+
+
+def _weights_by_name(weights: Mapping[str, float], channels: list[str]) -> list[float]:
+    if unknown := weights.keys() - set(channels):
+        raise InputError(
+            f"weights name an unknown channel, {min(unknown)!r}", f"the channels are {', '.join(channels)}"
+        )
+    return [weights.get(name, 1.0) for name in channels]
+
+
+def _matches(view: View, length: int, found: warping.Found) -> Rows[Match]:
+    layout, first = view.layout, found.position
+    series = layout.runs.series[layout.run_at(first)]
+    last = first + (length - 1) if view.index.match == "windows" else layout.extent(series)[1] - 1
+    times = view.index.source.time_type.values(layout.times_at(np.concatenate([first, last])))
+    keys = map(layout.keys.values.__getitem__, series.tolist())
+    return Rows(Match, map(Match, keys, times, times[len(first) :], found.distance.tolist()))

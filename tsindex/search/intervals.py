@@ -1,0 +1,60 @@
+"""Arithmetic on many half-open intervals at once."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+
+
+def spread(start: Ints, stop: Ints) -> Ints:
+    """Every integer of each interval in turn."""
+    lengths = stop - start
+    return np.arange(lengths.sum()) + np.repeat(stop - np.cumsum(lengths), lengths)
+
+
+def intersect(start: Ints, stop: Ints, other_start: Ints, other_stop: Ints) -> tuple[Ints, Ints, Ints]:
+    """The overlaps, as (which of the first intervals, start, stop). Those must ascend in both start and stop."""
+    filled = other_start < other_stop
+    other_start, other_stop = other_start[filled], other_stop[filled]
+    low, high = np.searchsorted(stop, other_start, "right"), np.searchsorted(start, other_stop)
+    which, other = spread(low, high), np.repeat(np.arange(len(low)), high - low)
+    return which, np.maximum(start[which], other_start[other]), np.minimum(stop[which], other_stop[other])
+
+
+def complement(start: Ints, stop: Ints, end: int) -> tuple[Ints, Ints]:
+    """What disjoint intervals leave of 0 up to `end`."""
+    filled = start < stop
+    return np.append(0, np.sort(stop[filled])), np.append(np.sort(start[filled]), end)
+
+
+def union(group: Ints, start: Ints, stop: Ints) -> tuple[Ints, Ints, Ints]:
+    """Within each group, joins the intervals that touch or overlap. The result is sorted."""
+    groups, edges = np.tile(group, 2), np.concatenate([start, stop])
+    order = np.lexsort((edges, groups))
+    opens = order < len(group)
+    depth = np.cumsum(np.where(opens, 1, -1))
+    first, last = order[opens & (depth == 1)], order[depth == 0]
+    return groups[first], edges[first], edges[last]
+
+
+def bisect(values: NDArray[Any], low: Ints, high: Ints, target: NDArray[Any]) -> Ints:
+    """For each target, the first place in `values[low:high]`, which is sorted, that holds at least as much."""
+    low, high = low.copy(), high.copy()
+    while (open_ := low < high).any():
+        middle = (low + high) >> 1
+        below = open_ & (values.take(middle, mode="clip") < target)
+        np.copyto(low, middle + 1, where=below)
+        np.copyto(high, middle, where=~below)
+    return low
+
+
+def chunks(sizes: Ints, most: int) -> list[slice]:
+    """Consecutive items in groups whose sizes add up to `most` at the most, or that hold one item."""
+    ends, found, first = np.cumsum(sizes), [], 0
+    while first < len(sizes):
+        stop = max(first + 1, int(np.searchsorted(ends, ends[first] - sizes[first] + most, "right")))
+        found.append(slice(first, stop))
+        first = stop
+    return found

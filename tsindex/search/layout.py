@@ -1,0 +1,144 @@
+"""Where each row of an index lives, once later segments have overridden earlier ones.
+
+Think of all series end to end, in order of key and time. A row's place in that line is its *position*, and a *run*
+is consecutive positions held by consecutive rows of one segment.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex.search.intervals import Ints, bisect, complement, intersect
+from tsindex.search.segment import Segment, StoredSegment
+from tsindex.store.indexes import IndexState, Listed
+
+
+class Keys:
+    """Numbers the series in order of arrival, and ranks them in order of key. It never changes once made."""
+
+    def __init__(self, values: list[Any]) -> None:
+        self.values = values
+        self._codes = dict(zip(values, range(len(values)), strict=True))
+        self.rank = np.empty(len(values), np.int64)
+        self.rank[sorted(range(len(values)), key=values.__getitem__)] = np.arange(len(values))
+
+    def codes(self, values: Iterable[Any]) -> Ints:
+        """An unknown key gets -1."""
+        return np.array([self._codes.get(value, -1) for value in values], np.int64)
+
+    def including(self, values: Iterable[Any]) -> "Keys":
+        new = [value for value in dict.fromkeys(values) if value not in self._codes]
+        return Keys(self.values + new) if new else self
+
+
+class Runs(NamedTuple):
+    series: Ints
+    segment: Ints
+    row: Ints
+    length: Ints
+    first: NDArray[Any]
+    last: NDArray[Any]
+    jump: NDArray[Any]
+    is_whole_piece: NDArray[np.bool_]
+
+    def take(self, which: NDArray[Any]) -> "Runs":
+        return Runs._make(field[which] for field in self)
+
+
+class Layout:
+    def __init__(self, index: IndexState, keys: Keys, segments: list[Segment], runs: Runs) -> None:
+        self.index, self.keys, self.segments, self.runs = index, keys, segments, runs
+        # Run i holds the positions from edges[i] up to edges[i + 1].
+        self.edges = np.append(0, np.cumsum(runs.length))
+        self.size = int(self.edges[-1])
+        # The last slot, which code -1 reaches, is an empty series.
+        counts = np.bincount(keys.rank[runs.series], minlength=len(keys.rank))
+        self._run_stop = np.append(np.cumsum(counts)[keys.rank], 0)
+        self._run_start = self._run_stop - np.append(counts[keys.rank], 0)
+
+    @classmethod
+    def empty(cls, index: IndexState) -> "Layout":
+        ints, times = np.empty(0, np.int64), np.empty(0, index.source.time_type.dtype)
+        return cls(index, Keys([]), [], Runs(ints, ints, ints, ints, times, times, times, np.empty(0, bool)))
+
+    @classmethod
+    def stored(cls, index: IndexState, listed: Iterable[Listed], known: dict[str, StoredSegment]) -> "Layout":
+        """The layout of these segments. `known` keeps their outlines from being fetched twice."""
+        layout = cls.empty(index)
+        for _, generation in groupby(listed, lambda entry: entry.generation):
+            ids = [entry.id for entry in generation]
+            known.update({id_: StoredSegment(index, id_) for id_ in ids if id_ not in known})
+            layout = layout.under([known[id_] for id_ in ids])
+        return layout
+
+    def under(self, layer: Sequence[Segment]) -> "Layout":
+        """This layout, overridden by segments that do not overlap each other."""
+        if not layer:
+            return self
+        outlines = [segment.outline for segment in layer]
+        values = self.index.source.key_type.values([key for outline in outlines for key in outline.keys])
+        start, stop, rows, first, last, jump = (np.concatenate([o[field] for o in outlines]) for field in range(1, 7))
+        keys = self.keys.including(values)
+        series = keys.codes(values)
+        segment = np.repeat(np.arange(len(layer)), [len(outline.keys) for outline in outlines]) + len(self.segments)
+        row = np.concatenate([np.cumsum(outline.rows) - outline.rows for outline in outlines])
+        added = Runs(series, segment, row, rows, first, last, jump, np.ones(len(rows), bool)).take(rows > 0)
+        kept = self.without(np.where(series < len(self.keys.values), series, -1), start, stop)
+        runs = Runs._make(map(np.concatenate, zip(kept, added, strict=True)))
+        order = np.lexsort((runs.first, keys.rank[runs.series]))
+        return Layout(self.index, keys, [*self.segments, *layer], runs.take(order))
+
+    def without(self, series: Ints, start: Ints, stop: Ints) -> Runs:
+        """The runs that are left when these disjoint ranges of ticks are taken out."""
+        low, high = self.locate(series, start), self.locate(series, stop)
+        if (low == high).all():
+            return self.runs
+        run, low, high = intersect(self.edges[:-1], self.edges[1:], *complement(low, high, self.size))
+        runs = self.runs.take(run)
+        cut = high - low < runs.length
+        runs.first[cut], runs.last[cut] = self.times_at(low[cut]), self.times_at(high[cut] - 1)
+        runs.is_whole_piece[cut] = False
+        return runs._replace(row=runs.row + low - self.edges[run], length=high - low)
+
+    def extent(self, series: Ints) -> tuple[Ints, Ints]:
+        return self.edges[self._run_start[series]], self.edges[self._run_stop[series]]
+
+    def locate(self, series: Ints, times: NDArray[Any]) -> Ints:
+        """The position of each series' first row at or after its time, or of the series' end."""
+        runs, stop = self.runs, self._run_stop[series]
+        run = bisect(runs.last, self._run_start[series], stop, times)
+        position = self.edges[run]
+        inside = np.flatnonzero(run < stop)
+        inside = inside[runs.first[run[inside]] < times[inside]]
+        owners = runs.segment[run[inside]]
+        for segment in np.unique(owners).tolist():
+            which = inside[owners == segment]
+            row = runs.row[run[which]]
+            found = bisect(self.segments[segment].times(), row, row + runs.length[run[which]], times[which])
+            position[which] += found - row
+        return position
+
+    def run_at(self, positions: Ints) -> Ints:
+        return self.edges.searchsorted(positions, "right") - 1
+
+    def times_at(self, positions: Ints) -> NDArray[Any]:
+        found = np.empty(len(positions), self.runs.first.dtype)
+        return self._gather(positions, lambda segment: segment.times(), found)
+
+    def values_at(self, positions: Ints) -> NDArray[np.float64]:
+        found = np.empty((len(positions), self.index.source.channels))
+        return self._gather(positions, lambda segment: segment.values(), found)
+
+    def _gather(self, positions: Ints, read: Callable[[Segment], NDArray[Any]], found: NDArray[Any]) -> NDArray[Any]:
+        run = self.run_at(positions)
+        owners, rows = self.runs.segment[run], self.runs.row[run] + (positions - self.edges[run])
+        used = np.bincount(owners).nonzero()[0].tolist()
+        if len(used) == 1:
+            return read(self.segments[used[0]]).take(rows, axis=0, out=found, mode="clip")
+        for segment in used:
+            which = (owners == segment).nonzero()[0]
+            found[which] = read(self.segments[segment]).take(rows[which], axis=0)
+        return found

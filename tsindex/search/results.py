@@ -1,0 +1,34 @@
+"""What a search gives back."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+
+class Match(NamedTuple):
+    """A series or window. Its key and times have the table's own types, and `end` is inclusive."""
+
+    series: Any
+    start: Any
+    end: Any
+    distance: float
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """Consecutive rows of a stored series. Used as a query, it is left out of its own answer."""
+
+    table: str
+    series: Any
+    start: Any
+    end: Any
+    times: list[Any] = field(repr=False)
+    values: NDArray[np.float64] = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.values, dtype, copy=copy)

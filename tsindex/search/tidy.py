@@ -1,0 +1,46 @@
+"""From a table's readings to an index's rows: complete, one to a time, and in buckets if there is a step."""
+
+import numpy as np
+
+from tsindex.store.source import Readings
+
+# So that 0.3 falls in the bucket of 0.1s that starts at 0.3, though 0.3 / 0.1 is just under 3.
+_BUCKET_SLACK = 1e-9
+
+
+def tidy(readings: Readings, step: float | None, *, whole: bool) -> tuple[Readings, int]:
+    """The rows, and how many readings repeated a time though there is no step.
+
+    `whole` ranges are the extents of their series, and grow to take in the start of the first bucket.
+    """
+    if not np.isfinite(readings.values).all():
+        readings = readings.where(np.asarray(np.isfinite(readings.values).all(axis=1)))
+    if step is not None:
+        times = readings.times
+        if times.dtype.kind == "f":
+            times = np.floor(times / step + _BUCKET_SLACK) * step
+        else:
+            times = times // int(step) * int(step)
+        readings = readings._replace(times=times)
+        if whole:
+            ranges, room = readings.ranges, int(step) + 1
+            readings = readings._replace(ranges=ranges._replace(start=ranges.start - room, stop=ranges.stop + room))
+        readings = readings.within()
+    rows = _averaged(readings)
+    return rows, len(readings.times) - len(rows.times) if step is None else 0
+
+
+def _averaged(readings: Readings) -> Readings:
+    times = readings.times
+    is_new = np.ones(len(times) + 1, bool)
+    np.not_equal(times[1:], times[:-1], out=is_new[1:-1])
+    is_new[readings.offsets] = True
+    if is_new.all():
+        return readings
+    edges = np.flatnonzero(is_new)
+    firsts, counts = edges[:-1], np.diff(edges)
+    # Averaging the differences from each first value keeps a constant stretch exactly constant.
+    base = readings.values[firsts]
+    halved = readings.values / 2 - np.repeat(base / 2, counts, axis=0)
+    shift = np.add.reduceat(halved / np.repeat(counts, counts)[:, None], firsts)
+    return Readings(readings.ranges, np.searchsorted(firsts, readings.offsets), times[firsts], base + shift + shift)

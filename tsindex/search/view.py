@@ -1,0 +1,144 @@
+"""An index as the caller's transaction sees it: its stored segments, overridden by stretches read from the table.
+
+One statement gives a stamp of the segment list and the pending changes. While the stamp stays the same, the view
+made for it is used again, and that statement is the search's only round trip.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import cached_property
+from math import inf
+from typing import TypeVar
+
+import numpy as np
+
+from tsindex import limits
+from tsindex.search.candidates import Candidates, stretch_edges
+from tsindex.search.intervals import Ints
+from tsindex.search.layout import Layout
+from tsindex.search.scales import Scales
+from tsindex.search.segment import StoredSegment, fetching_through, spec_of, split
+from tsindex.search.tidy import tidy
+from tsindex.store import indexes
+from tsindex.store.indexes import IndexState
+from tsindex.store.segments import MovedOnError
+from tsindex.store.session import Session
+
+Result = TypeVar("Result")
+
+_GAP_IN_SPACINGS = 5
+_ATTEMPTS = 20
+_MOST_LAYERS = 8
+_MOST_LENGTHS = 8
+_MOST_INDEXES = 64
+
+_latest: OrderedDict[str, "View"] = OrderedDict()
+
+
+class View:
+    """`earlier` are the views beneath this one, each with fewer of the pending changes' `tokens`."""
+
+    def __init__(
+        self, layout: Layout, stamp: str | None, tokens: Ints, earlier: tuple["View", ...], scales: Scales | IndexState
+    ) -> None:
+        self.layout, self.stamp, self.tokens, self.earlier = layout, stamp, tokens, earlier
+        self.index, self.spec = layout.index, spec_of(layout.index)
+        self.scale = np.array(scales.deviations, float) if self.index.normalize == "channel" else None
+        self.max_gap = self.index.max_gap or _GAP_IN_SPACINGS * (scales.spacing or inf)
+        self._candidates: OrderedDict[int, Candidates] = OrderedDict()
+
+    def candidates(self, length: int) -> Candidates:
+        if self.index.match == "series":
+            return self._series
+        found = self._candidates.get(length)
+        if found is None:
+            found = self._candidates[length] = Candidates.of_windows(self.layout, self.stretches, length)
+            if len(self._candidates) > _MOST_LENGTHS:
+                self._candidates.popitem(last=False)
+        return found
+
+    @cached_property
+    def stretches(self) -> Ints:
+        return stretch_edges(self.layout, self.max_gap)
+
+    @cached_property
+    def _series(self) -> Candidates:
+        return Candidates.of_series(self.layout)
+
+
+def with_view(session: Session, name: str, work: Callable[[View], Result]) -> Result:
+    """Run `work` on the current view, again if a refresh removes a segment that it had yet to fetch."""
+    with fetching_through(session):
+        for _ in range(1 if session.autocommit else _ATTEMPTS):
+            try:
+                return work(_current(session, name))
+            except MovedOnError:
+                continue
+        with session.transaction(snapshot=True):
+            return work(_current(session, name))
+
+
+def _segments_part(stamp: str | None) -> str:
+    return (stamp or "").rpartition("/")[0]
+
+
+def _current(session: Session, name: str) -> View:
+    stamp = indexes.stamp(session, name)
+    view = _latest.get(_segments_part(stamp))
+    if view is not None and view.stamp == stamp:
+        return view
+    index = view.index if view else indexes.state(session, name)
+    view = view or _stored(index)
+    if view is None or view.stamp != stamp:
+        view = _with_changes(session, index, view)
+    if index.stamp:
+        for key, other in list(_latest.items()):
+            if other.index.id == index.id or len(_latest) >= _MOST_INDEXES:
+                _latest.pop(key, None)
+        _latest[_segments_part(index.stamp)] = view
+    return view
+
+
+def _stored(index: IndexState) -> View | None:
+    """The view of the segments alone, if they can be trusted."""
+    if not (index.stamp and index.intact and index.deviations):
+        return None
+    known = {
+        segment.id: segment
+        for view in list(_latest.values())
+        if view.index.id == index.id
+        for segment in view.layout.segments
+        if isinstance(segment, StoredSegment)
+    }
+    stamp = f"{_segments_part(index.stamp)}/0 "
+    return View(Layout.stored(index, index.segments, known), stamp, np.empty(0, np.int64), (), index)
+
+
+def _with_changes(session: Session, index: IndexState, view: View | None) -> View:
+    """Read only what is new since `view`. Failing that, as after a rollback, since the first view; else everything."""
+    bases: list[View] = []
+    if view is not None and index.deviations and index.source.sql["btree"]:
+        chain = [*view.earlier, view]
+        bases = list(dict.fromkeys([chain[-1] if len(chain) < _MOST_LAYERS else chain[1], chain[0]]))
+    for base in bases:
+        pending = _read(session, index, base.tokens)
+        if not pending.everything_changed and np.isin(base.tokens, pending.tokens).all():
+            layout = base.layout.under(split(index, tidy(pending.readings, index.step, whole=False)[0]))
+            return View(layout, pending.stamp, pending.tokens, (*base.earlier, base), index)
+    if index.sees_all_rows:
+        hint = "it has to be read whole until `tsindex refresh` has built the index"
+        limits.check("the table's size in bytes", index.table_bytes, limits.UNBUILT_TABLE_BYTES, hint)
+    pending = _read(session, index, None)
+    rows = tidy(pending.readings, index.step, whole=True)[0]
+    scales = Scales(index.source.channels)
+    if not index.deviations:
+        scales.add(rows)
+    layout = Layout.empty(index).under(split(index, rows))
+    return View(layout, pending.stamp, pending.tokens, (), index if index.deviations else scales)
+
+
+def _read(session: Session, index: IndexState, known: Ints | None) -> indexes.Pending:
+    pending = indexes.read_pending(session, index, known)
+    if _segments_part(pending.stamp) != _segments_part(index.stamp):
+        raise MovedOnError
+    return pending

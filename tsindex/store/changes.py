@@ -1,0 +1,52 @@
+"""Following a table's changes on behalf of an index or a model, and reporting how far behind each is."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from tsindex.rows import Rows
+from tsindex.store.session import Session, query
+from tsindex.store.source import Ranges
+
+
+class Status(NamedTuple):
+    """`pending` counts the statements that wait for a refresh. `problem` is None when all is well."""
+
+    kind: str
+    name: str
+    table: str
+    rows: int | None
+    pending: int
+    pending_since: datetime | None
+    refreshed_at: datetime | None
+    problem: str | None
+    note: str | None
+
+
+class Refreshed(NamedTuple):
+    """`outcome` is "refreshed", "current", "busy" (another refresh has it) or "failed"."""
+
+    kind: str
+    name: str
+    outcome: str
+    error: str | None = None
+
+
+def maintain(session: Session, watch: int) -> None:
+    """Add any trigger or B-tree that the table lacks. Call it outside the refresh's transaction, to hold no lock."""
+    with session.transaction():
+        session.fetch(query("changes.arm"), watch)
+    for (statement,) in session.fetch(query("changes.btree_statements"), watch, session.autocommit):
+        session.fetch(statement)
+
+
+def claim(session: Session, watch: int) -> Ranges | None:
+    """Take the pending changes, as disjoint ranges, or None if anything may have changed.
+
+    They come back if the transaction fails. A later read may see more, whose changes then stay pending.
+    """
+    rows = session.fetch(query("changes.claim"), watch)
+    return None if any(row[0] is None for row in rows) else Ranges.of(rows)
+
+
+def status(session: Session) -> Rows[Status]:
+    return Rows(Status, map(Status._make, session.fetch(query("changes.status"))))

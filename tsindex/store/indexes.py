@@ -1,0 +1,101 @@
+"""The catalog of indexes, and the changes that their segments do not hold yet."""
+
+import json
+from dataclasses import dataclass
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from tsindex.store.session import Session, query, server_error
+from tsindex.store.source import Ints, Readings, Source, array_literal
+
+
+class Listed(NamedTuple):
+    id: str
+    generation: int
+    repeats: int
+
+
+@dataclass(frozen=True)
+class IndexState:
+    """An index as one statement saw it. Lengths of time are in ticks."""
+
+    name: str
+    id: str
+    watch: int
+    source: Source
+    series: list[str]
+    time: str | None
+    channels: list[str]
+    match: str
+    normalize: str
+    radius: int | None
+    step: float | None
+    max_gap: float | None
+    deviations: list[float] | None
+    spacing: float | None
+    segments: list[Listed]
+    stamp: str | None
+    intact: bool
+    sees_all_rows: bool
+    table_bytes: int
+
+    @property
+    def margin(self) -> int:
+        """How far a reading can lie from the start of its bucket, with room for rounding."""
+        return 0 if self.step is None else ceil(self.step) + (1 if self.source.time_type.is_fractional else -1)
+
+
+class Pending(NamedTuple):
+    """Rows of the table, with the stamp and change tokens of the snapshot that they were read under."""
+
+    stamp: str | None
+    tokens: Ints
+    everything_changed: bool
+    readings: Readings
+
+
+def stamp(session: Session, name: str) -> str | None:
+    return session.fetch(query("indexes.stamp"), name)[0][0]  # type: ignore[no-any-return]
+
+
+def state(session: Session, name: str) -> IndexState:
+    found = json.loads(session.value(query("indexes.state"), name))
+    if "error" in found:
+        raise server_error(*found["error"])
+    watch, width = found["watch"], found["width"]
+    columns: list[str] = watch["columns"]
+    return IndexState(
+        **{field: found[field] for field in ("name", "id", "match", "normalize", "radius", "stamp", "intact")},
+        watch=watch["id"],
+        source=Source.of(found["source"], found["zone"]),
+        series=watch["series"],
+        time=watch["time_column"],
+        channels=[f"{column}[{place + 1}]" for column in columns for place in range(width)] if width else columns,
+        step=found["step_ticks"],
+        max_gap=None if found["gap_ticks"] is None else float(found["gap_ticks"]),
+        deviations=found.get("deviations"),
+        spacing=found.get("spacing"),
+        segments=[Listed(*segment) for segment in found.get("segments") or ()],
+        sees_all_rows="segments" in found,
+        table_bytes=found["table_bytes"],
+    )
+
+
+def read_pending(session: Session, index: IndexState, known: Ints | None) -> Pending:
+    """The stretches touched by changes whose tokens are not `known` or, given None, the whole table.
+
+    It is one statement, so the rows belong to the stamp at every isolation level.
+    """
+    source = index.source
+    if known is None:
+        reading, known = source.statement("source.read_all"), np.empty(0, np.int64)
+    else:
+        ranges = query("indexes.fresh_ranges").format(margin=index.margin)
+        reading = source.statement("source.read_ranges", ranges=ranges, margin=index.margin)
+    statement = query("indexes.with_stamp").format(reading=reading, padding=", ".join(["NULL"] * source.channels))
+    rows = session.fetch(statement, index.name, index.watch, array_literal(known))
+    header = rows.pop(next(place for place, row in enumerate(rows) if row[1] is None))
+    tokens = np.frombuffer(header[3] or b"", ">i8").astype(np.int64)
+    return Pending(header[0], tokens, header[2] > 0, source.decode(rows, index.margin))

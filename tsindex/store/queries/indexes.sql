@@ -1,0 +1,48 @@
+-- name: declare
+SELECT tsindex._declare_index($1::text, tsindex._table($2::text), $3::text[], $4::text, $5::text[],
+                              $6::text, $7::text, $8::integer, $9::text, $10::text);
+
+-- name: refuse_repeats
+SELECT tsindex._refuse_repeats($1::text);
+
+-- name: drop
+SELECT (SELECT id::text FROM tsindex._index_catalog WHERE name = $1::text), tsindex.drop_index($1::text, $2::boolean);
+
+-- name: names
+SELECT name FROM tsindex.indexes ORDER BY name;
+
+-- name: stamp
+SELECT tsindex._index_stamp($1::text);
+
+-- name: state
+SELECT tsindex._try_index($1::text)::text;
+
+-- name: with_stamp
+-- The row with no start tells which state the others, read under the same snapshot, belong to.
+WITH pending AS MATERIALIZED (SELECT * FROM tsindex._readable_changes WHERE watch = $2::integer),
+fresh AS (SELECT * FROM pending WHERE NOT EXISTS (SELECT FROM unnest($3::text::int8[]) known WHERE known = token))
+SELECT tsindex._index_stamp($1::text), NULL::int8, (SELECT count(*) FROM fresh WHERE keys IS NULL),
+       (SELECT string_agg(int8send(token), '') FROM pending), {padding}
+UNION ALL
+{reading};
+
+-- name: fresh_ranges
+(SELECT key, lower(span), upper(span)
+ FROM (SELECT key, unnest(range_agg(int8range(first - {margin}, last + 1 + {margin}))) AS span
+       FROM fresh, unnest(keys, firsts, lasts) c(key, first, last) GROUP BY key) merged);
+
+-- name: lock
+SELECT watch FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE;
+
+-- name: try_lock
+SELECT watch FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE SKIP LOCKED;
+
+-- name: finish
+UPDATE tsindex._indexes
+SET version = gen_random_uuid(), row_count = $2::int8, deviations = $3::float8[], spacing = $4::float8
+WHERE name = $1::text;
+
+-- name: record
+UPDATE tsindex._indexes
+SET error = $2::text, refreshed_at = CASE WHEN $2::text IS NULL THEN statement_timestamp() ELSE refreshed_at END
+WHERE name IN (SELECT name FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE SKIP LOCKED);

@@ -1,0 +1,31 @@
+-- Braces mark the pieces of SQL that tsindex._describe gives.
+
+-- name: describe
+SELECT tsindex._describe(tsindex._table($1::text), $2::text[], $3::text, $4::text[]), current_setting('TimeZone');
+
+-- name: describe_watch
+SELECT tsindex._describe(relation, series, time_column, columns), current_setting('TimeZone')
+FROM tsindex._watches WHERE id = $1::integer;
+
+-- name: read_all
+SELECT {key}, {first_tick}, {last_tick} + 1, {columns}
+FROM {rows} WHERE {has_key} AND {has_time} GROUP BY {grouping} HAVING count(*) > 0;
+
+-- name: read_ranges
+SELECT given.key, given.start, given.stop, found.*
+FROM {ranges} given(key, start, stop),
+LATERAL (SELECT given.key, given.start - {margin} AS start, given.stop + {margin} AS stop) r,
+LATERAL (SELECT {columns} FROM {rows} WHERE {is_key} AND {in_range} AND {has_time}) found;
+
+-- name: given_ranges
+(SELECT * FROM ROWS FROM (json_array_elements_text($1::text::json), unnest($2::text::int8[]), unnest($3::text::int8[])));
+
+-- name: survey_all
+SELECT {key}, {first_tick}, {last_tick} + 1, count(*)
+FROM {rows} WHERE {has_key} AND {has_time} GROUP BY {grouping} HAVING count(*) > 0;
+
+-- name: count_ranges
+SELECT (SELECT count(*) FROM {rows} WHERE {is_key} AND {in_range}) FROM {ranges} r(key, start, stop);
+
+-- name: table_bytes
+SELECT tsindex._table_bytes($1::text::regclass);

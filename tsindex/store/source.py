@@ -1,0 +1,167 @@
+"""Reading a user's table into arrays.
+
+Each column of each series arrives as one packed `bytea`, which is faster than COPY and needs no parsing.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex.store.columns import KeyType, TimeType
+from tsindex.store.session import Session, query
+
+Ints = NDArray[np.int64]
+
+# Bounds past every tick that a table can hold.
+EARLIEST, LATEST = -(2**62), 2**62
+
+
+class Ranges(NamedTuple):
+    """Stretches of series: the ticks from `start` up to, but not including, `stop`."""
+
+    keys: list[str]
+    start: Ints
+    stop: Ints
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[Any]]) -> Self:
+        keys, start, stop = ([row[place] for row in rows] for place in range(3))
+        return cls(keys, np.array(start, np.int64), np.array(stop, np.int64))
+
+    def take(self, places: Ints) -> "Ranges":
+        return Ranges([self.keys[place] for place in places.tolist()], self.start[places], self.stop[places])
+
+    def params(self) -> tuple[str, str, str]:
+        return json.dumps(self.keys), array_literal(self.start), array_literal(self.stop)
+
+
+class Readings(NamedTuple):
+    """The rows of range i are `offsets[i]:offsets[i + 1]`, in order of time. A NULL is NaN."""
+
+    ranges: Ranges
+    offsets: Ints
+    times: NDArray[Any]
+    values: NDArray[np.float64]
+
+    @property
+    def owners(self) -> Ints:
+        """The range of each row."""
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+    def where(self, keep: NDArray[np.bool_]) -> "Readings":
+        if keep.all():
+            return self
+        kept = np.flatnonzero(keep)
+        return Readings(self.ranges, np.searchsorted(kept, self.offsets), self.times[kept], self.values[kept])
+
+    def within(self, margin: int = 0) -> "Readings":
+        """Without the rows that lie more than `margin` outside their range."""
+        counts = np.diff(self.offsets)
+        ticks = np.floor(self.times).astype(np.int64) if self.times.dtype.kind == "f" else self.times
+        start, stop = np.repeat(self.ranges.start - margin, counts), np.repeat(self.ranges.stop + margin, counts)
+        return self.where((ticks >= start) & (ticks < stop))
+
+
+@dataclass(frozen=True)
+class Source:
+    """Some columns of a table, with the pieces of SQL that read them."""
+
+    sql: dict[str, Any]
+    key_type: KeyType
+    time_type: TimeType
+
+    @classmethod
+    def of(cls, description: dict[str, Any], zone: str) -> Self:
+        return cls(description, KeyType(tuple(description["key_kinds"])), TimeType(description["time_kind"], zone))
+
+    @property
+    def channels(self) -> int:
+        return len(self.sql["channels"])
+
+    def statement(self, name: str, **more: object) -> str:
+        packed = [self.sql["time_bytes"], *(f"float8send(coalesce({value}, 'NaN'))" for value in self.sql["channels"])]
+        columns = ", ".join(f"string_agg({value}, '')" for value in packed)
+        return query(name).format_map({**self.sql, "columns": columns, "ranges": query("source.given_ranges"), **more})
+
+    def decode(self, rows: Sequence[Sequence[Any]], margin: int = 0) -> Readings:
+        """The result of `source.read_all` or `source.read_ranges`."""
+        offsets = np.cumsum([0, *(len(row[3] or b"") // 8 for row in rows)], dtype=np.int64)
+        filled = [row for row in rows if row[3]]
+        times = self.time_type.decode(b"".join(row[3] for row in filled))
+        values = np.empty((len(times), self.channels))
+        for channel in range(self.channels):
+            values[:, channel] = np.frombuffer(b"".join(row[4 + channel] for row in filled), ">f8")
+        readings = Readings(Ranges.of(rows), offsets, times, values)
+        # Rows mostly arrive in order, and sorting in the server would cost more than the rest of the read.
+        if not np.isin(np.flatnonzero(times[1:] < times[:-1]) + 1, offsets).all():
+            order = np.lexsort((times, readings.owners))
+            readings = readings._replace(times=times[order], values=values[order])
+        return readings.within(margin) if self.time_type.is_fractional else readings
+
+
+def array_literal(numbers: Ints) -> str:
+    """Far quicker for long arrays than the driver's adapter."""
+    return "{" + ",".join(map(str, numbers.tolist())) + "}"
+
+
+def names(columns: str | Sequence[str] | None) -> list[str]:
+    return [] if columns is None else [columns] if isinstance(columns, str) else list(columns)
+
+
+def describe(
+    session: Session, table: str, series: str | Sequence[str] | None, time: str, columns: Sequence[str]
+) -> Source:
+    return Source.of(*session.fetch(query("source.describe"), table, names(series), time, list(columns))[0])
+
+
+def describe_watch(session: Session, watch: int) -> Source:
+    return Source.of(*session.fetch(query("source.describe_watch"), watch)[0])
+
+
+def table_bytes(session: Session, source: Source) -> int:
+    return int(session.value(query("source.table_bytes"), source.sql["table"]) or 0)
+
+
+def read(session: Session, source: Source, ranges: Ranges | None = None, margin: int = 0) -> Readings:
+    """The rows of `ranges`, and of `margin` ticks either side, through the B-tree; or, by a scan, of every series."""
+    if ranges is None:
+        return source.decode(session.fetch(source.statement("source.read_all")))
+    rows = session.fetch(source.statement("source.read_ranges", margin=margin), *ranges.params())
+    return source.decode(rows, margin)
+
+
+def survey(session: Session, source: Source) -> tuple[Ranges, Ints]:
+    """The extent of every series, and its number of rows."""
+    rows = session.fetch(source.statement("source.survey_all"))
+    return Ranges.of(rows), np.array([row[3] for row in rows], np.int64)
+
+
+def count(session: Session, source: Source, ranges: Ranges) -> Ints:
+    rows = session.fetch(source.statement("source.count_ranges"), *ranges.params())
+    return np.array([row[0] for row in rows], np.int64)
+
+
+def batches(
+    session: Session, source: Source, ranges: Ranges, most: int, counts: Ints | None = None
+) -> Iterator[Ranges]:
+    """`ranges`, in order, cut and grouped so that each batch has about `most` rows at the most."""
+    if counts is None:
+        counts = count(session, source, ranges)
+    first, held = 0, 0
+    for place, rows in enumerate(counts.tolist()):
+        if held + rows > most and place > first:
+            yield ranges.take(np.arange(first, place))
+            first, held = place, 0
+        held += rows
+        start, stop = (int(ranges.start[place]), int(ranges.stop[place])) if rows > most else (0, 0)
+        if stop - start > 1:
+            parts = min(rows * 5 // 4 // most + 1, stop - start)
+            cuts = np.array([start + (stop - start) * part // parts for part in range(parts + 1)], np.int64)
+            yield from batches(session, source, Ranges([ranges.keys[place]] * parts, cuts[:-1], cuts[1:]), most)
+            first, held = place + 1, 0
+    if first < len(counts):
+        yield ranges.take(np.arange(first, len(counts)))
