@@ -15,6 +15,10 @@ from tsindex.errors import TsindexError
 # Each command's module in tsindex.cli, which has a click command of that name. Help lists them in this order.
 _COMMANDS = {
     "load": "load",
+    "install": "server",
+    "uninstall": "server",
+    "psql": "server",
+    "server": "server",
 }
 
 

@@ -1,0 +1,105 @@
+"""Commands for the database itself: install, uninstall, psql and the embedded server."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tsindex.cli import output
+from tsindex.cli.options import with_db
+from tsindex.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from tsindex.database import Database
+
+
+def _write_extension(folder: Path) -> None:
+    from tsindex.store.install_scripts import write_extension
+
+    for path in write_extension(folder):
+        output.note(f"wrote {path}")
+
+
+def _only_write_extension(context: click.Context, option: click.Parameter, folder: Path | None) -> None:
+    if folder:
+        _write_extension(folder)
+        context.exit()
+
+
+@click.command()
+@click.option("--extension", is_flag=True, help="Use CREATE EXTENSION, and write its files if the server lacks them.")
+@click.option(
+    "--extension-files",
+    type=click.Path(file_okay=False, path_type=Path),
+    callback=_only_write_extension,
+    expose_value=False,
+    metavar="FOLDER",
+    help="Only write the extension's files to this folder. Needs no server.",
+)
+@with_db
+def install(db: "Database", extension: bool) -> None:
+    """Add schema tsindex to a database, or upgrade it."""
+    from tsindex.store.install import extension_folder
+
+    try:
+        changed = db.install(extension=extension)
+    except NotFoundError:
+        with db.session() as session:
+            _write_extension(extension_folder(session))
+        changed = db.install(extension=extension)
+    output.note("installed tsindex" if changed else "tsindex is installed already")
+
+
+@click.command()
+@click.option("--yes", "-y", is_flag=True, help="Do not ask, even on a terminal.")
+@with_db
+def uninstall(db: "Database", yes: bool) -> None:
+    """Remove tsindex with every index and model. Your tables stay."""
+    if sys.stdin.isatty() and not yes and not click.confirm("Drop every index, model and stored forecast?", err=True):
+        raise click.Abort
+    output.note("removed tsindex" if db.uninstall() else "tsindex is not installed")
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.argument("psql_arguments", nargs=-1, type=click.UNPROCESSED)
+@with_db
+def psql(db: "Database", psql_arguments: tuple[str, ...]) -> None:
+    """Open psql on the database. Other arguments are passed on to it."""
+    from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+    from tsindex.store.embedded_programs import program_folders
+
+    program = shutil.which("psql") or shutil.which("psql", path=os.pathsep.join(map(str, program_folders())))
+    if not program:
+        raise NotFoundError("there is no psql on PATH", "install it, or tsindex with its `embedded` extra")
+    settings = conninfo_to_dict(db.url or "")
+    # Other users can read a command line.
+    secret = {"PGPASSWORD": str(settings.pop("password"))} if "password" in settings else {}
+    db.close()
+    os.execve(program, [program, f"--dbname={make_conninfo('', **settings)}", *psql_arguments], os.environ | secret)
+
+
+@click.group()
+def server() -> None:
+    """Start or stop the embedded server, whose files are under TSINDEX_HOME."""
+
+
+@server.command()
+def start() -> None:
+    """Start it unless it is running, and print its URL."""
+    from tsindex.store import embedded
+
+    click.echo(embedded.start())
+    if os.environ.get("TSINDEX_DB"):
+        output.note("TSINDEX_DB is set, so other commands use that database and not this one")
+
+
+@server.command()
+def stop() -> None:
+    """Stop it. Its data stays, and the next command starts it again."""
+    from tsindex.store import embedded
+
+    output.note(f"{'stopped the' if embedded.stop() else 'there is no running'} server in {embedded.home()}")
