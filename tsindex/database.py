@@ -1,52 +1,63 @@
 """`connect`, and the handle from which everything else is reached."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import psycopg
+from psycopg.conninfo import make_conninfo
 
+from tsindex import workers
 from tsindex.errors import InputError
 from tsindex.loading.options import FileOptions
 from tsindex.rows import Rows
 from tsindex.store import changes, install, tables
 from tsindex.store.client import Borrowed, ClientSession, Pool
-from tsindex.store.session import Session
+from tsindex.store.session import Host, Session
 
 if TYPE_CHECKING:
     from tsindex.search.index import Index
 
 
-def connect(target: "str | psycopg.Connection[Any] | None" = None, *, threads: int | None = None) -> "Database":
+def connect(
+    target: "str | psycopg.Connection[Any] | None" = None, *, threads: int | None = None, cluster: Any = None
+) -> "Database":
     """Open a database: a libpq URL, a psycopg connection, else `TSINDEX_DB`, else the embedded server.
 
     A connection that you pass in is never committed, rolled back or closed. `threads` defaults to all cores.
+    `cluster` is the address of a Dask scheduler, or a Dask client, whose workers share the work.
     """
     if isinstance(target, psycopg.Connection):
-        return Database(Borrowed(ClientSession(target)), threads=threads)
+        url = make_conninfo(target.info.dsn, password=target.info.password or None) if cluster else None
+        return Database(Borrowed(ClientSession(target)), url=url, threads=threads, cluster=cluster)
+    if not isinstance(target, str | None):
+        raise InputError(f"expected a database URL or a psycopg connection, got {type(target).__name__}")
     url = target or os.environ.get("TSINDEX_DB")
     if not url:
         from tsindex.store import embedded
 
         url = embedded.start()
-    if not isinstance(url, str):
-        raise InputError(f"expected a database URL or a psycopg connection, got {type(url).__name__}")
-    database = Database(Pool(url), url=url, threads=threads)
+    url = re.sub(r"^postgresql\+\w+://", "postgresql://", url)
+    database = Database(Pool(url), url=url, threads=threads, cluster=cluster)
     with database.session():
         return database
 
 
-class Database:
+class Database(Host):
     """A PostgreSQL database with tsindex in it. Threads and forked processes may share one."""
 
-    def __init__(self, sessions: Pool | Borrowed, *, url: str | None = None, threads: int | None = None) -> None:
+    def __init__(
+        self, sessions: Pool | Borrowed, *, url: str | None = None, threads: int | None = None, cluster: Any = None
+    ) -> None:
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1, got {threads}")
         self._sessions = sessions
         self.url = url
-        self.threads = threads or os.cpu_count() or 1
+        self.threads = threads or workers.all_cores()
+        self.cluster = None if cluster is None else workers.Cluster(cluster)
 
     def session(self) -> AbstractContextManager[Session]:
         return self._sessions.session()
@@ -133,6 +144,8 @@ class Database:
 
     def close(self) -> None:
         self._sessions.close()
+        if self.cluster:
+            self.cluster.close()
 
     def __enter__(self) -> Self:
         return self

@@ -6,12 +6,14 @@ needs no escaping.
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import cache
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
-from tsindex import errors
+from tsindex import errors, workers
+from tsindex.workers import Item, Result
 
 if TYPE_CHECKING:
     import psycopg
@@ -66,12 +68,24 @@ class Session(ABC):
         """Called often during long work, to raise an error if the work has been cancelled."""
 
 
-class Host(Protocol):
-    """What an index or a model needs of the database handle that it came from."""
+class Host(ABC):
+    """What an index or a model needs of the database handle that it came from.
 
-    threads: int
+    `url` is set when other connections can be opened as the same role, for work on other threads or machines.
+    """
 
+    threads: int = 1
+    url: str | None = None
+    cluster: workers.Cluster | None = None
+
+    @abstractmethod
     def session(self) -> AbstractContextManager[Session]: ...
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Results in order, from the cluster or else from threads. The function and the items must pickle."""
+        if self.cluster:
+            return self.cluster.map(function, items)
+        return workers.on_threads(self.threads, function, items)
 
 
 def server_error(sqlstate: str | None, message: str, hint: str | None) -> errors.TsindexError:
