@@ -1,0 +1,7 @@
+# PostgreSQL with PL/Python and the tsindex extension. From the top of the repository:
+#     docker build --file docker/Dockerfile --tag tsindex .
+FROM postgres:18-bookworm
+
+RUN --mount=type=bind,target=/source /source/docker/build.sh && rm -rf /var/lib/apt/lists/*
+ENV PATH=$PATH:/opt/tsindex/bin
+COPY docker/first-start.sh /docker-entrypoint-initdb.d/10-tsindex.sh
