@@ -184,8 +184,7 @@ BEGIN
         INTO channels, rows_from FROM generate_series(1, cardinality(arrays)) c;
     END IF;
     RETURN tsindex._describe_key(relation, series) || tsindex._describe_time(relation, time_column)
-        || jsonb_build_object('table', relation::text, 'rows', rows_from, 'channels', channels,
-                              'btree', NOT EXISTS (SELECT FROM tsindex._lacking_btree(relation, series, time_column)));
+        || jsonb_build_object('table', relation::text, 'rows', rows_from, 'channels', channels);
 END $$;
 COMMENT ON FUNCTION tsindex._describe IS
     'Checks the columns and gives the pieces of SQL that read them. With no time column they are arrays, of [length, width] if width is given.';

@@ -18,9 +18,10 @@ CREATE TABLE tsindex._watches (
     series text[] NOT NULL,
     time_column text,
     columns text[] NOT NULL,
-    fingerprint text
+    fingerprint text,
+    members jsonb
 );
-COMMENT ON TABLE tsindex._watches IS 'What each index and model reads, and the catalog fingerprint of its last refresh.';
+COMMENT ON TABLE tsindex._watches IS 'What each index and model reads, and the state of its table and partitions at its last refresh.';
 
 -- No unique key and no foreign key, so writers never wait. Vacuum may not shrink it, since that locks it.
 -- The token avoids random(), which a writer may have seeded.
@@ -49,64 +50,27 @@ CREATE VIEW tsindex._readable_changes WITH (security_barrier) AS
 SELECT * FROM tsindex._changes c WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = c.watch);
 COMMENT ON VIEW tsindex._readable_changes IS 'The changes that the current role may see.';
 
-CREATE FUNCTION tsindex._family(relation regclass) RETURNS regclass[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN ARRAY(SELECT relation UNION SELECT relid FROM pg_partition_tree(relation)
-                 UNION SELECT relid FROM pg_partition_ancestors(relation) ORDER BY 1);
-END $$;
-COMMENT ON FUNCTION tsindex._family IS 'Every table through which a statement can write rows of this one.';
-
-CREATE FUNCTION tsindex._fingerprint(watch tsindex._watches) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    family regclass[] := ARRAY[watch.relation];
-    member regclass; marks text; mark text; related boolean;
-BEGIN
-    SELECT relkind = 'p' OR relispartition,
-           (SELECT string_agg(concat_ws(',', attname, attnum, atttypid, atttypmod), ';' ORDER BY attname) FROM pg_attribute
-            WHERE attrelid = c.oid AND attname = ANY ((watch.series || watch.time_column || watch.columns)::name[]))
-    INTO related, marks FROM pg_class c WHERE oid = watch.relation;
-    IF related THEN
-        family := tsindex._family(watch.relation);
-    END IF;
-    FOREACH member IN ARRAY family LOOP
-        -- The xmins move when a trigger is disabled and enabled again, or a partition detached and attached again.
-        -- The two file numbers differ when the table was rewritten after this snapshot, which then sees it empty.
-        SELECT concat_ws(',', c.oid, relfilenode, links.marks) || triggers.marks INTO mark FROM pg_class c,
-        LATERAL (SELECT string_agg(xmin::text, ',' ORDER BY tgname) AS marks FROM pg_trigger
-                 WHERE tgrelid = c.oid AND tgname = ANY (tsindex._trigger_names(watch.source))
-                   AND tgenabled = CASE WHEN tgtype & 1 = 1 THEN 'R' ELSE 'A' END::"char"
-                 HAVING count(*) = CASE c.relkind WHEN 'r' THEN 5 ELSE 4 END) triggers,
-        LATERAL (SELECT string_agg(xmin::text, ',') AS marks FROM pg_inherits WHERE inhrelid = c.oid) links
-        WHERE c.oid = member AND relpersistence = 'p' AND relfilenode = coalesce(pg_relation_filenode(member), 0)
-          AND relispartition = (links.marks IS NOT NULL)
-          AND (relkind = 'p' OR NOT relhassubclass OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid));
-        marks := marks || ';' || mark;
-    END LOOP;
-    RETURN encode(sha256(textsend(marks)), 'hex');
-END $$;
-COMMENT ON FUNCTION tsindex._fingerprint IS
-    'Changes whenever rows may have changed without the triggers seeing it. NULL while they still may.';
-
 CREATE FUNCTION tsindex._claim(watch_id integer, OUT key text, OUT start bigint, OUT stop bigint) RETURNS SETOF record
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     watch tsindex._watches;
-    fingerprint_now text;
+    unseen int8multirange;
 BEGIN
     SELECT * INTO watch FROM tsindex._readable_watches WHERE id = watch_id;
     IF NOT FOUND THEN
         PERFORM tsindex._fail('42501', format('role "%s" cannot read every row of the table', current_user),
                               'refresh as a role that may select its columns and is not subject to row security');
     END IF;
-    -- A snapshot older than the triggers lacks rows that they never saw, so it leaves the watch dirty.
-    IF current_setting('tsindex.snapshot_predates_triggers', true) IS DISTINCT FROM 'on' THEN
-        fingerprint_now := tsindex._fingerprint(watch);
+    -- One statement, so that what is recorded is what was compared. A snapshot older than the triggers lacks rows
+    -- that they never saw, so it leaves everything unseen.
+    SELECT tsindex._unseen(watch), tsindex._fingerprint(watch), tsindex._members(watch) INTO unseen, watch.fingerprint, watch.members;
+    IF current_setting('tsindex.snapshot_predates_triggers', true) = 'on' THEN
+        watch.fingerprint := NULL;
+        watch.members := NULL;
     END IF;
-    IF (fingerprint_now = watch.fingerprint) IS NOT TRUE THEN
-        UPDATE tsindex._watches SET fingerprint = fingerprint_now WHERE id = watch_id;
-        RETURN NEXT;
+    IF unseen <> '{}' THEN
+        UPDATE tsindex._watches SET fingerprint = watch.fingerprint, members = watch.members WHERE id = watch_id;
+        RETURN QUERY SELECT NULL, lower(span), upper(span) FROM unnest(unseen) span;
     END IF;
     RETURN QUERY
     WITH taken AS (DELETE FROM tsindex._changes c WHERE c.watch = watch_id RETURNING *)
@@ -117,4 +81,4 @@ BEGIN
           FROM taken, unnest(keys, firsts, lasts) c(k, f, l) GROUP BY k) merged;
 END $$;
 COMMENT ON FUNCTION tsindex._claim IS
-    'Takes a watch''s changes as disjoint ranges of ticks. A row of NULLs means everything. Read the table after this, in the same transaction.';
+    'Takes a watch''s changes as disjoint ranges of ticks. No key means every series, and no ticks all time. Read the table after this, in the same transaction.';

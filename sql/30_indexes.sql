@@ -60,13 +60,14 @@ COMMENT ON VIEW tsindex._readable_segments IS 'The segments that the current rol
 CREATE FUNCTION tsindex._index_stamp(index_name text) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
-    RETURN (SELECT format('%s %s %s ', version, (watch).relation, current_setting('TimeZone')) || tsindex._fingerprint(watch)
+    RETURN (SELECT coalesce(tsindex._fingerprint(watch), '!' || tsindex._unseen(watch)::text)
+                   || format(' %s %s %s', version, (watch).relation, current_setting('TimeZone'))
                    || (SELECT format('/%s %s', count(*), bit_xor(token)) FROM tsindex._readable_changes c WHERE c.watch = (i.watch).id)
             FROM tsindex._index_catalog i
             WHERE name = index_name AND EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = (i.watch).id));
 END $$;
 COMMENT ON FUNCTION tsindex._index_stamp IS
-    'Equal stamps mean equal contents; what follows the last slash stands for the pending changes. NULL when the table itself must be read.';
+    'Equal stamps mean equal contents, unless they start with "!". After the last slash come the pending changes. NULL under row security.';
 
 CREATE FUNCTION tsindex._index(index_name text) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -90,7 +91,10 @@ BEGIN
     INTO contents FROM tsindex._readable_indexes i WHERE name = index_name;
     RETURN to_jsonb(entry) || coalesce(contents, '{}') || jsonb_build_object(
         'source', source, 'stamp', tsindex._index_stamp(index_name), 'zone', current_setting('TimeZone'),
-        'intact', (tsindex._fingerprint(watch) = watch.fingerprint) IS TRUE,
+        'unseen', ARRAY(SELECT ARRAY[lower(span), upper(span)] FROM unnest(tsindex._unseen(watch)) span),
+        'unindexed', ARRAY(SELECT ARRAY[lower(span), upper(span)]
+                           FROM tsindex._lacking_btree(watch.relation, watch.series, watch.time_column) member,
+                                tsindex._time_bounds(watch, member) span),
         'table_bytes', tsindex._table_bytes(watch.relation),
         'step_ticks', tsindex._ticks('step', entry.step, source ->> 'time_kind'),
         'gap_ticks', tsindex._ticks('max_gap', entry.max_gap, source ->> 'time_kind'));

@@ -7,7 +7,7 @@ import pytest
 from table_scan import COLUMNS, CREATE, assert_same, fill, rows_by_series, scan
 
 import tsindex
-from tsindex.search import merging, refresh, segment
+from tsindex.search import building, merging, segment
 
 ROUNDS = 1500 if os.environ.get("TSINDEX_LONG") == "1" else 60
 
@@ -36,7 +36,7 @@ def random_write(sql, rng):
 def test_random_history_equals_a_scan(db, sql, monkeypatch, match, step, tiny_segments):
     if tiny_segments:
         monkeypatch.setattr(segment, "MOST_ROWS", 24)
-        monkeypatch.setattr(refresh, "_ONE_SCAN_BYTES", 0)
+        monkeypatch.setattr(building, "_ONE_SCAN_BYTES", 0)
         monkeypatch.setattr(merging, "_SHORT_SERIES", 5)
         monkeypatch.setattr(merging, "_TRIVIAL_WEIGHT", 0)
     rng = np.random.default_rng(1)

@@ -1,7 +1,7 @@
 """The handle on an index."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, Self, TypedDict, Unpack
 
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from tsindex import warping
 from tsindex.errors import InputError
 from tsindex.rows import Rows
-from tsindex.search import filters
+from tsindex.search import cluster, filters
 from tsindex.search.refresh import refresh
 from tsindex.search.results import Match, Stretch
 from tsindex.search.view import View, with_view
@@ -112,19 +112,19 @@ class Index:
     def refresh(self) -> None:
         """Fold pending changes into the stored segments. Searches are exact without this, but slow down."""
         with self._host.session() as session:
-            refresh(session, self.name, wait=True)
+            refresh(self._host, session, self.name, wait=True)
 
     def rebuild(self) -> None:
         """Build the index afresh, measuring the channels' deviations and the spacing of times again."""
         with self._host.session() as session:
-            refresh(session, self.name, wait=True, rebuild=True)
+            refresh(self._host, session, self.name, wait=True, rebuild=True)
 
 
 class _Search:
     def __init__(self, queries: list[Any], k: int | None, options: SearchOptions, host: Host) -> None:
         if unknown := options.keys() - SearchOptions.__optional_keys__:
             raise InputError(f"unknown option {min(unknown)!r}", f"use k, {', '.join(SearchOptions.__annotations__)}")
-        self._queries = queries
+        self._queries, self._host = queries, host
         self._planner: dict[str, Any] = {**options, "k": k, "threads": host.threads}
         self._among, self._since, self._until, exclude = (self._planner.pop(name, None) for name in _FILTERS)
         if self._among is not None and hasattr(self._among, "__next__"):
@@ -153,7 +153,8 @@ class _Search:
             parts = view.candidates(length).parts(
                 filters.allowed(view.layout, self._among, self._since, self._until, exclude)
             )
-            answers = warping.search_many(parts, [arrays[place] for place in places], view.spec, options)
+            search = partial(cluster.search_many, self._host) if self._host.cluster else warping.search_many
+            answers = search(parts, [arrays[place] for place in places], view.spec, options)
             found.update(zip(places, answers, strict=True))
         return [(len(array), found[place]) for place, array in enumerate(arrays)]
 

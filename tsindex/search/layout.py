@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tsindex.search.intervals import Ints, bisect, complement, intersect
 from tsindex.search.segment import Segment, StoredSegment
 from tsindex.store.indexes import IndexState, Listed
+from tsindex.store.source import Span
 
 
 class Keys:
@@ -90,6 +91,14 @@ class Layout:
         runs = Runs._make(map(np.concatenate, zip(kept, added, strict=True)))
         order = np.lexsort((runs.first, keys.rank[runs.series]))
         return Layout(self.index, keys, [*self.segments, *layer], runs.take(order))
+
+    def cleared(self, spans: Iterable[Span]) -> "Layout":
+        """This layout with no row of any series in these spans of ticks."""
+        layout, series = self, np.arange(len(self.keys.values))
+        for start, stop in spans:
+            runs = layout.without(series, np.full(len(series), start), np.full(len(series), stop))
+            layout = Layout(self.index, self.keys, self.segments, runs)
+        return layout
 
     def without(self, series: Ints, start: Ints, stop: Ints) -> Runs:
         """The runs that are left when these disjoint ranges of ticks are taken out."""

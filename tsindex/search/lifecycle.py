@@ -36,7 +36,7 @@ def create(
             with session.transaction():
                 session.fetch(query("indexes.declare"), name, table, names(series), time, names(channels), *settings)
             try:
-                refresh(session, name, wait=True, refuse_repeats=True)
+                refresh(host, session, name, wait=True, refuse_repeats=True)
             except BaseException:
                 if separately:
                     with suppress(TsindexError):
@@ -46,7 +46,7 @@ def create(
 
 def refresh_if_free(host: Host, name: str) -> str:
     with host.session() as session:
-        return refresh(session, name, wait=False)
+        return refresh(host, session, name, wait=False)
 
 
 def drop(host: Host, name: str, *, if_exists: bool) -> None:

@@ -9,7 +9,7 @@ from tsindex.search.intervals import Ints, union
 from tsindex.search.layout import Layout
 from tsindex.search.segment import StoredSegment, most_rows
 from tsindex.store.indexes import IndexState, Listed
-from tsindex.store.source import EARLIEST, LATEST, Ranges
+from tsindex.store.source import EARLIEST, LATEST, Ranges, Span
 
 # A whole series this short is rewritten when it changes, which spares every search from joining its parts.
 _SHORT_SERIES = 2048
@@ -17,10 +17,16 @@ _SHORT_SERIES = 2048
 _TRIVIAL_WEIGHT = 256
 
 
-def plan(index: IndexState, changed: Ranges) -> tuple[list[Listed], Ranges, Layout]:
-    """The segments to drop, the ranges to read, and the layout of the segments that stay."""
+def plan(index: IndexState, changed: Ranges, unseen: dict[Span, list[str]]) -> tuple[list[Listed], Ranges, Layout]:
+    """The segments to drop, the ranges to read, and the layout of the segments that stay.
+
+    `unseen` has the spans in which any series may have changed, each with the series that now have rows there.
+    """
     known: dict[str, StoredSegment] = {}
     layout = Layout.stored(index, index.segments, known)
+    for span, present in unseen.items():
+        keys = list({*present, *(key for segment in known.values() for key in segment.outline.keys)})
+        changed = _joined([changed, Ranges(keys, np.full(len(keys), span[0]), np.full(len(keys), span[1]))])
     changed = changed._replace(start=changed.start - index.margin, stop=changed.stop + index.margin)
     if index.match == "series":
         low, high = layout.extent(_codes(layout, changed))

@@ -71,7 +71,10 @@ class Segment(ABC):
 class StoredSegment(Segment):
     def __init__(self, index: IndexState, segment_id: str) -> None:
         self.index, self.id = index, segment_id
-        self.outline = segments.fetch_outline(_session.get(), segment_id, index.source.time_type.dtype)
+
+    @cached_property
+    def outline(self) -> Outline:  # type: ignore[override]
+        return segments.fetch_outline(_session.get(), self.id, self.index.source.time_type.dtype)
 
     def times(self) -> NDArray[Any]:
         return cache.get(self.index.id, f"{self.id}.times", self._fetch_times)[0]

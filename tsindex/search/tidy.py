@@ -1,5 +1,7 @@
 """From a table's readings to an index's rows: complete, one to a time, and in buckets if there is a step."""
 
+from collections import Counter
+
 import numpy as np
 
 from tsindex.store.source import Readings
@@ -8,8 +10,8 @@ from tsindex.store.source import Readings
 _BUCKET_SLACK = 1e-9
 
 
-def tidy(readings: Readings, step: float | None, *, whole: bool) -> tuple[Readings, int]:
-    """The rows, and how many readings repeated a time though there is no step.
+def tidy(readings: Readings, step: float | None, *, whole: bool) -> tuple[Readings, Counter[tuple[str, int]]]:
+    """The rows, and how many readings of each range, by its key and start, repeated a time though there is no step.
 
     `whole` ranges are the extents of their series, and grow to take in the start of the first bucket.
     """
@@ -27,7 +29,9 @@ def tidy(readings: Readings, step: float | None, *, whole: bool) -> tuple[Readin
             readings = readings._replace(ranges=ranges._replace(start=ranges.start - room, stop=ranges.stop + room))
         readings = readings.within()
     rows = _averaged(readings)
-    return rows, len(readings.times) - len(rows.times) if step is None else 0
+    lost = np.diff(readings.offsets) - np.diff(rows.offsets)
+    repeating = np.flatnonzero(lost).tolist() if step is None else []
+    return rows, Counter({(rows.ranges.keys[i], int(rows.ranges.start[i])): int(lost[i]) for i in repeating})
 
 
 def _averaged(readings: Readings) -> Readings:

@@ -23,6 +23,7 @@ from tsindex.store import indexes
 from tsindex.store.indexes import IndexState
 from tsindex.store.segments import MovedOnError
 from tsindex.store.session import Session
+from tsindex.store.source import spans_of
 
 Result = TypeVar("Result")
 
@@ -89,9 +90,9 @@ def _current(session: Session, name: str) -> View:
         return view
     index = view.index if view else indexes.state(session, name)
     view = view or _stored(index)
-    if view is None or view.stamp != stamp:
+    if view is None or view.stamp is None or view.stamp != stamp:
         view = _with_changes(session, index, view)
-    if index.stamp:
+    if index.stamp and not index.stamp.startswith("!"):
         for key, other in list(_latest.items()):
             if other.index.id == index.id or len(_latest) >= _MOST_INDEXES:
                 _latest.pop(key, None)
@@ -101,7 +102,7 @@ def _current(session: Session, name: str) -> View:
 
 def _stored(index: IndexState) -> View | None:
     """The view of the segments alone, if they can be trusted."""
-    if not (index.stamp and index.intact and index.deviations):
+    if not (index.stamp and index.deviations) or spans_of(index.unseen) is None:
         return None
     known = {
         segment.id: segment
@@ -110,31 +111,31 @@ def _stored(index: IndexState) -> View | None:
         for segment in view.layout.segments
         if isinstance(segment, StoredSegment)
     }
-    stamp = f"{_segments_part(index.stamp)}/0 "
+    stamp = None if index.unseen else f"{_segments_part(index.stamp)}/0 "
     return View(Layout.stored(index, index.segments, known), stamp, np.empty(0, np.int64), (), index)
 
 
 def _with_changes(session: Session, index: IndexState, view: View | None) -> View:
     """Read only what is new since `view`. Failing that, as after a rollback, since the first view; else everything."""
     bases: list[View] = []
-    if view is not None and index.deviations and index.source.sql["btree"]:
+    spans = index.scanned_spans
+    if view is not None and index.deviations and spans is not None:
         chain = [*view.earlier, view]
         bases = list(dict.fromkeys([chain[-1] if len(chain) < _MOST_LAYERS else chain[1], chain[0]]))
     for base in bases:
         pending = _read(session, index, base.tokens)
         if not pending.everything_changed and np.isin(base.tokens, pending.tokens).all():
-            layout = base.layout.under(split(index, tidy(pending.readings, index.step, whole=False)[0]))
+            layout = base.layout.cleared(spans or []).under(
+                split(index, tidy(pending.readings, index.step, whole=False)[0])
+            )
             return View(layout, pending.stamp, pending.tokens, (*base.earlier, base), index)
     if index.sees_all_rows:
         hint = "it has to be read whole until `tsindex refresh` has built the index"
         limits.check("the table's size in bytes", index.table_bytes, limits.UNBUILT_TABLE_BYTES, hint)
     pending = _read(session, index, None)
     rows = tidy(pending.readings, index.step, whole=True)[0]
-    scales = Scales(index.source.channels)
-    if not index.deviations:
-        scales.add(rows)
     layout = Layout.empty(index).under(split(index, rows))
-    return View(layout, pending.stamp, pending.tokens, (), index if index.deviations else scales)
+    return View(layout, pending.stamp, pending.tokens, (), index if index.deviations else Scales.of(rows))
 
 
 def _read(session: Session, index: IndexState, known: Ints | None) -> indexes.Pending:

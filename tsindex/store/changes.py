@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tsindex.rows import Rows
 from tsindex.store.session import Session, query
-from tsindex.store.source import Ranges
+from tsindex.store.source import Ranges, Span, spans_of
 
 
 class Status(NamedTuple):
@@ -40,12 +40,18 @@ def maintain(session: Session, watch: int) -> None:
 
 
 def claim(session: Session, watch: int) -> Ranges | None:
-    """Take the pending changes, as disjoint ranges, or None if anything may have changed.
+    """Take the pending changes, as disjoint ranges, or None if any series may have changed.
 
     They come back if the transaction fails. A later read may see more, whose changes then stay pending.
     """
+    ranges, unseen = claim_with_spans(session, watch)
+    return ranges if unseen == [] else None
+
+
+def claim_with_spans(session: Session, watch: int) -> tuple[Ranges, list[Span] | None]:
+    """As `claim`, with the spans of time in which any series may have changed, or None for all of time."""
     rows = session.fetch(query("changes.claim"), watch)
-    return None if any(row[0] is None for row in rows) else Ranges.of(rows)
+    return Ranges.of([row for row in rows if row[0] is not None]), spans_of([row[1:] for row in rows if row[0] is None])
 
 
 def status(session: Session) -> Rows[Status]:

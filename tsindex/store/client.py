@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import psycopg
@@ -128,6 +129,12 @@ class Pool:
                 # Part of the password has been taken for the host or port, which the reason would quote.
                 reason = "special characters in the URL's password must be percent-encoded"
             raise ServerError(f"cannot connect to PostgreSQL: {reason}") from None
+
+
+@cache
+def shared_pool(url: str) -> Pool:
+    """For jobs that are given only a URL, so that a worker connects once."""
+    return Pool(url)
 
 
 def _close_own(idle: dict[int, list[ClientSession]]) -> None:

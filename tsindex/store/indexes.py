@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tsindex.store.session import Session, query, server_error
-from tsindex.store.source import Ints, Readings, Source, array_literal
+from tsindex.store.source import Ints, Readings, Source, Span, array_literal, spans_of
 
 
 class Listed(NamedTuple):
@@ -19,7 +19,10 @@ class Listed(NamedTuple):
 
 @dataclass(frozen=True)
 class IndexState:
-    """An index as one statement saw it. Lengths of time are in ticks."""
+    """An index as one statement saw it. Lengths of time are in ticks.
+
+    `unseen` are the times at which the table may have changed without a trigger, and `unindexed` those with no B-tree.
+    """
 
     name: str
     id: str
@@ -37,7 +40,8 @@ class IndexState:
     spacing: float | None
     segments: list[Listed]
     stamp: str | None
-    intact: bool
+    unseen: list[list[int | None]]
+    unindexed: list[list[int | None]]
     sees_all_rows: bool
     table_bytes: int
 
@@ -45,6 +49,11 @@ class IndexState:
     def margin(self) -> int:
         """How far a reading can lie from the start of its bucket, with room for rounding."""
         return 0 if self.step is None else ceil(self.step) + (1 if self.source.time_type.is_fractional else -1)
+
+    @property
+    def scanned_spans(self) -> list[Span] | None:
+        """The times that a search with pending changes reads by a scan, or None for all."""
+        return spans_of(self.unseen + self.unindexed, self.margin)
 
 
 class Pending(NamedTuple):
@@ -67,7 +76,10 @@ def state(session: Session, name: str) -> IndexState:
     watch, width = found["watch"], found["width"]
     columns: list[str] = watch["columns"]
     return IndexState(
-        **{field: found[field] for field in ("name", "id", "match", "normalize", "radius", "stamp", "intact")},
+        **{
+            field: found[field]
+            for field in ("name", "id", "match", "normalize", "radius", "stamp", "unseen", "unindexed")
+        },
         watch=watch["id"],
         source=Source.of(found["source"], found["zone"]),
         series=watch["series"],
@@ -84,18 +96,23 @@ def state(session: Session, name: str) -> IndexState:
 
 
 def read_pending(session: Session, index: IndexState, known: Ints | None) -> Pending:
-    """The stretches touched by changes whose tokens are not `known` or, given None, the whole table.
+    """The scanned spans and the stretches of the changes not `known` or, given None, the whole table.
 
     It is one statement, so the rows belong to the stamp at every isolation level.
     """
     source = index.source
     if known is None:
-        reading, known = source.statement("source.read_all"), np.empty(0, np.int64)
+        reading, params = source.statement("source.read_all"), ["{}"]
     else:
+        spans = index.scanned_spans or []
+        params = [array_literal(known), "{" + ",".join(f"[{start},{stop})" for start, stop in spans) + "}"]
         ranges = query("indexes.fresh_ranges").format(margin=index.margin)
         reading = source.statement("source.read_ranges", ranges=ranges, margin=index.margin)
+        if spans:
+            scans = source.statement("source.read_spans", spans=query("indexes.unseen_spans"), margin=index.margin)
+            reading = f"{reading} UNION ALL {scans}"
     statement = query("indexes.with_stamp").format(reading=reading, padding=", ".join(["NULL"] * source.channels))
-    rows = session.fetch(statement, index.name, index.watch, array_literal(known))
+    rows = session.fetch(statement, index.name, index.watch, *params)
     header = rows.pop(next(place for place, row in enumerate(rows) if row[1] is None))
     tokens = np.frombuffer(header[3] or b"", ">i8").astype(np.int64)
     return Pending(header[0], tokens, header[2] > 0, source.decode(rows, index.margin))

@@ -20,6 +20,9 @@ Ints = NDArray[np.int64]
 EARLIEST, LATEST = -(2**62), 2**62
 
 
+Span = tuple[int, int]
+
+
 class Ranges(NamedTuple):
     """Stretches of series: the ticks from `start` up to, but not including, `stop`."""
 
@@ -85,7 +88,9 @@ class Source:
     def statement(self, name: str, **more: object) -> str:
         packed = [self.sql["time_bytes"], *(f"float8send(coalesce({value}, 'NaN'))" for value in self.sql["channels"])]
         columns = ", ".join(f"string_agg({value}, '')" for value in packed)
-        return query(name).format_map({**self.sql, "columns": columns, "ranges": query("source.given_ranges"), **more})
+        found = ", ".join(f"packed{place}" for place in range(len(packed)))
+        pieces = {"columns": columns, "found_columns": found, "ranges": query("source.given_ranges")}
+        return query(name).format_map(self.sql | pieces | more)
 
     def decode(self, rows: Sequence[Sequence[Any]], margin: int = 0) -> Readings:
         """The result of `source.read_all` or `source.read_ranges`."""
@@ -101,6 +106,22 @@ class Source:
             order = np.lexsort((times, readings.owners))
             readings = readings._replace(times=times[order], values=values[order])
         return readings.within(margin) if self.time_type.is_fractional else readings
+
+
+def spans_of(bounds: Sequence[Sequence[int | None]], margin: int = 0) -> list[Span] | None:
+    """Disjoint spans of ticks that hold `bounds`, widened by `margin`; None if one is all of time."""
+    spans: list[Span] = []
+    if any(start is None and stop is None for start, stop in bounds):
+        return None
+    for start, stop in sorted(
+        (EARLIEST if start is None else start - margin, LATEST if stop is None else stop + margin)
+        for start, stop in bounds
+    ):
+        if spans and start <= spans[-1][1]:
+            spans[-1] = spans[-1][0], max(stop, spans[-1][1])
+        else:
+            spans.append((start, stop))
+    return spans
 
 
 def array_literal(numbers: Ints) -> str:
@@ -138,6 +159,10 @@ def survey(session: Session, source: Source) -> tuple[Ranges, Ints]:
     """The extent of every series, and its number of rows."""
     rows = session.fetch(source.statement("source.survey_all"))
     return Ranges.of(rows), np.array([row[3] for row in rows], np.int64)
+
+
+def keys_between(session: Session, source: Source, span: Span) -> list[str]:
+    return [key for (key,) in session.fetch(source.statement("source.keys_between"), *span)]
 
 
 def count(session: Session, source: Source, ranges: Ranges) -> Ints:

@@ -28,8 +28,11 @@ UNION ALL
 
 -- name: fresh_ranges
 (SELECT key, lower(span), upper(span)
- FROM (SELECT key, unnest(range_agg(int8range(first - {margin}, last + 1 + {margin}))) AS span
+ FROM (SELECT key, unnest(range_agg(int8range(first - {margin}, last + 1 + {margin})) - $4::text::int8multirange) AS span
        FROM fresh, unnest(keys, firsts, lasts) c(key, first, last) GROUP BY key) merged);
+
+-- name: unseen_spans
+(SELECT lower(span), upper(span) FROM unnest($4::text::int8multirange) span);
 
 -- name: lock
 SELECT watch FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE;

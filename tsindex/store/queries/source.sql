@@ -17,6 +17,17 @@ FROM {ranges} given(key, start, stop),
 LATERAL (SELECT given.key, given.start - {margin} AS start, given.stop + {margin} AS stop) r,
 LATERAL (SELECT {columns} FROM {rows} WHERE {is_key} AND {in_range} AND {has_time}) found;
 
+-- name: read_spans
+SELECT found.key, given.start, given.stop, {found_columns}
+FROM {spans} given(start, stop),
+LATERAL (SELECT given.start - {margin} AS start, given.stop + {margin} AS stop) r,
+LATERAL (SELECT {key}, {columns} FROM {rows} WHERE {has_key} AND {in_range} AND {has_time}
+         GROUP BY {grouping} HAVING count(*) > 0) found(key, {found_columns});
+
+-- name: keys_between
+SELECT {key} FROM {rows}, (SELECT $1::int8 AS start, $2::int8 AS stop) r
+WHERE {has_key} AND {in_range} GROUP BY {grouping} HAVING count(*) > 0;
+
 -- name: given_ranges
 (SELECT * FROM ROWS FROM (json_array_elements_text($1::text::json), unnest($2::text::int8[]), unnest($3::text::int8[])));
 
@@ -26,6 +37,9 @@ FROM {rows} WHERE {has_key} AND {has_time} GROUP BY {grouping} HAVING count(*) >
 
 -- name: count_ranges
 SELECT (SELECT count(*) FROM {rows} WHERE {is_key} AND {in_range}) FROM {ranges} r(key, start, stop);
+
+-- name: be_impatient
+SET LOCAL lock_timeout = '2s';
 
 -- name: table_bytes
 SELECT tsindex._table_bytes($1::text::regclass);

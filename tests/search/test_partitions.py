@@ -1,0 +1,36 @@
+"""Partitions that come and go cost their own span of time, not the table."""
+
+import numpy as np
+import pytest
+from table_scan import COLUMNS, CREATE, assert_same, fill, scan
+
+from tsindex import limits
+
+QUERY = np.random.default_rng(9).normal(size=(7, 2))
+
+
+@pytest.mark.parametrize("step", [None, 7])
+def test_rotation_reads_and_rewrites_only_its_span(db, sql, monkeypatch, step):
+    sql.execute(f"{CREATE} PARTITION BY RANGE (time)")
+    sql.execute("CREATE TABLE p0 PARTITION OF readings FOR VALUES FROM (MINVALUE) TO (30)")
+    sql.execute("CREATE TABLE p1 PARTITION OF readings FOR VALUES FROM (30) TO (900)")
+    fill(sql, np.random.default_rng(0), times=range(900))
+    index = db.create_index("i", **COLUMNS, match="windows", normalize="none", step=step, max_gap=8)
+    (base,) = sql.execute("SELECT id FROM tsindex._segments").fetchone()
+    monkeypatch.setattr(limits, "UNBUILT_TABLE_BYTES", 0)
+    rows = "SELECT site, t, random(), random() FROM unnest('{{a,z}}'::text[]) site, generate_series({}, {}) t".format
+    for statements in [
+        ["CREATE TABLE p2 PARTITION OF readings FOR VALUES FROM (900) TO (950)", f"INSERT INTO readings {rows(900, 910)}",
+         f"INSERT INTO p2 {rows(911, 949)}", "UPDATE readings SET a = 0 WHERE time = 100"],
+        ["DROP TABLE p0", "UPDATE p2 SET b = 0"],
+        ["CREATE TABLE p3 (b float8, a float8, time bigint, site text)", f"INSERT INTO p3 (site, time, a, b) {rows(950, 980)}",
+         "ALTER TABLE readings ATTACH PARTITION p3 FOR VALUES FROM (950) TO (999)", "DELETE FROM p3 WHERE time = 960"],
+        ["ALTER TABLE readings DETACH PARTITION p2", "UPDATE p2 SET a = 1"],
+        ["ALTER TABLE readings ATTACH PARTITION p2 FOR VALUES FROM (900) TO (950)"],
+    ]:  # fmt: skip
+        for statement in [*statements, None]:
+            sql.execute(statement) if statement else index.refresh()
+            expected = scan(sql, QUERY, 400, match="windows", step=step, max_gap=8)
+            assert_same(index.nearest(QUERY, 400), expected)
+        assert db.status()[0].problem is None
+    assert (base,) in sql.execute("SELECT id FROM tsindex._segments").fetchall()
