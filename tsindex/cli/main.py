@@ -14,7 +14,12 @@ from tsindex.errors import TsindexError
 
 # Each command's module in tsindex.cli, which has a click command of that name. Help lists them in this order.
 _COMMANDS = {
+    "demo": "demo",
     "load": "load",
+    "index": "index",
+    "search": "search",
+    "refresh": "refresh",
+    "status": "refresh",
     "install": "server",
     "uninstall": "server",
     "psql": "server",

@@ -14,6 +14,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _CONNECTION = {
     "db": click.option("--db", metavar="URL", help="PostgreSQL URL. Default: TSINDEX_DB, else the embedded server."),
     "threads": click.option("--threads", type=click.IntRange(min=1), metavar="N", help="Default: all cores."),
+    "cluster": click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler to spread the work over."),
 }
 _PICTURES = (".png", ".svg", ".pdf", ".jpg")
 
@@ -26,15 +27,20 @@ def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
 connection_options = stacked(*_CONNECTION.values())
 
 
+def connect(arguments: dict[str, Any]) -> "tsindex.Database":
+    """Open the database that a command's connection options name, or else those given before the command."""
+    earlier = click.get_current_context().obj or {}
+    settings = {name: arguments[name] or earlier.get(name) for name in _CONNECTION}
+    return tsindex.connect(settings.pop("db"), **settings)
+
+
 def with_db(command: Callable[..., None]) -> Callable[..., None]:
-    """Add `--db` and `--threads`, which may also stand before the command, and pass the open Database first."""
+    """Add `--db`, `--threads` and `--cluster`, and pass the open Database first."""
 
     @connection_options
     @functools.wraps(command)
     def connected(**arguments: Any) -> None:
-        earlier = click.get_current_context().obj or {}
-        settings = {name: arguments.pop(name) or earlier.get(name) for name in _CONNECTION}
-        with tsindex.connect(settings.pop("db"), **settings) as db:
+        with connect({name: arguments.pop(name) for name in _CONNECTION}) as db:
             command(db, **arguments)
 
     return connected

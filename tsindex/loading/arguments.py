@@ -11,7 +11,7 @@ from tsindex import limits
 from tsindex.errors import InputError, LimitError
 from tsindex.loading.engine import connect
 from tsindex.loading.files import readable
-from tsindex.loading.layout import Layout
+from tsindex.loading.layout import Layout, find_layout
 from tsindex.loading.options import FileOptions, brief, check_options, option
 from tsindex.loading.sources import TextSource, file_source
 
@@ -25,6 +25,8 @@ def read_query(
     check_options(options)
     with readable(file) as path, connect() as engine:
         source = file_source(engine, path, options)
+        if isinstance(source, TextSource) and not source.has_header:
+            source = _with_numeric_header(source, channels)
         places = _channel_places(source.names, channels, has_header=source.has_header)
         rows = source.rows(places, limits.QUERY_LENGTH + 1)
         if not rows:
@@ -82,8 +84,27 @@ def _edges_layout(layout: Layout) -> Layout:
     return layout._replace(names=names, rows=rows, skip=layout.skip - bool(layout.names))
 
 
+def _with_numeric_header(source: TextSource, channels: Sequence[str]) -> TextSource:
+    """A first row of numbers is a header if it names the channels, and may be one if it counts them."""
+    first, *rest = source.layout.rows
+    if set(channels) <= set(first):
+        options: FileOptions = {**source.options, "header_line": source.layout.skip + 1}
+        return TextSource(source.engine, source.path, find_layout(source.path, options), options)
+    if first == _counted(len(first)) and len(first) > 1 and any("." in cell for row in rest for cell in row):
+        raise InputError(
+            f"line {source.layout.skip + 1}, {','.join(first)}, could be data or a header",
+            f"name the channels in a header, or set {option('header_line')}",
+        )
+    return source
+
+
+def _counted(count: int) -> list[str]:
+    """The header that pandas gives to an array."""
+    return [str(place) for place in range(count)]
+
+
 def _channel_places(names: list[str], channels: Sequence[str], *, has_header: bool) -> list[int]:
-    if not has_header:
+    if not has_header or (names == _counted(len(names)) and not set(channels) <= set(names)):
         if len(names) != len(channels):
             raise InputError(
                 f"expected {len(channels)} columns ({brief(list(channels))}), got {len(names)}",

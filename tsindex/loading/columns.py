@@ -80,10 +80,11 @@ def decide(name: str, census: Census, options: FileOptions, mark: str | None) ->
             return _numbers(name, census, options, mark) if family is NUMBERS else _times(name, census, options)
         are_ids = census.keys() <= {"integer", "long integer", "exponent", "name"}
         if 2 * sum(seen.cells for seen in strays) < total and not are_ids:
-            raise InputError(
-                f"column {name!r} holds {kind}, but also {min(strays, key=lambda seen: seen.row)}",
-                f"correct it, list that value under {option('missing')}, or list the column under {option('text')}",
-            )
+            first = min(strays, key=lambda seen: seen.row)
+            hint = f"correct it, list that value under {option('missing')}, or list the column under {option('text')}"
+            if first.row <= 2 and first.example[0].isalpha():
+                hint += f"; if it is the header, set {option('header_line')}"
+            raise InputError(f"column {name!r} holds {kind}, but also {first}", hint)
     return text_column(name, options)
 
 

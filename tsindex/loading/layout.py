@@ -53,7 +53,7 @@ def find_layout(path: Path, options: FileOptions) -> Layout:
     has_header = bool(header_line) or (not names and _is_header(first, kinds))
     if has_header:
         rows.pop(0)
-        names = names or first.cells
+        names = names or [first.cells[0].removeprefix("# "), *first.cells[1:]]  # numpy writes "# flow,speed"
     if names:
         named = max((place + 1 for place, name in enumerate(names) if name), default=0)
         width = max(_usual_width(rows)[1], named)

@@ -57,6 +57,8 @@ def load(session: Session, source: Any, table: str, settings: Settings, options:
 
         def attempt(sample: int | None) -> int:
             shape = _shape(opened, opened.columns(sample), unpivot, listed(into or ("series", "value")))
+            if if_exists == "append":
+                shape = shape._replace(columns=[_for_table(column, target) for column in shape.columns])
             layout = {column.name: None if column.empty else column.type for column in shape.columns}
             with session.transaction(), progress.task(f"loading {table}", opened.size) as advance:
                 with closing(_csv(opened, shape, advance)) as chunks:
@@ -69,6 +71,13 @@ def load(session: Session, source: Any, table: str, settings: Settings, options:
             return attempt(max(50, _SAMPLED_CELLS // len(opened.names)))
         except InputError:
             return attempt(None)
+
+
+def _for_table(column: Column, table: tables.Table) -> Column:
+    """One gap makes pandas write whole numbers as 12.0, which a column of integers would refuse."""
+    if column.type == "float8" and table.type_of(column.name) == "bigint":
+        return column._replace(value=rf"regexp_replace({column.value}, '\.0*$', '')")
+    return column
 
 
 def _check_names(source: Source) -> None:

@@ -65,12 +65,25 @@ def write(
             "drop those first, or load into another table",
         )
     if table.exists:
-        session.fetch(f"DROP TABLE {table.quoted}")
+        drop(session, table)
     for name in layout:
         _check_name("column", name)
     columns = ", ".join(f"{_quote(name)} {kind or 'float8'}" for name, kind in layout.items())
     session.fetch(f"CREATE TABLE {table.quoted} ({columns})")
     return _copy(session, table.quoted, layout, csv)
+
+
+def drop(session: Session, table: Table) -> None:
+    session.fetch(f"DROP TABLE {table.quoted}")
+
+
+def comment(session: Session, table: Table) -> str | None:
+    text: str | None = session.value("SELECT obj_description($1::text::regclass, 'pg_class')", table.quoted)
+    return text
+
+
+def set_comment(session: Session, table: Table, text: str) -> None:
+    session.fetch(f"COMMENT ON TABLE {table.quoted} IS {session.value('SELECT quote_literal($1::text)', text)}")
 
 
 def _retype(session: Session, table: Table, layout: Layout) -> None:

@@ -1,0 +1,67 @@
+"""`load` beside a raw COPY of the same file into a table that was made by hand."""
+
+import tempfile
+from pathlib import Path
+
+import duckdb
+
+from benchmarks.support import print_table, scratch_database, side_by_side
+
+READINGS = """
+SELECT 'site' || i // 10000 AS site, TIMESTAMP '2024-01-01' + INTERVAL (i % 10000 * 5) MINUTE AS time,
+       (hash(i) % 500)::bigint AS flow, (hash(-i) % 700) / 10 AS speed
+FROM range({rows}) AS steps(i)
+"""
+SIGNALS = "SELECT i AS sample, {columns} FROM range({rows}) AS steps(i)"
+
+
+def signals(rows, channels):
+    return SIGNALS.format(rows=rows, columns=", ".join(f"round(sin(i + {n}), 6) AS s{n}" for n in range(channels)))
+
+
+CASES = {
+    "traffic, 2,000,000 x 4": READINGS.format(rows=2_000_000),
+    "traffic, 100,000 x 4": READINGS.format(rows=100_000),
+    "signals, 500,000 x 9": signals(500_000, 8),
+    "wide, 20,000 x 201": signals(20_000, 200),
+}
+
+
+def run(db, statement, file=None):
+    with db.session() as session:
+        if not file:
+            return session.fetch(statement)
+        with session.connection.cursor().copy(statement) as copy, file.open("rb") as source:
+            while chunk := source.read(1 << 16):
+                copy.write(chunk)
+
+
+def measure(db, folder, name, select):
+    csv, parquet = folder / "data.csv", folder / "data.parquet"
+    for file in csv, parquet:
+        duckdb.execute(f"COPY ({select}) TO '{file}'")
+    frame = duckdb.sql(select).df()
+    db.load(csv, "loaded", "replace")
+    run(db, "DROP TABLE IF EXISTS copied")
+    run(db, "CREATE TABLE copied (LIKE loaded)")
+
+    def copy():
+        run(db, "TRUNCATE copied")
+        run(db, "COPY copied FROM STDIN (FORMAT csv, HEADER)", csv)
+
+    loads = [lambda source=source: db.load(source, "loaded", "replace") for source in (csv, parquet, frame)]
+    raw, *seconds = side_by_side(copy, *loads, repeats=3)
+    for load in loads:
+        load()
+        assert not run(db, "(TABLE loaded EXCEPT ALL TABLE copied) UNION ALL (TABLE copied EXCEPT ALL TABLE loaded)")
+    return name, raw, *(taken / raw for taken in seconds)
+
+
+def main():
+    with scratch_database() as db, tempfile.TemporaryDirectory() as folder:
+        rows = (measure(db, Path(folder), name, select) for name, select in CASES.items())
+        print_table("Loading: time as a multiple of COPY's", ["Rows", "COPY, s", "CSV", "Parquet", "pandas"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""`tsindex search`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import tsindex
+from tsindex.cli.options import decimal_option, format_option, names, plot_option, text_options, with_db
+from tsindex.cli.output import note, print_rows
+
+if TYPE_CHECKING:
+    from tsindex.database import Database
+
+_FILE_OPTIONS = ("encoding", "separator", "header_line", "decimal")
+_STRETCH_OPTIONS = ("series", "start", "end", "length")
+
+
+def _weights(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> list[float] | dict[str, float] | None:
+    parts = [part.rpartition("=") for part in names(context, option, text) or ()]
+    try:
+        if any(equals for _, equals, _ in parts):
+            return {channel: float(weight) for channel, _, weight in parts}
+        return [float(weight) for _, _, weight in parts] or None
+    except ValueError:
+        raise click.BadParameter(f"expected numbers such as 1,0 or speed=2, got {text!r}") from None
+
+
+def _keys(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
+    """Lists of keys, or JSON arrays that are each one key of several columns."""
+    return [
+        key for text in texts for key in ([text] if text[:1] == "[" else names(context, option, text) or [""])
+    ] or None
+
+
+@click.command()
+@click.argument("name", metavar="INDEX")
+@click.argument("file", metavar="[QUERY]", required=False)
+@click.option("--series", metavar="KEY", help="Query with a stretch of this series. Several columns: '[\"M1\", 2]'.")
+@click.option("--start", metavar="TIME", help="The stretch's first time.")
+@click.option("--end", metavar="TIME", help="Its last time.")
+@click.option("--length", type=int, help="Its number of rows: from --start, up to --end, or the latest.")
+@click.option("-k", "--k", type=int, help="How many matches. Default: 10, or all within --max-distance.")
+@click.option("--max-distance", type=float, help="The greatest distance of a match.")
+@click.option("--radius", type=int, help="Steps of warping allowed. Default: the index's.")
+@click.option("--band", type=click.Choice(["sakoe_chiba", "itakura"]), help="Default: sakoe_chiba.")
+@click.option("--slope", type=float, help="The steepest slope of the Itakura band. Default: 2.")
+@click.option("-p", "--p", type=float, help="The Minkowski exponent. Default: 2.")
+@click.option("--weights", callback=_weights, metavar="W,W", help="One for each channel, or by name: speed=2.")
+@click.option("--among", multiple=True, callback=_keys, metavar="A,B", help="Search only these series.")
+@click.option("--since", metavar="TIME", help="Search only from this time.")
+@click.option("--until", metavar="TIME", help="Search only up to this time.")
+@click.option("--explain", is_flag=True, help="Print the candidates and time at each stage, not the matches.")
+@format_option
+@plot_option("Save a picture of the best matches over the query.")
+@text_options
+@decimal_option
+@with_db
+def search(
+    db: "Database", /, name: str, file: str | None, explain: bool, output_format: str, plot: Path | None, **options: Any
+) -> None:
+    """Find the nearest matches to a pattern.
+
+    QUERY is a CSV or Parquet file, or - for standard input, with a row for each step and a column for each channel.
+    Or name a stored stretch, which is then left out of the answer.
+
+    \b
+    tsindex search traffic jam.csv -k 5 --plot matches.png
+    tsindex search traffic --series a --start '2024-03-05 08:00' --length 24
+    """
+    spelling = {option: options.pop(option) for option in _FILE_OPTIONS}
+    stretch = {option: options.pop(option) for option in _STRETCH_OPTIONS}
+    if (file is None) == all(value is None for value in stretch.values()):
+        raise click.UsageError("give either a QUERY file or a stored stretch (--series, --start, --end, --length)")
+    if explain and plot:
+        raise click.UsageError("give either --explain or --plot")
+    if options["k"] is None and options["max_distance"] is None:
+        del options["k"]
+
+    index = db.index(name)
+    query = index.stretch(**stretch) if file is None else tsindex.read_query(file, index.channels, **spelling)
+    if explain:
+        print_rows(index.explain(query, **options), output_format)
+        return
+    matches = index.nearest(query, **options)
+    print_rows(matches, output_format)
+    if plot and not matches:
+        note("there are no matches, so no picture was saved")
+    elif plot:
+        from tsindex.plots import plot_matches
+
+        metric = {option: options[option] for option in ("radius", "band", "slope", "p", "weights")}
+        plot_matches(index, query, matches, title=f"Nearest matches in {name}", file=plot, **metric)
+        note(f"saved {plot}")

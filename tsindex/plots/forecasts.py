@@ -1,0 +1,56 @@
+"""Fan charts."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tsindex.errors import InputError
+from tsindex.plots.style import BLUE, INK, File, drawing, first_of, label
+
+_MOST_SERIES = 12
+
+
+def plot_forecasts(
+    rows: Iterable[Any],
+    history: Mapping[Any, tuple[Sequence[Any], Sequence[Any]]] | None = None,
+    *,
+    title: str = "",
+    file: File = None,
+) -> Figure:
+    """A panel for each series: its forecast and interval, after its `history` of (times, values).
+
+    The rows of a backtest are drawn at their shortest horizon, with what was then observed.
+    """
+    by_series: dict[Any, list[Any]] = {}
+    for row in rows:
+        by_series.setdefault(row.series, []).append(row)
+    if not by_series:
+        raise InputError("there are no forecasts to draw")
+    shown = list(by_series)[:_MOST_SERIES]
+    across = 1 if len(shown) < 3 else 2 if len(shown) < 7 else 3
+    down = math.ceil(len(shown) / across)
+    with drawing(11, 1 + 2.1 * down, first_of(title, len(shown), len(by_series), "series"), file) as figure:
+        for place, series in enumerate(shown, 1):
+            panel = figure.add_subplot(down, across, place, title="" if series is None else label(series))
+            _fan(panel, by_series[series], (history or {}).get(series))
+        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return figure
+
+
+def _fan(panel: Axes, rows: list[Any], past: tuple[Sequence[Any], Sequence[Any]] | None) -> None:
+    name = "forecast"
+    if hasattr(rows[0], "actual"):
+        horizon = min(row.horizon for row in rows)
+        rows = [row for row in rows if row.horizon == horizon]
+        past, name = ([row.time for row in rows], [row.actual for row in rows]), f"forecast at horizon {horizon}"
+    times = [row.time for row in rows]
+    mean, lower, upper = np.array([(row.mean, row.lower, row.upper) for row in rows], dtype=float).T
+    if past is not None:
+        panel.plot(past[0], np.array(past[1], dtype=float), color=INK, linewidth=0.8, label="observed")
+    panel.plot(times, mean, color=BLUE, linewidth=1.3, marker="o" if len(rows) == 1 else "", label=name)
+    # The edge keeps an interval of one step visible.
+    panel.fill_between(times, lower, upper, color=BLUE, alpha=0.2, linewidth=4 * (len(rows) == 1), label="interval")
