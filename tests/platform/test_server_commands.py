@@ -4,7 +4,7 @@ import sys
 import psycopg
 import pytest
 from click.testing import CliRunner
-from fixtures.extension import server_with_own_extension_folder
+from fixtures.extension import server_with_own_extension_folder, share_folder
 
 from tsindex.cli.main import main
 from tsindex.store.install_scripts import FORMAT
@@ -32,8 +32,7 @@ def test_install_and_uninstall(empty_url):
 
 def test_install_writes_the_extensions_files_where_the_server_looks():
     with server_with_own_extension_folder() as (cluster, extensions), psycopg.connect(cluster.url) as connection:
-        (share,) = connection.execute("SELECT setting FROM pg_config WHERE name = 'SHAREDIR'").fetchone()
-        if share != str(extensions.parent):
+        if share_folder(connection) != extensions.parent:
             pytest.skip("this build of PostgreSQL cannot be moved, so the files would land in the machine's own")
         status, output = run("install", "--extension", "--db", cluster.url)
         assert status == 0 and f"wrote {extensions / 'tsindex.control'}" in output
