@@ -115,7 +115,7 @@ DECLARE
                               WHEN typname IN ('numeric', 'date', 'timestamp', 'timestamptz') THEN typname END
                   FROM pg_type WHERE oid = type);
     clock text := CASE kind WHEN 'timestamptz' THEN 'timestamptz' WHEN 'timestamp' THEN 'timestamp' WHEN 'date' THEN 'timestamp' END;
-    tick text;
+    tick text; rough text;
 BEGIN
     IF kind IS NULL THEN
         PERFORM tsindex._fail('42804', format('time column "%s" is of type %s', time_column, type),
@@ -123,10 +123,13 @@ BEGIN
     END IF;
     tick := CASE WHEN clock IS NOT NULL THEN '(extract(epoch FROM %s) * 1000000)::int8'
                  WHEN kind = 'integer' THEN '%s::int8' ELSE 'floor(%s::float8)::int8' END;
+    -- Bounds only need to hold the time, and float8 is far quicker than numeric. It is off by under 64 microseconds.
+    rough := CASE WHEN clock IS NOT NULL THEN '((date_part(''epoch'', %s) * 1000000)::int8 %s 64)' ELSE tick END;
     RETURN jsonb_build_object(
         'time_kind', kind, 'time_type', format_type(type, -1), 'time', value,
         'tick', format(tick, value),
-        'first_tick', format(tick, format('min(%s)', value)), 'last_tick', format(tick, format('max(%s)', value)),
+        'tick_below', format(rough, value, '-'), 'tick_above', format(rough, value, '+'),
+        'first_tick', format(rough, format('min(%s)', value), '-'), 'last_tick', format(rough, format('max(%s)', value), '+'),
         'time_bytes', format(CASE WHEN clock IS NOT NULL THEN '%2$s_send(%1$s::%2$s)'
                                   WHEN kind = 'integer' THEN 'int8send(%1$s)' ELSE 'float8send(%1$s)' END, value, clock),
         -- Leaves out NULL, NaN and infinite times.

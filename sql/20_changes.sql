@@ -37,7 +37,7 @@ ALTER TABLE tsindex._changes REPLICA IDENTITY FULL,
     ALTER keys SET STORAGE EXTERNAL, ALTER firsts SET STORAGE EXTERNAL, ALTER lasts SET STORAGE EXTERNAL;
 CREATE INDEX _changes_watch ON tsindex._changes (watch);
 COMMENT ON TABLE tsindex._changes IS
-    'For each statement not yet refreshed, the first and last tick that it touched in each series. No keys means everything.';
+    'For each statement not yet refreshed, the first and last tick that it touched in each series, once if all share them. No keys means everything.';
 
 CREATE VIEW tsindex._readable_watches WITH (security_barrier) AS
 SELECT * FROM tsindex._watches
@@ -77,7 +77,7 @@ BEGIN
     SELECT NULL, NULL::bigint, NULL::bigint WHERE EXISTS (SELECT FROM taken WHERE keys IS NULL)
     UNION ALL
     SELECT k, lower(span), upper(span)
-    FROM (SELECT k, unnest(range_agg(int8range(f, l + 1))) AS span
+    FROM (SELECT k, unnest(range_agg(int8range(coalesce(f, firsts[1]), coalesce(l, lasts[1]) + 1))) AS span
           FROM taken, unnest(keys, firsts, lasts) c(k, f, l) GROUP BY k) merged;
 END $$;
 COMMENT ON FUNCTION tsindex._claim IS

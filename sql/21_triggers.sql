@@ -22,7 +22,7 @@ DECLARE
     signature constant text := format('tsindex._capture_%s()', source.id);
     columns constant text := (SELECT string_agg(format('t.%I', c), ', ')
                               FROM unnest(array_remove(source.series || source.time_column, NULL)) c);
-    sql jsonb; head text := ''; tail text := ''; body text := 'NULL;';
+    sql jsonb; head text := ''; tail text := ''; instant text := ''; body text := 'NULL;';
 BEGIN
     BEGIN
         sql := tsindex._describe_key(source.relation, source.series) || tsindex._describe_time(source.relation, source.time_column);
@@ -32,17 +32,23 @@ BEGIN
     IF sql IS NOT NULL THEN
         IF source.time_column IS NULL THEN
             sql := sql || '{"first_tick": "0::int8", "last_tick": "2147483647::int8", "has_time": "true"}';
+        ELSE
+            -- Most inserts are of one instant, and need no grouping.
+            instant := format('SELECT ARRAY(SELECT %1$s FROM new_rows t WHERE %2$s), ARRAY[%3$s], ARRAY[%4$s] INTO keys, firsts, lasts
+                               FROM (SELECT t.%5$I FROM new_rows t LIMIT 1) t
+                               WHERE %6$s AND (SELECT true FROM new_rows o WHERE o.%5$I <> t.%5$I LIMIT 1) IS NULL;',
+                sql ->> 'key', sql ->> 'has_key', sql ->> 'tick_below', sql ->> 'tick_above', source.time_column, sql ->> 'has_time');
         END IF;
         head := format('SELECT array_agg(c.k), array_agg(c.f), array_agg(c.l) INTO keys, firsts, lasts FROM (SELECT %s AS k, %s AS f, %s AS l FROM',
                        sql ->> 'key', sql ->> 'first_tick', sql ->> 'last_tick');
         tail := format('t WHERE %s AND %s GROUP BY %s) c WHERE c.f IS NOT NULL;', sql ->> 'has_key', sql ->> 'has_time', sql ->> 'grouping');
         body := format($$
             IF TG_LEVEL = 'ROW' THEN %1$s (SELECT OLD.* UNION ALL SELECT NEW.*) %2$s
-            ELSIF TG_OP = 'INSERT' THEN %1$s new_rows %2$s
+            ELSIF TG_OP = 'INSERT' THEN %4$s IF keys IS NULL THEN %1$s new_rows %2$s END IF;
             ELSIF TG_OP = 'DELETE' THEN %1$s old_rows %2$s
             ELSE %1$s (SELECT %3$s FROM old_rows t UNION ALL SELECT %3$s FROM new_rows t) %2$s
             END IF;
-            IF keys IS NULL THEN RETURN NULL; END IF;$$, head, tail, columns);
+            IF keys IS NULL THEN RETURN NULL; END IF;$$, head, tail, columns, instant);
     END IF;
     -- The watches are in the text because a writer's snapshot may be older than their rows. The plan made for a first
     -- single row is kept for bulk loads, so it must hash. No change to the table may fail a write, hence the handler.

@@ -1,0 +1,92 @@
+"""What an index costs besides the planner: its round trip, its build, a first search, and appended rows."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from itertools import count
+
+import tsindex
+from benchmarks import tables
+from benchmarks.support import print_table, scratch_database, side_by_side, timed
+from benchmarks.tables import COLUMNS, execute
+from tsindex.store.session import query
+
+# The small index loads the kernels, so that what is timed is the large one's first search.
+_FIRST_SEARCH = """
+import sys, tsindex
+from benchmarks import support, tables
+db = tsindex.connect(sys.argv[1], threads=1)
+db.index("small").nearest(tables.query(64))
+print(support.timed(lambda: db.index("large").nearest(tables.query(64))))
+"""
+
+
+def row(what, seconds, beside, reference):
+    return what, seconds * 1e3, beside, reference * 1e3, seconds / reference
+
+
+def round_trip():
+    with scratch_database() as db:
+        tables.create(db, 20, 50)
+        for match, shape in (("series", tables.query(50)), ("windows", tables.query(16))):
+            index = db.create_index(match, **COLUMNS, match=match)
+            search, statement = side_by_side(
+                lambda index=index, shape=shape: index.nearest(shape, 5),
+                lambda match=match: execute(db, query("indexes.stamp"), match),
+                repeats=1000,
+            )
+            yield row(f"search of 1,000 rows, {match}", search, "its one statement", statement)
+
+
+def build(db, rows):
+    def create(threads):
+        with tsindex.connect(db.url, threads=threads) as other:
+            other.drop_index("large", if_exists=True)
+            other.create_index("large", **COLUMNS, match="windows")
+
+    one, two, read = side_by_side(lambda: create(1), lambda: create(2), lambda: tables.copy_out(db), repeats=3)
+    yield row(f"build of {rows:,} rows, 1 thread", one, "binary COPY out", read)
+    yield row(f"build of {rows:,} rows, 2 threads", two, "binary COPY out", read)
+
+
+def first_search(db):
+    execute(db, "CREATE TABLE few AS SELECT * FROM readings WHERE site = 0")
+    db.create_index("small", **COLUMNS | {"table": "few"}, match="windows")
+    read = min(timed(lambda: execute(db, "SELECT * FROM tsindex._segments")) for _ in range(3))
+    runs = []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as cache:
+            command, environment = [sys.executable, "-c", _FIRST_SEARCH, db.url], os.environ | {"TSINDEX_CACHE": cache}
+            runs.append([float(subprocess.check_output(command, env=environment)) for _ in range(2)])
+    for state, seconds in zip(("empty", "filled"), zip(*runs, strict=True), strict=True):
+        yield row(f"a process's first search, cache {state}", min(seconds), "reading the index's bytes", read)
+
+
+def appended(db, sites, steps):
+    index, shape, next_step = db.index("large"), tables.query(64), count(steps)
+    (before,) = side_by_side(lambda: index.nearest(shape))
+    firsts, refreshes = [], []
+    for _ in range(5):
+        tables.append(db, sites, next(next_step), 1)
+        firsts.append(timed(lambda: index.nearest(shape)))
+        (later,) = side_by_side(lambda: index.nearest(shape))
+        refreshes.append(timed(index.refresh))
+    label = f"a row added to each of {sites:,} series of {steps:,}"
+    yield row(f"{label}: next search", sorted(firsts)[2], "the search before", before)
+    yield row(f"{label}: later searches", later, "the search before", before)
+    yield row(f"{label}: refresh", sorted(refreshes)[2], "a rebuild", timed(index.rebuild))
+
+
+def rows():
+    yield from round_trip()
+    for sites, steps in ((1000, 500), (1000, 5000)):
+        with scratch_database() as db:
+            tables.create(db, sites, steps)
+            yield from build(db, sites * steps)
+            yield from first_search(db)
+            yield from appended(db, sites, steps)
+
+
+if __name__ == "__main__":
+    print_table("Index upkeep", ["What", "ms", "Beside", "ms", "Ratio"], rows())

@@ -1,0 +1,61 @@
+"""What an index and a model together add to inserts, measured by pgbench on one connection."""
+
+import os
+import re
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+import tsindex
+from benchmarks import tables
+from benchmarks.support import print_table, private_server
+from benchmarks.tables import COLUMNS, execute
+
+_INSERT = """
+INSERT INTO {table} SELECT site, timestamp '2025-01-01' + nextval('steps') * interval '1 second', 300, 60
+FROM generate_series(1, {sites}) site, generate_series(1, {steps}) step
+"""
+_SINGLE = "INSERT INTO {table} VALUES (1, timestamp '2025-01-01' + nextval('steps') * interval '1 second', 300, 60)"
+_CASES = [
+    ("1 row", _SINGLE, 1, 1, 2000, "on"),
+    ("1 row, synchronous_commit off", _SINGLE, 1, 1, 4000, "off"),
+    ("1,000 series x 1 row", _INSERT, 1000, 1, 50, "on"),
+    ("100 series x 1,000 rows", _INSERT, 100, 1000, 2, "on"),
+]
+
+
+def _latency(cluster, script, transactions, synchronous):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "insert.sql").write_text(script)
+        command = [
+            cluster.programs / "pgbench",
+            "-n",
+            "-t",
+            str(transactions),
+            "-f",
+            f"{folder}/insert.sql",
+            cluster.url,
+        ]
+        environment = os.environ | {"PGOPTIONS": f"-c synchronous_commit={synchronous}"}
+        report = subprocess.check_output(command, env=environment, text=True)
+    return 1e3 / float(re.search(r"tps = ([\d.]+)", report)[1])
+
+
+def rows():
+    with private_server() as cluster, tsindex.connect(cluster.url) as db:
+        db.install()
+        tables.create(db, 10, 300)
+        execute(db, "CREATE TABLE plain (LIKE readings INCLUDING ALL)")
+        execute(db, "CREATE SEQUENCE steps")
+        db.create_index("index", **COLUMNS, match="windows")
+        db.create_model("model", table="readings", series="site", time="time", target="flow", step="5 min")
+        for name, script, sites, steps, *settings in _CASES:
+            scripts = [script.format(table=table, sites=sites, steps=steps) for table in ("plain", "readings")]
+            rounds = [[_latency(cluster, script, *settings) for script in scripts] for _ in range(7)]
+            plain, watched = map(statistics.median, zip(*rounds, strict=True))
+            yield name, plain, watched, f"{watched / plain - 1:.0%}"
+
+
+if __name__ == "__main__":
+    print_table("Inserts", ["Each transaction", "Plain, ms", "With an index and a model, ms", "Added"], rows())
