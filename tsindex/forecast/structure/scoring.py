@@ -131,7 +131,7 @@ def chance_evidence(problem: Problem) -> float:
     terms, gains = problem.design.terms.copy(), []
     shifted = Problem(problem.design._replace(terms=terms), problem.settings)
     for series in live:
-        for share in 0.3, 0.5, 0.7:
+        for share in np.linspace(0.2, 0.8, 60 // len(live)):
             terms[live] = np.roll(problem.design.terms[live], int(share * terms.shape[1]), axis=1)
             terms[series] = problem.design.terms[series]
             scorer = Scorer(shifted, series)
@@ -139,4 +139,4 @@ def chance_evidence(problem: Problem) -> float:
     if not gains:
         return 0.0
     # The gains have an exponential tail, so their maximum grows with the logarithm of the number of pairs.
-    return float(np.mean(gains) + 0.65 * math.log(math.comb(problem.count, 2)) * np.std(gains))
+    return float(np.mean(gains) + 0.8 * math.log(math.comb(problem.count, 2)) * np.std(gains))
