@@ -1,0 +1,177 @@
+-- Forecast models: their definitions, and what a refresh keeps between runs.
+--
+-- A step is the number of a bucket of time. The state after any step in the replay window is the latest checkpoint
+-- before it, advanced through the journal.
+
+CREATE TABLE tsindex._models (
+    name text PRIMARY KEY,
+    id uuid NOT NULL UNIQUE DEFAULT gen_random_uuid(),
+    watch integer NOT NULL REFERENCES tsindex._watches ON DELETE CASCADE,
+    target text[] NOT NULL,
+    predictors text[] NOT NULL,
+    step text,
+    aggregate text NOT NULL,
+    timezone text NOT NULL,
+    horizon integer NOT NULL,
+    level float8 NOT NULL,
+    lateness text,
+    replay text,
+    keep text NOT NULL,
+    edges jsonb NOT NULL,
+    groups jsonb NOT NULL,
+    totals jsonb NOT NULL,
+    options jsonb NOT NULL,
+    refreshed_at timestamptz,
+    error text
+);
+COMMENT ON TABLE tsindex._models IS 'The definition of each model. A refresh holds the lock on its row.';
+
+CREATE TABLE tsindex._fits (
+    model uuid PRIMARY KEY REFERENCES tsindex._models (id) ON DELETE CASCADE,
+    version uuid NOT NULL,
+    layout text NOT NULL,
+    step_ticks float8 NOT NULL,
+    step_months integer NOT NULL,
+    series text[] NOT NULL,
+    learned jsonb,
+    events jsonb NOT NULL,
+    origin bigint,
+    replay_from bigint,
+    open_from bigint,
+    data_until bigint,
+    due_at timestamptz,
+    readings bigint NOT NULL,
+    waiting boolean NOT NULL,
+    issue bigint
+);
+COMMENT ON TABLE tsindex._fits IS
+    'How far each model has come. Its origin is the last step that it has seen, and its version changes with its state.';
+
+CREATE TABLE tsindex._checkpoints (
+    model uuid REFERENCES tsindex._models (id) ON DELETE CASCADE,
+    stop bigint,
+    part integer,
+    bytes bytea NOT NULL,
+    PRIMARY KEY (model, stop, part)
+);
+ALTER TABLE tsindex._checkpoints ALTER bytes SET STORAGE EXTERNAL;
+COMMENT ON TABLE tsindex._checkpoints IS
+    'The state after the steps before stop. Its parts, joined in order, are a NumPy .npz archive of plain arrays.';
+
+CREATE TABLE tsindex._journal (
+    model uuid REFERENCES tsindex._models (id) ON DELETE CASCADE,
+    stop bigint,
+    first bigint NOT NULL,
+    series integer NOT NULL,
+    buckets bytea NOT NULL,
+    PRIMARY KEY (model, stop)
+);
+ALTER TABLE tsindex._journal ALTER buckets SET STORAGE EXTERNAL;
+COMMENT ON TABLE tsindex._journal IS
+    'The buckets that a model has seen since its oldest checkpoint, as little-endian float8 [step, series, channel].';
+
+CREATE VIEW tsindex._model_catalog AS SELECT name, watch FROM tsindex._models;
+COMMENT ON VIEW tsindex._model_catalog IS 'What anyone may know of a model.';
+
+CREATE VIEW tsindex._readable_models WITH (security_barrier) AS
+SELECT * FROM tsindex._models m WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = m.watch);
+COMMENT ON VIEW tsindex._readable_models IS 'The models whose contents the current role may see.';
+
+CREATE VIEW tsindex._readable_fits WITH (security_barrier) AS
+SELECT * FROM tsindex._fits f WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = f.model);
+COMMENT ON VIEW tsindex._readable_fits IS 'The fits that the current role may see.';
+
+CREATE VIEW tsindex._readable_checkpoints WITH (security_barrier) AS
+SELECT * FROM tsindex._checkpoints c WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = c.model);
+COMMENT ON VIEW tsindex._readable_checkpoints IS 'The checkpoints that the current role may see.';
+
+CREATE VIEW tsindex._readable_journal WITH (security_barrier) AS
+SELECT * FROM tsindex._journal j WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = j.model);
+COMMENT ON VIEW tsindex._readable_journal IS 'The journals that the current role may see.';
+
+-- A graph names series, which are data, so a definition is not public.
+CREATE VIEW tsindex.models WITH (security_barrier) AS
+SELECT name, relation AS table_name, series, time_column, target, step, edges, groups, predictors, totals,
+       timezone, horizon, aggregate, lateness, replay, keep, level, options
+FROM tsindex._models m JOIN tsindex._watches w ON w.id = m.watch
+WHERE EXISTS (SELECT FROM tsindex._readable_watches r WHERE r.id = w.id)
+   OR has_table_privilege('tsindex._models'::regclass, 'DELETE');
+COMMENT ON VIEW tsindex.models IS 'The definition of each model, for those who may read its table or who manage tsindex.';
+
+CREATE FUNCTION tsindex._step(step text, time_kind text) RETURNS float8[]
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    months integer; ticks float8;
+BEGIN
+    IF time_kind IN ('date', 'timestamp', 'timestamptz') THEN
+        BEGIN
+            months := extract(year FROM step::interval) * 12 + extract(month FROM step::interval);
+            IF months > 0 AND step::interval = make_interval(months => months) THEN
+                RETURN ARRAY[months * 2629746e6, months];
+            END IF;
+        EXCEPTION WHEN data_exception THEN
+        END;
+    END IF;
+    ticks := tsindex._ticks('step', step, time_kind);
+    IF ticks > 1e15 OR ticks::numeric % (CASE time_kind WHEN 'date' THEN 86400e6 WHEN 'integer' THEN 1 END) <> 0 THEN
+        PERFORM tsindex._fail('22023', format('step "%s" does not suit a time column of %s values', step, time_kind),
+                              'use a whole number of its units');
+    END IF;
+    RETURN ARRAY[ticks, 0];
+END $$;
+COMMENT ON FUNCTION tsindex._step IS 'The nominal length of a step in ticks, and its number of calendar months or 0.';
+
+CREATE FUNCTION tsindex._lateness(lateness text, time_kind text) RETURNS float8
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF lateness IS NULL OR lateness ~ '^[0.:]+\s*[[:alpha:]]*$' THEN
+        RETURN 0;
+    ELSIF time_kind NOT IN ('date', 'timestamp', 'timestamptz') THEN
+        PERFORM tsindex._fail('22023', format('lateness "%s" needs a clock, but the time column holds numbers', lateness), 'leave it out');
+    END IF;
+    RETURN least(tsindex._ticks('lateness', lateness, time_kind), 1e16);
+END $$;
+COMMENT ON FUNCTION tsindex._lateness IS 'A lateness allowance in ticks.';
+
+CREATE FUNCTION tsindex._readable_model(model_name text) RETURNS tsindex._readable_models
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    model tsindex._readable_models;
+BEGIN
+    SELECT * INTO model FROM tsindex._readable_models WHERE name = model_name;
+    IF FOUND THEN
+        RETURN model;
+    ELSIF NOT EXISTS (SELECT FROM tsindex._model_catalog WHERE name = model_name) THEN
+        PERFORM tsindex._fail('42704', format('model "%s" does not exist', model_name),
+            (SELECT coalesce('there are ' || string_agg(name, ', ' ORDER BY name), 'create one first') FROM tsindex._model_catalog));
+    ELSIF EXISTS (SELECT FROM tsindex.models m WHERE name = model_name AND NOT EXISTS (SELECT FROM pg_class WHERE oid = m.table_name)) THEN
+        PERFORM tsindex._fail('42P01', 'the table has been dropped', 'drop what was declared over it');
+    END IF;
+    PERFORM tsindex._fail('42501', format('permission denied for model "%s"', model_name),
+                          'it needs SELECT on its columns of the table, with no row security in force');
+END $$;
+COMMENT ON FUNCTION tsindex._readable_model IS 'A model, or the reason why the current role cannot have it.';
+
+CREATE FUNCTION tsindex._try_model(model_name text) RETURNS json
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET extra_float_digits = 1 AS $$
+DECLARE
+    entry tsindex._readable_models; watched tsindex._watches; source jsonb; kind text; hint text;
+BEGIN
+    entry := tsindex._readable_model(model_name);
+    SELECT * INTO watched FROM tsindex._readable_watches w WHERE w.id = entry.watch;
+    source := tsindex._describe(watched.relation, watched.series, watched.time_column, watched.columns);
+    kind := source ->> 'time_kind';
+    RETURN json_build_object(
+        'model', entry, 'watch', watched, 'source', source,
+        'fit', (SELECT f FROM tsindex._readable_fits f WHERE f.model = entry.id),
+        'step', tsindex._step(entry.step, kind), 'lateness', tsindex._lateness(entry.lateness, kind),
+        'replay', tsindex._ticks('replay', entry.replay, kind),
+        'now', (extract(epoch FROM statement_timestamp()) * 1000000)::int8,
+        'events', (SELECT json_agg(json_build_array(e.series, e.start, e.stop, shift, factor, sd) ORDER BY e.id)
+                   FROM tsindex._readable_events e WHERE e.model = entry.id));
+EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
+    GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+    RETURN json_build_object('error', ARRAY[SQLSTATE, SQLERRM, nullif(hint, '')]);
+END $$;
+COMMENT ON FUNCTION tsindex._try_model IS
+    'All that a forecast or a refresh must know of a model. An error comes as a value, so that the caller''s transaction goes on.';

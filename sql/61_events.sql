@@ -1,0 +1,87 @@
+-- Known events. A refresh compares them with those that it last applied, and replays from the earliest that differs.
+
+CREATE TABLE tsindex._events (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    model uuid NOT NULL REFERENCES tsindex._models (id) ON DELETE CASCADE,
+    series text NOT NULL,
+    has_clock boolean NOT NULL,
+    start numeric NOT NULL,
+    stop numeric NOT NULL,
+    shift float8 NOT NULL,
+    factor float8 NOT NULL,
+    sd float8 NOT NULL,
+    label text
+);
+CREATE INDEX _events_model ON tsindex._events (model);
+COMMENT ON TABLE tsindex._events IS 'Spans of time in which a series reads factor * usual + shift, give or take sd.';
+
+CREATE VIEW tsindex._readable_events WITH (security_barrier) AS
+SELECT m.name, e.* FROM tsindex._readable_models m JOIN tsindex._events e ON e.model = m.id;
+COMMENT ON VIEW tsindex._readable_events IS 'The events that the current role may see.';
+
+CREATE VIEW tsindex.events AS
+SELECT name AS model, id, series, tsindex._moment(start, has_clock) AS start_at, tsindex._moment(stop, has_clock) AS end_at,
+       shift, factor, sd, label, CASE WHEN NOT has_clock THEN start END AS numeric_start, CASE WHEN NOT has_clock THEN stop END AS numeric_end
+FROM tsindex._readable_events;
+COMMENT ON VIEW tsindex.events IS 'The known events of each model.';
+
+CREATE FUNCTION tsindex._instant(setting text, moment text, has_clock boolean, zone text) RETURNS numeric
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC' AS $$
+DECLARE
+    instant numeric;
+BEGIN
+    PERFORM set_config('TimeZone', zone, true);
+    BEGIN
+        instant := CASE WHEN has_clock THEN round(extract(epoch FROM moment::timestamptz) * 1000000) ELSE moment::numeric END;
+    EXCEPTION WHEN data_exception THEN
+    END;
+    IF (abs(instant) < CASE WHEN has_clock THEN 6e16 ELSE 4e18 END) IS NOT TRUE THEN
+        PERFORM tsindex._fail('22023', format('%s must be %s, got "%s"', setting,
+            CASE WHEN has_clock THEN 'a date or time, such as 2024-03-01 08:00' ELSE 'a number' END, moment), 'an event has a start and an end');
+    END IF;
+    RETURN instant;
+END $$;
+COMMENT ON FUNCTION tsindex._instant IS 'A time as it is stored. One without a zone is on the model''s clock.';
+
+CREATE FUNCTION tsindex.add_event(model text, series text, start_at anycompatible, end_at anycompatible, shift float8 DEFAULT 0,
+                                  factor float8 DEFAULT 1, sd float8 DEFAULT 0, label text DEFAULT NULL) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO AS $$
+DECLARE
+    entry constant tsindex._readable_models := tsindex._readable_model(model);
+    watched tsindex._watches; has_clock boolean; start numeric; stop numeric; key text; event_id bigint;
+BEGIN
+    SELECT * INTO watched FROM tsindex._readable_watches w WHERE w.id = entry.watch;
+    has_clock := tsindex._describe_time(watched.relation, watched.time_column) ->> 'time_kind' IN ('date', 'timestamp', 'timestamptz');
+    start := tsindex._instant('start', start_at::text, has_clock, entry.timezone);
+    stop := tsindex._instant('end', end_at::text, has_clock, entry.timezone);
+    IF stop <= start THEN
+        PERFORM tsindex._fail('22023', format('an event must end after it starts, got %s to %s', start_at, end_at), 'the end is exclusive');
+    ELSIF (abs(shift) + abs(factor) + sd < 'Infinity' AND sd >= 0) IS NOT TRUE THEN
+        PERFORM tsindex._fail('22023', format('shift, factor and sd must be finite and sd 0 or more, got %s, %s and %s', shift, factor, sd),
+                              'a closure is factor 0');
+    ELSIF entry.totals ? series THEN
+        PERFORM tsindex._fail('22023', format('total %L is fixed by its members, so it cannot have an event', series), 'give it to a member');
+    ELSIF series IS NULL THEN
+        PERFORM tsindex._fail('22023', 'an event needs a series', 'name the series at which it happens');
+    END IF;
+    key := coalesce(tsindex._key_texts(watched.relation, watched.series, ARRAY[series]) ->> series, series);
+    IF tsindex._unknown_series(watched.relation, watched.series, entry.target, ARRAY[key]) IS NOT NULL THEN
+        PERFORM tsindex._fail('22023', format('unknown series %L in the event', series), format('table %s has no such series', watched.relation));
+    END IF;
+    INSERT INTO tsindex._events VALUES (DEFAULT, entry.id, key, has_clock, start, stop, shift, factor, sd, label) RETURNING id INTO event_id;
+    RETURN event_id;
+END $$;
+COMMENT ON FUNCTION tsindex.add_event IS
+    'Records that from start_at until end_at a series reads factor * usual + shift, give or take sd. Gives its id. The next refresh applies it.';
+
+CREATE FUNCTION tsindex.drop_event(model text, id bigint) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    entry constant tsindex._readable_models := tsindex._readable_model(model);
+BEGIN
+    DELETE FROM tsindex._events e WHERE e.model = entry.id AND e.id = drop_event.id;
+    IF NOT FOUND THEN
+        PERFORM tsindex._fail('42704', format('model "%s" has no event %s', model, id), 'tsindex.events lists them');
+    END IF;
+END $$;
+COMMENT ON FUNCTION tsindex.drop_event IS 'Forgets a known event. The next refresh replays without it.';
