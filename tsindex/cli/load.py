@@ -65,4 +65,4 @@ def load(db: "Database", /, file: str, table: str | None, **options: Any) -> Non
     rows = db.load(file, table, **options)
     columns = [f"{name} {kind}" for name, kind in db.columns(table).items()]
     more = f" and {len(columns) - _SHOWN_COLUMNS:,} more" if len(columns) > _SHOWN_COLUMNS else ""
-    note(f"loaded {rows:,} rows into {table} ({', '.join(columns[:_SHOWN_COLUMNS])}{more})")
+    note(f"loaded {rows:,} row{'s' * (rows != 1)} into {table} ({', '.join(columns[:_SHOWN_COLUMNS])}{more})")

@@ -37,7 +37,7 @@ class _Commands(click.Group):
         command: click.Command = getattr(import_module(f"tsindex.cli.{_COMMANDS[cmd_name]}"), cmd_name)
         return command
 
-    def main(self, args: Sequence[str] | None = None, *more: Any, **extra: Any) -> NoReturn:  # type: ignore[override]
+    def main(self, args: Sequence[str] | None = None, *more: Any, **extra: Any) -> NoReturn:
         try:
             sys.exit(super().main(args, *more, **{**extra, "standalone_mode": False}))
         except click.exceptions.NoArgsIsHelpError as error:

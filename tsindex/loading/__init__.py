@@ -1,5 +1,6 @@
 """Files and data frames to tables, queries and edges.
 
-`layout` finds the table in a text file, DuckDB splits it into cells, `forms` and `columns` decide what each column
-holds, and `load` streams the result into COPY. `arguments` reads query and edge files in the same way.
+`layout` finds the table in a text file. A `plain` one goes straight to COPY. Otherwise DuckDB splits one of the
+`sources` into cells, `forms` and `columns` decide what each column holds, and `shapes` writes the rows out. `load`
+tries these ways in turn, and `arguments` reads query and edge files by the same ones.
 """

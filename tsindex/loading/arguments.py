@@ -1,7 +1,12 @@
 """Small files that are arguments to a call: a query, and a graph's edges."""
 
+import csv
+import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
 from typing import Unpack
 
 import numpy as np
@@ -9,11 +14,10 @@ from numpy.typing import NDArray
 
 from tsindex import limits
 from tsindex.errors import InputError, LimitError
-from tsindex.loading.engine import connect
 from tsindex.loading.files import readable
 from tsindex.loading.layout import Layout, find_layout
 from tsindex.loading.options import FileOptions, brief, check_options, option
-from tsindex.loading.sources import TextSource, file_source
+from tsindex.loading.plain import plain_blocks, plain_types
 
 _ENDS = [("parent", "child"), ("from", "to"), ("source", "target"), ("upstream", "downstream")]
 
@@ -23,12 +27,11 @@ def read_query(
 ) -> NDArray[np.float64]:
     """A query as [length, channels]. Channels are found by name or, with no header, by position."""
     check_options(options)
-    with readable(file) as path, connect() as engine:
-        source = file_source(engine, path, options)
-        if isinstance(source, TextSource) and not source.has_header:
-            source = _with_numeric_header(source, channels)
-        places = _channel_places(source.names, channels, has_header=source.has_header)
-        rows = source.rows(places, limits.QUERY_LENGTH + 1)
+    with readable(file) as path:
+        layout = find_layout(path, options)
+        if layout and not layout.names:
+            layout = _with_numeric_header(layout, channels)
+        rows = _query_rows(path, layout, channels, options)
         if not rows:
             raise InputError("the query has no rows")
         if len(rows) > limits.QUERY_LENGTH:
@@ -43,11 +46,12 @@ def read_query(
 
 def read_edges(file: str | os.PathLike[str], **options: Unpack[FileOptions]) -> list[tuple[str, str, int]]:
     """Edges as (parent, child, lag), from columns of those names. With no lag, an edge is same-time: lag 0."""
+    from tsindex.loading import engine, sources
+
     check_options(options)
-    with readable(file) as path, connect() as engine:
-        source = file_source(engine, path, options)
-        if isinstance(source, TextSource):
-            source = TextSource(engine, path, _edges_layout(source.layout), options)
+    with readable(file) as path, engine.connect() as connection:
+        layout = find_layout(path, options)
+        source = sources.open_source(connection, path, layout and _edges_layout(layout), options)
         names = source.names
         lowered = [name.lower() for name in names]
         ends = next((pair for pair in _ENDS if set(pair) <= set(lowered)), None)
@@ -84,18 +88,35 @@ def _edges_layout(layout: Layout) -> Layout:
     return layout._replace(names=names, rows=rows, skip=layout.skip - bool(layout.names))
 
 
-def _with_numeric_header(source: TextSource, channels: Sequence[str]) -> TextSource:
+def _query_rows(
+    path: Path, layout: Layout | None, channels: Sequence[str], options: FileOptions
+) -> Sequence[Sequence[str | None]]:
+    most = limits.QUERY_LENGTH + 1
+    if layout and (types := plain_types(layout, options)):
+        places = _channel_places(layout.names, layout.width, channels)
+        with suppress(InputError):
+            blocks = plain_blocks(path, layout, types, options, lambda amount: None)
+            rows = csv.reader(line for block in blocks for line in block.decode().split("\n")[:-1])
+            return [[row[place] or None for place in places] for row in islice(rows, most)]
+
+    from tsindex.loading import engine, sources
+
+    with engine.connect() as connection:
+        source = sources.open_source(connection, path, layout, options)
+        return source.rows(_channel_places(layout.names if layout else source.names, len(source.names), channels), most)
+
+
+def _with_numeric_header(layout: Layout, channels: Sequence[str]) -> Layout:
     """A first row of numbers is a header if it names the channels, and may be one if it counts them."""
-    first, *rest = source.layout.rows
+    first, *rest = layout.rows
     if set(channels) <= set(first):
-        options: FileOptions = {**source.options, "header_line": source.layout.skip + 1}
-        return TextSource(source.engine, source.path, find_layout(source.path, options), options)
+        return layout._replace(names=first, rows=rest, skip=layout.skip + 1)
     if first == _counted(len(first)) and len(first) > 1 and any("." in cell for row in rest for cell in row):
         raise InputError(
-            f"line {source.layout.skip + 1}, {','.join(first)}, could be data or a header",
+            f"line {layout.skip + 1}, {','.join(first)}, could be data or a header",
             f"name the channels in a header, or set {option('header_line')}",
         )
-    return source
+    return layout
 
 
 def _counted(count: int) -> list[str]:
@@ -103,14 +124,14 @@ def _counted(count: int) -> list[str]:
     return [str(place) for place in range(count)]
 
 
-def _channel_places(names: list[str], channels: Sequence[str], *, has_header: bool) -> list[int]:
-    if not has_header or (names == _counted(len(names)) and not set(channels) <= set(names)):
-        if len(names) != len(channels):
+def _channel_places(names: list[str] | None, width: int, channels: Sequence[str]) -> list[int]:
+    if names is None or (names == _counted(width) and not set(channels) <= set(names)):
+        if width != len(channels):
             raise InputError(
-                f"expected {len(channels)} columns ({brief(list(channels))}), got {len(names)}",
+                f"expected {len(channels)} columns ({brief(list(channels))}), got {width}",
                 f"give a row to each step and a column to each channel, or add a header, or set {option('separator')}",
             )
-        return list(range(len(names)))
+        return list(range(width))
     places = []
     for channel in channels:
         alike = [place for place, name in enumerate(names) if name == channel] or [
@@ -124,6 +145,6 @@ def _channel_places(names: list[str], channels: Sequence[str], *, has_header: bo
 
 def _is_finite(text: str | None) -> bool:
     try:
-        return text is not None and abs(float(text)) < float("inf")
+        return text is not None and math.isfinite(float(text))
     except ValueError:
         return False

@@ -11,7 +11,6 @@ import duckdb
 
 from tsindex.errors import InputError
 
-CHUNK = 1 << 16
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "threads": 1,  # rows then stream in order, and PostgreSQL is the slower end anyway
     "temp_directory": "",

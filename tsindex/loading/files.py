@@ -15,9 +15,11 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
+from tsindex import limits, progress
 from tsindex.errors import InputError, NotFoundError
 from tsindex.loading.options import option
 
+BLOCK = 1 << 16
 _UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _NOT_TEXT = {".xlsx", ".xlsm", ".xls", ".ods", ".zip", ".npy", ".npz", ".json", ".jsonl", ".feather", ".zst"}
 
@@ -64,7 +66,17 @@ def open_text(path: Path, encoding: str | None) -> Iterator[tuple[IO[str], IO[by
     except UnicodeError:
         hint = f"set {option('encoding')}, often to cp1252 or utf-16"
         raise InputError(f"the file is not {encoding or 'UTF-8'} text", hint) from None
-    except BrokenPipeError:
-        raise
     except (OSError, EOFError, LookupError, zlib.error, lzma.LZMAError, csv.Error) as error:
         raise InputError(f"cannot read the file: {getattr(error, 'strerror', None) or error}") from None
+
+
+def text_blocks(path: Path, encoding: str | None, skip: int, advance: progress.Advance) -> Iterator[str]:
+    """The text after `skip` lines, some whole lines at a time."""
+    with open_text(path, encoding) as (text, raw):
+        for _ in range(skip):
+            text.readline()
+        done = 0
+        while block := text.read(BLOCK) + text.readline(limits.LINE_LENGTH):
+            yield block.removeprefix("\ufeff")
+            advance(raw.tell() - done)
+            done = raw.tell()

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 from tsindex import limits
 from tsindex.errors import InputError
-from tsindex.loading.files import open_text
+from tsindex.loading.files import is_parquet, open_text
 from tsindex.loading.forms import MISSING
 from tsindex.loading.options import FileOptions, listed
 
 _HEAD_LINES = 200
 _SEPARATORS = "\t;|,"  # in a tie the comma loses, since it may be a decimal mark
 _NUMBER = re.compile(r"[-+−(]?[.,]?\d[\d.,\s']*([eE][-+]?\d+)?\)?|[-+]?(?i:inf|nan)")  # noqa: RUF001
-_DATE = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}\b.*|[A-Za-z]{3,9} \d\d?,? \d{4}\b.*")
+_DATE = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}(\b|T\d).*|[A-Za-z]{3,9} \d\d?,? \d{4}\b.*")
 
 
 class Layout(NamedTuple):
@@ -30,7 +30,10 @@ class Layout(NamedTuple):
     width: int
 
 
-def find_layout(path: Path, options: FileOptions) -> Layout:
+def find_layout(path: Path, options: FileOptions) -> Layout | None:
+    """None for Parquet, which needs no looking."""
+    if is_parquet(path):
+        return None
     header_line = options.get("header_line")
     above = (header_line or 1) - 1
     with open_text(path, options.get("encoding")) as (text, _):
@@ -46,7 +49,7 @@ def find_layout(path: Path, options: FileOptions) -> Layout:
         raise InputError("the file is empty" + (f" from line {header_line} on" if above else ""))
 
     width = _usual_width(rows)[1]
-    kinds = [_commonest([_kind(row.at(place)) for row in rows[len(rows) // 2 :]]) for place in range(width)]
+    kinds = [_commonest([cell_kind(row.at(place)) for row in rows[len(rows) // 2 :]]) for place in range(width)]
     while not header_line and len(rows) > 1 and _is_title(rows[0], kinds):
         rows.pop(0)
     first, names = rows[0], listed(options.get("columns")) or None
@@ -100,7 +103,7 @@ def _usual_width(rows: list[_Row]) -> tuple[int, int]:
     return max(((count, width) for width, count in Counter(len(row.cells) for row in rows).items()), default=(0, 0))
 
 
-def _kind(cell: str) -> str:
+def cell_kind(cell: str) -> str:
     return "date" if _DATE.fullmatch(cell) else "number" if _NUMBER.fullmatch(cell) else "text" if cell else ""
 
 
@@ -114,7 +117,7 @@ def _is_title(row: _Row, kinds: list[str]) -> bool:
     if row.cells[0].startswith("sep=") or (row.cells[0].startswith("#") and len(row.cells) != len(kinds)):
         return True
     filled = [place for place in used if row.at(place)]
-    is_data = all(_kind(row.at(place)) == kinds[place] for place in filled) and any(
+    is_data = all(cell_kind(row.at(place)) == kinds[place] for place in filled) and any(
         kinds[place] == "number" or (place == 0 and kinds[0] == "date") for place in filled
     )
     return 2 * len(filled) <= len(used) and not is_data and (not filled or filled != used[1:])
@@ -122,7 +125,7 @@ def _is_title(row: _Row, kinds: list[str]) -> bool:
 
 def _is_header(row: _Row, kinds: list[str]) -> bool:
     """Only words, or a word above numbers or dates. A header may hold numbers: the sites of a wide file."""
-    own = [_kind(cell) for cell in row.cells]
+    own = [cell_kind(cell) for cell in row.cells]
     return set(own) <= {"text", ""} or any(
         kind == "text" and below in ("number", "date") and cell.lower() not in MISSING
         for cell, kind, below in zip(row.cells, own, kinds, strict=False)

@@ -15,9 +15,9 @@ from tsindex.errors import InputError, NotFoundError
 from tsindex.loading import columns as decisions
 from tsindex.loading import engine as duck
 from tsindex.loading.columns import Census, Column, Seen, cell, on_cell
-from tsindex.loading.files import is_parquet, open_text
+from tsindex.loading.files import text_blocks
 from tsindex.loading.forms import FORMS, ISO, literal
-from tsindex.loading.layout import Layout, find_layout
+from tsindex.loading.layout import Layout
 from tsindex.loading.options import FileOptions, brief, listed
 
 _BLANK_LINE = re.compile(r"\n(?: [ \t]*|\t[ \t]*|```\w*)(?=\n|\Z)")
@@ -39,7 +39,7 @@ _TYPES = {
 
 class Source(ABC):
     size: int | None = None  # the total that `cells` reports progress towards
-    has_header = True
+    _forms = FORMS
 
     def __init__(self, engine: DuckDBPyConnection, names: list[str], options: FileOptions) -> None:
         self.engine, self.names, self.options = engine, names, options
@@ -86,7 +86,7 @@ class Source(ABC):
         censuses: dict[int, Census] = {place: {} for place in places}
         if not places:
             return censuses
-        cases = " ".join(f"WHEN {form.test} THEN '{name}'" for name, form in FORMS.items())
+        cases = " ".join(f"WHEN {form.test} THEN '{name}'" for name, form in self._forms.items())
         form = on_cell(f"CASE WHEN {decisions.is_missing(self.options)} THEN NULL {cases} ELSE 'other' END", "cell")
         task = nullcontext(lambda amount: None) if rows else progress.task("checking every cell", self.size)
         with task as advance, self.cells(advance, rows) as cells, duck.plain_errors():
@@ -104,9 +104,8 @@ class Source(ABC):
 
 class TextSource(Source):
     def __init__(self, engine: DuckDBPyConnection, path: Path, layout: Layout, options: FileOptions) -> None:
-        super().__init__(engine, layout.names or [f"column{place + 1}" for place in range(layout.width)], options)
+        super().__init__(engine, layout.names or list(map(_unnamed, range(layout.width))), options)
         self.path, self.layout, self.size = path, layout, path.stat().st_size
-        self.has_header = layout.names is not None
 
     @contextmanager
     def cells(self, advance: progress.Advance, rows: int | None = None) -> Iterator[str]:
@@ -122,26 +121,22 @@ class TextSource(Source):
 
     def _feed(self, sink: IO[bytes], advance: progress.Advance) -> None:
         """The text as UTF-8. Lines that hold no data are emptied, not dropped, so that line numbers stay true."""
-        with open_text(self.path, self.options.get("encoding")) as (text, raw):
-            for _ in range(self.layout.skip):
-                text.readline()
-            sink.write(b"\n" * self.layout.skip)
-            done = 0
-            while chunk := text.read(duck.CHUNK) + text.readline(limits.LINE_LENGTH):
-                sink.write(_BLANK_LINE.sub("\n", "\n" + chunk.lstrip("\ufeff"))[1:].encode())
-                advance(raw.tell() - done)
-                done = raw.tell()
+        sink.write(b"\n" * self.layout.skip)
+        for block in text_blocks(self.path, self.options.get("encoding"), self.layout.skip, advance):
+            sink.write(_BLANK_LINE.sub("\n", "\n" + block)[1:].encode())
 
     def _decide(self, censuses: dict[int, Census]) -> dict[int, Column]:
         mark = decisions.decimal_mark(censuses.values(), self.options, self.layout.separator)
         return {
-            place: decisions.decide(self.names[place] or f"column{place + 1}", census, self.options, mark)
+            place: decisions.decide(self.names[place] or _unnamed(place), census, self.options, mark)
             for place, census in censuses.items()
         }
 
 
 class TypedSource(Source):
     """Its columns keep their types, but text that is all ISO times, as `pandas.read_csv` leaves it, becomes times."""
+
+    _forms = ISO
 
     def __init__(self, engine: DuckDBPyConnection, relation: str, options: FileOptions) -> None:
         with duck.plain_errors():
@@ -173,6 +168,10 @@ class TypedSource(Source):
         return columns
 
 
+def _unnamed(place: int) -> str:
+    return f"column{place + 1}"
+
+
 def _first(rows: int | None) -> str:
     return "" if rows is None else f" LIMIT {rows}"
 
@@ -187,7 +186,7 @@ class _ArrowStream:
         return self._frame.__arrow_c_stream__(requested_schema)
 
 
-def frame_source(engine: DuckDBPyConnection, frame: Any, options: FileOptions) -> Source:
+def _frame_source(engine: DuckDBPyConnection, frame: Any, options: FileOptions) -> Source:
     from narwhals import dependencies
 
     if dependencies.is_polars_lazyframe(frame):
@@ -207,8 +206,10 @@ def frame_source(engine: DuckDBPyConnection, frame: Any, options: FileOptions) -
     return TypedSource(engine, "frame", options)
 
 
-def file_source(engine: DuckDBPyConnection, path: Path, options: FileOptions) -> Source:
-    if is_parquet(path):
-        pattern = literal(glob.escape(str(path.absolute())))
-        return TypedSource(engine, f"read_parquet({pattern}, hive_partitioning = false)", options)
-    return TextSource(engine, path, find_layout(path, options), options)
+def open_source(engine: DuckDBPyConnection, origin: Path | Any, layout: Layout | None, options: FileOptions) -> Source:
+    if layout:
+        return TextSource(engine, origin, layout, options)
+    if not isinstance(origin, Path):
+        return _frame_source(engine, origin, options)
+    pattern = literal(glob.escape(str(origin.absolute())))
+    return TypedSource(engine, f"read_parquet({pattern}, hive_partitioning = false)", options)

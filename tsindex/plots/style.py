@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -14,7 +15,7 @@ INK, BLUE, ORANGE, GREY = "#222222", "#0072b2", "#d55e00", "#999999"
 
 @contextmanager
 def drawing(width: float, height: float, title: str, file: File) -> Iterator[Figure]:
-    style = {
+    style: Any = {
         "font.size": 9,
         "axes.titlesize": 9,
         "axes.titlelocation": "left",

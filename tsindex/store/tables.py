@@ -10,7 +10,7 @@ from tsindex.store.client import typed_error
 from tsindex.store.session import Session, query
 
 TIME_TYPES = ("timestamp", "timestamptz", "date")
-Layout = dict[str, str | None]  # each column's type, or None where it has no values
+Types = dict[str, str | None]  # each column's type, or None where it has no values
 
 _NAME_BYTES = 63
 _INCOMING = "pg_temp.tsindex_incoming"
@@ -48,29 +48,29 @@ def find(session: Session, name: str, if_exists: str = "append") -> Table:
 
 
 def write(
-    session: Session, table: Table, layout: Layout, csv: Iterable[bytes], *, if_exists: str, duplicates: str
+    session: Session, table: Table, types: Types, csv: Iterable[bytes], *, if_exists: str, duplicates: str
 ) -> int:
     """Create, replace or add to the table, and give the number of rows written."""
     if table.exists and if_exists == "append":
-        return _append(session, table, layout, csv, duplicates)
-    if table.exists and {table.column_for(name) for name in layout} == table.types.keys():
+        return _append(session, table, types, csv, duplicates)
+    if table.exists and {table.column_for(name) for name in types} == table.types.keys():
         # The table itself stays, and with it its indexes, models, grants and views.
         session.fetch(f"TRUNCATE {table.quoted}")
-        _retype(session, table, layout)
-        return _copy(session, table.quoted, [table.column_for(name) or name for name in layout], csv)
+        _retype(session, table, types)
+        return _copy(session, table.quoted, [table.column_for(name) or name for name in types], csv)
     if table.watched:
         raise AlreadyExistsError(
             f"table {table.name!r} has an index or model, and its columns ({', '.join(table.types)}) "
-            f"are not the new ones ({', '.join(layout)})",
+            f"are not the new ones ({', '.join(types)})",
             "drop those first, or load into another table",
         )
     if table.exists:
         drop(session, table)
-    for name in layout:
+    for name in types:
         _check_name("column", name)
-    columns = ", ".join(f"{_quote(name)} {kind or 'float8'}" for name, kind in layout.items())
+    columns = ", ".join(f"{_quote(name)} {kind or 'float8'}" for name, kind in types.items())
     session.fetch(f"CREATE TABLE {table.quoted} ({columns})")
-    return _copy(session, table.quoted, layout, csv)
+    return _copy(session, table.quoted, types, csv)
 
 
 def drop(session: Session, table: Table) -> None:
@@ -86,8 +86,8 @@ def set_comment(session: Session, table: Table, text: str) -> None:
     session.fetch(f"COMMENT ON TABLE {table.quoted} IS {session.value('SELECT quote_literal($1::text)', text)}")
 
 
-def _retype(session: Session, table: Table, layout: Layout) -> None:
-    for name, new in layout.items():
+def _retype(session: Session, table: Table, types: Types) -> None:
+    for name, new in types.items():
         old = table.type_of(name)
         # Keys that were A1 and are now 1 stay text for the index that knows them so.
         if not _holds(old, new) and not (old == "text" and table.watched):
@@ -101,9 +101,9 @@ def _holds(old: str | None, new: str | None) -> bool:
     return new is None or new == old or new in _HOLDS.get(old or "", ())
 
 
-def _append(session: Session, table: Table, layout: Layout, csv: Iterable[bytes], duplicates: str) -> int:
+def _append(session: Session, table: Table, types: Types, csv: Iterable[bytes], duplicates: str) -> int:
     names = []
-    for name, new in layout.items():
+    for name, new in types.items():
         own, old = table.column_for(name), table.type_of(name)
         if own is None:
             raise NotFoundError(

@@ -1,0 +1,45 @@
+"""What the pictures hold."""
+
+from collections import namedtuple
+
+import numpy as np
+import polars
+import pytest
+from matplotlib.patches import FancyArrowPatch
+
+from tsindex.plots import plot_forecasts, plot_graph, plot_matches
+
+Forecast = namedtuple("Forecast", "series time horizon mean lower upper")
+Checked = namedtuple("Checked", [*Forecast._fields, "actual"])
+
+
+def test_matches_are_linked_along_the_warping_path(db):
+    db.load(polars.DataFrame({"t": range(5), "x": [0, 0, 0, 9, 0]}), "t")
+    index = db.create_index("i", table="t", time="t", channels="x", radius=2)
+    query = [0, 9, 0, 0, 0]
+    (panel,) = plot_matches(index, query, index.nearest(query)).axes
+    assert [line.get_ydata().tolist() for line in panel.lines] == [query, [0, 0, 0, 9, 0]]
+    assert [[1, 9], [3, 9]] in [link.tolist() for link in panel.collections[0].get_segments()]
+
+
+def test_fan_charts():
+    rows = [Forecast(site, 10 + step, step, step, 0, 9) for site in range(20) for step in (1, 2)]
+    figure = plot_forecasts(rows, {0: ([9, 10], [5, None])})
+    assert "first 12 of 20 series" in figure.get_suptitle() and len(figure.axes) == 12
+    np.testing.assert_equal([line.get_ydata() for line in figure.axes[0].lines], [[5, np.nan], [1, 2]])
+    observed, forecast = plot_forecasts([Checked(*row, 7) for row in rows[:2]]).axes[0].lines
+    assert (observed.get_ydata().tolist(), forecast.get_ydata().tolist()) == ([7], [1])
+
+
+@pytest.mark.parametrize("extra", [[], [("$d^$", "a", 1)]], ids=["acyclic", "lagged cycle"])
+def test_graph_puts_parents_first_and_groups_together(tmp_path, extra):
+    edges = [("c", "$d^$", 0, False), ("a", "c"), ("b", "c"), *extra]
+    (panel,) = plot_graph(edges, [["a", "b"]], ["alone"], file=tmp_path / "g.png").axes
+    places = {text.get_text(): text.get_position() for text in panel.texts}
+    assert places["a"][0] == places["b"][0] < places["c"][0] < places["$d^$"][0]
+    assert len(set(places.values())) == 5
+    assert sum(isinstance(child, FancyArrowPatch) for child in panel.get_children()) == len(edges)
+
+
+def test_graph_with_a_cycle_is_still_drawn():
+    assert len(plot_graph([(1, 2), (2, 1), (2, 3)]).axes[0].texts) == 3

@@ -1,0 +1,257 @@
+"""Files as people save them give the same table as a clean one, or a message that names the cause."""
+
+import bz2
+import gzip
+import lzma
+import random
+import re
+from datetime import UTC, date, datetime
+
+import pytest
+
+import tsindex
+from tsindex import InputError
+
+CLEAN = """\
+site,time,flow,speed
+007,2024-03-01 00:00:00,310,61.5
+007,2024-03-02 13:05:00,1290,55.25
+Zürich,2024-03-15 00:00:00,120,
+Zürich,2024-03-16 00:05:00,0,-1.5
+"""
+COLUMNS = {"site": "text", "time": "timestamp", "flow": "bigint", "speed": "float8"}
+ROWS = [
+    ("007", datetime(2024, 3, 1), 310, 61.5),
+    ("007", datetime(2024, 3, 2, 13, 5), 1290, 55.25),
+    ("Zürich", datetime(2024, 3, 15), 120, None),
+    ("Zürich", datetime(2024, 3, 16, 0, 5), 0, -1.5),
+]
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def times_as(spelling):
+    return re.sub(r"2024[^,]*", lambda found: datetime.fromisoformat(found[0]).strftime(spelling), CLEAN)
+
+
+SAME = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "windows line ends": CLEAN.replace("\n", "\r\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "old mac line ends": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
+    "decimal commas": GERMAN,
+    "thousands points": GERMAN.replace("1290", "1.290"),
+    "thousands spaces": GERMAN.replace("1290", "1\u00a0290"),
+    "thousands commas": CLEAN.replace("1290", '"1,290"'),
+    "minus sign": CLEAN.replace("-1.5", "\u22121.5"),
+    "exponent": CLEAN.replace("61.5", "6.15E+01"),
+    "NA": CLEAN.replace("120,", "120,NA"),
+    "title": "Report, March\n\n" + CLEAN,
+    "padded title": "Report,,,\nExported,2024-04-01,,\n,,,\n" + CLEAN,
+    "comments": "# exported 2024-04-01\n# by hand\n" + CLEAN,
+    "separator line": "sep=;\n" + GERMAN,
+    "two-row header": "Where,,What,\n" + CLEAN,
+    "dashes under the header": CLEAN.replace("speed\n", "speed\n,,-,-\n"),
+    "empty rows": CLEAN.replace("\nZ", "\n\n  \n,,,\nZ") + ",,,\n\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "midnight left out": CLEAN.replace(" 00:00:00", ""),
+    **{
+        spelling: times_as(spelling)
+        for spelling in [
+            "%Y-%m-%dT%H:%M",
+            "%d/%m/%Y %H:%M",
+            "%m/%d/%y %I:%M %p",
+            "%d.%m.%Y %H:%M:%S",
+            "%Y/%m/%d %H:%M:%S",
+            "%d-%b-%Y %H:%M",
+            '"%B %d, %Y %H:%M"',
+        ]
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def shared_db(fresh_database):
+    with fresh_database() as url, tsindex.connect(url) as db:
+        yield db
+
+
+@pytest.fixture
+def load(shared_db, tmp_path):
+    """Load some text, or bytes, into a new table, and give its columns and rows."""
+
+    def load(content, name="in [1]*.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        with shared_db.session() as session:
+            session.fetch("DROP TABLE IF EXISTS t")
+            try:
+                count = shared_db.load(tmp_path / name, "t", **options)
+            except tsindex.TsindexError as error:
+                assert not shared_db.columns("t") and "\n" not in str(error)
+                raise
+            rows = session.fetch("TABLE t")
+        assert count == len(rows)
+        return shared_db.columns("t"), rows
+
+    return load
+
+
+@pytest.mark.parametrize("spelling", SAME)
+def test_same_table(load, spelling):
+    columns, rows = load(SAME[spelling])
+    assert (list(columns.items()), rows) == (list(COLUMNS.items()), ROWS)
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("BZ2", bz2), ("xz", lzma)])
+def test_compressed(load, suffix, module):
+    packed = module.compress(CLEAN.encode())
+    assert load(packed, f"a.csv.{suffix}") == (COLUMNS, ROWS)
+    with pytest.raises(InputError, match="cannot read"):
+        load(packed[:-12], f"a.csv.{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint", "options"),
+    [
+        (CLEAN.encode("cp1252"), "not UTF-8.*--encoding", {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), "not UTF-8.*--encoding", {"encoding": "utf-16"}),
+        (CLEAN.partition("\n")[2], "line 1 looks like data.*--columns", {"columns": list(COLUMNS)}),
+        ("a,b,c,d\n" + CLEAN, "'time' in data row 1.*--header-line", {"header_line": 2}),
+        (CLEAN.replace("120,", "120,#DIV/0!"), "'speed'.*'#DIV/0!' in data row 3.*--missing", {"missing": "#DIV/0!"}),
+    ],
+)
+def test_an_option_settles_it(load, content, complaint, options):
+    with pytest.raises(InputError, match=complaint):
+        load(content)
+    assert load(content, **options) == (COLUMNS, ROWS)
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ("", "empty"),
+        ("site,time\n", "no rows"),
+        (CLEAN + "Zürich,2024-03-17 00:00:00,1", "expected 4 cells in line 6, got 3"),
+        ("Title\n" + CLEAN + "a,2024-03-17 00:00:00,1,2,3\n", "expected 4 cells in line 7, got more"),
+        (CLEAN + '"a,2024-03-17 00:00:00,1,2\n', "line 6 has a quote"),
+        (CLEAN + "Total,,1720,115.25\n", "summary"),
+        (CLEAN.replace("03-16", "02-30"), "'time' holds times, but also '2024-02-30"),
+        (CLEAN.replace("13:05:00", "13:05:00Z"), "a zone on .* but none on"),
+        (CLEAN.replace("speed", "flow"), "two columns are named 'flow'"),
+        (CLEAN.replace("speed", "s" * 64), "1 to 63 bytes"),
+        ("day,x\n13/01/2024,1\n01/14/2024,2\n", "not in its order of dates"),
+        ("a;x\nb;1.5\nc;2,5\n", "'2,5' in data row 2, but its decimal mark is '.'"),
+    ],
+)
+def test_refused(load, content, complaint):
+    with pytest.raises(InputError, match=complaint):
+        load(content)
+
+
+def test_ambiguous_dates(load):
+    content = "day,x\n03/04/2024,1\n"
+    with pytest.raises(InputError, match=r"'03/04/2024'.*--date-order"):
+        load(content)
+    assert load(content, date_order="dmy")[1] == [(date(2024, 4, 3), 1)]
+    assert load(content, date_order="mdy")[1] == [(date(2024, 3, 4), 1)]
+
+
+@pytest.mark.parametrize(("cell", "with_point", "with_comma"), [("1.250", 1.25, 1250), ("1,250", 1250, 1.25)])
+def test_ambiguous_numbers(load, cell, with_point, with_comma):
+    content = f"site;x\na;{cell}\n"
+    with pytest.raises(InputError, match=r"fraction or thousands.*--decimal"):
+        load(content)
+    assert load(content, decimal=".")[1] == [("a", with_point)]
+    assert load(content, decimal=",")[1] == [("a", with_comma)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "kind", "values"),
+    [
+        (["1", "2", "12b"], {}, "text", ["1", "2", "12b"]),
+        (["NA", "GB"], {}, "text", ["NA", "GB"]),
+        (["12345678901234567890"], {}, "text", ["12345678901234567890"]),
+        (["1700000000000000001"], {}, "bigint", [1700000000000000001]),
+        (["192.168.100.200"], {}, "text", ["192.168.100.200"]),
+        (["1.10", "1.1"], {"text": "x"}, "text", ["1.10", "1.1"]),
+        (["5", "-999"], {"missing": ["-999"]}, "bigint", [5, None]),
+        (["TRUE", "false"], {}, "boolean", [True, False]),
+        (["0.1", "NaN", "-inf"], {}, "float8", [0.1, None, -float("inf")]),
+        (['"a ""b"",\nc"', "@'"], {}, "text", ['a "b",\nc', "@'"]),
+        (["2024-10-27T02:30+02:00"], {}, "timestamptz", [datetime(2024, 10, 27, 0, 30, tzinfo=UTC)]),
+        (["45353.5451388889"], {"time_format": {"x": "excel"}}, "timestamp", [datetime(2024, 3, 2, 13, 5)]),
+        (["86400"], {"time_format": {"x": "unix"}}, "timestamptz", [datetime(1970, 1, 2, tzinfo=UTC)]),
+        (["20240302"], {"time_format": {"x": "%Y%m%d"}}, "timestamp", [datetime(2024, 3, 2)]),
+    ],
+)
+def test_types(load, cells, options, kind, values):
+    columns, rows = load("site,x\n" + "".join(f"a,{cell}\n" for cell in cells), **options)
+    assert (columns["x"], [value for _, value in rows]) == (kind, values)
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "kind", "values"),
+    [
+        ("1", "1.5", "float8", (1, 1.5)),
+        ("1", "007", "text", ("1", "007")),
+        ("1", "NA", "bigint", (1, None)),
+        ("", "x", "text", (None, "x")),
+        ("a", " b ", "text", ("a", "b")),
+        ("2024-03-04", "2024-03-04 05:06", "timestamp", (datetime(2024, 3, 4), datetime(2024, 3, 4, 5, 6))),
+        ("03/04/2024", "03/13/2024", "date", (date(2024, 3, 4), date(2024, 3, 13))),
+    ],
+)
+def test_the_last_row_counts_as_much_as_the_first(load, usual, last, kind, values):
+    columns, rows = load("n,x\n" + f"1,{usual}\n" * 12_000 + f"2,{last}\n")
+    assert (columns["x"], len(rows), rows[0][1], rows[-1][1]) == (kind, 12_001, *values)
+
+
+def test_faults_far_down_a_file(load):
+    start = "n,x\n" + "1,2024-03-04 05:06\n" * 30_000
+    with pytest.raises(InputError, match="none on"):
+        load(start + "2,2024-03-04 05:06+01\n")
+    with pytest.raises(InputError, match="not UTF-8"):
+        load(start.encode() + b"\xff,2024-03-04 05:06\n")
+    with pytest.raises(InputError, match="line 30002"):
+        load(start + "3\n" + start[4:] * 20)
+
+
+def test_copys_end_marker_is_just_text(load):
+    assert load("x\na\n\\.\nb\n")[1] == [("a",), ("\\.",), ("b",)]
+
+
+def test_the_plain_way_agrees_with_the_long_way(load):
+    pools = [
+        ["1", "-20", "0", ""],
+        ["1.5", "2.", "1e3", "3", "1.250", "-0.0"],
+        ["a", "NA", '"b c"', "7", "é", "", "true"],
+        ["2024-03-04 05:06", "2024-03-04T05:06:07.25", '"2024-03-04 05:06:07"'],
+    ]
+    rng = random.Random(0)
+    for _ in range(15):
+        chosen = [["k"], *rng.choices(pools, k=3)]
+        text = "a,b,c,d\n" + "".join(
+            ",".join(rng.choice(pool[:2] * 4 + pool) for pool in chosen) + "\n" for _ in range(8)
+        )
+        assert load(text) == load(text.replace(",", "\t"))
+
+
+def test_wide_files(load):
+    wide = "time,101,A'2\n2024-03-01,1,2.5\n2024-03-02,NA,4\n"
+    assert load(wide)[0] == {"time": "date", "101": "bigint", "A'2": "float8"}
+    first, second = date(2024, 3, 1), date(2024, 3, 2)
+    assert load(wide, unpivot="time", into=["site", "flow"]) == (
+        {"site": "text", "time": "date", "flow": "float8"},
+        [("101", first, 1), ("A'2", first, 2.5), ("A'2", second, 4)],
+    )
+    with pytest.raises(InputError, match="'time' holds date"):
+        load(wide, unpivot="101")
+    widest = ",".join(f"s{n}" for n in range(1700)) + "\n" + ",".join(["1"] * 1700)
+    with pytest.raises(tsindex.LimitError, match=r"1,700.*--unpivot"):
+        load(widest)
