@@ -42,9 +42,9 @@ def seasons_of(settings: Settings) -> Seasons:
     if step >= 7 * DAY:
         return Seasons(round(YEAR / step))
     if step >= DAY:
-        return Seasons(1, (0, 0, 1, 2, 3, 4, 5) + (6,) * bool(settings.holidays))
+        return Seasons(1, tuple(range(7)) + (6,) * bool(settings.holidays))
     slots = min(round(DAY / step), MOST_SLOTS)
-    return Seasons(slots, (0, 0, 3, 2) + (3,) * bool(settings.holidays), SMOOTHING_SECONDS * slots / DAY)
+    return Seasons(slots, (1, 0, 3, 2) + (3,) * bool(settings.holidays), SMOOTHING_SECONDS * slots / DAY)
 
 
 def calendar_of(settings: Settings, times: NDArray[Any]) -> Calendar:

@@ -75,7 +75,7 @@ class Network:
                 raise InputError(f"the weights of total {name!r} are all zero")
         return dict(sorted(flat.items()))
 
-    def _modelled(self, name: str, where: str) -> int:
+    def modelled(self, name: str, where: str) -> int:
         number = self.find(name, where)
         if number in self.totals:
             raise InputError(f"total {name!r} is fixed by its members, so it cannot be in {where}")
@@ -91,7 +91,7 @@ class Network:
                 if name in seen:
                     raise InputError(f"series {name!r} is in the groups twice")
                 seen.add(name)
-            checked.append([self._modelled(name, "a group") for name in group])
+            checked.append([self.modelled(name, "a group") for name in group])
         return [group for group in checked if len(group) > 1]
 
     def _check_edge(self, edge: Sequence[Any]) -> tuple[int, int, int]:
@@ -101,7 +101,7 @@ class Network:
         if type(lag) is not int and not isinstance(lag, Integral) or int(lag) < 0:  # noqa: RUF021
             raise InputError(f"the lag of edge {edge[0]} -> {edge[1]} must be a whole number from 0, got {lag!r}")
         limits.check("the lag of an edge", int(lag), limits.EDGE_LAG)
-        return self.find(edge[0], "the edges"), self._modelled(edge[1], "the edges as a child"), int(lag)
+        return self.find(edge[0], "the edges"), self.modelled(edge[1], "the edges as a child"), int(lag)
 
     def _sort(self) -> list[int]:
         """Parents first and each group together, in an order that the order of `series` does not affect."""

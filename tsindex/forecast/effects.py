@@ -1,0 +1,70 @@
+"""Known events. The model describes the network without them, and their effects are worked out beside it.
+
+An effect passes to a series from its parents' in the same step and at the lags that it is regressed on, but never
+against an edge or across a group.
+"""
+
+from math import sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex.forecast.jit import inlined, part
+from tsindex.forecast.plan import Plan
+from tsindex.forecast.results import Floats
+from tsindex.forecast.state import Arrays
+from tsindex.forecast.terms import FAST_AVERAGE, LAG
+from tsindex.forecast.work import Work
+
+# In a row of effects, where the last inherited effect is kept: an event's own effect ends with it.
+INHERITED = FAST_AVERAGE
+
+
+@part
+def schedule(work: Work, events: NDArray[np.void], step: int) -> None:
+    """Overlapping events apply one after the other."""
+    for series in range(len(work.now)):
+        now = work.now[series]
+        now["factor"], now["added"], now["doubt"] = 1.0, 0.0, 0.0
+    for number in range(len(events)):
+        event = events[number]
+        if event["start"] <= step < event["stop"]:
+            now = work.now[event["series"]]
+            now["factor"] *= event["factor"]
+            now["added"] = now["added"] * event["factor"] + event["shift"]
+            now["doubt"] = sqrt((now["doubt"] * event["factor"]) ** 2 + event["sd"] ** 2)
+
+
+@part
+def inherit_effect(plan: Plan, state: Arrays, work: Work, memory: Floats, series: int) -> float:
+    graph, node, scale = plan.graph, plan.graph.nodes[series], state.channels[series, 0]["scale"]
+    total = 0.0
+    for link in range(node["link"], node["end_link"] - node["mates"]):
+        total += work.weights[link] * work.effects[graph.links[link]["source"]]
+    for number in range(plan.near.first[series], plan.near.first[series + 1]):
+        term = plan.near.terms[number]
+        if term["causal"]:
+            weight = scale * state.mean[series, term["slot"]] * term["weight"] / work.divisors[series, term["slot"]]
+            if term["source"] == series:
+                total += min(max(weight, -0.99), 0.99) * memory[series, INHERITED]
+            else:
+                total += weight * memory[term["source"], term["signal"]]
+    # A faded effect becomes exactly none.
+    memory[series, INHERITED] = total if abs(total) > 1e-9 * scale else 0.0
+    return float(memory[series, INHERITED])
+
+
+@inlined
+def push_lag(row: Floats, value: float) -> None:
+    for lag in range(len(row) - 1, LAG, -1):
+        row[lag] = row[lag - 1]
+    row[LAG] = value
+
+
+@part
+def any_effect(memory: Floats, events: NDArray[np.void]) -> bool:
+    for series in range(0 if len(events) else len(memory)):
+        for signal in range(memory.shape[1]):
+            if memory[series, signal] != 0:
+                return True
+    return len(events) > 0

@@ -1,0 +1,188 @@
+"""A network model on arrays: the front of this package."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tsindex import limits
+from tsindex.errors import InputError
+from tsindex.forecast.calendar import Calendar
+from tsindex.forecast.joint import Forecast
+from tsindex.forecast.monitor import ALERT, KINDS, Alerts
+from tsindex.forecast.network import Network
+from tsindex.forecast.plan import Plan, build_plan
+from tsindex.forecast.project import Networks
+from tsindex.forecast.results import Alert, Backtest, Event, Filtered, Floats, Marginals
+from tsindex.forecast.run import Inputs, Outputs, run
+from tsindex.forecast.settings import Settings
+from tsindex.forecast.state import State, empty_state
+from tsindex.forecast.work import EVENT, new_work
+
+# About a tenth of a second's work, after which Python can see a Ctrl-C.
+CHUNK_CELLS = 50_000_000
+
+
+class Forecaster:
+    """Steps are numbered from 0, the first that a state was fed.
+
+    Every calendar starts at the state's next step, and runs `lookahead` steps past the last row of readings, or to
+    the end of the forecast if that is later.
+    """
+
+    def __init__(self, settings: Settings, network: Network) -> None:
+        self.settings, self.network = settings, network
+        self._plan = build_plan(settings, network)
+        self.lookahead = max(int(self._plan.layers["horizon"][-1]), settings.horizon)
+
+    def start(self) -> State:
+        return empty_state(self._plan, self.settings.predictors)
+
+    def adopt(self, state: State, series: Sequence[str]) -> State:
+        """The state of a model over `series`, as one of this model, which differs only by series without edges."""
+        adopted = self.start()
+        old = [row for row, name in enumerate(series) if name in self.network.number]
+        new = [self.network.number[series[row]] for row in old]
+        arrays = state.fast | state.slow
+        for name, array in (adopted.fast | adopted.slow).items():
+            if name == "clock":
+                array[:] = arrays[name]
+            elif array.shape[1:] != arrays[name].shape[1:] and old:
+                raise InputError(f"the state's {name} has rows of {arrays[name].shape[1:]}, not {array.shape[1:]}")
+            elif old:
+                array[new] = arrays[name][old]
+        return adopted
+
+    def advance(self, state: State, readings: Floats, calendar: Calendar, events: Sequence[Event] = ()) -> Filtered:
+        """Feeds `state`, in place, readings of [step, series, target and predictors] with NaN for missing ones.
+
+        However the steps are split between calls, the state ends the same to the bit.
+        """
+        alerts, outputs = self._run(self._plan, state, readings, calendar, events, 0, 0)
+        return Filtered(alerts, outputs.scores)
+
+    def backtest(
+        self, state: State, readings: Floats, calendar: Calendar, horizon: int | None = None, events: Sequence[Event] = ()
+    ) -> Backtest:
+        """Advances, and forecasts from before each row."""
+        alerts, outputs = self._run(self._plan, state, readings, calendar, events, len(readings), self._horizon(horizon))
+        return Backtest(outputs.forecasts, alerts, outputs.scores)
+
+    def forecast(
+        self,
+        state: State,
+        calendar: Calendar,
+        horizon: int | None = None,
+        given: Mapping[str, float] | None = None,
+        forced: Mapping[str, ArrayLike] | None = None,
+        events: Sequence[Event] = (),
+    ) -> Forecast:
+        """The steps after the state's last; the state is left alone.
+
+        `given` values are seen in the first step, and inform every series. `forced` values, one for all steps or
+        one a step with NaN for none, are imposed, and move only descendants.
+        """
+        horizon = self._horizon(horizon)
+        events = [*events, *self._forcing(forced or {}, state.steps, horizon)]
+        forecast = self._project(state, calendar, horizon, events)
+        if given:
+            for name, value in given.items():
+                if not isinstance(value, Real) or not np.isfinite(float(value)):
+                    raise InputError(f"the given value of {name!r} must be a finite number, got {value!r}")
+            before = forecast.marginals.mean[0].copy()
+            forecast.condition(given)
+            if horizon > 1:
+                self._carry_forward(forecast.marginals, before, state, calendar, events)
+        return forecast
+
+    def _project(self, state: State, calendar: Calendar, horizon: int, events: Sequence[Event]) -> Forecast:
+        nothing = np.empty((0, len(self.network.series), 1 + self.settings.predictors))
+        outputs = self._run(self._plan, state, nothing, calendar, events, 1, horizon)[1]
+        marginals = Marginals(*(field[0] for field in outputs.forecasts))
+        return Forecast(marginals, self.network, self._plan.graph, outputs.networks)
+
+    def _carry_forward(
+        self, marginals: Marginals, before: Floats, state: State, calendar: Calendar, events: Sequence[Event]
+    ) -> None:
+        """Moves later means by the difference that reading the conditioned first step, rather than `before`, makes."""
+        count, horizon = len(self.network.series), len(marginals.mean)
+        credulous = self._plan._replace(rules=self._plan.rules._replace(monitor=False, learning=False))
+        longer = Calendar(*(np.pad(field, (0, self.lookahead), mode="edge") for field in calendar))
+        later = []
+        for first in (marginals.mean[0], before):
+            readings = np.full((1, count, 1 + self.settings.predictors), np.nan)
+            readings[0, :, 0] = np.where(np.isnan(before), np.nan, first)[:count]
+            trial = state.copy()
+            self._run(credulous, trial, readings, longer, events, 0, 0)
+            later.append(self._project(trial, longer.rows(1), horizon - 1, events).marginals.mean[:, :count])
+        moved = np.maximum(marginals.mean[1:, :count] + later[0] - later[1], marginals.floor[1:, :count])
+        marginals.mean[1:] = self.network.with_totals(moved)
+
+    def _horizon(self, horizon: int | None) -> int:
+        return self.settings.horizon if horizon is None else replace(self.settings, horizon=horizon).horizon
+
+    def _forcing(self, forced: Mapping[str, ArrayLike], step: int, horizon: int) -> list[Event]:
+        events = []
+        for name, values in forced.items():
+            self.network.modelled(name, "forced")
+            try:
+                path = np.asarray(values, float)
+            except (TypeError, ValueError):
+                raise InputError(f"the forced value of {name!r} must be a number or numbers, got {values!r}") from None
+            if path.ndim > 1 or path.size > horizon:
+                raise InputError(f"{name!r} is forced for {path.size} steps, but the horizon is {horizon}")
+            for ahead, value in enumerate(path if path.ndim else np.full(horizon, path)):
+                if not np.isnan(value):
+                    events.append(Event(name, step + ahead, step + ahead + 1, shift=value, factor=0.0))
+        return events
+
+    def _event_table(self, events: Sequence[Event], start: int, stop: int) -> NDArray[np.void]:
+        rows = []
+        for event in events:
+            if not np.isfinite(event[3:]).all() or event.sd < 0:
+                raise InputError(f"an event needs a finite shift and factor and an sd from 0, got {event}")
+            series = self.network.modelled(event.series, "an event")
+            if event.start < stop and event.stop > start:
+                rows.append((series, *event[1:]))
+        return np.array(rows, EVENT)
+
+    def _run(
+        self, plan: Plan, state: State, readings: Floats, calendar: Calendar, events: Sequence[Event], origins: int, horizon: int
+    ) -> tuple[list[Alert], Outputs]:
+        count, names = len(self.network.series), self.network.names
+        rows, shape = max(len(readings), origins), (count, 1 + self.settings.predictors)
+        # Kernels check no bounds, so everything that they index is checked here.
+        if readings.shape[1:] != shape:
+            raise InputError(f"readings must be [steps, {shape[0]}, {shape[1]}], got {list(readings.shape)}")
+        needed = max(len(readings) and len(readings) + self.lookahead, origins + horizon - 1)
+        if min(map(len, calendar)) < needed:
+            raise InputError(f"the calendar must cover {needed} steps, got {min(map(len, calendar))}")
+        if needed and not (0 <= calendar.kind.min() <= calendar.kind.max() < len(plan.stand_in) and calendar.phase.min() >= 0):
+            raise InputError("the calendar was made for other settings")
+        arrays = state.arrays()
+        if arrays.mean.shape != plan.near.prior.shape or arrays.today.shape != (*shape, plan.rules.slots):
+            raise InputError(f"the state is of another model, with {len(arrays.mean)} series; this one has {count}")
+        limits.check("the number of forecasts", origins * horizon * len(names), limits.FORECAST_VALUES, "ask for fewer")
+
+        inputs = Inputs(
+            np.require(readings, float, "CW"),
+            Calendar(*(np.require(field, kind, "CW") for field, kind in zip(calendar, "qdq", strict=True))),
+            self._event_table(events, state.steps, state.steps + rows + horizon),
+        )
+        room = Alerts(np.empty(2 * count + 256, ALERT), np.zeros(1, np.int64))
+        outputs = Outputs(
+            np.empty((len(readings), count)),
+            room,
+            Marginals(*np.empty((4, origins, horizon, len(names)))),
+            Networks(np.empty((horizon, len(plan.graph.links))), *np.empty((2, horizon, count))),
+        )
+        cells = arrays.covariance.size + arrays.layer_covariance.size + count * 500 * (1 + horizon) + 500
+        alerts, work, row = [], new_work(plan), 0
+        while row < rows:
+            row = run(plan, arrays, work, inputs, outputs, row, min(row + CHUNK_CELLS // cells + 1, rows))
+            found = room.rows[: room.count[0]].tolist()
+            alerts += [Alert(names[series], KINDS[kind], *rest) for series, kind, *rest in found]
+            room.count[0] = 0
+        return alerts, outputs

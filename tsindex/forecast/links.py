@@ -1,0 +1,130 @@
+"""Same-time links as flat tables, and which covariances the marginal variances need.
+
+Cov(i, j) is the sum over i's links of weight * Cov(source, j), where i is the later of the two. Following that
+back from the variances reaches only a few pairs a series on roads and trees, so no dense matrix is ever built.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex import limits
+from tsindex.forecast.network import Network
+from tsindex.forecast.results import Floats, Integers
+from tsindex.forecast.settings import Settings
+
+# In a mesh the pairs grow faster than the series. Past this budget, the most distant count as uncorrelated.
+LOOKUPS_PER_LINK = 64
+LOOKUPS_ALWAYS = 2_000_000
+LINK = np.dtype([("source", "i4"), ("parent", "i4"), ("pair", "i4"), ("mate", "?"), ("weight", "f8")], align=True)
+NODE = np.dtype(
+    [(name, "i4") for name in ("link", "end_link", "pair", "own_pair", "parents", "mates", "rank", "group_size")],
+    align=True,
+)
+
+
+class Links(NamedTuple):
+    """`nodes[i]` spans series i's `links` and its pairs, which end with its own variance.
+
+    A link feeds the regressor numbered `parent`: a total has one link a member. Links from earlier members of the
+    group (`mates`) come last. A pair's `lookups`, one a link, name the pairs that it is computed from.
+    """
+
+    order: Integers
+    nodes: NDArray[np.void]
+    links: NDArray[np.void]
+    first_lookup: Integers
+    lookups: Integers
+    first_member: Integers
+    members: Integers
+    shares: Floats
+
+
+def spans(starts: Integers, counts: Integers) -> tuple[Integers, Integers]:
+    """For runs of `counts` positions from `starts`: the run that each belongs to, and the position."""
+    run = np.repeat(np.arange(len(counts)), counts)
+    return run, np.arange(len(run)) + (starts - np.cumsum(counts) + counts)[run]
+
+
+def parents_of(network: Network, settings: Settings) -> list[list[int]]:
+    """Each series' same-time regressors outside its group.
+
+    A lone parent's lone parent is added: readings are noisy, so the pair says more about the traffic between them.
+    """
+    declared: list[list[int]] = [[] for _ in network.names]
+    for parent, child, lag in network.edges:
+        if not lag:
+            declared[child].append(parent)
+    parents = [
+        own + declared[own[0]] if len(own) == 1 and len(declared[own[0]]) == 1 else own
+        for own in declared[: len(network.series)]
+    ]
+    if settings.component == "matrix":
+        for group in network.groups:
+            shared = list(dict.fromkeys(parent for member in group for parent in parents[member]))
+            for member in group:
+                parents[member] = shared
+    return parents
+
+
+def build_links(network: Network, settings: Settings) -> Links:
+    count = len(network.series)
+    order = np.array(network.order, np.int64)
+    nodes = np.zeros(count, NODE)
+    nodes["rank"][order] = np.arange(count)
+    earlier = {member: group[:at] for group in network.groups for at, member in enumerate(group)}
+    for group in network.groups:
+        nodes["group_size"][group], nodes["mates"][group] = len(group), range(len(group))
+    rows, ends, widths = [], [], []
+    for child, parents in enumerate(parents_of(network, settings)):
+        sources = parents + earlier.get(child, [])
+        for number, parent in enumerate(sources):
+            for source, weight in network.members(parent).items():
+                rows.append((source, number, 0, number >= len(parents), weight))
+        ends.append(len(rows))
+        widths.append(len(sources))
+    nodes["end_link"], nodes["link"][1:], nodes["parents"] = ends, ends[:-1], widths
+    limits.check("the number of a series' parents", int(np.diff([0, *ends]).max(initial=0)), limits.PARENTS)
+    links = np.array(rows, LINK)
+    totals = network.totals.values()
+    return Links(
+        order,
+        nodes,
+        links,
+        *_plan_pairs(order, nodes, links),
+        np.cumsum([0, *map(len, totals)]),
+        np.array([member for total in totals for member in total], np.int64),
+        np.array([share for total in totals for share in total.values()], float),
+    )
+
+
+def _plan_pairs(order: Integers, nodes: NDArray[np.void], links: NDArray[np.void]) -> tuple[Integers, Integers]:
+    """A pair is the key later * count + earlier, of ranks. Fills in the pair fields of `nodes` and `links`."""
+    count = len(order)
+    source_rank = nodes["rank"][links["source"]].astype(np.int64)
+    first, degree = nodes["link"][order], (nodes["end_link"] - nodes["link"])[order]
+
+    def needs(pairs: Integers) -> Integers:
+        pair, link = spans(first[pairs // count], degree[pairs // count])
+        one, other = source_rank[link], pairs[pair] % count
+        return np.asarray(np.maximum(one, other) * count + np.minimum(one, other))
+
+    variances = np.arange(count) * (count + 1)
+    known, newest = set(variances.tolist()), variances
+    budget, rounds = LOOKUPS_ALWAYS + LOOKUPS_PER_LINK * len(links), 0
+    # The first two rounds, a series with its parents and those with each other, are always made.
+    while len(newest) and (rounds < 2 or budget > 0):
+        fresh = set(needs(newest).tolist()) - known
+        known |= fresh
+        newest = np.fromiter(fresh, np.int64, len(fresh))
+        budget, rounds = budget - int(degree[newest // count].sum()), rounds + 1
+    pairs = np.sort(np.fromiter(known, np.int64, len(known)))
+    wanted = needs(pairs)
+    lookups = np.searchsorted(pairs, wanted)
+    lookups[pairs[lookups] != wanted] = len(pairs)  # One past the end holds zero.
+    first_lookup = np.concatenate([[0], np.cumsum(degree[pairs // count])]).astype(np.int64)
+    nodes["pair"][order] = np.searchsorted(pairs, np.arange(count) * count)
+    nodes["own_pair"][order] = np.searchsorted(pairs, variances)
+    links["pair"] = lookups[spans(first_lookup[nodes["own_pair"]], nodes["end_link"] - nodes["link"])[1]]
+    return first_lookup, lookups

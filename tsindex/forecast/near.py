@@ -1,0 +1,176 @@
+"""The one-step model: a multiregression dynamic model on the residuals from the baseline."""
+
+from math import log, sqrt
+
+import numpy as np
+
+from tsindex.forecast import dlm
+from tsindex.forecast.jit import inlined, part
+from tsindex.forecast.moments import inherit_covariances, source_covariance
+from tsindex.forecast.plan import Plan
+from tsindex.forecast.profile import Moment, baseline
+from tsindex.forecast.regressors import add_spline, gather, level_factor, open_shift, relative_level, standardise
+from tsindex.forecast.state import Arrays
+from tsindex.forecast.terms import OWN_TERMS
+from tsindex.forecast.tiles import cell_of
+from tsindex.forecast.work import Work
+
+LEAST_DOF = 3.0
+# A predictor's spline spans this many of its deviations either side of its mean.
+SPLINE_REACH = 2.5
+
+
+@inlined
+def in_matrix(plan: Plan, series: int) -> bool:
+    return bool(plan.rules.matrix and plan.graph.nodes[series]["group_size"] > 0)
+
+
+@inlined
+def parent_slot(plan: Plan, link: int) -> int:
+    return int(plan.rules.first_parent_slot + plan.graph.links[link]["parent"] * (1 + plan.rules.share_spline))
+
+
+@inlined
+def end_regressed(plan: Plan, series: int) -> int:
+    """The end of the links that are regressors: a matrix-normal component has its members in S instead."""
+    node = plan.graph.nodes[series]
+    return int(node["end_link"] - node["mates"] * plan.rules.matrix)
+
+
+@inlined
+def forecast_dof(plan: Plan, state: Arrays, series: int) -> float:
+    return float(min(max(state.series[series]["dof"], LEAST_DOF), plan.rules.tail_dof))
+
+
+@part
+def expect(plan: Plan, state: Arrays, work: Work, at: Moment) -> None:
+    """Each series' marginal mean, its regressors with the parents at theirs, and the weights of its links."""
+    rules, graph, bases = plan.rules, plan.graph, len(work.shares)
+    if rules.share_spline:
+        for basis in range(1, bases):
+            work.shares[basis] = 0.0
+        add_spline(work.shares, 1, rules.share_spline, at.time % 1 * rules.share_spline)
+    for series in graph.order:
+        now, node, size = work.now[series], graph.nodes[series], plan.near.size[series]
+        row, divisors, mean = work.regressors[series], work.divisors[series], state.mean[series]
+        usual, scale = baseline(plan, state, series, 0, at, work.taps), state.channels[series, 0]["scale"]
+        gather(plan.near, state, series, usual, row, divisors)
+        for link in range(node["link"], end_regressed(plan, series)):
+            source, weight = graph.links[link]["source"], graph.links[link]["weight"]
+            for basis in range(bases):
+                slot = parent_slot(plan, link) + basis
+                row[slot] += weight * work.now[source]["expected"] * work.shares[basis]
+                divisors[slot] += abs(weight) * state.channels[source, 0]["scale"]
+        standardise(row, divisors, size)
+        for predictor in range(1, state.channels.shape[1] if rules.predictor_spline else 0):
+            channel, count = state.channels[series, predictor], rules.predictor_spline
+            if channel["spread"] > 0:
+                score = (channel["last"] - channel["centre"] - channel["flat"]) / sqrt(channel["spread"])
+                position = min(max(0.5 + score / (2 * SPLINE_REACH), 0.0), 1.0) * (count - 3)
+                add_spline(row, OWN_TERMS + (predictor - 1) * count, count, position)
+        if in_matrix(plan, series):
+            _share_regressors(plan, work, series)
+        for link in range(node["link"], node["end_link"]):
+            slot, share = parent_slot(plan, link), 0.0
+            for basis in range(bases):
+                share += mean[slot + basis] * work.shares[basis]
+            work.weights[link] = scale * share * graph.links[link]["weight"] / divisors[slot]
+        now["base"], now["seasonal"], now["trust"] = usual.base, usual.seasonal, usual.trust
+        now["shift"], now["expected"] = open_shift(state, series, usual.base), scale * dlm.dot(row, mean, size)
+        now["level_factor"] = level_factor(state, series, usual.base + now["shift"] + now["expected"])
+        if in_matrix(plan, series):
+            now["level_factor"] = work.now[graph.order[node["rank"] - node["mates"]]]["level_factor"]
+
+
+@inlined
+def _share_regressors(plan: Plan, work: Work, series: int) -> None:
+    """The members of a matrix-normal component have one F: the tabulated terms agree, and the rest are the first's."""
+    node = plan.graph.nodes[series]
+    first = plan.graph.order[node["rank"] - node["mates"]]
+    for slot in range(plan.rules.first_parent_slot):
+        work.regressors[series, slot] = work.regressors[first, slot]
+
+
+@part
+def spread(plan: Plan, state: Arrays, work: Work, series: int) -> None:
+    """Sets q = k + F'RF + tr(R Cov(F)), and the variance inherited from whichever parents `work.pairs` holds unseen."""
+    graph, now, covariance = plan.graph, work.now[series], state.covariance[series]
+    first, end, size = graph.nodes[series]["link"], end_regressed(plan, series), plan.near.size[series]
+    q = dlm.leverage(covariance, work.regressors[series], work.gains[series], size)
+    now["unseen"] = inherit_covariances(graph, series, work.weights, work.pairs)
+    for one in range(first, end if now["unseen"] > 0 else first):
+        for other in range(first, end):
+            left, right = parent_slot(plan, one), parent_slot(plan, other)
+            units = graph.links[one]["weight"] / work.divisors[series, left]
+            units *= graph.links[other]["weight"] / work.divisors[series, right]
+            between = units * source_covariance(graph, series, one, other, work.pairs)
+            for a in range(len(work.shares)):
+                for b in range(len(work.shares)):
+                    cell = cell_of(max(left + a, right + b), min(left + a, right + b))
+                    q += between * work.shares[a] * work.shares[b] * covariance[cell]
+    now["q"] = now["level_factor"] + q * _calm(plan, state, series)
+
+
+@inlined
+def _calm(plan: Plan, state: Arrays, series: int) -> float:
+    """The usual variance over the present one: readings from calm spells say more about the coefficients."""
+    own = state.series[series]
+    if in_matrix(plan, series) or not own["variance"] > 0:
+        return 1.0
+    return float(min(max(own["usual_variance"] / own["variance"], 0.01), 4.0) ** plan.tune[0])
+
+
+@inlined
+def noise_variance(plan: Plan, state: Arrays, work: Work, series: int) -> float:
+    dof = forecast_dof(plan, state, series)
+    return float(work.now[series]["variance"] * work.now[series]["q"] * dof / (dof - 2))
+
+
+@inlined
+def see_parents(plan: Plan, work: Work, series: int) -> None:
+    """Moves the parents' regressors from their marginal means to their readings, or nowcasts."""
+    for link in range(plan.graph.nodes[series]["link"], end_regressed(plan, series)):
+        slot, entry = parent_slot(plan, link), plan.graph.links[link]
+        change = entry["weight"] * work.deviations[entry["source"]] / work.divisors[series, slot]
+        for basis in range(len(work.shares)):
+            work.regressors[series, slot + basis] += change * work.shares[basis]
+
+
+@part
+def teach(plan: Plan, state: Arrays, work: Work, series: int, error: float, excess: float) -> None:
+    """Updates the coefficients from an error whose noise is `excess` above the variance law's."""
+    size, covariance = plan.near.size[series], state.covariance[series]
+    q = (work.now[series]["q"] + excess) / _calm(plan, state, series)
+    dlm.gate(covariance, work.regressors[series], plan.near.prior[series], plan.rules.growth, work.growth, size)
+    scaled = error / state.channels[series, 0]["scale"]
+    dlm.update(state.mean[series], covariance, work.gains[series], work.growth, scaled, q, size)
+
+
+@part
+def learn(plan: Plan, state: Arrays, work: Work) -> None:
+    for series in range(len(work.now)):
+        now, own, scale = work.now[series], state.series[series], state.channels[series, 0]["scale"]
+        if np.isnan(now["error"]) or in_matrix(plan, series):
+            continue
+        dof = forecast_dof(plan, state, series)
+        unseen = now["unseen"] * (dof - 2) / dof / own["variance"]
+        surprise = now["error"] ** 2 / (own["variance"] * (now["q"] + unseen))
+        weight = dlm.tail_weight(surprise, plan.rules.tail_dof)
+        if now["learn"]:
+            teach(plan, state, work, series, now["error"], unseen + now["level_factor"] * (1 / weight / now["trust"] - 1))
+        if own["learned"] < 10:  # Too early to call anything an outlier.
+            weight = max(weight, 1.0)
+        variance, own["dof"] = dlm.next_variance(own["variance"], own["dof"], weight * surprise, plan.rules.variance_discount)
+        own["variance"], own["learned"] = max(variance, (1e-6 * scale) ** 2), own["learned"] + 1
+        own["usual_variance"] += (own["variance"] - own["usual_variance"]) * max(2 / (own["learned"] + 1), 0.002)
+        learn_power(state, work, series, weight * surprise)
+
+
+@inlined
+def learn_power(state: Arrays, work: Work, series: int, surprise: float) -> None:
+    """A scoring step for the power in variance = level ** power. S absorbs slow changes, so only quick ones count."""
+    own, now = state.series[series], work.now[series]
+    swing = log(relative_level(state, series, now["base"] + now["shift"] + now["expected"])) - own["log_level"]
+    own["log_level"] += 0.03 * swing
+    own["power_weight"] = 0.998 * own["power_weight"] + swing * swing
+    own["power"] = min(max(own["power"] + (min(surprise, 9.0) - 1) * swing / (5 + own["power_weight"]), 0.0), 2.0)

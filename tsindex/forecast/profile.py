@@ -1,0 +1,142 @@
+"""The baseline that the regressions work from: a seasonal profile, or a running level, moved along a trend.
+
+A profile averages earlier cycles, so on a trending series it is behind by the slope times its mean age. That slope
+is regressed from the residuals, and is used only so far as it explains them.
+"""
+
+from math import exp, floor
+from typing import NamedTuple
+
+from tsindex.forecast.calendar import Calendar
+from tsindex.forecast.jit import inlined, part
+from tsindex.forecast.plan import Plan
+from tsindex.forecast.results import Floats
+from tsindex.forecast.state import SLOW_VERSION, Arrays
+from tsindex.forecast.work import TAPS
+
+MOST_COUNTED = 250
+# How much a step teaches the regressions when its baseline is borrowed from another type of day, or has no seasons yet.
+BORROWED_TRUST = 0.1
+
+
+class Moment(NamedTuple):
+    """A step's place in the profile. `time` counts cycles, or steps where there are no seasons."""
+
+    slot: int
+    kind: int
+    cycle: int
+    time: float
+
+
+class Baseline(NamedTuple):
+    """`gap` leads to the profile of all days, and `detail` to the unsmoothed one. `age` is in units of time."""
+
+    base: float
+    gap: float
+    detail: float
+    age: float
+    trust: float
+    seasonal: bool
+
+
+@part
+def locate(plan: Plan, calendar: Calendar, row: int, step: int, taps: Floats) -> Moment:
+    """Also sets the smoothing weights of the slots around the moment's."""
+    rules = plan.rules
+    if rules.slots == 0:
+        return Moment(0, 0, 0, float(step))
+    position = calendar.phase[row] * rules.slots
+    slot = min(floor(position), rules.slots - 1)
+    for tap in range(TAPS):
+        distance = (slot + tap - TAPS // 2 + 0.5 - position) / max(rules.smoothing, 0.01)
+        taps[tap] = 1.0 if tap == TAPS // 2 and rules.smoothing < 1 else exp(-0.5 * distance**2) * (abs(distance) < 3)
+    return Moment(slot, calendar.kind[row], calendar.cycle[row], calendar.cycle[row] + calendar.phase[row])
+
+
+@inlined
+def slope(state: Arrays, series: int) -> float:
+    own = state.series[series]
+    if own["trend_age"] * own["trend_residual"] <= 0:
+        return 0.0
+    estimate = own["trend_cross"] / own["trend_age"]
+    explained = estimate * own["trend_cross"] / own["trend_residual"]
+    chance = 1 / (state.channels[series, 0]["count"] - 1)
+    return float(estimate * min(max((explained - 0.2 - chance) / 0.3, 0.0), 1.0))
+
+
+@inlined
+def _smoothed(state: Arrays, series: int, channel: int, row: int, slot: int, taps: Floats) -> tuple[float, float]:
+    total = mass = 0.0
+    for near in range(max(slot - TAPS // 2, 0), min(slot + TAPS // 2 + 1, state.profile.shape[3])):
+        weight = taps[near - slot + TAPS // 2] * state.profile_count[series, channel, row, near]
+        total += weight * state.profile[series, channel, row, near]
+        mass += weight
+    return total / mass, mass
+
+
+@inlined
+def _age(state: Arrays, series: int, row: int, at: Moment) -> float:
+    dated, slots = state.profile_cycle.shape[2], state.profile.shape[3]
+    part = at.slot * dated // slots
+    if state.profile_count[series, 0, row, _dated_slot(part, dated, slots)] == 0:
+        return 0.0
+    return float(at.cycle - state.profile_cycle[series, row, part])
+
+
+@inlined
+def _dated_slot(part: int, dated: int, slots: int) -> int:
+    return (2 * part + 1) * slots // (2 * dated)
+
+
+@inlined
+def baseline(plan: Plan, state: Arrays, series: int, channel: int, at: Moment, taps: Floats) -> Baseline:
+    trend = slope(state, series) if channel == 0 else 0.0
+    every = len(plan.stand_in)
+    overall, mass = _smoothed(state, series, channel, every, at.slot, taps)
+    if not mass > 0:
+        age = at.time - state.series[series]["level_time"]
+        trust = plan.tune[1] if plan.rules.slots else 1.0
+        return Baseline(state.channels[series, channel]["level"] + trend * age, 0.0, 0.0, age, trust, False)
+    row, value = every, overall
+    for attempt in range(2):
+        candidate = plan.stand_in[at.kind] if attempt else at.kind
+        typed, mass = _smoothed(state, series, channel, candidate, at.slot, taps)
+        if mass > 0:
+            row, value = candidate, typed
+            break
+    age, detail = _age(state, series, row, at), 0.0
+    if state.profile_count[series, channel, row, at.slot]:
+        detail = state.profile[series, channel, row, at.slot] - value
+    gap = overall - value + trend * (_age(state, series, every, at) - age)
+    return Baseline(value + trend * age, gap, detail, age, 1.0 if row == at.kind else plan.tune[5], True)
+
+
+@inlined
+def note_reading(state: Arrays, series: int, channel: int, slot: int, value: float) -> None:
+    count = min(state.today_count[series, channel, slot] + 1, MOST_COUNTED)
+    state.today_count[series, channel, slot] = count
+    state.today[series, channel, slot] += (value - state.today[series, channel, slot]) / count
+
+
+@part
+def close_cycle(plan: Plan, state: Arrays, at: Moment) -> None:
+    """Folds the day into the profiles of its type and of all days."""
+    decay, dated = plan.rules.profile_decay, state.profile_cycle.shape[2]
+    count, channels, slots = state.today.shape
+    for series in range(count):
+        for channel in range(channels):
+            for slot in range(slots):
+                if state.today_count[series, channel, slot] == 0:
+                    continue
+                part = slot * dated // slots
+                for row in (at.kind, len(plan.stand_in)):
+                    # Past this count the older cycles weigh next to nothing.
+                    seen = min(state.profile_count[series, channel, row, slot] + 1, 40)
+                    gain = (1 - decay) / (1 - decay**seen)
+                    change = state.today[series, channel, slot] - state.profile[series, channel, row, slot]
+                    state.profile[series, channel, row, slot] += gain * change
+                    state.profile_count[series, channel, row, slot] = seen
+                    if channel == 0 and slot == _dated_slot(part, dated, slots):
+                        state.profile_cycle[series, row, part] += gain * (at.cycle - state.profile_cycle[series, row, part])
+                state.today[series, channel, slot], state.today_count[series, channel, slot] = 0, 0
+    state.clock[SLOW_VERSION] += 1

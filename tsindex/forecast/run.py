@@ -1,0 +1,75 @@
+"""The one kernel behind advancing, forecasting and backtesting, so that the three cannot disagree."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex.forecast import far, near
+from tsindex.forecast.calendar import Calendar
+from tsindex.forecast.components import learn_component, link_members
+from tsindex.forecast.effects import any_effect, schedule
+from tsindex.forecast.jit import kernel
+from tsindex.forecast.monitor import Alerts
+from tsindex.forecast.observe import observe, remember
+from tsindex.forecast.plan import Plan
+from tsindex.forecast.profile import close_cycle, locate
+from tsindex.forecast.project import Networks, project
+from tsindex.forecast.results import Floats, Marginals
+from tsindex.forecast.state import STEPS, Arrays
+from tsindex.forecast.work import Work
+
+
+class Inputs(NamedTuple):
+    readings: Floats
+    calendar: Calendar
+    events: NDArray[np.void]
+
+
+class Outputs(NamedTuple):
+    scores: Floats
+    alerts: Alerts
+    forecasts: Marginals
+    networks: Networks
+
+
+@kernel
+def run(plan: Plan, state: Arrays, work: Work, inputs: Inputs, outputs: Outputs, start: int, stop: int) -> int:
+    """For each row: forecasts from before it if there is room for that, then takes in its readings if it has any.
+
+    Returns the row that it got to, which is short of `stop` when there is no room for more alerts.
+    """
+    calendar, graph = inputs.calendar, plan.graph
+    for row in range(start, stop):
+        if outputs.alerts.count[0] + len(work.now) > len(outputs.alerts.rows):
+            return row
+        step, eventful = state.clock[STEPS], any_effect(state.effects, inputs.events)
+        near.expect(plan, state, work, locate(plan, calendar, row, step, work.taps))
+        for rank in range(len(graph.order)):
+            series = graph.order[rank]
+            if not near.in_matrix(plan, series):
+                work.now[series]["variance"] = state.series[series]["variance"]
+            elif graph.nodes[series]["mates"] == 0:
+                link_members(plan, state, work, rank)
+        if row < len(outputs.forecasts.mean):
+            project(plan, state, work, calendar, row, inputs.events, eventful, outputs.forecasts, outputs.networks)
+        if row >= len(inputs.readings):
+            continue
+        for layer in range(len(plan.layers)):
+            ahead = plan.layers[layer]["horizon"] - 1
+            far.issue(plan, state, work, layer, locate(plan, calendar, row + ahead, step + ahead, work.taps))
+        schedule(work, inputs.events, step)
+        observe(plan, state, work, outputs.alerts, inputs.readings[row], outputs.scores[row], eventful)
+        if plan.rules.learning:
+            near.learn(plan, state, work)
+            for rank in range(len(graph.order)):
+                if near.in_matrix(plan, graph.order[rank]) and graph.nodes[graph.order[rank]]["mates"] == 0:
+                    learn_component(plan, state, work, rank)
+            for layer in range(len(plan.layers)):
+                far.settle(plan, state, work, layer)
+        at = locate(plan, calendar, row, step, work.taps)
+        remember(plan, state, work, inputs.readings[row], at, eventful)
+        if calendar.cycle[row + 1] != calendar.cycle[row]:
+            close_cycle(plan, state, at)
+        state.clock[STEPS] += 1
+    return stop
