@@ -2,10 +2,10 @@
 
 import csv
 import datetime
+import io
 import json
 import math
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
@@ -34,15 +34,15 @@ def note(message: str) -> None:
 
 def print_rows(rows: Rows[Any], output_format: str) -> None:
     if output_format == "csv":
-        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
         writer.writerow(rows.columns)
         writer.writerows([spreadsheet_cell(value) for value in row] for row in rows)
+        click.echo(text.getvalue(), nl=False, color=True)  # or click would strip escape codes from the data
     elif output_format == "json":
         lines = [json.dumps(dict(zip(rows.columns, map(_json, row), strict=True)), ensure_ascii=False) for row in rows]
         click.echo("[\n" + ",\n".join(lines) + "\n]" if lines else "[]")
     else:
         click.echo(rows.table())
-    sys.stdout.flush()
 
 
 def spreadsheet_cell(value: object) -> object:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tsindex import limits
 from tsindex.errors import InputError, LimitError
+from tsindex.loading.columns import StrayCellError
 from tsindex.loading.files import readable
 from tsindex.loading.layout import Layout, find_layout
 from tsindex.loading.options import FileOptions, brief, check_options, option
@@ -30,7 +31,7 @@ def read_query(
     with readable(file) as path:
         layout = find_layout(path, options)
         if layout and not layout.names:
-            layout = _with_numeric_header(layout, channels)
+            layout = _headerless(layout, channels)
         rows = _query_rows(path, layout, channels, options)
         if not rows:
             raise InputError("the query has no rows")
@@ -56,7 +57,8 @@ def read_edges(file: str | os.PathLike[str], **options: Unpack[FileOptions]) -> 
         lowered = [name.lower() for name in names]
         ends = next((pair for pair in _ENDS if set(pair) <= set(lowered)), None)
         if not ends:
-            raise InputError(f"expected the columns 'parent' and 'child', got {brief(names)}", "name them in a header")
+            hint = f"name them in a header, or say where it is with {option('header_line')}"
+            raise InputError(f"expected the columns 'parent' and 'child', got {brief(names)}", hint)
         places = [lowered.index(name) for name in (*ends, "lag") if name in lowered]
         source.options = {**options, "text": names}
         return [_edge(number, *row) for number, row in enumerate(source.rows(places), 1)]
@@ -65,10 +67,10 @@ def read_edges(file: str | os.PathLike[str], **options: Unpack[FileOptions]) -> 
 def _edge(number: int, parent: str | None, child: str | None, lag: str | None = None) -> tuple[str, str, int]:
     if not parent or not child:
         raise InputError(f"data row {number:,} has no {'child' if parent else 'parent'}")
-    whole, _, fraction = (lag or "0").replace(",", ".").partition(".")
-    if not whole.isdecimal() or fraction.strip("0"):
+    steps = (lag or "0").replace(",", ".")
+    if not _is_finite(steps) or float(steps) < 0 or not float(steps).is_integer():
         raise InputError(f"expected a lag of 0 or more whole steps in data row {number:,}, got {lag!r}")
-    return _unguarded(parent), _unguarded(child), int(whole)
+    return _unguarded(parent), _unguarded(child), int(float(steps))
 
 
 def _unguarded(name: str) -> str:
@@ -103,10 +105,14 @@ def _query_rows(
 
     with engine.connect() as connection:
         source = sources.open_source(connection, path, layout, options)
-        return source.rows(_channel_places(layout.names if layout else source.names, len(source.names), channels), most)
+        places = _channel_places(layout.names if layout else source.names, len(source.names), channels)
+        try:
+            return source.rows(places, most)
+        except StrayCellError as error:
+            raise InputError(error.message) from None  # a query may have neither gaps nor text, so no option helps
 
 
-def _with_numeric_header(layout: Layout, channels: Sequence[str]) -> Layout:
+def _headerless(layout: Layout, channels: Sequence[str]) -> Layout:
     """A first row of numbers is a header if it names the channels, and may be one if it counts them."""
     first, *rest = layout.rows
     if set(channels) <= set(first):
@@ -116,6 +122,8 @@ def _with_numeric_header(layout: Layout, channels: Sequence[str]) -> Layout:
             f"line {layout.skip + 1}, {','.join(first)}, could be data or a header",
             f"name the channels in a header, or set {option('header_line')}",
         )
+    if layout.width == len(channels) + 1 and not any(row[-1] for row in layout.rows):
+        return layout._replace(names=[*channels, ""])  # each line ends in a separator
     return layout
 
 

@@ -16,6 +16,10 @@ _UNCLEAR = {"one point", "one comma"}
 _WHOLE = {"integer", "long integer", "spelled integer", "grouping commas", "grouping points"}
 
 
+class StrayCellError(InputError):
+    """A column of numbers or times holds something else too."""
+
+
 class Seen(NamedTuple):
     """The cells of one form in one column: how many, and the first."""
 
@@ -84,7 +88,7 @@ def decide(name: str, census: Census, options: FileOptions, mark: str | None) ->
             hint = f"correct it, list that value under {option('missing')}, or list the column under {option('text')}"
             if first.row <= 2 and first.example[0].isalpha():
                 hint += f"; if it is the header, set {option('header_line')}"
-            raise InputError(f"column {name!r} holds {kind}, but also {first}", hint)
+            raise StrayCellError(f"column {name!r} holds {kind}, but also {first}", hint)
     return text_column(name, options)
 
 
