@@ -12,6 +12,7 @@ from psycopg.conninfo import make_conninfo
 
 from tsindex import workers
 from tsindex.errors import InputError
+from tsindex.learning.options import LearnOptions
 from tsindex.loading.options import FileOptions
 from tsindex.rows import Rows
 from tsindex.store import changes, install, tables
@@ -19,6 +20,7 @@ from tsindex.store.client import Borrowed, ClientSession, Pool
 from tsindex.store.session import Host, Session
 
 if TYPE_CHECKING:
+    from tsindex.learning.graph import Graph
     from tsindex.search.index import Index
 
 
@@ -105,6 +107,12 @@ class Database(Host):
         from tsindex.search import lifecycle
 
         lifecycle.drop(self, name, if_exists=if_exists)
+
+    def learn_graph(self, *, table: str, time: str, **options: Unpack[LearnOptions]) -> "Graph":
+        """Learn which series drive which. The result can be passed to `create_model`. See docs/learning.md."""
+        from tsindex.learning.learn import learn_graph
+
+        return learn_graph(self, table=table, time=time, **options)
 
     def refresh(self) -> Rows[changes.Refreshed]:
         """Bring every index and model up to date. One that fails is reported in its row, and the rest go on."""

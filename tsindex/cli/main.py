@@ -18,6 +18,7 @@ _COMMANDS = {
     "load": "load",
     "index": "index",
     "search": "search",
+    "learn": "learn",
     "refresh": "refresh",
     "status": "refresh",
     "install": "server",

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tsindex.models.grid import Grid, Step, step_between
 from tsindex.store import probes, source
 from tsindex.store.session import Session
-from tsindex.store.source import EARLIEST, LATEST, Ints, Ranges, Source
+from tsindex.store.source import EARLIEST, LATEST, Ints, Ranges, Readings, Source
 
 Floats = NDArray[np.float64]
 
@@ -103,23 +103,31 @@ class Reader:
 
     def _read(self, start: int, stop: int) -> tuple[Block, int]:
         rows = source.read(self.session, self.source, self._ranges(start, stop))
-        steps, width = self.grid.numbers(rows.times) - start, len(self.keys)
-        wanted = (steps >= 0) & (steps < stop - start) & self.grid.exist(rows.times)
-        cells, size = steps * width + rows.owners, (stop - start) * width
-        means, targets = [], []
-        for channel, values in enumerate(rows.values.T):
-            good = wanted & np.isfinite(values)
-            count = np.bincount(cells[good], minlength=size)
-            total = np.where(count > 0, np.bincount(cells[good], values[good], size), np.nan)
-            if channel < self.targets and self.aggregate == "sum":
-                delays = (rows.times[good] - self.grid.starts(steps[good] + start)) / self.grid.step.ticks
-                targets.append([total, count, *_spacing(cells[good], delays, size)])
-            elif channel < self.targets:
-                targets.append([total / np.maximum(count, 1)])
-            else:
-                means.append(total / np.maximum(count, 1))
-        series = [np.stack([own[0], *means, *own[1:]], axis=1).reshape(stop - start, width, -1) for own in targets]
-        return Block(start, np.concatenate(series, axis=1)), len(rows.times)
+        steps = np.where(self.grid.exist(rows.times), self.grid.numbers(rows.times) - start, -1)
+        shape = stop - start, len(self.keys)
+        values = into_buckets(rows, self.grid, steps, rows.owners, shape, self.targets, self.aggregate)
+        return Block(start, values), len(rows.times)
+
+
+def into_buckets(
+    rows: Readings, grid: Grid, steps: Ints, owners: Ints, shape: tuple[int, int], targets: int, aggregate: str
+) -> Floats:
+    """Each row put at its step and owner, in an array of that `shape`. Rows at other steps are left out."""
+    wanted = (steps >= 0) & (steps < shape[0])
+    cells, size = steps * shape[1] + owners, shape[0] * shape[1]
+    means, owns = [], []
+    for channel, values in enumerate(rows.values.T):
+        good = wanted & np.isfinite(values)
+        count = np.bincount(cells[good], minlength=size)
+        total = np.where(count > 0, np.bincount(cells[good], values[good], size), np.nan)
+        if channel < targets and aggregate == "sum":
+            delays = (rows.times[good] - grid.starts(grid.numbers(rows.times[good]))) / grid.step.ticks
+            owns.append([total, count, *_spacing(cells[good], delays, size)])
+        elif channel < targets:
+            owns.append([total / np.maximum(count, 1)])
+        else:
+            means.append(total / np.maximum(count, 1))
+    return np.concatenate([np.stack([own[0], *means, *own[1:]], axis=1).reshape(*shape, -1) for own in owns], axis=1)
 
 
 def _spacing(cells: Ints, delays: Floats, size: int) -> tuple[Floats, Floats]:

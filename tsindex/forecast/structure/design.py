@@ -8,13 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tsindex import limits
+from tsindex.errors import InputError
 from tsindex.forecast.structure.likelihood import Floats, Ints
 
 OWN_LAGS = 2
 FEWEST_READINGS = 5
 SCREEN_BLOCK = 50
 
-_SHORT_RUN = 50
+SHORT_RUN = 50
 _SMOOTH_PARTIAL_AUTOCORRELATION = -0.4
 _FILTERED_AUTOCORRELATION = 0.1
 _SPIKE_WIDTHS = 8.0
@@ -44,7 +46,8 @@ class Design(NamedTuple):
         return [lag * len(self.observed) + series for lag in range(1, (1 if self.short else OWN_LAGS) + 1)]
 
 
-def lay_out(panel: Panel, lags: int) -> Design:
+def lay_out(panel: Panel, lags: int, longest: int = 0) -> Design:
+    """Terms are screened up to `lags`, and exist up to the `longest` that a rule requires."""
     steps = len(panel.values)
     replicates = np.zeros(steps, np.int64) if panel.replicates is None else panel.replicates
     times = np.arange(steps, dtype=float) if panel.times is None else panel.times
@@ -52,10 +55,17 @@ def lay_out(panel: Panel, lags: int) -> Design:
     age = np.arange(steps) - np.flatnonzero(first)[np.cumsum(first) - 1]
     values, observed = _standardised(panel.values)
 
+    usable = int((observed.sum(axis=1) > 1)[~first].sum())
+    if usable < FEWEST_READINGS:
+        message = f"a graph needs {FEWEST_READINGS} steps with readings of two series that vary, got {usable}"
+        raise InputError(message, "use a longer period, or a `step` in which several series report")
+    size = values.size * (max(lags, longest, OWN_LAGS) + 1)
+    limits.check("the number of readings times lags", size, limits.LEARNED_VALUES, "use fewer lags or a shorter period")
+
     correlations = np.array([_autocorrelation(values, observed, age, lag) for lag in range(1, 6)])
     persistence = correlations[0]
     partial = (correlations[1] - persistence**2) / (1 - persistence**2)
-    short = bool(np.bincount(np.cumsum(first), observed.any(axis=1)).max() < _SHORT_RUN)
+    short = bool(np.bincount(np.cumsum(first), observed.any(axis=1)).max() < SHORT_RUN)
     live = observed.any(axis=0)
     smooth = bool(not short and np.median(partial[live]) < _SMOOTH_PARTIAL_AUTOCORRELATION and _filtered(values, age))
     redundancy = float(np.median(1 + 2 * (correlations[:, live] ** 2).sum(axis=0))) if smooth else 1.0
@@ -68,7 +78,7 @@ def lay_out(panel: Panel, lags: int) -> Design:
         values /= np.sqrt((surprises**2).sum(axis=0) / np.maximum(observed.sum(axis=0), 1) + 1e-8)
 
     kept = ~first & observed.any(axis=1)
-    terms = [_shifted(values, age, lag)[kept].T for lag in range(max(lags, OWN_LAGS) + 1)]
+    terms = [_shifted(values, age, lag)[kept].T for lag in range(max(lags, longest, OWN_LAGS) + 1)]
     blocks = in_blocks(np.vstack([_shifted(surprises, age, lag)[kept].T for lag in range(lags + 1)]))
     blocks /= np.maximum(np.linalg.norm(blocks, axis=2, keepdims=True), 1e-9)
     return Design(

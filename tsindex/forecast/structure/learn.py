@@ -1,14 +1,12 @@
 """From readings to a chain graph: screen, score parent sets, search for the best acyclic choice, and weigh it."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tsindex import progress
+from tsindex import limits, progress, workers
 from tsindex.forecast.structure import families, ranking
 from tsindex.forecast.structure.design import Panel, lay_out
 from tsindex.forecast.structure.families import Survey, Table
@@ -49,14 +47,13 @@ class Structure(NamedTuple):
     ranking: Ranking | None
 
 
-def thread_map(function: Callable[[Any], Result], items: Iterable[Any], threads: int | None = None) -> Iterable[Result]:
-    with ThreadPoolExecutor(threads or os.cpu_count()) as pool:
-        yield from pool.map(function, items)
+def _on_all_cores(function: Callable[[Any], Result], items: Iterable[Any]) -> Iterable[Result]:
+    return workers.on_threads(workers.all_cores(), function, items)
 
 
-def learn(panel: Panel, settings: Settings = Settings(), spread: Map = thread_map) -> Structure:  # noqa: B008
+def learn(panel: Panel, settings: Settings = Settings(), spread: Map = _on_all_cores) -> Structure:  # noqa: B008
     """The best graph found. The required same-time edges must have no cycle. `spread` runs the work on each series."""
-    problem = Problem(lay_out(panel, settings.lags), settings)
+    problem = Problem(lay_out(panel, settings.lags, max((link.lag for link in settings.require), default=0)), settings)
     if problem.design.smooth:
         problem.same_time_penalty = max(problem.same_time_penalty, chance_evidence(problem) + settings.penalty)
     everyone = range(problem.count)
@@ -109,6 +106,8 @@ def _each(label: str, spread: Map, work: Callable[[Any], Result], items: Sequenc
 
 def _rank(problem: Problem, spread: Map) -> Ranking:
     everyone = range(problem.count)
+    candidates = problem.count**2 * problem.settings.lags
+    limits.check("the number of edges to rank", candidates, limits.RANKED_EDGES, "choose fewer series or lags")
     resamples = ranking.resamples_for(problem)
     first = partial(ranking.support, problem, ranking.even_prior(problem), resamples // 2)
     prior = ranking.hub_prior(

@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from numbers import Integral, Real
+from typing import Any, NamedTuple, Self
 
+from tsindex import limits
+from tsindex.errors import InputError
 from tsindex.forecast.structure.design import Design
 
 Terms = tuple[int, ...]
@@ -27,6 +30,20 @@ class Settings(NamedTuple):
     require: tuple[Link, ...] = ()
     forbid: tuple[Link, ...] = ()
     rank: bool | None = None
+
+    def checked(self) -> Self:
+        for name, value, most in (
+            ("lags", self.lags, limits.EDGE_LAG),
+            ("max_parents", self.max_parents, limits.LEARNED_PARENTS),
+        ):
+            if not isinstance(value, Integral) or value < 0:
+                raise InputError(f"{name} must be a whole number of at least 0, got {value!r}")
+            limits.check(name, value, most)
+        if not isinstance(self.penalty, Real) or not math.isfinite(self.penalty):
+            raise InputError(f"penalty must be a finite number, got {self.penalty!r}")
+        if self.rank and not self.lags:
+            raise InputError("a ranking is of lagged edges, so lags must be at least 1, got 0")
+        return self
 
 
 class Problem:

@@ -1,0 +1,62 @@
+"""`tsindex learn`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import tsindex
+from tsindex.cli.options import format_option, names_option, plot_option, text_options, with_db
+from tsindex.cli.output import note, print_rows
+
+if TYPE_CHECKING:
+    from tsindex.database import Database
+
+_SPELLING = ("encoding", "separator", "header_line")
+
+
+@click.command()
+@click.option("--table", required=True, help="The table of readings.")
+@names_option("--series", help="The column that names the series. Omit it for a table with one column a series.")
+@click.option("--time", required=True, help="The time column: a timestamp, date or number.")
+@names_option("--target", help="The column of values, or each series' column. Default: all other numeric columns.")
+@names_option("--replicate", help="The column that tells repeated experiments apart. No lag crosses them.")
+@click.option("--step", help="The length of a step, such as '5 min'. Default: the usual spacing.")
+@click.option("--aggregate", type=click.Choice(["mean", "sum"]), default="mean", help="Of the readings in a step.")
+@click.option("--timezone", default="UTC", show_default=True, help="The clock that the seasons follow.")
+@click.option("--seasonal/--no-seasonal", default=True, help="Take out the seasonal profile first. Default: on.")
+@click.option("--period", type=int, help="Steps in a season, in place of the clock's days, weeks and years.")
+@names_option("--holidays", help="Dates that share a profile of their own.")
+@click.option("--since", help="The first time to learn from.")
+@click.option("--until", help="The last time to learn from.")
+@click.option("--lags", type=int, default=1, show_default=True, help="The longest lag of an edge; 0 for none.")
+@click.option("--max-parents", type=int, default=4, show_default=True, help="Same-time parents of one series.")
+@click.option("--penalty", type=float, default=0.0, help="More log odds against each edge: higher gives fewer.")
+@click.option("--require", metavar="FILE", help="Edges to keep whatever the data say: parent,child[,lag].")
+@click.option(
+    "--forbid", metavar="FILE", help="Edges to leave out: at every lag, unless the file has lagged ones."
+)
+@text_options
+@click.option("--ranking", is_flag=True, help="Print every possible lagged edge, best first, instead of the graph.")
+@format_option
+@plot_option("Save a picture of the graph.")
+@with_db
+def learn(db: "Database", /, ranking: bool, output_format: str, plot: Path | None, **options: Any) -> None:
+    """Learn which series drive which.
+
+    With --format csv the output is an edges file, groups included, for `tsindex model create --edges`.
+    """
+    spelling = {name: options.pop(name) for name in _SPELLING}
+    for rule in "require", "forbid":
+        options[rule] = tsindex.read_edges(options[rule], **spelling) if options[rule] else ()
+    if not any(lag for _, _, lag in options["forbid"]):
+        options["forbid"] = [edge[:2] for edge in options["forbid"]]
+    graph = db.learn_graph(**options, rank=ranking or None)
+    print_rows(graph.ranking if ranking else graph, output_format)
+    note(f"{len(graph):,} edges and {len(graph.groups):,} groups among {len(graph.series):,} series")
+    if graph.ranked and not ranking:
+        note("few times in a row leave much in doubt; --ranking lists every lagged edge with its stability")
+    if plot:
+        from tsindex.plots import plot_graph
+
+        plot_graph(graph, graph.groups, title=options["table"], file=plot)

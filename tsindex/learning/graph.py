@@ -1,0 +1,67 @@
+"""A learned graph, in the table's own names."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tsindex.errors import InputError
+from tsindex.rows import Rows
+
+
+class Edge(NamedTuple):
+    parent: Any
+    child: Any
+    lag: int
+    directed: bool
+    """False for a same-time edge that the data would accept either way round."""
+    score: float
+    """The log Bayes factor for the edge, or for a ranked one its log odds."""
+    direction: float | None
+    """For a same-time edge, the log Bayes factor against reversing it; None where a rule forbids that."""
+    stability: float | None
+    """For a ranked edge, the share of resamples that chose it."""
+    group: int | None
+    """For a same-time edge inside a group, that group's place in `groups`."""
+
+
+class RankedEdge(NamedTuple):
+    parent: Any
+    child: Any
+    lag: int
+    score: float
+    stability: float
+
+
+class Graph(Rows[Edge]):
+    """The chosen edges, with the chain components in `groups` and every series that was considered in `series`."""
+
+    def __init__(
+        self,
+        edges: Iterable[Edge],
+        groups: list[list[Any]],
+        series: list[Any],
+        ranking: Callable[[], Rows[RankedEdge]] | None,
+    ) -> None:
+        super().__init__(Edge, edges)
+        self.groups, self.series, self.ranked, self._ranking = groups, series, ranking is not None, ranking
+
+    @cached_property
+    def ranking(self) -> Rows[RankedEdge]:
+        """Every possible lagged edge, best first."""
+        if self._ranking is None:
+            raise InputError("this graph has no ranking", "ask for one with rank=True and lags of at least 1")
+        return self._ranking()
+
+    def __repr__(self) -> str:
+        groups = [f"group {place}: {', '.join(map(repr, group))}" for place, group in enumerate(self.groups)]
+        return "\n".join([super().__repr__(), *groups[:20], *["..."] * (len(groups) > 20)])
+
+
+def for_model(edges: Iterable[Sequence[Any]]) -> tuple[list[Sequence[Any]], list[list[Any]]]:
+    """Any list of edges as a model's edges and groups. A group stands for the same-time edges inside it."""
+    groups: list[list[Any]] = getattr(edges, "groups", [])
+    group_of = {member: place for place, group in enumerate(groups) for member in group}
+    plain = [edge[:3] if isinstance(edge, Edge | RankedEdge) else edge for edge in edges]
+    if not groups:
+        return plain, []
+    return [edge for edge in plain if edge[2] or group_of.get(edge[0], -1) != group_of.get(edge[1])], groups

@@ -1,0 +1,94 @@
+"""`learn_graph`: read a table, learn on arrays, and give the answer the table's own names."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from math import isfinite
+from typing import Any, Unpack
+
+import numpy as np
+
+from tsindex.errors import InputError
+from tsindex.forecast.network import Network
+from tsindex.forecast.structure import learn as structure
+from tsindex.forecast.structure.problem import Link, Settings
+from tsindex.learning.graph import Edge, Graph, RankedEdge
+from tsindex.learning.options import LearnOptions
+from tsindex.learning.panel import Named, Selection, read_panel
+from tsindex.rows import Rows
+from tsindex.store.session import Host
+
+
+def learn_graph(host: Host, *, table: str, time: str, **options: Unpack[LearnOptions]) -> Graph:
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if unknown := sorted(options.keys() - LearnOptions.__annotations__.keys()):
+        raise InputError(f"unknown option {unknown[0]!r}", f"the options are {', '.join(LearnOptions.__annotations__)}")
+    settings = Settings(**_among(given, "lags", "max_parents", "penalty", "rank")).checked()
+    with host.session() as session:
+        selection = Selection(table, time, **_among(given, *Selection._fields))
+        named = read_panel(session, selection, _among(given, "seasonal", "period", "holidays"))
+    settings = _with_rules(settings, named, given.get("require", ()), given.get("forbid", ()))
+    found = structure.learn(named.panel, settings, partial(_in_batches, host) if host.cluster else host.map)
+    return _named(found, named.keys)
+
+
+def _among(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: options[name] for name in names if name in options}
+
+
+def _with_rules(settings: Settings, named: Named, require: Iterable[Any], forbid: Iterable[Any]) -> Settings:
+    """The model's own network checks the rules, so their messages are those of `create_model`."""
+    series = [str(key) for key in named.keys]
+    spelling = dict(zip(named.keys, series, strict=True))
+
+    def spelled(edge: Any) -> Any:
+        if not isinstance(edge, tuple | list) or len(edge) < 2:
+            raise InputError(f"an edge must be (parent, child) or (parent, child, lag), got {edge!r}")
+        ends = [spelling.get(named.key_type.value(end), str(end)) for end in edge[:2]]
+        if ends[0] == ends[1]:
+            raise InputError(f"an edge must join two series, got {ends[0]!r} twice", "its own past is always used")
+        return (*ends, *edge[2:3])
+
+    required = [Link(*edge) for edge in Network(series, map(spelled, require)).edges]
+    longest = max([settings.lags, *(link.lag for link in required)])
+    # Forbidden edges may form cycles, so each is checked alone.
+    numbers, forbidden = {name: number for number, name in enumerate(series)}, []
+    for edge in map(spelled, forbid):
+        _, _, lag = Network([end for end in edge[:2] if end in numbers], [edge]).edges[0]
+        link = Link(numbers[edge[0]], numbers[edge[1]], lag)
+        forbidden += [link] if len(edge) > 2 else [link._replace(lag=lag) for lag in range(longest + 1)]
+    for parent, child, lag in set(required) & set(forbidden):
+        raise InputError(f"the edge {series[parent]} -> {series[child]} at lag {lag} is both required and forbidden")
+    return settings._replace(require=tuple(required), forbid=tuple(forbidden))
+
+
+def _in_batches(host: Host, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """The function carries all the data, so a cluster gets a few large jobs rather than one a series."""
+    jobs = list(items)
+    threads = sum(host.cluster.workers().values()) if host.cluster else 1
+    size = len(jobs) // (2 * max(threads, 1)) + 1
+    batches = [jobs[start : start + size] for start in range(0, len(jobs), size)]
+    return chain.from_iterable(host.map(partial(_batch, function), batches))
+
+
+def _batch(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    return list(map(function, items))
+
+
+def _named(found: structure.Structure, keys: list[Any]) -> Graph:
+    group_of = {member: place for place, group in enumerate(found.groups) for member in group}
+    edges = []
+    for parent, child, lag, directed, score, direction, stability in found.edges:
+        group = group_of.get(parent) if lag == 0 and group_of.get(parent) == group_of.get(child) else None
+        direction = direction if direction is not None and isfinite(direction) else None
+        edges.append(Edge(keys[parent], keys[child], lag, directed, score, direction, stability, group))
+    groups = [[keys[member] for member in group] for group in found.groups]
+    return Graph(edges, groups, keys, found.ranking and partial(_ranked_edges, found.ranking, keys))
+
+
+def _ranked_edges(ranking: structure.Ranking, keys: list[Any]) -> Rows[RankedEdge]:
+    odds = ranking.log_odds.ravel()
+    order = np.argsort(-odds, kind="stable")[: np.isfinite(odds).sum()]
+    child, lag, parent = (index.tolist() for index in np.unravel_index(order, ranking.log_odds.shape))
+    rows = zip(parent, child, lag, odds[order].tolist(), ranking.stability.ravel()[order].tolist(), strict=True)
+    return Rows(RankedEdge, (RankedEdge(keys[p], keys[c], late + 1, *support) for p, c, late, *support in rows))
