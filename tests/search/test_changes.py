@@ -69,6 +69,17 @@ def test_appending_rows_rewrites_little_and_keeps_few_segments(db, sql):
     assert len(stored) <= 4
 
 
+@pytest.mark.parametrize("match", ["windows", "series"])
+def test_a_late_row_takes_its_place_in_a_gap(db, sql, match):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0), "a", [*range(3000), *range(3001, 3100)])
+    index = db.create_index("i", **COLUMNS, match=match)
+    sql.execute("INSERT INTO readings VALUES ('a', 3000, 1, 1)")
+    for _ in range(2):
+        assert index.stretch("a").times == list(range(3100))
+        index.refresh()
+
+
 def test_a_purge_frees_the_segment_that_held_it(db, sql):
     sql.execute(CREATE)
     fill(sql, np.random.default_rng(0), times=range(1000))

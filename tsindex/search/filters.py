@@ -28,6 +28,7 @@ def allowed(
     if exclude:
         spans = [_between(layout, _codes(layout, [key]), first, last) for key, first, last, *_ in exclude]
         low, high = np.concatenate(spans, axis=1)
+        low, high = low[low < high], high[low < high]
         kept = complement(*union(np.zeros(len(low), np.int64), low, high)[1:], layout.size)
         _, start, stop = intersect(*kept, start, stop)
     return start, stop

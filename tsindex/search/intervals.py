@@ -24,9 +24,8 @@ def intersect(start: Ints, stop: Ints, other_start: Ints, other_stop: Ints) -> t
 
 
 def complement(start: Ints, stop: Ints, end: int) -> tuple[Ints, Ints]:
-    """What disjoint intervals leave of 0 up to `end`."""
-    filled = start < stop
-    return np.append(0, np.sort(stop[filled])), np.append(np.sort(start[filled]), end)
+    """What disjoint intervals leave of 0 up to `end`. An empty one cuts it in two."""
+    return np.append(0, np.sort(stop)), np.append(np.sort(start), end)
 
 
 def union(group: Ints, start: Ints, stop: Ints) -> tuple[Ints, Ints, Ints]:

@@ -103,7 +103,8 @@ class Layout:
     def without(self, series: Ints, start: Ints, stop: Ints) -> Runs:
         """The runs that are left when these disjoint ranges of ticks are taken out."""
         low, high = self.locate(series, start), self.locate(series, stop)
-        if (low == high).all():
+        # A range with no rows still cuts a run that it lies inside, since late rows may go there.
+        if (low == high).all() and (self.edges[self.run_at(low)] == low).all():
             return self.runs
         run, low, high = intersect(self.edges[:-1], self.edges[1:], *complement(low, high, self.size))
         runs = self.runs.take(run)
