@@ -56,7 +56,7 @@ def test_the_demo_runs_for_an_ordinary_user_with_only_the_embedded_extra(source,
     account = Account.for_folder(outside)
     python = Path(sys.executable).resolve()
     run(python if account.reaches(python.parent) else "/usr/bin/python3", "-m", "venv", outside / "venv")
-    location = wheel.as_uri() if source == "wheel" else f"git+{CHECKOUT.as_uri()}"
+    location = wheel.as_uri() if source == "wheel" else f"git+file://localhost{CHECKOUT}"
     run(outside / "venv/bin/pip", "install", "--quiet", f"tsindex[embedded] @ {location}")
     user_home = outside / "user"
     user_home.mkdir()
