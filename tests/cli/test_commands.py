@@ -5,6 +5,7 @@ import io
 import json
 import os
 import pty
+import select
 import signal
 import subprocess
 import sys
@@ -129,16 +130,18 @@ def test_refresh_loop_outlasts_a_restart(start_server, tmp_path):
                 loop.kill()
 
 
-def test_progress_shows_on_a_terminal(url, tmp_path):
-    import polars
-
-    polars.DataFrame({"x": [1]}).write_parquet(tmp_path / "[b]t.parquet")
+def test_progress_shows_on_a_terminal(url, sql, tmp_path):
+    (tmp_path / "[b]t.csv").write_text("x\n1\n")
+    sql.execute('CREATE TABLE "[b]t" (x int)')
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "tsindex", "load", tmp_path / "[b]t.parquet", "--db", url]
-    subprocess.run(command, stderr=theirs, env={**os.environ, "TERM": "xterm"}, check=True)
-    shown = os.read(ours, 1 << 16).decode()
-    os.close(ours), os.close(theirs)
-    assert "loading [b]t" in shown and "loaded 1 row" in shown
+    command = [sys.executable, "-m", "tsindex", "load", tmp_path / "[b]t.csv", "--db", url, "--if-exists", "append"]
+    with open(ours, errors="replace") as terminal:
+        with sql.transaction():  # holds the load up until its bar has been seen
+            sql.execute('LOCK "[b]t"')
+            process = subprocess.Popen(command, stderr=theirs, env={**os.environ, "TERM": "xterm"})
+            os.close(theirs)
+            assert select.select([terminal], [], [], 30)[0] and any("loading [b]t" in line for line in terminal)
+        assert any("loaded 1 row " in line for line in terminal) and process.wait() == 0
 
 
 def test_heartbeats_like_a_chosen_one(run, data_dir):

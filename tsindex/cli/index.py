@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tsindex.cli.options import names_option, with_db
+from tsindex.cli.options import choice_option, names_option, with_db
 from tsindex.cli.output import note
 
 if TYPE_CHECKING:
@@ -22,18 +22,10 @@ def index() -> None:
 @names_option("--series", help="The columns that name a series. Leave out if the table has only one.")
 @click.option("--time", metavar="COLUMN", help="A timestamp, date or number. Leave out if each row holds arrays.")
 @names_option("--channels", required=True, help="The columns to compare.")
-@click.option(
-    "--match",
-    type=click.Choice(["series", "windows"]),
-    default="series",
-    show_default=True,
-    help="Compare whole series, or every stretch as long as the query.",
-)
-@click.option(
+@choice_option("--match", of=["series", "windows"], help="Compare whole series, or every stretch as long as the query.")
+@choice_option(
     "--normalize",
-    type=click.Choice(["channel", "zscore", "none"]),
-    default="channel",
-    show_default=True,
+    of=["channel", "zscore", "none"],
     help="Divide each channel by its deviation over the table, or standardise each series or window.",
 )
 @click.option("--radius", type=int, help="Steps of warping allowed. Default: a tenth of the query's length.")

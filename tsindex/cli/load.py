@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tsindex.cli.options import decimal_option, names_option, text_options, with_db
+from tsindex.cli.options import choice_option, decimal_option, names_option, text_options, with_db
 from tsindex.cli.output import note
 
 if TYPE_CHECKING:
@@ -23,19 +23,9 @@ def _formats(context: click.Context, option: click.Parameter, pairs: tuple[str, 
 @click.command()
 @click.argument("file")
 @click.argument("table", required=False)
-@click.option(
-    "--if-exists",
-    type=click.Choice(["fail", "append", "replace"]),
-    default="fail",
-    show_default=True,
-    help="What to do when there is such a table.",
-)
-@click.option(
-    "--duplicates",
-    type=click.Choice(["fail", "skip", "keep"]),
-    default="fail",
-    show_default=True,
-    help="What to do with appended rows that the table already has.",
+@choice_option("--if-exists", of=["fail", "append", "replace"], help="What to do when there is such a table.")
+@choice_option(
+    "--duplicates", of=["fail", "skip", "keep"], help="What to do with appended rows that the table already has."
 )
 @names_option("--unpivot", help="Make a wide file long: keep these columns, and take each other one as a series.")
 @names_option("--into", help="Names for the two columns that --unpivot makes. Default: series,value.")

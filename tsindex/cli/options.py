@@ -58,6 +58,11 @@ def names_option(*declarations: str, help: str, required: bool = False) -> Calla
     return click.option(*declarations, multiple=True, callback=names, metavar="A,B", required=required, help=help)
 
 
+def choice_option(*declarations: str, of: list[str], help: str | None = None) -> Callable[[Command], Command]:
+    """The first choice is the default."""
+    return click.option(*declarations, type=click.Choice(of), default=of[0], show_default=True, help=help)
+
+
 def _picture(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
     """Refused now, rather than after the work."""
     if path and path.suffix.lower() not in _PICTURES:
@@ -72,9 +77,7 @@ def plot_option(help: str = "Save a picture.", default: str | None = None) -> Ca
     return click.option("--plot", type=kind, default=default, show_default=True, callback=_picture, help=help)
 
 
-format_option = click.option(
-    "--format", "output_format", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True
-)
+format_option = choice_option("--format", "output_format", of=["table", "csv", "json"])
 
 # How a text file is spelled: for data, query and edge files alike. Pass them on as keywords.
 text_options = stacked(
