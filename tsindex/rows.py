@@ -1,11 +1,22 @@
 """Results: a list of typed rows that prints as a table and converts to a data frame."""
 
+import csv
+import datetime
+import io
+import json
+import math
+import os
+import re
 from collections.abc import Iterable
+from decimal import Decimal
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 Row = TypeVar("Row", bound=tuple[Any, ...])
 
 _PRINTED_ROWS = 60
+_FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
 class Rows(list[Row], Generic[Row]):
@@ -32,6 +43,15 @@ class Rows(list[Row], Generic[Row]):
 
         return polars.DataFrame(self.to_dict())
 
+    def to_csv(self, file: str | os.PathLike[str]) -> None:
+        Path(file).write_text(self.csv(), encoding="utf-8", newline="")
+
+    def csv(self) -> str:
+        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+        writer.writerow(self.columns)
+        writer.writerows([_spreadsheet_cell(value) for value in row] for row in self)
+        return text.getvalue()
+
     def table(self, most: int | None = None) -> str:
         """The first `most` rows in aligned columns, with numbers to the right."""
         shown = self[:most]
@@ -57,3 +77,26 @@ def _cell(value: object) -> str:
     text = "" if value is None else str(value)
     # Stored text must not be able to steer a terminal.
     return text if text.isprintable() else repr(text)
+
+
+def _spreadsheet_cell(value: object) -> object:
+    """A value for a CSV file. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    if isinstance(value, tuple | list | dict):
+        return json.dumps(json_value(value), ensure_ascii=False)
+    if isinstance(value, str):
+        # The csv module leaves a lone carriage return unquoted, and that would start a new cell.
+        text = value.replace("\r", "\r\n").replace("\r\n\n", "\r\n")
+        return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    return value
+
+
+def json_value(value: object) -> object:
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, tuple | list):
+        return [json_value(part) for part in value]
+    if isinstance(value, dict):
+        return {str(key): json_value(part) for key, part in value.items()}
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return value if value is None or isinstance(value, int | str) else str(value)

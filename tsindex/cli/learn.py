@@ -33,9 +33,7 @@ _SPELLING = ("encoding", "separator", "header_line")
 @click.option("--max-parents", type=int, default=4, show_default=True, help="Same-time parents of one series.")
 @click.option("--penalty", type=float, default=0.0, help="More log odds against each edge: higher gives fewer.")
 @click.option("--require", metavar="FILE", help="Edges to keep whatever the data say: parent,child[,lag].")
-@click.option(
-    "--forbid", metavar="FILE", help="Edges to leave out: at every lag, unless the file has lagged ones."
-)
+@click.option("--forbid", metavar="FILE", help="Edges to leave out: at every lag, unless the file has lagged ones.")
 @text_options
 @click.option("--ranking", is_flag=True, help="Print every possible lagged edge, best first, instead of the graph.")
 @format_option

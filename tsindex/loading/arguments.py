@@ -45,7 +45,13 @@ def read_query(
         return np.array(rows, dtype=np.float64)
 
 
-def read_edges(file: str | os.PathLike[str], **options: Unpack[FileOptions]) -> list[tuple[str, str, int]]:
+class Edges(list[tuple[str, str, int]]):
+    """The edges of a file, and in `groups` the series of those that share a value of its `group` column."""
+
+    groups: list[list[str]]
+
+
+def read_edges(file: str | os.PathLike[str], **options: Unpack[FileOptions]) -> Edges:
     """Edges as (parent, child, lag), from columns of those names. With no lag, an edge is same-time: lag 0."""
     from tsindex.loading import engine, sources
 
@@ -61,7 +67,15 @@ def read_edges(file: str | os.PathLike[str], **options: Unpack[FileOptions]) -> 
             raise InputError(f"expected the columns 'parent' and 'child', got {brief(names)}", hint)
         places = [lowered.index(name) for name in (*ends, "lag") if name in lowered]
         source.options = {**options, "text": names}
-        return [_edge(number, *row) for number, row in enumerate(source.rows(places), 1)]
+        grouping = [lowered.index("group")] if "group" in lowered else []
+        rows = list(source.rows(places + grouping))
+    edges = Edges(_edge(number, *row[: len(places)]) for number, row in enumerate(rows, 1))
+    members: dict[str, dict[str, None]] = {}
+    for edge, row in zip(edges, rows, strict=True):
+        if grouping and (label := row[-1]):
+            members.setdefault(label, {}).update(dict.fromkeys(edge[:2]))
+    edges.groups = [list(group) for group in members.values()]
+    return edges
 
 
 def _edge(number: int, parent: str | None, child: str | None, lag: str | None = None) -> tuple[str, str, int]:

@@ -19,6 +19,7 @@ SCREEN_BLOCK = 50
 SHORT_RUN = 50
 _SMOOTH_PARTIAL_AUTOCORRELATION = -0.4
 _FILTERED_AUTOCORRELATION = 0.1
+_COMPLETE_SHARE = 0.75
 _SPIKE_WIDTHS = 8.0
 
 
@@ -78,6 +79,10 @@ def lay_out(panel: Panel, lags: int, longest: int = 0) -> Design:
         values /= np.sqrt((surprises**2).sum(axis=0) / np.maximum(observed.sum(axis=0), 1) + 1e-8)
 
     kept = ~first & observed.any(axis=1)
+    # A filled gap counts against its series as a parent, enough to sway a direction. So a few such steps are dropped.
+    complete = kept & observed[:, live].all(axis=1)
+    if complete.sum() >= _COMPLETE_SHARE * kept.sum():
+        kept = complete
     terms = [_shifted(values, age, lag)[kept].T for lag in range(max(lags, longest, OWN_LAGS) + 1)]
     blocks = in_blocks(np.vstack([_shifted(surprises, age, lag)[kept].T for lag in range(lags + 1)]))
     blocks /= np.maximum(np.linalg.norm(blocks, axis=2, keepdims=True), 1e-9)
