@@ -43,6 +43,8 @@ BEGIN
         PERFORM tsindex._fail('42703', format('table %s has no column "%s"', relation, column_name),
             (SELECT concat('its columns are ', string_agg(attname, ', ' ORDER BY attnum)) FROM pg_attribute
              WHERE attrelid = relation AND attnum BETWEEN 1 AND 40 AND NOT attisdropped));
+    ELSIF (SELECT attgenerated = 'v' FROM pg_attribute WHERE attrelid = relation AND attname = column_name::name) THEN
+        PERFORM tsindex._fail('42804', format('column "%s" is virtual, so its changes cannot be followed', column_name), 'make it STORED');
     END IF;
     LOOP
         SELECT typbasetype INTO base FROM pg_type WHERE oid = type;
@@ -52,6 +54,10 @@ BEGIN
     RETURN type;
 END $$;
 COMMENT ON FUNCTION tsindex._column_type IS 'The type of a column, seen through domains.';
+
+CREATE FUNCTION tsindex._float_text(number anyelement) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE SET extra_float_digits = 1 AS $$ SELECT (number + 0::float4)::text $$;
+COMMENT ON FUNCTION tsindex._float_text IS 'A float with all its digits, and zero without a sign.';
 
 CREATE FUNCTION tsindex._describe_key(relation regclass, series text[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -76,7 +82,7 @@ BEGIN
         -- Equal keys give equal text, whatever the session's settings.
         texts := texts || format(CASE kind
             WHEN 'numeric' THEN 'trim_scale(t.%I)::text'
-            WHEN 'float' THEN '(t.%I + 0::float4)::text'
+            WHEN 'float' THEN 'tsindex._float_text(t.%I)'
             WHEN 'citext' THEN 'lower(t.%I::text)'
             WHEN 'date' THEN '(to_jsonb(t.%I) ->> 0)'
             WHEN 'timestamp' THEN '(to_jsonb(t.%I) ->> 0)'
@@ -85,7 +91,9 @@ BEGIN
         part := CASE cardinality(series) WHEN 1 THEN 'r.key' ELSE format('(r.key::jsonb ->> %s)', cardinality(kinds)) END;
         tests := tests || format('t.%I = %s::%s', name, part, type_name);
         columns := columns || format('t.%I', name);
-        present := present || format(CASE WHEN kind IN ('float', 'numeric') THEN 't.%I <> ''NaN''' ELSE 't.%I IS NOT NULL' END, name);
+        present := present || format(CASE WHEN kind IN ('float', 'numeric') THEN 't.%I <> ''NaN'''
+            WHEN kind IN ('date', 'timestamp', 'timestamptz') THEN 't.%1$I >= ''0001-01-01 00:00Z'' AND t.%1$I < ''10000-01-01 00:00Z'''
+            ELSE 't.%I IS NOT NULL' END, name);
         kinds := kinds || kind;
         types := types || type_name;
     END LOOP;

@@ -6,10 +6,11 @@ CREATE TABLE tsindex._sources (
     relation regclass NOT NULL,
     series text[] NOT NULL,
     time_column text,
-    watches integer[] NOT NULL
+    watches integer[] NOT NULL,
+    types regtype[]
 );
 CREATE UNIQUE INDEX _sources_columns ON tsindex._sources (relation, series, coalesce(time_column, ''));
-COMMENT ON TABLE tsindex._sources IS 'Tables that carry triggers, and the watches for which those log changes.';
+COMMENT ON TABLE tsindex._sources IS 'Tables that carry triggers, with the watches and the column types for which those were written.';
 
 CREATE TABLE tsindex._watches (
     id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -50,6 +51,19 @@ CREATE VIEW tsindex._readable_changes WITH (security_barrier) AS
 SELECT * FROM tsindex._changes c WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = c.watch);
 COMMENT ON VIEW tsindex._readable_changes IS 'The changes that the current role may see.';
 
+CREATE FUNCTION tsindex._hold(relation regclass) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name text;
+BEGIN
+    -- LOCK would need more than column privileges. While this waits, the name may pass to another table.
+    WHILE name IS DISTINCT FROM relation::text AND pg_table_is_visible(relation) IS NOT NULL LOOP
+        name := relation::text;
+        EXECUTE format('SELECT FROM %s LIMIT 0', name);
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION tsindex._hold IS 'Keeps a table from being altered, renamed or truncated until the transaction ends, as reading it does.';
+
 CREATE FUNCTION tsindex._claim(watch_id integer, OUT key text, OUT start bigint, OUT stop bigint) RETURNS SETOF record
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -61,10 +75,11 @@ BEGIN
         PERFORM tsindex._fail('42501', format('role "%s" cannot read every row of the table', current_user),
                               'refresh as a role that may select its columns and is not subject to row security');
     END IF;
+    PERFORM tsindex._hold(watch.relation);
     -- One statement, so that what is recorded is what was compared. A snapshot older than the triggers lacks rows
-    -- that they never saw, so it leaves everything unseen.
+    -- that they never saw, so it leaves everything unseen. So do triggers written for other types.
     SELECT tsindex._unseen(watch), tsindex._fingerprint(watch), tsindex._members(watch) INTO unseen, watch.fingerprint, watch.members;
-    IF current_setting('tsindex.snapshot_predates_triggers', true) = 'on' THEN
+    IF current_setting('tsindex.snapshot_predates_triggers', true) = 'on' OR NOT tsindex._capture_fits(watch.source) THEN
         watch.fingerprint := NULL;
         watch.members := NULL;
     END IF;

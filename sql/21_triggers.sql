@@ -16,10 +16,25 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._tie_to_extension IS 'Makes DROP EXTENSION remove a generated object too.';
 
+CREATE FUNCTION tsindex._captured_types(source tsindex._sources) RETURNS regtype[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(SELECT atttypid::regtype FROM pg_attribute
+                 WHERE attrelid = source.relation AND attname = ANY (source.series || source.time_column) ORDER BY attname)
+$$;
+COMMENT ON FUNCTION tsindex._captured_types IS 'The present types of a source''s key and time columns.';
+
+CREATE FUNCTION tsindex._capture_fits(source_id integer) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (types = tsindex._captured_types(s)) IS TRUE AND to_regprocedure(format('tsindex._capture_%s()', id)) IS NOT NULL
+    FROM tsindex._sources s WHERE id = source_id
+$$;
+COMMENT ON FUNCTION tsindex._capture_fits IS 'Whether a source''s trigger function exists and was written for its columns as they are.';
+
 CREATE FUNCTION tsindex._write_capture(source tsindex._sources) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $outer$
 DECLARE
     signature constant text := format('tsindex._capture_%s()', source.id);
+    owner constant regrole := (SELECT relowner FROM pg_class WHERE oid = 'tsindex._changes'::regclass);
     columns constant text := (SELECT string_agg(format('t.%I', c), ', ')
                               FROM unnest(array_remove(source.series || source.time_column, NULL)) c);
     sql jsonb; head text := ''; tail text := ''; instant text := ''; body text := 'NULL;';
@@ -53,8 +68,8 @@ BEGIN
     -- The watches are in the text because a writer's snapshot may be older than their rows. The plan made for a first
     -- single row is kept for bulk loads, so it must hash. No change to the table may fail a write, hence the handler.
     EXECUTE format('CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-                    SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off %s AS %L',
-        signature, CASE WHEN sql -> 'key_kinds' ? 'float' THEN 'SET extra_float_digits = 1' END, format($$
+                    SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS %L',
+        signature, format($$
         #variable_conflict use_column
         DECLARE keys text[]; firsts int8[]; lasts int8[];
         BEGIN
@@ -69,33 +84,54 @@ BEGIN
     EXECUTE format('COMMENT ON FUNCTION %s IS ''Logs the stretches that a statement changed.''', signature);
     EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', signature);
     PERFORM tsindex._tie_to_extension('FUNCTION ' || signature);
+    -- Run as its creator, it would fail every write once that role lost its rights here.
+    IF pg_has_role(owner, 'USAGE') THEN
+        EXECUTE format('ALTER FUNCTION %s OWNER TO %s', signature, owner);
+    END IF;
+    UPDATE tsindex._sources s SET types = tsindex._captured_types(s) WHERE id = source.id;
 END $outer$;
 COMMENT ON FUNCTION tsindex._write_capture IS 'Writes the trigger function of a source.';
 
-CREATE FUNCTION tsindex._lock(relation regclass, mode text, attempts integer) RETURNS void
+CREATE FUNCTION tsindex._lock(relations regclass[], mode text, attempts integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
 BEGIN
     -- Writers queue behind a waiting lock, so each wait is short. Later ones last long enough to cancel an autovacuum.
     FOR attempt IN 1 .. attempts LOOP
         BEGIN
             PERFORM set_config('lock_timeout', CASE WHEN attempt % 12 = 0 THEN '1200' ELSE '50' END, true);
-            EXECUTE format('LOCK TABLE ONLY %s IN %s MODE', array_to_string(tsindex._family(relation), ', ONLY '), mode);
+            EXECUTE format('LOCK TABLE ONLY %s IN %s MODE', array_to_string(relations, ', ONLY '), mode);
             RETURN;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
             PERFORM pg_sleep(0.2);
         END;
     END LOOP;
-    PERFORM tsindex._fail('55P03', format('another transaction keeps table %s busy', relation),
+    PERFORM tsindex._fail('55P03', format('another transaction keeps table %s busy', relations[1]),
                           'let it commit, then try again');
 END $$;
-COMMENT ON FUNCTION tsindex._lock IS 'Locks a table and its partitions without holding up writers while it waits.';
+COMMENT ON FUNCTION tsindex._lock IS 'Locks tables without holding up writers while it waits.';
+
+CREATE FUNCTION tsindex._lacking_triggers(source tsindex._sources)
+RETURNS TABLE (member regclass, name name, event text, clause text, firing text)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY SELECT c.oid::regclass, w.* FROM pg_class c, unnest(tsindex._trigger_names(source.id),
+        ARRAY['INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'INSERT OR UPDATE OR DELETE'],
+        ARRAY['REFERENCING NEW TABLE new_rows', 'REFERENCING OLD TABLE old_rows NEW TABLE new_rows',
+              'REFERENCING OLD TABLE old_rows', '', 'FOR EACH ROW'],
+        -- Logical replication fires only row triggers.
+        ARRAY['ALWAYS', 'ALWAYS', 'ALWAYS', 'ALWAYS', 'REPLICA']) w(name, event, clause, firing)
+    WHERE c.oid = ANY (tsindex._family(source.relation)) AND (relkind = 'r' OR w.firing = 'ALWAYS')
+      AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = w.name AND tgenabled::text = left(w.firing, 1));
+END $$;
+COMMENT ON FUNCTION tsindex._lacking_triggers IS 'The triggers that a source''s table and partitions lack, or have disabled.';
 
 CREATE FUNCTION tsindex._arm(source_id integer, attempts integer DEFAULT 60) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    source tsindex._sources; member regclass; wanted record;
+    source tsindex._sources; rewrite boolean; locked regclass[]; wanted record;
 BEGIN
     SELECT * INTO STRICT source FROM tsindex._sources WHERE id = source_id FOR UPDATE;
+    rewrite := NOT tsindex._capture_fits(source_id);
     FOR wanted IN SELECT c.oid::regclass AS member, CASE
         WHEN relkind NOT IN ('r', 'p') THEN 'is not an ordinary or partitioned table'
         WHEN relpersistence <> 'p' THEN 'is temporary or unlogged'
@@ -108,21 +144,20 @@ BEGIN
                                   'keep the readings in an ordinary or partitioned table');
         END IF;
     END LOOP;
-    PERFORM tsindex._lock(source.relation, 'SHARE ROW EXCLUSIVE', attempts);
+    -- For a new partition, writers to the others need not notice.
+    locked := CASE WHEN rewrite THEN tsindex._family(source.relation)
+                   ELSE ARRAY(SELECT DISTINCT l.member FROM tsindex._lacking_triggers(source) l) END;
+    IF locked = '{}' THEN
+        RETURN;
+    END IF;
+    PERFORM tsindex._lock(locked, 'SHARE ROW EXCLUSIVE', attempts);
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
         PERFORM set_config('tsindex.snapshot_predates_triggers', 'on', true);
     END IF;
-    PERFORM tsindex._write_capture(source);
-    FOR wanted IN
-        SELECT c.oid::regclass AS member, w.* FROM pg_class c, unnest(tsindex._trigger_names(source.id),
-            ARRAY['INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'INSERT OR UPDATE OR DELETE'],
-            ARRAY['REFERENCING NEW TABLE new_rows', 'REFERENCING OLD TABLE old_rows NEW TABLE new_rows',
-                  'REFERENCING OLD TABLE old_rows', '', 'FOR EACH ROW'],
-            -- Logical replication fires only row triggers.
-            ARRAY['ALWAYS', 'ALWAYS', 'ALWAYS', 'ALWAYS', 'REPLICA']) w(name, event, clause, firing)
-        WHERE c.oid = ANY (tsindex._family(source.relation)) AND (relkind = 'r' OR firing = 'ALWAYS')
-          AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = name AND tgenabled::text = left(firing, 1))
-    LOOP
+    IF rewrite THEN
+        PERFORM tsindex._write_capture(source);
+    END IF;
+    FOR wanted IN SELECT * FROM tsindex._lacking_triggers(source) l WHERE l.member = ANY (locked) LOOP
         EXECUTE format('CREATE OR REPLACE TRIGGER %I AFTER %s ON %s %s EXECUTE FUNCTION tsindex._capture_%s()',
                        wanted.name, wanted.event, wanted.member, wanted.clause, source.id);
         EXECUTE format('ALTER TABLE ONLY %s ENABLE %s TRIGGER %I', wanted.member, wanted.firing, wanted.name);
@@ -168,7 +203,7 @@ BEGIN
     -- Updating one row makes concurrent declarations queue or, under an old snapshot, fail.
     INSERT INTO tsindex._sources AS s (relation, series, time_column, watches)
     VALUES (_watch.relation, _watch.series, _watch.time_column, ARRAY[watch_id])
-    ON CONFLICT (relation, series, coalesce(time_column, '')) DO UPDATE SET watches = s.watches || watch_id
+    ON CONFLICT (relation, series, coalesce(time_column, '')) DO UPDATE SET watches = s.watches || watch_id, types = NULL
     RETURNING id INTO source_id;
     INSERT INTO tsindex._watches (id, source, relation, series, time_column, columns) OVERRIDING SYSTEM VALUE
     VALUES (watch_id, source_id, _watch.relation, _watch.series, _watch.time_column, _watch.columns);
@@ -190,8 +225,9 @@ DECLARE
 BEGIN
     UPDATE tsindex._sources SET watches = array_remove(watches, watch_id) WHERE watch_id = ANY (watches) RETURNING * INTO source;
     IF EXISTS (SELECT FROM pg_class WHERE oid = source.relation) THEN
-        PERFORM tsindex._lock(source.relation, CASE source.watches WHEN '{}' THEN 'ACCESS EXCLUSIVE' ELSE 'SHARE ROW EXCLUSIVE' END, 60);
+        PERFORM tsindex._lock(tsindex._family(source.relation), CASE source.watches WHEN '{}' THEN 'ACCESS EXCLUSIVE' ELSE 'SHARE ROW EXCLUSIVE' END, 60);
     END IF;
+    PERFORM tsindex._drop_typed_function(name) FROM tsindex._indexes WHERE watch = watch_id;
     DELETE FROM tsindex._watches WHERE id = watch_id;
     DELETE FROM tsindex._changes WHERE watch = watch_id;
     IF source.watches <> '{}' THEN

@@ -9,6 +9,23 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._family IS 'Every table through which a statement can write rows of this one.';
 
+CREATE FUNCTION tsindex._type_mark(type oid) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT CASE WHEN typbasetype <> 0 THEN tsindex._type_mark(typbasetype) ELSE
+                concat(type::regtype, ARRAY(SELECT (e.oid, enumlabel) FROM pg_enum e WHERE enumtypid = type ORDER BY e.oid)) END
+            FROM pg_type WHERE oid = type);
+END $$;
+COMMENT ON FUNCTION tsindex._type_mark IS 'The name and labels of a user''s type. Renaming a label changes keys without a write.';
+
+CREATE FUNCTION tsindex._triggers_replaced(watch tsindex._watches) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
+                   WHERE tgrelid = ANY (tsindex._family(watch.relation)) AND tgname = ANY (tsindex._trigger_names(watch.source))
+                     AND least(age(t.xmax), age(p.xmax)) <= age(pg_snapshot_xmin(pg_current_snapshot())::xid))
+$$;
+COMMENT ON FUNCTION tsindex._triggers_replaced IS 'Whether the triggers that this snapshot shows may since have been changed or dropped.';
+
 CREATE FUNCTION tsindex._marks(watch tsindex._watches) RETURNS text[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -17,14 +34,21 @@ DECLARE
     family regclass[] := ARRAY[watch.relation];
     member regclass; marks text[]; mark text; related boolean; place integer := 1;
 BEGIN
+    -- A transaction's own writes fire the latest triggers, whatever its snapshot shows.
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') AND pg_current_xact_id_if_assigned() IS NOT NULL THEN
+        IF tsindex._triggers_replaced(watch) THEN
+            RETURN '{NULL}';
+        END IF;
+    END IF;
     LOOP
         member := family[place];
         -- The xmins move when a trigger is disabled and enabled again, or a partition detached and attached again.
         -- The two file numbers differ when the table was rewritten after this snapshot, which then sees it empty.
         SELECT relkind = 'p' OR relispartition, CASE
             WHEN relpersistence = 'p' AND relfilenode = coalesce(pg_relation_filenode(member), 0)
-            THEN concat_ws(' ', c.oid, relfilenode, ARRAY(SELECT (attname, attnum, atttypid, atttypmod) FROM pg_attribute
-                                                          WHERE attrelid = member AND attname = ANY (columns)))
+            THEN concat_ws(' ', c.oid, relfilenode, ARRAY(
+                     SELECT (attname, attnum, atttypid, atttypmod, CASE WHEN atttypid >= 16384 THEN tsindex._type_mark(atttypid) END)
+                     FROM pg_attribute WHERE attrelid = member AND attname = ANY (columns)))
               || (SELECT string_agg(xmin::text, ' ') FROM pg_trigger
                   WHERE tgrelid = member AND tgname = ANY (names)
                     AND tgenabled = CASE WHEN tgtype & 1 = 1 THEN 'R' ELSE 'A' END::"char"

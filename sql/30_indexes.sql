@@ -12,6 +12,7 @@ CREATE TABLE tsindex._indexes (
     max_gap text,
     deviations float8[],
     spacing float8,
+    time_kind text,
     version uuid NOT NULL DEFAULT gen_random_uuid(),
     row_count bigint,
     refreshed_at timestamptz,
@@ -60,6 +61,11 @@ COMMENT ON VIEW tsindex._readable_segments IS 'The segments that the current rol
 CREATE FUNCTION tsindex._index_stamp(index_name text) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
+    -- TRUNCATE and rewrites ignore snapshots, so a search must hold them off, as a scan does, to be repeatable.
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        PERFORM tsindex._hold(w.relation) FROM tsindex._index_catalog i JOIN tsindex._readable_watches w ON w.id = (i.watch).id
+        WHERE name = index_name;
+    END IF;
     RETURN (SELECT coalesce(tsindex._fingerprint(watch), '!' || tsindex._unseen(watch)::text)
                    || format(' %s %s %s', version, (watch).relation, current_setting('TimeZone'))
                    || (SELECT format('/%s %s', count(*), bit_xor(token)) FROM tsindex._readable_changes c WHERE c.watch = (i.watch).id)
@@ -85,7 +91,9 @@ BEGIN
         PERFORM tsindex._fail('42501', format('permission denied for index "%s"', index_name),
                               format('it needs SELECT on its columns of table %s', watch.relation));
     END IF;
-    SELECT jsonb_build_object('deviations', deviations, 'spacing', spacing, 'segments',
+    -- What was measured while the times had another type is in other units, so it counts as not yet measured.
+    SELECT CASE WHEN time_kind = source ->> 'time_kind' THEN jsonb_build_object('deviations', deviations, 'spacing', spacing) ELSE '{}' END
+        || jsonb_build_object('segments',
         (SELECT jsonb_agg(jsonb_build_array(s.id, generation, repeats) ORDER BY generation, s.id)
          FROM tsindex._readable_segments s WHERE index_id = i.id))
     INTO contents FROM tsindex._readable_indexes i WHERE name = index_name;

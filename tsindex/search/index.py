@@ -1,7 +1,7 @@
 """The handle on an index."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from time import perf_counter
 from typing import Any, Self, TypedDict, Unpack
 
@@ -42,14 +42,18 @@ class Index:
 
     def __init__(self, host: Host, name: str) -> None:
         self._host, self.name = host, name
+        self._definition: indexes.IndexState | None = None
 
     def __repr__(self) -> str:
         return f"Index({self.name!r})"
 
-    @cached_property
+    @property
     def definition(self) -> indexes.IndexState:
-        with self._host.session() as session:
-            return indexes.state(session, self.name)
+        # Python 3.11's cached_property would hold one lock, for all indexes, while this waits for the table's.
+        if self._definition is None:
+            with self._host.session() as session:
+                self._definition = indexes.state(session, self.name)
+        return self._definition
 
     def checked(self) -> Self:
         """Raises an error now, not at the first search, if the index does not exist or may not be read."""
@@ -68,7 +72,7 @@ class Index:
         self, queries: Iterable[ArrayLike | Stretch], k: int | None = 10, **options: Unpack[SearchOptions]
     ) -> list[Rows[Match]]:
         """The answer to each query, all from one state of the table."""
-        search = _Search(list(queries), k, options, self._host)
+        search = Search(list(queries), k, options, self._host)
         with self._host.session() as session:
             return with_view(session, self.name, lambda view: search.matches(view, session))
 
@@ -76,7 +80,7 @@ class Index:
         self, query: ArrayLike | Stretch, k: int | None = 10, **options: Unpack[SearchOptions]
     ) -> Rows[warping.Stage]:
         """Run a search and give, for each stage, the candidates that reached it and that it left, and its time."""
-        search, began = _Search([query], k, options, self._host), perf_counter()
+        search, began = Search([query], k, options, self._host), perf_counter()
 
         def stages(view: View) -> list[warping.Stage]:
             waited = perf_counter() - began
@@ -120,7 +124,7 @@ class Index:
             refresh(self._host, session, self.name, wait=True, rebuild=True)
 
 
-class _Search:
+class Search:
     def __init__(self, queries: list[Any], k: int | None, options: SearchOptions, host: Host) -> None:
         if unknown := options.keys() - SearchOptions.__optional_keys__:
             raise InputError(f"unknown option {min(unknown)!r}", f"use k, {', '.join(SearchOptions.__annotations__)}")
@@ -146,7 +150,9 @@ class _Search:
         for place, (query, array) in enumerate(zip(self._queries, arrays, strict=True)):
             is_stored = isinstance(query, Stretch) and query.table == view.index.source.sql["table"]
             length = len(array) if view.index.match == "windows" else 0
-            groups.setdefault((length, (query.series, query.start, query.end) if is_stored else None), []).append(place)
+            # As text, because the two times of a repeated autumn hour compare equal.
+            itself = (query.series, str(query.start), str(query.end)) if is_stored else None
+            groups.setdefault((length, itself), []).append(place)
         found: dict[int, warping.Found] = {}
         for (length, itself), places in groups.items():
             exclude = [*self._exclude, itself] if itself else self._exclude

@@ -28,17 +28,18 @@ def create(
 ) -> None:
     if radius is not None and not isinstance(radius, Integral):
         raise InputError(f"radius must be a whole number of rows, got {radius!r}")
-    settings = (match, normalize, radius, length_text(step), length_text(max_gap))
+    columns = (names(series), time, names(channels))
+    definition = (name, table, *columns, match, normalize, radius, length_text(step), length_text(max_gap))
     with host.session() as session:
         # Left to ourselves, we commit the declaration first, so that writers wait for it and not for the build.
         separately = session.autocommit
         with nullcontext() if separately else session.transaction():
             with session.transaction():
-                session.fetch(query("indexes.declare"), name, table, names(series), time, names(channels), *settings)
+                declared = session.fetch(query("indexes.declare"), *definition)
             try:
                 refresh(host, session, name, wait=True, refuse_repeats=True)
             except BaseException:
-                if separately:
+                if separately and declared:
                     with suppress(TsindexError):
                         session.fetch(query("indexes.drop"), name, True)
                 raise

@@ -24,6 +24,8 @@ def refresh(
         session.fetch(query("indexes.record"), name, None)
         if not (rebuild or changed.keys or unseen != []):
             return "current"
+        if unseen != []:
+            session.fetch(query("indexes.retype"), name)
         index = indexes.state(session, name)
         measure = rebuild or not index.deviations
         if measure or unseen is None:
@@ -40,7 +42,7 @@ def refresh(
             session.fetch(query("indexes.refuse_repeats"), name)
         measured = (scales.deviations, scales.spacing) if scales.enough else (None, None)
         kept_scales = measured if measure else (index.deviations, index.spacing)
-        session.fetch(query("indexes.finish"), name, rows + scales.rows, *kept_scales)
+        session.fetch(query("indexes.finish"), name, rows + scales.rows, *kept_scales, index.source.time_type.kind)
     return "refreshed"
 
 

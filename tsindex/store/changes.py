@@ -20,6 +20,7 @@ class Status(NamedTuple):
     refreshed_at: datetime | None
     problem: str | None
     note: str | None
+    sql_search: str | None
 
 
 class Refreshed(NamedTuple):
@@ -36,7 +37,8 @@ def maintain(session: Session, watch: int) -> None:
     with session.transaction():
         session.fetch(query("changes.arm"), watch)
     for (statement,) in session.fetch(query("changes.btree_statements"), watch, session.autocommit):
-        session.fetch(statement)
+        with session.guarded():
+            session.fetch(statement)
 
 
 def claim(session: Session, watch: int) -> Ranges | None:
@@ -55,4 +57,5 @@ def claim_with_spans(session: Session, watch: int) -> tuple[Ranges, list[Span] |
 
 
 def status(session: Session) -> Rows[Status]:
-    return Rows(Status, map(Status._make, session.fetch(query("changes.status"))))
+    with session.guarded():
+        return Rows(Status, map(Status._make, session.fetch(query("changes.status"))))

@@ -1,13 +1,14 @@
 """Sessions over psycopg: on connections that tsindex opens, or on one that the caller lends."""
 
 import os
+import re
 import select
 import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -16,6 +17,13 @@ from psycopg.rows import tuple_row
 
 from tsindex.errors import InputError, ServerError, TsindexError
 from tsindex.store.session import Session, server_error
+
+_DEFAULTS = {"connect_timeout": 10, "fallback_application_name": "tsindex", "client_encoding": "UTF8"}
+# libpq would take part of such a password for the host, port or database, send it there, and quote it in errors.
+_SPLIT_PASSWORD = re.compile(r"postgres(ql)?://[^@/]*[@/][^?]*@")
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 def typed_error(error: psycopg.Error) -> TsindexError:
@@ -47,12 +55,22 @@ class ClientSession(Session):
             return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
         except psycopg.Error as error:
             raise typed_error(error) from error
+        except UnicodeEncodeError as error:
+            text = error.object[error.start : error.end]
+            raise InputError(f"the connection's encoding, {error.encoding}, cannot hold {text!r}") from None
+
+    def floats(self, values: "NDArray[Any]") -> object:
+        from tsindex.store.float_arrays import FloatArray, FloatArrayDumper
+
+        self._connection.adapters.register_dumper(FloatArray, FloatArrayDumper)
+        return FloatArray(values)
 
     @contextmanager
     def transaction(self, *, snapshot: bool = False) -> Iterator[None]:
         outermost = self.autocommit
-        if self._idle and not outermost:
-            # Opens the caller's transaction, so that psycopg makes a savepoint and commits nothing.
+        if not outermost and self._connection.pgconn.transaction_status != TransactionStatus.INTRANS:
+            # Opens the caller's transaction, so that psycopg makes a savepoint and commits nothing. If it has
+            # failed, the error comes from here: after a failed savepoint, psycopg would forbid its rollback().
             self.fetch("SELECT")
         try:
             with self._connection.transaction():
@@ -88,7 +106,9 @@ class Pool:
         except psycopg.Error:
             # libpq's message would quote the URL, password and all.
             raise InputError("the database URL is not valid", "write it as postgresql://user@host/database") from None
-        self._settings: dict[str, Any] = {"connect_timeout": 10, "fallback_application_name": "tsindex", **settings}
+        if _SPLIT_PASSWORD.match(url):
+            raise InputError("the database URL is not valid", "write / as %2F and @ as %40 in its password and names")
+        self._settings: dict[str, Any] = _DEFAULTS | settings
         self._idle: dict[int, list[ClientSession]] = {}
         weakref.finalize(self, _close_own, self._idle)
 
@@ -125,9 +145,6 @@ class Pool:
             return ClientSession(psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None))
         except psycopg.Error as error:
             reason = str(error).splitlines()[0].removeprefix("connection failed: ").removeprefix("connection is bad: ")
-            if "@" in str(self._settings.get("host")) or not str(self._settings.get("port", 0))[:1].isdigit():
-                # Part of the password has been taken for the host or port, which the reason would quote.
-                reason = "special characters in the URL's password must be percent-encoded"
             raise ServerError(f"cannot connect to PostgreSQL: {reason}") from None
 
 

@@ -30,7 +30,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "float": float,
     "numeric": Decimal,
     "uuid": UUID,
-    "bool": lambda text: text.lower() in ("t", "true"),
+    "bool": lambda text: ["f", "t", "false", "true", "0", "1"].index(text.lower()) % 2 == 1,
     "date": date.fromisoformat,
     "timestamp": datetime.fromisoformat,
     "timestamptz": datetime.fromisoformat,
@@ -81,11 +81,12 @@ class TimeType:
         return np.dtype(np.float64 if self.is_fractional else np.int64)
 
     @cached_property
-    def _zone(self) -> tzinfo:
+    def _zone(self) -> tzinfo | None:
+        """None for one that only PostgreSQL knows, such as a bare offset."""
         try:
             return ZoneInfo(self.zone)
         except (KeyError, ValueError):
-            return UTC
+            return UTC if self.zone == "UTC" else None
 
     def decode(self, sent: bytes) -> NDArray[Any]:
         """Times in PostgreSQL's binary form."""
@@ -100,7 +101,7 @@ class TimeType:
             return [Decimal(repr(time)) for time in numbers] if self.kind == "numeric" else numbers
         moments: list[Any] = times.view("datetime64[us]").tolist()
         if self.kind == "timestamptz":
-            return [moment.replace(tzinfo=UTC).astimezone(self._zone) for moment in moments]
+            return [moment.replace(tzinfo=UTC).astimezone(self._zone or UTC) for moment in moments]
         return [moment.date() for moment in moments] if self.kind == "date" else moments
 
     def number(self, time: Any, what: str = "time") -> int | float:
@@ -111,6 +112,8 @@ class TimeType:
             expected = "a date or time, such as 2024-03-01 08:00" if self.is_clock else "a number"
             if self.kind in ("date", "timestamp"):
                 expected += ", with no zone"
+            elif self.is_clock and not self._zone:
+                expected += f", with an offset, since the session's zone is {self.zone}"
             raise InputError(f"{what} must be {expected}, got {time!r}") from None
 
     def _plain(self, time: Any) -> int | float:
@@ -122,9 +125,12 @@ class TimeType:
 
     def _microseconds(self, time: Any) -> int:
         moment = time if isinstance(time, datetime) else datetime.fromisoformat(str(time))
-        if self.kind == "timestamptz":
-            moment = (moment if moment.tzinfo else moment.replace(tzinfo=self._zone)).astimezone(UTC)
-        elif moment.tzinfo:
+        if self.kind == "timestamptz" and moment.tzinfo:
+            moment = moment.astimezone(UTC)
+        elif self.kind == "timestamptz" and self._zone:
+            # Like PostgreSQL, take the later reading of a time that the clock skips or repeats.
+            moment = max(moment.replace(tzinfo=self._zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+        elif self.kind == "timestamptz" or moment.tzinfo:
             raise ValueError
         return int((moment.replace(tzinfo=None) - _EPOCH) // _MICROSECOND)
 

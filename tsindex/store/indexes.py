@@ -70,7 +70,8 @@ def stamp(session: Session, name: str) -> str | None:
 
 
 def state(session: Session, name: str) -> IndexState:
-    found = json.loads(session.value(query("indexes.state"), name))
+    with session.guarded():
+        found = json.loads(session.value(query("indexes.state"), name))
     if "error" in found:
         raise server_error(*found["error"])
     watch, width = found["watch"], found["width"]
@@ -112,7 +113,8 @@ def read_pending(session: Session, index: IndexState, known: Ints | None) -> Pen
             scans = source.statement("source.read_spans", spans=query("indexes.unseen_spans"), margin=index.margin)
             reading = f"{reading} UNION ALL {scans}"
     statement = query("indexes.with_stamp").format(reading=reading, padding=", ".join(["NULL"] * source.channels))
-    rows = session.fetch(statement, index.name, index.watch, *params)
+    with session.guarded():
+        rows = session.fetch(statement, index.name, index.watch, *params)
     header = rows.pop(next(place for place, row in enumerate(rows) if row[1] is None))
     tokens = np.frombuffer(header[3] or b"", ">i8").astype(np.int64)
     return Pending(header[0], tokens, header[2] > 0, source.decode(rows, index.margin))

@@ -7,7 +7,7 @@ needs no escaping.
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from tsindex.workers import Item, Result
 
 if TYPE_CHECKING:
     import psycopg
+    from numpy.typing import NDArray
 
 _ERRORS: dict[str, type[errors.TsindexError]] = {
     "22": errors.InputError,
@@ -49,6 +50,10 @@ class Session(ABC):
         A `snapshot` transaction is REPEATABLE READ. A savepoint keeps the caller's level.
         """
 
+    def guarded(self) -> AbstractContextManager[object]:
+        """For a statement that may fail: a savepoint, if there is a transaction that its failure would abort."""
+        return nullcontext() if self.autocommit else self.transaction()
+
     @property
     def autocommit(self) -> bool:
         """Whether a statement run now would commit by itself."""
@@ -63,6 +68,10 @@ class Session(ABC):
         """The first column of the first row, or None."""
         rows = self.fetch(statement, *params)
         return rows[0][0] if rows else None
+
+    def floats(self, values: "NDArray[Any]") -> object:
+        """A flat array as a parameter of type `float8[]`."""
+        return values.tolist()
 
     def poll(self) -> None:  # noqa: B027
         """Called often during long work, to raise an error if the work has been cancelled."""
@@ -93,6 +102,8 @@ def server_error(sqlstate: str | None, message: str, hint: str | None) -> errors
     state = sqlstate or errors.ServerError.sqlstate
     if state == "3F000" and '"tsindex"' in message:
         message, hint = "tsindex is not installed in this database", "run `tsindex install`, or db.install()"
+    elif state == "42501" and " _" in message and not hint:
+        hint = "only the owner of schema tsindex, and its members, may create, refresh and drop"
     error = _ERRORS.get(state, _ERRORS.get(state[:2], errors.ServerError))(" ".join(message.split()), hint)
     error.sqlstate = state
     return error

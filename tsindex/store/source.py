@@ -39,7 +39,7 @@ class Ranges(NamedTuple):
         return Ranges([self.keys[place] for place in places.tolist()], self.start[places], self.stop[places])
 
     def params(self) -> tuple[str, str, str]:
-        return json.dumps(self.keys), array_literal(self.start), array_literal(self.stop)
+        return json.dumps(self.keys, ensure_ascii=False), array_literal(self.start), array_literal(self.stop)
 
 
 class Readings(NamedTuple):

@@ -1,9 +1,19 @@
 -- name: declare
+-- Gives no row if this very index is declared but has never been built, as after a build that was killed.
 SELECT tsindex._declare_index($1::text, tsindex._table($2::text), $3::text[], $4::text, $5::text[],
-                              $6::text, $7::text, $8::integer, $9::text, $10::text);
+                              $6::text, $7::text, $8::integer, $9::text, $10::text)
+WHERE NOT EXISTS (
+    SELECT FROM tsindex.indexes i JOIN tsindex._readable_indexes r USING (name)
+    WHERE r.refreshed_at IS NULL
+      AND (name, table_name, series, time_column, channels, i.match, i."normalize", i.radius, i.step, i.max_gap)
+          IS NOT DISTINCT FROM ($1::text, tsindex._table($2::text), $3::text[], $4::text, $5::text[],
+                                $6::text, $7::text, $8::integer, $9::text, $10::text));
 
 -- name: refuse_repeats
 SELECT tsindex._refuse_repeats($1::text);
+
+-- name: retype
+SELECT tsindex._try_retype($1::text);
 
 -- name: drop
 SELECT (SELECT id::text FROM tsindex._index_catalog WHERE name = $1::text), tsindex.drop_index($1::text, $2::boolean);
@@ -43,7 +53,7 @@ SELECT watch FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE SKIP 
 
 -- name: finish
 UPDATE tsindex._indexes
-SET version = gen_random_uuid(), row_count = $2::int8, deviations = $3::float8[], spacing = $4::float8
+SET version = gen_random_uuid(), row_count = $2::int8, deviations = $3::float8[], spacing = $4::float8, time_kind = $5::text
 WHERE name = $1::text;
 
 -- name: record

@@ -39,7 +39,7 @@ FROM {rows} WHERE {has_key} AND {has_time} GROUP BY {grouping} HAVING count(*) >
 SELECT (SELECT count(*) FROM {rows} WHERE {is_key} AND {in_range}) FROM {ranges} r(key, start, stop);
 
 -- name: be_impatient
-SET LOCAL lock_timeout = '2s';
+SELECT set_config('lock_timeout', '2s', true), set_config('row_security', 'off', true);
 
 -- name: table_bytes
 SELECT tsindex._table_bytes($1::text::regclass);

@@ -1,0 +1,76 @@
+"""What the safety tests share: an index over `readings`, its comparison with a scan, and ways to wait and interrupt."""
+
+import multiprocessing
+import os
+import time
+from contextlib import contextmanager
+
+import numpy as np
+from table_scan import COLUMNS, CREATE, assert_same, fill, scan
+
+LONG = os.environ.get("TSINDEX_LONG") == "1"
+# Seconds after which something that should be immediate counts as hung.
+PATIENCE = 120
+QUERY = np.random.default_rng(9).normal(size=(4, 2))
+INDEX = COLUMNS | {"match": "windows", "normalize": "none", "max_gap": 5}
+
+
+def indexed(db, connection, create=CREATE):
+    connection.execute(create)
+    fill(connection, np.random.default_rng(0))
+    return db.create_index("i", **INDEX)
+
+
+def assert_exact(index, connection, k=1000):
+    """With its default `k`, the answer has windows all over the table."""
+    assert_same(index.nearest(QUERY, k), scan(connection, QUERY, k, match="windows", max_gap=5))
+
+
+def assert_follows_writes(index, connection):
+    """Exact now, after a write of each kind, and after a refresh."""
+    assert_exact(index, connection)
+    for statement in [
+        "INSERT INTO readings (site, time, a, b) SELECT site, max(time) + 1, random(), 0 FROM readings GROUP BY site",
+        "UPDATE readings SET a = a + 1 WHERE time BETWEEN 10 AND 14",
+        "DELETE FROM readings WHERE time = (SELECT min(time) FROM readings)",
+    ]:
+        connection.execute(statement)
+        assert_exact(index, connection)
+    index.refresh()
+    assert_exact(index, connection)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.005)
+
+
+@contextmanager
+def between_statements(db, action):
+    """Call `action` before each statement that `db` runs from this thread."""
+    with db.session() as session:
+        fetch = session.fetch
+
+    def fetch_later(*arguments):
+        action()
+        return fetch(*arguments)
+
+    session.fetch = fetch_later
+    try:
+        yield
+    finally:
+        del session.fetch
+
+
+def forked(work):
+    process = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    process.start()
+    return process
+
+
+def succeeded(process):
+    process.join(PATIENCE)
+    process.kill()
+    return process.exitcode == 0

@@ -1,0 +1,153 @@
+"""Whatever other connections do, every answer equals a naive scan in the same transaction."""
+
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from threading import Event
+
+import psycopg
+import pytest
+from safety.common import LONG, between_statements
+from safety.histories import INDEXES, LEVELS, LOCK_NOT_AVAILABLE, SERIALIZATION_FAILURE, SITES, Client, create
+
+import tsindex
+
+INTERLEAVED_CHECKS = 47_000 if LONG else 700
+CONCURRENT_CHECKS = 3_000 if LONG else 120
+WRITES = {"insert", "upsert", "update", "blank", "move", "delete", "copy", "truncate", "savepoint", "rollback"}
+
+
+@contextmanager
+def giving_up_on(client, *states):
+    try:
+        yield
+    except (psycopg.Error, tsindex.TsindexError) as error:
+        if error.sqlstate not in states:
+            raise
+        client.end("ROLLBACK")
+
+
+class Interleaving:
+    """One thread drives every client, and lets others move between the statements of a search or a refresh."""
+
+    def __init__(self, url, partitioned):
+        levels = [*LEVELS, LEVELS[0]]
+        self.clients = [Client(url, level, seed, partitioned=partitioned) for seed, level in enumerate(levels)]
+        for client in self.clients:
+            client.execute("SET lock_timeout = '1ms'")
+        self.rng, self.pick, self.suspended = self.clients[0].rng, self.clients[0].pick, []
+
+    def step(self):
+        client = self.pick([client for client in self.clients if client not in self.suspended])
+        moves = [Client.write] * 10 + [Client.savepoint] * 5 + [self.begin_or_end] * 6 + [self.refresh] * 2
+        with giving_up_on(client, SERIALIZATION_FAILURE, LOCK_NOT_AVAILABLE):
+            (self.truncate if self.rng.random() < 0.015 else self.pick(moves))(client)
+
+    def begin_or_end(self, client):
+        client.end(self.pick(["COMMIT", "COMMIT", "ROLLBACK"])) if client.in_transaction else client.begin()
+
+    def truncate(self, client):
+        """The others keep snapshots from before it."""
+        for other in self.clients:
+            if other not in self.suspended:
+                with giving_up_on(other, SERIALIZATION_FAILURE):
+                    other.end("COMMIT")
+                other.begin()
+        client.truncate()
+        if not self.suspended:
+            self.check(client)
+        client.end(self.pick(["COMMIT", "COMMIT", "ROLLBACK"]))
+
+    def refresh(self, client):
+        with self.interrupted(client, 0.1, lambda: None):
+            client.pick(list(client.indexes.values())).refresh()
+        client.counts["refresh"] += 1
+
+    @contextmanager
+    def interrupted(self, client, chance, before):
+        def perhaps_others():
+            if len(self.suspended) < 3 and self.rng.random() < chance:
+                before()
+                for _ in range(3):
+                    self.step()
+
+        self.suspended.append(client)
+        try:
+            with between_statements(client.db, perhaps_others):
+                yield
+        finally:
+            self.suspended.remove(client)
+
+    def check(self, client):
+        for name in INDEXES:
+            states = []
+            with self.interrupted(client, 0.02, lambda states=states: states.append(client.rows())):
+                got = client.search(name)
+            client.assert_scan_gives(got, name, [*states, client.rows()])
+
+
+def report(clients):
+    counts = sum((client.counts for client in clients), Counter())
+    for client in clients:
+        client.connection.close()
+    print(dict(counts))
+    return counts
+
+
+@pytest.mark.parametrize("partitioned", [False, True])
+def test_interleaved_transactions(db, sql, url, partitioned):
+    create(db, sql, partitioned)
+    history = Interleaving(url, partitioned)
+    while sum(client.counts["check"] for client in history.clients) < INTERLEAVED_CHECKS:
+        history.step()
+        client = history.pick(history.clients)
+        with giving_up_on(client, SERIALIZATION_FAILURE):
+            history.check(client)
+    assert set(report(history.clients)) >= {*WRITES, "refresh"}
+
+
+@pytest.mark.parametrize("partitioned", [False, True])
+def test_concurrent_transactions_and_refreshes(db, sql, url, partitioned):
+    """Each client writes only its own series, so any deadlock would be the product's, and fails the test."""
+    create(db, sql, partitioned)
+    clients = [Client(url, level, seed, SITES[seed], partitioned) for seed, level in enumerate(LEVELS)]
+    done = Event()
+
+    def transact(client):
+        # Under READ COMMITTED, only its own series stands still between the search and the scan.
+        among = (client.sites,) if client.level == LEVELS[0] else None
+        client.begin()
+        if client.rng.random() < 0.03:
+            client.execute("LOCK readings")
+            client.truncate()
+        client.execute("LOCK readings IN ACCESS SHARE MODE")
+        for _ in range(client.rng.integers(1, 4)):
+            client.savepoint()
+            client.write()
+            for name in INDEXES:
+                client.assert_scan_gives(client.search(name, among), name, [client.rows()], among)
+        client.end(client.pick(["COMMIT", "COMMIT", "ROLLBACK"]))
+
+    def work(client):
+        try:
+            while client.counts["check"] < CONCURRENT_CHECKS / len(clients):
+                with giving_up_on(client, SERIALIZATION_FAILURE):
+                    transact(client)
+        finally:
+            client.end("ROLLBACK")
+
+    def refresh():
+        outcomes = Counter()
+        while not done.wait(0.1):
+            outcomes.update(row.error or row.outcome for row in db.refresh())
+        return outcomes
+
+    with ThreadPoolExecutor(5) as pool:
+        refreshers = [pool.submit(refresh) for _ in range(2)]
+        try:
+            list(pool.map(work, clients))
+        finally:
+            done.set()
+    outcomes = sum((refresher.result() for refresher in refreshers), Counter())
+    assert {"refreshed"} <= set(outcomes) <= {"refreshed", "current", "busy"}
+    report(clients)
