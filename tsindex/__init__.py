@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tsindex.database import connect as connect
     from tsindex.loading.arguments import read_edges as read_edges
     from tsindex.loading.arguments import read_query as read_query
+    from tsindex.models.model import Model as Model
     from tsindex.rows import Rows as Rows
     from tsindex.search.index import Index as Index
     from tsindex.search.results import Match as Match
@@ -29,6 +30,7 @@ _HOMES = {
     "connect": "database",
     "read_edges": "loading.arguments",
     "read_query": "loading.arguments",
+    "Model": "models.model",
     "Rows": "rows",
     "Index": "search.index",
     "Match": "search.results",

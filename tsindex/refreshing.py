@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tsindex.errors import TsindexError
+from tsindex.models import lifecycle as models
 from tsindex.rows import Rows
 from tsindex.search import lifecycle
 from tsindex.store.changes import Refreshed
@@ -18,7 +19,7 @@ class _Kind(NamedTuple):
 
 
 # Each topic has the queries `names` and `record`. Each refresh skips what another run is working on.
-_KINDS = [_Kind("index", "indexes", lifecycle.refresh_if_free)]
+_KINDS = [_Kind("index", "indexes", lifecycle.refresh_if_free), _Kind("model", "models", models.refresh_if_free)]
 
 
 def refresh_all(host: Host) -> Rows[Refreshed]:

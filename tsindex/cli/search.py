@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tsindex
-from tsindex.cli.options import decimal_option, format_option, names, plot_option, text_options, with_db
+from tsindex.cli.options import decimal_option, format_option, keys_option, names, plot_option, text_options, with_db
 from tsindex.cli.output import note, print_rows
 
 if TYPE_CHECKING:
@@ -28,13 +28,6 @@ def _weights(
         raise click.BadParameter(f"expected numbers such as 1,0 or speed=2, got {text!r}") from None
 
 
-def _keys(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
-    """Lists of keys, or JSON arrays that are each one key of several columns."""
-    return [
-        key for text in texts for key in ([text] if text[:1] == "[" else names(context, option, text) or [""])
-    ] or None
-
-
 @click.command()
 @click.argument("name", metavar="INDEX")
 @click.argument("file", metavar="[QUERY]", required=False)
@@ -49,7 +42,7 @@ def _keys(context: click.Context, option: click.Parameter, texts: tuple[str, ...
 @click.option("--slope", type=float, help="The steepest slope of the Itakura band. Default: 2.")
 @click.option("-p", "--p", type=float, help="The Minkowski exponent. Default: 2.")
 @click.option("--weights", callback=_weights, metavar="W,W", help="One for each channel, or by name: speed=2.")
-@click.option("--among", multiple=True, callback=_keys, metavar="A,B", help="Search only these series.")
+@keys_option("--among", help="Search only these series.")
 @click.option("--since", metavar="TIME", help="Search only from this time.")
 @click.option("--until", metavar="TIME", help="Search only up to this time.")
 @click.option("--explain", is_flag=True, help="Print the candidates and time at each stage, not the matches.")

@@ -97,8 +97,8 @@ class Reader:
 
     def _ranges(self, start: int | None, stop: int | None) -> Ranges:
         room = self.grid.time_type.is_fractional * (1 + self.grid.step.ticks / 100)
-        low = EARLIEST if start is None else floor(self.grid.start(start) - room)
-        high = LATEST if stop is None else floor(self.grid.start(stop) + room)
+        low = EARLIEST if start is None or start <= EARLIEST else floor(self.grid.start(start) - room)
+        high = LATEST if stop is None or stop >= LATEST else floor(self.grid.start(stop) + room)
         return Ranges(self.keys, np.full(len(self.keys), low), np.full(len(self.keys), high))
 
     def _read(self, start: int, stop: int) -> tuple[Block, int]:

@@ -1,6 +1,7 @@
 """The buckets of a model. Consecutive buckets have consecutive numbers, which do not depend on the data."""
 
 from decimal import Decimal
+from math import floor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +56,8 @@ class Grid:
         return self.starts(numbers)
 
     def number_at(self, instant: float) -> int:
-        return self.number(instant)
+        """The bucket of an instant."""
+        return self.number(instant if self.time_type.is_fractional else floor(instant))
 
     def local(self, numbers: Ints) -> NDArray[Any]:
         """The buckets as `calendar_of` takes them."""
@@ -68,12 +70,26 @@ class Grid:
     def number(self, time: float) -> int:
         return int(self.numbers(np.array([time], self.time_type.dtype))[0])
 
+    def span(self, start: float, end: float) -> tuple[int, int]:
+        """The first bucket that overlaps the time between two instants, and the one after the last."""
+        last = self.number_at(end)
+        return self.number_at(start), last + bool(self.instants(np.array([last]))[0] < end)
+
     def start(self, number: int) -> Any:
         return self.starts(np.array([number]))[0].item()
 
     def values(self, numbers: ArrayLike) -> list[Any]:
         """The start of each bucket in the table's own type."""
         return self.time_type.values(self.starts(np.asarray(numbers, np.int64)))
+
+    def last_value(self, number: int) -> Any:
+        """The last time in a bucket, in the table's own type."""
+        room = 2 * _ROUNDING * self.step.ticks if self.time_type.is_fractional else 1
+        return self.time_type.values(self.starts(np.array([number + 1])) - room)[0]
+
+    def value_at(self, instant: float | Decimal) -> Any:
+        """An instant as a user would write it."""
+        return float(instant) if self.time_type.is_fractional or instant % 1 else int(instant)
 
 
 class ClockGrid(Grid):
@@ -132,6 +148,10 @@ class ClockGrid(Grid):
 
     def number_at(self, instant: float) -> int:
         return self.number(instant if self._has_zone else self._zone.highest_wall(np.array([int(instant)]))[0])
+
+    def value_at(self, instant: float | Decimal) -> Any:
+        moment = TimeType("timestamptz", self.time_type.zone).values(np.array([int(instant)]))[0]
+        return moment if self._has_zone else moment.replace(tzinfo=None)
 
     def local(self, numbers: Ints) -> NDArray[Any]:
         edges = self._edges(self._slots_numbered(numbers))

@@ -1,0 +1,72 @@
+"""`tsindex forecast` and `tsindex backtest`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tsindex.cli.options import format_option, keys_option, names, plot_option, with_db
+from tsindex.cli.output import note, print_rows
+
+if TYPE_CHECKING:
+    from tsindex.database import Database
+
+_HISTORY_HORIZONS = 4
+
+_horizon_option = click.option("--horizon", type=int, help="Steps ahead. Default: the model's.")
+_level_option = click.option("--level", type=float, help="The probability of each interval. Default: the model's.")
+
+
+def _values(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, float]:
+    pairs = [pair for text in texts for pair in ([text] if text[:1] == "[" else names(context, option, text) or ())]
+    try:
+        return {key: float(value) for key, value in (pair.rsplit("=", 1) for pair in pairs)}
+    except ValueError:
+        raise click.BadParameter(f"expected SERIES=VALUE, got {','.join(texts)!r}") from None
+
+
+@click.command()
+@click.argument("name", metavar="MODEL")
+@_horizon_option
+@_level_option
+@keys_option("--series", help="Only these series or totals.")
+@click.option(
+    "--given", multiple=True, callback=_values, metavar="A=310", help="Values already seen in the first step."
+)
+@click.option("--forced", multiple=True, callback=_values, metavar="A=0", help="What if a series were held at a value?")
+@format_option
+@plot_option("Save a fan chart.")
+@with_db
+def forecast(db: "Database", /, name: str, output_format: str, plot: Path | None, **options: Any) -> None:
+    """Forecast the next steps, as of the model's last refresh."""
+    model = db.model(name)
+    rows = model.forecast(**options)
+    print_rows(rows, output_format)
+    if plot:
+        from tsindex.plots import plot_forecasts
+
+        steps = _HISTORY_HORIZONS * max([12, *(row.horizon for row in rows)])
+        plot_forecasts(rows, model.recent(steps, options["series"]), title=f"Forecasts of {name}", file=plot)
+        note(f"saved {plot}")
+
+
+@click.command()
+@click.argument("name", metavar="MODEL")
+@click.option("--start", metavar="TIME", help="The first time to forecast. Default: the last third is tested.")
+@click.option("--end", metavar="TIME", help="The last time to forecast.")
+@_horizon_option
+@_level_option
+@click.option("--rows", is_flag=True, help="Print each forecast with what happened, not the scores.")
+@keys_option("--series", help="Only these series or totals, in the rows and the picture.")
+@format_option
+@plot_option("Save a picture of the one-step forecasts over what happened.")
+@with_db
+def backtest(db: "Database", /, name: str, rows: bool, output_format: str, plot: Path | None, **options: Any) -> None:
+    """Score past forecasts, each made from earlier readings alone, beside two baselines."""
+    result = db.model(name).backtest(**options if rows or plot else options | {"series": []})
+    print_rows(result if rows else result.scores, output_format)
+    if plot:
+        from tsindex.plots import plot_forecasts
+
+        plot_forecasts(result, title=f"Backtest of {name}", file=plot)
+        note(f"saved {plot}")

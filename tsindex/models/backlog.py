@@ -1,0 +1,147 @@
+"""What a refresh has to do: the series that are new, the step to replay from, and the new origin."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+from uuid import uuid4
+
+import numpy as np
+
+from tsindex.models.buckets import Reader, usual_step
+from tsindex.models.fit import layout_of
+from tsindex.models.grid import Grid, Step
+from tsindex.models.states import grid_for, reader_for
+from tsindex.store import source
+from tsindex.store.models import Progress, StoredModel
+from tsindex.store.session import Session
+from tsindex.store.source import EARLIEST, LATEST, Ints, Ranges, Span
+
+_FIRST_PROBED = 8
+
+
+class Changes(NamedTuple):
+    """The series that changes named, and the ranges of ticks that they touched."""
+
+    keys: list[str]
+    start: Ints
+    stop: Ints
+    is_exact: bool = True
+
+
+class Backlog(NamedTuple):
+    """`progress` is as it will be once the steps from `start` have been fed."""
+
+    progress: Progress
+    start: int
+
+
+def changes_of(session: Session, model: StoredModel, ranges: Ranges, spans: list[Span] | None) -> Changes:
+    """Claimed `ranges`, with the `spans` in which any series may have changed, or None for all of time."""
+    if spans is None:
+        extents = source.survey(session, model.source)[0]
+        return Changes(extents.keys, np.array([EARLIEST]), np.array([LATEST]), is_exact=False)
+    keys = ranges.keys + [key for span in spans for key in source.keys_between(session, model.source, span)]
+    start, stop = np.array(spans, np.int64).reshape(-1, 2).T
+    return Changes(keys, np.append(ranges.start, start), np.append(ranges.stop, stop))
+
+
+def from_scratch(session: Session, model: StoredModel) -> Backlog | None:
+    """Everything, for a model that has seen nothing. None while there are too few readings to tell its step."""
+    extents, counts = source.survey(session, model.source)
+    declared = model.step and Step(model.step[0], int(model.step[1]))
+    step = declared or usual_step(session, model.source, extents.keys, counts)
+    if step is None:
+        return None
+    named = [*(name for group in model.groups for name in group), *(name for t in model.totals.values() for name in t)]
+    named += [] if isinstance(model.edges, str) else [name for edge in model.edges for name in edge[:2]]
+    series = sorted(set(named) - set(model.totals)) if model.series else model.target
+    nothing = Progress(
+        str(uuid4()),
+        layout_of(model),
+        *step,
+        series,
+        None,
+        [],
+        None,
+        EARLIEST,
+        EARLIEST,
+        EARLIEST,
+        None,
+        0,
+        False,
+        None,
+    )
+    return plan(session, model, nothing, Changes(*extents))
+
+
+def plan(session: Session, model: StoredModel, before: Progress, changes: Changes) -> Backlog:
+    grid = grid_for(model, before)
+    open_from = grid.number_at(model.now - int(model.lateness)) if grid.time_type.is_clock else LATEST
+    has_ended = before.open_from < open_from and before.open_from <= before.data_until
+    head = before.replay_from if before.origin is None else before.origin + 1
+    if not (len(changes.start) or has_ended or model.events != before.events):
+        return Backlog(before, head)
+
+    series = _with_new(before.series, [*changes.keys, *(key for key, *_ in model.events)] if model.series else [])
+    reader = reader_for(session, model, grid, series)
+    first = grid.numbers(changes.start.astype(grid.time_type.dtype))
+    last = grid.numbers((changes.stop - (not grid.time_type.is_fractional)).astype(grid.time_type.dtype))
+    data_until = int(last.max(initial=before.data_until))
+    if data_until >= grid.number(LATEST - 1):
+        data_until = _or_earliest(reader.last())
+    newest = [changes.keys[place] for place in np.argsort(-last[: len(changes.keys)])[:_FIRST_PROBED].tolist()]
+    origin = _origin(reader, newest, min(open_from, data_until + 1))
+
+    events = Counter(map(tuple, model.events))
+    events.subtract(map(tuple, before.events))
+    spans = [grid.span(start, end) for (_, start, end, *_), count in events.items() if count]
+    event_first, event_stop = np.array(spans, np.int64).reshape(-1, 2).T
+    first, last = np.append(first, event_first), np.append(last, event_stop - 1)
+    start = min(int(first[last >= before.replay_from].min(initial=head)), _or_earliest(origin) + 1)
+    after = before._replace(
+        series=series,
+        events=model.events,
+        origin=origin,
+        replay_from=max(before.replay_from, EARLIEST if origin is None else _window_start(model, grid, origin)),
+        open_from=open_from,
+        data_until=data_until,
+        due_at=_due(model, grid, open_from) if data_until >= open_from else None,
+        waiting=before.waiting or (changes.is_exact and bool((first < before.replay_from).any())),
+    )
+    return Backlog(after, max(start, before.replay_from))
+
+
+def _with_new(series: list[str], keys: Iterable[str]) -> list[str]:
+    return series + sorted(set(keys).difference(series))
+
+
+def _or_earliest(step: int | None) -> int:
+    return EARLIEST if step is None else step
+
+
+def _origin(reader: Reader, likely: list[str], stop: int) -> int | None:
+    """The latest bucket before `stop` with a reading. A few `likely` series usually spare a look at all of them."""
+    if stop <= EARLIEST + 1:
+        return None
+    if replace(reader, keys=likely or reader.keys[:_FIRST_PROBED]).last(stop) == stop - 1:
+        return stop - 1
+    return reader.last(stop)
+
+
+def window_ticks(model: StoredModel, grid: Grid) -> float:
+    return model.replay or (30 * 86_400e6 if grid.time_type.is_clock else 10_000 * grid.step.ticks)
+
+
+def _window_start(model: StoredModel, grid: Grid, origin: int) -> int:
+    ticks = window_ticks(model, grid)
+    if ticks > 1e17:
+        return EARLIEST
+    return grid.number_at(grid.instants(np.array([origin]))[0].item() - (ticks if ticks % 1 else int(ticks)))
+
+
+def _due(model: StoredModel, grid: Grid, step: int) -> str:
+    """When `step` will have ended, lateness allowed for."""
+    instant = int(grid.instants(np.array([step + 1]))[0]) + int(model.lateness)
+    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=instant)).isoformat()

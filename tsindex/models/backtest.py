@@ -1,0 +1,130 @@
+"""Fitting a model afresh through its table, and forecasting from every step on the way.
+
+Filtering is sequential but cheap. Forecasting is not, so each block is forecast by a job with a copy of the state.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsindex import forecast, limits, progress
+from tsindex.errors import InputError
+from tsindex.models import backlog, scores, states, tables
+from tsindex.models.buckets import Block, Floats, Reader
+from tsindex.models.fit import Fit
+from tsindex.models.grid import Grid
+from tsindex.models.results import Backtest, Outcome
+from tsindex.store import models
+from tsindex.store.models import Progress, StoredModel
+from tsindex.store.session import Host
+
+_JOB_FORECASTS = 2**17
+_LEAST_JOB_STEPS = 8
+
+
+class _Job(NamedTuple):
+    fit: Fit
+    block: Block
+    horizon: int
+
+
+def _forecast(job: _Job) -> tuple[int, forecast.Backtest]:
+    return job.block.first, job.fit.backtest(job.block, job.horizon)
+
+
+class _Run:
+    """Collects, for the target steps from `start` to `stop`, arrays of [target, horizon, name]."""
+
+    def __init__(self, fit: Fit, start: int, stop: int, horizon: int) -> None:
+        self.fit, self.start, self.stop, self.horizon = fit, start, stop, horizon
+        series, names = len(fit.network.series), len(fit.network.names)
+        self.forecasts = forecast.Marginals(*np.full((4, stop - start, horizon, names), np.nan))
+        self.actual = np.full((stop - start, series), np.nan)
+        self.baselines = scores.baselines(fit.settings, series)
+        self.guesses = {name: np.full((stop - start, horizon, series), np.nan) for name in self.baselines}
+        self.alerts: list[forecast.Alert] = []
+        self.joint = 0.0
+
+    def jobs(self, reader: Reader) -> Iterator[_Job]:
+        first_origin = self.start - self.horizon + 1
+        size = max(_LEAST_JOB_STEPS, _JOB_FORECASTS // (self.horizon * len(self.fit.network.names)))
+        for block in reader.walk(None, self.stop):
+            if block.first < first_origin:
+                self._feed(block.between(block.first, first_origin))
+            for first in range(max(block.first, first_origin), block.stop, size):
+                part = block.between(first, first + size)
+                yield _Job(self.fit.copy(), part, self.horizon)
+                self._feed(part)
+
+    def _feed(self, block: Block) -> None:
+        alerts, actual = self.fit.feed(block)
+        self.alerts += [alert for alert in alerts if alert.step >= self.start]
+        for step, values in enumerate(actual, block.first):
+            if step >= self.start:
+                self.actual[step - self.start] = values
+            for name, baseline in self.baselines.items():
+                if step + self.horizon > self.start:
+                    self._place(self.guesses[name], step, baseline.forecast(step + np.arange(self.horizon))[None])
+                baseline.see(step, values)
+
+    def collect(self, first: int, result: forecast.Backtest) -> None:
+        for collected, found in zip(self.forecasts, result.forecasts, strict=True):
+            self._place(collected, first, found)
+        self.joint += float(np.nansum(result.scores[max(0, self.start - first) :]))
+
+    def _place(self, by_target: Floats, first: int, by_origin: Floats) -> None:
+        targets = first - self.start + np.arange(len(by_origin))[:, None] + np.arange(self.horizon)
+        origin, ahead = np.nonzero((targets >= 0) & (targets < len(by_target)))
+        by_target[targets[origin, ahead], ahead] = by_origin[origin, ahead]
+
+
+def backtest(
+    host: Host, name: str, start: Any, end: Any, horizon: int | None, level: float | None, series: Any
+) -> Backtest:
+    with host.session() as session, session.transaction(snapshot=True):
+        model = models.read(session, name)
+        horizon, level = tables.horizon_and_level(model, horizon, level)
+        work = backlog.from_scratch(session, model)
+        if work is None or work.progress.origin is None:
+            raise InputError(f'model "{name}" has no readings to test on')
+        plan, origin = work.progress, work.progress.origin
+        if model.edges == "learn":
+            plan = _with_learned_graph(model, plan)
+        fit = Fit(model, plan, states.grid_for(model, plan))
+        reader = states.reader_for(session, model, fit.grid, plan.series)
+        first, stop = _targets(fit.grid, reader.first() or 0, origin, start, end)
+        places = fit.names.places(series, "series")
+        count, hint = (stop - first) * horizon, "give a later start, a shorter horizon or fewer series"
+        limits.check("the number of backtest rows", count * len(places), limits.FORECAST_ROWS, hint)
+        limits.check("the number of backtest forecasts", count * len(fit.names.keys), limits.BACKTEST_VALUES, hint)
+        run = _Run(fit, first, stop, horizon)
+        with progress.task(f"testing {name}", stop - first + horizon - 1) as advance:
+            for origin, result in host.map(_forecast, run.jobs(reader)):
+                run.collect(origin, result)
+                advance(len(result.scores))
+    actual = fit.network.with_totals(run.actual)
+    summary = scores.scores(run.forecasts, level, actual, run.guesses, run.joint, len(plan.series))
+    times = fit.grid.values(np.arange(first, stop))
+    rows: list[Outcome] = []
+    for place in places:
+        own = forecast.Marginals(*(field[:, :, place] for field in run.forecasts))
+        rows += tables.outcomes(fit.names.keys[place], times, own, level, actual[:, place])
+    return Backtest(rows, summary, tables.alerts(fit.names, fit.grid, run.alerts))
+
+
+def _with_learned_graph(model: StoredModel, plan: Progress) -> Progress:
+    fitted = states.fitted(model)
+    if fitted is None:
+        raise InputError(f'model "{model.name}" has not learned its graph yet', "refresh it")
+    return plan._replace(learned=fitted.learned, series=list(dict.fromkeys(fitted.series + plan.series)))
+
+
+def _targets(grid: Grid, first: int, last: int, start: Any, end: Any) -> tuple[int, int]:
+    """The buckets that begin from `start` to `end`; by default the last third."""
+    high = last if end is None else min(last, tables.step_at(grid, end, "end"))
+    low = first + (high + 1 - first) * 2 // 3 if start is None else max(first, tables.step_from(grid, start, "start"))
+    if low > high:
+        known = "its readings run from {} to {}".format(*grid.values([first, last]))
+        raise InputError(f"there is nothing to test from {start} to {'the end' if end is None else end}", known)
+    return low, high + 1

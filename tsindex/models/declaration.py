@@ -1,0 +1,122 @@
+"""The arguments of `Database.create_model`, as those of `tsindex.create_model` in SQL, which checks them."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, timedelta
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any, Literal, TypedDict, Unpack
+
+from tsindex import limits
+from tsindex.errors import InputError
+from tsindex.learning.graph import for_model
+from tsindex.store.columns import length_text
+from tsindex.store.source import names
+
+Length = str | float | timedelta | None
+
+
+class ModelOptions(TypedDict, total=False):
+    """See docs/forecasting.md."""
+
+    series: str | Sequence[str] | None
+    step: Length
+    edges: Iterable[Sequence[Any]] | Literal["learn"] | None
+    groups: Iterable[Sequence[Any]] | None
+    predictors: str | Sequence[str] | None
+    totals: Mapping[str, Mapping[Any, float]] | None
+    timezone: str
+    horizon: int
+    aggregate: str
+    lateness: Length
+    replay: Length
+    keep: Length
+    level: float
+    seasonal: bool
+    period: int | None
+    holidays: Iterable[date | str]
+    component: str
+    hops: int
+    discount: float
+    variance_discount: float
+    tail_dof: float
+    predictor_spline: int
+    share_spline: int
+    monitor: bool
+    alert_threshold: float
+
+
+def sql_arguments(
+    name: str, *, table: str, time: str, target: str | Sequence[str], **settings: Unpack[ModelOptions]
+) -> dict[str, Any]:
+    """Every argument of the SQL function by name, in plain JSON types. This needs no database."""
+    options: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
+    edges, groups = options.pop("edges", ()), _listed("groups", options.pop("groups", ()))
+    if not isinstance(edges, str) or edges != "learn":
+        edges, found = for_model(edges if hasattr(edges, "groups") else _listed("edges", edges))
+        edges, groups = [_keys(edge, 2) for edge in edges], groups + found
+    totals, horizon, level = options.pop("totals", {}), options.pop("horizon", 12), options.pop("level", 0.95)
+    if not isinstance(totals, Mapping):
+        raise InputError(f"totals must map names to their series and weights, got {totals!r}")
+    if isinstance(horizon, bool) or not isinstance(horizon, Integral) or int(horizon) < 1:
+        raise InputError(f"horizon must be a whole number of at least 1, got {horizon!r}")
+    limits.check("horizon", int(horizon), limits.HORIZON)
+    if not isinstance(level, Real):
+        raise InputError(f"level must be between 0 and 1, got {level!r}")
+    if "holidays" in options:
+        options["holidays"] = [str(day).removesuffix(" 00:00:00") for day in _listed("holidays", options["holidays"])]
+    arguments = {
+        "name": name,
+        "table_name": table,
+        "series": _columns(options.pop("series", None)),
+        "time_column": time,
+        "target": _columns(target),
+        "edges": edges,
+        "groups": [_keys(group, None) for group in groups],
+        "predictors": names(options.pop("predictors", None)),
+        "totals": {str(total): _weights(weights) for total, weights in totals.items()},
+        "timezone": str(options.pop("timezone", "UTC")),
+        "horizon": horizon,
+        "aggregate": options.pop("aggregate", "mean"),
+        **{length: length_text(options.pop(length, None)) for length in ("step", "lateness", "replay")},
+        "keep": length_text(options.pop("keep", "7 days")),
+        "level": level,
+        "options": options,
+    }
+    # SQL refuses a NaN or an infinity as text, and names the setting.
+    plain: dict[str, Any] = json.loads(json.dumps(arguments, default=_plain), parse_constant=str)
+    return plain
+
+
+def key_text(key: Any) -> str:
+    """A series as SQL takes it. One of several columns is a JSON array."""
+    return json.dumps(list(map(str, key)), ensure_ascii=False) if isinstance(key, tuple | list) else str(key)
+
+
+def _plain(value: Any) -> Any:
+    return float(value) if isinstance(value, Decimal) else value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _listed(what: str, items: Any) -> list[Any]:
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        raise InputError(f"{what} must be a list, got {items!r}")
+    return list(items)
+
+
+def _keys(items: Any, count: int | None) -> Any:
+    """The first `count` of `items` as keys. What is no list is left for SQL to refuse."""
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        return items
+    parts = sorted(items, key=key_text) if isinstance(items, set | frozenset) and count is None else list(items)
+    return [*map(key_text, parts[:count]), *(parts[count:] if count else ())]
+
+
+def _weights(weights: Any) -> Any:
+    return {key_text(key): weight for key, weight in weights.items()} if isinstance(weights, Mapping) else weights
+
+
+def _columns(columns: str | Sequence[str] | None) -> str | None:
+    listed = names(columns)
+    if len(listed) < 2:
+        return listed[0] if listed else None
+    return "{" + ",".join('"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"' for name in listed) + "}"

@@ -1,0 +1,47 @@
+"""From an alert to the past episodes that look most like it."""
+
+from typing import Any
+
+from tsindex.errors import InputError, NotFoundError
+from tsindex.models import states, tables
+from tsindex.models.results import Episode
+from tsindex.rows import Rows
+from tsindex.search.index import Index
+from tsindex.search.results import Match
+from tsindex.store import models
+from tsindex.store.session import Host, query
+
+
+def similar(
+    host: Host,
+    name: str,
+    series: Any,
+    time: Any,
+    index: Index | str | None,
+    k: int,
+    length: int,
+    after: int,
+    among: Any,
+) -> Rows[Episode]:
+    if after < 1:
+        raise InputError(f"after must be at least 1 row, got {after}")
+    with host.session() as session:
+        model = models.read(session, name)
+        suitable = [found for (found,) in session.fetch(query("models.indexes_beside"), name)]
+    chosen = index.name if isinstance(index, Index) else index or next(iter(suitable), None)
+    if chosen is None or chosen not in suitable:
+        needed = 'it needs match="windows" and the same table, series and time'
+        raise NotFoundError(f'model "{name}" has no index {f"{chosen!r} " if chosen else ""}to search', needed)
+    progress = states.fitted(model)
+    if progress is None:
+        raise InputError(f'model "{name}" has no readings')
+    grid, searched = states.grid_for(model, progress), Index(host, chosen)
+    bucket_end = grid.last_value(tables.step_at(grid, time, "time"))
+    lead_up = searched.stretch(series if model.series else None, end=bucket_end, length=length)
+    matches = searched.nearest(lead_up, k, until=lead_up.start, among=among)
+    return Rows(Episode, (Episode(*match, *_following(searched, match, after)) for match in matches))
+
+
+def _following(index: Index, match: Match, rows: int) -> tuple[dict[str, list[float]], list[Any]]:
+    found = index.stretch(match.series, start=match.end, length=rows + 1)
+    return dict(zip(index.channels, found.values[1:].T.tolist(), strict=True)), found.times[1:]

@@ -1,0 +1,44 @@
+"""The graph of a model declared with `edges="learn"`. Its first fit learns it, and so does each rebuild."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from tsindex.learning.graph import for_model
+from tsindex.models.names import Names
+from tsindex.store.models import Progress, StoredModel
+from tsindex.store.session import Host, Session
+
+
+class _Lender(Host):
+    """Learns inside the refresh's transaction, with the threads or the cluster of `host`."""
+
+    def __init__(self, host: Host, session: Session) -> None:
+        self.threads, self.cluster, self._session = host.threads, host.cluster, session
+
+    def session(self) -> AbstractContextManager[Session]:
+        return nullcontext(self._session)
+
+
+def learn(host: Host, session: Session, model: StoredModel, progress: Progress) -> dict[str, Any]:
+    """The edges and groups, with series as text."""
+    from tsindex.learning.learn import learn_graph
+
+    ticks, months = progress.step_ticks, progress.step_months
+    step = f"{months} months" if months else f"{ticks:.0f} microseconds" if model.source.time_type.is_clock else ticks
+    graph = learn_graph(
+        _Lender(host, session),
+        table=model.source.sql["table"],
+        time=model.time,
+        series=model.series or None,
+        target=model.target,
+        step=step,
+        timezone=model.timezone,
+        aggregate=model.aggregate,
+        **{name: model.options[name] for name in ("seasonal", "period", "holidays") if name in model.options},
+    )
+    (edges, groups), names = for_model(graph), Names(model.source.key_type, progress.series, [])
+
+    def texts(keys: Any) -> list[str]:
+        return [names.texts[place] for place in names.places(keys, "the learned graph")]
+
+    return {"edges": [[*texts(edge[:2]), edge[2]] for edge in edges], "groups": list(map(texts, groups))}

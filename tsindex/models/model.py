@@ -1,0 +1,197 @@
+"""The handle on a model."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tsindex import forecast, limits
+from tsindex.errors import InputError
+from tsindex.models import backtest, episodes, monitoring, states, tables
+from tsindex.models.buckets import Floats
+from tsindex.models.declaration import key_text
+from tsindex.models.fit import Fit
+from tsindex.models.refresh import refresh
+from tsindex.models.results import Alert, Backtest, Episode, Event, Forecast, Paths
+from tsindex.rows import Rows
+from tsindex.search.index import Index
+from tsindex.store import models
+from tsindex.store.session import Host, query
+
+Given = Mapping[Any, float] | None
+Forced = Mapping[Any, ArrayLike] | None
+
+
+class Model:
+    """Forecasts a table's series. Answers are as of the last refresh, and name series and totals alike."""
+
+    def __init__(self, host: Host, name: str) -> None:
+        self._host, self.name = host, name
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r})"
+
+    @cached_property
+    def definition(self) -> models.StoredModel:
+        with self._host.session() as session:
+            return models.read(session, self.name)
+
+    def checked(self) -> Self:
+        """Raises an error now, not at the first forecast, if the model does not exist or may not be read."""
+        _ = self.definition
+        return self
+
+    def forecast(
+        self,
+        horizon: int | None = None,
+        level: float | None = None,
+        *,
+        given: Given = None,
+        forced: Forced = None,
+        series: Iterable[Any] | None = None,
+    ) -> Rows[Forecast]:
+        """The next `horizon` steps, with intervals of probability `level`. Both default to the model's own.
+
+        `given` values are seen in the first step, and inform every series. `forced` ones are a what-if: a value for
+        all steps, or a list with one for each, that is imposed and moves only descendants. Nothing is stored.
+        """
+        with self._host.session() as session, states.latest(session, self.name) as (model, fit):
+            horizon, level = tables.horizon_and_level(model, horizon, level)
+            if fit is None:
+                return Rows(Forecast)
+            places = fit.names.places(series, "series")
+            limits.check("the number of forecast rows", horizon * len(places), limits.FORECAST_ROWS, "ask for fewer")
+            marginals = _project(fit, horizon, given, forced).marginals
+            places = [place for place in places if not np.isnan(marginals.mean[0, place])]
+            chosen = forecast.Marginals(*(field[:, places] for field in marginals))
+            return tables.forecasts([fit.names.keys[place] for place in places], _times(fit, horizon), chosen, level)
+
+    def covariance(
+        self, series: Iterable[Any], horizon: int = 1, *, given: Given = None, forced: Forced = None
+    ) -> Floats:
+        """The covariance matrix of some series' forecasts, `horizon` steps ahead."""
+        with self._fit(horizon) as (fit, horizon):
+            texts = [fit.names.texts[place] for place in fit.names.places(series, "the covariance")]
+            limits.check("the number of series in a covariance", len(texts), limits.GIVEN_SERIES)
+            return _project(fit, horizon, given, forced).covariance(texts, horizon)
+
+    def sample(
+        self,
+        paths: int,
+        horizon: int | None = None,
+        *,
+        seed: int | None = None,
+        given: Given = None,
+        forced: Forced = None,
+    ) -> Paths:
+        """Futures drawn from the joint forecast."""
+        with self._fit(horizon) as (fit, horizon):
+            places, values = fit.names.places(None, "series"), _project(fit, horizon, given, forced).sample(paths, seed)
+            return Paths([fit.names.keys[place] for place in places], _times(fit, horizon), values[:, :, places])
+
+    @contextmanager
+    def _fit(self, horizon: int | None) -> Iterator[tuple[Fit, int]]:
+        with self._host.session() as session, states.latest(session, self.name) as (model, fit):
+            if fit is None:
+                raise InputError(f'model "{self.name}" has no readings to forecast from')
+            yield fit, tables.horizon_and_level(model, horizon, None)[0]
+
+    def backtest(
+        self,
+        start: Any = None,
+        horizon: int | None = None,
+        level: float | None = None,
+        *,
+        end: Any = None,
+        series: Iterable[Any] | None = None,
+    ) -> Backtest:
+        """Forecast each time from `start` (default: the last third) at each horizon, from earlier readings alone.
+
+        `series` chooses the rows to return; `.scores` always covers every series.
+        """
+        return backtest.backtest(self._host, self.name, start, end, horizon, level, series)
+
+    def recent(self, steps: int, series: Iterable[Any] | None = None) -> dict[Any, tuple[list[Any], list[Any]]]:
+        """The times and values of each series in the last `steps` before the forecasts."""
+        with self._host.session() as session:
+            return monitoring.recent(session, self.name, steps, series)
+
+    def graph(self) -> tuple[list[tuple[Any, Any, int]], list[list[Any]]]:
+        """The edges and the groups, whether they were declared or learned."""
+        with self._host.session() as session:
+            return monitoring.graph(session, self.name)
+
+    def alerts(self, since: Any = None, until: Any = None, *, series: Iterable[Any] | None = None) -> Rows[Alert]:
+        """What the monitor signalled between two times, oldest first."""
+        with self._host.session() as session:
+            return monitoring.alerts(session, self.name, since, until, series)
+
+    def episodes(
+        self,
+        alert: Alert | tuple[Any, Any],
+        k: int = 5,
+        *,
+        index: Index | str | None = None,
+        length: int = 12,
+        after: int = 12,
+        among: Iterable[Any] | None = None,
+    ) -> Rows[Episode]:
+        """The `k` earlier stretches most like the `length` rows up to an alert, or up to any (series, time).
+
+        Each comes with the `after` rows that followed it. `index` defaults to one of windows over the same table.
+        """
+        return episodes.similar(self._host, self.name, alert[0], alert[1], index, k, length, after, among)
+
+    def add_event(
+        self,
+        series: Any,
+        start: Any,
+        end: Any,
+        *,
+        shift: float = 0.0,
+        factor: float = 1.0,
+        sd: float = 0.0,
+        label: str | None = None,
+    ) -> int:
+        """Record that from `start` until `end` a series reads `factor * usual + shift`, give or take `sd`.
+
+        A closure is `factor=0`. Refreshes the model, and gives the event's id.
+        """
+        texts = map(str, (start, end, shift, factor, sd))
+        return int(self._then_refresh("models.add_event", key_text(series), *texts, label))
+
+    def drop_event(self, id: int) -> None:
+        """Forget an event, and refresh the model."""
+        self._then_refresh("models.drop_event", str(id))
+
+    def _then_refresh(self, statement: str, *params: Any) -> Any:
+        with self._host.session() as session:
+            with session.transaction():
+                value = session.value(query(statement), self.name, *params)
+            refresh(self._host, session, self.name, wait=True)
+        return value
+
+    def events(self) -> Rows[Event]:
+        with self._host.session() as session:
+            return monitoring.events(session, self.name)
+
+    def refresh(self) -> None:
+        """Take in what has changed, and issue new forecasts."""
+        with self._host.session() as session:
+            refresh(self._host, session, self.name, wait=True)
+
+    def rebuild(self) -> None:
+        """Fit afresh to the table as it is now. What was learned from rows since deleted is lost."""
+        with self._host.session() as session:
+            refresh(self._host, session, self.name, wait=True, rebuild=True)
+
+
+def _project(fit: Fit, horizon: int, given: Given, forced: Forced) -> forecast.Forecast:
+    return fit.forecast(horizon, fit.names.by_text(given, "given"), fit.names.by_text(forced, "forced"))
+
+
+def _times(fit: Fit, horizon: int) -> list[Any]:
+    return fit.grid.values((fit.stop or 0) + np.arange(horizon))

@@ -1,0 +1,74 @@
+"""What can be read of a model without its state: its alerts, events, graph and latest readings."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tsindex import forecast, limits
+from tsindex.models import states, tables
+from tsindex.models.grid import Step, grid_of
+from tsindex.models.names import Names
+from tsindex.models.results import Alert, Event
+from tsindex.rows import Rows
+from tsindex.store import models
+from tsindex.store.models import StoredModel
+from tsindex.store.session import Session, query
+from tsindex.store.source import EARLIEST, LATEST
+
+
+def _names(model: StoredModel, series: Iterable[str]) -> Names:
+    return Names(model.source.key_type, [text for text in series if text not in model.totals], list(model.totals))
+
+
+def alerts(session: Session, name: str, since: Any, until: Any, series: Iterable[Any] | None) -> Rows[Alert]:
+    model = models.read(session, name)
+    if (progress := states.fitted(model)) is None:
+        return Rows(Alert)
+    grid, names = states.grid_for(model, progress), _names(model, progress.series)
+    first = EARLIEST if since is None else tables.step_from(grid, since, "since")
+    last = LATEST if until is None else tables.step_at(grid, until, "until")
+    wanted = {names.texts[place] for place in names.places(series, "series")}
+    found = [
+        forecast.Alert(key, kind, step, grid.number_at(grid.time_type.dtype.type(began)), *sizes)
+        for key, step, kind, began, *sizes in session.fetch(query("issues.alerts"), model.id, first, last)
+        if key in wanted
+    ]
+    return tables.alerts(names, grid, found)
+
+
+def events(session: Session, name: str) -> Rows[Event]:
+    model, rows = models.read(session, name), session.fetch(query("models.events"), name)
+    grid, names = grid_of(model.source.time_type.kind, Step(1), model.timezone), _names(model, [row[1] for row in rows])
+    return Rows(
+        Event,
+        (
+            Event(id, names.key[key], grid.value_at(start), grid.value_at(end), *rest)
+            for id, key, start, end, *rest in rows
+        ),
+    )
+
+
+def graph(session: Session, name: str) -> tuple[list[tuple[Any, Any, int]], list[list[Any]]]:
+    model = models.read(session, name)
+    learned = model.progress.learned if model.progress else None
+    declared = [] if model.edges == "learn" else model.edges
+    edges, groups = (learned["edges"], learned["groups"]) if learned else (declared, model.groups)
+    key = _names(model, {text for members in [*(edge[:2] for edge in edges), *groups] for text in members}).key
+    return [(key[parent], key[child], lag) for parent, child, lag in edges], [list(map(key.get, g)) for g in groups]
+
+
+def recent(
+    session: Session, name: str, steps: int, series: Iterable[Any] | None
+) -> dict[Any, tuple[list[Any], list[Any]]]:
+    model = models.read(session, name)
+    progress = states.fitted(model)
+    if progress is None or progress.origin is None or steps < 1:
+        return {}
+    limits.check("the number of recent values", steps * len(progress.series), limits.FORECAST_ROWS)
+    grid, names = states.grid_for(model, progress), _names(model, progress.series)
+    stop = progress.origin + 1
+    block = states.reader_for(session, model, grid, progress.series).read(stop - steps, stop)
+    values = forecast.Network(progress.series, totals=model.totals).with_totals(block.values[:, :, 0])
+    times = grid.values(np.arange(stop - steps, stop))
+    return {names.keys[place]: (times, tables.optional(values[:, place])) for place in names.places(series, "series")}

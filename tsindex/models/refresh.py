@@ -1,0 +1,129 @@
+"""Fitting a model and keeping it current. Each refresh is one transaction, so a killed one leaves no trace."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from math import isfinite
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from tsindex.forecast import Alert
+from tsindex.models import backlog, states
+from tsindex.models.backlog import Backlog
+from tsindex.models.buckets import Block
+from tsindex.models.fit import Fit, layout_of
+from tsindex.models.grid import Grid
+from tsindex.models.learned import learn
+from tsindex.progress import task
+from tsindex.store import changes, issues, models
+from tsindex.store.history import History
+from tsindex.store.models import Progress, StoredModel
+from tsindex.store.session import Host, Session, query
+from tsindex.store.source import EARLIEST
+
+# Writing a checkpoint costs about as much as filtering the shortest of these many steps.
+_CHECKPOINT_SPACINGS = (32, 512, 8_192, 131_072)
+ALERT_STEPS = 100_000
+
+
+def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: bool = False) -> str:
+    """Bring a model up to date, and give the outcome. `rebuild` fits it afresh to the table as it is now."""
+    watch = session.value(query("models.watch"), name)
+    changes.maintain(session, watch)
+    with session.transaction():
+        if session.value(query("models.lock" if wait else "models.try_lock"), name) != watch:
+            return "busy"
+        ranges, spans = changes.claim_with_spans(session, watch)
+        model = models.read(session, name)
+        before, work = model.progress, None
+        if before and before.layout == layout_of(model) and not rebuild:
+            work = backlog.plan(session, model, before, backlog.changes_of(session, model, ranges, spans))
+        # An origin that has fallen out of the replay window cannot be reached from any checkpoint.
+        if work is None or (work.progress.origin is not None and work.progress.origin < work.progress.replay_from):
+            session.fetch(query("models.drop_progress"), model.id)
+            before, work = None, backlog.from_scratch(session, model)
+        advances = work is not None and (before is None or _differs(before, work))
+        if work:
+            after = _advance(host, session, model, work) if advances else work.progress
+            if after != before:
+                models.save_progress(session, model.id, before, after)
+        session.fetch(query("models.record"), name, None)
+    return "refreshed" if advances or ranges.keys or spans != [] else "current"
+
+
+def _differs(before: Progress, work: Backlog) -> bool:
+    after = work.progress
+    replays = before.origin is not None and work.start <= before.origin
+    return replays or after.origin != before.origin or after.events != before.events
+
+
+def _advance(host: Host, session: Session, model: StoredModel, work: Backlog) -> Progress:
+    progress, history, version = work.progress, History(session, model.id), str(uuid4())
+    has_clock = model.source.time_type.is_clock
+    history.rewind(work.start)
+    if progress.origin is None:
+        issues.replace_alerts(session, model.id, EARLIEST, work.start, has_clock, [])
+        return progress._replace(version=version, issue=None, readings=0)
+    if model.edges == "learn" and progress.learned is None:
+        progress = progress._replace(learned=learn(host, session, model, progress))
+    origin: int = work.progress.origin or 0
+    fit = states.restore(session, model, progress, work.start)
+    wanted = _checkpoint_steps(
+        origin, progress.replay_from, backlog.window_ticks(model, fit.grid) / fit.grid.step.ticks
+    )
+    reader = states.reader_for(session, model, fit.grid, progress.series)
+    alerts: list[Alert] = []
+    with task(f"fitting {model.name}", 1.0) as advance:
+        done = 0.0
+        for block in _cut(reader.walk(work.start, origin + 1, fit.last_filled), wanted):
+            if fit.stop is not None and any(fit.stop <= step <= block.first for step in wanted):
+                history.add_checkpoint(fit.stop, fit.arrays())
+            if block.stop > progress.replay_from:
+                history.add_to_journal(block.first, block.values)
+            alerts += [alert for alert in fit.feed(block)[0] if alert.step >= origin - ALERT_STEPS]
+            share = (1 - done) * len(block.values) / (origin + 1 - block.first)
+            advance(share)
+            done += share
+    history.prune(wanted)
+    issues.replace_alerts(session, model.id, origin - ALERT_STEPS, work.start, has_clock, _records(alerts, fit.grid))
+    if fit.stop is None:
+        return progress._replace(version=version, origin=None, issue=None)
+    issue = _issue(session, model, fit, fit.stop)
+    states.remember(model.id, version, fit)
+    return progress._replace(version=version, origin=fit.stop - 1, issue=issue, readings=fit.readings)
+
+
+def _checkpoint_steps(origin: int, replay_from: int, window: float) -> list[int]:
+    """Where checkpoints should stand: at the start of the replay window, and closer together towards the origin.
+
+    They are round numbers, so that a checkpoint is written once and is then wanted for a long time.
+    """
+    spacings = [spacing for spacing in _CHECKPOINT_SPACINGS if spacing < window / 2]
+    spacings.append(int(min(max(window, _CHECKPOINT_SPACINGS[0]), 2**40)))
+    steps = {(origin // spacing - back) * spacing for spacing in spacings for back in (0, 1)}
+    return [replay_from, *sorted(step for step in steps if step > replay_from)]
+
+
+def _cut(blocks: Iterator[Block], steps: list[int]) -> Iterator[Block]:
+    for block in blocks:
+        inside = [step for step in steps if block.first < step < block.stop]
+        yield from (block.between(*part) for part in pairwise([block.first, *inside, block.stop]))
+
+
+def _records(alerts: list[Alert], grid: Grid) -> list[dict[str, Any]]:
+    steps = np.array([(alert.step, alert.since) for alert in alerts], np.int64).reshape(-1, 2)
+    return [
+        {field: None if isinstance(value, float) and not isfinite(value) else value for field, value in fields.items()}
+        for alert, time, since in zip(alerts, *(grid.instants(column).tolist() for column in steps.T), strict=True)
+        for fields in [alert._asdict() | {"time": time, "since": since}]
+    ]
+
+
+def _issue(session: Session, model: StoredModel, fit: Fit, first: int) -> int:
+    marginals = fit.forecast(model.horizon).marginals
+    begun = np.flatnonzero(~np.isnan(marginals.mean[0]))
+    columns = [column.T[begun] for column in (marginals.mean, marginals.sd, *marginals.interval(model.level))]
+    series = [fit.network.names[place] for place in begun.tolist()]
+    instants = fit.grid.instants(first + np.arange(model.horizon))
+    return issues.issue(session, model.id, instants, fit.grid.time_type.is_clock, series, *columns)

@@ -1,0 +1,100 @@
+"""Getting a model's state: from this process's memory, or else from a checkpoint and the journal."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from tsindex.errors import TsindexError
+from tsindex.models.buckets import Block, Reader
+from tsindex.models.fit import Fit, layout_of
+from tsindex.models.grid import Grid, Step, grid_of
+from tsindex.store import models
+from tsindex.store.history import History
+from tsindex.store.models import Progress, StoredModel
+from tsindex.store.session import Session, query
+from tsindex.store.source import EARLIEST
+
+_MOST_REMEMBERED = 16
+_MERGED_VALUES = 2**18
+
+# By model. A state is taken out while in use, so threads never share one and a failure leaves none half advanced.
+# Versions are random, so a state that was rolled back matches nothing.
+_remembered: OrderedDict[str, tuple[str, Fit]] = OrderedDict()
+
+
+def remember(model: str, version: str, fit: Fit) -> None:
+    _remembered[model] = version, fit
+    with suppress(KeyError):
+        while len(_remembered) > _MOST_REMEMBERED:
+            _remembered.popitem(last=False)
+
+
+def grid_for(model: StoredModel, progress: Progress) -> Grid:
+    return grid_of(model.source.time_type.kind, Step(progress.step_ticks, progress.step_months), model.timezone)
+
+
+def reader_for(session: Session, model: StoredModel, grid: Grid, series: list[str]) -> Reader:
+    return Reader(session, model.source, grid, series if model.series else [""], len(model.target), model.aggregate)
+
+
+def restore(session: Session, model: StoredModel, progress: Progress, stop: int) -> Fit:
+    """The state after the steps before `stop`, for the series and events of `progress`."""
+    version, fit = _remembered.pop(model.id, (None, None))
+    if fit and version == progress.version and fit.stop == stop:
+        if len(fit.network.series) < len(progress.series):
+            arrays, fit = fit.arrays(), Fit(model, progress, fit.grid)
+            fit.load(arrays)
+        fit.know(progress.events)
+        return fit
+    del fit
+    restored, history = Fit(model, progress, grid_for(model, progress)), History(session, model.id)
+    if checkpoint := history.checkpoint(stop):
+        restored.load(checkpoint)
+    start = EARLIEST if restored.stop is None else restored.stop
+    for block in _merged(history, start, stop, len(progress.series)):
+        restored.feed(block.between(start, stop))
+    return restored
+
+
+def _merged(history: History, start: int, stop: int, series: int) -> Iterator[Block]:
+    """The journal in blocks worth feeding, with no readings for series that came later."""
+    held: list[Block] = []
+    for first, buckets in history.journal(start, stop):
+        if held and (first != held[-1].stop or (first - held[0].first) * series > _MERGED_VALUES):
+            yield Block(held[0].first, np.concatenate([block.values for block in held]))
+            held = []
+        if buckets.shape[1] < series:
+            buckets = np.pad(buckets, ((0, 0), (0, series - buckets.shape[1]), (0, 0)), constant_values=np.nan)
+        held.append(Block(first, buckets))
+    if held:
+        yield Block(held[0].first, np.concatenate([block.values for block in held]))
+
+
+def fitted(model: StoredModel) -> Progress | None:
+    """The model's progress, or None if it has no readings to forecast from."""
+    progress = model.progress
+    if model.refreshed_at is None or (progress and progress.layout != layout_of(model)):
+        raise TsindexError(f'model "{model.name}" has not been fitted yet', "run `tsindex refresh`, or model.refresh()")
+    return progress if progress and progress.origin is not None else None
+
+
+@contextmanager
+def latest(session: Session, name: str) -> Iterator[tuple[StoredModel, Fit | None]]:
+    """A model and its state as of its last refresh. This only reads."""
+    while True:
+        with session.transaction(snapshot=True):
+            model = models.read(session, name)
+            progress = fitted(model)
+            if progress is None or progress.origin is None:
+                yield model, None
+                return
+            fit = restore(session, model, progress, progress.origin + 1)
+            # In a caller's READ COMMITTED transaction, a refresh may have come between those statements.
+            if session.value(query("models.version"), model.id) == progress.version:
+                break
+    try:
+        yield model, fit
+    finally:
+        remember(model.id, progress.version, fit)

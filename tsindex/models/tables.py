@@ -1,0 +1,89 @@
+"""Between a model's arrays and steps, and the rows and times that users see."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import repeat
+from math import isfinite
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from tsindex import forecast, limits
+from tsindex.errors import InputError
+from tsindex.models.buckets import Floats
+from tsindex.models.grid import Grid
+from tsindex.models.names import Names
+from tsindex.models.results import Alert, Forecast, Outcome
+from tsindex.rows import Rows
+from tsindex.store.models import StoredModel
+
+
+def horizon_and_level(model: StoredModel, horizon: Any, level: Any) -> tuple[int, float]:
+    """As given, once checked, or else the model's own."""
+    horizon, level = model.horizon if horizon is None else horizon, model.level if level is None else level
+    if isinstance(horizon, bool) or not isinstance(horizon, Integral) or int(horizon) < 1:
+        raise InputError(f"horizon must be a whole number of at least 1, got {horizon!r}")
+    limits.check("horizon", int(horizon), limits.HORIZON)
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise InputError(f"level must be between 0 and 1, got {level!r}", "write 95% as 0.95")
+    return int(horizon), float(level)
+
+
+def step_at(grid: Grid, time: Any, what: str) -> int:
+    """The bucket that holds a time given by a user."""
+    return grid.number(_tick(grid, time, what))
+
+
+def step_from(grid: Grid, time: Any, what: str) -> int:
+    """The first bucket that does not begin before a time given by a user."""
+    step = step_at(grid, time, what)
+    return step + bool(grid.start(step) < _tick(grid, time, what))
+
+
+def _tick(grid: Grid, time: Any, what: str) -> float:
+    if isinstance(time, datetime) and time.tzinfo and grid.time_type.kind in ("date", "timestamp"):
+        time = grid.value_at(round(time.timestamp() * 1e6))
+    return grid.time_type.number(time, what)
+
+
+def forecasts(keys: list[Any], times: list[Any], marginals: forecast.Marginals, level: float) -> Rows[Forecast]:
+    """`marginals` is [horizon, key]."""
+    columns = [column.T.ravel().tolist() for column in (marginals.mean, marginals.sd, *marginals.interval(level))]
+    series, horizons = [key for key in keys for _ in times], list(range(1, len(times) + 1))
+    return Rows(
+        Forecast, map(Forecast._make, zip(series, times * len(keys), horizons * len(keys), *columns, strict=True))
+    )
+
+
+def outcomes(
+    key: Any, times: list[Any], marginals: forecast.Marginals, level: float, actual: Floats
+) -> Iterator[Outcome]:
+    """`marginals` is [time, horizon], for one series."""
+    horizon = marginals.mean.shape[1]
+    columns = [marginals.mean, marginals.sd, *marginals.interval(level), actual.repeat(horizon)]
+    each_time, horizons = [time for time in times for _ in range(horizon)], list(range(1, horizon + 1)) * len(times)
+    return map(Outcome._make, zip(repeat(key), each_time, horizons, *map(optional, columns)))
+
+
+def optional(values: Floats) -> list[float | None]:
+    """A flat list, with None for NaN."""
+    listed: list[Any] = values.ravel().tolist()
+    for place in np.flatnonzero(np.isnan(values)).tolist():
+        listed[place] = None
+    return listed
+
+
+def alerts(names: Names, grid: Grid, found: Sequence[forecast.Alert]) -> Rows[Alert]:
+    times, began = grid.values([alert.step for alert in found]), grid.values([alert.since for alert in found])
+    return Rows(
+        Alert,
+        (
+            Alert(names.key[alert.series], time, alert.kind, since, *map(finite, alert[4:]))
+            for alert, time, since in zip(found, times, began, strict=True)
+        ),
+    )
+
+
+def finite(value: float | None) -> float | None:
+    return value if value is not None and isfinite(value) else None

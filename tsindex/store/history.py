@@ -1,0 +1,55 @@
+"""A model's checkpoints, and its journal of the buckets that it has seen since the oldest."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex.store.session import Session, query
+from tsindex.store.source import array_literal
+
+_PART_BYTES = 2**23
+
+
+@dataclass(frozen=True)
+class History:
+    session: Session
+    model: str
+
+    def _fetch(self, name: str, *params: Any) -> list[tuple[Any, ...]]:
+        return self.session.fetch(query(f"history.{name}"), self.model, *params)
+
+    def checkpoint(self, latest: int) -> dict[str, NDArray[Any]] | None:
+        """The arrays of the last checkpoint that has seen no step from `latest` on."""
+        archive = b"".join(part for (part,) in self._fetch("checkpoint", latest))
+        return dict(np.load(BytesIO(archive), allow_pickle=False)) if archive else None
+
+    def add_checkpoint(self, stop: int, arrays: Mapping[str, NDArray[Any]]) -> None:
+        if self._fetch("has_checkpoint", stop)[0][0]:
+            return
+        archive = BytesIO()
+        np.savez(archive, **arrays)  # type: ignore[arg-type]
+        archive.seek(0)
+        for number, part in enumerate(iter(lambda: archive.read(_PART_BYTES), b"")):
+            self._fetch("add_checkpoint", stop, number, part)
+
+    def journal(self, start: int, stop: int) -> Iterator[tuple[int, NDArray[np.float64]]]:
+        """The first step and the buckets of each entry that reaches between `start` and `stop`."""
+        while start < stop and (entries := self._fetch("journal", start, stop)):
+            for first, start, series, buckets in entries:
+                yield first, np.frombuffer(buckets, "<f8").reshape(start - first, series, -1)
+
+    def add_to_journal(self, first: int, buckets: NDArray[np.float64]) -> None:
+        steps, series, _ = buckets.shape
+        self._fetch("add_to_journal", first, first + steps, series, buckets.astype("<f8").tobytes())
+
+    def rewind(self, stop: int) -> None:
+        """Forget the steps from `stop` on."""
+        self._fetch("rewind", stop)
+
+    def prune(self, wanted: list[int]) -> None:
+        """Keep only what restores the `wanted` steps, and any after the earliest."""
+        self._fetch("prune", array_literal(np.sort(wanted)))

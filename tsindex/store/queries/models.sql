@@ -1,0 +1,60 @@
+-- name: create
+SELECT tsindex.create_model(name, table_name, series, time_column, target, step, edges, groups, predictors, totals,
+                            timezone, horizon, aggregate, lateness, replay, keep, level, options)
+FROM jsonb_to_record($1::text::jsonb) a(
+    name text, table_name text, series text, time_column text, target text, step text, edges jsonb, groups jsonb,
+    predictors text[], totals jsonb, timezone text, horizon integer, aggregate text, lateness text, replay text,
+    keep text, level float8, options jsonb);
+
+-- name: drop
+SELECT tsindex.drop_model($1::text, $2::boolean);
+
+-- name: names
+SELECT name FROM tsindex.models ORDER BY name;
+
+-- name: watch
+SELECT watch FROM tsindex._readable_model($1::text);
+
+-- name: read
+SELECT tsindex._try_model($1::text)::text;
+
+-- name: version
+SELECT version::text FROM tsindex._readable_fits WHERE model = $1::text::uuid;
+
+-- name: lock
+SELECT watch FROM tsindex._models WHERE name = $1::text FOR NO KEY UPDATE;
+
+-- name: try_lock
+SELECT watch FROM tsindex._models WHERE name = $1::text FOR NO KEY UPDATE SKIP LOCKED;
+
+-- name: record
+UPDATE tsindex._models
+SET error = $2::text, refreshed_at = CASE WHEN $2::text IS NULL THEN statement_timestamp() ELSE refreshed_at END
+WHERE name IN (SELECT name FROM tsindex._models WHERE name = $1::text FOR NO KEY UPDATE SKIP LOCKED);
+
+-- name: start_progress
+INSERT INTO tsindex._fits SELECT * FROM json_populate_record(NULL::tsindex._fits, $1::text::json);
+
+-- name: save_progress
+-- Fields that the JSON leaves out keep their values, so a long list of series is not written again.
+UPDATE tsindex._fits f
+SET (version, series, learned, events, origin, replay_from, open_from, data_until, due_at, readings, waiting, issue) = (
+    SELECT version, series, learned, events, origin, replay_from, open_from, data_until, due_at, readings, waiting, issue
+    FROM json_populate_record(f, $2::text::json))
+WHERE model = $1::text::uuid;
+
+-- name: drop_progress
+DELETE FROM tsindex._fits WHERE model = $1::text::uuid;
+
+-- name: add_event
+SELECT tsindex.add_event($1::text, $2::text, $3::text, $4::text, $5::text::float8, $6::text::float8, $7::text::float8, $8::text);
+
+-- name: drop_event
+SELECT tsindex.drop_event($1::text, $2::text::int8);
+
+-- name: events
+SELECT id, series, start, stop, shift, factor, sd, label FROM tsindex._readable_events WHERE name = $1::text ORDER BY start, id;
+
+-- name: indexes_beside
+SELECT i.name FROM tsindex.indexes i JOIN tsindex.models m USING (table_name, series, time_column)
+WHERE m.name = $1::text AND match = 'windows' ORDER BY NOT channels && target, i.name;
