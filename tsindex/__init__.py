@@ -24,8 +24,16 @@ if TYPE_CHECKING:
     from tsindex.search.index import Index as Index
     from tsindex.search.results import Match as Match
     from tsindex.search.results import Stretch as Stretch
+    from tsindex.warping import align as align
+    from tsindex.warping import dtw as dtw
+    from tsindex.warping import envelope as envelope
+    from tsindex.warping import lb_mv as lb_mv
 
 _HOMES = {
+    "align": "warping",
+    "dtw": "warping",
+    "envelope": "warping",
+    "lb_mv": "warping",
     "Database": "database",
     "connect": "database",
     "read_edges": "loading.arguments",

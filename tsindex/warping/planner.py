@@ -1,72 +1,190 @@
-"""Exact search by a plain scan."""
+"""Exact search over the parts of an index: checks the options, shares out the work and gathers the answer."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
-from numba import njit
 
-from tsindex.warping.inputs import as_metric
-from tsindex.warping.types import Found, Segment, Stage, Summary
+from tsindex import limits
+from tsindex.errors import InputError
+from tsindex.warping.cascade import CANDIDATES, FINISH, LEDGER_COLUMNS, OPENING, SECONDS, scan
+from tsindex.warping.inputs import as_metric, real_number, whole_number
+from tsindex.warping.levels import PAA, STAGES
+from tsindex.warping.probe import Question
+from tsindex.warping.ranking import best_of, make_board
+from tsindex.warping.slots import Spans
+from tsindex.warping.summary import stored_radius
+from tsindex.warping.types import Floats, Found, Ints, Options, Part, Segment, Spec, Stage, frozen
+from tsindex.warping.workers import BRIEF, Watch, cores, run
 
+_SEGMENTS_AT_ONCE = 8
+_VALUES_PER_THREAD = 200_000
+"""Candidates with fewer values than this between them are searched sooner than a thread wakes."""
 
-def summarise(values, offsets, spec):
-    return Summary(values[::8].ravel(), values[::8].ravel(), values[::8].ravel())
+_NO_MARKS = np.empty((2, 0), np.float32)
 
-
-def prepare(values, offsets, summary, spec):
-    return Segment(values, offsets)
-
-
-def normalised(values, spec, scale=None):
-    if spec.normalize != "zscore":
-        return values / (scale if spec.normalize == "channel" and scale is not None else 1.0)
-    centred = values - values[0]
-    centred = centred - centred.mean(0)
-    deviation = centred.std(0)
-    return centred / np.where(deviation > 0, deviation, 1)
-
-
-@njit(cache=True)
-def _dtw(a, b, r, slope, p, w):
-    n, m = len(a), len(b)
-    total = np.full((n + 1, m + 1), np.inf)
-    total[0, 0] = 0
-    for i in range(n):
-        for j in range(max(0, i - r - max(0, n - m)), min(m, i + r + max(0, m - n) + 1)):
-            x, y, u, v = i * m, j * n, (n - 1 - i) * m, (m - 1 - j) * n
-            if slope and (x > slope * y or y > slope * x or u > slope * v or v > slope * u):
-                continue
-            cost = 0.0
-            for c in range(len(w)):
-                cost += w[c] * abs(a[i, c] - b[j, c]) ** p
-            total[i + 1, j + 1] = cost + min(total[i, j], total[i + 1, j], total[i, j + 1])
-    return total[n, m] ** (1 / p)
+Hits = tuple[Ints, Floats]
+Loaded = tuple[Segment, Ints, Ints, Ints]
 
 
-def merge(founds, length, spec, options):
-    chosen = []
-    for d, at in sorted(pair for f in founds for pair in zip(f.distance, f.position, strict=True)):
-        if len(chosen) == options.k or d == np.inf or (options.max_distance is not None and d > options.max_distance):
-            break
-        if spec.match == "series" or all(abs(at - other) >= length for _, other in chosen):
-            chosen.append((d, at))
-    stages = [Stage("dtw", sum(len(f.position) for f in founds), len(chosen), 0.0)]
-    return Found(np.array([at for _, at in chosen], np.int64), np.array([d for d, _ in chosen]), stages)
+def _checked_k(options: Options) -> int:
+    """`k`, or zero for every match within `max_distance`."""
+    if options.k is None:
+        if options.max_distance is None:
+            raise InputError("a search needs k or max_distance, got neither")
+        return 0
+    k = whole_number(options.k, "k", 1)
+    limits.check("k", k, limits.MATCHES)
+    return k
 
 
-def search(parts, query, spec, options):
-    radius = next(r for r in (options.radius, spec.radius, len(query) // 10) if r is not None)
-    radius = options.radius if options.band == "itakura" else radius
-    metric = as_metric(query.shape[1], radius, options.band, options.slope, options.p, options.weights)
-    query, position, distance = normalised(query, spec, options.scale), [], []
-    for part in parts:
-        values = part.load().values
-        for start, stop, first in zip(part.start, part.stop, part.position, strict=True):
-            size = len(query) if spec.match == "windows" else stop - start
-            for d in range(stop - start - size + 1):
-                position.append(first + d)
-                distance.append(_dtw(query, normalised(values[start + d :][:size], spec, options.scale), *metric))
-    found = Found(np.array(position, np.int64), np.array(distance), [])
-    return found if options.partial else merge([found], len(query), spec, options)
+def search_radius(length: int, index_radius: int | None, radius: int | None, band: str | None) -> int | None:
+    """The radius of a search: the one asked for, else the index's, else a tenth of the query's length."""
+    if radius is not None or band == "itakura":
+        return radius
+    return length // 10 if index_radius is None else index_radius
 
 
-def search_many(parts, queries, spec, options):
-    return [search(parts, query, spec, options) for query in queries]
+def _question(query: Floats, spec: Spec, options: Options) -> Question:
+    (length, channels), windows = query.shape, spec.match == "windows"
+    radius = search_radius(length, spec.radius, options.radius, options.band)
+    is_scaled = spec.normalize == "channel" and options.scale is not None
+    return Question(
+        np.array(query, np.float64, order="C"),
+        np.array(options.scale if is_scaled else [1.0] * channels, np.float64),
+        as_metric(channels, radius, options.band, options.slope, options.p, options.weights),
+        _checked_k(options),
+        length if windows else 1,
+        windows,
+        spec.normalize == "zscore",
+        stored_radius(spec),
+    )
+
+
+def _joined(hits: Sequence[Hits]) -> Hits:
+    if len(hits) == 1:
+        return hits[0]
+    positions, distances = zip((np.empty(0, np.int64), np.empty(0)), *hits, strict=True)
+    return np.concatenate(positions), np.concatenate(distances)
+
+
+def _matches(hits: Hits, k: int, spacing: int) -> Hits:
+    position, distance = best_of(*hits, k or limits.MATCHES + 1, spacing)
+    limits.check("the number of matches", len(position), limits.MATCHES, "pass k or a smaller max_distance")
+    return position, distance
+
+
+def _trimmed(hits: Hits, k: int, spacing: int) -> Hits:
+    """Drop the hits that can be no match, whatever other parts hold."""
+    position, distance = _matches(hits, k, 2 * spacing - 1)
+    if not k or len(position) < k:
+        return hits
+    keep = (hits[1] < distance[-1]) | ((hits[1] == distance[-1]) & (hits[0] <= position[-1]))
+    return hits[0][keep], hits[1][keep]
+
+
+class _Search:
+    """One query on its way through the parts."""
+
+    def __init__(self, question: Question, threshold: float, threads: int) -> None:
+        self.question, self.board = question, make_board(question.k, threshold)
+        self.ledgers = np.zeros((threads, len(STAGES), LEDGER_COLUMNS))
+        self.hits: list[Hits] = []
+
+    def effort(self, loaded: Sequence[Loaded]) -> tuple[float, float]:
+        """How many values its candidates may have, and how many cells times channels."""
+        length, metric = len(self.question.query), self.question.metric
+        values = cells = 0.0
+        for segment, *_ in loaded:
+            shortest, longest = (length, length) if self.question.windows else segment.extent.tolist()
+            size = segment.values.size * length if self.question.windows else segment.values.size
+            size = max(size, 16 * longest * len(metric.weights))
+            values += size / 16 if self.question.windows else size
+            cells += size * min(2 * metric.radius + 4 + max(length - shortest, longest - length), length)
+        return values, cells * (1 if metric.p == 2 else 100)
+
+    def visit(self, loaded: Sequence[Loaded], share: int, shares: int) -> None:
+        """Search one thread's share of these parts."""
+        question, board, ledger = self.question, self.board, self.ledgers[share]
+        tasks = [(segment, Spans(*spans, share, shares), _NO_MARKS) for segment, *spans in loaded]
+        for phases in (OPENING | FINISH,) if len(tasks) == 1 else (OPENING, FINISH):
+            for index, (segment, spans, marks) in enumerate(tasks):
+                position, distance, marks = scan(question, segment, spans, board, ledger, marks, phases)
+                tasks[index] = segment, spans, marks
+                if len(position):
+                    self.hits.append((position, distance))
+
+    def trim(self) -> None:
+        self.hits = [_trimmed(_joined(self.hits), self.question.k, self.question.spacing)]
+
+    def found(self, is_partial: bool) -> Found:
+        ledger = self.ledgers[0] if len(self.ledgers) == 1 else self.ledgers.sum(0)
+        stages = [
+            Stage(STAGES[stage], int(candidates), int(left), seconds)
+            for stage, (candidates, left, seconds) in enumerate(ledger[:, CANDIDATES : SECONDS + 1].tolist())
+            if candidates or stage == PAA
+        ]
+        finish = _trimmed if is_partial else _matches
+        return Found(*finish(_joined(self.hits), self.question.k, self.question.spacing), stages)
+
+
+def _load(part: Part) -> Loaded:
+    segment = part.load()
+    if segment.values.flags.writeable:
+        segment = Segment(*map(frozen, segment))
+    return segment, frozen(part.start, np.int64), frozen(part.stop, np.int64), frozen(part.position, np.int64)
+
+
+def _visit_all(queue: Any, loaded: Sequence[Loaded]) -> None:
+    for one in queue:
+        one.visit(loaded, 0, 1)
+
+
+def _search_loaded(searches: Sequence[_Search], loaded: Sequence[Loaded], threads: int, watch: Watch) -> None:
+    """Give each thread whole queries if there are enough, and otherwise a share of each query's work."""
+    if len(searches) >= 2 * threads:
+        values, cells = map(sum, zip(*(one.effort(loaded) for one in searches), strict=True))
+        jobs = [partial(_visit_all, iter(searches), loaded)] * min(threads, int(values // _VALUES_PER_THREAD) + 1)
+        return run(jobs, (one.board.signals for one in searches), watch, brief=cells < BRIEF and len(searches) < 1000)
+    for one in searches:
+        values, cells = one.effort(loaded)
+        shares = min(threads, int(values // _VALUES_PER_THREAD) + 1)
+        jobs = [partial(one.visit, loaded, share, shares) for share in range(shares)]
+        run(jobs, [one.board.signals], watch, brief=cells < BRIEF * shares)
+        watch()
+
+
+def search_many(parts: Sequence[Part], queries: Sequence[Floats], spec: Spec, options: Options) -> list[Found]:
+    """The best matches of each query. Each part is loaded once, and only a few are held at a time."""
+    threads = cores() if options.threads is None else min(whole_number(options.threads, "threads", 1), 256)
+    within = math.inf if options.max_distance is None else options.max_distance
+    threshold = real_number(within, "max_distance", 0, finite=False)
+    searches = [_Search(_question(query, spec, options), threshold, threads) for query in queries]
+    parts, watch = [part for part in parts if len(part.start) and searches], Watch(options.poll)
+    for first in range(0, len(parts), _SEGMENTS_AT_ONCE):
+        loaded = []
+        for part in parts[first : first + _SEGMENTS_AT_ONCE]:
+            loaded.append(_load(part))
+            watch()
+        _search_loaded(searches, loaded, threads, watch)
+        if first + _SEGMENTS_AT_ONCE < len(parts):
+            for one in searches:
+                one.trim()
+    return [one.found(options.partial) for one in searches]
+
+
+def search(parts: Sequence[Part], query: Floats, spec: Spec, options: Options) -> Found:
+    """The best matches of a query that has been through `as_query`."""
+    return search_many(parts, [query], spec, options)[0]
+
+
+def merge(founds: Sequence[Found], length: int, spec: Spec, options: Options) -> Found:
+    """The exact answer, from `partial` searches of disjoint sets of parts for a query of this length."""
+    hits = _joined([(np.array(found.position, np.int64), np.array(found.distance, np.float64)) for found in founds])
+    totals: dict[str, Any] = {}
+    for name, *figures in (stage for found in founds for stage in found.stages):
+        totals[name] = [a + b for a, b in zip(totals.get(name, (0, 0, 0.0)), figures, strict=True)]
+    stages = [Stage(name, *totals[name]) for name in STAGES if name in totals]
+    return Found(*_matches(hits, _checked_k(options), length if spec.match == "windows" else 1), stages)

@@ -10,8 +10,15 @@ Floats = NDArray[np.float64]
 Narrow = NDArray[np.float32]
 Ints = NDArray[np.int64]
 
-LAYOUT_VERSION = 1
+LAYOUT_VERSION = 2
 """Changes whenever the fields of `Segment`, or their meaning, do."""
+
+
+def frozen(array: Any, dtype: Any = None) -> NDArray[Any]:
+    """A contiguous, read-only view. Numba would compile a kernel again for any other kind of array."""
+    view: NDArray[Any] = np.ascontiguousarray(array, dtype).view()
+    view.setflags(write=False)
+    return view
 
 
 class Spec(NamedTuple):
@@ -33,8 +40,19 @@ class Summary(NamedTuple):
 class Segment(NamedTuple):
     """All that the planner reads of some pieces of series. `segment.py` describes the layout."""
 
-    values: Floats
-    offsets: Ints
+    values: Floats  # [row, channel], raw
+    offsets: Ints  # [piece + 1]: where each piece starts in `values`
+    base: Ints  # [piece + 1]: where it starts in the padded arrays below
+    extent: Ints  # the lengths of the shortest and the longest piece
+    centre: Floats  # [channel]
+    unit: Floats  # [channel]
+    narrow: Narrow  # [row, channel], flat
+    boxes: Narrow  # [box, channel, low and high] for each width, and then the frames of the stored envelopes
+    members: Ints  # whole series: the pieces in order of length; each sixteen are a block
+    blocks: Ints  # whole series: a row for each block
+    frames: Narrow  # whole series: [frame * channel, member] for each block, from the stored PAA
+    means: Floats  # windows: the stored PAA, [frame, channel]
+    planar: Floats  # z-scored windows, in place of `narrow` and `boxes`: [channel, row], raw
 
 
 class Part(NamedTuple):

@@ -1,0 +1,75 @@
+"""The term that one channel of one cell adds to a distance: `weight * |gap| ** p`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import overload
+
+from tsindex.warping.jit import inlined, inner
+from tsindex.warping.lanes import Lanes, absolute, at, floor, greater, lesser, sqrt
+from tsindex.warping.shuffles import decoded, encoding
+from tsindex.warping.types import Floats
+
+ROUGH_POWER_ERROR = 1.02
+"""In float32, a distance with an unusual `p` may come out too small by this factor, but never too large."""
+
+
+class Cost(NamedTuple):
+    """`plain` marks the common case, squares with no weights, which has a loop of its own."""
+
+    plain: bool
+    p: float
+    weights: Floats
+
+
+def _rough_power(size: Any, p: float) -> Any:
+    """Just under `size ** p`, from parabolas that stay below the logarithm and the exponential."""
+    if p == 1:
+        return size
+    log = encoding(size) * 2.0**-23 - 127
+    part = log - floor(log)
+    log = lesser(greater((log + part * (1 - part) * 0.346 - 0.009) * p, -120), 120)
+    part = log - floor(log)
+    return decoded((log - part * (1 - part) * 0.343 + 126.996) * 2.0**23)
+
+
+def _exact_power(size: Any, p: float) -> Any:
+    if p > 8 or 2 * p != np.floor(2 * p):
+        return size**p
+    result = size if p == np.floor(p) else size * sqrt(size)
+    for _ in range(int(p) - 1):
+        result = result * size
+    return result
+
+
+def _power(size: Any, p: float) -> Any:
+    return size**p
+
+
+@overload(_power, jit_options={"_nrt": False}, strict=False)  # type: ignore[untyped-decorator]
+def _choose_power(size: Any, p: Any) -> Any:
+    return _rough_power if isinstance(size, Lanes) and size.dtype.bitwidth == 32 else _exact_power
+
+
+@inlined
+def term(gap: Any, cost: Cost, channel: int) -> Any:
+    if cost.plain:
+        return gap * gap
+    return _power(absolute(gap), cost.p) * at(cost.weights, channel)
+
+
+@inlined
+def outside(value: Any, lower: Any, upper: Any) -> Any:
+    """By how much `value` leaves the interval, with a sign."""
+    return value - lesser(greater(value, lower), upper)
+
+
+@inlined
+def apart(lower: Any, upper: Any, other_lower: Any, other_upper: Any) -> Any:
+    """The gap between two intervals."""
+    return greater(greater(lower, other_lower) - lesser(upper, other_upper), 0)
+
+
+@inner
+def root(total: float, p: float) -> float:
+    return float(np.sqrt(total) if p == 2 else total ** (1 / p))

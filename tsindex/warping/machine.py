@@ -1,0 +1,70 @@
+"""What kernels need of the processor and numba does not offer: a clock, atomics, prefetching and bit counts."""
+
+import time
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from tsindex.warping.lanes import address, call, primitive
+
+_INT, _WORD = ir.IntType(32), ir.IntType(64)
+
+
+def _external(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+@primitive
+def nanoseconds(typing: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        moment = cgutils.alloca_once(builder, ir.ArrayType(_WORD, 2))
+        _external(builder, "clock_gettime", _INT, _INT(time.CLOCK_MONOTONIC), moment)
+        seconds, rest = cgutils.unpack_tuple(builder, builder.load(moment), 2)
+        return builder.add(builder.mul(seconds, _WORD(10**9)), rest)
+
+    return types.int64(), emit
+
+
+@primitive
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.bitcast(address(context, builder, array, *args), cgutils.voidptr_t)
+        _external(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(2), _INT(1))
+
+    return types.void(array, types.intp), emit
+
+
+@primitive
+def peek(typing: Any, array: Any, index: Any) -> Any:
+    """Read an integer that another thread may write."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(address(context, builder, array, *args), "monotonic", 8)
+
+    return types.int64(array, types.intp), emit
+
+
+@primitive
+def exchange(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write an integer atomically, and return what was there."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.atomic_rmw("xchg", address(context, builder, array, *args[:2]), args[2], "acq_rel")
+
+    return types.int64(array, types.intp, types.int64), emit
+
+
+@primitive
+def count_bits(typing: Any, number: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: call(builder, "ctpop", *args)
+
+
+@primitive
+def lowest_bit(typing: Any, number: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return call(builder, "cttz", args[0], cgutils.false_bit)
+
+    return types.int64(types.int64), emit

@@ -1,0 +1,194 @@
+"""DTW between two series, with no database."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsindex import limits
+from tsindex.errors import InputError
+from tsindex.warping.band import FIRST, LAST, STRIP, Band, fill_band, fill_envelope
+from tsindex.warping.costs import Cost, root, term
+from tsindex.warping.inputs import Metric, as_metric, as_series
+from tsindex.warping.jit import allocating, kernel
+from tsindex.warping.machine import peek
+from tsindex.warping.recurrence import STOP, Ends, Sheet, warp
+from tsindex.warping.recurrence import lb_mv as _leaving
+from tsindex.warping.types import Floats, Ints
+from tsindex.warping.workers import BRIEF, Watch, run
+
+
+class Alignment(NamedTuple):
+    """A best warping path, as rows `(i, j)` that pair `a[i]` with `b[j]`, and its distance."""
+
+    path: Ints
+    distance: float
+
+
+class Envelope(NamedTuple):
+    """Each channel's least and greatest value within the band, in the shape of the series."""
+
+    lower: Floats
+    upper: Floats
+
+
+@allocating
+def _band(length: int, rows: int, metric: Metric) -> Band:
+    band = Band(np.empty((rows + STRIP, 4), np.int64), np.empty(2 * (rows + STRIP)), length, np.int64(1), np.int64(0))
+    fill_band(band, metric, rows, rows)
+    return band
+
+
+@allocating
+def _cost(metric: Metric) -> Cost:
+    plain = metric.p == 2
+    for weight in metric.weights:
+        plain &= weight == 1
+    return Cost(plain, metric.p, metric.weights)
+
+
+@allocating
+def _sheet(series: Floats, columns: int, signals: Ints) -> Sheet:
+    tile, flat = np.zeros(series.size + STRIP * series.shape[1]), series.reshape(-1)
+    for cell in range(len(flat)):
+        tile[cell] = flat[cell]
+    return Sheet(tile, np.zeros(len(series) + 2 * STRIP), np.empty(columns), signals)
+
+
+@kernel
+def _distance(a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Floats, signals: Ints) -> float:
+    metric, ends = Metric(radius, slope, p, weights), Ends(len(b) - 1.0, len(b) - 1.0, len(b))
+    band = _band(len(a), len(b), metric)
+    return root(warp(_sheet(b, len(a), signals), a.reshape(-1), band, ends, _cost(metric), np.inf), p)
+
+
+@kernel
+def _envelope(series: Floats, rows: int, metric: Metric) -> Floats:
+    length, channels = series.shape
+    extremes, reach = np.empty(rows * channels * 2), _band(length, rows, metric).reach
+    fill_envelope(series.reshape(-1), channels, np.int64(1), reach, rows, extremes, np.empty(2 * length))
+    return extremes
+
+
+@kernel
+def _bound(extremes: Floats, length: int, b: Floats, metric: Metric) -> float:
+    sheet, ends = _sheet(b, length, np.zeros(1, np.int64)), Ends(len(b) - 1.0, len(b) - 1.0, len(b))
+    return root(_leaving(sheet, extremes, _band(length, len(b), metric), ends, _cost(metric)), metric.p)
+
+
+@kernel
+def _path(a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Floats, signals: Ints) -> Any:
+    """The plain recurrence, which notes the step into each cell of the band: 0 diagonal, 1 along `b`, 2 along `a`."""
+    metric = Metric(radius, slope, p, weights)
+    band, cost, starts = _band(len(a), len(b), metric), _cost(metric), np.zeros(len(b) + 1, np.int64)
+    for j in range(len(b)):
+        starts[j + 1] = starts[j] + band.reach[j, LAST] - band.reach[j, FIRST] + 1
+    steps, totals = np.zeros(starts[-1], np.uint8), np.full(len(a) + 1, np.inf)
+    totals[0] = cleared = 0
+    for j in range(len(b)):
+        first = band.reach[j, FIRST]
+        diagonal, left = totals[first], np.inf
+        totals[cleared : first + 1], cleared = np.inf, first
+        for i in range(first, band.reach[j, LAST] + 1):
+            here = 0.0 if band.edges[2 * j] <= i <= band.edges[2 * j + 1] else np.inf
+            for channel in range(len(weights)):
+                here += term(a[i, channel] - b[j, channel], cost, channel)
+            above = totals[i + 1]
+            best = min(diagonal, above, left)
+            steps[starts[j] + i - first] = (best != diagonal) * (1 + (best != above))
+            left = totals[i + 1] = here + best
+            diagonal = above
+        if peek(signals, STOP):
+            break
+    path, count, i, j = np.empty((len(a) + len(b), 2), np.int64), 0, len(a) - 1, len(b) - 1
+    while j >= 0 and totals[-1] < np.inf:
+        path[count, 0], path[count, 1], count = i, j, count + 1
+        step = steps[starts[j] + i - band.reach[j, FIRST]]
+        i, j = i - (step != 1), j - (step != 2)
+    return path[:count], root(totals[-1], p)
+
+
+def _pair(a: Any, b: Any, names: tuple[str, str], *options: Any) -> tuple[Floats, Floats, Metric]:
+    first = as_series(a, names[0])
+    return first, as_series(b, names[1], first.shape[1]), as_metric(first.shape[1], *options)
+
+
+def _cells(a: Floats, b: Floats, metric: Metric) -> int:
+    return len(b) * min(2 * metric.radius + 1 + abs(len(a) - len(b)), len(a))
+
+
+def _interruptibly(function: Any, a: Floats, b: Floats, metric: Metric) -> Any:
+    signals = np.zeros(1, np.int64)
+    if _cells(a, b, metric) * a.shape[1] * (16 if metric.p == 2 else 200) < BRIEF:
+        return function(a, b, *metric, signals)
+    results = []
+    run([lambda: results.append(function(a, b, *metric, signals))], [signals], Watch(None), brief=False)
+    return results[0]
+
+
+def _finite(distance: float, a: Floats, b: Floats, metric: Metric) -> float:
+    if distance < math.inf:
+        return distance
+    if metric.slope:
+        raise InputError(
+            f"no path within slope {metric.slope:g} joins lengths {len(a)} and {len(b)}", "pass a larger slope"
+        )
+    raise InputError(f"the distance overflows float64 with p={metric.p:g}", "scale the values down")
+
+
+def dtw(
+    a: Any,
+    b: Any,
+    radius: int | None = None,
+    *,
+    band: str = "sakoe_chiba",
+    slope: float = 2.0,
+    p: float = 2.0,
+    weights: Any = None,
+) -> float:
+    """The dependent DTW distance between two series of shape `[length, channels]`, or `[length]` for one channel.
+
+    It is `(sum of weights[c] * |a[i, c] - b[j, c]| ** p) ** (1 / p)` along the best path. `radius` allows
+    `|i - j| <= radius`, plus the difference in length, and None allows any path. `band="itakura"` takes a `slope`.
+    """
+    a, b, metric = _pair(a, b, ("the first series", "the second series"), radius, band, slope, p, weights)
+    return _finite(_interruptibly(_distance, a, b, metric), a, b, metric)
+
+
+def align(
+    a: Any,
+    b: Any,
+    radius: int | None = None,
+    *,
+    band: str = "sakoe_chiba",
+    slope: float = 2.0,
+    p: float = 2.0,
+    weights: Any = None,
+) -> Alignment:
+    """The path behind `dtw`, from `(0, 0)` to the last rows of both series, and the distance."""
+    a, b, metric = _pair(a, b, ("the first series", "the second series"), radius, band, slope, p, weights)
+    limits.check("the number of cells to align", _cells(a, b, metric), limits.ALIGNED_CELLS, "pass a smaller radius")
+    path, distance = _interruptibly(_path, a, b, metric)
+    return Alignment(path[::-1].copy(), _finite(distance, a, b, metric))
+
+
+def envelope(series: Any, radius: int | None = None, *, band: str = "sakoe_chiba", slope: float = 2.0) -> Envelope:
+    """The running minimum and maximum of each channel over the band."""
+    values = as_series(series, "the series")
+    extremes = _envelope(values, len(values), as_metric(values.shape[1], radius, band, slope, None, None))
+    return Envelope(*(extremes[side::2].reshape(np.shape(series)).copy() for side in (0, 1)))
+
+
+def lb_mv(
+    query: Any,
+    candidate: Any,
+    radius: int | None = None,
+    *,
+    band: str = "sakoe_chiba",
+    slope: float = 2.0,
+    p: float = 2.0,
+    weights: Any = None,
+) -> float:
+    """Rath and Manmatha's lower bound on `dtw`: how far `candidate` leaves the envelope of `query`."""
+    a, b, metric = _pair(query, candidate, ("the query", "the candidate"), radius, band, slope, p, weights)
+    return _bound(_envelope(a, len(b), metric), len(a), b, metric)

@@ -1,0 +1,122 @@
+"""Choosing the best matches, and the threshold that the threads of a search share.
+
+Windows are chosen greedily, so the k-th best so far is no threshold: a better window found later can rule out two.
+It cannot rule out two that are `2 * length - 1` apart, so k windows at that spacing do bound the k-th match.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tsindex.warping.jit import allocating, inlined, inner, kernel
+from tsindex.warping.machine import exchange
+from tsindex.warping.types import Floats, Ints
+
+_LOCK, _SIZE = 1, 2
+
+
+class Board(NamedTuple):
+    """Well-spaced candidates with upper bounds on their distances. `threshold[0]` bounds the k-th match."""
+
+    signals: Ints
+    threshold: Floats
+    position: Ints
+    distance: Floats
+
+
+def make_board(k: int, threshold: float) -> Board:
+    return Board(np.zeros(3, np.int64), np.array([threshold]), np.empty(k, np.int64), np.empty(k))
+
+
+@inlined
+def safe_spacing(spacing: int) -> int:
+    return 2 * spacing - 1
+
+
+@inlined
+def _precedes(position: Ints, distance: Floats, a: int, b: int) -> bool:
+    return bool(distance[a] < distance[b] or (distance[a] == distance[b] and position[a] < position[b]))
+
+
+@inner
+def _sink(heap: Ints, size: int, place: int, position: Ints, distance: Floats) -> None:
+    item = heap[place]
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        child += child + 1 < size and _precedes(position, distance, heap[child + 1], heap[child])
+        if not _precedes(position, distance, heap[child], item):
+            break
+        heap[place], place = heap[child], child
+    heap[place] = item
+
+
+@inlined
+def _slot(table: Ints, position: Ints, spacing: int, bucket: int) -> int:
+    """Where the pick in this stretch of `spacing` positions is in the hash table, or else a free place for it."""
+    slot = (bucket * 0x2545F4914F6CDD1D >> 32) & (len(table) - 1)
+    while table[slot] >= 0 and not 0 <= position[table[slot]] - bucket * spacing < spacing:
+        slot = (slot + 1) & (len(table) - 1)
+    return slot
+
+
+@allocating
+def choose(position: Ints, distance: Floats, k: int, spacing: int) -> Ints:
+    """The indexes of up to `k` candidates, best first, each ruling out those less than `spacing` from it."""
+    size, count, capacity = len(position), 0, 4
+    while capacity < 3 * min(k, size):
+        capacity *= 2
+    heap, chosen, table = np.empty(size, np.int64), np.empty(min(k, size), np.int64), np.empty(capacity, np.int64)
+    table[:] = -1
+    for place in range(size - 1, -1, -1):
+        heap[place] = place
+        _sink(heap, size, place, position, distance)
+    while size and count < k:
+        size -= 1
+        best, heap[0] = heap[0], heap[size]
+        _sink(heap, size, size - size, position, distance)
+        bucket = position[best] // spacing
+        for near in range(bucket - 1, bucket + 2):
+            rival = table[_slot(table, position, spacing, near)]
+            if rival >= 0 and abs(position[rival] - position[best]) < spacing:
+                break
+        else:
+            table[_slot(table, position, spacing, bucket)] = chosen[count] = best
+            count += 1
+    return chosen[:count]
+
+
+@kernel
+def best_of(position: Ints, distance: Floats, k: int, spacing: int) -> tuple[Ints, Floats]:
+    chosen = choose(position, distance, k, spacing)
+    positions, distances = np.empty(len(chosen), np.int64), np.empty(len(chosen))
+    for rank, index in enumerate(chosen):
+        positions[rank], distances[rank] = position[index], distance[index]
+    return positions, distances
+
+
+@allocating
+def post(board: Board, hits: np.ndarray, spacing: int) -> bool:
+    """Tighten the threshold with new hits. Does nothing, and returns False, while another thread is at it."""
+    if exchange(board.signals, _LOCK, 1):
+        return False
+    k, size = len(board.position), board.signals[_SIZE]
+    position, distance = np.empty(size + len(hits), np.int64), np.empty(size + len(hits))
+    for index in range(size):
+        position[index], distance[index] = board.position[index], board.distance[index]
+    for hit in hits:
+        if hit.distance < board.threshold[0]:
+            # Of a run of neighbouring windows, only the best can matter.
+            if size and 0 < hit.position - position[size - 1] < min(spacing, 8):
+                if hit.distance >= distance[size - 1]:
+                    continue
+                size -= 1
+            position[size], distance[size] = hit.position, hit.distance
+            size += 1
+    chosen = choose(position[:size], distance[:size], k, safe_spacing(spacing))
+    for rank, index in enumerate(chosen):
+        board.position[rank], board.distance[rank] = position[index], distance[index]
+    board.signals[_SIZE] = len(chosen)
+    if len(chosen) == k:
+        board.threshold[0] = min(board.threshold[0], board.distance[k - 1])
+    exchange(board.signals, _LOCK, 0)
+    return True

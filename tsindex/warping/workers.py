@@ -1,0 +1,61 @@
+"""Runs kernels on threads, while the calling thread stays free to notice Ctrl-C and cancellation."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import cache
+
+from tsindex.warping.recurrence import STOP
+from tsindex.warping.types import Ints
+
+BRIEF = 2e9
+"""Cells times channels that take at most about a fifth of a second in lanes, so the caller may do them itself."""
+
+_POLL_SECONDS = 0.1
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    # Threads start only when all others are busy. The high cap keeps one caller's search from queueing behind another's.
+    return ThreadPoolExecutor(1024, "tsindex")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+class Watch:
+    """Calls `poll` when asked, but not more often than is useful."""
+
+    def __init__(self, poll: Callable[[], None] | None) -> None:
+        self._poll, self._due = poll, time.monotonic() + _POLL_SECONDS
+
+    def __call__(self) -> None:
+        if self._poll and time.monotonic() >= self._due:
+            self._poll()
+            self._due = time.monotonic() + _POLL_SECONDS
+
+
+def run(jobs: Sequence[Callable[[], None]], signals: Iterable[Ints], watch: Watch, *, brief: bool) -> None:
+    """Run the jobs side by side, the first on this thread if it is `brief`. On any error, signal all to stop."""
+    if brief and len(jobs) == 1:
+        return jobs[0]()
+    pending = []
+    try:
+        for job in jobs[brief:]:
+            pending.append(_pool().submit(job))
+        if brief:
+            jobs[0]()
+        while pending:
+            for finished in wait(pending, _POLL_SECONDS, FIRST_EXCEPTION).done:
+                pending.remove(finished)
+                finished.result()
+            watch()
+    except BaseException:
+        for signal in signals:
+            signal[STOP] = 1
+        raise
