@@ -23,7 +23,7 @@ _KINDS = [_Kind("index", "indexes", lifecycle.refresh_if_free), _Kind("model", "
 
 
 def refresh_all(host: Host) -> Rows[Refreshed]:
-    with host.session() as session:
+    with host.session() as session, session.guarded():
         jobs = [(kind, name) for kind in _KINDS for (name,) in session.fetch(query(f"{kind.topic}.names"))]
     return Rows(Refreshed, [_attempt(host, kind, name) for kind, name in jobs])
 

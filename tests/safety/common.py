@@ -13,6 +13,8 @@ LONG = os.environ.get("TSINDEX_LONG") == "1"
 PATIENCE = 120
 QUERY = np.random.default_rng(9).normal(size=(4, 2))
 INDEX = COLUMNS | {"match": "windows", "normalize": "none", "max_gap": 5}
+MODEL = {"table": "readings", "series": "site", "time": "time", "target": "a", "predictors": ["b"], "step": 1}
+MODEL |= {"edges": [("a", "b"), ("b", "c")], "horizon": 3}
 
 
 def indexed(db, connection, create=CREATE):
@@ -38,6 +40,21 @@ def assert_follows_writes(index, connection):
         assert_exact(index, connection)
     index.refresh()
     assert_exact(index, connection)
+
+
+def forecasts(model):
+    return {(row.series, row.time): (row.mean, row.sd) for row in model.forecast()}
+
+
+def assert_equals_a_clean_fit(db, connection):
+    """Model "m" forecasts, from Python and in SQL, as one fitted afresh does."""
+    issued = "SELECT series, numeric_time, mean, sd FROM tsindex.forecasts WHERE model = 'm'"
+    clean = forecasts(db.create_model("clean", **MODEL))
+    db.drop_model("clean")
+    assert clean
+    for got in (forecasts(db.model("m")), {row[:2]: row[2:] for row in connection.execute(issued)}):
+        assert got.keys() == clean.keys()
+        np.testing.assert_allclose([got[key] for key in clean], list(clean.values()), rtol=1e-9)
 
 
 def wait_until(condition):
@@ -74,3 +91,11 @@ def succeeded(process):
     process.join(PATIENCE)
     process.kill()
     return process.exitcode == 0
+
+
+def visible_relations(connection):
+    """The tables and views of tsindex in which this role sees a row, but for those that only describe an index."""
+    names = connection.execute("""SELECT relname FROM pg_class WHERE relnamespace = 'tsindex'::regnamespace
+                                  AND relkind IN ('r', 'v') AND has_any_column_privilege(oid, 'SELECT')""").fetchall()
+    filled = {name for (name,) in names if connection.execute(f"SELECT FROM tsindex.{name} LIMIT 1").rowcount}
+    return filled - {"indexes", "_index_catalog", "_model_catalog"}

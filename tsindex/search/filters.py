@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from math import ceil, floor, inf, nextafter
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,8 @@ def stretch(layout: Layout, key: Any, start: Any, end: Any, length: int | None) 
         raise NotFoundError(f'index "{layout.index.name}" has no series {key!r}')
     low, high = (int(edge[0]) for edge in _between(layout, series, start, end))
     if length is not None:
-        if length < 1 or (start is not None and end is not None):
-            raise InputError(f"length must be at least 1 and go with a start or an end, not both, got {length}")
+        if not isinstance(length, Integral) or length < 1 or (start is not None and end is not None):
+            raise InputError(f"length must be a whole number from 1, with a start or an end but not both, got {length}")
         low, high = (low, min(high, low + length)) if start is not None else (max(low, high - length), high)
     if low >= high:
         series_name = "the series" if key is None else f"series {key!r}"

@@ -6,7 +6,7 @@ import select
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def typed_error(error: psycopg.Error) -> TsindexError:
-    state = error.sqlstate or ("22023" if isinstance(error, psycopg.DataError) else None)
+    state = error.sqlstate or ("22023" if isinstance(error, psycopg.DataError | psycopg.ProgrammingError) else None)
     return server_error(state, error.diag.message_primary or str(error), error.diag.message_hint)
 
 
@@ -49,15 +49,21 @@ class ClientSession(Session):
 
     def fetch(self, statement: str, *params: Any) -> list[tuple[Any, ...]]:
         try:
-            cursor = psycopg.RawCursor(self._connection, row_factory=tuple_row)
-            # Never prepared: a pooler may give the next statement to another backend.
-            cursor.execute(statement.encode(self._connection.info.encoding), params, prepare=False, binary=True)
-            return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+            return self._run(statement.encode(self._connection.info.encoding), params)
         except psycopg.Error as error:
             raise typed_error(error) from error
         except UnicodeEncodeError as error:
             text = error.object[error.start : error.end]
             raise InputError(f"the connection's encoding, {error.encoding}, cannot hold {text!r}") from None
+
+    def _run(self, statement: bytes, params: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+        cursor = psycopg.RawCursor(self._connection, row_factory=tuple_row)
+        # Never prepared: a pooler may give the next statement to another backend.
+        cursor.execute(statement, params, prepare=False, binary=True)
+        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+
+    def _block(self) -> AbstractContextManager[object]:
+        return self._connection.transaction()
 
     def floats(self, values: "NDArray[Any]") -> object:
         from tsindex.store.float_arrays import FloatArray, FloatArrayDumper
@@ -73,7 +79,7 @@ class ClientSession(Session):
             # failed, the error comes from here: after a failed savepoint, psycopg would forbid its rollback().
             self.fetch("SELECT")
         try:
-            with self._connection.transaction():
+            with self._block():
                 if outermost:
                     level = "REPEATABLE READ" if snapshot else "READ COMMITTED"
                     self.fetch(f"SET TRANSACTION ISOLATION LEVEL {level}")

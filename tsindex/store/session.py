@@ -100,7 +100,7 @@ class Host(ABC):
 def server_error(sqlstate: str | None, message: str, hint: str | None) -> errors.TsindexError:
     """The typed error for one that PostgreSQL reported."""
     state = sqlstate or errors.ServerError.sqlstate
-    if state == "3F000" and '"tsindex"' in message:
+    if state in ("3F000", "42P01") and re.search(r'(schema|relation) "tsindex[".]', message):
         message, hint = "tsindex is not installed in this database", "run `tsindex install`, or db.install()"
     elif state == "42501" and " _" in message and not hint:
         hint = "only the owner of schema tsindex, and its members, may create, refresh and drop"

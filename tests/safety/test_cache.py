@@ -1,0 +1,112 @@
+"""The local cache is private, and whatever befalls it costs only time."""
+
+import os
+import resource
+import shutil
+import stat
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safety.common import INDEX, QUERY, forked, succeeded
+from table_scan import CREATE, assert_same, fill, scan
+
+from tsindex.search import cache
+
+
+@pytest.fixture
+def check(db, sql, cache_dir):
+    """Compares a search with a scan. `check(afresh=True)` first forgets what this process holds."""
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0), "ab", range(17_000))
+    index = db.create_index("i", **INDEX)
+    expected = scan(sql, QUERY, 20, match="windows", max_gap=5)
+
+    def check(afresh=False):
+        if afresh:
+            cache._entries.clear()
+        assert_same(index.nearest(QUERY, 20), expected)
+
+    return check
+
+
+def files(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def overwrite(path, place):
+    with path.open("r+b") as file:
+        file.seek(place)
+        file.write(b"\x7f" * (path.stat().st_size - place))
+
+
+DAMAGE = {
+    "overwritten": lambda path: overwrite(path, 0),
+    "overwritten after the header": lambda path: overwrite(path, 4096),
+    "cut short": lambda path: os.truncate(path, 5000),
+    "emptied": lambda path: os.truncate(path, 0),
+    "deleted": Path.unlink,
+    "replaced by another entry": lambda path: shutil.copyfile(min(set(files(path.parent)) - {path}), path),
+    "made a folder": lambda path: (path.unlink(), path.mkdir()),
+}
+
+
+def test_damage_to_files_that_this_process_has_mapped(check, cache_dir):
+    for name, damage in DAMAGE.items():
+        for afresh in (False, True):
+            shutil.rmtree(cache_dir, ignore_errors=True)
+            check(afresh=True)
+            check(afresh=True)
+            assert len(files(cache_dir)) >= 2, name
+            assert all(entry.path for entry in cache._entries.values())
+            for path in files(cache_dir):
+                damage(path)
+            check(afresh)
+
+
+def test_files_are_private_whatever_the_umask_and_go_with_their_index(check, db, cache_dir):
+    umask = os.umask(0)
+    try:
+        check()
+    finally:
+        os.umask(umask)
+    assert files(cache_dir)
+    assert {stat.S_IMODE(path.stat().st_mode) for path in cache_dir.rglob("*")} == {0o700, 0o600}
+    db.drop_index("i")
+    assert files(cache_dir) == []
+
+
+def test_a_full_disk(check, cache_dir):
+    check()
+    shutil.rmtree(cache_dir)
+
+    def search():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        check(afresh=True)
+
+    assert succeeded(forked(search))
+    assert files(cache_dir) == []
+
+
+def test_a_read_only_folder(check, monkeypatch):
+    check()
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.setenv("TSINDEX_CACHE", folder)
+        os.chmod(folder, 0o555)
+        user = os.geteuid()
+        # No mode stops root.
+        os.seteuid(user or 65534)
+        try:
+            check(afresh=True)
+        finally:
+            os.seteuid(user)
+        assert os.listdir(folder) == []
+
+
+def test_no_room_in_memory_or_on_disk(check, cache_dir, monkeypatch):
+    monkeypatch.setenv("TSINDEX_CACHE_DISK", "0")
+    monkeypatch.setenv("TSINDEX_CACHE_MEMORY", "0")
+    check()
+    check()
+    assert files(cache_dir) == []

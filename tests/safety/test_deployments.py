@@ -1,0 +1,165 @@
+"""Poolers, standbys, subscribers, threads and forks."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psycopg
+import pytest
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from safety.common import INDEX, QUERY, assert_exact, assert_follows_writes, forked, indexed, succeeded, wait_until
+from table_scan import CREATE, assert_same, fill, scan
+
+import tsindex
+
+
+@pytest.fixture
+def pooled_url(server, url):
+    """The database through PgBouncer in transaction mode, which hands out its backends in turn."""
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    if not (program and server.cluster):
+        pytest.skip("needs PgBouncer and a local server")
+    account, database = server.cluster.account, conninfo_to_dict(url)["dbname"]
+    with tempfile.TemporaryDirectory() as folder:
+        os.chown(folder, account.uid, account.gid)
+        Path(folder, "users").write_text('"postgres" ""')
+        Path(folder, "ini").write_text(
+            f"[databases]\n{database} = host={server.cluster.host}\n[pgbouncer]\nunix_socket_dir = {folder}\n"
+            f"auth_type = trust\nauth_file = {folder}/users\npool_mode = transaction\nserver_round_robin = 1\n"
+            "server_reset_query_always = 1\n"
+        )
+        user = {"user": account.uid, "group": account.gid} if os.geteuid() == 0 else {}
+        with subprocess.Popen([program, "--quiet", f"{folder}/ini"], **user) as bouncer:
+            try:
+                pooled = make_conninfo(host=folder, port=6432, user="postgres", dbname=database)
+                wait_until(lambda: psycopg.pq.PGconn.ping(pooled.encode()) == psycopg.pq.Ping.OK)
+                with psycopg.connect(pooled) as one, psycopg.connect(pooled) as other:
+                    assert len({c.execute("SELECT pg_backend_pid()").fetchone() for c in (one, other)}) == 2
+                yield pooled
+            finally:
+                bouncer.kill()
+
+
+def test_pgbouncer_in_transaction_mode(pooled_url, sql, tmp_path):
+    (tmp_path / "r.csv").write_text("site,time,a,b\na,-1,0.5,1.5\n")
+    with tsindex.connect(pooled_url) as db:
+        assert db.uninstall()
+        assert db.install()
+        db.load(tmp_path / "r.csv", "readings")
+        fill(sql, np.random.default_rng(0))
+        index = db.create_index("i", **INDEX)
+        for _ in range(7):
+            assert_follows_writes(index, sql)
+        assert [row.outcome for row in db.refresh()] == ["current"]
+        db.drop_index("i")
+
+
+def test_a_hot_standby_before_and_after_promotion(start_server):
+    primary = start_server()
+    with tsindex.connect(primary.url) as db, psycopg.connect(primary.url, autocommit=True) as sql:
+        db.install()
+        index = indexed(db, sql)
+        standby = start_server(copy_of=primary.url)
+        with tsindex.connect(standby.url) as copy, psycopg.connect(standby.url, autocommit=True) as replica:
+            for statement in ["UPDATE readings SET a = random() WHERE time < 9", None, "TRUNCATE readings", None]:
+                sql.execute(statement) if statement else index.refresh()
+                if statement == "TRUNCATE readings":
+                    fill(sql, np.random.default_rng(1))
+                # A commit that writes is flushed, and so sent, at once.
+                sql.execute("SELECT pg_logical_emit_message(true, '', '')")
+                written = sql.execute("SELECT pg_current_wal_flush_lsn()::text").fetchone()
+                replayed = "SELECT WHERE pg_last_wal_replay_lsn() >= %s::pg_lsn"
+                wait_until(lambda: replica.execute(replayed, written).rowcount)  # noqa: B023
+                assert_exact(copy.index("i"), sql)
+            assert copy.status() == db.status()
+            with pytest.raises(tsindex.TsindexError, match="read-only"):
+                copy.index("i").refresh()
+            replica.execute("SELECT pg_promote()")
+            assert_follows_writes(copy.index("i"), replica)
+
+
+def test_a_logical_replication_subscriber(start_server):
+    cluster = start_server(wal_level="logical", wal_retrieve_retry_interval="50ms")
+    with psycopg.connect(cluster.url, autocommit=True) as publisher:
+        publisher.execute("CREATE DATABASE subscriber")
+        publisher.execute(f"{CREATE}; ALTER TABLE readings ADD PRIMARY KEY (site, time)")
+        publisher.execute("CREATE PUBLICATION p FOR TABLE readings")
+        fill(publisher, np.random.default_rng(0))
+        publisher.execute("SELECT pg_create_logical_replication_slot('s', 'pgoutput')")
+        with psycopg.connect(cluster.url, dbname="subscriber", autocommit=True) as sql:
+            db = tsindex.connect(sql)
+            db.install()
+            sql.execute(f"{CREATE} PARTITION BY RANGE (time); ALTER TABLE readings ADD PRIMARY KEY (site, time)")
+            sql.execute("CREATE TABLE early PARTITION OF readings FOR VALUES FROM (0) TO (30)")
+            sql.execute("CREATE TABLE late PARTITION OF readings DEFAULT")
+            fill(sql, np.random.default_rng(1), "xy")
+            index = db.create_index("i", **INDEX)
+            sql.execute(f"CREATE SUBSCRIPTION s CONNECTION '{cluster.url}' PUBLICATION p WITH (create_slot = false)")
+            rows = "SELECT * FROM readings WHERE site < 'x' ORDER BY site, time"
+            for statement in [
+                "SELECT",
+                "INSERT INTO readings VALUES ('a', 60, 1, 2), ('d', 0, 3, 4)",
+                "UPDATE readings SET a = random() WHERE time = 5",
+                "UPDATE readings SET time = time + 61 WHERE site = 'b' AND time < 9",
+                "DELETE FROM readings WHERE time BETWEEN 20 AND 22",
+                "TRUNCATE readings",
+            ]:
+                publisher.execute(statement)
+                wait_until(lambda: sql.execute(rows).fetchall() == publisher.execute(rows).fetchall())
+                assert_exact(index, sql)
+                index.refresh()
+                assert_exact(index, sql)
+
+
+@pytest.mark.parametrize("borrowed", [False, True])
+def test_threads_share_a_handle_while_it_refreshes(db, sql, url, borrowed):
+    indexed(db, sql)
+    expected = scan(sql, QUERY, 30, match="windows", max_gap=5)
+    with psycopg.connect(url, autocommit=True) as lent, tsindex.connect(lent if borrowed else url, threads=2) as shared:
+        index = shared.index("i")
+
+        def work(number):
+            if number % 4 == 0:
+                sql.execute("UPDATE readings SET a = a WHERE time = %s", [number // 2])
+            if number % 12 == 0:
+                index.refresh()
+            assert_same(index.nearest(QUERY, 30), expected)
+
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(work, range(120)))
+
+
+def test_forked_workers_share_a_handle_and_leave_the_parent_its_connection(sql, url):
+    with tsindex.connect(url, threads=2) as db:
+        sql.execute(CREATE)
+        fill(sql, np.random.default_rng(0), "ab", range(17_000))
+        index = db.create_index("i", **INDEX)
+        query = np.random.default_rng(1).normal(size=(40, 2)).cumsum(0)
+        expected = index.nearest(query)
+
+        def backend():
+            with db.session() as session:
+                return session.value("SELECT pg_backend_pid()")
+
+        def work():
+            assert backend() != parents
+            index.rebuild()
+            assert index.nearest(query) == expected
+            db.close()
+
+        parents = backend()
+        assert [succeeded(worker) for worker in [forked(work) for _ in range(3)]] == [True] * 3
+        assert backend() == parents
+        assert index.nearest(query) == expected
+
+
+def test_a_handle_outlives_its_connection(db, sql):
+    index = indexed(db, sql)
+    others = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tsindex'"
+    assert sql.execute(f"SELECT pg_terminate_backend(pid) {others}").rowcount
+    wait_until(lambda: not sql.execute(f"SELECT {others}").rowcount)
+    assert_follows_writes(index, sql)
