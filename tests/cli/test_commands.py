@@ -156,5 +156,6 @@ def test_heartbeats_like_a_chosen_one(run, data_dir):
         matches = found(run, f"--start {chosen - 300} --end {chosen + 60} --radius 10 -k 5")
         peaks = np.array([match["start"] + 300 for match in matches])
         nearest = samples[np.abs(samples[:, None] - peaks).argmin(axis=0)]
-        assert np.abs(nearest - peaks).max() <= 10 and chosen not in nearest
+        # Warping may move a peak by the radius, and the labels sit within a few samples of theirs.
+        assert np.abs(nearest - peaks).max() <= 10 + 3 and chosen not in nearest
         assert [beats[sample] for sample in nearest] == [symbol] * 5

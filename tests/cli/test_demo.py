@@ -32,3 +32,13 @@ def test_demo_leaves_a_users_table_alone(run, sql):
     for line in "demo", "demo --remove":
         assert "not the demo's" in run(line, 1).stderr
     assert sql.execute("TABLE tsindex_demo").fetchall() == [(1,)]
+
+
+def test_replacing_a_table_keeps_its_model(run):
+    simulate(days=2).write_csv("readings.csv")
+    run("load readings.csv")
+    run("model create m --table readings --series site --time time --target flow --step 5min")
+    simulate(days=3).write_csv("readings.csv")
+    run("load readings.csv --if-exists replace")
+    run("refresh")
+    assert "2024-03-07 07:05:00" in run("forecast m --horizon 1").stdout

@@ -1,5 +1,7 @@
 """The list of commands, and what they all share: errors as one line, and progress bars on a terminal."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -45,6 +47,9 @@ class _Commands(click.Group):
         return command
 
     def main(self, args: Sequence[str] | None = None, *more: Any, **extra: Any) -> NoReturn:
+        if args is None:  # a process of our own, in which collecting would mostly walk the objects of imports
+            gc.set_threshold(500_000)
+            atexit.register(gc.freeze)
         try:
             sys.exit(super().main(args, *more, **{**extra, "standalone_mode": False}))
         except click.exceptions.NoArgsIsHelpError as error:

@@ -84,6 +84,5 @@ def search(
     elif plot:
         from tsindex.plots import plot_matches
 
-        metric = {option: options[option] for option in ("radius", "band", "slope", "p", "weights")}
-        plot_matches(index, query, matches, title=f"Nearest matches in {name}", file=plot, **metric)
+        plot_matches(index, query, matches, title=f"Nearest matches in {name}", file=plot, **options)
         note(f"saved {plot}")

@@ -61,7 +61,7 @@ def simulate(days: int = 21, seed: int = 0) -> Motorway:
     """Readings every five minutes for `days`, and on into the next morning's rush, up to 07:00."""
     random = np.random.default_rng(seed)
     times = [START + step * STEP for step in range(days * _DAY + 7 * 12 + 1)]
-    capacity = np.tile(_CAPACITY, (len(times), 1)).astype(float)
+    capacity = _CAPACITY * np.random.default_rng([seed, 1]).normal(1, 0.03, (len(times), len(SITES)))
     incidents = []
     for day in range(days):
         if day % 7 < 5:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from tsindex.errors import InputError
@@ -49,6 +51,10 @@ def _fan(panel: Axes, rows: list[Any], past: tuple[Sequence[Any], Sequence[Any]]
         past, name = ([row.time for row in rows], [row.actual for row in rows]), f"forecast at horizon {horizon}"
     times = [row.time for row in rows]
     mean, lower, upper = np.array([(row.mean, row.lower, row.upper) for row in rows], dtype=float).T
+    if isinstance(times[0], date):  # few enough labels for a narrow panel
+        zone = getattr(times[0], "tzinfo", None)
+        ticks = AutoDateLocator(zone, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        panel.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks, zone))  # type: ignore[no-untyped-call]
     if past is not None:
         panel.plot(past[0], np.array(past[1], dtype=float), color=INK, linewidth=0.8, label="observed")
     panel.plot(times, mean, color=BLUE, linewidth=1.3, marker="o" if len(rows) == 1 else "", label=name)

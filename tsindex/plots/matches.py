@@ -1,6 +1,6 @@
 """Matches over their query, with the warping between them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,9 +38,9 @@ def plot_matches(
         grid = figure.subplots(len(shown), len(channels), sharex=True, sharey="col", squeeze=False)
         for panels, match in zip(grid, shown, strict=True):
             stretch = index.stretch(match.series, match.start, match.end)
-            path = index.align(query, stretch, **options).path
+            path = _path(index, query, stretch, options)
             for panel, name, ours, theirs in zip(panels, channels, drawn(query).T, drawn(stretch).T, strict=False):
-                _overlay(panel, ours, theirs, np.asarray(path))
+                _overlay(panel, ours, theirs, path)
                 panel.set_ylabel(label(name, 20) + " (z-score)" * zscored)
             panels[0].set_title(_heading(match)).set_in_layout(len(channels) == 1)
             panels[-1].set_title(f"distance {match.distance:.4g}", loc="right")
@@ -48,6 +48,18 @@ def plot_matches(
             panel.set_xlabel("step")
         figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
+
+
+def _path(index: "Index", query: ArrayLike, match: ArrayLike, options: Mapping[str, Any]) -> NDArray[np.int64]:
+    """The pairs of steps that the search's distance came from."""
+    from tsindex import warping
+
+    ours, theirs = index.normalised(query), index.normalised(match)
+    metric = {name: options[name] for name in ("band", "slope", "p", "weights") if options.get(name) is not None}
+    if isinstance(weights := metric.get("weights"), Mapping):
+        metric["weights"] = [weights.get(channel, 1.0) for channel in index.channels]
+    radius = warping.search_radius(len(ours), index.definition.radius, options.get("radius"), options.get("band"))
+    return warping.align(ours, theirs, radius, **metric).path
 
 
 def _heading(match: "Match") -> str:

@@ -21,7 +21,6 @@ def drawing(width: float, height: float, title: str, file: File) -> Iterator[Fig
         "axes.titlelocation": "left",
         "axes.spines.top": False,
         "axes.spines.right": False,
-        "date.converter": "concise",
         "legend.frameon": False,
         "text.parse_math": False,  # a $ in a name is a $
     }
