@@ -67,10 +67,16 @@ def road_errors(db, folder: Path, road, horizon=1):
     return errors
 
 
+def _stable_networks(count, **options):
+    """A lagged edge can close a loop whose gain drifts past one. Such a network explodes, and is left out."""
+    networks = (simulate(count, seed, **options) for seed in itertools.count(1_000))
+    return (network for network in networks if np.abs(network.values).max() < 1e4)
+
+
 def _simulated_rows(db):
     for count, seeds in (8, 20), (30, 5), (100, 2), (1_000, 1):
         for memory, lagged in ((0.0, 0.0), (0.4, 0.3))[count == 1_000 :]:
-            networks = [simulate(count, 1_000 + seed, memory=memory, lagged=lagged) for seed in range(seeds)]
+            networks = list(itertools.islice(_stable_networks(count, memory=memory, lagged=lagged), seeds))
             start = time.perf_counter()
             graphs = [learned(db, network.values) for network in networks]
             seconds = (time.perf_counter() - start) / seeds

@@ -182,6 +182,6 @@ def test_a_model_takes_the_graph_its_file_or_learns_its_own(shared, tmp_path):
     graph.to_csv(tmp_path / "edges.csv")
     ways = {"graph": graph, "file": tsindex.read_edges(tmp_path / "edges.csv"), "learned": "learn"}
     for name, edges in ways.items():
-        model_edges, groups = shared.create_model(name, **SOURCE, edges=edges, horizon=1).graph
+        model_edges, groups = shared.create_model(name, **SOURCE, edges=edges, horizon=1).graph()
         assert {tuple(edge) for edge in model_edges} == {("a", "c", 0), ("b", "c", 0), ("f", "g", 1)}
         assert [sorted(group) for group in groups] == graph.groups

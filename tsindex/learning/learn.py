@@ -24,7 +24,7 @@ def learn_graph(host: Host, *, table: str, time: str, **options: Unpack[LearnOpt
     if unknown := sorted(options.keys() - LearnOptions.__annotations__.keys()):
         raise InputError(f"unknown option {unknown[0]!r}", f"the options are {', '.join(LearnOptions.__annotations__)}")
     settings = Settings(**_among(given, "lags", "max_parents", "penalty", "rank")).checked()
-    with host.session() as session:
+    with host.session() as session, session.guarded():
         selection = Selection(table, time, **_among(given, *Selection._fields))
         named = read_panel(session, selection, _among(given, "seasonal", "period", "holidays"))
     settings = _with_rules(settings, named, given.get("require", ()), given.get("forbid", ()))

@@ -5,11 +5,13 @@ side by side in SIMD lanes, keeps no forecasts, and takes its logarithms once a 
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from tsindex.jit import cached
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -35,7 +37,7 @@ class Noise(NamedTuple):
     discounts: Floats
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+@partial(cached, error_model="numpy", fastmath={"contract"})
 def log_likelihoods(design: Floats, target: Floats, models: Models, noise: Noise, burn_in: int) -> Floats:
     """The summed scores of the steps from `burn_in` on, as [noise discounts, lanes]."""
     size, lanes = models.columns.shape

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from tsindex.forecast.structure.families import Table
 from tsindex.forecast.structure.likelihood import Floats, Ints
 from tsindex.forecast.structure.problem import Terms
+from tsindex.jit import cached
 
 _ONE_WINDOW = 14
 _WINDOW = 11
@@ -96,7 +96,7 @@ class GraphSearch:
         return np.array(window, np.int64)
 
 
-@njit(cache=True, nogil=True)
+@cached
 def _reached_from(options: Options, choice: Ints, window: Ints) -> Ints:
     """For each series, the bits of the window's members that must come before any child of it."""
     bits, inside = np.zeros(len(choice), np.int64), np.zeros(len(choice), np.int64)
@@ -114,7 +114,7 @@ def _reached_from(options: Options, choice: Ints, window: Ints) -> Ints:
     return bits
 
 
-@njit(cache=True, nogil=True)
+@cached
 def _solve(options: Options, choice: Ints, window: Ints, forced: tuple[int, int]) -> tuple[float, Ints]:
     """The gain from the window's best parent sets that hold the `forced` (parent, child), and their rows."""
     size, subsets = len(window), 1 << len(window)

@@ -5,13 +5,14 @@ averages over all sets of parents. It does so on many reweightings of the rows, 
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from tsindex.forecast.structure.likelihood import Floats, Ints
 from tsindex.forecast.structure.problem import Problem
+from tsindex.jit import cached
 
 _SWEEPS, _BURN_IN = 10, 2
 _EXPECTED_PARENTS = 0.5
@@ -86,7 +87,7 @@ def _replicate_precision(errors: Floats, replicates: Ints) -> Floats:
     return np.asarray(overall / variance[replicates])
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+@partial(cached, error_model="numpy", fastmath={"contract", "reassoc"})
 def _sample(table: Floats, prior: Floats, draws: Floats, degrees: int) -> Floats:
     """Each term's chance of being a parent of the table's last row.
 
