@@ -71,6 +71,7 @@ BEGIN
     END IF;
     INSERT INTO tsindex._indexes (name, watch, width, match, "normalize", radius, step, max_gap)
     VALUES (name, tsindex._watch(relation, series, time_column, channels), width, match, "normalize", radius, step, max_gap);
+    PERFORM tsindex.retype_index(name);
 END $$;
 COMMENT ON FUNCTION tsindex._declare_index IS 'Checks the settings of an index and records it.';
 

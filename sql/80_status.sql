@@ -1,12 +1,16 @@
 -- One view of how every index and model is doing.
 
+CREATE FUNCTION tsindex._stale_after() RETURNS interval
+LANGUAGE sql STABLE RETURN coalesce(nullif(current_setting('tsindex.stale_after', true), ''), '1 hour')::interval;
+COMMENT ON FUNCTION tsindex._stale_after IS 'How long work may wait for a refresh before status complains.';
+
 CREATE VIEW tsindex._watch_status WITH (security_barrier) AS
 SELECT w.id AS watch, w.relation AS table_name, c.pending, c.pending_since, CASE
     WHEN NOT EXISTS (SELECT FROM pg_class WHERE oid = w.relation) THEN 'its table has been dropped'
     WHEN lost.name IS NOT NULL THEN format('its column "%s" has been dropped or renamed', lost.name)
     WHEN (tsindex._fingerprint(w) = w.fingerprint) IS NOT TRUE THEN 'stale: it is new, or its table has been altered, and needs a refresh'
     WHEN c.pending > 100000 THEN format('stale: %s changes wait for a refresh', c.pending)
-    WHEN c.pending_since < statement_timestamp() - coalesce(nullif(current_setting('tsindex.stale_after', true), ''), '1 hour')::interval
+    WHEN c.pending_since < statement_timestamp() - tsindex._stale_after()
         THEN format('stale: changes have waited %s for a refresh', date_trunc('second', statement_timestamp() - c.pending_since))
     END AS problem
 FROM tsindex._watches w,
@@ -21,6 +25,14 @@ CREATE VIEW tsindex.status WITH (security_barrier) AS
 SELECT 'index' AS kind, i.name, w.table_name::text, i.row_count AS rows, w.pending, w.pending_since, i.refreshed_at,
        coalesce('failing: ' || i.error, w.problem) AS problem,
        (SELECT format('%s readings repeat a time and are averaged', sum(repeats)) FROM tsindex._segments
-        WHERE index_id = i.id HAVING sum(repeats) > 0) AS note
-FROM tsindex._indexes i JOIN tsindex._watch_status w USING (watch);
+        WHERE index_id = i.id HAVING sum(repeats) > 0) AS note,
+       tsindex.sql_search() AS sql_search
+FROM tsindex._indexes i JOIN tsindex._watch_status w USING (watch)
+UNION ALL
+SELECT 'model', m.name, w.table_name::text, f.readings, w.pending, w.pending_since, m.refreshed_at,
+       coalesce('failing: ' || m.error, w.problem, CASE WHEN f.due_at < statement_timestamp() - tsindex._stale_after()
+           THEN format('stale: a step has waited %s for a refresh', date_trunc('second', statement_timestamp() - f.due_at)) END),
+       CASE WHEN f.origin IS NULL AND m.refreshed_at IS NOT NULL THEN 'there are no readings to forecast from yet'
+            WHEN f.waiting THEN 'changes older than the replay window wait for a rebuild' END, NULL
+FROM tsindex._models m JOIN tsindex._watch_status w USING (watch) LEFT JOIN tsindex._fits f ON f.model = m.id;
 COMMENT ON VIEW tsindex.status IS 'Each index and model, its backlog, and its problem if it is stale or failing.';

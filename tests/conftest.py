@@ -4,7 +4,13 @@ import os
 
 from hypothesis import settings
 
-pytest_plugins = ["fixtures.environment", "fixtures.servers", "fixtures.databases", "fixtures.extension"]
+pytest_plugins = [
+    "fixtures.environment",
+    "fixtures.servers",
+    "fixtures.databases",
+    "fixtures.extension",
+    "fixtures.plpython",
+]
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.register_profile("long", settings.get_profile("quick"), max_examples=2000)

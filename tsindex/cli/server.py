@@ -39,8 +39,19 @@ def _only_write_extension(context: click.Context, option: click.Parameter, folde
     metavar="FOLDER",
     help="Only write the extension's files to this folder. Needs no server.",
 )
+@click.option(
+    "--plpython/--no-plpython",
+    default=None,
+    help="Run searches from SQL with the fast planner, and check that it works. Needs a superuser and PL/Python.",
+)
+@click.option(
+    "--python-path",
+    multiple=True,
+    metavar="FOLDER",
+    help="A folder on the server from which PL/Python imports tsindex. Default: this command's own.",
+)
 @with_db
-def install(db: "Database", extension: bool) -> None:
+def install(db: "Database", extension: bool, plpython: bool | None, python_path: tuple[str, ...]) -> None:
     """Add schema tsindex to a database, or upgrade it."""
     from tsindex.store.install import extension_folder
 
@@ -51,6 +62,13 @@ def install(db: "Database", extension: bool) -> None:
             _write_extension(extension_folder(session))
         changed = db.install(extension=extension)
     output.note("installed tsindex" if changed else "tsindex is installed already")
+    if plpython or python_path:
+        output.note("checking PL/Python; the first time, this compiles the kernels")
+        db.install(plpython=True, python_path=python_path)
+        output.note("searches from SQL use the planner, through PL/Python")
+    elif plpython is False:
+        db.install(plpython=False)
+        output.note("searches from SQL use the PL/pgSQL scan")
 
 
 @click.command()

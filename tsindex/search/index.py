@@ -12,6 +12,8 @@ from tsindex import warping
 from tsindex.errors import InputError
 from tsindex.rows import Rows
 from tsindex.search import cluster, filters
+from tsindex.search.candidates import Allowed
+from tsindex.search.intervals import intersect
 from tsindex.search.refresh import refresh
 from tsindex.search.results import Match, Stretch
 from tsindex.search.view import View, with_view
@@ -108,7 +110,7 @@ class Index:
         """`values` as the index compares them."""
 
         def scaled(view: View) -> NDArray[np.float64]:
-            return warping.normalised(_as_query(values, view), view.spec, view.scale)
+            return warping.normalised(as_query(values, view), view.spec, view.scale)
 
         with self._host.session() as session:
             return with_view(session, self.name, scaled)
@@ -138,14 +140,17 @@ class Search:
             raise InputError(f"exclude must be a list of matches or of (series, start, end), got {exclude!r}")
 
     def matches(self, view: View, session: Session) -> list[Rows[Match]]:
-        return [_matches(view, length, found) for length, found in self.found(view, session)]
+        return [as_matches(view, length, found) for length, found in self.found(view, session)]
 
-    def found(self, view: View, session: Session) -> list[tuple[int, warping.Found]]:
-        """Each query's length and matches. Queries with the same candidates go to the planner together."""
+    def found(self, view: View, session: Session, within: Allowed | None = None) -> list[tuple[int, warping.Found]]:
+        """Each query's length and matches. Queries with the same candidates go to the planner together.
+
+        Given `within`, intervals of positions that may overlap, a match lies wholly inside one of them.
+        """
         options = warping.Options(**self._planner, scale=view.scale, poll=session.poll)
         if isinstance(options.weights, Mapping):
             options = options._replace(weights=_weights_by_name(options.weights, view.index.channels))
-        arrays = [_as_query(query, view) for query in self._queries]
+        arrays = [as_query(query, view) for query in self._queries]
         groups: dict[tuple[int, tuple[Any, ...] | None], list[int]] = {}
         for place, (query, array) in enumerate(zip(self._queries, arrays, strict=True)):
             is_stored = isinstance(query, Stretch) and query.table == view.index.source.sql["table"]
@@ -156,16 +161,17 @@ class Search:
         found: dict[int, warping.Found] = {}
         for (length, itself), places in groups.items():
             exclude = [*self._exclude, itself] if itself else self._exclude
-            parts = view.candidates(length).parts(
-                filters.allowed(view.layout, self._among, self._since, self._until, exclude)
-            )
+            allowed = filters.allowed(view.layout, self._among, self._since, self._until, exclude)
+            if within is not None:
+                allowed = within if allowed is None else intersect(*within, *allowed)[1:]
+            parts = view.candidates(length).parts(allowed)
             search = partial(cluster.search_many, self._host) if self._host.cluster else warping.search_many
             answers = search(parts, [arrays[place] for place in places], view.spec, options)
             found.update(zip(places, answers, strict=True))
         return [(len(array), found[place]) for place, array in enumerate(arrays)]
 
 
-def _as_query(query: Any, view: View) -> NDArray[np.float64]:
+def as_query(query: Any, view: View) -> NDArray[np.float64]:
     channels = view.index.channels
     # A data frame that has the channels is read by their names, whatever their order.
     if hasattr(query, "columns") and set(channels) <= set(query.columns):
@@ -181,7 +187,7 @@ def _weights_by_name(weights: Mapping[str, float], channels: list[str]) -> list[
     return [weights.get(name, 1.0) for name in channels]
 
 
-def _matches(view: View, length: int, found: warping.Found) -> Rows[Match]:
+def as_matches(view: View, length: int, found: warping.Found) -> Rows[Match]:
     layout, first = view.layout, found.position
     series = layout.runs.series[layout.run_at(first)]
     last = first + (length - 1) if view.index.match == "windows" else layout.extent(series)[1] - 1

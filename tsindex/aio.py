@@ -1,0 +1,141 @@
+"""The Python API for asyncio.
+
+Each method runs its synchronous namesake in a worker thread, so the loop is never blocked and there is one copy of
+the logic. Cancelling a task cancels its statement or its search.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from functools import wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+import psycopg
+
+from tsindex import database
+from tsindex.database import Database
+from tsindex.errors import InputError
+from tsindex.models.model import Model
+from tsindex.search.index import Index
+from tsindex.store.client import Borrowed
+from tsindex.store.loop import LoopSession, WorkerSession, in_worker
+from tsindex.store.session import Session
+
+Arguments = ParamSpec("Arguments")
+Inner = TypeVar("Inner")
+Result = TypeVar("Result")
+Outer = TypeVar("Outer")
+
+
+class _Handle(Generic[Inner]):
+    """Calls take `turn` one at a time when they share the caller's connection."""
+
+    def __init__(self, inner: Inner, turn: AbstractAsyncContextManager[Any]) -> None:
+        self._inner, self._turn = inner, turn
+
+
+def _giving(
+    handle: Callable[[Result, Any], Outer], method: Callable[Concatenate[Inner, Arguments], Result]
+) -> Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Outer]]:
+    @wraps(method)
+    async def call(self: _Handle[Inner], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Outer:
+        async with self._turn:
+            return handle(await in_worker(lambda: method(self._inner, *args, **kwargs)), self._turn)
+
+    return call
+
+
+def _awaited(
+    method: Callable[Concatenate[Inner, Arguments], Result],
+) -> Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Result]]:
+    return _giving(lambda result, turn: result, method)
+
+
+class AsyncIndex(_Handle[Index]):
+    """`tsindex.Index`, with methods to await."""
+
+    @property
+    def name(self) -> str:
+        return self._inner.name
+
+    @property
+    def channels(self) -> list[str]:
+        return self._inner.channels
+
+    nearest = _awaited(Index.nearest)
+    nearest_many = _awaited(Index.nearest_many)
+    explain = _awaited(Index.explain)
+    stretch = _awaited(Index.stretch)
+    normalised = _awaited(Index.normalised)
+    refresh = _awaited(Index.refresh)
+    rebuild = _awaited(Index.rebuild)
+
+
+class AsyncModel(_Handle[Model]):
+    """`tsindex.Model`, with methods to await."""
+
+    @property
+    def name(self) -> str:
+        return self._inner.name
+
+    forecast = _awaited(Model.forecast)
+    covariance = _awaited(Model.covariance)
+    sample = _awaited(Model.sample)
+    backtest = _awaited(Model.backtest)
+    recent = _awaited(Model.recent)
+    graph = _awaited(Model.graph)
+    alerts = _awaited(Model.alerts)
+    episodes = _awaited(Model.episodes)
+    add_event = _awaited(Model.add_event)
+    drop_event = _awaited(Model.drop_event)
+    events = _awaited(Model.events)
+    refresh = _awaited(Model.refresh)
+    rebuild = _awaited(Model.rebuild)
+
+
+class AsyncDatabase(_Handle[Database]):
+    """`tsindex.Database`, with methods to await."""
+
+    @property
+    def url(self) -> str | None:
+        return self._inner.url
+
+    install = _awaited(Database.install)
+    uninstall = _awaited(Database.uninstall)
+    load = _awaited(Database.load)
+    columns = _awaited(Database.columns)
+    create_index = _giving(AsyncIndex, Database.create_index)
+    index = _giving(AsyncIndex, Database.index)
+    drop_index = _awaited(Database.drop_index)
+    create_model = _giving(AsyncModel, Database.create_model)
+    model = _giving(AsyncModel, Database.model)
+    drop_model = _awaited(Database.drop_model)
+    learn_graph = _awaited(Database.learn_graph)
+    refresh = _awaited(Database.refresh)
+    status = _awaited(Database.status)
+    close = _awaited(Database.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+class _Cancellable(Database):
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        with super().session() as session:
+            yield WorkerSession(session.connection)
+
+
+async def connect(
+    target: str | psycopg.AsyncConnection[Any] | None = None, *, threads: int | None = None
+) -> AsyncDatabase:
+    """As `tsindex.connect`. A connection that you pass in is never committed, rolled back or closed."""
+    if isinstance(target, psycopg.AsyncConnection):
+        return AsyncDatabase(Database(Borrowed(LoopSession(target)), threads=threads), asyncio.Lock())
+    if not isinstance(target, str | None):
+        raise InputError(f"expected a database URL or an async psycopg connection, got {type(target).__name__}")
+    opened = await in_worker(lambda: database.connect(target, threads=threads))
+    return AsyncDatabase(_Cancellable(opened._sessions, url=opened.url, threads=threads), nullcontext())

@@ -1,0 +1,125 @@
+"""`tsindex.nearest` inside a PostgreSQL backend: the same search as in the client, over PL/Python.
+
+Any role that may search gets here, so arguments are only ever data. Nothing imported from here may import psycopg,
+whose libpq has symbols of the same names as the server's.
+"""
+
+import json
+from typing import Any, NamedTuple
+
+from tsindex import workers
+from tsindex.errors import InputError, TsindexError
+from tsindex.search.index import Search, SearchOptions
+from tsindex.search.view import View, with_view
+from tsindex.search.warming import compile_kernels
+from tsindex.store.backend import Backend, catalog_first
+from tsindex.store.indexes import IndexState
+from tsindex.store.install_scripts import FORMAT
+from tsindex.store.session import Session, query
+
+# Keys that Python and PostgreSQL read and write alike.
+_PLAIN_KEYS = ((), ("text",), ("integer",), ("uuid",))
+
+
+class Request(NamedTuple):
+    """The arguments of the SQL function `tsindex._plan`."""
+
+    index_name: str
+    query: list[Any] | None
+    k: int | None
+    max_distance: float | None
+    radius: int | None
+    band: str | None
+    slope: float | None
+    p: float | None
+    weights: list[float] | None
+    among: list[str | None] | None
+    since: str | None
+    until: str | None
+    exclude: list[list[str | None]] | None
+    path: str
+    threads: str | None
+
+
+class Answer(NamedTuple):
+    """Its results. Times are as the index holds them."""
+
+    keys: list[str | None] | None = None
+    firsts: list[float] | None = None
+    lasts: list[float] | None = None
+    distances: list[float] | None = None
+    kind: str | None = None
+    error: list[str] | None = None
+
+
+def answer(installed_format: int, *arguments: Any) -> Answer:
+    try:
+        if installed_format != FORMAT:
+            raise TsindexError(
+                f"the database has tsindex format {installed_format}, and the server's package reads format {FORMAT}",
+                "upgrade the package on the server, then run `tsindex install --plpython`",
+            )
+        request = Request(*arguments)
+        if request.query is None:
+            compile_kernels()
+            return Answer()
+        host = Backend(_threads(request.threads))
+        with catalog_first(request.path), host.session() as session:
+            return with_view(session, request.index_name, lambda view: _search(request, view, host, session))
+    except TsindexError as error:
+        return Answer(error=[error.sqlstate, error.message, error.hint or r"\df+ tsindex.nearest lists the arguments"])
+
+
+def _threads(setting: str | None) -> int:
+    if setting and not (setting.isdecimal() and len(setting) < 9 and int(setting)):
+        raise InputError(f"tsindex.threads must be a whole number of at least 1, got {setting!r}", "RESET it for one")
+    return min(int(setting), workers.all_cores()) if setting else 1
+
+
+def _search(request: Request, view: View, host: Backend, session: Session) -> Answer:
+    index, times = view.index, view.index.source.time_type
+    since, until = _times(session, index, since=request.since, until=request.until)
+    options = SearchOptions(
+        max_distance=request.max_distance,
+        radius=request.radius,
+        band=request.band,
+        slope=request.slope,
+        p=request.p,
+        weights=request.weights,
+        among=None if request.among is None else _keys(session, index, [k for k in request.among if k is not None]),
+        since=since,
+        until=until,
+        exclude=[
+            (*_keys(session, index, [key]), *_times(session, index, start=start, end=end))
+            for key, start, end in request.exclude or ()
+            if key is not None or not index.series
+        ],
+    )
+    matches = Search([request.query], request.k, options, host).matches(view, session)[0]
+    return Answer(
+        _keys(session, index, [_text(match.series) for match in matches]),
+        [times.number(match.start) for match in matches],
+        [times.number(match.end) for match in matches],
+        [match.distance for match in matches],
+        times.kind,
+    )
+
+
+def _times(session: Session, index: IndexState, **given: str | None) -> list[str | None]:
+    """PostgreSQL reads the times, so that 'yesterday' means what it does elsewhere in SQL."""
+    if not any(value is not None for value in given.values()):
+        return list(given.values())
+    kind = index.source.time_type.kind
+    return [row[0] for row in session.fetch(query("plpython.given_times"), list(given.values()), list(given), kind)]
+
+
+def _text(key: Any) -> str | None:
+    return json.dumps(list(map(str, key))) if isinstance(key, tuple) else None if key is None else str(key)
+
+
+def _keys(session: Session, index: IndexState, keys: list[str | None]) -> list[str | None]:
+    """The keys as PostgreSQL writes them."""
+    if index.source.key_type.kinds in _PLAIN_KEYS:
+        return keys
+    state = json.dumps({"watch": {"series": index.series}, "source": index.source.sql})
+    return [row[0] for row in session.fetch(query("plpython.given_keys"), state, keys)]

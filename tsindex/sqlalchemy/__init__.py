@@ -1,0 +1,7 @@
+"""tsindex for SQLAlchemy 2: declare indexes and models beside a mapped class, and select from searches."""
+
+from tsindex.sqlalchemy.declarations import ForecastModel, SearchIndex
+from tsindex.sqlalchemy.sessions import connect
+from tsindex.sqlalchemy.views import Forecast, IssuedForecast
+
+__all__ = ["Forecast", "ForecastModel", "IssuedForecast", "SearchIndex", "connect"]

@@ -1,0 +1,101 @@
+"""tsindex's sessions on a SQLAlchemy connection, in its transaction, whatever its driver."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, orm
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.util import await_only, greenlet_spawn
+
+from tsindex.database import Database
+from tsindex.errors import InputError
+from tsindex.store import loop
+from tsindex.store.client import Borrowed, ClientSession
+from tsindex.store.session import Session, server_error
+
+Result = TypeVar("Result")
+
+_QUOTED_OR_PLACEHOLDER = re.compile(r"""'[^']*'|"[^"]*"|--.*|\$(\d+)""")
+
+
+def connect(bind: orm.Session | Connection, *, threads: int | None = None) -> Database:
+    """The whole Python API, for the current transaction of a synchronous session or connection."""
+    if isinstance(bind, orm.Session | orm.scoped_session):
+        if bind.autoflush:
+            bind.flush()
+        bind = bind.connection()
+    if not isinstance(bind, Connection) or bind.dialect.is_async:
+        raise InputError(
+            f"expected a synchronous Session or Connection, got {type(bind).__name__}", "async code has tsindex.aio"
+        )
+    return _database(bind, threads)
+
+
+def run(connection: Connection, work: Callable[[Database], Result]) -> Result:
+    """Do `work` on this connection: in a worker thread if the connection is async."""
+    database = _database(connection, connection.get_execution_options().get("tsindex_threads"))
+    return await_only(loop.in_worker(lambda: work(database))) if connection.dialect.is_async else work(database)
+
+
+def call(connection: Connection, action: Callable[[], Result], *, cancellable: bool = True) -> Result:
+    """From the work that `run` was given, use the connection through SQLAlchemy."""
+    if connection.dialect.is_async:
+        return loop.on_loop(lambda: greenlet_spawn(action), cancellable=cancellable)
+    return action()
+
+
+def _database(connection: Connection, threads: int | None) -> Database:
+    if connection.dialect.name != "postgresql":
+        raise InputError(f"tsindex needs PostgreSQL, got {connection.dialect.name}")
+    if not connection.in_transaction():
+        # As the first statement would, so that the application's own listeners set its role first.
+        connection.begin()
+    session: Session = _DriverSession(connection)
+    if connection.dialect.driver == "psycopg":
+        driver: Any = connection.connection.driver_connection
+        session = loop.LoopSession(driver) if connection.dialect.is_async else ClientSession(driver)
+    return Database(Borrowed(session), threads=threads)
+
+
+class _DriverSession(Session):
+    """For asyncpg and psycopg2."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def fetch(self, statement: str, *params: Any) -> list[tuple[Any, ...]]:
+        if self._connection.dialect.paramstyle != "numeric_dollar" and params:
+            order = [int(found[1]) - 1 for found in _QUOTED_OR_PLACEHOLDER.finditer(statement) if found[1]]
+            statement = _QUOTED_OR_PLACEHOLDER.sub(lambda at: "%s" if at[1] else at[0], statement.replace("%", "%%"))
+            params = tuple(params[place] for place in order)
+
+        def rows() -> list[Any]:
+            result = self._connection.exec_driver_sql(statement, params, {"no_parameters": not params})
+            return list(result) if result.returns_rows else []
+
+        try:
+            found = call(self._connection, rows)
+        except DBAPIError as error:
+            cause: Any = error.orig
+            if not (state := getattr(cause, "pgcode", None)):
+                raise
+            if hasattr(cause, "diag"):
+                raise server_error(state, cause.diag.message_primary, cause.diag.message_hint) from error
+            raise server_error(state, cause.__cause__.message, cause.__cause__.hint) from error
+        return [tuple(bytes(value) if isinstance(value, memoryview) else value for value in row) for row in found]
+
+    @contextmanager
+    def transaction(self, *, snapshot: bool = False) -> Iterator[None]:
+        savepoint = call(self._connection, self._connection.begin_nested, cancellable=False)
+        try:
+            yield
+        except BaseException:
+            call(self._connection, savepoint.rollback, cancellable=False)
+            raise
+        call(self._connection, savepoint.commit, cancellable=False)
+
+    def poll(self) -> None:
+        if self._connection.dialect.is_async:
+            loop.poll()

@@ -1,0 +1,29 @@
+-- For SQLAlchemy and Alembic. Braces mark quoted literals, since these must also serve in offline scripts.
+
+-- name: if_missing
+WHERE to_regclass({table}) IS NOT NULL AND NOT EXISTS (SELECT FROM tsindex.{catalog} WHERE name = {name});
+
+-- name: if_installed
+BEGIN IF to_regclass('tsindex.indexes') IS NOT NULL THEN EXECUTE {statement}; END IF; END;
+
+-- name: uninstall_if_unused
+BEGIN
+    IF to_regclass('tsindex._watches') IS NOT NULL THEN
+        IF NOT EXISTS (SELECT FROM tsindex._watches) THEN EXECUTE {statement}; END IF;
+    END IF;
+END;
+
+-- name: is_installed
+SELECT to_regclass('tsindex.indexes') IS NOT NULL;
+
+-- name: existing
+-- A table that has been dropped has no name.
+SELECT kind, n.nspname::text, c.relname::text, definition::text
+FROM (SELECT 'index' AS kind, name, table_name, to_jsonb(i) AS definition FROM tsindex.indexes i
+      UNION ALL SELECT 'model', name, table_name, to_jsonb(m) FROM tsindex.models m) declared
+LEFT JOIN pg_class c ON c.oid = table_name LEFT JOIN pg_namespace n ON n.oid = c.relnamespace
+ORDER BY kind, name;
+
+-- name: key_texts
+SELECT tsindex._key_texts(table_name, series, ARRAY(SELECT json_array_elements_text(CAST(CAST(:keys AS text) AS json))))::text
+FROM tsindex.models WHERE name = :name;
