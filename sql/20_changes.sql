@@ -57,7 +57,7 @@ DECLARE
     name text;
 BEGIN
     -- LOCK would need more than column privileges. While this waits, the name may pass to another table.
-    WHILE name IS DISTINCT FROM relation::text AND pg_table_is_visible(relation) IS NOT NULL LOOP
+    WHILE name IS DISTINCT FROM relation::text AND EXISTS (SELECT FROM pg_class WHERE oid = relation) LOOP
         name := relation::text;
         EXECUTE format('SELECT FROM %s LIMIT 0', name);
     END LOOP;

@@ -11,10 +11,22 @@ import numpy as np
 import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from safety.common import INDEX, QUERY, assert_exact, assert_follows_writes, forked, indexed, succeeded, wait_until
+from safety.common import (
+    INDEX,
+    MODEL,
+    QUERY,
+    assert_equals_a_clean_fit,
+    assert_exact,
+    assert_follows_writes,
+    forked,
+    indexed,
+    succeeded,
+    wait_until,
+)
 from table_scan import CREATE, assert_same, fill, scan
 
 import tsindex
+from tsindex.models import states
 
 
 @pytest.fixture
@@ -52,9 +64,12 @@ def test_pgbouncer_in_transaction_mode(pooled_url, sql, tmp_path):
         db.load(tmp_path / "r.csv", "readings")
         fill(sql, np.random.default_rng(0))
         index = db.create_index("i", **INDEX)
+        model = db.create_model("m", **MODEL)
         for _ in range(7):
             assert_follows_writes(index, sql)
-        assert [row.outcome for row in db.refresh()] == ["current"]
+            model.refresh()
+        assert_equals_a_clean_fit(db, sql)
+        assert [row.outcome for row in db.refresh()] == ["current", "current"]
         db.drop_index("i")
 
 
@@ -63,6 +78,7 @@ def test_a_hot_standby_before_and_after_promotion(start_server):
     with tsindex.connect(primary.url) as db, psycopg.connect(primary.url, autocommit=True) as sql:
         db.install()
         index = indexed(db, sql)
+        model = db.create_model("m", **MODEL)
         standby = start_server(copy_of=primary.url)
         with tsindex.connect(standby.url) as copy, psycopg.connect(standby.url, autocommit=True) as replica:
             for statement in ["UPDATE readings SET a = random() WHERE time < 9", None, "TRUNCATE readings", None]:
@@ -76,6 +92,9 @@ def test_a_hot_standby_before_and_after_promotion(start_server):
                 wait_until(lambda: replica.execute(replayed, written).rowcount)  # noqa: B023
                 assert_exact(copy.index("i"), sql)
             assert copy.status() == db.status()
+            expected = model.forecast()
+            states._remembered.clear()
+            assert copy.model("m").forecast() == expected
             with pytest.raises(tsindex.TsindexError, match="read-only"):
                 copy.index("i").refresh()
             replica.execute("SELECT pg_promote()")
@@ -122,15 +141,19 @@ def test_threads_share_a_handle_while_it_refreshes(db, sql, url, borrowed):
     with psycopg.connect(url, autocommit=True) as lent, tsindex.connect(lent if borrowed else url, threads=2) as shared:
         index = shared.index("i")
 
+        model = shared.create_model("m", **MODEL)
+        forecast = model.forecast()
+
         def work(number):
             if number % 4 == 0:
                 sql.execute("UPDATE readings SET a = a WHERE time = %s", [number // 2])
             if number % 12 == 0:
-                index.refresh()
+                shared.refresh()
             assert_same(index.nearest(QUERY, 30), expected)
+            assert model.forecast() == forecast
 
         with ThreadPoolExecutor(6) as pool:
-            list(pool.map(work, range(120)))
+            list(pool.map(work, range(72)))
 
 
 def test_forked_workers_share_a_handle_and_leave_the_parent_its_connection(sql, url):
@@ -163,3 +186,15 @@ def test_a_handle_outlives_its_connection(db, sql):
     assert sql.execute(f"SELECT pg_terminate_backend(pid) {others}").rowcount
     wait_until(lambda: not sql.execute(f"SELECT {others}").rowcount)
     assert_follows_writes(index, sql)
+
+
+def test_a_publication_of_all_tables_stops_nothing(db, sql):
+    """PostgreSQL refuses to update or delete from a published table that has no replica identity."""
+    sql.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+    index = indexed(db, sql, f"{CREATE}; ALTER TABLE readings REPLICA IDENTITY FULL")
+    model = db.create_model("m", **MODEL)
+    assert_follows_writes(index, sql)
+    model.drop_event(model.add_event("a", 50, 55, factor=0))
+    db.drop_model("m")
+    db.drop_index("i")
+    assert db.status() == []

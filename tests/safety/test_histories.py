@@ -11,8 +11,9 @@ from safety.common import LONG, between_statements
 from safety.histories import INDEXES, LEVELS, LOCK_NOT_AVAILABLE, SERIALIZATION_FAILURE, SITES, Client, create
 
 import tsindex
+from tsindex.search import building, merging, segment
 
-INTERLEAVED_CHECKS = 47_000 if LONG else 700
+INTERLEAVED_CHECKS = 47_000 if LONG else 800
 CONCURRENT_CHECKS = 3_000 if LONG else 120
 WRITES = {"insert", "upsert", "update", "blank", "move", "delete", "copy", "truncate", "savepoint", "rollback"}
 
@@ -39,12 +40,14 @@ class Interleaving:
 
     def step(self):
         client = self.pick([client for client in self.clients if client not in self.suspended])
-        moves = [Client.write] * 10 + [Client.savepoint] * 5 + [self.begin_or_end] * 6 + [self.refresh] * 2
+        moves = [Client.write] * 10 + [Client.savepoint] * 5 + [self.begin_or_end] * 5 + [self.refresh] * 2
         with giving_up_on(client, SERIALIZATION_FAILURE, LOCK_NOT_AVAILABLE):
             (self.truncate if self.rng.random() < 0.015 else self.pick(moves))(client)
 
     def begin_or_end(self, client):
-        client.end(self.pick(["COMMIT", "COMMIT", "ROLLBACK"])) if client.in_transaction else client.begin()
+        client.end(self.pick(["COMMIT", "COMMIT", "ROLLBACK"]))
+        if self.rng.random() < 0.8:
+            client.begin()
 
     def truncate(self, client):
         """The others keep snapshots from before it."""
@@ -95,14 +98,21 @@ def report(clients):
 
 
 @pytest.mark.parametrize("partitioned", [False, True])
-def test_interleaved_transactions(db, sql, url, partitioned):
+def test_interleaved_transactions(db, sql, url, monkeypatch, partitioned):
+    if partitioned:
+        # A small table then has what a large one has: many segments, built in batches and merged late.
+        monkeypatch.setattr(segment, "MOST_ROWS", 40)
+        monkeypatch.setattr(building, "_ONE_SCAN_BYTES", 0)
+        monkeypatch.setattr(merging, "_SHORT_SERIES", 0)
+        monkeypatch.setattr(merging, "_TRIVIAL_WEIGHT", 0)
     create(db, sql, partitioned)
     history = Interleaving(url, partitioned)
     while sum(client.counts["check"] for client in history.clients) < INTERLEAVED_CHECKS:
         history.step()
-        client = history.pick(history.clients)
-        with giving_up_on(client, SERIALIZATION_FAILURE):
-            history.check(client)
+        for client in history.clients:
+            if history.rng.random() < 0.6:
+                with giving_up_on(client, SERIALIZATION_FAILURE):
+                    history.check(client)
     assert set(report(history.clients)) >= {*WRITES, "refresh"}
 
 

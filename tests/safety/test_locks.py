@@ -1,11 +1,12 @@
 """Writers do not wait for a refresh, nor a refresh for them."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psycopg
 import pytest
-from safety.common import INDEX, assert_exact, between_statements, indexed
+from safety.common import INDEX, assert_exact, between_statements, indexed, wait_until
 from table_scan import CREATE, fill
 
 import tsindex
@@ -83,3 +84,22 @@ def test_a_new_partition_gets_its_triggers_without_locking_the_others(db, sql, w
         writer.execute("INSERT INTO readings VALUES ('a', 899, 1, 1)")
         assert [row.outcome for row in db.refresh()] == ["refreshed"]
     assert db.status()[0].problem is None
+
+
+def test_a_large_table_gets_its_btree_beside_writers_and_after_a_killed_attempt(db, sql, url, writer):
+    sql.execute(f"{CREATE} WITH (fillfactor = 10)")
+    fill(sql, np.random.default_rng(0))
+    sql.execute("INSERT INTO readings SELECT NULL, n, 0, 0 FROM generate_series(1, 20000) n")
+    waiting = (
+        "SELECT pid FROM pg_stat_progress_create_index WHERE datname = current_database() AND phase LIKE 'waiting%'"
+    )
+    with psycopg.connect(url) as old, ThreadPoolExecutor(1) as pool:
+        old.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        old.execute("SELECT 1")
+        creating = pool.submit(db.create_index, "i", **INDEX)
+        wait_until(lambda: sql.execute(waiting).rowcount)
+        writes(writer)()
+        sql.execute(f"SELECT pg_terminate_backend(pid) FROM ({waiting}) builders")
+        assert isinstance(creating.exception(), tsindex.ServerError)
+    assert_exact(db.create_index("i", **INDEX), sql)
+    assert sql.execute("SELECT indisvalid FROM pg_index WHERE indrelid = 'readings'::regclass").fetchall() == [(True,)]

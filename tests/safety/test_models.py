@@ -90,7 +90,7 @@ def test_changes_that_no_trigger_sees(db, sql, model):
         "ALTER TABLE readings DISABLE TRIGGER USER; UPDATE readings SET a = a + 1 WHERE time > 50",
         "ALTER TABLE readings RENAME a TO x; ALTER TABLE readings RENAME b TO a; ALTER TABLE readings RENAME x TO b",
         "ALTER TABLE readings ALTER time TYPE integer USING time + 5",
-        "CREATE TEMP TABLE x AS TABLE readings; TRUNCATE readings; INSERT INTO readings SELECT * FROM x WHERE time < 80",
+        "CREATE TABLE x AS TABLE readings; TRUNCATE readings; INSERT INTO readings SELECT * FROM x WHERE time < 80",
     ]:
         print(change)
         sql.execute(change)
