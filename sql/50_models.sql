@@ -50,13 +50,14 @@ COMMENT ON TABLE tsindex._fits IS
 CREATE TABLE tsindex._checkpoints (
     model uuid REFERENCES tsindex._models (id) ON DELETE CASCADE,
     stop bigint,
-    part integer,
+    name text,
+    place bigint,
     bytes bytea NOT NULL,
-    PRIMARY KEY (model, stop, part)
+    PRIMARY KEY (model, stop, name, place)
 );
 ALTER TABLE tsindex._checkpoints ALTER bytes SET STORAGE EXTERNAL;
 COMMENT ON TABLE tsindex._checkpoints IS
-    'The state after the steps before stop. Its parts, joined in order, are a NumPy .npz archive of plain arrays.';
+    'The state after the steps before stop. Each row is the bytes of a named array from a place on: little-endian numbers, series by series.';
 
 CREATE TABLE tsindex._journal (
     model uuid REFERENCES tsindex._models (id) ON DELETE CASCADE,

@@ -44,7 +44,10 @@ def changes_of(session: Session, model: StoredModel, ranges: Ranges, spans: list
         return Changes(extents.keys, np.array([EARLIEST]), np.array([LATEST]), is_exact=False)
     keys = ranges.keys + [key for span in spans for key in source.keys_between(session, model.source, span)]
     start, stop = np.array(spans, np.int64).reshape(-1, 2).T
-    return Changes(keys, np.append(ranges.start, start), np.append(ranges.stop, stop))
+    # Its margin would put a reading at the start of a bucket in the one before, and so make each new step a replay.
+    # The ticks inside the margin are exact for whole seconds, and for any time from 1835 to 2105.
+    margin = model.source.sql["tick_margin"]
+    return Changes(keys, np.append(ranges.start + margin, start), np.append(ranges.stop - margin, stop))
 
 
 def from_scratch(session: Session, model: StoredModel) -> Backlog | None:

@@ -54,7 +54,7 @@ def sql_arguments(
     edges, groups = options.pop("edges", ()), _listed("groups", options.pop("groups", ()))
     if not isinstance(edges, str) or edges != "learn":
         edges, found = for_model(edges if hasattr(edges, "groups") else _listed("edges", edges))
-        edges, groups = [_keys(edge, 2) for edge in edges], groups + found
+        edges, groups = list(map(_edge, edges)), groups + found
     totals, horizon, level = options.pop("totals", {}), options.pop("horizon", 12), options.pop("level", 0.95)
     if not isinstance(totals, Mapping):
         raise InputError(f"totals must map names to their series and weights, got {totals!r}")
@@ -72,7 +72,7 @@ def sql_arguments(
         "time_column": time,
         "target": _columns(target),
         "edges": edges,
-        "groups": [_keys(group, None) for group in groups],
+        "groups": list(map(_group, groups)),
         "predictors": names(options.pop("predictors", None)),
         "totals": {str(total): _weights(weights) for total, weights in totals.items()},
         "timezone": str(options.pop("timezone", "UTC")),
@@ -98,17 +98,25 @@ def _plain(value: Any) -> Any:
 
 
 def _listed(what: str, items: Any) -> list[Any]:
-    if isinstance(items, str) or not isinstance(items, Iterable):
+    if not _is_list(items):
         raise InputError(f"{what} must be a list, got {items!r}")
     return list(items)
 
 
-def _keys(items: Any, count: int | None) -> Any:
-    """The first `count` of `items` as keys. What is no list is left for SQL to refuse."""
-    if isinstance(items, str) or not isinstance(items, Iterable):
-        return items
-    parts = sorted(items, key=key_text) if isinstance(items, set | frozenset) and count is None else list(items)
-    return [*map(key_text, parts[:count]), *(parts[count:] if count else ())]
+def _edge(edge: Any) -> Any:
+    """Here and in `_group`, what has the wrong shape is left for SQL to refuse."""
+    parts = list(edge) if _is_list(edge) else []
+    return [*map(key_text, parts[:2]), *(parts[2:] or [0])] if len(parts) >= 2 else edge
+
+
+def _group(group: Any) -> Any:
+    if not _is_list(group):
+        return group
+    return sorted(map(key_text, group)) if isinstance(group, set | frozenset) else list(map(key_text, group))
+
+
+def _is_list(items: Any) -> bool:
+    return isinstance(items, Iterable) and not isinstance(items, str)
 
 
 def _weights(weights: Any) -> Any:

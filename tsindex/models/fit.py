@@ -18,7 +18,6 @@ from tsindex.forecast import (
     Forecaster,
     Network,
     Settings,
-    State,
     calendar_of,
 )
 from tsindex.models import sums
@@ -27,6 +26,8 @@ from tsindex.models.grid import Grid
 from tsindex.models.names import Names
 from tsindex.store.models import Progress, StoredModel
 from tsindex.store.source import EARLIEST
+
+_STOP, _LAST_FILLED, _READINGS = range(3)
 
 
 def layout_of(model: StoredModel) -> str:
@@ -43,9 +44,7 @@ class Fit:
         self.network = Network(progress.series, graph["edges"], graph["groups"], model.totals)
         self.forecaster = Forecaster(self.settings, self.network)
         self.grid, self.state, self._key_type = grid, self.forecaster.start(), model.source.key_type
-        self.stop: int | None = None
-        self.last_filled: int | None = None
-        self.readings = 0
+        self._position = np.array([EARLIEST, EARLIEST, 0], np.int64)
         self._habits = sums.no_habits(len(progress.series)) if model.aggregate == "sum" else None
         self.know(progress.events)
 
@@ -58,23 +57,25 @@ class Fit:
         self._events = [Event(key, *self.grid.span(start, end), *size) for key, start, end, *size in events]
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """All that `load` needs."""
-        place = np.array([len(self.network.series), self.stop, self.last_filled, self.readings], np.int64)
+        """The whole state, not a copy. A series that is appended later adds a row to those that have one for each."""
         habits = {} if self._habits is None else {"habits": self._habits}
-        return {"place": place, **habits, **self.state.fast, **self.state.slow}
+        return {"position": self._position, **habits, **self.state.fast, **self.state.slow}
 
-    def load(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        """Take over the `arrays` of a fit that had the same series, or only the first of them."""
-        count, self.stop, self.last_filled, self.readings = arrays["place"].tolist()
-        self.state = State(*({name: arrays[name] for name in half} for half in (self.state.fast, self.state.slow)))
-        if count < len(self.network.series):
-            self.state = self.forecaster.adopt(self.state, self.network.series[:count])
-        if self._habits is not None:
-            self._habits[:count] = arrays["habits"]
+    @property
+    def stop(self) -> int | None:
+        return int(self._position[_STOP]) if self.state.steps else None
+
+    @property
+    def last_filled(self) -> int | None:
+        return int(self._position[_LAST_FILLED]) if self.state.steps else None
+
+    @property
+    def readings(self) -> int:
+        return int(self._position[_READINGS])
 
     def copy(self) -> Self:
         twin = copy(self)
-        twin.state, twin._habits = self.state.copy(), copy(self._habits)
+        twin.state, twin._position, twin._habits = self.state.copy(), self._position.copy(), copy(self._habits)
         return twin
 
     def feed(self, block: Block) -> tuple[list[Alert], Floats]:
@@ -104,9 +105,9 @@ class Fit:
                 np.require(readings, float, ("C", "W")), lengths, self._habits, not self.grid.step.months
             )
             readings = np.concatenate([seen[:, :, None], readings[:, :, 1 : -sums.EXTRAS]], axis=2)
-        self.stop = block.stop
-        self.last_filled = int(block.filled.max(initial=EARLIEST if self.last_filled is None else self.last_filled))
-        self.readings += int(np.count_nonzero(~np.isnan(block.values[:, :, 0])))
+        self._position[_STOP] = block.stop
+        self._position[_LAST_FILLED] = block.filled.max(initial=self._position[_LAST_FILLED])
+        self._position[_READINGS] += np.count_nonzero(~np.isnan(block.values[:, :, 0]))
         return readings, actual
 
     def _context(self, first: int, steps: int, horizon: int) -> tuple[Calendar, list[Event]]:

@@ -29,7 +29,8 @@ ALERT_STEPS = 100_000
 
 def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: bool = False) -> str:
     """Bring a model up to date, and give the outcome. `rebuild` fits it afresh to the table as it is now."""
-    watch = session.value(query("models.watch"), name)
+    with session.guarded():
+        watch = session.value(query("models.watch"), name)
     changes.maintain(session, watch)
     with session.transaction():
         if session.value(query("models.lock" if wait else "models.try_lock"), name) != watch:

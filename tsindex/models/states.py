@@ -44,14 +44,14 @@ def restore(session: Session, model: StoredModel, progress: Progress, stop: int)
     version, fit = _remembered.pop(model.id, (None, None))
     if fit and version == progress.version and fit.stop == stop:
         if len(fit.network.series) < len(progress.series):
-            arrays, fit = fit.arrays(), Fit(model, progress, fit.grid)
-            fit.load(arrays)
+            fewer, fit = fit.arrays(), Fit(model, progress, fit.grid)
+            for name, array in fit.arrays().items():
+                array[: len(fewer[name])] = fewer[name]
         fit.know(progress.events)
         return fit
     del fit
     restored, history = Fit(model, progress, grid_for(model, progress)), History(session, model.id)
-    if checkpoint := history.checkpoint(stop):
-        restored.load(checkpoint)
+    history.load_checkpoint(stop, restored.arrays())
     start = EARLIEST if restored.stop is None else restored.stop
     for block in _merged(history, start, stop, len(progress.series)):
         restored.feed(block.between(start, stop))

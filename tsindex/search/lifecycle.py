@@ -1,14 +1,14 @@
 """Creating, refreshing and dropping an index."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
 from datetime import timedelta
 from numbers import Integral
 
-from tsindex.errors import InputError, TsindexError
+from tsindex.errors import InputError
 from tsindex.search import cache
 from tsindex.search.refresh import refresh
 from tsindex.store.columns import length_text
+from tsindex.store.declaring import declared
 from tsindex.store.session import Host, query
 from tsindex.store.source import names
 
@@ -30,19 +30,8 @@ def create(
         raise InputError(f"radius must be a whole number of rows, got {radius!r}")
     columns = (names(series), time, names(channels))
     definition = (name, table, *columns, match, normalize, radius, length_text(step), length_text(max_gap))
-    with host.session() as session:
-        # Left to ourselves, we commit the declaration first, so that writers wait for it and not for the build.
-        separately = session.autocommit
-        with nullcontext() if separately else session.transaction():
-            with session.transaction():
-                declared = session.fetch(query("indexes.declare"), *definition)
-            try:
-                refresh(host, session, name, wait=True, refuse_repeats=True)
-            except BaseException:
-                if separately and declared:
-                    with suppress(TsindexError):
-                        session.fetch(query("indexes.drop"), name, True)
-                raise
+    with host.session() as session, declared(session, "indexes", *definition):
+        refresh(host, session, name, wait=True, refuse_repeats=True)
 
 
 def refresh_if_free(host: Host, name: str) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -22,19 +21,20 @@ class History:
     def _fetch(self, name: str, *params: Any) -> list[tuple[Any, ...]]:
         return self.session.fetch(query(f"history.{name}"), self.model, *params)
 
-    def checkpoint(self, latest: int) -> dict[str, NDArray[Any]] | None:
-        """The arrays of the last checkpoint that has seen no step from `latest` on."""
-        archive = b"".join(part for (part,) in self._fetch("checkpoint", latest))
-        return dict(np.load(BytesIO(archive), allow_pickle=False)) if archive else None
+    def load_checkpoint(self, latest: int, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Fill `arrays` from the last checkpoint that has seen no step from `latest` on, if there is one.
+
+        Rows past those that were stored are left as they are.
+        """
+        for name, place, part in self._fetch("checkpoint", latest):
+            _bytes_of(arrays[name])[place : place + len(part)] = np.frombuffer(part, np.uint8)
 
     def add_checkpoint(self, stop: int, arrays: Mapping[str, NDArray[Any]]) -> None:
         if self._fetch("has_checkpoint", stop)[0][0]:
             return
-        archive = BytesIO()
-        np.savez(archive, **arrays)  # type: ignore[arg-type]
-        archive.seek(0)
-        for number, part in enumerate(iter(lambda: archive.read(_PART_BYTES), b"")):
-            self._fetch("add_checkpoint", stop, number, part)
+        for name, array in arrays.items():
+            for place in range(0, array.nbytes, _PART_BYTES):
+                self._fetch("add_checkpoint", stop, name, place, _bytes_of(array)[place:][:_PART_BYTES].tobytes())
 
     def journal(self, start: int, stop: int) -> Iterator[tuple[int, NDArray[np.float64]]]:
         """The first step and the buckets of each entry that reaches between `start` and `stop`."""
@@ -53,3 +53,7 @@ class History:
     def prune(self, wanted: list[int]) -> None:
         """Keep only what restores the `wanted` steps, and any after the earliest."""
         self._fetch("prune", array_literal(np.sort(wanted)))
+
+
+def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.frombuffer(array.data, np.uint8)

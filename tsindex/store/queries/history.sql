@@ -6,16 +6,15 @@ SET stop = $2::int8, buckets = substring(buckets FOR (octet_length(buckets) / (s
 WHERE model = $1::text::uuid AND stop > $2::int8 AND first < $2::int8;
 
 -- name: checkpoint
-SELECT bytes FROM tsindex._readable_checkpoints
+SELECT name, place, bytes FROM tsindex._readable_checkpoints
 WHERE model = $1::text::uuid
-  AND stop = (SELECT max(stop) FROM tsindex._readable_checkpoints WHERE model = $1::text::uuid AND stop <= $2::int8)
-ORDER BY part;
+  AND stop = (SELECT max(stop) FROM tsindex._readable_checkpoints WHERE model = $1::text::uuid AND stop <= $2::int8);
 
 -- name: has_checkpoint
 SELECT EXISTS (SELECT FROM tsindex._checkpoints WHERE model = $1::text::uuid AND stop = $2::int8);
 
 -- name: add_checkpoint
-INSERT INTO tsindex._checkpoints VALUES ($1::text::uuid, $2::int8, $3::integer, $4::bytea);
+INSERT INTO tsindex._checkpoints VALUES ($1::text::uuid, $2::int8, $3::text, $4::int8, $5::bytea);
 
 -- name: journal
 SELECT first, stop, series, buckets

@@ -1,10 +1,16 @@
--- name: create
+-- name: declare
+-- Gives no row if this very model is declared but has never been fitted, as after a fit that was killed.
 SELECT tsindex.create_model(name, table_name, series, time_column, target, step, edges, groups, predictors, totals,
                             timezone, horizon, aggregate, lateness, replay, keep, level, options)
-FROM jsonb_to_record($1::text::jsonb) a(
+FROM jsonb_to_record($2::text::jsonb) a(
     name text, table_name text, series text, time_column text, target text, step text, edges jsonb, groups jsonb,
     predictors text[], totals jsonb, timezone text, horizon integer, aggregate text, lateness text, replay text,
-    keep text, level float8, options jsonb);
+    keep text, level float8, options jsonb)
+WHERE NOT EXISTS (
+    SELECT FROM tsindex.models m JOIN tsindex._readable_models r USING (name)
+    WHERE name = $1::text AND r.refreshed_at IS NULL AND m.table_name = tsindex._table(a.table_name)
+      AND (m.series, m.target) = (tsindex._names(m.table_name, a.series), tsindex._names(m.table_name, a.target))
+      AND to_jsonb(m) - '{table_name, series, target}'::text[] = to_jsonb(a) - '{table_name, series, target}'::text[]);
 
 -- name: drop
 SELECT tsindex.drop_model($1::text, $2::boolean);

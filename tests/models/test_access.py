@@ -1,0 +1,64 @@
+"""A role sees a model exactly where it can read every row of its columns."""
+
+import psycopg
+import pytest
+import road
+from road import COLUMNS, EDGES, at
+
+import tsindex
+
+VIEWS = [
+    *("forecasts", "forecast_history", "alerts", "events", "models", "status"),
+    *("_readable_fits", "_readable_checkpoints", "_readable_journal"),
+]
+
+
+@pytest.fixture
+def model(db, sql):
+    road.create(sql)
+    sql.execute("UPDATE readings SET flow = 5000 WHERE time = %s", [at(200)])
+    model = db.create_model("m", **COLUMNS, edges=EDGES, predictors="speed")
+    model.add_event("a", at(300), at(301), shift=1)
+    return model
+
+
+def test_privileges_row_security_and_revoke(model, sql, url, make_role):
+    role, expected = make_role(), model.forecast(given={"a": 300})
+    sql.execute(f"GRANT USAGE ON SCHEMA tsindex TO {role.name}")
+    with psycopg.connect(role.url(url), autocommit=True, options="-c default_transaction_read_only=on") as reader:
+        theirs = tsindex.Model(tsindex.connect(reader), "m")
+        for change, may_read in [
+            (f"GRANT SELECT (site, time, flow) ON readings TO {role.name}", False),
+            (f"GRANT SELECT (speed) ON readings TO {role.name}", True),
+            ("CREATE POLICY p ON readings USING (site = 'a'); ALTER TABLE readings ENABLE ROW LEVEL SECURITY", False),
+            ("ALTER TABLE readings DISABLE ROW LEVEL SECURITY", True),
+            (f"REVOKE SELECT (flow) ON readings FROM {role.name}", False),
+        ]:
+            sql.execute(change)
+            for view in VIEWS:
+                assert reader.execute(f"SELECT count(*) > 0 FROM tsindex.{view}").fetchone() == (may_read,), view
+            if may_read:
+                road.forget()
+                assert theirs.forecast(given={"a": 300}) == expected
+                assert theirs.alerts() == model.alerts()
+                assert theirs.backtest(at(230)) == model.backtest(at(230))
+                continue
+            for call in (theirs.forecast, theirs.alerts, theirs.backtest, theirs.events, theirs.graph):
+                with pytest.raises(tsindex.AccessError, match='permission denied for model "m"'):
+                    call()
+
+
+def test_a_reader_changes_nothing(model, sql, url, make_role):
+    role = make_role()
+    sql.execute(f"GRANT USAGE ON SCHEMA tsindex TO {role.name}; GRANT SELECT ON readings TO {role.name}")
+    with tsindex.connect(role.url(url)) as db:
+        theirs = db.model("m")
+        for call in (
+            theirs.rebuild,
+            lambda: theirs.add_event("a", at(1), at(2)),
+            lambda: theirs.drop_event(1),
+            lambda: db.drop_model("m"),
+        ):
+            with pytest.raises(tsindex.AccessError):
+                call()
+    assert len(model.events()) == 1

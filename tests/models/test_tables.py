@@ -1,0 +1,131 @@
+"""The tables that people have: their keys, times, names and clock changes."""
+
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pytest
+from road import COLUMNS
+
+LONDON = ZoneInfo("Europe/London")
+
+
+@pytest.mark.parametrize(
+    ("key", "first", "second"),
+    [
+        ("s * 8 - 6", 2, 10),
+        ("s * 1.0::float8", 1.0, 2.0),
+        ("s * 1.50", Decimal("1.5"), Decimal(3)),
+        ("lpad(s::text, 32, '0')::uuid", UUID(int=1), UUID(int=2)),
+        ("repeat('%s \"é''{', s)", "%s \"é'{", "%s \"é'{" * 2),
+    ],
+)
+def test_keys_keep_their_types(db, sql, key, first, second):
+    sql.execute(f"CREATE TABLE readings AS SELECT {key} site, t AS time, s * 9 + sin(t) flow"
+                " FROM generate_series(1, 2) s, generate_series(1, 60) t")  # fmt: skip
+    model = db.create_model("m", **COLUMNS, edges=[(first, second)], totals={"t": {first: 1, second: -1}}, horizon=1)
+    assert [row.series for row in model.forecast()] == [first, second, "t"]
+    assert model.graph() == ([(first, second, 0)], [])
+    assert model.forecast(given={first: 7})[0].mean == model.forecast(given={str(first): 7})[0].mean == pytest.approx(7)
+    model.add_event(second, 61, 62, factor=0, shift=3)
+    assert (model.events()[0].series, model.forecast()[1].mean) == (second, 3)
+
+
+def test_odd_names_and_a_key_of_two_columns(db, sql):
+    sql.execute('''CREATE TABLE "A %s" AS SELECT 'M"1' "road, no", s "Lane {1}", t "when", s + sin(t) "flöw"
+                   FROM generate_series(1, 2) s, generate_series(1, 60) t''')  # fmt: skip
+    one, two = ('M"1', 1), ('M"1', 2)
+    columns = {"table": "A %s", "series": ["road, no", "Lane {1}"], "time": "when", "target": "flöw"}
+    model = db.create_model("it's; 100%", **columns, edges=[(one, two)], horizon=1)
+    assert [row.series for row in model.forecast(given={one: 1})] == [one, two]
+
+
+@pytest.mark.parametrize(
+    ("time", "step", "expected"),
+    [
+        ("t * 10", None, [410, 420]),
+        ("t", 4, [44, 48]),
+        ("t / 10.0", None, [Decimal("4.1"), Decimal("4.2")]),
+        ("(t / 10.0)::real", 0.1, [4.1, 4.2]),
+        ("t * 2500.0::float8", None, [102_500, 105_000]),
+        ("date '2024-01-01' + t", None, [date(2024, 2, 11), date(2024, 2, 12)]),
+        ("date '2024-01-01' + t", "1 week", [date(2024, 2, 12), date(2024, 2, 19)]),
+        ("(date '2020-01-31' + t * interval '1 month')::date", None, [date(2023, 6, 1), date(2023, 7, 1)]),
+        ("timestamp '2024-01-01' + t * interval '15 min'", None, [datetime(2024, 1, 1, 10, m) for m in (15, 30)]),
+        (
+            "timestamptz '2024-01-01Z' + t * interval '1 h'",
+            "2 h",
+            [datetime(2024, 1, 2, h, tzinfo=UTC) for h in (18, 20)],
+        ),
+    ],
+)
+def test_times_keep_their_types(db, sql, time, step, expected):
+    sql.execute(f"CREATE TABLE readings AS SELECT {time} AS time, t % 3 flow FROM generate_series(0, 30) t")
+    model = db.create_model("m", table="readings", time="time", target="flow", step=step, horizon=2)
+    sql.execute(f"INSERT INTO readings SELECT {time}, t % 3 FROM generate_series(31, 40) t")
+    model.refresh()
+    rows = model.forecast()
+    assert [(row.series, row.time) for row in rows] == [("flow", moment) for moment in expected]
+    stored = sql.execute("SELECT local_time, numeric_time FROM tsindex.forecasts WHERE horizon = 1").fetchone()
+    if isinstance(expected[0], date):
+        assert stored == (datetime(*expected[0].timetuple()[:6]), None)
+    else:
+        assert stored == (None, Decimal(str(expected[0])))
+    model.rebuild()
+    assert model.forecast() == rows
+    assert model.backtest()[-1].actual is not None
+
+
+def test_a_wide_table_is_a_long_one(db, sql):
+    sql.execute(
+        "CREATE TABLE wide AS SELECT t AS time, sin(t) a, nullif(t % 7, 0) b, cos(t) x FROM generate_series(1, 90) t"
+    )
+    sql.execute(
+        "CREATE TABLE readings AS SELECT 'a' site, time, a flow, x FROM wide UNION SELECT 'b', time, b, x FROM wide"
+    )
+    settings = {"edges": [("a", "b")], "predictors": "x"}
+    wide = db.create_model("wide", table="wide", time="time", target=["b", "a"], **settings)
+    assert wide.forecast() == db.create_model("long", **COLUMNS, **settings).forecast()
+
+
+def steady(sql, kind, first, last):
+    """A reading of 10 every five minutes, in London."""
+    time = "t" if kind == "timestamptz" else "t AT TIME ZONE 'Europe/London'"
+    sql.execute(f"""CREATE TABLE readings AS SELECT 'a' site, {time} AS time, 10 flow
+                    FROM generate_series(timestamptz '{first}', '{last}', '5 min') t""")  # fmt: skip
+
+
+@pytest.mark.parametrize("kind", ["timestamp", "timestamptz"])
+@pytest.mark.parametrize(("first", "last"), [("2024-03-20Z", "2024-04-02Z"), ("2024-10-16Z", "2024-10-29Z")])
+def test_a_clock_change_passes_for_no_low_or_high_sum(db, sql, kind, first, last):
+    steady(sql, kind, first, last)
+    for step, total in (("5 min", 10), ("1 hour", 120), ("6 hours", 720), ("1 day", 2880)):
+        model = db.create_model(step, **COLUMNS, step=step, aggregate="sum", timezone="Europe/London", horizon=1)
+        result = model.backtest()
+        np.testing.assert_allclose([row.mean for row in [*result, *model.forecast()]], total, rtol=1e-5)
+        assert [alert for alert in model.alerts() if alert.kind != "frozen"] == []
+    assert {row.time.hour for row in result} == {0}
+    assert {row.actual for row in result} == {2880, 2760 if "03" in first else 3000, None}
+
+
+def test_forecasts_step_through_both_clock_changes(db, sql):
+    steady(sql, "timestamptz", "2024-10-26Z", "2024-10-26 23:55Z")
+    autumn = db.create_model("autumn", **COLUMNS, step="1 hour", timezone="Europe/London", horizon=3).forecast()
+    assert [row.time.isoformat()[11:] for row in autumn] == ["01:00:00+01:00", "01:00:00+00:00", "02:00:00+00:00"]
+    db.drop_model("autumn")
+    sql.execute("DROP TABLE readings")
+    steady(sql, "timestamp", "2024-03-30Z", "2024-03-30 23:55Z")
+    spring = db.create_model("spring", **COLUMNS, step="1 hour", timezone="Europe/London", horizon=3).forecast()
+    assert [row.time.hour for row in spring] == [0, 2, 3]
+    stored = sql.execute("SELECT time FROM tsindex.forecasts ORDER BY horizon").fetchall()
+    assert [time.astimezone(UTC).hour for (time,) in stored] == [0, 1, 2]
+
+
+def test_the_daily_profile_follows_the_local_clock(db, sql):
+    sql.execute("""CREATE TABLE readings AS SELECT 'a' site, t AS time, sin(extract(epoch FROM t))
+                   + CASE extract(hour FROM t AT TIME ZONE 'Europe/London') WHEN 8 THEN 500 ELSE 100 END flow
+                   FROM generate_series(timestamptz '2024-03-04Z', '2024-03-30 23:00Z', '1 hour') t""")  # fmt: skip
+    rows = db.create_model("m", **COLUMNS, timezone="Europe/London").forecast()
+    assert max(rows, key=lambda row: row.mean).time == datetime(2024, 3, 31, 8, tzinfo=LONDON)
