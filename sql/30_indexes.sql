@@ -69,11 +69,13 @@ BEGIN
     RETURN (SELECT coalesce(tsindex._fingerprint(watch), '!' || tsindex._unseen(watch)::text)
                    || format(' %s %s %s', version, (watch).relation, current_setting('TimeZone'))
                    || (SELECT format('/%s %s', count(*), bit_xor(token)) FROM tsindex._readable_changes c WHERE c.watch = (i.watch).id)
+                   -- A trigger can see rows that are not logged until their statement ends.
+                   || CASE WHEN pg_trigger_depth() > 0 THEN '!' ELSE '' END
             FROM tsindex._index_catalog i
             WHERE name = index_name AND EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = (i.watch).id));
 END $$;
 COMMENT ON FUNCTION tsindex._index_stamp IS
-    'Equal stamps mean equal contents, unless they start with "!". After the last slash come the pending changes. NULL under row security.';
+    'Equal stamps mean equal contents, unless they start or end with "!". After the last slash come the pending changes. NULL under row security.';
 
 CREATE FUNCTION tsindex._index(index_name text) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$

@@ -198,3 +198,14 @@ def test_a_publication_of_all_tables_stops_nothing(db, sql):
     db.drop_model("m")
     db.drop_index("i")
     assert db.status() == []
+
+
+def test_a_search_from_a_trigger_leaves_no_trace_of_rows_that_are_rolled_back(db, sql, sql_search):
+    indexed(db, sql)
+    search = "SELECT distance FROM tsindex.nearest('i', '{{999,999}}', 1)"
+    sql.execute(f"""UPDATE readings SET a = a + 1;
+        CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '%', ({search}); END $$;
+        CREATE TRIGGER look AFTER UPDATE ON readings FOR EACH ROW EXECUTE FUNCTION look()""")
+    with pytest.raises(psycopg.errors.RaiseException):
+        sql.execute("UPDATE readings SET a = 999, b = 999 WHERE time = 5")
+    assert sql.execute(search).fetchone()[0] > 1000

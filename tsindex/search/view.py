@@ -92,11 +92,11 @@ def _current(session: Session, name: str) -> View:
     view = view or _stored(index)
     if view is None or view.stamp is None or view.stamp != stamp:
         view = _with_changes(session, index, view)
-    if index.stamp and not index.stamp.startswith("!"):
+    if view.stamp and "!" not in (view.stamp[0], view.stamp[-1]):
         for key, other in list(_latest.items()):
             if other.index.id == index.id or len(_latest) >= _MOST_INDEXES:
                 _latest.pop(key, None)
-        _latest[_segments_part(index.stamp)] = view
+        _latest[_segments_part(view.stamp)] = view
     return view
 
 
