@@ -26,25 +26,32 @@ class Calendar(NamedTuple):
 
 
 class Seasons(NamedTuple):
-    """The shape of a profile: no slots means no seasons. `stand_in[kind]` serves until that kind has been seen."""
+    """The shape of a profile: no slots means no seasons.
+
+    Each cycle weighs `decay` times the next; the finer the steps, the noisier they are and the more are averaged.
+    `stand_in[kind]` serves until that type of day has been seen. `smoothing` is in slots.
+    """
 
     slots: int
+    decay: float = 0.9
+    trend_steps: float = 0.0
     stand_in: tuple[int, ...] = (0,)
     smoothing: float = 0.0
 
 
 def seasons_of(settings: Settings) -> Seasons:
-    step = settings.step_seconds
+    step, holiday = settings.step_seconds, bool(settings.holidays)
     if settings.seasonal and settings.period:
-        return Seasons(settings.period)
+        return Seasons(settings.period, 0.9, 5 * settings.period)
     if not settings.seasonal or step is None or step > YEAR / 1.9:
         return Seasons(0)
     if step >= 7 * DAY:
-        return Seasons(round(YEAR / step))
+        return Seasons(round(YEAR / step), 0.7, 5 * YEAR / step)
     if step >= DAY:
-        return Seasons(1, tuple(range(7)) + (6,) * bool(settings.holidays))
-    slots = min(round(DAY / step), MOST_SLOTS)
-    return Seasons(slots, (1, 0, 3, 2) + (3,) * bool(settings.holidays), SMOOTHING_SECONDS * slots / DAY)
+        return Seasons(1, 0.85, stand_in=(*range(7), *[6] * holiday))
+    # Monday to Thursday, Friday, Saturday, Sunday, holidays.
+    slots, stand_in = min(round(DAY / step), MOST_SLOTS), (1, 0, 3, 2, *[3] * holiday)
+    return Seasons(slots, 0.94 if step < 3600 else 0.9, 14 * DAY / step, stand_in, SMOOTHING_SECONDS * slots / DAY)
 
 
 def calendar_of(settings: Settings, times: NDArray[Any]) -> Calendar:

@@ -6,7 +6,7 @@ rewritten as links from earlier members, by S = L D L'.
 
 from tsindex.forecast import dlm
 from tsindex.forecast.jit import part
-from tsindex.forecast.near import learn_power, teach
+from tsindex.forecast.near import LEAST_NOISE, learn_power, teach
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.state import Arrays
 from tsindex.forecast.work import Work
@@ -78,5 +78,5 @@ def learn_component(plan: Plan, state: Arrays, work: Work, rank: int) -> None:
         if now["learn"]:
             learn_power(state, work, member, square / own["variance"])
         own["variance"], own["dof"] = dlm.next_variance(own["variance"], count, square / own["variance"], discount)
-        own["variance"] = max(own["variance"], (1e-6 * state.channels[member, 0]["scale"]) ** 2)
+        own["variance"] = max(own["variance"], (LEAST_NOISE * state.channels[member, 0]["scale"]) ** 2)
         own["learned"] += now["learn"]

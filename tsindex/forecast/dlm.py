@@ -101,7 +101,9 @@ def filter_regression(
         raise InputError(f"regressors must be [{len(target)}, columns] to match the target, got {regressors.shape}")
     steps, columns = regressors.shape
     size = padded(columns)
-    rows = np.ascontiguousarray(np.pad(regressors, ((0, 0), (0, size - columns))) if size > columns else regressors, float)
+    rows = np.ascontiguousarray(
+        np.pad(regressors, ((0, 0), (0, size - columns))) if size > columns else regressors, float
+    )
     used = np.arange(size) < columns
     covariance, growth = diagonal_matrices(used * prior / discount), used * sqrt(1 / discount - 1)
     result = Regression(np.empty(steps), np.empty(steps), np.empty(steps), np.empty(steps), np.zeros(size))

@@ -1,7 +1,7 @@
 """Known events. The model describes the network without them, and their effects are worked out beside it.
 
 An effect passes to a series from its parents' in the same step and at the lags that it is regressed on, but never
-against an edge or across a group.
+against an edge. The members of a group share what comes from their parents, and not each other's own events.
 """
 
 from math import sqrt
@@ -39,8 +39,9 @@ def schedule(work: Work, events: NDArray[np.void], step: int) -> None:
 def inherit_effect(plan: Plan, state: Arrays, work: Work, memory: Floats, series: int) -> float:
     graph, node, scale = plan.graph, plan.graph.nodes[series], state.channels[series, 0]["scale"]
     total = 0.0
-    for link in range(node["link"], node["end_link"] - node["mates"]):
-        total += work.weights[link] * work.effects[graph.links[link]["source"]]
+    for link in range(node["link"], node["end_link"]):
+        source = graph.links[link]["source"]
+        total += work.weights[link] * (memory[source, INHERITED] if graph.links[link]["mate"] else work.effects[source])
     for number in range(plan.near.first[series], plan.near.first[series + 1]):
         term = plan.near.terms[number]
         if term["causal"]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tsindex.forecast import dlm
 from tsindex.forecast.jit import inlined, part
+from tsindex.forecast.near import LEAST_NOISE, variance_gain
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import Moment, baseline
 from tsindex.forecast.regressors import gather, level_factor, open_shift, standardise
@@ -18,17 +19,21 @@ from tsindex.forecast.terms import LAST
 from tsindex.forecast.tiles import padded
 from tsindex.forecast.work import Work
 
+# Direct models see fewer independent errors than the one-step model, so they forget more slowly.
+SLOWER = 0.6
+LINK_GROWTH = sqrt(1 / 0.997 - 1)
+
 
 @part
-def prepare(plan: Plan, state: Arrays, work: Work, series: int, at: Moment, ahead: int) -> tuple[float, float]:
-    """Leaves the regressors in `work.row`. Returns the baseline and its trust."""
+def prepare(plan: Plan, state: Arrays, work: Work, series: int, at: Moment, ahead: int) -> tuple[float, float, float]:
+    """Leaves the regressors in `work.row`. Returns the baseline, its trust, and its variance from an open change."""
     usual, age = baseline(plan, state, series, 0, at, work.taps), state.series[series]["shift_age"]
-    gather(plan.far, state, series, usual, work.row, work.row_divisors)
+    gather(plan.far, state, series, usual, ahead, work.row, work.row_divisors)
     work.row[LAST] = work.now[series]["expected"]
     standardise(work.row, work.row_divisors, plan.far.size[series])
-    # A change is expected to last about as long again as it has so far.
-    lasting = age / (age + plan.tune[6] * (ahead - 1))
-    return usual.base + open_shift(state, series, usual.base) * lasting, min(usual.trust, work.now[series]["trust"])
+    # The longer a change has lasted, the likelier it is to last on.
+    shift, lasts = open_shift(state, series, usual.base), age**2 / (age**2 + 8 * (ahead - 1))
+    return usual.base + shift * lasts, usual.trust, shift**2 * lasts * (1 - lasts)
 
 
 @part
@@ -48,6 +53,13 @@ def layer_variance(plan: Plan, state: Arrays, series: int, layer: int) -> float:
 
 
 @inlined
+def unrest(state: Arrays, series: int) -> float:
+    """Part of the present excess of one-step errors is expected to last."""
+    own = state.series[series]
+    return sqrt(own["variance"] / own["usual_variance"]) if own["usual_variance"] > 0 else 1.0
+
+
+@inlined
 def _pending(plan: Plan, layer: int, issued: int) -> int:
     """Where the forecast issued at a step is kept, or -1 if there was none."""
     spec = plan.layers[layer]
@@ -63,11 +75,12 @@ def issue(plan: Plan, state: Arrays, work: Work, layer: int, at: Moment) -> None
         if state.channels[series, 0]["scale"] == 0:
             continue
         entry = state.pending[series, place]
-        entry["base"], entry["trust"] = prepare(plan, state, work, series, at, plan.layers[layer]["horizon"])
+        entry["base"], trust, _ = prepare(plan, state, work, series, at, plan.layers[layer]["horizon"])
         residual, doubt = predict(plan, state, work, series, layer)
         entry["mean"], entry["scale"] = entry["base"] + residual, state.channels[series, 0]["scale"]
         entry["level_factor"] = level_factor(state, series, entry["mean"])
-        entry["q"] = entry["level_factor"] + doubt * _overlap(plan, layer)
+        entry["trust"] = min(trust, work.now[series]["trust"])
+        entry["q"] = (entry["level_factor"] / trust + doubt) * unrest(state, series)
         for slot in range(np.uint64(plan.far.size[series])):
             state.pending_regressors[series, place, slot] = work.row[slot]
 
@@ -75,7 +88,7 @@ def issue(plan: Plan, state: Arrays, work: Work, layer: int, at: Moment) -> None
 @inlined
 def _overlap(plan: Plan, layer: int) -> float:
     """How many overlapping errors are worth one."""
-    return float(plan.layers[layer]["horizon"] / plan.layers[layer]["stride"]) ** plan.tune[3]
+    return float(plan.layers[layer]["horizon"] / plan.layers[layer]["stride"]) ** 0.6
 
 
 @part
@@ -83,7 +96,6 @@ def settle(plan: Plan, state: Arrays, work: Work, layer: int) -> None:
     """Learns from the forecasts that fall due. `work.deviations` takes their standardised errors."""
     spec = plan.layers[layer]
     place = _pending(plan, layer, state.clock[STEPS] - spec["horizon"] + 1)
-    least_gain = 1 - plan.tune[2]
     for rank in range(len(work.now) if place >= 0 else 0):
         series = plan.graph.order[rank]
         entry, now, size = state.pending[series, place], work.now[series], plan.far.size[series]
@@ -94,8 +106,8 @@ def settle(plan: Plan, state: Arrays, work: Work, layer: int) -> None:
         surprise = error * error / (layer_variance(plan, state, series, layer) * entry["q"])
         weight = dlm.tail_weight(surprise, plan.rules.tail_dof)
         noise["count"] += 1
-        square = max(weight * error * error / entry["q"], (1e-6 * entry["scale"]) ** 2)
-        noise["variance"] += (square - noise["variance"]) * max(2 / (noise["count"] + 1), least_gain)
+        square = max(weight * error * error / entry["q"], (LEAST_NOISE * entry["scale"]) ** 2)
+        noise["variance"] += (square - noise["variance"]) * variance_gain(noise["count"])
         _follow_parents(plan, state, work, series, layer, np.sign(error) * sqrt(weight * surprise))
 
         mean, covariance = state.layer_mean[series, layer], state.layer_covariance[series, layer]
@@ -103,15 +115,19 @@ def settle(plan: Plan, state: Arrays, work: Work, layer: int) -> None:
             work.row[slot] = state.pending_regressors[series, place, slot]
         error = (now["accepted"] - entry["base"]) / entry["scale"] - dlm.dot(work.row, mean, size)
         q = dlm.leverage(covariance, work.row, work.gain, size)
-        q += entry["level_factor"] ** plan.tune[14] * _overlap(plan, layer) / (weight * entry["trust"])
-        dlm.gate(covariance, work.row, plan.far.prior[series], plan.rules.growth, work.growth, size)
+        q += entry["level_factor"] * _overlap(plan, layer) / (weight * entry["trust"])
+        dlm.gate(covariance, work.row, plan.far.prior[series], plan.rules.growth * SLOWER, work.growth, size)
         dlm.update(mean, covariance, work.gain, work.growth, error, q, size)
 
 
 @part
 def _follow_parents(plan: Plan, state: Arrays, work: Work, series: int, layer: int, score: float) -> None:
     """Regresses a standardised error on the parents'. A missing one is replaced by what they suggest."""
-    node, mean, covariance = plan.graph.nodes[series], state.link_mean[series, layer], state.link_covariance[series, layer]
+    node, mean, covariance = (
+        plan.graph.nodes[series],
+        state.link_mean[series, layer],
+        state.link_covariance[series, layer],
+    )
     size = padded(node["parents"])
     for slot in range(size):
         work.row[slot], work.row_divisors[slot] = 0.0, 0.0
@@ -127,7 +143,7 @@ def _follow_parents(plan: Plan, state: Arrays, work: Work, series: int, layer: i
         q = dlm.leverage(covariance, work.row, work.gain, size) + 1
         for slot in range(size):
             work.row_divisors[slot] = LINK_PRIOR
-        dlm.gate(covariance, work.row, work.row_divisors, sqrt(1 / plan.tune[13] - 1), work.growth, size)
+        dlm.gate(covariance, work.row, work.row_divisors, LINK_GROWTH, work.growth, size)
         dlm.update(mean, covariance, work.gain, work.growth, score - suggested, q, size)
 
 

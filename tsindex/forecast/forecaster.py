@@ -64,10 +64,17 @@ class Forecaster:
         return Filtered(alerts, outputs.scores)
 
     def backtest(
-        self, state: State, readings: Floats, calendar: Calendar, horizon: int | None = None, events: Sequence[Event] = ()
+        self,
+        state: State,
+        readings: Floats,
+        calendar: Calendar,
+        horizon: int | None = None,
+        events: Sequence[Event] = (),
     ) -> Backtest:
         """Advances, and forecasts from before each row."""
-        alerts, outputs = self._run(self._plan, state, readings, calendar, events, len(readings), self._horizon(horizon))
+        alerts, outputs = self._run(
+            self._plan, state, readings, calendar, events, len(readings), self._horizon(horizon)
+        )
         return Backtest(outputs.forecasts, alerts, outputs.scores)
 
     def forecast(
@@ -149,7 +156,14 @@ class Forecaster:
         return np.array(rows, EVENT)
 
     def _run(
-        self, plan: Plan, state: State, readings: Floats, calendar: Calendar, events: Sequence[Event], origins: int, horizon: int
+        self,
+        plan: Plan,
+        state: State,
+        readings: Floats,
+        calendar: Calendar,
+        events: Sequence[Event],
+        origins: int,
+        horizon: int,
     ) -> tuple[list[Alert], Outputs]:
         count, names = len(self.network.series), self.network.names
         rows, shape = max(len(readings), origins), (count, 1 + self.settings.predictors)
@@ -159,7 +173,9 @@ class Forecaster:
         needed = max(len(readings) and len(readings) + self.lookahead, origins + horizon - 1)
         if min(map(len, calendar)) < needed:
             raise InputError(f"the calendar must cover {needed} steps, got {min(map(len, calendar))}")
-        if needed and not (0 <= calendar.kind.min() <= calendar.kind.max() < len(plan.stand_in) and calendar.phase.min() >= 0):
+        if needed and not (
+            0 <= calendar.kind.min() <= calendar.kind.max() < len(plan.stand_in) and calendar.phase.min() >= 0
+        ):
             raise InputError("the calendar was made for other settings")
         arrays = state.arrays()
         if arrays.mean.shape != plan.near.prior.shape or arrays.today.shape != (*shape, plan.rules.slots):
@@ -176,7 +192,7 @@ class Forecaster:
             np.empty((len(readings), count)),
             room,
             Marginals(*np.empty((4, origins, horizon, len(names)))),
-            Networks(np.empty((horizon, len(plan.graph.links))), *np.empty((2, horizon, count))),
+            Networks(np.empty((horizon, len(plan.graph.links))), *np.empty((3, horizon, count))),
         )
         cells = arrays.covariance.size + arrays.layer_covariance.size + count * 500 * (1 + horizon) + 500
         alerts, work, row = [], new_work(plan), 0

@@ -51,8 +51,7 @@ class Forecast:
         random, (horizon, count) = np.random.default_rng(seed), self._steps.noise.shape
         mean, _, dof, floor = (field[:, :count] for field in self.marginals)
         # The forecast error h steps on is the sum of psi[k] * shock[h - k], where psi[k] ** 2 is the variance added.
-        variances = self.marginals.sd[:, :count] ** 2 if not self._given else self._steps.noise + self._steps.private
-        added = np.diff(np.maximum.accumulate(np.nan_to_num(variances)), axis=0, prepend=0)
+        added = np.diff(np.maximum.accumulate(self._steps.growth), axis=0, prepend=0)
         added[0] = np.where(added[0] > 0, added[0], 1)
         shocks = random.standard_normal((2, horizon, paths, count))
         least = dof.min(initial=np.inf, where=~np.isnan(mean)) if count else np.inf
@@ -102,7 +101,7 @@ class Forecast:
 
     def _with_series(self, sums: Floats, step: int) -> Floats:
         """The covariance of each weighted sum with every series."""
-        weights, noise, private = (field[step] for field in self._steps)
+        weights, noise, private = (field[step] for field in self._steps[:3])
         covariances = sums.copy()
         noise_loadings(self._graph, weights, noise, covariances)
         covariances *= noise

@@ -17,7 +17,9 @@ from tsindex.forecast.settings import Settings
 # In a mesh the pairs grow faster than the series. Past this budget, the most distant count as uncorrelated.
 LOOKUPS_PER_LINK = 64
 LOOKUPS_ALWAYS = 2_000_000
-LINK = np.dtype([("source", "i4"), ("parent", "i4"), ("pair", "i4"), ("mate", "?"), ("weight", "f8")], align=True)
+LINK = np.dtype(
+    [("source", "i4"), ("parent", "i4"), ("pair", "i4"), ("mate", "?"), ("implied", "?"), ("weight", "f8")], align=True
+)
 NODE = np.dtype(
     [(name, "i4") for name in ("link", "end_link", "pair", "own_pair", "parents", "mates", "rank", "group_size")],
     align=True,
@@ -76,12 +78,21 @@ def build_links(network: Network, settings: Settings) -> Links:
     earlier = {member: group[:at] for group in network.groups for at, member in enumerate(group)}
     for group in network.groups:
         nodes["group_size"][group], nodes["mates"][group] = len(group), range(len(group))
-    rows, ends, widths = [], [], []
+    declared, rows, ends, widths = set(network.edges), [], [], []
     for child, parents in enumerate(parents_of(network, settings)):
         sources = parents + earlier.get(child, [])
         for number, parent in enumerate(sources):
             for source, weight in network.members(parent).items():
-                rows.append((source, number, 0, number >= len(parents), weight))
+                rows.append(
+                    (
+                        source,
+                        number,
+                        0,
+                        number >= len(parents),
+                        number < len(parents) and (parent, child, 0) not in declared,
+                        weight,
+                    )
+                )
         ends.append(len(rows))
         widths.append(len(sources))
     nodes["end_link"], nodes["link"][1:], nodes["parents"] = ends, ends[:-1], widths

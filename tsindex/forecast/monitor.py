@@ -1,11 +1,11 @@
 """Judges each reading against its conditional forecast, by cumulative Bayes factors.
 
-A surprising reading is doubted, and treated as missing. If the surprise lasts it is a change, which the model then
-follows as a local level until it has passed or the profile has absorbed it. A series whose parent is in the same
-trouble is handled alike but raises no alert, so that alerts point at where trouble begins.
+Most surprises are real, so they raise an alert and are believed. Only a sudden zero, a frozen value or a wild one is
+treated as missing. Errors that stay on one side are a change, which the model follows as a local level until it has
+passed or the profile has absorbed it.
 """
 
-from math import log
+from math import ceil, log, sqrt
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.regressors import relative_level
-from tsindex.forecast.results import AlertKind, Integers
+from tsindex.forecast.results import AlertKind, Floats, Integers
 from tsindex.forecast.state import STEPS, Arrays
 from tsindex.forecast.work import Work
 
@@ -26,8 +26,15 @@ ALERT = np.dtype(
 )
 
 READINGS_BEFORE_JUDGING = 20
+# In deviations of the forecast: a zero this far down, or any reading this far off, is doubted for so many steps.
+ZERO_SCORE, WILD_SCORE, DOUBTED_STEPS = 2.5, 7.0, 2
+# The alternative for a sharp surprise is the loss of this share of a count, kept within these deviations.
+FALL, LEAST_SHARP, MOST_SHARP = 0.35, 2.5, 12.0
+# That for a change is a smaller shift. It needs more evidence, and no one reading gives more than this score's.
+LASTING_SHIFT, LASTING_SCORE, LASTING_THRESHOLDS = 2.0, 3.0, 4.5
+# For how many steps an alert stands for further trouble at the series and its children.
+TROUBLE_STEPS, CHANGE_STEPS = 3.0, 12.0
 SILENT_STEPS = 6
-ZERO_DEVIATIONS = 2.5
 # A run of equal readings is a frozen sensor when its chance is below exp(-14), and the truth when it lasts this long.
 FROZEN_EVIDENCE, FROZEN_STEPS = 14.0, 1_000
 
@@ -39,103 +46,155 @@ class Alerts(NamedTuple):
     count: Integers
 
 
-@part
-def signal(alerts: Alerts, state: Arrays, series: int, kind: int, run: float, actual: float, expected: float, evidence: float) -> None:
-    row = alerts.rows[alerts.count[0]]
-    row["series"], row["kind"], row["step"], row["since"] = series, kind, state.clock[STEPS], state.clock[STEPS] + 1 - int(run)
-    row["actual"], row["expected"], row["evidence"] = actual, expected, evidence
+@inlined
+def _signal(
+    alerts: Alerts, state: Arrays, series: int, kind: int, run: float, seen: tuple[float, float, float]
+) -> None:
+    row, step = alerts.rows[alerts.count[0]], state.clock[STEPS]
+    row["series"], row["kind"], row["step"], row["since"] = series, kind, step, step + 1 - int(run)
+    row["actual"], row["expected"], row["evidence"] = seen
     alerts.count[0] += 1
 
 
-@inlined
-def _evidence(plan: Plan, score: float) -> float:
-    """The log Bayes factor for a centre shifted by 3 deviations and a spread twice as wide."""
-    return 0.5 * (score**2 - ((score - plan.tune[7]) / plan.tune[8]) ** 2) - log(plan.tune[8])
+@part
+def compare_neighbours(plan: Plan, state: Arrays, work: Work, readings: Floats) -> None:
+    """Marks the series that have all but stopped, and confirms those where a parent or child has too."""
+    graph = plan.graph
+    for series in graph.order:
+        now, own, node = work.now[series], state.series[series], graph.nodes[series]
+        own["troubled"], own["changed"] = max(own["troubled"] - 1, 0.0), max(own["changed"] - 1, 0.0)
+        expected = state.channels[series, 0]["centre"] + now["base"] + now["expected"]
+        clear = expected > ZERO_SCORE * sqrt(own["variance"] * now["level_factor"]) > 0
+        now["fallen"], now["confirmed"] = clear and readings[series, 0] < expected / 4 and not own["negative"], 0.0
+        for link in range(node["link"], node["end_link"] if now["fallen"] else 0):
+            other = work.now[graph.links[link]["source"]]
+            if other["fallen"] and not graph.links[link]["implied"]:
+                now["confirmed"], other["confirmed"] = 1.0, 1.0
 
 
 @part
 def is_frozen(state: Arrays, alerts: Alerts, series: int, reading: float, expected: float) -> bool:
-    """Zeros are left to `judge`: a closed road repeats them."""
+    """A series may rest at zero, as a closed road does, and at a value where it has come to rest before."""
     own, channel = state.series[series], state.channels[series, 0]
-    rate = own["repeat_rate"] + 1 / min(channel["count"] + 1, 100)
+    if reading != channel["last"] and own["frozen"]:
+        own["resting"] = channel["last"]
     own["repeats"] = own["repeats"] + 1 if reading == channel["last"] else 0
-    # Repeats come in runs on a smooth series read coarsely, so a repeat is never taken to be very rare.
-    each = -log(min(max(rate, 0.05), 1.0))
-    frozen = reading != 0 and own["repeats"] * each > FROZEN_EVIDENCE and own["repeats"] < FROZEN_STEPS
-    if frozen and (own["repeats"] - 1) * each <= FROZEN_EVIDENCE:
-        signal(alerts, state, series, FROZEN, own["repeats"], reading, expected, own["repeats"] * each)
-    if not frozen and reading != 0:
-        gain = max(1 / (channel["count"] + 1), 0.01)
-        own["repeat_rate"] += (min(own["repeats"], 1.0) - own["repeat_rate"]) * gain
+    chance = min(own["repeat_rate"] + max(1 / channel["count"], 0.02), 1.0)
+    evidence, moving = -own["repeats"] * log(chance), reading != 0 and reading != own["resting"]
+    frozen = moving and evidence > FROZEN_EVIDENCE and own["repeats"] < FROZEN_STEPS
+    if frozen and not own["frozen"]:
+        _signal(alerts, state, series, FROZEN, own["repeats"], (reading, expected, evidence))
+    if moving and not frozen and own["repeats"] < 2:
+        own["repeat_rate"] += (own["repeats"] - own["repeat_rate"]) * max(1 / channel["count"], 0.01)
+    own["frozen"] = frozen
     return bool(frozen)
 
 
 @inlined
-def _parent_shares(plan: Plan, state: Arrays, work: Work, series: int, side: float) -> bool:
-    """Whether a parent is in the same trouble, or just was."""
-    node = plan.graph.nodes[series]
+def _evidence(score: float, shift: float) -> float:
+    """The log Bayes factor for a centre that has moved by `shift` deviations."""
+    return shift * (score - shift / 2)
+
+
+@inlined
+def _is_news(plan: Plan, state: Arrays, series: int, change: bool) -> bool:
+    """Trouble is no news while a parent's is fresh: following the parent and failing to are both its doing."""
+    node, own = plan.graph.nodes[series], state.series[series]
     for link in range(node["link"], node["end_link"] - node["mates"]):
-        source = plan.graph.links[link]["source"]
-        direction = side if work.weights[link] * plan.graph.links[link]["weight"] >= 0 else side
-        if work.now[source]["trouble"] == direction or state.series[source]["quiet"] * direction > 0:
-            return True
-    return False
+        parent = state.series[plan.graph.links[link]["source"]]
+        if parent["changed"] if change else parent["troubled"] > 1:
+            return False
+    return not (own["changed"] if change else own["troubled"])
+
+
+@inlined
+def _pass_trouble(plan: Plan, state: Arrays, series: int) -> None:
+    """A series that follows its parent into trouble is no surprise, but its own children may be."""
+    node, own = plan.graph.nodes[series], state.series[series]
+    for link in range(node["link"], node["end_link"] - node["mates"]):
+        own["troubled"] = max(own["troubled"], state.series[plan.graph.links[link]["source"]]["troubled"])
 
 
 @part
 def judge(plan: Plan, state: Arrays, work: Work, alerts: Alerts, series: int, reading: float, sd: float) -> bool:
-    """Whether to believe a reading. On a lasting change it moves the series' shift, which explains the error."""
+    """Whether to believe a reading."""
     own, now, threshold = state.series[series], work.now[series], plan.rules.threshold
     error = now["error"]
-    score, side = error / sd, 1.0 if error > 0 else -1.0
-    expected = reading - error
-    if side != own["side"] or own["evidence"] <= 0:
-        own["side"], own["evidence"], own["run"], own["run_error"], own["doubted"] = side, 0.0, 0.0, 0.0, 0.0
-    zero = reading <= 0 and not own["negative"] and score < -ZERO_DEVIATIONS
-    single = _evidence(plan, abs(score))
-    own["evidence"] += max(single, threshold + 1e-9) if zero else single
+    score, side, expected = abs(error) / sd, 1.0 if error > 0 else -1.0, reading - error
+    if side != own["side"]:
+        own["side"], own["sharp"], own["lasting"], own["doubted"] = side, 0.0, 0.0, 0.0
+    if own["lasting"] <= 0:
+        own["lasting"], own["run"] = 0.0, 0.0
     own["run"] += 1
     own["run_error"] += (error - own["run_error"]) * max(1 / own["run"], 0.5)
-    if own["evidence"] <= threshold:
-        own["doubted"] = 0
+    falls = side < 0 and not own["negative"]
+    size = min(max(FALL * max(expected, own["typical"]) / sd, LEAST_SHARP), MOST_SHARP) if falls else MOST_SHARP
+    own["sharp"] = max(own["sharp"], 0.0) + _evidence(score, size)
+    own["lasting"] += _evidence(min(score, LASTING_SCORE), LASTING_SHIFT)
+
+    zero = falls and reading <= 0 and score > ZERO_SCORE
+    over = score > LASTING_SCORE and abs(error + now["shift"]) < abs(error) / 3
+    persists = own["doubted"] == DOUBTED_STEPS and (zero or score > LASTING_SCORE)
+    sudden = over or persists or (now["confirmed"] and (zero or score > WILD_SCORE))
+    if sudden or own["lasting"] > LASTING_THRESHOLDS * threshold:
+        if _is_news(plan, state, series, True):
+            _signal(alerts, state, series, CHANGE, own["run"], (reading, expected, max(own["lasting"], own["sharp"])))
+        _adapt(state, work, series, -now["shift"] if over else error if sudden else own["run_error"])
         return True
-    now["trouble"] = side
-    loud = own["quiet"] * side <= 0 and not _parent_shares(plan, state, work, series, side)
-    evidence = own["evidence"]
-    if (zero or single > threshold) and own["doubted"] < (2 if zero else plan.tune[15] + 1):
-        if loud and not own["doubted"]:
-            signal(alerts, state, series, ZERO if zero else OUTLIER, 1.0, reading, expected, evidence)
-        own["doubted"], own["evidence"] = own["doubted"] + 1, threshold / 2
-        return False
-    if loud:
-        signal(alerts, state, series, CHANGE, own["run"], reading, expected, evidence)
-    jump = error if zero else own["run_error"] * plan.tune[16]
-    if now["seasonal"]:
-        now["shift"] += jump
-    else:
-        channel = state.channels[series, 0]
-        channel["level"], channel["flat"], now["base"] = channel["level"] + jump, channel["flat"] + jump, now["base"] + jump
-    now["error"], now["learn"] = error - jump, 0.0
-    own["shift_age"], own["evidence"], own["quiet"] = own["run"], 0.0, side * plan.tune[9]
-    return True
+    own["doubted"] = own["doubted"] + 1 if zero or score > WILD_SCORE else 0.0
+    if zero or own["sharp"] > threshold:
+        if _is_news(plan, state, series, False):
+            _signal(alerts, state, series, ZERO if zero else OUTLIER, 1.0, (reading, expected, own["sharp"]))
+        own["troubled"], own["sharp"] = TROUBLE_STEPS, 0.0
+    elif abs(now["accepted"] - now["base"] - now["shift"] - now["expected"]) > LASTING_SCORE * sd:
+        _pass_trouble(plan, state, series)
+    return not own["doubted"]
 
 
 @inlined
-def follow_shift(plan: Plan, state: Arrays, work: Work, series: int, sd: float) -> None:
-    """Tracks an open change as a local level, and closes it once it is lost in the noise."""
+def _adapt(state: Arrays, work: Work, series: int, jump: float) -> None:
+    """Moves the baseline, unless the series is still among its usual residuals, where its lags know what to do."""
+    own, now, channel = state.series[series], work.now[series], state.channels[series, 0]
+    if not now["seasonal"]:
+        channel["level"], channel["flat"], now["base"] = (
+            channel["level"] + jump,
+            channel["flat"] + jump,
+            now["base"] + jump,
+        )
+    elif now["shift"] or abs(now["accepted"] - now["base"]) > 2 * channel["scale"] * sqrt(now["level_factor"]):
+        now["shift"] += jump
+        own["shift"], own["shift_age"] = (
+            now["shift"],
+            own["shift_age"] if now["shift"] * own["shift"] > 0 else own["run"],
+        )
+    now["error"], now["learn"] = now["error"] - jump, 0.0
+    own["sharp"], own["lasting"], own["doubted"] = 0.0, 0.0, 0.0
+    own["troubled"], own["changed"] = TROUBLE_STEPS, CHANGE_STEPS
+
+
+@inlined
+def follow_shift(state: Arrays, work: Work, series: int) -> None:
+    """Tracks an open change as a local level, and closes it once it is lost among the usual residuals."""
     own, now = state.series[series], work.now[series]
-    own["quiet"] -= np.sign(own["quiet"])
-    if now["shift"] == 0 or np.isnan(now["accepted"]) or np.isnan(now["error"]):
+    if now["shift"] == 0 or np.isnan(now["accepted"]):
         return
-    own["shift"], own["shift_age"] = now["shift"] + plan.tune[4] * (now["accepted"] - now["base"] - now["shift"]), own["shift_age"] + 1
+    own["shift_age"] += 1
+    own["shift"] = now["shift"] + (now["accepted"] - now["base"] - now["shift"]) * max(1 / own["shift_age"], 0.1)
     own["shift_base"] = relative_level(state, series, now["base"])
-    if abs(own["shift"]) < plan.tune[17] * sd:
+    if abs(own["shift"]) < 0.5 * state.channels[series, 0]["scale"] * sqrt(now["level_factor"]):
         own["shift"], own["shift_age"] = 0.0, 0.0
 
 
 @inlined
-def count_silence(plan: Plan, state: Arrays, alerts: Alerts, series: int, expected: float) -> None:
+def count_silence(state: Arrays, alerts: Alerts, series: int, reading: float, expected: float) -> None:
+    """A series that is always slow to report is given longer."""
     own = state.series[series]
-    own["silence"] += 1
-    if own["silence"] == SILENT_STEPS and plan.rules.monitor:
-        signal(alerts, state, series, SILENT, own["silence"], np.nan, expected, np.nan)
+    patience = SILENT_STEPS + ceil(3 * own["usual_silence"] - 0.5)
+    if np.isnan(reading):
+        own["silence"] += 1
+        if own["silence"] == patience:
+            _signal(alerts, state, series, SILENT, own["silence"], (np.nan, expected, np.nan))
+    else:
+        gain = max(1 / state.channels[series, 0]["count"], 0.02)
+        own["usual_silence"] += (min(own["silence"], patience) - own["usual_silence"]) * gain
+        own["silence"] = 0

@@ -16,8 +16,16 @@ from tsindex.forecast.tiles import cell_of
 from tsindex.forecast.work import Work
 
 LEAST_DOF = 3.0
+# No noise is taken to be below this share of the residuals.
+LEAST_NOISE = 1e-6
 # A predictor's spline spans this many of its deviations either side of its mean.
 SPLINE_REACH = 2.5
+
+
+@inlined
+def variance_gain(count: float) -> float:
+    """For a long average of squared errors. The first ones, from a model that knew little, fade soonest."""
+    return max(3 / (count + 2), 0.003)
 
 
 @inlined
@@ -54,7 +62,7 @@ def expect(plan: Plan, state: Arrays, work: Work, at: Moment) -> None:
         now, node, size = work.now[series], graph.nodes[series], plan.near.size[series]
         row, divisors, mean = work.regressors[series], work.divisors[series], state.mean[series]
         usual, scale = baseline(plan, state, series, 0, at, work.taps), state.channels[series, 0]["scale"]
-        gather(plan.near, state, series, usual, row, divisors)
+        gather(plan.near, state, series, usual, 1, row, divisors)
         for link in range(node["link"], end_regressed(plan, series)):
             source, weight = graph.links[link]["source"], graph.links[link]["weight"]
             for basis in range(bases):
@@ -108,16 +116,7 @@ def spread(plan: Plan, state: Arrays, work: Work, series: int) -> None:
                 for b in range(len(work.shares)):
                     cell = cell_of(max(left + a, right + b), min(left + a, right + b))
                     q += between * work.shares[a] * work.shares[b] * covariance[cell]
-    now["q"] = now["level_factor"] + q * _calm(plan, state, series)
-
-
-@inlined
-def _calm(plan: Plan, state: Arrays, series: int) -> float:
-    """The usual variance over the present one: readings from calm spells say more about the coefficients."""
-    own = state.series[series]
-    if in_matrix(plan, series) or not own["variance"] > 0:
-        return 1.0
-    return float(min(max(own["usual_variance"] / own["variance"], 0.01), 4.0) ** plan.tune[0])
+    now["q"] = now["level_factor"] + q
 
 
 @inlined
@@ -140,7 +139,7 @@ def see_parents(plan: Plan, work: Work, series: int) -> None:
 def teach(plan: Plan, state: Arrays, work: Work, series: int, error: float, excess: float) -> None:
     """Updates the coefficients from an error whose noise is `excess` above the variance law's."""
     size, covariance = plan.near.size[series], state.covariance[series]
-    q = (work.now[series]["q"] + excess) / _calm(plan, state, series)
+    q = work.now[series]["q"] + excess
     dlm.gate(covariance, work.regressors[series], plan.near.prior[series], plan.rules.growth, work.growth, size)
     scaled = error / state.channels[series, 0]["scale"]
     dlm.update(state.mean[series], covariance, work.gains[series], work.growth, scaled, q, size)
@@ -157,12 +156,16 @@ def learn(plan: Plan, state: Arrays, work: Work) -> None:
         surprise = now["error"] ** 2 / (own["variance"] * (now["q"] + unseen))
         weight = dlm.tail_weight(surprise, plan.rules.tail_dof)
         if now["learn"]:
-            teach(plan, state, work, series, now["error"], unseen + now["level_factor"] * (1 / weight / now["trust"] - 1))
+            teach(
+                plan, state, work, series, now["error"], unseen + now["level_factor"] * (1 / weight / now["trust"] - 1)
+            )
         if own["learned"] < 10:  # Too early to call anything an outlier.
             weight = max(weight, 1.0)
-        variance, own["dof"] = dlm.next_variance(own["variance"], own["dof"], weight * surprise, plan.rules.variance_discount)
-        own["variance"], own["learned"] = max(variance, (1e-6 * scale) ** 2), own["learned"] + 1
-        own["usual_variance"] += (own["variance"] - own["usual_variance"]) * max(2 / (own["learned"] + 1), 0.002)
+        variance, own["dof"] = dlm.next_variance(
+            own["variance"], own["dof"], weight * surprise, plan.rules.variance_discount
+        )
+        own["variance"], own["learned"] = max(variance, (LEAST_NOISE * scale) ** 2), own["learned"] + 1
+        own["usual_variance"] += (own["variance"] - own["usual_variance"]) * variance_gain(own["learned"])
         learn_power(state, work, series, weight * surprise)
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsindex.forecast.calendar import DAY, seasons_of
+from tsindex.forecast.calendar import seasons_of
 from tsindex.forecast.links import Links, build_links
 from tsindex.forecast.network import Network
-from tsindex.forecast.results import Floats, Integers
+from tsindex.forecast.results import Integers
 from tsindex.forecast.settings import Settings
 from tsindex.forecast.terms import Terms, build_terms, first_parent_slot, memory_length
 
@@ -18,8 +18,6 @@ LAYER_RATIO = 2.5
 FURTHEST_LAYER = 2_016
 MOST_PENDING = 32
 LAYER = np.dtype([(name, "i8") for name in ("horizon", "stride", "first_pending", "pending")])
-TUNE = np.zeros(32)
-TUNE[:18] = [0.0, 0.3, 0.99, 0.5, 0.15, 0.1, 1.0, 3.0, 2.0, 3.0, 0.5, 0.1, 0.02, 0.9995, 1.0, 0.0, 1.0, 0.5]
 
 
 class Rules(NamedTuple):
@@ -49,13 +47,10 @@ class Plan(NamedTuple):
     far: Terms
     layers: NDArray[np.void]
     stand_in: Integers
-    tune: Floats
 
 
 def build_plan(settings: Settings, network: Network) -> Plan:
     seasons, graph = seasons_of(settings), build_links(network, settings)
-    daily_cycle = not settings.period and 0 < (settings.step_seconds or 0) < 7 * DAY
-    trend_memory = 14 * DAY / (settings.step_seconds or DAY) if daily_cycle else 5 * seasons.slots
     rules = Rules(
         growth=sqrt(1 / settings.discount - 1),
         variance_discount=settings.variance_discount,
@@ -70,11 +65,11 @@ def build_plan(settings: Settings, network: Network) -> Plan:
         memory=memory_length(network),
         slots=seasons.slots,
         smoothing=seasons.smoothing,
-        profile_decay=0.9 if daily_cycle or settings.period else 0.7,
-        trend_gain=1 / max(trend_memory, 100),
+        profile_decay=seasons.decay,
+        trend_gain=1 / max(seasons.trend_steps, 100),
     )
     near, far = build_terms(network, settings, graph)
-    return Plan(rules, graph, near, far, _layers(settings.horizon), np.array(seasons.stand_in, np.int64), TUNE.copy())
+    return Plan(rules, graph, near, far, _layers(settings.horizon), np.array(seasons.stand_in, np.int64))
 
 
 def _layers(horizon: int) -> NDArray[np.void]:

@@ -15,8 +15,9 @@ from tsindex.forecast.state import SLOW_VERSION, Arrays
 from tsindex.forecast.work import TAPS
 
 MOST_COUNTED = 250
-# How much a step teaches the regressions when its baseline is borrowed from another type of day, or has no seasons yet.
-BORROWED_TRUST = 0.1
+LEVEL_GAIN = 0.1
+# How much a step teaches the regressions when its own type of day has no profile yet.
+BORROWED_TRUST = 0.2
 
 
 class Moment(NamedTuple):
@@ -95,7 +96,7 @@ def baseline(plan: Plan, state: Arrays, series: int, channel: int, at: Moment, t
     overall, mass = _smoothed(state, series, channel, every, at.slot, taps)
     if not mass > 0:
         age = at.time - state.series[series]["level_time"]
-        trust = plan.tune[1] if plan.rules.slots else 1.0
+        trust = BORROWED_TRUST if state.series[series]["seasoned"] else 1.0
         return Baseline(state.channels[series, channel]["level"] + trend * age, 0.0, 0.0, age, trust, False)
     row, value = every, overall
     for attempt in range(2):
@@ -108,7 +109,7 @@ def baseline(plan: Plan, state: Arrays, series: int, channel: int, at: Moment, t
     if state.profile_count[series, channel, row, at.slot]:
         detail = state.profile[series, channel, row, at.slot] - value
     gap = overall - value + trend * (_age(state, series, every, at) - age)
-    return Baseline(value + trend * age, gap, detail, age, 1.0 if row == at.kind else plan.tune[5], True)
+    return Baseline(value + trend * age, gap, detail, age, 1.0 if row == at.kind else BORROWED_TRUST, True)
 
 
 @inlined
@@ -137,6 +138,8 @@ def close_cycle(plan: Plan, state: Arrays, at: Moment) -> None:
                     state.profile[series, channel, row, slot] += gain * change
                     state.profile_count[series, channel, row, slot] = seen
                     if channel == 0 and slot == _dated_slot(part, dated, slots):
-                        state.profile_cycle[series, row, part] += gain * (at.cycle - state.profile_cycle[series, row, part])
+                        state.profile_cycle[series, row, part] += gain * (
+                            at.cycle - state.profile_cycle[series, row, part]
+                        )
                 state.today[series, channel, slot], state.today_count[series, channel, slot] = 0, 0
     state.clock[SLOW_VERSION] += 1

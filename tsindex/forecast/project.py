@@ -1,6 +1,6 @@
 """Forecasts from the present state, step by step, each as a linear network with its marginal moments."""
 
-from math import log, sqrt
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from tsindex.forecast.effects import inherit_effect, push_lag, schedule
 from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.moments import inherit_covariances, pull_back
 from tsindex.forecast.plan import Plan
-from tsindex.forecast.profile import locate
+from tsindex.forecast.profile import Moment, locate
 from tsindex.forecast.regressors import level_factor
 from tsindex.forecast.results import Floats, Marginals
 from tsindex.forecast.state import STEPS, Arrays
@@ -23,15 +23,29 @@ MOST_EXPLAINED = 0.9999
 
 
 class Networks(NamedTuple):
-    """[ahead, ...] for the latest origin. `private` variance is a series' own, and does not pass to its children."""
+    """[ahead, ...] for the latest origin. `private` variance is a series' own, and does not pass to its children.
+
+    `growth` is the marginal variance without the variance law: how it grows shows how long errors persist.
+    """
 
     weights: Floats
     noise: Floats
     private: Floats
+    growth: Floats
 
 
 @part
-def project(plan: Plan, state: Arrays, work: Work, calendar: Calendar, row: int, events: NDArray[np.void], eventful: bool, out: Marginals, networks: Networks) -> None:
+def project(
+    plan: Plan,
+    state: Arrays,
+    work: Work,
+    calendar: Calendar,
+    row: int,
+    events: NDArray[np.void],
+    eventful: bool,
+    out: Marginals,
+    networks: Networks,
+) -> None:
     count, step = len(work.now), state.clock[STEPS]
     for series in range(count if eventful else 0):
         for signal in range(state.effects.shape[1]):
@@ -41,7 +55,9 @@ def project(plan: Plan, state: Arrays, work: Work, calendar: Calendar, row: int,
         if ahead == 0:
             _first_step(plan, state, work, mean, networks)
         else:
-            _later_step(plan, state, work, locate(plan, calendar, row + ahead, step + ahead, work.taps), ahead, mean, networks)
+            _later_step(
+                plan, state, work, locate(plan, calendar, row + ahead, step + ahead, work.taps), ahead, mean, networks
+            )
         if eventful:
             schedule(work, events, step + ahead)
             _intervene(plan, state, work, ahead, mean, networks)
@@ -49,8 +65,8 @@ def project(plan: Plan, state: Arrays, work: Work, calendar: Calendar, row: int,
             channel = state.channels[series, 0]
             variance = work.pairs[plan.graph.nodes[series]["own_pair"]] + networks.private[ahead, series]
             floor = -np.inf if state.series[series]["negative"] else 0.0
-            if eventful and mean[series] < 0 and work.effects[series] == mean[series]:
-                floor = -np.inf
+            if eventful and work.now[series]["factor"] == 0:
+                floor = min(floor, mean[series])
             mean[series], sd[series] = max(mean[series], floor), sqrt(variance)
             out.dof[row, ahead, series], out.floor[row, ahead, series] = near.forecast_dof(plan, state, series), floor
             if channel["count"] == 0:
@@ -75,46 +91,54 @@ def _first_step(plan: Plan, state: Arrays, work: Work, mean: Floats, networks: N
         networks.noise[0, series] = near.noise_variance(plan, state, work, series)
         networks.private[0, series] = state.series[series]["stale"] + _unknown_variance(state, series)
         work.pairs[plan.graph.nodes[series]["own_pair"]] += networks.noise[0, series]
+        networks.growth[0, series] = work.pairs[plan.graph.nodes[series]["own_pair"]] / now["level_factor"]
         mean[series] = state.channels[series, 0]["centre"] + now["base"] + now["shift"] + now["expected"]
 
 
 @part
-def _later_step(plan: Plan, state: Arrays, work: Work, at: far.Moment, ahead: int, mean: Floats, networks: Networks) -> None:
-    graph, weights = plan.graph, networks.weights[ahead]
+def _later_step(
+    plan: Plan, state: Arrays, work: Work, at: Moment, ahead: int, mean: Floats, networks: Networks
+) -> None:
     layer, beyond = far.bracket(plan, ahead + 1)
     between = min(beyond, 1.0)
-    for series in graph.order:
-        node, channel, own = graph.nodes[series], state.channels[series, 0], state.series[series]
-        base = far.prepare(plan, state, work, series, at, ahead + 1)[0]
-        low, low_doubt = far.predict(plan, state, work, series, layer)
-        high, high_doubt = far.predict(plan, state, work, series, layer + 1)
-        value = base + low + (high - low) * between
-        doubt = (low_doubt + (high_doubt - low_doubt) * between) * 1.0
+    for series in plan.graph.order:
+        base, trust, unsettled = far.prepare(plan, state, work, series, at, ahead + 1)
+        value, doubt = far.predict(plan, state, work, series, layer if between < 1 else layer + 1)
+        if 0 < between < 1:
+            further, further_doubt = far.predict(plan, state, work, series, layer + 1)
+            value, doubt = value + (further - value) * between, doubt + (further_doubt - doubt) * between
         dof = near.forecast_dof(plan, state, series)
-        variance = _variance_at(plan, state, series, layer, beyond)
-        variance *= (level_factor(state, series, value) + doubt) * dof / (dof - 2)
-        mean[series] = channel["centre"] + value
-        # Where a lasting change is expected to fade, it may as well stay.
-        networks.private[ahead, series] = own["stale"] + _unknown_variance(state, series)
+        growth = _variance_at(plan, state, series, layer, beyond) * far.unrest(state, series) * dof / (dof - 2)
+        variance = growth * (level_factor(state, series, base + value) / trust + doubt)
+        mean[series], networks.growth[ahead, series] = state.channels[series, 0]["centre"] + base + value, growth
+        networks.private[ahead, series] = networks.private[0, series] + unsettled
+        explained = _link_errors(plan, state, work, series, layer, between, variance, networks.weights[ahead])
+        networks.noise[ahead, series] = variance - explained
+        work.pairs[plan.graph.nodes[series]["own_pair"]] = variance
 
-        for parent in range(node["parents"]):
-            work.row_divisors[parent] = 0.0
-        for link in range(node["link"], node["end_link"]):
-            entry = graph.links[link]
-            work.row_divisors[entry["parent"]] += abs(entry["weight"]) * state.channels[entry["source"], 0]["scale"]
-        for link in range(node["link"], node["end_link"]):
-            entry = graph.links[link]
-            theirs, weights[link] = work.pairs[graph.nodes[entry["source"]]["own_pair"]], 0.0
-            if theirs > 0:
-                low, high = state.link_mean[series, layer, entry["parent"]], state.link_mean[series, layer + 1, entry["parent"]]
-                unit = entry["weight"] * state.channels[entry["source"], 0]["scale"] / work.row_divisors[entry["parent"]]
-                weights[link] = (low + (high - low) * between) * unit * sqrt(variance / theirs)
-        explained = inherit_covariances(graph, series, weights, work.pairs)
-        if explained > MOST_EXPLAINED * variance:
-            for link in range(node["link"], node["end_link"]):
-                weights[link] *= sqrt(MOST_EXPLAINED * variance / explained)
-            explained = inherit_covariances(graph, series, weights, work.pairs)
-        networks.noise[ahead, series], work.pairs[node["own_pair"]] = variance - explained, variance
+
+@inlined
+def _link_errors(
+    plan: Plan, state: Arrays, work: Work, series: int, layer: int, between: float, variance: float, weights: Floats
+) -> float:
+    """Puts the links between standardised errors into the series' units. Returns the variance that they explain."""
+    graph, node, divisors = plan.graph, plan.graph.nodes[series], work.row_divisors
+    for parent in range(node["parents"]):
+        divisors[parent] = 0.0
+    for link in range(node["link"], node["end_link"]):
+        entry = graph.links[link]
+        weights[link] = entry["weight"] * state.channels[entry["source"], 0]["scale"]
+        divisors[entry["parent"]] += abs(weights[link])
+    for link in range(node["link"], node["end_link"]):
+        parent, theirs = graph.links[link]["parent"], work.pairs[graph.nodes[graph.links[link]["source"]]["own_pair"]]
+        low, high = state.link_mean[series, layer, parent], state.link_mean[series, layer + 1, parent]
+        weights[link] *= (low + (high - low) * between) / divisors[parent] * sqrt(variance / theirs) if theirs else 0.0
+    explained = inherit_covariances(graph, series, weights, work.pairs)
+    if explained <= MOST_EXPLAINED * variance:
+        return explained
+    for link in range(node["link"], node["end_link"]):
+        weights[link] *= sqrt(MOST_EXPLAINED * variance / explained)
+    return inherit_covariances(graph, series, weights, work.pairs)
 
 
 @inlined
@@ -138,7 +162,14 @@ def _intervene(plan: Plan, state: Arrays, work: Work, ahead: int, mean: Floats, 
         moved = now["factor"] * (mean[series] + effect) + now["added"]
         work.effects[series], mean[series] = moved - mean[series], moved
         for link in range(node["link"], node["end_link"]):
+            source = graph.links[link]["source"]
+            if (
+                graph.links[link]["mate"] and work.now[source]["factor"] == 0
+            ):  # Imposed, so it says nothing of this one.
+                networks.noise[ahead, series] += weights[link] ** 2 * work.deviations[source]
+                weights[link] = 0.0
             weights[link] *= now["factor"]
+        work.deviations[series] = work.pairs[node["own_pair"]]
         networks.noise[ahead, series] = networks.noise[ahead, series] * now["factor"] ** 2 + now["doubt"] ** 2
         networks.private[ahead, series] *= now["factor"] ** 2
         inherit_covariances(graph, series, weights, work.pairs)
@@ -156,10 +187,16 @@ def _totals(plan: Plan, work: Work, row: int, ahead: int, out: Marginals, networ
             loadings[series] = 0.0
         for number in range(graph.first_member[total], graph.first_member[total + 1]):
             series, share = graph.members[number], graph.shares[number]
-            mean, variance = mean + share * out.mean[row, ahead, series], variance + share**2 * networks.private[ahead, series]
+            mean, variance = (
+                mean + share * out.mean[row, ahead, series],
+                variance + share**2 * networks.private[ahead, series],
+            )
             dof, last = min(dof, out.dof[row, ahead, series]), max(last, graph.nodes[series]["rank"])
             floor = min(floor, out.floor[row, ahead, series]) if share > 0 else -np.inf
             loadings[series] = share
         variance += pull_back(graph, networks.weights[ahead], networks.noise[ahead], loadings, last)
-        out.mean[row, ahead, count + total], out.sd[row, ahead, count + total] = mean, np.nan if np.isnan(mean) else sqrt(variance)
+        out.mean[row, ahead, count + total], out.sd[row, ahead, count + total] = (
+            mean,
+            np.nan if np.isnan(mean) else sqrt(variance),
+        )
         out.dof[row, ahead, count + total], out.floor[row, ahead, count + total] = dof, floor

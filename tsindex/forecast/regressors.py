@@ -8,17 +8,18 @@ from tsindex.forecast.jit import inlined
 from tsindex.forecast.profile import Baseline
 from tsindex.forecast.results import Floats
 from tsindex.forecast.state import Arrays
-from tsindex.forecast.terms import DETAIL, FLAT, GAP, INTERCEPT, LAST, RISE, SWELL, Terms
+from tsindex.forecast.terms import DETAIL, FLAT, GAP, INTERCEPT, LAG, LAST, RISE, SWELL, Terms
 
 # Below this share of its typical level, a series gets no quieter.
 LEAST_LEVEL = 0.05
 
 
 @inlined
-def gather(terms: Terms, state: Arrays, series: int, at: Baseline, row: Floats, divisors: Floats) -> None:
+def gather(terms: Terms, state: Arrays, series: int, at: Baseline, ahead: int, row: Floats, divisors: Floats) -> None:
     """Leaves the terms in the series' own units, with what to divide each by.
 
-    Those from the baseline let a model undo a profile that is only noise, or sharpen one that is blurred.
+    Those from the baseline are the ways to other baselines, so that a model can undo a profile that is only noise or
+    sharpen one that is blurred. For a declared lag, a model `ahead` steps on reads a correspondingly later value.
     """
     own, channel = state.series[series], state.channels[series, 0]
     for slot in range(np.uint64(terms.size[series])):
@@ -30,7 +31,8 @@ def gather(terms: Terms, state: Arrays, series: int, at: Baseline, row: Floats, 
     for number in range(np.uint64(terms.first[series]), np.uint64(terms.first[series + 1])):
         term = terms.terms[number]
         source, which, slot = np.uint64(term["source"]), np.uint64(term["channel"]), np.uint64(term["slot"])
-        row[slot] += term["weight"] * state.memory[source, which, np.uint64(term["signal"])]
+        signal = max(term["signal"] - ahead + 1, min(term["signal"], LAG))
+        row[slot] += term["weight"] * state.memory[source, which, np.uint64(signal)]
         divisors[slot] += abs(term["weight"]) * state.channels[source, which]["scale"]
 
 

@@ -11,10 +11,11 @@ from tsindex.forecast.components import learn_component, link_members
 from tsindex.forecast.effects import any_effect, schedule
 from tsindex.forecast.jit import kernel
 from tsindex.forecast.monitor import Alerts
-from tsindex.forecast.observe import observe, remember
+from tsindex.forecast.observe import observe
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import close_cycle, locate
 from tsindex.forecast.project import Networks, project
+from tsindex.forecast.remember import remember
 from tsindex.forecast.results import Floats, Marginals
 from tsindex.forecast.state import STEPS, Arrays
 from tsindex.forecast.work import Work
@@ -68,7 +69,7 @@ def run(plan: Plan, state: Arrays, work: Work, inputs: Inputs, outputs: Outputs,
             for layer in range(len(plan.layers)):
                 far.settle(plan, state, work, layer)
         at = locate(plan, calendar, row, step, work.taps)
-        remember(plan, state, work, inputs.readings[row], at, eventful)
+        remember(plan, state, work, inputs.readings[row], at)
         if calendar.cycle[row + 1] != calendar.cycle[row]:
             close_cycle(plan, state, at)
         state.clock[STEPS] += 1

@@ -26,8 +26,8 @@ class Settings:
     component: Literal["recursive", "matrix"] = "recursive"
     hops: int = 6
     """How far up and down the graph a series looks for lagged neighbours."""
-    discount: float = 0.9995
-    variance_discount: float = 0.97
+    discount: float = 0.999
+    variance_discount: float = 0.95
     tail_dof: float = 8.0
     """Degrees of freedom of the errors; lower means heavier tails."""
     predictor_spline: int = 0
@@ -36,7 +36,7 @@ class Settings:
     """Basis functions for the change in each parent's share over the day."""
     monitor: bool = True
     """Whether to raise alerts, doubt faulty readings and adapt to lasting changes."""
-    alert_threshold: float = 7.0
+    alert_threshold: float = 4.0
     """The log Bayes factor against the model at which the monitor signals."""
 
     def __post_init__(self) -> None:

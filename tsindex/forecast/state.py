@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.results import Floats, Integers
-from tsindex.forecast.terms import LAG, LAST
+from tsindex.forecast.terms import LAST
 from tsindex.forecast.tiles import diagonal_matrices, padded
 
 STATE_VERSION = 1
@@ -19,6 +19,8 @@ STEPS, SLOW_VERSION = 0, 1
 # The profile's mean dates are kept for every slot where there are few, and otherwise for about this many.
 DATED_SLOTS = 53
 LINK_PRIOR = 0.3
+# A direct model starts by keeping this share of the one-step forecast.
+LAST_MEAN = 0.25
 
 
 def record(*names: str) -> np.dtype[np.void]:
@@ -35,13 +37,15 @@ CHANNEL = record(
     "last",
 )
 SERIES = record(
-    *("variance", "dof", "usual_variance", "learned"),  # the one-step model's S and n, S's average, and updates
-    *("stale", "silence"),  # variance owed to lags that were never seen, and steps without a reading
+    *("variance", "dof", "usual_variance", "learned"),  # the one-step model's S and n, S's average, and its updates
+    "stale",  # variance owed to own lags that were never seen
     *("negative", "typical", "power", "power_weight", "log_level"),  # the variance law
-    *("level_time", "trend_cross", "trend_age", "trend_residual"),  # mean time of `level`, and the trend's sums
-    *("last_base", "mean_base", "last_gap"),
+    *("level_time", "trend_cross", "trend_age", "trend_residual"),  # the mean time of `level`, and the trend's sums
+    *("seasoned", "last_base", "mean_base", "last_gap"),  # whether it has had a profile, and its recent baselines
     *("shift", "shift_base", "shift_age"),  # an open lasting change
-    *("side", "evidence", "run", "run_error", "doubted", "quiet", "repeats", "repeat_rate"),  # the monitor
+    *("side", "sharp", "lasting", "run", "run_error", "doubted"),  # evidence from errors on one side
+    *("troubled", "changed"),  # steps for which an alert of each sort is still fresh
+    *("repeats", "repeat_rate", "frozen", "resting", "silence", "usual_silence"),
 )
 LAYER_NOISE = record("variance", "count")
 PENDING = record("base", "mean", "scale", "level_factor", "q", "trust")
@@ -130,6 +134,6 @@ def empty_state(plan: Plan, predictors: int) -> State:
         profile_count=np.zeros((count, channels, rows, rules.slots), np.uint8),
         profile_cycle=np.zeros((count, rows, dated)),
     )
-    arrays.layer_mean[:, :, LAST] = plan.tune[10]
+    arrays.layer_mean[:, :, LAST] = LAST_MEAN
     fast = arrays._asdict()
     return State(fast, {name: fast.pop(name) for name in _SLOW})

@@ -20,13 +20,13 @@ from tsindex.forecast.tiles import padded
 # What a channel remembers of its residuals: two exponential averages, then lags from 1 on.
 FAST_AVERAGE, SLOW_AVERAGE, LAG = 0, 1, 2
 OWN_LAGS = 3
-# The regressors that a series works out for itself come first. LAST is the one-step forecast in a direct model.
+# The regressors that a series works out from its baseline come first. See `regressors.gather`.
 INTERCEPT, GAP, DETAIL, RISE, SWELL, FLAT, LAST, OWN_TERMS = range(8)
+NEAR_OWN_PRIORS = (0.003, 0.3, 0.02, 0.3, 0.1, 0.1, 0.1)
+FAR_OWN_PRIORS = (0.003, 0.01, 0.005, 0.03, 0.01, 0.002, 0.1)
+PARENT_PRIOR, SHARE_SPLINE_PRIOR, PREDICTOR_SPLINE_PRIOR = 1.0, 0.01, 0.01
 MOST_NEIGHBOURS = 8
-TUNE = dict(
-    n0=.01, n1=.3, n2=.02, n3=.1, n4=.1, n5=.1, n6=.1, nlag1=1., nlag=.05, nfast=.1, nslow=.03, npar=1., nplag=.1, nnb=.005, nnbf=.005, npred=.01, npredf=0., nexp=.3,
-    f0=.003, f1=.1, f2=.005, f3=.03, f4=.03, f5=.03, f6=.1, flag=.02, fnlag=0, ffast=.03, fslow=.02, fnb=.003, fnbf=.003, fpred=.003, fpredf=.003, fnbp=0., phops=2, decay=0., fnbs=0., nspl=.005, nl2=0., l2h=2, npl=0., nps=0., npf=.005
-)
+PREDICTOR_HOPS = 2
 
 TERM = np.dtype(
     [("source", "i4"), ("channel", "i2"), ("signal", "i2"), ("slot", "i2"), ("causal", "?"), ("weight", "f4")],
@@ -98,7 +98,7 @@ def _walk(arrows: Integers, count: int, hops: int) -> Neighbours:
 
 
 def _neighbours(network: Network, hops: int) -> list[Neighbours]:
-    """Those up the graph, those down it, and those in the same group."""
+    """Those up the graph, those down it, and for the members of groups the nearest in any direction."""
     down = [(member, child) for parent, child, lag in network.edges if not lag for member in network.members(parent)]
     mates = [
         (member, other)
@@ -108,44 +108,40 @@ def _neighbours(network: Network, hops: int) -> list[Neighbours]:
     ]
     arrows, across = (np.array(pairs, np.int64).reshape(-1, 2) for pairs in (down, mates))
     count = len(network.series)
-    return [_walk(arrows[:, ::-1], count, hops), _walk(arrows, count, hops), _walk(across, count, min(hops, 1))]
+    around = np.array(_walk(np.concatenate([across, arrows[:, ::-1], arrows]) if mates else across, count, hops))
+    return [
+        _walk(arrows[:, ::-1], count, hops),
+        _walk(arrows, count, hops),
+        Neighbours(*around[:, np.isin(around[0], across)]),
+    ]
 
 
 def _near_blocks(own: Integers, sides: list[Neighbours], predictors: range) -> Iterator[_Block]:
-    T = TUNE
-    for lag in range(OWN_LAGS):
-        yield _Block(own, own, 0, LAG + lag, T["nlag"] if lag else T["nlag1"], causal=not lag)
-    yield _Block(own, own, 0, FAST_AVERAGE, T["nfast"])
-    yield _Block(own, own, 0, SLOW_AVERAGE, T["nslow"])
+    yield _Block(own, own, 0, LAG, 1.0, causal=True)
+    for lag in range(1, OWN_LAGS):
+        yield _Block(own, own, 0, LAG + lag, 0.05)
+    yield _Block(own, own, 0, FAST_AVERAGE, 0.1)
+    yield _Block(own, own, 0, SLOW_AVERAGE, 0.03)
     for channel in predictors:
-        yield _Block(own, own, channel, LAG, T["npred"])
-        if T["npredf"]: yield _Block(own, own, channel, FAST_AVERAGE, T["npredf"])
+        yield _Block(own, own, channel, LAG, 0.05)
     for side, (child, source, hops) in enumerate(sides):
-        fade = hops ** -float(T["decay"])
-        yield _Block(child, source, 0, LAG, np.where(hops == 1, T["nplag"], T["nnb"] * fade), causal=side == 0)
-        yield _Block(child, source, 0, FAST_AVERAGE, np.where(hops == 1, T.get("npf", T["nnbf"]), T["nnbf"] * fade))
-        if T["nl2"]: yield _Block(child[hops <= T["l2h"]], source[hops <= T["l2h"]], 0, LAG + 1, T["nl2"])
-        if T["npl"]: yield _Block(child, source, 0, LAG + 1, T["npl"], pooled=True)
-        if T["nps"]: yield _Block(child[hops <= 1], source[hops <= 1], 0, SLOW_AVERAGE, T["nps"])
+        yield _Block(child, source, 0, LAG, np.where(hops == 1, 0.1, 0.01), causal=side == 0)
+        yield _Block(child, source, 0, FAST_AVERAGE, np.where(hops == 1, 0.05, 0.01))
+        yield _Block(child, source, 0, LAG + 1, 0.01, pooled=True)
         for channel in predictors:
-            yield _Block(child[hops <= T["phops"]], source[hops <= T["phops"]], channel, LAG, T["npred"])
+            yield _Block(child[hops <= PREDICTOR_HOPS], source[hops <= PREDICTOR_HOPS], channel, LAG, 0.01)
 
 
 def _far_blocks(own: Integers, sides: list[Neighbours], predictors: range) -> Iterator[_Block]:
-    T = TUNE
-    yield _Block(own, own, 0, LAG, T["flag"])
-    if T["fnlag"]: yield _Block(own, own, 0, LAG + 1, T["fnlag"])
-    yield _Block(own, own, 0, FAST_AVERAGE, T["ffast"])
-    yield _Block(own, own, 0, SLOW_AVERAGE, T["fslow"])
+    """Few, since errors that overlap in time support few. The neighbours' detail comes in by the one-step forecast."""
+    yield _Block(own, own, 0, LAG, 0.02)
+    yield _Block(own, own, 0, FAST_AVERAGE, 0.03)
+    yield _Block(own, own, 0, SLOW_AVERAGE, 0.02)
     for channel in predictors:
-        if T["fpred"]: yield _Block(own, own, channel, LAG, T["fpred"])
-        if T["fpredf"]: yield _Block(own, own, channel, FAST_AVERAGE, T["fpredf"])
+        yield _Block(own, own, channel, LAG, 0.003)
+        yield _Block(own, own, channel, FAST_AVERAGE, 0.003)
     for child, source, _ in sides:
-        if T["fnb"]: yield _Block(child, source, 0, LAG, T["fnb"], pooled=True)
-        if T["fnbf"]: yield _Block(child, source, 0, FAST_AVERAGE, T["fnbf"], pooled=True)
-        if T["fnbs"]: yield _Block(child, source, 0, SLOW_AVERAGE, T["fnbs"], pooled=True)
-        for channel in predictors:
-            if T["fnbp"]: yield _Block(child, source, channel, LAG, T["fnbp"], pooled=True)
+        yield _Block(child, source, 0, LAG, 0.03, pooled=True)
 
 
 def build_terms(network: Network, settings: Settings, graph: Links) -> tuple[Terms, Terms]:
@@ -153,24 +149,23 @@ def build_terms(network: Network, settings: Settings, graph: Links) -> tuple[Ter
     own, predictors = np.arange(len(network.series)), range(1, settings.predictors + 1)
     sides = _neighbours(network, settings.hops)
     source, child, lag = np.array([edge for edge in network.edges if edge[2]], np.int64).reshape(-1, 3).T
-    lagged = _Block(child, source, 0, LAG + lag - 1, TUNE["nexp"], causal=True)
 
     bases, start = 1 + settings.share_spline, first_parent_slot(settings)
     used = start + graph.nodes["parents"].astype(np.int64) * bases
+    lagged = _Block(child, source, 0, LAG + lag - 1, PARENT_PRIOR, causal=True)
     shared = network.groups if settings.component == "matrix" else []
-    near = _tabulate(network, [lagged, *_near_blocks(own, sides, predictors)], used, shared)
-    near.prior[:, :OWN_TERMS] = [TUNE[f"n{i}"] for i in range(7)]
-    near.prior[:, OWN_TERMS:start] = TUNE["nspl"]
+    near = _tabulate(graph, [lagged, *_near_blocks(own, sides, predictors)], used, shared)
+    near.prior[:, :OWN_TERMS], near.prior[:, OWN_TERMS:start] = NEAR_OWN_PRIORS, PREDICTOR_SPLINE_PRIOR
     series, slot = spans(np.full(len(own), start), used - start)
-    near.prior[series, slot] = np.where((slot - start) % bases, TUNE.get("nshare", .1), TUNE["npar"])
+    near.prior[series, slot] = np.where((slot - start) % bases, SHARE_SPLINE_PRIOR, PARENT_PRIOR)
 
-    lagged = lagged._replace(prior=TUNE["flag"])
-    far = _tabulate(network, [lagged, *_far_blocks(own, sides, predictors)], np.full(len(own), OWN_TERMS), [])
-    far.prior[:, :OWN_TERMS] = [TUNE[f"f{i}"] for i in range(7)]
+    lagged = _Block(child, source, 0, LAG + lag - 1, 0.1)
+    far = _tabulate(graph, [lagged, *_far_blocks(own, sides, predictors)], np.full(len(own), OWN_TERMS), [])
+    far.prior[:, :OWN_TERMS] = FAR_OWN_PRIORS
     return near, far
 
 
-def _tabulate(network: Network, blocks: list[_Block], used: Integers, shared: list[list[int]]) -> Terms:
+def _tabulate(graph: Links, blocks: list[_Block], used: Integers, shared: list[list[int]]) -> Terms:
     """Lays blocks out after the slots already `used`. Each member of a `shared` group gets the terms of them all."""
     count = len(used)
     child, source, channel, signal, prior, causal, pool = (
@@ -180,14 +175,12 @@ def _tabulate(network: Network, blocks: list[_Block], used: Integers, shared: li
             strict=True,
         )
     )
-    rows = np.arange(len(child))
-    if shared:
-        rows, child = _share(child, shared, count)
-        causal = causal[rows] & (child == np.concatenate([block.child for block in blocks])[rows])
-    else:
-        causal = causal[rows]
-    key = ((child * len(network.names) + source[rows]) * (limits.PREDICTORS + 1) + channel[rows]) * 128 + signal[rows]
-    kept = np.sort(np.unique(np.where(pool[rows] < 0, key, -1 - np.arange(len(key))), return_index=True)[1])
+    rows, owner = _share(child, shared, count)
+    child, causal = owner, causal[rows] & (owner == child[rows])
+    key = (child * (count + len(graph.first_member)) + source[rows]) * (limits.PREDICTORS + 1) + channel[rows]
+    key = key * (LAG + limits.EDGE_LAG) + signal[rows]
+    # The first of equal terms is kept. A pool may repeat a single term, so its keys are apart.
+    kept = np.sort(np.unique(np.where(pool[rows] < 0, key, -1 - key), return_index=True)[1])
     kept = kept[np.argsort(child[kept], kind="stable")]
     rows, child, causal = rows[kept], child[kept], causal[kept]
 
@@ -199,11 +192,9 @@ def _tabulate(network: Network, blocks: list[_Block], used: Integers, shared: li
     priors = np.zeros((count, size.max(initial=padded(OWN_TERMS))))
     priors[child, slot] = prior[rows]
 
-    totals = network.totals.values()
-    members = np.array([*range(count), *(member for total in totals for member in total)], np.int64)
-    shares = np.array([1.0] * count + [share for total in totals for share in total.values()])
-    lengths = np.array([1] * count + [len(total) for total in totals], np.int64)
-    term, member = spans((np.cumsum(lengths) - lengths)[source[rows]], lengths[source[rows]])
+    members, shares = np.concatenate([np.arange(count), graph.members]), np.concatenate([np.ones(count), graph.shares])
+    first = np.concatenate([np.arange(count), count + graph.first_member])
+    term, member = spans(first[source[rows]], np.diff(first)[source[rows]])
     terms = np.zeros(len(term), TERM)
     terms["source"], terms["weight"], terms["slot"] = members[member], shares[member], slot[term]
     terms["channel"], terms["signal"], terms["causal"] = channel[rows[term]], signal[rows[term]], causal[term]
@@ -212,7 +203,7 @@ def _tabulate(network: Network, blocks: list[_Block], used: Integers, shared: li
 
 def _share(child: Integers, groups: list[list[int]], count: int) -> tuple[Integers, Integers]:
     """Repeats the rows of each group's members for every member."""
-    members = np.array([*range(count), *(member for group in groups for member in group)])
+    members = np.array([*range(count), *(member for group in groups for member in group)], np.int64)
     first, length, at = np.arange(count), np.ones(count, np.int64), count
     for group in groups:
         first[group], length[group] = at, len(group)

@@ -14,7 +14,8 @@ NOW = record(
     *("base", "seasonal", "trust", "shift"),  # the baseline, and the open lasting change on top of it
     *("expected", "level_factor"),  # the marginal mean's distance from both, and the variance law's k
     *("q", "unseen", "centre", "variance"),  # given what was seen of the parents
-    *("value", "accepted", "error", "trouble", "learn"),  # the reading less events, and the verdict on it
+    *("value", "accepted", "error", "learn"),  # the reading less events, and the verdict on it
+    *("fallen", "confirmed"),  # whether it reads next to nothing, and whether a neighbour does too
     *("factor", "added", "doubt"),  # this step's events
 )
 EVENT = np.dtype([("series", "i8"), ("start", "i8"), ("stop", "i8"), ("shift", "f8"), ("factor", "f8"), ("sd", "f8")])
@@ -26,7 +27,6 @@ class Work(NamedTuple):
     divisors: Floats  # [series, slot]: the deviation that is each regressor's unit
     gains: Floats  # [series, slot]
     weights: Floats  # of each link, in the series' own units
-    later_weights: Floats
     pairs: Floats
     deviations: Floats  # of each series from its marginal mean
     effects: Floats  # what events add to each series in this step
@@ -42,13 +42,14 @@ class Work(NamedTuple):
 
 def new_work(plan: Plan) -> Work:
     count, width = plan.near.prior.shape
-    widest = max(width, plan.far.prior.shape[1])
     group = int(plan.graph.nodes["group_size"].max(initial=0))
+    widest = max(width, plan.far.prior.shape[1], group)
     return Work(
         np.zeros(count, NOW),
-        *(np.zeros((count, width)) for _ in range(3)),  # type: ignore[arg-type]
+        regressors=np.zeros((count, width)),
+        divisors=np.zeros((count, width)),
+        gains=np.zeros((count, width)),
         weights=np.zeros(len(plan.graph.links)),
-        later_weights=np.zeros(len(plan.graph.links)),
         pairs=np.zeros(len(plan.graph.first_lookup)),
         deviations=np.zeros(count),
         effects=np.zeros(count),
