@@ -40,6 +40,8 @@ def measure(db, folder, name, select):
     csv, parquet = folder / "data.csv", folder / "data.parquet"
     for file in csv, parquet:
         duckdb.execute(f"COPY ({select}) TO '{file}'")
+    semicolons = folder / "semicolons.csv"  # not plain, so it goes through DuckDB
+    semicolons.write_bytes(csv.read_bytes().replace(b",", b";"))
     frame = duckdb.sql(select).df()
     db.load(csv, "loaded", "replace")
     run(db, "DROP TABLE IF EXISTS copied")
@@ -49,7 +51,7 @@ def measure(db, folder, name, select):
         run(db, "TRUNCATE copied")
         run(db, "COPY copied FROM STDIN (FORMAT csv, HEADER)", csv)
 
-    loads = [lambda source=source: db.load(source, "loaded", "replace") for source in (csv, parquet, frame)]
+    loads = [lambda source=source: db.load(source, "loaded", "replace") for source in (csv, semicolons, parquet, frame)]
     raw, *seconds = side_by_side(copy, *loads, repeats=3)
     for load in loads:
         load()
@@ -60,7 +62,8 @@ def measure(db, folder, name, select):
 def main():
     with scratch_database() as db, tempfile.TemporaryDirectory() as folder:
         rows = (measure(db, Path(folder), name, select) for name, select in CASES.items())
-        print_table("Loading: time as a multiple of COPY's", ["Rows", "COPY, s", "CSV", "Parquet", "pandas"], rows)
+        columns = ["Rows", "COPY, s", "CSV", "CSV with semicolons", "Parquet", "pandas"]
+        print_table("Loading: time as a multiple of COPY's", columns, rows)
 
 
 if __name__ == "__main__":
