@@ -1,19 +1,17 @@
 """The search of one part: bound every unit, then send the units through the stages in rounds, best first.
 
-Which bounds repay their cost depends on the data, so each optional stage is timed on every batch. One that costs
-more than it saves is left out for a while, and for twice as long each time that happens again.
+Which bounds repay their cost depends on the data and on the threshold, so every stage is timed. On each batch an
+optional stage goes on only while it discards enough units to save the later stages more time than it takes.
 """
 
 from typing import Any
 
 import numpy as np
 
-from tsindex.warping.jit import allocating, inlined, inner, kernel
+from tsindex.warping.band import Band
+from tsindex.warping.jit import allocating, inlined, kernel
 from tsindex.warping.lanes import WIDTH
 from tsindex.warping.levels import (
-    BOXES_4,
-    BOXES_8,
-    BOXES_16,
     ENVELOPES,
     EXACT,
     GROUPS,
@@ -26,22 +24,23 @@ from tsindex.warping.levels import (
 from tsindex.warping.machine import count_bits, nanoseconds, peek
 from tsindex.warping.paa import bound_series, bound_windows
 from tsindex.warping.probe import Probe, Question, make_probe, narrow_limit
-from tsindex.warping.ranking import Board, choose, post, safe_spacing
+from tsindex.warping.ranking import Board, choose, drop_overshadowed, post, safe_spacing
 from tsindex.warping.recurrence import STOP
 from tsindex.warping.slots import UNIT, Slots, Spans, choose_cut, describe, make_slots, slot_of, take
 from tsindex.warping.stages import HIT, Work, make_work, sift, verify
 from tsindex.warping.types import Floats, Ints, Narrow, Segment
 
-CANDIDATES, LEFT, SECONDS, _UNIT_COST, _PASSING, _PAUSE, _LAST_PAUSE = range(7)
-LEDGER_COLUMNS = 7
-"""A ledger has a row for each stage: its totals, and what has been learned about it."""
+CANDIDATES, LEFT, SECONDS, _UNIT_COST, _LATER_COST, _PASSING = range(6)
+LEDGER_COLUMNS = 6
+"""A ledger has a row for each stage: its totals, a unit's nanoseconds in it and after it, and the share it passes."""
 
 OPENING, FINISH = 1, 2
 """With several parts, all are opened before any is finished, so that most work is done under a tight threshold."""
 
 _BATCH = 512
-_LONGEST_PAUSE = 32
-_WORTH = 0.8
+_COSTLY_WINDOW = 48
+_SAVED = 0.7
+"""What a bound discards is also quick to abandon later, so it saves only about this share of the average cost."""
 
 
 @allocating
@@ -62,15 +61,18 @@ def _make_levels(question: Question, probe: Probe, longest: int) -> Any:
 
 
 @inlined
-def _applies(question: Question, stage: int, units: int) -> bool:
-    length = len(question.query)
-    if (stage == BOXES_16 and length < 128) or (stage == BOXES_8 and length < 48) or (stage == BOXES_4 and length < 16):
+def _applies(question: Question, stage: int, band: Band, units: int) -> bool:
+    """Whether an optional stage could help with this many units."""
+    if stage in (ENVELOPES, LB_MV):
+        return not question.windows and units > WIDTH and not (stage == ENVELOPES and question.metric.slope)
+    if stage == GROUPS:
+        return band.shift > 0 and units > 2
+    if band.length < 4 * band.width:
         return False
-    if not question.windows:
-        return stage != GROUPS and units > WIDTH
-    if question.zscore:
-        return stage != ENVELOPES and stage != LB_MV and stage != GROUPS
-    return stage != ENVELOPES and stage != LB_MV and units > 2
+    if band.shift:
+        return units > WIDTH and band.length >= 6 * band.width
+    # Within a band narrower than they are, boxes say less than the PAA did.
+    return question.metric.radius >= band.width and (question.windows or units > WIDTH)
 
 
 @inlined
@@ -81,43 +83,31 @@ def _candidates(units: Any) -> int:
     return count
 
 
-@inner
-def _learn(ledger: Floats, ran: int) -> None:
-    """Pause each stage, of the mask `ran`, that cost more than the later ones would have spent on its discards."""
-    later = ledger[NARROW, _UNIT_COST]
-    for stage in range(NARROW - 1, PAA, -1):
-        if ran >> stage & 1:
-            entry = ledger[stage]
-            if entry[_UNIT_COST] > (1 - entry[_PASSING]) * later * _WORTH:
-                entry[_PAUSE] = entry[_LAST_PAUSE] = min(2 * entry[_LAST_PAUSE] + 0.5, _LONGEST_PAUSE)
-            else:
-                entry[_LAST_PAUSE], later = 0, entry[_UNIT_COST] + entry[_PASSING] * later
-
-
 @inlined
 def _run_stages(work: Work, levels: Any, units: Any, hits: Any, ledger: Floats) -> int:
     """Returns the number of new hits."""
     bounded = narrow_limit(work.probe.margin, work.board.threshold[0]) < np.inf
-    candidates, found, ran, clock = _candidates(units), 0, 0, nanoseconds()
+    candidates, found, passing, clock = _candidates(units), 0, ledger[:, _PASSING], nanoseconds()
     ledger[PAA, LEFT] += candidates
     for stage in range(ENVELOPES, NARROW + 1):
-        entry, count = ledger[stage], len(units)
-        if not count or (stage < NARROW and not (bounded and _applies(work.question, stage, count))):
+        entry, level, count, passing[stage] = ledger[stage], levels[stage - ENVELOPES], len(units), 1
+        if not count or not (stage == NARROW or (bounded and _applies(work.question, stage, level.band, count))):
             continue
-        if entry[_PAUSE] >= 1:
-            entry[_PAUSE] -= 1
-            continue
-        kept, found = sift(work, stage, levels[stage - ENVELOPES], units, hits)
+        needed = entry[_UNIT_COST] / (entry[_LATER_COST] * _SAVED) if entry[_UNIT_COST] else 0.2
+        kept, tried, found = sift(work, stage, level, units, hits, needed if stage < NARROW else 0.0)
         units, before, clock = units[:kept], clock, nanoseconds()
         entry[CANDIDATES] += candidates
         candidates = found if stage == NARROW else _candidates(units)
         entry[LEFT] += candidates
         entry[SECONDS] += (clock - before) * 1e-9
         # A thread that lost its processor for a while must not make a stage look slow.
-        cost = (clock - before) / count
+        cost = (clock - before) / max(tried, 1)
         entry[_UNIT_COST] = min(cost, 1.5 * entry[_UNIT_COST]) if entry[_UNIT_COST] else cost
-        entry[_PASSING], ran = kept / count, ran | 1 << stage
-    _learn(ledger, ran)
+        passing[stage] = 1 - (count - kept) / max(tried, 1)
+    later = ledger[NARROW, _UNIT_COST]
+    for stage in range(NARROW - 1, PAA, -1):
+        ledger[stage, _LATER_COST] = later
+        later = min(later, ledger[stage, _UNIT_COST] + passing[stage] * later)
     return found
 
 
@@ -144,13 +134,15 @@ def _seeds(question: Question, segment: Segment, slots: Slots, marks: Narrow) ->
 
 
 @allocating
-def _settle(work: Work, levels: Any, hits: Any, settled: int, ledger: Floats) -> int:
+def _settle(work: Work, levels: Any, hits: Any, settled: int, complete: bool, ledger: Floats) -> int:
     """Verify the hits from `settled` on, and keep at the front those within the threshold. Returns their number."""
-    started, threshold, count = nanoseconds(), work.board.threshold[0], settled
+    started, threshold, count, question = nanoseconds(), work.board.threshold[0], settled, work.question
     limit = narrow_limit(work.probe.margin, threshold)
     for hit in hits[settled:]:
         if hit.total <= limit:
             hits[count], count = hit, count + 1
+    if complete and not settled and count > WIDTH and question.spacing >= _COSTLY_WINDOW:
+        count = drop_overshadowed(hits[:count], work.probe.margin, question.k, question.spacing)
     verify(work, levels[-1], hits[settled:count])
     kept = 0
     for index in range(count):
@@ -174,28 +166,34 @@ def _with_room(hits: Any, count: int, room: int) -> Any:
 
 @kernel
 def scan(
-    question: Question, segment: Segment, spans: Spans, board: Board, ledger: Floats, marks: Narrow, phases: int
-) -> tuple[Ints, Floats, Narrow]:
-    """The positions and distances of the candidates that may be matches, and the `marks` for a later `FINISH`."""
+    question: Question,
+    segment: Segment,
+    spans: Spans,
+    board: Board,
+    ledger: Floats,
+    phases: int,
+    marks: Narrow,
+    hits: Any,
+) -> Any:
+    """After `FINISH`, the positions and distances of the possible matches. `marks` and `hits` link the two phases."""
     length, started = len(question.query), nanoseconds()
     extent = (length, length) if question.windows else (segment.extent[0], segment.extent[1])
     probe, slots = make_probe(question, segment, extent[1]), make_slots(segment, spans, length * question.windows)
     work, levels = make_work(question, segment, board, probe, extent), _make_levels(question, probe, extent[1])
-    seeds, wanted = np.empty(0, np.int64), max(question.k, WIDTH)
+    seeds, wanted = np.empty(0, np.int64), (question.k + question.k // 6) // WIDTH * WIDTH + WIDTH
     if phases & OPENING:
-        marks = np.empty((2, slots.count), np.float32)
+        marks = np.empty((2, slots.count + WIDTH), np.float32)
         if question.windows:
-            ledger[PAA, CANDIDATES] += bound_windows(question, segment, probe, levels[-1], slots, marks)
+            ledger[PAA, CANDIDATES] += bound_windows(work, levels[-1], levels[GROUPS - ENVELOPES], slots, marks)
             seeds = _seeds(question, segment, slots, marks) if question.k and board.threshold[0] == np.inf else seeds
         else:
-            ledger[PAA, CANDIDATES] += bound_series(question, segment, probe, levels[-1], slots, marks)
+            ledger[PAA, CANDIDATES] += bound_series(work, levels[-1], slots, marks)
         ledger[PAA, SECONDS] += (nanoseconds() - started) * 1e-9
     last_round = 4 * wanted if phases == OPENING else 1 << 62
     wanted *= 16 if phases == FINISH else 1
 
-    units, hits = np.empty(max(_BATCH, len(seeds)) + WIDTH, UNIT), np.empty(0, HIT)
-    count = settled = posted = cursor = taken = 0
-    cut = np.nan
+    units, count = np.empty(max(_BATCH, len(seeds)), UNIT), len(hits)
+    settled, posted, cursor, taken, cut = 0, count, 0, 0, np.inf
     while wanted <= last_round and not peek(board.signals, STOP):
         limit = narrow_limit(probe.margin, board.threshold[0])
         if len(seeds):
@@ -204,28 +202,27 @@ def scan(
                 marks[0, slot] = np.nan
             size, seeds = len(seeds), seeds[:0]
         else:
-            if not cursor:
-                cut, taken = choose_cut(marks, limit, wanted) if question.k else np.inf, 0
-            room = min(2 * wanted if question.k else _BATCH, _BATCH) + WIDTH
+            if question.k and not taken:
+                cut = choose_cut(marks, limit, wanted)
+            room = min(wanted - taken, _BATCH) if cut < np.inf else _BATCH
             size, cursor = take(slots, segment, marks, limit, cut, cursor, units[:room])
             taken += size
-        hits = _with_room(hits, count, size * (WIDTH if question.windows else 1))
-        fresh = count
+        hits, fresh = _with_room(hits, count, size * (WIDTH if question.windows else 1)), count
         count += _run_stages(work, levels, units[:size], hits[count:], ledger)
         # Verifying waits until the threshold has fallen, unless float32 is of no help in lowering it.
-        if count > fresh and (hits[fresh].distance == np.inf or count - settled > 65_536):
+        if count > fresh and (hits[fresh].distance == np.inf or count - settled > 1 << 17):
             unposted = count - settled
-            count = settled = _settle(work, levels, hits[:count], settled, ledger)
+            count = settled = _settle(work, levels, hits[:count], settled, np.bool_(False), ledger)
             posted = max(count - unposted, 0)
         if question.k and count - posted > question.k // 16 and post(board, hits[posted:count], question.spacing):
             posted = count
         if cursor == slots.count and cut == np.inf:
             break
-        if cursor == slots.count or (taken > 2 * wanted and wanted < slots.count):
-            cursor, wanted = 0, 4 * wanted
+        if cut < np.inf and (cursor == slots.count or taken == wanted):
+            cursor, taken, wanted = 0, 0, 4 * wanted
 
-    count = _settle(work, levels, hits[:count], settled, ledger)
-    position, distance = np.empty(count, np.int64), np.empty(count)
-    for index in range(count):
+    done = _settle(work, levels, hits[:count], settled, np.bool_(True), ledger) if phases & FINISH else 0
+    position, distance = np.empty(done, np.int64), np.empty(done)
+    for index in range(done):
         position[index], distance[index] = hits[index].position, hits[index].distance
-    return position, distance, marks
+    return position, distance, marks, hits[:count]

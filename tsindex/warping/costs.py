@@ -7,8 +7,11 @@ from numba.extending import overload
 
 from tsindex.warping.jit import inlined, inner
 from tsindex.warping.lanes import Lanes, absolute, at, floor, greater, lesser, sqrt
+from tsindex.warping.machine import rarely
 from tsindex.warping.shuffles import decoded, encoding
 from tsindex.warping.types import Floats
+
+Four = tuple[Any, Any, Any, Any]
 
 ROUGH_POWER_ERROR = 1.02
 """In float32, a distance with an unusual `p` may come out too small by this factor, but never too large."""
@@ -37,8 +40,8 @@ def _exact_power(size: Any, p: float) -> Any:
     if p > 8 or 2 * p != np.floor(2 * p):
         return size**p
     result = size if p == np.floor(p) else size * sqrt(size)
-    for _ in range(int(p) - 1):
-        result = result * size
+    while p >= 2:
+        result, p = result * size, p - 1
     return result
 
 
@@ -53,9 +56,29 @@ def _choose_power(size: Any, p: Any) -> Any:
 
 @inlined
 def term(gap: Any, cost: Cost, channel: int) -> Any:
-    if cost.plain:
-        return gap * gap
-    return _power(absolute(gap), cost.p) * at(cost.weights, channel)
+    if rarely(not cost.plain):
+        return _power(absolute(gap), cost.p) * at(cost.weights, channel)
+    return gap * gap
+
+
+@inlined
+def squared(gaps: Four) -> Four:
+    a, b, c, d = gaps
+    return a * a, b * b, c * c, d * d
+
+
+@inlined
+def add_squares(sums: Four, gaps: Four) -> Four:
+    a, b, c, d = gaps
+    return sums[0] + a * a, sums[1] + b * b, sums[2] + c * c, sums[3] + d * d
+
+
+@inlined
+def add_terms(sums: Four, gaps: Four, cost: Cost, channel: int) -> Four:
+    if rarely(not cost.plain):
+        a, b = sums[0] + term(gaps[0], cost, channel), sums[1] + term(gaps[1], cost, channel)
+        return a, b, sums[2] + term(gaps[2], cost, channel), sums[3] + term(gaps[3], cost, channel)
+    return add_squares(sums, gaps)
 
 
 @inlined

@@ -74,7 +74,7 @@ def cover(level: Level, metric: Metric, extent: tuple[int, int], shortest: int, 
     band, channels = level.band, len(metric.weights)
     rows = fill_band(band, metric, shortest, longest)
     scratch = level.envelope[2 * len(band.reach) * channels :]
-    fill_envelope(level.query, channels, 1 + (band.width > 1), band.reach, rows - STRIP, level.envelope, scratch)
+    fill_envelope(level.query, channels, 1 + (band.width > 1), band.reach, rows, level.envelope, scratch)
     return True
 
 

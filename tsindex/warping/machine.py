@@ -21,7 +21,7 @@ def _external(builder: Any, name: str, result: Any, *args: Any) -> Any:
 def nanoseconds(typing: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         moment = cgutils.alloca_once(builder, ir.ArrayType(_WORD, 2))
-        _external(builder, "clock_gettime", _INT, _INT(time.CLOCK_MONOTONIC), moment)
+        _external(builder, "clock_gettime", _INT, _INT(time.CLOCK_THREAD_CPUTIME_ID), moment)
         seconds, rest = cgutils.unpack_tuple(builder, builder.load(moment), 2)
         return builder.add(builder.mul(seconds, _WORD(10**9)), rest)
 
@@ -68,3 +68,31 @@ def lowest_bit(typing: Any, number: Any) -> Any:
         return call(builder, "cttz", args[0], cgutils.false_bit)
 
     return types.int64(types.int64), emit
+
+
+@primitive
+def opaque(typing: Any, number: Any) -> Any:
+    """The same integer, hidden from the optimiser. As a loop's counter, it keeps a short loop from being unrolled."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.asm(ir.FunctionType(_WORD, [_WORD]), "", "=r,0", args, side_effect=False)
+
+    return types.int64(types.int64), emit
+
+
+@primitive
+def rarely(typing: Any, condition: Any) -> Any:
+    """The same condition, with a hint to keep the registers for when it is false."""
+    return types.boolean(types.boolean), lambda context, builder, signature, args: call(
+        builder, "expect", args[0], cgutils.false_bit
+    )
+
+
+@primitive
+def has_wide_registers(typing: Any) -> Any:
+    """Whether the code is being compiled for AVX-512, where sixteen float32 take one register."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return ir.IntType(1)("+avx512f" in context.codegen().magic_tuple()[2])
+
+    return types.boolean(), emit

@@ -10,130 +10,178 @@ import numpy as np
 
 from tsindex.warping.costs import outside, term
 from tsindex.warping.jit import allocating, inlined, inner
-from tsindex.warping.lanes import WIDTH, at, greater, lesser, like, mask_of, put, store, where
+from tsindex.warping.lanes import WIDTH, at, greater, lesser, like, load, mask_of, put, store, where
 from tsindex.warping.levels import Level, aligned, cover
-from tsindex.warping.machine import count_bits
-from tsindex.warping.probe import Probe, Question
+from tsindex.warping.machine import opaque
 from tsindex.warping.scaling import ALL_LANES, window_scaling
-from tsindex.warping.segment import CLIP, FRAMES, LONGEST, MOST_FRAMES, OFFSET, SHORTEST, SPAN
+from tsindex.warping.segment import CLIP
 from tsindex.warping.shuffles import least
-from tsindex.warping.slots import UNIT, Slots, describe, slot_of
+from tsindex.warping.slots import UNIT, Slots, describe, series_in, slot_of
+from tsindex.warping.stages import Work
 from tsindex.warping.summary import FRAME
+from tsindex.warping.tiles import gather
 from tsindex.warping.types import Floats, Narrow, Segment
 
 _UNWARPED_SHARE = 0.05
+_LONG_WINDOW = 64
+"""From this length on, the 15 rows by which the windows of a group differ cost its bound little."""
 
 
 @inner
 def _accumulate(level: Level, channels: int, rows: int, sums: Floats) -> None:
     """Running sums by row of the envelope's two edges and of the query, stretched to that many rows."""
-    step = level.band.length / rows
+    step, delay = level.band.length / rows, level.band.shift // 2
     sums[0] = 0
     for row in range(rows):
+        middle = max(int(row * step) - delay, 0) * channels
         for channel in range(channels):
             cell = row * channels + channel
             sums[row + 1, channel, 0] = sums[row, channel, 0] + at(level.envelope, 2 * cell)
             sums[row + 1, channel, 1] = sums[row, channel, 1] + at(level.envelope, 2 * cell + 1)
-            sums[row + 1, channel, 2] = sums[row, channel, 2] + at(level.query, int(row * step) * channels + channel)
+            sums[row + 1, channel, 2] = sums[row, channel, 2] + at(level.query, middle + channel)
+
+
+@inner
+def _tabulate(sums: Floats, origin: int, span: int, frames: int, table: Narrow) -> None:
+    """The means of what `_accumulate` summed, as `table[frame, channel, 3]`, over frames of `span` rows."""
+    step = sums.shape[1] * 3
+    for frame in range(frames):
+        before, after = sums[origin + frame * span], sums[origin + (frame + 1) * span]
+        for cell in range(step):
+            put(table, frame * step + cell, (after[0, cell] - before[0, cell]) / span)
 
 
 @inlined
-def _selected(slots: Slots, segment: Segment, first: int) -> int:
-    """Which members of a block are to be searched."""
-    count = min(slots.total - first, WIDTH)
-    lanes = (1 << count) - 1
-    if len(slots.links):
-        for lane in range(count):
-            lanes ^= (slots.links[segment.members[first + lane]] < 0) << lane
-    return lanes
+def _length(slots: Slots, segment: Segment, slot: int) -> int:
+    piece = series_in(slots, segment, slot)[1]
+    return int(at(segment.offsets, piece + 1) - at(segment.offsets, piece))
 
 
 @allocating
-def bound_series(question: Question, segment: Segment, probe: Probe, level: Level, slots: Slots, marks: Any) -> int:
+def bound_series(work: Work, level: Level, slots: Slots, marks: Narrow) -> int:
     """Mark each series with its bound and promise. Returns how many there are."""
-    channels, extent = len(segment.centre), (segment.extent[0], segment.extent[1])
-    sums, table = np.empty((extent[1] + 1, channels, 3)), np.empty(4 * MOST_FRAMES * channels, np.float32)
-    bounds, promises, count, frames, span = marks[0], marks[1], 0, -1, -1
+    segment, cost, tile, starts = work.segment, work.probe.cost, work.points.tile, work.starts
+    channels, span = len(segment.centre), segment.extent[2]
+    sums, table = (
+        np.empty((work.extent[1] + 1, channels, 3)),
+        np.empty(work.extent[1] // span * channels * 3, np.float32),
+    )
+    bounds, promises, count = marks[0], marks[1], 0
     for local in range(0, slots.count, WIDTH):
         first = slot_of(slots, local)
-        lanes, block = _selected(slots, segment, first), segment.blocks[first // WIDTH]
-        bound = unwarped = like(segment.frames, 0)
-        if lanes:
-            moved = cover(level, question.metric, extent, block[SHORTEST], block[LONGEST])
-            if moved or span < 0:
-                _accumulate(level, channels, level.filled[1], sums)
-            if moved or block[FRAMES] != frames or block[SPAN] != span:
-                frames, span = block[FRAMES], block[SPAN]
-                for cell in range(frames * channels):
-                    row, channel = cell // channels * span, cell % channels
-                    for kind in range(3):
-                        table[4 * cell + kind] = (sums[row + span, channel, kind] - sums[row, channel, kind]) / span
-                    table[4 * cell + 3] = probe.gains[0, channel]
-            for cell in range(frames * channels):
-                value = at(segment.frames, block[OFFSET] + cell) * at(table, 4 * cell + 3)
-                bound = bound + term(outside(value, at(table, 4 * cell), at(table, 4 * cell + 1)), probe.cost, 0)
-                unwarped = unwarped + term(value - at(table, 4 * cell + 2), probe.cost, 0)
-        store(bounds, local, where(mask_of(lanes), bound * span, np.nan))
+        size = min(slots.total - first, WIDTH)
+        if size <= 0:
+            store(bounds, local, np.nan)
+            continue
+        for lane in range(2 * WIDTH):
+            piece = series_in(slots, segment, min(first + lane, slots.total - 1))[1]
+            put(starts, lane, at(segment.first_frame, piece) * channels)
+        shortest, longest = _length(slots, segment, first), _length(slots, segment, first + size - 1)
+        if cover(level, work.question.metric, work.extent, shortest, longest):
+            _accumulate(level, channels, level.filled[1], sums)
+            _tabulate(sums, 0, span, level.filled[1] // span, table)
+        gather(segment.frames, starts, shortest // span, channels, work.probe.gains[0], tile)
+        bound = unwarped = like(tile, 0)
+        for cell in range(shortest // span * channels):
+            value = at(tile, cell)
+            bound = bound + term(outside(value, at(table, 3 * cell), at(table, 3 * cell + 1)), cost, 0)
+            unwarped = unwarped + term(value - at(table, 3 * cell + 2), cost, 0)
+        store(bounds, local, where(mask_of((1 << size) - 1), bound * span, np.nan))
         store(promises, local, (bound + unwarped * _UNWARPED_SHARE) * span)
-        count += count_bits(lanes)
+        count += size
     return count
 
 
 @allocating
-def _window_table(level: Level, channels: int, origin: int, span: int, frames: int) -> Narrow:
-    """For each channel and frame of a group, the means that each of its 16 windows compares that frame with."""
+def _window_table(level: Level, channels: int, frames: int) -> Any:
+    """For each channel and each frame of a group but the first, the means that its 16 windows compare it with."""
     length = level.band.length
     sums, table = np.empty((length + 1, channels, 3)), aligned(3 * channels * frames, np.float32)
-    _accumulate(level, channels, length, sums)
+    _accumulate(level, channels, length if frames else 0, sums)
     for channel in range(channels):
         for frame in range(frames):
             cell = 3 * (channel * frames + frame)
             for lane in range(WIDTH):
-                row = origin + frame * span - lane
-                inside = min(max(row, 0), length - span)
+                row = (frame + 1) * FRAME - lane
+                inside = min(max(row, 0), length - FRAME)
                 for kind in range(3):
-                    table[cell + kind, lane] = (sums[inside + span, channel, kind] - sums[inside, channel, kind]) / span
+                    table[cell + kind, lane] = (
+                        sums[inside + FRAME, channel, kind] - sums[inside, channel, kind]
+                    ) / FRAME
                 if row != inside:
                     table[cell, lane], table[cell + 1, lane] = -np.inf, np.inf
-    return table  # type: ignore[no-any-return]
+    return table
+
+
+@inner
+def _bound_each_window(work: Work, table: Narrow, base: int, bounds: Narrow, promises: Narrow) -> None:
+    """For consecutive groups from `base` on, with a window in each lane."""
+    segment, cost, (length, channels), scores = work.segment, work.probe.cost, work.question.query.shape, work.strip
+    frames, zero = length // FRAME, like(table, 0)
+    for group in range(len(bounds)):
+        bound, unwarped, trusted, row = zero, zero, ALL_LANES, base + group * WIDTH
+        for channel in range(channels):
+            pivot, shrink = at(segment.centre, channel), 1 / at(segment.unit, channel)
+            gain, shift = like(table, work.probe.gains[0, channel]), zero
+            if work.question.zscore:
+                first = channel * segment.planar.shape[1] + row
+                pivot, shrink, slope, offset, sound = window_scaling(segment.planar, first, length, table)
+                gain, shift, trusted = gain * slope, gain * offset, trusted & sound
+            first = channel * segment.means.shape[1] + row // FRAME + 1
+            for frame in range(0, frames, WIDTH):
+                store(
+                    scores, frame, lesser(greater((load(segment.means, first + frame) - pivot) * shrink, -CLIP), CLIP)
+                )
+            frame = 0
+            while opaque(frame) < frames:
+                value, cell = gain * at(scores, frame) + shift, 3 * (channel * frames + frame)
+                bound = bound + term(outside(value, at(table, cell), at(table, cell + 1)), cost, 0)
+                unwarped, frame = unwarped + term(value - at(table, cell + 2), cost, 0), frame + 1
+        put(bounds, group, least(where(mask_of(trusted), bound, 0)) * FRAME)
+        put(promises, group, least(bound + unwarped * _UNWARPED_SHARE) * FRAME)
+
+
+@inner
+def _bound_whole_groups(work: Work, table: Narrow, base: int, bounds: Narrow, promises: Narrow) -> None:
+    """As above but with a group in each lane, against the envelope of all its windows. Writes whole vectors."""
+    frames, cost, channels = work.segment.frames, work.probe.cost, len(work.question.scale)
+    groups = len(frames) // (2 * channels)
+    for group in range(0, len(bounds), WIDTH):
+        bound = unwarped = like(work.notes, 0)
+        for channel in range(channels):
+            gain = work.probe.gains[0, channel]
+            for frame in range(len(table) // (3 * channels)):
+                value = load(frames, (2 * channel + frame % 2) * groups + base // WIDTH + group + 1 + frame // 2) * gain
+                cell = 3 * (frame * channels + channel)
+                bound = bound + term(outside(value, at(table, cell), at(table, cell + 1)), cost, 0)
+                unwarped = unwarped + term(value - at(table, cell + 2), cost, 0)
+        store(bounds, group, bound * FRAME)
+        store(promises, group, (bound + unwarped * _UNWARPED_SHARE) * FRAME)
 
 
 @allocating
-def bound_windows(question: Question, segment: Segment, probe: Probe, level: Level, slots: Slots, marks: Any) -> int:
-    """Mark each group with the least bound and promise of its windows. Returns how many windows there are."""
-    length, channels = question.query.shape
-    merged = max(-(length // FRAME // -MOST_FRAMES), 1)
-    span, origin = merged * FRAME, FRAME * min(merged, 2)
-    frames = max((length + FRAME - origin) // span, 0) * (length >= span)
-    cover(level, question.metric, (length, length), length, length)
-    table = _window_table(level, channels, origin, span, frames)
-    unit, means = np.empty(1, UNIT)[0], segment.means.reshape(-1)
-    bounds, promises, count, guess = marks[0], marks[1], 0, 0
-    for local in range(slots.count):
+def bound_windows(work: Work, fine: Level, grouped: Level, slots: Slots, marks: Narrow) -> int:
+    """Mark each group with a bound on all its windows, and a promise. Returns how many windows there are."""
+    length, channels = work.question.query.shape
+    together = grouped.band.shift > 0 and length >= _LONG_WINDOW
+    cover(grouped if together else fine, work.question.metric, work.extent, length, length)
+    table = _window_table(fine, channels, 0 if together else length // FRAME)
+    frames = (length - WIDTH) // FRAME * together
+    sums, shared = np.empty((length + 1, channels, 3)), np.empty(3 * frames * channels, np.float32)
+    if together:
+        _accumulate(grouped, channels, length, sums)
+        _tabulate(sums, WIDTH, FRAME, frames, shared)
+    unit, local, count, span = np.empty(1, UNIT)[0], 0, 0, 0
+    while local < slots.count and slot_of(slots, local) < slots.total:
         slot = slot_of(slots, local)
-        if slot >= slots.total:
-            bounds[local] = promises[local] = np.nan
-            continue
-        guess = describe(slots, segment, slot, guess, unit)
-        bound = unwarped = like(table, 0)
-        trusted = ALL_LANES
-        for channel in range(channels):
-            pivot, shrink = segment.centre[channel], 1 / segment.unit[channel]
-            gain, shift = like(table, probe.gains[0, channel]), like(table, 0)
-            if question.zscore:
-                first = channel * segment.planar.shape[1] + unit.base
-                pivot, shrink, slope, offset, sound = window_scaling(segment.planar, first, length)
-                gain, shift, trusted = gain * slope, gain * offset, trusted & sound
-            source, shrink = (unit.base + origin) // FRAME * channels + channel, shrink / merged
-            for cell in range(3 * channel * frames, 3 * (channel + 1) * frames, 3):
-                mean = 0.0
-                for _ in range(merged):
-                    mean, source = mean + (at(means, source) - pivot), source + channels
-                value = gain * lesser(greater(mean * shrink, -CLIP), CLIP) + shift
-                bound = bound + term(outside(value, at(table, cell), at(table, cell + 1)), probe.cost, 0)
-                unwarped = unwarped + term(value - at(table, cell + 2), probe.cost, 0)
-        present = mask_of(unit.lanes)
-        put(bounds, local, least(where(present, where(mask_of(trusted), bound, 0), np.inf)) * span)
-        put(promises, local, least(where(present, bound + unwarped * _UNWARPED_SHARE, np.inf)) * span)
-        count += count_bits(unit.lanes)
+        span = describe(slots, work.segment, slot, span, unit)
+        size = min(slots.links[span + 1] - slot, slots.run - local % slots.run)
+        bounds, promises = marks[0, local : local + size], marks[1, local : local + size]
+        if together:
+            _bound_whole_groups(work, shared, unit.base, bounds, promises)
+        else:
+            _bound_each_window(work, table, unit.base, bounds, promises)
+        stop = min(unit.start + size * WIDTH, slots.spans.stop[span] - length + 1)
+        local, count = local + size, count + stop - max(unit.start, slots.spans.start[span])
+    marks[0, local:], marks[1, local:] = np.nan, np.inf
     return count

@@ -15,6 +15,7 @@ from tsindex.warping.levels import PAA, STAGES
 from tsindex.warping.probe import Question
 from tsindex.warping.ranking import best_of, make_board
 from tsindex.warping.slots import Spans
+from tsindex.warping.stages import HIT
 from tsindex.warping.summary import stored_radius
 from tsindex.warping.types import Floats, Found, Ints, Options, Part, Segment, Spec, Stage, frozen
 from tsindex.warping.workers import BRIEF, Watch, cores, run
@@ -23,7 +24,7 @@ _SEGMENTS_AT_ONCE = 8
 _VALUES_PER_THREAD = 200_000
 """Candidates with fewer values than this between them are searched sooner than a thread wakes."""
 
-_NO_MARKS = np.empty((2, 0), np.float32)
+_UNOPENED = np.empty((2, 0), np.float32), np.empty(0, HIT)
 
 Hits = tuple[Ints, Floats]
 Loaded = tuple[Segment, Ints, Ints, Ints]
@@ -98,7 +99,7 @@ class _Search:
         length, metric = len(self.question.query), self.question.metric
         values = cells = 0.0
         for segment, *_ in loaded:
-            shortest, longest = (length, length) if self.question.windows else segment.extent.tolist()
+            shortest, longest = (length, length) if self.question.windows else segment.extent.tolist()[:2]
             size = segment.values.size * length if self.question.windows else segment.values.size
             size = max(size, 16 * longest * len(metric.weights))
             values += size / 16 if self.question.windows else size
@@ -108,11 +109,13 @@ class _Search:
     def visit(self, loaded: Sequence[Loaded], share: int, shares: int) -> None:
         """Search one thread's share of these parts."""
         question, board, ledger = self.question, self.board, self.ledgers[share]
-        tasks = [(segment, Spans(*spans, share, shares), _NO_MARKS) for segment, *spans in loaded]
-        for phases in (OPENING | FINISH,) if len(tasks) == 1 else (OPENING, FINISH):
-            for index, (segment, spans, marks) in enumerate(tasks):
-                position, distance, marks = scan(question, segment, spans, board, ledger, marks, phases)
-                tasks[index] = segment, spans, marks
+        states = [_UNOPENED] * len(loaded)
+        for phases in (OPENING | FINISH,) if len(loaded) == 1 else (OPENING, FINISH):
+            for index, (segment, *arrays) in enumerate(loaded):
+                spans = Spans(*arrays, share, shares)
+                position, distance, *states[index] = scan(
+                    question, segment, spans, board, ledger, phases, *states[index]
+                )
                 if len(position):
                     self.hits.append((position, distance))
 

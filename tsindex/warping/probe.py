@@ -90,7 +90,9 @@ def _factor(question: Question, segment: Segment, channel: int) -> float:
 @allocating
 def make_probe(question: Question, segment: Segment, longest: int) -> Probe:
     (length, channels), p = question.query.shape, question.metric.p
-    exact, narrow = np.empty(length * channels), np.empty(length * channels, np.float32)
+    exact, narrow = np.empty(length * channels), np.empty((length + 1) * channels, np.float32)
+    narrow[:] = 0  # The recurrence reads one column too many.
+    narrow = narrow[: length * channels]
     gains, ones = np.empty((2, 2 * channels + WIDTH), np.float32), np.empty(channels)
     unit, unweighted = 0.0, True
     for channel in range(channels):

@@ -4,12 +4,13 @@ Windows are chosen greedily, so the k-th best so far is no threshold: a better w
 It cannot rule out two that are `2 * length - 1` apart, so k windows at that spacing do bound the k-th match.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tsindex.warping.jit import allocating, inlined, inner, kernel
 from tsindex.warping.machine import exchange
+from tsindex.warping.probe import Margin, narrow_limit
 from tsindex.warping.types import Floats, Ints
 
 _LOCK, _SIZE = 1, 2
@@ -95,7 +96,7 @@ def best_of(position: Ints, distance: Floats, k: int, spacing: int) -> tuple[Int
 
 
 @allocating
-def post(board: Board, hits: np.ndarray, spacing: int) -> bool:
+def post(board: Board, hits: Any, spacing: int) -> bool:
     """Tighten the threshold with new hits. Does nothing, and returns False, while another thread is at it."""
     if exchange(board.signals, _LOCK, 1):
         return False
@@ -120,3 +121,42 @@ def post(board: Board, hits: np.ndarray, spacing: int) -> bool:
         board.threshold[0] = min(board.threshold[0], board.distance[k - 1])
     exchange(board.signals, _LOCK, 0)
     return True
+
+
+@allocating
+def drop_overshadowed(hits: Any, margin: Margin, k: int, length: int) -> int:
+    """Keep at the front of `hits`, which are all of a share's, those that must be verified. Returns how many.
+
+    A window is sure to be chosen if all that overlap it are known, and either provably worse or dropped. Those that
+    it overlaps can then be dropped, and so can all that are worse than `k` sure ones.
+    """
+    starts, totals, lowest, highest = np.empty(len(hits), np.int64), np.empty(len(hits)), hits[0].start, hits[0].start
+    for index, hit in enumerate(hits):
+        starts[index], totals[index] = hit.start, hit.total
+        lowest, highest = min(lowest, hit.start), max(highest, hit.start)
+    # For each stretch of `length` rows: the first and last window kept in it, and its sure window.
+    stretches = np.empty(((highest - lowest) // length + 3, 3), np.int32)
+    stretches[:] = -1
+    limits, sure_count, sure_limit = np.empty(len(hits)), 0, 0.0
+    for index in choose(starts, totals, len(hits), np.int64(1)):
+        start, keep, alone = starts[index] - lowest, not (0 < k <= sure_count and totals[index] > sure_limit), True
+        own = start // length + 1
+        for near in stretches[own - 1 : own + 2]:
+            alone &= near[0] < 0 or near[0] >= start + length or near[1] <= start - length
+            if near[2] >= 0 and abs(starts[near[2]] - starts[index]) < length:
+                keep &= totals[index] <= limits[near[2]]
+        hits[index].length *= keep
+        if keep:
+            for near in stretches[own - 1 : own + 2]:
+                if near[2] >= 0 and abs(starts[near[2]] - starts[index]) < length:
+                    near[2], sure_count = -1, sure_count - 1
+            mine = stretches[own]
+            mine[0], mine[1] = start if mine[0] < 0 else min(mine[0], start), max(mine[1], start)
+            if alone and hits[index].enclosed:
+                limits[index] = narrow_limit(margin, hits[index].distance)
+                mine[2], sure_count, sure_limit = index, sure_count + 1, max(sure_limit, limits[index])
+    count = 0
+    for hit in hits:
+        if hit.length:
+            hits[count], count = hit, count + 1
+    return count

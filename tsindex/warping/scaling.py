@@ -61,11 +61,11 @@ def normalised(values: Any, spec: Spec, scale: Floats | None = None) -> Floats:
 
 
 @inlined
-def window_scaling(planar: Floats, first: int, length: int) -> tuple[float, float, Any, Any, int]:
+def window_scaling(planar: Floats, first: int, length: int, tile: Any) -> tuple[float, float, Any, Any, int]:
     """How to z-score the 16 windows of one channel that start at the flat index `first` of `planar`.
 
-    Returns `pivot`, `shrink`, `gain`, `shift` and a mask, where `z = (x - pivot) * shrink * gain + shift`. The mask
-    has the lanes in which cancellation leaves less than `WINDOW_ERROR`; the others get zeros.
+    Returns `pivot`, `shrink`, `gain`, `shift` and a mask, where `z = (x - pivot) * shrink * gain + shift`. The vectors
+    are like cells of `tile`. The mask has the lanes in which cancellation leaves less than `WINDOW_ERROR`; the others get zeros.
     """
     pivot = planar[0, first + min(length, WIDTH) - 1]
     sums = squares = like(planar, 0)
@@ -79,11 +79,10 @@ def window_scaling(planar: Floats, first: int, length: int) -> tuple[float, floa
     mean = (sums_before(entering - leaving) + total(sums + value)) * (1 / length)
     variance = (sums_before(entering * entering - leaving * leaving) + energy) * (1 / length) - mean * mean
     energy = (energy + total(entering * entering)) * (1 / length)
-    if energy == 0:
-        return pivot, 0.0, like(planar, 0), like(planar, 0), ALL_LANES
-    trusted = (variance > energy * 1e-7 + (pivot * 1e-10) ** 2 + 1e-290) & (variance * 4e4 > mean * mean)
-    if not bits(trusted):
-        return pivot, 0.0, like(planar, 0), like(planar, 0), 0
-    size = np.sqrt(energy)
-    gain = where(trusted, 1 / sqrt(variance), 0)
-    return pivot, 1 / size, gain * size, 0 - mean * gain, bits(trusted)
+    zero = like(tile, 0)
+    if not 1e-280 < energy < np.inf:
+        return pivot, 0.0, zero, zero, ALL_LANES * (energy == 0)
+    trusted = (variance > energy * 1e-7 + (pivot * 1e-10) ** 2) & (variance * 4e4 > mean * mean)
+    shrink = 1 / np.sqrt(energy)
+    gain = where(trusted, 1 / sqrt(like(tile, variance * (shrink * shrink))), 0)
+    return pivot, shrink, gain, like(tile, mean * -shrink) * gain, bits(trusted)

@@ -13,11 +13,7 @@ from tsindex.warping.summary import FRAME, comparable
 from tsindex.warping.types import Floats, Ints, Narrow, Segment, Spec, Summary, frozen
 
 CLIP = 1e15
-MOST_FRAMES = 16
-"""The first bound merges frames until there are no more than this."""
-
-OFFSET, FRAMES, SPAN, SHORTEST, LONGEST = range(5)
-"""The columns of `Segment.blocks`: where its frames are, how many, their rows, and its members' lengths."""
+_FRAMES_A_SERIES = 16
 
 
 @inlined
@@ -69,36 +65,50 @@ def _fill_narrow(values: Floats, segment: Segment, whole: bool) -> None:
 
 
 @kernel
-def _fill_blocks(summary: Summary, first_frame: Ints, segment: Segment) -> None:
+def _fill_frames(source: Floats, starts: Ints, merged: int, segment: Segment) -> None:
+    """Average each `merged` rows of `source`, in which the pieces begin at `starts`."""
+    for piece in range(len(starts) - 1):
+        first = segment.first_frame[piece]
+        for frame in range(segment.first_frame[piece + 1] - first):
+            for channel in range(source.shape[1]):
+                mean = 0.0
+                for row in range(starts[piece] + frame * merged, starts[piece] + (frame + 1) * merged):
+                    mean += source[row, channel] - segment.centre[channel]
+                mean = lesser(greater(mean / (merged * segment.unit[channel]), -CLIP), CLIP)
+                put(segment.frames, (first + frame) * source.shape[1] + channel, mean)
+
+
+@kernel
+def _fill_envelopes(summary: Summary, starts: Ints, segment: Segment) -> None:
     channels = len(segment.centre)
     envelopes = segment.boxes[envelopes_at(len(segment.narrow) // channels, channels) :]
-    for slot, piece in enumerate(segment.members):
-        block = segment.blocks[slot // WIDTH]
-        merged = block[SPAN] // FRAME
-        for frame in range(block[FRAMES]):
+    for piece in range(len(starts) - 1):
+        for frame in range(starts[piece + 1] - starts[piece]):
             for channel in range(channels):
-                mean = 0.0
-                for part in range(first_frame[piece] + frame * merged, first_frame[piece] + (frame + 1) * merged):
-                    mean += (summary.paa[part * channels + channel] - segment.centre[channel]) / merged
-                cell = block[OFFSET] + frame * channels + channel
-                segment.frames[cell, slot % WIDTH] = lesser(greater(mean / segment.unit[channel], -CLIP), CLIP)
-        for frame in range(first_frame[piece + 1] - first_frame[piece]):
-            for channel in range(channels):
-                source = (first_frame[piece] + frame) * channels + channel
+                source = (starts[piece] + frame) * channels + channel
                 target = 2 * ((segment.base[piece] // FRAME + frame) * channels + channel)
-                envelopes[target] = _narrowed(summary.lower[source], segment, channel)
-                envelopes[target + 1] = _narrowed(summary.upper[source], segment, channel)
+                put(envelopes, target, _narrowed(at(summary.lower, source), segment, channel))
+                put(envelopes, target + 1, _narrowed(at(summary.upper, source), segment, channel))
 
 
-def _zeros(*shape: int, dtype: type = np.float32) -> Narrow:
-    """An array that starts on a cache line."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+@kernel
+def _spread(rows: Floats, starts: Ints, bases: Ints, planar: Floats) -> None:
+    """Copy each piece of `rows[row, channel]` to its base in `planar[channel, row]`, and pad it with its last row."""
+    for piece in range(len(starts) - 1):
+        length = starts[piece + 1] - starts[piece]
+        for channel in range(len(planar) if length else 0):
+            for row in range(bases[piece + 1] - bases[piece]):
+                planar[channel, bases[piece] + row] = rows[starts[piece] + min(row, length - 1), channel]
+
+
+def _zeros(size: int) -> Narrow:
+    """A float32 array that starts on a cache line."""
+    raw = np.zeros(size + WIDTH, np.float32)
+    return raw[-raw.ctypes.data % 64 // 4 :][:size]
 
 
 def _running(counts: Ints) -> Ints:
-    return np.concatenate(([0], np.cumsum(counts)))
+    return frozen(np.concatenate(([0], np.cumsum(counts))))
 
 
 def _centre_and_unit(values: Floats) -> tuple[Floats, Floats]:
@@ -110,24 +120,10 @@ def _centre_and_unit(values: Floats) -> tuple[Floats, Floats]:
     return centre, np.where(unit > 0, unit, unit.max() or 1.0)
 
 
-def _blocks(lengths: Ints, channels: int) -> tuple[Ints, Ints]:
-    """Series of like length in sixteens, so that they can share a band."""
-    members = np.argsort(lengths, kind="stable")
-    firsts = np.arange(0, len(members), WIDTH)
-    shortest, longest = lengths[members[firsts]], lengths[members[np.minimum(firsts + WIDTH, len(members)) - 1]]
-    span = FRAME * np.maximum(-(shortest // FRAME // -MOST_FRAMES), 1)
-    frames = shortest // span
-    return members, np.column_stack((_running(frames * channels)[:-1], frames, span, shortest, longest))
-
-
-def _spread(rows: Floats, starts: Ints, bases: Ints, out: Floats) -> None:
-    """Copy each piece of `rows` to its base in `out`, and pad it with its last row."""
-    for start, stop, base, end in zip(
-        *(edge.tolist() for e in (starts, bases) for edge in (e[:-1], e[1:])), strict=True
-    ):
-        if stop > start:
-            out[base : base + stop - start] = rows[start:stop]
-            out[base + stop - start : end] = rows[stop - 1]
+def _frame_rows(length: int, channels: int) -> int:
+    """Whole stored frames where series are long or wide enough, and finer ones where those would say too little."""
+    rows = max(length // _FRAMES_A_SERIES, min(2 * channels, FRAME, length // 2), 1)
+    return rows if rows < FRAME - 2 else (rows + FRAME // 2) // FRAME * FRAME
 
 
 def prepare(values: Floats, offsets: Ints, summary: Summary, spec: Spec) -> Segment:
@@ -136,31 +132,40 @@ def prepare(values: Floats, offsets: Ints, summary: Summary, spec: Spec) -> Segm
     summary = Summary(*(frozen(array, np.float64) for array in summary))
     channels, lengths, whole = values.shape[1], np.diff(offsets), spec.match == "series"
     sliding_scores = not whole and spec.normalize == "zscore"
-    source = comparable(values, offsets, spec)
-    base, first_frame = _running(-(lengths // -WIDTH) * WIDTH), _running(lengths // FRAME)
-    extent = np.array([lengths.min(), lengths.max()] if len(lengths) else [0, 0])
-    rows = int(base[-1]) + WIDTH * (16 + (int(extent[1] - extent[0]) // WIDTH if whole else 0))
-    members, blocks = _blocks(lengths if whole else lengths[:0], channels)
+    source, paa = comparable(values, offsets, spec), summary.paa.reshape(-1, channels)
+    base, paa_starts = _running(-(lengths // -WIDTH) * WIDTH), _running(lengths // FRAME)
+    by_length = np.argsort(lengths, kind="stable")
+    shortest, typical, longest = lengths[by_length[[0, len(lengths) // 2, -1]]].tolist() if len(lengths) else (0, 0, 0)
+    frame_rows = _frame_rows(typical, channels) if whole else FRAME
+    first_frame = _running(lengths // frame_rows)
+    rows = int(base[-1]) + WIDTH * (2 * WIDTH + (longest - shortest) // WIDTH * whole)
+    narrow_size = 0 if sliding_scores else rows * channels
     segment = Segment(
         values,
         offsets,
         base,
-        extent,
+        np.array([shortest, longest, frame_rows]),
         *_centre_and_unit(source),
-        narrow=_zeros(0 if sliding_scores else rows * channels),
-        boxes=_zeros(0 if sliding_scores else (rows + rows // 8 * whole) * channels),
-        members=members,
-        blocks=blocks,
-        frames=_zeros(int(blocks[:, FRAMES].sum()) * channels, WIDTH),
-        means=np.zeros((0 if whole else rows // FRAME, channels)),
+        narrow=_zeros(narrow_size),
+        boxes=_zeros(narrow_size + narrow_size // 8 * whole),
+        frames=_zeros(int(first_frame[-1]) * channels + WIDTH if whole else narrow_size // FRAME),
+        first_frame=first_frame,
+        by_length=by_length,
+        means=np.zeros((channels, 0 if whole else rows // FRAME)),
         planar=np.zeros((channels, rows if sliding_scores else 0)),
     )
-    if sliding_scores:
-        _spread(values, offsets, base, segment.planar.T)
-    else:
-        _fill_narrow(source, segment, whole)
     if whole:
-        _fill_blocks(summary, first_frame, segment)
+        _fill_narrow(source, segment, whole)
+        _fill_envelopes(summary, paa_starts, segment)
+        coarse = (paa, paa_starts, frame_rows // FRAME) if frame_rows >= FRAME else (source, offsets, frame_rows)
+        _fill_frames(*coarse, segment)
     else:
-        _spread(summary.paa.reshape(-1, channels), first_frame, base // FRAME, segment.means)
+        _spread(paa, paa_starts, frozen(base // FRAME), segment.means)
+        if sliding_scores:
+            _spread(values, offsets, base, segment.planar)
+        else:
+            _fill_narrow(source, segment, whole)
+            with np.errstate(over="ignore"):
+                means = ((segment.means - segment.centre[:, None]) / segment.unit[:, None]).clip(-CLIP, CLIP)
+            segment.frames.reshape(channels, 2, -1)[:] = means.reshape(channels, -1, 2).transpose(0, 2, 1)
     return Segment(*map(frozen, segment))

@@ -1,7 +1,8 @@
 """Numbers the units of work in one thread's share of a part, and hands them out, most promising first.
 
 A unit is a whole series, or a group of the 16 windows that start from a multiple of 16 padded rows. Its slot has a
-lower bound and a promise, which guesses its rank. A bound of NaN marks a slot that is empty or done.
+lower bound and a promise, which guesses its rank. A bound of NaN marks a slot that is empty or done. These
+`marks` are `[2, slot]`, with one spare vector at the end.
 """
 
 from typing import Any, NamedTuple
@@ -9,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsindex.warping.jit import allocating, inlined, inner
-from tsindex.warping.lanes import WIDTH, bits, lesser, load, mask_of, store, where
+from tsindex.warping.lanes import WIDTH, at, bits, lesser, load, put, store, where
 from tsindex.warping.machine import count_bits, lowest_bit
 from tsindex.warping.types import Ints, Narrow, Segment
 
-UNIT = np.dtype([(name, np.int64) for name in ("base", "start", "length", "position", "lanes")])
-"""Where a unit's first candidate is, in padded and in raw rows, and a mask of the candidates still in the running."""
+UNIT = np.dtype([(name, np.int64) for name in ("base", "start", "length", "position", "lanes", "enclosed")])
+"""Where a unit's first candidate is, in padded and in raw rows; a mask of the candidates still in the running; and
+whether every window that overlaps one of them is in the same share."""
 
-_WINDOW_RUN = 1024
+_WINDOW_RUN, _SERIES_RUN = 1024, 256
 
 
 class Spans(NamedTuple):
@@ -30,12 +32,16 @@ class Spans(NamedTuple):
 
 
 class Slots(NamedTuple):
-    """For series, `links` has each piece's span, or is empty if all are searched. For windows, it has each
-    span's first slot, and `padding` how far its piece is moved in the padded rows."""
+    """The slots of a part: `total` in all, in runs of `run`, of which this share has `count`.
+
+    For windows of `window` rows, `links[span]` is a span's first slot, and `places[span]` how far its piece is moved
+    in the padded rows. For series, `links[slot]` is a span and `places[slot]` its piece, in order of length; they
+    are empty where all lengths are the same.
+    """
 
     spans: Spans
     links: Ints
-    padding: Ints
+    places: Ints
     window: int
     total: int
     run: int
@@ -46,22 +52,27 @@ class Slots(NamedTuple):
 def make_slots(segment: Segment, spans: Spans, window: int) -> Slots:
     """`window` is the length of a window, or zero for whole series."""
     pieces, count, piece, offsets = len(segment.offsets) - 1, len(spans.start), 0, segment.offsets
-    links = np.empty(count + 1 if window else pieces * (count < pieces), np.int64)
-    padding = np.empty(count if window else 0, np.int64)
-    links[:] = 0 if window else -1
-    for span in range(count if len(links) else 0):
+    ragged = not window and segment.extent[0] < segment.extent[1]
+    size = count + 1 if window or ragged else 0
+    links, places, span_of = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(pieces * ragged, np.int64)
+    links[:], span_of[:] = 0, -1
+    for span in range(size - 1):
         while piece < pieces - 1 and offsets[piece + 1] <= spans.start[span]:
             piece += 1
         if window:
-            padding[span] = segment.base[piece] - offsets[piece]
-            first, last = spans.start[span] + padding[span], spans.stop[span] - window + padding[span]
+            places[span] = segment.base[piece] - offsets[piece]
+            first, last = spans.start[span] + places[span], spans.stop[span] - window + places[span]
             links[span + 1] = links[span] + (last // WIDTH - first // WIDTH + 1) * (last >= first)
         else:
-            links[piece] = span
-    total = links[count] if window else pieces
-    run = min(_WINDOW_RUN, (total // (spans.shares * WIDTH) + 1) * WIDTH) if window else WIDTH
+            span_of[piece] = span
+    total = links[count] if window else count * (not ragged)
+    for piece in segment.by_length[: len(span_of)]:
+        links[total], places[total] = span_of[piece], piece
+        total += span_of[piece] >= 0
+    run = min(_WINDOW_RUN if window else _SERIES_RUN, (total // (spans.shares * WIDTH) + 1) * WIDTH)
+    run = max(-(total // -WIDTH), 1) * WIDTH if spans.shares == 1 else run
     runs = (-(total // -run) - spans.share + spans.shares - 1) // spans.shares
-    return Slots(spans, links, padding, window, total, run, runs * run)
+    return Slots(spans, links, places, window, total, run, runs * run)
 
 
 @inlined
@@ -82,33 +93,39 @@ def _span_of_window(links: Ints, slot: int, guess: int) -> int:
 
 
 @inlined
+def series_in(slots: Slots, segment: Segment, slot: int) -> tuple[int, int]:
+    """The span and the piece of a slot of whole series."""
+    if len(slots.links):
+        return at(slots.links, slot), at(slots.places, slot)
+    if slots.total == len(segment.by_length):
+        return slot, slot
+    return slot, int(np.uint64(at(slots.spans.start, slot)) // np.uint64(segment.extent[0]))
+
+
+@inlined
 def describe(slots: Slots, segment: Segment, slot: int, guess: int, unit: Any) -> int:
     """Fill in the unit of a slot of the part. Returns its span, which is a good `guess` for the next."""
-    spans = slots.spans
-    if not slots.window:
-        piece = segment.members[slot]
-        span = slots.links[piece] if len(slots.links) else piece
-        unit.base, unit.start, unit.position, unit.lanes = (
-            segment.base[piece],
-            spans.start[span],
-            spans.position[span],
-            1,
-        )
-        unit.length = spans.stop[span] - spans.start[span]
-        return int(span)
-    span = _span_of_window(slots.links, slot, guess)
-    unit.base = ((spans.start[span] + slots.padding[span]) // WIDTH + slot - slots.links[span]) * WIDTH
-    unit.start, unit.length = unit.base - slots.padding[span], slots.window
-    unit.position = spans.position[span] + unit.start - spans.start[span]
-    first, stop = max(spans.start[span] - unit.start, 0), min(spans.stop[span] - slots.window + 1 - unit.start, WIDTH)
-    unit.lanes = (1 << stop) - (1 << first)
+    spans, window = slots.spans, slots.window
+    span, piece = (_span_of_window(slots.links, slot, guess), 0) if window else series_in(slots, segment, slot)
+    start, stop = at(spans.start, span), at(spans.stop, span)
+    if window:
+        unit.base = ((start + at(slots.places, span)) // WIDTH + slot - at(slots.links, span)) * WIDTH
+        unit.start, unit.length = unit.base - at(slots.places, span), window
+        before, after = unit.start - start, stop - window + 1 - unit.start
+        unit.lanes = (1 << min(after, WIDTH)) - (1 << max(-before, 0))
+        if spans.shares > 1:
+            before, after = min(before, slot % slots.run * WIDTH), min(after, (slots.run - slot % slots.run) * WIDTH)
+        unit.enclosed = min(before, after - WIDTH) >= window
+    else:
+        unit.base, unit.start, unit.length, unit.lanes = at(segment.base, piece), start, stop - start, 1
+    unit.position = at(spans.position, span) + unit.start - start
     return span
 
 
 @allocating
 def choose_cut(marks: Narrow, limit: float, wanted: int) -> float:
-    """A promise that about `wanted` of the slots within `limit` reach. Infinite if few more than that are left."""
-    bounds, promises = marks[0], marks[1]
+    """A promise that about `wanted` of the slots within `limit` reach. Infinite if no more than that are left."""
+    bounds, promises = marks[0, :-WIDTH], marks[1]
     # The best few of many slots seldom fall on the same place when these are folded to their minima.
     size = min(len(bounds), WIDTH * max(wanted // 4, 8))
     folded, place, alive = np.empty(size, np.float32), 0, 0
@@ -118,14 +135,14 @@ def choose_cut(marks: Narrow, limit: float, wanted: int) -> float:
         alive += count_bits(bits(within))
         store(folded, place, lesser(where(within, load(promises, slot), np.inf), load(folded, place)))
         place = place + WIDTH if place + WIDTH < size else 0
-    if alive <= wanted + wanted // 2:
+    if alive <= wanted:
         return np.inf
     pattern = 0
     for bit in range(30, 14, -1):
         trial, below = np.int32(pattern | 1 << bit).view(np.float32), 0
         for place in range(0, size, WIDTH):
             below += count_bits(bits(load(folded, place) < trial))
-        if below <= wanted and trial < np.inf:
+        if below < wanted - wanted // 8 and trial < np.inf:
             pattern |= 1 << bit
     return float(np.int32(pattern + (1 << 15)).view(np.float32))
 
@@ -134,13 +151,12 @@ def choose_cut(marks: Narrow, limit: float, wanted: int) -> float:
 def take(slots: Slots, segment: Segment, marks: Narrow, limit: float, cut: float, cursor: int, units: Any) -> Any:
     """Move slots from `cursor` on into `units`, if within `limit` and `cut`. Returns their number and the next cursor."""
     bounds, promises, count, span = marks[0], marks[1], 0, 0
-    while cursor < len(bounds) and count + WIDTH <= len(units):
+    while cursor < slots.count and count < len(units):
         chosen = bits((load(bounds, cursor) <= limit) & (load(promises, cursor) <= cut))
-        if chosen:
-            store(bounds, cursor, where(mask_of(chosen), np.nan, load(bounds, cursor)))
-            first = slot_of(slots, cursor)
-            while chosen:
-                span = describe(slots, segment, first + lowest_bit(chosen), span, units[count])
-                count, chosen = count + 1, chosen & (chosen - 1)
-        cursor += WIDTH
+        while chosen and count < len(units):
+            local = cursor + lowest_bit(chosen)
+            span = describe(slots, segment, slot_of(slots, local), span, units[count])
+            put(bounds, local, np.nan)
+            count, chosen = count + 1, chosen & (chosen - 1)
+        cursor += 0 if chosen else WIDTH
     return count, cursor

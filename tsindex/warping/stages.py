@@ -18,7 +18,7 @@ from tsindex.warping.summary import envelope_radius
 from tsindex.warping.tiles import gather, gather_exact, slide
 from tsindex.warping.types import Ints, Narrow, Segment
 
-HIT = np.dtype([("position", "i8"), ("start", "i8"), ("length", "i8"), ("total", "f8"), ("distance", "f8")])
+HIT = np.dtype({"names": ["position", "start", "length", "enclosed", "total", "distance"], "formats": [*"qqqqdd"]})
 """A candidate that float32 could not discard, its float32 sum, and an upper bound on its distance until verified."""
 
 
@@ -96,15 +96,20 @@ def _judge(sheet: Sheet, level: Level, ends: Ends, probe: Probe, lanes: int, lim
 
 
 @inner
-def sift(work: Work, stage: int, level: Level, units: Any, hits: Any) -> tuple[int, int]:
-    """Keep at the front of `units` those that pass a stage. Returns their number, and that of the new `hits`."""
+def sift(work: Work, stage: int, level: Level, units: Any, hits: Any, needed: float) -> tuple[int, int, int]:
+    """Keep at the front of `units` those that pass a stage. Returns how many, how many were tried, and how many `hits`.
+
+    Once the stage has clearly discarded less than the `needed` share, the remaining units pass untried.
+    """
     question, probe, band = work.question, work.probe, level.band
     width, sliding = band.width, question.windows and not band.shift
     limit = narrow_limit(probe.margin, work.board.threshold[0]) / width
     warps, kept, found = stage != ENVELOPES and stage != LB_MV, 0, 0
     for first in range(0, len(units), 1 if sliding else WIDTH):
-        if peek(work.board.signals, STOP):
-            break
+        if peek(work.board.signals, STOP) or (first >= 4 and first - kept + 1.5 < needed * first):
+            for index in range(first, len(units)):
+                units[kept + index - first] = units[index]
+            return kept + len(units) - first, first, found
         tile = units[first : first + (1 if sliding else WIDTH)]
         lengths, shortest, longest = _lengths(tile, work.notes)
         lanes = doubtful = tile[0].lanes if sliding else (1 << len(tile)) - 1
@@ -138,13 +143,13 @@ def sift(work: Work, stage: int, level: Level, units: Any, hits: Any) -> tuple[i
             if stage == NARROW:
                 hit, found = hits[found], found + 1
                 hit.position, hit.start, hit.length = unit.position + step, unit.start + step, unit.length
-                hit.total, hit.distance = 0, np.inf
+                hit.enclosed, hit.total, hit.distance = unit.enclosed, 0, np.inf
                 if not doubtful >> lane & 1:
                     hit.total = work.notes[1, lane]
                     hit.distance = upper_bound(probe.margin, hit.total)
             else:
                 units[kept], kept = unit, kept + 1
-    return kept, found
+    return kept, len(units), found
 
 
 @allocating

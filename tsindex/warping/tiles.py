@@ -44,7 +44,7 @@ def slide(
         gain, shift = like(tile, probe.gains[0, channel]), like(tile, 0)
         if question.zscore:
             first = channel * segment.planar.shape[1] + base
-            pivot, shrink, slope, offset, sound = window_scaling(segment.planar, first, length)
+            pivot, shrink, slope, offset, sound = window_scaling(segment.planar, first, length, tile)
             gain, shift, trusted = gain * slope, gain * offset, trusted & sound
             for row in range(0, length + WIDTH - 1, WIDTH):
                 store(strip, row, (load(segment.planar, first + row) - pivot) * shrink)

@@ -10,7 +10,7 @@ Floats = NDArray[np.float64]
 Narrow = NDArray[np.float32]
 Ints = NDArray[np.int64]
 
-LAYOUT_VERSION = 2
+LAYOUT_VERSION = 3
 """Changes whenever the fields of `Segment`, or their meaning, do."""
 
 
@@ -43,16 +43,16 @@ class Segment(NamedTuple):
     values: Floats  # [row, channel], raw
     offsets: Ints  # [piece + 1]: where each piece starts in `values`
     base: Ints  # [piece + 1]: where it starts in the padded arrays below
-    extent: Ints  # the lengths of the shortest and the longest piece
+    extent: Ints  # the lengths of the shortest and the longest piece, and of a frame in `frames`
     centre: Floats  # [channel]
     unit: Floats  # [channel]
     narrow: Narrow  # [row, channel], flat
     boxes: Narrow  # [box, channel, low and high] for each width, and then the frames of the stored envelopes
-    members: Ints  # whole series: the pieces in order of length; each sixteen are a block
-    blocks: Ints  # whole series: a row for each block
-    frames: Narrow  # whole series: [frame * channel, member] for each block, from the stored PAA
-    means: Floats  # windows: the stored PAA, [frame, channel]
-    planar: Floats  # z-scored windows, in place of `narrow` and `boxes`: [channel, row], raw
+    frames: Narrow  # the PAA, flat: [frame, channel] for series; [channel, even or odd, group] for windows
+    first_frame: Ints  # whole series, [piece + 1]: where each starts in `frames`
+    by_length: Ints  # whole series: the pieces from the shortest to the longest
+    means: Floats  # windows: the PAA, [channel, frame], raw
+    planar: Floats  # z-scored windows, in place of `narrow`, `boxes` and `frames`: [channel, row], raw
 
 
 class Part(NamedTuple):
