@@ -38,6 +38,10 @@ END $$;
 COMMENT ON FUNCTION tsindex._drop_issue IS 'Deletes the forecasts of a deleted issue.';
 CREATE TRIGGER drop_forecasts AFTER DELETE ON tsindex._issues FOR EACH ROW EXECUTE FUNCTION tsindex._drop_issue();
 
+CREATE VIEW tsindex._readable_forecasts WITH (security_barrier) AS
+SELECT f.* FROM tsindex._readable_models m JOIN tsindex._issues i ON i.model = m.id JOIN tsindex._forecasts f ON f.issue = i.id;
+COMMENT ON VIEW tsindex._readable_forecasts IS 'The forecasts that the current role may see, as they are stored.';
+
 CREATE VIEW tsindex.forecast_history WITH (security_barrier) AS
 SELECT m.name AS model, f.series, s.time, s.horizon::integer, s.mean, s.sd, s.lower, s.upper, i.issued_at,
        s.time AT TIME ZONE m.timezone AS local_time, s.numeric_time, i.id AS issue

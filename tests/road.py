@@ -56,6 +56,7 @@ def assert_equals_clean_fit(db, sql, **settings):
     for event in model.events():
         clean.add_event(*event[1:4], shift=event.shift, factor=event.factor, sd=event.sd)
     assert issued(sql) == issued(sql, "clean")
-    assert model.forecast() == clean.forecast()
+    # Another level than the stored one is worked out from the state.
+    assert model.forecast(level=0.5) == clean.forecast(level=0.5)
     assert model.alerts() == clean.alerts()
     db.drop_model("clean")

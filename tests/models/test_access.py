@@ -9,7 +9,7 @@ import tsindex
 
 VIEWS = [
     *("forecasts", "forecast_history", "alerts", "events", "models", "status"),
-    *("_readable_fits", "_readable_checkpoints", "_readable_journal"),
+    *("_readable_forecasts", "_readable_fits", "_readable_checkpoints", "_readable_journal"),
 ]
 
 

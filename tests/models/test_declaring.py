@@ -45,6 +45,8 @@ IMPOSSIBLE = [
     ({"step": "5"}, "step must be a positive length of time"),
     ({"step": "-1 hour"}, "step must be a positive"),
     ({"step": "1 month 1 day"}, "step must be a positive"),
+    ({"step": "1 s"}, "the readings are 3,600 steps apart"),
+    ({"series": None}, "most times occur more than once"),
     ({"lateness": "soon"}, "lateness must be a positive"),
     ({"aggregate": "max"}, 'unknown aggregate "max"'),
     ({"timezone": "Mars/Olympus"}, 'unknown timezone "Mars/Olympus"'),
@@ -83,7 +85,7 @@ def test_sql_refuses_the_graphs_that_a_fit_would(sql):
 def test_sql_accepts_exactly_the_options_that_a_fit_does(sql):
     names = {field.name for field in fields(Settings)} - {"step_seconds", "horizon", "predictors"}
     assert names <= ModelOptions.__annotations__.keys()
-    values = [True, -1, 0, 0.5, 0.6, 0.75, 0.8, 1, 2, 2.5, 3, 4, 24, 25, 32, 33, 10_000, 10_001, "matrix", "x"]
+    values = [False, -1, 0, 0.5, 0.6, 0.75, 0.8, 1, 2, 2.5, 3, 4, 24, 25, 32, 33, 10_000, 10_001, "matrix", "x"]
     dates = [[], ["2024-12-25"], ["2024-13-01"], ["soon"], [3]]
     for name in names:
         for value in dates if name == "holidays" else values:

@@ -45,7 +45,7 @@ def test_an_event_reaches_descendants_and_a_what_if_stores_nothing(db, sql):
     road.create(sql, 400)
     model = db.create_model("m", **COLUMNS, edges=EDGES, horizon=3)
     usual, what_if = model.forecast(), model.forecast(forced={"c": [np.nan, 0]})
-    assert issued(sql) == model.forecast() == usual
+    assert issued(sql) == model.forecast(given={}) == usual
     add = "SELECT tsindex.add_event('m', 'c', %s, %s, factor => 0, label => 'works')"
     (event,) = sql.execute(add, [at(401), at(402)]).fetchone()
     assert db.refresh()[0].outcome == "refreshed"

@@ -198,7 +198,7 @@ def test_a_refresh_whose_connection_dies_leaves_no_trace(db, sql, monkeypatch, p
         patch.setattr(refresh.issues if point == "issue" else refresh.History, point, die)
         assert db.refresh()[0].outcome == "failed"
     assert issued(sql) == before
-    assert db.model("m").forecast()[0].time == at(240)
+    assert db.model("m").forecast(level=0.5)[0].time == at(240)
     assert status(db).problem.startswith("failing")
     db.refresh()
     assert status(db).problem is None
@@ -218,7 +218,7 @@ def test_a_refresh_in_an_open_transaction_holds_up_nobody_and_can_be_undone(db, 
         road.insert(sql, values, 240, 243)
         assert db.refresh()[0].outcome == "busy"
         assert model.forecast() == before
-        own.forecast()
+        own.forecast(level=0.5)
         connection.rollback()
     model.refresh()
     assert_equals_clean_fit(db, sql, **SETTINGS)

@@ -17,10 +17,10 @@ _horizon_option = click.option("--horizon", type=int, help="Steps ahead. Default
 _level_option = click.option("--level", type=float, help="The probability of each interval. Default: the model's.")
 
 
-def _values(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, float]:
+def _values(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, float] | None:
     pairs = [pair for text in texts for pair in ([text] if text[:1] == "[" else names(context, option, text) or ())]
     try:
-        return {key: float(value) for key, value in (pair.rsplit("=", 1) for pair in pairs)}
+        return {key: float(value) for key, value in (pair.rsplit("=", 1) for pair in pairs)} or None
     except ValueError:
         raise click.BadParameter(f"expected SERIES=VALUE, got {','.join(texts)!r}") from None
 

@@ -9,6 +9,8 @@ from uuid import uuid4
 
 import numpy as np
 
+from tsindex import limits
+from tsindex.errors import InputError
 from tsindex.models.buckets import Reader, usual_step
 from tsindex.models.fit import layout_of
 from tsindex.models.grid import Grid, Step
@@ -19,6 +21,7 @@ from tsindex.store.session import Session
 from tsindex.store.source import EARLIEST, LATEST, Ints, Ranges, Span
 
 _FIRST_PROBED = 8
+_FINEST_STEP = 1_000
 
 
 class Changes(NamedTuple):
@@ -53,8 +56,7 @@ def changes_of(session: Session, model: StoredModel, ranges: Ranges, spans: list
 def from_scratch(session: Session, model: StoredModel) -> Backlog | None:
     """Everything, for a model that has seen nothing. None while there are too few readings to tell its step."""
     extents, counts = source.survey(session, model.source)
-    declared = model.step and Step(model.step[0], int(model.step[1]))
-    step = declared or usual_step(session, model.source, extents.keys, counts)
+    step = _step(model, usual_step(session, model.source, extents.keys, counts), extents, counts)
     if step is None:
         return None
     named = [*(name for group in model.groups for name in group), *(name for t in model.totals.values() for name in t)]
@@ -79,6 +81,19 @@ def from_scratch(session: Session, model: StoredModel) -> Backlog | None:
     return plan(session, model, nothing, Changes(*extents))
 
 
+def _step(model: StoredModel, usual: Step | None, extents: Ranges, counts: Ints) -> Step | None:
+    """The declared step, or else the readings' own. Refuses the two mistakes that would give a useless model."""
+    if model.step:
+        if usual and usual.ticks > _FINEST_STEP * model.step[0]:
+            steps = f"{usual.ticks / model.step[0]:,.0f}"
+            raise InputError(f"the step is too short: the readings are {steps} steps apart", "give a longer one")
+        return Step(model.step[0], int(model.step[1]))
+    if usual and not model.series and counts[0] > 1.5 * ((extents.stop[0] - extents.start[0]) / usual.ticks + 1):
+        hint = "give as series the columns that tell the series apart, or a step to combine repeats"
+        raise InputError(f"most times occur more than once in table {model.source.sql['table']}", hint)
+    return usual
+
+
 def plan(session: Session, model: StoredModel, before: Progress, changes: Changes) -> Backlog:
     grid = grid_for(model, before)
     open_from = grid.number_at(model.now - int(model.lateness)) if grid.time_type.is_clock else LATEST
@@ -88,6 +103,7 @@ def plan(session: Session, model: StoredModel, before: Progress, changes: Change
         return Backlog(before, head)
 
     series = _with_new(before.series, [*changes.keys, *(key for key, *_ in model.events)] if model.series else [])
+    limits.check("the number of series", len(series), limits.MODEL_SERIES, "check the series columns")
     reader = reader_for(session, model, grid, series)
     first = grid.numbers(changes.start.astype(grid.time_type.dtype))
     last = grid.numbers((changes.stop - (not grid.time_type.is_fractional)).astype(grid.time_type.dtype))

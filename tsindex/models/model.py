@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from tsindex import forecast, limits
 from tsindex.errors import InputError
-from tsindex.models import backtest, episodes, monitoring, states, tables
+from tsindex.models import backtest, episodes, published, states, tables
 from tsindex.models.buckets import Floats
 from tsindex.models.declaration import key_text
 from tsindex.models.fit import Fit
@@ -30,14 +29,17 @@ class Model:
 
     def __init__(self, host: Host, name: str) -> None:
         self._host, self.name = host, name
+        self._definition: models.StoredModel | None = None
 
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
 
-    @cached_property
+    @property
     def definition(self) -> models.StoredModel:
-        with self._host.session() as session:
-            return models.read(session, self.name)
+        if self._definition is None:
+            with self._host.session() as session:
+                self._definition = models.read(session, self.name)
+        return self._definition
 
     def checked(self) -> Self:
         """Raises an error now, not at the first forecast, if the model does not exist or may not be read."""
@@ -58,6 +60,11 @@ class Model:
         `given` values are seen in the first step, and inform every series. `forced` ones are a what-if: a value for
         all steps, or a list with one for each, that is imposed and moves only descendants. Nothing is stored.
         """
+        series = list(series) if isinstance(series, Iterator) else series
+        if given is None and forced is None:
+            with self._host.session() as session:
+                if (rows := published.forecasts(session, self.name, horizon, level, series)) is not None:
+                    return rows
         with self._host.session() as session, states.latest(session, self.name) as (model, fit):
             horizon, level = tables.horizon_and_level(model, horizon, level)
             if fit is None:
@@ -66,8 +73,8 @@ class Model:
             limits.check("the number of forecast rows", horizon * len(places), limits.FORECAST_ROWS, "ask for fewer")
             marginals = _project(fit, horizon, given, forced).marginals
             places = [place for place in places if not np.isnan(marginals.mean[0, place])]
-            chosen = forecast.Marginals(*(field[:, places] for field in marginals))
-            return tables.forecasts([fit.names.keys[place] for place in places], _times(fit, horizon), chosen, level)
+            columns = tables.columns(forecast.Marginals(*(field[:, places].T for field in marginals)), level)
+            return tables.forecasts([fit.names.keys[place] for place in places], _times(fit, horizon), columns)
 
     def covariance(
         self, series: Iterable[Any], horizon: int = 1, *, given: Given = None, forced: Forced = None
@@ -117,17 +124,17 @@ class Model:
     def recent(self, steps: int, series: Iterable[Any] | None = None) -> dict[Any, tuple[list[Any], list[Any]]]:
         """The times and values of each series in the last `steps` before the forecasts."""
         with self._host.session() as session:
-            return monitoring.recent(session, self.name, steps, series)
+            return published.recent(session, self.name, steps, series)
 
     def graph(self) -> tuple[list[tuple[Any, Any, int]], list[list[Any]]]:
         """The edges and the groups, whether they were declared or learned."""
         with self._host.session() as session:
-            return monitoring.graph(session, self.name)
+            return published.graph(session, self.name)
 
     def alerts(self, since: Any = None, until: Any = None, *, series: Iterable[Any] | None = None) -> Rows[Alert]:
         """What the monitor signalled between two times, oldest first."""
         with self._host.session() as session:
-            return monitoring.alerts(session, self.name, since, until, series)
+            return published.alerts(session, self.name, since, until, series)
 
     def episodes(
         self,
@@ -176,7 +183,7 @@ class Model:
 
     def events(self) -> Rows[Event]:
         with self._host.session() as session:
-            return monitoring.events(session, self.name)
+            return published.events(session, self.name)
 
     def refresh(self) -> None:
         """Take in what has changed, and issue new forecasts."""

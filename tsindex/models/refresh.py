@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from math import isfinite
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 
 from tsindex.forecast import Alert
-from tsindex.models import backlog, states
+from tsindex.models import backlog, states, tables
 from tsindex.models.backlog import Backlog
 from tsindex.models.buckets import Block
 from tsindex.models.fit import Fit, layout_of
@@ -24,7 +23,8 @@ from tsindex.store.source import EARLIEST
 
 # Writing a checkpoint costs about as much as filtering the shortest of these many steps.
 _CHECKPOINT_SPACINGS = (32, 512, 8_192, 131_072)
-ALERT_STEPS = 100_000
+_ALERT_STEPS = 100_000
+_SIZES = ("actual", "expected", "evidence")
 
 
 def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: bool = False) -> str:
@@ -82,12 +82,12 @@ def _advance(host: Host, session: Session, model: StoredModel, work: Backlog) ->
                 history.add_checkpoint(fit.stop, fit.arrays())
             if block.stop > progress.replay_from:
                 history.add_to_journal(block.first, block.values)
-            alerts += [alert for alert in fit.feed(block)[0] if alert.step >= origin - ALERT_STEPS]
+            alerts += [alert for alert in fit.feed(block)[0] if alert.step >= origin - _ALERT_STEPS]
             share = (1 - done) * len(block.values) / (origin + 1 - block.first)
             advance(share)
             done += share
     history.prune(wanted)
-    issues.replace_alerts(session, model.id, origin - ALERT_STEPS, work.start, has_clock, _records(alerts, fit.grid))
+    issues.replace_alerts(session, model.id, origin - _ALERT_STEPS, work.start, has_clock, _records(alerts, fit.grid))
     if fit.stop is None:
         return progress._replace(version=version, origin=None, issue=None)
     issue = _issue(session, model, fit, fit.stop)
@@ -113,18 +113,17 @@ def _cut(blocks: Iterator[Block], steps: list[int]) -> Iterator[Block]:
 
 
 def _records(alerts: list[Alert], grid: Grid) -> list[dict[str, Any]]:
-    steps = np.array([(alert.step, alert.since) for alert in alerts], np.int64).reshape(-1, 2)
+    times, began = grid.instants(np.array([(a.step, a.since) for a in alerts], np.int64).reshape(-1, 2)).T.tolist()
     return [
-        {field: None if isinstance(value, float) and not isfinite(value) else value for field, value in fields.items()}
-        for alert, time, since in zip(alerts, *(grid.instants(column).tolist() for column in steps.T), strict=True)
-        for fields in [alert._asdict() | {"time": time, "since": since}]
+        alert._asdict() | {"time": time, "since": since} | {f: tables.finite(getattr(alert, f)) for f in _SIZES}
+        for alert, time, since in zip(alerts, times, began, strict=True)
     ]
 
 
 def _issue(session: Session, model: StoredModel, fit: Fit, first: int) -> int:
     marginals = fit.forecast(model.horizon).marginals
     begun = np.flatnonzero(~np.isnan(marginals.mean[0]))
-    columns = [column.T[begun] for column in (marginals.mean, marginals.sd, *marginals.interval(model.level))]
+    columns = [column.T[begun] for column in tables.columns(marginals, model.level)]
     series = [fit.network.names[place] for place in begun.tolist()]
     instants = fit.grid.instants(first + np.arange(model.horizon))
     return issues.issue(session, model.id, instants, fit.grid.time_type.is_clock, series, *columns)

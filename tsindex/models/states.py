@@ -13,7 +13,7 @@ from tsindex.models.grid import Grid, Step, grid_of
 from tsindex.store import models
 from tsindex.store.history import History
 from tsindex.store.models import Progress, StoredModel
-from tsindex.store.session import Session, query
+from tsindex.store.session import Session
 from tsindex.store.source import EARLIEST
 
 _MOST_REMEMBERED = 16
@@ -83,18 +83,27 @@ def fitted(model: StoredModel) -> Progress | None:
 @contextmanager
 def latest(session: Session, name: str) -> Iterator[tuple[StoredModel, Fit | None]]:
     """A model and its state as of its last refresh. This only reads."""
-    while True:
-        with session.transaction(snapshot=True):
-            model = models.read(session, name)
-            progress = fitted(model)
-            if progress is None or progress.origin is None:
-                yield model, None
-                return
-            fit = restore(session, model, progress, progress.origin + 1)
-            # In a caller's READ COMMITTED transaction, a refresh may have come between those statements.
-            if session.value(query("models.version"), model.id) == progress.version:
-                break
+    while (found := _latest_if_undisturbed(session, name)) is None:
+        pass
+    model, fit = found
     try:
         yield model, fit
     finally:
-        remember(model.id, progress.version, fit)
+        if fit and model.progress:
+            remember(model.id, model.progress.version, fit)
+
+
+def _latest_if_undisturbed(session: Session, name: str) -> tuple[StoredModel, Fit | None] | None:
+    """In a caller's READ COMMITTED transaction, a refresh may come between these statements."""
+    with session.transaction(snapshot=True):
+        model = models.read(session, name)
+        progress = fitted(model)
+        if progress is None or progress.origin is None:
+            return model, None
+        try:
+            fit = restore(session, model, progress, progress.origin + 1)
+        except (ValueError, KeyError):
+            if models.version(session, model.id) == progress.version:
+                raise
+            return None
+        return (model, fit) if models.version(session, model.id) == progress.version else None

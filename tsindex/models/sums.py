@@ -9,6 +9,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from tsindex.jit import cached
+
 Floats = NDArray[np.float64]
 
 # What a summed bucket carries after its channels: its count, the least gap between its readings, and the time
@@ -23,7 +25,7 @@ def no_habits(series: int) -> Floats:
     return np.zeros((series, _REMEMBERED, 2))
 
 
-@njit(cache=True, nogil=True)
+@njit
 def _usual_count(habit: Floats) -> float:
     """The count that a third of the buckets reach, or 0 unless two thirds of them share one interval."""
     known = 0
@@ -41,7 +43,7 @@ def _usual_count(habit: Floats) -> float:
     return usual if steady else 0.0
 
 
-@njit(cache=True, nogil=True)
+@cached
 def complete(buckets: Floats, lengths: Floats, habits: Floats, evens_out: bool) -> tuple[Floats, Floats]:
     """Each bucket's sum as the model should see it, and as reported where it is whole. Updates `habits`.
 

@@ -47,12 +47,17 @@ def _tick(grid: Grid, time: Any, what: str) -> float:
     return grid.time_type.number(time, what)
 
 
-def forecasts(keys: list[Any], times: list[Any], marginals: forecast.Marginals, level: float) -> Rows[Forecast]:
-    """`marginals` is [horizon, key]."""
-    columns = [column.T.ravel().tolist() for column in (marginals.mean, marginals.sd, *marginals.interval(level))]
+def columns(marginals: forecast.Marginals, level: float) -> list[Floats]:
+    """The mean, sd, lower and upper of a row."""
+    return [marginals.mean, marginals.sd, *marginals.interval(level)]
+
+
+def forecasts(keys: list[Any], times: list[Any], columns: Sequence[Floats]) -> Rows[Forecast]:
+    """Each of `columns` is [key, horizon]."""
+    values = [column.ravel().tolist() for column in columns]
     series, horizons = [key for key in keys for _ in times], list(range(1, len(times) + 1))
     return Rows(
-        Forecast, map(Forecast._make, zip(series, times * len(keys), horizons * len(keys), *columns, strict=True))
+        Forecast, map(Forecast._make, zip(series, times * len(keys), horizons * len(keys), *values, strict=True))
     )
 
 
@@ -61,9 +66,9 @@ def outcomes(
 ) -> Iterator[Outcome]:
     """`marginals` is [time, horizon], for one series."""
     horizon = marginals.mean.shape[1]
-    columns = [marginals.mean, marginals.sd, *marginals.interval(level), actual.repeat(horizon)]
+    values = [*columns(marginals, level), actual.repeat(horizon)]
     each_time, horizons = [time for time in times for _ in range(horizon)], list(range(1, horizon + 1)) * len(times)
-    return map(Outcome._make, zip(repeat(key), each_time, horizons, *map(optional, columns)))
+    return map(Outcome._make, zip(repeat(key), each_time, horizons, *map(optional, values)))
 
 
 def optional(values: Floats) -> list[float | None]:

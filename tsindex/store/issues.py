@@ -26,6 +26,13 @@ def issue(
     return number
 
 
+def read(session: Session, issue: int | None, series: list[str], horizon: int) -> tuple[list[str], list[NDArray[Any]]]:
+    """Those of `series` that an issue has, in the same order, and their four columns up to `horizon`."""
+    rows = session.fetch(query("issues.read"), issue, json.dumps(series), horizon)
+    packed = np.frombuffer(b"".join(row[1] for row in rows), ">f8").reshape(len(rows), 4, horizon)
+    return [row[0] for row in rows], list(packed.astype(float).transpose(1, 0, 2))
+
+
 def replace_alerts(
     session: Session, model: str, oldest: int, start: int, has_clock: bool, alerts: Sequence[dict[str, Any]]
 ) -> None:

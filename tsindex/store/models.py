@@ -85,6 +85,11 @@ def read(session: Session, name: str) -> StoredModel:
     )
 
 
+def version(session: Session, model: str) -> str | None:
+    found: str | None = session.value(query("models.version"), model)
+    return found
+
+
 def save_progress(session: Session, model: str, before: Progress | None, after: Progress) -> None:
     if before is None:
         session.fetch(query("models.start_progress"), json.dumps({"model": model, **after._asdict()}))

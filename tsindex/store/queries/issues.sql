@@ -16,6 +16,12 @@ SELECT $1::int8, series, ($4::float8[])[low:high], ($5::float8[])[low:high], ($6
 FROM (SELECT series, (place::integer - 1) * $3::integer + 1 AS low, place::integer * $3::integer AS high
       FROM json_array_elements_text($2::text::json) WITH ORDINALITY s(series, place)) rows;
 
+-- name: read
+SELECT series, (SELECT string_agg(float8send(value), '')
+                FROM unnest(mean[:$3::integer] || sd[:$3::integer] || lower[:$3::integer] || upper[:$3::integer]) value)
+FROM json_array_elements_text($2::text::json) WITH ORDINALITY wanted(series, place) JOIN tsindex._readable_forecasts USING (series)
+WHERE issue = $1::int8 ORDER BY place;
+
 -- name: replace_alerts
 -- An alert that a replay raises again keeps the time at which it was first raised.
 WITH raised AS (

@@ -1,4 +1,4 @@
-"""What can be read of a model without its state: its alerts, events, graph and latest readings."""
+"""What can be read of a model without its state: its issued forecasts, alerts, events, graph and latest readings."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from tsindex import forecast, limits
+from tsindex.errors import InputError
 from tsindex.models import states, tables
 from tsindex.models.grid import Step, grid_of
 from tsindex.models.names import Names
-from tsindex.models.results import Alert, Event
+from tsindex.models.results import Alert, Event, Forecast
 from tsindex.rows import Rows
-from tsindex.store import models
+from tsindex.store import issues, models
 from tsindex.store.models import StoredModel
 from tsindex.store.session import Session, query
 from tsindex.store.source import EARLIEST, LATEST
@@ -19,6 +20,22 @@ from tsindex.store.source import EARLIEST, LATEST
 
 def _names(model: StoredModel, series: Iterable[str]) -> Names:
     return Names(model.source.key_type, [text for text in series if text not in model.totals], list(model.totals))
+
+
+def forecasts(
+    session: Session, name: str, horizon: int | None, level: float | None, series: Iterable[Any] | None
+) -> Rows[Forecast] | None:
+    """From the latest issue, or None if that does not hold them."""
+    model = models.read(session, name)
+    (horizon, level), progress = tables.horizon_and_level(model, horizon, level), states.fitted(model)
+    if progress is None or progress.origin is None or horizon > model.horizon or level != model.level:
+        return None
+    names = _names(model, progress.series)
+    texts = [names.texts[place] for place in names.places(series, "series")]
+    limits.check("the number of forecast rows", horizon * len(texts), limits.FORECAST_ROWS, "ask for fewer")
+    found, columns = issues.read(session, progress.issue, texts, horizon)
+    times = states.grid_for(model, progress).values(progress.origin + 1 + np.arange(horizon))
+    return tables.forecasts([names.key[text] for text in found], times, columns) if found else None
 
 
 def alerts(session: Session, name: str, since: Any, until: Any, series: Iterable[Any] | None) -> Rows[Alert]:
@@ -61,9 +78,11 @@ def graph(session: Session, name: str) -> tuple[list[tuple[Any, Any, int]], list
 def recent(
     session: Session, name: str, steps: int, series: Iterable[Any] | None
 ) -> dict[Any, tuple[list[Any], list[Any]]]:
+    if steps < 1:
+        raise InputError(f"steps must be at least 1, got {steps}")
     model = models.read(session, name)
     progress = states.fitted(model)
-    if progress is None or progress.origin is None or steps < 1:
+    if progress is None or progress.origin is None:
         return {}
     limits.check("the number of recent values", steps * len(progress.series), limits.FORECAST_ROWS)
     grid, names = states.grid_for(model, progress), _names(model, progress.series)
