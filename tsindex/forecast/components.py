@@ -8,7 +8,7 @@ from tsindex.forecast import dlm
 from tsindex.forecast.jit import part
 from tsindex.forecast.near import LEAST_NOISE, learn_power, teach
 from tsindex.forecast.plan import Plan
-from tsindex.forecast.state import Arrays
+from tsindex.forecast.state import State
 from tsindex.forecast.work import Work
 
 # Keeps S of full rank when a group has more members than the variance discount has memory.
@@ -16,7 +16,7 @@ RIDGE = 1.001
 
 
 @part
-def link_members(plan: Plan, state: Arrays, work: Work, rank: int) -> None:
+def link_members(plan: Plan, state: State, work: Work, rank: int) -> None:
     """For the component that starts at `rank`: regresses each member on the earlier ones, by sweeping S."""
     graph, swept = plan.graph, work.factors
     size = graph.nodes[graph.order[rank]]["group_size"]
@@ -47,7 +47,7 @@ def link_members(plan: Plan, state: Arrays, work: Work, rank: int) -> None:
 
 
 @part
-def learn_component(plan: Plan, state: Arrays, work: Work, rank: int) -> None:
+def learn_component(plan: Plan, state: State, work: Work, rank: int) -> None:
     """A missing member counts at its nowcast, and adds that nowcast's variance to S."""
     graph, errors, dof = plan.graph, work.row, plan.rules.tail_dof
     size = graph.nodes[graph.order[rank]]["group_size"]

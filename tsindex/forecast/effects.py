@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.results import Floats
-from tsindex.forecast.state import Arrays
+from tsindex.forecast.state import State
 from tsindex.forecast.terms import FAST_AVERAGE, LAG
 from tsindex.forecast.work import Work
 
@@ -36,7 +36,7 @@ def schedule(work: Work, events: NDArray[np.void], step: int) -> None:
 
 
 @part
-def inherit_effect(plan: Plan, state: Arrays, work: Work, memory: Floats, series: int) -> float:
+def inherit_effect(plan: Plan, state: State, work: Work, memory: Floats, series: int) -> float:
     graph, node, scale = plan.graph, plan.graph.nodes[series], state.channels[series, 0]["scale"]
     total = 0.0
     for link in range(node["link"], node["end_link"]):
@@ -69,3 +69,10 @@ def any_effect(memory: Floats, events: NDArray[np.void]) -> bool:
             if memory[series, signal] != 0:
                 return True
     return len(events) > 0
+
+
+@part
+def copy_effects(state: State, work: Work) -> None:
+    for series in range(len(state.effects)):
+        for signal in range(state.effects.shape[1]):
+            work.effect_memory[series, signal] = state.effects[series, signal]

@@ -14,7 +14,7 @@ from tsindex.forecast.near import LEAST_NOISE, variance_gain
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import Moment, baseline
 from tsindex.forecast.regressors import gather, level_factor, open_shift, standardise
-from tsindex.forecast.state import LINK_PRIOR, STEPS, Arrays
+from tsindex.forecast.state import LINK_PRIOR, State
 from tsindex.forecast.terms import LAST
 from tsindex.forecast.tiles import padded
 from tsindex.forecast.work import Work
@@ -25,7 +25,7 @@ LINK_GROWTH = sqrt(1 / 0.997 - 1)
 
 
 @part
-def prepare(plan: Plan, state: Arrays, work: Work, series: int, at: Moment, ahead: int) -> tuple[float, float, float]:
+def prepare(plan: Plan, state: State, work: Work, series: int, at: Moment, ahead: int) -> tuple[float, float, float]:
     """Leaves the regressors in `work.row`. Returns the baseline, its trust, and its variance from an open change."""
     usual, age = baseline(plan, state, series, 0, at, work.taps), state.series[series]["shift_age"]
     gather(plan.far, state, series, usual, ahead, work.row, work.row_divisors)
@@ -37,7 +37,7 @@ def prepare(plan: Plan, state: Arrays, work: Work, series: int, at: Moment, ahea
 
 
 @part
-def predict(plan: Plan, state: Arrays, work: Work, series: int, layer: int) -> tuple[float, float]:
+def predict(plan: Plan, state: State, work: Work, series: int, layer: int) -> tuple[float, float]:
     """A layer's residual forecast from `work.row`, and the uncertainty of its coefficients relative to its noise."""
     size = plan.far.size[series]
     residual = state.channels[series, 0]["scale"] * dlm.dot(work.row, state.layer_mean[series, layer], size)
@@ -45,7 +45,7 @@ def predict(plan: Plan, state: Arrays, work: Work, series: int, layer: int) -> t
 
 
 @inlined
-def layer_variance(plan: Plan, state: Arrays, series: int, layer: int) -> float:
+def layer_variance(plan: Plan, state: State, series: int, layer: int) -> float:
     """Errors overlap, so the first few count as one. Until then, that of a random walk fills in."""
     noise, horizon = state.layer_noise[series, layer], plan.layers[layer]["horizon"]
     guess = 1 / (1 + noise["count"] / horizon) ** 2
@@ -53,10 +53,19 @@ def layer_variance(plan: Plan, state: Arrays, series: int, layer: int) -> float:
 
 
 @inlined
-def unrest(state: Arrays, series: int) -> float:
+def unrest(state: State, series: int) -> float:
     """Part of the present excess of one-step errors is expected to last."""
     own = state.series[series]
     return sqrt(own["variance"] / own["usual_variance"]) if own["usual_variance"] > 0 else 1.0
+
+
+@inlined
+def unfamiliarity(state: State, series: int, trust: float) -> float:
+    """A borrowed profile widens a forecast, so far as the series follows its profile at all."""
+    channel = state.channels[series, 0]
+    if trust == 1 or not channel["spread"] > channel["scale"] ** 2:
+        return 1.0
+    return float(1 + 2 * (1 - channel["scale"] ** 2 / channel["spread"]))
 
 
 @inlined
@@ -69,8 +78,8 @@ def _pending(plan: Plan, layer: int, issued: int) -> int:
 
 
 @part
-def issue(plan: Plan, state: Arrays, work: Work, layer: int, at: Moment) -> None:
-    place = _pending(plan, layer, state.clock[STEPS])
+def issue(plan: Plan, state: State, work: Work, layer: int, at: Moment) -> None:
+    place = _pending(plan, layer, state.clock[0])
     for series in range(len(work.now) if place >= 0 else 0):
         if state.channels[series, 0]["scale"] == 0:
             continue
@@ -80,7 +89,7 @@ def issue(plan: Plan, state: Arrays, work: Work, layer: int, at: Moment) -> None
         entry["mean"], entry["scale"] = entry["base"] + residual, state.channels[series, 0]["scale"]
         entry["level_factor"] = level_factor(state, series, entry["mean"])
         entry["trust"] = min(trust, work.now[series]["trust"])
-        entry["q"] = (entry["level_factor"] / trust + doubt) * unrest(state, series)
+        entry["q"] = (entry["level_factor"] * unfamiliarity(state, series, trust) + doubt) * unrest(state, series)
         for slot in range(np.uint64(plan.far.size[series])):
             state.pending_regressors[series, place, slot] = work.row[slot]
 
@@ -88,14 +97,14 @@ def issue(plan: Plan, state: Arrays, work: Work, layer: int, at: Moment) -> None
 @inlined
 def _overlap(plan: Plan, layer: int) -> float:
     """How many overlapping errors are worth one."""
-    return float(plan.layers[layer]["horizon"] / plan.layers[layer]["stride"]) ** 0.6
+    return float((plan.layers[layer]["horizon"] / plan.layers[layer]["stride"]) ** 0.6)
 
 
 @part
-def settle(plan: Plan, state: Arrays, work: Work, layer: int) -> None:
+def settle(plan: Plan, state: State, work: Work, layer: int) -> None:
     """Learns from the forecasts that fall due. `work.deviations` takes their standardised errors."""
     spec = plan.layers[layer]
-    place = _pending(plan, layer, state.clock[STEPS] - spec["horizon"] + 1)
+    place = _pending(plan, layer, state.clock[0] - spec["horizon"] + 1)
     for rank in range(len(work.now) if place >= 0 else 0):
         series = plan.graph.order[rank]
         entry, now, size = state.pending[series, place], work.now[series], plan.far.size[series]
@@ -121,7 +130,7 @@ def settle(plan: Plan, state: Arrays, work: Work, layer: int) -> None:
 
 
 @part
-def _follow_parents(plan: Plan, state: Arrays, work: Work, series: int, layer: int, score: float) -> None:
+def _follow_parents(plan: Plan, state: State, work: Work, series: int, layer: int, score: float) -> None:
     """Regresses a standardised error on the parents'. A missing one is replaced by what they suggest."""
     node, mean, covariance = (
         plan.graph.nodes[series],

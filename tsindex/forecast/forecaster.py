@@ -40,21 +40,6 @@ class Forecaster:
     def start(self) -> State:
         return empty_state(self._plan, self.settings.predictors)
 
-    def adopt(self, state: State, series: Sequence[str]) -> State:
-        """The state of a model over `series`, as one of this model, which differs only by series without edges."""
-        adopted = self.start()
-        old = [row for row, name in enumerate(series) if name in self.network.number]
-        new = [self.network.number[series[row]] for row in old]
-        arrays = state.fast | state.slow
-        for name, array in (adopted.fast | adopted.slow).items():
-            if name == "clock":
-                array[:] = arrays[name]
-            elif array.shape[1:] != arrays[name].shape[1:] and old:
-                raise InputError(f"the state's {name} has rows of {arrays[name].shape[1:]}, not {array.shape[1:]}")
-            elif old:
-                array[new] = arrays[name][old]
-        return adopted
-
     def advance(self, state: State, readings: Floats, calendar: Calendar, events: Sequence[Event] = ()) -> Filtered:
         """Feeds `state`, in place, readings of [step, series, target and predictors] with NaN for missing ones.
 
@@ -116,7 +101,7 @@ class Forecaster:
         """Moves later means by the difference that reading the conditioned first step, rather than `before`, makes."""
         count, horizon = len(self.network.series), len(marginals.mean)
         credulous = self._plan._replace(rules=self._plan.rules._replace(monitor=False, learning=False))
-        longer = Calendar(*(np.pad(field, (0, self.lookahead), mode="edge") for field in calendar))
+        longer = Calendar._make(np.pad(field, (0, self.lookahead), mode="edge") for field in calendar)
         later = []
         for first in (marginals.mean[0], before):
             readings = np.full((1, count, 1 + self.settings.predictors), np.nan)
@@ -177,14 +162,13 @@ class Forecaster:
             0 <= calendar.kind.min() <= calendar.kind.max() < len(plan.stand_in) and calendar.phase.min() >= 0
         ):
             raise InputError("the calendar was made for other settings")
-        arrays = state.arrays()
-        if arrays.mean.shape != plan.near.prior.shape or arrays.today.shape != (*shape, plan.rules.slots):
-            raise InputError(f"the state is of another model, with {len(arrays.mean)} series; this one has {count}")
+        if state.mean.shape != plan.near.prior.shape or state.today.shape != (*shape, plan.rules.slots):
+            raise InputError(f"the state is of another model, with {len(state.mean)} series; this one has {count}")
         limits.check("the number of forecasts", origins * horizon * len(names), limits.FORECAST_VALUES, "ask for fewer")
 
         inputs = Inputs(
-            np.require(readings, float, "CW"),
-            Calendar(*(np.require(field, kind, "CW") for field, kind in zip(calendar, "qdq", strict=True))),
+            np.require(readings, float, ["C", "W"]),
+            Calendar(*(np.require(field, kind, ["C", "W"]) for field, kind in zip(calendar, "qdq", strict=True))),
             self._event_table(events, state.steps, state.steps + rows + horizon),
         )
         room = Alerts(np.empty(2 * count + 256, ALERT), np.zeros(1, np.int64))
@@ -194,11 +178,18 @@ class Forecaster:
             Marginals(*np.empty((4, origins, horizon, len(names)))),
             Networks(np.empty((horizon, len(plan.graph.links))), *np.empty((3, horizon, count))),
         )
-        cells = arrays.covariance.size + arrays.layer_covariance.size + count * 500 * (1 + horizon) + 500
+        links = len(plan.graph.lookups) + len(self.network.totals) * count
+        step_cells, ahead_cells = (
+            state.covariance.size + state.layer_covariance.size + links,
+            500 * (count + 1) + links,
+        )
+        stride, reach = CHUNK_CELLS // (step_cells + (1 + horizon) * ahead_cells) + 1, CHUNK_CELLS // ahead_cells + 1
         alerts, work, row = [], new_work(plan), 0
         while row < rows:
-            row = run(plan, arrays, work, inputs, outputs, row, min(row + CHUNK_CELLS // cells + 1, rows))
-            found = room.rows[: room.count[0]].tolist()
+            span = row, min(row + stride, rows)
+            for ahead in range(0, horizon or 1, reach):
+                row = run(plan, state, work, inputs, outputs, span, (ahead, min(ahead + reach, horizon)))
+            found = room.rows[: room.used[0]].tolist()
             alerts += [Alert(names[series], KINDS[kind], *rest) for series, kind, *rest in found]
-            room.count[0] = 0
+            room.used[0] = 0
         return alerts, outputs

@@ -13,6 +13,8 @@ from tsindex.forecast.network import Network
 from tsindex.forecast.project import Networks
 from tsindex.forecast.results import Floats, Marginals
 
+SAMPLED_AT_ONCE = 1_000_000
+
 
 @dataclass
 class Forecast:
@@ -49,14 +51,21 @@ class Forecast:
             raise InputError(f"paths must be at least 1, got {paths}")
         limits.check("the number of sampled values", paths * self.marginals.mean.size, limits.FORECAST_VALUES)
         random, (horizon, count) = np.random.default_rng(seed), self._steps.noise.shape
-        mean, _, dof, floor = (field[:, :count] for field in self.marginals)
-        # The forecast error h steps on is the sum of psi[k] * shock[h - k], where psi[k] ** 2 is the variance added.
+        # The error h steps on is the sum of psi[k] * shock[h - k], where psi[k] ** 2 is the variance added at step k.
         added = np.diff(np.maximum.accumulate(self._steps.growth), axis=0, prepend=0)
         added[0] = np.where(added[0] > 0, added[0], 1)
+        values, block = np.empty((paths, horizon, count)), SAMPLED_AT_ONCE // (horizon * count + 1) + 1
+        for start in range(0, paths, block):
+            self._fill_paths(values[start : start + block], added, random)
+        return self._network.with_totals(values)
+
+    def _fill_paths(self, values: Floats, added: Floats, random: np.random.Generator) -> None:
+        paths, horizon, count = values.shape
+        mean, _, dof, floor = (field[:, :count] for field in self.marginals)
         shocks = random.standard_normal((2, horizon, paths, count))
-        least = dof.min(initial=np.inf, where=~np.isnan(mean)) if count else np.inf
-        tails = np.sqrt((least - 2) / random.chisquare(least, (paths, 1))) if least < np.inf else 1.0
-        values = np.empty((paths, horizon, count))
+        # One draw of the variance for a whole path makes it a multivariate t, so that its sums are t as well.
+        least = dof.min(initial=dof.max(initial=3), where=~np.isnan(mean))
+        tails = np.sqrt((least - 2) / random.chisquare(least, (paths, 1)))
         for ahead in range(horizon):
             psi = np.sqrt(added[: ahead + 1] / added[: ahead + 1].sum(axis=0))
             shared, private = np.einsum("ktps,ts->kps", shocks[:, ahead::-1], psi)
@@ -66,7 +75,6 @@ class Forecast:
             if ahead == 0 and self._given:
                 deviations -= deviations @ self._given[0].T @ self._given[1]
             values[:, ahead] = np.maximum(mean[ahead] + deviations * tails, floor[ahead])
-        return self._network.with_totals(values)
 
     def condition(self, given: Mapping[str, float]) -> None:
         """Makes the first step the best linear prediction from the given values of series or totals."""

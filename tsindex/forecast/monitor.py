@@ -15,7 +15,7 @@ from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.regressors import relative_level
 from tsindex.forecast.results import AlertKind, Floats, Integers
-from tsindex.forecast.state import STEPS, Arrays
+from tsindex.forecast.state import State
 from tsindex.forecast.work import Work
 
 KINDS: tuple[AlertKind, ...] = get_args(AlertKind)
@@ -29,35 +29,33 @@ READINGS_BEFORE_JUDGING = 20
 # In deviations of the forecast: a zero this far down, or any reading this far off, is doubted for so many steps.
 ZERO_SCORE, WILD_SCORE, DOUBTED_STEPS = 2.5, 7.0, 2
 # The alternative for a sharp surprise is the loss of this share of a count, kept within these deviations.
-FALL, LEAST_SHARP, MOST_SHARP = 0.35, 2.5, 12.0
+FALL, LEAST_SHARP, MOST_SHARP = 0.34, 2.5, 12.0
 # That for a change is a smaller shift. It needs more evidence, and no one reading gives more than this score's.
 LASTING_SHIFT, LASTING_SCORE, LASTING_THRESHOLDS = 2.0, 3.0, 4.5
-# For how many steps an alert stands for further trouble at the series and its children.
-TROUBLE_STEPS, CHANGE_STEPS = 3.0, 12.0
+# For how many steps an alert stands for further trouble at the series and its children, unless far worse.
+TROUBLE_STEPS, CHANGE_STEPS, WORSE = 3.0, 12.0, 1.5
 SILENT_STEPS = 6
 # A run of equal readings is a frozen sensor when its chance is below exp(-14), and the truth when it lasts this long.
 FROZEN_EVIDENCE, FROZEN_STEPS = 14.0, 1_000
 
 
 class Alerts(NamedTuple):
-    """Room for alerts, and in `count[0]` how much of it is used."""
+    """Room for alerts, and in `used[0]` how much of it is used."""
 
     rows: NDArray[np.void]
-    count: Integers
+    used: Integers
 
 
 @inlined
-def _signal(
-    alerts: Alerts, state: Arrays, series: int, kind: int, run: float, seen: tuple[float, float, float]
-) -> None:
-    row, step = alerts.rows[alerts.count[0]], state.clock[STEPS]
+def _signal(alerts: Alerts, state: State, series: int, kind: int, run: float, seen: tuple[float, float, float]) -> None:
+    row, step = alerts.rows[alerts.used[0]], state.clock[0]
     row["series"], row["kind"], row["step"], row["since"] = series, kind, step, step + 1 - int(run)
     row["actual"], row["expected"], row["evidence"] = seen
-    alerts.count[0] += 1
+    alerts.used[0] += 1
 
 
 @part
-def compare_neighbours(plan: Plan, state: Arrays, work: Work, readings: Floats) -> None:
+def compare_neighbours(plan: Plan, state: State, work: Work, readings: Floats) -> None:
     """Marks the series that have all but stopped, and confirms those where a parent or child has too."""
     graph = plan.graph
     for series in graph.order:
@@ -73,7 +71,7 @@ def compare_neighbours(plan: Plan, state: Arrays, work: Work, readings: Floats) 
 
 
 @part
-def is_frozen(state: Arrays, alerts: Alerts, series: int, reading: float, expected: float) -> bool:
+def is_frozen(state: State, alerts: Alerts, series: int, reading: float, expected: float) -> bool:
     """A series may rest at zero, as a closed road does, and at a value where it has come to rest before."""
     own, channel = state.series[series], state.channels[series, 0]
     if reading != channel["last"] and own["frozen"]:
@@ -97,26 +95,18 @@ def _evidence(score: float, shift: float) -> float:
 
 
 @inlined
-def _is_news(plan: Plan, state: Arrays, series: int, change: bool) -> bool:
-    """Trouble is no news while a parent's is fresh: following the parent and failing to are both its doing."""
-    node, own = plan.graph.nodes[series], state.series[series]
+def _fresh_trouble(plan: Plan, state: State, series: int) -> tuple[float, float, float]:
+    """Among the parents: the steps left of their trouble, its score, and the steps left of their changes."""
+    node, troubled, score, changed = plan.graph.nodes[series], 0.0, 0.0, 0.0
     for link in range(node["link"], node["end_link"] - node["mates"]):
         parent = state.series[plan.graph.links[link]["source"]]
-        if parent["changed"] if change else parent["troubled"] > 1:
-            return False
-    return not (own["changed"] if change else own["troubled"])
-
-
-@inlined
-def _pass_trouble(plan: Plan, state: Arrays, series: int) -> None:
-    """A series that follows its parent into trouble is no surprise, but its own children may be."""
-    node, own = plan.graph.nodes[series], state.series[series]
-    for link in range(node["link"], node["end_link"] - node["mates"]):
-        own["troubled"] = max(own["troubled"], state.series[plan.graph.links[link]["source"]]["troubled"])
+        troubled, changed = max(troubled, parent["troubled"]), max(changed, parent["changed"])
+        score = max(score, parent["trouble_score"] if parent["troubled"] > 1 else 0.0)
+    return troubled, score, changed
 
 
 @part
-def judge(plan: Plan, state: Arrays, work: Work, alerts: Alerts, series: int, reading: float, sd: float) -> bool:
+def judge(plan: Plan, state: State, work: Work, alerts: Alerts, series: int, reading: float, sd: float) -> bool:
     """Whether to believe a reading."""
     own, now, threshold = state.series[series], work.now[series], plan.rules.threshold
     error = now["error"]
@@ -136,23 +126,28 @@ def judge(plan: Plan, state: Arrays, work: Work, alerts: Alerts, series: int, re
     over = score > LASTING_SCORE and abs(error + now["shift"]) < abs(error) / 3
     persists = own["doubted"] == DOUBTED_STEPS and (zero or score > LASTING_SCORE)
     sudden = over or persists or (now["confirmed"] and (zero or score > WILD_SCORE))
+    # Trouble is no news while a parent's is fresh, for following the parent and failing to are both its doing.
+    troubled, known, changed = _fresh_trouble(plan, state, series)
+    known = max(known, own["trouble_score"] if own["troubled"] else 0.0)
     if sudden or own["lasting"] > LASTING_THRESHOLDS * threshold:
-        if _is_news(plan, state, series, True):
+        if not changed and not own["changed"]:
             _signal(alerts, state, series, CHANGE, own["run"], (reading, expected, max(own["lasting"], own["sharp"])))
         _adapt(state, work, series, -now["shift"] if over else error if sudden else own["run_error"])
+        own["troubled"], own["trouble_score"], own["changed"] = TROUBLE_STEPS, max(known, score), CHANGE_STEPS
         return True
     own["doubted"] = own["doubted"] + 1 if zero or score > WILD_SCORE else 0.0
+    moved = abs(now["accepted"] - now["base"] - now["shift"] - now["expected"]) / sd
     if zero or own["sharp"] > threshold:
-        if _is_news(plan, state, series, False):
+        if not known or (falls and score > WORSE * known):
             _signal(alerts, state, series, ZERO if zero else OUTLIER, 1.0, (reading, expected, own["sharp"]))
-        own["troubled"], own["sharp"] = TROUBLE_STEPS, 0.0
-    elif abs(now["accepted"] - now["base"] - now["shift"] - now["expected"]) > LASTING_SCORE * sd:
-        _pass_trouble(plan, state, series)
+        own["troubled"], own["trouble_score"], own["sharp"] = TROUBLE_STEPS, max(known, score), 0.0
+    elif troubled and moved > LASTING_SCORE:  # It follows its parent, which is no surprise, but may be to its children.
+        own["troubled"], own["trouble_score"] = max(own["troubled"], troubled), max(known, moved)
     return not own["doubted"]
 
 
 @inlined
-def _adapt(state: Arrays, work: Work, series: int, jump: float) -> None:
+def _adapt(state: State, work: Work, series: int, jump: float) -> None:
     """Moves the baseline, unless the series is still among its usual residuals, where its lags know what to do."""
     own, now, channel = state.series[series], work.now[series], state.channels[series, 0]
     if not now["seasonal"]:
@@ -169,11 +164,10 @@ def _adapt(state: Arrays, work: Work, series: int, jump: float) -> None:
         )
     now["error"], now["learn"] = now["error"] - jump, 0.0
     own["sharp"], own["lasting"], own["doubted"] = 0.0, 0.0, 0.0
-    own["troubled"], own["changed"] = TROUBLE_STEPS, CHANGE_STEPS
 
 
 @inlined
-def follow_shift(state: Arrays, work: Work, series: int) -> None:
+def follow_shift(state: State, work: Work, series: int) -> None:
     """Tracks an open change as a local level, and closes it once it is lost among the usual residuals."""
     own, now = state.series[series], work.now[series]
     if now["shift"] == 0 or np.isnan(now["accepted"]):
@@ -186,7 +180,7 @@ def follow_shift(state: Arrays, work: Work, series: int) -> None:
 
 
 @inlined
-def count_silence(state: Arrays, alerts: Alerts, series: int, reading: float, expected: float) -> None:
+def count_silence(state: State, alerts: Alerts, series: int, reading: float, expected: float) -> None:
     """A series that is always slow to report is given longer."""
     own = state.series[series]
     patience = SILENT_STEPS + ceil(3 * own["usual_silence"] - 0.5)

@@ -10,7 +10,7 @@ from tsindex.forecast.moments import inherit_covariances, source_covariance
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import Moment, baseline
 from tsindex.forecast.regressors import add_spline, gather, level_factor, open_shift, relative_level, standardise
-from tsindex.forecast.state import Arrays
+from tsindex.forecast.state import State
 from tsindex.forecast.terms import OWN_TERMS
 from tsindex.forecast.tiles import cell_of
 from tsindex.forecast.work import Work
@@ -46,12 +46,12 @@ def end_regressed(plan: Plan, series: int) -> int:
 
 
 @inlined
-def forecast_dof(plan: Plan, state: Arrays, series: int) -> float:
+def forecast_dof(plan: Plan, state: State, series: int) -> float:
     return float(min(max(state.series[series]["dof"], LEAST_DOF), plan.rules.tail_dof))
 
 
 @part
-def expect(plan: Plan, state: Arrays, work: Work, at: Moment) -> None:
+def expect(plan: Plan, state: State, work: Work, at: Moment) -> None:
     """Each series' marginal mean, its regressors with the parents at theirs, and the weights of its links."""
     rules, graph, bases = plan.rules, plan.graph, len(work.shares)
     if rules.share_spline:
@@ -100,7 +100,7 @@ def _share_regressors(plan: Plan, work: Work, series: int) -> None:
 
 
 @part
-def spread(plan: Plan, state: Arrays, work: Work, series: int) -> None:
+def spread(plan: Plan, state: State, work: Work, series: int) -> None:
     """Sets q = k + F'RF + tr(R Cov(F)), and the variance inherited from whichever parents `work.pairs` holds unseen."""
     graph, now, covariance = plan.graph, work.now[series], state.covariance[series]
     first, end, size = graph.nodes[series]["link"], end_regressed(plan, series), plan.near.size[series]
@@ -120,7 +120,7 @@ def spread(plan: Plan, state: Arrays, work: Work, series: int) -> None:
 
 
 @inlined
-def noise_variance(plan: Plan, state: Arrays, work: Work, series: int) -> float:
+def noise_variance(plan: Plan, state: State, work: Work, series: int) -> float:
     dof = forecast_dof(plan, state, series)
     return float(work.now[series]["variance"] * work.now[series]["q"] * dof / (dof - 2))
 
@@ -136,7 +136,7 @@ def see_parents(plan: Plan, work: Work, series: int) -> None:
 
 
 @part
-def teach(plan: Plan, state: Arrays, work: Work, series: int, error: float, excess: float) -> None:
+def teach(plan: Plan, state: State, work: Work, series: int, error: float, excess: float) -> None:
     """Updates the coefficients from an error whose noise is `excess` above the variance law's."""
     size, covariance = plan.near.size[series], state.covariance[series]
     q = work.now[series]["q"] + excess
@@ -146,7 +146,7 @@ def teach(plan: Plan, state: Arrays, work: Work, series: int, error: float, exce
 
 
 @part
-def learn(plan: Plan, state: Arrays, work: Work) -> None:
+def learn(plan: Plan, state: State, work: Work) -> None:
     for series in range(len(work.now)):
         now, own, scale = work.now[series], state.series[series], state.channels[series, 0]["scale"]
         if np.isnan(now["error"]) or in_matrix(plan, series):
@@ -170,7 +170,7 @@ def learn(plan: Plan, state: Arrays, work: Work) -> None:
 
 
 @inlined
-def learn_power(state: Arrays, work: Work, series: int, surprise: float) -> None:
+def learn_power(state: State, work: Work, series: int, surprise: float) -> None:
     """A scoring step for the power in variance = level ** power. S absorbs slow changes, so only quick ones count."""
     own, now = state.series[series], work.now[series]
     swing = log(relative_level(state, series, now["base"] + now["shift"] + now["expected"])) - own["log_level"]

@@ -11,7 +11,7 @@ from tsindex.forecast.moments import inherited
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import LEVEL_GAIN
 from tsindex.forecast.results import Floats
-from tsindex.forecast.state import Arrays
+from tsindex.forecast.state import State
 from tsindex.forecast.work import Work
 
 
@@ -23,7 +23,7 @@ def usable(reading: float) -> bool:
 
 @part
 def observe(
-    plan: Plan, state: Arrays, work: Work, alerts: monitor.Alerts, readings: Floats, scores: Floats, eventful: bool
+    plan: Plan, state: State, work: Work, alerts: monitor.Alerts, readings: Floats, scores: Floats, eventful: bool
 ) -> None:
     graph, heard = plan.graph, False
     for series in range(len(readings)):
@@ -72,7 +72,7 @@ def observe(
 
 @inlined
 def _screen(
-    plan: Plan, state: Arrays, work: Work, alerts: monitor.Alerts, series: int, reading: float, sd: float
+    plan: Plan, state: State, work: Work, alerts: monitor.Alerts, series: int, reading: float, sd: float
 ) -> None:
     """A wild reading keeps its error, for the variance to learn from: the noise may have grown."""
     now, own = work.now[series], state.series[series]
@@ -87,7 +87,7 @@ def _screen(
 
 
 @inlined
-def _pass_on(plan: Plan, state: Arrays, work: Work, series: int, deviation: float, variance: float) -> None:
+def _pass_on(plan: Plan, state: State, work: Work, series: int, deviation: float, variance: float) -> None:
     """What the children see: the reading and no variance, or the nowcast and its variance."""
     now, own, node = work.now[series], state.series[series], plan.graph.nodes[series]
     if np.isnan(now["accepted"]):
@@ -103,7 +103,7 @@ def _pass_on(plan: Plan, state: Arrays, work: Work, series: int, deviation: floa
 
 
 @inlined
-def _persistence(plan: Plan, state: Arrays, series: int) -> float:
+def _persistence(plan: Plan, state: State, series: int) -> float:
     """How much of a lasting rise in a series' own residuals its next forecast keeps."""
     total = 0.0
     for number in range(plan.near.first[series], plan.near.first[series + 1]):

@@ -11,7 +11,7 @@ from tsindex.forecast.calendar import Calendar
 from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.results import Floats
-from tsindex.forecast.state import SLOW_VERSION, Arrays
+from tsindex.forecast.state import State
 from tsindex.forecast.work import TAPS
 
 MOST_COUNTED = 250
@@ -55,7 +55,7 @@ def locate(plan: Plan, calendar: Calendar, row: int, step: int, taps: Floats) ->
 
 
 @inlined
-def slope(state: Arrays, series: int) -> float:
+def slope(state: State, series: int) -> float:
     own = state.series[series]
     if own["trend_age"] * own["trend_residual"] <= 0:
         return 0.0
@@ -66,7 +66,7 @@ def slope(state: Arrays, series: int) -> float:
 
 
 @inlined
-def _smoothed(state: Arrays, series: int, channel: int, row: int, slot: int, taps: Floats) -> tuple[float, float]:
+def _smoothed(state: State, series: int, channel: int, row: int, slot: int, taps: Floats) -> tuple[float, float]:
     total = mass = 0.0
     for near in range(max(slot - TAPS // 2, 0), min(slot + TAPS // 2 + 1, state.profile.shape[3])):
         weight = taps[near - slot + TAPS // 2] * state.profile_count[series, channel, row, near]
@@ -76,7 +76,7 @@ def _smoothed(state: Arrays, series: int, channel: int, row: int, slot: int, tap
 
 
 @inlined
-def _age(state: Arrays, series: int, row: int, at: Moment) -> float:
+def _age(state: State, series: int, row: int, at: Moment) -> float:
     dated, slots = state.profile_cycle.shape[2], state.profile.shape[3]
     part = at.slot * dated // slots
     if state.profile_count[series, 0, row, _dated_slot(part, dated, slots)] == 0:
@@ -90,7 +90,7 @@ def _dated_slot(part: int, dated: int, slots: int) -> int:
 
 
 @inlined
-def baseline(plan: Plan, state: Arrays, series: int, channel: int, at: Moment, taps: Floats) -> Baseline:
+def baseline(plan: Plan, state: State, series: int, channel: int, at: Moment, taps: Floats) -> Baseline:
     trend = slope(state, series) if channel == 0 else 0.0
     every = len(plan.stand_in)
     overall, mass = _smoothed(state, series, channel, every, at.slot, taps)
@@ -113,14 +113,14 @@ def baseline(plan: Plan, state: Arrays, series: int, channel: int, at: Moment, t
 
 
 @inlined
-def note_reading(state: Arrays, series: int, channel: int, slot: int, value: float) -> None:
+def note_reading(state: State, series: int, channel: int, slot: int, value: float) -> None:
     count = min(state.today_count[series, channel, slot] + 1, MOST_COUNTED)
     state.today_count[series, channel, slot] = count
     state.today[series, channel, slot] += (value - state.today[series, channel, slot]) / count
 
 
 @part
-def close_cycle(plan: Plan, state: Arrays, at: Moment) -> None:
+def close_cycle(plan: Plan, state: State, at: Moment) -> None:
     """Folds the day into the profiles of its type and of all days."""
     decay, dated = plan.rules.profile_decay, state.profile_cycle.shape[2]
     count, channels, slots = state.today.shape
@@ -142,4 +142,3 @@ def close_cycle(plan: Plan, state: Arrays, at: Moment) -> None:
                             at.cycle - state.profile_cycle[series, row, part]
                         )
                 state.today[series, channel, slot], state.today_count[series, channel, slot] = 0, 0
-    state.clock[SLOW_VERSION] += 1

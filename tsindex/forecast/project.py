@@ -4,18 +4,16 @@ from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tsindex.forecast import far, near
-from tsindex.forecast.calendar import Calendar
-from tsindex.forecast.effects import inherit_effect, push_lag, schedule
+from tsindex.forecast.effects import inherit_effect, push_lag
 from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.moments import inherit_covariances, pull_back
 from tsindex.forecast.plan import Plan
-from tsindex.forecast.profile import Moment, locate
+from tsindex.forecast.profile import Moment
 from tsindex.forecast.regressors import level_factor
 from tsindex.forecast.results import Floats, Marginals
-from tsindex.forecast.state import STEPS, Arrays
+from tsindex.forecast.state import State
 from tsindex.forecast.work import Work
 
 # The parents' errors may explain at most this share of a direct forecast's variance.
@@ -35,54 +33,39 @@ class Networks(NamedTuple):
 
 
 @part
-def project(
-    plan: Plan,
-    state: Arrays,
-    work: Work,
-    calendar: Calendar,
-    row: int,
-    events: NDArray[np.void],
-    eventful: bool,
-    out: Marginals,
-    networks: Networks,
-) -> None:
-    count, step = len(work.now), state.clock[STEPS]
-    for series in range(count if eventful else 0):
-        for signal in range(state.effects.shape[1]):
-            work.effect_memory[series, signal] = state.effects[series, signal]
-    for ahead in range(out.mean.shape[1]):
-        mean, sd = out.mean[row, ahead], out.sd[row, ahead]
-        if ahead == 0:
-            _first_step(plan, state, work, mean, networks)
-        else:
-            _later_step(
-                plan, state, work, locate(plan, calendar, row + ahead, step + ahead, work.taps), ahead, mean, networks
-            )
-        if eventful:
-            schedule(work, events, step + ahead)
-            _intervene(plan, state, work, ahead, mean, networks)
-        for series in range(count):
-            channel = state.channels[series, 0]
-            variance = work.pairs[plan.graph.nodes[series]["own_pair"]] + networks.private[ahead, series]
-            floor = -np.inf if state.series[series]["negative"] else 0.0
-            if eventful and work.now[series]["factor"] == 0:
-                floor = min(floor, mean[series])
-            mean[series], sd[series] = max(mean[series], floor), sqrt(variance)
-            out.dof[row, ahead, series], out.floor[row, ahead, series] = near.forecast_dof(plan, state, series), floor
-            if channel["count"] == 0:
-                mean[series], sd[series] = np.nan, np.nan
-        _totals(plan, work, row, ahead, out, networks)
+def project(plan: Plan, state: State, work: Work, at: Moment, ahead: int, eventful: bool, networks: Networks) -> None:
+    """Builds one step's network, and leaves its means in `work.means` and its variances in `work.pairs`."""
+    if ahead == 0:
+        _first_step(plan, state, work, work.means, networks)
+    else:
+        _later_step(plan, state, work, at, ahead, work.means, networks)
+    if eventful:
+        _intervene(plan, state, work, ahead, work.means, networks)
+
+
+@part
+def report(plan: Plan, state: State, work: Work, row: int, ahead: int, networks: Networks, out: Marginals) -> None:
+    for series in range(len(work.now)):
+        mean, floor = work.means[series], -np.inf if state.series[series]["negative"] else 0.0
+        variance = work.pairs[plan.graph.nodes[series]["own_pair"]] + networks.private[ahead, series]
+        if work.now[series]["factor"] == 0:  # An imposed value stands, whatever its sign.
+            floor = min(floor, mean)
+        elif state.channels[series, 0]["count"] == 0:
+            mean, variance = np.nan, np.nan
+        out.mean[row, ahead, series], out.sd[row, ahead, series] = floor if mean < floor else mean, sqrt(variance)
+        out.dof[row, ahead, series], out.floor[row, ahead, series] = near.forecast_dof(plan, state, series), floor
+    _totals(plan, work, row, ahead, out, networks)
 
 
 @inlined
-def _unknown_variance(state: Arrays, series: int) -> float:
+def _unknown_variance(state: State, series: int) -> float:
     """A series that has never varied gives no scale but its size, which counts for less as it stays constant."""
     channel = state.channels[series, 0]
     return float(((abs(channel["centre"]) or 1.0) / max(channel["count"], 1.0)) ** 2) if channel["scale"] == 0 else 0.0
 
 
 @part
-def _first_step(plan: Plan, state: Arrays, work: Work, mean: Floats, networks: Networks) -> None:
+def _first_step(plan: Plan, state: State, work: Work, mean: Floats, networks: Networks) -> None:
     for link in range(len(work.weights)):
         networks.weights[0, link] = work.weights[link]
     for series in plan.graph.order:
@@ -96,9 +79,7 @@ def _first_step(plan: Plan, state: Arrays, work: Work, mean: Floats, networks: N
 
 
 @part
-def _later_step(
-    plan: Plan, state: Arrays, work: Work, at: Moment, ahead: int, mean: Floats, networks: Networks
-) -> None:
+def _later_step(plan: Plan, state: State, work: Work, at: Moment, ahead: int, mean: Floats, networks: Networks) -> None:
     layer, beyond = far.bracket(plan, ahead + 1)
     between = min(beyond, 1.0)
     for series in plan.graph.order:
@@ -109,7 +90,9 @@ def _later_step(
             value, doubt = value + (further - value) * between, doubt + (further_doubt - doubt) * between
         dof = near.forecast_dof(plan, state, series)
         growth = _variance_at(plan, state, series, layer, beyond) * far.unrest(state, series) * dof / (dof - 2)
-        variance = growth * (level_factor(state, series, base + value) / trust + doubt)
+        variance = growth * (
+            level_factor(state, series, base + value) * far.unfamiliarity(state, series, trust) + doubt
+        )
         mean[series], networks.growth[ahead, series] = state.channels[series, 0]["centre"] + base + value, growth
         networks.private[ahead, series] = networks.private[0, series] + unsettled
         explained = _link_errors(plan, state, work, series, layer, between, variance, networks.weights[ahead])
@@ -119,7 +102,7 @@ def _later_step(
 
 @inlined
 def _link_errors(
-    plan: Plan, state: Arrays, work: Work, series: int, layer: int, between: float, variance: float, weights: Floats
+    plan: Plan, state: State, work: Work, series: int, layer: int, between: float, variance: float, weights: Floats
 ) -> float:
     """Puts the links between standardised errors into the series' units. Returns the variance that they explain."""
     graph, node, divisors = plan.graph, plan.graph.nodes[series], work.row_divisors
@@ -142,7 +125,7 @@ def _link_errors(
 
 
 @inlined
-def _variance_at(plan: Plan, state: Arrays, series: int, layer: int, beyond: float) -> float:
+def _variance_at(plan: Plan, state: State, series: int, layer: int, beyond: float) -> float:
     """Geometric between layers. Past the last it keeps growing as it did, but no faster than a random walk's."""
     low, high = far.layer_variance(plan, state, series, layer), far.layer_variance(plan, state, series, layer + 1)
     if not low > 0:
@@ -154,7 +137,7 @@ def _variance_at(plan: Plan, state: Arrays, series: int, layer: int, beyond: flo
 
 
 @part
-def _intervene(plan: Plan, state: Arrays, work: Work, ahead: int, mean: Floats, networks: Networks) -> None:
+def _intervene(plan: Plan, state: State, work: Work, ahead: int, mean: Floats, networks: Networks) -> None:
     graph, weights = plan.graph, networks.weights[ahead]
     for series in graph.order:
         now, node = work.now[series], graph.nodes[series]

@@ -7,7 +7,7 @@ import numpy as np
 from tsindex.forecast.jit import inlined
 from tsindex.forecast.profile import Baseline
 from tsindex.forecast.results import Floats
-from tsindex.forecast.state import Arrays
+from tsindex.forecast.state import State
 from tsindex.forecast.terms import DETAIL, FLAT, GAP, INTERCEPT, LAG, LAST, RISE, SWELL, Terms
 
 # Below this share of its typical level, a series gets no quieter.
@@ -15,7 +15,7 @@ LEAST_LEVEL = 0.05
 
 
 @inlined
-def gather(terms: Terms, state: Arrays, series: int, at: Baseline, ahead: int, row: Floats, divisors: Floats) -> None:
+def gather(terms: Terms, state: State, series: int, at: Baseline, ahead: int, row: Floats, divisors: Floats) -> None:
     """Leaves the terms in the series' own units, with what to divide each by.
 
     Those from the baseline are the ways to other baselines, so that a model can undo a profile that is only noise or
@@ -30,10 +30,10 @@ def gather(terms: Terms, state: Arrays, series: int, at: Baseline, ahead: int, r
         row[RISE], row[SWELL] = own["last_base"] - at.base, own["mean_base"] - at.base
     for number in range(np.uint64(terms.first[series]), np.uint64(terms.first[series + 1])):
         term = terms.terms[number]
-        source, which, slot = np.uint64(term["source"]), np.uint64(term["channel"]), np.uint64(term["slot"])
+        source, which, place = np.uint64(term["source"]), np.uint64(term["channel"]), np.uint64(term["slot"])
         signal = max(term["signal"] - ahead + 1, min(term["signal"], LAG))
-        row[slot] += term["weight"] * state.memory[source, which, np.uint64(signal)]
-        divisors[slot] += abs(term["weight"]) * state.channels[source, which]["scale"]
+        row[place] += term["weight"] * state.memory[source, which, np.uint64(signal)]
+        divisors[place] += abs(term["weight"]) * state.channels[source, which]["scale"]
 
 
 @inlined
@@ -57,7 +57,7 @@ def add_spline(row: Floats, first: int, count: int, position: float) -> None:
 
 
 @inlined
-def relative_level(state: Arrays, series: int, value: float) -> float:
+def relative_level(state: State, series: int, value: float) -> float:
     """A value as a share of the typical one; 1 for a series that can be negative, which has no natural zero."""
     own = state.series[series]
     if own["negative"] or not own["typical"] > 0:
@@ -66,12 +66,12 @@ def relative_level(state: Arrays, series: int, value: float) -> float:
 
 
 @inlined
-def level_factor(state: Arrays, series: int, value: float) -> float:
+def level_factor(state: State, series: int, value: float) -> float:
     return float(relative_level(state, series, value) ** state.series[series]["power"])
 
 
 @inlined
-def open_shift(state: Arrays, series: int, base: float) -> float:
+def open_shift(state: State, series: int, base: float) -> float:
     """A lasting change, which follows the profile where it is a fall in a count."""
     own = state.series[series]
     if own["shift"] < 0:

@@ -11,7 +11,7 @@ from tsindex.forecast.observe import usable
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import LEVEL_GAIN, Baseline, Moment, baseline, note_reading, slope
 from tsindex.forecast.results import Floats
-from tsindex.forecast.state import LAST_MEAN, Arrays
+from tsindex.forecast.state import LAST_MEAN, State
 from tsindex.forecast.terms import FAST_AVERAGE, LAG, LAST, SLOW_AVERAGE
 from tsindex.forecast.tiles import cell_of
 from tsindex.forecast.work import Work
@@ -22,7 +22,7 @@ PROFILE_REACH = 0.7
 
 
 @part
-def remember(plan: Plan, state: Arrays, work: Work, readings: Floats, at: Moment) -> None:
+def remember(plan: Plan, state: State, work: Work, readings: Floats, at: Moment) -> None:
     for series in range(len(readings)):
         push_lag(state.effects[series], work.effects[series])
         for number in range(readings.shape[1]):
@@ -57,7 +57,7 @@ def remember(plan: Plan, state: Arrays, work: Work, readings: Floats, at: Moment
 
 
 @inlined
-def _track_target(plan: Plan, state: Arrays, series: int, value: float, usual: Baseline, at: Moment) -> None:
+def _track_target(plan: Plan, state: State, series: int, value: float, usual: Baseline, at: Moment) -> None:
     own, channel = state.series[series], state.channels[series, 0]
     own["last_base"], own["last_gap"] = usual.base, usual.gap
     own["mean_base"] += (usual.base - own["mean_base"]) * (FAST_GAIN if usual.seasonal and own["seasoned"] else 1.0)
@@ -82,7 +82,7 @@ def _track_target(plan: Plan, state: Arrays, series: int, value: float, usual: B
 
 
 @inlined
-def _track_channel(state: Arrays, series: int, number: int, value: float, residual: float) -> None:
+def _track_channel(state: State, series: int, number: int, value: float, residual: float) -> None:
     channel = state.channels[series, number]
     channel["count"] += 1
     count, square = channel["count"], channel["scale"] ** 2
@@ -97,7 +97,7 @@ def _track_channel(state: Arrays, series: int, number: int, value: float, residu
 
 
 @part
-def _start_afresh(plan: Plan, state: Arrays, series: int) -> None:
+def _start_afresh(plan: Plan, state: State, series: int) -> None:
     """What was learned about residuals from a running level says little about those from a profile."""
     own = state.series[series]
     own["seasoned"], own["dof"], own["learned"] = 1.0, 1.0, 0.0

@@ -8,17 +8,19 @@ from numpy.typing import NDArray
 from tsindex.forecast import far, near
 from tsindex.forecast.calendar import Calendar
 from tsindex.forecast.components import learn_component, link_members
-from tsindex.forecast.effects import any_effect, schedule
+from tsindex.forecast.effects import any_effect, copy_effects, schedule
 from tsindex.forecast.jit import kernel
 from tsindex.forecast.monitor import Alerts
 from tsindex.forecast.observe import observe
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import close_cycle, locate
-from tsindex.forecast.project import Networks, project
+from tsindex.forecast.project import Networks, project, report
 from tsindex.forecast.remember import remember
 from tsindex.forecast.results import Floats, Marginals
-from tsindex.forecast.state import STEPS, Arrays
+from tsindex.forecast.state import State
 from tsindex.forecast.work import Work
+
+Span = tuple[int, int]
 
 
 class Inputs(NamedTuple):
@@ -35,16 +37,16 @@ class Outputs(NamedTuple):
 
 
 @kernel
-def run(plan: Plan, state: Arrays, work: Work, inputs: Inputs, outputs: Outputs, start: int, stop: int) -> int:
-    """For each row: forecasts from before it if there is room for that, then takes in its readings if it has any.
+def run(plan: Plan, state: State, work: Work, inputs: Inputs, outputs: Outputs, rows: Span, aheads: Span) -> int:
+    """For each row: forecasts `aheads` from before it, then, if those were its last, takes in any readings.
 
-    Returns the row that it got to, which is short of `stop` when there is no room for more alerts.
+    Returns the row that it got to, which is short of the end when there is no room for more alerts.
     """
     calendar, graph = inputs.calendar, plan.graph
-    for row in range(start, stop):
-        if outputs.alerts.count[0] + len(work.now) > len(outputs.alerts.rows):
+    for row in range(rows[0], rows[1]):
+        if outputs.alerts.used[0] + len(work.now) > len(outputs.alerts.rows):
             return row
-        step, eventful = state.clock[STEPS], any_effect(state.effects, inputs.events)
+        step, eventful = state.clock[0], any_effect(state.effects, inputs.events)
         near.expect(plan, state, work, locate(plan, calendar, row, step, work.taps))
         for rank in range(len(graph.order)):
             series = graph.order[rank]
@@ -52,9 +54,14 @@ def run(plan: Plan, state: Arrays, work: Work, inputs: Inputs, outputs: Outputs,
                 work.now[series]["variance"] = state.series[series]["variance"]
             elif graph.nodes[series]["mates"] == 0:
                 link_members(plan, state, work, rank)
-        if row < len(outputs.forecasts.mean):
-            project(plan, state, work, calendar, row, inputs.events, eventful, outputs.forecasts, outputs.networks)
-        if row >= len(inputs.readings):
+        if eventful and aheads[0] == 0:
+            copy_effects(state, work)
+        for ahead in range(aheads[0], aheads[1]):
+            schedule(work, inputs.events, step + ahead)
+            at = locate(plan, calendar, row + ahead, step + ahead, work.taps)
+            project(plan, state, work, at, ahead, eventful, outputs.networks)
+            report(plan, state, work, row, ahead, outputs.networks, outputs.forecasts)
+        if row >= len(inputs.readings) or aheads[1] < len(outputs.networks.noise):
             continue
         for layer in range(len(plan.layers)):
             ahead = plan.layers[layer]["horizon"] - 1
@@ -72,5 +79,5 @@ def run(plan: Plan, state: Arrays, work: Work, inputs: Inputs, outputs: Outputs,
         remember(plan, state, work, inputs.readings[row], at)
         if calendar.cycle[row + 1] != calendar.cycle[row]:
             close_cycle(plan, state, at)
-        state.clock[STEPS] += 1
-    return stop
+        state.clock[0] += 1
+    return rows[1]

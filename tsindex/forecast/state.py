@@ -3,7 +3,6 @@
 A series' row stays as it started until its first reading, so adding a series later equals having had it all along.
 """
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from tsindex.forecast.terms import LAST
 from tsindex.forecast.tiles import diagonal_matrices, padded
 
 STATE_VERSION = 1
-STEPS, SLOW_VERSION = 0, 1
 # The profile's mean dates are kept for every slot where there are few, and otherwise for about this many.
 DATED_SLOTS = 53
 LINK_PRIOR = 0.3
@@ -44,17 +42,17 @@ SERIES = record(
     *("seasoned", "last_base", "mean_base", "last_gap"),  # whether it has had a profile, and its recent baselines
     *("shift", "shift_base", "shift_age"),  # an open lasting change
     *("side", "sharp", "lasting", "run", "run_error", "doubted"),  # evidence from errors on one side
-    *("troubled", "changed"),  # steps for which an alert of each sort is still fresh
+    *("troubled", "changed", "trouble_score"),  # steps for which each sort of alert is fresh, and how bad it was
     *("repeats", "repeat_rate", "frozen", "resting", "silence", "usual_silence"),
 )
 LAYER_NOISE = record("variance", "count")
 PENDING = record("base", "mean", "scale", "level_factor", "q", "trust")
 
 
-class Arrays(NamedTuple):
-    """The state as kernels see it. A profile row is a type of day, and the last row is all days together."""
+class State(NamedTuple):
+    """Series run along axis 0 of all but the clock. A profile row is a type of day, and the last row is all days together."""
 
-    clock: Integers
+    clock: Integers  # the number of steps taken
     series: NDArray[np.void]
     channels: NDArray[np.void]  # [series, channel]
     memory: Floats  # [series, channel, signal]
@@ -75,30 +73,23 @@ class Arrays(NamedTuple):
     profile_count: NDArray[np.uint8]
     profile_cycle: Floats  # [series, row, dated slot]: the weighted mean of the cycles averaged
 
-
-_SLOW = ("profile", "profile_count", "profile_cycle")
-
-
-@dataclass
-class State:
-    """`fast` changes with every step, and `slow` only when `slow_version` does: once a day, or other cycle."""
-
-    fast: dict[str, NDArray[Any]]
-    slow: dict[str, NDArray[Any]]
-
     @property
     def steps(self) -> int:
-        return int(self.fast["clock"][STEPS])
+        return int(self.clock[0])
 
-    @property
-    def slow_version(self) -> int:
-        return int(self.fast["clock"][SLOW_VERSION])
-
-    def arrays(self) -> Arrays:
-        return Arrays(**self.fast, **self.slow)
+    def named(self) -> dict[str, NDArray[Any]]:
+        return self._asdict()
 
     def copy(self) -> "State":
-        return State(*({name: array.copy() for name, array in half.items()} for half in (self.fast, self.slow)))
+        return State._make(array.copy() for array in self)
+
+    @property
+    def fast(self) -> dict[str, NDArray[Any]]:
+        return self.named()
+
+    @property
+    def slow(self) -> dict[str, NDArray[Any]]:
+        return {}
 
 
 def empty_state(plan: Plan, predictors: int) -> State:
@@ -106,14 +97,14 @@ def empty_state(plan: Plan, predictors: int) -> State:
     count, channels, layers = len(near.size), 1 + predictors, len(plan.layers)
     pending, rows = int(plan.layers["pending"].sum()), len(plan.stand_in) + 1
     parents = plan.graph.nodes["parents"]
-    link_prior = LINK_PRIOR * (np.arange(padded(int(parents.max(initial=0)))) < parents[:, None])
+    link_prior = np.where(np.arange(padded(int(parents.max(initial=0)))) < parents[:, None], LINK_PRIOR, 0.0)
     dated = rules.slots if rules.slots <= DATED_SLOTS else 24
 
     def each_layer(rows: Floats) -> Floats:
         return np.repeat(rows[:, None], layers, axis=1)
 
-    arrays = Arrays(
-        clock=np.zeros(2, np.int64),
+    state = State(
+        clock=np.zeros(1, np.int64),
         series=np.zeros(count, SERIES),
         channels=np.zeros((count, channels), CHANNEL),
         memory=np.zeros((count, channels, rules.memory)),
@@ -134,6 +125,5 @@ def empty_state(plan: Plan, predictors: int) -> State:
         profile_count=np.zeros((count, channels, rows, rules.slots), np.uint8),
         profile_cycle=np.zeros((count, rows, dated)),
     )
-    arrays.layer_mean[:, :, LAST] = LAST_MEAN
-    fast = arrays._asdict()
-    return State(fast, {name: fast.pop(name) for name in _SLOW})
+    state.layer_mean[:, :, LAST] = LAST_MEAN
+    return state

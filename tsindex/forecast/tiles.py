@@ -4,7 +4,7 @@ Rows of a triangle are too short for LLVM's loop vectoriser, so the two tile ope
 which it fits to any CPU. Tiles follow each other row by row; those on the diagonal are stored whole.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
@@ -12,8 +12,9 @@ from numba import types
 from numba.extending import intrinsic
 
 from tsindex.forecast.jit import inlined
-from tsindex.forecast.results import Floats
+from tsindex.forecast.results import Floats, Integers
 
+Size = TypeVar("Size", int, Integers)
 SIDE = 4
 AREA = SIDE * SIDE
 _ROW_OF = [cell // SIDE for cell in range(AREA)]
@@ -21,7 +22,7 @@ _COLUMN_OF = [cell % SIDE for cell in range(AREA)]
 
 
 @inlined
-def padded(size: int) -> int:
+def padded(size: Size) -> Size:
     return (size + SIDE - 1) // SIDE * SIDE
 
 
