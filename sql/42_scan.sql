@@ -61,7 +61,8 @@ BEGIN
     most := setting::float8;
     -- Counting stops at the limit, so a large table is refused as quickly as a small one.
     EXECUTE format($sql$
-        SELECT sum(readings * $1 + CASE WHEN $2 THEN greatest(m - $3 + 1, 0) * $3 * least($3, 2 * $4 + 1)
+        SELECT sum(readings * $1 + CASE WHEN $5 = 0 THEN 0
+                                        WHEN $2 THEN greatest(m - $3 + 1, 0) * $3 * least($3, 2 * $4 + 1)
                                         WHEN inside THEN m * least($3, 2 * $4 + 1 + abs(m - $3)) ELSE 0 END * $5)
         FROM (SELECT count(*) AS readings, least(count(*), (max(at) - min(at)) / $6 + 1) AS m, bool_and(%s) AS inside
               FROM (SELECT key, at FROM (%s) readings LIMIT $7) counted GROUP BY key) series$sql$, between_sql, readings_sql)

@@ -82,7 +82,8 @@ def nearest(request, table):
             ).all()
     else:
         planned = request.param == "plpython"
-        db.install(plpython=planned, python_path=request.getfixturevalue("python_path") if planned else None)
+        folders = request.getfixturevalue("python_path") if planned else None
+        tsindex.connect(sql).install(plpython=planned, python_path=folders)
         assert {row.sql_search for row in db.status()} == {request.param}
         yield lambda name, query, **options: sql_nearest(sql, name, query, typed=True, **options)
 

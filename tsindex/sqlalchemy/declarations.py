@@ -22,11 +22,12 @@ if TYPE_CHECKING:
 Column = str | sa.SQLColumnExpression[Any]
 Columns = Column | Sequence[Column]
 
-_INFO_KEY = "tsindex"
+# Not in Table.info, which Alembic would write into a revision.
+_ATTRIBUTE = "_tsindex_declarations"
 
 
 def declared(table: sa.Table) -> list["Declaration"]:
-    return list(table.info.get(_INFO_KEY, {}).values())
+    return list(vars(table).get(_ATTRIBUTE, {}).values())
 
 
 def _listed(columns: Columns | None) -> list[Any]:
@@ -61,7 +62,7 @@ class Declaration(SchemaItem):
         self._table = parent
         self._columns = {role: list(map(self._resolved, listed)) for role, listed in self._columns.items()}
         self.definition(None).arguments()
-        parent.info.setdefault(_INFO_KEY, {})[self.definition_type.kind, self.name] = self
+        vars(parent).setdefault(_ATTRIBUTE, {})[self.definition_type.kind, self.name] = self
         # The metadata's event also covers a table that was there already; the table's covers Table.create().
         sa.event.listen(parent, "after_create", self._create)
         sa.event.listen(parent.metadata, "after_create", self._create)

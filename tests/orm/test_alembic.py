@@ -1,0 +1,140 @@
+"""An application's Alembic history, written by autogenerate."""
+
+import io
+import subprocess
+from datetime import date, timedelta
+
+import psycopg
+import pytest
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.script import ScriptDirectory
+from interfaces import engine
+
+import tsindex
+from tsindex.sqlalchemy import ForecastModel, SearchIndex
+
+ENV = """
+import tsindex.alembic
+from alembic import context
+
+given = context.config.attributes
+if context.is_offline_mode():
+    context.configure(dialect_name="postgresql", literal_binds=True)
+    with context.begin_transaction():
+        context.run_migrations()
+else:
+    with given["engine"].begin() as connection:
+        context.configure(connection, target_metadata=given["metadata"], include_schemas=True, **given["options"])
+        context.run_migrations()
+"""
+
+
+class History:
+    def __init__(self, folder, url):
+        self.config = Config(str(folder / "alembic.ini"), stdout=io.StringIO())
+        self.config.set_main_option("script_location", str(folder / "history"))
+        command.init(self.config, str(folder / "history"))
+        (folder / "history" / "env.py").write_text(ENV)
+        self.config.attributes.update(engine=engine(url), options={})
+
+    def revise(self, metadata):
+        """Autogenerate, upgrade, check that a second run finds nothing, and give the revision's text."""
+        self.config.attributes["metadata"] = metadata
+        with open(command.revision(self.config, autogenerate=True).path) as revision:
+            command.upgrade(self.config, "head")
+            command.check(self.config)
+            return revision.read()
+
+
+@pytest.fixture
+def history(tmp_path, empty_url):
+    return History(tmp_path, empty_url)
+
+
+def schema(*, channels=("flow",), index=True, model=None, **settings):
+    items = [sa.Column("site", sa.Integer), sa.Column("time", sa.DateTime), *(sa.Column(c, sa.Float) for c in channels)]
+    if index:
+        items.append(SearchIndex("100% :jams", series="site", time="time", channels=channels, **settings))
+    if model is not None:
+        items.append(ForecastModel("ahead", series="site", time="time", target="flow", **model))
+    return sa.Table("readings", sa.MetaData(), *items).metadata
+
+
+MODEL = {
+    "step": timedelta(minutes=5),
+    "edges": [(1, 3), ("02", 3, 1)],
+    "groups": [[1, 2]],
+    "totals": {"inflow": {1: 1, 2: 0.5}},
+    "timezone": "europe/london",
+    "holidays": [date(2024, 12, 25)],
+    "seasonal": False,
+}
+
+
+def declared(url):
+    with psycopg.connect(url) as sql:
+        if not sql.execute("SELECT to_regnamespace('tsindex')").fetchone()[0]:
+            return None
+        indexes = sql.execute("SELECT name, channels, match, step FROM tsindex.indexes").fetchall()
+        return indexes, sql.execute(
+            "SELECT name, edges, groups, totals, horizon, options FROM tsindex.models"
+        ).fetchall()
+
+
+def test_added_changed_and_removed_and_back_again(history, empty_url, pg_bin):
+    states = [declared(empty_url)]
+
+    def revise(metadata):
+        text = history.revise(metadata)
+        states.append(declared(empty_url))
+        assert states[-1] != states[-2]
+        assert "import tsindex.alembic" in text and "btree" not in text
+        return text
+
+    first = revise(schema(model=MODEL))
+    assert first.index("create_table") < first.index("install_tsindex()") < first.index("op.create_search_index(")
+    assert states[-1][0] == [("100% :jams", ["flow"], "series", None)]
+    second = revise(schema(channels=("flow", "speed"), match="windows", step=timedelta(minutes=10), model=MODEL))
+    assert "forecast_model" not in second and "install" not in second
+    assert states[-1][0] == [("100% :jams", ["flow", "speed"], "windows", "600 seconds")]
+    assert "search_index" not in revise(
+        schema(channels=("flow", "speed"), match="windows", step="600 seconds", model=MODEL | {"edges": [(1, 3)]})
+    )
+    revise(schema(index=False, model={"edges": "learn", "horizon": 3}))
+    revise(sa.MetaData())
+    assert states[-1] == ([], [])
+
+    for state in reversed(states[:-1]):
+        command.downgrade(history.config, "-1")
+        assert declared(empty_url) == state
+
+    def offline(move, target):
+        history.config.output_buffer = script = io.StringIO()
+        move(history.config, target, sql=True)
+        psql = [pg_bin / "psql", "-Xq", "-vON_ERROR_STOP=1", empty_url]
+        subprocess.run(psql, input=script.getvalue(), text=True, check=True, stdout=subprocess.PIPE)
+
+    with psycopg.connect(empty_url) as sql:
+        sql.execute("DROP TABLE alembic_version")
+    third = list(ScriptDirectory.from_config(history.config).walk_revisions())[-3].revision
+    offline(command.upgrade, third)
+    assert declared(empty_url) == states[-3]
+    offline(command.downgrade, f"{third}:base")
+    assert declared(empty_url) is None
+
+
+def test_it_leaves_alone_what_is_not_the_applications(history, empty_url):
+    with tsindex.connect(empty_url) as db, psycopg.connect(empty_url, autocommit=True) as sql:
+        db.install()
+        sql.execute("CREATE TABLE theirs (time int, flow real)")
+        db.create_index("theirs", table="theirs", time="time", channels="flow")
+        hidden = {("table", "theirs"), ("tsindex_index", "by hand")}
+        history.config.attributes["options"] = {"include_name": lambda name, kind, parents: (kind, name) not in hidden}
+        text = history.revise(schema())
+        assert "op.install_tsindex()" in text and "uninstall" not in text and "theirs" not in text
+        db.create_index("by hand", table="readings", series="site", time="time", channels="flow")
+        command.check(history.config)
+        hidden.remove(("tsindex_index", "by hand"))
+        assert "op.drop_search_index('by hand')" in history.revise(schema())

@@ -1,0 +1,169 @@
+"""Selecting from a search: whatever a statement asks of the matches applies before k."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import naive
+import numpy as np
+import pytest
+import sqlalchemy as sa
+import table_scan
+from interfaces import engine
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, joinedload, subqueryload, with_loader_criteria
+
+import tsindex
+import tsindex.sqlalchemy
+from tsindex.search import sieve
+
+pytestmark = pytest.mark.filterwarnings("error::sqlalchemy.exc.SAWarning")
+
+QUERY = np.array([[0, 0], [1, 8], [2, 15], [3, 20], [1, 9], [0, 2.0]])
+
+
+@pytest.fixture
+def session(app):
+    with Session(app.engine) as session:
+        yield session
+
+
+def best(sql, passes, k=5):
+    """Judge every window, and only then choose."""
+    scored = []
+    for site, (times, values) in table_scan.rows_by_series(sql).items():
+        windows = np.lib.stride_tricks.sliding_window_view(values, QUERY.shape)[:, 0]
+        scored += zip(naive.dtw_many(QUERY, windows, 0), [site] * len(windows), times.tolist(), strict=False)
+    chosen = []
+    for distance, site, start in sorted(scored):
+        overlaps = any(site == other[0] and abs(start - other[1]) < 6 for other in chosen)
+        if len(chosen) < k and not overlaps and passes(site, start):
+            chosen.append((site, start, start + 5, distance))
+    return chosen
+
+
+@pytest.mark.parametrize("few_series", [2000, 0])
+def test_any_condition_applies_before_k(app, session, sql, monkeypatch, few_series):
+    monkeypatch.setattr(sieve, "_FEW_SERIES", few_series)
+    Site, Reading, m = app.Site, app.Reading, app.shapes.nearest(QUERY, k=5)
+    joined, on_m60 = select(m).join(Site, Site.id == m.c.series), Site.road == "M60"
+    rising = {(site, time) for site, time in sql.execute("SELECT site, time FROM readings WHERE a > 12")}
+    at_start = (Reading.site_id == m.c.series) & (Reading.time == m.c.start_at)
+    for statement, passes in [
+        (select(m), lambda site, start: True),
+        (joined.where(on_m60), lambda site, start: site in "cd"),
+        (select(m).where(Site.id == m.c.series, on_m60), lambda site, start: site in "cd"),
+        (select(m).join(Site, (Site.id == m.c.series) & on_m60), lambda site, start: site in "cd"),
+        (select(m).where(m.c.series.in_(select(Site.id).where(on_m60))), lambda site, start: site in "cd"),
+        (joined.options(with_loader_criteria(Site, on_m60)), lambda site, start: site in "cd"),
+        (select(m).where(m.c.start_at % 97 == 0), lambda site, start: start % 97 == 0),
+        (joined.where(on_m60, m.c.end_at % 2 == 0), lambda site, start: site in "cd" and start % 2),
+        (joined.where(on_m60 | (m.c.start_at > 690)), lambda site, start: site in "cd" or start > 690),
+        (select(m).where(m.c.start_at > 345, m.c.end_at <= func.abs(-362)), lambda site, start: 345 < start <= 357),
+        (select(m).where(m.c.end_at.between(3, 7)), lambda site, start: start <= 2),
+        (select(m).where(m.c.start_at == 348), lambda site, start: start == 348),
+        (select(m).join(Reading, at_start).where(Reading.a > 12), lambda site, start: (site, start) in rising),
+        (select(m).where(sa.exists().where(at_start, Reading.a > 12)), lambda site, start: (site, start) in rising),
+    ]:
+        answer = best(sql, passes)
+        assert len(answer) >= 4
+        table_scan.assert_same(session.execute(statement.order_by(m.c.rank)).all(), answer)
+    assert session.execute(joined.where(Site.road == "A1")).all() == []
+    assert session.execute(select(m).where(m.c.start_at % 2 == 3)).all() == []
+
+
+def test_conditions_on_the_distance_skip_matches(app, session, sql):
+    m, ranked = app.shapes.nearest(QUERY, k=3), best(sql, lambda site, start: site == "a", 30)
+    statement = select(m).where(m.c.series == "a")
+    table_scan.assert_same(
+        session.execute(statement.where(m.c.distance > ranked[20][3] * 0.999999)).all(), ranked[20:23]
+    )
+    table_scan.assert_same(session.execute(statement.where(m.c.distance < ranked[2][3] * 0.999999)).all(), ranked[:2])
+    table_scan.assert_same(session.execute(statement.where(m.c.rank == 2)).all(), ranked[1:2])
+
+
+def test_whole_series(app, session, sql):
+    sql.execute("DELETE FROM readings WHERE time > 20 + ascii(site) - ascii('a')")
+    for condition, among in [(lambda m: m.c.series > "b", "cd"), (lambda m: m.c.end_at % 2 == 1, "bd")]:
+        m = app.whole.nearest(QUERY, k=2)
+        answer = table_scan.scan(sql, QUERY, 2, match="series", among=among)
+        table_scan.assert_same(session.execute(select(m).where(condition(m))).all(), answer)
+
+
+def test_mapped_objects_and_other_shapes_of_statement(app, session, sql):
+    Site, m = app.Site, app.shapes.nearest(QUERY, k=5)
+    answer = [row[0] for row in best(sql, lambda site, start: site in "cd")]
+    sites = select(Site, m.c.distance).join(m, m.c.series == Site.id).where(Site.road == "M60").order_by(m.c.rank)
+    for statement in (sites, sites.options(joinedload(Site.readings)), sites.options(subqueryload(Site.readings))):
+        rows = session.execute(statement).unique().all()
+        assert [(site.id, len(site.readings)) for site, _ in rows] == [(site, 700) for site in answer]
+        session.expunge_all()
+    assert session.scalar(select(func.count()).select_from(sites.subquery())) == 5
+    assert session.query(Site.id).join(m, m.c.series == Site.id).filter(Site.road == "M60").count() == 5
+    counts = select(Site.road, func.count()).join(m, m.c.series == Site.id).where(Site.road == "M60")
+    assert session.execute(counts.group_by(Site.road).having(func.count() > 1)).all() == [("M60", 5)]
+    by_road = select(Site.id).join(m, m.c.series == Site.id).where(Site.road == sa.bindparam("road"))
+    assert session.scalars(by_road.order_by(m.c.rank), {"road": "M60"}).all() == answer
+    criteria = with_loader_criteria(Site, Site.road == "M60")
+    assert (
+        session.scalars(select(Site.id).join(m, m.c.series == Site.id).options(criteria).order_by(m.c.rank)).all()
+        == answer
+    )
+
+    overall = [row[0] for row in best(sql, lambda site, start: True)]
+    unmatched = select(Site.id).outerjoin(m, m.c.series == Site.id).where(m.c.series.is_(None))
+    assert set(session.scalars(unmatched)) == {"a", "b", "c", "d", "idle"} - set(overall)
+    after_k = select(m).subquery()
+    assert session.scalars(select(after_k.c.series).where(after_k.c.series == overall[0])).all() == [
+        site for site in overall if site == overall[0]
+    ]
+
+
+def test_limit_stands_for_k(app, session, sql):
+    m, answer = app.shapes.nearest(QUERY), best(sql, lambda site, start: True, 17)
+    statement = select(m).order_by(m.c.rank)
+    table_scan.assert_same(session.execute(statement).all(), answer[:10])
+    table_scan.assert_same(session.execute(statement.limit(12).offset(5)).all(), answer[5:])
+
+
+def test_two_searches_need_a_select_each(app, session):
+    one, other = app.shapes.nearest(QUERY, k=2), app.shapes.nearest(-QUERY, k=3)
+    assert len(session.execute(select(one).union_all(select(other).where(other.c.series == "a"))).all()) == 5
+    inner = select(one).cte()
+    assert len(session.execute(select(other).where(other.c.series.in_(select(inner.c.series)))).all()) == 3
+    with pytest.raises(tsindex.InputError, match="two searches"):
+        session.execute(select(one, other))
+    with pytest.raises(tsindex.InputError, match="share one search"):
+        session.execute(select(one).union(select(one).where(one.c.series == "a")))
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+def test_it_runs_in_the_sessions_transaction(app, url, sql, driver):
+    m = app.shapes.nearest(QUERY, k=1)
+    statement = select(m.c.series, m.c.start_at).join(app.Site, app.Site.id == m.c.series).where(app.Site.road == "M1")
+    with Session(engine(url, driver)) as session:
+        before = session.execute(statement).one()
+        readings = [app.Reading(time=time, a=a, b=b) for time, (a, b) in enumerate(QUERY.tolist())]
+        session.add(app.Site(id='100% "new"\\', road="M1", readings=readings))
+        assert session.execute(statement).one() == ('100% "new"\\', 0)
+        database = tsindex.sqlalchemy.connect(session)
+        assert database.index("shapes").nearest(QUERY, 1)[0].distance == 0
+        with pytest.raises(tsindex.AlreadyExistsError, match="drop it"):
+            database.create_index("shapes", **table_scan.COLUMNS)
+        session.rollback()
+        assert session.execute(statement).one() == before
+
+
+def test_more_like_this(app, session, db):
+    index, m = db.index("shapes"), app.shapes.nearest(app.shapes.stretch("b", 100, length=9), radius=2)
+    table_scan.assert_same(session.execute(select(m)).all(), index.nearest(index.stretch("b", 100, length=9), radius=2))
+
+
+def test_threads_may_share_a_statement(app):
+    m = app.shapes.nearest(QUERY, k=3)
+    statement = select(m.c.series).where(m.c.series == sa.bindparam("site"))
+
+    def search(site):
+        with app.engine.connect() as connection:
+            return [connection.scalars(statement, {"site": site}).all() for _ in range(10)]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(search, "abcd")) == [[[site] * 3] * 10 for site in "abcd"]
