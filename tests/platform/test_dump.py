@@ -1,0 +1,68 @@
+"""A database restored from pg_dump answers as the first did, and goes on following its table."""
+
+import subprocess
+
+import numpy as np
+import psycopg
+import pytest
+
+import tsindex
+from benchmarks.support import new_database
+
+QUERY = np.array([[95.0], [120], [140], [110], [80]])
+# The dropped column and the table made first give the restored table other column numbers and another OID.
+TABLE = """
+    CREATE TABLE earlier ();
+    CREATE TABLE readings (dropped integer, site text, time timestamp, flow float8);
+    ALTER TABLE readings DROP dropped;
+"""
+HOURS = """
+    INSERT INTO readings
+    SELECT site, timestamp '2024-01-01' + n * interval '1 hour', 100 + 40 * sin(n * 0.26) + sin(n * n * ascii(site))
+    FROM unnest('{a,b}'::text[]) site, generate_series(%s::integer, %s::integer) n
+"""
+COLUMNS = {"table": "readings", "series": "site", "time": "time"}
+
+
+def answers(db):
+    with psycopg.connect(db.url) as connection:
+        issued = connection.execute(
+            "SELECT series, time, horizon, mean, sd FROM tsindex.forecasts ORDER BY series, horizon"
+        ).fetchall()
+    matches = db.index("shapes").nearest(QUERY, k=5)
+    assert len(matches) == 5 and len(issued) == 2 * 3
+    return matches, issued, db.model("hourly").forecast(horizon=3)
+
+
+def write(db, statement, *params):
+    with psycopg.connect(db.url) as connection:
+        connection.execute(statement, params or None)
+
+
+@pytest.mark.parametrize("extension", [False, True], ids=["plain", "extension"])
+def test_dump_and_restore_keep_matches_and_forecasts(extension_server, extension_url, extension, tmp_path, monkeypatch):
+    programs = extension_server.programs
+    with tsindex.connect(extension_url, threads=1) as first, new_database(extension_server.url) as url:
+        first.install(extension=extension)
+        write(first, TABLE)
+        write(first, HOURS, 0, 500)
+        first.create_index("shapes", **COLUMNS, channels=["flow"], match="windows")
+        first.create_model("hourly", **COLUMNS, target="flow", step="1 hour", edges=[("a", "b")], horizon=3)
+        write(first, HOURS, 501, 505)  # Still in the change table when the dump is taken.
+        expected = answers(first)
+
+        subprocess.run([programs / "pg_dump", "--format=custom", "-f", tmp_path / "dump", first.url], check=True)
+        subprocess.run([programs / "pg_restore", "--exit-on-error", "-d", url, tmp_path / "dump"], check=True)
+        monkeypatch.setenv("TSINDEX_CACHE", str(tmp_path / "empty cache"))
+        with tsindex.connect(url, threads=1) as restored:
+            assert answers(restored) == expected
+            for db in (first, restored):
+                write(db, HOURS, 506, 530)
+                write(db, "UPDATE readings SET flow = flow + 5 WHERE time = '2024-01-20'")
+                db.refresh()
+            assert answers(restored) == answers(first) != expected
+
+            # Sequences carry on from where they were.
+            restored.create_index("second", **COLUMNS, channels=["flow"])
+            assert restored.uninstall()
+            write(restored, HOURS, 531, 531)
