@@ -36,14 +36,14 @@ CREATE FUNCTION tsindex._column_type(relation regclass, column_name text) RETURN
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     type oid := (SELECT atttypid FROM pg_attribute
-                 WHERE attrelid = relation AND attname = column_name::name AND attnum > 0 AND NOT attisdropped);
+                 WHERE attrelid = relation AND attname = column_name::name AND attnum > 0 AND NOT attisdropped LIMIT 1);
     base oid;
 BEGIN
     IF type IS NULL THEN
         PERFORM tsindex._fail('42703', format('table %s has no column "%s"', relation, column_name),
             (SELECT concat('its columns are ', string_agg(attname, ', ' ORDER BY attnum)) FROM pg_attribute
              WHERE attrelid = relation AND attnum BETWEEN 1 AND 40 AND NOT attisdropped));
-    ELSIF (SELECT attgenerated = 'v' FROM pg_attribute WHERE attrelid = relation AND attname = column_name::name) THEN
+    ELSIF EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND attname = column_name::name AND attgenerated = 'v') THEN
         PERFORM tsindex._fail('42804', format('column "%s" is virtual, so its changes cannot be followed', column_name), 'make it STORED');
     END IF;
     LOOP
@@ -201,12 +201,24 @@ END $$;
 COMMENT ON FUNCTION tsindex._describe IS
     'Checks the columns and gives the pieces of SQL that read them. With no time column they are arrays, of [length, width] if width is given.';
 
+CREATE FUNCTION tsindex._tree(relation regclass) RETURNS regclass[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- pg_partition_tree locks the partitions but not their table. Whatever drops or truncates them locks that first.
+    IF EXISTS (SELECT FROM pg_class WHERE oid = relation AND relkind = 'p'
+               AND has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(relation, 'SELECT')) THEN
+        PERFORM tsindex._hold(relation);
+    END IF;
+    RETURN ARRAY(SELECT relation UNION SELECT relid FROM pg_partition_tree(relation));
+END $$;
+COMMENT ON FUNCTION tsindex._tree IS 'A table and its partitions, which stay locked against change.';
+
 CREATE FUNCTION tsindex._lacking_btree(relation regclass, series text[], time_column text) RETURNS SETOF regclass
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY
     SELECT c.oid::regclass FROM pg_class c
-    WHERE c.oid IN (SELECT relation UNION SELECT relid FROM pg_partition_tree(relation)) AND c.relkind IN ('r', 'v', 'm', 'f')
+    WHERE c.oid IN (SELECT unnest(tsindex._tree(relation))) AND c.relkind IN ('r', 'v', 'm', 'f')
       AND NOT EXISTS (
         SELECT FROM pg_index i JOIN pg_class ic ON ic.oid = i.indexrelid JOIN pg_am am ON am.oid = ic.relam,
         LATERAL (SELECT array_agg(CASE WHEN a.attcollation = i.indcollation[k] THEN a.attname::text END ORDER BY k) AS names
@@ -221,7 +233,7 @@ COMMENT ON FUNCTION tsindex._lacking_btree IS 'The table, or those of its partit
 CREATE FUNCTION tsindex._may_select(relation regclass, columns text[]) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN (SELECT has_schema_privilege(relnamespace, 'USAGE') FROM pg_class WHERE oid = relation) IS TRUE
+    RETURN EXISTS (SELECT FROM pg_class WHERE oid = relation AND has_schema_privilege(relnamespace, 'USAGE'))
        AND (has_table_privilege(relation, 'SELECT') OR NOT EXISTS (
             SELECT FROM unnest(columns) name LEFT JOIN pg_attribute ON attrelid = relation AND attname = name
             WHERE has_column_privilege(relation, attnum, 'SELECT') IS NOT TRUE));

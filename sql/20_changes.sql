@@ -52,14 +52,14 @@ SELECT * FROM tsindex._changes c WHERE EXISTS (SELECT FROM tsindex._readable_wat
 COMMENT ON VIEW tsindex._readable_changes IS 'The changes that the current role may see.';
 
 CREATE FUNCTION tsindex._hold(relation regclass) RETURNS void
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET row_security = on AS $$
 DECLARE
     name text;
 BEGIN
     -- LOCK would need more than column privileges. While this waits, the name may pass to another table.
     WHILE name IS DISTINCT FROM relation::text AND EXISTS (SELECT FROM pg_class WHERE oid = relation) LOOP
         name := relation::text;
-        EXECUTE format('SELECT FROM %s LIMIT 0', name);
+        EXECUTE format('SELECT FROM ONLY %s LIMIT 0', name);
     END LOOP;
 END $$;
 COMMENT ON FUNCTION tsindex._hold IS 'Keeps a table from being altered, renamed or truncated until the transaction ends, as reading it does.';

@@ -95,6 +95,8 @@ COMMENT ON FUNCTION tsindex._write_capture IS 'Writes the trigger function of a 
 CREATE FUNCTION tsindex._lock(relations regclass[], mode text, attempts integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
 BEGIN
+    -- Parents first, as writers take them.
+    relations := ARRAY(SELECT r FROM unnest(relations) r ORDER BY (SELECT count(*) FROM pg_partition_ancestors(r)), r);
     -- Writers queue behind a waiting lock, so each wait is short. Later ones last long enough to cancel an autovacuum.
     FOR attempt IN 1 .. attempts LOOP
         BEGIN
@@ -186,7 +188,7 @@ COMMENT ON FUNCTION tsindex._btree_statements IS 'The statements that give a sou
 
 CREATE FUNCTION tsindex._table_bytes(relation regclass) RETURNS bigint
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
-RETURN (SELECT sum(pg_table_size(relid)) FROM (SELECT relation UNION SELECT relid FROM pg_partition_tree(relation)) t(relid));
+RETURN (SELECT sum(pg_table_size(relid)) FROM unnest(tsindex._tree(relation)) relid);
 COMMENT ON FUNCTION tsindex._table_bytes IS 'The size of a table and its partitions.';
 
 CREATE FUNCTION tsindex._watch(relation regclass, series text[], time_column text, columns text[]) RETURNS integer
@@ -195,7 +197,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     watch_id integer; source_id integer; statement text;
 BEGIN
-    IF NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = _watch.relation), 'USAGE') THEN
+    IF NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = _watch.relation LIMIT 1), 'USAGE') THEN
         PERFORM tsindex._fail('42501', format('role "%s" does not own table %s', current_user, relation),
                               'only its owner can put triggers on it');
     END IF;

@@ -4,8 +4,7 @@
 CREATE FUNCTION tsindex._family(relation regclass) RETURNS regclass[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN ARRAY(SELECT relation UNION SELECT relid FROM pg_partition_tree(relation)
-                 UNION SELECT relid FROM pg_partition_ancestors(relation) ORDER BY 1);
+    RETURN ARRAY(SELECT unnest(tsindex._tree(relation)) UNION SELECT relid FROM pg_partition_ancestors(relation) ORDER BY 1);
 END $$;
 COMMENT ON FUNCTION tsindex._family IS 'Every table through which a statement can write rows of this one.';
 
@@ -18,13 +17,15 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._type_mark IS 'The name and labels of a user''s type. Renaming a label changes keys without a write.';
 
-CREATE FUNCTION tsindex._triggers_replaced(watch tsindex._watches) RETURNS boolean
+CREATE FUNCTION tsindex._catalog_moved_on(watch tsindex._watches) RETURNS boolean
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT EXISTS (SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
                    WHERE tgrelid = ANY (tsindex._family(watch.relation)) AND tgname = ANY (tsindex._trigger_names(watch.source))
                      AND least(age(t.xmax), age(p.xmax)) <= age(pg_snapshot_xmin(pg_current_snapshot())::xid))
+        -- Having altered a table after another did, this transaction sees both its snapshot's row and its own.
+        OR EXISTS (SELECT FROM pg_class WHERE oid = ANY (tsindex._family(watch.relation)) GROUP BY oid HAVING count(*) > 1)
 $$;
-COMMENT ON FUNCTION tsindex._triggers_replaced IS 'Whether the triggers that this snapshot shows may since have been changed or dropped.';
+COMMENT ON FUNCTION tsindex._catalog_moved_on IS 'Whether the triggers and tables that this snapshot shows may no longer be those that it writes to.';
 
 CREATE FUNCTION tsindex._marks(watch tsindex._watches) RETURNS text[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
@@ -36,7 +37,7 @@ DECLARE
 BEGIN
     -- A transaction's own writes fire the latest triggers, whatever its snapshot shows.
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') AND pg_current_xact_id_if_assigned() IS NOT NULL THEN
-        IF tsindex._triggers_replaced(watch) THEN
+        IF tsindex._catalog_moved_on(watch) THEN
             RETURN '{NULL}';
         END IF;
     END IF;

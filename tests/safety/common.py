@@ -43,7 +43,8 @@ def assert_follows_writes(index, connection):
 
 
 def forecasts(model):
-    return {(row.series, row.time): (row.mean, row.sd) for row in model.forecast()}
+    """From the model's state. With no `given` they would be read as they were issued."""
+    return {(row.series, row.time): (row.mean, row.sd) for row in model.forecast(given={})}
 
 
 def assert_equals_a_clean_fit(db, connection):

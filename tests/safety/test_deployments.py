@@ -92,9 +92,9 @@ def test_a_hot_standby_before_and_after_promotion(start_server):
                 wait_until(lambda: replica.execute(replayed, written).rowcount)  # noqa: B023
                 assert_exact(copy.index("i"), sql)
             assert copy.status() == db.status()
-            expected = model.forecast()
+            expected = model.forecast(given={})
             states._remembered.clear()
-            assert copy.model("m").forecast() == expected
+            assert copy.model("m").forecast(given={}) == expected
             with pytest.raises(tsindex.TsindexError, match="read-only"):
                 copy.index("i").refresh()
             replica.execute("SELECT pg_promote()")
@@ -142,7 +142,7 @@ def test_threads_share_a_handle_while_it_refreshes(db, sql, url, borrowed):
         index = shared.index("i")
 
         model = shared.create_model("m", **MODEL)
-        forecast = model.forecast()
+        forecast = model.forecast(given={})
 
         def work(number):
             if number % 4 == 0:
@@ -150,7 +150,7 @@ def test_threads_share_a_handle_while_it_refreshes(db, sql, url, borrowed):
             if number % 12 == 0:
                 shared.refresh()
             assert_same(index.nearest(QUERY, 30), expected)
-            assert model.forecast() == forecast
+            assert model.forecast(given={}) == forecast
 
         with ThreadPoolExecutor(6) as pool:
             list(pool.map(work, range(72)))

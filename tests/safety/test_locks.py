@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psycopg
 import pytest
-from safety.common import INDEX, assert_exact, between_statements, indexed, wait_until
+from safety.common import INDEX, QUERY, assert_exact, between_statements, indexed, wait_until
 from table_scan import CREATE, fill
 
 import tsindex
@@ -103,3 +103,19 @@ def test_a_large_table_gets_its_btree_beside_writers_and_after_a_killed_attempt(
         assert isinstance(creating.exception(), tsindex.ServerError)
     assert_exact(db.create_index("i", **INDEX), sql)
     assert sql.execute("SELECT indisvalid FROM pg_index WHERE indrelid = 'readings'::regclass").fetchall() == [(True,)]
+
+
+def test_a_partitioned_table_is_locked_before_its_partitions(db, sql, url):
+    """As dropping, detaching and truncating do, which would otherwise deadlock with a search or a refresh."""
+    sql.execute(f"{CREATE} PARTITION BY RANGE (time); CREATE TABLE part PARTITION OF readings DEFAULT")
+    fill(sql, np.random.default_rng(0))
+    index = db.create_index("i", **INDEX)
+    waiting = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    for call in (lambda: index.nearest(QUERY), lambda: db.index("i"), db.refresh, db.status):
+        with ThreadPoolExecutor(1) as pool, psycopg.connect(url) as rotation:
+            rotation.execute("LOCK ONLY readings")
+            running = pool.submit(call)
+            wait_until(lambda running=running: running.done() or sql.execute(waiting).rowcount)
+            assert not running.done()
+            rotation.execute("LOCK part NOWAIT")
+        running.result()

@@ -72,7 +72,7 @@ def test_k_matches_are_k_events_and_a_filter_still_gives_k(db, sql):
 
 def test_a_new_process_compiles_nothing(db, sql, url):
     indexed(db, sql).nearest(QUERY)
-    db.create_model("m", **MODEL).forecast()
+    db.create_model("m", **MODEL).forecast(given={})
     program = f"""
 import tsindex
 from numba.core import event
@@ -80,7 +80,7 @@ from numba.core import event
 with event.install_recorder("numba:compile") as compiled:
     db = tsindex.connect({url!r}, threads=1)
     db.index("i").nearest({QUERY.tolist()})
-    db.model("m").forecast()
+    db.model("m").forecast(given={{}})
 print([event.data["dispatcher"] for _, event in compiled.buffer])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"

@@ -178,6 +178,9 @@ def test_a_snapshot_older_than_a_change_still_agrees_with_its_own_scan(db, sql, 
         assert_exact(index, old)
         old.execute(SHIFT)
         assert_exact(index, old)
+        old.execute("TRUNCATE readings")
+        fill(old, np.random.default_rng(1))
+        assert_exact(index, old)
 
 
 def test_a_repeatable_search_holds_off_a_truncate_as_a_scan_does(db, sql, url):
