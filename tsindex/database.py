@@ -15,12 +15,14 @@ from tsindex.errors import InputError
 from tsindex.learning.options import LearnOptions
 from tsindex.loading.options import FileOptions
 from tsindex.rows import Rows
-from tsindex.store import changes, install, tables
+from tsindex.store import changes, fast_path, install, tables
 from tsindex.store.client import Borrowed, ClientSession, Pool
 from tsindex.store.session import Host, Session
 
 if TYPE_CHECKING:
     from tsindex.learning.graph import Graph
+    from tsindex.models.declaration import ModelOptions
+    from tsindex.models.model import Model
     from tsindex.search.index import Index
 
 
@@ -64,10 +66,19 @@ class Database(Host):
     def session(self) -> AbstractContextManager[Session]:
         return self._sessions.session()
 
-    def install(self, *, extension: bool = False) -> bool:
-        """Add or upgrade schema `tsindex`, as plain SQL or by `CREATE EXTENSION`. Says whether that was needed."""
+    def install(
+        self, *, extension: bool = False, plpython: bool | None = None, python_path: Sequence[str] | None = None
+    ) -> bool:
+        """Add or upgrade schema `tsindex`, as plain SQL or by `CREATE EXTENSION`. Says whether that was needed.
+
+        `plpython` turns the planner inside the server on or off. `python_path` names the folders, on the server's
+        machine, from which it imports tsindex; by default they are this process's own, if the server can use them.
+        """
         with self.session() as session:
-            return install.install(session, extension=extension)
+            changed = install.install(session, extension=extension)
+            if plpython is None:
+                return changed
+            return (fast_path.turn_on(session, python_path) if plpython else fast_path.turn_off(session)) or changed
 
     def uninstall(self) -> bool:
         """Remove every index, model and trigger, and the schema. Says whether tsindex was installed."""
@@ -113,6 +124,29 @@ class Database(Host):
         from tsindex.learning.learn import learn_graph
 
         return learn_graph(self, table=table, time=time, **options)
+
+    def create_model(
+        self, name: str, *, table: str, time: str, target: str | Sequence[str], **options: "Unpack[ModelOptions]"
+    ) -> "Model":
+        """Declare a forecast model over a table, and fit it.
+
+        The main options are `series`, `step`, `edges`, `groups`, `predictors`, `totals`, `timezone` and `horizon`.
+        With no `series`, each `target` column is a series. See docs/forecasting.md.
+        """
+        from tsindex.models import declaration, lifecycle
+
+        lifecycle.create(self, declaration.sql_arguments(name, table=table, time=time, target=target, **options))
+        return self.model(name)
+
+    def model(self, name: str) -> "Model":
+        from tsindex.models.model import Model
+
+        return Model(self, name).checked()
+
+    def drop_model(self, name: str, *, if_exists: bool = False) -> None:
+        from tsindex.models import lifecycle
+
+        lifecycle.drop(self, name, if_exists=if_exists)
 
     def refresh(self) -> Rows[changes.Refreshed]:
         """Bring every index and model up to date. One that fails is reported in its row, and the rest go on."""
