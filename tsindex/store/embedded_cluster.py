@@ -161,7 +161,7 @@ class Cluster:
         # servers out of one data directory.
         for stale in (self.data / "postmaster.pid", self._folder / f"{_SOCKET}.lock"):
             stale.unlink(missing_ok=True)
-        command = [self.programs / "pg_ctl", "start", "--silent", f"--timeout={_PATIENCE}", "--options", _PRIVATE]
+        command = [f"{self.programs}/pg_ctl", "start", "--silent", f"--timeout={_PATIENCE}", "--options", _PRIVATE]
         with (
             self._entered() as (folder, options),
             open(self.log, "a+", errors="replace", opener=_open_private) as log,
