@@ -200,7 +200,8 @@ def test_a_publication_of_all_tables_stops_nothing(db, sql):
     assert db.status() == []
 
 
-def test_a_search_from_a_trigger_leaves_no_trace_of_rows_that_are_rolled_back(db, sql, sql_search):
+def test_a_search_from_a_trigger_leaves_no_trace_of_rows_that_are_rolled_back(db, sql, python_path):
+    db.install(plpython=True, python_path=python_path)
     indexed(db, sql)
     search = "SELECT distance FROM tsindex.nearest('i', '{{999,999}}', 1)"
     sql.execute(f"""UPDATE readings SET a = a + 1;

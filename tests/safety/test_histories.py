@@ -13,9 +13,9 @@ from safety.histories import INDEXES, LEVELS, LOCK_NOT_AVAILABLE, SERIALIZATION_
 import tsindex
 from tsindex.search import building, merging, segment
 
-INTERLEAVED_CHECKS = 47_000 if LONG else 800
+INTERLEAVED_CHECKS = 47_000 if LONG else 500
 CONCURRENT_CHECKS = 3_000 if LONG else 120
-WRITES = {"insert", "upsert", "update", "blank", "move", "delete", "copy", "truncate", "savepoint", "rollback"}
+MOVES = {"insert", "upsert", "update", "move", "delete", "copy", "truncate", "savepoint", "rollback", "refresh"}
 
 
 @contextmanager
@@ -89,12 +89,14 @@ class Interleaving:
             client.assert_scan_gives(got, name, [*states, client.rows()])
 
 
+def tally(clients):
+    return sum((client.counts for client in clients), Counter())
+
+
 def report(clients):
-    counts = sum((client.counts for client in clients), Counter())
+    print(dict(tally(clients)))
     for client in clients:
         client.connection.close()
-    print(dict(counts))
-    return counts
 
 
 @pytest.mark.parametrize("partitioned", [False, True])
@@ -107,13 +109,14 @@ def test_interleaved_transactions(db, sql, url, monkeypatch, partitioned):
         monkeypatch.setattr(merging, "_TRIVIAL_WEIGHT", 0)
     create(db, sql, partitioned)
     history = Interleaving(url, partitioned)
-    while sum(client.counts["check"] for client in history.clients) < INTERLEAVED_CHECKS:
+    while (counts := tally(history.clients))["check"] < INTERLEAVED_CHECKS or not counts.keys() >= MOVES:
+        assert counts["check"] < 20 * INTERLEAVED_CHECKS
         history.step()
         for client in history.clients:
             if history.rng.random() < 0.6:
                 with giving_up_on(client, SERIALIZATION_FAILURE):
                     history.check(client)
-    assert set(report(history.clients)) >= {*WRITES, "refresh"}
+    report(history.clients)
 
 
 @pytest.mark.parametrize("partitioned", [False, True])

@@ -160,7 +160,7 @@ def test_a_swap_at_any_point_never_mixes_in_the_other_table(db, sql, work):
     "change",
     [
         "TRUNCATE readings",
-        "ALTER TABLE readings ALTER a TYPE numeric",
+        "ALTER TABLE readings ALTER a TYPE float8 USING a * 2",
         "ALTER TABLE readings DISABLE TRIGGER USER",
         "SELECT tsindex.drop_index('i')",
     ],
