@@ -7,8 +7,8 @@ optional stage goes on only while it discards enough units to save the later sta
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
-from tsindex.warping.band import Band
 from tsindex.warping.jit import allocating, inlined, kernel
 from tsindex.warping.lanes import WIDTH
 from tsindex.warping.levels import (
@@ -26,12 +26,13 @@ from tsindex.warping.paa import bound_series, bound_windows
 from tsindex.warping.probe import Probe, Question, make_probe, narrow_limit
 from tsindex.warping.ranking import Board, choose, drop_overshadowed, post, safe_spacing
 from tsindex.warping.recurrence import STOP
-from tsindex.warping.slots import UNIT, Slots, Spans, choose_cut, describe, make_slots, slot_of, take
-from tsindex.warping.stages import HIT, Work, make_work, sift, verify
+from tsindex.warping.slots import BOUNDS, PROMISES, RANGES, UNIT, Slots, Spans, choose_cut, describe, make_slots, take
+from tsindex.warping.stages import HIT, sift, sift_windows, verify
+from tsindex.warping.tiles import Work, make_work
 from tsindex.warping.types import Floats, Ints, Narrow, Segment
 
-CANDIDATES, LEFT, SECONDS, _UNIT_COST, _LATER_COST, _PASSING = range(6)
-LEDGER_COLUMNS = 6
+CANDIDATES, LEFT, SECONDS, _UNIT_COST, _LATER_COST, _PASSING, _SKIP = range(7)
+LEDGER_COLUMNS = 7
 """A ledger has a row for each stage: its totals, a unit's nanoseconds in it and after it, and the share it passes."""
 
 OPENING, FINISH = 1, 2
@@ -43,36 +44,40 @@ _SAVED = 0.7
 """What a bound discards is also quick to abandon later, so it saves only about this share of the average cost."""
 
 
+@register_jitable  # type: ignore[untyped-decorator]
+def longest_in_lanes(channels: int) -> int:
+    """Tiles take about 200 bytes for each value of one series, so the caller must take longer ones singly."""
+    return (1 << 19) // channels
+
+
 @allocating
 def _make_levels(question: Question, probe: Probe, longest: int) -> Any:
-    """A level for each stage from `ENVELOPES` to `NARROW`. Z-scores differ between windows, so those form no groups."""
-    points, channels, none, one = probe.narrow, len(question.scale), np.int64(0), np.int64(1)
-    shift = (WIDTH - 1) * (question.windows and not question.zscore)
-    fine = make_level(points, channels, one, none, longest)
+    """A level for each stage from `ENVELOPES` to `NARROW`. A stage that cannot apply gets the last one's."""
+    points, channels, shift, one = probe.narrow, len(question.scale), (WIDTH - 1) * question.windows, np.int64(1)
+    fine = make_level(points, channels, one, np.int64(0), longest)
     return (
-        fine if question.windows else make_frames(points, channels, longest),
+        fine if shift else make_frames(points, channels, longest),
         make_level(points, channels, 16 * one, shift, longest),
         make_level(points, channels, 8 * one, shift, longest),
         fine,
         make_level(points, channels, 4 * one, shift, longest),
+        make_level(points, channels, 2 * one, shift, longest) if shift else fine,
         make_level(points, channels, one, shift, longest) if shift else fine,
         fine,
     )
 
 
 @inlined
-def _applies(question: Question, stage: int, band: Band, units: int) -> bool:
+def _applies(question: Question, stage: int, width: int, units: int) -> bool:
     """Whether an optional stage could help with this many units."""
+    if question.windows:
+        if stage == GROUPS:
+            return not question.zscore and units > 3
+        return width > 1 and len(question.query) >= 6 * width and units > (3 if question.zscore else WIDTH)
     if stage in (ENVELOPES, LB_MV):
-        return not question.windows and units > WIDTH and not (stage == ENVELOPES and question.metric.slope)
-    if stage == GROUPS:
-        return band.shift > 0 and units > 2
-    if band.length < 4 * band.width:
-        return False
-    if band.shift:
-        return units > WIDTH and band.length >= 6 * band.width
+        return units > WIDTH and not (stage == ENVELOPES and question.metric.slope)
     # Within a band narrower than they are, boxes say less than the PAA did.
-    return question.metric.radius >= band.width and (question.windows or units > WIDTH)
+    return 1 < width <= min(question.metric.radius, len(question.query) // 4) and units > WIDTH
 
 
 @inlined
@@ -91,19 +96,23 @@ def _run_stages(work: Work, levels: Any, units: Any, hits: Any, ledger: Floats) 
     ledger[PAA, LEFT] += candidates
     for stage in range(ENVELOPES, NARROW + 1):
         entry, level, count, passing[stage] = ledger[stage], levels[stage - ENVELOPES], len(units), 1
-        if not count or not (stage == NARROW or (bounded and _applies(work.question, stage, level.band, count))):
+        if not count or not (stage == NARROW or (bounded and _applies(work.question, stage, level.band.width, count))):
             continue
         needed = entry[_UNIT_COST] / (entry[_LATER_COST] * _SAVED) if entry[_UNIT_COST] else 0.2
-        kept, tried, found = sift(work, stage, level, units, hits, needed if stage < NARROW else 0.0)
-        units, before, clock = units[:kept], clock, nanoseconds()
+        if stage == NARROW and work.question.windows:
+            kept, tried = sift_windows(work, level, units, hits), count
+        else:
+            needed *= stage < NARROW
+            kept, tried, entry[_SKIP] = sift(work, stage, level, units, hits, needed, int(entry[_SKIP]))
+        units, found, before, clock = units[:kept], kept * (stage == NARROW), clock, nanoseconds()
         entry[CANDIDATES] += candidates
         candidates = found if stage == NARROW else _candidates(units)
         entry[LEFT] += candidates
         entry[SECONDS] += (clock - before) * 1e-9
-        # A thread that lost its processor for a while must not make a stage look slow.
-        cost = (clock - before) / max(tried, 1)
-        entry[_UNIT_COST] = min(cost, 1.5 * entry[_UNIT_COST]) if entry[_UNIT_COST] else cost
-        passing[stage] = 1 - (count - kept) / max(tried, 1)
+        passing[stage], cost = 1 - (count - kept) / max(tried, 1), (clock - before) / max(tried, 1)
+        # A lone tile pays for cold caches, and a thread that lost its processor must not make a stage look slow.
+        if tried > WIDTH or stage == NARROW:
+            entry[_UNIT_COST] = min(cost, 1.5 * entry[_UNIT_COST]) if entry[_UNIT_COST] else cost
     later = ledger[NARROW, _UNIT_COST]
     for stage in range(NARROW - 1, PAA, -1):
         ledger[stage, _LATER_COST] = later
@@ -112,8 +121,9 @@ def _run_stages(work: Work, levels: Any, units: Any, hits: Any, ledger: Floats) 
 
 
 @allocating
-def _seeds(question: Question, segment: Segment, slots: Slots, marks: Narrow) -> Ints:
+def _seeds(work: Work, slots: Slots) -> Ints:
     """Slots of promising groups that lie far enough apart to give a threshold."""
+    question, segment, marks = work.question, work.segment, work.marks
     step = max(question.spacing // WIDTH, slots.count // (64 * (question.k + 4)), 1)
     size = -(slots.count // -step)
     local, position, promise = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size)
@@ -121,13 +131,15 @@ def _seeds(question: Question, segment: Segment, slots: Slots, marks: Narrow) ->
     for first in range(0, slots.count, step):
         best = first
         for slot in range(first, min(first + step, slots.count)):
-            best = slot if marks[1, slot] < marks[1, best] else best
-        if marks[0, best] >= 0:
-            guess = describe(slots, segment, slot_of(slots, best), guess, unit)
-            local[count], position[count], promise[count] = best, unit.position, marks[1, best]
+            best = slot if marks[PROMISES, slot] < marks[PROMISES, best] else best
+        if marks[BOUNDS, best] >= 0:
+            guess = describe(slots, segment, best, guess, unit)
+            local[count], position[count], promise[count] = best, unit.position, marks[PROMISES, best]
             count += 1
     wanted = min(question.k + question.k // 4 + 2, 1 << 14)
-    chosen = choose(position[:count], promise[:count], wanted, safe_spacing(question.spacing) + WIDTH - 1)
+    chosen = choose(
+        position[:count], promise[:count], wanted, safe_spacing(question.spacing) + WIDTH - 1, work.board.signals
+    )
     for rank in range(len(chosen)):
         chosen[rank] = local[chosen[rank]]
     return chosen
@@ -142,7 +154,7 @@ def _settle(work: Work, levels: Any, hits: Any, settled: int, complete: bool, le
         if hit.total <= limit:
             hits[count], count = hit, count + 1
     if complete and not settled and count > WIDTH and question.spacing >= _COSTLY_WINDOW:
-        count = drop_overshadowed(hits[:count], work.probe.margin, question.k, question.spacing)
+        count = drop_overshadowed(hits[:count], work.probe.margin, question.k, question.spacing, work.board.signals)
     verify(work, levels[-1], hits[settled:count])
     kept = 0
     for index in range(count):
@@ -177,20 +189,23 @@ def scan(
 ) -> Any:
     """After `FINISH`, the positions and distances of the possible matches. `marks` and `hits` link the two phases."""
     length, started = len(question.query), nanoseconds()
-    extent = (length, length) if question.windows else (segment.extent[0], segment.extent[1])
+    longest = min(segment.extent[1], longest_in_lanes(len(question.scale)))
+    extent = (length, length) if question.windows else (segment.extent[0], longest)
     probe, slots = make_probe(question, segment, extent[1]), make_slots(segment, spans, length * question.windows)
-    work, levels = make_work(question, segment, board, probe, extent), _make_levels(question, probe, extent[1])
+    if phases & OPENING:
+        ranges = 4 * len(question.scale) * (question.windows and question.zscore)
+        marks = np.empty((RANGES + ranges, slots.count + WIDTH), np.float32)
+    work, levels = make_work(question, segment, board, probe, extent, marks), _make_levels(question, probe, extent[1])
     seeds, wanted = np.empty(0, np.int64), (question.k + question.k // 6) // WIDTH * WIDTH + WIDTH
     if phases & OPENING:
-        marks = np.empty((2, slots.count + WIDTH), np.float32)
         if question.windows:
-            ledger[PAA, CANDIDATES] += bound_windows(work, levels[-1], levels[GROUPS - ENVELOPES], slots, marks)
-            seeds = _seeds(question, segment, slots, marks) if question.k and board.threshold[0] == np.inf else seeds
+            ledger[PAA, CANDIDATES] += bound_windows(work, levels[-1], slots)
+            seeds = _seeds(work, slots) if question.k and board.threshold[0] == np.inf else seeds
         else:
-            ledger[PAA, CANDIDATES] += bound_series(work, levels[-1], slots, marks)
+            ledger[PAA, CANDIDATES] += bound_series(work, levels[-1], slots)
         ledger[PAA, SECONDS] += (nanoseconds() - started) * 1e-9
     last_round = 4 * wanted if phases == OPENING else 1 << 62
-    wanted *= 16 if phases == FINISH else 1
+    wanted *= 32 if phases == FINISH else 1
 
     units, count = np.empty(max(_BATCH, len(seeds)), UNIT), len(hits)
     settled, posted, cursor, taken, cut = 0, count, 0, 0, np.inf
@@ -198,8 +213,8 @@ def scan(
         limit = narrow_limit(probe.margin, board.threshold[0])
         if len(seeds):
             for rank, slot in enumerate(seeds):
-                describe(slots, segment, slot_of(slots, slot), np.int64(0), units[rank])
-                marks[0, slot] = np.nan
+                describe(slots, segment, slot, np.int64(0), units[rank])
+                marks[BOUNDS, slot] = np.nan
             size, seeds = len(seeds), seeds[:0]
         else:
             if question.k and not taken:
@@ -219,7 +234,7 @@ def scan(
         if cursor == slots.count and cut == np.inf:
             break
         if cut < np.inf and (cursor == slots.count or taken == wanted):
-            cursor, taken, wanted = 0, 0, 4 * wanted
+            cursor, taken, wanted = 0, 0, wanted * (4 if wanted < 64 else 8)
 
     done = _settle(work, levels, hits[:count], settled, np.bool_(True), ledger) if phases & FINISH else 0
     position, distance = np.empty(done, np.int64), np.empty(done)

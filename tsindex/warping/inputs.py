@@ -23,32 +23,34 @@ class Metric(NamedTuple):
     weights: Floats
 
 
-def _numbers(values: Any, name: str) -> Floats:
+def _numbers(values: Any, name: str, dtype: type | None = None) -> Any:
+    """`values` as an array: as they are or, with a `dtype`, as a copy in which masked values are NaN."""
     try:
-        array = np.asarray(values)
+        array = np.asanyarray(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"got {array.dtype}")
-        return np.array(
-            np.ma.filled(values.astype(float), np.nan) if hasattr(values, "filled") else array, float, order="C"
-        )
+        if dtype is None:
+            return array
+        return np.array(array.astype(dtype).filled(np.nan) if hasattr(array, "filled") else array, dtype, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers ({error})") from None
 
 
-def as_series(values: Any, name: str, channels: int | None = None) -> Floats:
+def as_series(values: Any, name: str, channels: int | None = None, longest: int = limits.PAIR_LENGTH) -> Floats:
     """A copy of `values` as finite float64 `[length, channels]`. One dimension means one channel."""
-    array = _numbers(values, name)
-    if array.ndim == 1:
-        array = array.reshape(-1, 1)
-    if array.ndim != 2:
-        raise InputError(f"{name} must have the shape [length, channels], got {list(array.shape)}")
-    if array.size == 0:
+    given = _numbers(values, name)
+    if given.ndim not in (1, 2):
+        raise InputError(f"{name} must have the shape [length, channels], got {list(given.shape)}")
+    if given.size == 0:
         raise InputError(f"{name} is empty")
-    length, got = array.shape
+    length, got = len(given), given.size // len(given)
     if channels is not None and got != channels:
         hint = "it looks transposed: pass [length, channels]" if length == channels else None
         raise InputError(f"expected {channels} channel{'s' * (channels != 1)} in {name}, got {got}", hint)
-    limits.check(f"the number of channels in {name}", got, limits.CHANNELS, "the shape must be [length, channels]")
+    if got > limits.CHANNELS or length > longest:
+        limits.check(f"the number of channels in {name}", got, limits.CHANNELS, "the shape must be [length, channels]")
+        limits.check(f"the length of {name}", length, longest)
+    array: Floats = _numbers(given, name, float).reshape(length, got)
     finite = np.isfinite(array)
     if np.count_nonzero(finite) < array.size:
         row, channel = np.argwhere(~finite)[0]
@@ -59,9 +61,7 @@ def as_series(values: Any, name: str, channels: int | None = None) -> Floats:
 
 def as_query(query: Any, channels: int) -> Floats:
     """`query` as finite float64 `[length, channels]`, or an error that says what is wrong with it."""
-    array = as_series(query, "the query", channels)
-    limits.check("the query's length", len(array), limits.QUERY_LENGTH)
-    return array
+    return as_series(query, "the query", channels, limits.QUERY_LENGTH)
 
 
 def whole_number(value: Any, name: str, least: int) -> int:
@@ -94,7 +94,7 @@ def as_metric(channels: int, radius: Any, band: Any, slope: Any, p: Any, weights
 def _as_weights(weights: Any, channels: int) -> Floats:
     if weights is None:
         return np.array([1.0] * channels)
-    array = _numbers(weights, "weights")
+    array: Floats = _numbers(weights, "weights", float)
     if array.shape != (channels,):
         raise InputError(f"expected {channels} weight{'s' * (channels != 1)}, one a channel, got {array.tolist()}")
     if not (np.isfinite(array).all() and array.min() >= 0 and array.max() > 0):

@@ -18,11 +18,12 @@ STAGES = (
     "boxes of 8",
     "lb_mv",
     "boxes of 4",
+    "boxes of 2",
     "dtw of 16 windows at once",
     "dtw in float32",
     "dtw in float64",
 )
-PAA, ENVELOPES, BOXES_16, BOXES_8, LB_MV, BOXES_4, GROUPS, NARROW, EXACT = range(len(STAGES))
+PAA, ENVELOPES, BOXES_16, BOXES_8, LB_MV, BOXES_4, BOXES_2, GROUPS, NARROW, EXACT = range(len(STAGES))
 
 
 class Level(NamedTuple):

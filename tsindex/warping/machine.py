@@ -21,7 +21,7 @@ def _external(builder: Any, name: str, result: Any, *args: Any) -> Any:
 def nanoseconds(typing: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         moment = cgutils.alloca_once(builder, ir.ArrayType(_WORD, 2))
-        _external(builder, "clock_gettime", _INT, _INT(time.CLOCK_THREAD_CPUTIME_ID), moment)
+        _external(builder, "clock_gettime", _INT, _INT(time.CLOCK_MONOTONIC), moment)
         seconds, rest = cgutils.unpack_tuple(builder, builder.load(moment), 2)
         return builder.add(builder.mul(seconds, _WORD(10**9)), rest)
 

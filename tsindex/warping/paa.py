@@ -8,32 +8,34 @@ from typing import Any
 
 import numpy as np
 
-from tsindex.warping.costs import outside, term
+from tsindex.warping.costs import Cost, apart, outside, term
 from tsindex.warping.jit import allocating, inlined, inner
 from tsindex.warping.lanes import WIDTH, at, greater, lesser, like, load, mask_of, put, store, where
 from tsindex.warping.levels import Level, aligned, cover
-from tsindex.warping.machine import opaque
-from tsindex.warping.scaling import ALL_LANES, window_scaling
-from tsindex.warping.segment import CLIP
-from tsindex.warping.shuffles import least
-from tsindex.warping.slots import UNIT, Slots, describe, series_in, slot_of
-from tsindex.warping.stages import Work
+from tsindex.warping.machine import opaque, rarely
+from tsindex.warping.moments import fill_ranges, range_at, scores_within
+from tsindex.warping.slots import BOUNDS, PROMISES, RANGES, UNIT, Slots, describe, series_in, slot_of
 from tsindex.warping.summary import FRAME
-from tsindex.warping.tiles import gather
+from tsindex.warping.tiles import Work, gather
 from tsindex.warping.types import Floats, Narrow, Segment
 
 _UNWARPED_SHARE = 0.05
-_LONG_WINDOW = 64
-"""From this length on, the 15 rows by which the windows of a group differ cost its bound little."""
+
+
+@inlined
+def _add(bound: Any, unwarped: Any, leaving: Any, gap: Any, cost: Cost) -> tuple[Any, Any]:
+    if rarely(not cost.plain):
+        return bound + term(leaving, cost, np.int64(0)), unwarped + term(gap, cost, np.int64(0))
+    return bound + leaving * leaving, unwarped + gap * gap
 
 
 @inner
 def _accumulate(level: Level, channels: int, rows: int, sums: Floats) -> None:
     """Running sums by row of the envelope's two edges and of the query, stretched to that many rows."""
-    step, delay = level.band.length / rows, level.band.shift // 2
+    step = level.band.length / rows
     sums[0] = 0
     for row in range(rows):
-        middle = max(int(row * step) - delay, 0) * channels
+        middle = int(row * step) * channels
         for channel in range(channels):
             cell = row * channels + channel
             sums[row + 1, channel, 0] = sums[row, channel, 0] + at(level.envelope, 2 * cell)
@@ -42,13 +44,13 @@ def _accumulate(level: Level, channels: int, rows: int, sums: Floats) -> None:
 
 
 @inner
-def _tabulate(sums: Floats, origin: int, span: int, frames: int, table: Narrow) -> None:
+def _tabulate(sums: Floats, span: int, frames: int, table: Narrow) -> None:
     """The means of what `_accumulate` summed, as `table[frame, channel, 3]`, over frames of `span` rows."""
     step = sums.shape[1] * 3
     for frame in range(frames):
-        before, after = sums[origin + frame * span], sums[origin + (frame + 1) * span]
+        before, after = sums[frame * span, 0], sums[(frame + 1) * span, 0]
         for cell in range(step):
-            put(table, frame * step + cell, (after[0, cell] - before[0, cell]) / span)
+            put(table, frame * step + cell, (at(after, cell) - at(before, cell)) / span)
 
 
 @inlined
@@ -58,34 +60,39 @@ def _length(slots: Slots, segment: Segment, slot: int) -> int:
 
 
 @allocating
-def bound_series(work: Work, level: Level, slots: Slots, marks: Narrow) -> int:
+def bound_series(work: Work, level: Level, slots: Slots) -> int:
     """Mark each series with its bound and promise. Returns how many there are."""
-    segment, cost, tile, starts = work.segment, work.probe.cost, work.points.tile, work.starts
-    channels, span = len(segment.centre), segment.extent[2]
-    sums, table = (
-        np.empty((work.extent[1] + 1, channels, 3)),
-        np.empty(work.extent[1] // span * channels * 3, np.float32),
-    )
-    bounds, promises, count = marks[0], marks[1], 0
+    segment, cost, tile, gains = work.segment, work.probe.cost, work.points.tile, work.probe.gains[0]
+    channels, span, (shortest, longest) = len(segment.centre), segment.extent[2], work.extent
+    sums, table = np.empty((longest + 1, channels, 3)), np.empty(longest // span * channels * 3, np.float32)
+    bounds, promises, frames, count = work.marks[BOUNDS], work.marks[PROMISES], shortest // span, 0
+    in_order = not len(slots.links) and slots.total == len(segment.by_length)
+    starts = work.starts[:WIDTH] if in_order else work.starts
     for local in range(0, slots.count, WIDTH):
         first = slot_of(slots, local)
         size = min(slots.total - first, WIDTH)
         if size <= 0:
             store(bounds, local, np.nan)
             continue
-        for lane in range(2 * WIDTH):
-            piece = series_in(slots, segment, min(first + lane, slots.total - 1))[1]
-            put(starts, lane, at(segment.first_frame, piece) * channels)
-        shortest, longest = _length(slots, segment, first), _length(slots, segment, first + size - 1)
-        if cover(level, work.question.metric, work.extent, shortest, longest):
-            _accumulate(level, channels, level.filled[1], sums)
-            _tabulate(sums, 0, span, level.filled[1] // span, table)
-        gather(segment.frames, starts, shortest // span, channels, work.probe.gains[0], tile)
+        if in_order:
+            for lane in range(WIDTH):
+                put(starts, lane, min(first + lane, slots.total - 1) * frames * channels)
+        else:
+            for lane in range(2 * WIDTH):
+                piece = series_in(slots, segment, min(first + lane, slots.total - 1))[1]
+                put(starts, lane, at(segment.first_frame, piece) * channels)
+        if len(slots.links) or not count:
+            shortest, longest = _length(slots, segment, first), _length(slots, segment, first + size - 1)
+            frames = shortest // span
+            if cover(level, work.question.metric, work.extent, shortest, longest):
+                _accumulate(level, channels, level.filled[1], sums)
+                _tabulate(sums, span, level.filled[1] // span, table)
+        gather(segment.frames, starts, frames, channels, gains, tile)
         bound = unwarped = like(tile, 0)
-        for cell in range(shortest // span * channels):
+        for cell in range(frames * channels):
             value = at(tile, cell)
-            bound = bound + term(outside(value, at(table, 3 * cell), at(table, 3 * cell + 1)), cost, 0)
-            unwarped = unwarped + term(value - at(table, 3 * cell + 2), cost, 0)
+            leaving = outside(value, at(table, 3 * cell), at(table, 3 * cell + 1))
+            bound, unwarped = _add(bound, unwarped, leaving, value - at(table, 3 * cell + 2), cost)
         store(bounds, local, where(mask_of((1 << size) - 1), bound * span, np.nan))
         store(promises, local, (bound + unwarped * _UNWARPED_SHARE) * span)
         count += size
@@ -93,95 +100,91 @@ def bound_series(work: Work, level: Level, slots: Slots, marks: Narrow) -> int:
 
 
 @allocating
-def _window_table(level: Level, channels: int, frames: int) -> Any:
-    """For each channel and each frame of a group but the first, the means that its 16 windows compare it with."""
+def _window_table(level: Level, channels: int, step: int) -> Narrow:
+    """`[channel, subgroup, frame, 3]`: what each `step` windows of a group compare its frames with, from the second on."""
     length = level.band.length
-    sums, table = np.empty((length + 1, channels, 3)), aligned(3 * channels * frames, np.float32)
-    _accumulate(level, channels, length if frames else 0, sums)
+    sums, table = (
+        np.empty((length + 1, channels, 3)),
+        np.empty((channels, WIDTH // step, length // FRAME, 3), np.float32),
+    )
+    _accumulate(level, channels, length, sums)
     for channel in range(channels):
-        for frame in range(frames):
-            cell = 3 * (channel * frames + frame)
-            for lane in range(WIDTH):
-                row = (frame + 1) * FRAME - lane
-                inside = min(max(row, 0), length - FRAME)
-                for kind in range(3):
-                    table[cell + kind, lane] = (
-                        sums[inside + FRAME, channel, kind] - sums[inside, channel, kind]
-                    ) / FRAME
-                if row != inside:
-                    table[cell, lane], table[cell + 1, lane] = -np.inf, np.inf
+        for subgroup in range(WIDTH // step):
+            for frame in range(length // FRAME):
+                last = (frame + 1) * FRAME - subgroup * step
+                low, high, middle = -np.inf, np.inf, min(max(last - step // 2, 0), length - FRAME)
+                if step - 1 <= last <= length - FRAME:
+                    low, high = high, low
+                    for row in range(last - step + 1, last + 1):
+                        low = lesser(low, sums[row + FRAME, channel, 0] - sums[row, channel, 0])
+                        high = greater(high, sums[row + FRAME, channel, 1] - sums[row, channel, 1])
+                entry = table[channel, subgroup, frame]
+                entry[0], entry[1] = low / FRAME, high / FRAME
+                entry[2] = (sums[middle + FRAME, channel, 2] - sums[middle, channel, 2]) / FRAME
     return table
 
 
 @inner
-def _bound_each_window(work: Work, table: Narrow, base: int, bounds: Narrow, promises: Narrow) -> None:
-    """For consecutive groups from `base` on, with a window in each lane."""
-    segment, cost, (length, channels), scores = work.segment, work.probe.cost, work.question.query.shape, work.strip
-    frames, zero = length // FRAME, like(table, 0)
-    for group in range(len(bounds)):
-        bound, unwarped, trusted, row = zero, zero, ALL_LANES, base + group * WIDTH
-        for channel in range(channels):
-            pivot, shrink = at(segment.centre, channel), 1 / at(segment.unit, channel)
-            gain, shift = like(table, work.probe.gains[0, channel]), zero
-            if work.question.zscore:
-                first = channel * segment.planar.shape[1] + row
-                pivot, shrink, slope, offset, sound = window_scaling(segment.planar, first, length, table)
-                gain, shift, trusted = gain * slope, gain * offset, trusted & sound
-            first = channel * segment.means.shape[1] + row // FRAME + 1
-            for frame in range(0, frames, WIDTH):
-                store(
-                    scores, frame, lesser(greater((load(segment.means, first + frame) - pivot) * shrink, -CLIP), CLIP)
-                )
-            frame = 0
-            while opaque(frame) < frames:
-                value, cell = gain * at(scores, frame) + shift, 3 * (channel * frames + frame)
-                bound = bound + term(outside(value, at(table, cell), at(table, cell + 1)), cost, 0)
-                unwarped, frame = unwarped + term(value - at(table, cell + 2), cost, 0), frame + 1
-        put(bounds, group, least(where(mask_of(trusted), bound, 0)) * FRAME)
-        put(promises, group, least(bound + unwarped * _UNWARPED_SHARE) * FRAME)
-
-
-@inner
-def _bound_whole_groups(work: Work, table: Narrow, base: int, bounds: Narrow, promises: Narrow) -> None:
-    """As above but with a group in each lane, against the envelope of all its windows. Writes whole vectors."""
-    frames, cost, channels = work.segment.frames, work.probe.cost, len(work.question.scale)
-    groups = len(frames) // (2 * channels)
-    for group in range(0, len(bounds), WIDTH):
-        bound = unwarped = like(work.notes, 0)
+def _bound_groups(work: Work, table: Narrow, first: int, local: int, count: int, totals: Narrow) -> None:
+    """Mark `count` consecutive groups, sixteen at a time. The last vector may spill into the next slots."""
+    segment, cost, marks, (channels, subgroups, frames, _) = work.segment, work.probe.cost, work.marks, table.shape
+    groups, ranges, values = len(segment.frames) // (2 * channels), work.spare, work.points.tile
+    for done in range(0, count, WIDTH):
+        for cell in range(2 * subgroups):
+            put(totals, cell, 0)
         for channel in range(channels):
             gain = work.probe.gains[0, channel]
-            for frame in range(len(table) // (3 * channels)):
-                value = load(frames, (2 * channel + frame % 2) * groups + base // WIDTH + group + 1 + frame // 2) * gain
-                cell = 3 * (frame * channels + channel)
-                bound = bound + term(outside(value, at(table, cell), at(table, cell + 1)), cost, 0)
-                unwarped = unwarped + term(value - at(table, cell + 2), cost, 0)
-        store(bounds, group, bound * FRAME)
-        store(promises, group, (bound + unwarped * _UNWARPED_SHARE) * FRAME)
+            for frame in range(1, frames + 1):
+                place = (2 * channel + frame % 2) * groups + first + done + frame // 2
+                put(values, frame - 1, load(segment.frames, place) * gain)
+            if work.question.zscore:
+                fill_ranges(segment, channel, first + done, len(work.question.query), WIDTH // subgroups, gain, ranges)
+                for part in range(4):
+                    extreme = at(ranges, part)
+                    for cell in range(part, 4 * subgroups, 4):
+                        extreme = greater(extreme, at(ranges, cell)) if part % 2 else lesser(extreme, at(ranges, cell))
+                    store(marks[RANGES + 4 * channel + part], local + done, extreme)
+            for subgroup in range(subgroups):
+                bound, unwarped, means = (
+                    at(totals, 2 * subgroup),
+                    at(totals, 2 * subgroup + 1),
+                    table[channel, subgroup, 0],
+                )
+                scaling, frame = range_at(ranges, subgroup), 0
+                while opaque(frame) < frames:
+                    low = high = at(values, frame)
+                    if work.question.zscore:
+                        low, high = scores_within(low, high, scaling)
+                    leaving = apart(low, high, at(means, 3 * frame), at(means, 3 * frame + 1))
+                    bound, unwarped = _add(
+                        bound, unwarped, leaving, (low + high) * 0.5 - at(means, 3 * frame + 2), cost
+                    )
+                    frame += 1
+                put(totals, 2 * subgroup, bound)
+                put(totals, 2 * subgroup + 1, unwarped)
+        bound = promise = like(totals, np.inf)
+        for subgroup in range(subgroups):
+            bound = lesser(bound, at(totals, 2 * subgroup))
+            promise = lesser(at(totals, 2 * subgroup) + at(totals, 2 * subgroup + 1) * _UNWARPED_SHARE, promise)
+        store(marks[BOUNDS], local + done, bound * FRAME)
+        store(marks[PROMISES], local + done, promise * FRAME)
 
 
 @allocating
-def bound_windows(work: Work, fine: Level, grouped: Level, slots: Slots, marks: Narrow) -> int:
+def bound_windows(work: Work, level: Level, slots: Slots) -> int:
     """Mark each group with a bound on all its windows, and a promise. Returns how many windows there are."""
-    length, channels = work.question.query.shape
-    together = grouped.band.shift > 0 and length >= _LONG_WINDOW
-    cover(grouped if together else fine, work.question.metric, work.extent, length, length)
-    table = _window_table(fine, channels, 0 if together else length // FRAME)
-    frames = (length - WIDTH) // FRAME * together
-    sums, shared = np.empty((length + 1, channels, 3)), np.empty(3 * frames * channels, np.float32)
-    if together:
-        _accumulate(grouped, channels, length, sums)
-        _tabulate(sums, WIDTH, FRAME, frames, shared)
+    (length, channels), step = work.question.query.shape, 1
+    # Neighbours share a bound while that widens their band by little.
+    while step < WIDTH and step * (48 if work.question.zscore else 24) <= length:
+        step *= 2
+    cover(level, work.question.metric, work.extent, length, length)
+    table, totals = _window_table(level, channels, step), aligned(2 * WIDTH // step, np.float32)
     unit, local, count, span = np.empty(1, UNIT)[0], 0, 0, 0
     while local < slots.count and slot_of(slots, local) < slots.total:
-        slot = slot_of(slots, local)
-        span = describe(slots, work.segment, slot, span, unit)
-        size = min(slots.links[span + 1] - slot, slots.run - local % slots.run)
-        bounds, promises = marks[0, local : local + size], marks[1, local : local + size]
-        if together:
-            _bound_whole_groups(work, shared, unit.base, bounds, promises)
-        else:
-            _bound_each_window(work, table, unit.base, bounds, promises)
+        span = describe(slots, work.segment, local, span, unit)
+        size = min(slots.links[span + 1] - slot_of(slots, local), slots.run - local % slots.run)
+        _bound_groups(work, table, unit.base // WIDTH, local, size, totals)
         stop = min(unit.start + size * WIDTH, slots.spans.stop[span] - length + 1)
         local, count = local + size, count + stop - max(unit.start, slots.spans.start[span])
-    marks[0, local:], marks[1, local:] = np.nan, np.inf
+    work.marks[BOUNDS, local:], work.marks[PROMISES, local:] = np.nan, np.inf
     return count

@@ -15,7 +15,7 @@ from tsindex.warping.machine import peek
 from tsindex.warping.recurrence import STOP, Ends, Sheet, warp
 from tsindex.warping.recurrence import lb_mv as _leaving
 from tsindex.warping.types import Floats, Ints
-from tsindex.warping.workers import BRIEF, Watch, run
+from tsindex.warping.workers import BRIEF, interruptibly
 
 
 class Alignment(NamedTuple):
@@ -56,7 +56,9 @@ def _sheet(series: Floats, columns: int, signals: Ints) -> Sheet:
 
 
 @kernel
-def _distance(a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Floats, signals: Ints) -> float:
+def distance_between(
+    a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Floats, signals: Ints
+) -> float:
     metric, ends = Metric(radius, slope, p, weights), Ends(len(b) - 1.0, len(b) - 1.0, len(b))
     band = _band(len(a), len(b), metric)
     return root(warp(_sheet(b, len(a), signals), a.reshape(-1), band, ends, _cost(metric), np.inf), p)
@@ -117,13 +119,8 @@ def _cells(a: Floats, b: Floats, metric: Metric) -> int:
     return len(b) * min(2 * metric.radius + 1 + abs(len(a) - len(b)), len(a))
 
 
-def _interruptibly(function: Any, a: Floats, b: Floats, metric: Metric) -> Any:
-    signals = np.zeros(1, np.int64)
-    if _cells(a, b, metric) * a.shape[1] * (16 if metric.p == 2 else 200) < BRIEF:
-        return function(a, b, *metric, signals)
-    results = []
-    run([lambda: results.append(function(a, b, *metric, signals))], [signals], Watch(None), brief=False)
-    return results[0]
+def _is_brief(a: Floats, b: Floats, metric: Metric) -> bool:
+    return _cells(a, b, metric) * a.shape[1] * (16 if metric.p == 2 else 200) < BRIEF
 
 
 def _finite(distance: float, a: Floats, b: Floats, metric: Metric) -> float:
@@ -152,7 +149,7 @@ def dtw(
     `|i - j| <= radius`, plus the difference in length, and None allows any path. `band="itakura"` takes a `slope`.
     """
     a, b, metric = _pair(a, b, ("the first series", "the second series"), radius, band, slope, p, weights)
-    return _finite(_interruptibly(_distance, a, b, metric), a, b, metric)
+    return _finite(interruptibly(distance_between, a, b, *metric, brief=_is_brief(a, b, metric)), a, b, metric)
 
 
 def align(
@@ -168,7 +165,7 @@ def align(
     """The path behind `dtw`, from `(0, 0)` to the last rows of both series, and the distance."""
     a, b, metric = _pair(a, b, ("the first series", "the second series"), radius, band, slope, p, weights)
     limits.check("the number of cells to align", _cells(a, b, metric), limits.ALIGNED_CELLS, "pass a smaller radius")
-    path, distance = _interruptibly(_path, a, b, metric)
+    path, distance = interruptibly(_path, a, b, *metric, brief=_is_brief(a, b, metric))
     return Alignment(path[::-1].copy(), _finite(distance, a, b, metric))
 
 
@@ -191,4 +188,6 @@ def lb_mv(
 ) -> float:
     """Rath and Manmatha's lower bound on `dtw`: how far `candidate` leaves the envelope of `query`."""
     a, b, metric = _pair(query, candidate, ("the query", "the candidate"), radius, band, slope, p, weights)
-    return _bound(_envelope(a, len(b), metric), len(a), b, metric)
+    # The terms are summed in another order than along a path, so a tight bound could otherwise exceed the distance.
+    rounding = (len(a) + len(b) + a.shape[1]) * math.ulp(1.0)
+    return _bound(_envelope(a, len(b), metric), len(a), b, metric) * (1 - rounding)

@@ -1,6 +1,7 @@
 """Exact search over the parts of an index: checks the options, shares out the work and gathers the answer."""
 
 import math
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,16 +10,19 @@ import numpy as np
 
 from tsindex import limits
 from tsindex.errors import InputError
-from tsindex.warping.cascade import CANDIDATES, FINISH, LEDGER_COLUMNS, OPENING, SECONDS, scan
+from tsindex.warping.cascade import CANDIDATES, FINISH, LEDGER_COLUMNS, OPENING, SECONDS, longest_in_lanes, scan
 from tsindex.warping.inputs import as_metric, real_number, whole_number
-from tsindex.warping.levels import PAA, STAGES
+from tsindex.warping.levels import EXACT, PAA, STAGES
+from tsindex.warping.pairs import distance_between
 from tsindex.warping.probe import Question
 from tsindex.warping.ranking import best_of, make_board
+from tsindex.warping.recurrence import STOP
+from tsindex.warping.scaling import normalised
 from tsindex.warping.slots import Spans
 from tsindex.warping.stages import HIT
 from tsindex.warping.summary import stored_radius
 from tsindex.warping.types import Floats, Found, Ints, Options, Part, Segment, Spec, Stage, frozen
-from tsindex.warping.workers import BRIEF, Watch, cores, run
+from tsindex.warping.workers import BRIEF, Watch, cores, interruptibly, run
 
 _SEGMENTS_AT_ONCE = 8
 _VALUES_PER_THREAD = 200_000
@@ -72,7 +76,7 @@ def _joined(hits: Sequence[Hits]) -> Hits:
 
 
 def _matches(hits: Hits, k: int, spacing: int) -> Hits:
-    position, distance = best_of(*hits, k or limits.MATCHES + 1, spacing)
+    position, distance = interruptibly(best_of, *hits, k or limits.MATCHES + 1, spacing, brief=len(hits[0]) < 200_000)
     limits.check("the number of matches", len(position), limits.MATCHES, "pass k or a smaller max_distance")
     return position, distance
 
@@ -109,6 +113,8 @@ class _Search:
     def visit(self, loaded: Sequence[Loaded], share: int, shares: int) -> None:
         """Search one thread's share of these parts."""
         question, board, ledger = self.question, self.board, self.ledgers[share]
+        if not question.windows:
+            loaded = [part for part in (self._long_series_singly(one, share, shares) for one in loaded) if len(part[1])]
         states = [_UNOPENED] * len(loaded)
         for phases in (OPENING | FINISH,) if len(loaded) == 1 else (OPENING, FINISH):
             for index, (segment, *arrays) in enumerate(loaded):
@@ -118,6 +124,23 @@ class _Search:
                 )
                 if len(position):
                     self.hits.append((position, distance))
+
+    def _long_series_singly(self, part: Loaded, share: int, shares: int) -> Loaded:
+        """Measure this share of the series that are too long for lanes, and return the part without any of them."""
+        (segment, *spans), question = part, self.question
+        if segment.extent[1] <= longest_in_lanes(len(question.scale)):
+            return part
+        is_long = spans[1] - spans[0] > longest_in_lanes(len(question.scale))
+        spec = Spec(normalize="zscore" if question.zscore else "channel")
+        for start, stop, position in np.column_stack(spans)[is_long][share::shares]:
+            began = time.perf_counter()
+            pair = [normalised(values, spec, question.scale) for values in (question.query, segment.values[start:stop])]
+            distance = distance_between(*pair, *question.metric, self.board.signals)
+            if is_kept := distance < math.inf and distance <= self.board.threshold[0]:
+                self.hits.append((np.array([position]), np.array([distance])))
+            self.ledgers[share, EXACT, CANDIDATES : SECONDS + 1] += 1, is_kept, time.perf_counter() - began
+        start, stop, position = (frozen(array[~is_long]) for array in spans)
+        return segment, start, stop, position
 
     def trim(self) -> None:
         self.hits = [_trimmed(_joined(self.hits), self.question.k, self.question.spacing)]
@@ -142,6 +165,8 @@ def _load(part: Part) -> Loaded:
 
 def _visit_all(queue: Any, loaded: Sequence[Loaded]) -> None:
     for one in queue:
+        if one.board.signals[STOP]:
+            return
         one.visit(loaded, 0, 1)
 
 

@@ -15,7 +15,8 @@ from tsindex.warping.costs import ROUGH_POWER_ERROR, Cost, root
 from tsindex.warping.inputs import Metric
 from tsindex.warping.jit import allocating, inlined, inner
 from tsindex.warping.lanes import WIDTH
-from tsindex.warping.scaling import WINDOW_ERROR, standardise
+from tsindex.warping.moments import WINDOW_ERROR
+from tsindex.warping.scaling import standardise
 from tsindex.warping.segment import CLIP
 from tsindex.warping.types import Floats, Narrow, Segment
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsindex.warping.jit import allocating, inlined, inner, kernel
-from tsindex.warping.machine import exchange
+from tsindex.warping.machine import exchange, peek
 from tsindex.warping.probe import Margin, narrow_limit
+from tsindex.warping.recurrence import STOP
 from tsindex.warping.types import Floats, Ints
 
 _LOCK, _SIZE = 1, 2
@@ -61,7 +62,7 @@ def _slot(table: Ints, position: Ints, spacing: int, bucket: int) -> int:
 
 
 @allocating
-def choose(position: Ints, distance: Floats, k: int, spacing: int) -> Ints:
+def choose(position: Ints, distance: Floats, k: int, spacing: int, signals: Ints) -> Ints:
     """The indexes of up to `k` candidates, best first, each ruling out those less than `spacing` from it."""
     size, count, capacity = len(position), 0, 4
     while capacity < 3 * min(k, size):
@@ -71,7 +72,7 @@ def choose(position: Ints, distance: Floats, k: int, spacing: int) -> Ints:
     for place in range(size - 1, -1, -1):
         heap[place] = place
         _sink(heap, size, place, position, distance)
-    while size and count < k:
+    while size and count < k and not peek(signals, STOP):
         size -= 1
         best, heap[0] = heap[0], heap[size]
         _sink(heap, size, size - size, position, distance)
@@ -87,8 +88,8 @@ def choose(position: Ints, distance: Floats, k: int, spacing: int) -> Ints:
 
 
 @kernel
-def best_of(position: Ints, distance: Floats, k: int, spacing: int) -> tuple[Ints, Floats]:
-    chosen = choose(position, distance, k, spacing)
+def best_of(position: Ints, distance: Floats, k: int, spacing: int, signals: Ints) -> tuple[Ints, Floats]:
+    chosen = choose(position, distance, k, spacing, signals)
     positions, distances = np.empty(len(chosen), np.int64), np.empty(len(chosen))
     for rank, index in enumerate(chosen):
         positions[rank], distances[rank] = position[index], distance[index]
@@ -113,7 +114,7 @@ def post(board: Board, hits: Any, spacing: int) -> bool:
                 size -= 1
             position[size], distance[size] = hit.position, hit.distance
             size += 1
-    chosen = choose(position[:size], distance[:size], k, safe_spacing(spacing))
+    chosen = choose(position[:size], distance[:size], k, safe_spacing(spacing), board.signals)
     for rank, index in enumerate(chosen):
         board.position[rank], board.distance[rank] = position[index], distance[index]
     board.signals[_SIZE] = len(chosen)
@@ -124,7 +125,7 @@ def post(board: Board, hits: Any, spacing: int) -> bool:
 
 
 @allocating
-def drop_overshadowed(hits: Any, margin: Margin, k: int, length: int) -> int:
+def drop_overshadowed(hits: Any, margin: Margin, k: int, length: int, signals: Ints) -> int:
     """Keep at the front of `hits`, which are all of a share's, those that must be verified. Returns how many.
 
     A window is sure to be chosen if all that overlap it are known, and either provably worse or dropped. Those that
@@ -138,7 +139,7 @@ def drop_overshadowed(hits: Any, margin: Margin, k: int, length: int) -> int:
     stretches = np.empty(((highest - lowest) // length + 3, 3), np.int32)
     stretches[:] = -1
     limits, sure_count, sure_limit = np.empty(len(hits)), 0, 0.0
-    for index in choose(starts, totals, len(hits), np.int64(1)):
+    for index in choose(starts, totals, len(hits), np.int64(1), signals):
         start, keep, alone = starts[index] - lowest, not (0 < k <= sure_count and totals[index] > sure_limit), True
         own = start // length + 1
         for near in stretches[own - 1 : own + 2]:

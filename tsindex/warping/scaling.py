@@ -1,18 +1,12 @@
-"""Z-scores: exactly, for any tile, and roughly but fast, for sixteen neighbouring windows."""
+"""Exact z-scores, for a query, a whole series or a tile."""
 
 from typing import Any
 
 import numpy as np
 
-from tsindex.warping.jit import inlined, inner, kernel
-from tsindex.warping.lanes import WIDTH, at, bits, like, load, mask_of, put, sqrt, where
-from tsindex.warping.shuffles import sums_before, total
+from tsindex.warping.jit import inner, kernel
+from tsindex.warping.lanes import at, like, put, sqrt, where
 from tsindex.warping.types import Floats, Ints, Spec
-
-ALL_LANES = (1 << WIDTH) - 1
-
-WINDOW_ERROR = 1e-4
-"""A trusted float32 z-score `z` is within `WINDOW_ERROR * (1 + |z|)` of the exact one."""
 
 
 @inner
@@ -58,31 +52,3 @@ def normalised(values: Any, spec: Spec, scale: Floats | None = None) -> Floats:
     if spec.normalize == "zscore":
         return standardised(array, [0, len(array)])
     return array / (scale if spec.normalize == "channel" and scale is not None else 1.0)
-
-
-@inlined
-def window_scaling(planar: Floats, first: int, length: int, tile: Any) -> tuple[float, float, Any, Any, int]:
-    """How to z-score the 16 windows of one channel that start at the flat index `first` of `planar`.
-
-    Returns `pivot`, `shrink`, `gain`, `shift` and a mask, where `z = (x - pivot) * shrink * gain + shift`. The vectors
-    are like cells of `tile`. The mask has the lanes in which cancellation leaves less than `WINDOW_ERROR`; the others get zeros.
-    """
-    pivot = planar[0, first + min(length, WIDTH) - 1]
-    sums = squares = like(planar, 0)
-    whole = length - length % WIDTH
-    for row in range(first, first + whole, WIDTH):
-        value = load(planar, row) - pivot
-        sums, squares = sums + value, squares + value * value
-    value = where(mask_of((1 << (length - whole)) - 1), load(planar, first + whole) - pivot, 0)
-    leaving, entering = load(planar, first) - pivot, load(planar, first + length) - pivot
-    energy = total(squares + value * value)
-    mean = (sums_before(entering - leaving) + total(sums + value)) * (1 / length)
-    variance = (sums_before(entering * entering - leaving * leaving) + energy) * (1 / length) - mean * mean
-    energy = (energy + total(entering * entering)) * (1 / length)
-    zero = like(tile, 0)
-    if not 1e-280 < energy < np.inf:
-        return pivot, 0.0, zero, zero, ALL_LANES * (energy == 0)
-    trusted = (variance > energy * 1e-7 + (pivot * 1e-10) ** 2) & (variance * 4e4 > mean * mean)
-    shrink = 1 / np.sqrt(energy)
-    gain = where(trusted, 1 / sqrt(like(tile, variance * (shrink * shrink))), 0)
-    return pivot, shrink, gain, like(tile, mean * -shrink) * gain, bits(trusted)

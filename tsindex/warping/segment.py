@@ -69,7 +69,7 @@ def _fill_frames(source: Floats, starts: Ints, merged: int, segment: Segment) ->
     """Average each `merged` rows of `source`, in which the pieces begin at `starts`."""
     for piece in range(len(starts) - 1):
         first = segment.first_frame[piece]
-        for frame in range(segment.first_frame[piece + 1] - first):
+        for frame in range((starts[piece + 1] - starts[piece]) // merged):
             for channel in range(source.shape[1]):
                 mean = 0.0
                 for row in range(starts[piece] + frame * merged, starts[piece] + (frame + 1) * merged):
@@ -89,16 +89,6 @@ def _fill_envelopes(summary: Summary, starts: Ints, segment: Segment) -> None:
                 target = 2 * ((segment.base[piece] // FRAME + frame) * channels + channel)
                 put(envelopes, target, _narrowed(at(summary.lower, source), segment, channel))
                 put(envelopes, target + 1, _narrowed(at(summary.upper, source), segment, channel))
-
-
-@kernel
-def _spread(rows: Floats, starts: Ints, bases: Ints, planar: Floats) -> None:
-    """Copy each piece of `rows[row, channel]` to its base in `planar[channel, row]`, and pad it with its last row."""
-    for piece in range(len(starts) - 1):
-        length = starts[piece + 1] - starts[piece]
-        for channel in range(len(planar) if length else 0):
-            for row in range(bases[piece + 1] - bases[piece]):
-                planar[channel, bases[piece] + row] = rows[starts[piece] + min(row, length - 1), channel]
 
 
 def _zeros(size: int) -> Narrow:
@@ -131,41 +121,35 @@ def prepare(values: Floats, offsets: Ints, summary: Summary, spec: Spec) -> Segm
     values, offsets = frozen(values, np.float64), frozen(offsets, np.int64)
     summary = Summary(*(frozen(array, np.float64) for array in summary))
     channels, lengths, whole = values.shape[1], np.diff(offsets), spec.match == "series"
-    sliding_scores = not whole and spec.normalize == "zscore"
     source, paa = comparable(values, offsets, spec), summary.paa.reshape(-1, channels)
     base, paa_starts = _running(-(lengths // -WIDTH) * WIDTH), _running(lengths // FRAME)
     by_length = np.argsort(lengths, kind="stable")
     shortest, typical, longest = lengths[by_length[[0, len(lengths) // 2, -1]]].tolist() if len(lengths) else (0, 0, 0)
     frame_rows = _frame_rows(typical, channels) if whole else FRAME
-    first_frame = _running(lengths // frame_rows)
-    rows = int(base[-1]) + WIDTH * (2 * WIDTH + (longest - shortest) // WIDTH * whole)
-    narrow_size = 0 if sliding_scores else rows * channels
+    first_frame = _running(lengths // frame_rows) if whole else frozen(base // FRAME)
+    size = (int(base[-1]) + WIDTH * (2 * WIDTH + (longest - shortest) // WIDTH * whole)) * channels
     segment = Segment(
         values,
         offsets,
         base,
         np.array([shortest, longest, frame_rows]),
         *_centre_and_unit(source),
-        narrow=_zeros(narrow_size),
-        boxes=_zeros(narrow_size + narrow_size // 8 * whole),
-        frames=_zeros(int(first_frame[-1]) * channels + WIDTH if whole else narrow_size // FRAME),
+        narrow=_zeros(size),
+        boxes=_zeros(size + size // 8 * whole),
+        frames=_zeros(int(first_frame[-1]) * channels + WIDTH if whole else size // FRAME),
         first_frame=first_frame,
         by_length=by_length,
-        means=np.zeros((channels, 0 if whole else rows // FRAME)),
-        planar=np.zeros((channels, rows if sliding_scores else 0)),
+        phases=_zeros(size if spec.normalize == "zscore" and not whole else 0),
     )
-    if whole:
-        _fill_narrow(source, segment, whole)
-        _fill_envelopes(summary, paa_starts, segment)
-        coarse = (paa, paa_starts, frame_rows // FRAME) if frame_rows >= FRAME else (source, offsets, frame_rows)
-        _fill_frames(*coarse, segment)
+    _fill_narrow(source, segment, whole)
+    if frame_rows >= FRAME:
+        _fill_frames(paa, paa_starts, frame_rows // FRAME, segment)
     else:
-        _spread(paa, paa_starts, frozen(base // FRAME), segment.means)
-        if sliding_scores:
-            _spread(values, offsets, base, segment.planar)
-        else:
-            _fill_narrow(source, segment, whole)
-            with np.errstate(over="ignore"):
-                means = ((segment.means - segment.centre[:, None]) / segment.unit[:, None]).clip(-CLIP, CLIP)
-            segment.frames.reshape(channels, 2, -1)[:] = means.reshape(channels, -1, 2).transpose(0, 2, 1)
+        _fill_frames(source, offsets, frame_rows, segment)
+    if whole:
+        _fill_envelopes(summary, paa_starts, segment)
+    else:
+        segment.frames[:] = segment.frames.reshape(-1, WIDTH // FRAME, channels).T.ravel()
+    if len(segment.phases):
+        segment.phases.reshape(channels, WIDTH, -1)[:] = segment.narrow.reshape(-1, WIDTH, channels).T
     return Segment(*map(frozen, segment))

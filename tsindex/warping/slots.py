@@ -1,8 +1,8 @@
 """Numbers the units of work in one thread's share of a part, and hands them out, most promising first.
 
 A unit is a whole series, or a group of the 16 windows that start from a multiple of 16 padded rows. Its slot has a
-lower bound and a promise, which guesses its rank. A bound of NaN marks a slot that is empty or done. These
-`marks` are `[2, slot]`, with one spare vector at the end.
+lower bound and a promise, which guesses its rank. A bound of NaN marks a slot that is empty or done. These are rows of
+`marks`, which has one spare vector of slots, and for z-scored windows four more rows a channel for their ranges.
 """
 
 from typing import Any, NamedTuple
@@ -14,9 +14,11 @@ from tsindex.warping.lanes import WIDTH, at, bits, lesser, load, put, store, whe
 from tsindex.warping.machine import count_bits, lowest_bit
 from tsindex.warping.types import Ints, Narrow, Segment
 
-UNIT = np.dtype([(name, np.int64) for name in ("base", "start", "length", "position", "lanes", "enclosed")])
+UNIT = np.dtype([(name, np.int64) for name in ("base", "start", "length", "position", "lanes", "enclosed", "slot")])
 """Where a unit's first candidate is, in padded and in raw rows; a mask of the candidates still in the running; and
 whether every window that overlaps one of them is in the same share."""
+
+BOUNDS, PROMISES, RANGES = range(3)
 
 _WINDOW_RUN, _SERIES_RUN = 1024, 256
 
@@ -103,9 +105,9 @@ def series_in(slots: Slots, segment: Segment, slot: int) -> tuple[int, int]:
 
 
 @inlined
-def describe(slots: Slots, segment: Segment, slot: int, guess: int, unit: Any) -> int:
-    """Fill in the unit of a slot of the part. Returns its span, which is a good `guess` for the next."""
-    spans, window = slots.spans, slots.window
+def describe(slots: Slots, segment: Segment, local: int, guess: int, unit: Any) -> int:
+    """Fill in the unit of a slot of this share. Returns its span, which is a good `guess` for the next."""
+    spans, window, slot, unit.slot = slots.spans, slots.window, slot_of(slots, local), local
     span, piece = (_span_of_window(slots.links, slot, guess), 0) if window else series_in(slots, segment, slot)
     start, stop = at(spans.start, span), at(spans.stop, span)
     if window:
@@ -124,8 +126,8 @@ def describe(slots: Slots, segment: Segment, slot: int, guess: int, unit: Any) -
 
 @allocating
 def choose_cut(marks: Narrow, limit: float, wanted: int) -> float:
-    """A promise that about `wanted` of the slots within `limit` reach. Infinite if no more than that are left."""
-    bounds, promises = marks[0, :-WIDTH], marks[1]
+    """A promise that about `wanted` of the slots within `limit` reach. Infinite if few more are left."""
+    bounds, promises = marks[BOUNDS, :-WIDTH], marks[PROMISES]
     # The best few of many slots seldom fall on the same place when these are folded to their minima.
     size = min(len(bounds), WIDTH * max(wanted // 4, 8))
     folded, place, alive = np.empty(size, np.float32), 0, 0
@@ -135,27 +137,27 @@ def choose_cut(marks: Narrow, limit: float, wanted: int) -> float:
         alive += count_bits(bits(within))
         store(folded, place, lesser(where(within, load(promises, slot), np.inf), load(folded, place)))
         place = place + WIDTH if place + WIDTH < size else 0
-    if alive <= wanted:
+    if alive <= wanted * (2 if limit < np.inf else 1):
         return np.inf
     pattern = 0
-    for bit in range(30, 14, -1):
+    for bit in range(30, 16, -1):
         trial, below = np.int32(pattern | 1 << bit).view(np.float32), 0
         for place in range(0, size, WIDTH):
             below += count_bits(bits(load(folded, place) < trial))
         if below < wanted - wanted // 8 and trial < np.inf:
             pattern |= 1 << bit
-    return float(np.int32(pattern + (1 << 15)).view(np.float32))
+    return float(np.int32(pattern + (1 << 17)).view(np.float32))
 
 
 @inner
 def take(slots: Slots, segment: Segment, marks: Narrow, limit: float, cut: float, cursor: int, units: Any) -> Any:
     """Move slots from `cursor` on into `units`, if within `limit` and `cut`. Returns their number and the next cursor."""
-    bounds, promises, count, span = marks[0], marks[1], 0, 0
+    bounds, promises, count, span = marks[BOUNDS], marks[PROMISES], 0, 0
     while cursor < slots.count and count < len(units):
         chosen = bits((load(bounds, cursor) <= limit) & (load(promises, cursor) <= cut))
         while chosen and count < len(units):
             local = cursor + lowest_bit(chosen)
-            span = describe(slots, segment, slot_of(slots, local), span, units[count])
+            span = describe(slots, segment, local, span, units[count])
             put(bounds, local, np.nan)
             count, chosen = count + 1, chosen & (chosen - 1)
         cursor += 0 if chosen else WIDTH

@@ -10,7 +10,7 @@ Floats = NDArray[np.float64]
 Narrow = NDArray[np.float32]
 Ints = NDArray[np.int64]
 
-LAYOUT_VERSION = 3
+LAYOUT_VERSION = 4
 """Changes whenever the fields of `Segment`, or their meaning, do."""
 
 
@@ -49,10 +49,9 @@ class Segment(NamedTuple):
     narrow: Narrow  # [row, channel], flat
     boxes: Narrow  # [box, channel, low and high] for each width, and then the frames of the stored envelopes
     frames: Narrow  # the PAA, flat: [frame, channel] for series; [channel, even or odd, group] for windows
-    first_frame: Ints  # whole series, [piece + 1]: where each starts in `frames`
+    first_frame: Ints  # [piece + 1]: the first frame of each
     by_length: Ints  # whole series: the pieces from the shortest to the longest
-    means: Floats  # windows: the PAA, [channel, frame], raw
-    planar: Floats  # z-scored windows, in place of `narrow`, `boxes` and `frames`: [channel, row], raw
+    phases: Narrow  # z-scored windows: `narrow` again, as [channel, row within a group, group], flat
 
 
 class Part(NamedTuple):

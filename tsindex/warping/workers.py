@@ -5,9 +5,14 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
 
 from tsindex.warping.recurrence import STOP
 from tsindex.warping.types import Ints
+
+T = TypeVar("T")
 
 BRIEF = 2e9
 """Cells times channels that take at most about a fifth of a second in lanes, so the caller may do them itself."""
@@ -21,7 +26,7 @@ def cores() -> int:
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    # Threads start only when all others are busy. The high cap keeps one caller's search from queueing behind another's.
+    # Threads start only when all others are busy. With a high cap, no caller queues behind another.
     return ThreadPoolExecutor(1024, "tsindex")
 
 
@@ -59,3 +64,13 @@ def run(jobs: Sequence[Callable[[], None]], signals: Iterable[Ints], watch: Watc
         for signal in signals:
             signal[STOP] = 1
         raise
+
+
+def interruptibly(function: Callable[..., T], *args: Any, brief: bool, poll: Callable[[], None] | None = None) -> T:
+    """Call a kernel whose last argument is its signals."""
+    signals = np.zeros(1, np.int64)
+    if brief:
+        return function(*args, signals)
+    results: list[T] = []
+    run([lambda: results.append(function(*args, signals))], [signals], Watch(poll), brief=False)
+    return results[0]
