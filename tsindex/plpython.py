@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tsindex import workers
 from tsindex.errors import InputError, TsindexError
-from tsindex.search.index import Search, SearchOptions
+from tsindex.search.index import Search, SearchOptions, located
 from tsindex.search.view import View, with_view
 from tsindex.search.warming import compile_kernels
 from tsindex.store.backend import Backend, catalog_first
@@ -37,7 +37,6 @@ class Request(NamedTuple):
     since: str | None
     until: str | None
     exclude: list[list[str | None]] | None
-    path: str
     threads: str | None
 
 
@@ -64,7 +63,7 @@ def answer(installed_format: int, *arguments: Any) -> Answer:
             compile_kernels()
             return Answer()
         host = Backend(_threads(request.threads))
-        with catalog_first(request.path), host.session() as session:
+        with catalog_first(), host.session() as session:
             return with_view(session, request.index_name, lambda view: _search(request, view, host, session))
     except TsindexError as error:
         return Answer(error=[error.sqlstate, error.message, error.hint or r"\df+ tsindex.nearest lists the arguments"])
@@ -77,7 +76,7 @@ def _threads(setting: str | None) -> int:
 
 
 def _search(request: Request, view: View, host: Backend, session: Session) -> Answer:
-    index, times = view.index, view.index.source.time_type
+    index = view.index
     since, until = _times(session, index, since=request.since, until=request.until)
     options = SearchOptions(
         max_distance=request.max_distance,
@@ -95,14 +94,11 @@ def _search(request: Request, view: View, host: Backend, session: Session) -> An
             if key is not None or not index.series
         ],
     )
-    matches = Search([request.query], request.k, options, host).matches(view, session)[0]
-    return Answer(
-        _keys(session, index, [_text(match.series) for match in matches]),
-        [times.number(match.start) for match in matches],
-        [times.number(match.end) for match in matches],
-        [match.distance for match in matches],
-        times.kind,
-    )
+    length, found = Search([request.query], request.k, options, host).found(view, session)[0]
+    keys, times = located(view, length, found)
+    starts, ends = times.reshape(2, -1).tolist() if keys else ([], [])
+    texts = _keys(session, index, list(map(_text, keys)))
+    return Answer(texts, starts, ends, found.distance.tolist(), index.source.time_type.kind)
 
 
 def _times(session: Session, index: IndexState, **given: str | None) -> list[str | None]:

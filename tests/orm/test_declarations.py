@@ -64,7 +64,7 @@ def test_other_databases_just_get_the_table(table):
 
 def test_a_wrong_declaration_is_refused_where_it_stands(table):
     other = sa.Table("other", table.metadata, sa.Column("speed", sa.Float))
-    with pytest.raises(tsindex.InputError, match="other.speed, which is not a column"):
+    with pytest.raises(tsindex.InputError, match="speed, which is not a column"):
         SearchIndex("shapes", time=table.c.at, channels=other.c.speed)
     with pytest.raises(tsindex.InputError, match="has no table"):
         SearchIndex("shapes", time="at", channels="flow").nearest([1])

@@ -32,7 +32,8 @@ def test_dtw_and_lb_mv_agree_with_the_naive_scan_and_with_python(sql):
 
 
 def test_arrays_as_sql_writes_them(sql):
-    assert sql.execute("""SELECT tsindex.dtw('{1,2,3}', ARRAY[1, 1, 2, 5]), tsindex.dtw('[0:2]={1,2,3}', '{{1},{2},{6}}', 0),
+    assert sql.execute("""SELECT tsindex.dtw('{1,2,3}', ARRAY[1, 1, 2, 5]),
+                                 tsindex.dtw('[0:2]={1,2,3}', '{{1},{2},{6}}', 0),
                                  tsindex.dtw(NULL, '{1}'), tsindex.lb_mv('{0,0,0}', '{3,0,-4}', 1),
                                  tsindex.dtw('{1e-200}', '{0}'), tsindex.dtw('{1.7e308}', '{-1.7e308}')
                        """).fetchone() == (2, 3, None, 5, 0, np.inf)
@@ -78,7 +79,7 @@ def test_the_typed_function_follows_its_columns_and_goes_with_its_index(db, sql,
     assert first()[:2] == (ord(site), start + 0.5)
 
     sql.execute("CREATE VIEW report AS SELECT distance FROM tsindex.shapes_nearest('{{0,0}}')")
-    with pytest.raises(tsindex.TsindexError, match="still used by view public.report"):
+    with pytest.raises(tsindex.TsindexError, match=r"still used by view public\.report"):
         db.drop_index("shapes")
     sql.execute("ALTER TABLE readings ALTER time TYPE numeric")
     assert [row.outcome for row in db.refresh()] == ["refreshed"]

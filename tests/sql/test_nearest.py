@@ -186,12 +186,15 @@ def rounded(value):
 
 
 def test_tables_of_one_series_and_of_arrays(db, sql):
-    sql.execute("""CREATE TABLE alone AS SELECT now() - t * interval '1 day' AS time, sin(t) AS a FROM generate_series(1, 40) t;
-                   CREATE TABLE gestures AS SELECT n AS id, ARRAY(SELECT ARRAY[sin(t * n), t] FROM generate_series(1, 5 + n) t) AS xy
+    sql.execute("""CREATE TABLE alone AS SELECT now() - t * interval '1 day' AS time, sin(t) AS a
+                   FROM generate_series(1, 40) t;
+                   CREATE TABLE gestures AS SELECT n AS id,
+                       ARRAY(SELECT ARRAY[sin(t * n), t] FROM generate_series(1, 5 + n) t) AS xy
                    FROM generate_series(1, 12) n""")
     alone = db.create_index("alone", table="alone", time="time", channels="a", match="windows")
     rows = sql.execute("""SELECT m.* FROM tsindex.stretch('alone', length => 4) s, tsindex.alone_nearest(
-                          s.query, exclude => s.itself, since => now() - interval '19.5 days', until => 'infinity') m""")
+                          s.query, exclude => s.itself,
+                          since => now() - interval '19.5 days', until => 'infinity') m""")
     since = sql.execute("SELECT now() - interval '19.5 days'").fetchone()[0]
     table_scan.assert_same(rows.fetchall(), alone.nearest(alone.stretch(length=4), since=since))
     gestures = db.create_index("gestures", table="gestures", series="id", channels="xy", normalize="zscore")

@@ -82,10 +82,14 @@ def test_it_obeys_a_timeout_and_a_cancel(db, sql, planned):
 
 
 def test_a_callers_own_types_do_not_reach_the_planner(index, sql, planned):
-    sql.execute("CREATE DOMAIN pg_temp.text AS pg_catalog.text CHECK (false); CREATE DOMAIN pg_temp.uuid AS int")
-    sql.execute("SET search_path = public, pg_catalog, pg_temp")
-    sql.execute("CREATE DOMAIN public.uuid AS int")
-    table_scan.assert_same(sql_nearest(sql, "shapes", QUERY, typed=True), index.nearest(QUERY))
+    sql.execute("CREATE DOMAIN pg_temp.uuid AS int; CREATE DOMAIN public.uuid AS boolean")
+    for path in ("public", "public, pg_catalog"):
+        index.rebuild()
+        sql.execute("DELETE FROM readings WHERE time = (SELECT max(time) FROM readings)")
+        with sql.transaction():
+            sql.execute(f"SET LOCAL search_path = {path}")
+            table_scan.assert_same(sql_nearest(sql, "shapes", QUERY, typed=True), index.nearest(QUERY))
+            assert sql.execute("SHOW search_path").fetchone() == (path,)
 
 
 def test_it_survives_dump_and_restore_and_uninstalls(index, db, url, planned, server, pg_bin):

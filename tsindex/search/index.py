@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from time import perf_counter
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +18,7 @@ from tsindex.search.refresh import refresh
 from tsindex.search.results import Match, Stretch
 from tsindex.search.view import View, with_view
 from tsindex.store import indexes
+from tsindex.store.handle import Handle
 from tsindex.store.session import Host, Session
 
 
@@ -39,28 +40,11 @@ class SearchOptions(TypedDict, total=False):
 _FILTERS = ("among", "since", "until", "exclude")
 
 
-class Index:
+class Index(Handle[indexes.IndexState]):
     """Searches a table by shape. Every call answers for the table as the connection sees it at that moment."""
 
-    def __init__(self, host: Host, name: str) -> None:
-        self._host, self.name = host, name
-        self._definition: indexes.IndexState | None = None
-
-    def __repr__(self) -> str:
-        return f"Index({self.name!r})"
-
-    @property
-    def definition(self) -> indexes.IndexState:
-        # Python 3.11's cached_property would hold one lock, for all indexes, while this waits for the table's.
-        if self._definition is None:
-            with self._host.session() as session:
-                self._definition = indexes.state(session, self.name)
-        return self._definition
-
-    def checked(self) -> Self:
-        """Raises an error now, not at the first search, if the index does not exist or may not be read."""
-        _ = self.definition
-        return self
+    def _read_definition(self, session: Session) -> indexes.IndexState:
+        return indexes.state(session, self.name)
 
     @property
     def channels(self) -> list[str]:
@@ -187,10 +171,15 @@ def _weights_by_name(weights: Mapping[str, float], channels: list[str]) -> list[
     return [weights.get(name, 1.0) for name in channels]
 
 
-def as_matches(view: View, length: int, found: warping.Found) -> Rows[Match]:
+def located(view: View, length: int, found: warping.Found) -> tuple[list[Any], NDArray[Any]]:
+    """The series of each match, and the times, as the index holds them, of all their starts and then of their ends."""
     layout, first = view.layout, found.position
     series = layout.runs.series[layout.run_at(first)]
     last = first + (length - 1) if view.index.match == "windows" else layout.extent(series)[1] - 1
-    times = view.index.source.time_type.values(layout.times_at(np.concatenate([first, last])))
-    keys = map(layout.keys.values.__getitem__, series.tolist())
-    return Rows(Match, map(Match, keys, times, times[len(first) :], found.distance.tolist()))
+    return [layout.keys.values[code] for code in series.tolist()], layout.times_at(np.concatenate([first, last]))
+
+
+def as_matches(view: View, length: int, found: warping.Found) -> Rows[Match]:
+    keys, held = located(view, length, found)
+    times = view.index.source.time_type.values(held)
+    return Rows(Match, map(Match, keys, times, times[len(keys) :], found.distance.tolist()))

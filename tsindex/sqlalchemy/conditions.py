@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.sql import operators, visitors
 from sqlalchemy.sql.elements import BooleanClauseList
+from sqlalchemy.util import LRUCache
 
 from tsindex.errors import InputError
 
@@ -19,6 +20,8 @@ Execute = Callable[[Any, Any], list[Any]]
 _STAGES = ("series", "window", "distance", "answer")
 _STAGE_OF = {"start_at": 1, "end_at": 1, "distance": 2, "rank": 3}
 _AT_LEAST, _AT_MOST = (operators.ge, operators.gt, operators.eq), (operators.le, operators.lt, operators.eq)
+
+_from_clauses: LRUCache[Any, Any] = LRUCache(500)
 
 
 def owners(statement: Any, names: Collection[Any]) -> dict[Any, Any]:
@@ -83,37 +86,37 @@ class Probes:
         bare._distinct, bare._distinct_on, bare._pre_columns_clause = False, (), None
         bare._having_criteria, bare._for_update_arg = (), None
         bare = bare.with_only_columns(table.c.rank, maintain_column_froms=True).group_by(table.c.rank)
-        froms = bare.get_final_froms()
-        joins = [join for root in froms for join in _joins(root)]
-        if any(self._is_optional(join) for join in joins):
+        has_joins, is_optional, joined = self._from_clause(bare)
+        if is_optional:
             # Here a condition on the matches, such as IS NULL, is about the answer and not about candidates.
             self._terms = [term for term in self._terms if self._stage(term) < 0]
-        joined = max([0, *map(self._stage, froms)])
         stages = [max(joined, self._stage(term)) for term in self._terms]
-        for stage in sorted({*stages, *([joined] if joins else [])} - {_STAGES.index("answer")}):
+        for stage in sorted({*stages, *([joined] if has_joins else [])} - {_STAGES.index("answer")}):
             probe = self.statements[_STAGES[stage]] = bare._generate()
-            now = [term for term, needs in zip(self._terms, stages, strict=True) if needs <= stage]
+            now = {id(term) for term, needs in zip(self._terms, stages, strict=True) if needs <= stage}
             # The other conditions stay, made true, so that SQLAlchemy does not warn of a cartesian product.
             probe._where_criteria = tuple(
-                term
-                if any(term is other for other in now)
-                else sa.or_(sa.literal_column("true"), term).self_group(operators.and_)
+                term if id(term) in now else sa.or_(sa.literal_column("true"), term).self_group(operators.and_)
                 for term in _terms(select.whereclause)
             )
 
-    def most_rows(self, execute: Execute) -> int | None:
-        """What LIMIT and OFFSET come to, if there is a limit."""
-        if (
-            self._select is None
-            or (
-                limit := self._select._limit_clause
-                if self._select._fetch_clause is None
-                else self._select._fetch_clause
-            )
-            is None
-        ):
-            return None
-        return sum(_value(part, execute) or 0 for part in (limit, self._select._offset_clause) if part is not None)
+    def _from_clause(self, bare: Any) -> tuple[bool, bool, int]:
+        """Whether it has joins, whether the matches are on the optional side of one, and the stage that it needs."""
+        # Working out an ORM statement's joins takes longer than a small search, so each shape is done once.
+        key = self._select._generate_cache_key()
+        found: tuple[bool, bool, int] | None = _from_clauses.get(key.key) if key else None
+        if found is None:
+            froms = bare.get_final_froms()
+            joins = [join for root in froms for join in _joins(root)]
+            found = bool(joins), any(map(self._is_optional, joins)), max([0, *map(self._stage, froms)])
+            if key:
+                _from_clauses[key.key] = found
+        return found
+
+    def most_rows(self, execute: Execute) -> int:
+        """What LIMIT or FETCH, and OFFSET, come to."""
+        parts = [getattr(self._select, f"_{name}_clause", None) for name in ("limit", "fetch", "offset")]
+        return sum(_value(part, execute) or 0 for part in parts if part is not None)
 
     def bounds(self, execute: Execute) -> tuple[list[tuple[str, Any, Any]], float | None]:
         """What plain comparisons say of the matches' times, and the largest distance that they allow."""

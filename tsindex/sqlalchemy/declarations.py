@@ -118,7 +118,7 @@ class SearchIndex(Declaration):
     def nearest(self, query: Any, **options: Unpack["_SearchOptions"]) -> sa.TableValuedAlias:
         """The matches, as a table of series, start_at, end_at, distance and rank. It takes `Index.nearest`'s options.
 
-        The joins and WHERE of the SELECT that has it apply before `k`, which defaults to its LIMIT, or else to 10.
+        The joins and WHERE of the SELECT that has it apply before `k`, which defaults to 10, or its LIMIT if more.
         """
         _ = self.table
         time = self._columns["time"][0].type if self._columns["time"] else sa.BigInteger()

@@ -60,7 +60,7 @@ class Search:
 
     def run(self, connection: sa.Connection, owner: Any, execute: Callable[[Any, _Values], list[Any]]) -> list[str]:
         probes, options = Probes(owner, self.table), dict(self._options)
-        k = options.pop("k", None) if "k" in options else probes.most_rows(execute) or _DEFAULT_K
+        k = options.pop("k") if "k" in options else max(probes.most_rows(execute), _DEFAULT_K)
         bounds, farthest = probes.bounds(execute)
         if farthest is not None and options.get("max_distance") is None:
             options["max_distance"] = farthest

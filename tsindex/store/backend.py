@@ -17,7 +17,7 @@ _SERVER_SIGNALS = {signal.SIGALRM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT,
 
 @lru_cache(maxsize=256)
 def _plan(statement: str) -> Any:
-    casts = dict(re.findall(r"\$(\d+)::(\w+(?:\[\])?)", statement))
+    casts = dict(re.findall(r"\$(\d+)::(?:pg_catalog\.)?(\w+(?:\[\])?)", statement))
     types = [f"pg_catalog.{casts[str(place + 1)].replace('integer', 'int4')}" for place in range(len(casts))]
     # Rows come as dictionaries, so every column needs a name of its own.
     shape = plpy.prepare(f"SELECT * FROM ({statement}) q LIMIT 0", types).execute([None] * len(types))
@@ -71,14 +71,17 @@ class Backend(Host):
 
 
 @contextmanager
-def catalog_first(path: str) -> Iterator[None]:
+def catalog_first() -> Iterator[None]:
     """Keeps the caller's own types from standing in for those that the statements name.
 
-    The rest of the caller's `path` stays, since row security policies and key types may depend on it.
+    The rest of the caller's search path stays, since row security policies and key types may depend on it.
     """
     session = BackendSession()
-    session.fetch(query("plpython.set_path"), f"pg_catalog, {path}" if path else "pg_catalog")
-    try:
+    if (path := session.value(query("plpython.unsafe_path"))) is None:
         yield
-    finally:
+        return
+    # An error undoes the subtransaction, and with it the setting.
+    with session.transaction():
+        session.fetch(query("plpython.set_path"), f"pg_catalog, {path}, pg_temp" if path else "pg_catalog, pg_temp")
+        yield
         session.fetch(query("plpython.set_path"), path)

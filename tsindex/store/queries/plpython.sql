@@ -1,5 +1,9 @@
+-- name: unsafe_path
+-- Temporary types come first unless the path says otherwise.
+SELECT pg_catalog.current_setting('search_path') WHERE (pg_catalog.current_schemas(true))[1] OPERATOR(pg_catalog.<>) 'pg_catalog';
+
 -- name: set_path
-SELECT pg_catalog.set_config('search_path', $1::text, true);
+SELECT pg_catalog.set_config('search_path', $1::pg_catalog.text, true);
 
 -- name: given_times
 SELECT tsindex._given_time(value, name, $3::text) FROM unnest($1::text[], $2::text[]) given(value, name);
@@ -52,7 +56,7 @@ except Exception as cause:
 CREATE OR REPLACE FUNCTION tsindex._plan(
     index_name text, query float8[], k bigint, max_distance float8, radius bigint, band text, slope float8, p float8, weights float8[],
     among text[], since text, until text, exclude text[],
-    path text DEFAULT current_setting('search_path'), threads text DEFAULT current_setting('tsindex.threads', true),
+    threads text DEFAULT current_setting('tsindex.threads', true),
     OUT keys text[], OUT firsts text[], OUT lasts text[], OUT distances float8[], OUT kind text, OUT error text[])
 LANGUAGE plpython3u STABLE AS $tsindex_python$
 {start}
