@@ -59,7 +59,7 @@ class Fit:
     def arrays(self) -> dict[str, NDArray[Any]]:
         """The whole state, not a copy. A series that is appended later adds a row to those that have one for each."""
         habits = {} if self._habits is None else {"habits": self._habits}
-        return {"position": self._position, **habits, **self.state.fast, **self.state.slow}
+        return {"position": self._position, **habits, **self.state.named()}
 
     @property
     def stop(self) -> int | None:
