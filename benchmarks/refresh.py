@@ -2,7 +2,6 @@
 
 import statistics
 import tracemalloc
-from itertools import count
 
 import numpy as np
 import psycopg
@@ -33,15 +32,18 @@ class Feed:
         self.sql.execute(f"VACUUM ANALYZE {table}")
         edges = [(f"s{site}", f"s{site + 1}") for site in range(1, series) if roads and site % 20]
         self.model = db.create_model(table, table=table, series="site", time="time", target="flow", edges=edges)
-        self._steps = count(history)
+        self._stop = history
 
     def insert(self, first, stop):
         self.sql.execute(_READINGS.format(table=self.table, first=first, stop=stop, series=self.series))
 
-    def refresh(self, *, remembered=True):
-        """The seconds that the refresh for one more step takes."""
-        step = next(self._steps)
-        self.insert(step, step + 1)
+    def refresh(self, *, remembered=True, steps=1):
+        """The seconds that the refresh for the last of some more `steps` takes."""
+        first, self._stop = self._stop, self._stop + steps
+        if steps > 1:
+            self.insert(first, self._stop - 1)
+            self.model.refresh()
+        self.insert(self._stop - 1, self._stop)
         if not remembered:
             states._remembered.clear()
         return timed(self.model.refresh)
@@ -71,20 +73,20 @@ def copy_seconds(sql, select, key):
 def beside_copy(series=10_000):
     for roads, graph in ((False, "independent"), (True, "roads of 20 sites")):
         with scratch_database() as db:
-            feed, warm, rows, stored = Feed(db, "readings", series, 300, roads), [], [], []
+            feed, warm, rows, stored = Feed(db, "readings", series, 64, roads), [], [], []
             for step in range(STEPS):
                 warm.append(feed.refresh())
                 if step % 4 == 0:
                     rows.append(copy_seconds(feed.sql, _ROWS, "model, series, horizon"))
                     stored.append(copy_seconds(feed.sql, _STORED, "issue, series"))
-            cold = [feed.refresh(remembered=False) for _ in range(STEPS)]
+            cold = [feed.refresh(remembered=False, steps=4) for _ in range(STEPS // 4)]
             feed.check()
         rows, stored = statistics.median(rows), statistics.median(stored)
         for worker, seconds in (("running", statistics.mean(warm)), ("new each time", statistics.mean(cold))):
             yield graph, worker, seconds * 1e3, rows * 1e3, seconds / rows, stored * 1e3, seconds / stored
 
 
-def longer_history(series=100):
+def longer_history(series=40):
     with scratch_database() as db:
         short, long = Feed(db, "short", series, 2_016, roads=True), Feed(db, "long", series, 20_160, roads=True)
         for remembered, worker in ((True, "running"), (False, "new each time")):
@@ -97,7 +99,7 @@ def longer_history(series=100):
 def more_series():
     for series in (1_000, 3_000, 10_000):
         with scratch_database() as db:
-            feed = Feed(db, "readings", series, 100, roads=True)
+            feed = Feed(db, "readings", series, 40, roads=True)
             seconds = statistics.median(feed.refresh() for _ in range(5))
             tracemalloc.start()
             feed.refresh(remembered=False)
@@ -109,12 +111,12 @@ def more_series():
 
 if __name__ == "__main__":
     print_table(
-        f"A refresh of 10,000 series for one new step (mean of {STEPS}), beside a COPY of its forecasts",
+        f"A refresh of 10,000 series for one new step (mean over {STEPS} steps), beside a COPY of its forecasts",
         ["Graph", "Worker", "Refresh, ms", "COPY of 120,000 rows, ms", "Ratio", "COPY as 10,000 arrays, ms", "Ratio"],
         beside_copy(),
     )
     print_table(
-        "A refresh of 100 series for one new step, as history grows",
+        "A refresh of 40 series for one new step, as history grows",
         ["Worker", "After 1 week, ms", "After 10 weeks, ms", "Ratio"],
         longer_history(),
     )

@@ -40,7 +40,7 @@ class Grid:
         """The bucket of each time."""
         if not self.time_type.is_fractional:
             return np.asarray(times // int(self.step.ticks), np.int64)
-        return np.floor(np.clip(times / self.step.ticks + _ROUNDING, EARLIEST, LATEST)).astype(np.int64)
+        return np.asarray(np.floor(np.clip(times / self.step.ticks + _ROUNDING, EARLIEST, LATEST)), np.int64)
 
     def starts(self, numbers: Ints) -> NDArray[Any]:
         if not self.time_type.is_fractional:
@@ -125,7 +125,8 @@ class ClockGrid(Grid):
         return slots * self._ticks + self._anchor
 
     def _slots_numbered(self, numbers: Ints) -> Ints:
-        return numbers + self._skipped[np.searchsorted(self._gap_first - self._skipped[:-1], numbers, "right")]
+        passed = np.searchsorted(self._gap_first - self._skipped[:-1], numbers, "right")
+        return np.asarray(numbers + self._skipped[passed])
 
     def numbers(self, times: NDArray[Any]) -> Ints:
         slots = self._slots(self._zone.highest_wall(times) if self._has_zone and not self._is_even else times)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,33 +18,18 @@ from tsindex.models.results import Alert, Backtest, Episode, Event, Forecast, Pa
 from tsindex.rows import Rows
 from tsindex.search.index import Index
 from tsindex.store import models
-from tsindex.store.session import Host, query
+from tsindex.store.handle import Handle
+from tsindex.store.session import Session, query
 
 Given = Mapping[Any, float] | None
 Forced = Mapping[Any, ArrayLike] | None
 
 
-class Model:
+class Model(Handle[models.StoredModel]):
     """Forecasts a table's series. Answers are as of the last refresh, and name series and totals alike."""
 
-    def __init__(self, host: Host, name: str) -> None:
-        self._host, self.name = host, name
-        self._definition: models.StoredModel | None = None
-
-    def __repr__(self) -> str:
-        return f"Model({self.name!r})"
-
-    @property
-    def definition(self) -> models.StoredModel:
-        if self._definition is None:
-            with self._host.session() as session:
-                self._definition = models.read(session, self.name)
-        return self._definition
-
-    def checked(self) -> Self:
-        """Raises an error now, not at the first forecast, if the model does not exist or may not be read."""
-        _ = self.definition
-        return self
+    def _read_definition(self, session: Session) -> models.StoredModel:
+        return models.read(session, self.name)
 
     def forecast(
         self,

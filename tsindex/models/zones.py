@@ -36,8 +36,9 @@ class Zone:
                 seconds = range(week - _WEEK, week + 1)
                 changes.append(SECOND * seconds[bisect_left(seconds, True, key=lambda s: self._offset(s) == offset)])
                 offsets.append(offset)
-        self.changes, self.after = np.array(changes), np.array(offsets)
-        self.before = np.array(offsets[:1] + offsets[:-1])
+        self.changes: Ints = np.array(changes)
+        self.after: Ints = np.array(offsets)
+        self.before: Ints = np.array(offsets[:1] + offsets[:-1])
 
     def _offset(self, second: int) -> int:
         offset = (_EPOCH + timedelta(seconds=second)).astimezone(self.info).utcoffset() or timedelta()
@@ -49,12 +50,12 @@ class Zone:
     def highest_wall(self, instants: Ints) -> Ints:
         """The furthest that the clock has been by each instant. It stands still through a repeated hour."""
         change = _last_at(self.changes, instants)
-        return np.maximum(instants + self.after[change], self.changes[change] + self.before[change] - 1)
+        return np.asarray(np.maximum(instants + self.after[change], self.changes[change] + self.before[change] - 1))
 
     def instant(self, walls: Ints) -> Ints:
         """The first instant at which the clock reaches each wall time."""
         change = _last_at(self.changes + self.before, walls)
-        return np.maximum(walls - self.after[change], self.changes[change])
+        return np.asarray(np.maximum(walls - self.after[change], self.changes[change]))
 
     def elapsed(self, walls: Ints) -> Ints:
         """Differences of these are the time that the clock spends between wall times, repeats included."""
