@@ -76,16 +76,20 @@ def interrupted(when):
     """Expects Ctrl-C, which is pressed once `when()` holds, to stop the block and any threads that it started."""
 
     def press():
-        wait_until(when)
-        os.kill(os.getpid(), signal.SIGINT)
+        wait_until(lambda: over.is_set() or when())
+        if not over.is_set():
+            os.kill(os.getpid(), signal.SIGINT)
 
     # A test run that a shell put in the background starts with Ctrl-C ignored.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    over, began = threading.Event(), time.monotonic()
     threading.Thread(target=press, daemon=True).start()
-    began = time.monotonic()
-    with pytest.raises(KeyboardInterrupt):
-        yield
-    signal.signal(signal.SIGINT, previous)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        over.set()
+        signal.signal(signal.SIGINT, previous)
     wait_until(is_idle)
     assert time.monotonic() - began < PATIENCE
 

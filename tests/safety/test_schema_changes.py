@@ -246,3 +246,17 @@ def test_status_complains_when_nothing_refreshes(db, sql):
     assert sql.execute("SELECT count(*) FROM tsindex._changes").fetchone() == (0,)
     sql.execute("INSERT INTO tsindex._changes (watch, token) SELECT 1, n FROM generate_series(0, 100000) n")
     assert "100001 changes wait" in db.status()[0].problem
+
+
+def test_what_cannot_be_followed_is_refused(db, sql):
+    sql.execute(f"{CREATE}; CREATE VIEW shown AS TABLE readings; CREATE UNLOGGED TABLE fleeting (LIKE readings)")
+    refused = {"shown": "not an ordinary", "fleeting": "unlogged"}
+    if sql.info.server_version >= 180000:
+        sql.execute(
+            CREATE.replace("readings", "derived").replace("b float8", "b float8 GENERATED ALWAYS AS (a) VIRTUAL")
+        )
+        refused["derived"] = "virtual"
+    for table, reason in refused.items():
+        with pytest.raises(tsindex.InputError, match=f"{reason}.* cannot be followed"):
+            db.create_index("i", **INDEX | {"table": table})
+    assert db.status() == []
