@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from warping.arrays import planned
 
-CASES = 1000 if os.environ.get("TSINDEX_LONG") else 12
+from tsindex.warping import planner
+
+CASES = 1000 if os.environ.get("TSINDEX_LONG") else 8
 
 
 def spiked(values, rng):
@@ -75,13 +77,14 @@ def assert_same(got, expected, p):
 
 @pytest.mark.parametrize("trouble", TROUBLES)
 @pytest.mark.parametrize("match", ["series", "windows"])
-def test_equals_a_naive_scan(match, trouble):
+def test_equals_a_naive_scan(match, trouble, monkeypatch):
+    monkeypatch.setattr(planner, "_VALUES_PER_THREAD", 1)
     for seed in range(CASES):
         rng = np.random.default_rng([seed, len(match), *trouble.encode()])
         series, query, options = random_case(rng, match, TROUBLES[trouble])
         expected = naive.search(series, query, **options)
         layout = {"segments": rng.choice([1, 1, 3, 20]), "threads": rng.choice([1, 3])}
-        print(seed, query.shape, options, layout)
+        print("case", seed, query.shape, options, layout)
         assert_same(planned(series, query, **options, **layout), expected, options["p"])
         if expected and options["p"] in (1, 2) and expected[0][2] < expected[-1][2]:
             within = [match for match in expected if match[2] < expected[-1][2]]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from tsindex.warping.jit import allocating, inlined, kernel
+from tsindex.warping.jit import allocating, inlined, kernel, merged
 from tsindex.warping.lanes import WIDTH
 from tsindex.warping.levels import (
     ENVELOPES,
@@ -18,6 +18,7 @@ from tsindex.warping.levels import (
     LB_MV,
     NARROW,
     PAA,
+    Level,
     make_frames,
     make_level,
 )
@@ -39,6 +40,7 @@ OPENING, FINISH = 1, 2
 """With several parts, all are opened before any is finished, so that most work is done under a tight threshold."""
 
 _BATCH = 512
+_MOST_UNVERIFIED = 1 << 17
 _COSTLY_WINDOW = 48
 _SAVED = 0.7
 """What a bound discards is also quick to abandon later, so it saves only about this share of the average cost."""
@@ -53,16 +55,16 @@ def longest_in_lanes(channels: int) -> int:
 @allocating
 def _make_levels(question: Question, probe: Probe, longest: int) -> Any:
     """A level for each stage from `ENVELOPES` to `NARROW`. A stage that cannot apply gets the last one's."""
-    points, channels, shift, one = probe.narrow, len(question.scale), (WIDTH - 1) * question.windows, np.int64(1)
-    fine = make_level(points, channels, one, np.int64(0), longest)
+    points, channels, shift = probe.narrow, len(question.scale), (WIDTH - 1) * question.windows
+    fine = make_level(points, channels, 1, 0, longest)
     return (
         fine if shift else make_frames(points, channels, longest),
-        make_level(points, channels, 16 * one, shift, longest),
-        make_level(points, channels, 8 * one, shift, longest),
+        make_level(points, channels, 16, shift, longest),
+        make_level(points, channels, 8, shift, longest),
         fine,
-        make_level(points, channels, 4 * one, shift, longest),
-        make_level(points, channels, 2 * one, shift, longest) if shift else fine,
-        make_level(points, channels, one, shift, longest) if shift else fine,
+        make_level(points, channels, 4, shift, longest),
+        make_level(points, channels, 2, shift, longest) if shift else fine,
+        make_level(points, channels, 1, shift, longest) if shift else fine,
         fine,
     )
 
@@ -88,7 +90,7 @@ def _candidates(units: Any) -> int:
     return count
 
 
-@inlined
+@merged
 def _run_stages(work: Work, levels: Any, units: Any, hits: Any, ledger: Floats) -> int:
     """Returns the number of new hits."""
     bounded = narrow_limit(work.probe.margin, work.board.threshold[0]) < np.inf
@@ -102,7 +104,7 @@ def _run_stages(work: Work, levels: Any, units: Any, hits: Any, ledger: Floats) 
         if stage == NARROW and work.question.windows:
             kept, tried = sift_windows(work, level, units, hits), count
         else:
-            needed *= stage < NARROW
+            needed = needed if stage < NARROW else 0.0
             kept, tried, entry[_SKIP] = sift(work, stage, level, units, hits, needed, int(entry[_SKIP]))
         units, found, before, clock = units[:kept], kept * (stage == NARROW), clock, nanoseconds()
         entry[CANDIDATES] += candidates
@@ -145,8 +147,8 @@ def _seeds(work: Work, slots: Slots) -> Ints:
     return chosen
 
 
-@allocating
-def _settle(work: Work, levels: Any, hits: Any, settled: int, complete: bool, ledger: Floats) -> int:
+@merged
+def _settle(work: Work, level: Level, hits: Any, settled: int, complete: bool, ledger: Floats) -> int:
     """Verify the hits from `settled` on, and keep at the front those within the threshold. Returns their number."""
     started, threshold, count, question = nanoseconds(), work.board.threshold[0], settled, work.question
     limit = narrow_limit(work.probe.margin, threshold)
@@ -155,7 +157,7 @@ def _settle(work: Work, levels: Any, hits: Any, settled: int, complete: bool, le
             hits[count], count = hit, count + 1
     if complete and not settled and count > WIDTH and question.spacing >= _COSTLY_WINDOW:
         count = drop_overshadowed(hits[:count], work.probe.margin, question.k, question.spacing, work.board.signals)
-    verify(work, levels[-1], hits[settled:count])
+    verify(work, level, hits[settled:count])
     kept = 0
     for index in range(count):
         if hits[index].distance <= threshold and hits[index].distance < np.inf:
@@ -209,11 +211,12 @@ def scan(
 
     units, count = np.empty(max(_BATCH, len(seeds)), UNIT), len(hits)
     settled, posted, cursor, taken, cut = 0, count, 0, 0, np.inf
-    while wanted <= last_round and not peek(board.signals, STOP):
+    complete = False
+    while not (complete or wanted > last_round or peek(board.signals, STOP)):
         limit = narrow_limit(probe.margin, board.threshold[0])
         if len(seeds):
             for rank, slot in enumerate(seeds):
-                describe(slots, segment, slot, np.int64(0), units[rank])
+                describe(slots, segment, slot, 0, units[rank])
                 marks[BOUNDS, slot] = np.nan
             size, seeds = len(seeds), seeds[:0]
         else:
@@ -224,20 +227,18 @@ def scan(
             taken += size
         hits, fresh = _with_room(hits, count, size * (WIDTH if question.windows else 1)), count
         count += _run_stages(work, levels, units[:size], hits[count:], ledger)
-        # Verifying waits until the threshold has fallen, unless float32 is of no help in lowering it.
-        if count > fresh and (hits[fresh].distance == np.inf or count - settled > 1 << 17):
-            unposted = count - settled
-            count = settled = _settle(work, levels, hits[:count], settled, np.bool_(False), ledger)
-            posted = max(count - unposted, 0)
+        complete = cursor == slots.count and cut == np.inf
         if question.k and count - posted > question.k // 16 and post(board, hits[posted:count], question.spacing):
             posted = count
-        if cursor == slots.count and cut == np.inf:
-            break
+        # Verifying waits until the threshold has fallen, unless float32 is of no help in lowering it.
+        is_urgent = count > fresh and (hits[fresh].distance == np.inf or count - settled > _MOST_UNVERIFIED)
+        if is_urgent or (complete and phases != OPENING):
+            verified, count = count - settled, _settle(work, levels[-1], hits[:count], settled, complete, ledger)
+            settled, posted = count, max(count - verified, 0)
         if cut < np.inf and (cursor == slots.count or taken == wanted):
             cursor, taken, wanted = 0, 0, wanted * (4 if wanted < 64 else 8)
 
-    done = _settle(work, levels, hits[:count], settled, np.bool_(True), ledger) if phases & FINISH else 0
-    position, distance = np.empty(done, np.int64), np.empty(done)
-    for index in range(done):
+    position, distance = np.empty(count * (phases != OPENING), np.int64), np.empty(count * (phases != OPENING))
+    for index in range(len(position)):
         position[index], distance[index] = hits[index].position, hits[index].distance
     return position, distance, marks, hits[:count]

@@ -2,11 +2,17 @@
 
 from typing import Any, cast
 
-from numba import njit
+from numba import njit, types
 
 from tsindex.jit import F, cached
 
-_INTERNAL: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+def _internal(function: F, **options: Any) -> F:
+    compiled: Any = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
+    template = compiled.get_call_template
+    # Numba would otherwise compile the function again for each constant that is passed to it.
+    compiled.get_call_template = lambda args, keywords: template(tuple(map(types.unliteral, args)), keywords)
+    return cast(F, compiled)
 
 
 def kernel(function: F) -> F:
@@ -16,14 +22,19 @@ def kernel(function: F) -> F:
 
 def allocating(function: F) -> F:
     """Compile a function for kernels that makes arrays."""
-    return cast(F, njit(**_INTERNAL)(function))
+    return _internal(function)
 
 
 def inner(function: F) -> F:
     """Compile a function for kernels that makes no arrays, and so can skip their atomic reference counts."""
-    return cast(F, njit(_nrt=False, **_INTERNAL)(function))
+    return _internal(function, _nrt=False)
 
 
 def inlined(function: F) -> F:
     """As `inner`, for the body of a hot loop."""
-    return cast(F, njit(_nrt=False, forceinline=True, **_INTERNAL)(function))
+    return _internal(function, _nrt=False, forceinline=True)
+
+
+def merged(function: F) -> F:
+    """Compile a large function as part of its one caller. Apart, all that it calls would be optimised once more."""
+    return _internal(function, inline="always")

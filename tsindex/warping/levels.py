@@ -82,7 +82,7 @@ def cover(level: Level, metric: Metric, extent: tuple[int, int], shortest: int, 
 @allocating
 def make_frames(points: Narrow, channels: int, longest: int) -> Level:
     """For the bound in the other direction: the query's PAA, as an envelope without thickness."""
-    level = make_level(points[:0], channels, np.int64(FRAME), np.int64(0), longest)
+    level = make_level(points[:0], channels, FRAME, 0, longest)
     for frame in range(min(len(points) // channels, longest) // FRAME):
         for channel in range(channels):
             mean = 0.0

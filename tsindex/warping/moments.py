@@ -10,6 +10,7 @@ import numpy as np
 
 from tsindex.warping.jit import inlined
 from tsindex.warping.lanes import WIDTH, absolute, at, bits, greater, lesser, like, load, mask_of, put, sqrt, where
+from tsindex.warping.machine import opaque
 from tsindex.warping.segment import CLIP
 from tsindex.warping.shuffles import sums_before, total
 from tsindex.warping.types import Floats, Narrow, Segment
@@ -52,9 +53,10 @@ def fill_ranges(segment: Segment, channel: int, group: int, length: int, step: i
     pivot, sums, squares = load(phases, first + (WIDTH - 1) * groups), zero, zero
     for block in range(0, length, WIDTH):
         some = some_squares = zero
-        for phase in range(min(WIDTH, length - block)):
-            value = load(phases, first + phase * groups + block // WIDTH) - pivot
-            some, some_squares = some + value, some_squares + value * value
+        place, stop = first + block // WIDTH, first + block // WIDTH + min(WIDTH, length - block) * groups
+        while opaque(place) < stop:
+            value = load(phases, place) - pivot
+            some, some_squares, place = some + value, some_squares + value * value, place + groups
         sums, squares = sums + some, squares + some_squares
     energy, rounding, share = squares, 4 * _ROUNDING * (length // WIDTH + 64), 1 / length
     floor = 2.0**-48 * abs(segment.centre[channel]) / segment.unit[channel] + 1e-15
@@ -87,9 +89,10 @@ def window_scaling(raw: Floats, length: int, tile: Narrow) -> tuple[float, Any, 
     """
     sums = squares = like(raw, 0)
     whole, zero = length - length % WIDTH, like(tile, 0)
-    for row in range(0, whole, WIDTH):
+    row = 0
+    while opaque(row) < whole:
         value = load(raw, row)
-        sums, squares = sums + value, squares + value * value
+        sums, squares, row = sums + value, squares + value * value, row + WIDTH
     value = where(mask_of((1 << (length - whole)) - 1), load(raw, whole), 0)
     leaving, entering = load(raw, 0), load(raw, length)
     energy = total(squares + value * value)

@@ -25,7 +25,7 @@ _UNWARPED_SHARE = 0.05
 @inlined
 def _add(bound: Any, unwarped: Any, leaving: Any, gap: Any, cost: Cost) -> tuple[Any, Any]:
     if rarely(not cost.plain):
-        return bound + term(leaving, cost, np.int64(0)), unwarped + term(gap, cost, np.int64(0))
+        return bound + term(leaving, cost, 0), unwarped + term(gap, cost, 0)
     return bound + leaving * leaving, unwarped + gap * gap
 
 
@@ -101,11 +101,11 @@ def bound_series(work: Work, level: Level, slots: Slots) -> int:
 
 @allocating
 def _window_table(level: Level, channels: int, step: int) -> Narrow:
-    """`[channel, subgroup, frame, 3]`: what each `step` windows of a group compare its frames with, from the second on."""
+    """`[subgroup, channel, frame, 3]`: what each `step` windows compare their group's frames with, bar the first."""
     length = level.band.length
     sums, table = (
         np.empty((length + 1, channels, 3)),
-        np.empty((channels, WIDTH // step, length // FRAME, 3), np.float32),
+        np.empty((WIDTH // step, channels, length // FRAME, 3), np.float32),
     )
     _accumulate(level, channels, length, sums)
     for channel in range(channels):
@@ -118,55 +118,58 @@ def _window_table(level: Level, channels: int, step: int) -> Narrow:
                     for row in range(last - step + 1, last + 1):
                         low = lesser(low, sums[row + FRAME, channel, 0] - sums[row, channel, 0])
                         high = greater(high, sums[row + FRAME, channel, 1] - sums[row, channel, 1])
-                entry = table[channel, subgroup, frame]
+                entry = table[subgroup, channel, frame]
                 entry[0], entry[1] = low / FRAME, high / FRAME
                 entry[2] = (sums[middle + FRAME, channel, 2] - sums[middle, channel, 2]) / FRAME
     return table
 
 
+@inlined
+def _keep_ranges(marks: Narrow, channel: int, local: int, ranges: Narrow, subgroups: int) -> None:
+    """Note the range of each whole group, for the stages of boxes."""
+    for part in range(4):
+        extreme, cell = at(ranges, part), part + 4
+        while opaque(cell) < 4 * subgroups:
+            extreme, cell = (
+                greater(extreme, at(ranges, cell)) if part % 2 else lesser(extreme, at(ranges, cell)),
+                cell + 4,
+            )
+        store(marks[RANGES + 4 * channel + part], local, extreme)
+
+
 @inner
-def _bound_groups(work: Work, table: Narrow, first: int, local: int, count: int, totals: Narrow) -> None:
+def _bound_groups(work: Work, table: Narrow, first: int, local: int, count: int, ranges: Narrow) -> None:
     """Mark `count` consecutive groups, sixteen at a time. The last vector may spill into the next slots."""
-    segment, cost, marks, (channels, subgroups, frames, _) = work.segment, work.probe.cost, work.marks, table.shape
-    groups, ranges, values = len(segment.frames) // (2 * channels), work.spare, work.points.tile
+    segment, cost, marks, (subgroups, channels, frames, _) = work.segment, work.probe.cost, work.marks, table.shape
+    groups, values, means = len(segment.frames) // (2 * channels), work.points.tile, table[0, 0, 0]
     for done in range(0, count, WIDTH):
-        for cell in range(2 * subgroups):
-            put(totals, cell, 0)
         for channel in range(channels):
-            gain = work.probe.gains[0, channel]
-            for frame in range(1, frames + 1):
+            gain, frame = work.probe.gains[0, channel], 1
+            while opaque(frame) <= frames:
                 place = (2 * channel + frame % 2) * groups + first + done + frame // 2
-                put(values, frame - 1, load(segment.frames, place) * gain)
+                put(values, channel * frames + frame - 1, load(segment.frames, place) * gain)
+                frame += 1
             if work.question.zscore:
-                fill_ranges(segment, channel, first + done, len(work.question.query), WIDTH // subgroups, gain, ranges)
-                for part in range(4):
-                    extreme = at(ranges, part)
-                    for cell in range(part, 4 * subgroups, 4):
-                        extreme = greater(extreme, at(ranges, cell)) if part % 2 else lesser(extreme, at(ranges, cell))
-                    store(marks[RANGES + 4 * channel + part], local + done, extreme)
-            for subgroup in range(subgroups):
-                bound, unwarped, means = (
-                    at(totals, 2 * subgroup),
-                    at(totals, 2 * subgroup + 1),
-                    table[channel, subgroup, 0],
-                )
-                scaling, frame = range_at(ranges, subgroup), 0
-                while opaque(frame) < frames:
-                    low = high = at(values, frame)
-                    if work.question.zscore:
-                        low, high = scores_within(low, high, scaling)
-                    leaving = apart(low, high, at(means, 3 * frame), at(means, 3 * frame + 1))
-                    bound, unwarped = _add(
-                        bound, unwarped, leaving, (low + high) * 0.5 - at(means, 3 * frame + 2), cost
-                    )
-                    frame += 1
-                put(totals, 2 * subgroup, bound)
-                put(totals, 2 * subgroup + 1, unwarped)
-        bound = promise = like(totals, np.inf)
+                own = ranges[4 * channel * subgroups :]
+                fill_ranges(segment, channel, first + done, len(work.question.query), WIDTH // subgroups, gain, own)
+                _keep_ranges(marks, channel, local + done, own, subgroups)
+        least = promise = like(values, np.inf)
         for subgroup in range(subgroups):
-            bound = lesser(bound, at(totals, 2 * subgroup))
-            promise = lesser(at(totals, 2 * subgroup) + at(totals, 2 * subgroup + 1) * _UNWARPED_SHARE, promise)
-        store(marks[BOUNDS], local + done, bound * FRAME)
+            bound = unwarped = like(values, 0)
+            cell, mean = 0, 3 * subgroup * channels * frames
+            for channel in range(channels * work.question.zscore):
+                scaling = range_at(ranges, channel * subgroups + subgroup)
+                while opaque(cell) < (channel + 1) * frames:
+                    low, high = scores_within(at(values, cell), at(values, cell), scaling)
+                    leaving = apart(low, high, at(means, mean), at(means, mean + 1))
+                    bound, unwarped = _add(bound, unwarped, leaving, (low + high) * 0.5 - at(means, mean + 2), cost)
+                    cell, mean = cell + 1, mean + 3
+            while opaque(cell) < channels * frames:
+                leaving = outside(at(values, cell), at(means, mean), at(means, mean + 1))
+                bound, unwarped = _add(bound, unwarped, leaving, at(values, cell) - at(means, mean + 2), cost)
+                cell, mean = cell + 1, mean + 3
+            least, promise = lesser(least, bound), lesser(bound + unwarped * _UNWARPED_SHARE, promise)
+        store(marks[BOUNDS], local + done, least * FRAME)
         store(marks[PROMISES], local + done, promise * FRAME)
 
 
@@ -178,12 +181,12 @@ def bound_windows(work: Work, level: Level, slots: Slots) -> int:
     while step < WIDTH and step * (48 if work.question.zscore else 24) <= length:
         step *= 2
     cover(level, work.question.metric, work.extent, length, length)
-    table, totals = _window_table(level, channels, step), aligned(2 * WIDTH // step, np.float32)
+    table, ranges = _window_table(level, channels, step), aligned(4 * channels * WIDTH // step, np.float32)
     unit, local, count, span = np.empty(1, UNIT)[0], 0, 0, 0
     while local < slots.count and slot_of(slots, local) < slots.total:
         span = describe(slots, work.segment, local, span, unit)
         size = min(slots.links[span + 1] - slot_of(slots, local), slots.run - local % slots.run)
-        _bound_groups(work, table, unit.base // WIDTH, local, size, totals)
+        _bound_groups(work, table, unit.base // WIDTH, local, size, ranges)
         stop = min(unit.start + size * WIDTH, slots.spans.stop[span] - length + 1)
         local, count = local + size, count + stop - max(unit.start, slots.spans.start[span])
     work.marks[BOUNDS, local:], work.marks[PROMISES, local:] = np.nan, np.inf

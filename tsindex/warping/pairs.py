@@ -68,7 +68,7 @@ def distance_between(
 def _envelope(series: Floats, rows: int, metric: Metric) -> Floats:
     length, channels = series.shape
     extremes, reach = np.empty(rows * channels * 2), _band(length, rows, metric).reach
-    fill_envelope(series.reshape(-1), channels, np.int64(1), reach, rows, extremes, np.empty(2 * length))
+    fill_envelope(series.reshape(-1), channels, 1, reach, rows, extremes, np.empty(2 * length))
     return extremes
 
 

@@ -191,8 +191,9 @@ def search_many(parts: Sequence[Part], queries: Sequence[Floats], spec: Spec, op
     threshold = real_number(within, "max_distance", 0, finite=False)
     searches = [_Search(_question(query, spec, options), threshold, threads) for query in queries]
     parts, watch = [part for part in parts if len(part.start) and searches], Watch(options.poll)
+    loaded: list[Loaded] = []
     for first in range(0, len(parts), _SEGMENTS_AT_ONCE):
-        loaded = []
+        loaded.clear()
         for part in parts[first : first + _SEGMENTS_AT_ONCE]:
             loaded.append(_load(part))
             watch()

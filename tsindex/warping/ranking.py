@@ -75,7 +75,7 @@ def choose(position: Ints, distance: Floats, k: int, spacing: int, signals: Ints
     while size and count < k and not peek(signals, STOP):
         size -= 1
         best, heap[0] = heap[0], heap[size]
-        _sink(heap, size, size - size, position, distance)
+        _sink(heap, size, 0, position, distance)
         bucket = position[best] // spacing
         for near in range(bucket - 1, bucket + 2):
             rival = table[_slot(table, position, spacing, near)]
@@ -139,7 +139,7 @@ def drop_overshadowed(hits: Any, margin: Margin, k: int, length: int, signals: I
     stretches = np.empty(((highest - lowest) // length + 3, 3), np.int32)
     stretches[:] = -1
     limits, sure_count, sure_limit = np.empty(len(hits)), 0, 0.0
-    for index in choose(starts, totals, len(hits), np.int64(1), signals):
+    for index in choose(starts, totals, len(hits), 1, signals):
         start, keep, alone = starts[index] - lowest, not (0 < k <= sure_count and totals[index] > sure_limit), True
         own = start // length + 1
         for near in stretches[own - 1 : own + 2]:

@@ -142,6 +142,11 @@ def _step(left: Four, diagonal: Any, above: Any, costs: Four) -> Four:
     return a, b, c, costs[3] + lesser(lesser(left[2], c), left[3])
 
 
+@inlined
+def _least(cells: Four) -> Any:
+    return lesser(lesser(cells[0], cells[1]), lesser(cells[2], cells[3]))
+
+
 @inner
 def warp(sheet: Sheet, query: Any, band: Band, ends: Ends, cost: Cost, limit: Any) -> Any:
     """Each lane's least path cost if that is within its `limit`, and otherwise something above it.
@@ -166,9 +171,8 @@ def warp(sheet: Sheet, query: Any, band: Band, ends: Ends, cost: Cost, limit: An
         # Past the live columns, the strip goes on only while one of its own cells is alive.
         sure = last if last - last_alive < 3 * STRIP else last_alive + STRIP
         while column <= last:
-            if rarely(column > sure):
-                if not bits(lesser(lesser(cells[0], cells[1]), lesser(cells[2], cells[3])) + rest <= limit):
-                    break
+            if rarely(column > sure) and not bits(_least(cells) + rest <= limit):
+                break
             if rarely(not cost.plain):
                 costs = after = _other_costs(tile, cell, query, column * channels, cost)
             else:

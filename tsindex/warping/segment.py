@@ -53,15 +53,15 @@ def _fill_narrow(values: Floats, segment: Segment, whole: bool) -> None:
             for channel in range(channels):
                 value = _narrowed(values[start + min(row, length - 1), channel], segment, channel)
                 put(narrow, (base + row) * channels + channel, value)
-        source, sides, fewer = narrow, np.int64(1), 4
+        source, sides, fewer = narrow, 1, 4
         for width in (4, 8, 16):
             boxes = segment.boxes[boxes_at(width, rows, channels) :]
             for box in range(base // width, stop // width):
                 _merge_boxes(source, sides, box * fewer, (box + 1) * fewer, channels, boxes, box)
             if whole and length > width and length % width:
                 last = (base + length) // width - 1
-                _merge_boxes(narrow, np.int64(1), last * width, base + length, channels, boxes, last)
-            source, sides, fewer = boxes, np.int64(2), 2
+                _merge_boxes(narrow, 1, last * width, base + length, channels, boxes, last)
+            source, sides, fewer = boxes, 2, 2
 
 
 @kernel

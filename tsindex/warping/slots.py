@@ -151,7 +151,7 @@ def choose_cut(marks: Narrow, limit: float, wanted: int) -> float:
 
 @inner
 def take(slots: Slots, segment: Segment, marks: Narrow, limit: float, cut: float, cursor: int, units: Any) -> Any:
-    """Move slots from `cursor` on into `units`, if within `limit` and `cut`. Returns their number and the next cursor."""
+    """Move slots within `limit` and `cut` into `units`, from `cursor` on. Returns their number and the cursor."""
     bounds, promises, count, span = marks[BOUNDS], marks[PROMISES], 0, 0
     while cursor < slots.count and count < len(units):
         chosen = bits((load(bounds, cursor) <= limit) & (load(promises, cursor) <= cut))

@@ -107,7 +107,7 @@ def sift(work: Work, stage: int, level: Level, units: Any, hits: Any, needed: fl
             lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
             if stage == NARROW:
                 total = float(work.notes[1, lane])
-                _record(hits[kept], units[first + lane], np.int64(0), total, upper_bound(margin, total))
+                _record(hits[kept], units[first + lane], 0, total, upper_bound(margin, total))
             else:
                 units[kept] = units[first + lane]
             kept += 1
@@ -126,12 +126,13 @@ def sift_windows(work: Work, level: Level, units: Any, hits: Any) -> int:
     """The `NARROW` stage for groups, with each window in a lane of its own. Returns the number of `hits`."""
     margin, length, found = work.probe.margin, len(work.question.query), 0
     limit, last = narrow_limit(margin, work.board.threshold[0]), like(work.notes, length - 1)
+    cover(level, work.question.metric, work.extent, length, length)
     for unit in units:
         if peek(work.board.signals, STOP):
             break
         doubtful = unit.lanes & ~slide(work, unit)
         ends = Ends(last, last, length)
-        lanes, totals = _judge(work.points, level, ends, work.probe, unit.lanes & ~doubtful, limit, np.bool_(True))
+        lanes, totals = _judge(work.points, level, ends, work.probe, unit.lanes & ~doubtful, limit, True)
         put(work.notes, 1, where(mask_of(doubtful), 0, totals))
         lanes |= doubtful
         while lanes:
@@ -150,7 +151,7 @@ def verify(work: Work, level: Level, hits: Any) -> None:
     for hit in hits:
         rows = max(rows, hit.length + 2 * STRIP)
     tile, row = aligned(rows * len(question.scale), np.float64), aligned(len(question.query), np.float64)
-    sheet, totals = Sheet(tile, aligned(rows // STRIP, np.float64), row, signals), aligned(np.int64(1), np.float64)
+    sheet, totals = Sheet(tile, aligned(rows // STRIP, np.float64), row, signals), aligned(1, np.float64)
     sheet.rest[:] = 0
     for first in range(0, len(hits), WIDTH):
         some = hits[first : first + WIDTH]

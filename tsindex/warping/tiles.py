@@ -48,7 +48,7 @@ def make_work(
     tile = aligned((rows * channels + WIDTH) // 2 * 2, np.float32)
     points = Sheet(tile, aligned(rows // STRIP, np.float32), aligned(length, np.float32), board.signals)
     boxes = Sheet(tile.reshape(len(tile) // 2, 2, WIDTH), points.rest, points.row, board.signals)
-    spare, notes = aligned(max(len(tile), 4 * WIDTH) * question.windows, np.float32), aligned(np.int64(2), np.float32)
+    spare, notes = aligned(len(tile) * question.windows, np.float32), aligned(2, np.float32)
     strip, raw = np.empty(length + 2 * WIDTH, np.float32), np.empty((1, length + 2 * WIDTH))
     raw[0, length:] = 0
     starts = np.empty(2 * WIDTH, np.int64)
@@ -102,7 +102,7 @@ def score_boxes(work: Work, units: Any, rows: int) -> None:
             kept = work.marks[RANGES + 4 * channel + part]
             for lane in range(WIDTH):
                 ranges[part, lane] = at(kept, units[min(lane, len(units) - 1)].slot)
-        scaling = range_at(ranges, np.int64(0))
+        scaling = range_at(ranges, 0)
         for cell in range(2 * channel, 2 * rows * channels, 2 * channels):
             low, high = scores_within(at(tile, cell), at(tile, cell + 1), scaling)
             put(tile, cell, low)
