@@ -12,7 +12,7 @@ import numpy as np
 from tsindex.errors import InputError
 from tsindex.forecast.jit import inlined, kernel
 from tsindex.forecast.results import Floats
-from tsindex.forecast.tiles import cell_of, diagonal_matrices, multiply, padded, revise
+from tsindex.forecast.tiles import cell_of, multiply, padded, revise, set_diagonals
 
 CHUNK_CELLS = 200_000_000
 
@@ -105,7 +105,8 @@ def filter_regression(
         np.pad(regressors, ((0, 0), (0, size - columns))) if size > columns else regressors, float
     )
     used = np.arange(size) < columns
-    covariance, growth = diagonal_matrices(used * prior / discount), used * sqrt(1 / discount - 1)
+    covariance, growth = np.zeros(cell_of(size, 0)), used * sqrt(1 / discount - 1)
+    set_diagonals(covariance, used * prior / discount)
     result = Regression(np.empty(steps), np.empty(steps), np.empty(steps), np.empty(steps), np.zeros(size))
     target, gain, noise = np.ascontiguousarray(target, float), np.empty(size), (float(variance), float(dof))
     chunk = CHUNK_CELLS // len(covariance) + 1

@@ -10,10 +10,10 @@ import numpy as np
 
 from tsindex.forecast import dlm
 from tsindex.forecast.jit import inlined, part
-from tsindex.forecast.near import LEAST_NOISE, variance_gain
+from tsindex.forecast.near import LEAST_NOISE, forecast_dof, recalibrate, variance_gain
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import Moment, baseline
-from tsindex.forecast.regressors import gather, level_factor, open_shift, standardise
+from tsindex.forecast.regressors import gather, level_factor, open_shift, standardise, tamed
 from tsindex.forecast.state import LINK_PRIOR, State
 from tsindex.forecast.terms import LAST
 from tsindex.forecast.tiles import padded
@@ -115,6 +115,8 @@ def settle(plan: Plan, state: State, work: Work, layer: int) -> None:
         surprise = error * error / (layer_variance(plan, state, series, layer) * entry["q"])
         weight = dlm.tail_weight(surprise, plan.rules.tail_dof)
         noise["count"] += 1
+        dof = forecast_dof(plan, state, series)
+        noise["widening"] = recalibrate(noise["widening"], surprise, dof, 0.05 / _overlap(plan, layer))
         square = max(weight * error * error / entry["q"], (LEAST_NOISE * entry["scale"]) ** 2)
         noise["variance"] += (square - noise["variance"]) * variance_gain(noise["count"])
         _follow_parents(plan, state, work, series, layer, np.sign(error) * sqrt(weight * surprise))
@@ -122,7 +124,7 @@ def settle(plan: Plan, state: State, work: Work, layer: int) -> None:
         mean, covariance = state.layer_mean[series, layer], state.layer_covariance[series, layer]
         for slot in range(np.uint64(size)):
             work.row[slot] = state.pending_regressors[series, place, slot]
-        error = (now["accepted"] - entry["base"]) / entry["scale"] - dlm.dot(work.row, mean, size)
+        error = tamed((now["accepted"] - entry["base"]) / entry["scale"] - dlm.dot(work.row, mean, size))
         q = dlm.leverage(covariance, work.row, work.gain, size)
         q += entry["level_factor"] * _overlap(plan, layer) / (weight * entry["trust"])
         dlm.gate(covariance, work.row, plan.far.prior[series], plan.rules.growth * SLOWER, work.growth, size)

@@ -18,7 +18,7 @@ from tsindex.forecast.project import Networks
 from tsindex.forecast.results import Alert, Backtest, Event, Filtered, Floats, Marginals
 from tsindex.forecast.run import Inputs, Outputs, run
 from tsindex.forecast.settings import Settings
-from tsindex.forecast.state import State, empty_state
+from tsindex.forecast.state import State, empty_state, layout
 from tsindex.forecast.work import EVENT, new_work
 
 # About a tenth of a second's work, after which Python can see a Ctrl-C.
@@ -38,7 +38,7 @@ class Forecaster:
         self.lookahead = max(int(self._plan.layers["horizon"][-1]), settings.horizon)
 
     def start(self) -> State:
-        return empty_state(self._plan, self.settings.predictors)
+        return empty_state(self._plan)
 
     def advance(self, state: State, readings: Floats, calendar: Calendar, events: Sequence[Event] = ()) -> Filtered:
         """Feeds `state`, in place, readings of [step, series, target and predictors] with NaN for missing ones.
@@ -109,7 +109,7 @@ class Forecaster:
             trial = state.copy()
             self._run(credulous, trial, readings, longer, events, 0, 0)
             later.append(self._project(trial, longer.rows(1), horizon - 1, events).marginals.mean[:, :count])
-        moved = np.maximum(marginals.mean[1:, :count] + later[0] - later[1], marginals.floor[1:, :count])
+        moved = np.maximum(marginals.mean[1:, :count] + (later[0] - later[1]), marginals.floor[1:, :count])
         marginals.mean[1:] = self.network.with_totals(moved)
 
     def _horizon(self, horizon: int | None) -> int:
@@ -140,6 +140,20 @@ class Forecaster:
                 rows.append((series, *event[1:]))
         return np.array(rows, EVENT)
 
+    def _check(self, state: State, readings: Floats, calendar: Calendar, steps: int) -> None:
+        """Kernels check no bounds, so everything that they index is checked here."""
+        count, channels = len(self.network.series), 1 + self.settings.predictors
+        if readings.shape[1:] != (count, channels):
+            raise InputError(f"readings must be [steps, {count}, {channels}], got {list(readings.shape)}")
+        if min(map(len, calendar)) < steps:
+            raise InputError(f"the calendar must cover {steps} steps, got {min(map(len, calendar))}")
+        kinds, phases = calendar.kind[:steps], calendar.phase[:steps]
+        if not ((kinds >= 0) & (kinds < len(self._plan.stand_in)) & (phases >= 0) & (phases <= 1)).all():
+            raise InputError("the calendar was made for other settings")
+        for array, (name, (shape, _)) in zip(state, layout(self._plan).items(), strict=True):
+            if array.shape != shape:
+                raise InputError(f"the state is of another model: its {name} is {array.shape}, expected {shape}")
+
     def _run(
         self,
         plan: Plan,
@@ -150,22 +164,9 @@ class Forecaster:
         origins: int,
         horizon: int,
     ) -> tuple[list[Alert], Outputs]:
-        count, names = len(self.network.series), self.network.names
-        rows, shape = max(len(readings), origins), (count, 1 + self.settings.predictors)
-        # Kernels check no bounds, so everything that they index is checked here.
-        if readings.shape[1:] != shape:
-            raise InputError(f"readings must be [steps, {shape[0]}, {shape[1]}], got {list(readings.shape)}")
-        needed = max(len(readings) and len(readings) + self.lookahead, origins + horizon - 1)
-        if min(map(len, calendar)) < needed:
-            raise InputError(f"the calendar must cover {needed} steps, got {min(map(len, calendar))}")
-        if needed and not (
-            0 <= calendar.kind.min() <= calendar.kind.max() < len(plan.stand_in) and calendar.phase.min() >= 0
-        ):
-            raise InputError("the calendar was made for other settings")
-        if state.mean.shape != plan.near.prior.shape or state.today.shape != (*shape, plan.rules.slots):
-            raise InputError(f"the state is of another model, with {len(state.mean)} series; this one has {count}")
+        count, names, rows = len(self.network.series), self.network.names, max(len(readings), origins)
+        self._check(state, readings, calendar, max(len(readings) and rows + self.lookahead, origins + horizon - 1, 0))
         limits.check("the number of forecasts", origins * horizon * len(names), limits.FORECAST_VALUES, "ask for fewer")
-
         inputs = Inputs(
             np.require(readings, float, ["C", "W"]),
             Calendar(*(np.require(field, kind, ["C", "W"]) for field, kind in zip(calendar, "qdq", strict=True))),

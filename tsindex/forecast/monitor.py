@@ -25,7 +25,7 @@ ALERT = np.dtype(
     + [(name, "f8") for name in ("actual", "expected", "evidence")]
 )
 
-READINGS_BEFORE_JUDGING = 20
+READINGS_BEFORE_JUDGING, READINGS_BEFORE_ABSURD, ABSURD_SCORE = 20, 5, 100.0
 # In deviations of the forecast: a zero this far down, or any reading this far off, is doubted for so many steps.
 ZERO_SCORE, WILD_SCORE, DOUBTED_STEPS = 2.5, 7.0, 2
 # The alternative for a sharp surprise is the loss of this share of a count, kept within these deviations.
@@ -105,6 +105,13 @@ def _fresh_trouble(plan: Plan, state: State, series: int) -> tuple[float, float,
     return troubled, score, changed
 
 
+@inlined
+def can_judge(state: State, series: int, score: float) -> bool:
+    """A young model is trusted only about the absurd, which would spoil its scale and its profile for long."""
+    absurd = score > ABSURD_SCORE and state.channels[series, 0]["count"] >= READINGS_BEFORE_ABSURD
+    return bool(absurd or state.series[series]["learned"] >= READINGS_BEFORE_JUDGING)
+
+
 @part
 def judge(plan: Plan, state: State, work: Work, alerts: Alerts, series: int, reading: float, sd: float) -> bool:
     """Whether to believe a reading."""
@@ -150,7 +157,10 @@ def judge(plan: Plan, state: State, work: Work, alerts: Alerts, series: int, rea
 def _adapt(state: State, work: Work, series: int, jump: float) -> None:
     """Moves the baseline, unless the series is still among its usual residuals, where its lags know what to do."""
     own, now, channel = state.series[series], work.now[series], state.channels[series, 0]
-    if not now["seasonal"]:
+    residual = now["accepted"] - now["base"] - now["shift"]
+    if jump != -now["shift"]:  # It moves towards the reading, and no further.
+        jump = min(max(jump, min(residual, 0.0)), max(residual, 0.0))
+    if not now["seasonal"] and not now["shift"]:
         channel["level"], channel["flat"], now["base"] = (
             channel["level"] + jump,
             channel["flat"] + jump,

@@ -9,7 +9,7 @@ from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.moments import inherit_covariances, source_covariance
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import Moment, baseline
-from tsindex.forecast.regressors import add_spline, gather, level_factor, open_shift, relative_level, standardise
+from tsindex.forecast.regressors import add_spline, gather, level_factor, open_shift, relative_level, standardise, tamed
 from tsindex.forecast.state import State
 from tsindex.forecast.terms import OWN_TERMS
 from tsindex.forecast.tiles import cell_of
@@ -26,6 +26,17 @@ SPLINE_REACH = 2.5
 def variance_gain(count: float) -> float:
     """For a long average of squared errors. The first ones, from a model that knew little, fade soonest."""
     return max(3 / (count + 2), 0.003)
+
+
+@inlined
+def recalibrate(widening: float, surprise: float, dof: float, rate: float) -> float:
+    """Nudges a factor on the variance towards where 95% intervals miss one reading in twenty.
+
+    Tails differ between series, and those of a fixed Student-t would be too thin for some and too thick for others.
+    """
+    edge = 1.96 + (2.37 + (2.82 + 3.5 / dof) / dof) / dof
+    missed = surprise > widening * edge * edge
+    return min(max(widening * (1 + rate * (missed - 0.05)), 0.7), 9.0)
 
 
 @inlined
@@ -78,7 +89,7 @@ def expect(plan: Plan, state: State, work: Work, at: Moment) -> None:
                 add_spline(row, OWN_TERMS + (predictor - 1) * count, count, position)
         if in_matrix(plan, series):
             _share_regressors(plan, work, series)
-        for link in range(node["link"], node["end_link"]):
+        for link in range(node["link"], end_regressed(plan, series)):
             slot, share = parent_slot(plan, link), 0.0
             for basis in range(bases):
                 share += mean[slot + basis] * work.shares[basis]
@@ -122,7 +133,9 @@ def spread(plan: Plan, state: State, work: Work, series: int) -> None:
 @inlined
 def noise_variance(plan: Plan, state: State, work: Work, series: int) -> float:
     dof = forecast_dof(plan, state, series)
-    return float(work.now[series]["variance"] * work.now[series]["q"] * dof / (dof - 2))
+    return float(
+        work.now[series]["variance"] * work.now[series]["q"] * state.series[series]["widening"] * dof / (dof - 2)
+    )
 
 
 @inlined
@@ -141,7 +154,7 @@ def teach(plan: Plan, state: State, work: Work, series: int, error: float, exces
     size, covariance = plan.near.size[series], state.covariance[series]
     q = work.now[series]["q"] + excess
     dlm.gate(covariance, work.regressors[series], plan.near.prior[series], plan.rules.growth, work.growth, size)
-    scaled = error / state.channels[series, 0]["scale"]
+    scaled = tamed(error / state.channels[series, 0]["scale"])
     dlm.update(state.mean[series], covariance, work.gains[series], work.growth, scaled, q, size)
 
 
@@ -149,11 +162,14 @@ def teach(plan: Plan, state: State, work: Work, series: int, error: float, exces
 def learn(plan: Plan, state: State, work: Work) -> None:
     for series in range(len(work.now)):
         now, own, scale = work.now[series], state.series[series], state.channels[series, 0]["scale"]
-        if np.isnan(now["error"]) or in_matrix(plan, series):
+        if np.isnan(now["error"]):
             continue
         dof = forecast_dof(plan, state, series)
-        unseen = now["unseen"] * (dof - 2) / dof / own["variance"]
-        surprise = now["error"] ** 2 / (own["variance"] * (now["q"] + unseen))
+        unseen = now["unseen"] * (dof - 2) / dof / now["variance"] / own["widening"]
+        surprise = now["error"] ** 2 / (now["variance"] * (now["q"] + unseen))
+        own["widening"] = recalibrate(own["widening"], surprise, dof, 0.03)
+        if in_matrix(plan, series):
+            continue
         weight = dlm.tail_weight(surprise, plan.rules.tail_dof)
         if now["learn"]:
             teach(
@@ -176,4 +192,4 @@ def learn_power(state: State, work: Work, series: int, surprise: float) -> None:
     swing = log(relative_level(state, series, now["base"] + now["shift"] + now["expected"])) - own["log_level"]
     own["log_level"] += 0.03 * swing
     own["power_weight"] = 0.998 * own["power_weight"] + swing * swing
-    own["power"] = min(max(own["power"] + (min(surprise, 9.0) - 1) * swing / (5 + own["power_weight"]), 0.0), 2.0)
+    own["power"] = min(max(own["power"] + (min(surprise, 9.0) - 1) * swing / (5 + own["power_weight"]), -3.0), 2.0)

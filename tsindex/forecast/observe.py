@@ -14,6 +14,9 @@ from tsindex.forecast.results import Floats
 from tsindex.forecast.state import State
 from tsindex.forecast.work import Work
 
+# In deviations of the forecast under an event.
+MISJUDGED = 4.0
+
 
 @inlined
 def usable(reading: float) -> bool:
@@ -49,23 +52,24 @@ def observe(
         squared_scale = total * (dof - 2) / dof
         scores[series] = dlm.log_density(error**2 / squared_scale, squared_scale, dof) if total > 0 else np.nan
 
-        # Under an event, only the series' share of the variance is put down to it, and it teaches nothing.
-        uncertain = now["factor"] != 1 or now["doubt"] > 0
-        if uncertain and total > 0:
-            error *= now["factor"] * (variance + own["stale"]) / total
+        disturbed = now["factor"] != 1 or now["added"] != 0 or now["doubt"] > 0 or effect**2 > variance > 0
+        if disturbed and total > 0:
+            # The series answers for its share of the variance. If the event was misjudged, it answers for nothing.
+            misjudged = error**2 > MISJUDGED**2 * total
+            error = np.nan if misjudged else error * now["factor"] * (variance + own["stale"]) / total
         now["accepted"] = now["centre"] + error if now["factor"] != 0 else np.nan
-        now["error"] = error if channel["scale"] > 0 and not uncertain and effect**2 <= variance else np.nan
+        now["error"] = error if channel["scale"] > 0 and not disturbed else np.nan
         now["learn"] = not np.isnan(now["error"])
         # When nothing at all reports, the feed is at fault rather than each sensor.
         if plan.rules.monitor and heard and channel["count"] > 0:
             monitor.count_silence(state, alerts, series, reading, expected)
             if now["learn"]:
-                _screen(plan, state, work, alerts, series, reading, sqrt(total))
+                _screen(plan, state, work, alerts, series, reading, sqrt(total / own["widening"]))
         if usable(reading):
             channel["last"] = reading
         _pass_on(plan, state, work, series, deviation, variance)
-        work.effects[series] = effect + now["added"]
-        if uncertain:
+        work.effects[series] = effect
+        if disturbed:
             work.effects[series] = (reading if usable(reading) else expected) - channel["centre"] - now["value"]
         monitor.follow_shift(state, work, series)
 
@@ -78,7 +82,7 @@ def _screen(
     now, own = work.now[series], state.series[series]
     if monitor.is_frozen(state, alerts, series, reading, reading - now["error"]):
         now["accepted"], now["error"] = np.nan, np.nan
-    elif own["learned"] >= monitor.READINGS_BEFORE_JUDGING and not monitor.judge(
+    elif monitor.can_judge(state, series, abs(now["error"]) / sd) and not monitor.judge(
         plan, state, work, alerts, series, reading, sd
     ):
         now["accepted"] = np.nan

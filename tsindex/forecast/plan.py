@@ -31,6 +31,7 @@ class Rules(NamedTuple):
     predictor_spline: int
     share_spline: int
     first_parent_slot: int
+    channels: int
     memory: int
     slots: int
     smoothing: float
@@ -62,6 +63,7 @@ def build_plan(settings: Settings, network: Network) -> Plan:
         predictor_spline=settings.predictor_spline,
         share_spline=settings.share_spline,
         first_parent_slot=first_parent_slot(settings),
+        channels=1 + settings.predictors,
         memory=memory_length(network),
         slots=seasons.slots,
         smoothing=seasons.smoothing,

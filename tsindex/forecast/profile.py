@@ -61,7 +61,7 @@ def slope(state: State, series: int) -> float:
         return 0.0
     estimate = own["trend_cross"] / own["trend_age"]
     explained = estimate * own["trend_cross"] / own["trend_residual"]
-    chance = 1 / (state.channels[series, 0]["count"] - 1)
+    chance = 2 / (state.channels[series, 0]["count"] - 1)
     return float(estimate * min(max((explained - 0.2 - chance) / 0.3, 0.0), 1.0))
 
 
@@ -72,7 +72,7 @@ def _smoothed(state: State, series: int, channel: int, row: int, slot: int, taps
         weight = taps[near - slot + TAPS // 2] * state.profile_count[series, channel, row, near]
         total += weight * state.profile[series, channel, row, near]
         mass += weight
-    return total / mass, mass
+    return total / mass if mass else 0.0, mass
 
 
 @inlined

@@ -127,7 +127,8 @@ def _link_errors(
 @inlined
 def _variance_at(plan: Plan, state: State, series: int, layer: int, beyond: float) -> float:
     """Geometric between layers. Past the last it keeps growing as it did, but no faster than a random walk's."""
-    low, high = far.layer_variance(plan, state, series, layer), far.layer_variance(plan, state, series, layer + 1)
+    low = far.layer_variance(plan, state, series, layer) * state.layer_noise[series, layer]["widening"]
+    high = far.layer_variance(plan, state, series, layer + 1) * state.layer_noise[series, layer + 1]["widening"]
     if not low > 0:
         return 0.0
     if beyond <= 1:

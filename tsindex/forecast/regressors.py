@@ -10,8 +10,15 @@ from tsindex.forecast.results import Floats
 from tsindex.forecast.state import State
 from tsindex.forecast.terms import DETAIL, FLAT, GAP, INTERCEPT, LAG, LAST, RISE, SWELL, Terms
 
-# Below this share of its typical level, a series gets no quieter.
-LEAST_LEVEL = 0.05
+# Below this share of its typical level, a series gets no quieter; nor does it get more than so much noisier.
+LEAST_LEVEL, MOST_NOISE = 0.05, 100.0
+LARGEST_SCORE = 20.0
+
+
+@inlined
+def tamed(score: float) -> float:
+    """A regressor or an error, in deviations, kept small enough that one fault cannot spread through the network."""
+    return min(max(score, -LARGEST_SCORE), LARGEST_SCORE)
 
 
 @inlined
@@ -41,7 +48,7 @@ def standardise(row: Floats, divisors: Floats, size: int) -> None:
     for slot in range(np.uint64(size)):
         if divisors[slot] == 0:
             divisors[slot] = np.inf
-        row[slot] /= divisors[slot]
+        row[slot] = tamed(row[slot] / divisors[slot])
 
 
 @inlined
@@ -67,7 +74,7 @@ def relative_level(state: State, series: int, value: float) -> float:
 
 @inlined
 def level_factor(state: State, series: int, value: float) -> float:
-    return float(relative_level(state, series, value) ** state.series[series]["power"])
+    return float(min(relative_level(state, series, value) ** state.series[series]["power"], MOST_NOISE))
 
 
 @inlined

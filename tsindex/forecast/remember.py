@@ -6,7 +6,7 @@ import numpy as np
 
 from tsindex.forecast.effects import push_lag
 from tsindex.forecast.jit import inlined, part
-from tsindex.forecast.monitor import READINGS_BEFORE_JUDGING
+from tsindex.forecast.monitor import READINGS_BEFORE_JUDGING, WILD_SCORE
 from tsindex.forecast.observe import usable
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import LEVEL_GAIN, Baseline, Moment, baseline, note_reading, slope
@@ -37,6 +37,9 @@ def remember(plan: Plan, state: State, work: Work, readings: Floats, at: Moment)
                 continue
             usual = baseline(plan, state, series, number, at, work.taps)
             residual = value - usual.base - shift
+            if number and seen and channel["count"] > READINGS_BEFORE_JUDGING and channel["scale"] > 0:
+                residual = min(max(residual, -WILD_SCORE * channel["scale"]), WILD_SCORE * channel["scale"])
+                value = usual.base + residual  # No monitor watches a predictor.
             if number == 0:
                 _track_target(plan, state, series, value if seen else np.nan, usual, at)
             if seen:
@@ -45,7 +48,7 @@ def remember(plan: Plan, state: State, work: Work, readings: Floats, at: Moment)
                 excess = residual - min(max(residual, -reach), reach) if settled and usual.seasonal else 0.0
                 if plan.rules.slots:
                     note_reading(state, series, number, at.slot, value - excess / 2)
-                _track_channel(state, series, number, value - shift, residual)
+                _track_channel(state, series, number, value, shift, residual)
             elif number:
                 residual = 0.8 * memory[LAG]
             else:  # A nowcast feeds on itself through the lags, so it may not grow without bound.
@@ -75,6 +78,8 @@ def _track_target(plan: Plan, state: State, series: int, value: float, usual: Ba
         own["trend_residual"] += (behind**2 - own["trend_residual"]) * gain
     if channel["scale"] == 0:  # The first change of value is the first word on the noise.
         own["variance"] = own["usual_variance"] = (value - usual.base) ** 2
+    else:  # The scale is slow, but may not be left far behind by the noise.
+        channel["scale"] = max(channel["scale"], sqrt(own["variance"]) / 4)
     own["level_time"] += (at.time - own["level_time"]) * max(1 / count, LEVEL_GAIN)
     own["typical"] += (channel["centre"] + value - own["typical"]) * max(1 / count, 0.0005)
     if channel["last"] < 0:
@@ -82,7 +87,7 @@ def _track_target(plan: Plan, state: State, series: int, value: float, usual: Ba
 
 
 @inlined
-def _track_channel(state: State, series: int, number: int, value: float, residual: float) -> None:
+def _track_channel(state: State, series: int, number: int, value: float, shift: float, residual: float) -> None:
     channel = state.channels[series, number]
     channel["count"] += 1
     count, square = channel["count"], channel["scale"] ** 2
@@ -92,8 +97,8 @@ def _track_channel(state: State, series: int, number: int, value: float, residua
         capped = residual**2 if count < 10 else min(residual**2, 25 * square)
         channel["scale"] = sqrt(square + (capped - square) * max(2 / count, 0.001))
     channel["level"] += (value - channel["level"]) * max(1 / count, LEVEL_GAIN)
-    channel["flat"] += (value - channel["flat"]) * max(1 / count, 0.005)
-    channel["spread"] += ((value - channel["flat"]) ** 2 - channel["spread"]) * max(1 / count, 0.001)
+    channel["flat"] += (value - shift - channel["flat"]) * max(1 / count, 0.005)
+    channel["spread"] += ((value - shift - channel["flat"]) ** 2 - channel["spread"]) * max(1 / count, 0.001)
 
 
 @part

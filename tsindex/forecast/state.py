@@ -6,15 +6,15 @@ A series' row stays as it started until its first reading, so adding a series la
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.results import Floats, Integers
 from tsindex.forecast.terms import LAST
-from tsindex.forecast.tiles import diagonal_matrices, padded
+from tsindex.forecast.tiles import cell_of, padded, set_diagonals
 
 STATE_VERSION = 1
-# The profile's mean dates are kept for every slot where there are few, and otherwise for about this many.
+# The profile's mean dates are kept for every slot where there are few, up to this many, and otherwise for 24.
 DATED_SLOTS = 53
 LINK_PRIOR = 0.3
 # A direct model starts by keeping this share of the one-step forecast.
@@ -36,6 +36,7 @@ CHANNEL = record(
 )
 SERIES = record(
     *("variance", "dof", "usual_variance", "learned"),  # the one-step model's S and n, S's average, and its updates
+    "widening",  # the factor on variances that makes intervals cover
     "stale",  # variance owed to own lags that were never seen
     *("negative", "typical", "power", "power_weight", "log_level"),  # the variance law
     *("level_time", "trend_cross", "trend_age", "trend_residual"),  # the mean time of `level`, and the trend's sums
@@ -45,12 +46,12 @@ SERIES = record(
     *("troubled", "changed", "trouble_score"),  # steps for which each sort of alert is fresh, and how bad it was
     *("repeats", "repeat_rate", "frozen", "resting", "silence", "usual_silence"),
 )
-LAYER_NOISE = record("variance", "count")
+LAYER_NOISE = record("variance", "count", "widening")
 PENDING = record("base", "mean", "scale", "level_factor", "q", "trust")
 
 
 class State(NamedTuple):
-    """Series run along axis 0 of all but the clock. A profile row is a type of day, and the last row is all days together."""
+    """Series run along axis 0 of all but the clock. A profile row is a type of day, and the last is all days."""
 
     clock: Integers  # the number of steps taken
     series: NDArray[np.void]
@@ -83,47 +84,42 @@ class State(NamedTuple):
     def copy(self) -> "State":
         return State._make(array.copy() for array in self)
 
-    @property
-    def fast(self) -> dict[str, NDArray[Any]]:
-        return self.named()
 
-    @property
-    def slow(self) -> dict[str, NDArray[Any]]:
-        return {}
+def layout(plan: Plan) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
+    """The shape and type of each of a state's arrays."""
+    rules, nodes, (count, near), far = plan.rules, plan.graph.nodes, plan.near.prior.shape, plan.far.prior.shape[1]
+    layers, pending, rows = len(plan.layers), int(plan.layers["pending"].sum()), len(plan.stand_in) + 1
+    parents, day = padded(int(nodes["parents"].max(initial=0))), (count, rules.channels, rules.slots)
+    days = count, rules.channels, rows, rules.slots
+    return {
+        "clock": ((1,), np.int64),
+        "series": ((count,), SERIES),
+        "channels": ((count, rules.channels), CHANNEL),
+        "memory": ((count, rules.channels, rules.memory), float),
+        "effects": ((count, rules.memory), float),
+        "mean": ((count, near), float),
+        "covariance": ((count, cell_of(near, 0)), float),
+        "scatter": ((count, int(nodes["group_size"].max(initial=0)) * rules.matrix), float),
+        "layer_noise": ((count, layers), LAYER_NOISE),
+        "layer_mean": ((count, layers, far), float),
+        "layer_covariance": ((count, layers, cell_of(far, 0)), float),
+        "link_mean": ((count, layers, parents), float),
+        "link_covariance": ((count, layers, cell_of(parents, 0)), float),
+        "pending": ((count, pending), PENDING),
+        "pending_regressors": ((count, pending, far), np.float32),
+        "today": (day, np.float32),
+        "today_count": (day, np.uint8),
+        "profile": (days, np.float32),
+        "profile_count": (days, np.uint8),
+        "profile_cycle": ((count, rows, rules.slots if rules.slots <= DATED_SLOTS else 24), float),
+    }
 
 
-def empty_state(plan: Plan, predictors: int) -> State:
-    rules, near, far = plan.rules, plan.near, plan.far
-    count, channels, layers = len(near.size), 1 + predictors, len(plan.layers)
-    pending, rows = int(plan.layers["pending"].sum()), len(plan.stand_in) + 1
-    parents = plan.graph.nodes["parents"]
-    link_prior = np.where(np.arange(padded(int(parents.max(initial=0)))) < parents[:, None], LINK_PRIOR, 0.0)
-    dated = rules.slots if rules.slots <= DATED_SLOTS else 24
-
-    def each_layer(rows: Floats) -> Floats:
-        return np.repeat(rows[:, None], layers, axis=1)
-
-    state = State(
-        clock=np.zeros(1, np.int64),
-        series=np.zeros(count, SERIES),
-        channels=np.zeros((count, channels), CHANNEL),
-        memory=np.zeros((count, channels, rules.memory)),
-        effects=np.zeros((count, rules.memory)),
-        mean=np.zeros(near.prior.shape),
-        covariance=diagonal_matrices(near.prior),
-        scatter=np.zeros((count, plan.graph.nodes["group_size"].max(initial=0) * rules.matrix)),
-        layer_noise=np.zeros((count, layers), LAYER_NOISE),
-        layer_mean=each_layer(np.zeros(far.prior.shape)),
-        layer_covariance=each_layer(diagonal_matrices(far.prior)),
-        link_mean=each_layer(np.zeros(link_prior.shape)),
-        link_covariance=each_layer(diagonal_matrices(link_prior)),
-        pending=np.zeros((count, pending), PENDING),
-        pending_regressors=np.zeros((count, pending, far.prior.shape[1]), np.float32),
-        today=np.zeros((count, channels, rules.slots), np.float32),
-        today_count=np.zeros((count, channels, rules.slots), np.uint8),
-        profile=np.zeros((count, channels, rows, rules.slots), np.float32),
-        profile_count=np.zeros((count, channels, rows, rules.slots), np.uint8),
-        profile_cycle=np.zeros((count, rows, dated)),
-    )
-    state.layer_mean[:, :, LAST] = LAST_MEAN
+def empty_state(plan: Plan) -> State:
+    state = State(**{name: np.zeros(*form) for name, form in layout(plan).items()})
+    linked = np.arange(state.link_mean.shape[2]) < plan.graph.nodes["parents"][:, None, None]
+    set_diagonals(state.covariance, plan.near.prior)
+    set_diagonals(state.layer_covariance, plan.far.prior[:, None])
+    set_diagonals(state.link_covariance, np.where(linked, LINK_PRIOR, 0.0))
+    state.layer_mean[:, :, LAST], state.series["widening"], state.layer_noise["widening"] = LAST_MEAN, 1.0, 1.0
     return state

@@ -150,11 +150,10 @@ def build_terms(network: Network, settings: Settings, graph: Links) -> tuple[Ter
     sides = _neighbours(network, settings.hops)
     source, child, lag = np.array([edge for edge in network.edges if edge[2]], np.int64).reshape(-1, 3).T
 
-    bases, start = 1 + settings.share_spline, first_parent_slot(settings)
-    used = start + graph.nodes["parents"].astype(np.int64) * bases
+    bases, start, matrix = 1 + settings.share_spline, first_parent_slot(settings), settings.component == "matrix"
+    used = start + (graph.nodes["parents"] - graph.nodes["mates"] * matrix).astype(np.int64) * bases
     lagged = _Block(child, source, 0, LAG + lag - 1, PARENT_PRIOR, causal=True)
-    shared = network.groups if settings.component == "matrix" else []
-    near = _tabulate(graph, [lagged, *_near_blocks(own, sides, predictors)], used, shared)
+    near = _tabulate(graph, [lagged, *_near_blocks(own, sides, predictors)], used, network.groups if matrix else [])
     near.prior[:, :OWN_TERMS], near.prior[:, OWN_TERMS:start] = NEAR_OWN_PRIORS, PREDICTOR_SPLINE_PRIOR
     series, slot = spans(np.full(len(own), start), used - start)
     near.prior[series, slot] = np.where((slot - start) % bases, SHARE_SPLINE_PRIOR, PARENT_PRIOR)
@@ -168,21 +167,19 @@ def build_terms(network: Network, settings: Settings, graph: Links) -> tuple[Ter
 def _tabulate(graph: Links, blocks: list[_Block], used: Integers, shared: list[list[int]]) -> Terms:
     """Lays blocks out after the slots already `used`. Each member of a `shared` group gets the terms of them all."""
     count = len(used)
-    child, source, channel, signal, prior, causal, pool = (
+    origin, source, channel, signal, prior, causal, pooled, number = (
         np.concatenate(column)
-        for column in zip(
-            *(np.broadcast_arrays(*block[:-1], number if block.pooled else -1) for number, block in enumerate(blocks)),
-            strict=True,
-        )
+        for column in zip(*(np.broadcast_arrays(*block, at) for at, block in enumerate(blocks)), strict=True)
     )
-    rows, owner = _share(child, shared, count)
-    child, causal = owner, causal[rows] & (owner == child[rows])
+    rows, child = _share(origin, shared, count)
+    order = np.lexsort((graph.nodes["rank"][origin[rows]], number[rows], child))
+    rows, child, pool = rows[order], child[order], np.where(pooled, number, -1)
     key = (child * (count + len(graph.first_member)) + source[rows]) * (limits.PREDICTORS + 1) + channel[rows]
     key = key * (LAG + limits.EDGE_LAG) + signal[rows]
     # The first of equal terms is kept. A pool may repeat a single term, so its keys are apart.
     kept = np.sort(np.unique(np.where(pool[rows] < 0, key, -1 - key), return_index=True)[1])
-    kept = kept[np.argsort(child[kept], kind="stable")]
-    rows, child, causal = rows[kept], child[kept], causal[kept]
+    rows, child = rows[kept], child[kept]
+    causal = causal[rows] & (child == origin[rows])
 
     opens = (pool[rows] < 0) | (np.diff(pool[rows], prepend=-1) != 0) | (np.diff(child, prepend=-1) != 0)
     opened = np.cumsum(opens)

@@ -33,12 +33,8 @@ def cell_of(row: int, column: int) -> int:
     return (band * (band + 1) // 2 + column // SIDE) * AREA + row % SIDE * SIDE + column % SIDE
 
 
-def diagonal_matrices(diagonals: Floats) -> Floats:
-    """Tiled matrices from [..., size] diagonals, with `size` a multiple of SIDE."""
-    size = diagonals.shape[-1]
-    matrices = np.zeros((*diagonals.shape[:-1], cell_of(size, 0)))
-    matrices[..., [cell_of(row, row) for row in range(size)]] = diagonals
-    return matrices
+def set_diagonals(matrices: Floats, diagonals: Floats) -> None:
+    matrices[..., [cell_of(row, row) for row in range(diagonals.shape[-1])]] = diagonals
 
 
 class _Vectors:

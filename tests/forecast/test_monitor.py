@@ -1,0 +1,117 @@
+"""Alerts, and what faults and changes do to the forecasts."""
+
+import numpy as np
+import pytest
+
+from benchmarks import accuracy, panels
+from benchmarks.panels import autoregression, coverage, panel_of
+
+AT = 288 * 3 + 130
+
+
+def road(seconds=300):
+    """Four sites in a row, by day at about 400, whose own noise is 5 and whose shared noise is 10."""
+    random, steps = np.random.default_rng(3), 288 * 4
+    level = 300 - 100 * np.cos(np.arange(steps) * 2 * np.pi / 288) * bool(seconds)
+    shared = level[:, None] + 10 * autoregression(random, (steps, 1), 0.3)
+    return panel_of(shared + 5 * random.normal(size=(steps, 4)), seconds)
+
+
+def alerts(panel, steps, **options):
+    found = panel.fit(panel.chain(), **options)[3].alerts
+    return [(alert.series, alert.kind, alert.step - AT) for alert in found if AT <= alert.step < AT + steps]
+
+
+def errors(panel, truth, ahead=1):
+    """Absolute errors from AT on, as [step, series]."""
+    return np.abs(panel.rolling(AT, panel.chain())[ahead].mean - truth.values[AT:, :, 0])
+
+
+def test_a_calm_road_raises_next_to_no_alerts():
+    assert len(road().fit(road().chain())[3].alerts) <= 2
+
+
+@pytest.mark.parametrize("sites", [slice(1, 2), slice(1, None)])
+def test_an_alert_points_at_where_trouble_begins(sites):
+    panel = road()
+    panel.values[AT : AT + 20, sites] *= 0.6
+    found = alerts(panel, 12)
+    assert {series for series, _, _ in found} == {"b"}
+    assert found[0][2] == 0 and found[-1][1] == "change"
+
+
+@pytest.mark.parametrize(("value", "kind"), [(0, "zero"), (-1, "zero"), (1e6, "outlier")])
+def test_a_faulty_reading_is_flagged_and_does_no_harm(value, kind):
+    panel = road()
+    panel.values[AT, 1] = value
+    assert alerts(panel, 20) == [("b", kind, 0)]
+    assert np.abs(errors(panel, road()) - errors(road(), road())).max() < 5
+    assert not panel.fit()[1].series["negative"].any()
+    assert alerts(panel, 20, monitor=False) == []
+
+
+def test_a_zero_is_believed_when_it_lasts_and_dropped_when_the_road_reopens():
+    panel = road()
+    panel.values[AT : AT + 60, 1] = 0
+    missed = errors(panel, panel)[:, 1]
+    assert missed[2] > 300 and missed[3:60].max() < 25 and missed[61:].max() < 50
+    assert alerts(panel, 100) == [("b", "zero", 0), ("b", "change", 2), ("b", "change", 60)]
+
+
+def test_a_zero_is_believed_at_once_when_a_neighbour_agrees():
+    panel = road()
+    panel.values[AT : AT + 10, 1:3] = 0
+    assert errors(panel, panel)[1:10, 1:3].max() < 25
+
+
+@pytest.mark.parametrize("seconds", [300, None])
+@pytest.mark.parametrize("shift", [-150, 60, 2000])
+def test_the_model_adapts_to_a_lasting_change(seconds, shift):
+    panel = road(seconds)
+    panel.values[AT:, 3] += shift
+    assert [kind for series, kind, _ in alerts(panel, 12) if series == "d"][-1] == "change"
+    usual = errors(road(seconds), road(seconds))[:, 3].mean()
+    assert errors(panel, panel)[12:36, 3].mean() < 1.6 * usual
+    assert errors(panel, panel, 12)[48:, 3].mean() < 1.6 * usual + 0.04 * abs(shift)
+
+
+def test_a_frozen_sensor_is_flagged_once_and_ignored():
+    panel = road()
+    panel.values[AT:, 1] = panel.values[AT - 1, 1]
+    assert [alert for alert in alerts(panel, 150) if alert[0] == "b"] == [("b", "frozen", 3)]
+    assert errors(panel, road())[:, 1].mean() < 1.2 * errors(road(), road())[:, 1].mean()
+
+
+def test_a_series_may_rest_at_the_same_value_every_night():
+    panel = road()
+    panel.values[np.arange(len(panel.values)) % 288 < 50] = 200
+    frozen = [alert.step for alert in panel.fit()[3].alerts if alert.kind == "frozen"]
+    assert len(frozen) == 4 and max(frozen) < 2 * 288
+
+
+def test_a_silent_sensor_is_flagged_once_unless_all_are_or_it_is_always_slow():
+    panel = road()
+    panel.values[AT:, 1] = np.nan
+    panel.values[np.arange(len(panel.values)) % 12 > 0, 3] = np.nan
+    panel.values[AT + 50 : AT + 70] = np.nan
+    assert [alert for alert in alerts(panel, 150) if alert[1] == "silent"] == [("b", "silent", 5)]
+
+
+def test_intervals_widen_while_a_wandering_series_is_silent():
+    truth = panel_of(autoregression(np.random.default_rng(0), (1030, 26), 1))
+    panel = truth._replace(values=np.where(np.arange(1030)[:, None, None] < 1000, truth.values, np.nan))
+    assert coverage(panel.rolling(1000)[1], truth.values[1000:, :, 0]) > 0.85
+
+
+@pytest.mark.parametrize("name", accuracy.ROADS)
+def test_drops_in_real_traffic_are_flagged_within_the_budget(data_dir, name):
+    panel = panels.road(data_dir / name, "flow")
+    assert panels.incidents(panel, accuracy.last_third(panel), (2 / 3, 2 / 3), 0)[0] >= 0.9
+    assert panels.alerts_a_day(panel) < 1
+
+
+@pytest.mark.parametrize("name", accuracy.ROADS)
+def test_false_zeros_in_real_traffic_cost_little(data_dir, name):
+    panel = panels.road(data_dir / name, "flow")
+    clean, faulty = (next(accuracy.road_scores(data, panel))[0] for data in (panel, accuracy.with_false_zeros(panel)))
+    assert faulty < 1.02 * clean
