@@ -167,7 +167,9 @@ class Cluster:
             open(self.log, "a+", errors="replace", opener=_open_private) as log,
         ):
             earlier = log.tell()
-            environment = {"HOME": str(folder), **self.environment, "PGDATA": str(folder / "data")}
+            # PL/Python takes its standard library from beside the first python3 on the path.
+            path = os.pathsep.join([str(self.programs), *os.get_exec_path()])
+            environment = {"HOME": str(folder), "PATH": path, **self.environment, "PGDATA": str(folder / "data")}
             if self.account.run(command, environment, stdout=log, **options).returncode == 0:
                 return
             log.seek(earlier)
