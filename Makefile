@@ -15,6 +15,7 @@ demo: $(VENV)/.embedded
 
 # Tests run one to a core, so each keeps BLAS to one thread. For some of them: make test ARGS=tests/search
 test: $(VENV)/.dev
+	$(BIN)/python tests/compile_kernels.py
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --dist=loadfile $(ARGS)
 
 lint: $(VENV)/.dev
