@@ -59,6 +59,11 @@ def test_any_condition_applies_before_k(app, session, sql, monkeypatch, few_seri
         (joined.where(on_m60 | (m.c.start_at > 690)), lambda site, start: site in "cd" or start > 690),
         (select(m).where(m.c.start_at > 345, m.c.end_at <= func.abs(-362)), lambda site, start: 345 < start <= 357),
         (select(m).where(m.c.end_at.between(3, 7)), lambda site, start: start <= 2),
+        (
+            joined.where(on_m60, (m.c.end_at < 0) | (m.c.start_at > 650)),
+            lambda site, start: site in "cd" and start > 650,
+        ),
+        (select(m).where(sa.text("start_at > :after").bindparams(after=650)), lambda site, start: start > 650),
         (select(m).where(m.c.start_at == 348), lambda site, start: start == 348),
         (select(m).join(Reading, at_start).where(Reading.a > 12), lambda site, start: (site, start) in rising),
         (select(m).where(sa.exists().where(at_start, Reading.a > 12)), lambda site, start: (site, start) in rising),

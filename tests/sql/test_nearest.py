@@ -124,7 +124,7 @@ def test_errors_have_a_state_and_a_hint(index, sql):
         ("nearest('shapes', NULL)", "22023", "the query is NULL"),
         ("nearest('shapes', '{{1,NULL}}')", "22023", "the query has N"),
         ("nearest('shapes', '{{{1,2}}}')", "22023", "must have the shape"),
-        ("nearest('shapes', array_fill(0, '{20001,2}'))", "54000", "the query's length is 20"),
+        ("nearest('shapes', array_fill(0, '{20001,2}'))", "54000", "the length of the query is 20"),
         ("nearest('shapes', '{{1,2}}', k => 2000000)", "54000", "above the limit"),
         ("nearest('shapes', '{{1,2}}', exclude => '{a,1}')", "22023", "exclude must be"),
         ("nearest('shapes', '{{1,2}}', exclude => '{a,5,1}')", "22023", "is after end"),

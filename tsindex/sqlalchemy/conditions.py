@@ -3,6 +3,7 @@
 SQLAlchemy has no public way to take a WHERE clause apart, so this module alone touches a select's private fields.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from numbers import Real
 from typing import Any
@@ -77,7 +78,7 @@ class Probes:
     def __init__(self, select: Any, table: sa.TableValuedAlias) -> None:
         self._select, self._table = select, table
         self.statements: dict[str, Any] = {}
-        self._terms = [] if select is None else _terms(select.whereclause)
+        self._terms = every_term = [] if select is None else _terms(select.whereclause)
         if select is None or not (
             self._terms or select._setup_joins or select._from_obj or select._memoized_select_entities
         ):
@@ -97,7 +98,7 @@ class Probes:
             # The other conditions stay, made true, so that SQLAlchemy does not warn of a cartesian product.
             probe._where_criteria = tuple(
                 term if id(term) in now else sa.or_(sa.literal_column("true"), term).self_group(operators.and_)
-                for term in _terms(select.whereclause)
+                for term in every_term
             )
 
     def _from_clause(self, bare: Any) -> tuple[bool, bool, int]:
@@ -153,8 +154,13 @@ class Probes:
 
     def _stage(self, element: Any) -> int:
         """The latest stage of the matches' columns that `element` uses, or -1 if it uses none."""
-        parts = visitors.iterate(element)
-        return max((_STAGE_OF.get(part.name, 0) for part in parts if self._is_own(part)), default=-1)  # type: ignore[attr-defined]
+        names: list[str] = []
+        for part in visitors.iterate(element):
+            if isinstance(part, sa.TextClause) or (isinstance(part, sa.ColumnClause) and part.table is None):
+                names += re.findall(r"\b(?:series|start_at|end_at|distance|rank)\b", str(part).lower())
+            elif isinstance(part, sa.ColumnClause) and self._is_own(part):
+                names.append(part.name)
+        return max((_STAGE_OF.get(name, 0) for name in names), default=-1)
 
 
 def _is_constant(expression: Any) -> bool:

@@ -48,6 +48,8 @@ try:
     from tsindex import plpython
 except Exception as cause:
     plpython = None
+    while cause.__cause__:
+        cause = cause.__cause__
     failure = ["55000", "the server's Python %d.%d cannot import tsindex: %s" % (*sys.version_info[:2], str(cause).strip().split("\n")[0]),
                "install tsindex for that Python in a folder that the server's user can read, then run `tsindex install --plpython`, "
                "with --python-path if need be; `tsindex install --no-plpython` goes back to the PL/pgSQL scan"];
