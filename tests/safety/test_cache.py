@@ -12,7 +12,7 @@ import pytest
 from safety.common import INDEX, QUERY, forked, succeeded
 from table_scan import CREATE, assert_same, fill, scan
 
-from tsindex.search import cache
+from tsindex import cache
 
 
 @pytest.fixture

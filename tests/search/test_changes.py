@@ -18,7 +18,7 @@ def random_write(sql, rng):
     sql.execute(
         rng.choice(
             [
-                f"INSERT INTO readings SELECT '{site}', t, random(), random() FROM generate_series({time}, {time + span}) t",
+                f"INSERT INTO readings SELECT '{site}', generate_series({time}, {time + span}), random(), random()",
                 "INSERT INTO readings SELECT site, max(time) + 1, random(), random() FROM readings GROUP BY site",
                 f"UPDATE readings SET a = a + random() {where}",
                 f"UPDATE readings SET time = time + 7, site = 'b' {where}",

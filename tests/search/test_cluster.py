@@ -10,7 +10,8 @@ import pytest
 from table_scan import COLUMNS, CREATE, assert_same, fill, scan
 
 import tsindex
-from tsindex.search import building, cache, segment
+from tsindex import cache
+from tsindex.search import building, segment
 
 distributed = pytest.importorskip("distributed")
 

@@ -18,16 +18,25 @@ def test_rotation_reads_and_rewrites_only_its_span(db, sql, monkeypatch, step):
     index = db.create_index("i", **COLUMNS, match="windows", normalize="none", step=step, max_gap=8)
     (base,) = sql.execute("SELECT id FROM tsindex._segments").fetchone()
     monkeypatch.setattr(limits, "UNBUILT_TABLE_BYTES", 0)
-    rows = "SELECT site, t, random(), random() FROM unnest('{{a,z}}'::text[]) site, generate_series({}, {}) t".format
+    insert = "INSERT INTO {} (site, time, a, b) SELECT s, generate_series({}, {}), random(), random() FROM sites".format
+    sql.execute("CREATE VIEW sites(s) AS VALUES ('a'), ('z')")
     for statements in [
-        ["CREATE TABLE p2 PARTITION OF readings FOR VALUES FROM (900) TO (950)", f"INSERT INTO readings {rows(900, 910)}",
-         f"INSERT INTO p2 {rows(911, 949)}", "UPDATE readings SET a = 0 WHERE time = 100"],
+        [
+            "CREATE TABLE p2 PARTITION OF readings FOR VALUES FROM (900) TO (950)",
+            insert("readings", 900, 910),
+            insert("p2", 911, 949),
+            "UPDATE readings SET a = 0 WHERE time = 100",
+        ],
         ["DROP TABLE p0", "UPDATE p2 SET b = 0"],
-        ["CREATE TABLE p3 (b float8, a float8, time bigint, site text)", f"INSERT INTO p3 (site, time, a, b) {rows(950, 980)}",
-         "ALTER TABLE readings ATTACH PARTITION p3 FOR VALUES FROM (950) TO (999)", "DELETE FROM p3 WHERE time = 960"],
+        [
+            "CREATE TABLE p3 (b float8, a float8, time bigint, site text)",
+            insert("p3", 950, 980),
+            "ALTER TABLE readings ATTACH PARTITION p3 FOR VALUES FROM (950) TO (999)",
+            "DELETE FROM p3 WHERE time = 960",
+        ],
         ["ALTER TABLE readings DETACH PARTITION p2", "UPDATE p2 SET a = 1"],
         ["ALTER TABLE readings ATTACH PARTITION p2 FOR VALUES FROM (900) TO (950)"],
-    ]:  # fmt: skip
+    ]:
         for statement in [*statements, None]:
             sql.execute(statement) if statement else index.refresh()
             expected = scan(sql, QUERY, 400, match="windows", step=step, max_gap=8)

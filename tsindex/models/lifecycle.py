@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from tsindex import cache
 from tsindex.store.declaring import declared
 from tsindex.store.session import Host, query
 
@@ -24,4 +25,6 @@ def refresh_if_free(host: Host, name: str) -> str:
 
 def drop(host: Host, name: str, *, if_exists: bool) -> None:
     with host.session() as session, session.transaction():
-        session.fetch(query("models.drop"), name, if_exists)
+        model_id = session.value(query("models.drop"), name, if_exists)
+    if model_id:
+        cache.forget(model_id)

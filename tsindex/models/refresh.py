@@ -69,6 +69,7 @@ def _advance(host: Host, session: Session, model: StoredModel, work: Backlog) ->
     if model.edges == "learn" and progress.learned is None:
         progress = progress._replace(learned=learn(host, session, model, progress))
     origin: int = work.progress.origin or 0
+    is_first_here = not states.is_remembered(model.id)
     fit = states.restore(session, model, progress, work.start)
     wanted = _checkpoint_steps(
         origin, progress.replay_from, backlog.window_ticks(model, fit.grid) / fit.grid.step.ticks
@@ -91,6 +92,8 @@ def _advance(host: Host, session: Session, model: StoredModel, work: Backlog) ->
     if fit.stop is None:
         return progress._replace(version=version, origin=None, issue=None)
     issue = _issue(session, model, fit, fit.stop)
+    if is_first_here:
+        states.leave_for_next_process(model.id, version, fit)
     states.remember(model.id, version, fit)
     return progress._replace(version=version, origin=fit.stop - 1, issue=issue, readings=fit.readings)
 

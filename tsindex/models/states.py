@@ -1,4 +1,4 @@
-"""Getting a model's state: from this process's memory, or else from a checkpoint and the journal."""
+"""Getting a model's state: from memory, from the local cache, or else from a checkpoint and the journal."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
+from tsindex import cache
 from tsindex.errors import TsindexError
 from tsindex.models.buckets import Block, Reader
 from tsindex.models.fit import Fit, layout_of
@@ -18,6 +19,7 @@ from tsindex.store.source import EARLIEST
 
 _MOST_REMEMBERED = 16
 _MERGED_VALUES = 2**18
+_SMALLEST_CACHED_BYTES = 2**22
 
 # By model. A state is taken out while in use, so threads never share one and a failure leaves none half advanced.
 # Versions are random, so a state that was rolled back matches nothing.
@@ -29,6 +31,17 @@ def remember(model: str, version: str, fit: Fit) -> None:
     with suppress(KeyError):
         while len(_remembered) > _MOST_REMEMBERED:
             _remembered.popitem(last=False)
+
+
+def is_remembered(model: str) -> bool:
+    return model in _remembered
+
+
+def leave_for_next_process(model: str, version: str, fit: Fit) -> None:
+    """A job that cron starts afresh each time is spared a checkpoint and its replay."""
+    arrays = [array.reshape(-1).view(np.uint8) for array in fit.arrays().values()]
+    if sum(map(len, arrays)) >= _SMALLEST_CACHED_BYTES:
+        cache.keep_only(model, f"{version}.{fit.stop}", arrays)
 
 
 def grid_for(model: StoredModel, progress: Progress) -> Grid:
@@ -51,6 +64,10 @@ def restore(session: Session, model: StoredModel, progress: Progress, stop: int)
         return fit
     del fit
     restored, history = Fit(model, progress, grid_for(model, progress)), History(session, model.id)
+    if left := cache.kept(model.id, f"{progress.version}.{stop}"):
+        for array, content in zip(restored.arrays().values(), left, strict=True):
+            array.reshape(-1).view(np.uint8)[: len(content)] = content
+        return restored
     history.load_checkpoint(stop, restored.arrays())
     start = EARLIEST if restored.stop is None else restored.stop
     for block in _merged(history, start, stop, len(progress.series)):

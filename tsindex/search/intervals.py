@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from tsindex.store.source import Ints as Ints
 
 
 def spread(start: Ints, stop: Ints) -> Ints:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from numbers import Integral
 
+from tsindex import cache
 from tsindex.errors import InputError
-from tsindex.search import cache
 from tsindex.search.refresh import refresh
 from tsindex.store.columns import length_text
 from tsindex.store.declaring import declared

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsindex import warping
-from tsindex.search import cache
+from tsindex import cache, warping
 from tsindex.search.intervals import chunks
 from tsindex.store import segments
 from tsindex.store.indexes import IndexState

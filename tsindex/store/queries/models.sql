@@ -13,7 +13,7 @@ WHERE NOT EXISTS (
       AND to_jsonb(m) - '{table_name, series, target}'::text[] = to_jsonb(a) - '{table_name, series, target}'::text[]);
 
 -- name: drop
-SELECT tsindex.drop_model($1::text, $2::boolean);
+SELECT (SELECT id::text FROM tsindex._models WHERE name = $1::text), tsindex.drop_model($1::text, $2::boolean);
 
 -- name: names
 SELECT name FROM tsindex.models ORDER BY name;

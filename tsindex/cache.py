@@ -1,4 +1,4 @@
-"""A bounded local cache of segments' arrays, in memory and in private files that processes share by mapping them.
+"""A bounded local cache of segments and model states, in memory and in private files that processes share by mapping them.
 
 Entries are named by random ids and never change, so none can be stale. A file that is damaged, missing or
 unwritable only means that the arrays are fetched again.
@@ -42,13 +42,13 @@ _entries: OrderedDict[str, _Entry] = OrderedDict()
 _verified: dict[str, tuple[int, int, int]] = {}
 
 
-def get(index_id: str, name: str, make: Callable[[], Arrays]) -> Arrays:
-    """The read-only arrays cached under `name`, made first if need be."""
+def get(owner: str, name: str, make: Callable[[], Arrays]) -> Arrays:
+    """The read-only arrays cached under `name`, made first if need be. `owner` is the id of an index or model."""
     entry = _entries.pop(name, None)
     if entry is not None and (entry.path is None or _unchanged(entry.path)):
         _entries[name] = entry
         return entry.arrays
-    path = _folder() / index_id / name
+    path = _folder() / owner / name
     arrays = _map(path)
     mapped = arrays is not None
     if arrays is None:
@@ -70,14 +70,24 @@ def frozen(arrays: Arrays) -> Arrays:
     return arrays
 
 
-def forget(index_id: str) -> None:
-    shutil.rmtree(_folder() / index_id, ignore_errors=True)
+def kept(owner: str, name: str) -> Arrays | None:
+    return _map(_folder() / owner / name)
+
+
+def keep_only(owner: str, name: str, arrays: Arrays) -> None:
+    """Put this file in place of all that `owner` has."""
+    forget(owner)
+    _save(_folder() / owner / name, arrays)
+
+
+def forget(owner: str) -> None:
+    shutil.rmtree(_folder() / owner, ignore_errors=True)
 
 
 def _folder() -> Path:
     import platformdirs
 
-    return Path(os.environ.get("TSINDEX_CACHE") or platformdirs.user_cache_dir("tsindex")) / "segments"
+    return Path(os.environ.get("TSINDEX_CACHE") or platformdirs.user_cache_dir("tsindex")) / "arrays"
 
 
 def _megabytes(setting: str, default: int) -> int:
