@@ -24,7 +24,7 @@ def data_for(spec):
 
 @pytest.fixture
 def eager_threads(monkeypatch):
-    monkeypatch.setattr(planner, "_VALUES_PER_THREAD", 1)
+    monkeypatch.setattr(planner, "_CELLS_PER_THREAD", 1)
 
 
 @pytest.mark.parametrize("spec", SPECS, ids=str)
@@ -40,6 +40,17 @@ def test_every_way_of_sharing_out_the_work_gives_the_naive_answer(spec, eager_th
         assert matches_of(merge(shares, 64, spec, Options(k))) == expected
         singly = [matches_of(search(whole, query, spec, Options(k))) for query in queries]
         assert list(map(matches_of, search_many(split, queries, spec, Options(k, threads=2)))) == singly
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=str)
+@pytest.mark.parametrize("length, radius", [(6, 0), (6, 2), (40, 4)])
+def test_parts_with_much_left_after_their_opening(spec, length, radius):
+    noise = np.random.default_rng(0).normal(size=(6000, length, 2))
+    series = (
+        list(noise[1:]) if spec.match == "series" else [*noise[1:].reshape(-1, 2)[:8000].reshape(2, -1, 2), noise[2]]
+    )
+    options = {"match": spec.match, "normalize": spec.normalize, "radius": radius}
+    assert planned(series, noise[0], 5, segments=3, **options) == naive.search(series, noise[0], 5, **options)
 
 
 @pytest.mark.parametrize("spec", SPECS, ids=str)

@@ -78,7 +78,7 @@ def assert_same(got, expected, p):
 @pytest.mark.parametrize("trouble", TROUBLES)
 @pytest.mark.parametrize("match", ["series", "windows"])
 def test_equals_a_naive_scan(match, trouble, monkeypatch):
-    monkeypatch.setattr(planner, "_VALUES_PER_THREAD", 1)
+    monkeypatch.setattr(planner, "_CELLS_PER_THREAD", 1)
     for seed in range(CASES):
         rng = np.random.default_rng([seed, len(match), *trouble.encode()])
         series, query, options = random_case(rng, match, TROUBLES[trouble])

@@ -46,7 +46,7 @@ _SAVED = 0.7
 """What a bound discards is also quick to abandon later, so it saves only about this share of the average cost."""
 
 
-@register_jitable  # type: ignore[untyped-decorator]
+@register_jitable
 def longest_in_lanes(channels: int) -> int:
     """Tiles take about 200 bytes for each value of one series, so the caller must take longer ones singly."""
     return (1 << 19) // channels
@@ -126,13 +126,13 @@ def _run_stages(work: Work, levels: Any, units: Any, hits: Any, ledger: Floats) 
 def _seeds(work: Work, slots: Slots) -> Ints:
     """Slots of promising groups that lie far enough apart to give a threshold."""
     question, segment, marks = work.question, work.segment, work.marks
-    step = max(question.spacing // WIDTH, slots.count // (64 * (question.k + 4)), 1)
-    size = -(slots.count // -step)
+    step = max(question.spacing // WIDTH, slots.size // (64 * (question.k + 4)), 1)
+    size = -(slots.size // -step)
     local, position, promise = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size)
     unit, count, guess = np.empty(1, UNIT)[0], 0, 0
-    for first in range(0, slots.count, step):
+    for first in range(0, slots.size, step):
         best = first
-        for slot in range(first, min(first + step, slots.count)):
+        for slot in range(first, min(first + step, slots.size)):
             best = slot if marks[PROMISES, slot] < marks[PROMISES, best] else best
         if marks[BOUNDS, best] >= 0:
             guess = describe(slots, segment, best, guess, unit)
@@ -196,7 +196,7 @@ def scan(
     probe, slots = make_probe(question, segment, extent[1]), make_slots(segment, spans, length * question.windows)
     if phases & OPENING:
         ranges = 4 * len(question.scale) * (question.windows and question.zscore)
-        marks = np.empty((RANGES + ranges, slots.count + WIDTH), np.float32)
+        marks = np.empty((RANGES + ranges, slots.size + WIDTH), np.float32)
     work, levels = make_work(question, segment, board, probe, extent, marks), _make_levels(question, probe, extent[1])
     seeds, wanted = np.empty(0, np.int64), (question.k + question.k // 6) // WIDTH * WIDTH + WIDTH
     if phases & OPENING:
@@ -215,9 +215,9 @@ def scan(
     while not (complete or wanted > last_round or peek(board.signals, STOP)):
         limit = narrow_limit(probe.margin, board.threshold[0])
         if len(seeds):
-            for rank, slot in enumerate(seeds):
-                describe(slots, segment, slot, 0, units[rank])
-                marks[BOUNDS, slot] = np.nan
+            for rank in range(len(seeds)):
+                describe(slots, segment, seeds[rank], 0, units[rank])
+                marks[BOUNDS, seeds[rank]] = np.nan
             size, seeds = len(seeds), seeds[:0]
         else:
             if question.k and not taken:
@@ -227,7 +227,7 @@ def scan(
             taken += size
         hits, fresh = _with_room(hits, count, size * (WIDTH if question.windows else 1)), count
         count += _run_stages(work, levels, units[:size], hits[count:], ledger)
-        complete = cursor == slots.count and cut == np.inf
+        complete = cursor == slots.size and cut == np.inf
         if question.k and count - posted > question.k // 16 and post(board, hits[posted:count], question.spacing):
             posted = count
         # Verifying waits until the threshold has fallen, unless float32 is of no help in lowering it.
@@ -235,7 +235,7 @@ def scan(
         if is_urgent or (complete and phases != OPENING):
             verified, count = count - settled, _settle(work, levels[-1], hits[:count], settled, complete, ledger)
             settled, posted = count, max(count - verified, 0)
-        if cut < np.inf and (cursor == slots.count or taken == wanted):
+        if cut < np.inf and (cursor == slots.size or taken == wanted):
             cursor, taken, wanted = 0, 0, wanted * (4 if wanted < 64 else 8)
 
     position, distance = np.empty(count * (phases != OPENING), np.int64), np.empty(count * (phases != OPENING))

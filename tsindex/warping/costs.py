@@ -49,7 +49,7 @@ def _power(size: Any, p: float) -> Any:
     return size**p
 
 
-@overload(_power, jit_options={"_nrt": False}, strict=False)  # type: ignore[untyped-decorator]
+@overload(_power, jit_options={"_nrt": False}, strict=False)  # type: ignore[typeddict-unknown-key]
 def _choose_power(size: Any, p: Any) -> Any:
     return _rough_power if isinstance(size, Lanes) and size.dtype.bitwidth == 32 else _exact_power
 

@@ -8,7 +8,8 @@ from tsindex.jit import F, cached
 
 
 def _internal(function: F, **options: Any) -> F:
-    compiled: Any = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
+    options |= {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    compiled: Any = njit(**options)(function)
     template = compiled.get_call_template
     # Numba would otherwise compile the function again for each constant that is passed to it.
     compiled.get_call_template = lambda args, keywords: template(tuple(map(types.unliteral, args)), keywords)

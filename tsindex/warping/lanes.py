@@ -14,23 +14,23 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 WIDTH = 16
 _INDEX = ir.IntType(32)
 
 
-class Lanes(types.Type):  # type: ignore[misc]
+class Lanes(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(name=f"Lanes({dtype})")
 
 
 @register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), WIDTH))
+        vector = ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), WIDTH)
+        super().__init__(manager, lanes, vector)  # type: ignore[no-untyped-call]
 
 
 MASK = Lanes(types.boolean)
@@ -45,12 +45,18 @@ def shuffle(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.VectorType(_INDEX, len(order))(order))
 
 
+def call_function(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    function = builder.module.globals.get(name)
+    return builder.call(
+        function or ir.Function(builder.module, ir.FunctionType(result, [a.type for a in args]), name), args
+    )
+
+
 def call(builder: Any, name: str, *args: Any) -> Any:
     """Call the LLVM intrinsic that has this name and the type of its first argument."""
     kind = args[0].type
     suffix = f"v{WIDTH}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
-    signature = ir.FunctionType(kind, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), args)
+    return call_function(builder, f"llvm.{name}.{suffix}", kind, *args)
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, pointee: Any = None) -> Any:
@@ -89,7 +95,7 @@ def _operator(symbol: Any, build: Callable[..., Any], result: Any = None) -> Non
 
     type_callable(symbol)(lambda context: typer)
     for kinds in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
-        lower_builtin(symbol, *kinds)(emit)
+        lower_builtin(symbol, *kinds)(emit)  # type: ignore[no-untyped-call]
 
 
 def _arithmetic(name: str) -> Callable[..., Any]:

@@ -7,22 +7,18 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from tsindex.warping.lanes import address, call, primitive
+from tsindex.warping.lanes import address, call, call_function, primitive
 
 _INT, _WORD = ir.IntType(32), ir.IntType(64)
-
-
-def _external(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
 @primitive
 def nanoseconds(typing: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        moment = cgutils.alloca_once(builder, ir.ArrayType(_WORD, 2))
-        _external(builder, "clock_gettime", _INT, _INT(time.CLOCK_MONOTONIC), moment)
-        seconds, rest = cgutils.unpack_tuple(builder, builder.load(moment), 2)
+        with builder.goto_entry_block():
+            moment = builder.alloca(ir.ArrayType(_WORD, 2))
+        call_function(builder, "clock_gettime", _INT, _INT(time.CLOCK_MONOTONIC), moment)
+        seconds, rest = (builder.extract_value(builder.load(moment), field) for field in (0, 1))
         return builder.add(builder.mul(seconds, _WORD(10**9)), rest)
 
     return types.int64(), emit
@@ -32,7 +28,7 @@ def nanoseconds(typing: Any) -> Any:
 def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = builder.bitcast(address(context, builder, array, *args), cgutils.voidptr_t)
-        _external(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(2), _INT(1))
+        call_function(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(2), _INT(1))
 
     return types.void(array, types.intp), emit
 

@@ -68,7 +68,7 @@ def bound_series(work: Work, level: Level, slots: Slots) -> int:
     bounds, promises, frames, count = work.marks[BOUNDS], work.marks[PROMISES], shortest // span, 0
     in_order = not len(slots.links) and slots.total == len(segment.by_length)
     starts = work.starts[:WIDTH] if in_order else work.starts
-    for local in range(0, slots.count, WIDTH):
+    for local in range(0, slots.size, WIDTH):
         first = slot_of(slots, local)
         size = min(slots.total - first, WIDTH)
         if size <= 0:
@@ -183,7 +183,7 @@ def bound_windows(work: Work, level: Level, slots: Slots) -> int:
     cover(level, work.question.metric, work.extent, length, length)
     table, ranges = _window_table(level, channels, step), aligned(4 * channels * WIDTH // step, np.float32)
     unit, local, count, span = np.empty(1, UNIT)[0], 0, 0, 0
-    while local < slots.count and slot_of(slots, local) < slots.total:
+    while local < slots.size and slot_of(slots, local) < slots.total:
         span = describe(slots, work.segment, local, span, unit)
         size = min(slots.links[span + 1] - slot_of(slots, local), slots.run - local % slots.run)
         _bound_groups(work, table, unit.base // WIDTH, local, size, ranges)

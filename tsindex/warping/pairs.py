@@ -9,13 +9,16 @@ from tsindex import limits
 from tsindex.errors import InputError
 from tsindex.warping.band import FIRST, LAST, STRIP, Band, fill_band, fill_envelope
 from tsindex.warping.costs import Cost, root, term
-from tsindex.warping.inputs import Metric, as_metric, as_series
+from tsindex.warping.inputs import BANDS, Metric, as_metric, as_series
 from tsindex.warping.jit import allocating, kernel
 from tsindex.warping.machine import peek
 from tsindex.warping.recurrence import STOP, Ends, Sheet, warp
 from tsindex.warping.recurrence import lb_mv as _leaving
 from tsindex.warping.types import Floats, Ints
 from tsindex.warping.workers import BRIEF, interruptibly
+
+
+Radius = int | None
 
 
 class Alignment(NamedTuple):
@@ -34,7 +37,7 @@ class Envelope(NamedTuple):
 
 @allocating
 def _band(length: int, rows: int, metric: Metric) -> Band:
-    band = Band(np.empty((rows + STRIP, 4), np.int64), np.empty(2 * (rows + STRIP)), length, np.int64(1), np.int64(0))
+    band = Band(np.empty((rows + STRIP, 4), np.int64), np.empty(2 * (rows + STRIP)), length, 1, 0)
     fill_band(band, metric, rows, rows)
     return band
 
@@ -120,7 +123,7 @@ def _cells(a: Floats, b: Floats, metric: Metric) -> int:
 
 
 def _is_brief(a: Floats, b: Floats, metric: Metric) -> bool:
-    return _cells(a, b, metric) * a.shape[1] * (16 if metric.p == 2 else 200) < BRIEF
+    return _cells(a, b, metric) * len(metric.weights) * (16 if metric.p == 2 else 200) < BRIEF
 
 
 def _finite(distance: float, a: Floats, b: Floats, metric: Metric) -> float:
@@ -134,14 +137,7 @@ def _finite(distance: float, a: Floats, b: Floats, metric: Metric) -> float:
 
 
 def dtw(
-    a: Any,
-    b: Any,
-    radius: int | None = None,
-    *,
-    band: str = "sakoe_chiba",
-    slope: float = 2.0,
-    p: float = 2.0,
-    weights: Any = None,
+    a: Any, b: Any, radius: Radius = None, *, band: str = BANDS[0], slope: float = 2, p: float = 2, weights: Any = None
 ) -> float:
     """The dependent DTW distance between two series of shape `[length, channels]`, or `[length]` for one channel.
 
@@ -153,14 +149,7 @@ def dtw(
 
 
 def align(
-    a: Any,
-    b: Any,
-    radius: int | None = None,
-    *,
-    band: str = "sakoe_chiba",
-    slope: float = 2.0,
-    p: float = 2.0,
-    weights: Any = None,
+    a: Any, b: Any, radius: Radius = None, *, band: str = BANDS[0], slope: float = 2, p: float = 2, weights: Any = None
 ) -> Alignment:
     """The path behind `dtw`, from `(0, 0)` to the last rows of both series, and the distance."""
     a, b, metric = _pair(a, b, ("the first series", "the second series"), radius, band, slope, p, weights)
@@ -169,7 +158,7 @@ def align(
     return Alignment(path[::-1].copy(), _finite(distance, a, b, metric))
 
 
-def envelope(series: Any, radius: int | None = None, *, band: str = "sakoe_chiba", slope: float = 2.0) -> Envelope:
+def envelope(series: Any, radius: Radius = None, *, band: str = BANDS[0], slope: float = 2.0) -> Envelope:
     """The running minimum and maximum of each channel over the band."""
     values = as_series(series, "the series")
     extremes = _envelope(values, len(values), as_metric(values.shape[1], radius, band, slope, None, None))
@@ -179,15 +168,15 @@ def envelope(series: Any, radius: int | None = None, *, band: str = "sakoe_chiba
 def lb_mv(
     query: Any,
     candidate: Any,
-    radius: int | None = None,
+    radius: Radius = None,
     *,
-    band: str = "sakoe_chiba",
-    slope: float = 2.0,
-    p: float = 2.0,
+    band: str = BANDS[0],
+    slope: float = 2,
+    p: float = 2,
     weights: Any = None,
 ) -> float:
     """Rath and Manmatha's lower bound on `dtw`: how far `candidate` leaves the envelope of `query`."""
     a, b, metric = _pair(query, candidate, ("the query", "the candidate"), radius, band, slope, p, weights)
     # The terms are summed in another order than along a path, so a tight bound could otherwise exceed the distance.
-    rounding = (len(a) + len(b) + a.shape[1]) * math.ulp(1.0)
+    rounding = (len(a) + len(b) + len(metric.weights)) * math.ulp(1.0)
     return _bound(_envelope(a, len(b), metric), len(a), b, metric) * (1 - rounding)

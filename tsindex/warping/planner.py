@@ -25,8 +25,8 @@ from tsindex.warping.types import Floats, Found, Ints, Options, Part, Segment, S
 from tsindex.warping.workers import BRIEF, Watch, cores, interruptibly, run
 
 _SEGMENTS_AT_ONCE = 8
-_VALUES_PER_THREAD = 200_000
-"""Candidates with fewer values than this between them are searched sooner than a thread wakes."""
+_CELLS_PER_THREAD = 3e7
+"""Less effort than this is over before another thread is of use."""
 
 _UNOPENED = np.empty((2, 0), np.float32), np.empty(0, HIT)
 
@@ -98,17 +98,15 @@ class _Search:
         self.ledgers = np.zeros((threads, len(STAGES), LEDGER_COLUMNS))
         self.hits: list[Hits] = []
 
-    def effort(self, loaded: Sequence[Loaded]) -> tuple[float, float]:
-        """How many values its candidates may have, and how many cells times channels."""
-        length, metric = len(self.question.query), self.question.metric
-        values = cells = 0.0
-        for segment, *_ in loaded:
+    def effort(self, loaded: Sequence[Loaded]) -> float:
+        """The cells times channels of these parts, if nothing were pruned, counting unusual powers as many."""
+        length, metric, cells = len(self.question.query), self.question.metric, 0.0
+        for segment, start, *_ in loaded:
             shortest, longest = (length, length) if self.question.windows else segment.extent.tolist()[:2]
-            size = segment.values.size * length if self.question.windows else segment.values.size
-            size = max(size, 16 * longest * len(metric.weights))
-            values += size / 16 if self.question.windows else size
-            cells += size * min(2 * metric.radius + 4 + max(length - shortest, longest - length), length)
-        return values, cells * (1 if metric.p == 2 else 100)
+            rows = len(segment.values) * length if self.question.windows else len(start) * longest
+            band = 2 * metric.radius + 4 + max(length - shortest, longest - length)
+            cells += max(rows, 16 * longest) * min(band, length)
+        return cells * len(metric.weights) * (1 if metric.p == 2 else 3 if metric.p == 1 else 100)
 
     def visit(self, loaded: Sequence[Loaded], share: int, shares: int) -> None:
         """Search one thread's share of these parts."""
@@ -117,8 +115,8 @@ class _Search:
             loaded = [part for part in (self._long_series_singly(one, share, shares) for one in loaded) if len(part[1])]
         states = [_UNOPENED] * len(loaded)
         for phases in (OPENING | FINISH,) if len(loaded) == 1 else (OPENING, FINISH):
-            for index, (segment, *arrays) in enumerate(loaded):
-                spans = Spans(*arrays, share, shares)
+            for index, (segment, start, stop, first) in enumerate(loaded):
+                spans = Spans(start, stop, first, share, shares)
                 position, distance, *states[index] = scan(
                     question, segment, spans, board, ledger, phases, *states[index]
                 )
@@ -134,8 +132,8 @@ class _Search:
         spec = Spec(normalize="zscore" if question.zscore else "channel")
         for start, stop, position in np.column_stack(spans)[is_long][share::shares]:
             began = time.perf_counter()
-            pair = [normalised(values, spec, question.scale) for values in (question.query, segment.values[start:stop])]
-            distance = distance_between(*pair, *question.metric, self.board.signals)
+            a, b = (normalised(values, spec, question.scale) for values in (question.query, segment.values[start:stop]))
+            distance = distance_between(a, b, *question.metric, self.board.signals)
             if is_kept := distance < math.inf and distance <= self.board.threshold[0]:
                 self.hits.append((np.array([position]), np.array([distance])))
             self.ledgers[share, EXACT, CANDIDATES : SECONDS + 1] += 1, is_kept, time.perf_counter() - began
@@ -173,12 +171,12 @@ def _visit_all(queue: Any, loaded: Sequence[Loaded]) -> None:
 def _search_loaded(searches: Sequence[_Search], loaded: Sequence[Loaded], threads: int, watch: Watch) -> None:
     """Give each thread whole queries if there are enough, and otherwise a share of each query's work."""
     if len(searches) >= 2 * threads:
-        values, cells = map(sum, zip(*(one.effort(loaded) for one in searches), strict=True))
-        jobs = [partial(_visit_all, iter(searches), loaded)] * min(threads, int(values // _VALUES_PER_THREAD) + 1)
+        cells = sum(one.effort(loaded) for one in searches)
+        jobs = [partial(_visit_all, iter(searches), loaded)] * min(threads, int(cells // _CELLS_PER_THREAD) + 1)
         return run(jobs, (one.board.signals for one in searches), watch, brief=cells < BRIEF and len(searches) < 1000)
     for one in searches:
-        values, cells = one.effort(loaded)
-        shares = min(threads, int(values // _VALUES_PER_THREAD) + 1)
+        cells = one.effort(loaded)
+        shares = min(threads, int(cells // _CELLS_PER_THREAD) + 1)
         jobs = [partial(one.visit, loaded, share, shares) for share in range(shares)]
         run(jobs, [one.board.signals], watch, brief=cells < BRIEF * shares)
         watch()

@@ -34,7 +34,7 @@ class Spans(NamedTuple):
 
 
 class Slots(NamedTuple):
-    """The slots of a part: `total` in all, in runs of `run`, of which this share has `count`.
+    """The slots of a part: `total` in all, in runs of `run`, of which this share has `size`.
 
     For windows of `window` rows, `links[span]` is a span's first slot, and `places[span]` how far its piece is moved
     in the padded rows. For series, `links[slot]` is a span and `places[slot]` its piece, in order of length; they
@@ -47,7 +47,7 @@ class Slots(NamedTuple):
     window: int
     total: int
     run: int
-    count: int
+    size: int
 
 
 @allocating
@@ -153,7 +153,7 @@ def choose_cut(marks: Narrow, limit: float, wanted: int) -> float:
 def take(slots: Slots, segment: Segment, marks: Narrow, limit: float, cut: float, cursor: int, units: Any) -> Any:
     """Move slots within `limit` and `cut` into `units`, from `cursor` on. Returns their number and the cursor."""
     bounds, promises, count, span = marks[BOUNDS], marks[PROMISES], 0, 0
-    while cursor < slots.count and count < len(units):
+    while cursor < slots.size and count < len(units):
         chosen = bits((load(bounds, cursor) <= limit) & (load(promises, cursor) <= cut))
         while chosen and count < len(units):
             local = cursor + lowest_bit(chosen)

@@ -45,7 +45,9 @@ def _envelopes_hold(question: Question, shortest: int, longest: int) -> bool:
 
 
 @inlined
-def _judge(sheet: Sheet, level: Level, ends: Ends, probe: Probe, lanes: int, limit: float, warps: bool) -> Any:
+def _judge(
+    sheet: Sheet, level: Level, ends: Ends, probe: Probe, lanes: int, limit: float, warps: bool
+) -> tuple[int, Any]:
     """Which of these lanes may be within `limit`, and their sums."""
     total = lb_mv(sheet, level.envelope, level.band, ends, probe.cost)
     lanes &= bits(total <= limit)
