@@ -150,7 +150,7 @@ class Forecaster:
         kinds, phases = calendar.kind[:steps], calendar.phase[:steps]
         if not ((kinds >= 0) & (kinds < len(self._plan.stand_in)) & (phases >= 0) & (phases <= 1)).all():
             raise InputError("the calendar was made for other settings")
-        for array, (name, (shape, _)) in zip(state, layout(self._plan).items(), strict=True):
+        for array, (name, (shape, _)) in zip(state.named().values(), layout(self._plan).items(), strict=True):
             if array.shape != shape:
                 raise InputError(f"the state is of another model: its {name} is {array.shape}, expected {shape}")
 

@@ -30,6 +30,8 @@ READINGS_BEFORE_JUDGING, READINGS_BEFORE_ABSURD, ABSURD_SCORE = 20, 5, 100.0
 ZERO_SCORE, WILD_SCORE, DOUBTED_STEPS = 2.5, 7.0, 2
 # The alternative for a sharp surprise is the loss of this share of a count, kept within these deviations.
 FALL, LEAST_SHARP, MOST_SHARP = 0.34, 2.5, 12.0
+# A calm series has had no error beyond this score lately, and its alternative can be as near as this.
+CALM_SCORE, CALM_SHARP = 4.0, 8.0
 # That for a change is a smaller shift. It needs more evidence, and no one reading gives more than this score's.
 LASTING_SHIFT, LASTING_SCORE, LASTING_THRESHOLDS = 2.0, 3.0, 4.5
 # For how many steps an alert stands for further trouble at the series and its children, unless far worse.
@@ -112,23 +114,40 @@ def can_judge(state: State, series: int, score: float) -> bool:
     return bool(absurd or state.series[series]["learned"] >= READINGS_BEFORE_JUDGING)
 
 
+@inlined
+def _sharp_size(state: State, series: int) -> float:
+    """A series is held to less, the milder its worst errors have been and the longer it has been watched."""
+    own = state.series[series]
+    return float(min(max(2 * own["worst"], CALM_SHARP + 400 / (own["learned"] + 1)), MOST_SHARP))
+
+
+@inlined
+def _weigh(state: State, series: int, error: float, expected: float, sd: float) -> None:
+    """Adds an error to the evidence for a sharp surprise and for a lasting change, on its side of the forecast."""
+    own, score, side = state.series[series], abs(error) / sd, 1.0 if error > 0 else -1.0
+    if side != own["side"]:
+        own["side"], own["sharp"], own["lasting"], own["doubted"] = side, 0.0, 0.0, 0.0
+    if own["lasting"] <= 0:
+        own["lasting"], own["run"] = 0.0, 0.0
+        own["run_sd"] = sd if own["worst"] < CALM_SCORE else np.inf
+    own["run"] += 1
+    own["run_error"] += (error - own["run_error"]) * max(1 / own["run"], 0.5)
+    # A change swells the variance as it goes on, so on a calm series it is measured by the deviation before it.
+    own["lasting"] += _evidence(min(abs(error) / min(sd, own["run_sd"]), LASTING_SCORE), LASTING_SHIFT)
+    size = _sharp_size(state, series)
+    if side < 0 and not own["negative"]:
+        size = min(max(FALL * max(expected, own["typical"]) / sd, LEAST_SHARP), size)
+    own["sharp"] = max(own["sharp"], 0.0) + _evidence(score, size)
+    own["worst"] = max(own["worst"] * 0.9995, min(score, MOST_SHARP))
+
+
 @part
 def judge(plan: Plan, state: State, work: Work, alerts: Alerts, series: int, reading: float, sd: float) -> bool:
     """Whether to believe a reading."""
     own, now, threshold = state.series[series], work.now[series], plan.rules.threshold
     error = now["error"]
-    score, side, expected = abs(error) / sd, 1.0 if error > 0 else -1.0, reading - error
-    if side != own["side"]:
-        own["side"], own["sharp"], own["lasting"], own["doubted"] = side, 0.0, 0.0, 0.0
-    if own["lasting"] <= 0:
-        own["lasting"], own["run"] = 0.0, 0.0
-    own["run"] += 1
-    own["run_error"] += (error - own["run_error"]) * max(1 / own["run"], 0.5)
-    falls = side < 0 and not own["negative"]
-    size = min(max(FALL * max(expected, own["typical"]) / sd, LEAST_SHARP), MOST_SHARP) if falls else MOST_SHARP
-    own["sharp"] = max(own["sharp"], 0.0) + _evidence(score, size)
-    own["lasting"] += _evidence(min(score, LASTING_SCORE), LASTING_SHIFT)
-
+    score, expected, falls = abs(error) / sd, reading - error, error < 0 and not own["negative"]
+    _weigh(state, series, error, expected, sd)
     zero = falls and reading <= 0 and score > ZERO_SCORE
     over = score > LASTING_SCORE and abs(error + now["shift"]) < abs(error) / 3
     persists = own["doubted"] == DOUBTED_STEPS and (zero or score > LASTING_SCORE)
@@ -161,17 +180,14 @@ def _adapt(state: State, work: Work, series: int, jump: float) -> None:
     if jump != -now["shift"]:  # It moves towards the reading, and no further.
         jump = min(max(jump, min(residual, 0.0)), max(residual, 0.0))
     if not now["seasonal"] and not now["shift"]:
-        channel["level"], channel["flat"], now["base"] = (
-            channel["level"] + jump,
-            channel["flat"] + jump,
-            now["base"] + jump,
-        )
-    elif now["shift"] or abs(now["accepted"] - now["base"]) > 2 * channel["scale"] * sqrt(now["level_factor"]):
+        channel["level"] += jump
+        channel["flat"] += jump
+        now["base"] += jump
+    elif now["shift"] or abs(residual) > 2 * channel["scale"] * sqrt(now["level_factor"]):
         now["shift"] += jump
-        own["shift"], own["shift_age"] = (
-            now["shift"],
-            own["shift_age"] if now["shift"] * own["shift"] > 0 else own["run"],
-        )
+        if now["shift"] * own["shift"] <= 0:
+            own["shift_age"] = own["run"]
+        own["shift"] = now["shift"]
     now["error"], now["learn"] = now["error"] - jump, 0.0
     own["sharp"], own["lasting"], own["doubted"] = 0.0, 0.0, 0.0
 

@@ -42,8 +42,9 @@ SERIES = record(
     *("level_time", "trend_cross", "trend_age", "trend_residual"),  # the mean time of `level`, and the trend's sums
     *("seasoned", "last_base", "mean_base", "last_gap"),  # whether it has had a profile, and its recent baselines
     *("shift", "shift_base", "shift_age"),  # an open lasting change
-    *("side", "sharp", "lasting", "run", "run_error", "doubted"),  # evidence from errors on one side
+    *("side", "sharp", "lasting", "run", "run_error", "run_sd", "doubted"),  # evidence from errors on one side
     *("troubled", "changed", "trouble_score"),  # steps for which each sort of alert is fresh, and how bad it was
+    "worst",  # the largest recent error, in deviations
     *("repeats", "repeat_rate", "frozen", "resting", "silence", "usual_silence"),
 )
 LAYER_NOISE = record("variance", "count", "widening")
