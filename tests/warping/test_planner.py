@@ -9,7 +9,7 @@ import pytest
 from warping.arrays import STRIDE, matches_of, parts_of, planned
 
 from tsindex import InputError, LimitError, limits
-from tsindex.warping import Options, Part, Spec, merge, planner, prepare, search, search_many, summarise
+from tsindex.warping import Options, Part, Spec, merge, planner, prepare, pursuit, search, search_many, summarise
 
 SPECS = [Spec(match, normalize) for match in ("series", "windows") for normalize in ("none", "zscore")]
 
@@ -112,6 +112,15 @@ def test_spans_of_windows_may_share_rows():
     assert matches_of(search([part], query, spec, Options(20))) == naive.search(series, query, 20, match="windows")
 
 
+@pytest.mark.parametrize("k, max_distance", [(30, None), (1000, None), (1000, 90.0)])
+def test_nearly_all_windows_that_fit_are_found_without_measuring_each(k, max_distance):
+    spec, query = Spec("windows", "none"), walks(1, 64, seed=1)[0]
+    series = [values[: 20 + 170 * index] for index, values in enumerate(walks(8, 2000))]
+    found = search(parts_of(series, spec, 2), query, spec, Options(k, max_distance))
+    assert matches_of(found) == naive.search(series, query, k, match="windows", max_distance=max_distance)
+    assert found.stages[-1].candidates < sum(map(len, series)) / 2
+
+
 def test_a_later_window_may_rule_out_two_earlier_ones():
     spec, values = Spec("windows", "none"), np.array([[2.0], [0], [0], [2], [9], [9], [3], [3]])
     load = parts_of([values], spec)[0].load
@@ -121,7 +130,7 @@ def test_a_later_window_may_rule_out_two_earlier_ones():
 
 
 def test_a_series_too_long_for_lanes_is_still_a_candidate(monkeypatch):
-    monkeypatch.setattr(planner, "longest_in_lanes", lambda channels: 100)
+    monkeypatch.setattr(pursuit, "longest_in_lanes", lambda channels: 100)
     series = walks(20, 6)
     series[7] = np.repeat(series[7], 70, axis=0)
     for normalize in ("none", "zscore"):

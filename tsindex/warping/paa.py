@@ -12,8 +12,9 @@ from tsindex.warping.costs import Cost, apart, outside, term
 from tsindex.warping.jit import allocating, inlined, inner
 from tsindex.warping.lanes import WIDTH, at, greater, lesser, like, load, mask_of, put, store, where
 from tsindex.warping.levels import Level, aligned, cover
-from tsindex.warping.machine import opaque, rarely
+from tsindex.warping.machine import opaque, peek, rarely
 from tsindex.warping.moments import fill_ranges, range_at, scores_within
+from tsindex.warping.recurrence import STOP
 from tsindex.warping.slots import BOUNDS, PROMISES, RANGES, UNIT, Slots, describe, series_in, slot_of
 from tsindex.warping.summary import FRAME
 from tsindex.warping.tiles import Work, gather
@@ -125,52 +126,73 @@ def _window_table(level: Level, channels: int, step: int) -> Narrow:
 
 
 @inlined
-def _keep_ranges(marks: Narrow, channel: int, local: int, ranges: Narrow, subgroups: int) -> None:
+def _keep_ranges(out: Narrow, channel: int, ranges: Narrow, subgroups: int) -> None:
     """Note the range of each whole group, for the stages of boxes."""
     for part in range(4):
         extreme, cell = at(ranges, part), part + 4
         while opaque(cell) < 4 * subgroups:
-            extreme, cell = (
-                greater(extreme, at(ranges, cell)) if part % 2 else lesser(extreme, at(ranges, cell)),
-                cell + 4,
-            )
-        store(marks[RANGES + 4 * channel + part], local, extreme)
+            extreme = greater(extreme, at(ranges, cell)) if part % 2 else lesser(extreme, at(ranges, cell))
+            cell += 4
+        put(out, RANGES + 4 * channel + part, extreme)
+
+
+@inlined
+def _bound_groups(work: Work, table: Narrow, first: int, ranges: Narrow, out: Narrow) -> None:
+    """The marks of 16 consecutive groups, one a lane, as the cells of `out`."""
+    segment, cost, (subgroups, channels, frames, _) = work.segment, work.probe.cost, table.shape
+    groups, values, means = len(segment.frames) // (2 * channels), work.points.tile, table[0, 0, 0]
+    for channel in range(channels):
+        gain, frame = work.probe.gains[0, channel], 1
+        while opaque(frame) <= frames:
+            place = (2 * channel + frame % 2) * groups + first + frame // 2
+            put(values, channel * frames + frame - 1, load(segment.frames, place) * gain)
+            frame += 1
+        if work.question.zscore:
+            own = ranges[4 * channel * subgroups :]
+            fill_ranges(segment, channel, first, len(work.question.query), WIDTH // subgroups, gain, own)
+            _keep_ranges(out, channel, own, subgroups)
+    least = promise = like(values, np.inf)
+    for subgroup in range(subgroups):
+        bound = unwarped = like(values, 0)
+        cell, mean = 0, 3 * subgroup * channels * frames
+        for channel in range(channels * work.question.zscore):
+            scaling = range_at(ranges, channel * subgroups + subgroup)
+            while opaque(cell) < (channel + 1) * frames:
+                low, high = scores_within(at(values, cell), at(values, cell), scaling)
+                leaving = apart(low, high, at(means, mean), at(means, mean + 1))
+                bound, unwarped = _add(bound, unwarped, leaving, (low + high) * 0.5 - at(means, mean + 2), cost)
+                cell, mean = cell + 1, mean + 3
+        while opaque(cell) < channels * frames:
+            leaving = outside(at(values, cell), at(means, mean), at(means, mean + 1))
+            bound, unwarped = _add(bound, unwarped, leaving, at(values, cell) - at(means, mean + 2), cost)
+            cell, mean = cell + 1, mean + 3
+        least, promise = lesser(least, bound), lesser(bound + unwarped * _UNWARPED_SHARE, promise)
+    put(out, BOUNDS, least * FRAME)
+    put(out, PROMISES, promise * FRAME)
 
 
 @inner
-def _bound_groups(work: Work, table: Narrow, first: int, local: int, count: int, ranges: Narrow) -> None:
-    """Mark `count` consecutive groups, sixteen at a time. The last vector may spill into the next slots."""
-    segment, cost, marks, (subgroups, channels, frames, _) = work.segment, work.probe.cost, work.marks, table.shape
-    groups, values, means = len(segment.frames) // (2 * channels), work.points.tile, table[0, 0, 0]
-    for done in range(0, count, WIDTH):
-        for channel in range(channels):
-            gain, frame = work.probe.gains[0, channel], 1
-            while opaque(frame) <= frames:
-                place = (2 * channel + frame % 2) * groups + first + done + frame // 2
-                put(values, channel * frames + frame - 1, load(segment.frames, place) * gain)
-                frame += 1
-            if work.question.zscore:
-                own = ranges[4 * channel * subgroups :]
-                fill_ranges(segment, channel, first + done, len(work.question.query), WIDTH // subgroups, gain, own)
-                _keep_ranges(marks, channel, local + done, own, subgroups)
-        least = promise = like(values, np.inf)
-        for subgroup in range(subgroups):
-            bound = unwarped = like(values, 0)
-            cell, mean = 0, 3 * subgroup * channels * frames
-            for channel in range(channels * work.question.zscore):
-                scaling = range_at(ranges, channel * subgroups + subgroup)
-                while opaque(cell) < (channel + 1) * frames:
-                    low, high = scores_within(at(values, cell), at(values, cell), scaling)
-                    leaving = apart(low, high, at(means, mean), at(means, mean + 1))
-                    bound, unwarped = _add(bound, unwarped, leaving, (low + high) * 0.5 - at(means, mean + 2), cost)
-                    cell, mean = cell + 1, mean + 3
-            while opaque(cell) < channels * frames:
-                leaving = outside(at(values, cell), at(means, mean), at(means, mean + 1))
-                bound, unwarped = _add(bound, unwarped, leaving, at(values, cell) - at(means, mean + 2), cost)
-                cell, mean = cell + 1, mean + 3
-            least, promise = lesser(least, bound), lesser(bound + unwarped * _UNWARPED_SHARE, promise)
-        store(marks[BOUNDS], local + done, least * FRAME)
-        store(marks[PROMISES], local + done, promise * FRAME)
+def _mark_groups(work: Work, slots: Slots, table: Narrow, ranges: Narrow, ready: Narrow, unit: Any) -> int:
+    """Short spans that lie close together share the marks that are `ready`, which begin at group `first`."""
+    marks, local, count, span, first = work.marks, 0, 0, 0, -WIDTH
+    while local < slots.size and slot_of(slots, local) < slots.total and not peek(work.board.signals, STOP):
+        span = describe(slots, work.segment, local, span, unit)
+        size, group = (
+            min(slots.links[span + 1] - slot_of(slots, local), slots.run - local % slots.run),
+            unit.base // WIDTH,
+        )
+        last = min(unit.start + size * WIDTH, slots.spans.stop[span] - slots.window + 1)
+        count, stop = count + last - max(unit.start, slots.spans.start[span]), local + size
+        while local < stop:
+            if not first <= group < first + WIDTH:
+                first = group
+                _bound_groups(work, table, first, ranges, ready)
+            for row in range(len(marks)):
+                store(marks, row * marks.shape[1] + local, load(ready, row * WIDTH + group - first))
+            step = min(stop - local, first + WIDTH - group)
+            local, group = local + step, group + step
+    marks[BOUNDS, local:], marks[PROMISES, local:] = np.nan, np.inf
+    return count
 
 
 @allocating
@@ -181,13 +203,5 @@ def bound_windows(work: Work, level: Level, slots: Slots) -> int:
     while step < WIDTH and step * (48 if work.question.zscore else 24) <= length:
         step *= 2
     cover(level, work.question.metric, work.extent, length, length)
-    table, ranges = _window_table(level, channels, step), aligned(4 * channels * WIDTH // step, np.float32)
-    unit, local, count, span = np.empty(1, UNIT)[0], 0, 0, 0
-    while local < slots.size and slot_of(slots, local) < slots.total:
-        span = describe(slots, work.segment, local, span, unit)
-        size = min(slots.links[span + 1] - slot_of(slots, local), slots.run - local % slots.run)
-        _bound_groups(work, table, unit.base // WIDTH, local, size, ranges)
-        stop = min(unit.start + size * WIDTH, slots.spans.stop[span] - length + 1)
-        local, count = local + size, count + stop - max(unit.start, slots.spans.start[span])
-    work.marks[BOUNDS, local:], work.marks[PROMISES, local:] = np.nan, np.inf
-    return count
+    ranges, ready = aligned(4 * channels * WIDTH // step, np.float32), aligned(len(work.marks) + 1, np.float32)
+    return _mark_groups(work, slots, _window_table(level, channels, step), ranges, ready, np.empty(1, UNIT)[0])

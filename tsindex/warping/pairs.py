@@ -17,7 +17,6 @@ from tsindex.warping.recurrence import lb_mv as _leaving
 from tsindex.warping.types import Floats, Ints
 from tsindex.warping.workers import BRIEF, interruptibly
 
-
 Radius = int | None
 
 

@@ -1,7 +1,6 @@
 """Exact search over the parts of an index: checks the options, shares out the work and gathers the answer."""
 
 import math
-import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,28 +9,22 @@ import numpy as np
 
 from tsindex import limits
 from tsindex.errors import InputError
-from tsindex.warping.cascade import CANDIDATES, FINISH, LEDGER_COLUMNS, OPENING, SECONDS, longest_in_lanes, scan
+from tsindex.warping.crowds import in_rounds, is_crowded
 from tsindex.warping.inputs import as_metric, real_number, whole_number
-from tsindex.warping.levels import EXACT, PAA, STAGES
-from tsindex.warping.pairs import distance_between
+from tsindex.warping.levels import STAGES
 from tsindex.warping.probe import Question
-from tsindex.warping.ranking import best_of, make_board
+from tsindex.warping.pursuit import Loaded, Pursuit, joined, matches
 from tsindex.warping.recurrence import STOP
-from tsindex.warping.scaling import normalised
-from tsindex.warping.slots import Spans
-from tsindex.warping.stages import HIT
 from tsindex.warping.summary import stored_radius
-from tsindex.warping.types import Floats, Found, Ints, Options, Part, Segment, Spec, Stage, frozen
-from tsindex.warping.workers import BRIEF, Watch, cores, interruptibly, run
+from tsindex.warping.types import Floats, Found, Options, Part, Segment, Spec, Stage, frozen
+from tsindex.warping.workers import BRIEF, Watch, cores, run
 
 _SEGMENTS_AT_ONCE = 8
 _CELLS_PER_THREAD = 3e7
 """Less effort than this is over before another thread is of use."""
 
-_UNOPENED = np.empty((2, 0), np.float32), np.empty(0, HIT)
-
-Hits = tuple[Ints, Floats]
-Loaded = tuple[Segment, Ints, Ints, Ints]
+_COSTLY_CELLS = 1000
+"""Windows with fewer cells times channels are quicker all measured than searched in rounds."""
 
 
 def _checked_k(options: Options) -> int:
@@ -68,92 +61,6 @@ def _question(query: Floats, spec: Spec, options: Options) -> Question:
     )
 
 
-def _joined(hits: Sequence[Hits]) -> Hits:
-    if len(hits) == 1:
-        return hits[0]
-    positions, distances = zip((np.empty(0, np.int64), np.empty(0)), *hits, strict=True)
-    return np.concatenate(positions), np.concatenate(distances)
-
-
-def _matches(hits: Hits, k: int, spacing: int) -> Hits:
-    position, distance = interruptibly(best_of, *hits, k or limits.MATCHES + 1, spacing, brief=len(hits[0]) < 200_000)
-    limits.check("the number of matches", len(position), limits.MATCHES, "pass k or a smaller max_distance")
-    return position, distance
-
-
-def _trimmed(hits: Hits, k: int, spacing: int) -> Hits:
-    """Drop the hits that can be no match, whatever other parts hold."""
-    position, distance = _matches(hits, k, 2 * spacing - 1)
-    if not k or len(position) < k:
-        return hits
-    keep = (hits[1] < distance[-1]) | ((hits[1] == distance[-1]) & (hits[0] <= position[-1]))
-    return hits[0][keep], hits[1][keep]
-
-
-class _Search:
-    """One query on its way through the parts."""
-
-    def __init__(self, question: Question, threshold: float, threads: int) -> None:
-        self.question, self.board = question, make_board(question.k, threshold)
-        self.ledgers = np.zeros((threads, len(STAGES), LEDGER_COLUMNS))
-        self.hits: list[Hits] = []
-
-    def effort(self, loaded: Sequence[Loaded]) -> float:
-        """The cells times channels of these parts, if nothing were pruned, counting unusual powers as many."""
-        length, metric, cells = len(self.question.query), self.question.metric, 0.0
-        for segment, start, *_ in loaded:
-            shortest, longest = (length, length) if self.question.windows else segment.extent.tolist()[:2]
-            rows = len(segment.values) * length if self.question.windows else len(start) * longest
-            band = 2 * metric.radius + 4 + max(length - shortest, longest - length)
-            cells += max(rows, 16 * longest) * min(band, length)
-        return cells * len(metric.weights) * (1 if metric.p == 2 else 3 if metric.p == 1 else 100)
-
-    def visit(self, loaded: Sequence[Loaded], share: int, shares: int) -> None:
-        """Search one thread's share of these parts."""
-        question, board, ledger = self.question, self.board, self.ledgers[share]
-        if not question.windows:
-            loaded = [part for part in (self._long_series_singly(one, share, shares) for one in loaded) if len(part[1])]
-        states = [_UNOPENED] * len(loaded)
-        for phases in (OPENING | FINISH,) if len(loaded) == 1 else (OPENING, FINISH):
-            for index, (segment, start, stop, first) in enumerate(loaded):
-                spans = Spans(start, stop, first, share, shares)
-                position, distance, *states[index] = scan(
-                    question, segment, spans, board, ledger, phases, *states[index]
-                )
-                if len(position):
-                    self.hits.append((position, distance))
-
-    def _long_series_singly(self, part: Loaded, share: int, shares: int) -> Loaded:
-        """Measure this share of the series that are too long for lanes, and return the part without any of them."""
-        (segment, *spans), question = part, self.question
-        if segment.extent[1] <= longest_in_lanes(len(question.scale)):
-            return part
-        is_long = spans[1] - spans[0] > longest_in_lanes(len(question.scale))
-        spec = Spec(normalize="zscore" if question.zscore else "channel")
-        for start, stop, position in np.column_stack(spans)[is_long][share::shares]:
-            began = time.perf_counter()
-            a, b = (normalised(values, spec, question.scale) for values in (question.query, segment.values[start:stop]))
-            distance = distance_between(a, b, *question.metric, self.board.signals)
-            if is_kept := distance < math.inf and distance <= self.board.threshold[0]:
-                self.hits.append((np.array([position]), np.array([distance])))
-            self.ledgers[share, EXACT, CANDIDATES : SECONDS + 1] += 1, is_kept, time.perf_counter() - began
-        start, stop, position = (frozen(array[~is_long]) for array in spans)
-        return segment, start, stop, position
-
-    def trim(self) -> None:
-        self.hits = [_trimmed(_joined(self.hits), self.question.k, self.question.spacing)]
-
-    def found(self, is_partial: bool) -> Found:
-        ledger = self.ledgers[0] if len(self.ledgers) == 1 else self.ledgers.sum(0)
-        stages = [
-            Stage(STAGES[stage], int(candidates), int(left), seconds)
-            for stage, (candidates, left, seconds) in enumerate(ledger[:, CANDIDATES : SECONDS + 1].tolist())
-            if candidates or stage == PAA
-        ]
-        finish = _trimmed if is_partial else _matches
-        return Found(*finish(_joined(self.hits), self.question.k, self.question.spacing), stages)
-
-
 def _load(part: Part) -> Loaded:
     segment = part.load()
     if segment.values.flags.writeable:
@@ -168,7 +75,7 @@ def _visit_all(queue: Any, loaded: Sequence[Loaded]) -> None:
         one.visit(loaded, 0, 1)
 
 
-def _search_loaded(searches: Sequence[_Search], loaded: Sequence[Loaded], threads: int, watch: Watch) -> None:
+def _search_loaded(searches: Sequence[Pursuit], loaded: Sequence[Loaded], threads: int, watch: Watch) -> None:
     """Give each thread whole queries if there are enough, and otherwise a share of each query's work."""
     if len(searches) >= 2 * threads:
         cells = sum(one.effort(loaded) for one in searches)
@@ -182,15 +89,13 @@ def _search_loaded(searches: Sequence[_Search], loaded: Sequence[Loaded], thread
         watch()
 
 
-def search_many(parts: Sequence[Part], queries: Sequence[Floats], spec: Spec, options: Options) -> list[Found]:
-    """The best matches of each query. Each part is loaded once, and only a few are held at a time."""
+def _search_together(parts: Sequence[Part], questions: Sequence[Question], options: Options) -> list[Found]:
     threads = cores() if options.threads is None else min(whole_number(options.threads, "threads", 1), 256)
     within = math.inf if options.max_distance is None else options.max_distance
-    threshold = real_number(within, "max_distance", 0, finite=False)
-    searches = [_Search(_question(query, spec, options), threshold, threads) for query in queries]
-    parts, watch = [part for part in parts if len(part.start) and searches], Watch(options.poll)
+    threshold, watch = real_number(within, "max_distance", 0, finite=False), Watch(options.poll)
+    searches = [Pursuit(question, threshold, threads) for question in questions]
     loaded: list[Loaded] = []
-    for first in range(0, len(parts), _SEGMENTS_AT_ONCE):
+    for first in range(0, len(parts) if searches else 0, _SEGMENTS_AT_ONCE):
         loaded.clear()
         for part in parts[first : first + _SEGMENTS_AT_ONCE]:
             loaded.append(_load(part))
@@ -202,6 +107,37 @@ def search_many(parts: Sequence[Part], queries: Sequence[Floats], spec: Spec, op
     return [one.found(options.partial) for one in searches]
 
 
+def _needs_rounds(parts: Sequence[Part], question: Question) -> bool:
+    length, radius = len(question.query), question.metric.radius
+    is_costly = question.query.size * min(2 * radius + 1, length) >= _COSTLY_CELLS
+    return question.windows and question.k > 8 and is_costly and is_crowded(parts, length, question.k)
+
+
+def _search_in_rounds(parts: Sequence[Part], question: Question, spec: Spec, options: Options) -> Found:
+    def best(rest: Sequence[Part], k: int) -> Found:
+        if options.poll:
+            options.poll()
+        return _search_together(rest, [question._replace(k=k)], options)[0]
+
+    return merge(in_rounds(parts, question.spacing, question.k, best), question.spacing, spec, options)
+
+
+def search_many(parts: Sequence[Part], queries: Sequence[Floats], spec: Spec, options: Options) -> list[Found]:
+    """The best matches of each query. The queries share each load of a part, and only a few parts are held at once."""
+    parts, questions = (
+        [part for part in parts if len(part.start)],
+        [_question(query, spec, options) for query in queries],
+    )
+    apart = [bool(parts) and not options.partial and _needs_rounds(parts, question) for question in questions]
+    together = iter(
+        _search_together(parts, [one for one, alone in zip(questions, apart, strict=True) if not alone], options)
+    )
+    return [
+        _search_in_rounds(parts, question, spec, options) if alone else next(together)
+        for question, alone in zip(questions, apart, strict=True)
+    ]
+
+
 def search(parts: Sequence[Part], query: Floats, spec: Spec, options: Options) -> Found:
     """The best matches of a query that has been through `as_query`."""
     return search_many(parts, [query], spec, options)[0]
@@ -209,9 +145,9 @@ def search(parts: Sequence[Part], query: Floats, spec: Spec, options: Options) -
 
 def merge(founds: Sequence[Found], length: int, spec: Spec, options: Options) -> Found:
     """The exact answer, from `partial` searches of disjoint sets of parts for a query of this length."""
-    hits = _joined([(np.array(found.position, np.int64), np.array(found.distance, np.float64)) for found in founds])
+    hits = joined([(np.array(found.position, np.int64), np.array(found.distance, np.float64)) for found in founds])
     totals: dict[str, Any] = {}
     for name, *figures in (stage for found in founds for stage in found.stages):
         totals[name] = [a + b for a, b in zip(totals.get(name, (0, 0, 0.0)), figures, strict=True)]
     stages = [Stage(name, *totals[name]) for name in STAGES if name in totals]
-    return Found(*_matches(hits, _checked_k(options), length if spec.match == "windows" else 1), stages)
+    return Found(*matches(hits, _checked_k(options), length if spec.match == "windows" else 1), stages)
