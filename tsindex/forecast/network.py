@@ -98,7 +98,7 @@ class Network:
         if isinstance(edge, str) or len(edge) not in (2, 3):
             raise InputError(f"an edge must be (parent, child) or (parent, child, lag), got {edge!r}")
         lag = edge[2] if len(edge) == 3 else 0
-        if type(lag) is not int and not isinstance(lag, Integral) or int(lag) < 0:  # noqa: RUF021
+        if not isinstance(lag, Integral) or int(lag) < 0:
             raise InputError(f"the lag of edge {edge[0]} -> {edge[1]} must be a whole number from 0, got {lag!r}")
         limits.check("the lag of an edge", int(lag), limits.EDGE_LAG)
         return self.find(edge[0], "the edges"), self.modelled(edge[1], "the edges as a child"), int(lag)
