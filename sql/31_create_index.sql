@@ -48,7 +48,7 @@ BEGIN
     ELSIF (SELECT count(DISTINCT c) FROM unnest(used) c) < cardinality(used) THEN
         PERFORM tsindex._fail('22023', format('a column is named twice in %s', used), 'use each as series, time or channel, once');
     ELSIF radius < 0 THEN
-        PERFORM tsindex._fail('22023', format('radius must be 0 or more, got %s', radius), 'leave it out for a tenth of the length');
+        PERFORM tsindex._fail('22023', format('radius must be a whole number of at least 0, got %s', radius), 'leave it out for a tenth of the length');
     END IF;
     PERFORM tsindex._check_choice('match', match, '{series, windows}');
     PERFORM tsindex._check_choice('normalize', "normalize", '{channel, zscore, none}');

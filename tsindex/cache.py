@@ -1,4 +1,4 @@
-"""A bounded local cache of segments and model states, in memory and in private files that processes share by mapping them.
+"""A bounded local cache of segments and model states: in memory, and in private files that processes map and share.
 
 Entries are named by random ids and never change, so none can be stale. A file that is damaged, missing or
 unwritable only means that the arrays are fetched again.
@@ -27,6 +27,10 @@ Arrays = list[NDArray[Any]]
 
 _ALIGNMENT = 64
 _SMALLEST_FILE = 2**18
+_MOST_ENTRIES = 4096
+# Each mapping holds a file descriptor, of which a process often has 1,024.
+_MOST_MAPPED = 256
+_MOST_VERIFIED = 2**16
 # Files this fresh are not evicted for others: a search larger than the cache would otherwise never hit it.
 _PROTECTED_SECONDS = 600
 _EXPIRY_SECONDS = 7 * 86400
@@ -54,12 +58,7 @@ def get(owner: str, name: str, make: Callable[[], Arrays]) -> Arrays:
     if arrays is None:
         arrays = frozen(make())
         _save(path, arrays)
-    size = sum(array.nbytes for array in arrays)
-    held, budget = size + sum(entry.size for entry in list(_entries.values())), _megabytes("TSINDEX_CACHE_MEMORY", 768)
-    with suppress(KeyError):
-        while held > budget:
-            held -= _entries.popitem(last=False)[1].size
-    _entries[name] = _Entry(arrays, size, str(path) if mapped else None)
+    _hold(name, _Entry(arrays, sum(array.nbytes for array in arrays), str(path) if mapped else None))
     return arrays
 
 
@@ -82,6 +81,19 @@ def keep_only(owner: str, name: str, arrays: Arrays) -> None:
 
 def forget(owner: str) -> None:
     shutil.rmtree(_folder() / owner, ignore_errors=True)
+
+
+def _hold(name: str, entry: _Entry) -> None:
+    """Keep an entry in memory, in place of those least recently used."""
+    if entry.path:
+        mapped = [other for other, held in list(_entries.items()) if held.path]
+        for oldest in mapped[: 1 - _MOST_MAPPED]:
+            _entries.pop(oldest, None)
+    excess = entry.size + sum(held.size for held in list(_entries.values())) - _megabytes("TSINDEX_CACHE_MEMORY", 768)
+    with suppress(KeyError):
+        while excess > 0 or len(_entries) >= _MOST_ENTRIES:
+            excess -= _entries.popitem(last=False)[1].size
+    _entries[name] = entry
 
 
 def _folder() -> Path:
@@ -127,6 +139,8 @@ def _map(path: Path) -> Arrays | None:
         checksum.update(memoryview(content)[16:])
         if checksum.digest() != content[:16]:
             return None
+        if len(_verified) >= _MOST_VERIFIED:
+            _verified.clear()
         _verified[str(path)] = _identity(status)
     with suppress(OSError):
         os.utime(path, ns=(time.time_ns(), status.st_mtime_ns))

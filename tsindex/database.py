@@ -4,20 +4,23 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import psycopg
 from psycopg.conninfo import make_conninfo
 
 from tsindex import workers
+from tsindex.arguments import whole_number
 from tsindex.errors import InputError
 from tsindex.learning.options import LearnOptions
 from tsindex.loading.options import FileOptions
 from tsindex.rows import Rows
 from tsindex.store import changes, fast_path, install, tables
+from tsindex.store.catalog import INDEXES, MODELS
 from tsindex.store.client import Borrowed, ClientSession, Pool
+from tsindex.store.columns import Length, length_text
 from tsindex.store.session import Host, Session
+from tsindex.store.source import names
 
 if TYPE_CHECKING:
     from tsindex.learning.graph import Graph
@@ -56,11 +59,9 @@ class Database(Host):
     def __init__(
         self, sessions: Pool | Borrowed, *, url: str | None = None, threads: int | None = None, cluster: Any = None
     ) -> None:
-        if threads is not None and threads < 1:
-            raise InputError(f"threads must be at least 1, got {threads}")
         self._sessions = sessions
         self.url = url
-        self.threads = threads or workers.all_cores()
+        self.threads = workers.all_cores() if threads is None else whole_number(threads, "threads", 1)
         self.cluster = None if cluster is None else workers.Cluster(cluster)
 
     def session(self) -> AbstractContextManager[Session]:
@@ -96,17 +97,19 @@ class Database(Host):
         match: str = "series",
         normalize: str = "channel",
         radius: int | None = None,
-        step: str | float | timedelta | None = None,
-        max_gap: str | float | timedelta | None = None,
+        step: Length = None,
+        max_gap: Length = None,
     ) -> "Index":
         """Index a table for search by shape, and build the index.
 
         `match` is "series" or "windows"; `normalize` is "channel", "zscore" or "none". With no `time`, each row is
         a series and its `channels` are arrays. See docs/search.md.
         """
-        from tsindex.search import lifecycle
+        from tsindex.search.refresh import create
 
-        lifecycle.create(self, name, table, series, time, channels, match, normalize, radius, step, max_gap)
+        radius = None if radius is None else whole_number(radius, "radius", 0)
+        columns = names(series), time, names(channels)
+        create(self, name, (table, *columns, match, normalize, radius, length_text(step), length_text(max_gap)))
         return self.index(name)
 
     def index(self, name: str) -> "Index":
@@ -115,15 +118,15 @@ class Database(Host):
         return Index(self, name).checked()
 
     def drop_index(self, name: str, *, if_exists: bool = False) -> None:
-        from tsindex.search import lifecycle
-
-        lifecycle.drop(self, name, if_exists=if_exists)
+        with self.session() as session:
+            INDEXES.drop(session, name, if_exists=if_exists)
 
     def learn_graph(self, *, table: str, time: str, **options: Unpack[LearnOptions]) -> "Graph":
         """Learn which series drive which. The result can be passed to `create_model`. See docs/learning.md."""
         from tsindex.learning.learn import learn_graph
 
-        return learn_graph(self, table=table, time=time, **options)
+        with self.session() as session:
+            return learn_graph(self, session, table=table, time=time, **options)
 
     def create_model(
         self, name: str, *, table: str, time: str, target: str | Sequence[str], **options: "Unpack[ModelOptions]"
@@ -133,9 +136,10 @@ class Database(Host):
         The main options are `series`, `step`, `edges`, `groups`, `predictors`, `totals`, `timezone` and `horizon`.
         With no `series`, each `target` column is a series. See docs/forecasting.md.
         """
-        from tsindex.models import declaration, lifecycle
+        from tsindex.models.declaration import sql_arguments
+        from tsindex.models.refresh import create
 
-        lifecycle.create(self, declaration.sql_arguments(name, table=table, time=time, target=target, **options))
+        create(self, name, sql_arguments(name, table=table, time=time, target=target, **options))
         return self.model(name)
 
     def model(self, name: str) -> "Model":
@@ -144,9 +148,8 @@ class Database(Host):
         return Model(self, name).checked()
 
     def drop_model(self, name: str, *, if_exists: bool = False) -> None:
-        from tsindex.models import lifecycle
-
-        lifecycle.drop(self, name, if_exists=if_exists)
+        with self.session() as session:
+            MODELS.drop(session, name, if_exists=if_exists)
 
     def refresh(self) -> Rows[changes.Refreshed]:
         """Bring every index and model up to date. One that fails is reported in its row, and the rest go on."""

@@ -4,7 +4,6 @@ Any role that may search gets here, so arguments are only ever data. Nothing imp
 whose libpq has symbols of the same names as the server's.
 """
 
-import json
 from typing import Any, NamedTuple
 
 from tsindex import workers
@@ -12,13 +11,10 @@ from tsindex.errors import InputError, TsindexError
 from tsindex.search.index import Search, SearchOptions, located
 from tsindex.search.view import View, with_view
 from tsindex.search.warming import compile_kernels
-from tsindex.store.backend import Backend, catalog_first
-from tsindex.store.indexes import IndexState
-from tsindex.store.install_scripts import FORMAT
-from tsindex.store.session import Session, query
-
-# Keys that Python and PostgreSQL read and write alike.
-_PLAIN_KEYS = ((), ("text",), ("integer",), ("uuid",))
+from tsindex.store.backend import Backend, catalog_first, given_keys, given_times
+from tsindex.store.columns import key_text
+from tsindex.store.format import FORMAT
+from tsindex.store.session import Session
 
 
 class Request(NamedTuple):
@@ -77,7 +73,7 @@ def _threads(setting: str | None) -> int:
 
 def _search(request: Request, view: View, host: Backend, session: Session) -> Answer:
     index = view.index
-    since, until = _times(session, index, since=request.since, until=request.until)
+    since, until = given_times(session, index, since=request.since, until=request.until)
     options = SearchOptions(
         max_distance=request.max_distance,
         radius=request.radius,
@@ -85,11 +81,11 @@ def _search(request: Request, view: View, host: Backend, session: Session) -> An
         slope=request.slope,
         p=request.p,
         weights=request.weights,
-        among=None if request.among is None else _keys(session, index, [k for k in request.among if k is not None]),
+        among=request.among and given_keys(session, index, [key for key in request.among if key is not None]),
         since=since,
         until=until,
         exclude=[
-            (*_keys(session, index, [key]), *_times(session, index, start=start, end=end))
+            (*given_keys(session, index, [key]), *given_times(session, index, start=start, end=end))
             for key, start, end in request.exclude or ()
             if key is not None or not index.series
         ],
@@ -97,25 +93,5 @@ def _search(request: Request, view: View, host: Backend, session: Session) -> An
     length, found = Search([request.query], request.k, options, host).found(view, session)[0]
     keys, times = located(view, length, found)
     starts, ends = times.reshape(2, -1).tolist() if keys else ([], [])
-    texts = _keys(session, index, list(map(_text, keys)))
+    texts = given_keys(session, index, [None if key is None else key_text(key) for key in keys])
     return Answer(texts, starts, ends, found.distance.tolist(), index.source.time_type.kind)
-
-
-def _times(session: Session, index: IndexState, **given: str | None) -> list[str | None]:
-    """PostgreSQL reads the times, so that 'yesterday' means what it does elsewhere in SQL."""
-    if not any(value is not None for value in given.values()):
-        return list(given.values())
-    kind = index.source.time_type.kind
-    return [row[0] for row in session.fetch(query("plpython.given_times"), list(given.values()), list(given), kind)]
-
-
-def _text(key: Any) -> str | None:
-    return json.dumps(list(map(str, key))) if isinstance(key, tuple) else None if key is None else str(key)
-
-
-def _keys(session: Session, index: IndexState, keys: list[str | None]) -> list[str | None]:
-    """The keys as PostgreSQL writes them."""
-    if index.source.key_type.kinds in _PLAIN_KEYS:
-        return keys
-    state = json.dumps({"watch": {"series": index.series}, "source": index.source.sql})
-    return [row[0] for row in session.fetch(query("plpython.given_keys"), state, keys)]

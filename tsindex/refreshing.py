@@ -1,38 +1,38 @@
-"""One run of the refresh job, over every index and model."""
+"""One run of the refresh job, over every index and model. It skips what another run is working on."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
 from tsindex.errors import TsindexError
-from tsindex.models import lifecycle as models
 from tsindex.rows import Rows
-from tsindex.search import lifecycle
-from tsindex.store.changes import Refreshed
-from tsindex.store.session import Host, query
-
-
-class _Kind(NamedTuple):
-    name: str
-    topic: str
-    refresh: Callable[[Host, str], str]
-
-
-# Each topic has the queries `names` and `record`. Each refresh skips what another run is working on.
-_KINDS = [_Kind("index", "indexes", lifecycle.refresh_if_free), _Kind("model", "models", models.refresh_if_free)]
+from tsindex.store.catalog import INDEXES, MODELS, Catalog
+from tsindex.store.changes import Outcome, Refreshed
+from tsindex.store.session import Host
 
 
 def refresh_all(host: Host) -> Rows[Refreshed]:
-    with host.session() as session, session.guarded():
-        jobs = [(kind, name) for kind in _KINDS for (name,) in session.fetch(query(f"{kind.topic}.names"))]
-    return Rows(Refreshed, [_attempt(host, kind, name) for kind, name in jobs])
+    with host.session() as session:
+        jobs = [(catalog, name) for catalog in (INDEXES, MODELS) for name in catalog.names(session)]
+    return Rows(Refreshed, [_attempt(host, catalog, name) for catalog, name in jobs])
 
 
-def _attempt(host: Host, kind: _Kind, name: str) -> Refreshed:
+def _attempt(host: Host, catalog: Catalog, name: str) -> Refreshed:
     try:
-        return Refreshed(kind.name, name, kind.refresh(host, name))
+        return Refreshed(catalog.kind, name, _refresh(host, catalog, name))
     except Exception as error:
         cause = str(error) if isinstance(error, TsindexError) else f"{type(error).__name__}: {error}"
     with suppress(TsindexError), host.session() as session, session.transaction():
-        session.fetch(query(f"{kind.topic}.record"), name, cause)
-    return Refreshed(kind.name, name, "failed", cause)
+        catalog.record(session, name, cause)
+    return Refreshed(catalog.kind, name, "failed", cause)
+
+
+def _refresh(host: Host, catalog: Catalog, name: str) -> Outcome:
+    # Each kind's kernels are imported only once there is one to refresh.
+    if catalog is INDEXES:
+        from tsindex.search.refresh import refresh as refresh_index
+
+        with host.session() as session:
+            return refresh_index(host, session, name, wait=False)
+    from tsindex.models.refresh import refresh as refresh_model
+
+    with host.session() as session:
+        return refresh_model(host, session, name, wait=False)

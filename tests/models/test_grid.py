@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from tsindex.models import sums
-from tsindex.models.grid import MONTH, Step, grid_of, step_between
-from tsindex.models.zones import DAY, HOUR, zone_named
+from tsindex.buckets import sums
+from tsindex.buckets.grid import MONTH, Step, grid_of, step_between
+from tsindex.buckets.zones import DAY, HOUR, zone_named
 from tsindex.store.columns import TimeType
 
 MINUTE = HOUR // 60

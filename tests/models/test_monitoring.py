@@ -102,3 +102,14 @@ def test_an_alert_leads_to_past_episodes_and_what_followed(db, sql):
     assert episodes[0].after["flow"] == (values[151:154, 2, 0] / [2, 2, 1]).tolist()
     assert len(episodes) == 4
     assert max(episode.end for episode in episodes) <= at(361)
+
+
+def test_a_rebuild_on_an_emptied_table_keeps_nothing_of_its_rows(db, sql):
+    road.create(sql, 400)
+    incident(sql, 390)
+    model = db.create_model("m", **COLUMNS, edges=EDGES)
+    counts = [f"SELECT count(*) FROM tsindex.{name}" for name in ("alerts", "_checkpoints", "_journal", "forecasts")]
+    assert all(sql.execute(count).fetchone()[0] for count in counts)
+    sql.execute("TRUNCATE readings")
+    model.rebuild()
+    assert [sql.execute(count).fetchone()[0] for count in counts] == [0, 0, 0, 0]

@@ -14,7 +14,7 @@ import tsindex
 from tsindex.store import embedded
 from tsindex.store.embedded_cluster import Cluster
 from tsindex.store.embedded_programs import wheel_programs
-from tsindex.store.install_scripts import FORMAT
+from tsindex.store.format import FORMAT
 
 pytestmark = pytest.mark.database
 START = "from tsindex.store import embedded; print(embedded.start())"

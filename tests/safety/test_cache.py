@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from safety.common import INDEX, QUERY, forked, succeeded
 from table_scan import CREATE, assert_same, fill, scan
@@ -110,3 +111,17 @@ def test_no_room_in_memory_or_on_disk(check, cache_dir, monkeypatch):
     check()
     check()
     assert files(cache_dir) == []
+
+
+def test_many_small_entries_use_up_neither_descriptors_nor_memory(cache_dir, monkeypatch):
+    monkeypatch.setattr(cache, "_SMALLEST_FILE", 0)
+    monkeypatch.setattr(cache, "_entries", type(cache._entries)())
+    monkeypatch.setattr(cache, "_MOST_MAPPED", 10)
+    monkeypatch.setattr(cache, "_MOST_ENTRIES", 30)
+    for number in range(50):
+        cache.get("owner", f"many-{number}", lambda number=number: [np.array([number])])
+    assert len(cache._entries) == 30
+    cache._entries.clear()
+    before = psutil.Process().num_fds()
+    assert [cache.get("owner", f"many-{number}", list)[0][0] for number in range(50)] == list(range(50))
+    assert psutil.Process().num_fds() - before <= 10

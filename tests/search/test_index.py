@@ -152,7 +152,7 @@ def test_a_fractional_step_holds_one_reading_a_bucket(db, sql):
         ({"match": "window"}, tsindex.InputError, "use one of series, windows"),
         ({"step": "5 min"}, tsindex.InputError, "step must be a positive number"),
         ({"step": 2.5}, tsindex.InputError, "whole number"),
-        ({"radius": -1}, tsindex.InputError, "radius must be 0 or more"),
+        ({"radius": -1}, tsindex.InputError, "radius must be a whole number of at least 0, got -1"),
         ({"radius": 0.1}, tsindex.InputError, "whole number"),
     ],
 )

@@ -16,15 +16,16 @@ from tsindex.learning.graph import Edge, Graph, RankedEdge
 from tsindex.learning.options import LearnOptions
 from tsindex.learning.panel import Named, Selection, read_panel
 from tsindex.rows import Rows
-from tsindex.store.session import Host
+from tsindex.store.session import Host, Session
 
 
-def learn_graph(host: Host, *, table: str, time: str, **options: Unpack[LearnOptions]) -> Graph:
+def learn_graph(host: Host, session: Session, *, table: str, time: str, **options: Unpack[LearnOptions]) -> Graph:
+    """The table is read through `session`, and `host` shares out the work."""
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if unknown := sorted(options.keys() - LearnOptions.__annotations__.keys()):
         raise InputError(f"unknown option {unknown[0]!r}", f"the options are {', '.join(LearnOptions.__annotations__)}")
     settings = Settings(**_among(given, "lags", "max_parents", "penalty", "rank")).checked()
-    with host.session() as session, session.guarded():
+    with session.guarded():
         selection = Selection(table, time, **_among(given, *Selection._fields))
         named = read_panel(session, selection, _among(given, "seasonal", "period", "holidays"))
     settings = _with_rules(settings, named, given.get("require", ()), given.get("forbid", ()))
@@ -57,7 +58,8 @@ def _with_rules(settings: Settings, named: Named, require: Iterable[Any], forbid
         _, _, lag = Network([end for end in edge[:2] if end in numbers], [edge]).edges[0]
         link = Link(numbers[edge[0]], numbers[edge[1]], lag)
         forbidden += [link] if len(edge) > 2 else [link._replace(lag=lag) for lag in range(longest + 1)]
-    for parent, child, lag in set(required) & set(forbidden):
+    if both := set(required) & set(forbidden):
+        parent, child, lag = min(both)
         raise InputError(f"the edge {series[parent]} -> {series[child]} at lag {lag} is both required and forbidden")
     return settings._replace(require=tuple(required), forbid=tuple(forbidden))
 

@@ -8,18 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsindex import limits
+from tsindex.arrays import Ints
+from tsindex.buckets import sums
+from tsindex.buckets.grid import Step, grid_of, step_between
+from tsindex.buckets.reading import into_buckets
 from tsindex.errors import InputError
 from tsindex.forecast.calendar import calendar_of, seasons_of
 from tsindex.forecast.settings import Settings
 from tsindex.forecast.structure.design import SHORT_RUN, Panel
 from tsindex.forecast.structure.seasons import without_seasons
-from tsindex.models import sums
-from tsindex.models.buckets import into_buckets
-from tsindex.models.grid import Step, grid_of, step_between
 from tsindex.store import source, tables
 from tsindex.store.columns import KeyType, length_text
 from tsindex.store.session import Session, query
-from tsindex.store.source import EARLIEST, LATEST, Ints, Readings, Source, names
+from tsindex.store.source import EARLIEST, LATEST, Readings, Source, names
 
 _LATEST_STEPS = 20_000
 _LATEST_VALUES = 10_000_000

@@ -3,25 +3,30 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 from uuid import uuid4
 
 import numpy as np
 
 from tsindex import limits
+from tsindex.arrays import Ints
+from tsindex.buckets.grid import Grid, Step
+from tsindex.buckets.reading import Reader, usual_step
+from tsindex.buckets.zones import DAY
 from tsindex.errors import InputError
-from tsindex.models.buckets import Reader, usual_step
 from tsindex.models.fit import layout_of
-from tsindex.models.grid import Grid, Step
 from tsindex.models.states import grid_for, reader_for
 from tsindex.store import source
+from tsindex.store.columns import TimeType
 from tsindex.store.models import Progress, StoredModel
 from tsindex.store.session import Session
-from tsindex.store.source import EARLIEST, LATEST, Ints, Ranges, Span
+from tsindex.store.source import EARLIEST, LATEST, Ranges, Span
 
 _FIRST_PROBED = 8
 _FINEST_STEP = 1_000
+# The default replay window, with a clock and without.
+_REPLAY_DAYS = 30
+_REPLAY_STEPS = 10_000
 
 
 class Changes(NamedTuple):
@@ -62,22 +67,7 @@ def from_scratch(session: Session, model: StoredModel) -> Backlog | None:
     named = [*(name for group in model.groups for name in group), *(name for t in model.totals.values() for name in t)]
     named += [] if isinstance(model.edges, str) else [name for edge in model.edges for name in edge[:2]]
     series = sorted(set(named) - set(model.totals)) if model.series else model.target
-    nothing = Progress(
-        str(uuid4()),
-        layout_of(model),
-        *step,
-        series,
-        None,
-        [],
-        None,
-        EARLIEST,
-        EARLIEST,
-        EARLIEST,
-        None,
-        0,
-        False,
-        None,
-    )
+    nothing = Progress(str(uuid4()), layout_of(model), step.ticks, step.months, series, learned=None, events=[])
     return plan(session, model, nothing, Changes(*extents))
 
 
@@ -150,7 +140,7 @@ def _origin(reader: Reader, likely: list[str], stop: int) -> int | None:
 
 
 def window_ticks(model: StoredModel, grid: Grid) -> float:
-    return model.replay or (30 * 86_400e6 if grid.time_type.is_clock else 10_000 * grid.step.ticks)
+    return model.replay or (_REPLAY_DAYS * DAY if grid.time_type.is_clock else _REPLAY_STEPS * grid.step.ticks)
 
 
 def _window_start(model: StoredModel, grid: Grid, origin: int) -> int:
@@ -163,4 +153,4 @@ def _window_start(model: StoredModel, grid: Grid, origin: int) -> int:
 def _due(model: StoredModel, grid: Grid, step: int) -> str:
     """When `step` will have ended, lateness allowed for."""
     instant = int(grid.instants(np.array([step + 1]))[0]) + int(model.lateness)
-    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=instant)).isoformat()
+    return str(TimeType("timestamptz").values(np.array([instant]))[0])

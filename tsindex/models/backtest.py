@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsindex import forecast, limits, progress
+from tsindex.arrays import Floats
+from tsindex.buckets.grid import Grid
+from tsindex.buckets.reading import Block, Reader
 from tsindex.errors import InputError
-from tsindex.models import backlog, scores, states, tables
-from tsindex.models.buckets import Block, Floats, Reader
+from tsindex.models import backlog, converting, scores, states
 from tsindex.models.fit import Fit
-from tsindex.models.grid import Grid
 from tsindex.models.results import Backtest, Outcome
 from tsindex.store import models
 from tsindex.store.models import Progress, StoredModel
@@ -84,7 +85,7 @@ def backtest(
 ) -> Backtest:
     with host.session() as session, session.transaction(snapshot=True):
         model = models.read(session, name)
-        horizon, level = tables.horizon_and_level(model, horizon, level)
+        horizon, level = converting.horizon_and_level(model, horizon, level)
         work = backlog.from_scratch(session, model)
         if work is None or work.progress.origin is None:
             raise InputError(f'model "{name}" has no readings to test on')
@@ -109,8 +110,8 @@ def backtest(
     rows: list[Outcome] = []
     for place in places:
         own = forecast.Marginals(*(field[:, :, place] for field in run.forecasts))
-        rows += tables.outcomes(fit.names.keys[place], times, own, level, actual[:, place])
-    return Backtest(rows, summary, tables.alerts(fit.names, fit.grid, run.alerts))
+        rows += converting.outcomes(fit.names.keys[place], times, own, level, actual[:, place])
+    return Backtest(rows, summary, converting.alerts(fit.names, fit.grid, run.alerts))
 
 
 def _with_learned_graph(model: StoredModel, plan: Progress) -> Progress:
@@ -122,8 +123,10 @@ def _with_learned_graph(model: StoredModel, plan: Progress) -> Progress:
 
 def _targets(grid: Grid, first: int, last: int, start: Any, end: Any) -> tuple[int, int]:
     """The buckets that begin from `start` to `end`; by default the last third."""
-    high = last if end is None else min(last, tables.step_at(grid, end, "end"))
-    low = first + (high + 1 - first) * 2 // 3 if start is None else max(first, tables.step_from(grid, start, "start"))
+    high = last if end is None else min(last, converting.step_at(grid, end, "end"))
+    low = (
+        first + (high + 1 - first) * 2 // 3 if start is None else max(first, converting.step_from(grid, start, "start"))
+    )
     if low > high:
         known = "its readings run from {} to {}".format(*grid.values([first, last]))
         raise InputError(f"there is nothing to test from {start} to {'the end' if end is None else end}", known)

@@ -2,18 +2,17 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import date, timedelta
+from datetime import date
 from decimal import Decimal
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Literal, TypedDict, Unpack
 
 from tsindex import limits
+from tsindex.arguments import whole_number
 from tsindex.errors import InputError
 from tsindex.learning.graph import for_model
-from tsindex.store.columns import length_text
+from tsindex.store.columns import Length, key_text, length_text
 from tsindex.store.source import names
-
-Length = str | float | timedelta | None
 
 
 class ModelOptions(TypedDict, total=False):
@@ -58,9 +57,6 @@ def sql_arguments(
     totals, horizon, level = options.pop("totals", {}), options.pop("horizon", 12), options.pop("level", 0.95)
     if not isinstance(totals, Mapping):
         raise InputError(f"totals must map names to their series and weights, got {totals!r}")
-    if isinstance(horizon, bool) or not isinstance(horizon, Integral) or int(horizon) < 1:
-        raise InputError(f"horizon must be a whole number of at least 1, got {horizon!r}")
-    limits.check("horizon", int(horizon), limits.HORIZON)
     if not isinstance(level, Real):
         raise InputError(f"level must be between 0 and 1, got {level!r}")
     if "holidays" in options:
@@ -76,7 +72,7 @@ def sql_arguments(
         "predictors": names(options.pop("predictors", None)),
         "totals": {str(total): _weights(weights) for total, weights in totals.items()},
         "timezone": str(options.pop("timezone", "UTC")),
-        "horizon": horizon,
+        "horizon": checked_horizon(horizon),
         "aggregate": options.pop("aggregate", "mean"),
         **{length: length_text(options.pop(length, None)) for length in ("step", "lateness", "replay")},
         "keep": length_text(options.pop("keep", "7 days")),
@@ -88,9 +84,10 @@ def sql_arguments(
     return plain
 
 
-def key_text(key: Any) -> str:
-    """A series as SQL takes it. One of several columns is a JSON array."""
-    return json.dumps(list(map(str, key)), ensure_ascii=False) if isinstance(key, tuple | list) else str(key)
+def checked_horizon(horizon: Any) -> int:
+    steps = whole_number(horizon, "horizon", 1)
+    limits.check("horizon", steps, limits.HORIZON)
+    return steps
 
 
 def _plain(value: Any) -> Any:

@@ -2,14 +2,15 @@
 
 from typing import Any
 
+from tsindex.arguments import whole_number
 from tsindex.errors import InputError, NotFoundError
-from tsindex.models import states, tables
+from tsindex.models import converting, states
 from tsindex.models.results import Episode
 from tsindex.rows import Rows
 from tsindex.search.index import Index
 from tsindex.search.results import Match
 from tsindex.store import models
-from tsindex.store.session import Host, query
+from tsindex.store.session import Host
 
 
 def similar(
@@ -23,11 +24,10 @@ def similar(
     after: int,
     among: Any,
 ) -> Rows[Episode]:
-    if after < 1:
-        raise InputError(f"after must be at least 1 row, got {after}")
+    after = whole_number(after, "after", 1)
     with host.session() as session:
         model = models.read(session, name)
-        suitable = [found for (found,) in session.fetch(query("models.indexes_beside"), name)]
+        suitable = models.indexes_beside(session, name)
     chosen = index.name if isinstance(index, Index) else index or next(iter(suitable), None)
     if chosen is None or chosen not in suitable:
         needed = 'it needs match="windows" and the same table, series and time'
@@ -36,7 +36,7 @@ def similar(
     if progress is None:
         raise InputError(f'model "{name}" has no readings')
     grid, searched = states.grid_for(model, progress), Index(host, chosen)
-    bucket_end = grid.last_value(tables.step_at(grid, time, "time"))
+    bucket_end = grid.last_value(converting.step_at(grid, time, "time"))
     lead_up = searched.stretch(series if model.series else None, end=bucket_end, length=length)
     matches = searched.nearest(lead_up, k, until=lead_up.start, among=among)
     return Rows(Episode, (Episode(*match, *_following(searched, match, after)) for match in matches))

@@ -1,22 +1,11 @@
 """The graph of a model declared with `edges="learn"`. Its first fit learns it, and so does each rebuild."""
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from tsindex.learning.graph import for_model
 from tsindex.models.names import Names
 from tsindex.store.models import Progress, StoredModel
 from tsindex.store.session import Host, Session
-
-
-class _Lender(Host):
-    """Learns inside the refresh's transaction, with the threads or the cluster of `host`."""
-
-    def __init__(self, host: Host, session: Session) -> None:
-        self.threads, self.cluster, self._session = host.threads, host.cluster, session
-
-    def session(self) -> AbstractContextManager[Session]:
-        return nullcontext(self._session)
 
 
 def learn(host: Host, session: Session, model: StoredModel, progress: Progress) -> dict[str, Any]:
@@ -26,7 +15,8 @@ def learn(host: Host, session: Session, model: StoredModel, progress: Progress) 
     ticks, months = progress.step_ticks, progress.step_months
     step = f"{months} months" if months else f"{ticks:.0f} microseconds" if model.source.time_type.is_clock else ticks
     graph = learn_graph(
-        _Lender(host, session),
+        host,
+        session,
         table=model.source.sql["table"],
         time=model.time,
         series=model.series or None,

@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tsindex import forecast, limits
+from tsindex.arrays import Floats
 from tsindex.errors import InputError
-from tsindex.models import backtest, episodes, published, states, tables
-from tsindex.models.buckets import Floats
-from tsindex.models.declaration import key_text
+from tsindex.models import backtest, converting, episodes, published, states
 from tsindex.models.fit import Fit
 from tsindex.models.refresh import refresh
 from tsindex.models.results import Alert, Backtest, Episode, Event, Forecast, Paths
 from tsindex.rows import Rows
 from tsindex.search.index import Index
 from tsindex.store import models
+from tsindex.store.columns import key_text
 from tsindex.store.handle import Handle
-from tsindex.store.session import Session, query
+from tsindex.store.session import Session
 
 Given = Mapping[Any, float] | None
 Forced = Mapping[Any, ArrayLike] | None
@@ -51,15 +51,15 @@ class Model(Handle[models.StoredModel]):
                 if (rows := published.forecasts(session, self.name, horizon, level, series)) is not None:
                     return rows
         with self._host.session() as session, states.latest(session, self.name) as (model, fit):
-            horizon, level = tables.horizon_and_level(model, horizon, level)
+            horizon, level = converting.horizon_and_level(model, horizon, level)
             if fit is None:
                 return Rows(Forecast)
             places = fit.names.places(series, "series")
             limits.check("the number of forecast rows", horizon * len(places), limits.FORECAST_ROWS, "ask for fewer")
             marginals = _project(fit, horizon, given, forced).marginals
             places = [place for place in places if not np.isnan(marginals.mean[0, place])]
-            columns = tables.columns(forecast.Marginals(*(field[:, places].T for field in marginals)), level)
-            return tables.forecasts([fit.names.keys[place] for place in places], _times(fit, horizon), columns)
+            columns = converting.columns(forecast.Marginals(*(field[:, places].T for field in marginals)), level)
+            return converting.forecasts([fit.names.keys[place] for place in places], _times(fit, horizon), columns)
 
     def covariance(
         self, series: Iterable[Any], horizon: int = 1, *, given: Given = None, forced: Forced = None
@@ -89,7 +89,7 @@ class Model(Handle[models.StoredModel]):
         with self._host.session() as session, states.latest(session, self.name) as (model, fit):
             if fit is None:
                 raise InputError(f'model "{self.name}" has no readings to forecast from')
-            yield fit, tables.horizon_and_level(model, horizon, None)[0]
+            yield fit, converting.horizon_and_level(model, horizon, None)[0]
 
     def backtest(
         self,
@@ -152,19 +152,16 @@ class Model(Handle[models.StoredModel]):
 
         A closure is `factor=0`. Refreshes the model, and gives the event's id.
         """
-        texts = map(str, (start, end, shift, factor, sd))
-        return int(self._then_refresh("models.add_event", key_text(series), *texts, label))
+        with self._host.session() as session, session.transaction():
+            event = models.add_event(session, self.name, key_text(series), (start, end, shift, factor, sd), label)
+        self.refresh()
+        return event
 
     def drop_event(self, id: int) -> None:
         """Forget an event, and refresh the model."""
-        self._then_refresh("models.drop_event", str(id))
-
-    def _then_refresh(self, statement: str, *params: Any) -> Any:
-        with self._host.session() as session:
-            with session.transaction():
-                value = session.value(query(statement), self.name, *params)
-            refresh(self._host, session, self.name, wait=True)
-        return value
+        with self._host.session() as session, session.transaction():
+            models.drop_event(session, self.name, id)
+        self.refresh()
 
     def events(self) -> Rows[Event]:
         with self._host.session() as session:

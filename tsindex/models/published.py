@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from tsindex import forecast, limits
-from tsindex.errors import InputError
-from tsindex.models import states, tables
-from tsindex.models.grid import Step, grid_of
+from tsindex.arguments import whole_number
+from tsindex.buckets.grid import Step, grid_of
+from tsindex.models import converting, states
 from tsindex.models.names import Names
 from tsindex.models.results import Alert, Event, Forecast
 from tsindex.rows import Rows
 from tsindex.store import issues, models
 from tsindex.store.models import StoredModel
-from tsindex.store.session import Session, query
+from tsindex.store.session import Session
 from tsindex.store.source import EARLIEST, LATEST
 
 
@@ -27,7 +27,7 @@ def forecasts(
 ) -> Rows[Forecast] | None:
     """From the latest issue, or None if that does not hold them."""
     model = models.read(session, name)
-    (horizon, level), progress = tables.horizon_and_level(model, horizon, level), states.fitted(model)
+    (horizon, level), progress = converting.horizon_and_level(model, horizon, level), states.fitted(model)
     if progress is None or progress.origin is None or horizon > model.horizon or level != model.level:
         return None
     names = _names(model, progress.series)
@@ -35,7 +35,7 @@ def forecasts(
     limits.check("the number of forecast rows", horizon * len(texts), limits.FORECAST_ROWS, "ask for fewer")
     found, columns = issues.read(session, progress.issue, texts, horizon)
     times = states.grid_for(model, progress).values(progress.origin + 1 + np.arange(horizon))
-    return tables.forecasts([names.key[text] for text in found], times, columns) if found else None
+    return converting.forecasts([names.key[text] for text in found], times, columns) if found else None
 
 
 def alerts(session: Session, name: str, since: Any, until: Any, series: Iterable[Any] | None) -> Rows[Alert]:
@@ -43,19 +43,19 @@ def alerts(session: Session, name: str, since: Any, until: Any, series: Iterable
     if (progress := states.fitted(model)) is None:
         return Rows(Alert)
     grid, names = states.grid_for(model, progress), _names(model, progress.series)
-    first = EARLIEST if since is None else tables.step_from(grid, since, "since")
-    last = LATEST if until is None else tables.step_at(grid, until, "until")
+    first = EARLIEST if since is None else converting.step_from(grid, since, "since")
+    last = LATEST if until is None else converting.step_at(grid, until, "until")
     wanted = {names.texts[place] for place in names.places(series, "series")}
     found = [
         forecast.Alert(key, kind, step, grid.number_at(grid.time_type.dtype.type(began)), *sizes)
-        for key, step, kind, began, *sizes in session.fetch(query("issues.alerts"), model.id, first, last)
+        for key, step, kind, began, *sizes in issues.alerts(session, model.id, first, last)
         if key in wanted
     ]
-    return tables.alerts(names, grid, found)
+    return converting.alerts(names, grid, found)
 
 
 def events(session: Session, name: str) -> Rows[Event]:
-    model, rows = models.read(session, name), session.fetch(query("models.events"), name)
+    model, rows = models.read(session, name), models.events(session, name)
     grid, names = grid_of(model.source.time_type.kind, Step(1), model.timezone), _names(model, [row[1] for row in rows])
     return Rows(
         Event,
@@ -78,8 +78,7 @@ def graph(session: Session, name: str) -> tuple[list[tuple[Any, Any, int]], list
 def recent(
     session: Session, name: str, steps: int, series: Iterable[Any] | None
 ) -> dict[Any, tuple[list[Any], list[Any]]]:
-    if steps < 1:
-        raise InputError(f"steps must be at least 1, got {steps}")
+    steps = whole_number(steps, "steps", 1)
     model = models.read(session, name)
     progress = states.fitted(model)
     if progress is None or progress.origin is None:
@@ -90,4 +89,6 @@ def recent(
     block = states.reader_for(session, model, grid, progress.series).read(stop - steps, stop)
     values = forecast.Network(progress.series, totals=model.totals).with_totals(block.values[:, :, 0])
     times = grid.values(np.arange(stop - steps, stop))
-    return {names.keys[place]: (times, tables.optional(values[:, place])) for place in names.places(series, "series")}
+    return {
+        names.keys[place]: (times, converting.optional(values[:, place])) for place in names.places(series, "series")
+    }

@@ -1,5 +1,6 @@
 """Fitting a model and keeping it current. Each refresh is one transaction, so a killed one leaves no trace."""
 
+import json
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -7,18 +8,19 @@ from uuid import uuid4
 
 import numpy as np
 
+from tsindex.buckets.grid import Grid
+from tsindex.buckets.reading import Block
 from tsindex.forecast import Alert
-from tsindex.models import backlog, states, tables
+from tsindex.models import backlog, converting, states
 from tsindex.models.backlog import Backlog
-from tsindex.models.buckets import Block
-from tsindex.models.fit import Fit, layout_of
-from tsindex.models.grid import Grid
+from tsindex.models.fit import Fit, can_resume
 from tsindex.models.learned import learn
 from tsindex.progress import task
 from tsindex.store import changes, issues, models
+from tsindex.store.catalog import MODELS
 from tsindex.store.history import History
 from tsindex.store.models import Progress, StoredModel
-from tsindex.store.session import Host, Session, query
+from tsindex.store.session import Host, Session
 from tsindex.store.source import EARLIEST
 
 # Writing a checkpoint costs about as much as filtering the shortest of these many steps.
@@ -27,29 +29,36 @@ _ALERT_STEPS = 100_000
 _SIZES = ("actual", "expected", "evidence")
 
 
-def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: bool = False) -> str:
+def create(host: Host, name: str, arguments: dict[str, Any]) -> None:
+    """Declare a model and fit it. `arguments` are those of `tsindex.create_model` in SQL."""
+    with host.session() as session, MODELS.declared(session, name, json.dumps(arguments)):
+        refresh(host, session, name, wait=True)
+
+
+def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: bool = False) -> changes.Outcome:
     """Bring a model up to date, and give the outcome. `rebuild` fits it afresh to the table as it is now."""
-    with session.guarded():
-        watch = session.value(query("models.watch"), name)
+    watch = models.watch(session, name)
     changes.maintain(session, watch)
     with session.transaction():
-        if session.value(query("models.lock" if wait else "models.try_lock"), name) != watch:
+        if not MODELS.lock(session, name, watch, wait=wait):
             return "busy"
-        ranges, spans = changes.claim_with_spans(session, watch)
+        ranges, spans = changes.claim(session, watch)
         model = models.read(session, name)
         before, work = model.progress, None
-        if before and before.layout == layout_of(model) and not rebuild:
+        if before and not rebuild and can_resume(model, before):
             work = backlog.plan(session, model, before, backlog.changes_of(session, model, ranges, spans))
         # An origin that has fallen out of the replay window cannot be reached from any checkpoint.
         if work is None or (work.progress.origin is not None and work.progress.origin < work.progress.replay_from):
-            session.fetch(query("models.drop_progress"), model.id)
+            models.drop_progress(session, model.id)
             before, work = None, backlog.from_scratch(session, model)
         advances = work is not None and (before is None or _differs(before, work))
         if work:
             after = _advance(host, session, model, work) if advances else work.progress
             if after != before:
                 models.save_progress(session, model.id, before, after)
-        session.fetch(query("models.record"), name, None)
+        else:
+            _forget_from(session, model, EARLIEST)
+        MODELS.record(session, name)
     return "refreshed" if advances or ranges.keys or spans != [] else "current"
 
 
@@ -59,16 +68,21 @@ def _differs(before: Progress, work: Backlog) -> bool:
     return replays or after.origin != before.origin or after.events != before.events
 
 
+def _forget_from(session: Session, model: StoredModel, step: int) -> None:
+    History(session, model.id).rewind(step)
+    issues.replace_alerts(session, model.id, EARLIEST, step, model.source.time_type.is_clock, [])
+
+
 def _advance(host: Host, session: Session, model: StoredModel, work: Backlog) -> Progress:
-    progress, history, version = work.progress, History(session, model.id), str(uuid4())
-    has_clock = model.source.time_type.is_clock
-    history.rewind(work.start)
-    if progress.origin is None:
-        issues.replace_alerts(session, model.id, EARLIEST, work.start, has_clock, [])
+    """Replay from the start of `work` up to its origin, and issue forecasts from there."""
+    progress, origin = work.progress, work.progress.origin
+    history, version = History(session, model.id), str(uuid4())
+    if origin is None:
+        _forget_from(session, model, work.start)
         return progress._replace(version=version, issue=None, readings=0)
+    history.rewind(work.start)
     if model.edges == "learn" and progress.learned is None:
         progress = progress._replace(learned=learn(host, session, model, progress))
-    origin: int = work.progress.origin or 0
     is_first_here = not states.is_remembered(model.id)
     fit = states.restore(session, model, progress, work.start)
     wanted = _checkpoint_steps(
@@ -88,6 +102,7 @@ def _advance(host: Host, session: Session, model: StoredModel, work: Backlog) ->
             advance(share)
             done += share
     history.prune(wanted)
+    has_clock = fit.grid.time_type.is_clock
     issues.replace_alerts(session, model.id, origin - _ALERT_STEPS, work.start, has_clock, _records(alerts, fit.grid))
     if fit.stop is None:
         return progress._replace(version=version, origin=None, issue=None)
@@ -118,7 +133,7 @@ def _cut(blocks: Iterator[Block], steps: list[int]) -> Iterator[Block]:
 def _records(alerts: list[Alert], grid: Grid) -> list[dict[str, Any]]:
     times, began = grid.instants(np.array([(a.step, a.since) for a in alerts], np.int64).reshape(-1, 2)).T.tolist()
     return [
-        alert._asdict() | {"time": time, "since": since} | {f: tables.finite(getattr(alert, f)) for f in _SIZES}
+        alert._asdict() | {"time": time, "since": since} | {f: converting.finite(getattr(alert, f)) for f in _SIZES}
         for alert, time, since in zip(alerts, times, began, strict=True)
     ]
 
@@ -126,7 +141,7 @@ def _records(alerts: list[Alert], grid: Grid) -> list[dict[str, Any]]:
 def _issue(session: Session, model: StoredModel, fit: Fit, first: int) -> int:
     marginals = fit.forecast(model.horizon).marginals
     begun = np.flatnonzero(~np.isnan(marginals.mean[0]))
-    columns = [column.T[begun] for column in tables.columns(marginals, model.level)]
+    columns = [column.T[begun] for column in converting.columns(marginals, model.level)]
     series = [fit.network.names[place] for place in begun.tolist()]
     instants = fit.grid.instants(first + np.arange(model.horizon))
     return issues.issue(session, model.id, instants, fit.grid.time_type.is_clock, series, *columns)

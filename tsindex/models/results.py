@@ -3,9 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from tsindex.arrays import Floats
 from tsindex.rows import Rows
 
 
@@ -86,7 +84,7 @@ class Paths(NamedTuple):
 
     series: list[Any]
     times: list[Any]
-    values: NDArray[np.float64]
+    values: Floats
 
 
 class Backtest(Rows[Outcome]):

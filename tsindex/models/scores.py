@@ -1,11 +1,10 @@
 """Summing up a backtest, beside two baselines."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tsindex.arrays import Floats, Ints
 from tsindex.forecast import Marginals, Settings
 from tsindex.forecast.calendar import DAY, YEAR
-from tsindex.models.buckets import Floats
 from tsindex.models.results import Score
 from tsindex.rows import Rows
 
@@ -19,7 +18,7 @@ class Baseline:
     def see(self, step: int, actual: Floats) -> None:
         np.copyto(self._latest[step % len(self._latest)], actual, where=~np.isnan(actual))
 
-    def forecast(self, steps: NDArray[np.int64]) -> Floats:
+    def forecast(self, steps: Ints) -> Floats:
         return self._latest[steps % len(self._latest)]
 
 

@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from tsindex import cache
+from tsindex.buckets.grid import Grid, Step, grid_of
+from tsindex.buckets.reading import Block, Reader
 from tsindex.errors import TsindexError
-from tsindex.models.buckets import Block, Reader
-from tsindex.models.fit import Fit, layout_of
-from tsindex.models.grid import Grid, Step, grid_of
+from tsindex.models.fit import Fit, can_resume
 from tsindex.store import models
 from tsindex.store.history import History
 from tsindex.store.models import Progress, StoredModel
@@ -92,7 +92,7 @@ def _merged(history: History, start: int, stop: int, series: int) -> Iterator[Bl
 def fitted(model: StoredModel) -> Progress | None:
     """The model's progress, or None if it has no readings to forecast from."""
     progress = model.progress
-    if model.refreshed_at is None or (progress and progress.layout != layout_of(model)):
+    if model.refreshed_at is None or (progress and not can_resume(model, progress)):
         raise TsindexError(f'model "{model.name}" has not been fitted yet', "run `tsindex refresh`, or model.refresh()")
     return progress if progress and progress.origin is not None else None
 

@@ -1,48 +1,54 @@
 """Building an index, and folding changes into it. Each refresh is one transaction, so a killed one leaves no trace."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tsindex.search import building, merging
 from tsindex.search.scales import Scales
 from tsindex.search.segment import fetching_through
 from tsindex.store import changes, indexes, segments, source
+from tsindex.store.catalog import INDEXES
 from tsindex.store.indexes import IndexState, Listed
-from tsindex.store.session import Host, Session, query
+from tsindex.store.session import Host, Session
+
+
+def create(host: Host, name: str, definition: Sequence[Any]) -> None:
+    """Declare an index and build it. `definition` is the arguments of `tsindex._declare_index` after the name."""
+    with host.session() as session, INDEXES.declared(session, name, *definition):
+        refresh(host, session, name, wait=True, refuse_repeats=True)
 
 
 def refresh(
     host: Host, session: Session, name: str, *, wait: bool, rebuild: bool = False, refuse_repeats: bool = False
-) -> str:
+) -> changes.Outcome:
     """Bring an index up to date, and give the outcome. `rebuild` also measures its deviations and spacing anew."""
     watch = indexes.state(session, name).watch
     changes.maintain(session, watch)
     helpers = host if session.autocommit else None
     with session.transaction(), fetching_through(session):
-        if session.value(query("indexes.lock" if wait else "indexes.try_lock"), name) != watch:
+        if not INDEXES.lock(session, name, watch, wait=wait):
             return "busy"
-        changed, unseen = changes.claim_with_spans(session, watch)
-        session.fetch(query("indexes.record"), name, None)
+        changed, unseen = changes.claim(session, watch)
+        INDEXES.record(session, name)
         if not (rebuild or changed.keys or unseen != []):
             return "current"
         if unseen != []:
-            session.fetch(query("indexes.retype"), name)
+            indexes.retype(session, name)
         index = indexes.state(session, name)
         measure = rebuild or not index.deviations
         if measure or unseen is None:
-            rows, (scales, repeats) = (
-                0,
-                _replace(session, index, index.segments, building.everything(session, index, helpers)),
-            )
+            dropped, kept_rows, batches = index.segments, 0, building.everything(session, index, helpers)
         else:
             present = {span: source.keys_between(session, index.source, span) for span in unseen}
             dropped, ranges, kept = merging.plan(index, changed, present)
-            rows = kept.size - int(merging.overridden(kept, ranges).sum())
-            scales, repeats = _replace(session, index, dropped, building.changed(session, index, ranges, kept))
+            kept_rows = kept.size - int(merging.overridden(kept, ranges).sum())
+            batches = building.changed(session, index, ranges, kept)
+        scales, repeats = _replace(session, index, dropped, batches)
         if repeats and refuse_repeats:
-            session.fetch(query("indexes.refuse_repeats"), name)
+            indexes.refuse_repeats(session, name)
         measured = (scales.deviations, scales.spacing) if scales.enough else (None, None)
         kept_scales = measured if measure else (index.deviations, index.spacing)
-        session.fetch(query("indexes.finish"), name, rows + scales.rows, *kept_scales, index.source.time_type.kind)
+        indexes.finish(session, index, kept_rows + scales.rows, *kept_scales)
     return "refreshed"
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tsindex.arguments import whole_number
 from tsindex.errors import InputError
 from tsindex.rows import Rows
 from tsindex.search import filters
@@ -20,7 +21,6 @@ from tsindex.search.intervals import Ints, complement, intersect, spread, union
 from tsindex.search.results import Match
 from tsindex.search.view import View, with_view
 from tsindex.store.session import Host, Session
-from tsindex.warping.inputs import whole_number
 
 Judge = Callable[[Sequence[Sequence[Any]]], list[int]]
 """Given the columns of some matches, in the order of `Match`, gives the places of those that pass."""

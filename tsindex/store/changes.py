@@ -1,11 +1,13 @@
 """Following a table's changes on behalf of an index or a model, and reporting how far behind each is."""
 
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tsindex.rows import Rows
 from tsindex.store.session import Session, query
 from tsindex.store.source import Ranges, Span, spans_of
+
+Outcome = Literal["refreshed", "current", "busy", "failed"]
 
 
 class Status(NamedTuple):
@@ -24,11 +26,11 @@ class Status(NamedTuple):
 
 
 class Refreshed(NamedTuple):
-    """`outcome` is "refreshed", "current", "busy" (another refresh has it) or "failed"."""
+    """An `outcome` of "busy" means that another refresh has it."""
 
     kind: str
     name: str
-    outcome: str
+    outcome: Outcome
     error: str | None = None
 
 
@@ -41,17 +43,11 @@ def maintain(session: Session, watch: int) -> None:
             session.fetch(statement)
 
 
-def claim(session: Session, watch: int) -> Ranges | None:
-    """Take the pending changes, as disjoint ranges, or None if any series may have changed.
+def claim(session: Session, watch: int) -> tuple[Ranges, list[Span] | None]:
+    """Take the pending changes: disjoint ranges, and the spans in which any series may have changed (None for all).
 
     They come back if the transaction fails. A later read may see more, whose changes then stay pending.
     """
-    ranges, unseen = claim_with_spans(session, watch)
-    return ranges if unseen == [] else None
-
-
-def claim_with_spans(session: Session, watch: int) -> tuple[Ranges, list[Span] | None]:
-    """As `claim`, with the spans of time in which any series may have changed, or None for all of time."""
     rows = session.fetch(query("changes.claim"), watch)
     return Ranges.of([row for row in rows if row[0] is not None]), spans_of([row[1:] for row in rows if row[0] is None])
 

@@ -19,6 +19,8 @@ from numpy.typing import NDArray
 
 from tsindex.errors import InputError
 
+Length = str | float | timedelta | None
+
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _POSTGRES_EPOCH = 946_684_800_000_000
@@ -135,7 +137,12 @@ class TimeType:
         return int((moment.replace(tzinfo=None) - _EPOCH) // _MICROSECOND)
 
 
-def length_text(length: str | float | timedelta | None) -> str | None:
+def key_text(key: Any) -> str:
+    """A series as SQL takes it. One of several columns is a JSON array."""
+    return json.dumps(list(map(str, key)), ensure_ascii=False) if isinstance(key, tuple | list) else str(key)
+
+
+def length_text(length: Length) -> str | None:
     """A length of time as SQL takes it."""
     if isinstance(length, timedelta):
         return f"{Decimal(length // _MICROSECOND) / 1_000_000:f} seconds"

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tsindex.errors import AccessError, NotFoundError
-from tsindex.store.install_scripts import FORMAT
+from tsindex.store.format import FORMAT
 from tsindex.store.session import Session, query, server_error
 
 _PACKAGES = ("tsindex", "numpy", "numba", "llvmlite", "xxhash")

@@ -1,13 +1,13 @@
 """The catalog of indexes, and the changes that their segments do not hold yet."""
 
-import json
 from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
-from tsindex.store.session import Session, query, server_error
+from tsindex.store.format import read_definition
+from tsindex.store.session import Session, query
 from tsindex.store.source import Ints, Readings, Source, Span, array_literal, spans_of
 
 
@@ -66,14 +66,13 @@ class Pending(NamedTuple):
 
 
 def stamp(session: Session, name: str) -> str | None:
-    return session.fetch(query("indexes.stamp"), name)[0][0]  # type: ignore[no-any-return]
+    found: str | None = session.value(query("indexes.stamp"), name)
+    return found
 
 
 def state(session: Session, name: str) -> IndexState:
     with session.guarded():
-        found = json.loads(session.value(query("indexes.state"), name))
-    if "error" in found:
-        raise server_error(*found["error"])
+        found = read_definition(session, "indexes", name)
     watch, width = found["watch"], found["width"]
     columns: list[str] = watch["columns"]
     return IndexState(
@@ -118,3 +117,20 @@ def read_pending(session: Session, index: IndexState, known: Ints | None) -> Pen
     header = rows.pop(next(place for place, row in enumerate(rows) if row[1] is None))
     tokens = np.frombuffer(header[3] or b"", ">i8").astype(np.int64)
     return Pending(header[0], tokens, header[2] > 0, source.decode(rows, index.margin))
+
+
+def retype(session: Session, name: str) -> None:
+    """Give the index's own SQL function the types that the table now has."""
+    session.fetch(query("indexes.retype"), name)
+
+
+def refuse_repeats(session: Session, name: str) -> None:
+    """Raise an error that names a time which occurs twice in a series."""
+    session.fetch(query("indexes.refuse_repeats"), name)
+
+
+def finish(
+    session: Session, index: IndexState, rows: int, deviations: list[float] | None, spacing: float | None
+) -> None:
+    """Give the index a new version, once its segments have been written."""
+    session.fetch(query("indexes.finish"), index.name, rows, deviations, spacing, index.source.time_type.kind)

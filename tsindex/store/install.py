@@ -6,8 +6,9 @@ Each is one statement that checks for itself what is there, so an application's 
 from pathlib import Path
 from typing import NamedTuple
 
-from tsindex.errors import AlreadyExistsError, NotFoundError, TsindexError
-from tsindex.store.install_scripts import FORMAT, migration_script
+from tsindex.errors import AlreadyExistsError, NotFoundError
+from tsindex.store.format import FORMAT, check_format
+from tsindex.store.install_scripts import migration_script
 from tsindex.store.session import Session, query
 
 
@@ -77,10 +78,7 @@ def _running(name: str, script: str = "") -> str:
 
 def _is_current(found: Installation | None, extension: bool) -> bool:
     if found and found.format > FORMAT:
-        raise TsindexError(
-            f"the database has tsindex format {found.format}, and this package reads format {FORMAT}",
-            "upgrade the package",
-        )
+        check_format(found.format)
     if found and extension and not found.extension:
         raise AlreadyExistsError(
             "tsindex is installed as plain SQL, not as an extension",

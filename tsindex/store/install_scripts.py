@@ -4,10 +4,8 @@ import io
 from pathlib import Path
 
 from tsindex.errors import AccessError, NotFoundError
+from tsindex.store.format import FORMAT
 from tsindex.store.session import query
-
-# What `tsindex.format_version()` returns, which is also the newest revision and the extension's version.
-FORMAT = 1
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries sql/ and migrations/ inside the package; a checkout has them beside it.

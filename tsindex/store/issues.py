@@ -38,3 +38,8 @@ def replace_alerts(
 ) -> None:
     """Make `alerts` all that there are from step `start` on, and drop those before step `oldest`."""
     session.fetch(query("issues.replace_alerts"), model, oldest, start, has_clock, json.dumps(alerts))
+
+
+def alerts(session: Session, model: str, first: int, last: int) -> list[tuple[Any, ...]]:
+    """The series, step, kind, since, actual, expected and evidence of each alert from step `first` to `last`."""
+    return session.fetch(query("issues.alerts"), model, first, last)

@@ -1,19 +1,21 @@
 """The catalog of models, and how far each has come."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from tsindex.store.session import Session, query, server_error
-from tsindex.store.source import Source
+from tsindex.store.format import check_format, read_definition
+from tsindex.store.session import Session, query
+from tsindex.store.source import EARLIEST, Source
 
 
 class Progress(NamedTuple):
-    """A row of `tsindex._fits`. Steps are bucket numbers."""
+    """A row of `tsindex._fits`. Steps are bucket numbers. The defaults are those of a model that has seen nothing."""
 
     version: str
     layout: str
-    """What the checkpoints depend on beside the definition. When it changes, the model is fitted afresh."""
+    """What the checkpoints depend on beside the definition: the state's version, then the kinds of time and key."""
     step_ticks: float
     step_months: int
     series: list[str]
@@ -21,17 +23,17 @@ class Progress(NamedTuple):
     learned: dict[str, Any] | None
     events: list[list[Any]]
     """The events that the state reflects: series, start, end, shift, factor and sd."""
-    origin: int | None
-    replay_from: int
+    origin: int | None = None
+    replay_from: int = EARLIEST
     """Changes before this step wait for a rebuild, and set `waiting`."""
-    open_from: int
+    open_from: int = EARLIEST
     """The first step that had not ended at the last refresh."""
-    data_until: int
+    data_until: int = EARLIEST
     """No reading lies after this step."""
-    due_at: str | None
-    readings: int
-    waiting: bool
-    issue: int | None
+    due_at: str | None = None
+    readings: int = 0
+    waiting: bool = False
+    issue: int | None = None
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,7 @@ _AS_DECLARED = (
 
 
 def read(session: Session, name: str) -> StoredModel:
-    found = json.loads(session.value(query("models.read"), name))
-    if "error" in found:
-        raise server_error(*found["error"])
+    found = read_definition(session, "models", name)
     model, fit = found["model"], found["fit"]
     return StoredModel(
         **{field: model[field] for field in _AS_DECLARED},
@@ -85,6 +85,13 @@ def read(session: Session, name: str) -> StoredModel:
     )
 
 
+def watch(session: Session, name: str) -> int:
+    with session.guarded():
+        installed, found = session.fetch(query("models.watch"), name)[0]
+    check_format(installed)
+    return int(found)
+
+
 def version(session: Session, model: str) -> str | None:
     found: str | None = session.value(query("models.version"), model)
     return found
@@ -96,3 +103,26 @@ def save_progress(session: Session, model: str, before: Progress | None, after: 
     else:
         changed = {field: new for field, old, new in zip(Progress._fields, before, after, strict=True) if new != old}
         session.fetch(query("models.save_progress"), model, json.dumps(changed))
+
+
+def drop_progress(session: Session, model: str) -> None:
+    session.fetch(query("models.drop_progress"), model)
+
+
+def add_event(session: Session, name: str, series: str, values: Iterable[Any], label: str | None) -> int:
+    """`values` are its start, end, shift, factor and sd. They go as text, for SQL to check."""
+    return int(session.value(query("models.add_event"), name, series, *map(str, values), label))
+
+
+def drop_event(session: Session, name: str, event: int) -> None:
+    session.fetch(query("models.drop_event"), name, str(event))
+
+
+def events(session: Session, name: str) -> list[tuple[Any, ...]]:
+    """The id, series, start, end, shift, factor, sd and label of each."""
+    return session.fetch(query("models.events"), name)
+
+
+def indexes_beside(session: Session, name: str) -> list[str]:
+    """The indexes of windows over the model's table, series and time; first those that hold its target."""
+    return [index for (index,) in session.fetch(query("models.indexes_beside"), name)]

@@ -24,8 +24,8 @@ SELECT name FROM tsindex.indexes ORDER BY name;
 -- name: stamp
 SELECT tsindex._index_stamp($1::text);
 
--- name: state
-SELECT tsindex._try_index($1::text)::text;
+-- name: read
+SELECT tsindex.format_version(), tsindex._try_index($1::text)::text;
 
 -- name: with_stamp
 -- The row with no start tells which state the others, read under the same snapshot, belong to.

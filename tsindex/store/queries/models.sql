@@ -19,10 +19,10 @@ SELECT (SELECT id::text FROM tsindex._models WHERE name = $1::text), tsindex.dro
 SELECT name FROM tsindex.models ORDER BY name;
 
 -- name: watch
-SELECT watch FROM tsindex._readable_model($1::text);
+SELECT tsindex.format_version(), watch FROM tsindex._readable_model($1::text);
 
 -- name: read
-SELECT tsindex._try_model($1::text)::text;
+SELECT tsindex.format_version(), tsindex._try_model($1::text)::text;
 
 -- name: version
 SELECT version::text FROM tsindex._readable_fits WHERE model = $1::text::uuid;

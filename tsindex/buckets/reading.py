@@ -6,14 +6,12 @@ from math import floor
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tsindex.models.grid import Grid, Step, step_between
+from tsindex.arrays import Floats, Ints
+from tsindex.buckets.grid import Grid, Step, step_between
 from tsindex.store import probes, source
 from tsindex.store.session import Session
-from tsindex.store.source import EARLIEST, LATEST, Ints, Ranges, Readings, Source
-
-Floats = NDArray[np.float64]
+from tsindex.store.source import EARLIEST, LATEST, Ranges, Readings, Source
 
 # After this many steps with no reading in any series, time jumps to the next reading. A stray row dated 1970 then
 # costs little.

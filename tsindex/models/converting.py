@@ -4,15 +4,16 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import repeat
 from math import isfinite
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from tsindex import forecast, limits
+from tsindex import forecast
+from tsindex.arrays import Floats
+from tsindex.buckets.grid import Grid
 from tsindex.errors import InputError
-from tsindex.models.buckets import Floats
-from tsindex.models.grid import Grid
+from tsindex.models.declaration import checked_horizon
 from tsindex.models.names import Names
 from tsindex.models.results import Alert, Forecast, Outcome
 from tsindex.rows import Rows
@@ -21,13 +22,11 @@ from tsindex.store.models import StoredModel
 
 def horizon_and_level(model: StoredModel, horizon: Any, level: Any) -> tuple[int, float]:
     """As given, once checked, or else the model's own."""
-    horizon, level = model.horizon if horizon is None else horizon, model.level if level is None else level
-    if isinstance(horizon, bool) or not isinstance(horizon, Integral) or int(horizon) < 1:
-        raise InputError(f"horizon must be a whole number of at least 1, got {horizon!r}")
-    limits.check("horizon", int(horizon), limits.HORIZON)
+    steps = checked_horizon(model.horizon if horizon is None else horizon)
+    level = model.level if level is None else level
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise InputError(f"level must be between 0 and 1, got {level!r}", "write 95% as 0.95")
-    return int(horizon), float(level)
+    return steps, float(level)
 
 
 def step_at(grid: Grid, time: Any, what: str) -> int:

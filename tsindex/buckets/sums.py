@@ -7,11 +7,9 @@ a backtest decide alike.
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
+from tsindex.arrays import Floats
 from tsindex.jit import cached
-
-Floats = NDArray[np.float64]
 
 # What a summed bucket carries after its channels: its count, the least gap between its readings, and the time
 # before its first one. The last two are in steps.

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tsindex.models.zones import DAY, HOUR, SECOND, zone_named
+from tsindex.arrays import Floats, Ints
+from tsindex.buckets.zones import DAY, HOUR, SECOND, zone_named
 from tsindex.store.columns import TimeType
-from tsindex.store.source import EARLIEST, LATEST, Ints
+from tsindex.store.source import EARLIEST, LATEST
 
 MONTH = 2_629_746 * SECOND
 
@@ -63,7 +64,7 @@ class Grid:
         """The buckets as `calendar_of` takes them."""
         return numbers
 
-    def lengths(self, numbers: Ints) -> NDArray[np.float64]:
+    def lengths(self, numbers: Ints) -> Floats:
         """How long each bucket lasts, as a multiple of the nominal step."""
         return np.ones(len(numbers))
 
@@ -158,7 +159,7 @@ class ClockGrid(Grid):
         edges = self._edges(self._slots_numbered(numbers))
         return (self._zone.wall(edges) if self._is_even else edges).view("datetime64[us]")
 
-    def lengths(self, numbers: Ints) -> NDArray[np.float64]:
+    def lengths(self, numbers: Ints) -> Floats:
         start, stop = self.starts(numbers), self.starts(numbers + 1)
         if self.time_type.kind == "timestamp":
             start, stop = self._zone.elapsed(start), self._zone.elapsed(stop)

@@ -10,8 +10,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from tsindex.arrays import Ints
 from tsindex.errors import InputError
-from tsindex.store.source import EARLIEST, Ints
+from tsindex.store.source import EARLIEST
 
 SECOND = 1_000_000
 HOUR = 3_600 * SECOND
