@@ -31,6 +31,11 @@ def reader(sql, url, make_role):
         yield connection
 
 
+def test_a_role_without_usage_is_told_what_to_ask_for(db, url, make_role):
+    with tsindex.connect(make_role().url(url)) as stranger, pytest.raises(tsindex.AccessError, match="GRANT USAGE"):
+        stranger.status()
+
+
 def assert_refused(reader, index):
     with pytest.raises(tsindex.AccessError, match='permission denied for index "i"'):
         index.nearest(QUERY)

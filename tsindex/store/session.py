@@ -102,6 +102,8 @@ def server_error(sqlstate: str | None, message: str, hint: str | None) -> errors
     state = sqlstate or errors.ServerError.sqlstate
     if state in ("3F000", "42P01") and re.search(r'(schema|relation) "tsindex[".]', message):
         message, hint = "tsindex is not installed in this database", "run `tsindex install`, or db.install()"
+    elif state == "42501" and message.endswith("schema tsindex") and not hint:
+        hint = "its owner can GRANT USAGE ON SCHEMA tsindex to this role"
     elif state == "42501" and " _" in message and not hint:
         hint = "only the owner of schema tsindex, and its members, may create, refresh and drop"
     error = _ERRORS.get(state, _ERRORS.get(state[:2], errors.ServerError))(" ".join(message.split()), hint)
