@@ -7,13 +7,6 @@ RETURN CASE WHEN list IS NULL THEN '{}'
             ELSE ARRAY[list] END;
 COMMENT ON FUNCTION tsindex._names IS 'One column''s name, or several written as an array.';
 
-CREATE FUNCTION tsindex._check_choice(setting text, value text, choices text[]) RETURNS void
-LANGUAGE sql AS $$
-    SELECT tsindex._fail('22023', format('unknown %s "%s"', setting, value), 'use one of ' || array_to_string(choices, ', '))
-    WHERE (value = ANY (choices)) IS NOT TRUE
-$$;
-COMMENT ON FUNCTION tsindex._check_choice IS 'Refuses a value that is not among the choices.';
-
 CREATE FUNCTION tsindex._refuse_repeats(index_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -59,10 +52,8 @@ BEGIN
         END IF;
         EXECUTE format('SELECT array_length(t.%1$I, 2) FROM %2$s t WHERE cardinality(t.%1$I) > 0 LIMIT 1', channels[1], relation) INTO width;
     END IF;
-    IF cardinality(channels) * coalesce(width, 1) > 256 THEN
-        PERFORM tsindex._fail('54000', format('the number of channels is %s, above the limit of 256', cardinality(channels) * coalesce(width, 1)),
-                              'index fewer columns; a two-dimensional array is [length, channels]');
-    END IF;
+    PERFORM tsindex._check_limit('the number of channels', cardinality(channels) * coalesce(width, 1), 256,
+                                 'index fewer columns; a two-dimensional array is [length, channels]');
     step_ticks := tsindex._ticks('step', step, source ->> 'time_kind');
     PERFORM tsindex._ticks('max_gap', max_gap, source ->> 'time_kind');
     IF step_ticks > 1e17 OR step_ticks::numeric % (CASE source ->> 'time_kind' WHEN 'date' THEN 86400e6 WHEN 'integer' THEN 1 END) <> 0 THEN

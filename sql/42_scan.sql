@@ -40,11 +40,8 @@ LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     PERFORM tsindex._check_series(query, 'the query', channels), tsindex._check_at_least('k', k, 1),
             tsindex._check_at_least('max_distance', nullif(max_distance, 'infinity'), 0);
-    IF array_length(query, 1) > 20000 THEN
-        PERFORM tsindex._fail('54000', format('the length of the query is %s, above the limit of 20000', array_length(query, 1)), 'index with a longer step');
-    ELSIF k > 1000000 THEN
-        PERFORM tsindex._fail('54000', format('k is %s, above the limit of 1000000', k), 'ask for fewer matches');
-    END IF;
+    PERFORM tsindex._check_limit('the length of the query', array_length(query, 1), 20000, 'index with a longer step'),
+            tsindex._check_limit('k', k, 1000000, 'ask for fewer matches');
 END $$;
 COMMENT ON FUNCTION tsindex._check_search IS 'Refuses a query, k or max_distance that the planner would refuse.';
 

@@ -3,18 +3,12 @@
 CREATE FUNCTION tsindex._key_texts(relation regclass, series text[], names text[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET extra_float_digits = 1 AS $$
 DECLARE
-    sql constant jsonb := tsindex._describe_key(relation, series);
-    texts jsonb;
+    state constant jsonb := jsonb_build_object('watch', jsonb_build_object('series', series), 'source', tsindex._describe_key(relation, series));
 BEGIN
-    IF series = '{}' THEN
+    IF series = '{}' OR names IS NULL THEN
         RETURN '{}';
     END IF;
-    EXECUTE format('SELECT jsonb_object_agg(r.key, %s) FROM unnest($1) r(key), LATERAL (SELECT %s) t', sql ->> 'key',
-        (SELECT string_agg(format('%s::%s AS %I', CASE cardinality(series) WHEN 1 THEN 'r.key' ELSE format('(r.key::jsonb ->> %s)', place - 1) END,
-                                  sql -> 'key_types' ->> (place::integer - 1), name), ', ')
-         FROM unnest(series) WITH ORDINALITY c(name, place)))
-    INTO texts USING names;
-    RETURN coalesce(texts, '{}');
+    RETURN jsonb_object(names, tsindex._given_keys(state, names));
 EXCEPTION WHEN data_exception THEN
     PERFORM tsindex._fail('22023', 'unknown series: ' || SQLERRM, format('a series is a value of %s', array_to_string(series, ', ')));
 END $$;

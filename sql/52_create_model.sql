@@ -1,13 +1,5 @@
 -- Declaring and dropping models. A new model is one in which everything has changed, so this needs no Python.
 
-CREATE FUNCTION tsindex._check_limit(what text, got numeric, most numeric) RETURNS void
-LANGUAGE sql AS $$
-    SELECT tsindex._fail('54000', format('%s is %s, above the limit of %s', what, to_char(got, 'FM999,999,999,999,999,999'),
-                                         to_char(most, 'FM999,999,999')), 'use a smaller one')
-    WHERE got > most
-$$;
-COMMENT ON FUNCTION tsindex._check_limit IS 'Refuses a size past its limit.';
-
 CREATE FUNCTION tsindex._check_options(options jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -1,0 +1,18 @@
+-- Refusals that indexes, models and searches share. They are worded as the Python package words them.
+
+CREATE FUNCTION tsindex._check_limit(what text, got numeric, most numeric, hint text DEFAULT 'use a smaller one') RETURNS void
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+BEGIN
+    IF got > most THEN
+        PERFORM tsindex._fail('54000', format('%s is %s, above the limit of %s', what, to_char(got, 'FM9,999,999,999,999,999,999'),
+                                              to_char(most, 'FM999,999,999')), hint);
+    END IF;
+END $$;
+COMMENT ON FUNCTION tsindex._check_limit IS 'Refuses a size past its limit.';
+
+CREATE FUNCTION tsindex._check_choice(setting text, value text, choices text[]) RETURNS void
+LANGUAGE sql AS $$
+    SELECT tsindex._fail('22023', format('unknown %s "%s"', setting, value), 'use one of ' || array_to_string(choices, ', '))
+    WHERE (value = ANY (choices)) IS NOT TRUE
+$$;
+COMMENT ON FUNCTION tsindex._check_choice IS 'Refuses a value that is not among the choices.';
