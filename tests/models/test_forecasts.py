@@ -107,6 +107,10 @@ def test_bad_arguments_are_named(model):
         (lambda: model.forecast(series=["x"]), "unknown series 'x'"),
         (lambda: model.backtest("2030-01-01"), "nothing to test from 2030-01-01"),
         (lambda: model.backtest("soon"), "start must be a date or time"),
+        (lambda: model.sample(2.5), "paths must be a whole number of at least 1, got 2.5"),
+        (lambda: model.sample(2, seed=-1), "seed must be a whole number"),
+        (lambda: model.recent(1.5), "steps must be a whole number"),
+        (lambda: model.episodes(5), "expected an alert or"),
         (lambda: model.backtest(at(0), 10_000), "above the limit"),
     ]:
         with pytest.raises(tsindex.InputError, match=message):

@@ -246,3 +246,16 @@ def test_a_retyped_time_column_is_fitted_afresh(db, sql):
     model.refresh()
     assert issued(sql) == before
     assert model.forecast()[0].time == at(240).replace(tzinfo=UTC)
+
+
+def test_a_series_named_like_a_total_does_no_harm_once_it_is_deleted(db, sql):
+    values, settings = road.create(sql, spare=1), {"totals": {"t": {"a": 1, "b": 1}}}
+    model = db.create_model("m", **COLUMNS, **settings)
+    sql.execute("INSERT INTO readings VALUES ('t', %s, 1, 1)", [at(240)])
+    with pytest.raises(tsindex.InputError, match="the name 't' is used for"):
+        model.refresh()
+    sql.execute("DELETE FROM readings WHERE site = 't'")
+    model.refresh()
+    road.insert(sql, values, 240)
+    model.refresh()
+    road.assert_equals_clean_fit(db, sql, **settings)

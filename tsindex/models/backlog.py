@@ -1,7 +1,6 @@
 """What a refresh has to do: the series that are new, the step to replay from, and the new origin."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 from uuid import uuid4
@@ -92,7 +91,7 @@ def plan(session: Session, model: StoredModel, before: Progress, changes: Change
     if not (len(changes.start) or has_ended or model.events != before.events):
         return Backlog(before, head)
 
-    series = _with_new(before.series, [*changes.keys, *(key for key, *_ in model.events)] if model.series else [])
+    series = before.series + _new_series(session, model, grid, before.series, changes.keys)
     limits.check("the number of series", len(series), limits.MODEL_SERIES, "check the series columns")
     reader = reader_for(session, model, grid, series)
     first = grid.numbers(changes.start.astype(grid.time_type.dtype))
@@ -122,8 +121,15 @@ def plan(session: Session, model: StoredModel, before: Progress, changes: Change
     return Backlog(after, max(start, before.replay_from))
 
 
-def _with_new(series: list[str], keys: Iterable[str]) -> list[str]:
-    return series + sorted(set(keys).difference(series))
+def _new_series(session: Session, model: StoredModel, grid: Grid, known: list[str], changed: list[str]) -> list[str]:
+    """A series stays in the state for good, so one with a total's name must never get in."""
+    if not model.series:
+        return []
+    new = {*changed, *(key for key, *_ in model.events)}.difference(known)
+    for name in sorted(new & model.totals.keys()):
+        if reader_for(session, model, grid, [name]).last() is not None:
+            raise InputError(f"the name {name!r} is used for two series or totals", "a total needs a name of its own")
+    return sorted(new - model.totals.keys())
 
 
 def _or_earliest(step: int | None) -> int:

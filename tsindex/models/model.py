@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tsindex import forecast, limits
+from tsindex.arguments import whole_number
 from tsindex.arrays import Floats
 from tsindex.errors import InputError
 from tsindex.models import backtest, converting, episodes, published, states
@@ -80,6 +81,7 @@ class Model(Handle[models.StoredModel]):
         forced: Forced = None,
     ) -> Paths:
         """Futures drawn from the joint forecast."""
+        paths, seed = whole_number(paths, "paths", 1), None if seed is None else whole_number(seed, "seed", 0)
         with self._fit(horizon) as (fit, horizon):
             places, values = fit.names.places(None, "series"), _project(fit, horizon, given, forced).sample(paths, seed)
             return Paths([fit.names.keys[place] for place in places], _times(fit, horizon), values[:, :, places])
@@ -135,6 +137,8 @@ class Model(Handle[models.StoredModel]):
 
         Each comes with the `after` rows that followed it. `index` defaults to one of windows over the same table.
         """
+        if not isinstance(alert, tuple | list) or len(alert) < 2:
+            raise InputError(f"expected an alert or (series, time), got {alert!r}")
         return episodes.similar(self._host, self.name, alert[0], alert[1], index, k, length, after, among)
 
     def add_event(
