@@ -59,6 +59,12 @@ def test_pandas_habits(db, sql):
     assert sql.execute("TABLE u").fetchall() == [(3,), (1,)]
 
 
+def test_a_numpy_matrix_in_each_row(db, sql):
+    matrices = [None, np.arange(6.0).reshape(3, 2), np.ones((1, 2), int)]
+    db.load(pandas.DataFrame({"id": range(3), "x": matrices}), "t")
+    assert sql.execute("TABLE t").fetchall() == [(0, None), (1, [[0, 1], [2, 3], [4, 5]]), (2, [[1, 1]])]
+
+
 def test_arrays_of_channels(db, sql):
     db.load(polars.DataFrame({"x": np.arange(4.0).reshape(1, 2, 2)}), "t")
     assert sql.execute("TABLE t").fetchall() == [([[0, 1], [2, 3]],)]

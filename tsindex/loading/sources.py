@@ -186,6 +186,15 @@ class _ArrowStream:
         return self._frame.__arrow_c_stream__(requested_schema)
 
 
+def _has_matrices(column: Any) -> bool:
+    return column.dtype == object and any(getattr(value, "ndim", 0) > 1 for value in column.dropna().head(1))
+
+
+def _nested_list(value: Any) -> Any:
+    """DuckDB reads lists of lists, but no NumPy array of two dimensions."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def _frame_source(engine: DuckDBPyConnection, frame: Any, options: FileOptions) -> Source:
     from narwhals import dependencies
 
@@ -197,6 +206,7 @@ def _frame_source(engine: DuckDBPyConnection, frame: Any, options: FileOptions) 
         # An index that has a name or holds times is data. Any other only numbers the rows.
         is_data = any(name is not None and name not in frame for name in frame.index.names)
         frame = frame.reset_index(drop=not is_data and frame.index.dtype.kind != "M").rename(columns=str)
+        frame = frame.assign(**{name: frame[name].map(_nested_list) for name in frame if _has_matrices(frame[name])})
     elif hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "columns"):
         frame = _ArrowStream(frame)
     else:
