@@ -159,3 +159,11 @@ def test_heartbeats_like_a_chosen_one(run, data_dir):
         # Warping may move a peak by the radius, and the labels sit within a few samples of theirs.
         assert np.abs(nearest - peaks).max() <= 10 + 3 and chosen not in nearest
         assert [beats[sample] for sample in nearest] == [symbol] * 5
+
+
+def test_a_forgotten_match_and_an_empty_answer_are_explained(run, indexed):
+    whole = "index create {} --table readings --series site --time time --channels flow"
+    assert "--match windows" in run(whole.format("unsaid")).stderr
+    assert run(whole.format("said") + " --match series").stderr == "created index said\n"
+    said = run("search i query.csv --among typo --max-distance 0").stderr
+    assert said == "there are no matches; check --among, --max-distance\n"

@@ -44,7 +44,10 @@ def alerts(db: "Database", /, name: str, output_format: str, **options: Any) -> 
 @format_option
 @with_db
 def episodes(db: "Database", /, name: str, series: str, time: str, output_format: str, **options: Any) -> None:
-    """Find past episodes like an alert, with the values that followed each."""
+    """Find past episodes like an alert, and what followed each.
+
+    This needs an index with --match windows over the model's table.
+    """
     model = db.model(name)
     target = model.definition.target[0] if model.definition.series else series
     rows: Rows[_Episode] = Rows(_Episode)

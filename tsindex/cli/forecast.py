@@ -59,10 +59,13 @@ def forecast(db: "Database", /, name: str, output_format: str, plot: Path | None
 @click.option("--rows", is_flag=True, help="Print each forecast with what happened, not the scores.")
 @keys_option("--series", help="Only these series or totals, in the rows and the picture.")
 @format_option
-@plot_option("Save a picture of the one-step forecasts over what happened.")
+@plot_option("Save a picture of the last one-step forecasts over what happened.")
 @with_db
 def backtest(db: "Database", /, name: str, rows: bool, output_format: str, plot: Path | None, **options: Any) -> None:
-    """Score past forecasts, each made from earlier readings alone, beside two baselines."""
+    """Score past forecasts beside two baselines.
+
+    Each forecast is made from earlier readings alone.
+    """
     result = db.model(name).backtest(**options if rows or plot else options | {"series": []})
     print_rows(result if rows else result.scores, output_format)
     if plot:

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 @click.group()
 def index() -> None:
-    """Create, drop or rebuild an index for search."""
+    """Create, drop or rebuild an index for search.
+
+    `tsindex status` lists the indexes.
+    """
 
 
 @index.command()
@@ -41,6 +44,9 @@ def create(db: "Database", /, name: str, **settings: Any) -> None:
     """
     db.create_index(name, **settings)
     note(f"created index {name}")
+    source = click.get_current_context().get_parameter_source("match")
+    if settings["time"] and source is click.core.ParameterSource.DEFAULT:
+        note("it compares whole series; to find a pattern inside long ones, create it with --match windows")
 
 
 @index.command()

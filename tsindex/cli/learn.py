@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tsindex
-from tsindex.cli.options import format_option, names_option, plot_option, text_options, with_db
+from tsindex.cli.options import choice_option, format_option, names_option, plot_option, text_options, with_db
 from tsindex.cli.output import note, print_rows
 
 if TYPE_CHECKING:
@@ -18,17 +18,17 @@ _SPELLING = ("encoding", "separator", "header_line")
 @click.command()
 @click.option("--table", required=True, help="The table of readings.")
 @names_option("--series", help="The column that names the series. Omit it for a table with one column a series.")
-@click.option("--time", required=True, help="The time column: a timestamp, date or number.")
+@click.option("--time", required=True, metavar="COLUMN", help="A timestamp, date or number.")
 @names_option("--target", help="The column of values, or each series' column. Default: all other numeric columns.")
 @names_option("--replicate", help="The column that tells repeated experiments apart. No lag crosses them.")
-@click.option("--step", help="The length of a step, such as '5 min'. Default: the usual spacing.")
-@click.option("--aggregate", type=click.Choice(["mean", "sum"]), default="mean", help="Of the readings in a step.")
-@click.option("--timezone", default="UTC", show_default=True, help="The clock that the seasons follow.")
+@click.option("--step", metavar="LENGTH", help="The length of a bucket, such as 5min. Default: the readings' spacing.")
+@choice_option("--aggregate", of=["mean", "sum"], help="Of the readings in a bucket.")
+@click.option("--timezone", metavar="ZONE", default="UTC", show_default=True, help="The clock that seasons follow.")
 @click.option("--seasonal/--no-seasonal", default=True, help="Take out the seasonal profile first. Default: on.")
 @click.option("--period", type=int, help="Steps in a season, in place of the clock's days, weeks and years.")
 @names_option("--holidays", help="Dates that share a profile of their own.")
-@click.option("--since", help="The first time to learn from.")
-@click.option("--until", help="The last time to learn from.")
+@click.option("--since", metavar="TIME", help="The first time to learn from.")
+@click.option("--until", metavar="TIME", help="The last time to learn from.")
 @click.option("--lags", type=int, default=1, show_default=True, help="The longest lag of an edge; 0 for none.")
 @click.option("--max-parents", type=int, default=4, show_default=True, help="Same-time parents of one series.")
 @click.option("--penalty", type=float, default=0.0, help="More log odds against each edge: higher gives fewer.")
@@ -57,4 +57,5 @@ def learn(db: "Database", /, ranking: bool, output_format: str, plot: Path | Non
     if plot:
         from tsindex.plots import plot_graph
 
-        plot_graph(graph, graph.groups, title=options["table"], file=plot)
+        plot_graph(graph, graph.groups, title=f"The graph learned from {options['table']}", file=plot)
+        note(f"saved {plot}")

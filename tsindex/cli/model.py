@@ -35,7 +35,10 @@ def _totals(context: click.Context, option: click.Parameter, texts: tuple[str, .
 
 @click.group()
 def model() -> None:
-    """Create, drop or rebuild a forecast model."""
+    """Create, drop, rebuild or draw a forecast model.
+
+    `tsindex status` lists the models.
+    """
 
 
 @model.command()

@@ -79,8 +79,10 @@ def search(
         return
     matches = index.nearest(query, **options)
     print_rows(matches, output_format)
-    if plot and not matches:
-        note("there are no matches, so no picture was saved")
+    if not matches:
+        limits = [limit for limit in ("among", "since", "until", "max_distance") if options[limit] is not None]
+        check = ", ".join(f"--{limit.replace('_', '-')}" for limit in limits) or "the query's length and the table"
+        note(f"there are no matches{', so no picture was saved' if plot else ''}; check {check}")
     elif plot:
         from tsindex.plots import plot_matches
 
