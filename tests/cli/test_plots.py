@@ -43,3 +43,14 @@ def test_graph_puts_parents_first_and_groups_together(tmp_path, extra):
 
 def test_graph_with_a_cycle_is_still_drawn():
     assert len(plot_graph([(1, 2), (2, 1), (2, 3)]).axes[0].texts) == 3
+
+
+def test_a_long_backtest_shows_its_end_and_says_so():
+    observed, forecast = plot_forecasts([Checked("a", time, 1, 5, 0, 9, 7) for time in range(2000)]).axes[0].lines
+    assert list(observed.get_xdata()) == list(range(1550, 2000)) and "last 450 steps" in forecast.get_label()
+
+
+def test_a_lagged_edge_back_does_not_hide_a_same_time_one():
+    (panel,) = plot_graph([(1, 2), (2, 3), (1, 3), (3, 1, 1)]).axes
+    *_, same_time, lagged = (patch.get_path().vertices[1, 1] for patch in panel.patches)
+    assert same_time * lagged < 0  # the curves' control points are on either side of the row

@@ -14,6 +14,7 @@ from tsindex.errors import InputError
 from tsindex.plots.style import BLUE, INK, File, drawing, first_of, label
 
 _MOST_SERIES = 12
+_MOST_STEPS = 150  # of a backtest, for each third of the width; more would hide the errors
 
 
 def plot_forecasts(
@@ -25,7 +26,7 @@ def plot_forecasts(
 ) -> Figure:
     """A panel for each series: its forecast and interval, after its `history` of (times, values).
 
-    The rows of a backtest are drawn at their shortest horizon, with what was then observed.
+    The last rows of a backtest are drawn at their shortest horizon, with what was then observed.
     """
     by_series: dict[Any, list[Any]] = {}
     for row in rows:
@@ -38,17 +39,19 @@ def plot_forecasts(
     with drawing(11, 1 + 2.1 * down, first_of(title, len(shown), len(by_series), "series"), file) as figure:
         for place, series in enumerate(shown, 1):
             panel = figure.add_subplot(down, across, place, title="" if series is None else label(series))
-            _fan(panel, by_series[series], (history or {}).get(series))
+            _fan(panel, by_series[series], (history or {}).get(series), _MOST_STEPS * 3 // across)
         figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 
-def _fan(panel: Axes, rows: list[Any], past: tuple[Sequence[Any], Sequence[Any]] | None) -> None:
+def _fan(panel: Axes, rows: list[Any], past: tuple[Sequence[Any], Sequence[Any]] | None, most: int) -> None:
     name = "forecast"
     if hasattr(rows[0], "actual"):
         horizon = min(row.horizon for row in rows)
         rows = [row for row in rows if row.horizon == horizon]
-        past, name = ([row.time for row in rows], [row.actual for row in rows]), f"forecast at horizon {horizon}"
+        name = f"forecast at horizon {horizon}" + (f", last {most} steps" if len(rows) > most else "")
+        rows = rows[-most:]
+        past = [row.time for row in rows], [row.actual for row in rows]
     times = [row.time for row in rows]
     mean, lower, upper = np.array([(row.mean, row.lower, row.upper) for row in rows], dtype=float).T
     if isinstance(times[0], date):  # few enough labels for a narrow panel
@@ -56,7 +59,7 @@ def _fan(panel: Axes, rows: list[Any], past: tuple[Sequence[Any], Sequence[Any]]
         ticks = AutoDateLocator(zone, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
         panel.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks, zone))  # type: ignore[no-untyped-call]
     if past is not None:
-        panel.plot(past[0], np.array(past[1], dtype=float), color=INK, linewidth=0.8, label="observed")
+        panel.plot(past[0], np.array(past[1], dtype=float), color=INK, linewidth=0.8, label="observed", zorder=3)
     panel.plot(times, mean, color=BLUE, linewidth=1.3, marker="o" if len(rows) == 1 else "", label=name)
     # The edge keeps an interval of one step visible.
     panel.fill_between(times, lower, upper, color=BLUE, alpha=0.2, linewidth=4 * (len(rows) == 1), label="interval")

@@ -64,6 +64,7 @@ def plot_graph(
             steps = abs(start[0] - end[0]), abs(start[1] - end[1])
             # Bent, where a straight line could run through a node or along another edge.
             bend = (0.3 if link.lag else 0 if steps[0] == 1 or steps == (0, 1) else -0.3) / max(1, steps[0]) ** 0.5
+            bend *= 1 if start < end else -1  # lagged edges keep to one side whichever way they point
             arrow = FancyArrowPatch(start, end, arrowstyle=head, connectionstyle=f"arc3,rad={bend}", zorder=1)
             arrow.set(color=colour, linestyle=dashes, mutation_scale=11 * shrink, linewidth=0.7 if link.lag else 1.1)
             arrow.set(patchA=boxes[link.parent], patchB=boxes[link.child], in_layout=False)
