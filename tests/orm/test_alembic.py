@@ -1,6 +1,7 @@
 """An application's Alembic history, written by autogenerate."""
 
 import io
+import logging
 import subprocess
 from datetime import date, timedelta
 
@@ -138,3 +139,11 @@ def test_it_leaves_alone_what_is_not_the_applications(history, empty_url):
         command.check(history.config)
         hidden.remove(("tsindex_index", "by hand"))
         assert "op.drop_search_index('by hand')" in history.revise(schema())
+
+
+def test_the_log_shows_only_the_applications_revisions(history, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("alembic.runtime.migration"), "disabled", False)  # an env.py may have run
+    caplog.set_level(logging.INFO, "alembic")
+    history.revise(schema())
+    command.downgrade(history.config, "base")
+    assert [message.split()[1] for message in caplog.messages if "Running" in message] == ["upgrade", "downgrade"]

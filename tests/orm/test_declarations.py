@@ -87,6 +87,9 @@ def test_forecasts_are_read_only_objects(app, db, sql):
         db.refresh()
         assert [f.numeric_time for f in session.scalars(on_m1)] == [701, 702] * 2
         assert len(session.scalars(sa.select(IssuedForecast)).all()) == 16
+        for key in 7, uuid.uuid4():
+            assert not session.scalars(ahead.forecasts().where(Forecast.series == key)).all()
+        assert len(session.scalars(ahead.forecasts().where(Forecast.series.in_(["a", 7]))).all()) == 2
         first[0].mean = 0
         with pytest.raises(tsindex.InputError, match="Forecast is read-only"):
             session.flush()

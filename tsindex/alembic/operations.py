@@ -1,5 +1,6 @@
 """Operations for migrations. Each is one statement, so it works offline too."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +29,13 @@ class Install(Operation):
         operations.invoke(cls(extension))
 
     def statement(self) -> str:
-        return ddl.install_statement(extension=self.extension)
+        # Alembic also writes tsindex's own revisions, which in the log would pass for the application's.
+        logger = logging.getLogger("alembic.runtime.migration")
+        was_disabled, logger.disabled = logger.disabled, True
+        try:
+            return ddl.install_statement(extension=self.extension)
+        finally:
+            logger.disabled = was_disabled
 
     def reverse(self) -> "Uninstall":
         return Uninstall(if_unused=True, wanted=self.undone)

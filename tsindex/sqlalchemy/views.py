@@ -4,7 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, ClassVar
 
-from sqlalchemy import BigInteger, DateTime, Double, MetaData, Text, event
+from sqlalchemy import BigInteger, DateTime, Dialect, Double, MetaData, Text, TypeDecorator, event
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from tsindex.errors import InputError
@@ -19,10 +19,20 @@ class _View(DeclarativeBase):
         return f"{type(self).__name__}({fields})"
 
 
+class _Key(TypeDecorator[str]):
+    """Text that can be compared with a key of the table's own type, such as a number or a UUID."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: object, dialect: Dialect) -> str | None:
+        return None if value is None else str(value)
+
+
 class _Forecast:
     # With the issue in the key, a session never shows an earlier forecast in place of a new one.
     model: Mapped[str] = mapped_column(primary_key=True)
-    series: Mapped[str] = mapped_column(primary_key=True)
+    series: Mapped[str] = mapped_column(_Key, primary_key=True)
     horizon: Mapped[int] = mapped_column(primary_key=True)
     issue: Mapped[int] = mapped_column(BigInteger, primary_key=True)
     time: Mapped[datetime | None]
