@@ -102,7 +102,10 @@ def psql(db: "Database", psql_arguments: tuple[str, ...]) -> None:
 
 @click.group()
 def server() -> None:
-    """Start or stop the embedded server, whose files are under TSINDEX_HOME."""
+    """Start or stop the embedded server.
+
+    Its files are under TSINDEX_HOME.
+    """
 
 
 @server.command()
