@@ -257,8 +257,16 @@ BEGIN
     IF ticks IS NULL OR ticks <= 0 OR ticks = 'NaN' THEN
         PERFORM tsindex._fail('22023', format('%s must be a positive %s, got "%s"', setting,
                                               CASE WHEN timed THEN 'length of time' ELSE 'number' END, length),
-            CASE WHEN timed THEN 'give a unit of weeks or less, as in "5 min"' ELSE 'the time column holds numbers' END);
+            CASE WHEN timed THEN 'give a unit, as in "5 min"; only a model''s step may be in months' ELSE 'the time column holds numbers' END);
     END IF;
     RETURN ticks;
 END $$;
 COMMENT ON FUNCTION tsindex._ticks IS 'A length of time, such as "5 min", in ticks.';
+
+CREATE FUNCTION tsindex._look_up(statement text, arguments text[]) RETURNS SETOF record
+LANGUAGE plpgsql STABLE SET jit = off SET work_mem = '64MB' AS $$
+BEGIN
+    RETURN QUERY EXECUTE statement USING arguments[1], arguments[2], arguments[3], arguments[4];
+END $$;
+COMMENT ON FUNCTION tsindex._look_up IS
+    'Runs a query of ranges as the caller, without JIT. The planner cannot see how few rows they hold, and would compile for half a second.';

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, SupportsIndex, TypeVar, overload
 
 Row = TypeVar("Row", bound=tuple[Any, ...])
 
@@ -25,6 +25,15 @@ class Rows(list[Row], Generic[Row]):
     def __init__(self, row_type: type[Row], rows: Iterable[Row] = ()) -> None:
         super().__init__(rows)
         self.row_type = row_type
+
+    @overload
+    def __getitem__(self, place: SupportsIndex) -> Row: ...
+    @overload
+    def __getitem__(self, place: slice) -> "Rows[Row]": ...
+    def __getitem__(self, place: SupportsIndex | slice) -> "Row | Rows[Row]":
+        if isinstance(place, slice):
+            return Rows(self.row_type, super().__getitem__(place))
+        return super().__getitem__(place)
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -140,8 +140,13 @@ def _copy(session: Session, table: str, names: Iterable[str], csv: Iterable[byte
     try:
         with connection.cursor() as cursor:
             with cursor.copy(statement.encode(connection.info.encoding)) as copy:
-                for chunk in csv:
-                    copy.write(chunk)
+                try:
+                    for chunk in csv:
+                        copy.write(chunk)
+                except KeyboardInterrupt:
+                    # Otherwise the server first works through every row that it has been sent.
+                    connection.cancel_safe()
+                    raise
             return cursor.rowcount
     except psycopg.Error as error:
         refusal = typed_error(error)
