@@ -144,3 +144,18 @@ def test_limits():
         tsindex.dtw(np.broadcast_to(0.0, 10**12), [0])
     with pytest.raises(LimitError, match="cells to align"):
         tsindex.align(np.zeros(50_000), np.zeros(50_000))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("row", [0, 5, 9])
+def test_float_arrays_are_checked_too(value, row):
+    bad = np.where(np.arange(10) == row, value, 0.0)
+    for pair in ((bad, np.zeros(10)), (np.zeros(10), bad)):
+        with pytest.raises(InputError, match=f"at row {row}"):
+            tsindex.dtw(*pair, 1)
+
+
+def test_a_later_process_loads_the_kernels_without_the_compiler():
+    tsindex.dtw([1], [3])
+    script = "import sys, tsindex; print(tsindex.dtw([1], [3]), 'scipy.linalg' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["2.0", "False"]

@@ -5,9 +5,9 @@ import os
 import naive
 import numpy as np
 import pytest
-from warping.arrays import planned
+from warping.arrays import matches_of, parts_of, planned
 
-from tsindex.warping import planner
+from tsindex.warping import Options, Part, Spec, planner, search
 
 CASES = 1000 if os.environ.get("TSINDEX_LONG") else 8
 
@@ -90,3 +90,28 @@ def test_equals_a_naive_scan(match, trouble, monkeypatch):
             within = [match for match in expected if match[2] < expected[-1][2]]
             options |= {"k": None, "max_distance": within[-1][2]}
             assert planned(series, query, **options, **layout) == within
+
+
+@pytest.mark.parametrize("match", ["series", "windows"])
+def test_any_cut_of_the_candidates_into_parts_gives_the_same_answer(match, monkeypatch):
+    monkeypatch.setattr(planner, "_CELLS_PER_THREAD", 1)
+    for seed in range(2 * CASES):
+        rng = np.random.default_rng(seed)
+        length, channels, memory = rng.choice([3, 6, 20, 50, 70]), rng.integers(1, 4), rng.integers(2)
+        spec, radius = Spec(match, rng.choice(["none", "zscore"])), int(rng.choice([0, 2, rng.integers(length + 1)]))
+        count, rows = (3, rng.integers(length, 1500)) if match == "windows" else (rng.integers(1, 2500), length)
+        drawn = rng.normal(size=(count + 1, rows, channels))
+        *series, query = drawn.cumsum(1) if memory else drawn
+        query, k, parts = query[:length], int(rng.choice([1, 5, 12, 40])), []
+        for whole in parts_of(series, spec, rng.integers(1, 4)):
+            start, stop, position = whole[1:]
+            if match == "windows":
+                cuts = np.unique([0, *rng.integers(rows - length + 1, size=rng.integers(6)), rows - length + 1])
+                steps = cuts[:-1], cuts[1:] + length - 1, cuts[:-1]
+                start, stop, position = map(np.ravel, map(np.add.outer, (start, start, position), steps))
+            owner = rng.integers(rng.integers(1, 5), size=len(start))
+            parts += [Part(whole.load, start[owner == at], stop[owner == at], position[owner == at]) for at in range(4)]
+        parts = [parts[at] for at in rng.permutation(len(parts))]
+        found = search(parts, query, spec, Options(k, radius=radius, threads=int(rng.integers(1, 4))))
+        expected = naive.search(series, query, k, match=match, normalize=spec.normalize, radius=radius)
+        assert matches_of(found) == expected, seed

@@ -1,12 +1,13 @@
 """Checks on what callers pass, so that the kernels meet only finite float64 arrays and sound options."""
 
 import math
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tsindex import limits
+from tsindex.arguments import whole_number
 from tsindex.errors import InputError
 from tsindex.warping.types import Floats
 
@@ -62,12 +63,6 @@ def as_series(values: Any, name: str, channels: int | None = None, longest: int 
 def as_query(query: Any, channels: int) -> Floats:
     """`query` as finite float64 `[length, channels]`, or an error that says what is wrong with it."""
     return as_series(query, "the query", channels, limits.QUERY_LENGTH)
-
-
-def whole_number(value: Any, name: str, least: int) -> int:
-    if (type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral))) or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}")
-    return int(value)
 
 
 def real_number(value: Any, name: str, least: float, *, finite: bool = True) -> float:

@@ -3,8 +3,20 @@
 from typing import Any, cast
 
 from numba import njit, types
+from numba.core.caching import FunctionCache
+from numba.core.runtime.nrt import rtsys
 
 from tsindex.jit import F, cached
+
+
+class _QuickCache(FunctionCache):
+    """Loads a kernel without first importing all of numba's compiler and scipy, which takes half a second."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        cache: Any = self
+        rtsys.initialize(target_context)  # type: ignore[no-untyped-call]
+        with cache._guard_against_spurious_io_errors():
+            return cache._load_overload(sig, target_context)
 
 
 def _internal(function: F, **options: Any) -> F:
@@ -18,7 +30,10 @@ def _internal(function: F, **options: Any) -> F:
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls. Only these are cached, so a process loads few files."""
-    return cached(function, error_model="numpy", no_cfunc_wrapper=True)
+    compiled: Any = cached(function, error_model="numpy", no_cfunc_wrapper=True)
+    if isinstance(getattr(compiled, "_cache", None), FunctionCache):
+        compiled._cache.__class__ = _QuickCache
+    return cast(F, compiled)
 
 
 def allocating(function: F) -> F:

@@ -9,7 +9,7 @@ from tsindex import limits
 from tsindex.errors import InputError
 from tsindex.warping.band import FIRST, LAST, STRIP, Band, fill_band, fill_envelope
 from tsindex.warping.costs import Cost, root, term
-from tsindex.warping.inputs import BANDS, Metric, as_metric, as_series
+from tsindex.warping.inputs import BANDS, UNBOUNDED, Metric, as_metric, as_series
 from tsindex.warping.jit import allocating, kernel
 from tsindex.warping.machine import peek
 from tsindex.warping.recurrence import STOP, Ends, Sheet, warp
@@ -18,6 +18,8 @@ from tsindex.warping.types import Floats, Ints
 from tsindex.warping.workers import BRIEF, interruptibly
 
 Radius = int | None
+
+_FLOAT = np.dtype(np.float64)
 
 
 class Alignment(NamedTuple):
@@ -64,6 +66,28 @@ def distance_between(
     metric, ends = Metric(radius, slope, p, weights), Ends(len(b) - 1.0, len(b) - 1.0, len(b))
     band = _band(len(a), len(b), metric)
     return root(warp(_sheet(b, len(a), signals), a.reshape(-1), band, ends, _cost(metric), np.inf), p)
+
+
+@kernel
+def _plain_distance(a: Floats, b: Floats, radius: int) -> float:
+    """With the default options. It is not finite if any value is not."""
+    check = 0.0
+    for values in (a.reshape(-1), b.reshape(-1)):
+        for value in values:
+            check = check if abs(value) < np.inf else np.nan
+    return check + distance_between(a, b, radius, 0.0, 2.0, np.ones(a.shape[1]), np.zeros(1, np.int64))
+
+
+def _quick_distance(a: Any, b: Any, radius: Any) -> float:
+    """Short float64 arrays take less time than the usual checks do. Gives NaN for whatever needs those."""
+    if not (type(a) is type(b) is np.ndarray and a.dtype == b.dtype == _FLOAT and a.flags.carray and b.flags.carray):
+        return math.nan
+    if a.ndim == b.ndim == 1:
+        a, b = a[:, None], b[:, None]
+    radius = UNBOUNDED if radius is None else radius
+    if not (type(radius) is int and 0 <= radius <= UNBOUNDED and a.ndim == b.ndim == 2 and 0 < a.size * b.size < 1e7):
+        return math.nan
+    return _plain_distance(a, b, radius) if a.shape[1] == b.shape[1] <= limits.CHANNELS else math.nan
 
 
 @kernel
@@ -143,6 +167,8 @@ def dtw(
     It is `(sum of weights[c] * |a[i, c] - b[j, c]| ** p) ** (1 / p)` along the best path. `radius` allows
     `|i - j| <= radius`, plus the difference in length, and None allows any path. `band="itakura"` takes a `slope`.
     """
+    if weights is None and p == 2 and band == BANDS[0] and (distance := _quick_distance(a, b, radius)) < math.inf:
+        return distance
     a, b, metric = _pair(a, b, ("the first series", "the second series"), radius, band, slope, p, weights)
     return _finite(interruptibly(distance_between, a, b, *metric, brief=_is_brief(a, b, metric)), a, b, metric)
 

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from tsindex import limits
+from tsindex.arguments import whole_number
 from tsindex.errors import InputError
 from tsindex.warping.crowds import in_rounds, is_crowded
-from tsindex.warping.inputs import as_metric, real_number, whole_number
+from tsindex.warping.inputs import as_metric, real_number
 from tsindex.warping.levels import STAGES
 from tsindex.warping.probe import Question
 from tsindex.warping.pursuit import Loaded, Pursuit, joined, matches
 from tsindex.warping.recurrence import STOP
 from tsindex.warping.summary import stored_radius
 from tsindex.warping.types import Floats, Found, Options, Part, Segment, Spec, Stage, frozen
-from tsindex.warping.workers import BRIEF, Watch, cores, run
+from tsindex.warping.workers import BRIEF, Watch, run
+from tsindex.workers import all_cores
 
 _SEGMENTS_AT_ONCE = 8
 _CELLS_PER_THREAD = 3e7
@@ -90,7 +92,7 @@ def _search_loaded(searches: Sequence[Pursuit], loaded: Sequence[Loaded], thread
 
 
 def _search_together(parts: Sequence[Part], questions: Sequence[Question], options: Options) -> list[Found]:
-    threads = cores() if options.threads is None else min(whole_number(options.threads, "threads", 1), 256)
+    threads = all_cores() if options.threads is None else min(whole_number(options.threads, "threads", 1), 256)
     within = math.inf if options.max_distance is None else options.max_distance
     threshold, watch = real_number(within, "max_distance", 0, finite=False), Watch(options.poll)
     searches = [Pursuit(question, threshold, threads) for question in questions]

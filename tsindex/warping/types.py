@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from tsindex.arrays import Floats as Floats
+from tsindex.arrays import Ints as Ints
+
 Narrow = NDArray[np.float32]
-Ints = NDArray[np.int64]
 
 LAYOUT_VERSION = 4
 """Changes whenever the fields of `Segment`, or their meaning, do."""

@@ -20,10 +20,6 @@ BRIEF = 2e9
 _POLL_SECONDS = 0.1
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @cache
 def _pool() -> ThreadPoolExecutor:
     # Threads start only when all others are busy. With a high cap, no caller queues behind another.
