@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tsindex import workers
 from tsindex.errors import InputError, TsindexError
-from tsindex.search.index import Search, SearchOptions, located
+from tsindex.search.searching import Search, SearchOptions, located
 from tsindex.search.view import View, with_view
 from tsindex.search.warming import compile_kernels
 from tsindex.store.backend import Backend, catalog_first, given_keys, given_times

@@ -177,3 +177,11 @@ def test_bad_searches_are_named(db, readings):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_a_stretch_rules_out_nothing_where_its_key_means_another_series(db, sql, readings):
+    sql.execute("ALTER TABLE readings ADD road text; UPDATE readings SET road = translate(site, 'ab', 'ba')")
+    stretch = db.create_index("i", **COLUMNS, match="windows").stretch("b", 10, 21)
+    for name, series in (("j", "road"), ("k", ["road", "site"])):
+        other = db.create_index(name, **COLUMNS | {"series": series}, match="windows")
+        assert other.nearest(stretch, 50) == other.nearest(stretch.values, 50)

@@ -92,4 +92,4 @@ class Candidates:
 
 
 def _copier(layout: Layout, start: Ints, stop: Ints, offsets: Ints) -> Callable[[], warping.Segment]:
-    return cache(lambda: prepared(layout.values_at(spread(start, stop)), offsets, spec_of(layout.index)))
+    return cache(lambda: prepared(layout.values_between(start, stop), offsets, spec_of(layout.index)))

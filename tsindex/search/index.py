@@ -1,43 +1,22 @@
 """The handle on an index."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable
 from time import perf_counter
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tsindex import warping
-from tsindex.errors import InputError
 from tsindex.rows import Rows
-from tsindex.search import cluster, filters
-from tsindex.search.candidates import Allowed
-from tsindex.search.intervals import intersect
+from tsindex.search import filters
 from tsindex.search.refresh import refresh
 from tsindex.search.results import Match, Stretch
+from tsindex.search.searching import Search, SearchOptions, as_query
 from tsindex.search.view import View, with_view
 from tsindex.store import indexes
 from tsindex.store.handle import Handle
-from tsindex.store.session import Host, Session
-
-
-class SearchOptions(TypedDict, total=False):
-    """`among`, `since`, `until` and `exclude` apply before `k`. See docs/search.md."""
-
-    max_distance: float | None
-    radius: int | None
-    band: str | None
-    slope: float | None
-    p: float | None
-    weights: Sequence[float] | Mapping[str, float] | NDArray[Any] | None
-    among: Iterable[Any] | None
-    since: Any
-    until: Any
-    exclude: Sequence[Sequence[Any]] | None
-
-
-_FILTERS = ("among", "since", "until", "exclude")
+from tsindex.store.session import Session
 
 
 class Index(Handle[indexes.IndexState]):
@@ -85,7 +64,8 @@ class Index(Handle[indexes.IndexState]):
             positions = filters.stretch(layout, series, start, end, length)
             times = source.time_type.values(layout.times_at(positions))
             key = source.key_type.value(series)
-            return Stretch(source.sql["table"], key, times[0], times[-1], times, layout.values_at(positions))
+            values = layout.values_between(positions[:1], positions[-1:] + 1)
+            return Stretch(view.index.origin, key, times[0], times[-1], times, values)
 
         with self._host.session() as session:
             return with_view(session, self.name, read)
@@ -108,78 +88,3 @@ class Index(Handle[indexes.IndexState]):
         """Build the index afresh, measuring the channels' deviations and the spacing of times again."""
         with self._host.session() as session:
             refresh(self._host, session, self.name, wait=True, rebuild=True)
-
-
-class Search:
-    def __init__(self, queries: list[Any], k: int | None, options: SearchOptions, host: Host) -> None:
-        if unknown := options.keys() - SearchOptions.__optional_keys__:
-            raise InputError(f"unknown option {min(unknown)!r}", f"use k, {', '.join(SearchOptions.__annotations__)}")
-        self._queries, self._host = queries, host
-        self._planner: dict[str, Any] = {**options, "k": k, "threads": host.threads}
-        self._among, self._since, self._until, exclude = (self._planner.pop(name, None) for name in _FILTERS)
-        if self._among is not None and hasattr(self._among, "__next__"):
-            self._among = list(self._among)
-        self._exclude = list(exclude or ())
-        if not all(isinstance(entry, tuple | list) and len(entry) >= 3 for entry in self._exclude):
-            raise InputError(f"exclude must be a list of matches or of (series, start, end), got {exclude!r}")
-
-    def matches(self, view: View, session: Session) -> list[Rows[Match]]:
-        return [as_matches(view, length, found) for length, found in self.found(view, session)]
-
-    def found(self, view: View, session: Session, within: Allowed | None = None) -> list[tuple[int, warping.Found]]:
-        """Each query's length and matches. Queries with the same candidates go to the planner together.
-
-        Given `within`, intervals of positions that may overlap, a match lies wholly inside one of them.
-        """
-        options = warping.Options(**self._planner, scale=view.scale, poll=session.poll)
-        if isinstance(options.weights, Mapping):
-            options = options._replace(weights=_weights_by_name(options.weights, view.index.channels))
-        arrays = [as_query(query, view) for query in self._queries]
-        groups: dict[tuple[int, tuple[Any, ...] | None], list[int]] = {}
-        for place, (query, array) in enumerate(zip(self._queries, arrays, strict=True)):
-            is_stored = isinstance(query, Stretch) and query.table == view.index.source.sql["table"]
-            length = len(array) if view.index.match == "windows" else 0
-            # As text, because the two times of a repeated autumn hour compare equal.
-            itself = (query.series, str(query.start), str(query.end)) if is_stored else None
-            groups.setdefault((length, itself), []).append(place)
-        found: dict[int, warping.Found] = {}
-        for (length, itself), places in groups.items():
-            exclude = [*self._exclude, itself] if itself else self._exclude
-            allowed = filters.allowed(view.layout, self._among, self._since, self._until, exclude)
-            if within is not None:
-                allowed = within if allowed is None else intersect(*within, *allowed)[1:]
-            parts = view.candidates(length).parts(allowed)
-            search = partial(cluster.search_many, self._host) if self._host.cluster else warping.search_many
-            answers = search(parts, [arrays[place] for place in places], view.spec, options)
-            found.update(zip(places, answers, strict=True))
-        return [(len(array), found[place]) for place, array in enumerate(arrays)]
-
-
-def as_query(query: Any, view: View) -> NDArray[np.float64]:
-    channels = view.index.channels
-    # A data frame that has the channels is read by their names, whatever their order.
-    if hasattr(query, "columns") and set(channels) <= set(query.columns):
-        query = np.column_stack([query[name] for name in channels])
-    return warping.as_query(query, len(channels))
-
-
-def _weights_by_name(weights: Mapping[str, float], channels: list[str]) -> list[float]:
-    if unknown := weights.keys() - set(channels):
-        raise InputError(
-            f"weights name an unknown channel, {min(unknown)!r}", f"the channels are {', '.join(channels)}"
-        )
-    return [weights.get(name, 1.0) for name in channels]
-
-
-def located(view: View, length: int, found: warping.Found) -> tuple[list[Any], NDArray[Any]]:
-    """The series of each match, and the times, as the index holds them, of all their starts and then of their ends."""
-    layout, first = view.layout, found.position
-    series = layout.runs.series[layout.run_at(first)]
-    last = first + (length - 1) if view.index.match == "windows" else layout.extent(series)[1] - 1
-    return [layout.keys.values[code] for code in series.tolist()], layout.times_at(np.concatenate([first, last]))
-
-
-def as_matches(view: View, length: int, found: warping.Found) -> Rows[Match]:
-    keys, held = located(view, length, found)
-    times = view.index.source.time_type.values(held)
-    return Rows(Match, map(Match, keys, times, times[len(keys) :], found.distance.tolist()))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsindex.search.intervals import Ints, bisect, complement, intersect
+from tsindex.search.intervals import Ints, bisect, complement, intersect, spread
 from tsindex.search.segment import Segment, StoredSegment
 from tsindex.store.indexes import IndexState, Listed
 from tsindex.store.source import Span
@@ -135,20 +135,27 @@ class Layout:
         return self.edges.searchsorted(positions, "right") - 1
 
     def times_at(self, positions: Ints) -> NDArray[Any]:
-        found = np.empty(len(positions), self.runs.first.dtype)
-        return self._gather(positions, lambda segment: segment.times(), found)
-
-    def values_at(self, positions: Ints) -> NDArray[np.float64]:
-        found = np.empty((len(positions), self.index.source.channels))
-        return self._gather(positions, lambda segment: segment.values(), found)
-
-    def _gather(self, positions: Ints, read: Callable[[Segment], NDArray[Any]], found: NDArray[Any]) -> NDArray[Any]:
         run = self.run_at(positions)
-        owners, rows = self.runs.segment[run], self.runs.row[run] + (positions - self.edges[run])
+        rows, found = self.runs.row[run] + (positions - self.edges[run]), np.empty(len(run), self.runs.first.dtype)
+        return self._gather(self.runs.segment[run], rows, lambda segment: segment.times(), found)
+
+    def values_between(self, start: Ints, stop: Ints) -> NDArray[np.float64]:
+        """The rows of each interval of positions in turn."""
+        run, start, stop = intersect(self.edges[:-1], self.edges[1:], start, stop)
+        shift = self.runs.row[run] - self.edges[run]
+        owners, rows = np.repeat(self.runs.segment[run], stop - start), spread(start + shift, stop + shift)
+        found = np.empty((len(rows), self.index.source.channels))
+        return self._gather(owners, rows, lambda segment: segment.values(), found)
+
+    def _gather(
+        self, owners: Ints, rows: Ints, read: Callable[[Segment], NDArray[Any]], found: NDArray[Any]
+    ) -> NDArray[Any]:
         used = np.bincount(owners).nonzero()[0].tolist()
         if len(used) == 1:
             return read(self.segments[used[0]]).take(rows, axis=0, out=found, mode="clip")
+        # NumPy scatters a row several times faster as one opaque item.
+        item = f"V{found.strides[0]}"
         for segment in used:
             which = (owners == segment).nonzero()[0]
-            found[which] = read(self.segments[segment]).take(rows[which], axis=0)
+            found.view(item).put(which, read(self.segments[segment]).take(rows[which], axis=0).view(item))
         return found

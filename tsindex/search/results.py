@@ -20,7 +20,8 @@ class Match(NamedTuple):
 class Stretch:
     """Consecutive rows of a stored series. Used as a query, it is left out of its own answer."""
 
-    table: str
+    origin: tuple[str | None, ...] = field(repr=False)
+    """Its table, time column and series columns. Under any others, its key and times would name other rows."""
     series: Any
     start: Any
     end: Any

@@ -16,9 +16,9 @@ from tsindex.errors import InputError
 from tsindex.rows import Rows
 from tsindex.search import filters
 from tsindex.search.candidates import Allowed
-from tsindex.search.index import Search, SearchOptions, as_matches, as_query
 from tsindex.search.intervals import Ints, complement, intersect, spread, union
 from tsindex.search.results import Match
+from tsindex.search.searching import Search, SearchOptions, as_matches, as_query
 from tsindex.search.view import View, with_view
 from tsindex.store.session import Host, Session
 

@@ -13,7 +13,7 @@ from tsindex.sqlalchemy.matches import Search, StoredStretch
 from tsindex.sqlalchemy.views import Forecast
 
 if TYPE_CHECKING:
-    from tsindex.search.index import SearchOptions
+    from tsindex.search.searching import SearchOptions
 
     class _SearchOptions(SearchOptions, total=False):
         k: int | None

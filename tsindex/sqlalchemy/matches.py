@@ -72,7 +72,8 @@ class Search:
 
         def search(database: Database) -> list[str]:
             from tsindex.search import sieve
-            from tsindex.search.index import Index, SearchOptions
+            from tsindex.search.index import Index
+            from tsindex.search.searching import SearchOptions
 
             index, query = Index(database, self._index), self._query
             if isinstance(query, StoredStretch):

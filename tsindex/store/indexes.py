@@ -8,7 +8,7 @@ import numpy as np
 
 from tsindex.store.format import read_definition
 from tsindex.store.session import Session, query
-from tsindex.store.source import Ints, Readings, Source, Span, array_literal, spans_of
+from tsindex.store.source import Ints, Readings, Source, Span, array_literal, look_up, spans_of
 
 
 class Listed(NamedTuple):
@@ -44,6 +44,10 @@ class IndexState:
     unindexed: list[list[int | None]]
     sees_all_rows: bool
     table_bytes: int
+
+    @property
+    def origin(self) -> tuple[str | None, ...]:
+        return self.source.sql["table"], self.time, *self.series
 
     @property
     def margin(self) -> int:
@@ -113,7 +117,8 @@ def read_pending(session: Session, index: IndexState, known: Ints | None) -> Pen
             reading = f"{reading} UNION ALL {scans}"
     statement = query("indexes.with_stamp").format(reading=reading, padding=", ".join(["NULL"] * source.channels))
     with session.guarded():
-        rows = session.fetch(statement, index.name, index.watch, *params)
+        params = [index.name, str(index.watch), *params]
+        rows = session.fetch(statement, *params) if known is None else look_up(session, statement, source.shape, params)
     header = rows.pop(next(place for place, row in enumerate(rows) if row[1] is None))
     tokens = np.frombuffer(header[3] or b"", ">i8").astype(np.int64)
     return Pending(header[0], tokens, header[2] > 0, source.decode(rows, index.margin))

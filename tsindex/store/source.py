@@ -85,6 +85,11 @@ class Source:
     def channels(self) -> int:
         return len(self.sql["channels"])
 
+    @property
+    def shape(self) -> str:
+        """The columns that `decode` takes."""
+        return "key text, start int8, stop int8" + "".join(f", packed{c} bytea" for c in range(1 + self.channels))
+
     def statement(self, name: str, **more: object) -> str:
         packed = [self.sql["time_bytes"], *(f"float8send(coalesce({value}, 'NaN'))" for value in self.sql["channels"])]
         columns = ", ".join(f"string_agg({value}, '')" for value in packed)
@@ -147,11 +152,16 @@ def table_bytes(session: Session, source: Source) -> int:
     return int(session.value(query("source.table_bytes"), source.sql["table"]) or 0)
 
 
+def look_up(session: Session, statement: str, shape: str, params: Sequence[str]) -> list[tuple[Any, ...]]:
+    """Run a statement over ranges, which has up to four parameters and gives the columns listed in `shape`."""
+    return session.fetch(query("source.look_up").format(shape=shape), statement, *params, *[None] * (4 - len(params)))
+
+
 def read(session: Session, source: Source, ranges: Ranges | None = None, margin: int = 0) -> Readings:
     """The rows of `ranges`, and of `margin` ticks either side, through the B-tree; or, by a scan, of every series."""
     if ranges is None:
         return source.decode(session.fetch(source.statement("source.read_all")))
-    rows = session.fetch(source.statement("source.read_ranges", margin=margin), *ranges.params())
+    rows = look_up(session, source.statement("source.read_ranges", margin=margin), source.shape, ranges.params())
     return source.decode(rows, margin)
 
 
@@ -166,7 +176,7 @@ def keys_between(session: Session, source: Source, span: Span) -> list[str]:
 
 
 def count(session: Session, source: Source, ranges: Ranges) -> Ints:
-    rows = session.fetch(source.statement("source.count_ranges"), *ranges.params())
+    rows = look_up(session, source.statement("source.count_ranges"), "count int8", ranges.params())
     return np.array([row[0] for row in rows], np.int64)
 
 

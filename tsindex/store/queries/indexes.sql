@@ -29,7 +29,7 @@ SELECT tsindex.format_version(), tsindex._try_index($1::text)::text;
 
 -- name: with_stamp
 -- The row with no start tells which state the others, read under the same snapshot, belong to.
-WITH pending AS MATERIALIZED (SELECT * FROM tsindex._readable_changes WHERE watch = $2::integer),
+WITH pending AS MATERIALIZED (SELECT * FROM tsindex._readable_changes WHERE watch = $2::text::integer),
 fresh AS (SELECT * FROM pending WHERE NOT EXISTS (SELECT FROM unnest($3::text::int8[]) known WHERE known = token))
 SELECT tsindex._index_stamp($1::text), NULL::int8, (SELECT count(*) FROM fresh WHERE keys IS NULL),
        (SELECT string_agg(int8send(token), '') FROM pending), {padding}

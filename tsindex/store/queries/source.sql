@@ -28,6 +28,9 @@ LATERAL (SELECT {key}, {columns} FROM {rows} WHERE {has_key} AND {in_range} AND 
 SELECT {key} FROM {rows}, (SELECT $1::int8 AS start, $2::int8 AS stop) r
 WHERE {has_key} AND {in_range} GROUP BY {grouping} HAVING count(*) > 0;
 
+-- name: look_up
+SELECT * FROM tsindex._look_up($1::text, ARRAY[$2::text, $3::text, $4::text, $5::text]) found({shape});
+
 -- name: given_ranges
 (SELECT * FROM ROWS FROM (json_array_elements_text($1::text::json), unnest($2::text::int8[]), unnest($3::text::int8[])));
 
