@@ -1,13 +1,16 @@
 """Searches see every write at once, and refreshes fold writes in without changing an answer."""
 
+import gc
 import os
+import string
+import weakref
 
 import numpy as np
 import pytest
 from table_scan import COLUMNS, CREATE, assert_same, fill, rows_by_series, scan
 
 import tsindex
-from tsindex.search import building, merging, segment
+from tsindex.search import building, candidates, merging, segment
 
 ROUNDS = 1500 if os.environ.get("TSINDEX_LONG") == "1" else 60
 
@@ -143,3 +146,18 @@ def test_repeated_times_are_refused_at_creation_and_reported_later(db, sql):
     db.refresh()
     assert db.status()[0].note is None
     assert [row.outcome for row in db.refresh()] == ["current"]
+
+
+def test_appending_to_every_long_series_leaves_no_copy_of_the_index_in_memory(db, sql, monkeypatch):
+    monkeypatch.setattr(segment, "MOST_ROWS", 24)
+    copies, prepared = [], candidates.prepared
+    monkeypatch.setattr(candidates, "prepared", lambda *args: copies.append(weakref.ref(args[0])) or prepared(*args))
+    rng, sites = np.random.default_rng(0), string.ascii_lowercase
+    sql.execute(CREATE)
+    fill(sql, rng, sites, range(20))
+    index = db.create_index("i", **COLUMNS, normalize="none")
+    fill(sql, rng, sites, [20])
+    query = rng.normal(size=(21, 2))
+    assert_same(index.nearest(query, 5, radius=2), scan(sql, query, 5, match="series", radius=2))
+    gc.collect()
+    assert (len(copies), sum(copy() is not None for copy in copies)) == (26, candidates._MOST_KEPT)

@@ -1,7 +1,6 @@
 """A table's readings as the one array that structure learning takes."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 from math import floor
 from typing import Any, NamedTuple
 
@@ -18,8 +17,8 @@ from tsindex.forecast.settings import Settings
 from tsindex.forecast.structure.design import SHORT_RUN, Panel
 from tsindex.forecast.structure.seasons import without_seasons
 from tsindex.store import source, tables
-from tsindex.store.columns import KeyType, length_text
-from tsindex.store.session import Session, query
+from tsindex.store.columns import KeyType, Length
+from tsindex.store.session import Session
 from tsindex.store.source import EARLIEST, LATEST, Readings, Source, names
 
 _LATEST_STEPS = 20_000
@@ -36,7 +35,7 @@ class Selection(NamedTuple):
     replicate: str | Sequence[str] | None = None
     since: Any = None
     until: Any = None
-    step: str | float | timedelta | None = None
+    step: Length = None
     aggregate: str = "mean"
     timezone: str = "UTC"
 
@@ -112,8 +111,7 @@ def _read(session: Session, table: Source, selection: Selection) -> Readings:
     if since is None:
         size = source.table_bytes(session, table)
         limits.check("the size of the table in bytes", size, limits.UNBUILT_TABLE_BYTES, "choose a period with `since`")
-    statement = table.statement("source.read_spans", spans=query("learning.span"), margin=0)
-    rows = table.decode(session.fetch(statement, floor(low), floor(high) + 1))
+    rows = source.scan(session, table, (floor(low), floor(high) + 1))
     rows = rows.where((rows.times >= low) & (rows.times <= high) & np.isfinite(rows.values).any(axis=1))
     if not len(rows.times):
         period = "" if since is None and until is None else " in the period asked for"
@@ -129,8 +127,7 @@ def _numbered(keys: list[tuple[Any, ...]]) -> tuple[list[tuple[Any, ...]], Ints]
 
 def _step(session: Session, selection: Selection, table: Source, rows: Readings) -> Step:
     if selection.step is not None:
-        ticks, months = session.value(query("learning.step"), length_text(selection.step), table.time_type.kind)
-        return Step(ticks, int(months))
+        return Step(*source.step_of(session, table, selection.step))
     gaps = np.diff(rows.times)[np.diff(rows.owners) == 0]
     step = step_between(gaps, table.time_type)
     if (gaps == 0).sum() > len(gaps) / 4:

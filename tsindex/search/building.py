@@ -15,7 +15,7 @@ from tsindex.search.tidy import tidy
 from tsindex.store import source
 from tsindex.store.indexes import IndexState
 from tsindex.store.segments import Encoded
-from tsindex.store.session import Host, Session, query
+from tsindex.store.session import Host, Session
 from tsindex.store.source import Ranges, Readings
 
 # A table up to this size is read by one scan, which is quicker than series by series through the B-tree.
@@ -77,7 +77,7 @@ def _build_elsewhere(job: _Job) -> Built | None:
     try:
         with pool.session() as session, session.transaction():
             # Queued behind DDL that waits for the refresh, this read would deadlock where PostgreSQL cannot see it.
-            session.fetch(query("source.be_impatient"))
+            source.be_impatient(session)
             return _build(session, job.state, job.ranges)
     except TsindexError:
         return None

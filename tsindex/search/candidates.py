@@ -5,16 +5,20 @@ copied into small extra segments, so that appending a row never copies a long se
 """
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from tsindex import warping
-from tsindex.search.intervals import Ints, chunks, intersect, spread, union
+from tsindex.arrays import Ints
+from tsindex.search.intervals import chunks, intersect, spread, union
 from tsindex.search.layout import Layout
 from tsindex.search.segment import most_rows, prepared, spec_of
 
 Allowed = tuple[Ints, Ints]
+
+# Once every long series has had a row appended, the copies are as large as the index. Others are made when needed.
+_MOST_KEPT = 8
 
 
 def stretch_edges(layout: Layout, max_gap: float) -> Ints:
@@ -44,7 +48,8 @@ class Candidates:
             start, stop = copied[0][chunk], copied[1][chunk]
             offsets = np.append(0, np.cumsum(stop - start))
             spans.append((start, stop, np.full(len(start), len(self._loads)), offsets[:-1]))
-            self._loads.append(_copier(layout, start, stop, offsets))
+            load = partial(_copied, layout, start, stop, offsets)
+            self._loads.append(cache(load) if len(self._loads) - len(layout.segments) < _MOST_KEPT else load)
         fields = np.concatenate(spans, axis=1)
         self._start, self._stop, self._segment, self._row = fields.take(np.argsort(fields[0], kind="stable"), axis=1)
 
@@ -91,5 +96,5 @@ class Candidates:
         ]
 
 
-def _copier(layout: Layout, start: Ints, stop: Ints, offsets: Ints) -> Callable[[], warping.Segment]:
-    return cache(lambda: prepared(layout.values_between(start, stop), offsets, spec_of(layout.index)))
+def _copied(layout: Layout, start: Ints, stop: Ints, offsets: Ints) -> warping.Segment:
+    return prepared(layout.values_between(start, stop), offsets, spec_of(layout.index))

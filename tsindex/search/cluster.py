@@ -7,10 +7,8 @@ which worker searches one, or when. What a worker cannot see, the caller searche
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tsindex import warping, workers
+from tsindex.arrays import Floats
 from tsindex.errors import TsindexError
 from tsindex.search.segment import StoredSegment, fetching_through
 from tsindex.store.session import Host
@@ -21,7 +19,7 @@ _POLL_SECONDS = 0.5
 class _Share(NamedTuple):
     url: str
     parts: list[warping.Part]
-    queries: Sequence[NDArray[np.float64]]
+    queries: Sequence[Floats]
     spec: warping.Spec
     options: warping.Options
 
@@ -29,7 +27,7 @@ class _Share(NamedTuple):
 def search_many(
     host: Host,
     parts: list[warping.Part],
-    queries: Sequence[NDArray[np.float64]],
+    queries: Sequence[Floats],
     spec: warping.Spec,
     options: warping.Options,
 ) -> list[warping.Found]:

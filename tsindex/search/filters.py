@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tsindex.arrays import Ints
 from tsindex.errors import InputError, NotFoundError
 from tsindex.search.candidates import Allowed
-from tsindex.search.intervals import Ints, complement, intersect, union
+from tsindex.search.intervals import complement, intersect, union
 from tsindex.search.layout import Layout
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from time import perf_counter
 from typing import Any, Unpack
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from tsindex import warping
+from tsindex.arrays import Floats
 from tsindex.rows import Rows
 from tsindex.search import filters
 from tsindex.search.refresh import refresh
@@ -70,10 +70,10 @@ class Index(Handle[indexes.IndexState]):
         with self._host.session() as session:
             return with_view(session, self.name, read)
 
-    def normalised(self, values: ArrayLike | Stretch) -> NDArray[np.float64]:
+    def normalised(self, values: ArrayLike | Stretch) -> Floats:
         """`values` as the index compares them."""
 
-        def scaled(view: View) -> NDArray[np.float64]:
+        def scaled(view: View) -> Floats:
             return warping.normalised(as_query(values, view), view.spec, view.scale)
 
         with self._host.session() as session:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsindex.store.source import Ints as Ints
+from tsindex.arrays import Ints
 
 
 def spread(start: Ints, stop: Ints) -> Ints:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsindex.search.intervals import Ints, bisect, complement, intersect, spread
+from tsindex.arrays import Floats, Ints
+from tsindex.search.intervals import bisect, complement, intersect, spread
 from tsindex.search.segment import Segment, StoredSegment
 from tsindex.store.indexes import IndexState, Listed
 from tsindex.store.source import Span
@@ -139,7 +140,7 @@ class Layout:
         rows, found = self.runs.row[run] + (positions - self.edges[run]), np.empty(len(run), self.runs.first.dtype)
         return self._gather(self.runs.segment[run], rows, lambda segment: segment.times(), found)
 
-    def values_between(self, start: Ints, stop: Ints) -> NDArray[np.float64]:
+    def values_between(self, start: Ints, stop: Ints) -> Floats:
         """The rows of each interval of positions in turn."""
         run, start, stop = intersect(self.edges[:-1], self.edges[1:], start, stop)
         shift = self.runs.row[run] - self.edges[run]

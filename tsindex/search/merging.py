@@ -5,7 +5,8 @@ Merging segments is dropping them and reading their ranges from the table again,
 
 import numpy as np
 
-from tsindex.search.intervals import Ints, union
+from tsindex.arrays import Ints
+from tsindex.search.intervals import union
 from tsindex.search.layout import Layout
 from tsindex.search.segment import StoredSegment, most_rows
 from tsindex.store.indexes import IndexState, Listed

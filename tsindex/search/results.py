@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tsindex.arrays import Floats
+
 
 class Match(NamedTuple):
     """A series or window. Its key and times have the table's own types, and `end` is inclusive."""
@@ -26,7 +28,7 @@ class Stretch:
     start: Any
     end: Any
     times: list[Any] = field(repr=False)
-    values: NDArray[np.float64] = field(repr=False)
+    values: Floats = field(repr=False)
 
     def __len__(self) -> int:
         return len(self.times)

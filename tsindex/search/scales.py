@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tsindex.arrays import Floats
 from tsindex.store.source import Readings
 
 _ENOUGH_STEPS = 100
@@ -15,8 +16,8 @@ class Scales(NamedTuple):
     """Of a batch of rows, in which the parts of one series follow each other. Batches join in the same order."""
 
     rows: int
-    mean: NDArray[np.float64]
-    deviation: NDArray[np.float64]
+    mean: Floats
+    deviation: Floats
     spacings: NDArray[Any]
     counts: NDArray[Any]
     first: tuple[str, Any] = ("", 0)

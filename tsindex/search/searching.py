@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex import warping
+from tsindex.arrays import Floats
 from tsindex.errors import InputError
 from tsindex.rows import Rows
 from tsindex.search import cluster, filters
@@ -81,7 +82,7 @@ class Search:
         return [(len(array), found[place]) for place, array in enumerate(arrays)]
 
 
-def as_query(query: Any, view: View) -> NDArray[np.float64]:
+def as_query(query: Any, view: View) -> Floats:
     channels = view.index.channels
     # A data frame that has the channels is read by their names, whatever their order.
     if hasattr(query, "columns") and set(channels) <= set(query.columns):

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex import cache, warping
+from tsindex.arrays import Floats, Ints
 from tsindex.search.intervals import chunks
 from tsindex.store import segments
 from tsindex.store.indexes import IndexState
 from tsindex.store.segments import Outline
 from tsindex.store.session import Session
-from tsindex.store.source import Ints, Readings
+from tsindex.store.source import Readings
 
 MOST_ROWS = 2**20
 MOST_VALUES = 2**22
@@ -43,7 +44,7 @@ def most_rows(index: IndexState) -> int:
 
 
 def prepared(
-    values: NDArray[np.float64], offsets: Ints, spec: warping.Spec, summary: warping.Summary | None = None
+    values: Floats, offsets: Ints, spec: warping.Spec, summary: warping.Summary | None = None
 ) -> warping.Segment:
     summary = summary or warping.summarise(values, offsets, spec)
     return warping.Segment(*cache.frozen(list(warping.prepare(values, offsets, summary, spec))))
@@ -63,7 +64,7 @@ class Segment(ABC):
         """The edges of the pieces that have rows."""
         return np.append(0, np.cumsum(self.outline.rows[self.outline.rows > 0]))
 
-    def values(self) -> NDArray[np.float64]:
+    def values(self) -> Floats:
         return self.arrays().values
 
 
@@ -106,7 +107,7 @@ class FreshSegment(Segment):
     def times(self) -> NDArray[Any]:
         return self._rows.times
 
-    def values(self) -> NDArray[np.float64]:
+    def values(self) -> Floats:
         return self._rows.values
 
     def arrays(self) -> warping.Segment:

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsindex.arguments import whole_number
+from tsindex.arrays import Ints
 from tsindex.errors import InputError
 from tsindex.rows import Rows
 from tsindex.search import filters
 from tsindex.search.candidates import Allowed
-from tsindex.search.intervals import Ints, complement, intersect, spread, union
+from tsindex.search.intervals import complement, intersect, spread, union
 from tsindex.search.results import Match
 from tsindex.search.searching import Search, SearchOptions, as_matches, as_query
 from tsindex.search.view import View, with_view

@@ -8,13 +8,12 @@ from collections import OrderedDict
 from collections.abc import Callable
 from functools import cached_property
 from math import inf
-from typing import TypeVar
 
 import numpy as np
 
 from tsindex import limits
+from tsindex.arrays import Ints
 from tsindex.search.candidates import Candidates, stretch_edges
-from tsindex.search.intervals import Ints
 from tsindex.search.layout import Layout
 from tsindex.search.scales import Scales
 from tsindex.search.segment import StoredSegment, fetching_through, spec_of, split
@@ -24,8 +23,7 @@ from tsindex.store.indexes import IndexState
 from tsindex.store.segments import MovedOnError
 from tsindex.store.session import Session
 from tsindex.store.source import spans_of
-
-Result = TypeVar("Result")
+from tsindex.workers import Result
 
 _GAP_IN_SPACINGS = 5
 _ATTEMPTS = 20
@@ -79,24 +77,20 @@ def with_view(session: Session, name: str, work: Callable[[View], Result]) -> Re
             return work(_current(session, name))
 
 
-def _segments_part(stamp: str | None) -> str:
-    return (stamp or "").rpartition("/")[0]
-
-
 def _current(session: Session, name: str) -> View:
     stamp = indexes.stamp(session, name)
-    view = _latest.get(_segments_part(stamp))
+    view = _latest.get(indexes.stored_part(stamp))
     if view is not None and view.stamp == stamp:
         return view
     index = view.index if view else indexes.state(session, name)
     view = view or _stored(index)
     if view is None or view.stamp is None or view.stamp != stamp:
         view = _with_changes(session, index, view)
-    if view.stamp and "!" not in (view.stamp[0], view.stamp[-1]):
+    if view.stamp and indexes.is_reusable(view.stamp):
         for key, other in list(_latest.items()):
             if other.index.id == index.id or len(_latest) >= _MOST_INDEXES:
                 _latest.pop(key, None)
-        _latest[_segments_part(view.stamp)] = view
+        _latest[indexes.stored_part(view.stamp)] = view
     return view
 
 
@@ -111,7 +105,7 @@ def _stored(index: IndexState) -> View | None:
         for segment in view.layout.segments
         if isinstance(segment, StoredSegment)
     }
-    stamp = None if index.unseen else f"{_segments_part(index.stamp)}/0 "
+    stamp = None if index.unseen else indexes.with_nothing_pending(index.stamp)
     return View(Layout.stored(index, index.segments, known), stamp, np.empty(0, np.int64), (), index)
 
 
@@ -140,6 +134,6 @@ def _with_changes(session: Session, index: IndexState, view: View | None) -> Vie
 
 def _read(session: Session, index: IndexState, known: Ints | None) -> indexes.Pending:
     pending = indexes.read_pending(session, index, known)
-    if _segments_part(pending.stamp) != _segments_part(index.stamp):
+    if indexes.stored_part(pending.stamp) != indexes.stored_part(index.stamp):
         raise MovedOnError
     return pending

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tsindex.arrays import Floats
 from tsindex.store.session import Session, query
 from tsindex.store.source import array_literal
 
@@ -36,13 +37,13 @@ class History:
             for place in range(0, array.nbytes, _PART_BYTES):
                 self._fetch("add_checkpoint", stop, name, place, _bytes_of(array)[place:][:_PART_BYTES].tobytes())
 
-    def journal(self, start: int, stop: int) -> Iterator[tuple[int, NDArray[np.float64]]]:
+    def journal(self, start: int, stop: int) -> Iterator[tuple[int, Floats]]:
         """The first step and the buckets of each entry that reaches between `start` and `stop`."""
         while start < stop and (entries := self._fetch("journal", start, stop)):
             for first, start, series, buckets in entries:
                 yield first, np.frombuffer(buckets, "<f8").reshape(start - first, series, -1)
 
-    def add_to_journal(self, first: int, buckets: NDArray[np.float64]) -> None:
+    def add_to_journal(self, first: int, buckets: Floats) -> None:
         steps, series, _ = buckets.shape
         self._fetch("add_to_journal", first, first + steps, series, buckets.astype("<f8").tobytes())
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tsindex.arrays import Ints
 from tsindex.store.format import read_definition
 from tsindex.store.session import Session, query
-from tsindex.store.source import Ints, Readings, Source, Span, array_literal, look_up, spans_of
+from tsindex.store.source import Readings, Source, Span, array_literal, look_up, spans_of
 
 
 class Listed(NamedTuple):
@@ -72,6 +73,20 @@ class Pending(NamedTuple):
 def stamp(session: Session, name: str) -> str | None:
     found: str | None = session.value(query("indexes.stamp"), name)
     return found
+
+
+def stored_part(stamp: str | None) -> str:
+    """What a stamp says of the segments and the table's catalog, without the pending changes."""
+    return (stamp or "").rpartition("/")[0]
+
+
+def with_nothing_pending(stamp: str) -> str:
+    return f"{stored_part(stamp)}/0 "
+
+
+def is_reusable(stamp: str) -> bool:
+    """Whether the same stamp, seen later, would mean the same rows."""
+    return "!" not in (stamp[0], stamp[-1])
 
 
 def state(session: Session, name: str) -> IndexState:

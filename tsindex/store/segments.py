@@ -16,9 +16,10 @@ from uuid import uuid4
 import numpy as np
 from numpy.typing import NDArray
 
+from tsindex.arrays import Floats, Ints
 from tsindex.errors import TsindexError
 from tsindex.store.session import Session, query
-from tsindex.store.source import Ints, Ranges
+from tsindex.store.source import Ranges
 
 
 class MovedOnError(TsindexError):
@@ -81,7 +82,7 @@ def fetch_times(session: Session, segment_id: str, time_dtype: np.dtype[Any]) ->
     return np.cumsum(np.frombuffer(zlib.decompress(times), np.int64)).view(time_dtype)
 
 
-def fetch_arrays(session: Session, segment_id: str) -> tuple[NDArray[np.float64], list[NDArray[np.float64]]]:
+def fetch_arrays(session: Session, segment_id: str) -> tuple[Floats, list[Floats]]:
     """The readings and their summary, all flat."""
     readings, *summary = _fetch(session, "segments.arrays", segment_id)
     return np.frombuffer(readings, np.float64), [np.frombuffer(column, np.float64) for column in summary]

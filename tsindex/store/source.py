@@ -11,14 +11,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tsindex.store.columns import KeyType, TimeType
+from tsindex.arrays import Floats, Ints
+from tsindex.store.columns import KeyType, Length, TimeType, length_text
 from tsindex.store.session import Session, query
-
-Ints = NDArray[np.int64]
 
 # Bounds past every tick that a table can hold.
 EARLIEST, LATEST = -(2**62), 2**62
-
 
 Span = tuple[int, int]
 
@@ -48,7 +46,7 @@ class Readings(NamedTuple):
     ranges: Ranges
     offsets: Ints
     times: NDArray[Any]
-    values: NDArray[np.float64]
+    values: Floats
 
     @property
     def owners(self) -> Ints:
@@ -144,10 +142,6 @@ def describe(
     return Source.of(*session.fetch(query("source.describe"), table, names(series), time, list(columns))[0])
 
 
-def describe_watch(session: Session, watch: int) -> Source:
-    return Source.of(*session.fetch(query("source.describe_watch"), watch)[0])
-
-
 def table_bytes(session: Session, source: Source) -> int:
     return int(session.value(query("source.table_bytes"), source.sql["table"]) or 0)
 
@@ -163,6 +157,23 @@ def read(session: Session, source: Source, ranges: Ranges | None = None, margin:
         return source.decode(session.fetch(source.statement("source.read_all")))
     rows = look_up(session, source.statement("source.read_ranges", margin=margin), source.shape, ranges.params())
     return source.decode(rows, margin)
+
+
+def scan(session: Session, source: Source, span: Span) -> Readings:
+    """The rows of every series in a span of ticks. It needs no B-tree."""
+    statement = source.statement("source.read_spans", spans=query("source.given_span"), margin=0)
+    return source.decode(session.fetch(statement, *span))
+
+
+def be_impatient(session: Session) -> None:
+    """For the rest of the transaction, fail sooner than wait for a lock or see only some rows."""
+    session.fetch(query("source.be_impatient"))
+
+
+def step_of(session: Session, source: Source, step: Length) -> tuple[float, int]:
+    """A step's nominal length in ticks, and its number of calendar months or 0."""
+    ticks, months = session.value(query("source.step"), length_text(step), source.time_type.kind)
+    return ticks, int(months)
 
 
 def survey(session: Session, source: Source) -> tuple[Ranges, Ints]:

@@ -3,10 +3,6 @@
 -- name: describe
 SELECT tsindex._describe(tsindex._table($1::text), $2::text[], $3::text, $4::text[]), current_setting('TimeZone');
 
--- name: describe_watch
-SELECT tsindex._describe(relation, series, time_column, columns), current_setting('TimeZone')
-FROM tsindex._watches WHERE id = $1::integer;
-
 -- name: read_all
 SELECT {key}, {first_tick}, {last_tick} + 1, {columns}
 FROM {rows} WHERE {has_key} AND {has_time} GROUP BY {grouping} HAVING count(*) > 0;
@@ -33,6 +29,12 @@ SELECT * FROM tsindex._look_up($1::text, ARRAY[$2::text, $3::text, $4::text, $5:
 
 -- name: given_ranges
 (SELECT * FROM ROWS FROM (json_array_elements_text($1::text::json), unnest($2::text::int8[]), unnest($3::text::int8[])));
+
+-- name: given_span
+(SELECT $1::int8, $2::int8);
+
+-- name: step
+SELECT tsindex._step($1::text, $2::text);
 
 -- name: survey_all
 SELECT {key}, {first_tick}, {last_tick} + 1, count(*)
