@@ -10,7 +10,8 @@ INSERT INTO readings
 SELECT site, timestamp '2024-01-01' + step * interval '5 min',
        300 + 200 * sin(step * pi() / 144 + site) + 60 * sin(step / (7.0 + site % 13)) + 30 * random(),
        60 + 15 * cos(step / (11.0 + site % 17)) + 5 * random()
-FROM (SELECT n / $1::int8 AS step, (n % $1::int8)::integer AS site FROM (SELECT generate_series($2::int8, $3::int8) AS n) n) n
+FROM (SELECT n / $1::int8 AS step, (n % $1::int8)::integer AS site
+      FROM (SELECT generate_series($2::int8, $3::int8) AS n) n) n
 """
 
 

@@ -5,7 +5,7 @@ LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 BEGIN
     IF got > most THEN
         PERFORM tsindex._fail('54000', format('%s is %s, above the limit of %s', what, to_char(got, 'FM9,999,999,999,999,999,999'),
-                                              to_char(most, 'FM999,999,999')), hint);
+                                              to_char(most, 'FM9,999,999,999')), hint);
     END IF;
 END $$;
 COMMENT ON FUNCTION tsindex._check_limit IS 'Refuses a size past its limit.';

@@ -15,6 +15,7 @@ CREATE TABLE tsindex._indexes (
     time_kind text,
     version uuid NOT NULL DEFAULT gen_random_uuid(),
     row_count bigint,
+    table_bytes bigint,
     refreshed_at timestamptz,
     error text
 );
@@ -123,3 +124,13 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
     RETURN jsonb_build_object('error', ARRAY[SQLSTATE, SQLERRM, nullif(hint, '')]);
 END $$;
 COMMENT ON FUNCTION tsindex._try_index IS 'As _index, but gives an error as a value, so that the caller''s transaction goes on.';
+
+CREATE FUNCTION tsindex._check_growth(index_name text, most bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    PERFORM tsindex._check_limit('the table''s growth in bytes since its last refresh',
+                                 tsindex._table_bytes(w.relation) - table_bytes, most, 'run `tsindex refresh`')
+    FROM tsindex._readable_indexes i JOIN tsindex._readable_watches w ON w.id = i.watch WHERE name = index_name;
+    RETURN true;
+END $$;
+COMMENT ON FUNCTION tsindex._check_growth IS 'Refuses a search that would have to hold this much of the table in memory.';

@@ -161,3 +161,17 @@ def test_appending_to_every_long_series_leaves_no_copy_of_the_index_in_memory(db
     assert_same(index.nearest(query, 5, radius=2), scan(sql, query, 5, match="series", radius=2))
     gc.collect()
     assert (len(copies), sum(copy() is not None for copy in copies)) == (26, candidates._MOST_KEPT)
+
+
+def test_a_search_refuses_to_hold_a_huge_unrefreshed_load(db, sql, monkeypatch):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0))
+    index = db.create_index("i", **COLUMNS, match="windows")
+    monkeypatch.setattr("tsindex.limits.UNBUILT_TABLE_BYTES", 2**17)
+    fill(sql, np.random.default_rng(1), "d")
+    assert len(index.nearest(np.ones((5, 2)))) == 10
+    fill(sql, np.random.default_rng(2), "e", range(5000))
+    with pytest.raises(tsindex.LimitError, match=r"growth in bytes .*run `tsindex refresh`"):
+        index.nearest(np.ones((5, 2)))
+    index.refresh()
+    assert len(index.nearest(np.ones((5, 2)))) == 10

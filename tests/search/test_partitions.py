@@ -17,7 +17,8 @@ def test_rotation_reads_and_rewrites_only_its_span(db, sql, monkeypatch, step):
     fill(sql, np.random.default_rng(0), times=range(900))
     index = db.create_index("i", **COLUMNS, match="windows", normalize="none", step=step, max_gap=8)
     (base,) = sql.execute("SELECT id FROM tsindex._segments").fetchone()
-    monkeypatch.setattr(limits, "UNBUILT_TABLE_BYTES", 0)
+    assert index.definition.table_bytes > 2**17, "so reading the whole table would be refused"
+    monkeypatch.setattr(limits, "UNBUILT_TABLE_BYTES", 2**17)
     insert = "INSERT INTO {} (site, time, a, b) SELECT s, generate_series({}, {}), random(), random() FROM sites".format
     sql.execute("CREATE VIEW sites(s) AS VALUES ('a'), ('z')")
     for statements in [

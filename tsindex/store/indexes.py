@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tsindex import limits
 from tsindex.arrays import Ints
 from tsindex.store.format import read_definition
 from tsindex.store.session import Session, query
@@ -125,7 +126,7 @@ def read_pending(session: Session, index: IndexState, known: Ints | None) -> Pen
     else:
         spans = index.scanned_spans or []
         params = [array_literal(known), "{" + ",".join(f"[{start},{stop})" for start, stop in spans) + "}"]
-        ranges = query("indexes.fresh_ranges").format(margin=index.margin)
+        ranges = query("indexes.fresh_ranges").format(margin=index.margin, most_bytes=limits.UNBUILT_TABLE_BYTES)
         reading = source.statement("source.read_ranges", ranges=ranges, margin=index.margin)
         if spans:
             scans = source.statement("source.read_spans", spans=query("indexes.unseen_spans"), margin=index.margin)
@@ -153,4 +154,5 @@ def finish(
     session: Session, index: IndexState, rows: int, deviations: list[float] | None, spacing: float | None
 ) -> None:
     """Give the index a new version, once its segments have been written."""
-    session.fetch(query("indexes.finish"), index.name, rows, deviations, spacing, index.source.time_type.kind)
+    time_kind = index.source.time_type.kind
+    session.fetch(query("indexes.finish"), index.name, rows, deviations, spacing, time_kind, index.table_bytes)

@@ -40,7 +40,8 @@ UNION ALL
 (SELECT key, lower(span), upper(span)
  FROM (SELECT key, unnest(range_agg(int8range(coalesce(first, firsts[1]) - {margin}, coalesce(last, lasts[1]) + 1 + {margin}))
                           - $4::text::int8multirange) AS span
-       FROM fresh, unnest(keys, firsts, lasts) c(key, first, last) GROUP BY key) merged);
+       FROM fresh, unnest(keys, firsts, lasts) c(key, first, last)
+       WHERE (SELECT tsindex._check_growth($1::text, {most_bytes})) GROUP BY key) merged);
 
 -- name: unseen_spans
 (SELECT lower(span), upper(span) FROM unnest($4::text::int8multirange) span);
@@ -53,7 +54,8 @@ SELECT watch FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE SKIP 
 
 -- name: finish
 UPDATE tsindex._indexes
-SET version = gen_random_uuid(), row_count = $2::int8, deviations = $3::float8[], spacing = $4::float8, time_kind = $5::text
+SET version = gen_random_uuid(), row_count = $2::int8, deviations = $3::float8[], spacing = $4::float8, time_kind = $5::text,
+    table_bytes = $6::int8
 WHERE name = $1::text;
 
 -- name: record
