@@ -137,3 +137,27 @@ def test_a_group_of_real_sites_beats_independent_roots(data_dir, road):
 def test_the_transformer_beats_both_baselines(data_dir):
     for error, seasonal, last, covered in accuracy.transformer_scores(panels.transformer(data_dir)):
         assert error < min(seasonal, last) and 0.93 <= covered <= 0.97
+
+
+@pytest.mark.parametrize("before", [0, 6])
+def test_a_time_of_day_never_seen_carries_on_with_a_wider_interval(before):
+    """A survey from 10:00 to 21:00 that ends on a Friday, while traffic is falling fast."""
+    step = np.arange(12 * 288)
+    truth = 300 - 200 * np.cos(2 * np.pi * step[:, None] / 288) + np.random.default_rng(0).normal(0, 8, (len(step), 2))
+    surveyed = np.where((step % 288 >= 120) & (step % 288 < 252), truth.T, np.nan).T
+    end = 11 * 288 + 252
+    forecaster, state, calendar, _ = panel_of(surveyed[: end - before], 300).fit([("a", "b")])
+    night = forecaster.forecast(state, calendar, 60 + before).marginals
+    assert np.abs(night.mean[before:] - truth[end - 1]).max() < 25
+    assert np.abs(np.diff(night.mean[before:], axis=0)).max() < 2 * 8  # Within the noise.
+    lower, upper = night.interval(0.95)
+    assert ((lower[before:][:36] < truth[end:]) & (truth[end:] < upper[before:][:36])).all()
+    assert (night.sd[-1] > 5 * night.sd[0]).all()
+
+
+def test_scattered_gaps_in_the_profile_leave_intervals_narrow():
+    random = np.random.default_rng(0)
+    values = 300 - 200 * np.cos(2 * np.pi * np.arange(2 * 288)[:, None] / 288) + random.normal(0, 8, (2 * 288, 1))
+    whole = panel_of(values, 300).rolling(400)[1].sd.mean()
+    values[1:288:3] = np.nan
+    assert panel_of(values, 300).rolling(400)[1].sd.mean() < 1.3 * whole

@@ -1,5 +1,7 @@
 """Marginal moments, covariances, conditioning, paths and interventions."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -172,3 +174,15 @@ def test_covariance_pairs_grow_with_the_series(shape):
     }[shape]
     pairs = len(build_links(Network(names, edges), Settings()).first_lookup)
     assert pairs < len(names) * (100 if shape == "mesh" else 4)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_grandparent_does_not_bypass_a_closed_site(sign):
+    """Each site is a noisy reading of the same traffic, so the last leans on the two before it alike."""
+    random = np.random.default_rng(0)
+    traffic = 20 * random.normal(size=(1500, 1)) + 5 * random.normal(size=(1500, 4))
+    forecaster, state, calendar, _ = panel_of(300 + traffic * [1, sign, 1, 1]).fit(list(pairwise("abcd")))
+    for closure in {"forced": {"c": 0}}, {"events": [Event("c", 1500, 1512, factor=0)]}:
+        assert forecaster.forecast(state, calendar, **closure).marginals.mean[:, 3].max() < 45
+    held, also = (forecaster.forecast(state, calendar, 1, forced={"c": 200} | more) for more in ({}, {"b": 0}))
+    assert also.marginals.mean[0, 3] == pytest.approx(held.marginals.mean[0, 3])

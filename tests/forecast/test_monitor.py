@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks import accuracy, panels
 from benchmarks.panels import autoregression, coverage, panel_of
+from tsindex.demo import motorway
 
 AT = 288 * 3 + 130
 
@@ -115,3 +116,20 @@ def test_false_zeros_in_real_traffic_cost_little(data_dir, name):
     panel = panels.road(data_dir / name, "flow")
     clean, faulty = (next(accuracy.road_scores(data, panel))[0] for data in (panel, accuracy.with_false_zeros(panel)))
     assert faulty < 1.02 * clean
+
+
+def test_a_jump_within_the_range_of_a_series_is_flagged_and_believed():
+    panel = road()
+    panel.values[AT : AT + 8] -= 200
+    assert alerts(panel, 2) == [("a", "outlier", 0)]
+    believed = panel.rolling(AT, panel.chain(), monitor=False)[1].mean[1]
+    np.testing.assert_allclose(panel.rolling(AT, panel.chain())[1].mean[1], believed, atol=5)
+
+
+@pytest.mark.parametrize("edges", [motorway.EDGES[:2], motorway.EDGES])
+def test_jams_do_not_leave_the_model_behind_the_last_value(edges):
+    traffic = motorway.simulate()
+    values = np.stack([traffic.flow, traffic.speed], axis=-1).astype(float)
+    panel, start = panels.Panel(list(motorway.SITES), values, 300), 14 * 288
+    missed = panel.rolling(start, edges, [["a", "b"]])[1].mean - traffic.flow[start:]
+    assert np.mean(missed**2) < 0.9 * np.mean(np.diff(traffic.flow[start - 1 :], axis=0) ** 2)

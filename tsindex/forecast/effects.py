@@ -2,6 +2,7 @@
 
 An effect passes to a series from its parents' in the same step and at the lags that it is regressed on, but never
 against an edge. The members of a group share what comes from their parents, and not each other's own events.
+A grandparent is only a second reading of the traffic at the parent, so its share follows the parent's effect.
 """
 
 from math import sqrt
@@ -16,6 +17,8 @@ from tsindex.forecast.state import State
 from tsindex.forecast.terms import FAST_AVERAGE, LAG
 from tsindex.forecast.work import Work
 
+# From this weight on its own parent, in deviations, a parent moves one for one with it.
+FIRM_LINK = 0.2
 # In a row of effects, where the last inherited effect is kept: an event's own effect ends with it.
 INHERITED = FAST_AVERAGE
 
@@ -35,13 +38,29 @@ def schedule(work: Work, events: NDArray[np.void], step: int) -> None:
             now["doubt"] = sqrt((now["doubt"] * event["factor"]) ** 2 + event["sd"] ** 2)
 
 
+@inlined
+def _same_time_effect(plan: Plan, state: State, work: Work, memory: Floats, series: int, link: int) -> float:
+    """The effect on a link's source, as the series sees it."""
+    graph, entry = plan.graph, plan.graph.links[link]
+    source, parent = entry["source"], graph.links[graph.nodes[series]["link"]]["source"]
+    if entry["mate"]:
+        return float(memory[source, INHERITED])
+    above = graph.nodes[parent]
+    chained = entry["implied"] and above["link"] < above["end_link"] and graph.links[above["link"]]["source"] == source
+    if not chained or graph.nodes[series]["end_link"] - graph.nodes[series]["mates"] != graph.nodes[series]["link"] + 2:
+        return float(work.effects[source])
+    if state.channels[parent, 0]["scale"] == 0:
+        return 0.0
+    ratio = state.channels[source, 0]["scale"] / state.channels[parent, 0]["scale"]
+    return float(work.effects[parent] * ratio * min(max(work.weights[above["link"]] * ratio / FIRM_LINK, -1.0), 1.0))
+
+
 @part
 def inherit_effect(plan: Plan, state: State, work: Work, memory: Floats, series: int) -> float:
-    graph, node, scale = plan.graph, plan.graph.nodes[series], state.channels[series, 0]["scale"]
+    node, scale = plan.graph.nodes[series], state.channels[series, 0]["scale"]
     total = 0.0
     for link in range(node["link"], node["end_link"]):
-        source = graph.links[link]["source"]
-        total += work.weights[link] * (memory[source, INHERITED] if graph.links[link]["mate"] else work.effects[source])
+        total += work.weights[link] * _same_time_effect(plan, state, work, memory, series, link)
     for number in range(plan.near.first[series], plan.near.first[series + 1]):
         term = plan.near.terms[number]
         if term["causal"]:

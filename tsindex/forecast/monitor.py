@@ -1,8 +1,8 @@
 """Judges each reading against its conditional forecast, by cumulative Bayes factors.
 
-Most surprises are real, so they raise an alert and are believed. Only a sudden zero, a frozen value or a wild one is
-treated as missing. Errors that stay on one side are a change, which the model follows as a local level until it has
-passed or the profile has absorbed it.
+Most surprises are real, so they raise an alert and are believed. Only a sudden zero, a frozen value or a wild one
+outside the series' range is treated as missing. Errors that stay on one side are a change, which the model follows as
+a local level until it has passed or the profile has absorbed it.
 """
 
 from math import ceil, log, sqrt
@@ -28,6 +28,8 @@ ALERT = np.dtype(
 READINGS_BEFORE_JUDGING, READINGS_BEFORE_ABSURD, ABSURD_SCORE = 20, 5, 100.0
 # In deviations of the forecast: a zero this far down, or any reading this far off, is doubted for so many steps.
 ZERO_SCORE, WILD_SCORE, DOUBTED_STEPS = 2.5, 7.0, 2
+# A series' range is this many of its overall deviations either side of its mean. A jump inside it may well be real.
+RANGE = 4.0
 # The alternative for a sharp surprise is the loss of this share of a count, kept within these deviations.
 FALL, LEAST_SHARP, MOST_SHARP = 0.34, 2.5, 12.0
 # A calm series has had no error beyond this score lately, and its alternative can be as near as this.
@@ -169,7 +171,13 @@ def judge(plan: Plan, state: State, work: Work, alerts: Alerts, series: int, rea
         own["troubled"], own["trouble_score"], own["sharp"] = TROUBLE_STEPS, max(known, score), 0.0
     elif troubled and moved > LASTING_SCORE:  # It follows its parent, which is no surprise, but may be to its children.
         own["troubled"], own["trouble_score"] = max(own["troubled"], troubled), max(known, moved)
-    return not own["doubted"]
+    return not own["doubted"] or (not zero and _in_range(state, series, reading))
+
+
+@inlined
+def _in_range(state: State, series: int, reading: float) -> bool:
+    channel = state.channels[series, 0]
+    return bool((reading - channel["centre"] - channel["flat"]) ** 2 < RANGE**2 * channel["spread"])
 
 
 @inlined

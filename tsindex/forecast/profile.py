@@ -18,6 +18,10 @@ MOST_COUNTED = 250
 LEVEL_GAIN = 0.1
 # How much a step teaches the regressions when its own type of day has no profile yet.
 BORROWED_TRUST = 0.2
+# Where nothing was ever read, the deviation grows by the profile's own this often in a cycle, up to so many times it.
+UNSEEN_RATE, MOST_UNSEEN = 24.0, 3.0
+# A gap shorter than this share of a cycle has less room for surprises.
+LONG_GAP = 0.25
 
 
 class Moment(NamedTuple):
@@ -89,12 +93,45 @@ def _dated_slot(part: int, dated: int, slots: int) -> int:
     return (2 * part + 1) * slots // (2 * dated)
 
 
+@part
+def _slots_unseen(state: State, series: int, channel: int, at: Moment) -> int:
+    """How far back the profile ends. Zero if it has this slot, or if the running level is more recent than its end."""
+    own, every, slots = state.series[series], state.profile.shape[2] - 1, state.profile.shape[3]
+    for back in range(slots if own["seasoned"] else 0):
+        if back > (at.time - own["level_time"]) * slots + 0.5:
+            break
+        if state.profile_count[series, channel, every, (at.slot - back) % slots]:
+            return back
+    return 0
+
+
+@inlined
+def unseen_variance(state: State, series: int, at: Moment) -> float:
+    """A profile that is held past its end may be wrong by as much as it varies elsewhere, and more as time passes."""
+    back, channel = _slots_unseen(state, series, 0, at), state.channels[series, 0]
+    if back == 0:
+        return 0.0
+    every, slots, length = state.profile.shape[2] - 1, state.profile.shape[3], back
+    first = at.slot - back + 1
+    while length < LONG_GAP * slots and not state.profile_count[series, 0, every, (first + length) % slots]:
+        length += 1
+    times = min(back * min(UNSEEN_RATE / slots, 1.0), MOST_UNSEEN) ** 2 * min(length / (LONG_GAP * slots), 1.0)
+    return float(times * max(channel["spread"] - channel["scale"] ** 2, 0.0))
+
+
 @inlined
 def baseline(plan: Plan, state: State, series: int, channel: int, at: Moment, taps: Floats) -> Baseline:
     trend = slope(state, series) if channel == 0 else 0.0
     every = len(plan.stand_in)
     overall, mass = _smoothed(state, series, channel, every, at.slot, taps)
     if not mass > 0:
+        back = _slots_unseen(state, series, channel, at)
+        if back:  # The gap keeps the latest type of day, so that midnight brings no jump either.
+            slot = (at.slot - back) % state.profile.shape[3]
+            age = _age(state, series, every, Moment(slot, at.kind, at.cycle - (slot > at.slot), at.time))
+            gap = state.series[series]["last_gap"] if channel == 0 else 0.0
+            held = state.profile[series, channel, every, slot] + trend * age - gap
+            return Baseline(held, gap, 0.0, age, BORROWED_TRUST, True)
         age = at.time - state.series[series]["level_time"]
         trust = BORROWED_TRUST if state.series[series]["seasoned"] else 1.0
         return Baseline(state.channels[series, channel]["level"] + trend * age, 0.0, 0.0, age, trust, False)

@@ -10,7 +10,7 @@ from tsindex.forecast.effects import inherit_effect, push_lag
 from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.moments import inherit_covariances, pull_back
 from tsindex.forecast.plan import Plan
-from tsindex.forecast.profile import Moment
+from tsindex.forecast.profile import Moment, unseen_variance
 from tsindex.forecast.regressors import level_factor
 from tsindex.forecast.results import Floats, Marginals
 from tsindex.forecast.state import State
@@ -36,7 +36,7 @@ class Networks(NamedTuple):
 def project(plan: Plan, state: State, work: Work, at: Moment, ahead: int, eventful: bool, networks: Networks) -> None:
     """Builds one step's network, and leaves its means in `work.means` and its variances in `work.pairs`."""
     if ahead == 0:
-        _first_step(plan, state, work, work.means, networks)
+        _first_step(plan, state, work, at, work.means, networks)
     else:
         _later_step(plan, state, work, at, ahead, work.means, networks)
     if eventful:
@@ -65,13 +65,17 @@ def _unknown_variance(state: State, series: int) -> float:
 
 
 @part
-def _first_step(plan: Plan, state: State, work: Work, mean: Floats, networks: Networks) -> None:
+def _first_step(plan: Plan, state: State, work: Work, at: Moment, mean: Floats, networks: Networks) -> None:
     for link in range(len(work.weights)):
         networks.weights[0, link] = work.weights[link]
     for series in plan.graph.order:
         now = work.now[series]
         near.spread(plan, state, work, series)
         networks.noise[0, series] = near.noise_variance(plan, state, work, series)
+        unseen = unseen_variance(state, series, at)
+        if unseen > 0:  # As a factor on the noise, so that the series still err together.
+            usual = far.layer_variance(plan, state, series, 0) * now["level_factor"]
+            networks.noise[0, series] *= 1 + unseen / usual if usual > 0 else 1.0
         networks.private[0, series] = state.series[series]["stale"] + _unknown_variance(state, series)
         work.pairs[plan.graph.nodes[series]["own_pair"]] += networks.noise[0, series]
         networks.growth[0, series] = work.pairs[plan.graph.nodes[series]["own_pair"]] / now["level_factor"]
@@ -90,9 +94,9 @@ def _later_step(plan: Plan, state: State, work: Work, at: Moment, ahead: int, me
             value, doubt = value + (further - value) * between, doubt + (further_doubt - doubt) * between
         dof = near.forecast_dof(plan, state, series)
         growth = _variance_at(plan, state, series, layer, beyond) * far.unrest(state, series) * dof / (dof - 2)
-        variance = growth * (
-            level_factor(state, series, base + value) * far.unfamiliarity(state, series, trust) + doubt
-        )
+        law, unseen = level_factor(state, series, base + value), unseen_variance(state, series, at)
+        variance = growth * (law * far.unfamiliarity(state, series, trust) + doubt) + unseen
+        growth += unseen / law
         mean[series], networks.growth[ahead, series] = state.channels[series, 0]["centre"] + base + value, growth
         networks.private[ahead, series] = networks.private[0, series] + unsettled
         explained = _link_errors(plan, state, work, series, layer, between, variance, networks.weights[ahead])
