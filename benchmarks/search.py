@@ -3,11 +3,15 @@
 The scan gets each case in the form that suits it best: normalised, filtered, and with every window copied out.
 It does not keep windows apart, so its threshold is tighter than a real answer's. It needs equal lengths, so it gets
 ragged series cut or padded to the query's length, which also narrows its band.
+
+`python -m benchmarks.search FILE` also saves a plot.
 """
 
 import statistics
+import sys
 from collections.abc import Iterator
 from functools import partial
+from itertools import tee
 
 import numpy as np
 import pandas as pd
@@ -116,6 +120,27 @@ def rows() -> Iterator[list]:
         yield [f"**{name}**", *[""] * 7, *map(summary, zip(*ratios, strict=True))]
 
 
+def plot(table: list[list], file: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    for match, marker, colour in (("series", "o", "#0072b2"), ("windows", "s", "#d55e00")):
+        scan_ms, ratio = zip(*((row[6], row[8]) for row in table if row[1] == match), strict=True)
+        axes.loglog(scan_ms, ratio, marker, color=colour, label=match)
+    axes.axhline(1, color="grey", linewidth=0.8)
+    axes.set(xlabel="the scalar scan in memory, ms a query", ylabel="times as fast, through PostgreSQL, one thread")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
+    axes.legend(title="match")
+    figure.savefig(file)
+
+
 if __name__ == "__main__":
-    described = ["data", "match", "candidates x length x channels", "normalize", "radius", "k"]
-    print_table("Search", [*described, "scan, ms", "tsindex, ms", "one thread", "two threads"], rows())
+    described, (printed, kept) = (
+        ["data", "match", "candidates x length x channels", "normalize", "radius", "k"],
+        tee(rows()),
+    )
+    print_table("Search", [*described, "scan, ms", "tsindex, ms", "one thread", "two threads"], printed)
+    if sys.argv[1:]:
+        plot(list(kept), sys.argv[1])

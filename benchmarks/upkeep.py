@@ -46,8 +46,8 @@ def build(db, rows):
             other.create_index("large", **COLUMNS, match="windows")
 
     one, two, read = side_by_side(lambda: create(1), lambda: create(2), lambda: tables.copy_out(db), repeats=3)
-    yield row(f"build of {rows:,} rows, 1 thread", one, "binary COPY out", read)
-    yield row(f"build of {rows:,} rows, 2 threads", two, "binary COPY out", read)
+    yield row(f"build of {rows:,} rows, 1 thread", one, "binary COPY out through psycopg", read)
+    yield row(f"build of {rows:,} rows, 2 threads", two, "binary COPY out through psycopg", read)
 
 
 def first_search(db):

@@ -41,6 +41,7 @@ class Candidates:
 
     def __init__(self, layout: Layout, length: int | None, in_place: tuple[Ints, Ints, Ints], copied: Allowed) -> None:
         self._length = length
+        self._last_filter: tuple[bytes, list[warping.Part]] | None = None
         self._loads: list[Callable[[], warping.Segment]] = [segment.arrays for segment in layout.segments]
         run, start, stop = in_place
         spans = [(start, stop, layout.runs.segment[run], layout.runs.row[run] + start - layout.edges[run])]
@@ -78,9 +79,13 @@ class Candidates:
         """The candidates that lie wholly inside one of the `allowed` intervals of positions."""
         if allowed is None:
             return self._all
-        span, start, stop = intersect(self._start, self._stop, *allowed)
-        fits = stop - start >= (self._length or self._stop[span] - self._start[span])
-        return self._by_segment(span[fits], start[fits], stop[fits])
+        # One filter often serves many queries in a row.
+        last, content = self._last_filter, allowed[0].tobytes() + allowed[1].tobytes()
+        if last is None or last[0] != content:
+            span, start, stop = intersect(self._start, self._stop, *allowed)
+            fits = stop - start >= (self._length or self._stop[span] - self._start[span])
+            last = self._last_filter = content, self._by_segment(span[fits], start[fits], stop[fits])
+        return last[1]
 
     @cached_property
     def _all(self) -> list[warping.Part]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from math import ceil, floor, inf, nextafter
 from numbers import Integral
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def allowed(
     else:
         if isinstance(among, str) or not isinstance(among, Iterable | None):
             among = [among]
-        series = np.arange(len(layout.keys.values)) if among is None else np.unique(_codes(layout, among))
+        series = np.arange(len(layout.keys.values)) if among is None else _distinct(_codes(layout, among))
         start, stop = _between(layout, series, since, until, ("since", "until"))
     if exclude:
         spans = [_between(layout, _codes(layout, [key]), first, last) for key, first, last, *_ in exclude]
@@ -54,8 +55,19 @@ def stretch(layout: Layout, key: Any, start: Any, end: Any, length: int | None) 
     return np.arange(low, high)
 
 
+def _distinct(codes: Ints) -> Ints:
+    codes = np.sort(codes)
+    return np.append(codes[:1], codes[1:][codes[1:] != codes[:-1]])
+
+
 def _codes(layout: Layout, keys: Iterable[Any]) -> Ints:
-    return layout.keys.codes(map(layout.index.source.key_type.value, keys))
+    keys, key_type = list(keys), layout.index.source.key_type
+    # Keys that come in their own type, as long lists do, need no parsing.
+    if len(key_type.kinds) == 1 and set(map(type, keys)) <= {*map(type, layout.keys.values[:1])} & {int, str, UUID}:
+        codes = layout.keys.codes(keys)
+        if (codes >= 0).all():
+            return codes
+    return layout.keys.codes(map(key_type.value, keys))
 
 
 def _between(layout: Layout, series: Ints, first: Any, last: Any, names: tuple[str, str] = ("start", "end")) -> Allowed:

@@ -5,7 +5,7 @@ is consecutive positions held by consecutive rows of one segment.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ class Keys:
 
     def codes(self, values: Iterable[Any]) -> Ints:
         """An unknown key gets -1."""
-        return np.array([self._codes.get(value, -1) for value in values], np.int64)
+        return np.fromiter(map(self._codes.get, values, repeat(-1)), np.int64)
 
     def including(self, values: Iterable[Any]) -> "Keys":
         new = [value for value in dict.fromkeys(values) if value not in self._codes]

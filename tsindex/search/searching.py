@@ -1,7 +1,7 @@
 """One search on a view: from a caller's queries and options to the planner, and from its positions back to rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from time import perf_counter
 from typing import Any, TypedDict
 
 import numpy as np
@@ -35,6 +35,7 @@ class SearchOptions(TypedDict, total=False):
 
 
 _FILTERS = ("among", "since", "until", "exclude")
+_THREADS_PAY_SECONDS = 0.0013
 
 
 class Search:
@@ -76,10 +77,21 @@ class Search:
             if within is not None:
                 allowed = within if allowed is None else intersect(*within, *allowed)[1:]
             parts = view.candidates(length).parts(allowed)
-            search = partial(cluster.search_many, self._host) if self._host.cluster else warping.search_many
-            answers = search(parts, [arrays[place] for place in places], view.spec, options)
+            answers = self._run(view, parts, [arrays[place] for place in places], options)
             found.update(zip(places, answers, strict=True))
         return [(len(array), found[place]) for place, array in enumerate(arrays)]
+
+    def _run(
+        self, view: View, parts: list[warping.Part], queries: list[Floats], options: warping.Options
+    ) -> list[warping.Found]:
+        if self._host.cluster:
+            return cluster.search_many(self._host, parts, queries, view.spec, options)
+        # Only trying tells how much will be pruned, so the last search of this kind decides on threads.
+        kind, began = (len(queries), len(queries[0]) // 32, options.k, options.radius), perf_counter()
+        alone = options._replace(threads=1) if view.last_quick_search == kind else options
+        found = warping.search_many(parts, queries, view.spec, alone)
+        view.last_quick_search = kind if perf_counter() - began < _THREADS_PAY_SECONDS else None
+        return found
 
 
 def as_query(query: Any, view: View) -> Floats:

@@ -1,18 +1,23 @@
 """An index as the caller's transaction sees it: its stored segments, overridden by stretches read from the table.
 
 One statement gives a stamp of the segment list and the pending changes. While the stamp stays the same, the view
-made for it is used again, and that statement is the search's only round trip.
+made for it is used again, and that statement is the search's only round trip. A quick search of a quiet
+index runs while the server is answering, and its result counts only if the stamp is the expected one.
 """
 
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from math import inf
+from time import perf_counter
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tsindex import limits
 from tsindex.arrays import Ints
+from tsindex.errors import TsindexError
 from tsindex.search.candidates import Candidates, stretch_edges
 from tsindex.search.layout import Layout
 from tsindex.search.scales import Scales
@@ -30,8 +35,12 @@ _ATTEMPTS = 20
 _MOST_LAYERS = 8
 _MOST_LENGTHS = 8
 _MOST_INDEXES = 64
+# Beside longer work the round trip hardly counts, and doing it twice would.
+_QUICK_SECONDS = 0.005
 
 _latest: OrderedDict[str, "View"] = OrderedDict()
+# The stamp that each session expects for an index, by name.
+_expected: WeakKeyDictionary[Session, dict[str, str | None]] = WeakKeyDictionary()
 
 
 class View:
@@ -44,6 +53,8 @@ class View:
         self.index, self.spec = layout.index, spec_of(layout.index)
         self.scale = np.array(scales.deviations, float) if self.index.normalize == "channel" else None
         self.max_gap = self.index.max_gap or _GAP_IN_SPACINGS * (scales.spacing or inf)
+        self.is_quiet = False
+        self.last_quick_search: object = None
         self._candidates: OrderedDict[int, Candidates] = OrderedDict()
 
     def candidates(self, length: int) -> Candidates:
@@ -67,10 +78,28 @@ class View:
 
 def with_view(session: Session, name: str, work: Callable[[View], Result]) -> Result:
     """Run `work` on the current view, again if a refresh removes a segment that it had yet to fetch."""
+    expected = _expected.setdefault(session, {})
+
+    def timed(view: View) -> Result:
+        began = perf_counter()
+        result = work(view)
+        if view.is_quiet and perf_counter() - began < _QUICK_SECONDS:
+            expected[name] = view.stamp
+        return result
+
     with fetching_through(session):
+        guess = _latest.get(indexes.stored_part(expected.pop(name, None)))
+        if guess and (stamp := indexes.stamp_later(session, name)):
+            # An error may come of the guess being out of date. If not, it is raised again below.
+            with suppress(TsindexError):
+                result = timed(guess)
+                if stamp() == guess.stamp:
+                    return result
+            stamp()
+            expected.pop(name, None)
         for _ in range(1 if session.autocommit else _ATTEMPTS):
             try:
-                return work(_current(session, name))
+                return timed(_current(session, name))
             except MovedOnError:
                 continue
         with session.transaction(snapshot=True):
@@ -81,6 +110,7 @@ def _current(session: Session, name: str) -> View:
     stamp = indexes.stamp(session, name)
     view = _latest.get(indexes.stored_part(stamp))
     if view is not None and view.stamp == stamp:
+        view.is_quiet = True
         return view
     index = view.index if view else indexes.state(session, name)
     view = view or _stored(index)

@@ -5,8 +5,8 @@ import re
 import select
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -88,6 +88,36 @@ class ClientSession(Session):
             raise typed_error(error) from error
 
 
+class _OwnSession(ClientSession):
+    """On a connection that nothing else uses, so that a statement may be left running."""
+
+    _awaited: Callable[[], object] | None = None
+
+    def text_later(self, statement: str, param: str) -> Callable[[], str | None]:
+        wire, encoding, answers = self._connection.pgconn, self._connection.info.encoding, []
+
+        def answer() -> str | None:
+            self._awaited = None
+            with suppress(psycopg.OperationalError):
+                while wire.transaction_status == TransactionStatus.ACTIVE:
+                    wire.consume_input()
+                    if wire.is_busy():
+                        _is_readable(wire.socket, None)
+                    elif result := wire.get_result():
+                        answers.append(result.get_value(0, 0) if result.ntuples else None)
+            return answers[0].decode(encoding) if answers and answers[0] else None
+
+        with suppress(psycopg.OperationalError):
+            wire.send_query_params(statement.encode(encoding), [param.encode(encoding)])
+        self._awaited = answer
+        return answer
+
+    def fetch(self, statement: str, *params: Any) -> list[tuple[Any, ...]]:
+        if self._awaited:
+            self._awaited()
+        return super().fetch(statement, *params)
+
+
 class Borrowed:
     """The caller's connection, used by one thread at a time and never committed, rolled back or closed."""
 
@@ -140,18 +170,22 @@ class Pool:
             except IndexError:
                 return self._open()
             # A server that has gone says so, and that leaves an idle socket readable.
-            socket = select.poll()
-            socket.register(session.connection.fileno(), select.POLLIN)
-            if not socket.poll(0):
+            if not _is_readable(session.connection.fileno(), 0):
                 return session
             session.connection.close()
 
     def _open(self) -> ClientSession:
         try:
-            return ClientSession(psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None))
+            return _OwnSession(psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None))
         except psycopg.Error as error:
             reason = str(error).splitlines()[0].removeprefix("connection failed: ").removeprefix("connection is bad: ")
             raise ServerError(f"cannot connect to PostgreSQL: {reason}") from None
+
+
+def _is_readable(socket: int, milliseconds: int | None) -> bool:
+    watcher = select.poll()
+    watcher.register(socket, select.POLLIN)
+    return bool(watcher.poll(milliseconds))
 
 
 @cache

@@ -1,5 +1,6 @@
 """The catalog of indexes, and the changes that their segments do not hold yet."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple
@@ -74,6 +75,10 @@ class Pending(NamedTuple):
 def stamp(session: Session, name: str) -> str | None:
     found: str | None = session.value(query("indexes.stamp"), name)
     return found
+
+
+def stamp_later(session: Session, name: str) -> Callable[[], str | None] | None:
+    return session.text_later(query("indexes.stamp"), name)
 
 
 def stored_part(stamp: str | None) -> str:

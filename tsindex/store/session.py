@@ -69,6 +69,13 @@ class Session(ABC):
         rows = self.fetch(statement, *params)
         return rows[0][0] if rows else None
 
+    def text_later(self, statement: str, param: str) -> Callable[[], str | None] | None:
+        """Send a statement and go on. Call the result for its one text, or None if it failed.
+
+        Gives None, and sends nothing, where the connection is not tsindex's alone.
+        """
+        return None
+
     def floats(self, values: "NDArray[Any]") -> object:
         """A flat array as a parameter of type `float8[]`."""
         return values.tolist()

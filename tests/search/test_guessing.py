@@ -1,0 +1,64 @@
+"""A search of a quiet index starts before the server has confirmed that nothing changed."""
+
+import numpy as np
+import pytest
+from table_scan import COLUMNS, CREATE, assert_same, fill, scan
+
+import tsindex
+from tsindex import cache
+from tsindex.search import view
+from tsindex.store import indexes
+
+QUERY = np.full((3, 2), 77.0)
+SETTINGS = {"match": "windows", "normalize": "none"}
+
+
+@pytest.fixture
+def guessing(db, sql, monkeypatch):
+    """Gives a handle whose next search will be a guess."""
+    monkeypatch.setattr(view, "_QUICK_SECONDS", np.inf)
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0))
+    db.create_index("i", **COLUMNS, **SETTINGS)
+
+    def settled(handle):
+        index = handle.index("i")
+        first = index.nearest(QUERY)
+        assert index.nearest(QUERY) == first
+        with monkeypatch.context() as patched:
+            patched.setattr(indexes, "stamp", lambda *args: pytest.fail("waited for the stamp"))
+            assert index.nearest(QUERY) == first
+        return index
+
+    return settled
+
+
+def test_a_wrong_guess_is_discarded(db, sql, guessing):
+    index = guessing(db)
+    sql.execute("UPDATE readings SET a = 77, b = 77 WHERE site = 'b' AND time < 3")
+    assert_same(index.nearest(QUERY), scan(sql, QUERY, **SETTINGS))
+    guessing(db)
+    sql.execute("INSERT INTO readings VALUES ('new', 0, 1, 2)")
+    assert index.stretch("new").values.tolist() == [[1, 2]]
+
+
+def test_a_guess_may_fetch_segments_or_meet_bad_input(db, sql, guessing):
+    index = guessing(db)
+    cache._entries.clear()
+    assert_same(index.nearest(QUERY), scan(sql, QUERY, **SETTINGS))
+    with pytest.raises(tsindex.InputError, match="transposed"):
+        index.nearest(QUERY.T)
+    guessing(db)
+    sql.execute("DROP SCHEMA tsindex CASCADE")
+    with pytest.raises(tsindex.NotFoundError, match="not installed"):
+        index.nearest(QUERY)
+
+
+def test_a_guess_shows_nothing_after_revoke(url, sql, guessing, make_role):
+    role = make_role()
+    sql.execute(f"GRANT USAGE ON SCHEMA tsindex TO {role.name}; GRANT SELECT ON readings TO {role.name}")
+    with tsindex.connect(role.url(url)) as reader:
+        index = guessing(reader)
+        sql.execute(f"REVOKE SELECT ON readings FROM {role.name}")
+        with pytest.raises(tsindex.AccessError):
+            index.nearest(QUERY)
