@@ -101,7 +101,7 @@ def measure(one, two, case: Case) -> list:
     for query, stack, matches in list(zip(queries, stacks, answers, strict=True))[:2]:
         check(case, series, query, scale, stack, matches)
     scan = partial(scan_all, case, stacks, [normalised(query, case, scale) for query in queries])
-    seconds = side_by_side(scan, *searches, repeats=3 if case.match == "windows" else 7)
+    seconds = side_by_side(scan, *searches, repeats=3 if case.match == "windows" else 7, hot=True)
     one.drop_index("bench")
     shape = " x ".join(f"{size:,}" for size in stacks[0].shape)
     scan_ms, search_ms = (1e3 * total / len(queries) for total in seconds[:2])

@@ -75,13 +75,22 @@ def timed(call: Callable[[], object], clock: Callable[[], float] = time.perf_cou
 
 
 def side_by_side(
-    *calls: Callable[[], object], repeats: int = 5, clock: Callable[[], float] = time.perf_counter
+    *calls: Callable[[], object], repeats: int = 5, clock: Callable[[], float] = time.perf_counter, hot: bool = False
 ) -> list[float]:
-    """The median seconds of each call once warm. They take turns, so that a busy moment slows all alike."""
-    for call in calls:
+    """The median seconds of each call once warm. They take turns, so that a busy moment slows all alike.
+
+    If `hot`, each runs untimed just before, so that none inherits the processor's caches from another.
+    """
+
+    def seconds(call: Callable[[], object]) -> float:
+        if hot:
+            call()
+        return timed(call, clock)
+
+    for call in () if hot else calls:
         call()
-    rounds = [[timed(call, clock) for call in calls] for _ in range(repeats)]
-    return [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
+    rounds = [list(map(seconds, calls)) for _ in range(repeats)]
+    return [statistics.median(own) for own in zip(*rounds, strict=True)]
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -70,15 +70,14 @@ class Pursuit:
         question, board, ledger = self.question, self.board, self.ledgers[share]
         if not question.windows:
             loaded = [part for part in (self._long_series_singly(one, share, shares) for one in loaded) if len(part[1])]
-        states = [_UNOPENED] * len(loaded)
-        for phases in (OPENING | FINISH,) if len(loaded) == 1 else (OPENING, FINISH):
-            for index, (segment, start, stop, first) in enumerate(loaded):
-                spans = Spans(start, stop, first, share, shares)
-                position, distance, *states[index] = scan(
-                    question, segment, spans, board, ledger, phases, *states[index]
-                )
-                if len(position):
-                    self.hits.append((position, distance))
+        states, last = [_UNOPENED] * len(loaded), len(loaded) - 1
+        openings = [(index, OPENING | FINISH * (index == last)) for index in range(len(loaded))]
+        for index, phases in openings + [(index, FINISH) for index in range(last)]:
+            segment, start, stop, first = loaded[index]
+            spans = Spans(start, stop, first, share, shares)
+            position, distance, *states[index] = scan(question, segment, spans, board, ledger, phases, *states[index])
+            if len(position):
+                self.hits.append((position, distance))
 
     def _long_series_singly(self, part: Loaded, share: int, shares: int) -> Loaded:
         """Measure this share of the series that are too long for lanes, and return the part without any of them."""
