@@ -79,10 +79,13 @@ def beside_copy(series=10_000):
                 if step % 4 == 0:
                     rows.append(copy_seconds(feed.sql, _ROWS, "model, series, horizon"))
                     stored.append(copy_seconds(feed.sql, _STORED, "issue, series"))
+            # The steps between are a running worker's, which leaves nothing in the cache.
             cold = [feed.refresh(remembered=False, steps=4) for _ in range(STEPS // 4)]
+            cron = [feed.refresh(remembered=False) for _ in range(STEPS)]
             feed.check()
         rows, stored = statistics.median(rows), statistics.median(stored)
-        for worker, seconds in (("running", statistics.mean(warm)), ("new each time", statistics.mean(cold))):
+        for worker, times in (("running", warm), ("new each time", cron), ("new, with an empty cache", cold)):
+            seconds = statistics.mean(times)
             yield graph, worker, seconds * 1e3, rows * 1e3, seconds / rows, stored * 1e3, seconds / stored
 
 
