@@ -1,12 +1,15 @@
 """A search of a quiet index starts before the server has confirmed that nothing changed."""
 
+from unittest.mock import Mock
+
 import numpy as np
+import psycopg
 import pytest
 from table_scan import COLUMNS, CREATE, assert_same, fill, scan
 
 import tsindex
-from tsindex import cache
-from tsindex.search import view
+from tsindex import cache, warping
+from tsindex.search import searching, segment, view
 from tsindex.store import indexes
 
 QUERY = np.full((3, 2), 77.0)
@@ -62,3 +65,42 @@ def test_a_guess_shows_nothing_after_revoke(url, sql, guessing, make_role):
         sql.execute(f"REVOKE SELECT ON readings FROM {role.name}")
         with pytest.raises(tsindex.AccessError):
             index.nearest(QUERY)
+
+
+def test_an_interrupted_guess_leaves_no_answer_for_the_next_call(db, sql, guessing, monkeypatch):
+    index = guessing(db)
+    with monkeypatch.context() as patched:
+        patched.setattr(warping, "search_many", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            index.nearest(QUERY)
+    sql.execute("UPDATE readings SET a = 77, b = 77 WHERE site = 'b' AND time < 3")
+    assert_same(index.nearest(QUERY), scan(sql, QUERY, **SETTINGS))
+
+
+def test_a_guess_whose_connection_dies_gives_no_answer(db, url, sql, guessing, monkeypatch):
+    index = guessing(db)
+    others = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tsindex'"
+
+    def cut_off(*args, search_many=warping.search_many):
+        sql.execute(f"SELECT pg_terminate_backend(pid, 10000) {others}")
+        return search_many(*args)
+
+    with psycopg.connect(url) as blocker, monkeypatch.context() as patched:
+        blocker.execute("LOCK tsindex._indexes")
+        patched.setattr(warping, "search_many", cut_off)
+        with pytest.raises(tsindex.ServerError):
+            index.nearest(QUERY)
+    assert_same(index.nearest(QUERY), scan(sql, QUERY, **SETTINGS))
+
+
+def test_a_quick_search_of_one_segment_does_not_keep_threads_from_a_search_of_all(url, sql, db, monkeypatch):
+    monkeypatch.setattr(searching, "_THREADS_PAY_SECONDS", np.inf)
+    monkeypatch.setattr(segment, "MOST_ROWS", 60)
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0))
+    db.create_index("i", **COLUMNS, **SETTINGS)
+    monkeypatch.setattr(warping, "search_many", planner := Mock(wraps=warping.search_many))
+    with tsindex.connect(url, threads=2) as threaded:
+        for among in (["a"], ["a"], None):
+            threaded.index("i").nearest(QUERY, among=among)
+    assert [call.args[3].threads for call in planner.call_args_list] == [2, 1, 2]

@@ -87,7 +87,7 @@ class Search:
         if self._host.cluster:
             return cluster.search_many(self._host, parts, queries, view.spec, options)
         # Only trying tells how much will be pruned, so the last search of this kind decides on threads.
-        kind, began = (len(queries), len(queries[0]) // 32, options.k, options.radius), perf_counter()
+        kind, began = (len(parts), len(queries), len(queries[0]) // 32, options.k, options.radius), perf_counter()
         alone = options._replace(threads=1) if view.last_quick_search == kind else options
         found = warping.search_many(parts, queries, view.spec, alone)
         view.last_quick_search = kind if perf_counter() - began < _THREADS_PAY_SECONDS else None
