@@ -1,6 +1,7 @@
 """Settings for the whole suite. Fixtures are grouped by topic in tests/fixtures."""
 
 import os
+import signal
 
 from hypothesis import settings
 
@@ -11,6 +12,9 @@ pytest_plugins = [
     "fixtures.extension",
     "fixtures.plpython",
 ]
+
+# A background job inherits an ignored SIGINT, and would pass that on to the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.register_profile("long", settings.get_profile("quick"), max_examples=2000)
