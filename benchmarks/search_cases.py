@@ -59,13 +59,16 @@ def recorded(path: Path, length: int, stride: int | None = None) -> Data:
     return kept, queries
 
 
-def labelled(folder: Path, name: str) -> Data:
-    def read(split: str) -> list[np.ndarray]:
-        lines = gzip.decompress((folder / f"{name}_{split}.ts.gz").read_bytes()).decode().split("@data")[1].split()
-        return [np.array([part.split(",") for part in line.split(":")[:-1]], float).T.copy() for line in lines]
+def read_labelled(folder: Path, name: str, split: str) -> tuple[list[np.ndarray], list[str]]:
+    """The series and classes of a file of the UEA or UCR archive."""
+    lines = gzip.decompress((folder / f"{name}_{split}.ts.gz").read_bytes()).decode().split("@data")[1].split()
+    rows = [line.split(":") for line in lines]
+    return [np.array([part.split(",") for part in row[:-1]], float).T.copy() for row in rows], [row[-1] for row in rows]
 
-    tests = read("TEST")
-    return read("TRAIN"), tests[:: len(tests) // QUERIES][:QUERIES]
+
+def labelled(folder: Path, name: str) -> Data:
+    train, tests = (read_labelled(folder, name, split)[0] for split in ("TRAIN", "TEST"))
+    return train, tests[:: len(tests) // QUERIES][:QUERIES]
 
 
 def cases(folder: Path | None) -> Iterator[Case]:

@@ -56,16 +56,12 @@ def get(owner: str, name: str, make: Callable[[], Arrays]) -> Arrays:
     arrays = _map(path)
     mapped = arrays is not None
     if arrays is None:
-        arrays = frozen(make())
+        arrays = make()
+        for array in arrays:
+            # Like mapped arrays, so that each kernel is compiled once.
+            array.flags.writeable = False
         _save(path, arrays)
     _hold(name, _Entry(arrays, sum(array.nbytes for array in arrays), str(path) if mapped else None))
-    return arrays
-
-
-def frozen(arrays: Arrays) -> Arrays:
-    """Read-only, like mapped arrays, so that each kernel is compiled once."""
-    for array in arrays:
-        array.flags.writeable = False
     return arrays
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsindex.forecast.results import Floats, Integers
+from tsindex.arrays import Floats, Ints
 from tsindex.forecast.settings import Settings
 
 DAY = 86_400.0
@@ -17,9 +17,9 @@ SMOOTHING_SECONDS = 450.0
 class Calendar(NamedTuple):
     """For each step: the number of its cycle (day or year), how far through it the step is, and its type of day."""
 
-    cycle: Integers
+    cycle: Ints
     phase: Floats
-    kind: Integers
+    kind: Ints
 
     def rows(self, start: int, stop: int | None = None) -> "Calendar":
         return Calendar(self.cycle[start:stop], self.phase[start:stop], self.kind[start:stop])

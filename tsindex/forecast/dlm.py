@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tsindex.arrays import Floats
 from tsindex.errors import InputError
 from tsindex.forecast.jit import inlined, kernel
-from tsindex.forecast.results import Floats
 from tsindex.forecast.tiles import cell_of, multiply, padded, revise, set_diagonals
 
 CHUNK_CELLS = 200_000_000

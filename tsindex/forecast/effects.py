@@ -10,9 +10,9 @@ from math import sqrt
 import numpy as np
 from numpy.typing import NDArray
 
+from tsindex.arrays import Floats
 from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.plan import Plan
-from tsindex.forecast.results import Floats
 from tsindex.forecast.state import State
 from tsindex.forecast.terms import FAST_AVERAGE, LAG
 from tsindex.forecast.work import Work

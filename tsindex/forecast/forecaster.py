@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tsindex import limits
+from tsindex.arrays import Floats
 from tsindex.errors import InputError
 from tsindex.forecast.calendar import Calendar
 from tsindex.forecast.joint import Forecast
@@ -15,7 +16,7 @@ from tsindex.forecast.monitor import ALERT, KINDS, Alerts
 from tsindex.forecast.network import Network
 from tsindex.forecast.plan import Plan, build_plan
 from tsindex.forecast.project import Networks
-from tsindex.forecast.results import Alert, Backtest, Event, Filtered, Floats, Marginals
+from tsindex.forecast.results import Alert, Backtest, Event, Filtered, Marginals
 from tsindex.forecast.run import Inputs, Outputs, run
 from tsindex.forecast.settings import Settings
 from tsindex.forecast.state import State, empty_state, layout

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tsindex import limits
+from tsindex.arrays import Floats
 from tsindex.errors import InputError
 from tsindex.forecast.links import Links
 from tsindex.forecast.moments import noise_loadings, spread_noises
 from tsindex.forecast.network import Network
 from tsindex.forecast.project import Networks
-from tsindex.forecast.results import Floats, Marginals
+from tsindex.forecast.results import Marginals
 
 SAMPLED_AT_ONCE = 1_000_000
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex import limits
+from tsindex.arrays import Floats, Ints
 from tsindex.forecast.network import Network
-from tsindex.forecast.results import Floats, Integers
 from tsindex.forecast.settings import Settings
 
 # In a mesh the pairs grow faster than the series. Past this budget, the most distant count as uncorrelated.
@@ -33,17 +33,17 @@ class Links(NamedTuple):
     group (`mates`) come last. A pair's `lookups`, one a link, name the pairs that it is computed from.
     """
 
-    order: Integers
+    order: Ints
     nodes: NDArray[np.void]
     links: NDArray[np.void]
-    first_lookup: Integers
-    lookups: Integers
-    first_member: Integers
-    members: Integers
+    first_lookup: Ints
+    lookups: Ints
+    first_member: Ints
+    members: Ints
     shares: Floats
 
 
-def spans(starts: Integers, counts: Integers) -> tuple[Integers, Integers]:
+def spans(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
     """For runs of `counts` positions from `starts`: the run that each belongs to, and the position."""
     run = np.repeat(np.arange(len(counts)), counts)
     return run, np.arange(len(run)) + (starts - np.cumsum(counts) + counts)[run]
@@ -110,13 +110,13 @@ def build_links(network: Network, settings: Settings) -> Links:
     )
 
 
-def _plan_pairs(order: Integers, nodes: NDArray[np.void], links: NDArray[np.void]) -> tuple[Integers, Integers]:
+def _plan_pairs(order: Ints, nodes: NDArray[np.void], links: NDArray[np.void]) -> tuple[Ints, Ints]:
     """A pair is the key later * count + earlier, of ranks. Fills in the pair fields of `nodes` and `links`."""
     count = len(order)
     source_rank = nodes["rank"][links["source"]].astype(np.int64)
     first, degree = nodes["link"][order], (nodes["end_link"] - nodes["link"])[order]
 
-    def needs(pairs: Integers) -> Integers:
+    def needs(pairs: Ints) -> Ints:
         pair, link = spans(first[pairs // count], degree[pairs // count])
         one, other = source_rank[link], pairs[pair] % count
         return np.asarray(np.maximum(one, other) * count + np.minimum(one, other))

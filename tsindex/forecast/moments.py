@@ -1,8 +1,8 @@
 """Moments of a linear network: each series is a weighted sum of its links' sources, plus noise of its own."""
 
+from tsindex.arrays import Floats
 from tsindex.forecast.jit import inlined, kernel, part
 from tsindex.forecast.links import Links
-from tsindex.forecast.results import Floats
 
 
 @inlined

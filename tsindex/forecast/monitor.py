@@ -11,10 +11,11 @@ from typing import NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from tsindex.arrays import Floats, Ints
 from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.regressors import relative_level
-from tsindex.forecast.results import AlertKind, Floats, Integers
+from tsindex.forecast.results import AlertKind
 from tsindex.forecast.state import State
 from tsindex.forecast.work import Work
 
@@ -47,7 +48,7 @@ class Alerts(NamedTuple):
     """Room for alerts, and in `used[0]` how much of it is used."""
 
     rows: NDArray[np.void]
-    used: Integers
+    used: Ints
 
 
 @inlined

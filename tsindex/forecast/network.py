@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tsindex import limits
+from tsindex.arrays import Floats
 from tsindex.errors import InputError
-from tsindex.forecast.results import Floats
 
 
 class Network:

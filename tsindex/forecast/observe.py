@@ -4,13 +4,13 @@ from math import sqrt
 
 import numpy as np
 
+from tsindex.arrays import Floats
 from tsindex.forecast import dlm, monitor, near
 from tsindex.forecast.effects import inherit_effect
 from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.moments import inherited
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import LEVEL_GAIN
-from tsindex.forecast.results import Floats
 from tsindex.forecast.state import State
 from tsindex.forecast.work import Work
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tsindex.arrays import Ints
 from tsindex.forecast.calendar import seasons_of
 from tsindex.forecast.links import Links, build_links
 from tsindex.forecast.network import Network
-from tsindex.forecast.results import Integers
 from tsindex.forecast.settings import Settings
 from tsindex.forecast.terms import Terms, build_terms, first_parent_slot, memory_length
 
@@ -47,7 +47,7 @@ class Plan(NamedTuple):
     near: Terms
     far: Terms
     layers: NDArray[np.void]
-    stand_in: Integers
+    stand_in: Ints
 
 
 def build_plan(settings: Settings, network: Network) -> Plan:

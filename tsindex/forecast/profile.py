@@ -7,10 +7,10 @@ is regressed from the residuals, and is used only so far as it explains them.
 from math import exp, floor
 from typing import NamedTuple
 
+from tsindex.arrays import Floats
 from tsindex.forecast.calendar import Calendar
 from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.plan import Plan
-from tsindex.forecast.results import Floats
 from tsindex.forecast.state import State
 from tsindex.forecast.work import TAPS
 

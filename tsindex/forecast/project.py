@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tsindex.arrays import Floats
 from tsindex.forecast import far, near
 from tsindex.forecast.effects import inherit_effect, push_lag
 from tsindex.forecast.jit import inlined, part
@@ -12,7 +13,7 @@ from tsindex.forecast.moments import inherit_covariances, pull_back
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import Moment, unseen_variance
 from tsindex.forecast.regressors import level_factor
-from tsindex.forecast.results import Floats, Marginals
+from tsindex.forecast.results import Marginals
 from tsindex.forecast.state import State
 from tsindex.forecast.work import Work
 

@@ -4,9 +4,9 @@ from math import floor
 
 import numpy as np
 
+from tsindex.arrays import Floats
 from tsindex.forecast.jit import inlined
 from tsindex.forecast.profile import Baseline
-from tsindex.forecast.results import Floats
 from tsindex.forecast.state import State
 from tsindex.forecast.terms import DETAIL, FLAT, GAP, INTERCEPT, LAG, LAST, RISE, SWELL, Terms
 

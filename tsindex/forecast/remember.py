@@ -4,13 +4,13 @@ from math import sqrt
 
 import numpy as np
 
+from tsindex.arrays import Floats
 from tsindex.forecast.effects import push_lag
 from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.monitor import READINGS_BEFORE_JUDGING, WILD_SCORE
 from tsindex.forecast.observe import usable
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import LEVEL_GAIN, Baseline, Moment, baseline, note_reading, slope
-from tsindex.forecast.results import Floats
 from tsindex.forecast.state import LAST_MEAN, State
 from tsindex.forecast.terms import FAST_AVERAGE, LAG, LAST, SLOW_AVERAGE
 from tsindex.forecast.tiles import cell_of

@@ -3,12 +3,10 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tsindex.arrays import Floats
 from tsindex.errors import InputError
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
 AlertKind = Literal["outlier", "change", "zero", "frozen", "silent"]
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tsindex.arrays import Floats
 from tsindex.forecast import far, near
 from tsindex.forecast.calendar import Calendar
 from tsindex.forecast.components import learn_component, link_members
@@ -16,7 +17,7 @@ from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import close_cycle, locate
 from tsindex.forecast.project import Networks, project, report
 from tsindex.forecast.remember import remember
-from tsindex.forecast.results import Floats, Marginals
+from tsindex.forecast.results import Marginals
 from tsindex.forecast.state import State
 from tsindex.forecast.work import Work
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tsindex.arrays import Floats, Ints
 from tsindex.forecast.plan import Plan
-from tsindex.forecast.results import Floats, Integers
 from tsindex.forecast.terms import LAST
 from tsindex.forecast.tiles import cell_of, padded, set_diagonals
 
@@ -54,7 +54,7 @@ PENDING = record("base", "mean", "scale", "level_factor", "q", "trust")
 class State(NamedTuple):
     """Series run along axis 0 of all but the clock. A profile row is a type of day, and the last is all days."""
 
-    clock: Integers  # the number of steps taken
+    clock: Ints  # the number of steps taken
     series: NDArray[np.void]
     channels: NDArray[np.void]  # [series, channel]
     memory: Floats  # [series, channel, signal]

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex import limits
+from tsindex.arrays import Floats, Ints
 from tsindex.forecast.links import Links, spans
 from tsindex.forecast.network import Network
-from tsindex.forecast.results import Floats, Integers
 from tsindex.forecast.settings import Settings
 from tsindex.forecast.tiles import padded
 
@@ -40,28 +40,28 @@ class Terms(NamedTuple):
     Several terms share a slot where a regressor is a total or a pool. The effects of events follow `causal` terms.
     """
 
-    first: Integers
+    first: Ints
     terms: NDArray[np.void]
-    size: Integers
+    size: Ints
     prior: Floats
 
 
 class _Block(NamedTuple):
     """One regressor for each (child, source), or if `pooled` for each child. `causal` is as in Terms."""
 
-    child: Integers
-    source: Integers
+    child: Ints
+    source: Ints
     channel: int
-    signal: int | Integers
+    signal: int | Ints
     prior: float | Floats
     causal: bool = False
     pooled: bool = False
 
 
 class Neighbours(NamedTuple):
-    child: Integers
-    source: Integers
-    hops: Integers
+    child: Ints
+    source: Ints
+    hops: Ints
 
 
 def memory_length(network: Network) -> int:
@@ -72,12 +72,12 @@ def first_parent_slot(settings: Settings) -> int:
     return OWN_TERMS + settings.predictors * settings.predictor_spline
 
 
-def _places(owners: Integers) -> Integers:
+def _places(owners: Ints) -> Ints:
     """Each entry's place among the entries of its owner, which are sorted."""
     return np.arange(len(owners)) - np.searchsorted(owners, owners)
 
 
-def _walk(arrows: Integers, count: int, hops: int) -> Neighbours:
+def _walk(arrows: Ints, count: int, hops: int) -> Neighbours:
     """The nearest series that each series reaches along (from, to) arrows; ties go to the arrow declared first."""
     arrows = arrows[np.argsort(arrows[:, 0], kind="stable")]
     arrows = arrows[_places(arrows[:, 0]) < MOST_NEIGHBOURS]
@@ -116,7 +116,7 @@ def _neighbours(network: Network, hops: int) -> list[Neighbours]:
     ]
 
 
-def _near_blocks(own: Integers, sides: list[Neighbours], predictors: range) -> Iterator[_Block]:
+def _near_blocks(own: Ints, sides: list[Neighbours], predictors: range) -> Iterator[_Block]:
     yield _Block(own, own, 0, LAG, 1.0, causal=True)
     for lag in range(1, OWN_LAGS):
         yield _Block(own, own, 0, LAG + lag, 0.05)
@@ -132,7 +132,7 @@ def _near_blocks(own: Integers, sides: list[Neighbours], predictors: range) -> I
             yield _Block(child[hops <= PREDICTOR_HOPS], source[hops <= PREDICTOR_HOPS], channel, LAG, 0.01)
 
 
-def _far_blocks(own: Integers, sides: list[Neighbours], predictors: range) -> Iterator[_Block]:
+def _far_blocks(own: Ints, sides: list[Neighbours], predictors: range) -> Iterator[_Block]:
     """Few, since errors that overlap in time support few. The neighbours' detail comes in by the one-step forecast."""
     yield _Block(own, own, 0, LAG, 0.02)
     yield _Block(own, own, 0, FAST_AVERAGE, 0.03)
@@ -164,7 +164,7 @@ def build_terms(network: Network, settings: Settings, graph: Links) -> tuple[Ter
     return near, far
 
 
-def _tabulate(graph: Links, blocks: list[_Block], used: Integers, shared: list[list[int]]) -> Terms:
+def _tabulate(graph: Links, blocks: list[_Block], used: Ints, shared: list[list[int]]) -> Terms:
     """Lays blocks out after the slots already `used`. Each member of a `shared` group gets the terms of them all."""
     count = len(used)
     origin, source, channel, signal, prior, causal, pooled, number = (
@@ -198,7 +198,7 @@ def _tabulate(graph: Links, blocks: list[_Block], used: Integers, shared: list[l
     return Terms(np.searchsorted(child[term], np.arange(count + 1)), terms, size, priors)
 
 
-def _share(child: Integers, groups: list[list[int]], count: int) -> tuple[Integers, Integers]:
+def _share(child: Ints, groups: list[list[int]], count: int) -> tuple[Ints, Ints]:
     """Repeats the rows of each group's members for every member."""
     members = np.array([*range(count), *(member for group in groups for member in group)], np.int64)
     first, length, at = np.arange(count), np.ones(count, np.int64), count

@@ -11,10 +11,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from tsindex.arrays import Floats, Ints
 from tsindex.forecast.jit import inlined
-from tsindex.forecast.results import Floats, Integers
 
-Size = TypeVar("Size", int, Integers)
+Size = TypeVar("Size", int, Ints)
 SIDE = 4
 AREA = SIDE * SIDE
 _ROW_OF = [cell // SIDE for cell in range(AREA)]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tsindex.arrays import Floats
 from tsindex.forecast.plan import Plan
-from tsindex.forecast.results import Floats
 from tsindex.forecast.state import record
 
 TAPS = 9

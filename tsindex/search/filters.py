@@ -56,6 +56,7 @@ def stretch(layout: Layout, key: Any, start: Any, end: Any, length: int | None) 
 
 
 def _distinct(codes: Ints) -> Ints:
+    """As `np.unique`, whose hashing is slow beside a small search."""
     codes = np.sort(codes)
     return np.append(codes[:1], codes[1:][codes[1:] != codes[:-1]])
 

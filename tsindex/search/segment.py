@@ -47,7 +47,7 @@ def prepared(
     values: Floats, offsets: Ints, spec: warping.Spec, summary: warping.Summary | None = None
 ) -> warping.Segment:
     summary = summary or warping.summarise(values, offsets, spec)
-    return warping.Segment(*cache.frozen(list(warping.prepare(values, offsets, summary, spec))))
+    return warping.prepare(values, offsets, summary, spec)
 
 
 class Segment(ABC):

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex import limits
+from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
-from tsindex.forecast.structure.likelihood import Floats, Ints
 
 OWN_LAGS = 2
 FEWEST_READINGS = 5

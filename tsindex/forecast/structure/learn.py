@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tsindex import limits, progress, workers
+from tsindex.arrays import Floats
 from tsindex.forecast.structure import families, ranking
 from tsindex.forecast.structure.design import Panel, lay_out
 from tsindex.forecast.structure.families import Survey, Table
 from tsindex.forecast.structure.groups import Pair, chain_components
-from tsindex.forecast.structure.likelihood import Floats
 from tsindex.forecast.structure.orders import GraphSearch
 from tsindex.forecast.structure.problem import Map, Problem, Settings, Terms
 from tsindex.forecast.structure.scoring import chance_evidence

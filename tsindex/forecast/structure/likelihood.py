@@ -9,12 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tsindex.arrays import Floats, Ints
 from tsindex.jit import cached
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
 
 BLOCK = 10
 # Keeps the score finite when one series is a copy of another.

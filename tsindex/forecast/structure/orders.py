@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tsindex.arrays import Floats, Ints
 from tsindex.forecast.structure.families import Table
-from tsindex.forecast.structure.likelihood import Floats, Ints
 from tsindex.forecast.structure.problem import Terms
 from tsindex.jit import cached
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tsindex.forecast.structure.likelihood import Floats, Ints
+from tsindex.arrays import Floats, Ints
 from tsindex.forecast.structure.problem import Problem
 from tsindex.jit import cached
 

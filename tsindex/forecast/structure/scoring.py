@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
+from tsindex.arrays import Floats
 from tsindex.forecast.structure.design import in_blocks
-from tsindex.forecast.structure.likelihood import Floats, Models, Noise, log_likelihoods
+from tsindex.forecast.structure.likelihood import Models, Noise, log_likelihoods
 from tsindex.forecast.structure.problem import Problem, Terms
 
 # Each row is the discount of the edges' coefficients, that of the series' level, and a factor on the prior variances.

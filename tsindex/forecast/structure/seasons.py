@@ -6,8 +6,8 @@ series gets the same ones: a linear relation between series then also holds betw
 
 import numpy as np
 
+from tsindex.arrays import Floats
 from tsindex.forecast.calendar import Calendar
-from tsindex.forecast.structure.likelihood import Floats
 
 _MOST_HARMONICS = 24
 _READINGS_PER_HARMONIC = 12
