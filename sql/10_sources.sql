@@ -230,15 +230,19 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._lacking_btree IS 'The table, or those of its partitions, with no B-tree on (series, time).';
 
-CREATE FUNCTION tsindex._may_select(relation regclass, columns text[]) RETURNS boolean
+CREATE FUNCTION tsindex._may_select_each(relation regclass, columns name[]) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN EXISTS (SELECT FROM pg_class WHERE oid = relation AND has_schema_privilege(relnamespace, 'USAGE'))
-       AND (has_table_privilege(relation, 'SELECT') OR NOT EXISTS (
-            SELECT FROM unnest(columns) name LEFT JOIN pg_attribute ON attrelid = relation AND attname = name
-            WHERE has_column_privilege(relation, attnum, 'SELECT') IS NOT TRUE));
+    RETURN NOT EXISTS (SELECT FROM unnest(columns) name LEFT JOIN pg_attribute ON attrelid = relation AND attname = name
+                       WHERE has_column_privilege(relation, attnum, 'SELECT') IS NOT TRUE);
 END $$;
-COMMENT ON FUNCTION tsindex._may_select IS 'Whether the current role has the privileges to select these columns.';
+COMMENT ON FUNCTION tsindex._may_select_each IS 'Whether the current role has SELECT on each of these columns.';
+
+-- With no SET clause, it becomes part of the query that calls it.
+CREATE FUNCTION tsindex._may_select(schema oid, relation regclass, columns name[]) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN has_schema_privilege(schema, 'USAGE') AND (has_table_privilege(relation, 'SELECT') OR tsindex._may_select_each(relation, columns));
+COMMENT ON FUNCTION tsindex._may_select IS 'Whether the current role has the privileges to select these columns. NULL if the table is gone.';
 
 CREATE FUNCTION tsindex._ticks(setting text, length text, time_kind text) RETURNS float8
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$

@@ -19,10 +19,13 @@ CREATE TABLE tsindex._watches (
     series text[] NOT NULL,
     time_column text,
     columns text[] NOT NULL,
+    used name[] NOT NULL,
+    triggers name[] NOT NULL,
     fingerprint text,
     members jsonb
 );
-COMMENT ON TABLE tsindex._watches IS 'What each index and model reads, and the state of its table and partitions at its last refresh.';
+COMMENT ON TABLE tsindex._watches IS
+    'What each index and model reads, and the state of its table and partitions at its last refresh. "used" has all its columns.';
 
 -- No unique key and no foreign key, so writers never wait. Vacuum may not shrink it, since that locks it.
 -- The token avoids random(), which a writer may have seeded.
@@ -42,8 +45,7 @@ COMMENT ON TABLE tsindex._changes IS
 
 CREATE VIEW tsindex._readable_watches WITH (security_barrier) AS
 SELECT * FROM tsindex._watches
-WHERE tsindex._may_select(relation, series || array_remove(ARRAY[time_column], NULL) || columns)
-  AND NOT row_security_active(relation);
+WHERE tsindex._may_select((SELECT relnamespace FROM pg_class WHERE oid = relation LIMIT 1), relation, used) AND NOT row_security_active(relation);
 COMMENT ON VIEW tsindex._readable_watches IS
     'Watches whose columns the current role may read in every row. Copies of data are shown only through this.';
 

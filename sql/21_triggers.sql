@@ -207,8 +207,9 @@ BEGIN
     VALUES (_watch.relation, _watch.series, _watch.time_column, ARRAY[watch_id])
     ON CONFLICT (relation, series, coalesce(time_column, '')) DO UPDATE SET watches = s.watches || watch_id, types = NULL
     RETURNING id INTO source_id;
-    INSERT INTO tsindex._watches (id, source, relation, series, time_column, columns) OVERRIDING SYSTEM VALUE
-    VALUES (watch_id, source_id, _watch.relation, _watch.series, _watch.time_column, _watch.columns);
+    INSERT INTO tsindex._watches (id, source, relation, series, time_column, columns, used, triggers) OVERRIDING SYSTEM VALUE
+    VALUES (watch_id, source_id, _watch.relation, _watch.series, _watch.time_column, _watch.columns,
+            array_remove(_watch.series || _watch.time_column || _watch.columns, NULL), tsindex._trigger_names(source_id));
     PERFORM tsindex._arm(source_id);
     -- A larger table gets its B-tree from the first refresh, which need not hold up writers.
     IF tsindex._table_bytes(relation) < 8 * 1024 * 1024 THEN

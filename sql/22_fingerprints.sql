@@ -20,69 +20,60 @@ COMMENT ON FUNCTION tsindex._type_mark IS 'The name and labels of a user''s type
 CREATE FUNCTION tsindex._catalog_moved_on(watch tsindex._watches) RETURNS boolean
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT EXISTS (SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
-                   WHERE tgrelid = ANY (tsindex._family(watch.relation)) AND tgname = ANY (tsindex._trigger_names(watch.source))
+                   WHERE tgrelid = ANY (tsindex._family(watch.relation)) AND tgname = ANY (watch.triggers)
                      AND least(age(t.xmax), age(p.xmax)) <= age(pg_snapshot_xmin(pg_current_snapshot())::xid))
         -- Having altered a table after another did, this transaction sees both its snapshot's row and its own.
         OR EXISTS (SELECT FROM pg_class WHERE oid = ANY (tsindex._family(watch.relation)) GROUP BY oid HAVING count(*) > 1)
 $$;
 COMMENT ON FUNCTION tsindex._catalog_moved_on IS 'Whether the triggers and tables that this snapshot shows may no longer be those that it writes to.';
 
-CREATE FUNCTION tsindex._marks(watch tsindex._watches) RETURNS text[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+CREATE FUNCTION tsindex._has_heirs(relation regclass) RETURNS boolean
+LANGUAGE sql STABLE RETURN EXISTS (SELECT FROM pg_inherits WHERE inhparent = relation);
+COMMENT ON FUNCTION tsindex._has_heirs IS 'Whether another table inherits from this one.';
+
+-- As a set-returning function with no SET clause, it becomes part of the query that calls it.
+CREATE FUNCTION tsindex._mark(member regclass, used name[], triggers name[]) RETURNS TABLE (mark text, is_alone boolean, schema oid)
+LANGUAGE sql STABLE BEGIN ATOMIC
+    -- The xmins move when a trigger is disabled and enabled again, or a partition detached and attached again.
+    -- The two file numbers differ when the table was rewritten after this snapshot, which then sees it empty.
+    SELECT CASE WHEN relpersistence = 'p' AND relfilenode = coalesce(pg_relation_filenode(member), 0)
+                 AND (relkind = 'p' OR NOT relhassubclass OR NOT tsindex._has_heirs(member))
+                 AND cardinality(armed) = CASE relkind WHEN 'r' THEN 5 ELSE 4 END
+                 AND cardinality(attached) = relispartition::integer
+           THEN concat_ws(' ', oid, relfilenode, armed, attached, ARRAY(
+                SELECT concat_ws(' ', attname, attnum, atttypid, atttypmod, CASE WHEN atttypid >= 16384 THEN tsindex._type_mark(atttypid) END)
+                FROM pg_attribute WHERE attrelid = member AND attnum > 0 AND attname = ANY (used) ORDER BY attnum)) END,
+           relkind = 'r' AND NOT relispartition, relnamespace
+    FROM (SELECT oid, relkind, relnamespace, relpersistence, relfilenode, relhassubclass, relispartition,
+                 ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = member AND tgname = ANY (triggers)
+                       AND tgenabled = CASE WHEN tgtype & 1 = 1 THEN 'R'::"char" ELSE 'A' END ORDER BY tgname) AS armed,
+                 ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = member) AS attached
+          FROM pg_class WHERE oid = member OFFSET 0) c;
+END;
+COMMENT ON FUNCTION tsindex._mark IS
+    'Text that starts with a table''s OID and changes when rows may have changed unseen. NULL while they still may.';
+
+CREATE FUNCTION tsindex._marks(watch tsindex._watches) RETURNS TABLE (member regclass, mark text)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
-    names constant name[] := tsindex._trigger_names(watch.source);
-    columns constant name[] := watch.series || watch.time_column || watch.columns;
-    family regclass[] := ARRAY[watch.relation];
-    member regclass; marks text[]; mark text; related boolean; place integer := 1;
+    trusted boolean := true;
 BEGIN
     -- A transaction's own writes fire the latest triggers, whatever its snapshot shows.
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') AND pg_current_xact_id_if_assigned() IS NOT NULL THEN
-        IF tsindex._catalog_moved_on(watch) THEN
-            RETURN '{NULL}';
-        END IF;
+        trusted := NOT tsindex._catalog_moved_on(watch);
     END IF;
-    LOOP
-        member := family[place];
-        -- The xmins move when a trigger is disabled and enabled again, or a partition detached and attached again.
-        -- The two file numbers differ when the table was rewritten after this snapshot, which then sees it empty.
-        SELECT relkind = 'p' OR relispartition, CASE
-            WHEN relpersistence = 'p' AND relfilenode = coalesce(pg_relation_filenode(member), 0)
-            THEN concat_ws(' ', c.oid, relfilenode, ARRAY(
-                     SELECT (attname, attnum, atttypid, atttypmod, CASE WHEN atttypid >= 16384 THEN tsindex._type_mark(atttypid) END)
-                     FROM pg_attribute WHERE attrelid = member AND attname = ANY (columns)))
-              || (SELECT string_agg(xmin::text, ' ') FROM pg_trigger
-                  WHERE tgrelid = member AND tgname = ANY (names)
-                    AND tgenabled = CASE WHEN tgtype & 1 = 1 THEN 'R' ELSE 'A' END::"char"
-                  HAVING count(*) = CASE c.relkind WHEN 'r' THEN 5 ELSE 4 END)
-              || (SELECT concat(' ', max(xmin::text)) FROM pg_inherits WHERE inhrelid = member
-                  HAVING c.relispartition = (count(*) > 0)) END
-        INTO related, mark FROM pg_class c
-        WHERE c.oid = member AND (relkind = 'p' OR NOT relhassubclass OR NOT tsindex._has_heirs(member));
-        IF related AND place = 1 THEN
-            family := family || array_remove(tsindex._family(member), member);
-        END IF;
-        marks[place] := mark;
-        place := place + 1;
-        EXIT WHEN place > cardinality(family);
-    END LOOP;
-    RETURN marks;
+    RETURN QUERY SELECT relation, CASE WHEN trusted THEN m.mark END FROM unnest(tsindex._family(watch.relation)) relation
+                 LEFT JOIN tsindex._mark(relation, watch.used, watch.triggers) m ON true;
 END $$;
-COMMENT ON FUNCTION tsindex._marks IS
-    'For a table, then each of its family, text that starts with its OID and changes when rows may have changed unseen. NULL while they still may.';
-
-CREATE FUNCTION tsindex._has_heirs(relation regclass) RETURNS boolean
-LANGUAGE sql STABLE RETURN EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = relation);
-COMMENT ON FUNCTION tsindex._has_heirs IS 'Whether another table inherits from this one.';
+COMMENT ON FUNCTION tsindex._marks IS 'The mark of each member of a watch''s family.';
 
 CREATE FUNCTION tsindex._fingerprint(watch tsindex._watches) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    marks constant text[] := tsindex._marks(watch);
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN CASE WHEN pg_catalog.array_position(marks, NULL) IS NULL
-                THEN pg_catalog.encode(pg_catalog.sha256(pg_catalog.textsend(marks::text)), 'hex') END;
+    RETURN (SELECT CASE count(*) WHEN 1 THEN min(mark) ELSE encode(sha256(textsend(string_agg(mark, ' ' ORDER BY member))), 'hex') END
+            FROM tsindex._marks(watch) HAVING every(mark IS NOT NULL));
 END $$;
-COMMENT ON FUNCTION tsindex._fingerprint IS 'A digest of the marks, or NULL if one is.';
+COMMENT ON FUNCTION tsindex._fingerprint IS 'A lone table''s mark, or a digest of its family''s. NULL if a mark is.';
 
 CREATE FUNCTION tsindex._time_bounds(watch tsindex._watches, member regclass) RETURNS int8range
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET extra_float_digits = 1 AS $$
@@ -108,7 +99,7 @@ CREATE FUNCTION tsindex._members(watch tsindex._watches) RETURNS jsonb
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT jsonb_object_agg(coalesce(mark, 'untracked ' || member::oid),
                             coalesce(watch.members ->> mark, tsindex._time_bounds(watch, member)::text))
-    FROM unnest(tsindex._marks(watch), watch.relation || array_remove(tsindex._family(watch.relation), watch.relation)) m(mark, member)
+    FROM tsindex._marks(watch)
 $$;
 COMMENT ON FUNCTION tsindex._members IS 'The ticks that each member of the family can hold, by its mark.';
 
