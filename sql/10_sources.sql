@@ -136,8 +136,7 @@ BEGIN
     RETURN jsonb_build_object(
         'time_kind', kind, 'time_type', format_type(type, -1), 'time', value,
         'tick', format(tick, value),
-        'tick_below', format(rough, value, '-'), 'tick_above', format(rough, value, '+'),
-        'tick_margin', CASE WHEN clock IS NOT NULL THEN 64 ELSE 0 END,
+        'tick_below', format(rough, value, '-'), 'tick_margin', CASE WHEN clock IS NOT NULL THEN 64 ELSE 0 END,
         'first_tick', format(rough, format('min(%s)', value), '-'), 'last_tick', format(rough, format('max(%s)', value), '+'),
         'time_bytes', format(CASE WHEN clock IS NOT NULL THEN '%2$s_send(%1$s::%2$s)'
                                   WHEN kind = 'integer' THEN 'int8send(%1$s)' ELSE 'float8send(%1$s)' END, value, clock),

@@ -28,20 +28,25 @@ COMMENT ON TABLE tsindex._watches IS
     'What each index and model reads, and the state of its table and partitions at its last refresh. "used" has all its columns.';
 
 -- No unique key and no foreign key, so writers never wait. Vacuum may not shrink it, since that locks it.
--- The token avoids random(), which a writer may have seeded.
 CREATE TABLE tsindex._changes (
     watch integer NOT NULL,
-    token bigint NOT NULL DEFAULT uuid_hash_extended(gen_random_uuid(), 0),
+    token bigint NOT NULL,
     changed_at timestamptz NOT NULL DEFAULT statement_timestamp(),
     keys text[],
-    firsts bigint[],
-    lasts bigint[]
+    starts bigint[],
+    lengths bigint[]
 ) WITH (vacuum_truncate = false, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 ALTER TABLE tsindex._changes REPLICA IDENTITY FULL,
-    ALTER keys SET STORAGE EXTERNAL, ALTER firsts SET STORAGE EXTERNAL, ALTER lasts SET STORAGE EXTERNAL;
+    ALTER keys SET STORAGE EXTERNAL, ALTER starts SET STORAGE EXTERNAL, ALTER lengths SET STORAGE EXTERNAL;
 CREATE INDEX _changes_watch ON tsindex._changes (watch);
 COMMENT ON TABLE tsindex._changes IS
-    'For each statement not yet refreshed, the first and last tick that it touched in each series, once if all share them. No keys means everything.';
+    'For each statement not yet refreshed, a random token and the ticks that it touched. One length may serve all keys. No keys means everything.';
+
+CREATE FUNCTION tsindex._stretches(keys text[], starts bigint[], lengths bigint[]) RETURNS TABLE (key text, start bigint, stop bigint)
+LANGUAGE sql IMMUTABLE BEGIN ATOMIC
+    SELECT k, min(s), max(s + coalesce(l, lengths[1])) FROM unnest(keys, starts, lengths) c(k, s, l) WHERE k IS NOT NULL GROUP BY k;
+END;
+COMMENT ON FUNCTION tsindex._stretches IS 'The ticks that one change spans in each of its series.';
 
 CREATE VIEW tsindex._readable_watches WITH (security_barrier) AS
 SELECT * FROM tsindex._watches
@@ -93,9 +98,9 @@ BEGIN
     WITH taken AS (DELETE FROM tsindex._changes c WHERE c.watch = watch_id RETURNING *)
     SELECT NULL, NULL::bigint, NULL::bigint WHERE EXISTS (SELECT FROM taken WHERE keys IS NULL)
     UNION ALL
-    SELECT k, lower(span), upper(span)
-    FROM (SELECT k, unnest(range_agg(int8range(coalesce(f, firsts[1]), coalesce(l, lasts[1]) + 1))) AS span
-          FROM taken, unnest(keys, firsts, lasts) c(k, f, l) GROUP BY k) merged;
+    SELECT series, lower(span), upper(span)
+    FROM (SELECT s.key, unnest(range_agg(int8range(s.start, s.stop))) FROM taken, tsindex._stretches(keys, starts, lengths) s
+          GROUP BY s.key) merged(series, span);
 END $$;
 COMMENT ON FUNCTION tsindex._claim IS
     'Takes a watch''s changes as disjoint ranges of ticks. No key means every series, and no ticks all time. Read the table after this, in the same transaction.';

@@ -30,57 +30,68 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 COMMENT ON FUNCTION tsindex._capture_fits IS 'Whether a source''s trigger function exists and was written for its columns as they are.';
 
+CREATE FUNCTION tsindex._capture_statements(source tsindex._sources) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
+DECLARE
+    columns constant text := (SELECT string_agg(format('t.%I', c), ', ')
+                              FROM unnest(array_remove(source.series || source.time_column, NULL)) c);
+    sql jsonb; readable text; row_length bigint; one_row text; ungrouped text; head text; tail text;
+BEGIN
+    sql := tsindex._describe_key(source.relation, source.series) || tsindex._describe_time(source.relation, source.time_column);
+    row_length := 2 * (sql ->> 'tick_margin')::bigint + 1;
+    IF source.time_column IS NULL THEN
+        sql := sql || '{"tick_below": "0::int8", "first_tick": "0::int8", "last_tick": "2147483647::int8", "has_time": "true"}';
+        row_length := 2147483648;
+    END IF;
+    readable := format('%s AND %s', sql ->> 'has_key', sql ->> 'has_time');
+    one_row := format($$SELECT ARRAY[%s], ARRAY[%s], '{%s}'::int8[] INTO keys, starts, lengths FROM new_rows t
+                        WHERE %s AND NOT EXISTS (SELECT FROM new_rows OFFSET 1);$$,
+                      sql ->> 'key', sql ->> 'tick_below', row_length, readable);
+    -- Grouping takes longer than all the rest. It pays only for many rows, and not if each series, judging by the first, has one.
+    ungrouped := format($$SELECT array_agg(%1$s), array_agg(%2$s), '{%3$s}'::int8[] INTO keys, starts, lengths FROM new_rows t
+                          WHERE %4$s AND NOT (EXISTS (SELECT FROM new_rows OFFSET 5000) AND (
+                              EXISTS (SELECT FROM new_rows t WHERE %1$s = (SELECT %1$s FROM new_rows t LIMIT 1) OFFSET 1)
+                              OR EXISTS (SELECT FROM new_rows OFFSET 200000)));$$,
+                        sql ->> 'key', sql ->> 'tick_below', row_length, readable);
+    head := format('SELECT array_agg(c.k), array_agg(c.f), array_agg(c.l - c.f + 1) INTO keys, starts, lengths
+                    FROM (SELECT %s AS k, %s AS f, %s AS l FROM', sql ->> 'key', sql ->> 'first_tick', sql ->> 'last_tick');
+    tail := format('t WHERE %s GROUP BY %s) c WHERE c.f IS NOT NULL; IF keys IS NULL THEN RETURN NULL; END IF;', readable, sql ->> 'grouping');
+    RETURN format($$
+        IF TG_LEVEL = 'ROW' THEN %1$s (SELECT OLD.* UNION ALL SELECT NEW.*) %2$s
+        ELSIF TG_OP = 'INSERT' THEN %4$s
+            IF NOT FOUND THEN %5$s
+                IF keys IS NULL THEN %1$s new_rows %2$s END IF;
+            END IF;
+        ELSIF TG_OP = 'DELETE' THEN %1$s old_rows %2$s
+        ELSIF TG_OP = 'UPDATE' THEN %1$s (SELECT %3$s FROM old_rows t UNION ALL SELECT %3$s FROM new_rows t) %2$s
+        END IF;$$, head, tail, columns, one_row, ungrouped);
+EXCEPTION WHEN undefined_column OR datatype_mismatch THEN
+    -- The columns are gone, so every statement counts as changing everything.
+    RETURN 'NULL;';
+END $outer$;
+COMMENT ON FUNCTION tsindex._capture_statements IS 'The PL/pgSQL with which a source''s trigger function finds the stretches that changed.';
+
 CREATE FUNCTION tsindex._write_capture(source tsindex._sources) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $outer$
 DECLARE
     signature constant text := format('tsindex._capture_%s()', source.id);
     owner constant regrole := (SELECT relowner FROM pg_class WHERE oid = 'tsindex._changes'::regclass);
-    columns constant text := (SELECT string_agg(format('t.%I', c), ', ')
-                              FROM unnest(array_remove(source.series || source.time_column, NULL)) c);
-    sql jsonb; head text := ''; tail text := ''; instant text := ''; body text := 'NULL;';
 BEGIN
-    BEGIN
-        sql := tsindex._describe_key(source.relation, source.series) || tsindex._describe_time(source.relation, source.time_column);
-    EXCEPTION WHEN undefined_column OR datatype_mismatch THEN
-        -- The columns are gone, so every statement counts as changing everything.
-    END;
-    IF sql IS NOT NULL THEN
-        IF source.time_column IS NULL THEN
-            sql := sql || '{"first_tick": "0::int8", "last_tick": "2147483647::int8", "has_time": "true"}';
-        ELSE
-            -- Most inserts are of one instant, and need no grouping.
-            instant := format('SELECT ARRAY(SELECT %1$s FROM new_rows t WHERE %2$s), ARRAY[%3$s], ARRAY[%4$s] INTO keys, firsts, lasts
-                               FROM (SELECT t.%5$I FROM new_rows t LIMIT 1) t
-                               WHERE %6$s AND (SELECT true FROM new_rows o WHERE o.%5$I <> t.%5$I LIMIT 1) IS NULL;',
-                sql ->> 'key', sql ->> 'has_key', sql ->> 'tick_below', sql ->> 'tick_above', source.time_column, sql ->> 'has_time');
-        END IF;
-        head := format('SELECT array_agg(c.k), array_agg(c.f), array_agg(c.l) INTO keys, firsts, lasts FROM (SELECT %s AS k, %s AS f, %s AS l FROM',
-                       sql ->> 'key', sql ->> 'first_tick', sql ->> 'last_tick');
-        tail := format('t WHERE %s AND %s GROUP BY %s) c WHERE c.f IS NOT NULL;', sql ->> 'has_key', sql ->> 'has_time', sql ->> 'grouping');
-        body := format($$
-            IF TG_LEVEL = 'ROW' THEN %1$s (SELECT OLD.* UNION ALL SELECT NEW.*) %2$s
-            ELSIF TG_OP = 'INSERT' THEN %4$s IF keys IS NULL THEN %1$s new_rows %2$s END IF;
-            ELSIF TG_OP = 'DELETE' THEN %1$s old_rows %2$s
-            ELSE %1$s (SELECT %3$s FROM old_rows t UNION ALL SELECT %3$s FROM new_rows t) %2$s
-            END IF;
-            IF keys IS NULL THEN RETURN NULL; END IF;$$, head, tail, columns, instant);
-    END IF;
-    -- The watches are in the text because a writer's snapshot may be older than their rows. The plan made for a first
-    -- single row is kept for bulk loads, so it must hash. No change to the table may fail a write, hence the handler.
+    -- The watches are in the text because a writer's snapshot may be older than their rows. The plan made for a few rows
+    -- is kept for bulk loads, so it must hash. No change to the table may fail a write, hence the handler.
+    -- The token avoids random(), which a writer may have seeded.
     EXECUTE format('CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
                     SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS %L',
         signature, format($$
         #variable_conflict use_column
-        DECLARE keys text[]; firsts int8[]; lasts int8[];
+        DECLARE token int8 := uuid_hash_extended(gen_random_uuid(), 0); keys text[]; starts int8[]; lengths int8[];
         BEGIN
-            IF TG_OP <> 'TRUNCATE' THEN
-                BEGIN %s
-                EXCEPTION WHEN OTHERS THEN keys := NULL;
-                END;
-            END IF;
-            INSERT INTO tsindex._changes (watch, keys, firsts, lasts) VALUES %s;
+            BEGIN %s
+            EXCEPTION WHEN OTHERS THEN keys := NULL;
+            END;
+            INSERT INTO tsindex._changes (watch, token, keys, starts, lengths) SELECT unnest(%L::int4[]), token, keys, starts, lengths;
             RETURN NULL;
-        END$$, body, (SELECT string_agg(format('(%s, keys, firsts, lasts)', w), ', ') FROM unnest(source.watches) w)));
+        END$$, tsindex._capture_statements(source), source.watches));
     EXECUTE format('COMMENT ON FUNCTION %s IS ''Logs the stretches that a statement changed.''', signature);
     EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', signature);
     PERFORM tsindex._tie_to_extension('FUNCTION ' || signature);

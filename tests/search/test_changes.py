@@ -83,6 +83,20 @@ def test_a_late_row_takes_its_place_in_a_gap(db, sql, match):
         index.refresh()
 
 
+@pytest.mark.parametrize(
+    ("rows", "series", "logged"), [(1, "1", 1), (90, "n % 3", 90), (6000, "n % 3", 3), (6000, "least(n, 2)", 6000)]
+)
+def test_an_insert_of_any_shape_is_read_back_as_one_stretch_a_series(db, sql, rows, series, logged):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0))
+    index = db.create_index("i", **COLUMNS, match="windows")
+    sql.execute(f"INSERT INTO readings SELECT {series}, n, n, 0 FROM generate_series(1, {rows}) n")
+    assert sql.execute("SELECT cardinality(keys) FROM tsindex._changes").fetchall() == [(logged,)]
+    added = "SELECT site, min(time), max(time) + 1 FROM readings WHERE site < 'a' GROUP BY site"
+    assert index.stretch("1").times == list(rows_by_series(sql)["1"][0])
+    assert sorted(sql.execute("SELECT * FROM tsindex._claim(1)")) == sorted(sql.execute(added))
+
+
 def test_a_purge_frees_the_segment_that_held_it(db, sql):
     sql.execute(CREATE)
     fill(sql, np.random.default_rng(0), times=range(1000))

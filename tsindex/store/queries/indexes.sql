@@ -38,9 +38,8 @@ UNION ALL
 
 -- name: fresh_ranges
 (SELECT key, lower(span), upper(span)
- FROM (SELECT key, unnest(range_agg(int8range(coalesce(first, firsts[1]) - {margin}, coalesce(last, lasts[1]) + 1 + {margin}))
-                          - $4::text::int8multirange) AS span
-       FROM fresh, unnest(keys, firsts, lasts) c(key, first, last)
+ FROM (SELECT key, unnest(range_agg(int8range(start - {margin}, stop + {margin})) - $4::text::int8multirange) AS span
+       FROM fresh, tsindex._stretches(keys, starts, lengths)
        WHERE (SELECT tsindex._check_growth($1::text, {most_bytes})) GROUP BY key) merged);
 
 -- name: unseen_spans
