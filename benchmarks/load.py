@@ -1,5 +1,7 @@
 """`load` beside a raw COPY of the same file into a table that was made by hand."""
 
+import gzip
+import re
 import tempfile
 from pathlib import Path
 
@@ -25,6 +27,21 @@ CASES = {
     "signals, 500,000 x 9": signals(500_000, 8),
     "wide, 20,000 x 201": signals(20_000, 200),
 }
+SPELLINGS = {
+    "semicolons": lambda text: text.replace(b",", b";"),
+    "and decimal commas": lambda text: text.replace(b",", b";").replace(b".", b","),
+    "all quoted": lambda text: re.sub(rb"[^,\n]+", lambda cell: b'"%b"' % cell[0], text),
+    "CRLF and BOM": lambda text: "\ufeff".encode() + text.replace(b"\n", b"\r\n"),
+    "padded cells": lambda text: text.replace(b",", b", "),
+    "gzip": lambda text: gzip.compress(text, 1),
+}
+
+
+def respelled(csv):
+    for name, respell in SPELLINGS.items():
+        file = csv.with_name(f"{name}.csv" + ".gz" * (name == "gzip"))
+        file.write_bytes(respell(csv.read_bytes()))
+        yield file
 
 
 def run(db, statement, file=None):
@@ -40,9 +57,7 @@ def measure(db, folder, name, select):
     csv, parquet = folder / "data.csv", folder / "data.parquet"
     for file in csv, parquet:
         duckdb.execute(f"COPY ({select}) TO '{file}'")
-    semicolons = folder / "semicolons.csv"  # not plain, so it goes through DuckDB
-    semicolons.write_bytes(csv.read_bytes().replace(b",", b";"))
-    frame = duckdb.sql(select).df()
+    sources = [csv, *respelled(csv), parquet, duckdb.sql(select).df()]
     db.load(csv, "loaded", "replace")
     run(db, "DROP TABLE IF EXISTS copied")
     run(db, "CREATE TABLE copied (LIKE loaded)")
@@ -51,7 +66,7 @@ def measure(db, folder, name, select):
         run(db, "TRUNCATE copied")
         run(db, "COPY copied FROM STDIN (FORMAT csv, HEADER)", csv)
 
-    loads = [lambda source=source: db.load(source, "loaded", "replace") for source in (csv, semicolons, parquet, frame)]
+    loads = [lambda source=source: db.load(source, "loaded", "replace") for source in sources]
     raw, *seconds = side_by_side(copy, *loads, repeats=3)
     for load in loads:
         load()
@@ -62,7 +77,7 @@ def measure(db, folder, name, select):
 def main():
     with scratch_database() as db, tempfile.TemporaryDirectory() as folder:
         rows = (measure(db, Path(folder), name, select) for name, select in CASES.items())
-        columns = ["Rows", "COPY, s", "CSV", "CSV with semicolons", "Parquet", "pandas"]
+        columns = ["Rows", "COPY, s", "CSV", *SPELLINGS, "Parquet", "pandas"]
         print_table("Loading: time as a multiple of COPY's", columns, rows)
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import tsindex
 from tsindex import InputError
+from tsindex.loading.plain import PlainLines
 
 CLEAN = """\
 site,time,flow,speed
@@ -70,6 +71,9 @@ SAME = {
             "%d.%m.%Y %H:%M:%S",
             "%Y/%m/%d %H:%M:%S",
             "%d-%b-%Y %H:%M",
+            "%d %b %y %H:%M",
+            "%Y.%m.%d %H:%M",
+            "%d.%m.%y %H:%M",
             '"%B %d, %Y %H:%M"',
         ]
     },
@@ -138,10 +142,11 @@ def test_an_option_settles_it(load, content, complaint, options):
         ("", "empty"),
         ("site,time\n", "no rows"),
         (CLEAN + "Zürich,2024-03-17 00:00:00,1", "expected 4 cells in line 6, got 3"),
-        ("Title\n" + CLEAN + "a,2024-03-17 00:00:00,1,2,3\n", "expected 4 cells in line 7, got more"),
+        ("Title\n" + CLEAN + "a,2024-03-17 00:00:00,1,2,3\n", "expected 4 cells in line 7, got 5"),
         (CLEAN + '"a,2024-03-17 00:00:00,1,2\n', "line 6 has a quote"),
         (CLEAN + "Total,,1720,115.25\n", "summary"),
-        (CLEAN.replace("03-16", "02-30"), "'time' holds times, but also '2024-02-30"),
+        (CLEAN.replace("03-16", "02-30"), "'time'.* out of range: \"2024-02-30"),
+        (CLEAN.replace("03-16", "03-32"), "'time' holds times, but also '2024-03-32"),
         (CLEAN.replace("13:05:00", "13:05:00Z"), "a zone on .* but none on"),
         (CLEAN.replace("speed", "flow"), "two columns are named 'flow'"),
         (CLEAN.replace("speed", "s" * 64), "1 to 63 bytes"),
@@ -226,20 +231,39 @@ def test_copys_end_marker_is_just_text(load):
     assert load("x\na\n\\.\nb\n")[1] == [("a",), ("\\.",), ("b",)]
 
 
-def test_the_plain_way_agrees_with_the_long_way(load):
+@pytest.mark.parametrize("separator", ",;\t")
+def test_plain_lines_are_read_as_any_others(load, monkeypatch, separator):
+    mark = "," if separator == ";" else "."
     pools = [
-        ["1", "-20", "0", ""],
-        ["1.5", "2.", "1e3", "3", "1.250", "-0.0"],
-        ["a", "NA", '"b c"', "7", "é", "", "true"],
-        ["2024-03-04 05:06", "2024-03-04T05:06:07.25", '"2024-03-04 05:06:07"'],
+        ["1", "-20", "0", "", "NA", '"7"', "NULL"],
+        [cell.replace(".", mark) for cell in ["1.5", "22.25", "1e3", "3", "1.250", "-0.0", "nan", '"2.5e-3"']],
+        ["a", '"b c"', "NA", "7", "é", "", "true", '"x,NA,y"', '"x;y"', '"NA"', "1.5"],
+        ["2024-03-04 05:06", "2024-03-04T05:06:07.25", '"2024-03-04 05:06:07"', "NA"],
+        ["13/04/2024", "3.4.2024", "03-04-24", ""],
     ]
-    rng = random.Random(0)
+    rng, files = random.Random(0), []
     for _ in range(15):
         chosen = [["k"], *rng.choices(pools, k=3)]
-        text = "a,b,c,d\n" + "".join(
-            ",".join(rng.choice(pool[:2] * 4 + pool) for pool in chosen) + "\n" for _ in range(8)
-        )
-        assert load(text) == load(text.replace(",", "\t"))
+        rows = ["abcd", *([pool[0] for pool in chosen] for _ in range(5))]
+        rows += [[rng.choice(pool[:2] * 2 + pool) for pool in chosen] for _ in range(4)]
+        files.append("".join(separator.join(row) + "\n" for row in rows))
+    tables = list(map(load, files))
+    monkeypatch.setattr(PlainLines, "for_copy", lambda self, block: None)
+    assert tables == list(map(load, files))
+
+
+def test_quotes_that_span_blocks(load):
+    note = "a line, and\n" * 50 + '"another"'
+    cell = '"' + note.replace('"', '""') + '"'
+    assert load("n,x\n" + f"1,{cell}\n" * 300)[1] == [(1, note)] * 300
+
+
+def test_the_order_of_dates_holds_for_the_file_and_no_longer(load, shared_db, tmp_path):
+    assert load("a,b\n03/04/2024,13/04/2024\n")[1] == [(date(2024, 4, 3), date(2024, 4, 13))]
+    with shared_db.session() as session, session.transaction():
+        (tmp_path / "days.csv").write_text("day\n13/04/2024\n")
+        tsindex.connect(session.connection).load(tmp_path / "days.csv", "days")
+        assert session.value("SELECT '03/04/2024'::date") == date(2024, 3, 4)
 
 
 def test_wide_files(load):

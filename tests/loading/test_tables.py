@@ -59,6 +59,23 @@ def test_pandas_habits(db, sql):
     assert sql.execute("TABLE u").fetchall() == [(3,), (1,)]
 
 
+def test_options_apply_to_frames(db, sql):
+    frame = polars.DataFrame({"at": [86400, None], "id": [7, -999], "flow": [12.0, None]})
+    sql.execute("CREATE TABLE t (at timestamptz, id text, flow int)")
+    db.load(frame, "t", "append", time_format={"at": "unix"}, missing="-999")
+    assert sql.execute("TABLE t").fetchall() == [(datetime(1970, 1, 2, tzinfo=UTC), "7", 12), (None, None, None)]
+    with pytest.raises(InputError, match="column 'at' has '86400', which is not a time as '%Y%m%d'"):
+        db.load(frame, "u", time_format={"at": "%Y%m%d"})
+    db.load(frame, "u", unpivot="id")
+    assert sql.execute("TABLE u").fetchall() == [("at", 7, 86400), ("flow", 7, 12)]
+
+
+def test_text_that_only_starts_as_times(db, sql):
+    db.load(polars.DataFrame({"x": ["2024-03-01"] * 5000 + ["soon"], "y": ["2024-03-01"] * 5000 + ["NA"]}), "t")
+    assert db.columns("t") == {"x": "text", "y": "date"}
+    assert sql.execute("TABLE t OFFSET 5000").fetchall() == [("soon", None)]
+
+
 def test_a_numpy_matrix_in_each_row(db, sql):
     matrices = [None, np.arange(6.0).reshape(3, 2), np.ones((1, 2), int)]
     db.load(pandas.DataFrame({"id": range(3), "x": matrices}), "t")

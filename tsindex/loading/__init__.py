@@ -1,6 +1,5 @@
 """Files and data frames to tables, queries and edges.
 
-`layout` finds the table in a text file. A `plain` one goes straight to COPY. Otherwise DuckDB splits one of the
-`sources` into cells, `forms` and `columns` decide what each column holds, and `shapes` writes the rows out. `load`
-tries these ways in turn, and `arguments` reads query and edge files by the same ones.
+A `source` is `text`, whose table `layout` finds, or `typed`: Parquet or a frame. A census of the `forms` of its cells
+decides its `columns`, and it then gives its rows as plain CSV: to COPY for `load`, and to Python for `arguments`.
 """

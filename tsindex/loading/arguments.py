@@ -1,12 +1,9 @@
 """Small files that are arguments to a call: a query, and a graph's edges."""
 
-import csv
 import math
 import os
+import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import islice
-from pathlib import Path
 from typing import Unpack
 
 import numpy as np
@@ -17,8 +14,8 @@ from tsindex.errors import InputError, LimitError
 from tsindex.loading.columns import StrayCellError
 from tsindex.loading.files import readable
 from tsindex.loading.layout import Layout, find_layout
+from tsindex.loading.load import open_source
 from tsindex.loading.options import FileOptions, brief, check_options, option
-from tsindex.loading.plain import plain_blocks, plain_types
 
 _ENDS = [("parent", "child"), ("from", "to"), ("source", "target"), ("upstream", "downstream")]
 
@@ -32,7 +29,12 @@ def read_query(
         layout = find_layout(path, options)
         if layout and not layout.names:
             layout = _headerless(layout, channels)
-        rows = _query_rows(path, layout, channels, options)
+        with open_source(path, layout, options) as source:
+            places = _channel_places(layout.names if layout else source.names, len(source.names), channels)
+            try:
+                rows = source.rows(places, limits.QUERY_LENGTH + 1)
+            except StrayCellError as error:
+                raise InputError(error.message) from None  # a query may have neither gaps nor text, so no option helps
         if not rows:
             raise InputError("the query has no rows")
         if len(rows) > limits.QUERY_LENGTH:
@@ -40,7 +42,7 @@ def read_query(
         for number, row in enumerate(rows, 1):
             for channel, value in zip(channels, row, strict=True):
                 if not _is_finite(value):
-                    got = "no value" if value is None else repr(value[:60])
+                    got = repr(value[:60]) if value else "no value"
                     raise InputError(f"expected a finite number for {channel!r} in data row {number:,}, got {got}")
         return np.array(rows, dtype=np.float64)
 
@@ -53,22 +55,18 @@ class Edges(list[tuple[str, str, int]]):
 
 def read_edges(file: str | os.PathLike[str], **options: Unpack[FileOptions]) -> Edges:
     """Edges as (parent, child, lag), from columns of those names. With no lag, an edge is same-time: lag 0."""
-    from tsindex.loading import engine, sources
-
     check_options(options)
-    with readable(file) as path, engine.connect() as connection:
+    with readable(file) as path:
         layout = find_layout(path, options)
-        source = sources.open_source(connection, path, layout and _edges_layout(layout), options)
-        names = source.names
-        lowered = [name.lower() for name in names]
-        ends = next((pair for pair in _ENDS if set(pair) <= set(lowered)), None)
-        if not ends:
-            hint = f"name them in a header, or say where it is with {option('header_line')}"
-            raise InputError(f"expected the columns 'parent' and 'child', got {brief(names)}", hint)
-        places = [lowered.index(name) for name in (*ends, "lag") if name in lowered]
-        source.options = {**options, "text": names}
-        grouping = [lowered.index("group")] if "group" in lowered else []
-        rows = list(source.rows(places + grouping))
+        with open_source(path, layout and _edges_layout(layout), options) as source:
+            lowered = [name.lower() for name in source.names]
+            ends = next((pair for pair in _ENDS if set(pair) <= set(lowered)), None)
+            if not ends:
+                hint = f"name them in a header, or say where it is with {option('header_line')}"
+                raise InputError(f"expected the columns 'parent' and 'child', got {brief(source.names)}", hint)
+            places = [lowered.index(name) for name in (*ends, "lag") if name in lowered]
+            grouping = [lowered.index("group")] if "group" in lowered else []
+            rows = source.rows(places + grouping, sys.maxsize, as_text=source.names)
     edges = Edges(_edge(number, *row[: len(places)]) for number, row in enumerate(rows, 1))
     members: dict[str, dict[str, None]] = {}
     for edge, row in zip(edges, rows, strict=True):
@@ -78,7 +76,7 @@ def read_edges(file: str | os.PathLike[str], **options: Unpack[FileOptions]) -> 
     return edges
 
 
-def _edge(number: int, parent: str | None, child: str | None, lag: str | None = None) -> tuple[str, str, int]:
+def _edge(number: int, parent: str, child: str, lag: str = "") -> tuple[str, str, int]:
     if not parent or not child:
         raise InputError(f"data row {number:,} has no {'child' if parent else 'parent'}")
     steps = (lag or "0").replace(",", ".")
@@ -102,28 +100,6 @@ def _edges_layout(layout: Layout) -> Layout:
     rows = [layout.names, *layout.rows] if layout.names else layout.rows
     names = ["parent", "child", "lag"][: layout.width]
     return layout._replace(names=names, rows=rows, skip=layout.skip - bool(layout.names))
-
-
-def _query_rows(
-    path: Path, layout: Layout | None, channels: Sequence[str], options: FileOptions
-) -> Sequence[Sequence[str | None]]:
-    most = limits.QUERY_LENGTH + 1
-    if layout and (types := plain_types(layout, options)):
-        places = _channel_places(layout.names, layout.width, channels)
-        with suppress(InputError):
-            blocks = plain_blocks(path, layout, types, options, lambda amount: None)
-            rows = csv.reader(line for block in blocks for line in block.decode().split("\n")[:-1])
-            return [[row[place] or None for place in places] for row in islice(rows, most)]
-
-    from tsindex.loading import engine, sources
-
-    with engine.connect() as connection:
-        source = sources.open_source(connection, path, layout, options)
-        places = _channel_places(layout.names if layout else source.names, len(source.names), channels)
-        try:
-            return source.rows(places, most)
-        except StrayCellError as error:
-            raise InputError(error.message) from None  # a query may have neither gaps nor text, so no option helps
 
 
 def _headerless(layout: Layout, channels: Sequence[str]) -> Layout:
@@ -165,8 +141,8 @@ def _channel_places(names: list[str] | None, width: int, channels: Sequence[str]
     return places
 
 
-def _is_finite(text: str | None) -> bool:
+def _is_finite(text: str) -> bool:
     try:
-        return text is not None and math.isfinite(float(text))
+        return math.isfinite(float(text))
     except ValueError:
         return False

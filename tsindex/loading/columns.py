@@ -1,19 +1,33 @@
 """A column's type, from the forms that its cells take. Where they could mean two things, the user is asked."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Collection, Iterable
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from tsindex.errors import InputError
-from tsindex.loading import forms
-from tsindex.loading.forms import FORMS, NUMBERS, TIMES, Form, literal
+from tsindex.loading.forms import MISSING, NUMBERS, TIMES, form_of
 from tsindex.loading.options import FileOptions, listed, option
 
-MISFIT = "a cell is unlike those sampled"
+# Cells that COPY reads as they stand, but for a decimal comma. It checks the ranges of days and hours itself.
+PLAIN_TEXT = r'(?u:[^\s",;|\\`\0][^",;|\t\n\0]*+(?<!\s))'
+_INTEGER = r"-?+(?:[1-9]\d{0,17}+|0)"
+_ISO_DATE, _CLOCK = r"\d\d\d\d-\d\d-\d\d", r"\d\d?:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
+_DATES = {"dmy": r"\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?", "mdy": r"\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?"}
+_NOTHING = "(?!)"
 
-_POINT_FORMS = {"decimal point", "grouping commas"}
-_COMMA_FORMS = {"decimal comma", "grouping points"}
-_UNCLEAR = {"one point", "one comma"}
-_WHOLE = {"integer", "long integer", "spelled integer", "grouping commas", "grouping points"}
+_POINT_FORMS = {"decimal_point", "grouping_commas"}
+_COMMA_FORMS = {"decimal_comma", "grouping_points"}
+_UNCLEAR = {"one_point", "one_comma"}
+_WHOLE = {"integer", "long_integer", "spelled_integer", "grouping_commas", "grouping_points"}
+
+# Counts from an epoch: only the user can know that a number is a time.
+_UNIX, _EXCEL = datetime(1970, 1, 1, tzinfo=UTC), datetime(1899, 12, 30)
+_EPOCHS: dict[str, Callable[[float], datetime]] = {
+    "unix": lambda count: _UNIX + timedelta(seconds=count),
+    "unix_ms": lambda count: _UNIX + timedelta(milliseconds=count),
+    "excel": lambda count: _EXCEL + timedelta(milliseconds=round(count * 864e5)),
+}
 
 
 class StrayCellError(InputError):
@@ -37,52 +51,48 @@ Census = dict[str, Seen]
 class Column(NamedTuple):
     name: str
     type: str  # PostgreSQL's name
-    value: str  # a DuckDB expression that gives text for COPY, and fails with MISFIT rather than misread
+    plain: str = _NOTHING  # a pattern for the usual cells, which need no `read`
+    read: Callable[[str], str] | None = None  # a cell as PostgreSQL reads it, or "" for NULL; it refuses a misfit
     empty: bool = False  # nothing was seen, so the type is only a default
+    date_order: str | None = None
 
 
-def cell(place: int) -> str:
-    return f"c{place}"
+def missing_markers(options: FileOptions) -> set[str]:
+    return {"", *MISSING, *(marker.strip().lower() for marker in listed(options.get("missing")))}
 
 
-def on_cell(expression: str, name: str) -> str:
-    """Put a column in the place of each `@` that is outside a string."""
-    parts = expression.split("'")
-    parts[::2] = [part.replace("@", name) for part in parts[::2]]
-    return "'".join(parts)
+def with_conventions(options: FileOptions, censuses: Collection[Census], separator: str) -> FileOptions:
+    """The options, with the order of dates and the decimal mark that the file shows where the user gave none."""
+    styles = {form[:3] for census in censuses if census.keys() <= TIMES.keys() for form in census}
+    shown = {form for census in censuses if census.keys() <= NUMBERS.keys() for form in census}
+    point, comma = bool(shown & _POINT_FORMS), "decimal_comma" in shown
+    found = options.copy()
+    if not options.get("date_order") and styles & _DATES.keys():
+        found["date_order"] = "dmy" if "dmy" in styles else "mdy"
+    if not options.get("decimal"):
+        if point != comma:
+            found["decimal"] = "." if point else ","
+        elif "one_comma" not in shown and (separator != ";" or point):  # with semicolons, 1.000 may be a thousand
+            found["decimal"] = "."
+    return found
 
 
-def is_missing(options: FileOptions) -> str:
-    markers = [*forms.MISSING, *(marker.strip().lower() for marker in listed(options.get("missing")))]
-    return f"lower(@) IN ({', '.join(map(literal, markers))})"
-
-
-def decimal_mark(censuses: Iterable[Census], options: FileOptions, separator: str) -> str | None:
-    """The file's decimal mark: the user's word, or what its columns of numbers show, or None."""
-    shown = {form for census in censuses if census.keys() <= NUMBERS for form in census}
-    point, comma = shown & _POINT_FORMS, shown & {"decimal comma"}
-    if mark := options.get("decimal"):
-        return mark
-    if bool(point) != bool(comma):
-        return "." if point else ","
-    # Semicolons come from places that write a thousand as 1.000.
-    return "." if "one comma" not in shown and (separator != ";" or point) else None
-
-
-def decide(name: str, census: Census, options: FileOptions, mark: str | None) -> Column:
-    """The column of a text file whose cells, those that are missing aside, have this census."""
+def decide(name: str, census: Census, options: FileOptions, conventions: FileOptions) -> Column:
+    """The column whose cells, those that are missing aside, have this census."""
     if not census:
-        return _column(name, "float8", [], options)._replace(empty=True)
-    if "code" in census and not census.keys() & {"decimal point", "decimal comma", *_UNCLEAR}:
+        return _column(name, "float8", _NOTHING, (), options)._replace(empty=True)
+    if "code" in census and not census.keys() & {"decimal_point", "decimal_comma", *_UNCLEAR}:
         return text_column(name, options)
     if census.keys() == {"boolean"}:
-        return _column(name, "boolean", [FORMS["boolean"]], options)
+        return _column(name, "boolean", "(?i:true|false)", census, options)
     total = sum(seen.cells for seen in census.values())
     for kind, family in ("numbers", NUMBERS), ("times", TIMES):
         strays = [seen for form, seen in census.items() if form not in family]
+        if not strays and family is NUMBERS:
+            return _numbers(name, census, options, conventions.get("decimal"))
         if not strays:
-            return _numbers(name, census, options, mark) if family is NUMBERS else _times(name, census, options)
-        are_ids = census.keys() <= {"integer", "long integer", "exponent", "name"}
+            return _times(name, census, conventions)
+        are_ids = census.keys() <= {"integer", "long_integer", "exponent", "name"}
         if 2 * sum(seen.cells for seen in strays) < total and not are_ids:
             first = min(strays, key=lambda seen: seen.row)
             hint = f"correct it, list that value under {option('missing')}, or list the column under {option('text')}"
@@ -94,33 +104,58 @@ def decide(name: str, census: Census, options: FileOptions, mark: str | None) ->
 
 def text_column(name: str, options: FileOptions) -> Column:
     """NA may be a name, so in text only the user's own markers mean that a value is missing."""
-    markers = ", ".join(literal(marker.strip()) for marker in listed(options.get("missing")))
-    return Column(name, "text", f"CASE WHEN @ NOT IN ({markers}) THEN @ END" if markers else "@")
+    markers = {marker.strip() for marker in listed(options.get("missing"))}
+    return Column(name, "text", _unmarked(PLAIN_TEXT, options), lambda cell: "" if cell in markers else cell)
 
 
 def formatted_column(name: str, time_format: str, options: FileOptions) -> Column:
-    moment = forms.EPOCHS.get(time_format) or f"try_strptime(@, {literal(time_format)})"
+    markers, epoch = missing_markers(options), _EPOCHS.get(time_format)
+
+    def read(cell: str) -> str:
+        if cell.lower() in markers:
+            return ""
+        try:
+            return str(epoch(float(cell.replace(",", "."))) if epoch else datetime.strptime(cell, time_format))
+        except (ValueError, OverflowError, re.error):
+            raise InputError(f"column {name!r} has {cell[:60]!r}, which is not a time as {time_format!r}") from None
+
     zoned = time_format.startswith("unix") or "%z" in time_format.lower()
-    complaint = f"{literal(f'column {name!r} does not follow the time format {time_format!r} in: ')} || @"
-    value = (
-        f"CASE WHEN @ IS NULL OR {is_missing(options)} THEN NULL WHEN {moment} IS NULL THEN error({complaint}) "
-        f"ELSE ({moment})::{'timestamptz' if zoned else 'timestamp'}::varchar END"
-    )
-    return Column(name, "timestamptz" if zoned else "timestamp", value)
+    return Column(name, "timestamptz" if zoned else "timestamp", read=read)
 
 
-def _column(name: str, type_name: str, allowed: Iterable[Form], options: FileOptions) -> Column:
-    cases = [f"WHEN {form.test} THEN {form.value}" for form in allowed]
-    missing = f"WHEN @ IS NULL OR {is_missing(options)} THEN NULL"
-    # The user's markers may be numbers, such as -999. Without them, the common case can be tested first.
-    cases.insert(0 if options.get("missing") else len(cases), missing)
-    return Column(name, type_name, f"CASE {' '.join(cases)} ELSE error({literal(MISFIT)}) END")
+def for_integers(column: Column) -> Column:
+    """One gap makes pandas write whole numbers as 12.0, which a table's column of integers would refuse."""
+    if column.type != "float8":
+        return column
+    read = column.read or str
+    return column._replace(plain=_NOTHING, read=lambda cell: re.sub(r"\.0*$", "", read(cell)))
+
+
+def _unmarked(plain: str, options: FileOptions) -> str:
+    """The user's markers may look plain, as -999 does."""
+    markers = [re.escape(marker.strip()) for marker in listed(options.get("missing")) if marker.strip()]
+    return f"(?!(?i:{'|'.join(markers)}))(?:{plain})" if markers else plain
+
+
+def _column(
+    name: str, kind: str, plain: str, forms: Iterable[str], options: FileOptions, respell: Callable[[str], str] = str
+) -> Column:
+    markers, allowed = missing_markers(options), set(forms)
+
+    def read(cell: str) -> str:
+        if cell.lower() in markers:
+            return ""
+        if form_of(cell) not in allowed:
+            raise InputError(f"column {name!r} has {cell[:60]!r}, which is unlike its earlier cells")
+        return respell(cell)
+
+    return Column(name, kind, _unmarked(plain, options), read)
 
 
 def _numbers(name: str, census: Census, options: FileOptions, mark: str | None) -> Column:
     point, comma = census.keys() & _POINT_FORMS, census.keys() & _COMMA_FORMS
     if not options.get("decimal"):
-        if comma == {"grouping points"} and mark != ",":  # more likely an address or a version
+        if comma == {"grouping_points"} and mark != ",":  # more likely an address or a version
             return text_column(name, options)
         mark = "." if point else "," if comma else mark
     if mark and (wrong := comma if mark == "." else point):
@@ -134,20 +169,23 @@ def _numbers(name: str, census: Census, options: FileOptions, mark: str | None) 
             f"set {option('decimal')} to the file's decimal mark, '.' or ','",
         )
 
-    whole = census.keys() <= _WHOLE | {"one comma" if mark == "." else "one point"}
-    respelled = forms.WITH_COMMA if mark == "," else forms.WITH_POINT
-    allowed = [FORMS["integer"] if whole or mark != "." else forms.PLAIN_NUMBER]
-    allowed += [Form(FORMS[form].test, "@" if form == "infinity" else respelled) for form in FORMS if form in census]
-    return _column(name, "bigint" if whole else "float8", allowed, options)
+    whole = census.keys() <= _WHOLE | {"one_comma" if mark == "." else "one_point"}
+    plain = _INTEGER if whole or not mark else rf"(?:-?+\d++[{mark}]\d++|{_INTEGER})(?:[eE][-+]?+\d++)?+"
+    grouping = re.compile(rf"[^-+0-9a-zA-Z{mark or ''}]")
+
+    def respell(cell: str) -> str:
+        return grouping.sub("", cell.replace("\u2212", "-")).replace(",", ".")
+
+    return _column(name, "bigint" if whole else "float8", plain, {"integer", *census}, options, respell)
 
 
 def _times(name: str, census: Census, options: FileOptions) -> Column:
-    styles = {form.split()[0]: seen for form, seen in census.items()}
-    if "iso timestamptz" in census and len(census) > 1:
-        local = next(seen for form, seen in census.items() if form != "iso timestamptz")
-        message = f"column {name!r} has a zone on {census['iso timestamptz']}, but none on {local}"
+    styles = {form.split("_")[0]: seen for form, seen in census.items()}
+    if "iso_timestamptz" in census and len(census) > 1:
+        local = next(seen for form, seen in census.items() if form != "iso_timestamptz")
+        message = f"column {name!r} has a zone on {census['iso_timestamptz']}, but none on {local}"
         raise InputError(message, "give every time a zone, or none")
-    order = options.get("date_order") or next((style for style in ("dmy", "mdy") if style in styles), None)
+    order = options.get("date_order") if styles.keys() & {"either", *_DATES} else None
     if order is None and "either" in styles:
         raise InputError(
             f"column {name!r} has {styles['either']}, which could be day first or month first",
@@ -156,7 +194,11 @@ def _times(name: str, census: Census, options: FileOptions) -> Column:
     if wrong := styles.get("mdy" if order == "dmy" else "dmy"):
         message = f"column {name!r} has {wrong}, which is not in its order of dates, {order}"
         raise InputError(message, f"correct it, or set {option('date_order')}")
-    wanted = {form.replace("either", order or "") for form in census}
-    kinds = {form.split()[1] for form in census}
-    type_name = kinds.pop() if len(kinds) == 1 else "timestamp"
-    return _column(name, type_name, [FORMS[form] for form in FORMS if form in wanted], options)
+    kinds = {form.split("_")[1] for form in census}
+    kind = kinds.pop() if len(kinds) == 1 else "timestamp"
+    plain = _DATES[order] if order else _ISO_DATE
+    if kind != "date":
+        plain += rf" {_CLOCK}(?: [AP]M)?" if order else f"[ T]{_CLOCK}"
+    if kind == "timestamptz":
+        plain += r"(?:Z|[-+]\d\d(?::?\d\d)?)"
+    return _column(name, kind, plain, census, options)._replace(date_order=order)

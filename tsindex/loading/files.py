@@ -19,7 +19,7 @@ from tsindex import limits, progress
 from tsindex.errors import InputError, NotFoundError
 from tsindex.loading.options import option
 
-BLOCK = 1 << 16
+_FIRST_BLOCK, _BLOCK = 1 << 12, 1 << 16  # a short start, for those who want only a sample
 _UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _NOT_TEXT = {".xlsx", ".xlsm", ".xls", ".ods", ".zip", ".npy", ".npz", ".json", ".jsonl", ".feather", ".zst"}
 
@@ -71,12 +71,18 @@ def open_text(path: Path, encoding: str | None) -> Iterator[tuple[IO[str], IO[by
 
 
 def text_blocks(path: Path, encoding: str | None, skip: int, advance: progress.Advance) -> Iterator[str]:
-    """The text after `skip` lines, some whole lines at a time."""
+    """The text after `skip` lines, some whole lines at a time, each with its newline."""
     with open_text(path, encoding) as (text, raw):
         for _ in range(skip):
             text.readline()
-        done = 0
-        while block := text.read(BLOCK) + text.readline(limits.LINE_LENGTH):
-            yield block.removeprefix("\ufeff")
+        done, size = 0, _FIRST_BLOCK
+        while block := text.read(size) + text.readline(limits.LINE_LENGTH):
+            if "\0" in block:
+                raise UnicodeError
+            block = block.removeprefix("\ufeff")
+            if not block.endswith("\n"):
+                limits.check("the length of a line", len(block.rpartition("\n")[2]), limits.LINE_LENGTH - 1)
+                block += "\n"
+            yield block
             advance(raw.tell() - done)
-            done = raw.tell()
+            done, size = raw.tell(), min(2 * size, _BLOCK)

@@ -5,7 +5,6 @@ single column, both without a word.
 """
 
 import csv
-import re
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -13,13 +12,12 @@ from typing import NamedTuple
 from tsindex import limits
 from tsindex.errors import InputError
 from tsindex.loading.files import is_parquet, open_text
-from tsindex.loading.forms import MISSING
+from tsindex.loading.forms import MISSING, NUMBERS, TIMES, form_of
 from tsindex.loading.options import FileOptions, listed
 
 _HEAD_LINES = 200
-_SEPARATORS = "\t;|,"  # in a tie the comma loses, since it may be a decimal mark
-_NUMBER = re.compile(r"[-+−(]?[.,]?\d[\d.,\s']*([eE][-+]?\d+)?\)?|[-+]?(?i:inf|nan)")  # noqa: RUF001
-_DATE = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}(\b|T\d).*|[A-Za-z]{3,9} \d\d?,? \d{4}\b.*")
+_TYPICAL_ROWS = 20
+SEPARATORS = "\t;|,"  # in a tie the comma loses, since it may be a decimal mark
 
 
 class Layout(NamedTuple):
@@ -49,7 +47,8 @@ def find_layout(path: Path, options: FileOptions) -> Layout | None:
         raise InputError("the file is empty" + (f" from line {header_line} on" if above else ""))
 
     width = _usual_width(rows)[1]
-    kinds = [_commonest([cell_kind(row.at(place)) for row in rows[len(rows) // 2 :]]) for place in range(width)]
+    typical = rows[len(rows) // 2 :][-_TYPICAL_ROWS:]
+    kinds = [_commonest([_kind(row.at(place)) for row in typical]) for place in range(width)]
     while not header_line and len(rows) > 1 and _is_title(rows[0], kinds):
         rows.pop(0)
     first, names = rows[0], listed(options.get("columns")) or None
@@ -94,7 +93,7 @@ def _separator(lines: list[str], given: str | None) -> str:
         rows, width = _usual_width(_split(lines, separator))
         return rows if width > 1 else 0
 
-    best = max(_SEPARATORS, key=agreement)
+    best = max(SEPARATORS, key=agreement)
     return best if agreement(best) else ","
 
 
@@ -103,8 +102,9 @@ def _usual_width(rows: list[_Row]) -> tuple[int, int]:
     return max(((count, width) for width, count in Counter(len(row.cells) for row in rows).items()), default=(0, 0))
 
 
-def cell_kind(cell: str) -> str:
-    return "date" if _DATE.fullmatch(cell) else "number" if _NUMBER.fullmatch(cell) else "text" if cell else ""
+def _kind(cell: str) -> str:
+    form = form_of(cell)
+    return "date" if form in TIMES else "number" if form in NUMBERS or cell.lower() == "nan" else "text" if cell else ""
 
 
 def _commonest(kinds: list[str]) -> str:
@@ -117,7 +117,7 @@ def _is_title(row: _Row, kinds: list[str]) -> bool:
     if row.cells[0].startswith("sep=") or (row.cells[0].startswith("#") and len(row.cells) != len(kinds)):
         return True
     filled = [place for place in used if row.at(place)]
-    is_data = all(cell_kind(row.at(place)) == kinds[place] for place in filled) and any(
+    is_data = all(_kind(row.at(place)) == kinds[place] for place in filled) and any(
         kinds[place] == "number" or (place == 0 and kinds[0] == "date") for place in filled
     )
     return 2 * len(filled) <= len(used) and not is_data and (not filled or filled != used[1:])
@@ -125,7 +125,7 @@ def _is_title(row: _Row, kinds: list[str]) -> bool:
 
 def _is_header(row: _Row, kinds: list[str]) -> bool:
     """Only words, or a word above numbers or dates. A header may hold numbers: the sites of a wide file."""
-    own = [cell_kind(cell) for cell in row.cells]
+    own = [_kind(cell) for cell in row.cells]
     return set(own) <= {"text", ""} or any(
         kind == "text" and below in ("number", "date") and cell.lower() not in MISSING
         for cell, kind, below in zip(row.cells, own, kinds, strict=False)

@@ -1,27 +1,32 @@
 """A source into a table, in one transaction.
 
-Types are guessed from the first rows, and every later cell is checked on its way to COPY. When one does not fit, the
-attempt is rolled back and a more careful one follows: after the plain way, DuckDB with a larger sample, and then with
-types decided from all rows. So a sample never causes a misreading, and a regular file is read once.
+Types are decided from the first rows, and every later cell is checked on its way to COPY. When one does not fit, the
+attempt is rolled back and they are decided from more rows. So a sample never causes a misreading, and a regular file
+is read once.
 """
 
 import os
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, nullcontext, suppress
-from functools import partial
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tsindex import limits, progress
 from tsindex.errors import InputError
+from tsindex.loading.columns import Column, for_integers
 from tsindex.loading.files import readable
 from tsindex.loading.layout import Layout, find_layout
 from tsindex.loading.options import FileOptions, check_choice, check_options, listed, option
-from tsindex.loading.plain import plain_blocks, plain_types
+from tsindex.loading.source import Source
+from tsindex.loading.text import TextSource
+from tsindex.loading.unpivot import Unpivot
 from tsindex.store import tables
 from tsindex.store.session import Session
 
-_SAMPLED_CELLS = 20_000
+_FIRST_SAMPLE = 20  # rows, which are rounded up to a whole block
+_WIDENING = 4
+_QUICK_CELLS = 1_000_000
 
 
 class Settings(NamedTuple):
@@ -31,75 +36,75 @@ class Settings(NamedTuple):
     into: Sequence[str] | None
 
 
-def load(session: Session, source: Any, table: str, settings: Settings, options: FileOptions) -> int:
+def load(session: Session, origin: Any, name: str, settings: Settings, options: FileOptions) -> int:
     check_choice("if_exists", settings.if_exists, ("fail", "append", "replace"))
     check_choice("duplicates", settings.duplicates, ("fail", "skip", "keep"))
     check_options(options)
-    with session.transaction(), readable(source) if isinstance(source, str | os.PathLike) else nullcontext() as path:
-        job = _Job(session, tables.find(session, table, settings.if_exists), settings, options)
+    table = tables.find(session, name, settings.if_exists)
+    with _opened(origin, options) as source:
+        _check_header(source, settings)
+        # When appending, the table's types count for more than the look of the cells.
+        wanted = table.type_of if settings.if_exists == "append" else lambda name: None
+        as_text, rows = [name for name in source.names if wanted(name) == "text"], _FIRST_SAMPLE
+        while True:
+            censuses = source.survey(range(len(source.names)), rows, shown=rows * len(source.names) > _QUICK_CELLS)
+            saw_all = source.rows_read < rows
+            try:
+                columns = source.columns(censuses, as_text)
+                columns |= {at: for_integers(one) for at, one in columns.items() if wanted(one.name) == "bigint"}
+                return _write(session, table, source, columns, settings)
+            except InputError:
+                if saw_all:
+                    raise
+                rows = _WIDENING * max(rows, source.rows_read)
+
+
+def open_source(origin: Path | Any, layout: Layout | None, options: FileOptions) -> AbstractContextManager[Source]:
+    if layout:
+        return nullcontext(TextSource(origin, layout, options))
+    from tsindex.loading import typed
+
+    return typed.opened(origin, options)
+
+
+@contextmanager
+def _opened(origin: Any, options: FileOptions) -> Iterator[Source]:
+    with readable(origin) if isinstance(origin, str | os.PathLike) else nullcontext() as path:
         layout = find_layout(path, options) if path else None
-        if path and layout:
-            job.read_header(_header(layout))
-            with suppress(InputError):
-                if settings.unpivot is None and (types := plain_types(layout, job.options)):
-                    blocks = partial(plain_blocks, path, layout, types, job.options)
-                    return job.write(dict(zip(_header(layout), types, strict=True)), blocks, path.stat().st_size)
-        return job.convert(path or source, layout)
+        if layout and layout.names is None:
+            raise InputError(
+                f"line {layout.skip + 1} looks like data, not a header",
+                f"name the {option('columns')}, or say where the header is with {option('header_line')}",
+            )
+        with open_source(path or origin, layout, options) as source:
+            yield source
 
 
-def _header(layout: Layout) -> list[str]:
-    if layout.names is None:
-        raise InputError(
-            f"line {layout.skip + 1} looks like data, not a header",
-            f"name the {option('columns')}, or say where the header is with {option('header_line')}",
-        )
-    return layout.names
+def _check_header(source: Source, settings: Settings) -> None:
+    names = Counter(filter(None, source.names))
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise InputError(f"two columns are named {repeated[0]!r}", f"rename one, or set {option('header_line')}")
+    source.check_has(listed(settings.unpivot))
+    if settings.unpivot is None:
+        hint = f"make a long table with {option('unpivot')}"
+        limits.check("the number of columns", len(names), limits.TABLE_COLUMNS, hint)
 
 
-class _Job:
-    def __init__(self, session: Session, target: tables.Table, settings: Settings, options: FileOptions) -> None:
-        self.session, self.target, self.settings, self.options = session, target, settings, options
-        self.appending = target.exists and settings.if_exists == "append"
-
-    def read_header(self, names: list[str]) -> None:
-        seen = set()
-        for name in filter(None, names):
-            if name in seen:
-                raise InputError(f"two columns are named {name!r}", f"rename one, or set {option('header_line')}")
-            seen.add(name)
-        if self.settings.unpivot is None:
-            hint = f"make a long table with {option('unpivot')}"
-            limits.check("the number of columns", len(seen), limits.TABLE_COLUMNS, hint)
-        if self.appending:
-            as_text = [name for name in names if self.target.type_of(name) == "text"]
-            self.options = {**self.options, "text": listed(self.options.get("text")) + as_text}
-
-    def convert(self, origin: Path | Any, layout: Layout | None) -> int:
-        """The long way, through DuckDB."""
-        from tsindex.loading import engine, shapes, sources
-
-        def attempt(sample: int | None) -> int:
-            shape = shapes.shape(source, sample, self.settings.unpivot, self.settings.into)
-            if self.appending:
-                shape = shapes.for_integers(shape, lambda name: self.target.type_of(name) == "bigint")
-            types = {column.name: None if column.empty else column.type for column in shape.columns}
-            return self.write(types, partial(shapes.csv_blocks, source, shape), source.size)
-
-        with engine.connect() as connection:
-            source = sources.open_source(connection, origin, layout, self.options)
-            self.read_header(source.names)
-            source.options = self.options
-            with suppress(InputError):
-                return attempt(max(50, _SAMPLED_CELLS // len(source.names)))
-            return attempt(None)
-
-    def write(
-        self, types: tables.Types, blocks: Callable[[progress.Advance], Generator[bytes, None, None]], size: int | None
-    ) -> int:
-        if_exists, duplicates, *_ = self.settings
-        with self.session.transaction(), progress.task(f"loading {self.target.name}", size) as advance:
-            with closing(blocks(advance)) as csv:
-                rows = tables.write(self.session, self.target, types, csv, if_exists=if_exists, duplicates=duplicates)
-            if not rows and not self.appending:
-                raise InputError("there are no rows to load")
-            return rows
+def _write(session: Session, table: tables.Table, source: Source, read: dict[int, Column], settings: Settings) -> int:
+    if_exists, duplicates, keys, into = settings
+    columns = [column for column in read.values() if column.name]
+    date_order = next((column.date_order for column in columns if column.date_order), None)
+    with (
+        session.transaction(),
+        tables.reading_dates(session, date_order),
+        progress.task(f"loading {table.name}", source.size) as advance,
+        closing(source.blocks(read, advance)) as blocks,
+    ):
+        if keys is not None:
+            long = Unpivot(columns, listed(keys), listed(into or ("series", "value")))
+            columns, blocks = long.columns, long.blocks(blocks)
+        types = {column.name: None if column.empty else column.type for column in columns}
+        rows = tables.write(session, table, types, blocks, if_exists=if_exists, duplicates=duplicates)
+        if not rows and not (table.exists and if_exists == "append"):
+            raise InputError("there are no rows to load")
+        return rows

@@ -1,65 +1,44 @@
-"""The short way, for a file that PostgreSQL can read as it stands: commas, plain numbers, ISO times and names.
+"""The short way through a CSV file: one pattern for a whole block of lines, several times faster than COPY.
 
-One pattern checks each block of lines, several times faster than COPY takes them in. It passes only cells that the
-long way, through DuckDB, would leave unchanged, and anything else sends the whole file that way.
+It passes only cells that need no `Column.read`, so such a block is never split.
 """
 
 import re
-from collections.abc import Generator
-from pathlib import Path
+from collections.abc import Sequence
+from itertools import groupby
 
-from tsindex import progress
-from tsindex.errors import InputError
-from tsindex.loading.files import text_blocks
-from tsindex.loading.forms import MISSING
-from tsindex.loading.layout import Layout, cell_kind
-from tsindex.loading.options import FileOptions, listed
+from tsindex.loading.columns import PLAIN_TEXT, Column
 
-_INTEGER = r"[1-9][0-9]{0,17}+|0"
-_DATE = r"[0-9]{4}-[0-9][0-9]-[0-9][0-9]"
-_TIME = _DATE + r"[ T][0-9][0-9]:[0-5][0-9](?::[0-5][0-9](?:\.[0-9]++)?+)?+"
-_CELLS = {
-    "bigint": rf"(?:-?+(?:{_INTEGER}))?+",
-    "float8": rf"(?:-?+(?:[0-9]++\.[0-9]*+|{_INTEGER})(?:[eE][-+]?+[0-9]++)?+)?+",
-    "timestamp": rf'(?:{_TIME}|"{_TIME}")',
-    "date": rf'(?:{_DATE}|"{_DATE}")',
-    "text": r'(?:[^,"\s\\`][^,"\n]*+(?<!\s)|"[^"\s][^"\n]*+(?<!\s)"|)',
-}
-_NOT_NAMES = {*MISSING, "true", "false", "inf", "-inf", "+inf", "infinity", "-infinity", "+infinity"}
+_GAP = "(?:NA|NaN|nan|NULL)"  # as R, MATLAB, NumPy and SQL write a missing number
+_QUOTED_TEXT = rf'(?u:"(?![^"]*,{_GAP},)[^"\s][^"\n]*+(?<!\s)")'
 
 
-def plain_types(layout: Layout, options: FileOptions) -> list[str] | None:
-    """Each column's type, if the first rows are plain."""
-    if layout.separator != "," or options.get("decimal") == "," or options.get("missing") or options.get("time_format"):
-        return None
-    names, text = layout.names or ["unnamed"] * layout.width, listed(options.get("text"))
-    if "" in names or set(text) - set(names) or {len(row) for row in layout.rows} != {layout.width}:
-        return None
-    types = [
-        "text" if name in text else _type([cell for cell in cells if cell])
-        for name, cells in zip(names, zip(*layout.rows, strict=True), strict=True)
-    ]
-    return None if "" in types else types
+class PlainLines:
+    """A row that lacks its first cell or its `time` may hold no reading, so it is not plain."""
+
+    def __init__(self, columns: Sequence[Column], separator: str, time: int | None) -> None:
+        cells = [_cell(column, separator, required=place in (0, time)) for place, column in enumerate(columns)]
+        # Like columns share one pattern, since a long one is slow to compile.
+        runs = [(f"{cell}[{separator}]", len(list(run))) for cell, run in groupby(cells[:-1])]
+        line = "".join(cell if count == 1 else f"(?:{cell}){{{count}}}+" for cell, count in runs)
+        self._lines, self._separator = re.compile(rf"(?:{line}{cells[-1]}\n)*+", re.ASCII), separator
+
+    def for_copy(self, block: str) -> str | None:
+        """With commas, decimal points and empty cells for NULL; or None if the block is not plain."""
+        if not self._lines.fullmatch(block):
+            return None
+        if self._separator != ",":
+            block = block.replace(",", ".").replace(self._separator, ",")
+        return re.sub(rf",{_GAP}(?=[,\n])", ",", block)
 
 
-def _type(cells: list[str]) -> str:
-    for name, pattern in _CELLS.items():
-        if cells and all(map(_is_name if name == "text" else re.compile(pattern).fullmatch, cells)):
-            return name
-    return ""
-
-
-def _is_name(cell: str) -> bool:
-    return cell_kind(cell) == "text" and cell.lower() not in _NOT_NAMES and any(map(str.isalpha, cell))
-
-
-def plain_blocks(
-    path: Path, layout: Layout, types: list[str], options: FileOptions, advance: progress.Advance
-) -> Generator[bytes, None, None]:
-    """The file's rows, as CSV for COPY. Raises an InputError at the first block that is not plain."""
-    lines = re.compile(rf"(?:(?![,\n]){','.join(_CELLS[name] for name in types)}\n)*+")
-    for block in text_blocks(path, options.get("encoding"), layout.skip, advance):
-        if rows := block.strip("\n"):
-            if not lines.fullmatch(rows := rows + "\n"):
-                raise InputError("the file is not plain")
-            yield rows.encode()
+def _cell(column: Column, separator: str, *, required: bool) -> str:
+    bare, in_quotes = column.plain, f'"{column.plain}"'
+    if separator == "," and "[,]" in column.plain:  # a decimal comma
+        return "(?!)"
+    if column.type == "text":
+        bare = rf"(?!{_GAP}[{separator}\n]){bare}"
+        in_quotes = _QUOTED_TEXT if separator == "," and column.plain == PLAIN_TEXT else in_quotes
+    elif not required:
+        in_quotes += f"|{_GAP}"
+    return f"(?:{bare}|{in_quotes})" + ("" if required else "?+")

@@ -1,6 +1,8 @@
 """The user's own tables: creating them, and filling them with COPY. Call these inside a transaction."""
 
-from collections.abc import Iterable
+import selectors
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import psycopg
@@ -73,6 +75,17 @@ def write(
     return _copy(session, table.quoted, types, csv)
 
 
+@contextmanager
+def reading_dates(session: Session, order: str | None) -> Iterator[None]:
+    """Within this, PostgreSQL reads 03/04/2024 as `dmy` or `mdy`. After an error, the rollback restores its order."""
+    before = order and session.value("SELECT current_setting('DateStyle')")
+    if order:
+        session.fetch(query("tables.set_date_style"), order)
+    yield
+    if order:
+        session.fetch(query("tables.set_date_style"), before)
+
+
 def drop(session: Session, table: Table) -> None:
     session.fetch(f"DROP TABLE {table.quoted}")
 
@@ -138,11 +151,16 @@ def _copy(session: Session, table: str, names: Iterable[str], csv: Iterable[byte
     connection = session.connection
     statement = f"COPY {table} ({', '.join(map(_quote, names))}) FROM STDIN (FORMAT csv, ENCODING 'UTF8')"
     try:
-        with connection.cursor() as cursor:
+        with connection.cursor() as cursor, selectors.DefaultSelector() as socket:
+            socket.register(connection.fileno(), selectors.EVENT_READ | selectors.EVENT_WRITE)
             with cursor.copy(statement.encode(connection.info.encoding)) as copy:
                 try:
                     for chunk in csv:
+                        session.poll()
                         copy.write(chunk)
+                        # libpq would hold in memory all that the server is not yet ready for.
+                        while connection.pgconn.flush():
+                            socket.select()
                 except KeyboardInterrupt:
                     # Otherwise the server first works through every row that it has been sent.
                     connection.cancel_safe()

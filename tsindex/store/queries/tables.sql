@@ -33,6 +33,9 @@ JOIN pg_type b ON b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
 WHERE a.attrelid = $1::text::regclass AND a.attnum > 0 AND NOT a.attisdropped
 ORDER BY a.attnum;
 
+-- name: set_date_style
+SELECT set_config('DateStyle', $1::text, true);
+
 -- name: take_turn
 -- Two appends of one file must not both find it new. Other writers are not held up.
 SELECT FROM pg_advisory_xact_lock(hashtextextended('tsindex load ' || $1::text::regclass::oid, 0));
