@@ -7,6 +7,7 @@ import numpy as np
 import psycopg
 
 from benchmarks.support import print_table, scratch_database, timed
+from tsindex import cache
 from tsindex.models import states
 
 # One checkpoint is written in this many steps, so a mean over them bears its share.
@@ -32,18 +33,18 @@ class Feed:
         self.sql.execute(f"VACUUM ANALYZE {table}")
         edges = [(f"s{site}", f"s{site + 1}") for site in range(1, series) if roads and site % 20]
         self.model = db.create_model(table, table=table, series="site", time="time", target="flow", edges=edges)
+        self._id = self.sql.execute("SELECT id::text FROM tsindex._models WHERE name = %s", [table]).fetchone()[0]
         self._stop = history
 
     def insert(self, first, stop):
         self.sql.execute(_READINGS.format(table=self.table, first=first, stop=stop, series=self.series))
 
-    def refresh(self, *, remembered=True, steps=1):
-        """The seconds that the refresh for the last of some more `steps` takes."""
-        first, self._stop = self._stop, self._stop + steps
-        if steps > 1:
-            self.insert(first, self._stop - 1)
-            self.model.refresh()
+    def refresh(self, *, remembered=True, cached=True):
+        """The seconds that the refresh for one more step takes."""
+        self._stop += 1
         self.insert(self._stop - 1, self._stop)
+        if not cached:
+            cache.forget(self._id)
         if not remembered:
             states._remembered.clear()
         return timed(self.model.refresh)
@@ -79,8 +80,7 @@ def beside_copy(series=10_000):
                 if step % 4 == 0:
                     rows.append(copy_seconds(feed.sql, _ROWS, "model, series, horizon"))
                     stored.append(copy_seconds(feed.sql, _STORED, "issue, series"))
-            # The steps between are a running worker's, which leaves nothing in the cache.
-            cold = [feed.refresh(remembered=False, steps=4) for _ in range(STEPS // 4)]
+            cold = [feed.refresh(remembered=False, cached=False) for _ in range(STEPS)]
             cron = [feed.refresh(remembered=False) for _ in range(STEPS)]
             feed.check()
         rows, stored = statistics.median(rows), statistics.median(stored)

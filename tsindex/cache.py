@@ -52,7 +52,7 @@ def get(owner: str, name: str, make: Callable[[], Arrays]) -> Arrays:
     if entry is not None and (entry.path is None or _unchanged(entry.path)):
         _entries[name] = entry
         return entry.arrays
-    path = _folder() / owner / name
+    path = path_of(owner, name)
     arrays = _map(path)
     mapped = arrays is not None
     if arrays is None:
@@ -65,14 +65,17 @@ def get(owner: str, name: str, make: Callable[[], Arrays]) -> Arrays:
     return arrays
 
 
-def kept(owner: str, name: str) -> Arrays | None:
-    return _map(_folder() / owner / name)
+def path_of(owner: str, name: str) -> Path:
+    return _folder() / owner / name
 
 
-def keep_only(owner: str, name: str, arrays: Arrays) -> None:
-    """Put this file in place of all that `owner` has."""
-    forget(owner)
-    _save(_folder() / owner / name, arrays)
+def make_room(path: Path, size: int) -> bool:
+    """Whether the cache can hold `size` bytes at `path`, in place of any there. If so, its private folder exists."""
+    if not _evict_for(size - (path.stat().st_size if path.exists() else 0)):
+        return False
+    _folder().mkdir(0o700, parents=True, exist_ok=True)
+    path.parent.mkdir(0o700, exist_ok=True)
+    return True
 
 
 def forget(owner: str) -> None:
@@ -150,10 +153,8 @@ def _map(path: Path) -> Arrays | None:
 def _save(path: Path, arrays: Arrays) -> None:
     size = sum(array.nbytes for array in arrays)
     with suppress(OSError):
-        if size < _SMALLEST_FILE or not _make_room(size):
+        if size < _SMALLEST_FILE or not make_room(path, size):
             return
-        _folder().mkdir(0o700, parents=True, exist_ok=True)
-        path.parent.mkdir(0o700, exist_ok=True)
         descriptor, draft = tempfile.mkstemp(dir=path.parent)
         try:
             with open(descriptor, "wb") as file:
@@ -175,7 +176,7 @@ def _save(path: Path, arrays: Arrays) -> None:
             Path(draft).unlink(missing_ok=True)
 
 
-def _make_room(size: int) -> bool:
+def _evict_for(size: int) -> bool:
     files = sorted((status.st_atime, status.st_size, path) for path in _folder().glob("*/*") if (status := path.stat()))
     excess = size + sum(file[1] for file in files) - _megabytes("TSINDEX_CACHE_DISK", 8192)
     for used, file_size, path in files:

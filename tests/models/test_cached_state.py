@@ -3,15 +3,14 @@
 import pytest
 import road
 
-from tsindex.models import states
+from tsindex.models import state_file
 from tsindex.store.history import History
 
 
 @pytest.mark.parametrize("aggregate", ["mean", "sum"])
 def test_a_new_process_needs_no_checkpoint_unless_the_file_is_damaged(db, sql, cache_dir, monkeypatch, aggregate):
-    monkeypatch.setattr(states, "_SMALLEST_CACHED_BYTES", 0)
-    monkeypatch.setattr("tsindex.cache._SMALLEST_FILE", 0)
-    values, settings = road.create(sql, spare=3), {"edges": road.EDGES, "step": "1 hour", "aggregate": aggregate}
+    monkeypatch.setattr(state_file, "_SMALLEST_BYTES", 0)
+    values, settings = road.create(sql, spare=6), {"edges": road.EDGES, "step": "1 hour", "aggregate": aggregate}
     model = db.create_model("m", **road.COLUMNS, **settings)
     (folder,) = cache_dir.glob("*/*")
 
@@ -27,8 +26,28 @@ def test_a_new_process_needs_no_checkpoint_unless_the_file_is_damaged(db, sql, c
         refresh_in_a_new_process(241)
     road.assert_equals_clean_fit(db, sql, **settings)
     (file,) = folder.iterdir()
-    file.write_bytes(file.read_bytes()[:-999] + bytes(range(111)) * 9)
-    refresh_in_a_new_process(242)
-    road.assert_equals_clean_fit(db, sql, **settings)
+    assert file.stat().st_mode & 0o777 == 0o600
+    damages = (
+        lambda old: old[:-999] + bytes(range(111)) * 9,
+        lambda old: old[:5000],
+        lambda old: b"7",
+        lambda old: b"",
+    )
+    for hour, damage in enumerate(damages, 242):
+        file.write_bytes(damage(file.read_bytes()))
+        refresh_in_a_new_process(hour)
+        road.assert_equals_clean_fit(db, sql, **settings)
     db.drop_model("m")
     assert not folder.exists()
+
+
+def test_a_job_with_no_cache_replays_only_a_few_steps(db, sql, monkeypatch):
+    values, replayed, journal = road.create(sql, spare=24), [], History.journal
+    model = db.create_model("m", **road.COLUMNS)
+    monkeypatch.setattr(History, "journal", lambda *args: replayed.append(args[2] - args[1]) or journal(*args))
+    for hour in range(240, 264):
+        road.forget()
+        road.insert(sql, values, hour, hour + 1)
+        model.refresh()
+    assert max(replayed[8:]) <= 8
+    road.assert_equals_clean_fit(db, sql)

@@ -25,6 +25,8 @@ from tsindex.store.source import EARLIEST
 
 # Writing a checkpoint costs about as much as filtering the shortest of these many steps.
 _CHECKPOINT_SPACINGS = (32, 512, 8_192, 131_072)
+# For a model whose refreshes each replay from one. This balances the two costs.
+_CLOSE_SPACING = 8
 _ALERT_STEPS = 100_000
 _SIZES = ("actual", "expected", "evidence")
 
@@ -84,10 +86,9 @@ def _advance(host: Host, session: Session, model: StoredModel, work: Backlog) ->
     if model.edges == "learn" and progress.learned is None:
         progress = progress._replace(learned=learn(host, session, model, progress))
     is_first_here = not states.is_remembered(model.id)
-    fit = states.restore(session, model, progress, work.start)
-    wanted = _checkpoint_steps(
-        origin, progress.replay_from, backlog.window_ticks(model, fit.grid) / fit.grid.step.ticks
-    )
+    fit, was_replayed = states.restore(session, model, progress, work.start)
+    window = backlog.window_ticks(model, fit.grid) / fit.grid.step.ticks
+    wanted = _checkpoint_steps(origin, progress.replay_from, window, close=was_replayed)
     reader = states.reader_for(session, model, fit.grid, progress.series)
     alerts: list[Alert] = []
     with task(f"fitting {model.name}", 1.0) as advance:
@@ -113,12 +114,12 @@ def _advance(host: Host, session: Session, model: StoredModel, work: Backlog) ->
     return progress._replace(version=version, origin=fit.stop - 1, issue=issue, readings=fit.readings)
 
 
-def _checkpoint_steps(origin: int, replay_from: int, window: float) -> list[int]:
+def _checkpoint_steps(origin: int, replay_from: int, window: float, *, close: bool) -> list[int]:
     """Where checkpoints should stand: at the start of the replay window, and closer together towards the origin.
 
     They are round numbers, so that a checkpoint is written once and is then wanted for a long time.
     """
-    spacings = [spacing for spacing in _CHECKPOINT_SPACINGS if spacing < window / 2]
+    spacings = [spacing for spacing in (*[_CLOSE_SPACING] * close, *_CHECKPOINT_SPACINGS) if spacing < window / 2]
     spacings.append(int(min(max(window, _CHECKPOINT_SPACINGS[0]), 2**40)))
     steps = {(origin // spacing - back) * spacing for spacing in spacings for back in (0, 1)}
     return [replay_from, *sorted(step for step in steps if step > replay_from)]

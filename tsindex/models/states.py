@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from tsindex import cache
 from tsindex.buckets.grid import Grid, Step, grid_of
 from tsindex.buckets.reading import Block, Reader
 from tsindex.errors import TsindexError
+from tsindex.models import state_file
 from tsindex.models.fit import Fit, can_resume
 from tsindex.store import models
 from tsindex.store.history import History
@@ -19,7 +19,6 @@ from tsindex.store.source import EARLIEST
 
 _MOST_REMEMBERED = 16
 _MERGED_VALUES = 2**18
-_SMALLEST_CACHED_BYTES = 2**22
 
 # By model. A state is taken out while in use, so threads never share one and a failure leaves none half advanced.
 # Versions are random, so a state that was rolled back matches nothing.
@@ -39,9 +38,7 @@ def is_remembered(model: str) -> bool:
 
 def leave_for_next_process(model: str, version: str, fit: Fit) -> None:
     """A job that cron starts afresh each time is spared a checkpoint and its replay."""
-    arrays = [array.reshape(-1).view(np.uint8) for array in fit.arrays().values()]
-    if sum(map(len, arrays)) >= _SMALLEST_CACHED_BYTES:
-        cache.keep_only(model, f"{version}.{fit.stop}", arrays)
+    state_file.save(model, f"{version}.{fit.stop}", fit.arrays().values())
 
 
 def grid_for(model: StoredModel, progress: Progress) -> Grid:
@@ -52,8 +49,8 @@ def reader_for(session: Session, model: StoredModel, grid: Grid, series: list[st
     return Reader(session, model.source, grid, series if model.series else [""], len(model.target), model.aggregate)
 
 
-def restore(session: Session, model: StoredModel, progress: Progress, stop: int) -> Fit:
-    """The state after the steps before `stop`, for the series and events of `progress`."""
+def restore(session: Session, model: StoredModel, progress: Progress, stop: int) -> tuple[Fit, bool]:
+    """The state after the steps before `stop`, for the series and events of `progress`, and whether it was replayed."""
     version, fit = _remembered.pop(model.id, (None, None))
     if fit and version == progress.version and fit.stop == stop:
         if len(fit.network.series) < len(progress.series):
@@ -61,18 +58,19 @@ def restore(session: Session, model: StoredModel, progress: Progress, stop: int)
             for name, array in fit.arrays().items():
                 array[: len(fewer[name])] = fewer[name]
         fit.know(progress.events)
-        return fit
+        return fit, False
     del fit
     restored, history = Fit(model, progress, grid_for(model, progress)), History(session, model.id)
-    if left := cache.kept(model.id, f"{progress.version}.{stop}"):
-        for array, content in zip(restored.arrays().values(), left, strict=True):
-            array.reshape(-1).view(np.uint8)[: len(content)] = content
-        return restored
+    loaded = state_file.load(model.id, f"{progress.version}.{stop}", restored.arrays().values())
+    if loaded:
+        return restored, False
+    if loaded is not None:
+        restored = Fit(model, progress, restored.grid)
     history.load_checkpoint(stop, restored.arrays())
     start = EARLIEST if restored.stop is None else restored.stop
     for block in _merged(history, start, stop, len(progress.series)):
         restored.feed(block.between(start, stop))
-    return restored
+    return restored, restored.stop is not None
 
 
 def _merged(history: History, start: int, stop: int, series: int) -> Iterator[Block]:
@@ -118,7 +116,7 @@ def _latest_if_undisturbed(session: Session, name: str) -> tuple[StoredModel, Fi
         if progress is None or progress.origin is None:
             return model, None
         try:
-            fit = restore(session, model, progress, progress.origin + 1)
+            fit, _ = restore(session, model, progress, progress.origin + 1)
         except (ValueError, KeyError):
             if models.version(session, model.id) == progress.version:
                 raise

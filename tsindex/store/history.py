@@ -27,15 +27,17 @@ class History:
 
         Rows past those that were stored are left as they are.
         """
-        for name, place, part in self._fetch("checkpoint", latest):
-            _bytes_of(arrays[name])[place : place + len(part)] = np.frombuffer(part, np.uint8)
+        # Part by part, so that each is read into memory that the last has just left.
+        for stop, name, place in self._fetch("checkpoint_parts", latest):
+            ((part,),) = self._fetch("checkpoint_part", stop, name, place)
+            bytes_of(arrays[name])[place : place + len(part)] = np.frombuffer(part, np.uint8)
 
     def add_checkpoint(self, stop: int, arrays: Mapping[str, NDArray[Any]]) -> None:
         if self._fetch("has_checkpoint", stop)[0][0]:
             return
         for name, array in arrays.items():
             for place in range(0, array.nbytes, _PART_BYTES):
-                self._fetch("add_checkpoint", stop, name, place, _bytes_of(array)[place:][:_PART_BYTES].tobytes())
+                self._fetch("add_checkpoint", stop, name, place, bytes_of(array)[place:][:_PART_BYTES].tobytes())
 
     def journal(self, start: int, stop: int) -> Iterator[tuple[int, Floats]]:
         """The first step and the buckets of each entry that reaches between `start` and `stop`."""
@@ -56,5 +58,5 @@ class History:
         self._fetch("prune", array_literal(np.sort(wanted)))
 
 
-def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
-    return np.frombuffer(array.data, np.uint8)
+def bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return array.reshape(-1).view(np.uint8)

@@ -5,10 +5,13 @@ UPDATE tsindex._journal
 SET stop = $2::int8, buckets = substring(buckets FOR (octet_length(buckets) / (stop - first) * ($2::int8 - first))::integer)
 WHERE model = $1::text::uuid AND stop > $2::int8 AND first < $2::int8;
 
--- name: checkpoint
-SELECT name, place, bytes FROM tsindex._readable_checkpoints
+-- name: checkpoint_parts
+SELECT stop, name, place FROM tsindex._readable_checkpoints
 WHERE model = $1::text::uuid
   AND stop = (SELECT max(stop) FROM tsindex._readable_checkpoints WHERE model = $1::text::uuid AND stop <= $2::int8);
+
+-- name: checkpoint_part
+SELECT bytes FROM tsindex._readable_checkpoints WHERE (model, stop, name, place) = ($1::text::uuid, $2::int8, $3::text, $4::int8);
 
 -- name: has_checkpoint
 SELECT EXISTS (SELECT FROM tsindex._checkpoints WHERE model = $1::text::uuid AND stop = $2::int8);
