@@ -32,6 +32,7 @@ CREATE TABLE tsindex._fits (
     layout text NOT NULL,
     step_ticks float8 NOT NULL,
     step_months integer NOT NULL,
+    options jsonb NOT NULL,
     series text[] NOT NULL,
     learned jsonb,
     events jsonb NOT NULL,

@@ -1,4 +1,4 @@
--- Checking a model's graph when it is declared, so that SQL refuses what a refresh could not fit.
+-- Checking a model's graph when it is declared. Python relies on these checks and does not repeat them.
 
 CREATE FUNCTION tsindex._key_texts(relation regclass, series text[], names text[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET extra_float_digits = 1 AS $$
@@ -106,7 +106,7 @@ BEGIN
     LATERAL (SELECT format('(%s)', string_agg(member, ' - ')) FROM jsonb_array_elements_text(g) member) l(label)
     WHERE jsonb_array_length(g) > 1;
     SELECT tsindex._cycle(array_agg(coalesce(components ->> parent, parent)), array_agg(coalesce(components ->> child, child))) INTO cycle
-    FROM (SELECT e ->> 0, e ->> 1 FROM jsonb_array_elements(edges) e WHERE e -> 2 = '0'
+    FROM (SELECT e ->> 0, e ->> 1 FROM jsonb_array_elements(edges) e WHERE coalesce((e ->> 2)::integer, 0) = 0
           UNION ALL SELECT part, key FROM jsonb_each(totals), jsonb_object_keys(value) part) l(parent, child);
     IF EXISTS (SELECT FROM jsonb_each_text(components) WHERE value = ANY (cycle)) THEN
         PERFORM tsindex._fail('22023', 'edges and groups form a partly directed cycle: ' || array_to_string(cycle, ' -> '),
@@ -124,6 +124,8 @@ DECLARE
     places jsonb; names text[]; texts jsonb; unknown text;
 BEGIN
     PERFORM tsindex._check_graph_form(edges, groups, totals);
+    PERFORM tsindex._fail('22023', format('the name %L is used for two series or totals', name), 'a total needs a name of its own')
+    FROM unnest(target) name WHERE series = '{}' AND totals ? name;
     SELECT jsonb_object_agg(name, place), array_agg(DISTINCT name) INTO places, names
     FROM (SELECT e ->> side, 'the edges' FROM jsonb_array_elements(edges) e, generate_series(0, 1) side
           UNION ALL SELECT m, 'a group' FROM jsonb_array_elements(groups) g, jsonb_array_elements_text(g) m

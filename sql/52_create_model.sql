@@ -3,21 +3,21 @@
 CREATE FUNCTION tsindex._check_options(options jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    -- What each setting must be, and the same as a JSON path. A test holds this to tsindex.forecast.Settings.
+    -- What each setting must be, and the same as a JSON path. The defaults are in tsindex.forecast.Settings.
     rules constant jsonb := '{
         "seasonal": ["true or false", "@.type() == \"boolean\""],
         "monitor": ["true or false", "@.type() == \"boolean\""],
         "component": ["recursive or matrix", "@ == \"recursive\" || @ == \"matrix\""],
         "holidays": ["a list of dates such as 2024-12-25",
-                     "@.type() == \"array\" && !exists(@[*] ? ((@.datetime(\"YYYY-MM-DD\") == @.datetime()) is unknown))"],
+                     "@.type() == \"array\" && !exists(@[*] ? (!(@ like_regex \"^....-..-..$\") || (@.datetime(\"YYYY-MM-DD\") == @.datetime()) is unknown))"],
         "period": ["a whole number from 2 to 10000", "@ == null || @ >= 2 && @ <= 10000 && @ == @.floor()"],
         "hops": ["a whole number from 0 to 32", "@ >= 0 && @ <= 32 && @ == @.floor()"],
         "predictor_spline": ["0 or a whole number from 4 to 24", "@ == 0 || @ >= 4 && @ <= 24 && @ == @.floor()"],
         "share_spline": ["0 or a whole number from 4 to 24", "@ == 0 || @ >= 4 && @ <= 24 && @ == @.floor()"],
         "discount": ["a number above 0.5 and at most 1", "@ > 0.5 && @ <= 1"],
         "variance_discount": ["a number above 0.75 and at most 1", "@ > 0.75 && @ <= 1"],
-        "tail_dof": ["a number above 2", "@ > 2"],
-        "alert_threshold": ["a number above 0", "@ > 0"]}';
+        "tail_dof": ["a number above 2", "@ > 2 && @ < 1e300"],
+        "alert_threshold": ["a number above 0", "@ > 0 && @ < 1e300"]}';
     known constant text := 'the settings are ' || (SELECT string_agg(name, ', ' ORDER BY name) FROM jsonb_object_keys(rules) name);
 BEGIN
     PERFORM tsindex._fail('22023', format('options must be a JSON object, got %s', options), known) WHERE jsonb_typeof(options) <> 'object';

@@ -155,6 +155,24 @@ def test_a_time_of_day_never_seen_carries_on_with_a_wider_interval(before):
     assert (night.sd[-1] > 5 * night.sd[0]).all()
 
 
+@pytest.mark.parametrize("hours", [(10, 21), (11, 15)])
+def test_a_total_is_covered_at_times_of_day_never_seen(hours):
+    """By day the sites err apart, but all of them fall at night. The short survey sees only the day's flat top."""
+    step, names = np.arange(12 * 288), list("abcdefghijkl")
+    truth = 300 - 200 * np.cos(2 * np.pi * step[:, None] / 288) + np.random.default_rng(0).normal(0, 8, (len(step), 12))
+    first, stop = 12 * hours[0], 12 * hours[1]
+    surveyed = np.where((step % 288 >= first) & (step % 288 < stop), truth.T, np.nan).T
+    end, horizon = 10 * 288 + stop, 288 - stop + first
+    forecaster, state, calendar, _ = panel_of(surveyed[:end], 300).fit(
+        (), (), {"all": dict.fromkeys(names, 1)}, horizon=200
+    )
+    night = forecaster.forecast(state, calendar, horizon)
+    assert coverage(columns(night.marginals, -1), truth[end : end + horizon].sum(axis=1)) > 0.9
+    assert night.covariance(names, 60).sum() == pytest.approx(night.marginals.sd[59, -1] ** 2)
+    paths = night.sample(2000, seed=0)[:, 59]
+    assert np.corrcoef(paths[:, 0], paths[:, 1])[0, 1] == pytest.approx(0.5, abs=0.1)
+
+
 def test_scattered_gaps_in_the_profile_leave_intervals_narrow():
     random = np.random.default_rng(0)
     values = 300 - 200 * np.cos(2 * np.pi * np.arange(2 * 288)[:, None] / 288) + random.normal(0, 8, (2 * 288, 1))

@@ -65,7 +65,9 @@ def test_groups_always_leave_a_chain_graph(seed):
     assert groups
     assert not any({0, 1} <= set(group) for group in groups)
     between = [pair for pair in strength if not any(set(pair) <= set(group) for group in groups)]
-    Network([*map(str, range(10))], [[*map(str, pair)] for pair in between], [[*map(str, group)] for group in groups])
+    Network(
+        [*map(str, range(10))], [[*map(str, pair)] for pair in between], [[*map(str, group)] for group in groups]
+    ).order()
 
 
 def test_a_long_unsettled_chain_is_not_one_group():

@@ -1,8 +1,9 @@
 """Declaring models from Python and from SQL."""
 
 import json
-from dataclasses import fields
+from dataclasses import dataclass
 
+import numpy as np
 import psycopg
 import pytest
 import road
@@ -10,7 +11,7 @@ from road import COLUMNS, EDGES, issued
 
 import tsindex
 from tsindex import limits
-from tsindex.forecast import Network, Settings
+from tsindex.forecast import Settings, default_options
 from tsindex.models.declaration import ModelOptions, sql_arguments
 
 CREATE = "SELECT tsindex.create_model('m', 'readings', series => 'site', time_column => 'time', target => 'flow'{})"
@@ -35,6 +36,7 @@ REFUSED = [
     ({"edges": [("a", "b", -1)]}, "the lag of edge a -> b must be a whole number"),
     ({"edges": [("a", "b", limits.EDGE_LAG + 1)]}, "the lag of an edge is 65, above the limit of 64"),
     ({"totals": {"t": {"a": float("nan")}}}, "the weight of 'a' in total 't' must be a number"),
+    ({"edges": [("a", "b")], "groups": [["a", "b"]]}, "partly directed cycle"),
     ({"totals": {"t": {"a": 0}}}, "the weights of total 't' are all zero"),
     ({"totals": {"t": ["a"]}}, "total 't' must map series to weights"),
 ]
@@ -55,6 +57,11 @@ IMPOSSIBLE = [
     ({"predictors": ["flow"]}, "named twice"),
     ({"table": "absent"}, 'table "absent" does not exist'),
     ({"totals": {"a": {"b": 1}}}, "the name 'a' is used for two series or totals"),
+    (
+        {"series": None, "totals": {"flow": {"speed": 1}}, "target": ["flow", "speed"]},
+        "the name 'flow' is used for two",
+    ),
+    ({"totals": {"t": {"a": 1}, "u": {"t": 1, "a": -1}}}, "the parts of total 'u' cancel out"),
     ({"edges": "edges.csv"}, "edges must be a list"),
     ({"discont": 0.9}, "unknown model setting 'discont'"),
 ]
@@ -69,7 +76,7 @@ def test_bad_declarations_are_named_and_leave_nothing(db, sql):
     assert db.status() == []
 
 
-def test_sql_refuses_the_graphs_that_a_fit_would(sql):
+def test_sql_refuses_bad_graphs_with_a_hint(sql):
     road.create(sql, 30)
     for settings, message in REFUSED:
         arguments = sql_arguments("m", **COLUMNS, **settings)
@@ -78,27 +85,56 @@ def test_sql_refuses_the_graphs_that_a_fit_would(sql):
             sql.execute(CREATE.format(named), [json.dumps(arguments[name]) for name in settings])
         assert refusal.value.sqlstate in ("22023", "54000")
         assert refusal.value.diag.message_hint
-        with pytest.raises(tsindex.InputError, match=message.partition(":")[0]):
-            Network(list("abcd"), **settings)
 
 
-def test_sql_accepts_exactly_the_options_that_a_fit_does(sql):
-    names = {field.name for field in fields(Settings)} - {"step_seconds", "horizon", "predictors"}
-    assert names <= ModelOptions.__annotations__.keys()
-    values = [False, -1, 0, 0.5, 0.6, 0.75, 0.8, 1, 2, 2.5, 3, 4, 24, 25, 32, 33, 10_000, 10_001, "matrix", "x"]
-    dates = [[], ["2024-12-25"], ["2024-13-01"], ["soon"], [3]]
-    for name in names:
-        for value in dates if name == "holidays" else values:
-            verdicts = []
-            for check in (
-                Settings.from_json,
-                lambda o: sql.execute("SELECT tsindex._check_options(%s)", [json.dumps(o)]),
-            ):
-                try:
-                    verdicts.append(bool(check({name: value})))
-                except (tsindex.InputError, psycopg.errors.InvalidParameterValue):
-                    verdicts.append(False)
-            assert verdicts[0] == verdicts[1], (name, value)
+# For each setting, values at the edge of what is allowed, and values past it.
+EDGE_CASES = {
+    "seasonal": ([False], [0, "no"]),
+    "monitor": ([False], [0]),
+    "component": (["matrix"], ["both"]),
+    "holidays": ([[], [np.datetime64("2024-12-25")]], [["2024-13-01"], ["2024-1-5"], ["soon"], [3]]),
+    "period": ([2, 24.0, np.int64(10_000)], [1, 2.5, 10_001]),
+    "hops": ([0, 32.0], [-1, 33, False]),
+    "predictor_spline": ([4, 24], [3, 25]),
+    "share_spline": ([4.0, 24], [3, 25]),
+    "discount": ([0.6, 1], [0.5, 1.1, np.nan]),
+    "variance_discount": ([0.8, 1], [0.75, 2]),
+    "tail_dof": ([2.5, 1e200], [2, np.inf, 10**400]),
+    "alert_threshold": ([1], [0, "x"]),
+}
+
+
+def test_each_option_is_refused_or_fitted(db, sql):
+    assert EDGE_CASES.keys() == default_options().keys() <= ModelOptions.__annotations__.keys()
+    road.create(sql, 30)
+    for name, (allowed, refused) in EDGE_CASES.items():
+        for value in allowed:
+            model = db.create_model("m", **COLUMNS, edges=EDGES, predictors=["speed"], **{name: value})
+            assert np.isfinite([row[3:] for row in model.forecast()]).all()
+            db.drop_model("m")
+        for value in refused:
+            with pytest.raises(tsindex.InputError, match=f"{name} must be"):
+                db.create_model("m", **COLUMNS, **{name: value})
+
+
+def test_a_model_keeps_the_defaults_of_its_first_fit(db, sql, monkeypatch):
+    values = road.create(sql, 60, spare=1)
+    model = db.create_model("m", **COLUMNS, edges=EDGES)
+
+    @dataclass(frozen=True)
+    class NextRelease(Settings):
+        hops: int = 1
+
+    for module in ("forecast.settings", "models.fit"):
+        monkeypatch.setattr(f"tsindex.{module}.Settings", NextRelease)
+    road.forget()
+    road.insert(sql, values, 60)
+    assert model.refresh() == ("model", "m", "refreshed", None)
+    assert model.refresh().outcome == "current"
+    road.assert_equals_clean_fit(db, sql, edges=EDGES, hops=6)
+    before = model.forecast()
+    model.rebuild()
+    assert model.forecast() == before != db.create_model("new", **COLUMNS, edges=EDGES).forecast()
 
 
 def test_a_model_declared_in_sql_is_fitted_by_the_next_refresh(db, sql):

@@ -5,7 +5,7 @@ from tsindex.forecast.forecaster import Forecaster
 from tsindex.forecast.joint import Forecast
 from tsindex.forecast.network import Network
 from tsindex.forecast.results import Alert, Backtest, Event, Filtered, Marginals
-from tsindex.forecast.settings import Settings
+from tsindex.forecast.settings import Settings, default_options
 from tsindex.forecast.state import STATE_VERSION, State
 
 __all__ = [
@@ -22,4 +22,5 @@ __all__ = [
     "Settings",
     "State",
     "calendar_of",
+    "default_options",
 ]

@@ -24,7 +24,7 @@ SLOWER = 0.6
 LINK_GROWTH = sqrt(1 / 0.997 - 1)
 
 
-@part
+@inlined
 def prepare(plan: Plan, state: State, work: Work, series: int, at: Moment, ahead: int) -> tuple[float, float, float]:
     """Leaves the regressors in `work.row`. Returns the baseline, its trust, and its variance from an open change."""
     usual, age = baseline(plan, state, series, 0, at, work.taps), state.series[series]["shift_age"]
@@ -105,11 +105,12 @@ def settle(plan: Plan, state: State, work: Work, layer: int) -> None:
     """Learns from the forecasts that fall due. `work.deviations` takes their standardised errors."""
     spec = plan.layers[layer]
     place = _pending(plan, layer, state.clock[0] - spec["horizon"] + 1)
-    for rank in range(len(work.now) if place >= 0 else 0):
-        series = plan.graph.order[rank]
+    if place < 0:
+        return
+    for series in range(len(work.now)):
         entry, now, size = state.pending[series, place], work.now[series], plan.far.size[series]
         if entry["q"] == 0 or np.isnan(now["accepted"]):
-            _follow_parents(plan, state, work, series, layer, np.nan)
+            work.deviations[series] = np.nan
             continue
         error, noise = now["accepted"] - entry["mean"], state.layer_noise[series, layer]
         surprise = error * error / (layer_variance(plan, state, series, layer) * entry["q"])
@@ -119,7 +120,7 @@ def settle(plan: Plan, state: State, work: Work, layer: int) -> None:
         noise["widening"] = recalibrate(noise["widening"], surprise, dof, 0.05 / _overlap(plan, layer))
         square = max(weight * error * error / entry["q"], (LEAST_NOISE * entry["scale"]) ** 2)
         noise["variance"] += (square - noise["variance"]) * variance_gain(noise["count"])
-        _follow_parents(plan, state, work, series, layer, np.sign(error) * sqrt(weight * surprise))
+        work.deviations[series] = np.sign(error) * sqrt(weight * surprise)
 
         mean, covariance = state.layer_mean[series, layer], state.layer_covariance[series, layer]
         for slot in range(np.uint64(size)):
@@ -129,16 +130,15 @@ def settle(plan: Plan, state: State, work: Work, layer: int) -> None:
         q += entry["level_factor"] * _overlap(plan, layer) / (weight * entry["trust"])
         dlm.gate(covariance, work.row, plan.far.prior[series], plan.rules.growth * SLOWER, work.growth, size)
         dlm.update(mean, covariance, work.gain, work.growth, error, q, size)
+    for series in plan.graph.order:
+        _follow_parents(plan, state, work, series, layer)
 
 
-@part
-def _follow_parents(plan: Plan, state: State, work: Work, series: int, layer: int, score: float) -> None:
+@inlined
+def _follow_parents(plan: Plan, state: State, work: Work, series: int, layer: int) -> None:
     """Regresses a standardised error on the parents'. A missing one is replaced by what they suggest."""
-    node, mean, covariance = (
-        plan.graph.nodes[series],
-        state.link_mean[series, layer],
-        state.link_covariance[series, layer],
-    )
+    node, score = plan.graph.nodes[series], work.deviations[series]
+    mean, covariance = state.link_mean[series, layer], state.link_covariance[series, layer]
     size = padded(node["parents"])
     for slot in range(size):
         work.row[slot], work.row_divisors[slot] = 0.0, 0.0

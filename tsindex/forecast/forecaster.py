@@ -1,7 +1,6 @@
 """A network model on arrays: the front of this package."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from numbers import Real
 
 import numpy as np
@@ -59,7 +58,7 @@ class Forecaster:
     ) -> Backtest:
         """Advances, and forecasts from before each row."""
         alerts, outputs = self._run(
-            self._plan, state, readings, calendar, events, len(readings), self._horizon(horizon)
+            self._plan, state, readings, calendar, events, len(readings), horizon or self.settings.horizon
         )
         return Backtest(outputs.forecasts, alerts, outputs.scores)
 
@@ -77,7 +76,7 @@ class Forecaster:
         `given` values are seen in the first step, and inform every series. `forced` values, one for all steps or
         one a step with NaN for none, are imposed, and move only descendants.
         """
-        horizon = self._horizon(horizon)
+        horizon = horizon or self.settings.horizon
         events = [*events, *self._forcing(forced or {}, state.steps, horizon)]
         forecast = self._project(state, calendar, horizon, events)
         if given:
@@ -113,17 +112,17 @@ class Forecaster:
         moved = np.maximum(marginals.mean[1:, :count] + (later[0] - later[1]), marginals.floor[1:, :count])
         marginals.mean[1:] = self.network.with_totals(moved)
 
-    def _horizon(self, horizon: int | None) -> int:
-        return self.settings.horizon if horizon is None else replace(self.settings, horizon=horizon).horizon
-
     def _forcing(self, forced: Mapping[str, ArrayLike], step: int, horizon: int) -> list[Event]:
         events = []
         for name, values in forced.items():
-            self.network.modelled(name, "forced")
+            if self.network.find(name, "forced") in self.network.totals:
+                raise InputError(f"total {name!r} is fixed by its members, so it cannot be forced")
             try:
                 path = np.asarray(values, float)
             except (TypeError, ValueError):
                 raise InputError(f"the forced value of {name!r} must be a number or numbers, got {values!r}") from None
+            if np.isinf(path).any():
+                raise InputError(f"the forced value of {name!r} must be finite, got {values!r}")
             if path.ndim > 1 or path.size > horizon:
                 raise InputError(f"{name!r} is forced for {path.size} steps, but the horizon is {horizon}")
             for ahead, value in enumerate(path if path.ndim else np.full(horizon, path)):
@@ -132,14 +131,8 @@ class Forecaster:
         return events
 
     def _event_table(self, events: Sequence[Event], start: int, stop: int) -> NDArray[np.void]:
-        rows = []
-        for event in events:
-            if not np.isfinite(event[3:]).all() or event.sd < 0:
-                raise InputError(f"an event needs a finite shift and factor and an sd from 0, got {event}")
-            series = self.network.modelled(event.series, "an event")
-            if event.start < stop and event.stop > start:
-                rows.append((series, *event[1:]))
-        return np.array(rows, EVENT)
+        current = (event for event in events if event.start < stop and event.stop > start)
+        return np.array([(self.network.number[event.series], *event[1:]) for event in current], EVENT)
 
     def _check(self, state: State, readings: Floats, calendar: Calendar, steps: int) -> None:
         """Kernels check no bounds, so everything that they index is checked here."""
@@ -178,7 +171,7 @@ class Forecaster:
             np.empty((len(readings), count)),
             room,
             Marginals(*np.empty((4, origins, horizon, len(names)))),
-            Networks(np.empty((horizon, len(plan.graph.links))), *np.empty((3, horizon, count))),
+            Networks(np.empty((horizon, len(plan.graph.links))), *np.empty((5, horizon, count))),
         )
         links = len(plan.graph.lookups) + len(self.network.totals) * count
         step_cells, ahead_cells = (

@@ -7,7 +7,6 @@ import numpy as np
 
 from tsindex import limits
 from tsindex.arrays import Floats
-from tsindex.errors import InputError
 from tsindex.forecast.links import Links
 from tsindex.forecast.moments import noise_loadings, spread_noises
 from tsindex.forecast.network import Network
@@ -30,8 +29,6 @@ class Forecast:
 
     def covariance(self, names: Sequence[str], ahead: int = 1) -> Floats:
         """The covariance of some series or totals, `ahead` steps on."""
-        if not 1 <= ahead <= len(self.marginals.mean):
-            raise InputError(f"ahead must be from 1 to {len(self.marginals.mean)}, got {ahead}")
         numbers = [self._network.find(name, "the covariance") for name in names]
         sums = self._sums(numbers)
         with_series = self._with_series(sums, ahead - 1)
@@ -48,8 +45,6 @@ class Forecast:
         A series' noise is a sum of shocks, one a step, so that its variance grows as the forecast's does. They are
         carried over from step to step as far as that growth shows that errors persist.
         """
-        if paths < 1:
-            raise InputError(f"paths must be at least 1, got {paths}")
         limits.check("the number of sampled values", paths * self.marginals.mean.size, limits.FORECAST_VALUES)
         random, (horizon, count) = np.random.default_rng(seed), self._steps.noise.shape
         # The error h steps on is the sum of psi[k] * shock[h - k], where psi[k] ** 2 is the variance added at step k.
@@ -67,12 +62,13 @@ class Forecast:
         # One draw of the variance for a whole path makes it a multivariate t, so that its sums are t as well.
         least = dof.min(initial=dof.max(initial=3), where=~np.isnan(mean))
         tails = np.sqrt((least - 2) / random.chisquare(least, (paths, 1)))
+        common = random.standard_normal((paths, 1))
         for ahead in range(horizon):
             psi = np.sqrt(added[: ahead + 1] / added[: ahead + 1].sum(axis=0))
             shared, private = np.einsum("ktps,ts->kps", shocks[:, ahead::-1], psi)
             deviations = np.ascontiguousarray(shared * np.sqrt(self._steps.noise[ahead]))
             spread_noises(self._graph, self._steps.weights[ahead], deviations)
-            deviations += private * np.sqrt(self._steps.private[ahead])
+            deviations += private * np.sqrt(self._steps.private[ahead]) + common * self._steps.common[ahead]
             if ahead == 0 and self._given:
                 deviations -= deviations @ self._given[0].T @ self._given[1]
             values[:, ahead] = np.maximum(mean[ahead] + deviations * tails, floor[ahead])
@@ -110,9 +106,9 @@ class Forecast:
 
     def _with_series(self, sums: Floats, step: int) -> Floats:
         """The covariance of each weighted sum with every series."""
-        weights, noise, private = (field[step] for field in self._steps[:3])
+        weights, _, noise, private, common, _ = (field[step] for field in self._steps)
         covariances = sums.copy()
         noise_loadings(self._graph, weights, noise, covariances)
         covariances *= noise
         spread_noises(self._graph, weights, covariances)
-        return np.asarray(covariances + sums * private)
+        return np.asarray(covariances + sums * private + np.outer(sums @ common, common))

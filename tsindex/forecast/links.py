@@ -4,6 +4,7 @@ Cov(i, j) is the sum over i's links of weight * Cov(source, j), where i is the l
 back from the variances reaches only a few pairs a series on roads and trees, so no dense matrix is ever built.
 """
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ class Links(NamedTuple):
 
     A link feeds the regressor numbered `parent`: a total has one link a member. Links from earlier members of the
     group (`mates`) come last. A pair's `lookups`, one a link, name the pairs that it is computed from.
+    From `first_member[i]`, `members` and their `shares` make up name i: a total, or a series that is its own member.
     """
 
     order: Ints
@@ -49,65 +51,63 @@ def spans(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
     return run, np.arange(len(run)) + (starts - np.cumsum(counts) + counts)[run]
 
 
-def parents_of(network: Network, settings: Settings) -> list[list[int]]:
+def places(owners: Ints) -> Ints:
+    """Each entry's place among the entries of its owner, which are sorted."""
+    counts = np.bincount(owners)
+    return np.asarray(np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners])
+
+
+def members_of(first_member: Ints, names: Ints) -> tuple[Ints, Ints]:
+    """For each member of each of `names`: the place of that name, and its own place in `Links.members`."""
+    return spans(first_member[names], np.diff(first_member)[names])
+
+
+def _parents(network: Network, settings: Settings) -> list[tuple[int, ...]]:
     """Each series' same-time regressors outside its group.
 
     A lone parent's lone parent is added: readings are noisy, so the pair says more about the traffic between them.
     """
-    declared: list[list[int]] = [[] for _ in network.names]
-    for parent, child, lag in network.edges:
-        if not lag:
-            declared[child].append(parent)
+    declared: list[tuple[int, ...]] = [()] * len(network.names)
+    for parent, child in zip(*network.arrows.T.tolist(), strict=True):
+        declared[child] += (parent,)
     parents = [
         own + declared[own[0]] if len(own) == 1 and len(declared[own[0]]) == 1 else own
         for own in declared[: len(network.series)]
     ]
     if settings.component == "matrix":
         for group in network.groups:
-            shared = list(dict.fromkeys(parent for member in group for parent in parents[member]))
+            shared = tuple(dict.fromkeys(parent for member in group for parent in parents[member]))
             for member in group:
                 parents[member] = shared
     return parents
 
 
 def build_links(network: Network, settings: Settings) -> Links:
-    count = len(network.series)
-    order = np.array(network.order, np.int64)
-    nodes = np.zeros(count, NODE)
+    count, totals = len(network.series), network.totals.values()
+    first_member = np.cumsum([0, *[1] * count, *map(len, totals)])
+    members = np.array([*range(count), *chain(*totals)], np.int64)
+    shares = np.array([*[1.0] * count, *chain(*map(dict.values, totals))])
+
+    order, nodes, parents = np.array(network.order(), np.int64), np.zeros(count, NODE), _parents(network, settings)
     nodes["rank"][order] = np.arange(count)
-    earlier = {member: group[:at] for group in network.groups for at, member in enumerate(group)}
     for group in network.groups:
         nodes["group_size"][group], nodes["mates"][group] = len(group), range(len(group))
-    declared, rows, ends, widths = set(network.edges), [], [], []
-    for child, parents in enumerate(parents_of(network, settings)):
-        sources = parents + earlier.get(child, [])
-        for number, parent in enumerate(sources):
-            for source, weight in network.members(parent).items():
-                rows.append(
-                    (
-                        source,
-                        number,
-                        0,
-                        number >= len(parents),
-                        number < len(parents) and (parent, child, 0) not in declared,
-                        weight,
-                    )
-                )
-        ends.append(len(rows))
-        widths.append(len(sources))
-    nodes["end_link"], nodes["link"][1:], nodes["parents"] = ends, ends[:-1], widths
-    limits.check("the number of a series' parents", int(np.diff([0, *ends]).max(initial=0)), limits.PARENTS)
-    links = np.array(rows, LINK)
-    totals = network.totals.values()
-    return Links(
-        order,
-        nodes,
-        links,
-        *_plan_pairs(order, nodes, links),
-        np.cumsum([0, *map(len, totals)]),
-        np.array([member for total in totals for member in total], np.int64),
-        np.array([share for total in totals for share in total.values()], float),
-    )
+        for place, member in enumerate(group):
+            parents[member] += tuple(group[:place])
+    nodes["parents"] = list(map(len, parents))
+
+    parent, child = np.fromiter(chain(*parents), np.int64), np.repeat(np.arange(count), nodes["parents"])
+    number = places(child)
+    is_mate = number >= (nodes["parents"] - nodes["mates"])[child]
+    is_declared = np.isin(parent * count + child, network.arrows @ [count, 1])
+    row, member_place = members_of(first_member, parent)
+    degree = np.bincount(child[row], minlength=count)
+    limits.check("the number of a series' parents", int(degree.max(initial=0)), limits.PARENTS)
+    nodes["end_link"], nodes["link"] = np.cumsum(degree), np.cumsum(degree) - degree
+    links = np.zeros(len(row), LINK)
+    links["source"], links["weight"], links["parent"] = members[member_place], shares[member_place], number[row]
+    links["mate"], links["implied"] = is_mate[row], ~(is_mate | is_declared)[row]
+    return Links(order, nodes, links, *_plan_pairs(order, nodes, links), first_member, members, shares)
 
 
 def _plan_pairs(order: Ints, nodes: NDArray[np.void], links: NDArray[np.void]) -> tuple[Ints, Ints]:

@@ -2,8 +2,6 @@
 
 from math import log, sqrt
 
-import numpy as np
-
 from tsindex.forecast import dlm
 from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.moments import inherit_covariances, source_covariance
@@ -158,31 +156,25 @@ def teach(plan: Plan, state: State, work: Work, series: int, error: float, exces
     dlm.update(state.mean[series], covariance, work.gains[series], work.growth, scaled, q, size)
 
 
-@part
-def learn(plan: Plan, state: State, work: Work) -> None:
-    for series in range(len(work.now)):
-        now, own, scale = work.now[series], state.series[series], state.channels[series, 0]["scale"]
-        if np.isnan(now["error"]):
-            continue
-        dof = forecast_dof(plan, state, series)
-        unseen = now["unseen"] * (dof - 2) / dof / now["variance"] / own["widening"]
-        surprise = now["error"] ** 2 / (now["variance"] * (now["q"] + unseen))
-        own["widening"] = recalibrate(own["widening"], surprise, dof, 0.03)
-        if in_matrix(plan, series):
-            continue
-        weight = dlm.tail_weight(surprise, plan.rules.tail_dof)
-        if now["learn"]:
-            teach(
-                plan, state, work, series, now["error"], unseen + now["level_factor"] * (1 / weight / now["trust"] - 1)
-            )
-        if own["learned"] < 10:  # Too early to call anything an outlier.
-            weight = max(weight, 1.0)
-        variance, own["dof"] = dlm.next_variance(
-            own["variance"], own["dof"], weight * surprise, plan.rules.variance_discount
-        )
-        own["variance"], own["learned"] = max(variance, (LEAST_NOISE * scale) ** 2), own["learned"] + 1
-        own["usual_variance"] += (own["variance"] - own["usual_variance"]) * variance_gain(own["learned"])
-        learn_power(state, work, series, weight * surprise)
+@inlined
+def learn(plan: Plan, state: State, work: Work, series: int) -> None:
+    now, own, scale = work.now[series], state.series[series], state.channels[series, 0]["scale"]
+    dof = forecast_dof(plan, state, series)
+    unseen = now["unseen"] * (dof - 2) / dof / now["variance"] / own["widening"]
+    surprise = now["error"] ** 2 / (now["variance"] * (now["q"] + unseen))
+    own["widening"] = recalibrate(own["widening"], surprise, dof, 0.03)
+    if in_matrix(plan, series):
+        return
+    weight = dlm.tail_weight(surprise, plan.rules.tail_dof)
+    if now["learn"]:
+        teach(plan, state, work, series, now["error"], unseen + now["level_factor"] * (1 / weight / now["trust"] - 1))
+    if own["learned"] < 10:  # Too early to call anything an outlier.
+        weight = max(weight, 1.0)
+    discount = plan.rules.variance_discount
+    variance, own["dof"] = dlm.next_variance(own["variance"], own["dof"], weight * surprise, discount)
+    own["variance"], own["learned"] = max(variance, (LEAST_NOISE * scale) ** 2), own["learned"] + 1
+    own["usual_variance"] += (own["variance"] - own["usual_variance"]) * variance_gain(own["learned"])
+    learn_power(state, work, series, weight * surprise)
 
 
 @inlined

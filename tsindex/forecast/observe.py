@@ -1,4 +1,4 @@
-"""Scores and judges one step's readings, in graph order. A missing one is replaced by its nowcast."""
+"""Scores, judges and learns from one step's readings, in graph order. A missing one is replaced by its nowcast."""
 
 from math import sqrt
 
@@ -72,6 +72,8 @@ def observe(
         if disturbed:
             work.effects[series] = (reading if usable(reading) else expected) - channel["centre"] - now["value"]
         monitor.follow_shift(state, work, series)
+        if plan.rules.learning and not np.isnan(now["error"]):
+            near.learn(plan, state, work, series)
 
 
 @inlined

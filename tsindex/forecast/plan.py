@@ -54,9 +54,9 @@ def build_plan(settings: Settings, network: Network) -> Plan:
     seasons, graph = seasons_of(settings), build_links(network, settings)
     rules = Rules(
         growth=sqrt(1 / settings.discount - 1),
-        variance_discount=settings.variance_discount,
-        tail_dof=settings.tail_dof,
-        threshold=settings.alert_threshold,
+        variance_discount=float(settings.variance_discount),
+        tail_dof=float(settings.tail_dof),
+        threshold=float(settings.alert_threshold),
         monitor=settings.monitor,
         learning=True,
         matrix=settings.component == "matrix",

@@ -20,6 +20,8 @@ LEVEL_GAIN = 0.1
 BORROWED_TRUST = 0.2
 # Where nothing was ever read, the deviation grows by the profile's own this often in a cycle, up to so many times it.
 UNSEEN_RATE, MOST_UNSEEN = 24.0, 3.0
+# A window of the day may be flat by chance, so a never negative series is taken to vary by this share of its level.
+LEAST_SWING = 0.125
 # A gap shorter than this share of a cycle has less room for surprises.
 LONG_GAP = 0.25
 
@@ -107,7 +109,10 @@ def _slots_unseen(state: State, series: int, channel: int, at: Moment) -> int:
 
 @inlined
 def unseen_variance(state: State, series: int, at: Moment) -> float:
-    """A profile that is held past its end may be wrong by as much as it varies elsewhere, and more as time passes."""
+    """A profile that is held past its end may be wrong by as much as it varies elsewhere, and more as time passes.
+
+    The series may err in this way together or apart, so a forecast has this variance once in each form.
+    """
     back, channel = _slots_unseen(state, series, 0, at), state.channels[series, 0]
     if back == 0:
         return 0.0
@@ -116,7 +121,8 @@ def unseen_variance(state: State, series: int, at: Moment) -> float:
     while length < LONG_GAP * slots and not state.profile_count[series, 0, every, (first + length) % slots]:
         length += 1
     times = min(back * min(UNSEEN_RATE / slots, 1.0), MOST_UNSEEN) ** 2 * min(length / (LONG_GAP * slots), 1.0)
-    return float(times * max(channel["spread"] - channel["scale"] ** 2, 0.0))
+    least = 0.0 if state.series[series]["negative"] else LEAST_SWING * state.series[series]["typical"]
+    return float(times * max(channel["spread"] - channel["scale"] ** 2, least**2))
 
 
 @inlined

@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tsindex.arrays import Floats
-from tsindex.errors import InputError
 
 AlertKind = Literal["outlier", "change", "zero", "frozen", "silent"]
 
@@ -62,8 +61,6 @@ class Marginals(NamedTuple):
         return np.asarray(np.maximum(self.mean + self.sd * standard[which], self.floor))
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        if not 0 < level < 1:
-            raise InputError(f"level must be between 0 and 1, got {level!r}")
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
     def log_density(self, actual: Floats) -> Floats:

@@ -15,13 +15,11 @@ from tsindex.forecast.monitor import Alerts
 from tsindex.forecast.observe import observe
 from tsindex.forecast.plan import Plan
 from tsindex.forecast.profile import close_cycle, locate
-from tsindex.forecast.project import Networks, project, report
+from tsindex.forecast.project import Networks, Span, forecast_alone, project, report
 from tsindex.forecast.remember import remember
 from tsindex.forecast.results import Marginals
 from tsindex.forecast.state import State
 from tsindex.forecast.work import Work
-
-Span = tuple[int, int]
 
 
 class Inputs(NamedTuple):
@@ -48,7 +46,8 @@ def run(plan: Plan, state: State, work: Work, inputs: Inputs, outputs: Outputs, 
         if outputs.alerts.used[0] + len(work.now) > len(outputs.alerts.rows):
             return row
         step, eventful = state.clock[0], any_effect(state.effects, inputs.events)
-        near.expect(plan, state, work, locate(plan, calendar, row, step, work.taps))
+        at = locate(plan, calendar, row, step, work.taps)
+        near.expect(plan, state, work, at)
         for rank in range(len(graph.order)):
             series = graph.order[rank]
             if not near.in_matrix(plan, series):
@@ -57,9 +56,9 @@ def run(plan: Plan, state: State, work: Work, inputs: Inputs, outputs: Outputs, 
                 link_members(plan, state, work, rank)
         if eventful and aheads[0] == 0:
             copy_effects(state, work)
+        forecast_alone(plan, state, work, calendar, row, aheads, outputs.networks)
         for ahead in range(aheads[0], aheads[1]):
             schedule(work, inputs.events, step + ahead)
-            at = locate(plan, calendar, row + ahead, step + ahead, work.taps)
             project(plan, state, work, at, ahead, eventful, outputs.networks)
             report(plan, state, work, row, ahead, outputs.networks, outputs.forecasts)
         if row >= len(inputs.readings) or aheads[1] < len(outputs.networks.noise):
@@ -70,7 +69,6 @@ def run(plan: Plan, state: State, work: Work, inputs: Inputs, outputs: Outputs, 
         schedule(work, inputs.events, step)
         observe(plan, state, work, outputs.alerts, inputs.readings[row], outputs.scores[row], eventful)
         if plan.rules.learning:
-            near.learn(plan, state, work)
             for rank in range(len(graph.order)):
                 if near.in_matrix(plan, graph.order[rank]) and graph.nodes[graph.order[rank]]["mates"] == 0:
                     learn_component(plan, state, work, rank)

@@ -1,13 +1,8 @@
-"""The options of a model. The defaults are the same for every kind of data."""
+"""The options of a model, which SQL has checked. The defaults are the same for every kind of data."""
 
-from dataclasses import asdict, dataclass, fields
-from datetime import date
-from math import inf
-from numbers import Integral, Real
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
-
-from tsindex import limits
-from tsindex.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -21,7 +16,7 @@ class Settings:
     seasonal: bool = True
     period: int | None = None
     """Steps in a season. It replaces the clock's days, weeks and years."""
-    holidays: tuple[str, ...] = ()
+    holidays: Sequence[str] = ()
     """Local dates, as YYYY-MM-DD, that share a profile of their own."""
     component: Literal["recursive", "matrix"] = "recursive"
     hops: int = 6
@@ -39,65 +34,15 @@ class Settings:
     alert_threshold: float = 4.0
     """The log Bayes factor against the model at which the monitor signals."""
 
-    def __post_init__(self) -> None:
-        for name, low, high in _WHOLE:
-            value = getattr(self, name)
-            if value is None and name == "period":
-                continue
-            if isinstance(value, bool) or not isinstance(value, Integral) or value < low:
-                raise InputError(f"{name} must be a whole number of at least {low}, got {value!r}")
-            limits.check(name, int(value), high)
-            object.__setattr__(self, name, int(value))
-        for name, above, most in _REAL:
-            value = getattr(self, name)
-            if value is None and name == "step_seconds":
-                continue
-            if not isinstance(value, Real) or not above < float(value) <= most or float(value) == inf:
-                span = f"above {above:g}" + (f" and at most {most:g}" if most < inf else "")
-                raise InputError(f"{name} must be a finite number {span}, got {value!r}")
-            object.__setattr__(self, name, float(value))
-        for name in ("seasonal", "monitor"):
-            if not isinstance(getattr(self, name), bool):
-                raise InputError(f"{name} must be true or false, got {getattr(self, name)!r}")
-        for name in ("predictor_spline", "share_spline"):
-            if 0 < getattr(self, name) < 4:
-                raise InputError(f"{name} must be 0 or at least 4, got {getattr(self, name)}")
-        if self.component not in ("recursive", "matrix"):
-            raise InputError(f"component must be 'recursive' or 'matrix', got {self.component!r}")
-        object.__setattr__(self, "holidays", tuple(sorted({_iso_date(day) for day in self.holidays})))
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"holidays": list(self.holidays)}
-
     @classmethod
     def from_json(cls, options: dict[str, Any]) -> Self:
-        known = [field.name for field in fields(cls)]
-        for name in options:
-            if name not in known:
-                raise InputError(f"unknown model setting {name!r}", f"the settings are {', '.join(known)}")
+        """JSON does not tell 4 from 4.0."""
+        whole = [name for name, value in options.items() if isinstance(value, float) and value.is_integer()]
+        options = options | {name: int(options[name]) for name in whole}
         return cls(**options)
 
 
-_WHOLE = (
-    ("horizon", 1, limits.HORIZON),
-    ("predictors", 0, limits.PREDICTORS),
-    ("period", 2, limits.HORIZON),
-    ("hops", 0, limits.HOPS),
-    ("predictor_spline", 0, limits.SPLINE_TERMS),
-    ("share_spline", 0, limits.SPLINE_TERMS),
-)
-# A variance discount of 0.75 or less would leave the forecast with no more than 3 degrees of freedom.
-_REAL = (
-    ("step_seconds", 0.0, inf),
-    ("discount", 0.5, 1.0),
-    ("variance_discount", 0.75, 1.0),
-    ("tail_dof", 2.0, inf),
-    ("alert_threshold", 0.0, inf),
-)
-
-
-def _iso_date(day: object) -> str:
-    try:
-        return date.fromisoformat(str(day)).isoformat()
-    except ValueError:
-        raise InputError(f"a holiday must be a date such as 2024-12-25, got {day!r}") from None
+def default_options() -> dict[str, Any]:
+    """The settings that a user may give, as JSON. The rest follow from the model's definition."""
+    fixed = ("step_seconds", "horizon", "predictors")
+    return {name: value for name, value in asdict(Settings(holidays=[])).items() if name not in fixed}

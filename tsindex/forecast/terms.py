@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tsindex import limits
 from tsindex.arrays import Floats, Ints
-from tsindex.forecast.links import Links, spans
+from tsindex.forecast.links import Links, members_of, places, spans
 from tsindex.forecast.network import Network
 from tsindex.forecast.settings import Settings
 from tsindex.forecast.tiles import padded
@@ -65,22 +65,17 @@ class Neighbours(NamedTuple):
 
 
 def memory_length(network: Network) -> int:
-    return LAG + max([OWN_LAGS, *(lag for _, _, lag in network.edges)])
+    return LAG + int(network.edges[:, 2].max(initial=OWN_LAGS))
 
 
 def first_parent_slot(settings: Settings) -> int:
     return OWN_TERMS + settings.predictors * settings.predictor_spline
 
 
-def _places(owners: Ints) -> Ints:
-    """Each entry's place among the entries of its owner, which are sorted."""
-    return np.arange(len(owners)) - np.searchsorted(owners, owners)
-
-
 def _walk(arrows: Ints, count: int, hops: int) -> Neighbours:
     """The nearest series that each series reaches along (from, to) arrows; ties go to the arrow declared first."""
     arrows = arrows[np.argsort(arrows[:, 0], kind="stable")]
-    arrows = arrows[_places(arrows[:, 0]) < MOST_NEIGHBOURS]
+    arrows = arrows[places(arrows[:, 0]) < MOST_NEIGHBOURS]
     degree = np.bincount(arrows[:, 0], minlength=count)
     first = np.cumsum(degree) - degree
     child = source = np.arange(count)
@@ -90,24 +85,24 @@ def _walk(arrows: Ints, count: int, hops: int) -> Neighbours:
         child, source = child[run], arrows[arrow, 1]
         fresh = np.sort(np.unique(np.concatenate([seen, child * count + source]), return_index=True)[1])
         fresh = fresh[fresh >= len(seen)] - len(seen)
-        fresh = fresh[_places(child[fresh]) + taken[child[fresh]] < MOST_NEIGHBOURS]
+        fresh = fresh[places(child[fresh]) + taken[child[fresh]] < MOST_NEIGHBOURS]
         child, source = child[fresh], source[fresh]
         seen, taken = np.concatenate([seen, child * count + source]), taken + np.bincount(child, minlength=count)
         found.append(np.stack([child, source, np.full(len(child), hop)]))
     return Neighbours(*np.concatenate(found, axis=1))
 
 
-def _neighbours(network: Network, hops: int) -> list[Neighbours]:
+def _neighbours(network: Network, graph: Links, hops: int) -> list[Neighbours]:
     """Those up the graph, those down it, and for the members of groups the nearest in any direction."""
-    down = [(member, child) for parent, child, lag in network.edges if not lag for member in network.members(parent)]
+    arrow, member = members_of(graph.first_member, network.arrows[:, 0])
+    arrows = np.stack([graph.members[member], network.arrows[arrow, 1]], axis=1)
     mates = [
         (member, other)
         for group in network.groups
         for at, member in enumerate(group)
         for other in sorted(group, key=lambda other: abs(group.index(other) - at))[1:]
     ]
-    arrows, across = (np.array(pairs, np.int64).reshape(-1, 2) for pairs in (down, mates))
-    count = len(network.series)
+    across, count = np.array(mates, np.int64).reshape(-1, 2), len(network.series)
     around = np.array(_walk(np.concatenate([across, arrows[:, ::-1], arrows]) if mates else across, count, hops))
     return [
         _walk(arrows[:, ::-1], count, hops),
@@ -147,8 +142,8 @@ def _far_blocks(own: Ints, sides: list[Neighbours], predictors: range) -> Iterat
 def build_terms(network: Network, settings: Settings, graph: Links) -> tuple[Terms, Terms]:
     """The regressors of the one-step model, and those of the direct models for later steps."""
     own, predictors = np.arange(len(network.series)), range(1, settings.predictors + 1)
-    sides = _neighbours(network, settings.hops)
-    source, child, lag = np.array([edge for edge in network.edges if edge[2]], np.int64).reshape(-1, 3).T
+    sides = _neighbours(network, graph, settings.hops)
+    source, child, lag = network.edges[network.edges[:, 2] > 0].T
 
     bases, start, matrix = 1 + settings.share_spline, first_parent_slot(settings), settings.component == "matrix"
     used = start + (graph.nodes["parents"] - graph.nodes["mates"] * matrix).astype(np.int64) * bases
@@ -172,10 +167,10 @@ def _tabulate(graph: Links, blocks: list[_Block], used: Ints, shared: list[list[
         for column in zip(*(np.broadcast_arrays(*block, at) for at, block in enumerate(blocks)), strict=True)
     )
     rows, child = _share(origin, shared, count)
-    order = np.lexsort((graph.nodes["rank"][origin[rows]], number[rows], child))
+    order = np.argsort((child * len(blocks) + number[rows]) * count + graph.nodes["rank"][origin][rows], kind="stable")
     rows, child, pool = rows[order], child[order], np.where(pooled, number, -1)
-    key = (child * (count + len(graph.first_member)) + source[rows]) * (limits.PREDICTORS + 1) + channel[rows]
-    key = key * (LAG + limits.EDGE_LAG) + signal[rows]
+    shape = count, len(graph.first_member), channel.max(initial=0) + 1, signal.max(initial=0) + 1
+    key = np.ravel_multi_index((child, source[rows], channel[rows], signal[rows]), shape)
     # The first of equal terms is kept. A pool may repeat a single term, so its keys are apart.
     kept = np.sort(np.unique(np.where(pool[rows] < 0, key, -1 - key), return_index=True)[1])
     rows, child = rows[kept], child[kept]
@@ -183,23 +178,23 @@ def _tabulate(graph: Links, blocks: list[_Block], used: Ints, shared: list[list[
 
     opens = (pool[rows] < 0) | (np.diff(pool[rows], prepend=-1) != 0) | (np.diff(child, prepend=-1) != 0)
     opened = np.cumsum(opens)
-    slot = used[child] + opened - opened[np.searchsorted(child, child)]
+    slot = used[child] + opened - opened[np.arange(len(child)) - places(child)]
     size = padded(used + np.bincount(child[opens], minlength=count))
     limits.check("the number of a series' regressors", int(size.max(initial=0)), limits.REGRESSORS, "use fewer hops")
     priors = np.zeros((count, size.max(initial=padded(OWN_TERMS))))
     priors[child, slot] = prior[rows]
 
-    members, shares = np.concatenate([np.arange(count), graph.members]), np.concatenate([np.ones(count), graph.shares])
-    first = np.concatenate([np.arange(count), count + graph.first_member])
-    term, member = spans(first[source[rows]], np.diff(first)[source[rows]])
+    term, member = members_of(graph.first_member, source[rows])
     terms = np.zeros(len(term), TERM)
-    terms["source"], terms["weight"], terms["slot"] = members[member], shares[member], slot[term]
+    terms["source"], terms["weight"], terms["slot"] = graph.members[member], graph.shares[member], slot[term]
     terms["channel"], terms["signal"], terms["causal"] = channel[rows[term]], signal[rows[term]], causal[term]
     return Terms(np.searchsorted(child[term], np.arange(count + 1)), terms, size, priors)
 
 
 def _share(child: Ints, groups: list[list[int]], count: int) -> tuple[Ints, Ints]:
     """Repeats the rows of each group's members for every member."""
+    if not groups:
+        return np.arange(len(child)), child
     members = np.array([*range(count), *(member for group in groups for member in group)], np.int64)
     first, length, at = np.arange(count), np.ones(count, np.int64), count
     for group in groups:

@@ -28,7 +28,6 @@ class Work(NamedTuple):
     gains: Floats  # [series, slot]
     weights: Floats  # of each link, in the series' own units
     pairs: Floats
-    means: Floats
     deviations: Floats  # of each series from its marginal mean
     effects: Floats  # what events add to each series in this step
     effect_memory: Floats  # a copy of the state's, to run ahead with
@@ -52,7 +51,6 @@ def new_work(plan: Plan) -> Work:
         gains=np.zeros((count, width)),
         weights=np.zeros(len(plan.graph.links)),
         pairs=np.zeros(len(plan.graph.first_lookup)),
-        means=np.zeros(count),
         deviations=np.zeros(count),
         effects=np.zeros(count),
         effect_memory=np.zeros((count, plan.rules.memory)),

@@ -9,13 +9,13 @@ from typing import Any, Unpack
 import numpy as np
 
 from tsindex.errors import InputError
-from tsindex.forecast.network import Network
 from tsindex.forecast.structure import learn as structure
 from tsindex.forecast.structure.problem import Link, Settings
 from tsindex.learning.graph import Edge, Graph, RankedEdge
 from tsindex.learning.options import LearnOptions
 from tsindex.learning.panel import Named, Selection, read_panel
 from tsindex.rows import Rows
+from tsindex.store import models
 from tsindex.store.session import Host, Session
 
 
@@ -28,7 +28,7 @@ def learn_graph(host: Host, session: Session, *, table: str, time: str, **option
     with session.guarded():
         selection = Selection(table, time, **_among(given, *Selection._fields))
         named = read_panel(session, selection, _among(given, "seasonal", "period", "holidays"))
-    settings = _with_rules(settings, named, given.get("require", ()), given.get("forbid", ()))
+        settings = _with_rules(session, settings, named, given.get("require", ()), given.get("forbid", ()))
     found = structure.learn(named.panel, settings, partial(_in_batches, host) if host.cluster else host.map)
     return _named(found, named.keys)
 
@@ -37,27 +37,28 @@ def _among(options: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: options[name] for name in names if name in options}
 
 
-def _with_rules(settings: Settings, named: Named, require: Iterable[Any], forbid: Iterable[Any]) -> Settings:
-    """The model's own network checks the rules, so their messages are those of `create_model`."""
-    series = [str(key) for key in named.keys]
-    spelling = dict(zip(named.keys, series, strict=True))
+def _with_rules(
+    session: Session, settings: Settings, named: Named, require: Iterable[Any], forbid: Iterable[Any]
+) -> Settings:
+    series, numbers = [str(key) for key in named.keys], {key: number for number, key in enumerate(named.keys)}
 
-    def spelled(edge: Any) -> Any:
-        if not isinstance(edge, tuple | list) or len(edge) < 2:
-            raise InputError(f"an edge must be (parent, child) or (parent, child, lag), got {edge!r}")
-        ends = [spelling.get(named.key_type.value(end), str(end)) for end in edge[:2]]
-        if ends[0] == ends[1]:
-            raise InputError(f"an edge must join two series, got {ends[0]!r} twice", "its own past is always used")
-        return (*ends, *edge[2:3])
+    def links(edges: Iterable[Any], lags: Sequence[int], *, may_loop: bool) -> list[Link]:
+        """An edge without a lag stands for each of `lags`."""
+        found: list[Link] = []
+        for edge in edges:
+            if not isinstance(edge, tuple | list) or len(edge) < 2:
+                raise InputError(f"an edge must be (parent, child) or (parent, child, lag), got {edge!r}")
+            parent, child = (numbers.get(named.key_type.value(end)) for end in edge[:2])
+            if parent is None or child is None:
+                raise InputError(f"unknown series {edge[parent is not None]!r} in the edges")
+            if parent == child:
+                raise InputError(f"an edge must join two series, got {edge[0]!r} twice", "its own past is always used")
+            found += [Link(parent, child, lag) for lag in edge[2:3] or lags]
+        models.check_edges(session, [[series[p], series[c], lag] for p, c, lag in found], may_loop=may_loop)
+        return list(dict.fromkeys(link._replace(lag=int(link.lag or 0)) for link in found))
 
-    required = [Link(*edge) for edge in Network(series, map(spelled, require)).edges]
-    longest = max([settings.lags, *(link.lag for link in required)])
-    # Forbidden edges may form cycles, so each is checked alone.
-    numbers, forbidden = {name: number for number, name in enumerate(series)}, []
-    for edge in map(spelled, forbid):
-        _, _, lag = Network([end for end in edge[:2] if end in numbers], [edge]).edges[0]
-        link = Link(numbers[edge[0]], numbers[edge[1]], lag)
-        forbidden += [link] if len(edge) > 2 else [link._replace(lag=lag) for lag in range(longest + 1)]
+    required = links(require, [0], may_loop=False)
+    forbidden = links(forbid, range(max([settings.lags, *(link.lag for link in required)]) + 1), may_loop=True)
     if both := set(required) & set(forbidden):
         parent, child, lag = min(both)
         raise InputError(f"the edge {series[parent]} -> {series[child]} at lag {lag} is both required and forbidden")

@@ -1,6 +1,6 @@
 """A table's readings as the one array that structure learning takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import floor
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from tsindex.forecast.calendar import calendar_of, seasons_of
 from tsindex.forecast.settings import Settings
 from tsindex.forecast.structure.design import SHORT_RUN, Panel
 from tsindex.forecast.structure.seasons import without_seasons
-from tsindex.store import source, tables
+from tsindex.store import models, source, tables
 from tsindex.store.columns import KeyType, Length
 from tsindex.store.session import Session
 from tsindex.store.source import EARLIEST, LATEST, Readings, Source, names
@@ -50,8 +50,9 @@ class Named(NamedTuple):
 
 def read_panel(session: Session, selection: Selection, seasons: dict[str, Any]) -> Named:
     """`seasons` holds the model settings that describe the calendar."""
-    if selection.aggregate not in ("mean", "sum"):
-        raise InputError(f"aggregate must be 'mean' or 'sum', got {selection.aggregate!r}")
+    if isinstance(seasons.get("holidays"), Iterable) and not isinstance(seasons["holidays"], str):
+        seasons = seasons | {"holidays": list(map(str, seasons["holidays"]))}
+    models.check_options(session, seasons, selection.aggregate)
     series, replicate, targets = names(selection.series), names(selection.replicate), _targets(session, selection)
     table = source.describe(session, selection.table, series + replicate, selection.time, targets)
     rows = _read(session, table, selection)
@@ -69,7 +70,7 @@ def read_panel(session: Session, selection: Selection, seasons: dict[str, Any]) 
 
     column, run = column[rows.owners], run[rows.owners]
     grid = grid_of(table.time_type.kind, _step(session, selection, table, rows), selection.timezone)
-    settings = Settings(step_seconds=grid.step_seconds, **seasons)
+    settings = Settings.from_json({"step_seconds": grid.step_seconds, **seasons})
     as_they_are = selection.step is None and not settings.period and _few_shared_times(rows, run)
     runs, numbers, row = _rows(run, rows.times if as_they_are else grid.numbers(rows.times), gaps=not as_they_are)
     first = max(0, len(runs) - min(_LATEST_STEPS, _LATEST_VALUES // len(keys)))

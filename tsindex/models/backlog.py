@@ -13,6 +13,7 @@ from tsindex.buckets.grid import Grid, Step
 from tsindex.buckets.reading import Reader, usual_step
 from tsindex.buckets.zones import DAY
 from tsindex.errors import InputError
+from tsindex.forecast import default_options
 from tsindex.models.fit import layout_of
 from tsindex.models.states import grid_for, reader_for
 from tsindex.store import source
@@ -66,7 +67,8 @@ def from_scratch(session: Session, model: StoredModel) -> Backlog | None:
     named = [*(name for group in model.groups for name in group), *(name for t in model.totals.values() for name in t)]
     named += [] if isinstance(model.edges, str) else [name for edge in model.edges for name in edge[:2]]
     series = sorted(set(named) - set(model.totals)) if model.series else model.target
-    nothing = Progress(str(uuid4()), layout_of(model), step.ticks, step.months, series, learned=None, events=[])
+    options = default_options() | (model.progress.options if model.progress else model.options)
+    nothing = Progress(str(uuid4()), layout_of(model), *step, options, series, learned=None, events=[])
     return plan(session, model, nothing, Changes(*extents))
 
 

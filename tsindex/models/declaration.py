@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
-from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -12,6 +11,7 @@ from tsindex.arguments import whole_number
 from tsindex.errors import InputError
 from tsindex.learning.graph import for_model
 from tsindex.store.columns import Length, key_text, length_text
+from tsindex.store.models import as_json
 from tsindex.store.source import names
 
 
@@ -79,8 +79,7 @@ def sql_arguments(
         "level": level,
         "options": options,
     }
-    # SQL refuses a NaN or an infinity as text, and names the setting.
-    plain: dict[str, Any] = json.loads(json.dumps(arguments, default=_plain), parse_constant=str)
+    plain: dict[str, Any] = json.loads(as_json(arguments))
     return plain
 
 
@@ -88,10 +87,6 @@ def checked_horizon(horizon: Any) -> int:
     steps = whole_number(horizon, "horizon", 1)
     limits.check("horizon", steps, limits.HORIZON)
     return steps
-
-
-def _plain(value: Any) -> Any:
-    return float(value) if isinstance(value, Decimal) else value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _listed(what: str, items: Any) -> list[Any]:

@@ -56,7 +56,7 @@ class Fit:
     def __init__(self, model: StoredModel, progress: Progress, grid: Grid) -> None:
         graph = progress.learned or {"edges": model.edges, "groups": model.groups}
         fixed = {"step_seconds": grid.step_seconds, "horizon": model.horizon, "predictors": len(model.predictors)}
-        self.settings = Settings.from_json(model.options | fixed)
+        self.settings = Settings.from_json(progress.options | fixed)
         self.network = Network(progress.series, graph["edges"], graph["groups"], model.totals)
         self.forecaster = Forecaster(self.settings, self.network)
         self.grid, self.state, self._key_type = grid, self.forecaster.start(), model.source.key_type

@@ -24,7 +24,7 @@ def learn(host: Host, session: Session, model: StoredModel, progress: Progress) 
         step=step,
         timezone=model.timezone,
         aggregate=model.aggregate,
-        **{name: model.options[name] for name in ("seasonal", "period", "holidays") if name in model.options},
+        **{name: progress.options[name] for name in ("seasonal", "period", "holidays")},
     )
     (edges, groups), names = for_model(graph), Names(model.source.key_type, progress.series, [])
 

@@ -18,6 +18,7 @@ from tsindex.models.results import Alert, Backtest, Episode, Event, Forecast, Pa
 from tsindex.rows import Rows
 from tsindex.search.index import Index
 from tsindex.store import models
+from tsindex.store.changes import Refreshed
 from tsindex.store.columns import key_text
 from tsindex.store.handle import Handle
 from tsindex.store.session import Session
@@ -171,10 +172,10 @@ class Model(Handle[models.StoredModel]):
         with self._host.session() as session:
             return published.events(session, self.name)
 
-    def refresh(self) -> None:
-        """Take in what has changed, and issue new forecasts."""
+    def refresh(self) -> Refreshed:
+        """Take in what has changed, and issue new forecasts. It waits for another refresh, and raises any failure."""
         with self._host.session() as session:
-            refresh(self._host, session, self.name, wait=True)
+            return Refreshed("model", self.name, refresh(self._host, session, self.name, wait=True))
 
     def rebuild(self) -> None:
         """Fit afresh to the table as it is now. What was learned from rows since deleted is lost."""

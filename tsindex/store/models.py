@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
 from tsindex.store.format import check_format, read_definition
@@ -18,6 +19,8 @@ class Progress(NamedTuple):
     """What the checkpoints depend on beside the definition: the state's version, then the kinds of time and key."""
     step_ticks: float
     step_months: int
+    options: dict[str, Any]
+    """Every setting, with the defaults of the release that first fitted the model."""
     series: list[str]
     """In the order of the state's rows. New ones are appended."""
     learned: dict[str, Any] | None
@@ -107,6 +110,27 @@ def save_progress(session: Session, model: str, before: Progress | None, after: 
 
 def drop_progress(session: Session, model: str) -> None:
     session.fetch(query("models.drop_progress"), model)
+
+
+def check_options(session: Session, options: dict[str, Any], aggregate: str) -> None:
+    """Refuse what `create_model` would."""
+    session.fetch(query("models.check_options"), as_json(options), str(aggregate))
+
+
+def check_edges(session: Session, edges: list[Any], *, may_loop: bool) -> None:
+    """Refuse what `create_model` would, but for unknown series."""
+    session.fetch(query("models.check_edge_form"), as_json(edges))
+    if not may_loop:
+        session.fetch(query("models.check_edge_order"), as_json(edges))
+
+
+def as_json(value: Any) -> str:
+    """A user's settings. NaN and infinity go as text, which SQL refuses with the name of the setting."""
+    return json.dumps(json.loads(json.dumps(value, default=_plain), parse_constant=str))
+
+
+def _plain(value: Any) -> Any:
+    return float(value) if isinstance(value, Decimal) else value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def add_event(session: Session, name: str, series: str, values: Iterable[Any], label: str | None) -> int:

@@ -52,6 +52,15 @@ WHERE model = $1::text::uuid;
 -- name: drop_progress
 DELETE FROM tsindex._fits WHERE model = $1::text::uuid;
 
+-- name: check_options
+SELECT tsindex._check_options($1::text::jsonb), tsindex._check_choice('aggregate', $2::text, '{mean, sum}');
+
+-- name: check_edge_form
+SELECT tsindex._check_graph_form($1::text::jsonb, '[]', '{}');
+
+-- name: check_edge_order
+SELECT tsindex._check_graph_order($1::text::jsonb, '[]', '{}');
+
 -- name: add_event
 SELECT tsindex.add_event($1::text, $2::text, $3::text, $4::text, $5::text::float8, $6::text::float8, $7::text::float8, $8::text);
 
