@@ -141,6 +141,7 @@ def test_an_option_settles_it(load, content, complaint, options):
     [
         ("", "empty"),
         ("site,time\n", "no rows"),
+        (CLEAN.replace("007", "0\x007"), "a NUL character"),
         (CLEAN + "Zürich,2024-03-17 00:00:00,1", "expected 4 cells in line 6, got 3"),
         ("Title\n" + CLEAN + "a,2024-03-17 00:00:00,1,2,3\n", "expected 4 cells in line 7, got 5"),
         (CLEAN + '"a,2024-03-17 00:00:00,1,2\n', "line 6 has a quote"),

@@ -70,6 +70,12 @@ def open_text(path: Path, encoding: str | None) -> Iterator[tuple[IO[str], IO[by
         raise InputError(f"cannot read the file: {getattr(error, 'strerror', None) or error}") from None
 
 
+def refuse_nul(text: str) -> None:
+    if "\0" in text:
+        hint = f"if the file is UTF-16, set {option('encoding')}; otherwise remove it"
+        raise InputError("the file has a NUL character, which PostgreSQL's text cannot hold", hint)
+
+
 def text_blocks(path: Path, encoding: str | None, skip: int, advance: progress.Advance) -> Iterator[str]:
     """The text after `skip` lines, some whole lines at a time, each with its newline."""
     with open_text(path, encoding) as (text, raw):
@@ -77,9 +83,7 @@ def text_blocks(path: Path, encoding: str | None, skip: int, advance: progress.A
             text.readline()
         done, size = 0, _FIRST_BLOCK
         while block := text.read(size) + text.readline(limits.LINE_LENGTH):
-            if "\0" in block:
-                raise UnicodeError
-            block = block.removeprefix("\ufeff")
+            refuse_nul(block := block.removeprefix("\ufeff"))
             if not block.endswith("\n"):
                 limits.check("the length of a line", len(block.rpartition("\n")[2]), limits.LINE_LENGTH - 1)
                 block += "\n"

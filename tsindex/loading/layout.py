@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tsindex import limits
 from tsindex.errors import InputError
-from tsindex.loading.files import is_parquet, open_text
+from tsindex.loading.files import is_parquet, open_text, refuse_nul
 from tsindex.loading.forms import MISSING, NUMBERS, TIMES, form_of
 from tsindex.loading.options import FileOptions, listed
 
@@ -38,8 +38,7 @@ def find_layout(path: Path, options: FileOptions) -> Layout | None:
         for _line in range(above):
             text.readline()
         lines = [line.lstrip("\ufeff") for _line in range(_HEAD_LINES) if (line := text.readline(limits.LINE_LENGTH))]
-        if any("\0" in line for line in lines):
-            raise UnicodeError
+        refuse_nul("".join(lines))
         limits.check("the length of a line", max(map(len, lines), default=0), limits.LINE_LENGTH - 1)
         separator = _separator(lines, options.get("separator"))
         rows = _split(lines, separator)

@@ -63,7 +63,8 @@ class _TypedSource(Source):
     def __init__(self, engine: duckdb.DuckDBPyConnection, relation: str, options: FileOptions) -> None:
         described = engine.execute(f"DESCRIBE FROM {relation}").fetchall()
         super().__init__(listed(options.get("columns")) or [row[0] for row in described], options)
-        self._engine, self._relation, self._types = engine, relation, [row[1] for row in described]
+        self._engine, self._types = engine, [row[1] for row in described]
+        self._relation = f"{relation} AS source({', '.join(f'c{place}' for place in range(len(described)))})"
         self._refusal: InputError | None = None
         if len(self.names) != len(self._types):
             raise InputError(f"expected {len(self._types)} column names, got {len(self.names)}")
@@ -77,7 +78,7 @@ class _TypedSource(Source):
     def _text_cells(self, places: Sequence[int], advance: progress.Advance) -> Batches:
         self.rows_read = 0
         if texts := [place for place in places if self._types[place] == "VARCHAR"]:
-            with closing(self._batches(", ".join(f"coalesce(#{place + 1}, '')" for place in texts))) as batches:
+            with closing(self._batches(", ".join(f"coalesce(c{place}, '')" for place in texts))) as batches:
                 for batch in batches:
                     yield dict(zip(texts, zip(*batch, strict=True), strict=True))
 
@@ -95,7 +96,7 @@ class _TypedSource(Source):
 
     def _cell(self, place: int, column: Column) -> str:
         """An expression for the column's cells in CSV."""
-        cell = f"#{place + 1}"
+        cell = f"c{place}"
         if column.read:
             read = f"nullif({self._function(column)}({cell}::varchar), '')"
             # DuckDB cannot look ahead, as the patterns of other columns may.
@@ -150,7 +151,10 @@ class _ArrowStream:
     """Shows DuckDB only the Arrow interface of a frame, since its own route to polars needs pyarrow."""
 
     def __init__(self, frame: Any) -> None:
-        self.__arrow_c_stream__ = frame.__arrow_c_stream__
+        self._frame = frame
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._frame.__arrow_c_stream__(requested_schema)
 
 
 def _for_duckdb(frame: Any) -> Any:
