@@ -68,7 +68,8 @@ def ways(db: tsindex.Database, declared: SearchIndex, query: Any) -> Iterator[di
         return sa.select(match).join(sites, sites.c.id == match.c.series).where(sites.c.id >= 0).order_by(match.c.rank)
 
     with ExitStack() as stack:
-        run = stack.enter_context(asyncio.Runner()).run
+        # Runner.run would add its own handling of signals, which in Python 3.11 formats each result as text.
+        run = stack.enter_context(asyncio.Runner()).get_loop().run_until_complete
         planned, scanning = (stack.enter_context(psycopg.connect(db.url, autocommit=True)) for _ in range(2))
         scanning.execute("SET tsindex.plpython = off")
         connection = run(psycopg.AsyncConnection.connect(db.url, autocommit=True))
