@@ -4,7 +4,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from itertools import count
+from itertools import count, islice
+from statistics import mean
 
 import tsindex
 from benchmarks import tables
@@ -75,7 +76,13 @@ def appended(db, sites, steps):
     label = f"a row added to each of {sites:,} series of {steps:,}"
     yield row(f"{label}: next search", sorted(firsts)[2], "the search before", before)
     yield row(f"{label}: later searches", later, "the search before", before)
+    singles = []
+    for step in islice(next_step, 200):
+        tables.append(db, 1, step, 1)
+        singles.append(timed(lambda: index.nearest(shape)))
     yield row(f"{label}: refresh", sorted(refreshes)[2], "a rebuild", timed(index.rebuild))
+    label = f"a row added to one of {sites:,} series of {steps:,}, 200 times with no refresh"
+    yield row(f"{label}: mean next search", mean(singles), "the search before", before)
 
 
 def rows():

@@ -109,8 +109,8 @@ COMMENT ON FUNCTION tsindex._describe_key IS 'SQL for the key of a row t, as tex
 
 CREATE FUNCTION tsindex._from_tick(tick bigint) RETURNS interval
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN (greatest(least(tick, 253402300800000000), -62135596800000000) / 1000000) * interval '1 second'
-     + (tick % 1000000) * interval '1 microsecond';
+RETURN make_interval(hours => (greatest(least(tick, 253402300800000000), -62135596800000000) / 3600000000)::integer,
+                     secs => tick % 3600000000 / 1e6::float8);
 COMMENT ON FUNCTION tsindex._from_tick IS 'The time from 1970 to a tick, held to the years 1 to 9999.';
 
 CREATE FUNCTION tsindex._describe_time(relation regclass, time_column text) RETURNS jsonb

@@ -32,7 +32,7 @@ CREATE TABLE tsindex._changes (
     watch integer NOT NULL,
     token bigint NOT NULL,
     changed_at timestamptz NOT NULL DEFAULT statement_timestamp(),
-    keys text[],
+    keys text[] COLLATE "C",
     starts bigint[],
     lengths bigint[]
 ) WITH (vacuum_truncate = false, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
@@ -100,7 +100,7 @@ BEGIN
     UNION ALL
     SELECT series, lower(span), upper(span)
     FROM (SELECT s.key, unnest(range_agg(int8range(s.start, s.stop))) FROM taken, tsindex._stretches(keys, starts, lengths) s
-          GROUP BY s.key) merged(series, span);
+          GROUP BY s.key ORDER BY s.key) merged(series, span);
 END $$;
 COMMENT ON FUNCTION tsindex._claim IS
     'Takes a watch''s changes as disjoint ranges of ticks. No key means every series, and no ticks all time. Read the table after this, in the same transaction.';

@@ -198,8 +198,10 @@ $$;
 COMMENT ON FUNCTION tsindex._btree_statements IS 'The statements that give a source the B-tree through which stretches are read.';
 
 CREATE FUNCTION tsindex._table_bytes(relation regclass) RETURNS bigint
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
-RETURN (SELECT sum(pg_table_size(relid)) FROM unnest(tsindex._tree(relation)) relid);
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT sum(pg_table_size(relid)) FROM unnest(tsindex._tree(relation)) relid);
+END $$;
 COMMENT ON FUNCTION tsindex._table_bytes IS 'The size of a table and its partitions.';
 
 CREATE FUNCTION tsindex._watch(relation regclass, series text[], time_column text, columns text[]) RETURNS integer

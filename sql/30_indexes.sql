@@ -59,44 +59,6 @@ CREATE VIEW tsindex._readable_segments WITH (security_barrier) AS
 SELECT * FROM tsindex._segments s WHERE EXISTS (SELECT FROM tsindex._readable_indexes i WHERE i.id = s.index_id);
 COMMENT ON VIEW tsindex._readable_segments IS 'The segments that the current role may see.';
 
-CREATE FUNCTION tsindex._catalog_stamp(index_name text) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN (SELECT coalesce(tsindex._fingerprint(watch), '!' || tsindex._unseen(watch)::text) FROM tsindex._index_catalog WHERE name = index_name);
-END $$;
-COMMENT ON FUNCTION tsindex._catalog_stamp IS 'The fingerprint of an index''s table, or else "!" and the ticks that it leaves unseen.';
-
--- Every search reads this, and starting the executor is most of its cost, so each table is scanned once.
-CREATE VIEW tsindex._index_stamps WITH (security_barrier) AS
-SELECT name, concat(
-    -- A lone table's mark is its fingerprint, unless this transaction has written.
-    coalesce(CASE WHEN is_alone AND pg_current_xact_id_if_assigned() IS NULL THEN mark END, tsindex._catalog_stamp(name)),
-    ' ', version, ' ', relation, ' ', current_setting('TimeZone'),
-    (SELECT concat('/', count(*), ' ', bit_xor(token)) FROM tsindex._changes WHERE watch = w.id),
-    -- A trigger can see rows that are not logged until their statement ends.
-    CASE WHEN pg_trigger_depth() > 0 THEN '!' END) AS stamp
-FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch, tsindex._mark(relation, used, triggers)
-WHERE tsindex._may_select(schema, relation, used) AND NOT row_security_active(relation);
-COMMENT ON VIEW tsindex._index_stamps IS 'The stamp of each index whose contents the current role may see.';
-
--- Its plan outlives the sizes that it was made for. Only a plain index scan learns to skip the changes already taken.
-CREATE FUNCTION tsindex._index_stamp(index_name text) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
-SET enable_seqscan = off SET enable_bitmapscan = off AS $$
-DECLARE
-    found_stamp text;
-BEGIN
-    -- TRUNCATE and rewrites ignore snapshots, so a search must hold them off, as a scan does, to be repeatable.
-    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        PERFORM tsindex._hold(w.relation) FROM tsindex._index_catalog i JOIN tsindex._readable_watches w ON w.id = (i.watch).id
-        WHERE name = index_name;
-    END IF;
-    SELECT stamp INTO found_stamp FROM tsindex._index_stamps WHERE name = index_name;
-    RETURN found_stamp;
-END $$;
-COMMENT ON FUNCTION tsindex._index_stamp IS
-    'Equal stamps mean equal contents, unless they start or end with "!". After the last slash come the pending changes. NULL under row security.';
-
 CREATE FUNCTION tsindex._index(index_name text) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -144,13 +106,3 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
     RETURN jsonb_build_object('error', ARRAY[SQLSTATE, SQLERRM, nullif(hint, '')]);
 END $$;
 COMMENT ON FUNCTION tsindex._try_index IS 'As _index, but gives an error as a value, so that the caller''s transaction goes on.';
-
-CREATE FUNCTION tsindex._check_growth(index_name text, most bigint) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    PERFORM tsindex._check_limit('the table''s growth in bytes since its last refresh',
-                                 tsindex._table_bytes(w.relation) - table_bytes, most, 'run `tsindex refresh`')
-    FROM tsindex._readable_indexes i JOIN tsindex._readable_watches w ON w.id = i.watch WHERE name = index_name;
-    RETURN true;
-END $$;
-COMMENT ON FUNCTION tsindex._check_growth IS 'Refuses a search that would have to hold this much of the table in memory.';

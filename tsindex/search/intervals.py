@@ -5,13 +5,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsindex.arrays import Ints
+from tsindex.arrays import Floats, Ints
+from tsindex.jit import cached
 
 
 def spread(start: Ints, stop: Ints) -> Ints:
     """Every integer of each interval in turn."""
     lengths = stop - start
     return np.arange(lengths.sum()) + np.repeat(stop - np.cumsum(lengths), lengths)
+
+
+@cached
+def copy_rows(source: Floats, starts: Ints, lengths: Ints, target: Floats, places: Ints) -> None:
+    """Copy intervals of rows, each to its place."""
+    width, flat_source, flat_target = source.shape[1], source.reshape(-1), target.reshape(-1)
+    for interval in range(len(starts)):
+        taken, put = flat_source[starts[interval] * width :], flat_target[places[interval] * width :]
+        for value in range(lengths[interval] * width):
+            put[value] = taken[value]
+
+
+def distinct(numbers: Ints) -> list[int]:
+    """Of small numbers, in order. Far quicker than `np.unique`."""
+    found: list[int] = np.bincount(numbers).nonzero()[0].tolist()
+    return found
 
 
 def intersect(start: Ints, stop: Ints, other_start: Ints, other_stop: Ints) -> tuple[Ints, Ints, Ints]:

@@ -4,7 +4,7 @@ Think of all series end to end, in order of key and time. A row's place in that 
 is consecutive positions held by consecutive rows of one segment.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby, repeat
 from typing import Any, NamedTuple
 
@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
-from tsindex.search.intervals import bisect, complement, intersect, spread
+from tsindex.search.intervals import bisect, complement, copy_rows, distinct, intersect
 from tsindex.search.segment import Segment, StoredSegment
 from tsindex.store.indexes import IndexState, Listed
 from tsindex.store.source import Span
+from tsindex.warping.types import frozen
 
 
 class Keys:
@@ -31,9 +32,13 @@ class Keys:
         """An unknown key gets -1."""
         return np.fromiter(map(self._codes.get, values, repeat(-1)), np.int64)
 
-    def including(self, values: Iterable[Any]) -> "Keys":
-        new = [value for value in dict.fromkeys(values) if value not in self._codes]
-        return Keys(self.values + new) if new else self
+    def including(self, values: list[Any]) -> tuple["Keys", Ints]:
+        """These keys and the new ones among `values`, and the codes of `values`."""
+        codes = self.codes(values)
+        if (codes >= 0).all():
+            return self, codes
+        keys = Keys(list(dict.fromkeys(self.values + values)))
+        return keys, keys.codes(values)
 
 
 class Runs(NamedTuple):
@@ -51,8 +56,13 @@ class Runs(NamedTuple):
 
 
 class Layout:
-    def __init__(self, index: IndexState, keys: Keys, segments: list[Segment], runs: Runs) -> None:
+    """`depth` counts the layouts that this one was made from. `revised` is the depth of each series' last change."""
+
+    def __init__(
+        self, index: IndexState, keys: Keys, segments: list[Segment], runs: Runs, depth: int, revised: Ints
+    ) -> None:
         self.index, self.keys, self.segments, self.runs = index, keys, segments, runs
+        self.depth, self.revised = depth, revised
         # Run i holds the positions from edges[i] up to edges[i + 1].
         self.edges = np.append(0, np.cumsum(runs.length))
         self.size = int(self.edges[-1])
@@ -64,7 +74,7 @@ class Layout:
     @classmethod
     def empty(cls, index: IndexState) -> "Layout":
         ints, times = np.empty(0, np.int64), np.empty(0, index.source.time_type.dtype)
-        return cls(index, Keys([]), [], Runs(ints, ints, ints, ints, times, times, times, np.empty(0, bool)))
+        return cls(index, Keys([]), [], Runs(ints, ints, ints, ints, times, times, times, np.empty(0, bool)), 0, ints)
 
     @classmethod
     def stored(cls, index: IndexState, listed: Iterable[Listed], known: dict[str, StoredSegment]) -> "Layout":
@@ -83,23 +93,27 @@ class Layout:
         outlines = [segment.outline for segment in layer]
         values = self.index.source.key_type.values([key for outline in outlines for key in outline.keys])
         start, stop, rows, first, last, jump = (np.concatenate([o[field] for o in outlines]) for field in range(1, 7))
-        keys = self.keys.including(values)
-        series = keys.codes(values)
+        keys, series = self.keys.including(values)
         segment = np.repeat(np.arange(len(layer)), [len(outline.keys) for outline in outlines]) + len(self.segments)
         row = np.concatenate([np.cumsum(outline.rows) - outline.rows for outline in outlines])
         added = Runs(series, segment, row, rows, first, last, jump, np.ones(len(rows), bool)).take(rows > 0)
         kept = self.without(np.where(series < len(self.keys.values), series, -1), start, stop)
         runs = Runs._make(map(np.concatenate, zip(kept, added, strict=True)))
         order = np.lexsort((runs.first, keys.rank[runs.series]))
-        return Layout(self.index, keys, [*self.segments, *layer], runs.take(order))
+        return self._revising(series, keys, [*self.segments, *layer], runs.take(order))
 
     def cleared(self, spans: Iterable[Span]) -> "Layout":
         """This layout with no row of any series in these spans of ticks."""
         layout, series = self, np.arange(len(self.keys.values))
         for start, stop in spans:
             runs = layout.without(series, np.full(len(series), start), np.full(len(series), stop))
-            layout = Layout(self.index, self.keys, self.segments, runs)
+            layout = layout._revising(series, self.keys, self.segments, runs)
         return layout
+
+    def _revising(self, series: Ints, keys: Keys, segments: list[Segment], runs: Runs) -> "Layout":
+        revised = np.resize(self.revised, len(keys.values))
+        revised[series] = self.depth + 1
+        return Layout(self.index, keys, segments, runs, self.depth + 1, revised)
 
     def without(self, series: Ints, start: Ints, stop: Ints) -> Runs:
         """The runs that are left when these disjoint ranges of ticks are taken out."""
@@ -125,7 +139,7 @@ class Layout:
         inside = np.flatnonzero(run < stop)
         inside = inside[runs.first[run[inside]] < times[inside]]
         owners = runs.segment[run[inside]]
-        for segment in np.unique(owners).tolist():
+        for segment in distinct(owners):
             which = inside[owners == segment]
             row = runs.row[run[which]]
             found = bisect(self.segments[segment].times(), row, row + runs.length[run[which]], times[which])
@@ -137,26 +151,19 @@ class Layout:
 
     def times_at(self, positions: Ints) -> NDArray[Any]:
         run = self.run_at(positions)
-        rows, found = self.runs.row[run] + (positions - self.edges[run]), np.empty(len(run), self.runs.first.dtype)
-        return self._gather(self.runs.segment[run], rows, lambda segment: segment.times(), found)
+        owners, rows = self.runs.segment[run], self.runs.row[run] + (positions - self.edges[run])
+        found = np.empty(len(run), self.runs.first.dtype)
+        for segment in distinct(owners):
+            own = owners == segment
+            found[own] = self.segments[segment].times()[rows[own]]
+        return found
 
     def values_between(self, start: Ints, stop: Ints) -> Floats:
         """The rows of each interval of positions in turn."""
         run, start, stop = intersect(self.edges[:-1], self.edges[1:], start, stop)
-        shift = self.runs.row[run] - self.edges[run]
-        owners, rows = np.repeat(self.runs.segment[run], stop - start), spread(start + shift, stop + shift)
-        found = np.empty((len(rows), self.index.source.channels))
-        return self._gather(owners, rows, lambda segment: segment.values(), found)
-
-    def _gather(
-        self, owners: Ints, rows: Ints, read: Callable[[Segment], NDArray[Any]], found: NDArray[Any]
-    ) -> NDArray[Any]:
-        used = np.bincount(owners).nonzero()[0].tolist()
-        if len(used) == 1:
-            return read(self.segments[used[0]]).take(rows, axis=0, out=found, mode="clip")
-        # NumPy scatters a row several times faster as one opaque item.
-        item = f"V{found.strides[0]}"
-        for segment in used:
-            which = (owners == segment).nonzero()[0]
-            found.view(item).put(which, read(self.segments[segment]).take(rows[which], axis=0).view(item))
+        owners, rows, lengths = self.runs.segment[run], self.runs.row[run] + start - self.edges[run], stop - start
+        found, places = np.empty((lengths.sum(), self.index.source.channels)), np.cumsum(lengths) - lengths
+        for segment in distinct(owners):
+            own = owners == segment
+            copy_rows(frozen(self.segments[segment].values()), rows[own], lengths[own], found, places[own])
         return found

@@ -17,7 +17,7 @@ from tsindex.store import segments
 from tsindex.store.indexes import IndexState
 from tsindex.store.segments import Outline
 from tsindex.store.session import Session
-from tsindex.store.source import Readings
+from tsindex.store.source import Ranges, Readings
 
 MOST_ROWS = 2**20
 MOST_VALUES = 2**22
@@ -127,6 +127,6 @@ def split(index: IndexState, rows: Readings) -> list[FreshSegment]:
     for pieces in chunks(np.diff(rows.offsets), most_rows(index)):
         offsets = rows.offsets[pieces.start : pieces.stop + 1]
         held = slice(offsets[0], offsets[-1])
-        ranges = rows.ranges.take(np.arange(pieces.start, pieces.stop))
+        ranges = Ranges._make(field[pieces] for field in rows.ranges)
         found.append(FreshSegment(index, Readings(ranges, offsets - offsets[0], rows.times[held], rows.values[held])))
     return found

@@ -5,12 +5,15 @@ from functools import cache, partial
 import numpy as np
 
 from tsindex import warping
+from tsindex.search.intervals import copy_rows
 from tsindex.search.segment import prepared
+from tsindex.warping.types import frozen
 
 
 def compile_kernels() -> None:
     values = np.random.default_rng(0).normal(size=(4096, 2)).cumsum(axis=0)
     offsets = np.arange(0, len(values) + 1, 64)
+    copy_rows(frozen(values), offsets[:0], offsets[:0], values, offsets[:0])
     for match in ("series", "windows"):
         for normalize in ("none", "zscore"):
             spec = warping.Spec(match, normalize)

@@ -6,6 +6,7 @@ Each column of each series arrives as one packed `bytea`, which is faster than C
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -30,7 +31,7 @@ class Ranges(NamedTuple):
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[Any]]) -> Self:
-        keys, start, stop = ([row[place] for row in rows] for place in range(3))
+        keys, start, stop = (list(map(itemgetter(place), rows)) for place in range(3))
         return cls(keys, np.array(start, np.int64), np.array(stop, np.int64))
 
     def take(self, places: Ints) -> "Ranges":
@@ -97,15 +98,16 @@ class Source:
 
     def decode(self, rows: Sequence[Sequence[Any]], margin: int = 0) -> Readings:
         """The result of `source.read_all` or `source.read_ranges`."""
-        offsets = np.cumsum([0, *(len(row[3] or b"") // 8 for row in rows)], dtype=np.int64)
-        filled = [row for row in rows if row[3]]
-        times = self.time_type.decode(b"".join(row[3] for row in filled))
+        offsets = np.append(0, np.cumsum([len(row[3] or b"") for row in rows], dtype=np.int64) // 8)
+        packed = (b"".join(filter(None, map(itemgetter(place), rows))) for place in range(3, 4 + self.channels))
+        times = self.time_type.decode(next(packed))
         values = np.empty((len(times), self.channels))
-        for channel in range(self.channels):
-            values[:, channel] = np.frombuffer(b"".join(row[4 + channel] for row in filled), ">f8")
+        for channel, column in enumerate(packed):
+            values[:, channel] = np.frombuffer(column, ">f8")
         readings = Readings(Ranges.of(rows), offsets, times, values)
         # Rows mostly arrive in order, and sorting in the server would cost more than the rest of the read.
-        if not np.isin(np.flatnonzero(times[1:] < times[:-1]) + 1, offsets).all():
+        falls = np.flatnonzero(times[1:] < times[:-1]) + 1
+        if (offsets[offsets.searchsorted(falls)] != falls).any():
             order = np.lexsort((times, readings.owners))
             readings = readings._replace(times=times[order], values=values[order])
         return readings.within(margin) if self.time_type.is_fractional else readings

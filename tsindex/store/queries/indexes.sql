@@ -29,18 +29,12 @@ SELECT tsindex.format_version(), tsindex._try_index($1::text)::text;
 
 -- name: with_stamp
 -- The row with no start tells which state the others, read under the same snapshot, belong to.
-WITH pending AS MATERIALIZED (SELECT * FROM tsindex._readable_changes WHERE watch = $2::text::integer),
-fresh AS (SELECT * FROM pending WHERE NOT EXISTS (SELECT FROM unnest($3::text::int8[]) known WHERE known = token))
-SELECT tsindex._index_stamp($1::text), NULL::int8, (SELECT count(*) FROM fresh WHERE keys IS NULL),
-       (SELECT string_agg(int8send(token), '') FROM pending), {padding}
+SELECT tsindex._index_stamp($1::text), NULL::int8, sweeping, tokens, {padding} FROM tsindex._pending($2::text::integer, $3::text::int8[])
 UNION ALL
 {reading};
 
 -- name: fresh_ranges
-(SELECT key, lower(span), upper(span)
- FROM (SELECT key, unnest(range_agg(int8range(start - {margin}, stop + {margin})) - $4::text::int8multirange) AS span
-       FROM fresh, tsindex._stretches(keys, starts, lengths)
-       WHERE (SELECT tsindex._check_growth($1::text, {most_bytes})) GROUP BY key) merged);
+tsindex._fresh_ranges($2::text::integer, $3::text::int8[], {margin}, $4::text::int8multirange, {most_bytes});
 
 -- name: unseen_spans
 (SELECT lower(span), upper(span) FROM unnest($4::text::int8multirange) span);

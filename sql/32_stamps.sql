@@ -1,0 +1,67 @@
+-- What a search asks each time: whether the index is as it was, and if not, which stretches of the table to read.
+--
+-- The plans here are made once and outlive the sizes that they were made for. They are held to plain index scans,
+-- which alone learn to skip the changes that a refresh has taken.
+
+CREATE FUNCTION tsindex._catalog_stamp(index_name text) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT coalesce(tsindex._fingerprint(watch), '!' || tsindex._unseen(watch)::text) FROM tsindex._index_catalog WHERE name = index_name);
+END $$;
+COMMENT ON FUNCTION tsindex._catalog_stamp IS 'The fingerprint of an index''s table, or else "!" and the ticks that it leaves unseen.';
+
+-- Every search reads this, and starting the executor is most of its cost, so each table is scanned once.
+CREATE VIEW tsindex._index_stamps WITH (security_barrier) AS
+SELECT name, concat(
+    -- A lone table's mark is its fingerprint, unless this transaction has written.
+    coalesce(CASE WHEN is_alone AND pg_current_xact_id_if_assigned() IS NULL THEN mark END, tsindex._catalog_stamp(name)),
+    ' ', version, ' ', relation, ' ', current_setting('TimeZone'),
+    (SELECT concat('/', count(*), ' ', bit_xor(token)) FROM tsindex._changes WHERE watch = w.id),
+    -- A trigger can see rows that are not logged until their statement ends.
+    CASE WHEN pg_trigger_depth() > 0 THEN '!' END) AS stamp
+FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch, tsindex._mark(relation, used, triggers)
+WHERE tsindex._may_select(schema, relation, used) AND NOT row_security_active(relation);
+COMMENT ON VIEW tsindex._index_stamps IS 'The stamp of each index whose contents the current role may see.';
+
+CREATE FUNCTION tsindex._index_stamp(index_name text) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    found_stamp text;
+BEGIN
+    -- TRUNCATE and rewrites ignore snapshots, so a search must hold them off, as a scan does, to be repeatable.
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        PERFORM tsindex._hold(w.relation) FROM tsindex._index_catalog i JOIN tsindex._readable_watches w ON w.id = (i.watch).id
+        WHERE name = index_name;
+    END IF;
+    SELECT stamp INTO found_stamp FROM tsindex._index_stamps WHERE name = index_name;
+    RETURN found_stamp;
+END $$;
+COMMENT ON FUNCTION tsindex._index_stamp IS
+    'Equal stamps mean equal contents, unless they start or end with "!". After the last slash come the pending changes. NULL under row security.';
+
+CREATE FUNCTION tsindex._pending(watch_id integer, known bigint[], OUT tokens bytea, OUT sweeping bigint)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+BEGIN
+    SELECT string_agg(int8send(token), ''), count(*) FILTER (WHERE keys IS NULL AND token <> ALL (known)) INTO tokens, sweeping
+    FROM tsindex._readable_changes WHERE watch = watch_id;
+END $$;
+COMMENT ON FUNCTION tsindex._pending IS 'The tokens of a watch''s changes, and how many of those not known are changes to everything.';
+
+CREATE FUNCTION tsindex._fresh_ranges(watch_id integer, known bigint[], margin bigint, scanned int8multirange, most_growth bigint)
+RETURNS TABLE (key text, start bigint, stop bigint)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+BEGIN
+    PERFORM tsindex._check_limit('the table''s growth in bytes since its last refresh',
+                                 tsindex._table_bytes(relation) - table_bytes, most_growth, 'run `tsindex refresh`')
+    FROM tsindex._readable_indexes i JOIN tsindex._readable_watches w ON w.id = i.watch WHERE w.id = watch_id;
+    -- In order of key, neighbouring look-ups share the B-tree's pages.
+    RETURN QUERY SELECT series, lower(span), upper(span)
+    FROM (SELECT s.key, unnest(range_agg(int8range(s.start - margin, s.stop + margin)) - scanned)
+          FROM tsindex._readable_changes, tsindex._stretches(keys, starts, lengths) s
+          WHERE watch = watch_id AND token NOT IN (SELECT unnest(known)) GROUP BY s.key ORDER BY s.key) merged(series, span);
+END $$;
+COMMENT ON FUNCTION tsindex._fresh_ranges IS
+    'The stretches of the changes not known, outside the ticks that are scanned. Refuses if the table has grown too much to hold them.';
