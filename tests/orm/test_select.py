@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import naive
 import numpy as np
+import psycopg
 import pytest
 import sqlalchemy as sa
 import table_scan
@@ -155,6 +156,16 @@ def test_it_runs_in_the_sessions_transaction(app, url, sql, driver):
             database.create_index("shapes", **table_scan.COLUMNS)
         session.rollback()
         assert session.execute(statement).one() == before
+
+
+def test_statements_sent_for_a_search(app, session, monkeypatch):
+    m, sent, execute = app.shapes.nearest(QUERY), [], psycopg.Cursor.execute
+    session.execute(select(m))
+    monkeypatch.setattr(psycopg.Cursor, "execute", lambda *given, **more: sent.append(1) or execute(*given, **more))
+    for statement, expected in (select(m), 2), (select(m).join(app.Site, app.Site.id == m.c.series), 3):
+        sent.clear()
+        session.execute(statement)
+        assert len(sent) == expected
 
 
 def test_more_like_this(app, session, db):

@@ -72,22 +72,17 @@ class _Sieve:
             search = Search([self._query], count, options, self._host)
             length, found = search.found(self._view, self._session, self._within())[0]
             matches = as_matches(self._view, length, found)
-            failed = self._failing(
-                self._whole_judge if not self._windows else conditions.window or self._whole_judge, matches
-            )
-            sound = matches[: failed[0]] if len(failed) else matches
-            kept = np.setdiff1d(np.arange(len(sound)), self._failing(conditions.distance, sound))[:k]
-            if len(kept) == k or not (len(failed) or len(matches) == count):
-                return Rows(Match, [sound[place] for place in kept])
-            if len(failed) and not self._judge_series():
+            judge = (conditions.window if self._windows else None) or self._whole_judge
+            failed = _failing(judge, matches)
+            sound = matches[: failed[0]] if failed else matches
+            skipped = set(_failing(conditions.distance, sound))
+            kept = [match for place, match in enumerate(sound) if place not in skipped][:k]
+            if len(kept) == k or not (failed or len(matches) == count):
+                return Rows(Match, kept)
+            if failed and not self._judge_series():
                 self._judge_windows(found.position[failed], reach)
                 reach *= 2
             count = count and 2 * count
-
-    def _failing(self, judge: Judge | None, matches: Sequence[Match]) -> Ints:
-        if not (judge and matches):
-            return np.empty(0, np.int64)
-        return np.setdiff1d(np.arange(len(matches)), judge(list(zip(*matches, strict=True))))
 
     def _within(self) -> Allowed | None:
         if not len(self._banned[0]):
@@ -96,7 +91,8 @@ class _Sieve:
         return start[start < stop], stop[start < stop] + self._beyond
 
     def _ban(self, start: Ints, stop: Ints) -> None:
-        self._banned = _joined(self._banned, (start, stop))
+        if len(start):
+            self._banned = _joined(self._banned, (start, stop))
 
     def _apply_bounds(self) -> None:
         for field, least, most in self._conditions.bounds:
@@ -139,6 +135,12 @@ class _Sieve:
                 columns += [times.values(layout.times_at(edge[chunk])) for edge in (first, last)]
             passing[chunk][judge(columns)] = True
         return passing
+
+
+def _failing(judge: Judge | None, matches: Sequence[Match]) -> list[int]:
+    if not (judge and matches):
+        return []
+    return sorted(set(range(len(matches))).difference(judge(list(zip(*matches, strict=True)))))
 
 
 def _joined(*sets: Allowed) -> Allowed:

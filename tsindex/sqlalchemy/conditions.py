@@ -1,10 +1,11 @@
 """Reading from a SELECT the joins and conditions that must apply before k, as statements that test candidates.
 
-SQLAlchemy has no public way to take a WHERE clause apart, so this module alone touches a select's private fields.
+SQLAlchemy has no public way to take a WHERE clause apart, so this module touches a select's private fields.
 """
 
 import re
 from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -67,9 +68,10 @@ def _terms(condition: Any) -> list[Any]:
     return [] if condition is None else [condition]
 
 
-def _joins(table: Any) -> list[Any]:
+def _parts(table: Any) -> list[Any]:
+    """An entry of a FROM clause, and all the joins and tables in it."""
     table = getattr(table, "element", table) if isinstance(table, sa.FromGrouping) else table
-    return [table, *_joins(table.left), *_joins(table.right)] if isinstance(table, sa.Join) else []
+    return [table, *_parts(table.left), *_parts(table.right)] if isinstance(table, sa.Join) else [table]
 
 
 class Probes:
@@ -79,21 +81,15 @@ class Probes:
         self._select, self._table = select, table
         self.statements: dict[str, Any] = {}
         self._terms = every_term = [] if select is None else _terms(select.whereclause)
-        if select is None or not (
-            self._terms or select._setup_joins or select._from_obj or select._memoized_select_entities
-        ):
+        if select is None:
             return
-        bare = select.limit(None).offset(None).order_by(None).group_by(None)
-        bare._distinct, bare._distinct_on, bare._pre_columns_clause = False, (), None
-        bare._having_criteria, bare._for_update_arg = (), None
-        bare = bare.with_only_columns(table.c.rank, maintain_column_froms=True).group_by(table.c.rank)
-        has_joins, is_optional, joined = self._from_clause(bare)
+        has_joins, is_optional, joined = self._from_clause()
         if is_optional:
             # Here a condition on the matches, such as IS NULL, is about the answer and not about candidates.
             self._terms = [term for term in self._terms if self._stage(term) < 0]
         stages = [max(joined, self._stage(term)) for term in self._terms]
         for stage in sorted({*stages, *([joined] if has_joins else [])} - {_STAGES.index("answer")}):
-            probe = self.statements[_STAGES[stage]] = bare._generate()
+            probe = self.statements[_STAGES[stage]] = self._bare.where()
             now = {id(term) for term, needs in zip(self._terms, stages, strict=True) if needs <= stage}
             # The other conditions stay, made true, so that SQLAlchemy does not warn of a cartesian product.
             probe._where_criteria = tuple(
@@ -101,14 +97,22 @@ class Probes:
                 for term in every_term
             )
 
-    def _from_clause(self, bare: Any) -> tuple[bool, bool, int]:
+    @cached_property
+    def _bare(self) -> Any:
+        """The select's FROM and WHERE, giving the ranks of the matches that pass."""
+        bare = self._select.limit(None).offset(None).order_by(None).group_by(None)
+        bare._distinct, bare._distinct_on, bare._pre_columns_clause = False, (), None
+        bare._having_criteria, bare._for_update_arg = (), None
+        return bare.with_only_columns(self._table.c.rank, maintain_column_froms=True).group_by(self._table.c.rank)
+
+    def _from_clause(self) -> tuple[bool, bool, int]:
         """Whether it has joins, whether the matches are on the optional side of one, and the stage that it needs."""
         # Working out an ORM statement's joins takes longer than a small search, so each shape is done once.
         key = self._select._generate_cache_key()
         found: tuple[bool, bool, int] | None = _from_clauses.get(key.key) if key else None
         if found is None:
-            froms = bare.get_final_froms()
-            joins = [join for root in froms for join in _joins(root)]
+            froms = self._bare.get_final_froms()
+            joins = [join for root in froms for join in _parts(root) if isinstance(join, sa.Join)]
             found = bool(joins), any(map(self._is_optional, joins)), max([0, *map(self._stage, froms)])
             if key:
                 _from_clauses[key.key] = found
@@ -149,8 +153,7 @@ class Probes:
 
     def _is_optional(self, join: Any) -> bool:
         sides = [join.left, join.right] if join.full else [join.right] if join.isouter else []
-        tables = [table for side in sides for table in side._from_objects]
-        return any(getattr(table, "name", None) == self._table.name for table in tables)
+        return any(getattr(table, "name", None) == self._table.name for side in sides for table in _parts(side))
 
     def _stage(self, element: Any) -> int:
         """The latest stage of the matches' columns that `element` uses, or -1 if it uses none."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import sqlalchemy as sa
@@ -9,7 +10,7 @@ from sqlalchemy.schema import SchemaItem
 
 from tsindex.errors import InputError
 from tsindex.sqlalchemy import ddl
-from tsindex.sqlalchemy.matches import Search, StoredStretch
+from tsindex.sqlalchemy.matches import Fields, Search, StoredStretch
 from tsindex.sqlalchemy.views import Forecast
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Declaration(SchemaItem):
         self._columns = {role: _listed(given) for role, given in columns.items()}
         tables = [getattr(column, "table", None) for listed in self._columns.values() for column in listed]
         if table := [table for table in tables if isinstance(table, sa.Table)]:
-            self._set_parent(table[0]._deannotate())
+            self._set_parent(table[0].metadata.tables[table[0].key])
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -120,9 +121,13 @@ class SearchIndex(Declaration):
 
         The joins and WHERE of the SELECT that has it apply before `k`, which defaults to 10, or its LIMIT if more.
         """
+        return Search(self.name, self._fields, query, dict(options)).table
+
+    @cached_property
+    def _fields(self) -> Fields:
         _ = self.table
         time = self._columns["time"][0].type if self._columns["time"] else sa.BigInteger()
-        return Search(self.name, [column.type for column in self._columns["series"]], time, query, dict(options)).table
+        return Fields([column.type for column in self._columns["series"]], time)
 
     def stretch(self, series: Any = None, start: Any = None, end: Any = None, *, length: int | None = None) -> Any:
         """Stored rows as a query for `nearest`, which leaves them out of their own answer. See `Index.stretch`."""

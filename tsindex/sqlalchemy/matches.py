@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.sql import visitors
+from sqlalchemy.sql.sqltypes import TableValueType
 from sqlalchemy.types import TypeEngine
 
 from tsindex.database import Database
@@ -36,27 +37,46 @@ class StoredStretch(NamedTuple):
     length: int | None
 
 
+class _ArrayText(sa.TypeDecorator[str]):
+    """An array given as text, which every driver passes on unchanged. Its casts are made only on compiling."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def __init__(self, item: TypeEngine[Any]) -> None:
+        super().__init__()
+        self.item = item
+
+    def bind_expression(self, parameter: sa.BindParameter[str]) -> sa.ColumnElement[Any]:
+        return sa.cast(sa.cast(parameter, sa.Text), sa.ARRAY(self.item))
+
+
+class Fields:
+    """The types of an index's matches. Its searches share them, since a new type is slow to give its cache key."""
+
+    def __init__(self, keys: Sequence[TypeEngine[Any]], time: TypeEngine[Any]) -> None:
+        self.has_several_keys = len(keys) > 1
+        series = [f"series_{place + 1}" for place in range(len(keys))] if self.has_several_keys else ["series"]
+        types = [*(keys or [sa.Text()]), time, time, sa.Double(), sa.BigInteger()]
+        self.row = TableValueType(*map(sa.column, [*series, "start_at", "end_at", "distance", "rank"], types))
+        self.arrays = list(map(_ArrayText, types))
+
+
 class Search:
-    def __init__(
-        self, index: str, keys: Sequence[TypeEngine[Any]], time: TypeEngine[Any], query: Any, options: dict[str, Any]
-    ) -> None:
-        self._index, self._query, self._options, self._keys = index, query, options, len(keys)
+    def __init__(self, index: str, fields: Fields, query: Any, options: dict[str, Any]) -> None:
+        self._index, self._fields, self._query, self._options = index, fields, query, options
         if hasattr(options.get("among"), "__next__"):
             options["among"] = list(options["among"])
-        series = [f"series_{place + 1}" for place in range(len(keys))] if len(keys) > 1 else ["series"]
-        types = [*(keys or [sa.Text()]), time, time, sa.Double()]
-        columns = list(map(sa.column, [*series, "start_at", "end_at", "distance"], types))
-        arrays = [
-            sa.cast(sa.cast(sa.bindparam(None, type_=sa.Text, callable_=_Column(self, place)), sa.Text), sa.ARRAY(kind))
-            for place, kind in enumerate(types)
-        ]
-        self.table = sa.func.unnest(*arrays).table_valued(*columns, with_ordinality="rank").render_derived()
+        arrays = [sa.bindparam(None, type_=kind, callable_=_Column(self, at)) for at, kind in enumerate(fields.arrays)]
+        self.table = sa.func.unnest(*arrays, type_=fields.row).alias().render_derived()
 
     def values(self, columns: Sequence[Sequence[Any]]) -> list[str]:
-        """The parameters for the first columns of some matches, as text, which every driver passes on unchanged."""
-        if self._keys > 1 and columns:
+        """The parameters for the first columns of some matches, and for their ranks."""
+        count = len(columns[0]) if columns else 0
+        if self._fields.has_several_keys and count:
             columns = [*zip(*columns[0], strict=True), *columns[1:]]
-        return [*map(_array, columns), *["{}"] * (max(self._keys, 1) + 3 - len(columns))]
+        unknown = ["{}"] * (len(self._fields.arrays) - 1 - len(columns))
+        return [*map(_array, columns), *unknown, "{" + ",".join(map(str, range(1, count + 1))) + "}"]
 
     def run(self, connection: sa.Connection, owner: Any, execute: Callable[[Any, _Values], list[Any]]) -> list[str]:
         probes, options = Probes(owner, self.table), dict(self._options)
