@@ -5,9 +5,6 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-# The real data sets. Tests and benchmarks that need them are skipped where there are none.
-export TSINDEX_DATA ?= $(abspath $(wildcard ../shared/data))
-
 .PHONY: demo test lint bench
 
 demo: $(VENV)/.embedded
