@@ -5,6 +5,7 @@ is consecutive positions held by consecutive rows of one segment.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import groupby, repeat
 from typing import Any, NamedTuple
 
@@ -150,13 +151,23 @@ class Layout:
         return self.edges.searchsorted(positions, "right") - 1
 
     def times_at(self, positions: Ints) -> NDArray[Any]:
-        run = self.run_at(positions)
-        owners, rows = self.runs.segment[run], self.runs.row[run] + (positions - self.edges[run])
-        found = np.empty(len(run), self.runs.first.dtype)
-        for segment in distinct(owners):
-            own = owners == segment
-            found[own] = self.segments[segment].times()[rows[own]]
+        runs, run = self.runs, self.run_at(positions)
+        offset = positions - self.edges[run]
+        found: NDArray[Any] = runs.first[run] + offset * runs.jump[run]
+        uneven = np.flatnonzero(~self._is_even[run])
+        if len(uneven):
+            owners, rows = runs.segment[run[uneven]], (runs.row[run] + offset)[uneven]
+            for segment in distinct(owners):
+                own = owners == segment
+                found[uneven[own]] = self.segments[segment].times()[rows[own]]
         return found
+
+    @cached_property
+    def _is_even(self) -> NDArray[np.bool_]:
+        """The runs whose times follow from the first, since no step is below the longest. Fractions would round."""
+        runs = self.runs
+        is_even: NDArray[np.bool_] = (runs.last - runs.first) // np.maximum(runs.length - 1, 1) == runs.jump
+        return is_even & (not self.index.source.time_type.is_fractional)
 
     def values_between(self, start: Ints, stop: Ints) -> Floats:
         """The rows of each interval of positions in turn."""

@@ -72,24 +72,25 @@ def delete(session: Session, ids: list[str]) -> None:
 
 
 def fetch_outline(session: Session, segment_id: str, time_dtype: np.dtype[Any]) -> Outline:
-    keys, pieces = _fetch(session, "segments.outline", segment_id)
+    keys, pieces = _fetch(session, "segments.outline", segment_id)[0]
     fields = np.frombuffer(pieces, np.int64).reshape(6, -1)
     return Outline(json.loads(keys), *fields[:3], *fields[3:].view(time_dtype))
 
 
 def fetch_times(session: Session, segment_id: str, time_dtype: np.dtype[Any]) -> NDArray[Any]:
-    (times,) = _fetch(session, "segments.times", segment_id)
+    (times,) = _fetch(session, "segments.times", segment_id)[0]
     return np.cumsum(np.frombuffer(zlib.decompress(times), np.int64)).view(time_dtype)
 
 
 def fetch_arrays(session: Session, segment_id: str) -> tuple[Floats, list[Floats]]:
     """The readings and their summary, all flat."""
-    readings, *summary = _fetch(session, "segments.arrays", segment_id)
-    return np.frombuffer(readings, np.float64), [np.frombuffer(column, np.float64) for column in summary]
+    _, *columns = zip(*sorted(_fetch(session, "segments.arrays", segment_id)), strict=True)
+    readings, *summary = (np.concatenate([np.frombuffer(part, np.float64) for part in column]) for column in columns)
+    return readings, summary
 
 
-def _fetch(session: Session, name: str, segment_id: str) -> tuple[Any, ...]:
+def _fetch(session: Session, name: str, segment_id: str) -> list[tuple[Any, ...]]:
     rows = session.fetch(query(name), segment_id)
     if not rows:
         raise MovedOnError
-    return rows[0]
+    return rows

@@ -13,4 +13,7 @@ SELECT keys, pieces FROM tsindex._readable_segments WHERE id = $1::text::uuid;
 SELECT times FROM tsindex._readable_segments WHERE id = $1::text::uuid;
 
 -- name: arrays
-SELECT readings, paa, paa_lower, paa_upper FROM tsindex._readable_segments WHERE id = $1::text::uuid;
+-- In slices, both ends reuse a little memory. Mapping fresh pages for whole columns takes as long as sending them.
+SELECT at, substr(readings, at, size), substr(paa, at, size), substr(paa_lower, at, size), substr(paa_upper, at, size)
+FROM tsindex._readable_segments, (VALUES (262144)) slices(size), generate_series(1, length(readings) + 1, size) at
+WHERE id = $1::text::uuid;
