@@ -20,7 +20,8 @@ from tsindex import cache
 def check(db, sql, cache_dir):
     """Compares a search with a scan. `check(afresh=True)` first forgets what this process holds."""
     sql.execute(CREATE)
-    fill(sql, np.random.default_rng(0), "ab", range(17_000))
+    # With a gap, so that the times are fetched too.
+    fill(sql, np.random.default_rng(0), "ab", [-2, *range(17_000)])
     index = db.create_index("i", **INDEX)
     expected = scan(sql, QUERY, 20, match="windows", max_gap=5)
 
@@ -76,6 +77,15 @@ def test_files_are_private_whatever_the_umask_and_go_with_their_index(check, db,
     assert {stat.S_IMODE(path.stat().st_mode) for path in cache_dir.rglob("*")} == {0o700, 0o600}
     db.drop_index("i")
     assert files(cache_dir) == []
+
+
+def test_uninstall_removes_the_files_of_its_own_database(check, db, cache_dir):
+    cache.get("another database's", "entry", lambda: [np.zeros(2**16)])
+    others = files(cache_dir)
+    check()
+    assert len(files(cache_dir)) > len(others) == 1
+    db.uninstall()
+    assert files(cache_dir) == others
 
 
 def test_a_full_disk(check, cache_dir):

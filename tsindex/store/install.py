@@ -6,6 +6,7 @@ Each is one statement that checks for itself what is there, so an application's 
 from pathlib import Path
 from typing import NamedTuple
 
+from tsindex import cache
 from tsindex.errors import AlreadyExistsError, NotFoundError
 from tsindex.store.format import FORMAT, check_format
 from tsindex.store.install_scripts import migration_script
@@ -47,11 +48,14 @@ def install(session: Session, *, extension: bool = False) -> bool:
 
 
 def uninstall(session: Session) -> bool:
-    """Remove every index, model and trigger and then the schema, and say whether there was one."""
+    """Remove every index, model and trigger, the schema and this user's cached copies, and say whether there was one."""
     with session.transaction():
         session.fetch(query("install.lock"))
         found = installation(session)
+        cached = session.fetch(query("install.cache_owners")) if found else []
         session.fetch(uninstall_statement())
+    for (owner,) in cached:
+        cache.forget(owner)
     return found is not None
 
 

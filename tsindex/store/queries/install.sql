@@ -56,6 +56,9 @@ BEGIN
 END
 $tsindex_install$;
 
+-- name: cache_owners
+SELECT id::text FROM tsindex._indexes UNION ALL SELECT id::text FROM tsindex._models;
+
 -- name: uninstall
 DO $tsindex_install$
 DECLARE
