@@ -57,6 +57,8 @@ class Problem:
         # The odds against an edge grow with the candidates, which keeps chance edges few at any size.
         self.same_time_penalty = math.log(self.count) + 1.5 + settings.penalty
         self.lagged_penalty = math.log(self.count * max(settings.lags, 1)) + 3.0 + settings.penalty
+        # For each series, the fits of the sets of terms tried so far. A quarter are wanted again in a later round.
+        self.fits: list[dict[Terms, float]] = [{} for _ in range(self.count)]
 
     def _by_child(self, links: Iterable[Link]) -> list[set[int]]:
         terms: list[set[int]] = [set() for _ in range(self.count)]

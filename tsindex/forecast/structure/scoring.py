@@ -41,7 +41,8 @@ class Scorer:
         self._own = [ones, *([] if level_only else design.own_past(series))]
         self._drifts = _DRIFTS[:1] if design.short else _SMOOTH_DRIFTS if level_only else _DRIFTS
         self._burn_in = 0 if design.short else min(_BURN_IN, len(self._rows) // 10)
-        self._known: dict[Terms, float] = {}
+        # Only in a smooth design does `own_past` change the fits.
+        self._known = {} if design.smooth and own_past else problem.fits[series]
 
     def scores(self, sets: Iterable[Iterable[int]]) -> list[float]:
         wanted = [tuple(sorted(terms)) for terms in sets]
@@ -49,9 +50,8 @@ class Scorer:
         batch = _LANES // len(self._drifts)
         for start in range(0, len(new), batch):
             some = new[start : start + batch]
-            for terms, fit in zip(some, self._fits(some).tolist(), strict=True):
-                self._known[terms] = fit - sum(map(self.price, terms))
-        return [self._known[terms] for terms in wanted]
+            self._known.update(zip(some, self._fits(some).tolist(), strict=True))
+        return [self._known[terms] - sum(map(self.price, terms)) for terms in wanted]
 
     def price(self, term: int) -> float:
         return self.problem.same_time_penalty if term < self.problem.count else self.problem.lagged_penalty
@@ -135,6 +135,7 @@ def chance_evidence(problem: Problem) -> float:
         for share in np.linspace(0.2, 0.8, 60 // len(live)):
             terms[live] = np.roll(problem.design.terms[live], int(share * terms.shape[1]), axis=1)
             terms[series] = problem.design.terms[series]
+            shifted.fits[series].clear()
             scorer = Scorer(shifted, series)
             gains += [scorer.evidence((other,), other) for other in live if other != series]
     if not gains:
