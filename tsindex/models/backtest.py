@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsindex import forecast, limits, progress
-from tsindex.arrays import Floats
 from tsindex.buckets.grid import Grid
 from tsindex.buckets.reading import Block, Reader
 from tsindex.errors import InputError
@@ -35,49 +34,40 @@ def _forecast(job: _Job) -> tuple[int, forecast.Backtest]:
 
 
 class _Run:
-    """Collects, for the target steps from `start` to `stop`, arrays of [target, horizon, name]."""
+    """Collects, for the target steps from `start` to `stop`, forecasts of [target, horizon, name].
+
+    The `actual` values begin earlier, at `first_origin`.
+    """
 
     def __init__(self, fit: Fit, start: int, stop: int, horizon: int) -> None:
         self.fit, self.start, self.stop, self.horizon = fit, start, stop, horizon
         series, names = len(fit.network.series), len(fit.network.names)
         self.forecasts = forecast.Marginals(*np.full((4, stop - start, horizon, names), np.nan))
-        self.actual = np.full((stop - start, series), np.nan)
+        self.first_origin = start - horizon + 1
+        self.actual = np.full((stop - self.first_origin, series), np.nan)
         self.baselines = scores.baselines(fit.settings, series)
-        self.guesses = {name: np.full((stop - start, horizon, series), np.nan) for name in self.baselines}
         self.alerts: list[forecast.Alert] = []
         self.joint = 0.0
 
     def jobs(self, reader: Reader) -> Iterator[_Job]:
-        first_origin = self.start - self.horizon + 1
         size = max(_LEAST_JOB_STEPS, _JOB_FORECASTS // (self.horizon * len(self.fit.network.names)))
         for block in reader.walk(None, self.stop):
-            if block.first < first_origin:
-                self._feed(block.between(block.first, first_origin))
-            for first in range(max(block.first, first_origin), block.stop, size):
+            if block.first < self.first_origin:
+                actual = self.fit.feed(block.between(block.first, self.first_origin))[1]
+                for baseline in self.baselines.values():
+                    baseline.see(block.first, actual)
+            for first in range(max(block.first, self.first_origin), block.stop, size):
                 part = block.between(first, first + size)
                 yield _Job(self.fit.copy(), part, self.horizon)
-                self._feed(part)
-
-    def _feed(self, block: Block) -> None:
-        alerts, actual = self.fit.feed(block)
-        self.alerts += [alert for alert in alerts if alert.step >= self.start]
-        for step, values in enumerate(actual, block.first):
-            if step >= self.start:
-                self.actual[step - self.start] = values
-            for name, baseline in self.baselines.items():
-                if step + self.horizon > self.start:
-                    self._place(self.guesses[name], step, baseline.forecast(step + np.arange(self.horizon))[None])
-                baseline.see(step, values)
+                alerts, self.actual[part.numbers - self.first_origin] = self.fit.feed(part)
+                self.alerts += [alert for alert in alerts if alert.step >= self.start]
 
     def collect(self, first: int, result: forecast.Backtest) -> None:
-        for collected, found in zip(self.forecasts, result.forecasts, strict=True):
-            self._place(collected, first, found)
+        targets = first - self.start + np.arange(len(result.scores))[:, None] + np.arange(self.horizon)
+        origin, ahead = np.nonzero((targets >= 0) & (targets < self.stop - self.start))
+        for by_target, by_origin in zip(self.forecasts, result.forecasts, strict=True):
+            by_target[targets[origin, ahead], ahead] = by_origin[origin, ahead]
         self.joint += float(np.nansum(result.scores[max(0, self.start - first) :]))
-
-    def _place(self, by_target: Floats, first: int, by_origin: Floats) -> None:
-        targets = first - self.start + np.arange(len(by_origin))[:, None] + np.arange(self.horizon)
-        origin, ahead = np.nonzero((targets >= 0) & (targets < len(by_target)))
-        by_target[targets[origin, ahead], ahead] = by_origin[origin, ahead]
 
 
 def backtest(
@@ -104,8 +94,11 @@ def backtest(
             for origin, result in host.map(_forecast, run.jobs(reader)):
                 run.collect(origin, result)
                 advance(len(result.scores))
-    actual = fit.network.with_totals(run.actual)
-    summary = scores.scores(run.forecasts, level, actual, run.guesses, run.joint, len(plan.series))
+    actual = fit.network.with_totals(run.actual[horizon - 1 :])
+    guesses = {
+        name: baseline.forecasts(run.first_origin, run.actual, horizon) for name, baseline in run.baselines.items()
+    }
+    summary = scores.scores(run.forecasts, level, actual, guesses, run.joint, len(plan.series))
     times = fit.grid.values(np.arange(first, stop))
     rows: list[Outcome] = []
     for place in places:

@@ -1,8 +1,10 @@
 """Summing up a backtest, beside two baselines."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from tsindex.arrays import Floats, Ints
+from tsindex.arrays import Floats
 from tsindex.forecast import Marginals, Settings
 from tsindex.forecast.calendar import DAY, YEAR
 from tsindex.models.results import Score
@@ -15,11 +17,19 @@ class Baseline:
     def __init__(self, period: int, series: int) -> None:
         self._latest = np.full((period, series), np.nan)
 
-    def see(self, step: int, actual: Floats) -> None:
-        np.copyto(self._latest[step % len(self._latest)], actual, where=~np.isnan(actual))
+    def see(self, first: int, actual: Floats) -> None:
+        step, series = np.nonzero(~np.isnan(actual))
+        self._latest[(first + step) % len(self._latest), series] = actual[step, series]
 
-    def forecast(self, steps: Ints) -> Floats:
-        return self._latest[steps % len(self._latest)]
+    def forecasts(self, first: int, actual: Floats, horizon: int) -> Iterator[Floats]:
+        """For each step ahead, those of `actual[horizon - 1:]`. `actual` begins at `first`, the next step to see."""
+        period, series = self._latest.shape
+        rest = np.full((-len(actual) % period, series), np.nan)
+        seasons = np.vstack([np.roll(self._latest, -first, axis=0), actual, rest]).reshape(-1, period, series)
+        seen = np.where(np.isnan(seasons), 0, np.arange(len(seasons))[:, None, None])
+        latest = np.take_along_axis(seasons, np.maximum.accumulate(seen), axis=0).reshape(-1, series)
+        for ahead in range(horizon):
+            yield latest[np.arange(horizon - 1, len(actual)) - ahead // period * period]
 
 
 def baselines(settings: Settings, series: int) -> dict[str, Baseline]:
@@ -32,12 +42,13 @@ def baselines(settings: Settings, series: int) -> dict[str, Baseline]:
 
 
 def scores(
-    forecasts: Marginals, level: float, actual: Floats, others: dict[str, Floats], joint: float, series: int
+    forecasts: Marginals, level: float, actual: Floats, others: dict[str, Iterator[Floats]], joint: float, series: int
 ) -> Rows[Score]:
     """Forecasts are [time, horizon, name]. A baseline with no season to look back on gives the last value."""
     rows: Rows[Score] = Rows(Score)
     for ahead in range(forecasts.mean.shape[1]):
         at = Marginals(*(field[:, ahead] for field in forecasts))
+        guesses = {name: next(by_ahead) for name, by_ahead in others.items()}
         for method, names in (("model", slice(series)), ("totals", slice(series, None))):
             truth = actual[:, names]
             scored = ~np.isnan(at.mean[:, names] - truth)
@@ -53,8 +64,8 @@ def scores(
                     joint_lpl=joint if (method, ahead) == ("model", 0) else None,
                 )
             rows.append(score)
-            for name, values in others.items() if method == "model" else ():
-                guess = np.where(np.isnan(values[:, ahead]), others["last value"][:, ahead], values[:, ahead])
+            for name, values in guesses.items() if method == "model" else ():
+                guess = np.where(np.isnan(values), guesses["last value"], values)
                 rows.append(_errors(name, ahead + 1, guess[scored] - truth))
     return rows
 

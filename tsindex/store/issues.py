@@ -29,7 +29,7 @@ def issue(
 def read(session: Session, issue: int | None, series: list[str], horizon: int) -> tuple[list[str], list[NDArray[Any]]]:
     """Those of `series` that an issue has, in the same order, and their four columns up to `horizon`."""
     rows = session.fetch(query("issues.read"), issue, json.dumps(series), horizon)
-    packed = np.frombuffer(b"".join(row[1] for row in rows), ">f8").reshape(len(rows), 4, horizon)
+    packed = np.frombuffer(b"".join(row[1] for row in rows), ">i4, >f8")["f1"].reshape(len(rows), 4, horizon)
     return [row[0] for row in rows], list(packed.astype(float).transpose(1, 0, 2))
 
 

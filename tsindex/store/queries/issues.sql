@@ -17,8 +17,8 @@ FROM (SELECT series, (place::integer - 1) * $3::integer + 1 AS low, place::integ
       FROM json_array_elements_text($2::text::json) WITH ORDINALITY s(series, place)) rows;
 
 -- name: read
-SELECT series, (SELECT string_agg(float8send(value), '')
-                FROM unnest(mean[:$3::integer] || sd[:$3::integer] || lower[:$3::integer] || upper[:$3::integer]) value)
+-- The binary form of an array, without its header of 20 bytes, is each element's size and value.
+SELECT series, substring(array_send(mean[:$3::integer] || sd[:$3::integer] || lower[:$3::integer] || upper[:$3::integer]) FROM 21)
 FROM json_array_elements_text($2::text::json) WITH ORDINALITY wanted(series, place) JOIN tsindex._readable_forecasts USING (series)
 WHERE issue = $1::int8 ORDER BY place;
 
