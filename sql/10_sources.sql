@@ -2,36 +2,6 @@
 --
 -- A tick is a microsecond since 1970 for dates and timestamps, and the whole part of a numeric time.
 
-CREATE FUNCTION tsindex.format_version() RETURNS integer
-LANGUAGE sql IMMUTABLE RETURN 1;
-COMMENT ON FUNCTION tsindex.format_version IS 'The version of the format in which tsindex stores its data.';
-
-CREATE FUNCTION tsindex._fail(state text, message text, hint text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    RAISE USING ERRCODE = state, MESSAGE = message, HINT = hint;
-END $$;
-COMMENT ON FUNCTION tsindex._fail IS 'Raises an error with a SQLSTATE and a hint.';
-
-CREATE FUNCTION tsindex._table(name text) RETURNS regclass
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    relation regclass := pg_catalog.to_regclass(pg_catalog.quote_ident(name));
-BEGIN
-    IF relation IS NULL THEN
-        BEGIN
-            relation := pg_catalog.to_regclass(name);
-        EXCEPTION WHEN invalid_name OR syntax_error OR feature_not_supported THEN
-        END;
-    END IF;
-    IF relation IS NULL THEN
-        PERFORM tsindex._fail('42P01', format('table "%s" does not exist', name),
-                              'write schema.table for one outside the search path');
-    END IF;
-    RETURN relation;
-END $$;
-COMMENT ON FUNCTION tsindex._table IS 'The table with exactly this name, or else the one it names in SQL syntax.';
-
 CREATE FUNCTION tsindex._column_type(relation regclass, column_name text) RETURNS regtype
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -199,49 +169,6 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._describe IS
     'Checks the columns and gives the pieces of SQL that read them. With no time column they are arrays, of [length, width] if width is given.';
-
-CREATE FUNCTION tsindex._tree(relation regclass) RETURNS regclass[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    -- pg_partition_tree locks the partitions but not their table. Whatever drops or truncates them locks that first.
-    IF EXISTS (SELECT FROM pg_class WHERE oid = relation AND relkind = 'p'
-               AND has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(relation, 'SELECT')) THEN
-        PERFORM tsindex._hold(relation);
-    END IF;
-    RETURN ARRAY(SELECT relation UNION SELECT relid FROM pg_partition_tree(relation));
-END $$;
-COMMENT ON FUNCTION tsindex._tree IS 'A table and its partitions, which stay locked against change.';
-
-CREATE FUNCTION tsindex._lacking_btree(relation regclass, series text[], time_column text) RETURNS SETOF regclass
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN QUERY
-    SELECT c.oid::regclass FROM pg_class c
-    WHERE c.oid IN (SELECT unnest(tsindex._tree(relation))) AND c.relkind IN ('r', 'v', 'm', 'f')
-      AND NOT EXISTS (
-        SELECT FROM pg_index i JOIN pg_class ic ON ic.oid = i.indexrelid JOIN pg_am am ON am.oid = ic.relam,
-        LATERAL (SELECT array_agg(CASE WHEN a.attcollation = i.indcollation[k] THEN a.attname::text END ORDER BY k) AS names
-                 FROM generate_series(0, i.indnkeyatts - 1) k
-                 LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = i.indkey[k]) keys
-        WHERE i.indrelid = c.oid AND i.indisvalid AND i.indpred IS NULL AND am.amname = 'btree'
-          AND names[1:cardinality(series)] @> series
-          AND (time_column IS NULL OR names[cardinality(series) + 1] = time_column));
-END $$;
-COMMENT ON FUNCTION tsindex._lacking_btree IS 'The table, or those of its partitions, with no B-tree on (series, time).';
-
-CREATE FUNCTION tsindex._may_select_each(relation regclass, columns name[]) RETURNS boolean
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN NOT EXISTS (SELECT FROM unnest(columns) name LEFT JOIN pg_attribute ON attrelid = relation AND attname = name
-                       WHERE has_column_privilege(relation, attnum, 'SELECT') IS NOT TRUE);
-END $$;
-COMMENT ON FUNCTION tsindex._may_select_each IS 'Whether the current role has SELECT on each of these columns.';
-
--- With no SET clause, it becomes part of the query that calls it.
-CREATE FUNCTION tsindex._may_select(schema oid, relation regclass, columns name[]) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN has_schema_privilege(schema, 'USAGE') AND (has_table_privilege(relation, 'SELECT') OR tsindex._may_select_each(relation, columns));
-COMMENT ON FUNCTION tsindex._may_select IS 'Whether the current role has the privileges to select these columns. NULL if the table is gone.';
 
 CREATE FUNCTION tsindex._ticks(setting text, length text, time_kind text) RETURNS float8
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$

@@ -25,7 +25,8 @@ CREATE TABLE tsindex._watches (
     members jsonb
 );
 COMMENT ON TABLE tsindex._watches IS
-    'What each index and model reads, and the state of its table and partitions at its last refresh. "used" has all its columns.';
+    'What each index and model reads, and the state of its table and partitions at its last refresh.';
+COMMENT ON COLUMN tsindex._watches.used IS 'The series, time and other columns together. Like the names of the triggers, it is kept ready for each search.';
 
 -- No unique key and no foreign key, so writers never wait. Vacuum may not shrink it, since that locks it.
 CREATE TABLE tsindex._changes (
@@ -57,19 +58,6 @@ COMMENT ON VIEW tsindex._readable_watches IS
 CREATE VIEW tsindex._readable_changes WITH (security_barrier) AS
 SELECT * FROM tsindex._changes c WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = c.watch);
 COMMENT ON VIEW tsindex._readable_changes IS 'The changes that the current role may see.';
-
-CREATE FUNCTION tsindex._hold(relation regclass) RETURNS void
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET row_security = on AS $$
-DECLARE
-    name text;
-BEGIN
-    -- LOCK would need more than column privileges. While this waits, the name may pass to another table.
-    WHILE name IS DISTINCT FROM relation::text AND EXISTS (SELECT FROM pg_class WHERE oid = relation) LOOP
-        name := relation::text;
-        EXECUTE format('SELECT FROM ONLY %s LIMIT 0', name);
-    END LOOP;
-END $$;
-COMMENT ON FUNCTION tsindex._hold IS 'Keeps a table from being altered, renamed or truncated until the transaction ends, as reading it does.';
 
 CREATE FUNCTION tsindex._claim(watch_id integer, OUT key text, OUT start bigint, OUT stop bigint) RETURNS SETOF record
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

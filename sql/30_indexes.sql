@@ -60,7 +60,7 @@ SELECT * FROM tsindex._segments s WHERE EXISTS (SELECT FROM tsindex._readable_in
 COMMENT ON VIEW tsindex._readable_segments IS 'The segments that the current role may see.';
 
 CREATE FUNCTION tsindex._index(index_name text) RETURNS jsonb
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET extra_float_digits = 1 AS $$
 DECLARE
     entry tsindex._index_catalog; watch tsindex._watches; source jsonb; contents jsonb;
 BEGIN
@@ -92,7 +92,6 @@ BEGIN
         'step_ticks', tsindex._ticks('step', entry.step, source ->> 'time_kind'),
         'gap_ticks', tsindex._ticks('max_gap', entry.max_gap, source ->> 'time_kind'));
 END $$;
-ALTER FUNCTION tsindex._index SET extra_float_digits = 1;
 COMMENT ON FUNCTION tsindex._index IS 'All that a search or a refresh must know of an index, as the current role may see it.';
 
 CREATE FUNCTION tsindex._try_index(index_name text) RETURNS jsonb

@@ -15,7 +15,7 @@ SELECT w.id AS watch, w.relation AS table_name, c.pending, c.pending_since, CASE
     END AS problem
 FROM tsindex._watches w,
 LATERAL (SELECT count(*) AS pending, min(changed_at) AS pending_since FROM tsindex._changes WHERE watch = w.id) c,
-LATERAL (SELECT min(name) AS name FROM unnest(w.series || w.time_column || w.columns) name
+LATERAL (SELECT min(name::text) AS name FROM unnest(w.used) name
          WHERE NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = w.relation AND attname = name)) lost
 WHERE EXISTS (SELECT FROM tsindex._readable_watches r WHERE r.id = w.id)
    OR has_table_privilege('tsindex._watches'::regclass, 'DELETE');

@@ -48,12 +48,15 @@ class _Copies(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, start: Ints, stop: Ints, beneath: "_Copies | None") -> Self:
-        series, (load, row) = layout.runs.series[layout.run_at(start)], np.empty((2, len(start)), np.int64)
-        loads, is_new = [], np.ones(len(start), bool)
+        series = layout.runs.series[layout.run_at(start)]
+        load, row = np.full((2, len(start)), -1)
+        loads = []
         if beneath:
-            is_new, still = layout.revised[series] > beneath.depth, layout.revised[beneath.series] <= beneath.depth
-            loads, load[~is_new], row[~is_new] = beneath.loads.copy(), beneath.load[still], beneath.row[still]
-        new = np.flatnonzero(is_new)
+            # An unchanged series has the same spans, in the same order, in both layouts.
+            unchanged = layout.revised <= beneath.depth
+            here, there = unchanged[series], unchanged[beneath.series]
+            loads, load[here], row[here] = beneath.loads.copy(), beneath.load[there], beneath.row[there]
+        new = np.flatnonzero(load < 0)
         for count, chunk in enumerate(chunks(stop[new] - start[new], most_rows(layout.index))):
             own = new[chunk]
             offsets = np.append(0, np.cumsum(stop[own] - start[own]))

@@ -13,7 +13,8 @@ from tsindex.warping.types import frozen
 def compile_kernels() -> None:
     values = np.random.default_rng(0).normal(size=(4096, 2)).cumsum(axis=0)
     offsets = np.arange(0, len(values) + 1, 64)
-    copy_rows(frozen(values), offsets[:0], offsets[:0], values, offsets[:0])
+    no_rows = offsets[:0]
+    copy_rows(frozen(values), no_rows, no_rows, values, no_rows)
     for match in ("series", "windows"):
         for normalize in ("none", "zscore"):
             spec = warping.Spec(match, normalize)

@@ -140,9 +140,9 @@ def read_pending(session: Session, index: IndexState, known: Ints | None) -> Pen
     with session.guarded():
         params = [index.name, str(index.watch), *params]
         rows = session.fetch(statement, *params) if known is None else look_up(session, statement, source.shape, params)
-    header = rows.pop(next(place for place, row in enumerate(rows) if row[1] is None))
-    tokens = np.frombuffer(header[3] or b"", ">i8").astype(np.int64)
-    return Pending(header[0], tokens, header[2] > 0, source.decode(rows, index.margin))
+    seen, _, sweeping, packed, *_ = rows.pop(next(place for place, row in enumerate(rows) if row[1] is None))
+    tokens = np.frombuffer(packed or b"", ">i8").astype(np.int64)
+    return Pending(seen, tokens, sweeping > 0, source.decode(rows, index.margin))
 
 
 def retype(session: Session, name: str) -> None:

@@ -97,7 +97,7 @@ class Source:
         return query(name).format_map(self.sql | pieces | more)
 
     def decode(self, rows: Sequence[Sequence[Any]], margin: int = 0) -> Readings:
-        """The result of `source.read_all` or `source.read_ranges`."""
+        """The result of `source.read_all`, `source.read_ranges` or `source.read_spans`."""
         offsets = np.append(0, np.cumsum([len(row[3] or b"") for row in rows], dtype=np.int64) // 8)
         packed = (b"".join(filter(None, map(itemgetter(place), rows))) for place in range(3, 4 + self.channels))
         times = self.time_type.decode(next(packed))

@@ -1,5 +1,12 @@
 -- Refusals that indexes, models and searches share. They are worded as the Python package words them.
 
+CREATE FUNCTION tsindex._fail(state text, message text, hint text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE USING ERRCODE = state, MESSAGE = message, HINT = hint;
+END $$;
+COMMENT ON FUNCTION tsindex._fail IS 'Raises an error with a SQLSTATE and a hint.';
+
 CREATE FUNCTION tsindex._check_limit(what text, got numeric, most numeric, hint text DEFAULT 'use a smaller one') RETURNS void
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 BEGIN

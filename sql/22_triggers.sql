@@ -2,126 +2,8 @@
 
 CREATE FUNCTION tsindex._trigger_names(source integer) RETURNS name[]
 LANGUAGE sql IMMUTABLE
-RETURN ARRAY['tsindex_' || source::text || '_insert', 'tsindex_' || source::text || '_update',
-             'tsindex_' || source::text || '_delete', 'tsindex_' || source::text || '_truncate',
-             'tsindex_' || source::text || '_replica']::name[];
+RETURN ARRAY(SELECT 'tsindex_' || source::text || '_' || unnest('{insert, update, delete, truncate, replica}'::text[]))::name[];
 COMMENT ON FUNCTION tsindex._trigger_names IS 'The names of a source''s triggers.';
-
-CREATE FUNCTION tsindex._tie_to_extension(object text) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF EXISTS (SELECT FROM pg_extension WHERE extname = 'tsindex') THEN
-        EXECUTE format('ALTER %s DEPENDS ON EXTENSION tsindex', object);
-    END IF;
-END $$;
-COMMENT ON FUNCTION tsindex._tie_to_extension IS 'Makes DROP EXTENSION remove a generated object too.';
-
-CREATE FUNCTION tsindex._captured_types(source tsindex._sources) RETURNS regtype[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(SELECT atttypid::regtype FROM pg_attribute
-                 WHERE attrelid = source.relation AND attname = ANY (source.series || source.time_column) ORDER BY attname)
-$$;
-COMMENT ON FUNCTION tsindex._captured_types IS 'The present types of a source''s key and time columns.';
-
-CREATE FUNCTION tsindex._capture_fits(source_id integer) RETURNS boolean
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT (types = tsindex._captured_types(s)) IS TRUE AND to_regprocedure(format('tsindex._capture_%s()', id)) IS NOT NULL
-    FROM tsindex._sources s WHERE id = source_id
-$$;
-COMMENT ON FUNCTION tsindex._capture_fits IS 'Whether a source''s trigger function exists and was written for its columns as they are.';
-
-CREATE FUNCTION tsindex._capture_statements(source tsindex._sources) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
-DECLARE
-    columns constant text := (SELECT string_agg(format('t.%I', c), ', ')
-                              FROM unnest(array_remove(source.series || source.time_column, NULL)) c);
-    sql jsonb; readable text; row_length bigint; one_row text; ungrouped text; head text; tail text;
-BEGIN
-    sql := tsindex._describe_key(source.relation, source.series) || tsindex._describe_time(source.relation, source.time_column);
-    row_length := 2 * (sql ->> 'tick_margin')::bigint + 1;
-    IF source.time_column IS NULL THEN
-        sql := sql || '{"tick_below": "0::int8", "first_tick": "0::int8", "last_tick": "2147483647::int8", "has_time": "true"}';
-        row_length := 2147483648;
-    END IF;
-    readable := format('%s AND %s', sql ->> 'has_key', sql ->> 'has_time');
-    one_row := format($$SELECT ARRAY[%s], ARRAY[%s], '{%s}'::int8[] INTO keys, starts, lengths FROM new_rows t
-                        WHERE %s AND NOT EXISTS (SELECT FROM new_rows OFFSET 1);$$,
-                      sql ->> 'key', sql ->> 'tick_below', row_length, readable);
-    -- Grouping takes longer than all the rest. It pays only for many rows, and not if each series, judging by the first, has one.
-    ungrouped := format($$SELECT array_agg(%1$s), array_agg(%2$s), '{%3$s}'::int8[] INTO keys, starts, lengths FROM new_rows t
-                          WHERE %4$s AND NOT (EXISTS (SELECT FROM new_rows OFFSET 5000) AND (
-                              EXISTS (SELECT FROM new_rows t WHERE %1$s = (SELECT %1$s FROM new_rows t LIMIT 1) OFFSET 1)
-                              OR EXISTS (SELECT FROM new_rows OFFSET 200000)));$$,
-                        sql ->> 'key', sql ->> 'tick_below', row_length, readable);
-    head := format('SELECT array_agg(c.k), array_agg(c.f), array_agg(c.l - c.f + 1) INTO keys, starts, lengths
-                    FROM (SELECT %s AS k, %s AS f, %s AS l FROM', sql ->> 'key', sql ->> 'first_tick', sql ->> 'last_tick');
-    tail := format('t WHERE %s GROUP BY %s) c WHERE c.f IS NOT NULL; IF keys IS NULL THEN RETURN NULL; END IF;', readable, sql ->> 'grouping');
-    RETURN format($$
-        IF TG_LEVEL = 'ROW' THEN %1$s (SELECT OLD.* UNION ALL SELECT NEW.*) %2$s
-        ELSIF TG_OP = 'INSERT' THEN %4$s
-            IF NOT FOUND THEN %5$s
-                IF keys IS NULL THEN %1$s new_rows %2$s END IF;
-            END IF;
-        ELSIF TG_OP = 'DELETE' THEN %1$s old_rows %2$s
-        ELSIF TG_OP = 'UPDATE' THEN %1$s (SELECT %3$s FROM old_rows t UNION ALL SELECT %3$s FROM new_rows t) %2$s
-        END IF;$$, head, tail, columns, one_row, ungrouped);
-EXCEPTION WHEN undefined_column OR datatype_mismatch THEN
-    -- The columns are gone, so every statement counts as changing everything.
-    RETURN 'NULL;';
-END $outer$;
-COMMENT ON FUNCTION tsindex._capture_statements IS 'The PL/pgSQL with which a source''s trigger function finds the stretches that changed.';
-
-CREATE FUNCTION tsindex._write_capture(source tsindex._sources) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $outer$
-DECLARE
-    signature constant text := format('tsindex._capture_%s()', source.id);
-    owner constant regrole := (SELECT relowner FROM pg_class WHERE oid = 'tsindex._changes'::regclass);
-BEGIN
-    -- The watches are in the text because a writer's snapshot may be older than their rows. The plan made for a few rows
-    -- is kept for bulk loads, so it must hash. No change to the table may fail a write, hence the handler.
-    -- The token avoids random(), which a writer may have seeded.
-    EXECUTE format('CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-                    SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS %L',
-        signature, format($$
-        #variable_conflict use_column
-        DECLARE token int8 := uuid_hash_extended(gen_random_uuid(), 0); keys text[]; starts int8[]; lengths int8[];
-        BEGIN
-            BEGIN %s
-            EXCEPTION WHEN OTHERS THEN keys := NULL;
-            END;
-            INSERT INTO tsindex._changes (watch, token, keys, starts, lengths) SELECT unnest(%L::int4[]), token, keys, starts, lengths;
-            RETURN NULL;
-        END$$, tsindex._capture_statements(source), source.watches));
-    EXECUTE format('COMMENT ON FUNCTION %s IS ''Logs the stretches that a statement changed.''', signature);
-    EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', signature);
-    PERFORM tsindex._tie_to_extension('FUNCTION ' || signature);
-    -- Run as its creator, it would fail every write once that role lost its rights here.
-    IF pg_has_role(owner, 'USAGE') THEN
-        EXECUTE format('ALTER FUNCTION %s OWNER TO %s', signature, owner);
-    END IF;
-    UPDATE tsindex._sources s SET types = tsindex._captured_types(s) WHERE id = source.id;
-END $outer$;
-COMMENT ON FUNCTION tsindex._write_capture IS 'Writes the trigger function of a source.';
-
-CREATE FUNCTION tsindex._lock(relations regclass[], mode text, attempts integer) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
-BEGIN
-    -- Parents first, as writers take them.
-    relations := ARRAY(SELECT r FROM unnest(relations) r ORDER BY (SELECT count(*) FROM pg_partition_ancestors(r)), r);
-    -- Writers queue behind a waiting lock, so each wait is short. Later ones last long enough to cancel an autovacuum.
-    FOR attempt IN 1 .. attempts LOOP
-        BEGIN
-            PERFORM set_config('lock_timeout', CASE WHEN attempt % 12 = 0 THEN '1200' ELSE '50' END, true);
-            EXECUTE format('LOCK TABLE ONLY %s IN %s MODE', array_to_string(relations, ', ONLY '), mode);
-            RETURN;
-        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
-            PERFORM pg_sleep(0.2);
-        END;
-    END LOOP;
-    PERFORM tsindex._fail('55P03', format('another transaction keeps table %s busy', relations[1]),
-                          'let it commit, then try again');
-END $$;
-COMMENT ON FUNCTION tsindex._lock IS 'Locks tables without holding up writers while it waits.';
 
 CREATE FUNCTION tsindex._lacking_triggers(source tsindex._sources)
 RETURNS TABLE (member regclass, name name, event text, clause text, firing text)
@@ -197,13 +79,6 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 COMMENT ON FUNCTION tsindex._btree_statements IS 'The statements that give a source the B-tree through which stretches are read.';
 
-CREATE FUNCTION tsindex._table_bytes(relation regclass) RETURNS bigint
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN (SELECT sum(pg_table_size(relid)) FROM unnest(tsindex._tree(relation)) relid);
-END $$;
-COMMENT ON FUNCTION tsindex._table_bytes IS 'The size of a table and its partitions.';
-
 CREATE FUNCTION tsindex._watch(relation regclass, series text[], time_column text, columns text[]) RETURNS integer
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_column
@@ -235,7 +110,7 @@ END $$;
 COMMENT ON FUNCTION tsindex._watch IS 'Starts to log changes to a table for one index or model. At first everything counts as changed.';
 
 CREATE FUNCTION tsindex._unwatch(watch_id integer) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 DECLARE
     source tsindex._sources; btree regclass;
 BEGIN
@@ -257,7 +132,6 @@ BEGIN
         EXECUTE format('DROP FUNCTION IF EXISTS tsindex._capture_%s() CASCADE', source.id);
     END IF;
 END $$;
-ALTER FUNCTION tsindex._unwatch SET client_min_messages = warning;
 COMMENT ON FUNCTION tsindex._unwatch IS
     'Removes a watch, and with it the index or model that references it. The last one takes the triggers and B-tree along.';
 

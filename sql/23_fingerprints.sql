@@ -1,13 +1,6 @@
 -- Noticing, from the catalog, the changes that no trigger sees: rewrites, restores, partitions that come and go, and
 -- writes while a trigger was off.
 
-CREATE FUNCTION tsindex._family(relation regclass) RETURNS regclass[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN ARRAY(SELECT unnest(tsindex._tree(relation)) UNION SELECT relid FROM pg_partition_ancestors(relation) ORDER BY 1);
-END $$;
-COMMENT ON FUNCTION tsindex._family IS 'Every table through which a statement can write rows of this one.';
-
 CREATE FUNCTION tsindex._type_mark(type oid) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -26,10 +19,6 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         OR EXISTS (SELECT FROM pg_class WHERE oid = ANY (tsindex._family(watch.relation)) GROUP BY oid HAVING count(*) > 1)
 $$;
 COMMENT ON FUNCTION tsindex._catalog_moved_on IS 'Whether the triggers and tables that this snapshot shows may no longer be those that it writes to.';
-
-CREATE FUNCTION tsindex._has_heirs(relation regclass) RETURNS boolean
-LANGUAGE sql STABLE RETURN EXISTS (SELECT FROM pg_inherits WHERE inhparent = relation);
-COMMENT ON FUNCTION tsindex._has_heirs IS 'Whether another table inherits from this one.';
 
 -- As a set-returning function with no SET clause, it becomes part of the query that calls it.
 CREATE FUNCTION tsindex._mark(member regclass, used name[], triggers name[]) RETURNS TABLE (mark text, is_alone boolean, schema oid)

@@ -1,0 +1,88 @@
+-- Writing the trigger function that logs a source's changes.
+
+CREATE FUNCTION tsindex._captured_types(source tsindex._sources) RETURNS regtype[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(SELECT atttypid::regtype FROM pg_attribute
+                 WHERE attrelid = source.relation AND attname = ANY (source.series || source.time_column) ORDER BY attname)
+$$;
+COMMENT ON FUNCTION tsindex._captured_types IS 'The present types of a source''s key and time columns.';
+
+CREATE FUNCTION tsindex._capture_fits(source_id integer) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (types = tsindex._captured_types(s)) IS TRUE AND to_regprocedure(format('tsindex._capture_%s()', id)) IS NOT NULL
+    FROM tsindex._sources s WHERE id = source_id
+$$;
+COMMENT ON FUNCTION tsindex._capture_fits IS 'Whether a source''s trigger function exists and was written for its columns as they are.';
+
+CREATE FUNCTION tsindex._capture_statements(source tsindex._sources) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
+DECLARE
+    columns constant text := (SELECT string_agg(format('t.%I', c), ', ')
+                              FROM unnest(array_remove(source.series || source.time_column, NULL)) c);
+    sql jsonb; readable text; row_length bigint; one_row text; ungrouped text; head text; tail text;
+BEGIN
+    sql := tsindex._describe_key(source.relation, source.series) || tsindex._describe_time(source.relation, source.time_column);
+    row_length := 2 * (sql ->> 'tick_margin')::bigint + 1;
+    IF source.time_column IS NULL THEN
+        sql := sql || '{"tick_below": "0::int8", "first_tick": "0::int8", "last_tick": "2147483647::int8", "has_time": "true"}';
+        row_length := 2147483648;
+    END IF;
+    readable := format('%s AND %s', sql ->> 'has_key', sql ->> 'has_time');
+    one_row := format($$SELECT ARRAY[%s], ARRAY[%s], '{%s}'::int8[] INTO keys, starts, lengths FROM new_rows t
+                        WHERE %s AND NOT EXISTS (SELECT FROM new_rows OFFSET 1);$$,
+                      sql ->> 'key', sql ->> 'tick_below', row_length, readable);
+    -- Grouping takes longer than all the rest. It pays only for many rows, and not if each series, judging by the first, has one.
+    ungrouped := format($$SELECT array_agg(%1$s), array_agg(%2$s), '{%3$s}'::int8[] INTO keys, starts, lengths FROM new_rows t
+                          WHERE %4$s AND NOT (EXISTS (SELECT FROM new_rows OFFSET 5000) AND (
+                              EXISTS (SELECT FROM new_rows t WHERE %1$s = (SELECT %1$s FROM new_rows t LIMIT 1) OFFSET 1)
+                              OR EXISTS (SELECT FROM new_rows OFFSET 200000)));$$,
+                        sql ->> 'key', sql ->> 'tick_below', row_length, readable);
+    head := format('SELECT array_agg(c.k), array_agg(c.f), array_agg(c.l - c.f + 1) INTO keys, starts, lengths
+                    FROM (SELECT %s AS k, %s AS f, %s AS l FROM', sql ->> 'key', sql ->> 'first_tick', sql ->> 'last_tick');
+    tail := format('t WHERE %s GROUP BY %s) c WHERE c.f IS NOT NULL; IF keys IS NULL THEN RETURN NULL; END IF;', readable, sql ->> 'grouping');
+    RETURN format($$
+        IF TG_LEVEL = 'ROW' THEN %1$s (SELECT OLD.* UNION ALL SELECT NEW.*) %2$s
+        ELSIF TG_OP = 'INSERT' THEN %4$s
+            IF NOT FOUND THEN %5$s
+                IF keys IS NULL THEN %1$s new_rows %2$s END IF;
+            END IF;
+        ELSIF TG_OP = 'DELETE' THEN %1$s old_rows %2$s
+        ELSIF TG_OP = 'UPDATE' THEN %1$s (SELECT %3$s FROM old_rows t UNION ALL SELECT %3$s FROM new_rows t) %2$s
+        END IF;$$, head, tail, columns, one_row, ungrouped);
+EXCEPTION WHEN undefined_column OR datatype_mismatch THEN
+    -- The columns are gone, so every statement counts as changing everything.
+    RETURN 'NULL;';
+END $outer$;
+COMMENT ON FUNCTION tsindex._capture_statements IS 'The PL/pgSQL with which a source''s trigger function finds the stretches that changed.';
+
+CREATE FUNCTION tsindex._write_capture(source tsindex._sources) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $outer$
+DECLARE
+    signature constant text := format('tsindex._capture_%s()', source.id);
+    owner constant regrole := (SELECT relowner FROM pg_class WHERE oid = 'tsindex._changes'::regclass);
+BEGIN
+    -- The watches are in the text because a writer's snapshot may be older than their rows. The plan made for a few rows
+    -- is kept for bulk loads, so it must hash. No change to the table may fail a write, hence the handler.
+    -- The token avoids random(), which a writer may have seeded.
+    EXECUTE format('CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+                    SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS %L',
+        signature, format($$
+        #variable_conflict use_column
+        DECLARE token int8 := uuid_hash_extended(gen_random_uuid(), 0); keys text[]; starts int8[]; lengths int8[];
+        BEGIN
+            BEGIN %s
+            EXCEPTION WHEN OTHERS THEN keys := NULL;
+            END;
+            INSERT INTO tsindex._changes (watch, token, keys, starts, lengths) SELECT unnest(%L::int4[]), token, keys, starts, lengths;
+            RETURN NULL;
+        END$$, tsindex._capture_statements(source), source.watches));
+    EXECUTE format('COMMENT ON FUNCTION %s IS ''Logs the stretches that a statement changed.''', signature);
+    EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', signature);
+    PERFORM tsindex._tie_to_extension('FUNCTION ' || signature);
+    -- Run as its creator, it would fail every write once that role lost its rights here.
+    IF pg_has_role(owner, 'USAGE') THEN
+        EXECUTE format('ALTER FUNCTION %s OWNER TO %s', signature, owner);
+    END IF;
+    UPDATE tsindex._sources s SET types = tsindex._captured_types(s) WHERE id = source.id;
+END $outer$;
+COMMENT ON FUNCTION tsindex._write_capture IS 'Writes the trigger function of a source.';
