@@ -48,7 +48,7 @@ def install(session: Session, *, extension: bool = False) -> bool:
 
 
 def uninstall(session: Session) -> bool:
-    """Remove every index, model and trigger, the schema and this user's cached copies, and say whether there was one."""
+    """Remove every index, model and trigger, the schema and our cache files, and say whether there was a schema."""
     with session.transaction():
         session.fetch(query("install.lock"))
         found = installation(session)
