@@ -54,3 +54,11 @@ def test_a_lagged_edge_back_does_not_hide_a_same_time_one():
     (panel,) = plot_graph([(1, 2), (2, 3), (1, 3), (3, 1, 1)]).axes
     *_, same_time, lagged = (patch.get_path().vertices[1, 1] for patch in panel.patches)
     assert same_time * lagged < 0  # the curves' control points are on either side of the row
+
+
+def test_a_dense_graph_is_a_grid():
+    edges = [(parent, child) for child in range(12, 0, -1) for parent in range(child)] + [(10, 2, 1)]
+    (panel,) = plot_graph(edges).axes
+    same_time, lagged = (marks.get_offsets().tolist() for marks in panel.collections)
+    assert [tick.get_text() for tick in panel.get_xticklabels()] == [str(name) for name in range(13)]
+    assert (len(same_time), lagged, panel.get_ylabel()) == (78, [[2, 10]], "parent")

@@ -1,30 +1,20 @@
-"""A chain graph, with parents to the left of their children."""
+"""A chain graph: as arrows or, where those would be a tangle, as a grid of parents and children."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from contextlib import suppress
-from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
-from statistics import fmean
-from typing import Any, NamedTuple
+from itertools import pairwise, product
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch, Patch
 
+from tsindex.plots.layers import Link, places_of
 from tsindex.plots.style import BLUE, GREY, INK, ORANGE, File, drawing, label
 
-_ACROSS = 8  # layers in a band; a long road winds back and forth
-_DOWN = 12  # nodes in a layer; more spill into the next
+_FEW_EDGES = 24
 _MOST_INCHES = 40
 _GROUP = "#f6e3a8"
 _STYLES = {"same time": (INK, "-", "-|>"), "direction unsettled": (ORANGE, "-", "-"), "lagged": (BLUE, "--", "-|>")}
-
-
-class _Edge(NamedTuple):
-    parent: Hashable
-    child: Hashable
-    lag: int = 0
-    directed: bool = True
 
 
 def plot_graph(
@@ -36,10 +26,16 @@ def plot_graph(
     file: File = None,
 ) -> Figure:
     """Draw `edges` of (parent, child[, lag[, directed]]), `groups` of series, and any other `nodes`."""
-    links = [_Edge(*edge[:4]) for edge in edges]
-    groups = [list(group) for group in groups]
-    names = [*nodes, *(end for link in links for end in link[:2]), *(name for group in groups for name in group)]
-    places = _places(list(dict.fromkeys(names)), links, groups)
+    links = [Link(*edge[:4]) for edge in edges]
+    members = [list(group) for group in groups]
+    given = [*nodes, *(end for link in links for end in link[:2]), *(name for group in members for name in group)]
+    names = list(dict.fromkeys(given))
+    draw = _grid if len(links) > max(_FEW_EDGES, 2 * len(names)) else _arrows
+    return draw(names, links, members, title, file)
+
+
+def _arrows(names: list[Any], links: list[Link], groups: list[list[Any]], title: str, file: File) -> Figure:
+    places = places_of(names, links, groups)
     across, down = (max((place[axis] for place in places.values()), default=0) + 1 for axis in (0, 1))
     spacing = 0.7 + 0.075 * max((len(label(name, 24)) for name in places), default=0)
     shrink = min(1, _MOST_INCHES / (0.6 * down))
@@ -58,7 +54,7 @@ def plot_graph(
         for link in links:
             if link.parent == link.child:
                 continue
-            kinds.add(kind := "lagged" if link.lag else "same time" if link.directed else "direction unsettled")
+            kinds.add(kind := _kind(link))
             start, end = places[link.parent], places[link.child]
             colour, dashes, head = _STYLES[kind]
             steps = abs(start[0] - end[0]), abs(start[1] - end[1])
@@ -69,55 +65,45 @@ def plot_graph(
             arrow.set(color=colour, linestyle=dashes, mutation_scale=11 * shrink, linewidth=0.7 if link.lag else 1.1)
             arrow.set(patchA=boxes[link.parent], patchB=boxes[link.child], in_layout=False)
             panel.add_artist(arrow)
-        key: list[Any] = [
-            Line2D([], [], c=c, ls=ls, label=kind) for kind, (c, ls, _) in _STYLES.items() if kind in kinds
-        ]
-        if key := key + [Patch(color=_GROUP, label="group")] * bool(groups):
-            figure.legend(handles=key, loc="outside lower center", ncols=4)
+        lines = [Line2D([], [], c=c, ls=ls, label=kind) for kind, (c, ls, _) in _STYLES.items() if kind in kinds]
+        _legend(figure, lines, groups)
     return figure
 
 
-def _places(
-    names: list[Hashable], links: list[_Edge], groups: Iterable[Sequence[Hashable]]
-) -> dict[Any, tuple[int, int]]:
-    """A column and a row for each node."""
-    layers = _layers(names, links, groups)
-    places: dict[Any, tuple[int, int]] = {}
-    top = 0
-    for band, start in enumerate(range(0, len(layers), _ACROSS)):
-        part = layers[start : start + _ACROSS]
-        for step, layer in enumerate(part):
-            column = _ACROSS - 1 - step if band % 2 else step
-            places |= {name: (column, top + row) for row, name in enumerate(layer)}
-        top += max(map(len, part))
-    return places
+def _grid(names: list[Any], links: list[Link], groups: list[list[Any]], title: str, file: File) -> Figure:
+    # Names along a road usually sort in its order. Numbers sort as numbers, but keys may be of several types.
+    names = sorted(names, key=lambda name: (name, "") if isinstance(name, int | float) else (0, label(name)))
+    place, labels = {name: at for at, name in enumerate(names)}, [label(name, 24) for name in names]
+    shrink = min(1, _MOST_INCHES / (0.25 * len(names)))
+    side = 3 + 0.25 * len(names) * shrink
+    with drawing(side, side, title, file) as figure:
+        limits = -0.5, len(names) - 0.5
+        panel = figure.add_subplot(xlim=limits, ylim=limits[::-1], xlabel="child", ylabel="parent", aspect=1)
+        panel.set_xticks(range(len(names)), labels, rotation=90, size=9 * shrink)
+        panel.set_yticks(range(len(names)), labels, size=9 * shrink)
+        panel.grid(color="#eeeeee")
+        panel.set_axisbelow(True)
+
+        def mark(pairs: Iterable[Sequence[Any]], size: int, **style: Any) -> Any:
+            across, down = zip(*((place[pair[1]], place[pair[0]]) for pair in pairs), strict=True)
+            return panel.scatter(across, down, size * shrink**2, **style)
+
+        for group in filter(None, groups):
+            mark(product(group, group), 330, marker="s", color=_GROUP, linewidths=0)
+        marks = []
+        for kind, (colour, *_) in _STYLES.items():
+            if chosen := [link for link in links if _kind(link) == kind]:
+                ring = kind == "lagged"  # around any same-time edge of the same pair
+                fill = "none" if ring else colour
+                marks.append(mark(chosen, 130 if ring else 40, edgecolors=colour, facecolors=fill, label=kind))
+        _legend(figure, marks, groups)
+    return figure
 
 
-def _layers(names: list[Hashable], links: list[_Edge], groups: Iterable[Sequence[Hashable]]) -> list[list[Hashable]]:
-    """Nodes by depth, each group together, and children in the order of their parents to spare crossings."""
-    unit = {name: (name,) for name in names} | {name: tuple(group) for group in groups for name in group}
-    for lagged in True, False:  # lagged edges order the nodes too, unless they make a cycle
-        parents: dict[tuple[Hashable, ...], set[tuple[Hashable, ...]]] = {members: set() for members in unit.values()}
-        for link in links:
-            if unit[link.parent] != unit[link.child] and (lagged or not link.lag):
-                parents[unit[link.child]].add(unit[link.parent])
-        order = TopologicalSorter(parents)
-        with suppress(CycleError):
-            order.prepare()
-            break
-    layers: list[list[Hashable]] = []
-    rank = {members: place for place, members in enumerate(parents)}
-    height: dict[tuple[Hashable, ...], int] = {}
-    while len(height) < len(parents):
-        ready = order.get_ready()
-        order.done(*ready)
-        layers.append([])
-        for members in sorted(
-            ready or parents.keys() - height.keys(),  # what a cycle holds back comes last
-            key=lambda one: (fmean([height.get(parent, 0) for parent in parents[one]] or [0]), rank[one]),
-        ):
-            if layers[-1] and len(layers[-1]) + len(members) > _DOWN:
-                layers.append([])
-            height[members] = len(layers[-1])
-            layers[-1] += members
-    return layers
+def _kind(link: Link) -> str:
+    return "lagged" if link.lag else "same time" if link.directed else "direction unsettled"
+
+
+def _legend(figure: Figure, kinds: list[Any], groups: list[list[Any]]) -> None:
+    if key := kinds + [Patch(color=_GROUP, label="group")] * bool(groups):
+        figure.legend(handles=key, loc="outside lower center", ncols=4)
