@@ -17,8 +17,8 @@ from tsindex.errors import TsindexError as TsindexError
 if TYPE_CHECKING:
     from tsindex.database import Database as Database
     from tsindex.database import connect as connect
-    from tsindex.loading.arguments import read_edges as read_edges
-    from tsindex.loading.arguments import read_query as read_query
+    from tsindex.loading.edges import read_edges as read_edges
+    from tsindex.loading.query import read_query as read_query
     from tsindex.models.model import Model as Model
     from tsindex.rows import Rows as Rows
     from tsindex.search.index import Index as Index
@@ -36,8 +36,8 @@ _HOMES = {
     "lb_mv": "warping",
     "Database": "database",
     "connect": "database",
-    "read_edges": "loading.arguments",
-    "read_query": "loading.arguments",
+    "read_edges": "loading.edges",
+    "read_query": "loading.query",
     "Model": "models.model",
     "Rows": "rows",
     "Index": "search.index",

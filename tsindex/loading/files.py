@@ -21,7 +21,7 @@ from tsindex.loading.options import option
 
 _FIRST_BLOCK, _BLOCK = 1 << 12, 1 << 16  # a short start, for those who want only a sample
 _UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_NOT_TEXT = {".xlsx", ".xlsm", ".xls", ".ods", ".zip", ".npy", ".npz", ".json", ".jsonl", ".feather", ".zst"}
+_NOT_CSV = {".xlsx", ".xlsm", ".xls", ".ods", ".zip", ".npy", ".npz", ".json", ".jsonl", ".feather", ".ts", ".zst"}
 
 
 @contextmanager
@@ -36,8 +36,8 @@ def readable(name: str | os.PathLike[str]) -> Iterator[Path]:
             raise NotFoundError(f"there is no file {os.fspath(name)!r}")
         if path.is_dir() and not piped:
             raise InputError("this is a folder, not a file")
-        if path.suffix.lower() in _NOT_TEXT:
-            raise InputError(f"{path.suffix} files cannot be read", "save or unpack it as CSV or Parquet")
+        if (suffix := (Path(path.stem) if path.suffix.lower() in _UNPACKERS else path).suffix.lower()) in _NOT_CSV:
+            raise InputError(f"{suffix} files cannot be read", "save or unpack it as CSV or Parquet")
         if path.is_file() and not piped:
             yield path
             return

@@ -171,7 +171,10 @@ def _for_duckdb(frame: Any) -> Any:
         return frame.assign(**{name: frame[name].map(_nested_list) for name in frame if _has_matrices(frame[name])})
     if hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "columns"):
         return _ArrowStream(frame)
-    raise InputError(f"expected the path of a CSV or Parquet file, or a data frame, got {type(frame).__name__}")
+    raise InputError(
+        f"expected the path of a CSV or Parquet file, or a data frame, got {type(frame).__name__}",
+        "for arrays, make a frame with a column of IDs and a column of [length, channels] arrays",
+    )
 
 
 def _has_matrices(column: Any) -> bool:
