@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
@@ -94,7 +95,7 @@ class Database(Host):
         channels: str | Sequence[str],
         series: str | Sequence[str] | None = None,
         time: str | None = None,
-        match: str = "series",
+        match: str | None = None,
         normalize: str = "channel",
         radius: int | None = None,
         step: Length = None,
@@ -102,14 +103,18 @@ class Database(Host):
     ) -> "Index":
         """Index a table for search by shape, and build the index.
 
-        `match` is "series" or "windows"; `normalize` is "channel", "zscore" or "none". With no `time`, each row is
-        a series and its `channels` are arrays. See docs/search.md.
+        `match` is "series" (the default) to compare whole series, or "windows" to find a pattern inside long ones.
+        `normalize` is "channel", "zscore" or "none". With no `time`, each row is a series and its `channels` are
+        arrays. See docs/search.md.
         """
+        from tsindex.search import advice
         from tsindex.search.refresh import create
 
         radius = None if radius is None else whole_number(radius, "radius", 0)
-        columns = names(series), time, names(channels)
-        create(self, name, (table, *columns, match, normalize, radius, length_text(step), length_text(max_gap)))
+        columns, kind = (names(series), time, names(channels)), "series" if match is None else match
+        create(self, name, (table, *columns, kind, normalize, radius, length_text(step), length_text(max_gap)))
+        if match is None and (doubt := advice.about_windows(self, name)):
+            warnings.warn(doubt, stacklevel=2)
         return self.index(name)
 
     def index(self, name: str) -> "Index":

@@ -49,6 +49,7 @@ def test_load_names_the_table_and_its_types(run):
     said = run("load readings.csv").stderr
     assert said == "loaded 24 rows into readings (site text, time timestamp, flow bigint, speed bigint)\n"
     assert "--duplicates" in run("load readings.csv --if-exists append", 1).stderr
+    assert "--time-format Date=excel" in run("load - serials", stdin="Date,flow\n45353.5,1\n").stderr
 
 
 def test_search_in_each_format(run, indexed):
@@ -161,9 +162,16 @@ def test_heartbeats_like_a_chosen_one(run, data_dir):
         assert [beats[sample] for sample in nearest] == [symbol] * 5
 
 
-def test_a_forgotten_match_and_an_empty_answer_are_explained(run, indexed):
+def test_a_forgotten_match_and_an_empty_answer_are_explained(run, indexed, db):
     whole = "index create {} --table readings --series site --time time --channels flow"
-    assert "--match windows" in run(whole.format("unsaid")).stderr
+    assert run(whole.format("short")).stderr == "created index short\n"
+    assert run("search short query.csv").stderr == ""
+    years = "".join(f"a,{year}-01-01,1\n" for year in range(3000, 5000))
+    run("load - readings --if-exists append", stdin="site,time,flow\n" + years)
+    assert "of about 674 rows each" in run(whole.format("unsaid")).stderr
     assert run(whole.format("said") + " --match series").stderr == "created index said\n"
+    assert "--match windows" in run("search said query.csv").stderr
+    with pytest.warns(UserWarning, match="match='windows'"):
+        db.create_index("python", table="readings", series="site", time="time", channels="flow")
     said = run("search i query.csv --among typo --max-distance 0").stderr
     assert said == "there are no matches; check --among, --max-distance\n"

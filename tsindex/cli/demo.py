@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 TABLE, INDEX, MODEL = "tsindex_demo", "demo_jams", "demo_flow"
 
 _YOUR_TURN = f"""\
-With a file of your own that has the columns site, time, flow and speed:
+With a file of your own that has the columns site, time, flow and speed, and a site called a:
 
   tsindex load readings.csv readings
   tsindex index create traffic --table readings --series site --time time --channels flow,speed --match windows
-  tsindex search traffic --series a --start '2024-03-05 08:00' --length 24 --plot matches.png
+  tsindex search traffic --series a --length 24 --plot matches.png
   tsindex model create flows --table readings --series site --time time --target flow --step 5min
   tsindex forecast flows --plot forecast.png
 

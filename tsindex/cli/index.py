@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tsindex.cli.options import choice_option, names_option, with_db
+from tsindex.cli.options import choice_option, names_option, table_option, with_db
 from tsindex.cli.output import note
 
 if TYPE_CHECKING:
@@ -21,11 +21,15 @@ def index() -> None:
 
 @index.command()
 @click.argument("name")
-@click.option("--table", required=True, help="The table of readings.")
+@table_option
 @names_option("--series", help="The columns that name a series. Leave out if the table has only one.")
 @click.option("--time", metavar="COLUMN", help="A timestamp, date or number. Leave out if each row holds arrays.")
 @names_option("--channels", required=True, help="The columns to compare.")
-@choice_option("--match", of=["series", "windows"], help="Compare whole series, or every stretch as long as the query.")
+@choice_option(
+    "--match",
+    of=["series", "windows"],
+    help="Compare whole series, such as gestures, or find a pattern inside long ones.",
+)
 @choice_option(
     "--normalize",
     of=["channel", "zscore", "none"],
@@ -42,11 +46,13 @@ def create(db: "Database", /, name: str, **settings: Any) -> None:
     tsindex index create traffic --table readings --series site --time time \\
         --channels flow,speed --match windows
     """
+    from tsindex.search import advice
+
     db.create_index(name, **settings)
     note(f"created index {name}")
     source = click.get_current_context().get_parameter_source("match")
-    if settings["time"] and source is click.core.ParameterSource.DEFAULT:
-        note("it compares whole series; to find a pattern inside long ones, create it with --match windows")
+    if source is click.core.ParameterSource.DEFAULT and (doubt := advice.about_windows(db, name)):
+        note(doubt)
 
 
 @index.command()

@@ -6,27 +6,29 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tsindex
-from tsindex.cli.options import choice_option, format_option, names_option, plot_option, text_options, with_db
+from tsindex.cli.options import (
+    bucket_options,
+    format_option,
+    names_option,
+    plot_option,
+    table_option,
+    take_spelling,
+    text_options,
+    with_db,
+)
 from tsindex.cli.output import note, print_rows
 
 if TYPE_CHECKING:
     from tsindex.database import Database
 
-_SPELLING = ("encoding", "separator", "header_line")
-
 
 @click.command()
-@click.option("--table", required=True, help="The table of readings.")
+@table_option
 @names_option("--series", help="The column that names the series. Omit it for a table with one column a series.")
 @click.option("--time", required=True, metavar="COLUMN", help="A timestamp, date or number.")
 @names_option("--target", help="The column of values, or each series' column. Default: all other numeric columns.")
 @names_option("--replicate", help="The column that tells repeated experiments apart. No lag crosses them.")
-@click.option("--step", metavar="LENGTH", help="The length of a bucket, such as 5min. Default: the readings' spacing.")
-@choice_option("--aggregate", of=["mean", "sum"], help="Of the readings in a bucket.")
-@click.option("--timezone", metavar="ZONE", default="UTC", show_default=True, help="The clock that seasons follow.")
-@click.option("--seasonal/--no-seasonal", default=True, help="Take out the seasonal profile first. Default: on.")
-@click.option("--period", type=int, help="Steps in a season, in place of the clock's days, weeks and years.")
-@names_option("--holidays", help="Dates that share a profile of their own.")
+@bucket_options
 @click.option("--since", metavar="TIME", help="The first time to learn from.")
 @click.option("--until", metavar="TIME", help="The last time to learn from.")
 @click.option("--lags", type=int, default=1, show_default=True, help="The longest lag of an edge; 0 for none.")
@@ -44,12 +46,14 @@ def learn(db: "Database", /, ranking: bool, output_format: str, plot: Path | Non
 
     With --format csv the output is an edges file, groups included, for `tsindex model create --edges`.
     """
-    spelling = {name: options.pop(name) for name in _SPELLING}
+    spelling = take_spelling(options)
     for rule in "require", "forbid":
         options[rule] = tsindex.read_edges(options[rule], **spelling) if options[rule] else ()
     if not any(lag for _, _, lag in options["forbid"]):
         options["forbid"] = [edge[:2] for edge in options["forbid"]]
-    graph = db.learn_graph(**options, rank=ranking or None)
+    graph = db.learn_graph(
+        **{name: value for name, value in options.items() if value is not None}, rank=ranking or None
+    )
     print_rows(graph.ranking if ranking else graph, output_format)
     note(f"{len(graph):,} edges and {len(graph.groups):,} groups among {len(graph.series):,} series")
     if graph.ranked and not ranking:

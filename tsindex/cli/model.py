@@ -6,13 +6,20 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tsindex
-from tsindex.cli.options import names, names_option, plot_option, text_options, with_db
+from tsindex.cli.options import (
+    bucket_options,
+    names,
+    names_option,
+    plot_option,
+    table_option,
+    take_spelling,
+    text_options,
+    with_db,
+)
 from tsindex.cli.output import note
 
 if TYPE_CHECKING:
     from tsindex.database import Database
-
-_FILE_OPTIONS = ("encoding", "separator", "header_line")
 
 
 def _groups(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[list[str]]:
@@ -43,11 +50,11 @@ def model() -> None:
 
 @model.command()
 @click.argument("name")
-@click.option("--table", required=True, help="The table of readings.")
+@table_option
 @names_option("--series", help="The columns that name a series. Leave out if each target column is a series.")
 @click.option("--time", metavar="COLUMN", required=True, help="A timestamp, date or number.")
 @names_option("--target", required=True, help="The column to forecast, or the columns of a wide table.")
-@click.option("--step", metavar="LENGTH", help="The length of a bucket, such as 5min. Default: the readings' spacing.")
+@bucket_options
 @click.option("--edges", metavar="FILE", help="A CSV file of parent, child and optionally lag; or 'learn'.")
 @click.option(
     "--group",
@@ -56,7 +63,7 @@ def model() -> None:
     multiple=True,
     callback=_groups,
     metavar="A,B",
-    help="A chain component. May be repeated.",
+    help="Series that move together, with no direction between them. May be repeated.",
 )
 @names_option("--predictors", help="Other columns that help to forecast the target.")
 @click.option(
@@ -68,16 +75,11 @@ def model() -> None:
     metavar="NAME=A,B",
     help="A sum, or with B=-1 a difference. May be repeated.",
 )
-@click.option("--timezone", metavar="ZONE", help="The local clock, such as Europe/London. Default: UTC.")
 @click.option("--horizon", type=int, help="Steps ahead that each refresh forecasts. Default: 12.")
 @click.option("--level", type=float, help="The probability of the stored intervals. Default: 0.95.")
-@click.option("--aggregate", type=click.Choice(["mean", "sum"]), help="Of the readings in a bucket. Default: mean.")
 @click.option("--lateness", metavar="LENGTH", help="How long to wait for a bucket's readings. Default: none.")
 @click.option("--replay", metavar="LENGTH", help="How far back a change is replayed. Default: 30 days.")
 @click.option("--keep", metavar="LENGTH", help="How long issued forecasts are kept. Default: 7 days.")
-@names_option("--holidays", help="Dates that share a profile of their own.")
-@click.option("--seasonal/--no-seasonal", default=None, help="Whether to follow the clock's seasons. Default: yes.")
-@click.option("--period", type=int, help="Steps in a season, in place of the clock's.")
 @click.option(
     "--component", type=click.Choice(["recursive", "matrix"]), help="The form of a group. Default: recursive."
 )
@@ -99,7 +101,7 @@ def create(db: "Database", /, name: str, edges: str | None, plot: Path | None, *
     tsindex model create m60 --table readings --series site --time time --target flow \\
         --step 5min --edges edges.csv --predictors speed --total inflow=a,b
     """
-    spelling = {option: settings.pop(option) for option in _FILE_OPTIONS}
+    spelling = take_spelling(settings)
     if edges:
         settings["edges"] = edges if edges == "learn" else tsindex.read_edges(edges, **spelling)
     db.create_model(name, **settings)

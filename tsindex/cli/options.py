@@ -13,7 +13,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 _CONNECTION = {
     "db": click.option("--db", metavar="URL", help="PostgreSQL URL. Default: TSINDEX_DB, else the embedded server."),
-    "threads": click.option("--threads", type=click.IntRange(min=1), metavar="N", help="Default: all cores."),
+    "threads": click.option("--threads", type=int, metavar="N", help="Threads to work on. Default: all cores."),
     "cluster": click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler to spread the work over."),
 }
 _PICTURES = (".png", ".svg", ".pdf", ".jpg")
@@ -30,7 +30,7 @@ connection_options = stacked(*_CONNECTION.values())
 def connect(arguments: dict[str, Any]) -> "tsindex.Database":
     """Open the database that a command's connection options name, or else those given before the command."""
     earlier = click.get_current_context().obj or {}
-    settings = {name: arguments[name] or earlier.get(name) for name in _CONNECTION}
+    settings = {name: earlier.get(name) if arguments[name] is None else arguments[name] for name in _CONNECTION}
     return tsindex.connect(settings.pop("db"), **settings)
 
 
@@ -88,12 +88,32 @@ def plot_option(help: str = "Save a picture.", default: str | None = None) -> Ca
     return click.option("--plot", type=kind, default=default, show_default=True, callback=_picture, help=help)
 
 
-format_option = choice_option("--format", "output_format", of=["table", "csv", "json"])
+format_option = choice_option("--format", "output_format", of=["table", "csv", "json"], help="How to print the rows.")
+table_option = click.option("--table", metavar="NAME", required=True, help="The table of readings.")
 
-# How a text file is spelled: for data, query and edge files alike. Pass them on as keywords.
+# How readings become buckets and seasons: the same for a model and for learning its graph.
+bucket_options = stacked(
+    click.option(
+        "--step", metavar="LENGTH", help="The length of a bucket, such as 5min. Default: the readings' spacing."
+    ),
+    click.option("--aggregate", type=click.Choice(["mean", "sum"]), help="Of the readings in a bucket. Default: mean."),
+    click.option("--timezone", metavar="ZONE", help="The local clock, such as Europe/London. Default: UTC."),
+    click.option("--seasonal/--no-seasonal", default=None, help="Whether to follow the clock's seasons. Default: yes."),
+    click.option("--period", type=int, help="Steps in a season, in place of the clock's days, weeks and years."),
+    names_option("--holidays", help="Dates that share a profile of their own."),
+)
+
+# How a text file is spelled: for data, query and edge files alike.
 text_options = stacked(
-    click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16. Default: UTF-8."),
-    click.option("--separator", metavar="CHAR", help="A character, 'tab' or 'space'. Default: detected."),
-    click.option("--header-line", type=click.IntRange(min=1), metavar="N", help="Default: detected."),
+    click.option("--encoding", metavar="NAME", help="The file's, such as cp1252 or utf-16. Default: UTF-8."),
+    click.option("--separator", metavar="CHAR", help="The file's: a character, 'tab' or 'space'. Default: detected."),
+    click.option("--header-line", type=int, metavar="N", help="The line of the file's header. Default: detected."),
 )
 decimal_option = click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark. Default: detected.")
+
+
+def take_spelling(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Remove `text_options` and `decimal_option` from a command's arguments, as keywords for a reader."""
+    return {
+        name: arguments.pop(name) for name in ("encoding", "separator", "header_line", "decimal") if name in arguments
+    }

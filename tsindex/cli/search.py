@@ -6,13 +6,21 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tsindex
-from tsindex.cli.options import decimal_option, format_option, keys_option, names, plot_option, text_options, with_db
+from tsindex.cli.options import (
+    decimal_option,
+    format_option,
+    keys_option,
+    names,
+    plot_option,
+    take_spelling,
+    text_options,
+    with_db,
+)
 from tsindex.cli.output import note, print_rows
 
 if TYPE_CHECKING:
     from tsindex.database import Database
 
-_FILE_OPTIONS = ("encoding", "separator", "header_line", "decimal")
 _STRETCH_OPTIONS = ("series", "start", "end", "length")
 
 
@@ -38,7 +46,11 @@ def _weights(
 @click.option("-k", "--k", type=int, help="How many matches. Default: 10, or all within --max-distance.")
 @click.option("--max-distance", type=float, help="The greatest distance of a match.")
 @click.option("--radius", type=int, help="Steps of warping allowed. Default: the index's.")
-@click.option("--band", type=click.Choice(["sakoe_chiba", "itakura"]), help="Default: sakoe_chiba.")
+@click.option(
+    "--band",
+    type=click.Choice(["sakoe_chiba", "itakura"]),
+    help="Limits the warping. Default: sakoe_chiba.",
+)
 @click.option("--slope", type=float, help="The steepest slope of the Itakura band. Default: 2.")
 @click.option("-p", "--p", type=float, help="The Minkowski exponent. Default: 2.")
 @click.option("--weights", callback=_weights, metavar="W,W", help="One for each channel, or by name: speed=2.")
@@ -63,7 +75,9 @@ def search(
     tsindex search traffic jam.csv -k 5 --plot matches.png
     tsindex search traffic --series a --start '2024-03-05 08:00' --length 24
     """
-    spelling = {option: options.pop(option) for option in _FILE_OPTIONS}
+    from tsindex.search import advice
+
+    spelling = take_spelling(options)
     stretch = {option: options.pop(option) for option in _STRETCH_OPTIONS}
     if (file is None) == all(value is None for value in stretch.values()):
         raise click.UsageError("give either a QUERY file or a stored stretch (--series, --start, --end, --length)")
@@ -79,6 +93,8 @@ def search(
         return
     matches = index.nearest(query, **options)
     print_rows(matches, output_format)
+    if index.definition.match == "series" and (doubt := advice.about_windows(db, name, len(query))):
+        note(doubt)
     if not matches:
         limits = [limit for limit in ("among", "since", "until", "max_distance") if options[limit] is not None]
         check = ", ".join(f"--{limit.replace('_', '-')}" for limit in limits) or "the query's length and the table"
