@@ -177,6 +177,23 @@ def test_appending_to_every_long_series_leaves_no_copy_of_the_index_in_memory(db
     assert (len(copies), sum(copy() is not None for copy in copies)) == (26, candidates._MOST_KEPT)
 
 
+@pytest.mark.parametrize("match", ["windows", "series"])
+def test_appending_to_one_series_copies_none_of_the_others_again(db, sql, monkeypatch, match):
+    rng, query, sites = np.random.default_rng(0), np.ones((5, 2)), string.ascii_lowercase
+    sql.execute(CREATE)
+    fill(sql, rng, sites, range(20))
+    index = db.create_index("i", **COLUMNS, match=match, normalize="none")
+    fill(sql, rng, sites, [20])
+    index.nearest(query)
+    copied, prepared = [], candidates.prepared
+    monkeypatch.setattr(candidates, "prepared", lambda *args: copied.append(len(args[0])) or prepared(*args))
+    for time in range(21, 41):
+        fill(sql, rng, "m", [time])
+        assert_same(index.nearest(query, 200, radius=2), scan(sql, query, 200, match=match, radius=2))
+    assert len(copied) == 20
+    assert max(copied) <= 41
+
+
 def test_a_search_refuses_to_hold_a_huge_unrefreshed_load(db, sql, monkeypatch):
     sql.execute(CREATE)
     fill(sql, np.random.default_rng(0))

@@ -9,7 +9,7 @@ from table_scan import COLUMNS, CREATE, assert_same, fill, scan
 
 import tsindex
 from tsindex import cache, warping
-from tsindex.search import searching, segment, view
+from tsindex.search import view
 from tsindex.store import indexes
 
 QUERY = np.full((3, 2), 77.0)
@@ -93,14 +93,22 @@ def test_a_guess_whose_connection_dies_gives_no_answer(db, url, sql, guessing, m
     assert_same(index.nearest(QUERY), scan(sql, QUERY, **SETTINGS))
 
 
-def test_a_quick_search_of_one_segment_does_not_keep_threads_from_a_search_of_all(url, sql, db, monkeypatch):
-    monkeypatch.setattr(searching, "_THREADS_PAY_SECONDS", np.inf)
-    monkeypatch.setattr(segment, "MOST_ROWS", 60)
-    sql.execute(CREATE)
-    fill(sql, np.random.default_rng(0))
-    db.create_index("i", **COLUMNS, **SETTINGS)
-    monkeypatch.setattr(warping, "search_many", planner := Mock(wraps=warping.search_many))
-    with tsindex.connect(url, threads=2) as threaded:
-        for among in (["a"], ["a"], None):
-            threaded.index("i").nearest(QUERY, among=among)
-    assert [call.args[3].threads for call in planner.call_args_list] == [2, 1, 2]
+def test_a_long_search_gives_up_a_wrong_guess(db, sql, guessing, monkeypatch):
+    index, finished = guessing(db), []
+    sql.execute("UPDATE readings SET a = 77, b = 77 WHERE site = 'b' AND time < 3")
+
+    def polling(*args, search_many=warping.search_many):
+        args[3].poll()
+        finished.append(search_many(*args))
+        return finished[-1]
+
+    monkeypatch.setattr(warping, "search_many", polling)
+    assert_same(index.nearest(QUERY), scan(sql, QUERY, **SETTINGS))
+    assert len(finished) == 1
+
+
+def test_a_list_of_series_may_change_between_searches(db, sql, guessing):
+    index, among = guessing(db), ["a"]
+    assert {match.series for match in index.nearest(QUERY, among=among)} == {"a"}
+    among[0] = "b"
+    assert {match.series for match in index.nearest(QUERY, among=among)} == {"b"}

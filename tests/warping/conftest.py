@@ -4,6 +4,8 @@ import zlib
 
 import pytest
 
+from tsindex.warping import pursuit
+
 _M_PERTURB = -6
 
 
@@ -18,3 +20,8 @@ def dirty_memory(request):
     mallopt(_M_PERTURB, (0x100, 0x81, 0xBE, 0x7F)[zlib.crc32(request.node.name.encode()) % 4])
     yield
     mallopt(_M_PERTURB, 0)
+
+
+@pytest.fixture
+def eager_threads(monkeypatch):
+    monkeypatch.setattr(pursuit, "_NANOSECONDS_A_THREAD", 1.0)

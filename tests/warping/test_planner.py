@@ -9,7 +9,7 @@ import pytest
 from warping.arrays import STRIDE, matches_of, parts_of, planned
 
 from tsindex import InputError, LimitError, limits
-from tsindex.warping import Options, Part, Spec, merge, planner, prepare, pursuit, search, search_many, summarise
+from tsindex.warping import Options, Part, Spec, merge, prepare, search, search_many, selection, shelf, summarise
 
 SPECS = [Spec(match, normalize) for match in ("series", "windows") for normalize in ("none", "zscore")]
 
@@ -20,11 +20,6 @@ def walks(count, length, channels=2, seed=0):
 
 def data_for(spec):
     return walks(3000, 64) if spec.match == "series" else walks(6, 2000)
-
-
-@pytest.fixture
-def eager_threads(monkeypatch):
-    monkeypatch.setattr(planner, "_CELLS_PER_THREAD", 1)
 
 
 @pytest.mark.parametrize("spec", SPECS, ids=str)
@@ -44,7 +39,7 @@ def test_every_way_of_sharing_out_the_work_gives_the_naive_answer(spec, eager_th
 
 @pytest.mark.parametrize("spec", SPECS, ids=str)
 @pytest.mark.parametrize("length, radius", [(6, 0), (6, 2), (40, 4)])
-def test_parts_with_much_left_after_their_opening(spec, length, radius):
+def test_noise_leaves_much_for_the_late_rounds(spec, length, radius):
     noise = np.random.default_rng(0).normal(size=(6000, length, 2))
     series = (
         list(noise[1:]) if spec.match == "series" else [*noise[1:].reshape(-1, 2)[:8000].reshape(2, -1, 2), noise[2]]
@@ -130,7 +125,7 @@ def test_a_later_window_may_rule_out_two_earlier_ones():
 
 
 def test_a_series_too_long_for_lanes_is_still_a_candidate(monkeypatch):
-    monkeypatch.setattr(pursuit, "longest_in_lanes", lambda channels: 100)
+    monkeypatch.setattr(selection, "LANE_VALUES", 200)
     series = walks(20, 6)
     series[7] = np.repeat(series[7], 70, axis=0)
     for normalize in ("none", "zscore"):
@@ -139,7 +134,8 @@ def test_a_series_too_long_for_lanes_is_still_a_candidate(monkeypatch):
         assert found[0][0] == 7
 
 
-def test_few_segments_are_held_at_once():
+def test_few_segments_are_held_at_once(monkeypatch):
+    monkeypatch.setattr(shelf, "_MOST_ROWS", 7 * 160)
     spec, series, held, most = Spec("series", "none"), walks(400, 16), weakref.WeakValueDictionary(), []
 
     def load(first):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from warping.arrays import matches_of, parts_of, planned
 
-from tsindex.warping import Options, Part, Spec, planner, search
+from tsindex.warping import Options, Part, Spec, search
 
 CASES = 1000 if os.environ.get("TSINDEX_LONG") else 8
 
@@ -77,8 +77,7 @@ def assert_same(got, expected, p):
 
 @pytest.mark.parametrize("trouble", TROUBLES)
 @pytest.mark.parametrize("match", ["series", "windows"])
-def test_equals_a_naive_scan(match, trouble, monkeypatch):
-    monkeypatch.setattr(planner, "_CELLS_PER_THREAD", 1)
+def test_equals_a_naive_scan(match, trouble, eager_threads):
     for seed in range(CASES):
         rng = np.random.default_rng([seed, len(match), *trouble.encode()])
         series, query, options = random_case(rng, match, TROUBLES[trouble])
@@ -93,8 +92,7 @@ def test_equals_a_naive_scan(match, trouble, monkeypatch):
 
 
 @pytest.mark.parametrize("match", ["series", "windows"])
-def test_any_cut_of_the_candidates_into_parts_gives_the_same_answer(match, monkeypatch):
-    monkeypatch.setattr(planner, "_CELLS_PER_THREAD", 1)
+def test_any_cut_of_the_candidates_into_parts_gives_the_same_answer(match, eager_threads):
     for seed in range(2 * CASES):
         rng = np.random.default_rng(seed)
         length, channels, memory = rng.choice([3, 6, 20, 50, 70]), rng.integers(1, 4), rng.integers(2)
@@ -104,7 +102,7 @@ def test_any_cut_of_the_candidates_into_parts_gives_the_same_answer(match, monke
         *series, query = drawn.cumsum(1) if memory else drawn
         query, k, parts = query[:length], int(rng.choice([1, 5, 12, 40])), []
         for whole in parts_of(series, spec, rng.integers(1, 4)):
-            start, stop, position = whole[1:]
+            start, stop, position = whole.start, whole.stop, whole.position
             if match == "windows":
                 cuts = np.unique([0, *rng.integers(rows - length + 1, size=rng.integers(6)), rows - length + 1])
                 steps = cuts[:-1], cuts[1:] + length - 1, cuts[:-1]

@@ -5,6 +5,7 @@ which worker searches one, or when. What a worker cannot see, the caller searche
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tsindex import warping, workers
@@ -39,7 +40,7 @@ def search_many(
         segment = getattr(part.load, "__self__", None)
         if alive and isinstance(segment, StoredSegment):
             # A new handle travels without its outline.
-            travelling = part._replace(load=StoredSegment(segment.index, segment.id).arrays)
+            travelling = replace(part, load=StoredSegment(segment.index, segment.id).arrays)
             shares.setdefault(workers.owner(segment.id, alive), []).append(travelling)
         else:
             shares[None].append(part)

@@ -5,6 +5,7 @@ from math import ceil, floor, inf, nextafter
 from numbers import Integral
 from typing import Any
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,7 +13,11 @@ from tsindex.arrays import Ints
 from tsindex.errors import InputError, NotFoundError
 from tsindex.search.candidates import Allowed
 from tsindex.search.intervals import complement, intersect, union
-from tsindex.search.layout import Layout
+from tsindex.search.layout import Keys, Layout
+
+_PLAIN_KEYS = {int, str, UUID}
+# One long list often serves many queries in a row.
+_last_chosen: WeakKeyDictionary[Keys, tuple[list[Any], Ints]] = WeakKeyDictionary()
 
 
 def allowed(
@@ -26,7 +31,7 @@ def allowed(
     else:
         if isinstance(among, str) or not isinstance(among, Iterable | None):
             among = [among]
-        series = np.arange(len(layout.keys.values)) if among is None else _distinct(_codes(layout, among))
+        series = np.arange(len(layout.keys.values)) if among is None else _chosen(layout, among)
         start, stop = _between(layout, series, since, until, ("since", "until"))
     if exclude:
         spans = [_between(layout, _codes(layout, [key]), first, last) for key, first, last, *_ in exclude]
@@ -55,20 +60,25 @@ def stretch(layout: Layout, key: Any, start: Any, end: Any, length: int | None) 
     return np.arange(low, high)
 
 
-def _distinct(codes: Ints) -> Ints:
-    """As `np.unique`, whose hashing is slow beside a small search."""
-    codes = np.sort(codes)
-    return np.append(codes[:1], codes[1:][codes[1:] != codes[:-1]])
+def _chosen(layout: Layout, among: Iterable[Any]) -> Ints:
+    """The distinct codes of these keys."""
+    is_simple_array = isinstance(among, np.ndarray) and among.dtype.kind in "iuU"
+    keys, last = np.asarray(among).tolist() if is_simple_array else list(among), _last_chosen.get(layout.keys)
+    if last and last[0] == keys:
+        return last[1]
+    # Keys that come in their own type, as long lists do, need no parsing.
+    is_plain = set(map(type, keys)) <= {*map(type, layout.keys.values[:1])} & _PLAIN_KEYS
+    if not is_plain or ((codes := layout.keys.codes(keys)) < 0).any():
+        codes = _codes(layout, keys)
+    codes.sort()
+    codes = np.append(codes[:1], codes[1:][codes[1:] != codes[:-1]])
+    if is_plain:
+        _last_chosen[layout.keys] = keys, codes
+    return codes
 
 
 def _codes(layout: Layout, keys: Iterable[Any]) -> Ints:
-    keys, key_type = list(keys), layout.index.source.key_type
-    # Keys that come in their own type, as long lists do, need no parsing.
-    if len(key_type.kinds) == 1 and set(map(type, keys)) <= {*map(type, layout.keys.values[:1])} & {int, str, UUID}:
-        codes = layout.keys.codes(keys)
-        if (codes >= 0).all():
-            return codes
-    return layout.keys.codes(map(key_type.value, keys))
+    return layout.keys.codes(map(layout.index.source.key_type.value, keys))
 
 
 def _between(layout: Layout, series: Ints, first: Any, last: Any, names: tuple[str, str] = ("start", "end")) -> Allowed:

@@ -15,6 +15,7 @@ from tsindex.search.results import Match, Stretch
 from tsindex.search.searching import Search, SearchOptions, as_query
 from tsindex.search.view import View, with_view
 from tsindex.store import indexes
+from tsindex.store.changes import Refreshed
 from tsindex.store.handle import Handle
 from tsindex.store.session import Session
 
@@ -45,7 +46,7 @@ class Index(Handle[indexes.IndexState]):
         self, query: ArrayLike | Stretch, k: int | None = 10, **options: Unpack[SearchOptions]
     ) -> Rows[warping.Stage]:
         """Run a search and give, for each stage, the candidates that reached it and that it left, and its time."""
-        search, began = Search([query], k, options, self._host), perf_counter()
+        search, began = Search([query], k, options, self._host, explains=True), perf_counter()
 
         def stages(view: View) -> list[warping.Stage]:
             waited = perf_counter() - began
@@ -79,10 +80,10 @@ class Index(Handle[indexes.IndexState]):
         with self._host.session() as session:
             return with_view(session, self.name, scaled)
 
-    def refresh(self) -> None:
+    def refresh(self) -> Refreshed:
         """Fold pending changes into the stored segments. Searches are exact without this, but slow down."""
         with self._host.session() as session:
-            refresh(self._host, session, self.name, wait=True)
+            return Refreshed("index", self.name, refresh(self._host, session, self.name, wait=True))
 
     def rebuild(self) -> None:
         """Build the index afresh, measuring the channels' deviations and the spacing of times again."""

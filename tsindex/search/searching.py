@@ -1,7 +1,6 @@
 """One search on a view: from a caller's queries and options to the planner, and from its positions back to rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from time import perf_counter
 from typing import Any, TypedDict
 
 import numpy as np
@@ -35,15 +34,16 @@ class SearchOptions(TypedDict, total=False):
 
 
 _FILTERS = ("among", "since", "until", "exclude")
-_THREADS_PAY_SECONDS = 0.0013
 
 
 class Search:
-    def __init__(self, queries: list[Any], k: int | None, options: SearchOptions, host: Host) -> None:
+    def __init__(
+        self, queries: list[Any], k: int | None, options: SearchOptions, host: Host, *, explains: bool = False
+    ) -> None:
         if unknown := options.keys() - SearchOptions.__optional_keys__:
             raise InputError(f"unknown option {min(unknown)!r}", f"use k, {', '.join(SearchOptions.__annotations__)}")
         self._queries, self._host = queries, host
-        self._planner: dict[str, Any] = {**options, "k": k, "threads": host.threads}
+        self._planner: dict[str, Any] = {**options, "k": k, "threads": host.threads, "with_stages": explains}
         self._among, self._since, self._until, exclude = (self._planner.pop(name, None) for name in _FILTERS)
         if self._among is not None and hasattr(self._among, "__next__"):
             self._among = list(self._among)
@@ -86,12 +86,7 @@ class Search:
     ) -> list[warping.Found]:
         if self._host.cluster:
             return cluster.search_many(self._host, parts, queries, view.spec, options)
-        # Only trying tells how much will be pruned, so the last search of this kind decides on threads.
-        kind, began = (len(parts), len(queries), len(queries[0]) // 32, options.k, options.radius), perf_counter()
-        alone = options._replace(threads=1) if view.last_quick_search == kind else options
-        found = warping.search_many(parts, queries, view.spec, alone)
-        view.last_quick_search = kind if perf_counter() - began < _THREADS_PAY_SECONDS else None
-        return found
+        return warping.search_many(parts, queries, view.spec, options)
 
 
 def as_query(query: Any, view: View) -> Floats:

@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from itertools import compress, pairwise
 from math import inf
 from time import perf_counter
 from weakref import WeakKeyDictionary
@@ -54,15 +55,18 @@ class View:
         self.scale = np.array(scales.deviations, float) if self.index.normalize == "channel" else None
         self.max_gap = self.index.max_gap or _GAP_IN_SPACINGS * (scales.spacing or inf)
         self.is_quiet = False
-        self.last_quick_search: object = None
         self._candidates: OrderedDict[int, Candidates] = OrderedDict()
 
     def candidates(self, length: int) -> Candidates:
-        if self.index.match == "series":
-            return self._series
+        """`length` is that of a window, or 0 for whole series."""
         found = self._candidates.get(length)
         if found is None:
-            found = self._candidates[length] = Candidates.of_windows(self.layout, self.stretches, length)
+            beneath = next(filter(None, (view._candidates.get(length) for view in reversed(self.earlier))), None)
+            if self.index.match == "series":
+                found = Candidates.of_series(self.layout, beneath)
+            else:
+                found = Candidates.of_windows(self.layout, self.stretches, length, beneath)
+            self._candidates[length] = found
             if len(self._candidates) > _MOST_LENGTHS:
                 self._candidates.popitem(last=False)
         return found
@@ -70,10 +74,6 @@ class View:
     @cached_property
     def stretches(self) -> Ints:
         return stretch_edges(self.layout, self.max_gap)
-
-    @cached_property
-    def _series(self) -> Candidates:
-        return Candidates.of_series(self.layout)
 
 
 def with_view(session: Session, name: str, work: Callable[[View], Result]) -> Result:
@@ -89,13 +89,13 @@ def with_view(session: Session, name: str, work: Callable[[View], Result]) -> Re
 
     with fetching_through(session):
         guess = _latest.get(indexes.stored_part(expected.pop(name, None)))
-        if guess and (stamp := indexes.stamp_later(session, name)):
+        if guess and guess.stamp and (is_confirmed := indexes.expect_stamp(session, name, guess.stamp)):
             # An error may come of the guess being out of date. If not, it is raised again below.
             with suppress(TsindexError):
                 result = timed(guess)
-                if stamp() == guess.stamp:
+                if is_confirmed():
                     return result
-            stamp()
+            is_confirmed()
             expected.pop(name, None)
         for _ in range(1 if session.autocommit else _ATTEMPTS):
             try:
@@ -145,7 +145,7 @@ def _with_changes(session: Session, index: IndexState, view: View | None) -> Vie
     spans = index.scanned_spans
     if view is not None and index.deviations and spans is not None:
         chain = [*view.earlier, view]
-        bases = list(dict.fromkeys([chain[-1] if len(chain) < _MOST_LAYERS else chain[1], chain[0]]))
+        bases = list(dict.fromkeys([view if len(chain) < _MOST_LAYERS else _worth_keeping(chain), chain[0]]))
     for base in bases:
         pending = _read(session, index, base.tokens)
         if not pending.everything_changed and np.isin(base.tokens, pending.tokens).all():
@@ -160,6 +160,13 @@ def _with_changes(session: Session, index: IndexState, view: View | None) -> Vie
     rows = tidy(pending.readings, index.step, whole=True)[0]
     layout = Layout.empty(index).under(split(index, rows))
     return View(layout, pending.stamp, pending.tokens, (), index if index.deviations else Scales.of(rows))
+
+
+def _worth_keeping(chain: list[View]) -> View:
+    """The last view before a layer that the later ones outweigh, so that a row is read again log(n) times."""
+    held = [sum(len(s.outline.keys) + s.outline.rows.sum() for s in view.layout.segments) for view in chain]
+    outweighed = (own - below <= held[-1] - own for below, own in pairwise(held))
+    return next(compress(chain, outweighed), chain[-3])
 
 
 def _read(session: Session, index: IndexState, known: Ints | None) -> indexes.Pending:

@@ -1,6 +1,6 @@
 """Filling numba's cache ahead of time, for a server, where nothing can cancel a statement while numba compiles."""
 
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -11,14 +11,12 @@ from tsindex.warping.types import frozen
 
 
 def compile_kernels() -> None:
-    values = np.random.default_rng(0).normal(size=(4096, 2)).cumsum(axis=0)
+    values = np.random.default_rng(0).normal(size=(8192, 2)).cumsum(axis=0)
     offsets = np.arange(0, len(values) + 1, 64)
-    no_rows = offsets[:0]
+    no_rows, start = offsets[:0], offsets[:-1:16]
     copy_rows(frozen(values), no_rows, no_rows, values, no_rows)
+    warping.dtw(values[:2], values[:2], p=1)
     for match in ("series", "windows"):
-        for normalize in ("none", "zscore"):
-            spec = warping.Spec(match, normalize)
-            part = warping.Part(
-                cache(partial(prepared, values, offsets, spec)), offsets[:-1], offsets[1:], offsets[:-1]
-            )
-            warping.search([part], values[:32] + 1, spec, warping.Options())
+        spec = warping.Spec(match, "zscore")
+        part = warping.Part(partial(prepared, values, offsets, spec), start, start + 64, start)
+        warping.search([part], values[:32], spec, warping.Options())

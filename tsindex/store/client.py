@@ -91,26 +91,30 @@ class ClientSession(Session):
 class _OwnSession(ClientSession):
     """On a connection that nothing else uses, so that a statement may be left running."""
 
-    _awaited: Callable[[], object] | None = None
+    _awaited: Callable[[], bool] | None = None
 
-    def text_later(self, statement: str, param: str) -> Callable[[], str | None]:
+    def expect(self, statement: str, param: str, text: str) -> Callable[[], bool]:
         wire, encoding, answers = self._connection.pgconn, self._connection.info.encoding, []
 
-        def answer() -> str | None:
+        def is_confirmed() -> bool:
             self._awaited = None
             with suppress(psycopg.OperationalError):
                 while wire.transaction_status == TransactionStatus.ACTIVE:
-                    wire.consume_input()
                     if wire.is_busy():
                         _is_readable(wire.socket, None)
+                        wire.consume_input()
                     elif result := wire.get_result():
                         answers.append(result.get_value(0, 0) if result.ntuples else None)
-            return answers[0].decode(encoding) if answers and answers[0] else None
+            return answers == [text.encode(encoding)]
 
         with suppress(psycopg.OperationalError):
             wire.send_query_params(statement.encode(encoding), [param.encode(encoding)])
-        self._awaited = answer
-        return answer
+        self._awaited = is_confirmed
+        return is_confirmed
+
+    def poll(self) -> None:
+        if self._awaited and not self._awaited():
+            raise TsindexError("the server's answer was not the expected one")
 
     def fetch(self, statement: str, *params: Any) -> list[tuple[Any, ...]]:
         if self._awaited:

@@ -77,8 +77,8 @@ def stamp(session: Session, name: str) -> str | None:
     return found
 
 
-def stamp_later(session: Session, name: str) -> Callable[[], str | None] | None:
-    return session.text_later(query("indexes.stamp"), name)
+def expect_stamp(session: Session, name: str, expected: str) -> Callable[[], bool] | None:
+    return session.expect(query("indexes.stamp"), name, expected)
 
 
 def stored_part(stamp: str | None) -> str:

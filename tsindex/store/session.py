@@ -69,8 +69,8 @@ class Session(ABC):
         rows = self.fetch(statement, *params)
         return rows[0][0] if rows else None
 
-    def text_later(self, statement: str, param: str) -> Callable[[], str | None] | None:
-        """Send a statement and go on. Call the result for its one text, or None if it failed.
+    def expect(self, statement: str, param: str, text: str) -> Callable[[], bool] | None:
+        """Send a statement and go on. Call the result to learn whether it gave this text; if not, `poll` may raise.
 
         Gives None, and sends nothing, where the connection is not tsindex's alone.
         """

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from tsindex.warping.jit import inlined, inner
-from tsindex.warping.lanes import Lanes, absolute, at, floor, greater, lesser, sqrt
+from tsindex.warping.inputs import Metric
+from tsindex.warping.jit import allocating, inlined, inner
+from tsindex.warping.lanes import Lanes, absolute, at, floor, greater, greater_positive, lesser, sqrt
 from tsindex.warping.machine import rarely
 from tsindex.warping.shuffles import decoded, encoding
 from tsindex.warping.types import Floats
@@ -23,6 +24,14 @@ class Cost(NamedTuple):
     plain: bool
     p: float
     weights: Floats
+
+
+@allocating
+def cost_of(metric: Metric) -> Cost:
+    plain = metric.p == 2
+    for weight in metric.weights:
+        plain &= weight == 1
+    return Cost(plain, metric.p, metric.weights)
 
 
 def _rough_power(size: Any, p: float) -> Any:
@@ -55,10 +64,10 @@ def _choose_power(size: Any, p: Any) -> Any:
 
 
 @inlined
-def term(gap: Any, cost: Cost, channel: int) -> Any:
+def add_term(total: Any, gap: Any, cost: Cost, channel: int) -> Any:
     if rarely(not cost.plain):
-        return _power(absolute(gap), cost.p) * at(cost.weights, channel)
-    return gap * gap
+        return total + _power(absolute(gap), cost.p) * at(cost.weights, channel)
+    return total + gap * gap
 
 
 @inlined
@@ -74,14 +83,6 @@ def add_squares(sums: Four, gaps: Four) -> Four:
 
 
 @inlined
-def add_terms(sums: Four, gaps: Four, cost: Cost, channel: int) -> Four:
-    if rarely(not cost.plain):
-        a, b = sums[0] + term(gaps[0], cost, channel), sums[1] + term(gaps[1], cost, channel)
-        return a, b, sums[2] + term(gaps[2], cost, channel), sums[3] + term(gaps[3], cost, channel)
-    return add_squares(sums, gaps)
-
-
-@inlined
 def outside(value: Any, lower: Any, upper: Any) -> Any:
     """By how much `value` leaves the interval, with a sign."""
     return value - lesser(greater(value, lower), upper)
@@ -90,7 +91,7 @@ def outside(value: Any, lower: Any, upper: Any) -> Any:
 @inlined
 def apart(lower: Any, upper: Any, other_lower: Any, other_upper: Any) -> Any:
     """The gap between two intervals."""
-    return greater(greater(lower, other_lower) - lesser(upper, other_upper), 0)
+    return greater_positive(greater_positive(lower - other_upper, 0), other_lower - upper)
 
 
 @inner

@@ -33,7 +33,8 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, vector)  # type: ignore[no-untyped-call]
 
 
-MASK = Lanes(types.boolean)
+MASK, SINGLES = Lanes(types.boolean), Lanes(types.float32)
+WORDS = ir.VectorType(_INDEX, WIDTH)
 
 
 def primitive(define: Callable[..., Any]) -> Any:
@@ -119,16 +120,22 @@ def _unary(name: str) -> Any:
     return primitive(lambda typing, a: (a(a), lambda context, builder, signature, args: call(builder, name, *args)))
 
 
-def _choice(sign: str) -> Any:
+def _choice(sign: str, one_is_positive: bool) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b = _operands(context, builder, signature.args, args)
+        is_amd = context.codegen().magic_tuple()[1].startswith("znver")
+        if one_is_positive and is_amd and signature.return_type == SINGLES:
+            first, second = builder.bitcast(a, WORDS), builder.bitcast(b, WORDS)
+            return builder.bitcast(builder.select(builder.icmp_signed(sign, first, second), first, second), a.type)
         return builder.select(builder.fcmp_ordered(sign, a, b), a, b)
 
     return primitive(lambda typing, a, b: (_common(a, b)(a, b), emit))
 
 
 absolute, floor, ceil, sqrt = map(_unary, ("fabs", "floor", "ceil", "sqrt"))
-lesser, greater = map(_choice, "<>")
+lesser, greater = _choice("<", False), _choice(">", False)
+# Unless both are negative, floats are in the order of their bits, which AMD's processors compare twice as fast.
+lesser_positive, greater_positive = _choice("<", True), _choice(">", True)
 
 
 @primitive

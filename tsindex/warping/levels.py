@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tsindex.warping.band import STRIP, Band, fill_band, fill_envelope
+from tsindex.warping.band import FIRST, LAST, STRIP, Band, fill_band, fill_envelope
 from tsindex.warping.inputs import Metric
 from tsindex.warping.jit import allocating, inner
 from tsindex.warping.lanes import WIDTH, at, greater, lesser, put
@@ -16,7 +16,7 @@ STAGES = (
     "paa of stored envelopes",
     "boxes of 16",
     "boxes of 8",
-    "lb_mv",
+    "lb_mv, both ways",
     "boxes of 4",
     "boxes of 2",
     "dtw of 16 windows at once",
@@ -26,13 +26,19 @@ STAGES = (
 PAA, ENVELOPES, BOXES_16, BOXES_8, LB_MV, BOXES_4, BOXES_2, GROUPS, NARROW, EXACT = range(len(STAGES))
 
 
+SHORTEST, LONGEST, BEFORE, AFTER = range(4)
+
+
 class Level(NamedTuple):
-    """The query at one resolution: flat points or boxes, with its band and envelope for the lengths in `filled`."""
+    """The query at one resolution: flat points or boxes, with its band and envelope.
+
+    `sizes` has the lengths that those were made for, and how far before and after a column its rows may lie.
+    """
 
     query: Narrow
     envelope: Narrow
     band: Band
-    filled: Ints
+    sizes: Ints
 
 
 @allocating
@@ -45,37 +51,48 @@ def aligned(cells: int, dtype: Any) -> Any:
 
 @allocating
 def make_level(points: Narrow, channels: int, width: int, shift: int, longest: int) -> Level:
-    length, rows = len(points) // channels, (longest + shift) // width + STRIP
-    query, columns = points, length // width
-    if width > 1:
-        query = np.empty(2 * columns * channels, np.float32)
-        for column in range(columns):
-            for channel in range(channels):
-                low = high = at(points, column * width * channels + channel)
-                for row in range(column * width, length if column == columns - 1 else (column + 1) * width):
-                    value = at(points, row * channels + channel)
-                    low, high = lesser(low, value), greater(high, value)
-                put(query, 2 * (column * channels + channel), low)
-                put(query, 2 * (column * channels + channel) + 1, high)
+    """Nothing is filled in until `cover` is called, since most searches use few levels."""
+    length = len(points) // channels
+    rows, columns = (longest + shift) // width + STRIP, length // width
+    query = np.empty(2 * columns * channels, np.float32) if width > 1 else points
     band = Band(np.empty((rows, 4), np.int64), aligned(2 * rows, np.float32), length, width, shift)
-    filled = np.empty(2, np.int64)
-    filled[:] = -1
-    return Level(query, np.empty(2 * (rows * channels + columns), np.float32), band, filled)
+    sizes = np.empty(4, np.int64)
+    sizes[SHORTEST] = -1
+    return Level(query, np.empty(2 * (rows * channels + columns), np.float32), band, sizes)
 
 
 @inner
-def cover(level: Level, metric: Metric, extent: tuple[int, int], shortest: int, longest: int) -> bool:
+def _fill_boxes(points: Narrow, channels: int, band: Band, boxes: Narrow) -> None:
+    columns = band.length // band.width
+    for column in range(columns):
+        for channel in range(channels):
+            low = high = at(points, column * band.width * channels + channel)
+            for row in range(column * band.width, band.length if column == columns - 1 else (column + 1) * band.width):
+                value = at(points, row * channels + channel)
+                low, high = lesser(low, value), greater(high, value)
+            put(boxes, 2 * (column * channels + channel), low)
+            put(boxes, 2 * (column * channels + channel) + 1, high)
+
+
+@inner
+def cover(level: Level, points: Narrow, metric: Metric, extent: tuple[int, int], shortest: int, longest: int) -> bool:
     """Make the level serve these lengths, out of all in `extent`. Returns whether anything changed."""
     # Lengths are rounded outwards, so that ragged series do not need a new envelope for every tile.
-    grain = level.band.length // 32 + 1
+    grain = level.band.length // 16 + 1
     shortest, longest = max(shortest - shortest % grain, extent[0]), min(longest + -longest % grain, extent[1])
-    if level.filled[0] == shortest and level.filled[1] == longest:
+    if level.sizes[SHORTEST] == shortest and level.sizes[LONGEST] == longest:
         return False
-    level.filled[0], level.filled[1] = shortest, longest
     band, channels = level.band, len(metric.weights)
+    if level.sizes[SHORTEST] < 0 and band.width > 1:
+        _fill_boxes(points, channels, band, level.query)
+    level.sizes[SHORTEST], level.sizes[LONGEST] = shortest, longest
     rows = fill_band(band, metric, shortest, longest)
     scratch = level.envelope[2 * len(band.reach) * channels :]
     fill_envelope(level.query, channels, 1 + (band.width > 1), band.reach, rows, level.envelope, scratch)
+    before = after = 0
+    for row in range(rows - STRIP + 1):
+        before, after = max(before, at(band.reach[row], LAST) - row), max(after, row - at(band.reach[row], FIRST))
+    level.sizes[BEFORE], level.sizes[AFTER] = before, after
     return True
 
 

@@ -1,4 +1,4 @@
-"""What kernels need of the processor and numba does not offer: a clock, atomics, prefetching and bit counts."""
+"""What kernels need of the processor and numba does not offer: a clock, atomics, addresses and bit counts."""
 
 import time
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.np.arrayobj import populate_array
 
 from tsindex.warping.lanes import address, call, call_function, primitive
 
@@ -25,12 +26,26 @@ def nanoseconds(typing: Any) -> Any:
 
 
 @primitive
-def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+def array_at(typing: Any, place: Any, dtype: Any) -> Any:
+    """The memory from an address on, as an array with no known end. Something else must keep it alive."""
+    kind = types.Array(dtype.dtype, 1, "C", readonly=True)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, size = context.make_array(kind)(context, builder), _WORD(kind.dtype.bitwidth // 8)
+        data = builder.inttoptr(args[0], array.data.type)
+        populate_array(array, data, [_WORD(1 << 56)], [size], size, None)  # type: ignore[no-untyped-call]
+        return array._getvalue()
+
+    return kind(types.int64, dtype), emit
+
+
+@primitive
+def prefetch(typing: Any, place: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.bitcast(address(context, builder, array, *args), cgutils.voidptr_t)
+        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
         call_function(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(2), _INT(1))
 
-    return types.void(array, types.intp), emit
+    return types.void(types.int64), emit
 
 
 @primitive
@@ -85,10 +100,10 @@ def rarely(typing: Any, condition: Any) -> Any:
 
 
 @primitive
-def has_wide_registers(typing: Any) -> Any:
-    """Whether the code is being compiled for AVX-512, where sixteen float32 take one register."""
+def fits_a_register(typing: Any, tile: Any) -> Any:
+    """Whether a cell of the tile takes one register, as sixteen float32 do with AVX-512."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return ir.IntType(1)("+avx512f" in context.codegen().magic_tuple()[2])
+        return ir.IntType(1)("+avx512f" in context.codegen().magic_tuple()[2] and tile.dtype == types.float32)
 
-    return types.boolean(), emit
+    return types.boolean(tile), emit

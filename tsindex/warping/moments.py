@@ -10,10 +10,10 @@ import numpy as np
 
 from tsindex.warping.jit import inlined
 from tsindex.warping.lanes import WIDTH, absolute, at, bits, greater, lesser, like, load, mask_of, put, sqrt, where
-from tsindex.warping.machine import opaque
+from tsindex.warping.machine import array_at, opaque
 from tsindex.warping.segment import CLIP
 from tsindex.warping.shuffles import sums_before, total
-from tsindex.warping.types import Floats, Narrow, Segment
+from tsindex.warping.types import Floats, Narrow
 
 WINDOW_ERROR = 1e-4
 """A float32 z-score `z`, or a range of them, is within `WINDOW_ERROR * (1 + |z|)` of the exact one."""
@@ -37,18 +37,18 @@ def range_at(tile: Narrow, index: int) -> Range:
 
 
 @inlined
-def scores_within(low: Any, high: Any, scaling: Range) -> tuple[Any, Any]:
-    """The least and greatest z-score that a value from `low` to `high` may have."""
+def scores_within(low: Any, high: Any, scaling: Range, lift: Any) -> tuple[Any, Any]:
+    """The least and greatest z-score that a value from `low` to `high` may have, plus `lift`."""
     low, high = low - scaling.high_mean, high - scaling.low_mean
-    least = lesser(low * scaling.low_gain, low * scaling.high_gain)
-    return least, greater(high * scaling.low_gain, high * scaling.high_gain)
+    least = lesser(low * scaling.low_gain + lift, low * scaling.high_gain + lift)
+    return least, greater(high * scaling.low_gain + lift, high * scaling.high_gain + lift)
 
 
 @inlined
-def fill_ranges(segment: Segment, channel: int, group: int, length: int, step: int, weight: float, out: Narrow) -> None:
+def fill_ranges(part: Any, channel: int, group: int, length: int, step: int, weight: float, out: Narrow) -> None:
     """For 16 consecutive groups, the range of each `step` offsets in turn, in narrow units times `weight`."""
-    phases, zero = segment.phases, like(out, 0)
-    groups = len(phases) // (WIDTH * len(segment.centre))
+    phases, zero, groups = array_at(part.phases, np.float32), like(out, 0), part.rows // WIDTH
+    centre, spread = at(array_at(part.centre, np.float64), channel), at(array_at(part.spread, np.float64), channel)
     first = channel * WIDTH * groups + group
     pivot, sums, squares = load(phases, first + (WIDTH - 1) * groups), zero, zero
     for block in range(0, length, WIDTH):
@@ -59,14 +59,14 @@ def fill_ranges(segment: Segment, channel: int, group: int, length: int, step: i
             some, some_squares, place = some + value, some_squares + value * value, place + groups
         sums, squares = sums + some, squares + some_squares
     energy, rounding, share = squares, 4 * _ROUNDING * (length // WIDTH + 64), 1 / length
-    floor = 2.0**-48 * abs(segment.centre[channel]) / segment.unit[channel] + 1e-15
+    floor = 2.0**-48 * abs(centre) / spread + 1e-15
     for index in range(WIDTH // step):
         low_mean, high_mean, low_spread, high_spread = zero + np.inf, zero - np.inf, zero + np.inf, zero
         for offset in range(index * step, (index + 1) * step):
             mean = sums * share
-            spread = squares * share - mean * mean
+            variance = squares * share - mean * mean
             low_mean, high_mean = lesser(low_mean, mean), greater(high_mean, mean)
-            low_spread, high_spread = lesser(low_spread, spread), greater(high_spread, spread)
+            low_spread, high_spread = lesser(low_spread, variance), greater(high_spread, variance)
             leaving = load(phases, first + offset * groups) - pivot
             entering = load(phases, first + (offset + length) % WIDTH * groups + (offset + length) // WIDTH) - pivot
             sums, squares = sums + (entering - leaving), squares + (entering * entering - leaving * leaving)

@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from tsindex.warping.costs import Cost, apart, outside, term
-from tsindex.warping.jit import allocating, inlined, inner
-from tsindex.warping.lanes import WIDTH, at, greater, lesser, like, load, mask_of, put, store, where
-from tsindex.warping.levels import Level, aligned, cover
-from tsindex.warping.machine import opaque, peek, rarely
+from tsindex.warping.costs import Cost, add_term, apart, outside
+from tsindex.warping.jit import allocating, inlined, inner, kernel
+from tsindex.warping.lanes import WIDTH, at, greater, lesser, like, load, put, where
+from tsindex.warping.levels import LONGEST, Level, aligned, cover, make_level
+from tsindex.warping.machine import array_at, opaque, peek, rarely
 from tsindex.warping.moments import fill_ranges, range_at, scores_within
+from tsindex.warping.probe import Probe, Question, narrow_cost
 from tsindex.warping.recurrence import STOP
-from tsindex.warping.slots import BOUNDS, PROMISES, RANGES, UNIT, Slots, describe, series_in, slot_of
+from tsindex.warping.segment import LENGTH
+from tsindex.warping.shuffles import nonzero
+from tsindex.warping.slots import Slots
 from tsindex.warping.summary import FRAME
-from tsindex.warping.tiles import Work, gather
-from tsindex.warping.types import Floats, Narrow, Segment
+from tsindex.warping.types import Floats, Ints, Narrow
 
 _UNWARPED_SHARE = 0.05
 
@@ -26,7 +28,7 @@ _UNWARPED_SHARE = 0.05
 @inlined
 def _add(bound: Any, unwarped: Any, leaving: Any, gap: Any, cost: Cost) -> tuple[Any, Any]:
     if rarely(not cost.plain):
-        return bound + term(leaving, cost, 0), unwarped + term(gap, cost, 0)
+        return add_term(bound, leaving, cost, 0), add_term(unwarped, gap, cost, 0)
     return bound + leaving * leaving, unwarped + gap * gap
 
 
@@ -55,49 +57,67 @@ def _tabulate(sums: Floats, span: int, frames: int, table: Narrow) -> None:
 
 
 @inlined
-def _length(slots: Slots, segment: Segment, slot: int) -> int:
-    piece = series_in(slots, segment, slot)[1]
-    return int(at(segment.offsets, piece + 1) - at(segment.offsets, piece))
+def _locate(slots: Slots, shelf: Any, block: int) -> tuple[int, int, Any]:
+    """A block's part, its number in that part's segment, and a mask of its selected units."""
+    owner = at(slots.owners, block)
+    part, local = shelf[np.uint64(owner)], block - at(slots.first_block, owner)
+    lanes = load(array_at(part.lanes, np.uint16), local * WIDTH)
+    return owner, at(array_at(part.blocks, np.int32), local), nonzero(lanes)
 
 
-@allocating
-def bound_series(work: Work, level: Level, slots: Slots) -> int:
-    """Mark each series with its bound and promise. Returns how many there are."""
-    segment, cost, tile, gains = work.segment, work.probe.cost, work.points.tile, work.probe.gains[0]
-    channels, span, (shortest, longest) = len(segment.centre), segment.extent[2], work.extent
-    sums, table = np.empty((longest + 1, channels, 3)), np.empty(longest // span * channels * 3, np.float32)
-    bounds, promises, frames, count = work.marks[BOUNDS], work.marks[PROMISES], shortest // span, 0
-    in_order = not len(slots.links) and slots.total == len(segment.by_length)
-    starts = work.starts[:WIDTH] if in_order else work.starts
-    for local in range(0, slots.size, WIDTH):
-        first = slot_of(slots, local)
-        size = min(slots.total - first, WIDTH)
-        if size <= 0:
-            store(bounds, local, np.nan)
-            continue
-        if in_order:
-            for lane in range(WIDTH):
-                put(starts, lane, min(first + lane, slots.total - 1) * frames * channels)
-        else:
-            for lane in range(2 * WIDTH):
-                piece = series_in(slots, segment, min(first + lane, slots.total - 1))[1]
-                put(starts, lane, at(segment.first_frame, piece) * channels)
-        if len(slots.links) or not count:
-            shortest, longest = _length(slots, segment, first), _length(slots, segment, first + size - 1)
-            frames = shortest // span
-            if cover(level, work.question.metric, work.extent, shortest, longest):
-                _accumulate(level, channels, level.filled[1], sums)
-                _tabulate(sums, span, level.filled[1] // span, table)
-        gather(segment.frames, starts, frames, channels, gains, tile)
-        bound = unwarped = like(tile, 0)
-        for cell in range(frames * channels):
-            value = at(tile, cell)
+@inlined
+def _mark(slots: Slots, block: int, selected: Any, bound: Any, promise: Any) -> None:
+    put(slots.bounds, block, where(selected, bound, np.nan))
+    put(slots.promises, block, promise)
+
+
+@inlined
+def _bound_block(frames: Narrow, count: int, scaling: Narrow, table: Narrow, cost: Cost, zero: Any) -> tuple[Any, Any]:
+    channels, channel, bound, unwarped = len(cost.weights), 0, zero, zero
+    while opaque(channel) < channels:
+        gain, shift, cell = at(scaling, 2 * channel), at(scaling, 2 * channel + 1), channel
+        while opaque(cell) < count * channels:
+            value = load(frames, cell * WIDTH) * gain + shift
             leaving = outside(value, at(table, 3 * cell), at(table, 3 * cell + 1))
             bound, unwarped = _add(bound, unwarped, leaving, value - at(table, 3 * cell + 2), cost)
-        store(bounds, local, where(mask_of((1 << size) - 1), bound * span, np.nan))
-        store(promises, local, (bound + unwarped * _UNWARPED_SHARE) * span)
-        count += size
-    return count
+            cell += channels
+        channel += 1
+    return bound, unwarped
+
+
+@inner
+def _mark_series(question: Question, probe: Probe, shelf: Any, slots: Slots, blocks: Any, room: Any) -> None:
+    (level, cost, sums, table), channels, tabulated = room, len(question.scale), 0
+    for block in range(*blocks):
+        owner, number, selected = _locate(slots, shelf, block)
+        part = shelf[np.uint64(owner)]
+        span, first_frame, units = part.frame_rows, array_at(part.first_frame, np.int64), array_at(part.units, np.int32)
+        if rarely(probe.extent[0] < probe.extent[1] or span != tabulated):
+            shortest = max(at(units, 3 * WIDTH * number + LENGTH), probe.extent[0])
+            longest = min(at(units, 3 * WIDTH * (number + 1) - 3 + LENGTH), probe.extent[1])
+            if cover(level, probe.narrow, question.metric, probe.extent, shortest, longest):
+                _accumulate(level, channels, level.sizes[LONGEST], sums)
+                tabulated = 0
+            if span != tabulated:
+                _tabulate(sums, span, level.sizes[LONGEST] // span, table)
+                tabulated = span
+        first, count = at(first_frame, number), at(first_frame, number + 1) - at(first_frame, number)
+        frames = array_at(part.frames + 4 * first * channels * WIDTH, np.float32)
+        bound, unwarped = _bound_block(
+            frames, count, probe.scaling[np.uint64(owner)], table, cost, like(slots.bounds, 0)
+        )
+        _mark(slots, block, selected, bound * span, (bound + unwarped * _UNWARPED_SHARE) * span)
+
+
+@kernel
+def bound_series(
+    question: Question, probe: Probe, shelf: Any, slots: Slots, first: int, stop: int, signals: Ints
+) -> None:
+    """Give each series of these blocks its bound and promise."""
+    channels, longest = len(question.scale), probe.extent[1]
+    level = make_level(probe.narrow, channels, 1, 0, longest)
+    sums, table = np.empty((longest + 1, channels, 3)), np.empty(longest * channels * 3, np.float32)
+    _mark_series(question, probe, shelf, slots, (first, stop), (level, narrow_cost(question.metric), sums, table))
 
 
 @allocating
@@ -126,39 +146,30 @@ def _window_table(level: Level, channels: int, step: int) -> Narrow:
 
 
 @inlined
-def _keep_ranges(out: Narrow, channel: int, ranges: Narrow, subgroups: int) -> None:
+def _keep_ranges(out: Narrow, first: int, ranges: Narrow, subgroups: int) -> None:
     """Note the range of each whole group, for the stages of boxes."""
-    for part in range(4):
-        extreme, cell = at(ranges, part), part + 4
+    for side in range(4):
+        extreme, cell = at(ranges, side), side + 4
         while opaque(cell) < 4 * subgroups:
-            extreme = greater(extreme, at(ranges, cell)) if part % 2 else lesser(extreme, at(ranges, cell))
+            extreme = greater(extreme, at(ranges, cell)) if side % 2 else lesser(extreme, at(ranges, cell))
             cell += 4
-        put(out, RANGES + 4 * channel + part, extreme)
+        put(out, first + side, extreme)
 
 
 @inlined
-def _bound_groups(work: Work, table: Narrow, first: int, ranges: Narrow, out: Narrow) -> None:
-    """The marks of 16 consecutive groups, one a lane, as the cells of `out`."""
-    segment, cost, (subgroups, channels, frames, _) = work.segment, work.probe.cost, table.shape
-    groups, values, means = len(segment.frames) // (2 * channels), work.points.tile, table[0, 0, 0]
-    for channel in range(channels):
-        gain, frame = work.probe.gains[0, channel], 1
-        while opaque(frame) <= frames:
-            place = (2 * channel + frame % 2) * groups + first + frame // 2
-            put(values, channel * frames + frame - 1, load(segment.frames, place) * gain)
-            frame += 1
-        if work.question.zscore:
-            own = ranges[4 * channel * subgroups :]
-            fill_ranges(segment, channel, first, len(work.question.query), WIDTH // subgroups, gain, own)
-            _keep_ranges(out, channel, own, subgroups)
+def _bound_groups(
+    values: Narrow, ranges: Narrow, table: Narrow, zscore: bool, lift: float, cost: Cost
+) -> tuple[Any, Any]:
+    """The bounds and promises of the 16 groups whose frames are `values`."""
+    (subgroups, channels, frames, _), means = table.shape, table[0, 0, 0]
     least = promise = like(values, np.inf)
     for subgroup in range(subgroups):
         bound = unwarped = like(values, 0)
         cell, mean = 0, 3 * subgroup * channels * frames
-        for channel in range(channels * work.question.zscore):
+        for channel in range(channels * zscore):
             scaling = range_at(ranges, channel * subgroups + subgroup)
             while opaque(cell) < (channel + 1) * frames:
-                low, high = scores_within(at(values, cell), at(values, cell), scaling)
+                low, high = scores_within(at(values, cell), at(values, cell), scaling, lift)
                 leaving = apart(low, high, at(means, mean), at(means, mean + 1))
                 bound, unwarped = _add(bound, unwarped, leaving, (low + high) * 0.5 - at(means, mean + 2), cost)
                 cell, mean = cell + 1, mean + 3
@@ -167,41 +178,47 @@ def _bound_groups(work: Work, table: Narrow, first: int, ranges: Narrow, out: Na
             bound, unwarped = _add(bound, unwarped, leaving, at(values, cell) - at(means, mean + 2), cost)
             cell, mean = cell + 1, mean + 3
         least, promise = lesser(least, bound), lesser(bound + unwarped * _UNWARPED_SHARE, promise)
-    put(out, BOUNDS, least * FRAME)
-    put(out, PROMISES, promise * FRAME)
+    return least * FRAME, promise * FRAME
 
 
 @inner
-def _mark_groups(work: Work, slots: Slots, table: Narrow, ranges: Narrow, ready: Narrow, unit: Any) -> int:
-    """Short spans that lie close together share the marks that are `ready`, which begin at group `first`."""
-    marks, local, count, span, first = work.marks, 0, 0, 0, -WIDTH
-    while local < slots.size and slot_of(slots, local) < slots.total and not peek(work.board.signals, STOP):
-        span = describe(slots, work.segment, local, span, unit)
-        size, group = (
-            min(slots.links[span + 1] - slot_of(slots, local), slots.run - local % slots.run),
-            unit.base // WIDTH,
-        )
-        last = min(unit.start + size * WIDTH, slots.spans.stop[span] - slots.window + 1)
-        count, stop = count + last - max(unit.start, slots.spans.start[span]), local + size
-        while local < stop:
-            if not first <= group < first + WIDTH:
-                first = group
-                _bound_groups(work, table, first, ranges, ready)
-            for row in range(len(marks)):
-                store(marks, row * marks.shape[1] + local, load(ready, row * WIDTH + group - first))
-            step = min(stop - local, first + WIDTH - group)
-            local, group = local + step, group + step
-    marks[BOUNDS, local:], marks[PROMISES, local:] = np.nan, np.inf
-    return count
+def _mark_groups(question: Question, probe: Probe, shelf: Any, slots: Slots, blocks: Any, room: Any) -> None:
+    table, cost, values, ranges, signals = room
+    subgroups, channels, frames, _ = table.shape
+    for block in range(*blocks):
+        owner, number, selected = _locate(slots, shelf, block)
+        part, scaling = shelf[np.uint64(owner)], probe.scaling[np.uint64(owner)]
+        stored, groups = array_at(part.frames, np.float32), part.rows // WIDTH
+        for channel in range(channels):
+            gain, shift, frame = at(scaling, 2 * channel), at(scaling, 2 * channel + 1), 1
+            while opaque(frame) <= frames:
+                place = (2 * channel + (frame & 1)) * groups + number * WIDTH + (frame >> 1)
+                put(values, channel * frames + frame - 1, load(stored, place) * gain + shift)
+                frame += 1
+            if question.zscore:
+                own = ranges[4 * channel * subgroups :]
+                fill_ranges(part, channel, number * WIDTH, question.window, WIDTH // subgroups, gain, own)
+                _keep_ranges(slots.ranges, 4 * (block * channels + channel), own, subgroups)
+        bound, promise = _bound_groups(values, ranges, table, question.zscore, probe.lift, cost)
+        _mark(slots, block, selected, bound, promise)
+        if peek(signals, STOP):
+            break
 
 
-@allocating
-def bound_windows(work: Work, level: Level, slots: Slots) -> int:
-    """Mark each group with a bound on all its windows, and a promise. Returns how many windows there are."""
-    (length, channels), step = work.question.query.shape, 1
+@kernel
+def bound_windows(
+    question: Question, probe: Probe, shelf: Any, slots: Slots, first: int, stop: int, signals: Ints
+) -> None:
+    """Give each group of these blocks a bound on all its windows, and a promise."""
+    (length, channels), step = question.query.shape, 1
     # Neighbours share a bound while that widens their band by little.
-    while step < WIDTH and step * (48 if work.question.zscore else 24) <= length:
+    while step < WIDTH and step * (48 if question.zscore else 24) <= length:
         step *= 2
-    cover(level, work.question.metric, work.extent, length, length)
-    ranges, ready = aligned(4 * channels * WIDTH // step, np.float32), aligned(len(work.marks) + 1, np.float32)
-    return _mark_groups(work, slots, _window_table(level, channels, step), ranges, ready, np.empty(1, UNIT)[0])
+    level = make_level(probe.narrow, channels, 1, 0, length)
+    cover(level, probe.narrow, question.metric, probe.extent, length, length)
+    values, ranges = (
+        aligned(channels * (length // FRAME), np.float32),
+        aligned(4 * channels * WIDTH // step, np.float32),
+    )
+    room = _window_table(level, channels, step), narrow_cost(question.metric), values, ranges, signals
+    _mark_groups(question, probe, shelf, slots, (first, stop), room)

@@ -8,12 +8,12 @@ import numpy as np
 from tsindex import limits
 from tsindex.errors import InputError
 from tsindex.warping.band import FIRST, LAST, STRIP, Band, fill_band, fill_envelope
-from tsindex.warping.costs import Cost, root, term
+from tsindex.warping.bounds import bound_rows
+from tsindex.warping.costs import add_term, cost_of, root
 from tsindex.warping.inputs import BANDS, UNBOUNDED, Metric, as_metric, as_series
 from tsindex.warping.jit import allocating, kernel
 from tsindex.warping.machine import peek
 from tsindex.warping.recurrence import STOP, Ends, Sheet, warp
-from tsindex.warping.recurrence import lb_mv as _leaving
 from tsindex.warping.types import Floats, Ints
 from tsindex.warping.workers import BRIEF, interruptibly
 
@@ -44,14 +44,6 @@ def _band(length: int, rows: int, metric: Metric) -> Band:
 
 
 @allocating
-def _cost(metric: Metric) -> Cost:
-    plain = metric.p == 2
-    for weight in metric.weights:
-        plain &= weight == 1
-    return Cost(plain, metric.p, metric.weights)
-
-
-@allocating
 def _sheet(series: Floats, columns: int, signals: Ints) -> Sheet:
     tile, flat = np.zeros(series.size + STRIP * series.shape[1]), series.reshape(-1)
     for cell in range(len(flat)):
@@ -63,9 +55,9 @@ def _sheet(series: Floats, columns: int, signals: Ints) -> Sheet:
 def distance_between(
     a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Floats, signals: Ints
 ) -> float:
-    metric, ends = Metric(radius, slope, p, weights), Ends(len(b) - 1.0, len(b) - 1.0, len(b))
-    band = _band(len(a), len(b), metric)
-    return root(warp(_sheet(b, len(a), signals), a.reshape(-1), band, ends, _cost(metric), np.inf), p)
+    metric, ends = Metric(radius, slope, p, weights), Ends(len(b) - 1.0, len(b) - 1.0, len(b), len(b))
+    band, sheet = _band(len(a), len(b), metric), _sheet(b, len(a), signals)
+    return root(warp(sheet, a.reshape(-1), band, ends, cost_of(metric), np.inf, sheet.rest[:1]), p)
 
 
 @kernel
@@ -100,15 +92,15 @@ def _envelope(series: Floats, rows: int, metric: Metric) -> Floats:
 
 @kernel
 def _bound(extremes: Floats, length: int, b: Floats, metric: Metric) -> float:
-    sheet, ends = _sheet(b, length, np.zeros(1, np.int64)), Ends(len(b) - 1.0, len(b) - 1.0, len(b))
-    return root(_leaving(sheet, extremes, _band(length, len(b), metric), ends, _cost(metric)), metric.p)
+    sheet, ends = _sheet(b, length, np.zeros(1, np.int64)), Ends(len(b) - 1.0, len(b) - 1.0, len(b), len(b))
+    return root(bound_rows(sheet, extremes, _band(length, len(b), metric), ends, cost_of(metric)), metric.p)
 
 
 @kernel
 def _path(a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Floats, signals: Ints) -> Any:
     """The plain recurrence, which notes the step into each cell of the band: 0 diagonal, 1 along `b`, 2 along `a`."""
     metric = Metric(radius, slope, p, weights)
-    band, cost, starts = _band(len(a), len(b), metric), _cost(metric), np.zeros(len(b) + 1, np.int64)
+    band, cost, starts = _band(len(a), len(b), metric), cost_of(metric), np.zeros(len(b) + 1, np.int64)
     for j in range(len(b)):
         starts[j + 1] = starts[j] + band.reach[j, LAST] - band.reach[j, FIRST] + 1
     steps, totals = np.zeros(starts[-1], np.uint8), np.full(len(a) + 1, np.inf)
@@ -120,7 +112,7 @@ def _path(a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Fl
         for i in range(first, band.reach[j, LAST] + 1):
             here = 0.0 if band.edges[2 * j] <= i <= band.edges[2 * j + 1] else np.inf
             for channel in range(len(weights)):
-                here += term(a[i, channel] - b[j, channel], cost, channel)
+                here = add_term(here, a[i, channel] - b[j, channel], cost, channel)
             above = totals[i + 1]
             best = min(diagonal, above, left)
             steps[starts[j] + i - first] = (best != diagonal) * (1 + (best != above))

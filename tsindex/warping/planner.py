@@ -1,7 +1,7 @@
 """Exact search over the parts of an index: checks the options, shares out the work and gathers the answer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,16 +14,13 @@ from tsindex.warping.crowds import in_rounds, is_crowded
 from tsindex.warping.inputs import as_metric, real_number
 from tsindex.warping.levels import STAGES
 from tsindex.warping.probe import Question
-from tsindex.warping.pursuit import Loaded, Pursuit, joined, matches
+from tsindex.warping.pursuit import Pursuit, joined, matches
 from tsindex.warping.recurrence import STOP
+from tsindex.warping.shelf import Shelf, loaded, shelve
 from tsindex.warping.summary import stored_radius
-from tsindex.warping.types import Floats, Found, Options, Part, Segment, Spec, Stage, frozen
-from tsindex.warping.workers import BRIEF, Watch, run
+from tsindex.warping.types import Floats, Found, Options, Part, Spec, Stage
+from tsindex.warping.workers import Watch, run
 from tsindex.workers import all_cores
-
-_SEGMENTS_AT_ONCE = 8
-_CELLS_PER_THREAD = 3e7
-"""Less effort than this is over before another thread is of use."""
 
 _COSTLY_CELLS = 1000
 """Windows with fewer cells times channels are quicker all measured than searched in rounds."""
@@ -56,38 +53,17 @@ def _question(query: Floats, spec: Spec, options: Options) -> Question:
         np.array(options.scale if is_scaled else [1.0] * channels, np.float64),
         as_metric(channels, radius, options.band, options.slope, options.p, options.weights),
         _checked_k(options),
-        length if windows else 1,
-        windows,
+        length * windows,
         spec.normalize == "zscore",
         stored_radius(spec),
     )
 
 
-def _load(part: Part) -> Loaded:
-    segment = part.load()
-    if segment.values.flags.writeable:
-        segment = Segment(*map(frozen, segment))
-    return segment, frozen(part.start, np.int64), frozen(part.stop, np.int64), frozen(part.position, np.int64)
-
-
-def _visit_all(queue: Any, loaded: Sequence[Loaded]) -> None:
-    for one in queue:
+def _visit_each(queue: Iterator[tuple[Pursuit, Shelf]], threads: int, is_only: bool, watch: Watch) -> None:
+    for one, shelf in queue:
         if one.board.signals[STOP]:
             return
-        one.visit(loaded, 0, 1)
-
-
-def _search_loaded(searches: Sequence[Pursuit], loaded: Sequence[Loaded], threads: int, watch: Watch) -> None:
-    """Give each thread whole queries if there are enough, and otherwise a share of each query's work."""
-    if len(searches) >= 2 * threads:
-        cells = sum(one.effort(loaded) for one in searches)
-        jobs = [partial(_visit_all, iter(searches), loaded)] * min(threads, int(cells // _CELLS_PER_THREAD) + 1)
-        return run(jobs, (one.board.signals for one in searches), watch, brief=cells < BRIEF and len(searches) < 1000)
-    for one in searches:
-        cells = one.effort(loaded)
-        shares = min(threads, int(cells // _CELLS_PER_THREAD) + 1)
-        jobs = [partial(one.visit, loaded, share, shares) for share in range(shares)]
-        run(jobs, [one.board.signals], watch, brief=cells < BRIEF * shares)
+        one.visit(shelf, threads, is_only)
         watch()
 
 
@@ -95,24 +71,25 @@ def _search_together(parts: Sequence[Part], questions: Sequence[Question], optio
     threads = all_cores() if options.threads is None else min(whole_number(options.threads, "threads", 1), 256)
     within = math.inf if options.max_distance is None else options.max_distance
     threshold, watch = real_number(within, "max_distance", 0, finite=False), Watch(options.poll)
-    searches = [Pursuit(question, threshold, threads) for question in questions]
-    loaded: list[Loaded] = []
-    for first in range(0, len(parts) if searches else 0, _SEGMENTS_AT_ONCE):
-        loaded.clear()
-        for part in parts[first : first + _SEGMENTS_AT_ONCE]:
-            loaded.append(_load(part))
-            watch()
-        _search_loaded(searches, loaded, threads, watch)
-        if first + _SEGMENTS_AT_ONCE < len(parts):
-            for one in searches:
-                one.trim()
-    return [one.found(options.partial) for one in searches]
+    searches, left = [Pursuit(question, threshold, watch) for question in questions], len(parts)
+    # Each thread takes whole queries if there are enough, and otherwise a share of each query's work.
+    takers, sharers = (threads, 1) if len(searches) >= 2 * threads else (1, threads)
+    for lot in loaded(parts, watch) if parts and searches else ():
+        shelves = {window: shelve(lot, window) for window in {question.window for question in questions}}
+        queue = iter([(one, shelves[one.question.window]) for one in searches])
+        job = partial(_visit_each, queue, sharers, len(lot) == len(parts) and not options.partial, watch)
+        run([job] * takers, (one.board.signals for one in searches), watch, brief=True)
+        left -= len(lot)
+        shelves.clear()
+        for one in searches if left else ():
+            one.trim()
+    return [one.found(options) for one in searches]
 
 
 def _needs_rounds(parts: Sequence[Part], question: Question) -> bool:
     length, radius = len(question.query), question.metric.radius
     is_costly = question.query.size * min(2 * radius + 1, length) >= _COSTLY_CELLS
-    return question.windows and question.k > 8 and is_costly and is_crowded(parts, length, question.k)
+    return question.window > 0 and question.k > 8 and is_costly and is_crowded(parts, length, question.k)
 
 
 def _search_in_rounds(parts: Sequence[Part], question: Question, spec: Spec, options: Options) -> Found:
@@ -121,16 +98,16 @@ def _search_in_rounds(parts: Sequence[Part], question: Question, spec: Spec, opt
             options.poll()
         return _search_together(rest, [question._replace(k=k)], options)[0]
 
-    return merge(in_rounds(parts, question.spacing, question.k, best), question.spacing, spec, options)
+    return merge(in_rounds(parts, question.window, question.k, best), question.window, spec, options)
 
 
 def search_many(parts: Sequence[Part], queries: Sequence[Floats], spec: Spec, options: Options) -> list[Found]:
     """The best matches of each query. The queries share each load of a part, and only a few parts are held at once."""
-    parts, questions = (
-        [part for part in parts if len(part.start)],
-        [_question(query, spec, options) for query in queries],
-    )
+    parts = [part for part in parts if len(part.start)]
+    questions = [_question(query, spec, options) for query in queries]
     apart = [bool(parts) and not options.partial and _needs_rounds(parts, question) for question in questions]
+    if not any(apart):
+        return _search_together(parts, questions, options)
     together = iter(
         _search_together(parts, [one for one, alone in zip(questions, apart, strict=True) if not alone], options)
     )

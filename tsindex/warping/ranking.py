@@ -9,12 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsindex.warping.jit import allocating, inlined, inner, kernel
-from tsindex.warping.machine import exchange, peek
-from tsindex.warping.probe import Margin, narrow_limit
+from tsindex.warping.lanes import WIDTH, at, put
+from tsindex.warping.machine import exchange, peek, rarely
 from tsindex.warping.recurrence import STOP
 from tsindex.warping.types import Floats, Ints
 
+HIT = np.dtype({"names": ["position", "least", "most", "row", "length", "part"], "formats": [*"qddqii"]})
+"""A candidate that float32 could not discard, with bounds on its distance and where its values are."""
+
 _LOCK, _SIZE = 1, 2
+_FREE = -2
+_STRETCH = np.dtype([(name, np.int64) for name in ("key", "first", "last", "sure")])
+"""A stretch's number, the first and last window that is kept in it, and its sure window."""
 
 
 class Board(NamedTuple):
@@ -31,60 +37,87 @@ def make_board(k: int, threshold: float) -> Board:
 
 
 @inlined
-def safe_spacing(spacing: int) -> int:
-    return 2 * spacing - 1
+def safe_spacing(window: int) -> int:
+    return max(2 * window - 1, 1)
 
 
 @inlined
 def _precedes(position: Ints, distance: Floats, a: int, b: int) -> bool:
-    return bool(distance[a] < distance[b] or (distance[a] == distance[b] and position[a] < position[b]))
-
-
-@inner
-def _sink(heap: Ints, size: int, place: int, position: Ints, distance: Floats) -> None:
-    item = heap[place]
-    while 2 * place + 1 < size:
-        child = 2 * place + 1
-        child += child + 1 < size and _precedes(position, distance, heap[child + 1], heap[child])
-        if not _precedes(position, distance, heap[child], item):
-            break
-        heap[place], place = heap[child], child
-    heap[place] = item
+    if rarely(at(distance, a) == at(distance, b)):
+        return bool(at(position, a) < at(position, b))
+    return bool(at(distance, a) < at(distance, b))
 
 
 @inlined
-def _slot(table: Ints, position: Ints, spacing: int, bucket: int) -> int:
-    """Where the pick in this stretch of `spacing` positions is in the hash table, or else a free place for it."""
-    slot = (bucket * 0x2545F4914F6CDD1D >> 32) & (len(table) - 1)
-    while table[slot] >= 0 and not 0 <= position[table[slot]] - bucket * spacing < spacing:
+def _sink(heap: Ints, size: int, place: int, item: int, position: Ints, distance: Floats) -> None:
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        child += _precedes(position, distance, at(heap, min(child + 1, size - 1)), at(heap, child))
+        if not _precedes(position, distance, at(heap, child), item):
+            break
+        put(heap, place, at(heap, child))
+        place = child
+    put(heap, place, item)
+
+
+@allocating
+def _heap(position: Ints, distance: Floats) -> Ints:
+    heap = np.empty(len(position), np.int64)
+    for place in range(len(heap) - 1, -1, -1):
+        _sink(heap, len(heap), place, place, position, distance)
+    return heap
+
+
+@inner
+def _pop(heap: Ints, size: int, position: Ints, distance: Floats) -> int:
+    best: int = at(heap, 0)
+    _sink(heap, size - 1, 0, at(heap, size - 1), position, distance)
+    return best
+
+
+@allocating
+def _table(entries: int) -> Any:
+    """A hash table of stretches of positions."""
+    capacity = 4
+    while capacity < 2 * entries:
+        capacity *= 2
+    table: Any = np.empty(capacity, _STRETCH)
+    for entry in table:
+        entry.key = entry.first = entry.last = entry.sure = _FREE
+    return table
+
+
+@inlined
+def _entry(table: Any, stretch: int) -> Any:
+    """The row of a stretch, or else a free one for it."""
+    slot = (stretch * 0x2545F4914F6CDD1D >> 32) & (len(table) - 1)
+    while table[np.uint64(slot)].key != _FREE and table[np.uint64(slot)].key != stretch:
         slot = (slot + 1) & (len(table) - 1)
-    return slot
+    return table[np.uint64(slot)]
+
+
+@inner
+def _pick(heap: Ints, position: Ints, distance: Floats, spacing: int, table: Any, chosen: Ints, signals: Ints) -> int:
+    count = 0
+    for size in range(len(heap), 0, -1):
+        if count == len(chosen) or peek(signals, STOP):
+            break
+        best = _pop(heap, size, position, distance)
+        own, is_alone = position[best] // spacing, True
+        for stretch in range(own - (spacing > 1), own + 1 + (spacing > 1)):
+            near = _entry(table, stretch)
+            is_alone &= near.key == _FREE or abs(near.first - position[best]) >= spacing
+        if is_alone:
+            mine = _entry(table, own)
+            mine.key, mine.first, chosen[count], count = own, position[best], best, count + 1
+    return count
 
 
 @allocating
 def choose(position: Ints, distance: Floats, k: int, spacing: int, signals: Ints) -> Ints:
     """The indexes of up to `k` candidates, best first, each ruling out those less than `spacing` from it."""
-    size, count, capacity = len(position), 0, 4
-    while capacity < 3 * min(k, size):
-        capacity *= 2
-    heap, chosen, table = np.empty(size, np.int64), np.empty(min(k, size), np.int64), np.empty(capacity, np.int64)
-    table[:] = -1
-    for place in range(size - 1, -1, -1):
-        heap[place] = place
-        _sink(heap, size, place, position, distance)
-    while size and count < k and not peek(signals, STOP):
-        size -= 1
-        best, heap[0] = heap[0], heap[size]
-        _sink(heap, size, 0, position, distance)
-        bucket = position[best] // spacing
-        for near in range(bucket - 1, bucket + 2):
-            rival = table[_slot(table, position, spacing, near)]
-            if rival >= 0 and abs(position[rival] - position[best]) < spacing:
-                break
-        else:
-            table[_slot(table, position, spacing, bucket)] = chosen[count] = best
-            count += 1
-    return chosen[:count]
+    chosen = np.empty(min(k, len(position)), np.int64)
+    return chosen[: _pick(_heap(position, distance), position, distance, spacing, _table(len(chosen)), chosen, signals)]
 
 
 @kernel
@@ -97,7 +130,7 @@ def best_of(position: Ints, distance: Floats, k: int, spacing: int, signals: Int
 
 
 @allocating
-def post(board: Board, hits: Any, spacing: int) -> bool:
+def post(board: Board, hits: Any, window: int) -> bool:
     """Tighten the threshold with new hits. Does nothing, and returns False, while another thread is at it."""
     if exchange(board.signals, _LOCK, 1):
         return False
@@ -106,15 +139,15 @@ def post(board: Board, hits: Any, spacing: int) -> bool:
     for index in range(size):
         position[index], distance[index] = board.position[index], board.distance[index]
     for hit in hits:
-        if hit.distance < board.threshold[0]:
+        if hit.most < board.threshold[0]:
             # Of a run of neighbouring windows, only the best can matter.
-            if size and 0 < hit.position - position[size - 1] < min(spacing, 8):
-                if hit.distance >= distance[size - 1]:
+            if size and 0 < hit.position - position[size - 1] < min(window, WIDTH):
+                if hit.most >= distance[size - 1]:
                     continue
                 size -= 1
-            position[size], distance[size] = hit.position, hit.distance
+            position[size], distance[size] = hit.position, hit.most
             size += 1
-    chosen = choose(position[:size], distance[:size], k, safe_spacing(spacing), board.signals)
+    chosen = choose(position[:size], distance[:size], k, safe_spacing(window), board.signals)
     for rank, index in enumerate(chosen):
         board.position[rank], board.distance[rank] = position[index], distance[index]
     board.signals[_SIZE] = len(chosen)
@@ -124,40 +157,36 @@ def post(board: Board, hits: Any, spacing: int) -> bool:
     return True
 
 
-@allocating
-def drop_overshadowed(hits: Any, margin: Margin, k: int, length: int, signals: Ints) -> int:
-    """Keep at the front of `hits`, which are all of a share's, those that must be verified. Returns how many.
+@kernel
+def drop_overshadowed(hits: Any, k: int, length: int, signals: Ints) -> Any:
+    """Of all the windows that may be matches, those that must be verified.
 
-    A window is sure to be chosen if all that overlap it are known, and either provably worse or dropped. Those that
-    it overlaps can then be dropped, and so can all that are worse than `k` sure ones.
+    A window is sure to be chosen if all that overlap it are provably worse, or dropped. Those that it overlaps can
+    then be dropped, and so can all that are worse than `k` sure ones.
     """
-    starts, totals, lowest, highest = np.empty(len(hits), np.int64), np.empty(len(hits)), hits[0].start, hits[0].start
+    position, least, kept = np.empty(len(hits), np.int64), np.empty(len(hits)), np.empty(len(hits), HIT)
     for index, hit in enumerate(hits):
-        starts[index], totals[index] = hit.start, hit.total
-        lowest, highest = min(lowest, hit.start), max(highest, hit.start)
-    # For each stretch of `length` rows: the first and last window kept in it, and its sure window.
-    stretches = np.empty(((highest - lowest) // length + 3, 3), np.int32)
-    stretches[:] = -1
-    limits, sure_count, sure_limit = np.empty(len(hits)), 0, 0.0
-    for index in choose(starts, totals, len(hits), 1, signals):
-        start, keep, alone = starts[index] - lowest, not (0 < k <= sure_count and totals[index] > sure_limit), True
-        own = start // length + 1
-        for near in stretches[own - 1 : own + 2]:
-            alone &= near[0] < 0 or near[0] >= start + length or near[1] <= start - length
-            if near[2] >= 0 and abs(starts[near[2]] - starts[index]) < length:
-                keep &= totals[index] <= limits[near[2]]
-        hits[index].length *= keep
-        if keep:
-            for near in stretches[own - 1 : own + 2]:
-                if near[2] >= 0 and abs(starts[near[2]] - starts[index]) < length:
-                    near[2], sure_count = -1, sure_count - 1
-            mine = stretches[own]
-            mine[0], mine[1] = start if mine[0] < 0 else min(mine[0], start), max(mine[1], start)
-            if alone and hits[index].enclosed:
-                limits[index] = narrow_limit(margin, hits[index].distance)
-                mine[2], sure_count, sure_limit = index, sure_count + 1, max(sure_limit, limits[index])
-    count = 0
-    for hit in hits:
-        if hit.length:
-            hits[count], count = hit, count + 1
-    return count
+        position[index], least[index] = hit.position, hit.least
+    heap, table = _heap(position, least), _table(min(len(hits), (position.max() - position.min()) // length + 2))
+    count, sure_count, sure_most = 0, 0, 0.0
+    for size in range(len(hits), 0, -1):
+        index = _pop(heap, size, position, least)
+        hit, own, is_alone, is_dropped = hits[index], position[index] // length, True, False
+        if (0 < k <= sure_count and hit.least > sure_most) or peek(signals, STOP):
+            break
+        nearby = _entry(table, own - 1), _entry(table, own), _entry(table, own + 1)
+        for near in nearby:
+            is_alone &= near.key == _FREE or not near.first - length < hit.position < near.last + length
+            if near.sure >= 0 and abs(position[near.sure] - hit.position) < length:
+                is_dropped |= hit.least > hits[near.sure].most
+        if is_dropped:
+            continue
+        for near in nearby:
+            if near.sure >= 0 and abs(position[near.sure] - hit.position) < length:
+                near.sure, sure_count = _FREE, sure_count - 1
+        mine, kept[count], count = nearby[1], hit, count + 1
+        mine.first = hit.position if mine.key == _FREE else min(mine.first, hit.position)
+        mine.key, mine.last = own, max(mine.last, hit.position)
+        if is_alone:
+            mine.sure, sure_count, sure_most = index, sure_count + 1, max(sure_most, hit.most)
+    return kept[:count]

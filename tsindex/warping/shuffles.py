@@ -6,10 +6,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from tsindex.warping.lanes import WIDTH, Lanes, address, primitive, shuffle
-
-_SINGLES = Lanes(types.float32)
-_WORDS = ir.VectorType(ir.IntType(32), WIDTH)
+from tsindex.warping.lanes import MASK, SINGLES, WIDTH, WORDS, address, primitive, shuffle
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:
@@ -55,16 +52,24 @@ def _interleave(size: int, group: int, upper: bool) -> list[int]:
 
 
 @primitive
-def transpose(typing: Any, source: Any, starts: Any, offset: Any, gain: Any, tile: Any) -> Any:
-    """Fill 16 cells of `tile` from `offset` on, lane `l` with `gain` times `source[starts[l] + offset:][:16]`."""
+def transpose(typing: Any, sources: Any, offset: Any, channels: Any, scaling: Any, tile: Any) -> Any:
+    """Fill 16 cells of `tile` from `offset` on, lane `l` from the same offset of the float32 at address `sources[l]`.
+
+    `channels` has the channel `c` of each of those cells, which becomes `cell * scaling[2c] + scaling[2c + 1]`.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        word = args[2].type
+        word, pointer = args[1].type, context.get_value_type(SINGLES).as_pointer()
+
+        def cell_of(kind: Any, array: Any, index: Any) -> Any:
+            return address(context, builder, kind, array, builder.mul(index, word(WIDTH)), SINGLES)
+
         rows = []
         for lane in range(WIDTH):
-            start = builder.add(builder.load(address(context, builder, starts, args[1], word(lane))), args[2])
-            row = builder.load(address(context, builder, source, args[0], start, _SINGLES), align=4)
-            rows.append(builder.fmul(row, args[3]))
+            start = builder.load(address(context, builder, sources, args[0], word(lane)))
+            rows.append(
+                builder.load(builder.inttoptr(builder.add(start, builder.mul(args[1], word(4))), pointer), align=4)
+            )
         # Within 128 bits first, and then whole 128-bit runs: each step is one instruction on every processor.
         for apart, size, group in ((2, 1, 4), (1, 1, 4), (8, 4, 16), (4, 4, 16)):
             for a in (lane for lane in range(WIDTH) if not lane & apart):
@@ -73,10 +78,14 @@ def transpose(typing: Any, source: Any, starts: Any, offset: Any, gain: Any, til
                     shuffle(builder, *pair, _interleave(size, group, up)) for up in (False, True)
                 )
         for cell, row in enumerate(rows):
-            place = builder.mul(builder.add(args[2], word(cell)), word(WIDTH))
-            builder.store(row, address(context, builder, tile, args[4], place, _SINGLES), align=4)
+            twice = builder.shl(builder.load(address(context, builder, channels, args[2], word(cell))), word(1))
+            gain, shift = (
+                builder.load(cell_of(scaling, args[3], builder.add(twice, word(at))), align=4) for at in (0, 1)
+            )
+            scaled = builder.fadd(builder.fmul(row, gain, flags=["contract"]), shift, flags=["contract"])
+            builder.store(scaled, cell_of(tile, args[4], builder.add(args[1], word(cell))), align=4)
 
-    return types.void(source, starts, types.intp, _SINGLES, tile), emit
+    return types.void(sources, types.intp, channels, scaling, tile), emit
 
 
 @primitive
@@ -84,9 +93,9 @@ def encoding(typing: Any, lanes: Any) -> Any:
     """The bits of each float32, read as a number: a piecewise linear logarithm."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.sitofp(builder.bitcast(args[0], _WORDS), args[0].type)
+        return builder.sitofp(builder.bitcast(args[0], WORDS), args[0].type)
 
-    return _SINGLES(_SINGLES), emit
+    return SINGLES(SINGLES), emit
 
 
 @primitive
@@ -94,6 +103,14 @@ def decoded(typing: Any, lanes: Any) -> Any:
     """The inverse of `encoding`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(builder.fptosi(args[0], _WORDS), args[0].type)
+        return builder.bitcast(builder.fptosi(args[0], WORDS), args[0].type)
 
-    return _SINGLES(_SINGLES), emit
+    return SINGLES(SINGLES), emit
+
+
+@primitive
+def nonzero(typing: Any, lanes: Any) -> Any:
+    """A mask of the lanes of integers that are not zero."""
+    return MASK(lanes), lambda context, builder, signature, args: builder.icmp_unsigned(
+        "!=", args[0], args[0].type(None)
+    )

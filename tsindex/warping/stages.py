@@ -5,28 +5,32 @@ from typing import Any
 import numpy as np
 
 from tsindex.warping.band import STRIP, fit_band
-from tsindex.warping.costs import root
-from tsindex.warping.jit import allocating, inlined, inner
+from tsindex.warping.bounds import bound_columns, bound_rows
+from tsindex.warping.jit import inlined, inner
 from tsindex.warping.lanes import WIDTH, at, bits, floor, lesser, like, mask_of, put, where
-from tsindex.warping.levels import ENVELOPES, LB_MV, NARROW, Level, aligned, cover
+from tsindex.warping.levels import AFTER, BEFORE, ENVELOPES, LB_MV, NARROW, Level, cover
 from tsindex.warping.machine import count_bits, lowest_bit, peek
-from tsindex.warping.probe import Probe, Question, narrow_limit, upper_bound
-from tsindex.warping.recurrence import STOP, Ends, Sheet, lb_mv, warp
+from tsindex.warping.probe import Question, distance_range
+from tsindex.warping.recurrence import STOP, Ends, Sheet, warp
 from tsindex.warping.segment import boxes_at, envelopes_at
+from tsindex.warping.shelf import position_of
+from tsindex.warping.shuffles import total
 from tsindex.warping.summary import envelope_radius
-from tsindex.warping.tiles import Work, gather_exact, gather_units, score_boxes, slide
+from tsindex.warping.tiles import Work, adopt_parts, fetch_group, gather, score_boxes, slide
 from tsindex.warping.types import Narrow
 
-HIT = np.dtype({"names": ["position", "start", "length", "enclosed", "total", "distance"], "formats": [*"qqqqdd"]})
-"""A candidate that float32 could not discard, its float32 sum, and an upper bound on its distance until verified."""
+ACCOUNT = np.dtype(
+    [(name, np.float64) for name in ("candidates", "left", "seconds", "cost", "later", "passing", "skip", "credit")]
+)
+"""A stage's totals; a unit's nanoseconds in it and after it; the share that it passes; and the state of its trials."""
 
-
-_FIRST_SKIP, _LONGEST_SKIP = 2 * WIDTH, 512
+_FIRST_SKIP, _LONGEST_SKIP = 2 * WIDTH, 1024
 _MOST_CREDIT = 8
+_COLUMNS_PAUSE = 24
 
 
 @inlined
-def _lengths(items: Any, notes: Narrow) -> tuple[Any, int, int]:
+def lengths_of(items: Any, notes: Narrow) -> tuple[Any, int, int]:
     """The lengths of up to 16 units or hits as lanes, and the least and greatest of them."""
     shortest = longest = items[0].length
     put(notes, 0, shortest)
@@ -45,127 +49,134 @@ def _envelopes_hold(question: Question, shortest: int, longest: int) -> bool:
 
 
 @inlined
-def _judge(
-    sheet: Sheet, level: Level, ends: Ends, probe: Probe, lanes: int, limit: float, warps: bool
-) -> tuple[int, Any]:
-    """Which of these lanes may be within `limit`, and their sums."""
-    total = lb_mv(sheet, level.envelope, level.band, ends, probe.cost)
-    lanes &= bits(total <= limit)
-    if lanes and warps:
-        limits = where(mask_of(lanes), like(sheet.tile, limit), -1)
-        total = warp(sheet, level.query, level.band, ends, probe.cost, limits)
-        lanes &= bits(total <= limit)
-    return lanes, total
+def _rate_columns(account: Any, level: Level, channels: int, spared: float) -> None:
+    """Pause the bound by columns if it does not repay its time. `spared` is the share of DTW that it saves."""
+    band = min(level.sizes[BEFORE] + level.sizes[AFTER] + STRIP, level.band.length // level.band.width)
+    # It takes as long as a DTW, abandoned as usual, with a band of this width.
+    worth = 40 * channels / (channels + 2)
+    credit = min(account.credit + spared * band / worth - 1, 2)
+    account.credit = credit if credit > -2 else -_COLUMNS_PAUSE
 
 
 @inlined
-def _passing(work: Work, stage: int, level: Level, units: Any, limit: float) -> tuple[int, Any]:
-    """Which of the first 16 units may be within `limit`, and their sums."""
-    question, segment, band, width = work.question, work.segment, level.band, level.band.width
-    lengths, shortest, longest = _lengths(units[:WIDTH], work.notes)
-    lanes, channels = (1 << min(len(units), WIDTH)) - 1, len(question.scale)
+def _judge(
+    work: Work, sheet: Sheet, stage: int, level: Level, ends: Ends, lanes: int, limit: Any, account: Any
+) -> tuple[int, Any]:
+    """Which of these lanes may be within their limits, and their sums."""
+    sums, ahead = bound_rows(sheet, level.envelope, level.band, ends, work.cost), work.ahead[-1:]
+    lanes &= bits(sums <= limit)
+    if account.credit <= -2:
+        account.credit += 1
+    elif lanes and stage != ENVELOPES and bits(limit < np.inf):
+        ahead = work.ahead[: level.band.length // level.band.width + 1]
+        added = bound_columns(sheet, level, ends.rows, work.cost, work.spare, ahead)
+        # DTW runs until it has used up the room under the limit.
+        spared = total(where(mask_of(lanes), lesser(added / (limit - sums), 1), 0)) / count_bits(lanes)
+        _rate_columns(account, level, len(work.cost.weights), spared)
+        lanes &= bits(sums + added <= limit)
+    if lanes and stage != ENVELOPES and stage != LB_MV:
+        sums = warp(sheet, level.query, level.band, ends, work.cost, where(mask_of(lanes), limit, -1), ahead)
+        lanes &= bits(sums <= limit)
+    return lanes, sums
+
+
+@inlined
+def _passing(work: Work, stage: int, level: Level, units: Any, account: Any) -> tuple[int, Any]:
+    """Which of the first 16 units may be within their limits, and their sums."""
+    question, extent, band, width = work.question, work.probe.extent, level.band, level.band.width
+    lengths, shortest, longest = lengths_of(units[: WIDTH if extent[0] < extent[1] else 1], work.notes)
+    lanes, is_ragged = (1 << min(len(units), WIDTH)) - 1, shortest < longest
     if shortest < width or (stage == ENVELOPES and not _envelopes_hold(question, shortest, longest)):
         return lanes, lengths
-    origin = boxes_at(width, len(segment.narrow) // channels, channels) if width > 2 else 0
     if stage == ENVELOPES:
         lengths, longest = lesser(lengths, len(question.query)), min(longest, len(question.query))
-        origin = envelopes_at(len(segment.narrow) // channels, channels)
     else:
-        cover(level, question.metric, work.extent, shortest, longest)
-    if stage == NARROW and work.extent[0] < work.extent[1]:
-        fit_band(band, question.metric, like(segment.values, lengths), shortest, longest)
+        cover(level, work.probe.narrow, question.metric, extent, shortest, longest)
+    if stage == NARROW and extent[0] < extent[1]:
+        fit_band(band, question.metric, like(work.raw, lengths), shortest, longest)
     last = floor(lengths * (1 / width)) - 1
     spare = (longest + band.shift - 1) // width - longest // width + 1 if band.shift else 0
-    ends, warps = Ends(last, last + spare, longest // width + spare), stage != ENVELOPES and stage != LB_MV
-    gather_units(work, segment.boxes if width > 2 else segment.narrow, origin, width, units, ends.rows)
+    ends, limit = (
+        Ends(last, last + spare, min(shortest, longest) // width, longest // width + spare),
+        adopt_parts(work, units[:WIDTH]),
+    )
+    gather(work, width, units, ends.rows, is_ragged)
     if width == 1:
-        return _judge(work.points, level, ends, work.probe, lanes, limit, warps)
-    if question.windows and question.zscore:
+        return _judge(work, work.points, stage, level, ends, lanes, limit, account)
+    if question.window and question.zscore:
         score_boxes(work, units, ends.rows)
-    return _judge(work.boxes, level, ends, work.probe, lanes, limit / width, warps)
+    return _judge(work, work.boxes, stage, level, ends, lanes, limit * (1 / width), account)
 
 
 @inlined
-def _record(hit: Any, unit: Any, step: int, total: float, distance: float) -> None:
-    hit.position, hit.start, hit.length = unit.position + step, unit.start + step, unit.length
-    hit.enclosed, hit.total, hit.distance = unit.enclosed, total, distance
+def _record(work: Work, hit: Any, unit: Any, step: int, sums: float, span: int) -> int:
+    """Returns the span of the hit, which is a good guess for the next."""
+    hit.row, hit.length, hit.part = unit.row + step, unit.length, unit.part
+    hit.position, span = position_of(work.shelf[unit.part], hit.row, span)
+    hit.least, hit.most = distance_range(work.probe.margins[unit.part], sums)
+    return span
+
+
+@inlined
+def _aim(work: Work, stage: int, width: int) -> None:
+    """Note where each part keeps what this stage reads."""
+    channels = len(work.question.scale)
+    for index, part in enumerate(work.shelf):
+        first = envelopes_at(part.rows, channels) if stage == ENVELOPES else boxes_at(width, part.rows, channels)
+        work.origins[index] = part.boxes + 4 * first if width > 2 else part.narrow
 
 
 @inner
-def sift(work: Work, stage: int, level: Level, units: Any, hits: Any, needed: float, skip: int) -> tuple[int, int, int]:
+def sift(work: Work, stage: int, level: Level, units: Any, hits: Any, needed: float, account: Any) -> tuple[int, int]:
     """Keep at the front of `units` those that pass a stage, or at `NARROW` make them `hits`.
 
-    Whenever the stage falls behind the share that it has `needed` to discard, it lets `skip` units pass untried, and
-    twice as many the next time. Returns the number kept, the number tried and the next `skip`.
+    Whenever the stage falls behind the share that it has `needed` to discard, it lets some units pass untried, and
+    twice as many the next time. Returns the number kept and the number tried.
     """
-    margin = work.probe.margin
-    limit, first, kept, tried, credit = narrow_limit(margin, work.board.threshold[0]), 0, 0, 0, 1.5
-    while first < len(units) and not peek(work.board.signals, STOP):
-        lanes, totals = _passing(work, stage, level, units[first:], limit)
-        put(work.notes, 1, totals)
+    first, kept, tried, credit = 0, 0, 0, 1.5
+    _aim(work, stage, level.band.width)
+    while first < len(units) and not peek(work.points.signals, STOP):
+        lanes, sums = _passing(work, stage, level, units[first:], account)
+        put(work.notes, 1, sums)
         size = min(len(units) - first, WIDTH)
         credit, tried = credit + size * (1 - needed) - count_bits(lanes), tried + size
         while lanes:
             lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
             if stage == NARROW:
-                total = float(work.notes[1, lane])
-                _record(hits[kept], units[first + lane], 0, total, upper_bound(margin, total))
+                _record(work, hits[kept], units[first + lane], 0, float(work.notes[1, lane]), 0)
             else:
-                units[kept] = units[first + lane]
+                units[np.uint64(kept)] = units[np.uint64(first + lane)]
             kept += 1
         first += size
         if credit >= _MOST_CREDIT:
-            credit, skip = _MOST_CREDIT, 0
+            credit, account.skip = _MOST_CREDIT, 0
         elif credit < 0:
-            credit, skip = 1.5, min(max(2 * skip, _FIRST_SKIP), _LONGEST_SKIP)
-            for unit in units[first : first + skip]:
-                units[kept], kept, first = unit, kept + 1, first + 1
-    return kept, tried, skip
+            credit, account.skip = 1.5, min(max(2 * account.skip, _FIRST_SKIP), _LONGEST_SKIP)
+            skipped = min(int(account.skip), len(units) - first)
+            for index in range(skipped if kept < first else 0):
+                units[np.uint64(kept + index)] = units[np.uint64(first + index)]
+            kept, first = kept + skipped, first + skipped
+    return kept, tried
 
 
 @inner
-def sift_windows(work: Work, level: Level, units: Any, hits: Any) -> int:
+def sift_windows(work: Work, level: Level, units: Any, hits: Any, account: Any) -> int:
     """The `NARROW` stage for groups, with each window in a lane of its own. Returns the number of `hits`."""
-    margin, length, found = work.probe.margin, len(work.question.query), 0
-    limit, last = narrow_limit(margin, work.board.threshold[0]), like(work.notes, length - 1)
-    cover(level, work.question.metric, work.extent, length, length)
-    for unit in units:
-        if peek(work.board.signals, STOP):
+    length, found, span = work.question.window, 0, 0
+    last = like(work.notes, length - 1)
+    cover(level, work.probe.narrow, work.question.metric, work.probe.extent, length, length)
+    for index, unit in enumerate(units):
+        if peek(work.points.signals, STOP):
             break
-        doubtful = unit.lanes & ~slide(work, unit)
-        ends = Ends(last, last, length)
-        lanes, totals = _judge(work.points, level, ends, work.probe, unit.lanes & ~doubtful, limit, True)
-        put(work.notes, 1, where(mask_of(doubtful), 0, totals))
+        doubtful, limit = unit.lanes & ~slide(work, unit), like(work.notes, at(work.limits, unit.part))
+        fetch_group(work, units[min(index + 1, len(units) - 1)])
+        ends = Ends(last, last, length, length)
+        lanes, sums = _judge(work, work.points, NARROW, level, ends, unit.lanes & ~doubtful, limit, account)
+        put(work.notes, 1, sums)
         lanes |= doubtful
         while lanes:
-            lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
-            total = float(work.notes[1, lane])
-            _record(hits[found], unit, lane, total, np.inf if doubtful >> lane & 1 else upper_bound(margin, total))
-            found += 1
+            lane, lanes, hit = lowest_bit(lanes), lanes & (lanes - 1), hits[found]
+            span, found = _record(work, hit, unit, lane, float(work.notes[1, lane]), span), found + 1
+            if doubtful >> lane & 1:
+                hit.least, hit.most = 0, np.inf
     return found
-
-
-@allocating
-def verify(work: Work, level: Level, hits: Any) -> None:
-    """Give each hit its exact distance, or infinity if that is past the threshold."""
-    question, cost = work.question, work.probe.exact_cost
-    rows, signals = 2 * STRIP, work.board.signals
-    for hit in hits:
-        rows = max(rows, hit.length + 2 * STRIP)
-    tile, row = aligned(rows * len(question.scale), np.float64), aligned(len(question.query), np.float64)
-    sheet, totals = Sheet(tile, aligned(rows // STRIP, np.float64), row, signals), aligned(1, np.float64)
-    sheet.rest[:] = 0
-    for first in range(0, len(hits), WIDTH):
-        some = hits[first : first + WIDTH]
-        lengths, shortest, longest = _lengths(some, work.notes)
-        cover(level, question.metric, work.extent, shortest, longest)
-        if work.extent[0] < work.extent[1]:
-            fit_band(level.band, question.metric, like(tile, lengths), shortest, longest)
-        gather_exact(question, work.segment, some, like(tile, lengths), longest, tile)
-        limit = (work.board.threshold[0] * (1 + 1e-12)) ** cost.p * (1 + 1e-12) + 1e-300
-        limits = where(mask_of((1 << len(some)) - 1), like(tile, limit), -1)
-        put(totals, 0, warp(sheet, work.probe.exact, level.band, Ends(lengths - 1, lengths - 1, longest), cost, limits))
-        for lane, hit in enumerate(some):
-            hit.distance = root(totals[0, lane], cost.p) if totals[0, lane] <= limit else np.inf
-        if peek(signals, STOP):
-            break

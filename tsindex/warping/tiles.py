@@ -1,153 +1,198 @@
-"""Fills tiles: with sixteen units from anywhere in a segment, or with the sixteen windows of one group."""
+"""Fills tiles: with sixteen units from anywhere on a shelf, or with the sixteen windows of one group."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tsindex.warping.band import STRIP
-from tsindex.warping.jit import allocating, inlined, inner
-from tsindex.warping.lanes import WIDTH, at, greater, lesser, like, load, put, store
+from tsindex.warping.costs import Cost
+from tsindex.warping.jit import allocating, inlined
+from tsindex.warping.lanes import WIDTH, at, greater, lesser, like, load, mask_of, put, store, where
 from tsindex.warping.levels import aligned
-from tsindex.warping.machine import lowest_bit, prefetch
+from tsindex.warping.machine import array_at, lowest_bit, opaque, prefetch, rarely
 from tsindex.warping.moments import range_at, scores_within, window_scaling
-from tsindex.warping.probe import Probe, Question
-from tsindex.warping.ranking import Board
+from tsindex.warping.probe import Probe, Question, narrow_cost
 from tsindex.warping.recurrence import Sheet
-from tsindex.warping.scaling import standardise
 from tsindex.warping.shuffles import transpose
-from tsindex.warping.slots import RANGES
-from tsindex.warping.types import Floats, Ints, Narrow, Segment
+from tsindex.warping.types import Floats, Ints, Narrow
 
 
 class Work(NamedTuple):
-    """One query against one segment, and the room for it. `extent` has the least and greatest length of a candidate.
+    """One query against one shelf, and the room for it. `limits` and `origins` have a number for each part.
 
     `points` and `boxes` share their memory. `notes` is a tile for numbers that are read or written lane by lane.
+    `channels[sides - 1]` repeats each channel's number in turn: once for rows of points, and twice for boxes.
     """
 
     question: Question
-    segment: Segment
-    board: Board
     probe: Probe
-    extent: tuple[int, int]
-    marks: Narrow
+    shelf: Any
+    ranges: Narrow
+    cost: Cost
+    limits: Narrow
     points: Sheet
     boxes: Sheet
+    ahead: Narrow
     spare: Narrow
     notes: Narrow
+    scaling: Narrow
+    channels: Ints
+    origins: Ints
+    sources: Ints
     strip: Narrow
     raw: Floats
-    starts: Ints
 
 
 @allocating
-def make_work(
-    question: Question, segment: Segment, board: Board, probe: Probe, extent: tuple[int, int], marks: Narrow
-) -> Work:
-    (length, channels), rows = question.query.shape, extent[1] + WIDTH + 2 * STRIP
+def make_work(question: Question, probe: Probe, shelf: Any, ranges: Narrow, signals: Ints) -> Work:
+    (length, channels), rows = question.query.shape, probe.extent[1] + WIDTH + 2 * STRIP
     tile = aligned((rows * channels + WIDTH) // 2 * 2, np.float32)
-    points = Sheet(tile, aligned(rows // STRIP, np.float32), aligned(length, np.float32), board.signals)
-    boxes = Sheet(tile.reshape(len(tile) // 2, 2, WIDTH), points.rest, points.row, board.signals)
-    spare, notes = aligned(len(tile) * question.windows, np.float32), aligned(2, np.float32)
-    strip, raw = np.empty(length + 2 * WIDTH, np.float32), np.empty((1, length + 2 * WIDTH))
+    points = Sheet(tile, aligned(rows // STRIP, np.float32), aligned(length, np.float32), signals)
+    cycles, raw = np.empty((2, 2 * channels + WIDTH), np.int64), np.empty((1, length + 2 * WIDTH))
+    for cell in range(2 * channels + WIDTH):
+        cycles[0, cell], cycles[1, cell] = cell % channels, cell // 2 % channels
     raw[0, length:] = 0
-    starts = np.empty(2 * WIDTH, np.int64)
-    return Work(question, segment, board, probe, extent, marks, points, boxes, spare, notes, strip, raw, starts)
+    ahead = aligned(length + 1, np.float32)
+    put(ahead, length, 0)
+    return Work(
+        question,
+        probe,
+        shelf,
+        ranges,
+        narrow_cost(question.metric),
+        np.empty(len(shelf), np.float32),
+        points,
+        Sheet(tile.reshape(len(tile) // 2, 2, WIDTH), points.rest, points.row, signals),
+        ahead,
+        aligned(max(len(tile) * (question.window > 0), 2 * rows), np.float32),
+        aligned(2, np.float32),
+        aligned(2 * channels, np.float32),
+        cycles,
+        np.empty(len(shelf), np.int64),
+        np.empty(2 * WIDTH, np.int64),
+        np.empty(length + 2 * WIDTH, np.float32),
+        raw,
+    )
 
 
 @inlined
 def _clear_spare_rows(tile: Any, rows: int, row_cells: int) -> None:
     """The last strip reads past the last row. Stale bits there could be denormal, and slow."""
-    for cell in range(rows * row_cells, (rows + STRIP - 1) * row_cells):
+    cell = rows * row_cells
+    while opaque(cell) < -(rows // -STRIP) * STRIP * row_cells:
         put(tile, cell, 0)
+        cell += 1
 
 
 @inlined
-def gather(source: Narrow, starts: Ints, rows: int, row_cells: int, gains: Narrow, tile: Narrow) -> None:
-    """Fill lane `l` from `source[starts[l]:]`, while fetching the next tile's lanes, if they follow in `starts`."""
-    phase, step = 0, WIDTH % row_cells
-    for offset in range(0, rows * row_cells, WIDTH):
-        if len(starts) > WIDTH:
-            for lane in range(WIDTH, 2 * WIDTH):
-                prefetch(source, at(starts, lane) + offset)
-        transpose(source, starts, offset, load(gains, phase), tile)
-        phase = phase + step if phase + step < row_cells else phase + step - row_cells
+def adopt_parts(work: Work, units: Any) -> Any:
+    """Give each lane the scaling of its unit's part, and return their limits. The parts of `units` must ascend."""
+    limit, part = like(work.notes, 0), -1
+    for lane in range(len(units) if units[0].part != units[-1].part else 1):
+        if units[lane].part != part:
+            part, onwards, cell = units[lane].part, mask_of(-1 << lane), 0
+            limit = where(onwards, at(work.limits, part), limit)
+            while opaque(cell) < len(work.scaling):
+                put(
+                    work.scaling,
+                    cell,
+                    where(onwards, at(work.probe.scaling[np.uint64(part)], cell), at(work.scaling, cell)),
+                )
+                cell += 1
+    return limit
 
 
-@inner
-def gather_units(work: Work, source: Narrow, origin: int, width: int, units: Any, rows: int) -> None:
-    """Fill the tile with the first 16 units, from boxes of `width` that begin at `origin`, or from points."""
-    channels, tile = len(work.question.scale), work.points.tile
+@inlined
+def gather(work: Work, width: int, units: Any, rows: int, is_ragged: bool) -> None:
+    """Fill the tile with points, or boxes of `width`, of the first 16 units, while fetching those of the next 16."""
+    channels, tile, sources = len(work.question.scale), work.points.tile, work.sources
     sides, stored = (2, width) if width > 2 else (1, 1)
-    for lane in range(2 * WIDTH):
-        put(
-            work.starts, lane, origin + (units[min(lane, len(units) - 1)].base >> lowest_bit(stored)) * channels * sides
-        )
-    target = work.spare if width == 2 else tile
-    gather(source, work.starts, rows * width // stored, channels * sides, work.probe.gains[sides - 1], target)
+    row_cells, lane = channels * sides, 0
+    while opaque(lane) < 2 * WIDTH:
+        unit = units[np.uint64(min(lane, len(units) - 1))]
+        put(sources, lane, at(work.origins, unit.part) + 4 * (unit.base >> lowest_bit(stored)) * row_cells)
+        lane += 1
+    target, cycle = work.spare if width == 2 else tile, work.channels[np.uint64(sides - 1)]
+    phase, step = 0, WIDTH % row_cells
+    for offset in range(0, rows * (2 if width == 2 else 1) * row_cells, WIDTH):
+        # A lane that has run out stays where it is, since its segment may end there.
+        for lane in range(WIDTH if rarely(is_ragged) else 0):
+            is_over = units[np.uint64(min(lane, len(units) - 1))].length * row_cells <= offset * stored
+            put(sources, lane, at(sources, lane) - 4 * WIDTH * is_over)
+        for lane in range(WIDTH, 2 * WIDTH):
+            prefetch(at(sources, lane) + 4 * offset)
+        transpose(sources, offset, cycle[np.uint64(phase) :], work.scaling, target)
+        phase = phase + step if phase + step < row_cells else phase + step - row_cells
     for row in range(rows if width == 2 else 0):
-        for channel in range(channels):
-            a, b = at(target, 2 * row * channels + channel), at(target, (2 * row + 1) * channels + channel)
-            put(tile, 2 * (row * channels + channel), lesser(a, b))
-            put(tile, 2 * (row * channels + channel) + 1, greater(a, b))
+        cell = row * channels
+        while opaque(cell) < (row + 1) * channels:
+            a, b = at(target, cell + row * channels), at(target, cell + (row + 1) * channels)
+            put(tile, 2 * cell, lesser(a, b))
+            put(tile, 2 * cell + 1, greater(a, b))
+            cell += 1
     _clear_spare_rows(tile, rows, channels * min(width, 2))
 
 
-@inner
+@inlined
 def score_boxes(work: Work, units: Any, rows: int) -> None:
     """Widen the boxes of up to 16 groups to hold the z-scores that any of a group's windows gives them."""
-    channels, tile, ranges = len(work.question.scale), work.points.tile, work.spare
+    channels, tile, ranges, lane = len(work.question.scale), work.points.tile, work.spare, 0
+    kept, mine = work.ranges[0], ranges[0]
+    while opaque(lane) < WIDTH:
+        slot = units[np.uint64(min(lane, len(units) - 1))].slot
+        first, cell = (slot >> 4) * 4 * channels * WIDTH + (slot & 15), 0
+        while opaque(cell) < 4 * channels * WIDTH:
+            put(mine, cell + lane, at(kept, first + cell))
+            cell += WIDTH
+        lane += 1
     for channel in range(channels):
-        for part in range(4):
-            kept = work.marks[RANGES + 4 * channel + part]
-            for lane in range(WIDTH):
-                ranges[part, lane] = at(kept, units[min(lane, len(units) - 1)].slot)
-        scaling = range_at(ranges, 0)
-        for cell in range(2 * channel, 2 * rows * channels, 2 * channels):
-            low, high = scores_within(at(tile, cell), at(tile, cell + 1), scaling)
+        scaling, cell = range_at(ranges, channel), 2 * channel
+        while opaque(cell) < 2 * rows * channels:
+            low, high = scores_within(at(tile, cell), at(tile, cell + 1), scaling, work.probe.lift)
             put(tile, cell, low)
             put(tile, cell + 1, high)
+            cell += 2 * channels
 
 
-@inner
+@inlined
 def slide(work: Work, unit: Any) -> int:
     """Fill the tile with the windows of a group. Returns the lanes that can be trusted."""
-    segment, tile, strip, (length, channels) = work.segment, work.points.tile, work.strip, work.question.query.shape
-    trusted, raw = (1 << WIDTH) - 1, work.raw
+    tile, strip, raw, (length, channels) = work.points.tile, work.strip, work.raw, work.question.query.shape
+    part, scaling = work.shelf[np.uint64(unit.part)], work.probe.scaling[np.uint64(unit.part)]
+    trusted = (1 << WIDTH) - 1
     for channel in range(channels):
-        gain, shift = like(tile, work.probe.gains[0, channel]), like(tile, 0)
+        gain, shift = like(tile, at(scaling, 2 * channel)), like(tile, at(scaling, 2 * channel + 1))
         if work.question.zscore:
-            values, rows = segment.values[unit.start :], min(length + WIDTH, len(segment.values) - unit.start)
-            pivot = values[min(length, WIDTH) - 1, channel]
-            for row in range(np.uint64(rows)):
-                raw[0, row] = values[row, np.uint64(channel)] - pivot
+            values = array_at(part.values + 8 * (unit.row * channels + channel), np.float64)
+            rows, pivot = (
+                min(length + WIDTH, part.value_rows - unit.row),
+                at(values, (min(length, WIDTH) - 1) * channels),
+            )
+            for row in range(rows):
+                put(raw[0], row, at(values, row * channels) - pivot)
             raw[0, rows : length + WIDTH] = 0
             shrink, slope, offset, sound = window_scaling(raw, length, tile)
-            gain, shift, trusted = gain * slope, gain * offset, trusted & sound
+            gain, shift, trusted = gain * slope, gain * offset + work.probe.lift, trusted & sound
             for row in range(0, length + WIDTH - 1, WIDTH):
                 store(strip, row, load(raw, row) * shrink)
         else:
+            narrow = array_at(part.narrow + 4 * (unit.base * channels + channel), np.float32)
             for row in range(length + WIDTH - 1):
-                put(strip, row, at(segment.narrow, (unit.base + row) * channels + channel))
+                put(strip, row, at(narrow, row * channels))
         for row in range(length):
             put(tile, row * channels + channel, load(strip, row) * gain + shift)
     _clear_spare_rows(tile, length, channels)
     return trusted
 
 
-@inner
-def gather_exact(question: Question, segment: Segment, hits: Any, lengths: Any, rows: int, tile: Any) -> None:
-    """Fill a float64 tile with up to 16 hits, normalised as a naive scan would."""
-    channels = len(question.scale)
-    for cell in range((rows + STRIP - 1) * channels):
-        put(tile, cell, 0)
-    for lane, hit in enumerate(hits):
-        values = segment.values[hit.start :]
-        for cell in range(np.uint64(hit.length * channels)):
-            tile[cell, lane] = values[0, cell]
-    if question.zscore:
-        standardise(tile, lengths, rows, channels)
-    for channel in range(channels):
-        if question.scale[channel] != 1:
-            for cell in range(channel, rows * channels, channels):
-                put(tile, cell, at(tile, cell) / question.scale[channel])
+@inlined
+def fetch_group(work: Work, unit: Any) -> None:
+    """Start to fetch what `slide` will read."""
+    part, (length, channels) = work.shelf[np.uint64(unit.part)], work.question.query.shape
+    first, size = (
+        (part.values + 8 * unit.row * channels, 8)
+        if work.question.zscore
+        else (part.narrow + 4 * unit.base * channels, 4)
+    )
+    for place in range(first, first + min(size * (length + WIDTH) * channels, 2048), 64):
+        prefetch(place)

@@ -1,6 +1,7 @@
 """What passes between the planner and its caller. The caller knows the arrays of a segment only by name."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ from tsindex.arrays import Floats as Floats
 from tsindex.arrays import Ints as Ints
 
 Narrow = NDArray[np.float32]
+Small = NDArray[np.int32]
 
-LAYOUT_VERSION = 4
+LAYOUT_VERSION = 5
 """Changes whenever the fields of `Segment`, or their meaning, do."""
 
 
@@ -43,28 +45,31 @@ class Segment(NamedTuple):
 
     values: Floats  # [row, channel], raw
     offsets: Ints  # [piece + 1]: where each piece starts in `values`
-    base: Ints  # [piece + 1]: where it starts in the padded arrays below
-    extent: Ints  # the lengths of the shortest and the longest piece, and of a frame in `frames`
+    first_unit: Small  # [piece]
+    units: Small  # [unit, 3]: its first row in `narrow`, its first row in `values`, and a series' length
     centre: Floats  # [channel]
-    unit: Floats  # [channel]
+    spread: Floats  # [channel]
     narrow: Narrow  # [row, channel], flat
     boxes: Narrow  # [box, channel, low and high] for each width, and then the frames of the stored envelopes
-    frames: Narrow  # the PAA, flat: [frame, channel] for series; [channel, even or odd, group] for windows
-    first_frame: Ints  # [piece + 1]: the first frame of each
-    by_length: Ints  # whole series: the pieces from the shortest to the longest
+    frames: Narrow  # the PAA, flat: [frame, channel, lane] for series; [channel, even or odd, group] for windows
+    frame_rows: Ints  # one number: the length of a frame
+    first_frame: Ints  # whole series: [block + 1]
     phases: Narrow  # z-scored windows: `narrow` again, as [channel, row within a group, group], flat
 
 
-class Part(NamedTuple):
+@dataclass(eq=False)
+class Part:
     """The spans of rows to search in one segment, ascending by `start`.
 
-    The candidate that starts at row `start[i] + d` has the position `position[i] + d`.
+    The candidate that starts at row `start[i] + d` has the position `position[i] + d`. A part that is passed again
+    costs less, since the planner keeps in `memo` what it has made of the spans.
     """
 
     load: Callable[[], Segment]
     start: Ints
     stop: Ints
     position: Ints
+    memo: Any = field(default=None, init=False, repr=False)
 
 
 class Options(NamedTuple):
@@ -81,6 +86,7 @@ class Options(NamedTuple):
     threads: int | None = 1
     poll: Callable[[], None] | None = None
     partial: bool = False
+    with_stages: bool = True
 
 
 class Stage(NamedTuple):

@@ -1,9 +1,10 @@
-"""Runs kernels on threads, while the calling thread stays free to notice Ctrl-C and cancellation."""
+"""Runs kernels on threads, while the calling thread goes on noticing Ctrl-C and cancellation."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, TypeVar
 
@@ -17,7 +18,7 @@ T = TypeVar("T")
 BRIEF = 2e9
 """Cells times channels that take at most about a fifth of a second in lanes, so the caller may do them itself."""
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.04
 
 
 @cache
@@ -30,32 +31,36 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 class Watch:
-    """Calls `poll` when asked, but not more often than is useful."""
+    """Calls `poll` when asked by the thread that made it, but not more often than is useful."""
 
     def __init__(self, poll: Callable[[], None] | None) -> None:
-        self._poll, self._due = poll, time.monotonic() + _POLL_SECONDS
+        self._poll, self._due, self._owner = poll, time.monotonic() + _POLL_SECONDS, threading.get_ident()
 
     def __call__(self) -> None:
-        if self._poll and time.monotonic() >= self._due:
+        if self._poll and time.monotonic() >= self._due and threading.get_ident() == self._owner:
             self._poll()
             self._due = time.monotonic() + _POLL_SECONDS
 
 
 def run(jobs: Sequence[Callable[[], None]], signals: Iterable[Ints], watch: Watch, *, brief: bool) -> None:
-    """Run the jobs side by side, the first on this thread if it is `brief`. On any error, signal all to stop."""
+    """Run the jobs side by side. On any error, signal all to stop.
+
+    If their kernels are `brief`, this thread takes the first job, and then any that no other has begun.
+    """
     if brief and len(jobs) == 1:
         return jobs[0]()
-    pending = []
+    pending: list[tuple[Callable[[], None], Future[None]]] = []
     try:
-        for job in jobs[brief:]:
-            pending.append(_pool().submit(job))
+        pending += ((job, _pool().submit(job)) for job in jobs[brief:])
         if brief:
             jobs[0]()
-        while pending:
-            for finished in wait(pending, _POLL_SECONDS, FIRST_EXCEPTION).done:
-                pending.remove(finished)
-                finished.result()
-            watch()
+        for job, future in pending:
+            if brief and future.cancel():
+                job()
+                continue
+            while not future.done() and not wait([future], _POLL_SECONDS).done:
+                watch()
+            future.result()
     except BaseException:
         for signal in signals:
             signal[STOP] = 1

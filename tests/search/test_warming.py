@@ -1,0 +1,23 @@
+"""A server compiles every kernel before its first search, since nothing can cancel a statement meanwhile."""
+
+import subprocess
+import sys
+
+PROGRAM = """
+import sys
+from tsindex.search.warming import compile_kernels
+
+compile_kernels()
+for name, module in list(sys.modules.items()):
+    if name.startswith(("tsindex.search.", "tsindex.warping.")) and name != "tsindex.warping.pairs":
+        for kernel in vars(module).values():
+            if getattr(kernel, "targetoptions", {}).get("nogil"):
+                print(kernel.__name__, len(kernel.signatures))
+"""
+
+
+def test_warming_reaches_every_kernel_of_a_search():
+    lines = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, check=True).stdout
+    signatures = dict(map(str.split, lines.splitlines()))
+    assert "narrow_down" in signatures
+    assert {name: count for name, count in signatures.items() if count != "1"} == {}

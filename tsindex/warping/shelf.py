@@ -1,0 +1,91 @@
+"""Several loaded parts as one table of addresses, so that a kernel can search them all in one call."""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex.warping.jit import inlined
+from tsindex.warping.lanes import at
+from tsindex.warping.machine import array_at
+from tsindex.warping.selection import Selection, select
+from tsindex.warping.types import Part, Segment
+
+_MOST_PARTS = 64
+_MOST_ROWS, _MOST_VALUES = 7 << 20, 7 << 22
+
+_ARRAYS: tuple[str, ...] = "values", "units", "centre", "spread", "narrow", "boxes", "frames", "first_frame", "phases"
+_ARRAYS += "start", "position", "blocks", "lanes"
+_SIZES = "rows", "value_rows", "frame_rows", "spans", "block_count", "shortest", "longest"
+ENTRY = np.dtype([(name, np.int64) for name in _ARRAYS + _SIZES])
+"""A part as kernels see it: the addresses of its arrays, and then its sizes."""
+
+
+class _Memo(NamedTuple):
+    """`entry` holds while the very arrays that it points to are loaded."""
+
+    selection: Selection
+    narrow: "weakref.ref[Any]"
+    entry: bytes
+
+
+class Shelf(NamedTuple):
+    """Whoever uses the `entries` must hold the whole shelf, which keeps their memory alive."""
+
+    entries: NDArray[Any]
+    held: list[tuple[Segment, Selection]]
+
+
+def _shelved(part: Part, segment: Segment, window: int) -> _Memo:
+    memo: _Memo | None = part.memo
+    if memo is None or memo.selection.window != window:
+        chosen = select(part, segment, window)
+    elif memo.narrow() is segment.narrow:
+        return memo
+    else:
+        chosen = memo.selection
+    arrays = segment._asdict() | chosen._asdict() | chosen.packed
+    rows = len(segment.narrow) // len(segment.centre), len(segment.values), segment.frame_rows[0]
+    counts = len(chosen.start), len(chosen.blocks), chosen.shortest, chosen.longest
+    entry = np.array([*(arrays[name].ctypes.data for name in _ARRAYS), *rows, *counts], np.int64)
+    part.memo = memo = _Memo(chosen, weakref.ref(segment.narrow), entry.tobytes())
+    return memo
+
+
+def loaded(parts: Sequence[Part], watch: Callable[[], None]) -> Iterator[list[tuple[Part, Segment]]]:
+    """The parts with their segments, in lots that fit in memory. Each lot is emptied before the next is loaded."""
+    lot: list[tuple[Part, Segment]] = []
+    rows = values = 0
+    for part in parts:
+        if len(lot) == _MOST_PARTS or rows > _MOST_ROWS or values > _MOST_VALUES:
+            yield lot
+            lot.clear()
+            rows = values = 0
+        lot.append((part, part.load()))
+        watch()
+        rows, values = rows + len(lot[-1][1].values), values + lot[-1][1].values.size
+    yield lot
+
+
+def shelve(lot: Sequence[tuple[Part, Segment]], window: int) -> Shelf:
+    """`window` is the length of a window, or zero for whole series."""
+    entries, held = [], []
+    for part, segment in lot:
+        memo = _shelved(part, segment, window)
+        entries.append(memo.entry)
+        held.append((segment, memo.selection))
+    return Shelf(np.frombuffer(b"".join(entries), ENTRY), held)
+
+
+@inlined
+def position_of(part: Any, row: int, guess: int) -> tuple[int, int]:
+    """The position of the candidate that starts at a row, and its span, which is a good `guess` for the next."""
+    start, low, high = array_at(part.start, np.int64), 0, part.spans
+    if guess < high and at(start, guess) <= row and (guess + 1 == high or row < at(start, guess + 1)):
+        low, high = guess, guess
+    while high - low > 1:
+        middle = (low + high) >> 1
+        low, high = (middle, high) if at(start, middle) <= row else (low, middle)
+    return at(array_at(part.position, np.int64), low) + row - at(start, low), low
