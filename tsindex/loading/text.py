@@ -70,8 +70,10 @@ class TextSource(Source):
     def _split(self, block: str, later: Iterator[str], above: int) -> tuple[list[list[str]], int]:
         """The rows of a block, and the number of its lines. If it ends within quotes, the next is added to it."""
         width, rows, line = len(self.names), [], 0
-        lines = io.StringIO(_FENCE.sub("", block) if "```" in block else block)
-        reader = csv.reader(lines, delimiter=self._layout.separator, skipinitialspace=True, strict=True)
+        text, separator = _FENCE.sub("", block) if "```" in block else block, self._layout.separator
+        if '" ' in text:  # a strict reader allows nothing after a closing quote
+            text = re.sub(rf'("[^"]*")(?: +(?=[{re.escape(separator)}\n]))?', r"\1", text)
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
         try:
             for row in reader:
                 if (len(row) == width and row[0].strip()) or self._holds_data(row, above + line + 1):
