@@ -1,5 +1,7 @@
 """Networks, settings and calendars."""
 
+from itertools import combinations, product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +15,19 @@ def test_lags_may_loop_and_totals_may_nest():
     network = Network("abc", [("c", "a"), ("a", "c", 1)], totals={"u": {"t": 2, "a": -2}, "t": {"a": 1, "b": 3}})
     assert network.order().index(2) < network.order().index(0)
     assert network.with_totals(np.array([1.0, 10.0, np.nan]))[3:].tolist() == [60, 31]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_order_has_parents_first_and_each_group_together(seed):
+    random = np.random.default_rng(seed)
+    names = random.permutation(list("abcdefghijkl")).tolist()
+    groups, total = [names[2:5], names[7:9]], dict.fromkeys(names[3:6], 1)
+    pairs = [pair for pair in combinations(names, 2) if not any(set(pair) <= set(group) for group in groups)]
+    edges = [pair for pair in pairs if random.random() < 0.15]
+    network = Network(sorted(names), [*edges, ("total", names[6])], groups, {"total": total})
+    order = "".join(network.names[number] for number in network.order())
+    assert sorted(order) == sorted(names) and all("".join(group) in order for group in groups)
+    assert all(order.index(parent) < order.index(child) for parent, child in [*edges, *product(total, [names[6]])])
 
 
 @pytest.mark.parametrize("change", ["2024-03-31", "2024-10-27"])

@@ -4,7 +4,6 @@ from itertools import combinations, permutations
 import numpy as np
 import pytest
 
-from tsindex.forecast import Network
 from tsindex.forecast.structure.families import Family
 from tsindex.forecast.structure.groups import chain_components
 from tsindex.forecast.structure.orders import GraphSearch
@@ -64,10 +63,11 @@ def test_groups_always_leave_a_chain_graph(seed):
     groups = chain_components(strength, [pair for pair in strength if random.random() < 0.6], [(0, 1)])
     assert groups
     assert not any({0, 1} <= set(group) for group in groups)
-    between = [pair for pair in strength if not any(set(pair) <= set(group) for group in groups)]
-    Network(
-        [*map(str, range(10))], [[*map(str, pair)] for pair in between], [[*map(str, group)] for group in groups]
-    ).order()
+    head, sorter = {member: group[0] for group in groups for member in group}, TopologicalSorter()
+    for parent, child in strength:
+        if not any({parent, child} <= set(group) for group in groups):
+            sorter.add(head.get(child, child), head.get(parent, parent))
+    sorter.prepare()
 
 
 def test_a_long_unsettled_chain_is_not_one_group():

@@ -4,7 +4,7 @@ Cov(i, j) is the sum over i's links of weight * Cov(source, j), where i is the l
 back from the variances reaches only a few pairs a series on roads and trees, so no dense matrix is ever built.
 """
 
-from itertools import chain
+from itertools import chain, combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -62,24 +62,26 @@ def members_of(first_member: Ints, names: Ints) -> tuple[Ints, Ints]:
     return spans(first_member[names], np.diff(first_member)[names])
 
 
-def _parents(network: Network, settings: Settings) -> list[tuple[int, ...]]:
-    """Each series' same-time regressors outside its group.
+def _parents(network: Network, settings: Settings) -> Ints:
+    """Rows of (parent, child, whether they share a group), for each series' same-time regressors in turn.
 
     A lone parent's lone parent is added: readings are noisy, so the pair says more about the traffic between them.
     """
-    declared: list[tuple[int, ...]] = [()] * len(network.names)
-    for parent, child in zip(*network.arrows.T.tolist(), strict=True):
-        declared[child] += (parent,)
-    parents = [
-        own + declared[own[0]] if len(own) == 1 and len(declared[own[0]]) == 1 else own
-        for own in declared[: len(network.series)]
-    ]
-    if settings.component == "matrix":
+    arrows, lone = network.arrows, np.full(len(network.names), -1)
+    is_lone = np.bincount(arrows[:, 1])[arrows[:, 1]] == 1
+    lone[arrows[is_lone, 1]] = arrows[is_lone, 0]
+    chained = np.flatnonzero((lone >= 0) & (lone[lone] >= 0))
+    arrows = np.vstack([arrows, np.c_[lone[lone[chained]], chained]])
+    if settings.component == "matrix":  # Each member of a group takes the parents of them all.
+        parents: dict[int, list[int]] = {child: [] for child in range(len(network.series))}
+        for parent, child in arrows.tolist():
+            parents[child].append(parent)
         for group in network.groups:
-            shared = tuple(dict.fromkeys(parent for member in group for parent in parents[member]))
-            for member in group:
-                parents[member] = shared
-    return parents
+            parents |= dict.fromkeys(group, list(dict.fromkeys(chain(*(parents[member] for member in group)))))
+        arrows = np.array([(parent, child) for child in parents for parent in parents[child]], np.int64).reshape(-1, 2)
+    mates = [(*pair, True) for group in network.groups for pair in combinations(group, 2)]
+    rows = np.vstack([np.pad(arrows, ((0, 0), (0, 1))), np.array(mates, np.int64).reshape(-1, 3)])
+    return rows[np.argsort(rows[:, 1], kind="stable")]
 
 
 def build_links(network: Network, settings: Settings) -> Links:
@@ -88,25 +90,20 @@ def build_links(network: Network, settings: Settings) -> Links:
     members = np.array([*range(count), *chain(*totals)], np.int64)
     shares = np.array([*[1.0] * count, *chain(*map(dict.values, totals))])
 
-    order, nodes, parents = np.array(network.order(), np.int64), np.zeros(count, NODE), _parents(network, settings)
-    nodes["rank"][order] = np.arange(count)
+    order, nodes = np.array(network.order(), np.int64), np.zeros(count, NODE)
+    parent, child, is_mate = _parents(network, settings).T
+    nodes["rank"][order], nodes["parents"] = np.arange(count), np.bincount(child, minlength=count)
     for group in network.groups:
         nodes["group_size"][group], nodes["mates"][group] = len(group), range(len(group))
-        for place, member in enumerate(group):
-            parents[member] += tuple(group[:place])
-    nodes["parents"] = list(map(len, parents))
 
-    parent, child = np.fromiter(chain(*parents), np.int64), np.repeat(np.arange(count), nodes["parents"])
-    number = places(child)
-    is_mate = number >= (nodes["parents"] - nodes["mates"])[child]
     is_declared = np.isin(parent * count + child, network.arrows @ [count, 1])
     row, member_place = members_of(first_member, parent)
     degree = np.bincount(child[row], minlength=count)
     limits.check("the number of a series' parents", int(degree.max(initial=0)), limits.PARENTS)
     nodes["end_link"], nodes["link"] = np.cumsum(degree), np.cumsum(degree) - degree
     links = np.zeros(len(row), LINK)
-    links["source"], links["weight"], links["parent"] = members[member_place], shares[member_place], number[row]
-    links["mate"], links["implied"] = is_mate[row], ~(is_mate | is_declared)[row]
+    links["source"], links["weight"], links["parent"] = members[member_place], shares[member_place], places(child)[row]
+    links["mate"], links["implied"] = is_mate[row], (is_mate | is_declared)[row] == 0
     return Links(order, nodes, links, *_plan_pairs(order, nodes, links), first_member, members, shares)
 
 

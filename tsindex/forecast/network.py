@@ -52,17 +52,26 @@ class Network:
         return np.concatenate([values, *(column[..., None] for column in sums)], axis=-1)
 
     def order(self) -> list[int]:
-        """Parents first and each group together, in an order that the order of `series` does not affect."""
-        group_of = {group[0]: group for group in self.groups}
-        head = {member: group[0] for group in self.groups for member in group}
-        sorter = TopologicalSorter[int]()
-        for number in sorted(range(len(self.series)), key=self.series.__getitem__):
-            sorter.add(head.get(number, number))
-        links = [(member, number) for number, total in self.totals.items() for member in total]
-        for parent, child in [*links, *zip(*self.arrows.T.tolist(), strict=True)]:
-            sorter.add(head.get(child, child), head.get(parent, parent))
-        heads = [number for number in sorter.static_order() if number not in self.totals]
-        return [member for number in heads for member in group_of.get(number, [number])]
+        """Parents first and each group together, in an order that the order of `series` does not affect.
+
+        Depth first, unlike graphlib, so that a series follows its parents while their states are still in the cache.
+        """
+        group_of, head = {group[0]: group for group in self.groups}, np.arange(len(self.names))
+        for group in self.groups:
+            head[group] = group[0]
+        parts = np.array([(part, total) for total, members in self.totals.items() for part in members], np.int64)
+        parent, child = head[np.vstack([self.arrows, parts.reshape(-1, 2)])].T
+        parents = parent[np.argsort(child, kind="stable")].tolist()
+        stops = np.bincount(child, minlength=len(head)).cumsum().tolist()
+        next_parent, done = [0, *stops], dict[int, None]()
+        stack = head[sorted(range(len(self.series)), key=self.series.__getitem__, reverse=True)].tolist()
+        while stack:
+            if next_parent[top := stack[-1]] < stops[top]:
+                stack.append(parents[next_parent[top]])
+                next_parent[top] += 1
+            else:
+                done[stack.pop()] = None
+        return [member for number in done if number not in self.totals for member in group_of.get(number, (number,))]
 
     def _flatten(self, totals: Mapping[str, Mapping[str, float]]) -> dict[int, dict[int, float]]:
         """Each total in terms of series alone."""
