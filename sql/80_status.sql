@@ -8,7 +8,8 @@ CREATE VIEW tsindex._watch_status WITH (security_barrier) AS
 SELECT w.id AS watch, w.relation AS table_name, c.pending, c.pending_since, CASE
     WHEN NOT EXISTS (SELECT FROM pg_class WHERE oid = w.relation) THEN 'its table has been dropped'
     WHEN lost.name IS NOT NULL THEN format('its column "%s" has been dropped or renamed', lost.name)
-    WHEN (tsindex._fingerprint(w) = w.fingerprint) IS NOT TRUE THEN 'stale: it is new, or its table has been altered, and needs a refresh'
+    WHEN w.members IS NULL THEN 'stale: it is not built yet; run `tsindex refresh`'
+    WHEN (tsindex._fingerprint(w) = w.fingerprint) IS NOT TRUE THEN 'stale: its table has been altered; run `tsindex refresh`'
     WHEN c.pending > 100000 THEN format('stale: %s changes wait for a refresh', c.pending)
     WHEN c.pending_since < statement_timestamp() - tsindex._stale_after()
         THEN format('stale: changes have waited %s for a refresh', date_trunc('second', statement_timestamp() - c.pending_since))

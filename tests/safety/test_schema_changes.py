@@ -248,6 +248,14 @@ def test_status_complains_when_nothing_refreshes(db, sql):
     assert "100001 changes wait" in db.status()[0].problem
 
 
+def test_status_tells_a_new_index_from_an_altered_table(db, sql):
+    sql.execute(f"{CREATE}; SELECT tsindex.create_index('i', 'readings', 'site', 'time', '{{a}}')")
+    assert "not built yet" in db.status()[0].problem
+    db.refresh()
+    sql.execute("VACUUM FULL readings")
+    assert "has been altered" in db.status()[0].problem
+
+
 def test_what_cannot_be_followed_is_refused(db, sql):
     sql.execute(f"{CREATE}; CREATE VIEW shown AS TABLE readings; CREATE UNLOGGED TABLE fleeting (LIKE readings)")
     refused = {"shown": "not an ordinary", "fleeting": "unlogged"}
