@@ -1,4 +1,7 @@
-"""Sizes past which tsindex refuses at once. All are well above real use."""
+"""Sizes past which tsindex refuses at once. All are well above real use.
+
+Those of a model's settings are in sql/52_create_model.sql.
+"""
 
 from tsindex.errors import LimitError
 
@@ -10,10 +13,7 @@ ALIGNED_CELLS = 1_000_000_000
 HORIZON = 10_000
 GROUP_SIZE = 64
 UNBUILT_TABLE_BYTES = 2**31
-PREDICTORS = 16
-HOPS = 32
 EDGE_LAG = 64
-SPLINE_TERMS = 24
 PARENTS = 256
 REGRESSORS = 1_000
 GIVEN_SERIES = 2_000

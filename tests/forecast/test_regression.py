@@ -6,8 +6,8 @@ from scipy import stats
 
 from benchmarks.filter import statsmodels_filter
 from tsindex.errors import InputError
-from tsindex.forecast import dlm
-from tsindex.forecast.dlm import filter_regression
+from tsindex.forecast import regression
+from tsindex.forecast.regression import filter_regression
 
 
 def drifting(columns, steps=200):
@@ -47,7 +47,7 @@ def test_agrees_with_pybats(columns, discount, variance_discount):
 
 @pytest.mark.parametrize("columns", [3, 4, 9, 40])
 def test_agrees_with_statsmodels_through_gaps_and_chunks(columns, monkeypatch):
-    monkeypatch.setattr(dlm, "CHUNK_CELLS", 1000)
+    monkeypatch.setattr(regression, "CHUNK_CELLS", 1000)
     target, regressors = drifting(columns)
     target[[0, 50, 51, 120]] = np.nan
     ours, theirs = filter_regression(target, regressors), statsmodels_filter(target, regressors).filter()

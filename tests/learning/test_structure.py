@@ -5,13 +5,17 @@ import pytest
 from scipy.signal import lfilter
 
 from benchmarks.networks import auroc, pairs, recovery, simulate
+from tsindex.forecast.structure import learn as structure
 from tsindex.forecast.structure.design import Panel
-from tsindex.forecast.structure.learn import learn
-from tsindex.forecast.structure.problem import Link, Settings
+from tsindex.forecast.structure.problem import Link, SearchSettings
+
+
+def learn(panel, spread=map, **settings):
+    return structure.learn(panel, SearchSettings(**settings), spread)
 
 
 def edges_of(values, **settings):
-    return learn(Panel(values), Settings(**settings)).edges
+    return learn(Panel(values), **settings).edges
 
 
 @pytest.mark.parametrize(("count", "memory"), [(8, 0.0), (8, 0.5), (30, 0.5), (100, 0.0)])
@@ -67,7 +71,7 @@ def test_only_a_direction_that_the_data_settle_is_directed():
 def test_rules_hold_against_the_data(count):
     values = simulate(count, 105, drift=0, edges={(0, 1), (2, 3)}).values
     require, forbid = (Link(1, 0), Link(4, 2), Link(4, 0, 1)), (Link(2, 3), Link(3, 2))
-    found = learn(Panel(values), Settings(require=require, forbid=forbid))
+    found = learn(Panel(values), require=require, forbid=forbid)
     assert {edge[:3] for edge in found.edges} == set(require)
     assert all(edge.directed for edge in found.edges)
     assert found.groups == []

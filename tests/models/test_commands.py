@@ -1,6 +1,8 @@
 """The commands for models."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import road
@@ -60,3 +62,13 @@ def test_mistakes_get_one_line(run, tmp_path):
     assert run(f"{CREATE} --edges edges.csv", status=1).startswith("error: edges form a cycle: a -> b -> a")
     assert "expected SERIES=VALUE" in run("forecast m --given 310", status=2)
     assert "expected NAME=A,B" in run(f"{CREATE} --total t=a=b", status=2)
+
+
+def test_reading_what_was_published_loads_no_kernels(db, sql, url):
+    road.create(sql, 30)
+    db.create_model("m", **road.COLUMNS)
+    program = (
+        "import sys, tsindex; model = tsindex.connect(sys.argv[1]).model('m');"
+        "print(len(model.forecast()), len(model.alerts()), 'numba' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, url], text=True).split()[::2] == ["48", "False"]

@@ -6,10 +6,9 @@ from tsindex.forecast.joint import Forecast
 from tsindex.forecast.network import Network
 from tsindex.forecast.results import Alert, Backtest, Event, Filtered, Marginals
 from tsindex.forecast.settings import Settings, default_options
-from tsindex.forecast.state import STATE_VERSION, State
+from tsindex.forecast.state import State
 
 __all__ = [
-    "STATE_VERSION",
     "Alert",
     "Backtest",
     "Calendar",

@@ -77,7 +77,8 @@ def _parents(network: Network, settings: Settings) -> Ints:
         for parent, child in arrows.tolist():
             parents[child].append(parent)
         for group in network.groups:
-            parents |= dict.fromkeys(group, list(dict.fromkeys(chain(*(parents[member] for member in group)))))
+            shared = list(dict.fromkeys(parent for member in group for parent in parents[member]))
+            parents |= dict.fromkeys(group, shared)
         arrows = np.array([(parent, child) for child in parents for parent in parents[child]], np.int64).reshape(-1, 2)
     mates = [(*pair, True) for group in network.groups for pair in combinations(group, 2)]
     rows = np.vstack([np.pad(arrows, ((0, 0), (0, 1))), np.array(mates, np.int64).reshape(-1, 3)])

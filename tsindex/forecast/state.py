@@ -1,6 +1,7 @@
 """All that a model has learned, as named arrays with a row a series.
 
 A series' row stays as it started until its first reading, so adding a series later equals having had it all along.
+States are stored, so a change to their layout or meaning needs a new `models.definition.STATE_VERSION`.
 """
 
 from typing import Any, NamedTuple
@@ -13,7 +14,6 @@ from tsindex.forecast.plan import Plan
 from tsindex.forecast.terms import LAST
 from tsindex.forecast.tiles import cell_of, padded, set_diagonals
 
-STATE_VERSION = 1
 # The profile's mean dates are kept for every slot where there are few, up to this many, and otherwise for 24.
 DATED_SLOTS = 53
 LINK_PRIOR = 0.3

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tsindex import limits
 from tsindex.arrays import Floats, Ints
 from tsindex.forecast.links import Links, members_of, places, spans
+from tsindex.forecast.neighbours import Neighbours, neighbours
 from tsindex.forecast.network import Network
 from tsindex.forecast.settings import Settings
 from tsindex.forecast.tiles import padded
@@ -25,7 +26,6 @@ INTERCEPT, GAP, DETAIL, RISE, SWELL, FLAT, LAST, OWN_TERMS = range(8)
 NEAR_OWN_PRIORS = (0.003, 0.3, 0.02, 0.3, 0.1, 0.1, 0.1)
 FAR_OWN_PRIORS = (0.003, 0.01, 0.005, 0.03, 0.01, 0.002, 0.1)
 PARENT_PRIOR, SHARE_SPLINE_PRIOR, PREDICTOR_SPLINE_PRIOR = 1.0, 0.01, 0.01
-MOST_NEIGHBOURS = 8
 PREDICTOR_HOPS = 2
 
 TERM = np.dtype(
@@ -58,57 +58,12 @@ class _Block(NamedTuple):
     pooled: bool = False
 
 
-class Neighbours(NamedTuple):
-    child: Ints
-    source: Ints
-    hops: Ints
-
-
 def memory_length(network: Network) -> int:
     return LAG + int(network.edges[:, 2].max(initial=OWN_LAGS))
 
 
 def first_parent_slot(settings: Settings) -> int:
     return OWN_TERMS + settings.predictors * settings.predictor_spline
-
-
-def _walk(arrows: Ints, count: int, hops: int) -> Neighbours:
-    """The nearest series that each series reaches along (from, to) arrows; ties go to the arrow declared first."""
-    arrows = arrows[np.argsort(arrows[:, 0], kind="stable")]
-    arrows = arrows[places(arrows[:, 0]) < MOST_NEIGHBOURS]
-    degree = np.bincount(arrows[:, 0], minlength=count)
-    first = np.cumsum(degree) - degree
-    child = source = np.arange(count)
-    seen, taken, found = child * (count + 1), np.zeros(count, np.int64), [np.zeros((3, 0), np.int64)]
-    for hop in range(1, hops + 1):
-        run, arrow = spans(first[source], degree[source])
-        child, source = child[run], arrows[arrow, 1]
-        fresh = np.sort(np.unique(np.concatenate([seen, child * count + source]), return_index=True)[1])
-        fresh = fresh[fresh >= len(seen)] - len(seen)
-        fresh = fresh[places(child[fresh]) + taken[child[fresh]] < MOST_NEIGHBOURS]
-        child, source = child[fresh], source[fresh]
-        seen, taken = np.concatenate([seen, child * count + source]), taken + np.bincount(child, minlength=count)
-        found.append(np.stack([child, source, np.full(len(child), hop)]))
-    return Neighbours(*np.concatenate(found, axis=1))
-
-
-def _neighbours(network: Network, graph: Links, hops: int) -> list[Neighbours]:
-    """Those up the graph, those down it, and for the members of groups the nearest in any direction."""
-    arrow, member = members_of(graph.first_member, network.arrows[:, 0])
-    arrows = np.stack([graph.members[member], network.arrows[arrow, 1]], axis=1)
-    mates = [
-        (member, other)
-        for group in network.groups
-        for at, member in enumerate(group)
-        for other in sorted(group, key=lambda other: abs(group.index(other) - at))[1:]
-    ]
-    across, count = np.array(mates, np.int64).reshape(-1, 2), len(network.series)
-    around = np.array(_walk(np.concatenate([across, arrows[:, ::-1], arrows]) if mates else across, count, hops))
-    return [
-        _walk(arrows[:, ::-1], count, hops),
-        _walk(arrows, count, hops),
-        Neighbours(*around[:, np.isin(around[0], across)]),
-    ]
 
 
 def _near_blocks(own: Ints, sides: list[Neighbours], predictors: range) -> Iterator[_Block]:
@@ -142,7 +97,7 @@ def _far_blocks(own: Ints, sides: list[Neighbours], predictors: range) -> Iterat
 def build_terms(network: Network, settings: Settings, graph: Links) -> tuple[Terms, Terms]:
     """The regressors of the one-step model, and those of the direct models for later steps."""
     own, predictors = np.arange(len(network.series)), range(1, settings.predictors + 1)
-    sides = _neighbours(network, graph, settings.hops)
+    sides = neighbours(network, graph, settings.hops)
     source, child, lag = network.edges[network.edges[:, 2] > 0].T
 
     bases, start, matrix = 1 + settings.share_spline, first_parent_slot(settings), settings.component == "matrix"

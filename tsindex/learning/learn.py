@@ -10,7 +10,7 @@ import numpy as np
 
 from tsindex.errors import InputError
 from tsindex.forecast.structure import learn as structure
-from tsindex.forecast.structure.problem import Link, Settings
+from tsindex.forecast.structure.problem import Link, SearchSettings
 from tsindex.learning.graph import Edge, Graph, RankedEdge
 from tsindex.learning.options import LearnOptions
 from tsindex.learning.panel import Named, Selection, read_panel
@@ -24,7 +24,7 @@ def learn_graph(host: Host, session: Session, *, table: str, time: str, **option
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if unknown := sorted(options.keys() - LearnOptions.__annotations__.keys()):
         raise InputError(f"unknown option {unknown[0]!r}", f"the options are {', '.join(LearnOptions.__annotations__)}")
-    settings = Settings(**_among(given, "lags", "max_parents", "penalty", "rank")).checked()
+    settings = SearchSettings(**_among(given, "lags", "max_parents", "penalty", "rank")).checked()
     with session.guarded():
         selection = Selection(table, time, **_among(given, *Selection._fields))
         named = read_panel(session, selection, _among(given, "seasonal", "period", "holidays"))
@@ -38,8 +38,8 @@ def _among(options: dict[str, Any], *names: str) -> dict[str, Any]:
 
 
 def _with_rules(
-    session: Session, settings: Settings, named: Named, require: Iterable[Any], forbid: Iterable[Any]
-) -> Settings:
+    session: Session, settings: SearchSettings, named: Named, require: Iterable[Any], forbid: Iterable[Any]
+) -> SearchSettings:
     series, numbers = [str(key) for key in named.keys], {key: number for number, key in enumerate(named.keys)}
 
     def links(edges: Iterable[Any], lags: Sequence[int], *, may_loop: bool) -> list[Link]:

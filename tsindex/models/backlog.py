@@ -11,11 +11,9 @@ from tsindex import limits
 from tsindex.arrays import Ints
 from tsindex.buckets.grid import Grid, Step
 from tsindex.buckets.reading import Reader, usual_step
-from tsindex.buckets.zones import DAY
 from tsindex.errors import InputError
 from tsindex.forecast import default_options
-from tsindex.models.fit import layout_of
-from tsindex.models.states import grid_for, reader_for
+from tsindex.models.definition import grid_for, layout_of, reader_for, window_ticks
 from tsindex.store import source
 from tsindex.store.columns import TimeType
 from tsindex.store.models import Progress, StoredModel
@@ -24,9 +22,6 @@ from tsindex.store.source import EARLIEST, LATEST, Ranges, Span
 
 _FIRST_PROBED = 8
 _FINEST_STEP = 1_000
-# The default replay window, with a clock and without.
-_REPLAY_DAYS = 30
-_REPLAY_STEPS = 10_000
 
 
 class Changes(NamedTuple):
@@ -39,10 +34,11 @@ class Changes(NamedTuple):
 
 
 class Backlog(NamedTuple):
-    """`progress` is as it will be once the steps from `start` have been fed."""
+    """`progress` is as it will be once the steps from `start` have been fed. It `goes_back` if some were before."""
 
     progress: Progress
     start: int
+    goes_back: bool = False
 
 
 def changes_of(session: Session, model: StoredModel, ranges: Ranges, spans: list[Span] | None) -> Changes:
@@ -120,7 +116,8 @@ def plan(session: Session, model: StoredModel, before: Progress, changes: Change
         due_at=_due(model, grid, open_from) if data_until >= open_from else None,
         waiting=before.waiting or (changes.is_exact and bool((first < before.replay_from).any())),
     )
-    return Backlog(after, max(start, before.replay_from))
+    start = max(start, before.replay_from)
+    return Backlog(after, start, goes_back=start < head)
 
 
 def _new_series(session: Session, model: StoredModel, grid: Grid, known: list[str], changed: list[str]) -> list[str]:
@@ -145,10 +142,6 @@ def _origin(reader: Reader, likely: list[str], stop: int) -> int | None:
     if replace(reader, keys=likely or reader.keys[:_FIRST_PROBED]).last(stop) == stop - 1:
         return stop - 1
     return reader.last(stop)
-
-
-def window_ticks(model: StoredModel, grid: Grid) -> float:
-    return model.replay or (_REPLAY_DAYS * DAY if grid.time_type.is_clock else _REPLAY_STEPS * grid.step.ticks)
 
 
 def _window_start(model: StoredModel, grid: Grid, origin: int) -> int:

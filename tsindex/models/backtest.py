@@ -12,7 +12,7 @@ from tsindex import forecast, limits, progress
 from tsindex.buckets.grid import Grid
 from tsindex.buckets.reading import Block, Reader
 from tsindex.errors import InputError
-from tsindex.models import backlog, converting, scores, states
+from tsindex.models import backlog, converting, definition, scores
 from tsindex.models.fit import Fit
 from tsindex.models.results import Backtest, Outcome
 from tsindex.store import models
@@ -82,10 +82,10 @@ def backtest(
         plan, origin = work.progress, work.progress.origin
         if model.edges == "learn":
             plan = _with_learned_graph(model, plan)
-        fit = Fit(model, plan, states.grid_for(model, plan))
-        reader = states.reader_for(session, model, fit.grid, plan.series)
+        fit = Fit(model, plan, definition.grid_for(model, plan))
+        reader = definition.reader_for(session, model, fit.grid, plan.series)
         first, stop = _targets(fit.grid, reader.first() or 0, origin, start, end)
-        places = fit.names.places(series, "series")
+        places = fit.names.places(series)
         count, hint = (stop - first) * horizon, "give a later start, a shorter horizon or fewer series"
         limits.check("the number of backtest rows", count * len(places), limits.FORECAST_ROWS, hint)
         limits.check("the number of backtest forecasts", count * len(fit.names.keys), limits.BACKTEST_VALUES, hint)
@@ -108,7 +108,7 @@ def backtest(
 
 
 def _with_learned_graph(model: StoredModel, plan: Progress) -> Progress:
-    fitted = states.fitted(model)
+    fitted = definition.fitted(model)
     if fitted is None:
         raise InputError(f'model "{model.name}" has not learned its graph yet', "refresh it")
     return plan._replace(learned=fitted.learned, series=list(dict.fromkeys(fitted.series + plan.series)))

@@ -5,11 +5,10 @@ from datetime import datetime
 from itertools import repeat
 from math import isfinite
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tsindex import forecast
 from tsindex.arrays import Floats
 from tsindex.buckets.grid import Grid
 from tsindex.errors import InputError
@@ -18,6 +17,9 @@ from tsindex.models.names import Names
 from tsindex.models.results import Alert, Forecast, Outcome
 from tsindex.rows import Row, Rows
 from tsindex.store.models import StoredModel
+
+if TYPE_CHECKING:
+    from tsindex.forecast import Marginals
 
 
 def horizon_and_level(model: StoredModel, horizon: Any, level: Any) -> tuple[int, float]:
@@ -46,7 +48,7 @@ def _tick(grid: Grid, time: Any, what: str) -> float:
     return grid.time_type.number(time, what)
 
 
-def columns(marginals: forecast.Marginals, level: float) -> list[Floats]:
+def columns(marginals: "Marginals", level: float) -> list[Floats]:
     """The mean, sd, lower and upper of a row."""
     return [marginals.mean, marginals.sd, *marginals.interval(level)]
 
@@ -58,9 +60,7 @@ def forecasts(keys: list[Any], times: list[Any], columns: Sequence[Floats]) -> R
     return Rows(Forecast, _zipped(Forecast, series, times * len(keys), horizons * len(keys), *values))
 
 
-def outcomes(
-    key: Any, times: list[Any], marginals: forecast.Marginals, level: float, actual: Floats
-) -> Iterator[Outcome]:
+def outcomes(key: Any, times: list[Any], marginals: "Marginals", level: float, actual: Floats) -> Iterator[Outcome]:
     """`marginals` is [time, horizon], for one series."""
     horizon = marginals.mean.shape[1]
     values = [*columns(marginals, level), actual.repeat(horizon)]
@@ -81,13 +81,14 @@ def optional(values: Floats) -> list[float | None]:
     return listed
 
 
-def alerts(names: Names, grid: Grid, found: Sequence[forecast.Alert]) -> Rows[Alert]:
-    times, began = grid.values([alert.step for alert in found]), grid.values([alert.since for alert in found])
+def alerts(names: Names, grid: Grid, found: Sequence[tuple[Any, ...]]) -> Rows[Alert]:
+    """Each of `found` has the fields of a `forecast.Alert`."""
+    times, began = grid.values([alert[2] for alert in found]), grid.values([alert[3] for alert in found])
     return Rows(
         Alert,
         (
-            Alert(names.key[alert.series], time, alert.kind, since, *map(finite, alert[4:]))
-            for alert, time, since in zip(found, times, began, strict=True)
+            Alert(names.key[series], time, kind, since, *map(finite, sizes))
+            for (series, kind, _, _, *sizes), time, since in zip(found, times, began, strict=True)
         ),
     )
 

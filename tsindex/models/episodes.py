@@ -4,7 +4,7 @@ from typing import Any
 
 from tsindex.arguments import whole_number
 from tsindex.errors import InputError, NotFoundError
-from tsindex.models import converting, states
+from tsindex.models import converting, definition
 from tsindex.models.results import Episode
 from tsindex.rows import Rows
 from tsindex.search.index import Index
@@ -32,10 +32,10 @@ def similar(
     if chosen is None or chosen not in suitable:
         needed = 'it needs match="windows" and the same table, series and time'
         raise NotFoundError(f'model "{name}" has no index {f"{chosen!r} " if chosen else ""}to search', needed)
-    progress = states.fitted(model)
+    progress = definition.fitted(model)
     if progress is None:
         raise InputError(f'model "{name}" has no readings')
-    grid, searched = states.grid_for(model, progress), Index(host, chosen)
+    grid, searched = definition.grid_for(model, progress), Index(host, chosen)
     bucket_end = grid.last_value(converting.step_at(grid, time, "time"))
     lead_up = searched.stretch(series if model.series else None, end=bucket_end, length=length)
     matches = searched.nearest(lead_up, k, until=lead_up.start, among=among)

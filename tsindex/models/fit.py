@@ -12,9 +12,7 @@ from tsindex.arrays import Floats
 from tsindex.buckets import sums
 from tsindex.buckets.grid import Grid
 from tsindex.buckets.reading import Block
-from tsindex.errors import TsindexError
 from tsindex.forecast import (
-    STATE_VERSION,
     Alert,
     Backtest,
     Calendar,
@@ -30,24 +28,6 @@ from tsindex.store.models import Progress, StoredModel
 from tsindex.store.source import EARLIEST
 
 _STOP, _LAST_FILLED, _READINGS = range(3)
-
-
-def layout_of(model: StoredModel) -> str:
-    return " ".join([str(STATE_VERSION), model.source.time_type.kind, *model.source.key_type.kinds])
-
-
-def can_resume(model: StoredModel, progress: Progress) -> bool:
-    """False once the key or time column holds another kind of value, so that the stored names and steps mean nothing.
-
-    A state of another version is refused: fitting afresh would lose what was learned from rows since purged.
-    """
-    stored = progress.layout.partition(" ")[0]
-    if stored != str(STATE_VERSION):
-        raise TsindexError(
-            f'model "{model.name}" has a state of version {stored}, and this package reads version {STATE_VERSION}',
-            "use the release that fitted it, or rebuild the model",
-        )
-    return progress.layout == layout_of(model)
 
 
 class Fit:

@@ -1,27 +1,23 @@
-"""The handle on a model."""
+"""The handle on a model. Reading what it has published needs no kernels, so the methods that do import them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from tsindex import forecast, limits
-from tsindex.arguments import whole_number
 from tsindex.arrays import Floats
 from tsindex.errors import InputError
-from tsindex.models import backtest, converting, episodes, published, states
-from tsindex.models.fit import Fit
-from tsindex.models.refresh import refresh
+from tsindex.models import published
 from tsindex.models.results import Alert, Backtest, Episode, Event, Forecast, Paths
 from tsindex.rows import Rows
-from tsindex.search.index import Index
 from tsindex.store import models
 from tsindex.store.changes import Refreshed
 from tsindex.store.columns import key_text
 from tsindex.store.handle import Handle
 from tsindex.store.session import Session
+
+if TYPE_CHECKING:
+    from tsindex.search.index import Index
 
 Given = Mapping[Any, float] | None
 Forced = Mapping[Any, ArrayLike] | None
@@ -48,29 +44,22 @@ class Model(Handle[models.StoredModel]):
         all steps, or a list with one for each, that is imposed and moves only descendants. Nothing is stored.
         """
         series = list(series) if isinstance(series, Iterator) else series
-        if given is None and forced is None:
-            with self._host.session() as session:
-                if (rows := published.forecasts(session, self.name, horizon, level, series)) is not None:
-                    return rows
-        with self._host.session() as session, states.latest(session, self.name) as (model, fit):
-            horizon, level = converting.horizon_and_level(model, horizon, level)
-            if fit is None:
-                return Rows(Forecast)
-            places = fit.names.places(series, "series")
-            limits.check("the number of forecast rows", horizon * len(places), limits.FORECAST_ROWS, "ask for fewer")
-            marginals = _project(fit, horizon, given, forced).marginals
-            places = [place for place in places if not np.isnan(marginals.mean[0, place])]
-            columns = converting.columns(forecast.Marginals(*(field[:, places].T for field in marginals)), level)
-            return converting.forecasts([fit.names.keys[place] for place in places], _times(fit, horizon), columns)
+        with self._host.session() as session:
+            is_plain = given is None and forced is None
+            if is_plain and (rows := published.forecasts(session, self.name, horizon, level, series)) is not None:
+                return rows
+            from tsindex.models.projected import Scenario, forecasts
+
+            return forecasts(session, self.name, horizon, level, series, Scenario(given, forced))
 
     def covariance(
         self, series: Iterable[Any], horizon: int = 1, *, given: Given = None, forced: Forced = None
     ) -> Floats:
         """The covariance matrix of some series' forecasts, `horizon` steps ahead."""
-        with self._fit(horizon) as (fit, horizon):
-            texts = [fit.names.texts[place] for place in fit.names.places(series, "the covariance")]
-            limits.check("the number of series in a covariance", len(texts), limits.GIVEN_SERIES)
-            return _project(fit, horizon, given, forced).covariance(texts, horizon)
+        from tsindex.models.projected import Scenario, covariance
+
+        with self._host.session() as session:
+            return covariance(session, self.name, series, horizon, Scenario(given, forced))
 
     def sample(
         self,
@@ -82,17 +71,10 @@ class Model(Handle[models.StoredModel]):
         forced: Forced = None,
     ) -> Paths:
         """Futures drawn from the joint forecast."""
-        paths, seed = whole_number(paths, "paths", 1), None if seed is None else whole_number(seed, "seed", 0)
-        with self._fit(horizon) as (fit, horizon):
-            places, values = fit.names.places(None, "series"), _project(fit, horizon, given, forced).sample(paths, seed)
-            return Paths([fit.names.keys[place] for place in places], _times(fit, horizon), values[:, :, places])
+        from tsindex.models.projected import Scenario, sample
 
-    @contextmanager
-    def _fit(self, horizon: int | None) -> Iterator[tuple[Fit, int]]:
-        with self._host.session() as session, states.latest(session, self.name) as (model, fit):
-            if fit is None:
-                raise InputError(f'model "{self.name}" has no readings to forecast from')
-            yield fit, converting.horizon_and_level(model, horizon, None)[0]
+        with self._host.session() as session:
+            return sample(session, self.name, paths, horizon, seed, Scenario(given, forced))
 
     def backtest(
         self,
@@ -107,7 +89,9 @@ class Model(Handle[models.StoredModel]):
 
         `series` chooses the rows to return; `.scores` always covers every series.
         """
-        return backtest.backtest(self._host, self.name, start, end, horizon, level, series)
+        from tsindex.models.backtest import backtest
+
+        return backtest(self._host, self.name, start, end, horizon, level, series)
 
     def recent(self, steps: int, series: Iterable[Any] | None = None) -> dict[Any, tuple[list[Any], list[Any]]]:
         """The times and values of each series in the last `steps` before the forecasts."""
@@ -129,7 +113,7 @@ class Model(Handle[models.StoredModel]):
         alert: Alert | tuple[Any, Any],
         k: int = 5,
         *,
-        index: Index | str | None = None,
+        index: "Index | str | None" = None,
         length: int = 12,
         after: int = 12,
         among: Iterable[Any] | None = None,
@@ -138,9 +122,11 @@ class Model(Handle[models.StoredModel]):
 
         Each comes with the `after` rows that followed it. `index` defaults to one of windows over the same table.
         """
+        from tsindex.models.episodes import similar
+
         if not isinstance(alert, tuple | list) or len(alert) < 2:
             raise InputError(f"expected an alert or (series, time), got {alert!r}")
-        return episodes.similar(self._host, self.name, alert[0], alert[1], index, k, length, after, among)
+        return similar(self._host, self.name, alert[0], alert[1], index, k, length, after, among)
 
     def add_event(
         self,
@@ -174,18 +160,14 @@ class Model(Handle[models.StoredModel]):
 
     def refresh(self) -> Refreshed:
         """Take in what has changed, and issue new forecasts. It waits for another refresh, and raises any failure."""
-        with self._host.session() as session:
-            return Refreshed("model", self.name, refresh(self._host, session, self.name, wait=True))
+        return self._refresh(rebuild=False)
 
     def rebuild(self) -> None:
         """Fit afresh to the table as it is now. What was learned from rows since deleted is lost."""
+        self._refresh(rebuild=True)
+
+    def _refresh(self, *, rebuild: bool) -> Refreshed:
+        from tsindex.models.refresh import refresh
+
         with self._host.session() as session:
-            refresh(self._host, session, self.name, wait=True, rebuild=True)
-
-
-def _project(fit: Fit, horizon: int, given: Given, forced: Forced) -> forecast.Forecast:
-    return fit.forecast(horizon, fit.names.by_text(given, "given"), fit.names.by_text(forced, "forced"))
-
-
-def _times(fit: Fit, horizon: int) -> list[Any]:
-    return fit.grid.values((fit.stop or 0) + np.arange(horizon))
+            return Refreshed("model", self.name, refresh(self._host, session, self.name, wait=True, rebuild=rebuild))

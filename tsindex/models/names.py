@@ -9,6 +9,8 @@ from tsindex.store.columns import KeyType
 
 Value = TypeVar("Value")
 
+_SHOWN = 5
+
 
 class Names:
     """`texts` and `keys` are the series and then the totals. With no series column, a series is a column's name."""
@@ -27,9 +29,12 @@ class Names:
             return self._places[key]
         with suppress(InputError, KeyError):
             return self._places[self._type.value(key)]
-        raise InputError(f"unknown series {key!r} in {where}")
+        some = ", ".join(map(repr, self.keys[:_SHOWN])) + ", ..." * (len(self.keys) > _SHOWN)
+        raise InputError(
+            f"unknown series {key!r}" + (f" in {where}" if where else ""), f"the model has {some or 'none'}"
+        )
 
-    def places(self, keys: Iterable[Any] | None, where: str) -> list[int]:
+    def places(self, keys: Iterable[Any] | None, where: str = "") -> list[int]:
         """Of one key or several or, given None, of every series in order of key and then every total."""
         if keys is None:
             return [*sorted(range(self._count), key=self.keys.__getitem__), *range(self._count, len(self.keys))]

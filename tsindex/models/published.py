@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tsindex import forecast, limits
+from tsindex import limits
 from tsindex.arguments import whole_number
 from tsindex.buckets.grid import Step, grid_of
-from tsindex.models import converting, states
+from tsindex.models import converting, definition
 from tsindex.models.names import Names
 from tsindex.models.results import Alert, Event, Forecast
 from tsindex.rows import Rows
@@ -27,27 +27,27 @@ def forecasts(
 ) -> Rows[Forecast] | None:
     """From the latest issue, or None if that does not hold them."""
     model = models.read(session, name)
-    (horizon, level), progress = converting.horizon_and_level(model, horizon, level), states.fitted(model)
+    (horizon, level), progress = converting.horizon_and_level(model, horizon, level), definition.fitted(model)
     if progress is None or progress.origin is None or horizon > model.horizon or level != model.level:
         return None
     names = _names(model, progress.series)
-    texts = [names.texts[place] for place in names.places(series, "series")]
+    texts = [names.texts[place] for place in names.places(series)]
     limits.check("the number of forecast rows", horizon * len(texts), limits.FORECAST_ROWS, "ask for fewer")
     found, columns = issues.read(session, progress.issue, texts, horizon)
-    times = states.grid_for(model, progress).values(progress.origin + 1 + np.arange(horizon))
+    times = definition.grid_for(model, progress).values(progress.origin + 1 + np.arange(horizon))
     return converting.forecasts([names.key[text] for text in found], times, columns) if found else None
 
 
 def alerts(session: Session, name: str, since: Any, until: Any, series: Iterable[Any] | None) -> Rows[Alert]:
     model = models.read(session, name)
-    if (progress := states.fitted(model)) is None:
+    if (progress := definition.fitted(model)) is None:
         return Rows(Alert)
-    grid, names = states.grid_for(model, progress), _names(model, progress.series)
+    grid, names = definition.grid_for(model, progress), _names(model, progress.series)
     first = EARLIEST if since is None else converting.step_from(grid, since, "since")
     last = LATEST if until is None else converting.step_at(grid, until, "until")
-    wanted = {names.texts[place] for place in names.places(series, "series")}
+    wanted = {names.texts[place] for place in names.places(series)}
     found = [
-        forecast.Alert(key, kind, step, grid.number_at(grid.time_type.dtype.type(began)), *sizes)
+        (key, kind, step, grid.number_at(grid.time_type.dtype.type(began)), *sizes)
         for key, step, kind, began, *sizes in issues.alerts(session, model.id, first, last)
         if key in wanted
     ]
@@ -78,17 +78,17 @@ def graph(session: Session, name: str) -> tuple[list[tuple[Any, Any, int]], list
 def recent(
     session: Session, name: str, steps: int, series: Iterable[Any] | None
 ) -> dict[Any, tuple[list[Any], list[Any]]]:
+    from tsindex.forecast import Network
+
     steps = whole_number(steps, "steps", 1)
     model = models.read(session, name)
-    progress = states.fitted(model)
+    progress = definition.fitted(model)
     if progress is None or progress.origin is None:
         return {}
     limits.check("the number of recent values", steps * len(progress.series), limits.FORECAST_ROWS)
-    grid, names = states.grid_for(model, progress), _names(model, progress.series)
+    grid, names = definition.grid_for(model, progress), _names(model, progress.series)
     stop = progress.origin + 1
-    block = states.reader_for(session, model, grid, progress.series).read(stop - steps, stop)
-    values = forecast.Network(progress.series, totals=model.totals).with_totals(block.values[:, :, 0])
+    block = definition.reader_for(session, model, grid, progress.series).read(stop - steps, stop)
+    values = Network(progress.series, totals=model.totals).with_totals(block.values[:, :, 0])
     times = grid.values(np.arange(stop - steps, stop))
-    return {
-        names.keys[place]: (times, converting.optional(values[:, place])) for place in names.places(series, "series")
-    }
+    return {names.keys[place]: (times, converting.optional(values[:, place])) for place in names.places(series)}

@@ -6,11 +6,10 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from tsindex.buckets.grid import Grid, Step, grid_of
-from tsindex.buckets.reading import Block, Reader
-from tsindex.errors import TsindexError
+from tsindex.buckets.reading import Block
 from tsindex.models import state_file
-from tsindex.models.fit import Fit, can_resume
+from tsindex.models.definition import fitted, grid_for
+from tsindex.models.fit import Fit
 from tsindex.store import models
 from tsindex.store.history import History
 from tsindex.store.models import Progress, StoredModel
@@ -39,14 +38,6 @@ def is_remembered(model: str) -> bool:
 def leave_for_next_process(model: str, version: str, fit: Fit) -> None:
     """A job that cron starts afresh each time is spared a checkpoint and its replay."""
     state_file.save(model, f"{version}.{fit.stop}", fit.arrays().values())
-
-
-def grid_for(model: StoredModel, progress: Progress) -> Grid:
-    return grid_of(model.source.time_type.kind, Step(progress.step_ticks, progress.step_months), model.timezone)
-
-
-def reader_for(session: Session, model: StoredModel, grid: Grid, series: list[str]) -> Reader:
-    return Reader(session, model.source, grid, series if model.series else [""], len(model.target), model.aggregate)
 
 
 def restore(session: Session, model: StoredModel, progress: Progress, stop: int) -> tuple[Fit, bool]:
@@ -85,14 +76,6 @@ def _merged(history: History, start: int, stop: int, series: int) -> Iterator[Bl
         held.append(Block(first, buckets))
     if held:
         yield Block(held[0].first, np.concatenate([block.values for block in held]))
-
-
-def fitted(model: StoredModel) -> Progress | None:
-    """The model's progress, or None if it has no readings to forecast from."""
-    progress = model.progress
-    if model.refreshed_at is None or (progress and not can_resume(model, progress)):
-        raise TsindexError(f'model "{model.name}" has not been fitted yet', "run `tsindex refresh`, or model.refresh()")
-    return progress if progress and progress.origin is not None else None
 
 
 @contextmanager

@@ -1,19 +1,19 @@
 """From readings to a chain graph: screen, score parent sets, search for the best acyclic choice, and weigh it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tsindex import limits, progress, workers
+from tsindex import limits, progress
 from tsindex.arrays import Floats
 from tsindex.forecast.structure import families, ranking
 from tsindex.forecast.structure.design import Panel, lay_out
 from tsindex.forecast.structure.families import Survey, Table
 from tsindex.forecast.structure.groups import Pair, chain_components
 from tsindex.forecast.structure.orders import GraphSearch
-from tsindex.forecast.structure.problem import Map, Problem, Settings, Terms
+from tsindex.forecast.structure.problem import Map, Problem, SearchSettings, Terms
 from tsindex.forecast.structure.scoring import chance_evidence
 
 Result = TypeVar("Result")
@@ -47,11 +47,7 @@ class Structure(NamedTuple):
     ranking: Ranking | None
 
 
-def _on_all_cores(function: Callable[[Any], Result], items: Iterable[Any]) -> Iterable[Result]:
-    return workers.on_threads(workers.all_cores(), function, items)
-
-
-def learn(panel: Panel, settings: Settings = Settings(), spread: Map = _on_all_cores) -> Structure:  # noqa: B008
+def learn(panel: Panel, settings: SearchSettings, spread: Map) -> Structure:
     """The best graph found. The required same-time edges must have no cycle. `spread` runs the work on each series."""
     problem = Problem(lay_out(panel, settings.lags, max((link.lag for link in settings.require), default=0)), settings)
     if problem.design.smooth:

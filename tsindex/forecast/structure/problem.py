@@ -21,7 +21,7 @@ class Link(NamedTuple):
     lag: int = 0
 
 
-class Settings(NamedTuple):
+class SearchSettings(NamedTuple):
     """`lags` is the longest lag of an edge, and `penalty` the log odds against an edge beyond the default's."""
 
     lags: int = 1
@@ -49,7 +49,7 @@ class Settings(NamedTuple):
 class Problem:
     """Everything that the work on one series needs. It is pickled to the workers of a cluster."""
 
-    def __init__(self, design: Design, settings: Settings) -> None:
+    def __init__(self, design: Design, settings: SearchSettings) -> None:
         self.design, self.settings, self.count = design, settings, len(design.observed)
         self.required, self.forbidden = self._by_child(settings.require), self._by_child(settings.forbid)
         self.ranked = bool(settings.lags and (design.short if settings.rank is None else settings.rank))

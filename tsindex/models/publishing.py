@@ -1,0 +1,34 @@
+"""Writing a refresh's forecasts and alerts to the tables that `published` and the views read."""
+
+import numpy as np
+
+from tsindex.buckets.grid import Grid
+from tsindex.forecast import Alert
+from tsindex.models import converting
+from tsindex.models.fit import Fit
+from tsindex.store import issues
+from tsindex.store.models import StoredModel
+from tsindex.store.session import Session
+
+_SIZES = ("actual", "expected", "evidence")
+
+
+def issue(session: Session, model: StoredModel, fit: Fit, first: int) -> int:
+    """Forecast from step `first` each series that has had a reading. Gives the id of the issue."""
+    marginals = fit.forecast(model.horizon).marginals
+    begun = np.flatnonzero(~np.isnan(marginals.mean[0]))
+    columns = [column.T[begun] for column in converting.columns(marginals, model.level)]
+    series = [fit.network.names[place] for place in begun.tolist()]
+    instants = fit.grid.instants(first + np.arange(model.horizon))
+    return issues.issue(session, model.id, instants, fit.grid.time_type.is_clock, series, *columns)
+
+
+def replace_alerts(
+    session: Session, model: StoredModel, grid: Grid, alerts: list[Alert], oldest: int, start: int
+) -> None:
+    times, began = grid.instants(np.array([(a.step, a.since) for a in alerts], np.int64).reshape(-1, 2)).T.tolist()
+    records = [
+        alert._asdict() | {"time": time, "since": since} | {f: converting.finite(getattr(alert, f)) for f in _SIZES}
+        for alert, time, since in zip(alerts, times, began, strict=True)
+    ]
+    issues.replace_alerts(session, model.id, oldest, start, grid.time_type.is_clock, records)
