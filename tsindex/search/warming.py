@@ -15,8 +15,8 @@ def compile_kernels() -> None:
     offsets = np.arange(0, len(values) + 1, 64)
     no_rows, start = offsets[:0], offsets[:-1:16]
     copy_rows(frozen(values), no_rows, no_rows, values, no_rows)
-    warping.dtw(values[:2], values[:2], p=1)
     for match in ("series", "windows"):
         spec = warping.Spec(match, "zscore")
         part = warping.Part(partial(prepared, values, offsets, spec), start, start + 64, start)
-        warping.search([part], values[:32], spec, warping.Options())
+        for k in (1, 10):
+            warping.search([part], values[:32], spec, warping.Options(k))

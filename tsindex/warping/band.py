@@ -5,9 +5,12 @@ Throughout, rows belong to the candidate and columns to the query.
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tsindex.warping.inputs import Metric
-from tsindex.warping.jit import inlined, inner
+from tsindex.warping.jit import allocating, inlined, inner
 from tsindex.warping.lanes import at, ceil, floor, greater, lesser, put
+from tsindex.warping.machine import opaque, rarely
 from tsindex.warping.types import Ints
 
 STRIP = 4
@@ -66,6 +69,13 @@ def fill_band(band: Band, metric: Metric, shortest: int, longest: int) -> int:
     return rows
 
 
+@allocating
+def band_of_pair(length: int, rows: int, metric: Metric) -> Band:
+    band = Band(np.empty((rows + STRIP, 4), np.int64), np.empty(2 * (rows + STRIP)), length, 1, 0)
+    fill_band(band, metric, rows, rows)
+    return band
+
+
 @inner
 def fit_band(band: Band, metric: Metric, lengths: Any, shortest: int, longest: int) -> None:
     """Give each lane of a filled band the exact edges for its own length."""
@@ -86,22 +96,22 @@ def fill_envelope(values: Any, channels: int, sides: int, reach: Ints, rows: int
     step = channels * sides
     for channel in range(channels):
         low_at, high_at = channel * sides, channel * sides + sides - 1
-        head_low = head_high = at(values, 0)
-        split = taken = 0
-        for row in range(rows):
-            first, last = reach[row, FIRST], reach[row, LAST]
-            if first >= split:
-                head_low, head_high = at(values, last * step + low_at), at(values, last * step + high_at)
-                low, high = head_low, head_high
-                for column in range(last, first - 1, -1):
-                    low = lesser(low, at(values, column * step + low_at))
-                    high = greater(high, at(values, column * step + high_at))
-                    put(scratch, 2 * column, low)
-                    put(scratch, 2 * column + 1, high)
-                split = taken = last + 1
-            while taken <= last:
-                head_low = lesser(head_low, at(values, taken * step + low_at))
-                head_high = greater(head_high, at(values, taken * step + high_at))
+        low = high = at(values, 0)
+        split = taken = row = 0
+        while opaque(row) < rows:
+            first, last = at(reach[np.uint64(row)], FIRST), at(reach[np.uint64(row)], LAST)
+            if rarely(first >= split):
+                low, high = at(values, last * step + low_at), at(values, last * step + high_at)
+                tail_low, tail_high, column, split, taken = low, high, last, last + 1, last + 1
+                while opaque(column) >= first:
+                    tail_low = lesser(tail_low, at(values, column * step + low_at))
+                    tail_high = greater(tail_high, at(values, column * step + high_at))
+                    put(scratch, 2 * column, tail_low)
+                    put(scratch, 2 * column + 1, tail_high)
+                    column -= 1
+            while opaque(taken) <= last:
+                low, high = lesser(low, at(values, taken * step + low_at)), greater(high, at(values, taken * step + high_at))
                 taken += 1
-            put(envelope, 2 * (row * channels + channel), lesser(head_low, at(scratch, 2 * first)))
-            put(envelope, 2 * (row * channels + channel) + 1, greater(head_high, at(scratch, 2 * first + 1)))
+            put(envelope, 2 * (row * channels + channel), lesser(low, at(scratch, 2 * first)))
+            put(envelope, 2 * (row * channels + channel) + 1, greater(high, at(scratch, 2 * first + 1)))
+            row += 1

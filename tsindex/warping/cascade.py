@@ -15,7 +15,7 @@ from tsindex.warping.machine import count_bits, nanoseconds, peek
 from tsindex.warping.probe import Probe, Question, make_probe, narrow_limit
 from tsindex.warping.ranking import HIT, Board, post
 from tsindex.warping.recurrence import STOP
-from tsindex.warping.slots import SEED, UNIT, Share, Slots, choose_cut, find, make_slots, mark_seeds, take
+from tsindex.warping.slots import SEED, UNIT, Slots, choose_cut, find, make_slots, mark_seeds, take
 from tsindex.warping.stages import sift, sift_windows
 from tsindex.warping.tiles import Work, make_work
 
@@ -117,13 +117,15 @@ def narrow_down(
     slots: Slots,
     board: Board,
     ledger: Any,
-    share: Share,
+    share: int,
+    shares: int,
     wanted: int,
     patience: float,
 ) -> tuple[Any, int]:
-    """The hits of a share, in rounds that begin with `wanted` units. Also returns `wanted` for the next call, or 0.
+    """The hits in every `shares`-th block from `share`, in rounds that begin with `wanted` units.
 
-    It returns early after a slice of time, or once the rest looks like taking more than `patience` nanoseconds.
+    Also returns `wanted` for the next call, or 0 when all is done. It returns early after a slice of time, or
+    once the rest looks like taking more than `patience` nanoseconds.
     """
     work, levels = make_work(question, probe, shelf, slots.ranges, board.signals), _make_levels(question, probe)
     size = min(BATCH, len(slots.owners) * WIDTH)
@@ -140,10 +142,10 @@ def narrow_down(
             if is_first and mark_seeds(slots, question, board.signals):
                 cut = SEED
             else:
-                cut, alive = choose_cut(slots, share, work.limits, wanted)
-            block, taken = share.first, 0
+                cut, alive = choose_cut(slots, share, shares, work.limits, wanted)
+            block, taken = share, 0
         room = min(wanted - taken, size) if SEED < cut < np.inf else size
-        found, block = find(slots, share.step, work.limits, cut, block, room, listed)
+        found, block = find(slots, shares, work.limits, cut, block, room, listed)
         take(slots, shelf, question.window, listed, units[:found])
         count += _run_stages(work, levels, units[:found], hits[count:], ledger, threshold < np.inf)
         if question.k and count - posted > question.k // 16 and post(board, hits[posted:count], question.window):

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tsindex.warping.band import STRIP, Band, fill_band, fit_band
+from tsindex.warping.band import STRIP, Band, band_of_pair, fill_band, fit_band
 from tsindex.warping.costs import cost_of, root
-from tsindex.warping.jit import inner, kernel
+from tsindex.warping.jit import inlined, inner, kernel
 from tsindex.warping.lanes import WIDTH, at, like, put
 from tsindex.warping.levels import aligned
 from tsindex.warping.machine import array_at, peek
@@ -22,20 +22,41 @@ _LOOSE = 1.05
 
 @inner
 def _gather(question: Question, shelf: Any, hits: Any, lengths: Any, rows: int, tile: Any) -> None:
-    """Fill a tile with up to 16 hits, normalised."""
-    channels, cells = len(question.scale), tile[0]
+    """Fill each lane of a tile with a hit, normalised."""
+    channels, (cells, lanes) = len(question.scale), (tile, 1) if tile.ndim == 1 else (tile[0], WIDTH)
     for cell in range((rows + STRIP - 1) * channels):
         put(tile, cell, 0)
     for lane, hit in enumerate(hits):
         values = array_at(shelf[hit.part].values + 8 * hit.row * channels, np.float64)
         for cell in range(hit.length * channels):
-            put(cells, cell * WIDTH + lane, at(values, cell))
+            put(cells, cell * lanes + lane, at(values, cell))
     if question.zscore:
         standardise(tile, lengths, rows, channels)
     for channel in range(channels):
         if question.scale[channel] != 1:
             for cell in range(channel, rows * channels, channels):
                 put(tile, cell, at(tile, cell) / question.scale[channel])
+
+
+@inlined
+def _limit(hit: Any, threshold: float, p: float) -> float:
+    """A sum above this is past the threshold."""
+    return float((min(threshold, hit.most) * (1 + 1e-12)) ** p * (1 + 1e-12) + 1e-300)
+
+
+@kernel
+def verify_one(question: Question, probe: Probe, shelf: Any, board: Board, hits: Any) -> tuple[Ints, Floats, int]:
+    """As `verify`, for a single hit: one lane is quicker than sixteen, and needs less memory."""
+    (length, channels), rows, threshold = question.query.shape, hits[0].length, board.threshold[0]
+    sheet = Sheet(np.empty((rows + STRIP) * channels), np.zeros(rows // STRIP + 2), np.empty(length), board.signals)
+    _gather(question, shelf, hits, float(rows), rows, sheet.tile)
+    band, ends = band_of_pair(length, rows, question.metric), Ends(rows - 1.0, rows - 1.0, rows, rows)
+    limit = _limit(hits[0], threshold, question.metric.p)
+    total = warp(sheet, probe.exact, band, ends, cost_of(question.metric), limit, sheet.rest[:1])
+    position, distance = np.empty(1, np.int64), np.empty(1)
+    position[0], distance[0] = hits[0].position, root(total, question.metric.p)
+    count = int(total <= limit and distance[0] <= threshold and distance[0] < np.inf)
+    return position[:count], distance[:count], 1
 
 
 @kernel
@@ -55,7 +76,7 @@ def verify(question: Question, probe: Probe, shelf: Any, board: Board, hits: Any
         while size < WIDTH and taken < len(hits):
             hit, taken = hits[taken], taken + 1
             if hit.least <= threshold:
-                totals[0, size] = (min(threshold, hit.most) * (1 + 1e-12)) ** cost.p * (1 + 1e-12) + 1e-300
+                totals[0, size] = _limit(hit, threshold, cost.p)
                 some[size], size, is_loose = hit, size + 1, is_loose or not hit.most <= hit.least * _LOOSE
         if not size:
             break

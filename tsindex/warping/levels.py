@@ -54,7 +54,7 @@ def make_level(points: Narrow, channels: int, width: int, shift: int, longest: i
     """Nothing is filled in until `cover` is called, since most searches use few levels."""
     length = len(points) // channels
     rows, columns = (longest + shift) // width + STRIP, length // width
-    query = np.empty(2 * columns * channels, np.float32) if width > 1 else points
+    query = np.zeros(2 * (columns + 1) * channels, np.float32) if width > 1 else points
     band = Band(np.empty((rows, 4), np.int64), aligned(2 * rows, np.float32), length, width, shift)
     sizes = np.empty(4, np.int64)
     sizes[SHORTEST] = -1

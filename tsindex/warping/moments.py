@@ -10,7 +10,7 @@ import numpy as np
 
 from tsindex.warping.jit import inlined
 from tsindex.warping.lanes import WIDTH, absolute, at, bits, greater, lesser, like, load, mask_of, put, sqrt, where
-from tsindex.warping.machine import array_at, opaque
+from tsindex.warping.machine import array_at, opaque, prefetch
 from tsindex.warping.segment import CLIP
 from tsindex.warping.shuffles import sums_before, total
 from tsindex.warping.types import Floats, Narrow
@@ -50,6 +50,9 @@ def fill_ranges(part: Any, channel: int, group: int, length: int, step: int, wei
     phases, zero, groups = array_at(part.phases, np.float32), like(out, 0), part.rows // WIDTH
     centre, spread = at(array_at(part.centre, np.float64), channel), at(array_at(part.spread, np.float64), channel)
     first = channel * WIDTH * groups + group
+    # These are more streams than a processor follows by itself.
+    for phase in range(WIDTH):
+        prefetch(part.phases + 4 * (first + phase * groups + length // WIDTH + 2 * WIDTH))
     pivot, sums, squares = load(phases, first + (WIDTH - 1) * groups), zero, zero
     for block in range(0, length, WIDTH):
         some = some_squares = zero

@@ -12,7 +12,7 @@ from tsindex.warping.costs import Cost, add_term, apart, outside
 from tsindex.warping.jit import allocating, inlined, inner, kernel
 from tsindex.warping.lanes import WIDTH, at, greater, lesser, like, load, put, where
 from tsindex.warping.levels import LONGEST, Level, aligned, cover, make_level
-from tsindex.warping.machine import array_at, opaque, peek, rarely
+from tsindex.warping.machine import array_at, opaque, peek, prefetch, rarely
 from tsindex.warping.moments import fill_ranges, range_at, scores_within
 from tsindex.warping.probe import Probe, Question, narrow_cost
 from tsindex.warping.recurrence import STOP
@@ -111,7 +111,7 @@ def _mark_series(question: Question, probe: Probe, shelf: Any, slots: Slots, blo
 
 @kernel
 def bound_series(
-    question: Question, probe: Probe, shelf: Any, slots: Slots, first: int, stop: int, signals: Ints
+    question: Question, probe: Probe, shelf: Any, slots: Slots, signals: Ints, first: int, stop: int
 ) -> None:
     """Give each series of these blocks its bound and promise."""
     channels, longest = len(question.scale), probe.extent[1]
@@ -191,6 +191,8 @@ def _mark_groups(question: Question, probe: Probe, shelf: Any, slots: Slots, blo
         stored, groups = array_at(part.frames, np.float32), part.rows // WIDTH
         for channel in range(channels):
             gain, shift, frame = at(scaling, 2 * channel), at(scaling, 2 * channel + 1), 1
+            for parity in range(2):
+                prefetch(part.frames + 4 * ((2 * channel + parity) * groups + (number + 3) * WIDTH + frames // 2))
             while opaque(frame) <= frames:
                 place = (2 * channel + (frame & 1)) * groups + number * WIDTH + (frame >> 1)
                 put(values, channel * frames + frame - 1, load(stored, place) * gain + shift)
@@ -207,7 +209,7 @@ def _mark_groups(question: Question, probe: Probe, shelf: Any, slots: Slots, blo
 
 @kernel
 def bound_windows(
-    question: Question, probe: Probe, shelf: Any, slots: Slots, first: int, stop: int, signals: Ints
+    question: Question, probe: Probe, shelf: Any, slots: Slots, signals: Ints, first: int, stop: int
 ) -> None:
     """Give each group of these blocks a bound on all its windows, and a promise."""
     (length, channels), step = question.query.shape, 1

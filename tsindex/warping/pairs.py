@@ -7,7 +7,7 @@ import numpy as np
 
 from tsindex import limits
 from tsindex.errors import InputError
-from tsindex.warping.band import FIRST, LAST, STRIP, Band, fill_band, fill_envelope
+from tsindex.warping.band import FIRST, LAST, STRIP, band_of_pair, fill_envelope
 from tsindex.warping.bounds import bound_rows
 from tsindex.warping.costs import add_term, cost_of, root
 from tsindex.warping.inputs import BANDS, UNBOUNDED, Metric, as_metric, as_series
@@ -37,13 +37,6 @@ class Envelope(NamedTuple):
 
 
 @allocating
-def _band(length: int, rows: int, metric: Metric) -> Band:
-    band = Band(np.empty((rows + STRIP, 4), np.int64), np.empty(2 * (rows + STRIP)), length, 1, 0)
-    fill_band(band, metric, rows, rows)
-    return band
-
-
-@allocating
 def _sheet(series: Floats, columns: int, signals: Ints) -> Sheet:
     tile, flat = np.zeros(series.size + STRIP * series.shape[1]), series.reshape(-1)
     for cell in range(len(flat)):
@@ -52,11 +45,11 @@ def _sheet(series: Floats, columns: int, signals: Ints) -> Sheet:
 
 
 @kernel
-def distance_between(
+def _distance(
     a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Floats, signals: Ints
 ) -> float:
     metric, ends = Metric(radius, slope, p, weights), Ends(len(b) - 1.0, len(b) - 1.0, len(b), len(b))
-    band, sheet = _band(len(a), len(b), metric), _sheet(b, len(a), signals)
+    band, sheet = band_of_pair(len(a), len(b), metric), _sheet(b, len(a), signals)
     return root(warp(sheet, a.reshape(-1), band, ends, cost_of(metric), np.inf, sheet.rest[:1]), p)
 
 
@@ -67,7 +60,7 @@ def _plain_distance(a: Floats, b: Floats, radius: int) -> float:
     for values in (a.reshape(-1), b.reshape(-1)):
         for value in values:
             check = check if abs(value) < np.inf else np.nan
-    return check + distance_between(a, b, radius, 0.0, 2.0, np.ones(a.shape[1]), np.zeros(1, np.int64))
+    return check + _distance(a, b, radius, 0.0, 2.0, np.ones(a.shape[1]), np.zeros(1, np.int64))
 
 
 def _quick_distance(a: Any, b: Any, radius: Any) -> float:
@@ -85,7 +78,7 @@ def _quick_distance(a: Any, b: Any, radius: Any) -> float:
 @kernel
 def _envelope(series: Floats, rows: int, metric: Metric) -> Floats:
     length, channels = series.shape
-    extremes, reach = np.empty(rows * channels * 2), _band(length, rows, metric).reach
+    extremes, reach = np.empty(rows * channels * 2), band_of_pair(length, rows, metric).reach
     fill_envelope(series.reshape(-1), channels, 1, reach, rows, extremes, np.empty(2 * length))
     return extremes
 
@@ -93,14 +86,14 @@ def _envelope(series: Floats, rows: int, metric: Metric) -> Floats:
 @kernel
 def _bound(extremes: Floats, length: int, b: Floats, metric: Metric) -> float:
     sheet, ends = _sheet(b, length, np.zeros(1, np.int64)), Ends(len(b) - 1.0, len(b) - 1.0, len(b), len(b))
-    return root(bound_rows(sheet, extremes, _band(length, len(b), metric), ends, cost_of(metric)), metric.p)
+    return root(bound_rows(sheet, extremes, band_of_pair(length, len(b), metric), ends, cost_of(metric)), metric.p)
 
 
 @kernel
 def _path(a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Floats, signals: Ints) -> Any:
     """The plain recurrence, which notes the step into each cell of the band: 0 diagonal, 1 along `b`, 2 along `a`."""
     metric = Metric(radius, slope, p, weights)
-    band, cost, starts = _band(len(a), len(b), metric), cost_of(metric), np.zeros(len(b) + 1, np.int64)
+    band, cost, starts = band_of_pair(len(a), len(b), metric), cost_of(metric), np.zeros(len(b) + 1, np.int64)
     for j in range(len(b)):
         starts[j + 1] = starts[j] + band.reach[j, LAST] - band.reach[j, FIRST] + 1
     steps, totals = np.zeros(starts[-1], np.uint8), np.full(len(a) + 1, np.inf)
@@ -162,7 +155,7 @@ def dtw(
     if weights is None and p == 2 and band == BANDS[0] and (distance := _quick_distance(a, b, radius)) < math.inf:
         return distance
     a, b, metric = _pair(a, b, ("the first series", "the second series"), radius, band, slope, p, weights)
-    return _finite(interruptibly(distance_between, a, b, *metric, brief=_is_brief(a, b, metric)), a, b, metric)
+    return _finite(interruptibly(_distance, a, b, *metric, brief=_is_brief(a, b, metric)), a, b, metric)
 
 
 def align(

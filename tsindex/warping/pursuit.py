@@ -10,19 +10,17 @@ import numpy as np
 
 from tsindex import limits
 from tsindex.warping.cascade import BATCH, lay_out, narrow_down
-from tsindex.warping.exact import verify
+from tsindex.warping.exact import verify, verify_one
 from tsindex.warping.lanes import WIDTH
 from tsindex.warping.levels import EXACT, PAA, STAGES
 from tsindex.warping.paa import bound_series, bound_windows
-from tsindex.warping.pairs import distance_between
 from tsindex.warping.probe import Probe, Question
-from tsindex.warping.ranking import best_of, drop_overshadowed, make_board
+from tsindex.warping.ranking import HIT, best_of, drop_overshadowed, make_board
 from tsindex.warping.recurrence import STOP
-from tsindex.warping.scaling import normalised
 from tsindex.warping.shelf import Shelf
-from tsindex.warping.slots import Share, Slots
+from tsindex.warping.slots import Slots
 from tsindex.warping.stages import ACCOUNT
-from tsindex.warping.types import Floats, Found, Ints, Options, Spec, Stage
+from tsindex.warping.types import Floats, Found, Ints, Options, Stage
 from tsindex.warping.workers import BRIEF, Watch, interruptibly, run
 
 _NANOSECONDS_A_THREAD = 2.5e5
@@ -80,26 +78,19 @@ class Pursuit:
             self._bound(shelf, probe, slots, threads)
             hits = self._narrow_down(shelf, probe, slots, threads, tile_cells)
             if question.window and is_only and len(hits) > WIDTH:
-                hits = interruptibly(
-                    drop_overshadowed, hits, question.k, question.window, brief=len(hits) < _BRIEF_HITS
-                )
-            self._verify(shelf, probe, hits, threads, 2 * tile_cells)
-        for segment, selection in shelf.held:
-            for span in selection.too_long.tolist():
-                first = selection.start[span]
-                stop = segment.offsets[segment.offsets.searchsorted(first, "right")]
-                self._run([partial(self._measure_alone, segment.values[first:stop], selection.position[span])], False)
+                is_brief = len(hits) < _BRIEF_HITS
+                hits = interruptibly(drop_overshadowed, hits, question.k, question.window, brief=is_brief)
+            self._in_ranges(partial(self._verify, shelf, probe, hits), len(hits), WIDTH, 2 * tile_cells, threads)
+        if len(shelf.too_long):
+            self._in_ranges(partial(self._verify, shelf, probe, shelf.too_long), len(shelf.too_long), 1, BRIEF, threads)
 
-    def _run(self, jobs: Sequence[Callable[[], None]], brief: bool) -> None:
-        run(jobs, [self.board.signals], self._watch, brief=brief)
-
-    def _in_ranges(self, job: Callable[[int, int], None], count: int, cells_each: float, threads: int) -> None:
-        """Call `job` for ranges that together are `count` items, on as many threads as that much work repays."""
-        cells = count * cells_each
-        threads = min(threads, count, int(cells * _NANOSECONDS_A_CELL / _NANOSECONDS_A_THREAD) + 1)
-        if threads == 1 and cells < BRIEF:
-            return job(0, count)
-        step = max(min(-(count // -(2 * threads)), int(BRIEF / cells_each)), 1)
+    def _in_ranges(self, job: Callable[[int, int], None], count: int, grain: int, cells: float, threads: int) -> None:
+        """Call `job` on ranges of `count` items, on as many threads as repay it. Each `grain` of them costs `cells`."""
+        grains = -(count // -grain)
+        threads = min(threads, grains, int(grains * cells * _NANOSECONDS_A_CELL / _NANOSECONDS_A_THREAD) + 1)
+        if threads <= 1 and grains * cells < BRIEF:
+            return job(0, count) if count else None
+        step = max(min(-(grains // -(2 * threads)), int(BRIEF / cells)), 1) * grain
         firsts = iter(range(0, count, step))
 
         def work() -> None:
@@ -108,65 +99,43 @@ class Pursuit:
                     job(first, min(first + step, count))
                     self._watch()
 
-        self._run([work] * threads, cells_each < BRIEF)
+        run([work] * threads, [self.board.signals], self._watch, brief=cells < BRIEF)
 
     def _bound(self, shelf: Shelf, probe: Probe, slots: Slots, threads: int) -> None:
         question, began = self.question, perf_counter()
         kernel = bound_windows if question.window else bound_series
-
-        def job(first: int, stop: int) -> None:
-            kernel(question, probe, shelf.entries, slots, first, stop, self.board.signals)
-
-        rows = question.window * (20 if question.zscore else 4) or min(probe.extent[1], 256) * 2
-        self._in_ranges(job, len(slots.owners), WIDTH * rows * len(question.scale) * self._power_cost / 2, threads)
-        self._totals.append((PAA, sum(held[1].candidates for held in shelf.held), 0, perf_counter() - began))
+        rows = question.window * (10 if question.zscore else 2) or min(probe.extent[1], 256)
+        job = partial(kernel, question, probe, shelf.entries, slots, self.board.signals)
+        self._in_ranges(job, len(slots.owners), 1, WIDTH * rows * len(question.scale) * self._power_cost, threads)
+        self._totals.append((PAA, shelf.candidates, 0, perf_counter() - began))
 
     def _narrow_down(self, shelf: Shelf, probe: Probe, slots: Slots, threads: int, tile_cells: float) -> Any:
         """This thread begins alone, and calls in others once the rest looks worth it."""
-        question, board, k = self.question, self.board, self.question.k
-        found: list[Any] = []
-        brief = tile_cells * (BATCH if question.window else BATCH // WIDTH) < BRIEF
-        left = [(k + k // 6) // WIDTH * WIDTH + WIDTH if k else 1 << 60]
+        question, board, k, shares = self.question, self.board, self.question.k, min(threads, len(slots.owners))
+        step = partial(narrow_down, question, probe, shelf.entries, slots, board)
+        wanted = (k + k // 6) // WIDTH * WIDTH + WIDTH if k else 1 << 60
+        found, is_brief = [], tile_cells * (BATCH if question.window else BATCH // WIDTH) < BRIEF
+        if is_brief:
+            hits, wanted = step(self._ledgers[0], 0, 1, wanted, _NANOSECONDS_A_THREAD if shares > 1 else math.inf)
+            if not wanted:
+                return hits
+            found.append(hits)
 
-        def work(share: int, shares: int, patience: float) -> None:
-            while left[share] and not board.signals[STOP]:
-                ledger, mine = self._ledgers[share], Share(share, shares)
-                hits, left[share] = narrow_down(
-                    question, probe, shelf.entries, slots, board, ledger, mine, left[share], patience
-                )
-                found.append(hits if not left[share] and not found else hits.copy())
+        def work(share: int, wanted: int) -> None:
+            while wanted and not board.signals[STOP]:
+                hits, wanted = step(self._ledgers[share], share, shares, wanted, math.inf)
+                found.append(hits.copy())
                 self._watch()
-                if patience < math.inf:
-                    return
 
-        shares = min(threads, len(slots.owners))
-        self._run([partial(work, 0, 1, _NANOSECONDS_A_THREAD if shares > 1 else math.inf)], brief)
-        if left[0]:
-            left *= shares
-            self._ledgers += [np.zeros(len(STAGES), ACCOUNT) for _ in range(shares - len(self._ledgers))]
-            self._run([partial(work, share, shares, math.inf) for share in range(shares)], brief)
-        return found[0] if len(found) == 1 else np.concatenate(found)
+        self._ledgers += [np.zeros(len(STAGES), ACCOUNT) for _ in range(shares - len(self._ledgers))]
+        run([partial(work, share, wanted) for share in range(shares)], [board.signals], self._watch, brief=is_brief)
+        return np.concatenate(found, dtype=HIT)
 
-    def _verify(self, shelf: Shelf, probe: Probe, hits: Any, threads: int, tile_cells: float) -> None:
-        def job(first: int, stop: int) -> None:
-            began = perf_counter()
-            position, distance, measured = verify(
-                self.question, probe, shelf.entries, self.board, hits[first * WIDTH : stop * WIDTH]
-            )
-            self._hits.append((position, distance))
-            self._totals.append((EXACT, measured, len(position), perf_counter() - began))
-
-        if len(hits):
-            self._in_ranges(job, -(len(hits) // -WIDTH), tile_cells, threads)
-
-    def _measure_alone(self, values: Floats, position: int) -> None:
-        question, began = self.question, perf_counter()
-        spec = Spec(normalize="zscore" if question.zscore else "channel")
-        a, b = (normalised(array, spec, question.scale) for array in (question.query, values))
-        distance = distance_between(a, b, *question.metric, self.board.signals)
-        if is_kept := distance < math.inf and distance <= self.board.threshold[0]:
-            self._hits.append((np.array([position]), np.array([distance])))
-        self._totals.append((EXACT, 1, is_kept, perf_counter() - began))
+    def _verify(self, shelf: Shelf, probe: Probe, hits: Any, first: int, stop: int) -> None:
+        began, kernel = perf_counter(), verify_one if stop - first == 1 else verify
+        position, distance, measured = kernel(self.question, probe, shelf.entries, self.board, hits[first:stop])
+        self._hits.append((position, distance))
+        self._totals.append((EXACT, measured, len(position), perf_counter() - began))
 
     def trim(self) -> None:
         self._hits = [_trimmed(joined(self._hits), self.question.k, self.question.window or 1)]

@@ -66,8 +66,9 @@ def _gaps(tile: Any, cell: int, step: int, query: Any, index: int) -> Four:
 
 
 @inlined
-def _squares(tile: Any, cell: int, channels: int, query: Any, index: int, twice: bool) -> tuple[Four, Four]:
-    """The plain costs of a column in four rows and, if `twice`, of the next: eight sums keep the multipliers busy."""
+def _squares(tile: Any, cell: int, channels: int, query: Any, index: int) -> tuple[Four, Four]:
+    """The plain costs of a column in four rows and, given the registers, of the next, which keeps the multipliers busy."""
+    twice = fits_a_register(tile)
     here = after = squared(_gaps(tile, cell, channels, query, index))
     if twice:
         after = squared(_gaps(tile, cell, channels, query, index + channels))
@@ -134,10 +135,9 @@ def _sweep(sheet: Sheet, query: Any, band: Band, cost: Cost, row: int, column: i
             front, column = _step(previous, column, front, _within_band(costs, band, row, column, inside)), column + 1
     else:
         while opaque(column) < stop:
-            twice = fits_a_register(tile) and tile.ndim == 2
-            costs, after = _squares(tile, row * channels, channels, query, column * channels, twice)
+            costs, after = _squares(tile, row * channels, channels, query, column * channels)
             front, column = _step(previous, column, front, _within_band(costs, band, row, column, inside)), column + 1
-            if twice and column < stop:
+            if fits_a_register(tile) and column < stop:
                 front = _step(previous, column, front, _within_band(after, band, row, column, inside))
                 column += 1
     return front

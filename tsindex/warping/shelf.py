@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from tsindex.warping.jit import inlined
 from tsindex.warping.lanes import at
 from tsindex.warping.machine import array_at
+from tsindex.warping.ranking import HIT
 from tsindex.warping.selection import Selection, select
 from tsindex.warping.types import Part, Segment
 
+_NO_HITS = np.empty(0, HIT)
 _MOST_PARTS = 64
 _MOST_ROWS, _MOST_VALUES = 7 << 20, 7 << 22
 
@@ -32,10 +34,15 @@ class _Memo(NamedTuple):
 
 
 class Shelf(NamedTuple):
-    """Whoever uses the `entries` must hold the whole shelf, which keeps their memory alive."""
+    """Whoever uses the `entries` must hold the whole shelf, which keeps their memory alive.
+
+    The series that are `too_long` for lanes are hits from the start.
+    """
 
     entries: NDArray[Any]
     held: list[tuple[Segment, Selection]]
+    candidates: int
+    too_long: NDArray[Any]
 
 
 def _shelved(part: Part, segment: Segment, window: int) -> _Memo:
@@ -71,12 +78,16 @@ def loaded(parts: Sequence[Part], watch: Callable[[], None]) -> Iterator[list[tu
 
 def shelve(lot: Sequence[tuple[Part, Segment]], window: int) -> Shelf:
     """`window` is the length of a window, or zero for whole series."""
-    entries, held = [], []
-    for part, segment in lot:
-        memo = _shelved(part, segment, window)
-        entries.append(memo.entry)
-        held.append((segment, memo.selection))
-    return Shelf(np.frombuffer(b"".join(entries), ENTRY), held)
+    entries, held, too_long, candidates = [], [], [], 0
+    for index, (part, segment) in enumerate(lot):
+        selection, _, entry = _shelved(part, segment, window)
+        entries.append(entry)
+        held.append((segment, selection))
+        candidates += selection.candidates
+        for span in selection.too_long.tolist():
+            too_long.append((part.position[span], 0, np.inf, part.start[span], part.stop[span] - part.start[span], index))
+    hits = np.array(too_long, HIT) if too_long else _NO_HITS
+    return Shelf(np.frombuffer(b"".join(entries), ENTRY), held, candidates, hits)
 
 
 @inlined

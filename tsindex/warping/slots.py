@@ -38,13 +38,6 @@ class Slots(NamedTuple):
     first_block: Ints
 
 
-class Share(NamedTuple):
-    """One thread's work: every `step`-th block from `first`."""
-
-    first: int
-    step: int
-
-
 @allocating
 def make_slots(question: Question, shelf: Any) -> Slots:
     first_block, blocks = np.zeros(len(shelf) + 1, np.int64), 0
@@ -88,15 +81,15 @@ def mark_seeds(slots: Slots, question: Question, signals: Ints) -> int:
 
 
 @allocating
-def choose_cut(slots: Slots, share: Share, limits: Narrow, wanted: int) -> tuple[float, int]:
+def choose_cut(slots: Slots, share: int, shares: int, limits: Narrow, wanted: int) -> tuple[float, int]:
     """A promise that about `wanted` live slots reach, or infinity if few more are left; and about how many live."""
     blocks = len(slots.owners)
-    sampling = max(min(wanted // 64, blocks // (256 * share.step)), 1)
+    sampling = max(min(wanted // 64, blocks // (256 * shares)), 1)
     # The best few of many slots seldom fall on the same place when these are folded to their minima.
     size, place, alive = max(min(blocks, wanted // (4 * sampling)), 8), 0, 0
     folded = aligned(size, np.float32)
     folded[:] = np.inf
-    for block in range(share.first, blocks, share.step * sampling):
+    for block in range(share, blocks, shares * sampling):
         within = _within(slots, limits, block)
         alive += count_bits(bits(within)) * sampling
         put(folded, place, lesser(where(within, at(slots.promises, block), np.inf), at(folded, place)))
