@@ -9,7 +9,19 @@ import pytest
 from warping.arrays import STRIDE, matches_of, parts_of, planned
 
 from tsindex import InputError, LimitError, limits
-from tsindex.warping import Options, Part, Spec, merge, prepare, search, search_many, selection, shelf, summarise
+from tsindex.warping import (
+    Options,
+    Part,
+    Spec,
+    merge,
+    prepare,
+    pursuit,
+    search,
+    search_many,
+    selection,
+    shelf,
+    summarise,
+)
 
 SPECS = [Spec(match, normalize) for match in ("series", "windows") for normalize in ("none", "zscore")]
 
@@ -132,6 +144,25 @@ def test_a_series_too_long_for_lanes_is_still_a_candidate(monkeypatch):
         found = planned(series, series[7][::70], 3, normalize=normalize)
         assert found == naive.search(series, series[7][::70], 3, normalize=normalize)
         assert found[0][0] == 7
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_flood_of_ties_is_verified_as_it_comes(threads, monkeypatch, eager_threads):
+    monkeypatch.setattr(pursuit, "MANY_HITS", 20_000)
+    monkeypatch.setattr(pursuit, "drop_overshadowed", lambda *args: pytest.fail("not all hits are known"))
+    series = [np.zeros((150_000, 1)), walks(1, 500, 1)[0]]
+    found = planned(series, series[0][:8], 3, match="windows", normalize="none", threads=threads)
+    assert found == [(0, start, 0.0) for start in (0, 8, 16)]
+
+
+def test_a_sparse_choice_of_series_is_searched_again_from_its_memo():
+    spec, series = Spec("series", "none"), [values[: 40 - index % 9] for index, values in enumerate(walks(2000, 40))]
+    (whole,), among = parts_of(series, spec), np.arange(5, 2000, 23)
+    part = Part(whole.load, whole.start[among], whole.stop[among], whole.position[among])
+    for query in walks(3, 36, seed=1):
+        expected = [(among[at], *rest) for at, *rest in naive.search([series[index] for index in among], query)]
+        assert matches_of(search([part], query, spec, Options())) == expected
+    assert part.memo.selection.packed
 
 
 def test_few_segments_are_held_at_once(monkeypatch):

@@ -45,9 +45,7 @@ def _sheet(series: Floats, columns: int, signals: Ints) -> Sheet:
 
 
 @kernel
-def _distance(
-    a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Floats, signals: Ints
-) -> float:
+def _distance(a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Floats, signals: Ints) -> float:
     metric, ends = Metric(radius, slope, p, weights), Ends(len(b) - 1.0, len(b) - 1.0, len(b), len(b))
     band, sheet = band_of_pair(len(a), len(b), metric), _sheet(b, len(a), signals)
     return root(warp(sheet, a.reshape(-1), band, ends, cost_of(metric), np.inf, sheet.rest[:1]), p)

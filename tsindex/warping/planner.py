@@ -10,11 +10,12 @@ import numpy as np
 from tsindex import limits
 from tsindex.arguments import whole_number
 from tsindex.errors import InputError
+from tsindex.warping.answers import joined, matches
 from tsindex.warping.crowds import in_rounds, is_crowded
 from tsindex.warping.inputs import as_metric, real_number
 from tsindex.warping.levels import STAGES
 from tsindex.warping.probe import Question
-from tsindex.warping.pursuit import Pursuit, joined, matches
+from tsindex.warping.pursuit import Pursuit
 from tsindex.warping.recurrence import STOP
 from tsindex.warping.shelf import Shelf, loaded, shelve
 from tsindex.warping.summary import stored_radius
@@ -49,7 +50,7 @@ def _question(query: Floats, spec: Spec, options: Options) -> Question:
     radius = search_radius(length, spec.radius, options.radius, options.band)
     is_scaled = spec.normalize == "channel" and options.scale is not None
     return Question(
-        np.array(query, np.float64, order="C"),
+        np.ascontiguousarray(query, np.float64),
         np.array(options.scale if is_scaled else [1.0] * channels, np.float64),
         as_metric(channels, radius, options.band, options.slope, options.p, options.weights),
         _checked_k(options),
@@ -59,11 +60,11 @@ def _question(query: Floats, spec: Spec, options: Options) -> Question:
     )
 
 
-def _visit_each(queue: Iterator[tuple[Pursuit, Shelf]], threads: int, is_only: bool, watch: Watch) -> None:
+def _visit_each(queue: Iterator[tuple[Pursuit, Shelf]], is_only: bool, watch: Watch) -> None:
     for one, shelf in queue:
         if one.board.signals[STOP]:
             return
-        one.visit(shelf, threads, is_only)
+        one.visit(shelf, is_only)
         watch()
 
 
@@ -71,13 +72,13 @@ def _search_together(parts: Sequence[Part], questions: Sequence[Question], optio
     threads = all_cores() if options.threads is None else min(whole_number(options.threads, "threads", 1), 256)
     within = math.inf if options.max_distance is None else options.max_distance
     threshold, watch = real_number(within, "max_distance", 0, finite=False), Watch(options.poll)
-    searches, left = [Pursuit(question, threshold, watch) for question in questions], len(parts)
     # Each thread takes whole queries if there are enough, and otherwise a share of each query's work.
-    takers, sharers = (threads, 1) if len(searches) >= 2 * threads else (1, threads)
+    takers, sharers = (threads, 1) if len(questions) >= 2 * threads else (1, threads)
+    searches, left = [Pursuit(question, threshold, sharers, watch) for question in questions], len(parts)
     for lot in loaded(parts, watch) if parts and searches else ():
         shelves = {window: shelve(lot, window) for window in {question.window for question in questions}}
         queue = iter([(one, shelves[one.question.window]) for one in searches])
-        job = partial(_visit_each, queue, sharers, len(lot) == len(parts) and not options.partial, watch)
+        job = partial(_visit_each, queue, len(lot) == len(parts) and not options.partial, watch)
         run([job] * takers, (one.board.signals for one in searches), watch, brief=True)
         left -= len(lot)
         shelves.clear()

@@ -136,7 +136,8 @@ def make_probe(question: Question, shelf: Any) -> Probe:
     lift = 0.0
     for channel in range(channels):
         outline[channel, 2] /= unit
-        lift = max(lift, outline[channel, 1] * outline[channel, 2] * 1.001)
+        reach = outline[channel, 1] * outline[channel, 2] * 1.001
+        lift = max(lift, reach) if reach < CLIP else np.inf
     # A query past this size suits no part.
     lift, cells = (lift, query.size) if lift < CLIP else (0.0, 0)
     for channel in range(channels):

@@ -158,7 +158,7 @@ def post(board: Board, hits: Any, window: int) -> bool:
 
 
 @kernel
-def drop_overshadowed(hits: Any, k: int, length: int, signals: Ints) -> Any:
+def drop_overshadowed(hits: Any, k: int, length: int) -> Any:
     """Of all the windows that may be matches, those that must be verified.
 
     A window is sure to be chosen if all that overlap it are provably worse, or dropped. Those that it overlaps can
@@ -172,7 +172,7 @@ def drop_overshadowed(hits: Any, k: int, length: int, signals: Ints) -> Any:
     for size in range(len(hits), 0, -1):
         index = _pop(heap, size, position, least)
         hit, own, is_alone, is_dropped = hits[index], position[index] // length, True, False
-        if (0 < k <= sure_count and hit.least > sure_most) or peek(signals, STOP):
+        if 0 < k <= sure_count and hit.least > sure_most:
             break
         nearby = _entry(table, own - 1), _entry(table, own), _entry(table, own + 1)
         for near in nearby:

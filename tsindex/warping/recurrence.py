@@ -67,7 +67,7 @@ def _gaps(tile: Any, cell: int, step: int, query: Any, index: int) -> Four:
 
 @inlined
 def _squares(tile: Any, cell: int, channels: int, query: Any, index: int) -> tuple[Four, Four]:
-    """The plain costs of a column in four rows and, given the registers, of the next, which keeps the multipliers busy."""
+    """The plain costs of a column in four rows and, given the registers, of the next, to keep multipliers busy."""
     twice = fits_a_register(tile)
     here = after = squared(_gaps(tile, cell, channels, query, index))
     if twice:

@@ -85,7 +85,9 @@ def shelve(lot: Sequence[tuple[Part, Segment]], window: int) -> Shelf:
         held.append((segment, selection))
         candidates += selection.candidates
         for span in selection.too_long.tolist():
-            too_long.append((part.position[span], 0, np.inf, part.start[span], part.stop[span] - part.start[span], index))
+            too_long.append(
+                (part.position[span], 0, np.inf, part.start[span], part.stop[span] - part.start[span], index)
+            )
     hits = np.array(too_long, HIT) if too_long else _NO_HITS
     return Shelf(np.frombuffer(b"".join(entries), ENTRY), held, candidates, hits)
 

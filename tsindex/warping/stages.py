@@ -96,10 +96,8 @@ def _passing(work: Work, stage: int, level: Level, units: Any, account: Any) -> 
         fit_band(band, question.metric, like(work.raw, lengths), shortest, longest)
     last = floor(lengths * (1 / width)) - 1
     spare = (longest + band.shift - 1) // width - longest // width + 1 if band.shift else 0
-    ends, limit = (
-        Ends(last, last + spare, min(shortest, longest) // width, longest // width + spare),
-        adopt_parts(work, units[:WIDTH]),
-    )
+    ends = Ends(last, last + spare, min(shortest, longest) // width, longest // width + spare)
+    limit = adopt_parts(work, units[:WIDTH])
     gather(work, width, units, ends.rows, is_ragged)
     if width == 1:
         return _judge(work, work.points, stage, level, ends, lanes, limit, account)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,10 @@ T = TypeVar("T")
 BRIEF = 2e9
 """Cells times channels that take at most about a fifth of a second in lanes, so the caller may do them itself."""
 
+NANOSECONDS_A_THREAD = 2.5e5
+"""Less work than this is over before another thread is of use."""
+
+_NANOSECONDS_A_CELL = 0.05
 _POLL_SECONDS = 0.04
 
 
@@ -67,11 +71,39 @@ def run(jobs: Sequence[Callable[[], None]], signals: Iterable[Ints], watch: Watc
         raise
 
 
-def interruptibly(function: Callable[..., T], *args: Any, brief: bool, poll: Callable[[], None] | None = None) -> T:
+class Crew(NamedTuple):
+    """The most threads that one query may have, and what stops them."""
+
+    threads: int
+    signals: Ints
+    watch: Watch
+
+    def run(self, jobs: Sequence[Callable[[], None]], brief: bool) -> None:
+        run(jobs, [self.signals], self.watch, brief=brief)
+
+    def in_ranges(self, job: Callable[[int, int], None], count: int, grain: int, cells: float) -> None:
+        """Call `job` on ranges of `count` items, on as many threads as repay it. Each `grain` of them costs `cells`."""
+        grains = -(count // -grain)
+        threads = min(self.threads, grains, int(grains * cells * _NANOSECONDS_A_CELL / NANOSECONDS_A_THREAD) + 1)
+        if threads <= 1 and grains * cells < BRIEF:
+            return job(0, count) if count else None
+        step = max(min(-(grains // -(2 * threads)), int(BRIEF / cells)), 1) * grain
+        firsts = iter(range(0, count, step))
+
+        def work() -> None:
+            for first in firsts:
+                if not self.signals[STOP]:
+                    job(first, min(first + step, count))
+                    self.watch()
+
+        self.run([work] * threads, cells < BRIEF)
+
+
+def interruptibly(function: Callable[..., T], *args: Any, brief: bool) -> T:
     """Call a kernel whose last argument is its signals."""
     signals = np.zeros(1, np.int64)
     if brief:
         return function(*args, signals)
     results: list[T] = []
-    run([lambda: results.append(function(*args, signals))], [signals], Watch(poll), brief=False)
+    run([lambda: results.append(function(*args, signals))], [signals], Watch(None), brief=False)
     return results[0]

@@ -1,0 +1,38 @@
+"""From verified hits, in any order, to matches."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tsindex import limits
+from tsindex.warping.ranking import best_of
+from tsindex.warping.types import Floats, Ints
+from tsindex.warping.workers import interruptibly
+
+MANY_HITS = 200_000
+"""More than these take too long to rank without a break, and too much memory to wait unverified."""
+
+Hits = tuple[Ints, Floats]
+
+
+def joined(hits: Sequence[Hits]) -> Hits:
+    if len(hits) == 1:
+        return hits[0]
+    positions, distances = zip((np.empty(0, np.int64), np.empty(0)), *hits, strict=True)
+    return np.concatenate(positions), np.concatenate(distances)
+
+
+def matches(hits: Hits, k: int, spacing: int) -> Hits:
+    most = k or limits.MATCHES + 1
+    position, distance = interruptibly(best_of, *hits, most, spacing, brief=len(hits[0]) < MANY_HITS)
+    limits.check("the number of matches", len(position), limits.MATCHES, "pass k or a smaller max_distance")
+    return position, distance
+
+
+def trimmed(hits: Hits, k: int, spacing: int) -> Hits:
+    """Drop the hits that can be no match, whatever other parts hold."""
+    position, distance = matches(hits, k, 2 * spacing - 1)
+    if not k or len(position) < k:
+        return hits
+    keep = (hits[1] < distance[-1]) | ((hits[1] == distance[-1]) & (hits[0] <= position[-1]))
+    return hits[0][keep], hits[1][keep]
