@@ -161,6 +161,12 @@ def test_refused(load, content, complaint):
         load(content)
 
 
+@pytest.mark.parametrize("name", ["a.xlsx", "a.ts.gz"])
+def test_other_formats_are_named(load, name):
+    with pytest.raises(InputError, match=r"files cannot be read.*CSV or Parquet"):
+        load("", name)
+
+
 def test_ambiguous_dates(load):
     content = "day,x\n03/04/2024,1\n"
     with pytest.raises(InputError, match=r"'03/04/2024'.*--date-order"):

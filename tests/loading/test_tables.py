@@ -136,6 +136,15 @@ def test_two_appends_of_one_file_at_once(db, sql, csv):
     assert sorted(added) == [0, 20_000]
 
 
+def test_threads_load_their_own_frames(db, sql):
+    def load(number):
+        db.load(polars.DataFrame({"flow": [number] * 5000, "day": "2024-03-01"}), f"t{number}")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(load, range(8)))
+    assert [flows(sql, f"t{number}") for number in range(8)] == [[number] * 5000 for number in range(8)]
+
+
 def test_append_goes_by_the_tables_columns(db, sql, csv):
     sql.execute("CREATE TABLE t (id serial, site varchar(9), time date, flow int)")
     db.load(csv("12.0,1.10,2024-03-01", header="FLOW,site,time"), "t", "append")

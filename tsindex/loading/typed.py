@@ -54,7 +54,8 @@ def opened(origin: Path | Any, options: FileOptions) -> Iterator[Source]:
             else:
                 engine.register(relation := "frame", _for_duckdb(origin))
             source = _TypedSource(engine, relation, options)
-        yield source
+        with closing(source):
+            yield source
 
 
 class _TypedSource(Source):
@@ -66,6 +67,7 @@ class _TypedSource(Source):
         self._engine, self._types = engine, [row[1] for row in described]
         self._relation = f"{relation} AS source({', '.join(f'c{place}' for place in range(len(described)))})"
         self._refusal: InputError | None = None
+        self._functions: list[str] = []
         if len(self.names) != len(self._types):
             raise InputError(f"expected {len(self._types)} column names, got {len(self.names)}")
 
@@ -119,9 +121,20 @@ class _TypedSource(Source):
                 raise
 
         name = f"read_{secrets.token_hex(8)}"
-        self._engine.execute("SELECT 1").fetchall()  # ends the query of a survey that stopped early
+        self._end_query()
         self._engine.create_function(name, read, [sqltypes.VARCHAR], sqltypes.VARCHAR)
+        self._functions.append(name)
         return name
+
+    def close(self) -> None:
+        """Functions belong to the engine, and would outlast this connection to it."""
+        for name in self._functions:
+            self._end_query()
+            self._engine.remove_function(name)
+
+    def _end_query(self) -> None:
+        """Functions cannot be added or removed while a result is partly read."""
+        self._engine.execute("SELECT 1").fetchall()
 
     def _batches(self, expressions: str) -> Generator[list[Any], None, None]:
         """The next batch is made while the caller sends this one."""
