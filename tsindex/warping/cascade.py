@@ -132,18 +132,18 @@ def narrow_down(
     most_hits = size * (WIDTH if question.window else 1)
     units, listed, hits = np.empty(size, UNIT), np.empty(size + 2 * WIDTH, np.int32), np.empty(2 * most_hits, HIT)
     count, posted, taken, alive, cut, block = 0, 0, 0, 0, np.inf, -1
+    needs_seeds = question.window > 0 and question.k > 0 and board.threshold[0] == np.inf and ledger[PAA].left == 0
     started = clock = nanoseconds()
     while wanted and count <= most_hits and clock - started < _SLICE_NANOSECONDS and not peek(board.signals, STOP):
         threshold = board.threshold[0]
         for index, margin in enumerate(probe.margins):
             work.limits[index] = narrow_limit(margin, threshold)
         if block < 0:
-            is_first = question.window and threshold == np.inf and not ledger[PAA].left and question.k
-            if is_first and mark_seeds(slots, question, board.signals):
+            if needs_seeds and mark_seeds(slots, question, board.signals):
                 cut = SEED
             else:
                 cut, alive = choose_cut(slots, share, shares, work.limits, wanted)
-            block, taken = share, 0
+            block, taken, needs_seeds = share, 0, False
         room = min(wanted - taken, size) if SEED < cut < np.inf else size
         found, block = find(slots, shares, work.limits, cut, block, room, listed)
         take(slots, shelf, question.window, listed, units[:found])
