@@ -73,9 +73,10 @@ BEGIN
             BEGIN %s
             EXCEPTION WHEN OTHERS THEN keys := NULL;
             END;
-            INSERT INTO tsindex._changes (watch, token, keys, starts, lengths) SELECT unnest(%L::int4[]), token, keys, starts, lengths;
+            INSERT INTO tsindex._changes (watch, token, keys, starts, lengths) VALUES %s;
             RETURN NULL;
-        END$$, tsindex._capture_statements(source), source.watches));
+        END$$, tsindex._capture_statements(source),
+        (SELECT string_agg(format('(%s, token, keys, starts, lengths)', w), ', ') FROM unnest(source.watches) w)));
     EXECUTE format('COMMENT ON FUNCTION %s IS ''Logs the stretches that a statement changed.''', signature);
     EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', signature);
     PERFORM tsindex._tie_to_extension('FUNCTION ' || signature);
