@@ -14,6 +14,7 @@ from tsindex.warping import (
     Part,
     Spec,
     merge,
+    planner,
     prepare,
     pursuit,
     search,
@@ -163,6 +164,19 @@ def test_a_sparse_choice_of_series_is_searched_again_from_its_memo():
         expected = [(among[at], *rest) for at, *rest in naive.search([series[index] for index in among], query)]
         assert matches_of(search([part], query, spec, Options())) == expected
     assert part.memo.selection.packed
+
+
+def test_a_share_that_holds_no_seed_is_still_searched():
+    spec, series = Spec("windows", "none"), walks(1, 700)
+    question = planner._question(series[0][:50], spec, Options(100))
+    (part,) = parts_of(series, spec)
+    loaded = shelf.shelve([(part, part.load())], 50)
+    probe, slots = pursuit.lay_out(question, loaded.entries)
+    slots.bounds[:], slots.promises[:] = 0, 1
+    slots.bounds[2], slots.promises[1] = np.nan, np.inf
+    board, ledger = pursuit.make_board(100, np.inf), np.zeros(len(pursuit.STAGES), pursuit.ACCOUNT)
+    hits, wanted = pursuit.narrow_down(question, probe, loaded.entries, slots, board, ledger, 1, 3, 128, np.inf)
+    assert (sorted(hits["row"]), wanted) == (list(range(256, 512)), 0)
 
 
 def test_few_segments_are_held_at_once(monkeypatch):

@@ -47,7 +47,10 @@ def stretch(layout: Layout, key: Any, start: Any, end: Any, length: int | None) 
     series = _codes(layout, [key])
     first, stop = layout.extent(series)
     if first[0] == stop[0]:
-        raise NotFoundError(f'index "{layout.index.name}" has no series {key!r}')
+        some = ", ".join(repr(layout.keys.values[code]) for code in dict.fromkeys(layout.runs.series[:5].tolist()))
+        raise NotFoundError(
+            f'index "{layout.index.name}" has no series {key!r}', f"it has {some}, for example" if some else None
+        )
     low, high = (int(edge[0]) for edge in _between(layout, series, start, end))
     if length is not None:
         if not isinstance(length, Integral) or length < 1 or (start is not None and end is not None):

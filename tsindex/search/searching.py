@@ -1,6 +1,7 @@
 """One search on a view: from a caller's queries and options to the planner, and from its positions back to rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
 from typing import Any, TypedDict
 
 import numpy as np
@@ -91,6 +92,8 @@ class Search:
 
 def as_query(query: Any, view: View) -> Floats:
     channels = view.index.channels
+    if isinstance(query, str | PathLike):
+        raise InputError(f"the query must be an array, got {query!r}", "tsindex.read_query reads one from a file")
     # A data frame that has the channels is read by their names, whatever their order.
     if hasattr(query, "columns") and set(channels) <= set(query.columns):
         query = np.column_stack([query[name] for name in channels])

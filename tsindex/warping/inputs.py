@@ -34,14 +34,16 @@ def _numbers(values: Any, name: str, dtype: type | None = None) -> Any:
             return array
         return np.array(array.astype(dtype).filled(np.nan) if hasattr(array, "filled") else array, dtype, order="C")
     except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"{name} must be a rectangular array of real numbers ({error})") from None
+        cause = "its rows differ in length" if "inhomogeneous" in str(error) else error
+        raise InputError(f"{name} must be a rectangular array of real numbers ({cause})") from None
 
 
 def as_series(values: Any, name: str, channels: int | None = None, longest: int = limits.PAIR_LENGTH) -> Floats:
     """A copy of `values` as finite float64 `[length, channels]`. One dimension means one channel."""
     given = _numbers(values, name)
     if given.ndim not in (1, 2):
-        raise InputError(f"{name} must have the shape [length, channels], got {list(given.shape)}")
+        hint = "nearest_many takes several queries" if given.ndim == 3 and channels and name == "the query" else None
+        raise InputError(f"{name} must have the shape [length, channels], got {list(given.shape)}", hint)
     if given.size == 0:
         raise InputError(f"{name} is empty")
     length, got = len(given), given.size // len(given)

@@ -3,20 +3,8 @@
 from typing import Any, cast
 
 from numba import njit, types
-from numba.core.caching import FunctionCache
-from numba.core.runtime.nrt import rtsys
 
 from tsindex.jit import F, cached
-
-
-class _QuickCache(FunctionCache):
-    """Loads a kernel without first importing all of numba's compiler and scipy, which takes half a second."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        cache: Any = self
-        rtsys.initialize(target_context)
-        with cache._guard_against_spurious_io_errors():
-            return cache._load_overload(sig, target_context)
 
 
 def _internal(function: F, **options: Any) -> F:
@@ -30,10 +18,7 @@ def _internal(function: F, **options: Any) -> F:
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls. Only these are cached, so a process loads few files."""
-    compiled: Any = cached(function, error_model="numpy", no_cfunc_wrapper=True)
-    if isinstance(getattr(compiled, "_cache", None), FunctionCache):
-        compiled._cache.__class__ = _QuickCache
-    return cast(F, compiled)
+    return cached(function, error_model="numpy", no_cfunc_wrapper=True)
 
 
 def allocating(function: F) -> F:
