@@ -43,6 +43,7 @@ def test_a_new_process_needs_no_checkpoint_unless_the_file_is_damaged(db, sql, c
 
 def test_a_job_with_no_cache_replays_only_a_few_steps(db, sql, monkeypatch):
     values, replayed, journal = road.create(sql, spare=24), [], History.journal
+    monkeypatch.setattr("tsindex.store.history._PART_BYTES", 2000)
     model = db.create_model("m", **road.COLUMNS)
     monkeypatch.setattr(History, "journal", lambda *args: replayed.append(args[2] - args[1]) or journal(*args))
     for hour in range(240, 264):

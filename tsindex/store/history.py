@@ -11,7 +11,8 @@ from tsindex.arrays import Floats
 from tsindex.store.session import Session, query
 from tsindex.store.source import array_literal
 
-_PART_BYTES = 2**23
+# Larger parts cost the client four times as much to send, in fresh memory for each.
+_PART_BYTES = 2**21
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,10 @@ class History:
 
         Rows past those that were stored are left as they are.
         """
-        # Part by part, so that each is read into memory that the last has just left.
-        for stop, name, place in self._fetch("checkpoint_parts", latest):
-            ((part,),) = self._fetch("checkpoint_part", stop, name, place)
+        # Large parts come one by one, so that each is read into memory that the last has just left.
+        for stop, name, place, part in self._fetch("checkpoint_parts", latest, _PART_BYTES // 4):
+            if part is None:
+                ((part,),) = self._fetch("checkpoint_part", stop, name, place)
             bytes_of(arrays[name])[place : place + len(part)] = np.frombuffer(part, np.uint8)
 
     def add_checkpoint(self, stop: int, arrays: Mapping[str, NDArray[Any]]) -> None:

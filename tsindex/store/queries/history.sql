@@ -6,7 +6,7 @@ SET stop = $2::int8, buckets = substring(buckets FOR (octet_length(buckets) / (s
 WHERE model = $1::text::uuid AND stop > $2::int8 AND first < $2::int8;
 
 -- name: checkpoint_parts
-SELECT stop, name, place FROM tsindex._readable_checkpoints
+SELECT stop, name, place, CASE WHEN octet_length(bytes) < $3::integer THEN bytes END FROM tsindex._readable_checkpoints
 WHERE model = $1::text::uuid
   AND stop = (SELECT max(stop) FROM tsindex._readable_checkpoints WHERE model = $1::text::uuid AND stop <= $2::int8);
 
