@@ -18,7 +18,7 @@ T = TypeVar("T")
 BRIEF = 2e9
 """Cells times channels that take at most about a fifth of a second in lanes, so the caller may do them itself."""
 
-NANOSECONDS_A_THREAD = 2.5e5
+NANOSECONDS_A_THREAD = 5e5
 """Less work than this is over before another thread is of use."""
 
 _NANOSECONDS_A_CELL = 0.05
