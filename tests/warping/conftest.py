@@ -4,7 +4,7 @@ import zlib
 
 import pytest
 
-from tsindex.warping import workers
+from tsindex.warping import threads
 
 _M_PERTURB = -6
 
@@ -24,4 +24,4 @@ def dirty_memory(request):
 
 @pytest.fixture
 def eager_threads(monkeypatch):
-    monkeypatch.setattr(workers, "NANOSECONDS_A_THREAD", 1.0)
+    monkeypatch.setattr(threads, "NANOSECONDS_A_THREAD", 1.0)

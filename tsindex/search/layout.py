@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsindex.arrays import Floats, Ints
+from tsindex.arrays import Floats, Ints, frozen
 from tsindex.search.intervals import bisect, complement, copy_rows, distinct, intersect
 from tsindex.search.segment import Segment, StoredSegment
 from tsindex.store.indexes import IndexState, Listed
 from tsindex.store.source import Span
-from tsindex.warping.types import frozen
 
 
 class Keys:

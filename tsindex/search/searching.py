@@ -44,8 +44,10 @@ class Search:
         if unknown := options.keys() - SearchOptions.__optional_keys__:
             raise InputError(f"unknown option {min(unknown)!r}", f"use k, {', '.join(SearchOptions.__annotations__)}")
         self._queries, self._host = queries, host
-        self._planner: dict[str, Any] = {**options, "k": k, "threads": host.threads, "with_stages": explains}
-        self._among, self._since, self._until, exclude = (self._planner.pop(name, None) for name in _FILTERS)
+        chosen: dict[str, Any] = {name: value for name, value in options.items() if name not in _FILTERS}
+        self._options = warping.Options(k, threads=host.threads, with_stages=explains, **chosen)
+        self._among, self._since, self._until = options.get("among"), options.get("since"), options.get("until")
+        exclude = options.get("exclude")
         if self._among is not None and hasattr(self._among, "__next__"):
             self._among = list(self._among)
         self._exclude = list(exclude or ())
@@ -60,9 +62,9 @@ class Search:
 
         Given `within`, intervals of positions that may overlap, a match lies wholly inside one of them.
         """
-        options = warping.Options(**self._planner, scale=view.scale, poll=session.poll)
+        options = self._options._replace(scale=view.scale, poll=session.poll)
         if isinstance(options.weights, Mapping):
-            options = options._replace(weights=_weights_by_name(options.weights, view.index.channels))
+            options = options._replace(weights=weights_by_name(options.weights, view.index.channels))
         arrays = [as_query(query, view) for query in self._queries]
         groups: dict[tuple[int, tuple[Any, ...] | None], list[int]] = {}
         for place, (query, array) in enumerate(zip(self._queries, arrays, strict=True)):
@@ -100,7 +102,7 @@ def as_query(query: Any, view: View) -> Floats:
     return warping.as_query(query, len(channels))
 
 
-def _weights_by_name(weights: Mapping[str, float], channels: list[str]) -> list[float]:
+def weights_by_name(weights: Mapping[str, float], channels: list[str]) -> list[float]:
     if unknown := weights.keys() - set(channels):
         raise InputError(
             f"weights name an unknown channel, {min(unknown)!r}", f"the channels are {', '.join(channels)}"

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from tsindex import warping
+from tsindex.arrays import frozen
 from tsindex.search.intervals import copy_rows
 from tsindex.search.segment import prepared
-from tsindex.warping.types import frozen
 
 
 def compile_kernels() -> None:

@@ -1,13 +1,13 @@
-"""From verified hits, in any order, to matches."""
+"""From what threads, shelves or machines found, in any order, to one answer."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from tsindex import limits
-from tsindex.warping.ranking import best_of
-from tsindex.warping.types import Floats, Ints
-from tsindex.warping.workers import interruptibly
+from tsindex.warping.ranking import best_of, safe_spacing
+from tsindex.warping.threads import interruptibly
+from tsindex.warping.types import PAA, STAGES, Floats, Ints, Stage
 
 MANY_HITS = 200_000
 """More than these take too long to rank without a break, and too much memory to wait unverified."""
@@ -31,8 +31,17 @@ def matches(hits: Hits, k: int, spacing: int) -> Hits:
 
 def trimmed(hits: Hits, k: int, spacing: int) -> Hits:
     """Drop the hits that can be no match, whatever other parts hold."""
-    position, distance = matches(hits, k, 2 * spacing - 1)
+    position, distance = matches(hits, k, safe_spacing(spacing))
     if not k or len(position) < k:
         return hits
     keep = (hits[1] < distance[-1]) | ((hits[1] == distance[-1]) & (hits[0] <= position[-1]))
     return hits[0][keep], hits[1][keep]
+
+
+def summed(stages: Sequence[Stage]) -> list[Stage]:
+    """The totals of the first stage and of each other that had candidates, in order."""
+    totals = {name: Stage(name, 0, 0, 0.0) for name in STAGES}
+    for name, candidates, left, seconds in stages:
+        total = totals[name]
+        totals[name] = Stage(name, total.candidates + candidates, total.left + left, total.seconds + seconds)
+    return [total for total in totals.values() if total.candidates or total.stage == STAGES[PAA]]

@@ -12,7 +12,7 @@ import numpy as np
 from tsindex.warping.band import STRIP, Band, free_starts
 from tsindex.warping.costs import Cost, add_squares, add_term, apart
 from tsindex.warping.jit import inlined, inner
-from tsindex.warping.lanes import at, greater_positive, lesser_positive, like, put, where
+from tsindex.warping.lanes import at, greater_positive, groups_of, lesser_positive, like, put, where
 from tsindex.warping.levels import AFTER, BEFORE, Level
 from tsindex.warping.machine import opaque, rarely
 from tsindex.warping.recurrence import Ends, Sheet
@@ -34,7 +34,7 @@ def _leaving(tile: Any, envelope: Any, cell: int) -> Any:
 @inner
 def bound_rows(sheet: Sheet, envelope: Any, band: Band, ends: Ends, cost: Cost) -> Any:
     """The sum of the terms of the rows that every path visits. Fills `sheet.rest`."""
-    tile, channels, start, strip = sheet.tile, len(cost.weights), free_starts(band), -(ends.rows // -STRIP)
+    tile, channels, start, strip = sheet.tile, len(cost.weights), free_starts(band), groups_of(STRIP, ends.rows)
     total = zero = like(tile, 0)
     sums = zero, zero, zero, zero
     put(sheet.rest, strip, total)

@@ -10,31 +10,34 @@ import numpy as np
 
 from tsindex.warping.jit import allocating, inlined, inner, kernel
 from tsindex.warping.lanes import WIDTH
-from tsindex.warping.levels import ENVELOPES, GROUPS, LB_MV, NARROW, PAA, make_frames, make_level
-from tsindex.warping.machine import count_bits, nanoseconds, peek
+from tsindex.warping.levels import make_frames, make_level
+from tsindex.warping.machine import STOP, count_bits, nanoseconds, peek
 from tsindex.warping.probe import Probe, Question, make_probe, narrow_limit
 from tsindex.warping.ranking import HIT, Board, post
-from tsindex.warping.recurrence import STOP
 from tsindex.warping.slots import SEED, UNIT, Slots, choose_cut, find, make_slots, mark_seeds, take
 from tsindex.warping.stages import sift, sift_windows
 from tsindex.warping.tiles import Work, make_work
+from tsindex.warping.types import ENVELOPES, GROUPS, LB_MV, NARROW, PAA
 
 BATCH = 1024
+_GROWTH = 4
+_BETWEEN_ROUNDS = -1
 _SLICE_NANOSECONDS = 5e7
 _FIRST_NEED = 0.2
 """The share that a stage must discard until it has been timed."""
 
 
 @kernel
-def lay_out(question: Question, shelf: Any) -> tuple[Probe, Slots]:
-    return make_probe(question, shelf), make_slots(question, shelf)
+def lay_out(question: Question, parts: Any) -> tuple[Probe, Slots]:
+    return make_probe(question, parts), make_slots(question, parts)
 
 
 @allocating
 def _make_levels(question: Question, probe: Probe) -> Any:
     """A level for each stage from `ENVELOPES` to `NARROW`. A stage that cannot apply gets the last one's."""
     points, channels, longest = probe.narrow, len(question.scale), probe.extent[1]
-    fine, shift = make_level(points, channels, 1, 0, longest), (WIDTH - 1) * (question.window > 0)
+    fine = make_level(points, channels, 1, 0, longest)
+    shift = WIDTH - 1 if question.window else 0
     return (
         fine if shift else make_frames(points, channels, longest),
         make_level(points, channels, 16, shift, longest),
@@ -62,42 +65,61 @@ def _applies(question: Question, stage: int, width: int, units: int) -> bool:
 
 @inlined
 def _candidates(question: Question, units: Any) -> int:
-    count = 0 if question.window else len(units)
-    for index in range(len(units) if question.window else 0):
-        count += count_bits(units[np.uint64(index)].lanes)
+    if not question.window:
+        return len(units)
+    count = 0
+    for unit in units:
+        count += count_bits(unit.lanes)
     return count
+
+
+@inlined
+def _book(account: Any, tried: int, discarded: int, elapsed: int, is_fair: bool) -> None:
+    account.seconds += elapsed * 1e-9
+    account.passing = 1 - discarded / max(tried, 1)
+    if is_fair:
+        # A thread that lost its processor must not make a stage look slow.
+        cost = elapsed / max(tried, 1)
+        account.cost = min(cost, 1.5 * account.cost) if account.cost else cost
+
+
+@inlined
+def _price_later_stages(ledger: Any) -> None:
+    later = ledger[NARROW].cost
+    for stage in range(NARROW - 1, PAA, -1):
+        ledger[stage].later = later
+        later = min(later, ledger[stage].cost + ledger[stage].passing * later)
 
 
 @inlined
 def _run_stages(work: Work, levels: Any, units: Any, hits: Any, ledger: Any, is_bounded: bool) -> int:
     """Returns the number of new hits."""
-    question, found, clock = work.question, 0, nanoseconds()
+    question = work.question
     candidates = _candidates(question, units)
     ledger[PAA].left += candidates
     for stage in range(ENVELOPES, NARROW + 1):
         account, level, count = ledger[stage], levels[stage - ENVELOPES], len(units)
         account.passing = 1
-        if not count or not (stage == NARROW or (is_bounded and _applies(question, stage, level.band.width, count))):
+        is_last = stage == NARROW
+        if not count or not (is_last or (is_bounded and _applies(question, stage, level.band.width, count))):
             continue
-        needed = account.cost / account.later if account.cost else _FIRST_NEED
-        if stage == NARROW and question.window:
+        began = nanoseconds()
+        if is_last and question.window:
             kept, tried = sift_windows(work, level, units, hits, account), count
         else:
-            kept, tried = sift(work, stage, level, units, hits, needed if stage < NARROW else 0.0, account)
-        units, found, before, clock = units[:kept], kept * (stage == NARROW), clock, nanoseconds()
+            needed = account.cost / account.later if account.cost else _FIRST_NEED
+            kept, tried = sift(work, stage, level, units, hits, 0.0 if is_last else needed, account)
         account.candidates += candidates
-        candidates = found if stage == NARROW else candidates if kept == count else _candidates(question, units)
+        if is_last:
+            candidates = kept
+        elif kept < count:
+            units = units[:kept]
+            candidates = _candidates(question, units)
         account.left += candidates
-        account.seconds += (clock - before) * 1e-9
-        account.passing, cost = 1 - (count - kept) / max(tried, 1), (clock - before) / max(tried, 1)
-        # A lone tile pays for cold caches, and a thread that lost its processor must not make a stage look slow.
-        if tried > WIDTH or stage == NARROW:
-            account.cost = min(cost, 1.5 * account.cost) if account.cost else cost
-    later = ledger[NARROW].cost
-    for stage in range(NARROW - 1, PAA, -1):
-        ledger[stage].later = later
-        later = min(later, ledger[stage].cost + ledger[stage].passing * later)
-    return found
+        # A lone tile pays for cold caches.
+        _book(account, tried, count - kept, nanoseconds() - began, is_last or tried > WIDTH)
+    _price_later_stages(ledger)
+    return candidates
 
 
 @inner
@@ -113,7 +135,7 @@ def _keep_within(hits: Any, threshold: float) -> int:
 def narrow_down(
     question: Question,
     probe: Probe,
-    shelf: Any,
+    parts: Any,
     slots: Slots,
     board: Board,
     ledger: Any,
@@ -127,32 +149,42 @@ def narrow_down(
     Also returns `wanted` for the next call, or 0 when all is done. It returns early after a slice of time, or
     once the rest looks like taking more than `patience` nanoseconds.
     """
-    work, levels = make_work(question, probe, shelf, slots.ranges, board.signals), _make_levels(question, probe)
+    work = make_work(question, probe, parts, slots.ranges, board.signals)
+    levels = _make_levels(question, probe)
     size = min(BATCH, len(slots.owners) * WIDTH)
-    most_hits = size * (WIDTH if question.window else 1)
+    most_hits = size * WIDTH if question.window else size
     units, listed, hits = np.empty(size, UNIT), np.empty(size + 2 * WIDTH, np.int32), np.empty(2 * most_hits, HIT)
-    count, posted, taken, alive, cut, block = 0, 0, 0, 0, np.inf, -1
+    count = posted = taken = alive = 0
+    cut, block = np.inf, _BETWEEN_ROUNDS
     needs_seeds = question.window > 0 and question.k > 0 and board.threshold[0] == np.inf and ledger[PAA].left == 0
-    started = clock = nanoseconds()
-    while wanted and count <= most_hits and clock - started < _SLICE_NANOSECONDS and not peek(board.signals, STOP):
-        threshold = board.threshold[0]
+    started = nanoseconds()
+    while wanted and count <= most_hits and not peek(board.signals, STOP):
+        began, threshold = nanoseconds(), board.threshold[0]
         for index, margin in enumerate(probe.margins):
             work.limits[index] = narrow_limit(margin, threshold)
-        if block < 0:
+        if block == _BETWEEN_ROUNDS:
             if needs_seeds and mark_seeds(slots, question, board.signals):
                 cut = SEED
             else:
                 cut, alive = choose_cut(slots, share, shares, work.limits, wanted)
             block, taken, needs_seeds = share, 0, False
-        room = min(wanted - taken, size) if SEED < cut < np.inf else size
+
+        is_rationed = SEED < cut < np.inf
+        room = min(wanted - taken, size) if is_rationed else size
         found, block = find(slots, shares, work.limits, cut, block, room, listed)
-        take(slots, shelf, question.window, listed, units[:found])
+        take(slots, parts, question.window, listed, units[:found])
+        taken += found
+        alive -= found
         count += _run_stages(work, levels, units[:found], hits[count:], ledger, threshold < np.inf)
         if question.k and count - posted > question.k // 16 and post(board, hits[posted:count], question.window):
             posted = count
-        taken, alive, before, clock = taken + found, alive - found, clock, nanoseconds()
-        if block >= len(slots.owners) or (taken == wanted and SEED < cut < np.inf):
-            block, wanted = -1, 0 if cut == np.inf else wanted * 4
-        if threshold < np.inf and min(alive * (clock - before) / (4 * found + 1), 4 * (clock - started)) > patience:
+
+        if block >= len(slots.owners) or (is_rationed and taken == wanted):
+            block = _BETWEEN_ROUNDS
+            wanted = 0 if cut == np.inf else wanted * _GROWTH
+        now = nanoseconds()
+        # Later units cost less than these, and a short start says little of the rest.
+        ahead = min(alive * (now - began) / (_GROWTH * found + 1), _GROWTH * (now - started))
+        if now - started > _SLICE_NANOSECONDS or (threshold < np.inf and ahead > patience):
             break
     return hits[: _keep_within(hits[:count], board.threshold[0])], wanted

@@ -4,30 +4,30 @@ from typing import Any
 
 import numpy as np
 
+from tsindex.warping.aligned import new_tile
 from tsindex.warping.band import STRIP, Band, band_of_pair, fill_band, fit_band
 from tsindex.warping.costs import cost_of, root
 from tsindex.warping.jit import inlined, inner, kernel
 from tsindex.warping.lanes import WIDTH, at, like, put
-from tsindex.warping.levels import aligned
-from tsindex.warping.machine import array_at, peek
+from tsindex.warping.machine import STOP, array_at, peek
 from tsindex.warping.probe import Probe, Question
 from tsindex.warping.ranking import HIT, Board, post
-from tsindex.warping.recurrence import STOP, Ends, Sheet, warp
+from tsindex.warping.recurrence import Ends, Sheet, warp
 from tsindex.warping.scaling import standardise
-from tsindex.warping.stages import lengths_of
+from tsindex.warping.tiles import lengths_of
 from tsindex.warping.types import Floats, Ints
 
 _LOOSE = 1.05
 
 
 @inner
-def _gather(question: Question, shelf: Any, hits: Any, lengths: Any, rows: int, tile: Any) -> None:
+def _gather(question: Question, parts: Any, hits: Any, lengths: Any, rows: int, tile: Any) -> None:
     """Fill each lane of a tile with a hit, normalised."""
     channels, (cells, lanes) = len(question.scale), (tile, 1) if tile.ndim == 1 else (tile[0], WIDTH)
     for cell in range((rows + STRIP - 1) * channels):
         put(tile, cell, 0)
     for lane, hit in enumerate(hits):
-        values = array_at(shelf[hit.part].values + 8 * hit.row * channels, np.float64)
+        values = array_at(parts[hit.part].values + 8 * hit.row * channels, np.float64)
         for cell in range(hit.length * channels):
             put(cells, cell * lanes + lane, at(values, cell))
     if question.zscore:
@@ -45,11 +45,11 @@ def _limit(hit: Any, threshold: float, p: float) -> float:
 
 
 @kernel
-def verify_one(question: Question, probe: Probe, shelf: Any, board: Board, hits: Any) -> tuple[Ints, Floats, int]:
+def verify_one(question: Question, probe: Probe, parts: Any, board: Board, hits: Any) -> tuple[Ints, Floats, int]:
     """As `verify`, for a single hit: one lane is quicker than sixteen, and needs less memory."""
     (length, channels), rows, threshold = question.query.shape, hits[0].length, board.threshold[0]
     sheet = Sheet(np.empty((rows + STRIP) * channels), np.zeros(rows // STRIP + 2), np.empty(length), board.signals)
-    _gather(question, shelf, hits, float(rows), rows, sheet.tile)
+    _gather(question, parts, hits, float(rows), rows, sheet.tile)
     band, ends = band_of_pair(length, rows, question.metric), Ends(rows - 1.0, rows - 1.0, rows, rows)
     limit = _limit(hits[0], threshold, question.metric.p)
     total = warp(sheet, probe.exact, band, ends, cost_of(question.metric), limit, sheet.rest[:1])
@@ -60,13 +60,13 @@ def verify_one(question: Question, probe: Probe, shelf: Any, board: Board, hits:
 
 
 @kernel
-def verify(question: Question, probe: Probe, shelf: Any, board: Board, hits: Any) -> tuple[Ints, Floats, int]:
+def verify(question: Question, probe: Probe, parts: Any, board: Board, hits: Any) -> tuple[Ints, Floats, int]:
     """The positions and distances of the hits within the threshold, and how many had to be measured."""
     (length, channels), (shortest, longest), cost = question.query.shape, probe.extent, cost_of(question.metric)
-    rows, notes, totals = longest + 2 * STRIP, aligned(1, np.float32), aligned(2, np.float64)
-    tile, rest = aligned(rows * channels, np.float64), aligned(rows // STRIP, np.float64)
-    sheet, rest[:] = Sheet(tile, rest, aligned(length, np.float64), board.signals), 0
-    band = Band(np.empty((rows, 4), np.int64), aligned(2 * rows, np.float32), length, 1, 0)
+    rows, notes, totals = longest + 2 * STRIP, new_tile(1, np.float32), new_tile(2, np.float64)
+    tile, rest = new_tile(rows * channels, np.float64), new_tile(rows // STRIP, np.float64)
+    sheet, rest[:] = Sheet(tile, rest, new_tile(length, np.float64), board.signals), 0
+    band = Band(np.empty((rows, 4), np.int64), new_tile(2 * rows, np.float32), length, 1, 0)
     fill_band(band, question.metric, longest, longest)
     some, kept = np.empty(WIDTH, HIT), np.empty(len(hits), HIT)
     taken = measured = count = posted = 0
@@ -84,7 +84,7 @@ def verify(question: Question, probe: Probe, shelf: Any, board: Board, hits: Any
         if shortest < longest:
             fill_band(band, question.metric, least_rows, most_rows)
             fit_band(band, question.metric, like(tile, lengths), least_rows, most_rows)
-        _gather(question, shelf, some[:size], like(tile, lengths), most_rows, tile)
+        _gather(question, parts, some[:size], like(tile, lengths), most_rows, tile)
         put(
             totals,
             1,

@@ -14,9 +14,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
 WIDTH = 16
+ROUNDING = 2.0**-24
+"""The most by which one float32 operation is off, relative to its result."""
+
 _INDEX = ir.IntType(32)
 
 
@@ -35,6 +38,12 @@ class _LanesModel(models.PrimitiveModel):
 
 MASK, SINGLES = Lanes(types.boolean), Lanes(types.float32)
 WORDS = ir.VectorType(_INDEX, WIDTH)
+
+
+@register_jitable
+def groups_of(size: Any, count: Any) -> Any:
+    """How many groups of a size hold `count` items."""
+    return (count + size - 1) // size
 
 
 def primitive(define: Callable[..., Any]) -> Any:

@@ -1,30 +1,16 @@
-"""The stages of a search, and the query as each of them sees it."""
+"""The query as each stage of a search sees it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from tsindex.warping.aligned import new_tile
 from tsindex.warping.band import FIRST, LAST, STRIP, Band, fill_band, fill_envelope
 from tsindex.warping.inputs import Metric
 from tsindex.warping.jit import allocating, inner
-from tsindex.warping.lanes import WIDTH, at, greater, lesser, put
+from tsindex.warping.lanes import at, greater, lesser, put
 from tsindex.warping.summary import FRAME
 from tsindex.warping.types import Ints, Narrow
-
-STAGES = (
-    "paa",
-    "paa of stored envelopes",
-    "boxes of 16",
-    "boxes of 8",
-    "lb_mv, both ways",
-    "boxes of 4",
-    "boxes of 2",
-    "dtw of 16 windows at once",
-    "dtw in float32",
-    "dtw in float64",
-)
-PAA, ENVELOPES, BOXES_16, BOXES_8, LB_MV, BOXES_4, BOXES_2, GROUPS, NARROW, EXACT = range(len(STAGES))
-
 
 SHORTEST, LONGEST, BEFORE, AFTER = range(4)
 
@@ -42,20 +28,12 @@ class Level(NamedTuple):
 
 
 @allocating
-def aligned(cells: int, dtype: Any) -> Any:
-    """A tile whose cells are whole cache lines. It is not cleared."""
-    raw = np.empty((cells + 1) * WIDTH, dtype)
-    skip = -np.int64(raw.ctypes.data) % 64 // raw.itemsize
-    return raw[skip : skip + cells * WIDTH].reshape(cells, WIDTH)
-
-
-@allocating
 def make_level(points: Narrow, channels: int, width: int, shift: int, longest: int) -> Level:
     """Nothing is filled in until `cover` is called, since most searches use few levels."""
     length = len(points) // channels
     rows, columns = (longest + shift) // width + STRIP, length // width
     query = np.zeros(2 * (columns + 1) * channels, np.float32) if width > 1 else points
-    band = Band(np.empty((rows, 4), np.int64), aligned(2 * rows, np.float32), length, width, shift)
+    band = Band(np.empty((rows, 4), np.int64), new_tile(2 * rows, np.float32), length, width, shift)
     sizes = np.empty(4, np.int64)
     sizes[SHORTEST] = -1
     return Level(query, np.empty(2 * (rows * channels + columns), np.float32), band, sizes)

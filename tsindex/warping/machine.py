@@ -10,6 +10,9 @@ from numba.np.arrayobj import populate_array
 
 from tsindex.warping.lanes import address, call, call_function, primitive
 
+STOP = 0
+"""The index of the signal by which Python asks a kernel to return."""
+
 _INT, _WORD = ir.IntType(32), ir.IntType(64)
 
 

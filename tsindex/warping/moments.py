@@ -9,7 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsindex.warping.jit import inlined
-from tsindex.warping.lanes import WIDTH, absolute, at, bits, greater, lesser, like, load, mask_of, put, sqrt, where
+from tsindex.warping.lanes import (
+    ROUNDING,
+    WIDTH,
+    absolute,
+    at,
+    bits,
+    greater,
+    lesser,
+    like,
+    load,
+    mask_of,
+    put,
+    sqrt,
+    where,
+)
 from tsindex.warping.machine import array_at, opaque, prefetch
 from tsindex.warping.segment import CLIP
 from tsindex.warping.shuffles import sums_before, total
@@ -18,7 +32,6 @@ from tsindex.warping.types import Floats, Narrow
 WINDOW_ERROR = 1e-4
 """A float32 z-score `z`, or a range of them, is within `WINDOW_ERROR * (1 + |z|)` of the exact one."""
 
-_ROUNDING = 2.0**-24
 _HUGE = 1e18
 
 
@@ -61,7 +74,7 @@ def fill_ranges(part: Any, channel: int, group: int, length: int, step: int, wei
             value = load(phases, place) - pivot
             some, some_squares, place = some + value, some_squares + value * value, place + groups
         sums, squares = sums + some, squares + some_squares
-    energy, rounding, share = squares, 4 * _ROUNDING * (length // WIDTH + 64), 1 / length
+    energy, rounding, share = squares, 4 * ROUNDING * (length // WIDTH + 64), 1 / length
     floor = 2.0**-48 * abs(centre) / spread + 1e-15
     for index in range(WIDTH // step):
         low_mean, high_mean, low_spread, high_spread = zero + np.inf, zero - np.inf, zero + np.inf, zero
@@ -75,7 +88,7 @@ def fill_ranges(part: Any, channel: int, group: int, length: int, step: int, wei
             sums, squares = sums + (entering - leaving), squares + (entering * entering - leaving * leaving)
             energy = energy + entering * entering
         size, doubt = sqrt(energy * share), energy * (share * rounding)
-        error = size * rounding + absolute(pivot) * (16 * _ROUNDING) + floor
+        error = size * rounding + absolute(pivot) * (16 * ROUNDING) + floor
         error = where(absolute(pivot) + size * length < CLIP / 10, lesser(error, _HUGE), _HUGE)
         put(out, 4 * index, (pivot + low_mean - error) * weight)
         put(out, 4 * index + 1, (pivot + high_mean + error) * weight)

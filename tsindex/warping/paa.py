@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tsindex.warping.aligned import new_tile
 from tsindex.warping.costs import Cost, add_term, apart, outside
 from tsindex.warping.jit import allocating, inlined, inner, kernel
 from tsindex.warping.lanes import WIDTH, at, greater, lesser, like, load, put, where
-from tsindex.warping.levels import LONGEST, Level, aligned, cover, make_level
-from tsindex.warping.machine import array_at, opaque, peek, prefetch, rarely
+from tsindex.warping.levels import LONGEST, Level, cover, make_level
+from tsindex.warping.machine import STOP, array_at, opaque, peek, prefetch, rarely
 from tsindex.warping.moments import fill_ranges, range_at, scores_within
 from tsindex.warping.probe import Probe, Question, narrow_cost
-from tsindex.warping.recurrence import STOP
 from tsindex.warping.segment import LENGTH
 from tsindex.warping.shuffles import nonzero
 from tsindex.warping.slots import Slots
@@ -57,10 +57,10 @@ def _tabulate(sums: Floats, span: int, frames: int, table: Narrow) -> None:
 
 
 @inlined
-def _locate(slots: Slots, shelf: Any, block: int) -> tuple[int, int, Any]:
+def _locate(slots: Slots, parts: Any, block: int) -> tuple[int, int, Any]:
     """A block's part, its number in that part's segment, and a mask of its selected units."""
     owner = at(slots.owners, block)
-    part, local = shelf[np.uint64(owner)], block - at(slots.first_block, owner)
+    part, local = parts[np.uint64(owner)], block - at(slots.first_block, owner)
     lanes = load(array_at(part.lanes, np.uint16), local * WIDTH)
     return owner, at(array_at(part.blocks, np.int32), local), nonzero(lanes)
 
@@ -86,11 +86,11 @@ def _bound_block(frames: Narrow, count: int, scaling: Narrow, table: Narrow, cos
 
 
 @inner
-def _mark_series(question: Question, probe: Probe, shelf: Any, slots: Slots, blocks: Any, room: Any) -> None:
+def _mark_series(question: Question, probe: Probe, parts: Any, slots: Slots, blocks: Any, room: Any) -> None:
     (level, cost, sums, table), channels, tabulated = room, len(question.scale), 0
     for block in range(*blocks):
-        owner, number, selected = _locate(slots, shelf, block)
-        part = shelf[np.uint64(owner)]
+        owner, number, selected = _locate(slots, parts, block)
+        part = parts[np.uint64(owner)]
         span, first_frame, units = part.frame_rows, array_at(part.first_frame, np.int64), array_at(part.units, np.int32)
         if rarely(probe.extent[0] < probe.extent[1] or span != tabulated):
             shortest = max(at(units, 3 * WIDTH * number + LENGTH), probe.extent[0])
@@ -111,13 +111,13 @@ def _mark_series(question: Question, probe: Probe, shelf: Any, slots: Slots, blo
 
 @kernel
 def bound_series(
-    question: Question, probe: Probe, shelf: Any, slots: Slots, signals: Ints, first: int, stop: int
+    question: Question, probe: Probe, parts: Any, slots: Slots, signals: Ints, first: int, stop: int
 ) -> None:
     """Give each series of these blocks its bound and promise."""
     channels, longest = len(question.scale), probe.extent[1]
     level = make_level(probe.narrow, channels, 1, 0, longest)
     sums, table = np.empty((longest + 1, channels, 3)), np.empty(longest * channels * 3, np.float32)
-    _mark_series(question, probe, shelf, slots, (first, stop), (level, narrow_cost(question.metric), sums, table))
+    _mark_series(question, probe, parts, slots, (first, stop), (level, narrow_cost(question.metric), sums, table))
 
 
 @allocating
@@ -182,12 +182,12 @@ def _bound_groups(
 
 
 @inner
-def _mark_groups(question: Question, probe: Probe, shelf: Any, slots: Slots, blocks: Any, room: Any) -> None:
+def _mark_groups(question: Question, probe: Probe, parts: Any, slots: Slots, blocks: Any, room: Any) -> None:
     table, cost, values, ranges, signals = room
     subgroups, channels, frames, _ = table.shape
     for block in range(*blocks):
-        owner, number, selected = _locate(slots, shelf, block)
-        part, scaling = shelf[np.uint64(owner)], probe.scaling[np.uint64(owner)]
+        owner, number, selected = _locate(slots, parts, block)
+        part, scaling = parts[np.uint64(owner)], probe.scaling[np.uint64(owner)]
         stored, groups = array_at(part.frames, np.float32), part.rows // WIDTH
         for channel in range(channels):
             gain, shift, frame = at(scaling, 2 * channel), at(scaling, 2 * channel + 1), 1
@@ -209,7 +209,7 @@ def _mark_groups(question: Question, probe: Probe, shelf: Any, slots: Slots, blo
 
 @kernel
 def bound_windows(
-    question: Question, probe: Probe, shelf: Any, slots: Slots, signals: Ints, first: int, stop: int
+    question: Question, probe: Probe, parts: Any, slots: Slots, signals: Ints, first: int, stop: int
 ) -> None:
     """Give each group of these blocks a bound on all its windows, and a promise."""
     (length, channels), step = question.query.shape, 1
@@ -219,8 +219,8 @@ def bound_windows(
     level = make_level(probe.narrow, channels, 1, 0, length)
     cover(level, probe.narrow, question.metric, probe.extent, length, length)
     values, ranges = (
-        aligned(channels * (length // FRAME), np.float32),
-        aligned(4 * channels * WIDTH // step, np.float32),
+        new_tile(channels * (length // FRAME), np.float32),
+        new_tile(4 * channels * WIDTH // step, np.float32),
     )
     room = _window_table(level, channels, step), narrow_cost(question.metric), values, ranges, signals
-    _mark_groups(question, probe, shelf, slots, (first, stop), room)
+    _mark_groups(question, probe, parts, slots, (first, stop), room)

@@ -12,10 +12,10 @@ from tsindex.warping.bounds import bound_rows
 from tsindex.warping.costs import add_term, cost_of, root
 from tsindex.warping.inputs import BANDS, UNBOUNDED, Metric, as_metric, as_series
 from tsindex.warping.jit import allocating, kernel
-from tsindex.warping.machine import peek
-from tsindex.warping.recurrence import STOP, Ends, Sheet, warp
+from tsindex.warping.machine import STOP, peek
+from tsindex.warping.recurrence import Ends, Sheet, warp
+from tsindex.warping.threads import BRIEF, interruptibly
 from tsindex.warping.types import Floats, Ints
-from tsindex.warping.workers import BRIEF, interruptibly
 
 Radius = int | None
 

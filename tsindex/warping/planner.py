@@ -3,24 +3,22 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from tsindex import limits
 from tsindex.arguments import whole_number
 from tsindex.errors import InputError
-from tsindex.warping.answers import joined, matches
+from tsindex.warping.answers import joined, matches, summed
 from tsindex.warping.crowds import in_rounds, is_crowded
 from tsindex.warping.inputs import as_metric, real_number
-from tsindex.warping.levels import STAGES
+from tsindex.warping.machine import STOP
 from tsindex.warping.probe import Question
 from tsindex.warping.pursuit import Pursuit
-from tsindex.warping.recurrence import STOP
 from tsindex.warping.shelf import Shelf, loaded, shelve
 from tsindex.warping.summary import stored_radius
-from tsindex.warping.types import Floats, Found, Options, Part, Spec, Stage
-from tsindex.warping.workers import Watch, run
+from tsindex.warping.threads import Watch, run
+from tsindex.warping.types import Floats, Found, Options, Part, Spec
 from tsindex.workers import all_cores
 
 _COSTLY_CELLS = 1000
@@ -46,7 +44,7 @@ def search_radius(length: int, index_radius: int | None, radius: int | None, ban
 
 
 def _question(query: Floats, spec: Spec, options: Options) -> Question:
-    (length, channels), windows = query.shape, spec.match == "windows"
+    length, channels = query.shape
     radius = search_radius(length, spec.radius, options.radius, options.band)
     is_scaled = spec.normalize == "channel" and options.scale is not None
     return Question(
@@ -54,7 +52,7 @@ def _question(query: Floats, spec: Spec, options: Options) -> Question:
         np.array(options.scale if is_scaled else [1.0] * channels, np.float64),
         as_metric(channels, radius, options.band, options.slope, options.p, options.weights),
         _checked_k(options),
-        length * windows,
+        length if spec.match == "windows" else 0,
         spec.normalize == "zscore",
         stored_radius(spec),
     )
@@ -71,19 +69,22 @@ def _visit_each(queue: Iterator[tuple[Pursuit, Shelf]], is_only: bool, watch: Wa
 def _search_together(parts: Sequence[Part], questions: Sequence[Question], options: Options) -> list[Found]:
     threads = all_cores() if options.threads is None else min(whole_number(options.threads, "threads", 1), 256)
     within = math.inf if options.max_distance is None else options.max_distance
-    threshold, watch = real_number(within, "max_distance", 0, finite=False), Watch(options.poll)
+    threshold = real_number(within, "max_distance", 0, finite=False)
+    watch = Watch(options.poll)
     # Each thread takes whole queries if there are enough, and otherwise a share of each query's work.
     takers, sharers = (threads, 1) if len(questions) >= 2 * threads else (1, threads)
-    searches, left = [Pursuit(question, threshold, sharers, watch) for question in questions], len(parts)
-    for lot in loaded(parts, watch) if parts and searches else ():
+    searches = [Pursuit(question, threshold, sharers, watch) for question in questions]
+    left = len(parts)
+    for lot in loaded(parts, watch):
         shelves = {window: shelve(lot, window) for window in {question.window for question in questions}}
         queue = iter([(one, shelves[one.question.window]) for one in searches])
         job = partial(_visit_each, queue, len(lot) == len(parts) and not options.partial, watch)
         run([job] * takers, (one.board.signals for one in searches), watch, brief=True)
-        left -= len(lot)
         shelves.clear()
-        for one in searches if left else ():
-            one.trim()
+        left -= len(lot)
+        if left:
+            for one in searches:
+                one.trim()
     return [one.found(options) for one in searches]
 
 
@@ -107,11 +108,8 @@ def search_many(parts: Sequence[Part], queries: Sequence[Floats], spec: Spec, op
     parts = [part for part in parts if len(part.start)]
     questions = [_question(query, spec, options) for query in queries]
     apart = [bool(parts) and not options.partial and _needs_rounds(parts, question) for question in questions]
-    if not any(apart):
-        return _search_together(parts, questions, options)
-    together = iter(
-        _search_together(parts, [one for one, alone in zip(questions, apart, strict=True) if not alone], options)
-    )
+    others = [question for question, alone in zip(questions, apart, strict=True) if not alone]
+    together = iter(_search_together(parts, others, options) if others else [])
     return [
         _search_in_rounds(parts, question, spec, options) if alone else next(together)
         for question, alone in zip(questions, apart, strict=True)
@@ -126,8 +124,5 @@ def search(parts: Sequence[Part], query: Floats, spec: Spec, options: Options) -
 def merge(founds: Sequence[Found], length: int, spec: Spec, options: Options) -> Found:
     """The exact answer, from `partial` searches of disjoint sets of parts for a query of this length."""
     hits = joined([(np.array(found.position, np.int64), np.array(found.distance, np.float64)) for found in founds])
-    totals: dict[str, Any] = {}
-    for name, *figures in (stage for found in founds for stage in found.stages):
-        totals[name] = [a + b for a, b in zip(totals.get(name, (0, 0, 0.0)), figures, strict=True)]
-    stages = [Stage(name, *totals[name]) for name in STAGES if name in totals]
+    stages = summed([stage for found in founds for stage in found.stages])
     return Found(*matches(hits, _checked_k(options), length if spec.match == "windows" else 1), stages)

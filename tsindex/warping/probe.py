@@ -14,19 +14,21 @@ import numpy as np
 from tsindex.warping.costs import ROUGH_POWER_ERROR, Cost, root
 from tsindex.warping.inputs import Metric
 from tsindex.warping.jit import allocating, inlined, inner
-from tsindex.warping.lanes import at, put
+from tsindex.warping.lanes import ROUNDING, at, put
 from tsindex.warping.machine import array_at
 from tsindex.warping.moments import WINDOW_ERROR
 from tsindex.warping.scaling import standardise
 from tsindex.warping.segment import CLIP
 from tsindex.warping.types import Floats, Narrow
 
-_ROUNDING = 2.0**-24
-_GAP_ERROR = 16 * _ROUNDING
+_GAP_ERROR = 16 * ROUNDING
 _TINY = 1e-27
 
 MARGIN = np.dtype([(name, np.float64) for name in ("p", "unit", "error", "slack", "growth", "ceiling")])
 """Converts between true distances and float32 sums of terms. Past `ceiling`, a sum may hold a clipped value."""
+
+_OUTLINE = np.dtype([(name, np.float64) for name in ("middle", "reach", "factor")])
+"""A channel of the query: its middle, how far it strays from that, and its factor to float32 units."""
 
 
 class Question(NamedTuple):
@@ -90,71 +92,88 @@ def _frame_of(question: Question, part: Any, channel: int) -> tuple[float, float
 
 @inner
 def _fit_part(
-    question: Question, part: Any, outline: Floats, lift: float, steps: int, scaling: Narrow, margin: Any
+    question: Question, part: Any, outline: Any, lift: float, steps: int, scaling: Narrow, margin: Any
 ) -> None:
-    """`outline[channel]` has the query's middle, how far it strays from that, and the factor to float32 units."""
-    sliding, worst, usable = question.zscore and question.window > 0, 0.0, True
-    margin.error, margin.ceiling = WINDOW_ERROR if sliding else _GAP_ERROR, CLIP
-    for channel in range(len(outline)):
-        (centre, spread), middle, factor = _frame_of(question, part, channel), outline[channel, 0], outline[channel, 2]
-        gain, size = factor * spread, (abs(centre - middle) + outline[channel, 1]) / spread
-        scaling[2 * channel], scaling[2 * channel + 1] = gain, 0.0 if sliding else (centre - middle) * factor + lift
-        usable &= size < CLIP / 1000 and (1e-36 < gain < 2 or question.metric.weights[channel] == 0)
+    """Fill in a part's scaling, and the error, slack and ceiling of its margin."""
+    is_sliding = question.zscore and question.window > 0
+    margin.error = WINDOW_ERROR if is_sliding else _GAP_ERROR
+    margin.ceiling = CLIP
+    worst, is_usable = 0.0, True
+    for channel, own in enumerate(outline):
+        centre, spread = _frame_of(question, part, channel)
+        gain = own.factor * spread
+        size = (abs(centre - own.middle) + own.reach) / spread
+        scaling[2 * channel] = gain
+        scaling[2 * channel + 1] = 0.0 if is_sliding else (centre - own.middle) * own.factor + lift
+        is_usable &= size < CLIP / 1000 and (1e-36 < gain < 2 or question.metric.weights[channel] == 0)
         # The last term is for float64's own rounding of values with a large offset.
-        worst = max(worst, gain * (margin.error * (size + sliding) + 2.0**-48 * abs(centre) / spread))
-        margin.ceiling = min(margin.ceiling, gain * CLIP / 10) if gain else margin.ceiling
-    margin.slack = (worst + 4 * _ROUNDING * lift) * root(float(steps * len(outline)), margin.p) + root(
-        1e-300, margin.p
-    ) / margin.unit
-    if not usable:
-        scaling[:], margin.slack = 0, np.inf
+        worst = max(worst, gain * (margin.error * (size + is_sliding) + 2.0**-48 * abs(centre) / spread))
+        if gain:
+            margin.ceiling = min(margin.ceiling, gain * CLIP / 10)
+    path = root(float(steps * len(outline)), margin.p)
+    margin.slack = (worst + 4 * ROUNDING * lift) * path + root(1e-300, margin.p) / margin.unit
+    if not is_usable:
+        scaling[:] = 0
+        margin.slack = np.inf
+
+
+@inner
+def _fill_outline(question: Question, parts: Any, query: Floats, outline: Any) -> float:
+    """Returns the distance that float32 counts as one: the largest spread in any part, once weighted."""
+    unit = 0.0
+    for channel, own in enumerate(outline):
+        low, high = np.inf, -np.inf
+        for cell in range(channel, len(query), len(outline)):
+            low, high = min(low, at(query, cell)), max(high, at(query, cell))
+        own.middle = 0.0 if question.zscore else low / 2 + high / 2
+        own.reach = max(high - own.middle, own.middle - low)
+        own.factor = root(question.metric.weights[channel], question.metric.p) / question.scale[channel]
+        for part in parts:
+            unit = max(unit, own.factor * _frame_of(question, part, channel)[1])
+    unit = min(max(unit, 1e-290), 1e290)
+    for own in outline:
+        own.factor /= unit
+    return unit
+
+
+@inner
+def _fill_narrow(query: Floats, outline: Any, narrow: Narrow) -> float:
+    """Returns the lift. A query too large for float32 suits no part, and is left at zero."""
+    lift = 0.0
+    for own in outline:
+        if not own.reach * own.factor < CLIP:
+            return 0.0
+        lift = max(lift, own.reach * own.factor * 1.001)
+    for channel, own in enumerate(outline):
+        for cell in range(channel, len(query), len(outline)):
+            put(narrow, cell, max((at(query, cell) - own.middle) * own.factor + lift, 0.0))
+    return lift
 
 
 @allocating
-def make_probe(question: Question, shelf: Any) -> Probe:
-    (length, channels), p, query = question.query.shape, question.metric.p, question.query.reshape(-1)
-    exact, outline, unit = np.empty(query.size), np.empty((channels, 3)), 0.0
+def make_probe(question: Question, parts: Any) -> Probe:
+    length, channels = question.query.shape
+    query, exact = question.query.reshape(-1), np.empty(length * channels)
     for channel in range(channels):
-        for cell in range(channel, query.size, channels):
+        for cell in range(channel, len(query), channels):
             put(exact, cell, at(query, cell) / question.scale[channel])
     if question.zscore:
         standardise(exact, float(length), length, channels)
         query = exact
-    for channel in range(channels):
-        low, high = np.inf, -np.inf
-        for cell in range(channel, query.size, channels):
-            low, high = min(low, at(query, cell)), max(high, at(query, cell))
-        middle = 0.0 if question.zscore else low / 2 + high / 2
-        factor = root(question.metric.weights[channel], p) / question.scale[channel]
-        outline[channel, 0], outline[channel, 1], outline[channel, 2] = middle, max(high - middle, middle - low), factor
-        for part in shelf:
-            unit = max(unit, factor * _frame_of(question, part, channel)[1])
-    unit = min(max(unit, 1e-290), 1e290)
-
+    outline = np.empty(channels, _OUTLINE)
+    unit = _fill_outline(question, parts, query, outline)
     # The recurrence reads one column too many.
-    narrow = np.zeros(query.size + channels, np.float32)[: query.size]
-    lift = 0.0
-    for channel in range(channels):
-        outline[channel, 2] /= unit
-        reach = outline[channel, 1] * outline[channel, 2] * 1.001
-        lift = max(lift, reach) if reach < CLIP else np.inf
-    # A query past this size suits no part.
-    lift, cells = (lift, query.size) if lift < CLIP else (0.0, 0)
-    for channel in range(channels):
-        for cell in range(channel, cells, channels):
-            put(narrow, cell, max((at(query, cell) - outline[channel, 0]) * outline[channel, 2] + lift, 0.0))
+    narrow = np.zeros(len(query) + channels, np.float32)[: len(query)]
+    lift = _fill_narrow(query, outline, narrow)
 
-    shortest, longest = shelf[0].shortest, 0
-    for part in shelf:
+    shortest, longest = parts[0].shortest, 0
+    for part in parts:
         shortest, longest = min(shortest, part.shortest), max(longest, part.longest)
-    scaling, margins, steps = (
-        np.empty((len(shelf), 2 * channels), np.float32),
-        np.empty(len(shelf), MARGIN),
-        length + longest,
-    )
-    growth = np.exp(2 * _ROUNDING * (steps + steps * channels // 8 + channels + 16))
-    for index in range(len(shelf)):
-        margin: Any = margins[index]
-        margin.p, margin.unit, margin.growth = p, unit, growth
-        _fit_part(question, shelf[index], outline, lift, steps, scaling[index], margin)
+    steps = length + longest
+    growth = np.exp(2 * ROUNDING * (steps + steps * channels // 8 + channels + 16))
+    scaling = np.empty((len(parts), 2 * channels), np.float32)
+    margins: Any = np.empty(len(parts), MARGIN)
+    for index, margin in enumerate(margins):
+        margin.p, margin.unit, margin.growth = question.metric.p, unit, growth
+        _fit_part(question, parts[index], outline, lift, steps, scaling[index], margin)
     return Probe(exact, narrow, scaling, lift, margins, (min(shortest, longest), longest))

@@ -7,21 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from tsindex.warping import workers
-from tsindex.warping.answers import MANY_HITS, Hits, joined, matches, trimmed
+from tsindex.warping import threads
+from tsindex.warping.answers import MANY_HITS, Hits, joined, matches, summed, trimmed
 from tsindex.warping.cascade import BATCH, lay_out, narrow_down
 from tsindex.warping.exact import verify, verify_one
-from tsindex.warping.lanes import WIDTH
-from tsindex.warping.levels import EXACT, PAA, STAGES
+from tsindex.warping.lanes import WIDTH, groups_of
+from tsindex.warping.machine import STOP
 from tsindex.warping.paa import bound_series, bound_windows
 from tsindex.warping.probe import Probe, Question
 from tsindex.warping.ranking import HIT, drop_overshadowed, make_board
-from tsindex.warping.recurrence import STOP
 from tsindex.warping.shelf import Shelf
 from tsindex.warping.slots import Slots
 from tsindex.warping.stages import ACCOUNT
-from tsindex.warping.types import Found, Options, Stage
-from tsindex.warping.workers import BRIEF, Crew, Watch
+from tsindex.warping.threads import BRIEF, Crew, Watch
+from tsindex.warping.types import EXACT, PAA, STAGES, Found, Options, Stage
+
+# Rough work, in DTW cells for each channel: of one term by its power, and of the first stage for one row of a window.
+_TERM_CELLS, _OTHER_TERM_CELLS = {2.0: 1, 1.0: 3}, 100
+_PAA_CELLS, _ZSCORE_PAA_CELLS = 2, 10
+_MOST_SERIES_PAA_CELLS = 256
+_EVERY_UNIT = 1 << 60
 
 
 class Pursuit:
@@ -32,9 +37,8 @@ class Pursuit:
         self._crew = Crew(threads, self.board.signals, watch)
         self._ledgers = [np.zeros(len(STAGES), ACCOUNT)]
         self._hits: list[Hits] = []
-        self._totals: list[tuple[int, int, int, float]] = []
-        p = question.metric.p
-        self._row_cells = WIDTH * len(question.scale) * (1 if p == 2 else 3 if p == 1 else 100)
+        self._totals: list[Stage] = []
+        self._row_cells = WIDTH * len(question.scale) * _TERM_CELLS.get(question.metric.p, _OTHER_TERM_CELLS)
 
     def visit(self, shelf: Shelf, is_only: bool) -> None:
         """Search these parts, which `is_only` says are all that there are."""
@@ -64,22 +68,24 @@ class Pursuit:
     def _bound(self, shelf: Shelf, probe: Probe, slots: Slots) -> None:
         question, began = self.question, perf_counter()
         if question.window:
-            kernel, rows = bound_windows, question.window * (10 if question.zscore else 2)
+            kernel, rows = bound_windows, question.window * (_ZSCORE_PAA_CELLS if question.zscore else _PAA_CELLS)
         else:
-            kernel, rows = bound_series, min(probe.extent[1], 256)
+            kernel, rows = bound_series, min(probe.extent[1], _MOST_SERIES_PAA_CELLS)
         job = partial(kernel, question, probe, shelf.entries, slots, self.board.signals)
         self._crew.in_ranges(job, len(slots.owners), 1, self._row_cells * rows)
-        self._totals.append((PAA, shelf.candidates, 0, perf_counter() - began))
+        self._totals.append(Stage(STAGES[PAA], shelf.candidates, 0, perf_counter() - began))
 
     def _narrow_down(self, shelf: Shelf, probe: Probe, slots: Slots, tile_cells: float) -> Any:
         """The hits that await verifying. This thread begins alone, and calls in others if the rest looks worth it."""
         question, crew, k = self.question, self._crew, self.question.k
         step = partial(narrow_down, question, probe, shelf.entries, slots, self.board)
-        wanted = (k + k // 6) // WIDTH * WIDTH + WIDTH if k else 1 << 60
-        shares, waiting = min(crew.threads, len(slots.owners)), []
+        # The first round is whole tiles, with a few more units than give a threshold.
+        wanted = groups_of(WIDTH, k + k // 6 + 1) * WIDTH if k else _EVERY_UNIT
+        shares = min(crew.threads, len(slots.owners))
+        waiting = []
         is_brief = tile_cells * (BATCH if question.window else BATCH // WIDTH) < BRIEF
         if is_brief:
-            patience = workers.NANOSECONDS_A_THREAD if shares > 1 else math.inf
+            patience = threads.NANOSECONDS_A_THREAD if shares > 1 else math.inf
             hits, wanted = step(self._ledgers[0], 0, 1, wanted, patience)
             if not wanted:
                 return hits
@@ -99,17 +105,16 @@ class Pursuit:
         return np.concatenate(waiting, dtype=HIT)
 
     def _verify(self, shelf: Shelf, probe: Probe, hits: Any, first: int, stop: int) -> None:
-        began, kernel = perf_counter(), verify_one if stop - first == 1 else verify
+        kernel = verify_one if stop - first == 1 else verify
+        began = perf_counter()
         position, distance, measured = kernel(self.question, probe, shelf.entries, self.board, hits[first:stop])
         self._hits.append((position, distance))
-        self._totals.append((EXACT, measured, len(position), perf_counter() - began))
+        self._totals.append(Stage(STAGES[EXACT], measured, len(position), perf_counter() - began))
 
     def _stages(self) -> list[Stage]:
-        totals = np.sum([ledger[["candidates", "left", "seconds"]].tolist() for ledger in self._ledgers], 0).tolist()
-        for stage, *figures in self._totals:
-            totals[stage] = [a + b for a, b in zip(totals[stage], figures, strict=True)]
-        return [
-            Stage(name, int(candidates), int(left), seconds)
-            for name, (candidates, left, seconds) in zip(STAGES, totals, strict=True)
-            if candidates or name == STAGES[PAA]
+        booked = [
+            Stage(name, int(account["candidates"]), int(account["left"]), float(account["seconds"]))
+            for ledger in self._ledgers
+            for name, account in zip(STAGES, ledger, strict=True)
         ]
+        return summed(booked + self._totals)

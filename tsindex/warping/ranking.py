@@ -7,11 +7,11 @@ It cannot rule out two that are `2 * length - 1` apart, so k windows at that spa
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from tsindex.warping.jit import allocating, inlined, inner, kernel
 from tsindex.warping.lanes import WIDTH, at, put
-from tsindex.warping.machine import exchange, peek, rarely
-from tsindex.warping.recurrence import STOP
+from tsindex.warping.machine import STOP, exchange, peek, rarely
 from tsindex.warping.types import Floats, Ints
 
 HIT = np.dtype({"names": ["position", "least", "most", "row", "length", "part"], "formats": [*"qddqii"]})
@@ -36,7 +36,7 @@ def make_board(k: int, threshold: float) -> Board:
     return Board(np.zeros(3, np.int64), np.array([threshold]), np.empty(k, np.int64), np.empty(k))
 
 
-@inlined
+@register_jitable
 def safe_spacing(window: int) -> int:
     return max(2 * window - 1, 1)
 

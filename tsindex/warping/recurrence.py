@@ -12,12 +12,8 @@ from tsindex.warping.band import FIRST, FIRST_OF_ALL, LAST, LAST_OF_ALL, STRIP, 
 from tsindex.warping.costs import Cost, Four, add_squares, add_term, apart, squared
 from tsindex.warping.jit import inlined, inner
 from tsindex.warping.lanes import at, bits, lesser, lesser_positive, like, put, where
-from tsindex.warping.machine import fits_a_register, opaque, peek, rarely
+from tsindex.warping.machine import STOP, fits_a_register, opaque, peek, rarely
 from tsindex.warping.types import Ints
-
-STOP = 0
-"""The index of the signal by which Python asks a kernel to return."""
-
 
 Front = tuple[Any, Four]
 """The cell above the last column of a strip, and that column."""

@@ -10,11 +10,13 @@ A *unit* is what takes one lane: a whole series, numbered from the shortest, or 
 
 import numpy as np
 
+from tsindex.arrays import frozen
+from tsindex.warping.aligned import aligned_zeros
 from tsindex.warping.jit import inlined, kernel
-from tsindex.warping.lanes import WIDTH, at, greater, lesser, load, put, store
+from tsindex.warping.lanes import WIDTH, at, greater, groups_of, lesser, load, put, store
 from tsindex.warping.machine import opaque
 from tsindex.warping.summary import FRAME, comparable
-from tsindex.warping.types import Floats, Ints, Narrow, Segment, Small, Spec, Summary, frozen
+from tsindex.warping.types import Floats, Ints, Narrow, Segment, Small, Spec, Summary
 
 CLIP = 1e15
 BASE, ROW, LENGTH = range(3)
@@ -131,12 +133,6 @@ def _fill_envelopes(summary: Summary, starts: Ints, bases: Ints, segment: Segmen
                 put(envelopes, target + 1, _clipped((at(summary.upper, source) - centre) * gain))
 
 
-def aligned_zeros(size: int) -> Narrow:
-    """A float32 array that starts on a cache line."""
-    raw = np.zeros(size + WIDTH, np.float32)
-    return raw[-raw.ctypes.data % 64 // 4 :][:size]
-
-
 def _running(counts: Ints) -> Ints:
     return frozen(np.concatenate(([0], np.cumsum(counts))))
 
@@ -179,10 +175,10 @@ def prepare(values: Floats, offsets: Ints, summary: Summary, spec: Spec) -> Segm
     summary = Summary(*(frozen(array, np.float64) for array in summary))
     channels, lengths, whole = values.shape[1], np.diff(offsets), spec.match == "series"
     source = comparable(values, offsets, spec)
-    bases, paa_starts = _running(-(lengths // -WIDTH) * WIDTH), _running(lengths // FRAME)
+    bases, paa_starts = _running(groups_of(WIDTH, lengths) * WIDTH), _running(lengths // FRAME)
     first_unit, units = (_series_units if whole else _group_units)(offsets, bases)
     frame_rows = _frame_rows(int(units[len(lengths) // 2, LENGTH]), channels) if whole and len(units) else FRAME
-    first_frame = _running(units[: len(units) * whole : WIDTH, LENGTH].astype(np.int64) // frame_rows)
+    first_frame = _running(units[::WIDTH, LENGTH].astype(np.int64) // frame_rows)
     size = (int(bases[-1]) + 2 * WIDTH * WIDTH) * channels
     segment = Segment(
         values,
@@ -191,7 +187,7 @@ def prepare(values: Floats, offsets: Ints, summary: Summary, spec: Spec) -> Segm
         units,
         *_centre_and_spread(source),
         narrow=aligned_zeros(size),
-        boxes=aligned_zeros(size + size // 8 * whole),
+        boxes=aligned_zeros(size + size // 8 if whole else size),
         frames=aligned_zeros(int(first_frame[-1]) * channels * WIDTH if whole else size // FRAME),
         frame_rows=np.array([frame_rows]),
         first_frame=first_frame,

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tsindex.arrays import frozen
+from tsindex.warping.aligned import aligned_zeros
 from tsindex.warping.jit import inlined, kernel
-from tsindex.warping.lanes import WIDTH, at, put
-from tsindex.warping.segment import LENGTH, aligned_zeros
-from tsindex.warping.types import Ints, Narrow, Part, Segment, Small, frozen
+from tsindex.warping.lanes import WIDTH, at, groups_of, put
+from tsindex.warping.segment import LENGTH
+from tsindex.warping.types import Ints, Narrow, Part, Segment, Small
 
 LANE_VALUES = 1 << 19
 """Tiles take about 400 bytes for each value of one series, so a longer series is measured alone."""
@@ -37,7 +39,7 @@ class Selection(NamedTuple):
 
 @inlined
 def _mark_windows(lanes: Any, first: int, stop: int) -> None:
-    for group in range(first // WIDTH, -(stop // -WIDTH) * (first < stop)):
+    for group in range(first // WIDTH, groups_of(WIDTH, stop) * (first < stop)):
         mask = (1 << min(stop - group * WIDTH, WIDTH)) - (1 << max(first - group * WIDTH, 0))
         put(lanes, group, at(lanes, group) | mask)
 
@@ -89,7 +91,7 @@ def _pack_frames(frames: Narrow, first_cell: Ints, chosen: Ints, packed: Narrow,
 
 def _packed(segment: Segment, whole: Selection) -> Selection:
     block, lane = whole.lanes.reshape(-1, WIDTH).nonzero()
-    lanes = np.arange(-(len(block) // -WIDTH) * WIDTH)
+    lanes = np.arange(groups_of(WIDTH, len(block)) * WIDTH)
     chosen = (whole.blocks[block] * np.int64(WIDTH) + lane).take(lanes, mode="clip")
     first_frame, channels = np.zeros(len(lanes) // WIDTH + 1, np.int64), len(segment.centre)
     np.cumsum(np.diff(segment.first_frame)[chosen[::WIDTH] // WIDTH], out=first_frame[1:])

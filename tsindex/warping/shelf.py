@@ -73,7 +73,8 @@ def loaded(parts: Sequence[Part], watch: Callable[[], None]) -> Iterator[list[tu
         lot.append((part, part.load()))
         watch()
         rows, values = rows + len(lot[-1][1].values), values + lot[-1][1].values.size
-    yield lot
+    if lot:
+        yield lot
 
 
 def shelve(lot: Sequence[tuple[Part, Segment]], window: int) -> Shelf:

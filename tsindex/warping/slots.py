@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tsindex.warping.aligned import new_tile
 from tsindex.warping.jit import allocating, inlined, inner
 from tsindex.warping.lanes import WIDTH, at, bits, lesser, like, put, where
-from tsindex.warping.levels import aligned
 from tsindex.warping.machine import array_at, count_bits, lowest_bit
 from tsindex.warping.probe import Question
 from tsindex.warping.ranking import choose, safe_spacing
@@ -39,15 +39,15 @@ class Slots(NamedTuple):
 
 
 @allocating
-def make_slots(question: Question, shelf: Any) -> Slots:
-    first_block, blocks = np.zeros(len(shelf) + 1, np.int64), 0
-    for index, part in enumerate(shelf):
+def make_slots(question: Question, parts: Any) -> Slots:
+    first_block, blocks = np.zeros(len(parts) + 1, np.int64), 0
+    for index, part in enumerate(parts):
         blocks += part.block_count
         first_block[index + 1] = blocks
     owners = np.empty(blocks, np.int32)
-    for index in range(len(shelf)):
+    for index in range(len(parts)):
         owners[first_block[index] : first_block[index + 1]] = index
-    marks = aligned(blocks * (2 + 4 * len(question.scale) * (question.zscore and question.window > 0)), np.float32)
+    marks = new_tile(blocks * (2 + 4 * len(question.scale) * (question.zscore and question.window > 0)), np.float32)
     return Slots(marks[:blocks], marks[blocks : 2 * blocks], marks[2 * blocks :], owners, first_block)
 
 
@@ -59,7 +59,7 @@ def _within(slots: Slots, limits: Narrow, block: int) -> Any:
 @allocating
 def mark_seeds(slots: Slots, question: Question, signals: Ints) -> int:
     """Give the promise `SEED` to some promising groups that lie far enough apart to give a threshold."""
-    blocks, notes, count = len(slots.owners), aligned(1, np.float32), 0
+    blocks, notes, count = len(slots.owners), new_tile(1, np.float32), 0
     step = max(question.window // (WIDTH * WIDTH), blocks // (8 * (question.k + 4)), 1)
     rows, promises = np.empty(blocks // step + 1, np.int64), np.empty(blocks // step + 1)
     for first in range(0, blocks, step):
@@ -87,7 +87,7 @@ def choose_cut(slots: Slots, share: int, shares: int, limits: Narrow, wanted: in
     sampling = max(min(wanted // 64, blocks // (256 * shares)), 1)
     # The best few of many slots seldom fall on the same place when these are folded to their minima.
     size, place, alive = max(min(blocks, wanted // (4 * sampling)), 8), 0, 0
-    folded = aligned(size, np.float32)
+    folded = new_tile(size, np.float32)
     folded[:] = np.inf
     for block in range(share, blocks, shares * sampling):
         within = _within(slots, limits, block)
@@ -128,13 +128,13 @@ def find(slots: Slots, step: int, limits: Narrow, cut: float, block: int, room: 
 
 
 @inner
-def take(slots: Slots, shelf: Any, window: int, found: Small, units: Any) -> None:
+def take(slots: Slots, parts: Any, window: int, found: Small, units: Any) -> None:
     """Describe the slots that were `found` as `units`, and mark them done."""
     for index in range(len(units)):
         unit, slot = units[index], at(found, index)
-        owner = at(slots.owners, slot >> 4)
-        part, local = shelf[np.uint64(owner)], slot - at(slots.first_block, owner) * WIDTH
-        place = 3 * (at(array_at(part.blocks, np.int32), local >> 4) * WIDTH + (slot & 15))
+        owner = at(slots.owners, slot // WIDTH)
+        part, local = parts[np.uint64(owner)], slot - at(slots.first_block, owner) * WIDTH
+        place = 3 * (at(array_at(part.blocks, np.int32), local // WIDTH) * WIDTH + (slot % WIDTH))
         table = array_at(part.units, np.int32)
         unit.base, unit.row, unit.length = (
             at(table, place + BASE),
@@ -142,4 +142,4 @@ def take(slots: Slots, shelf: Any, window: int, found: Small, units: Any) -> Non
             window + at(table, place + LENGTH),
         )
         unit.lanes, unit.part, unit.slot = at(array_at(part.lanes, np.uint16), local), owner, slot
-        slots.bounds[np.uint64(slot >> 4), np.uint64(slot & 15)] = np.nan
+        slots.bounds[np.uint64(slot // WIDTH), np.uint64(slot % WIDTH)] = np.nan

@@ -8,16 +8,16 @@ from tsindex.warping.band import STRIP, fit_band
 from tsindex.warping.bounds import bound_columns, bound_rows
 from tsindex.warping.jit import inlined, inner
 from tsindex.warping.lanes import WIDTH, at, bits, floor, lesser, like, mask_of, put, where
-from tsindex.warping.levels import AFTER, BEFORE, ENVELOPES, LB_MV, NARROW, Level, cover
-from tsindex.warping.machine import count_bits, lowest_bit, peek
+from tsindex.warping.levels import AFTER, BEFORE, Level, cover
+from tsindex.warping.machine import STOP, count_bits, lowest_bit, peek
 from tsindex.warping.probe import Question, distance_range
-from tsindex.warping.recurrence import STOP, Ends, Sheet, warp
+from tsindex.warping.recurrence import Ends, Sheet, warp
 from tsindex.warping.segment import boxes_at, envelopes_at
 from tsindex.warping.shelf import position_of
 from tsindex.warping.shuffles import total
 from tsindex.warping.summary import envelope_radius
-from tsindex.warping.tiles import Work, adopt_parts, fetch_group, gather, score_boxes, slide
-from tsindex.warping.types import Narrow
+from tsindex.warping.tiles import Work, adopt_parts, fetch_group, gather, lengths_of, score_boxes, slide
+from tsindex.warping.types import ENVELOPES, LB_MV, NARROW
 
 ACCOUNT = np.dtype(
     [(name, np.float64) for name in ("candidates", "left", "seconds", "cost", "later", "passing", "skip", "credit")]
@@ -27,17 +27,6 @@ ACCOUNT = np.dtype(
 _FIRST_SKIP, _LONGEST_SKIP = 2 * WIDTH, 1024
 _MOST_CREDIT = 8
 _COLUMNS_PAUSE = 24
-
-
-@inlined
-def lengths_of(items: Any, notes: Narrow) -> tuple[Any, int, int]:
-    """The lengths of up to 16 units or hits as lanes, and the least and greatest of them."""
-    shortest = longest = items[0].length
-    put(notes, 0, shortest)
-    for lane, item in enumerate(items):
-        if item.length != items[0].length:
-            notes[0, lane], shortest, longest = item.length, min(shortest, item.length), max(longest, item.length)
-    return at(notes, 0), shortest, longest
 
 
 @inlined
@@ -110,7 +99,7 @@ def _passing(work: Work, stage: int, level: Level, units: Any, account: Any) -> 
 def _record(work: Work, hit: Any, unit: Any, step: int, sums: float, span: int) -> int:
     """Returns the span of the hit, which is a good guess for the next."""
     hit.row, hit.length, hit.part = unit.row + step, unit.length, unit.part
-    hit.position, span = position_of(work.shelf[unit.part], hit.row, span)
+    hit.position, span = position_of(work.parts[unit.part], hit.row, span)
     hit.least, hit.most = distance_range(work.probe.margins[unit.part], sums)
     return span
 
@@ -119,7 +108,7 @@ def _record(work: Work, hit: Any, unit: Any, step: int, sums: float, span: int) 
 def _aim(work: Work, stage: int, width: int) -> None:
     """Note where each part keeps what this stage reads."""
     channels = len(work.question.scale)
-    for index, part in enumerate(work.shelf):
+    for index, part in enumerate(work.parts):
         first = envelopes_at(part.rows, channels) if stage == ENVELOPES else boxes_at(width, part.rows, channels)
         work.origins[index] = part.boxes + 4 * first if width > 2 else part.narrow
 
@@ -151,7 +140,7 @@ def sift(work: Work, stage: int, level: Level, units: Any, hits: Any, needed: fl
         elif credit < 0:
             credit, account.skip = 1.5, min(max(2 * account.skip, _FIRST_SKIP), _LONGEST_SKIP)
             skipped = min(int(account.skip), len(units) - first)
-            for index in range(skipped if kept < first else 0):
+            for index in range(skipped):
                 units[np.uint64(kept + index)] = units[np.uint64(first + index)]
             kept, first = kept + skipped, first + skipped
     return kept, tried

@@ -12,10 +12,12 @@ Whole series under "zscore" are standardised first. All other values are raw.
 
 import numpy as np
 
+from tsindex.arrays import frozen
 from tsindex.warping.band import FIRST, LAST, fill_envelope
+from tsindex.warping.inputs import UNBOUNDED
 from tsindex.warping.jit import inlined, kernel
 from tsindex.warping.scaling import standardised
-from tsindex.warping.types import Floats, Ints, Spec, Summary, frozen
+from tsindex.warping.types import Floats, Ints, Spec, Summary
 
 FRAME = 8
 
@@ -26,7 +28,7 @@ def envelope_radius(stored: int, length: int) -> int:
 
 
 def stored_radius(spec: Spec) -> int:
-    return -1 if spec.radius is None else min(int(spec.radius), 1 << 40)
+    return -1 if spec.radius is None else min(int(spec.radius), UNBOUNDED)
 
 
 def comparable(values: Floats, offsets: Ints, spec: Spec) -> Floats:
@@ -66,10 +68,10 @@ def _summarise(flat: Floats, offsets: Ints, channels: int, radius: int, longest:
 
 def summarise(values: Floats, offsets: Ints, spec: Spec) -> Summary:
     """The summary of the pieces `values[offsets[i]:offsets[i + 1]]`."""
-    offsets, channels, whole = frozen(offsets, np.int64), values.shape[1], spec.match == "series"
+    offsets, channels = frozen(offsets, np.int64), values.shape[1]
     lengths = np.diff(offsets)
     size = int((lengths // FRAME).sum()) * channels
-    summary = Summary(np.empty(size), np.empty(size * whole), np.empty(size * whole))
-    longest = int(lengths.max(initial=0)) * whole
+    envelope_size, longest = (size, int(lengths.max(initial=0))) if spec.match == "series" else (0, 0)
+    summary = Summary(np.empty(size), np.empty(envelope_size), np.empty(envelope_size))
     _summarise(comparable(values, offsets, spec).reshape(-1), offsets, channels, stored_radius(spec), longest, summary)
     return summary

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tsindex.warping.aligned import new_tile
 from tsindex.warping.band import STRIP
 from tsindex.warping.costs import Cost
 from tsindex.warping.jit import allocating, inlined
-from tsindex.warping.lanes import WIDTH, at, greater, lesser, like, load, mask_of, put, store, where
-from tsindex.warping.levels import aligned
+from tsindex.warping.lanes import WIDTH, at, greater, groups_of, lesser, like, load, mask_of, put, store, where
 from tsindex.warping.machine import array_at, lowest_bit, opaque, prefetch, rarely
 from tsindex.warping.moments import range_at, scores_within, window_scaling
 from tsindex.warping.probe import Probe, Question, narrow_cost
@@ -26,7 +26,7 @@ class Work(NamedTuple):
 
     question: Question
     probe: Probe
-    shelf: Any
+    parts: Any
     ranges: Narrow
     cost: Cost
     limits: Narrow
@@ -44,34 +44,35 @@ class Work(NamedTuple):
 
 
 @allocating
-def make_work(question: Question, probe: Probe, shelf: Any, ranges: Narrow, signals: Ints) -> Work:
+def make_work(question: Question, probe: Probe, parts: Any, ranges: Narrow, signals: Ints) -> Work:
     (length, channels), rows = question.query.shape, probe.extent[1] + WIDTH + 2 * STRIP
-    tile = aligned((rows * channels + WIDTH) // 2 * 2, np.float32)
-    points = Sheet(tile, aligned(rows // STRIP, np.float32), aligned(length, np.float32), signals)
+    tile = new_tile((rows * channels + WIDTH) // 2 * 2, np.float32)
+    points = Sheet(tile, new_tile(rows // STRIP, np.float32), new_tile(length, np.float32), signals)
     cycles, raw = np.empty((2, 2 * channels + WIDTH), np.int64), np.empty((1, length + 2 * WIDTH))
     for cell in range(2 * channels + WIDTH):
         cycles[0, cell], cycles[1, cell] = cell % channels, cell // 2 % channels
     raw[0, length:] = 0
-    ahead = aligned(length + 1, np.float32)
+    ahead = new_tile(length + 1, np.float32)
     put(ahead, length, 0)
+    spare_cells = max(len(tile), 2 * rows) if question.window else 2 * rows
     return Work(
-        question,
-        probe,
-        shelf,
-        ranges,
-        narrow_cost(question.metric),
-        np.empty(len(shelf), np.float32),
-        points,
-        Sheet(tile.reshape(len(tile) // 2, 2, WIDTH), points.rest, points.row, signals),
-        ahead,
-        aligned(max(len(tile) * (question.window > 0), 2 * rows), np.float32),
-        aligned(2, np.float32),
-        aligned(2 * channels, np.float32),
-        cycles,
-        np.empty(len(shelf), np.int64),
-        np.empty(2 * WIDTH, np.int64),
-        np.empty(length + 2 * WIDTH, np.float32),
-        raw,
+        question=question,
+        probe=probe,
+        parts=parts,
+        ranges=ranges,
+        cost=narrow_cost(question.metric),
+        limits=np.empty(len(parts), np.float32),
+        points=points,
+        boxes=Sheet(tile.reshape(len(tile) // 2, 2, WIDTH), points.rest, points.row, signals),
+        ahead=ahead,
+        spare=new_tile(spare_cells, np.float32),
+        notes=new_tile(2, np.float32),
+        scaling=new_tile(2 * channels, np.float32),
+        channels=cycles,
+        origins=np.empty(len(parts), np.int64),
+        sources=np.empty(2 * WIDTH, np.int64),
+        strip=np.empty(length + 2 * WIDTH, np.float32),
+        raw=raw,
     )
 
 
@@ -79,9 +80,20 @@ def make_work(question: Question, probe: Probe, shelf: Any, ranges: Narrow, sign
 def _clear_spare_rows(tile: Any, rows: int, row_cells: int) -> None:
     """The last strip reads past the last row. Stale bits there could be denormal, and slow."""
     cell = rows * row_cells
-    while opaque(cell) < -(rows // -STRIP) * STRIP * row_cells:
+    while opaque(cell) < groups_of(STRIP, rows) * STRIP * row_cells:
         put(tile, cell, 0)
         cell += 1
+
+
+@inlined
+def lengths_of(items: Any, notes: Narrow) -> tuple[Any, int, int]:
+    """The lengths of up to 16 units or hits as lanes, and the least and greatest of them."""
+    shortest = longest = items[0].length
+    put(notes, 0, shortest)
+    for lane, item in enumerate(items):
+        if item.length != items[0].length:
+            notes[0, lane], shortest, longest = item.length, min(shortest, item.length), max(longest, item.length)
+    return at(notes, 0), shortest, longest
 
 
 @inlined
@@ -103,33 +115,51 @@ def adopt_parts(work: Work, units: Any) -> Any:
 
 
 @inlined
+def _pair_up(points: Narrow, rows: int, channels: int, boxes: Narrow) -> None:
+    for row in range(rows):
+        cell = row * channels
+        while opaque(cell) < (row + 1) * channels:
+            a, b = at(points, cell + row * channels), at(points, cell + (row + 1) * channels)
+            put(boxes, 2 * cell, lesser(a, b))
+            put(boxes, 2 * cell + 1, greater(a, b))
+            cell += 1
+
+
+@inlined
+def _unit_in(units: Any, lane: int) -> Any:
+    """The last unit also fills the spare lanes."""
+    return units[np.uint64(min(lane, len(units) - 1))]
+
+
+@inlined
 def gather(work: Work, width: int, units: Any, rows: int, is_ragged: bool) -> None:
-    """Fill the tile with points, or boxes of `width`, of the first 16 units, while fetching those of the next 16."""
+    """Fill the tile with points, or boxes of `width`, of the first 16 units, while fetching those of the next 16.
+
+    Boxes of two rows are not stored, but made here from points.
+    """
     channels, tile, sources = len(work.question.scale), work.points.tile, work.sources
     sides, stored = (2, width) if width > 2 else (1, 1)
-    row_cells, lane = channels * sides, 0
+    row_cells = channels * sides
+    lane = 0
     while opaque(lane) < 2 * WIDTH:
-        unit = units[np.uint64(min(lane, len(units) - 1))]
+        unit = _unit_in(units, lane)
         put(sources, lane, at(work.origins, unit.part) + 4 * (unit.base >> lowest_bit(stored)) * row_cells)
         lane += 1
-    target, cycle = work.spare if width == 2 else tile, work.channels[np.uint64(sides - 1)]
+    target, stored_rows = (work.spare, 2 * rows) if width == 2 else (tile, rows)
+    cycle = work.channels[np.uint64(sides - 1)]
     phase, step = 0, WIDTH % row_cells
-    for offset in range(0, rows * (2 if width == 2 else 1) * row_cells, WIDTH):
-        # A lane that has run out stays where it is, since its segment may end there.
-        for lane in range(WIDTH if rarely(is_ragged) else 0):
-            is_over = units[np.uint64(min(lane, len(units) - 1))].length * row_cells <= offset * stored
-            put(sources, lane, at(sources, lane) - 4 * WIDTH * is_over)
+    for offset in range(0, stored_rows * row_cells, WIDTH):
+        if rarely(is_ragged):
+            # A lane that has run out stays where it is, since its segment may end there.
+            for lane in range(WIDTH):
+                is_over = _unit_in(units, lane).length * row_cells <= offset * stored
+                put(sources, lane, at(sources, lane) - (4 * WIDTH if is_over else 0))
         for lane in range(WIDTH, 2 * WIDTH):
             prefetch(at(sources, lane) + 4 * offset)
         transpose(sources, offset, cycle[np.uint64(phase) :], work.scaling, target)
         phase = phase + step if phase + step < row_cells else phase + step - row_cells
-    for row in range(rows if width == 2 else 0):
-        cell = row * channels
-        while opaque(cell) < (row + 1) * channels:
-            a, b = at(target, cell + row * channels), at(target, cell + (row + 1) * channels)
-            put(tile, 2 * cell, lesser(a, b))
-            put(tile, 2 * cell + 1, greater(a, b))
-            cell += 1
+    if width == 2:
+        _pair_up(target, rows, channels, tile)
     _clear_spare_rows(tile, rows, channels * min(width, 2))
 
 
@@ -139,8 +169,8 @@ def score_boxes(work: Work, units: Any, rows: int) -> None:
     channels, tile, ranges, lane = len(work.question.scale), work.points.tile, work.spare, 0
     kept, mine = work.ranges[0], ranges[0]
     while opaque(lane) < WIDTH:
-        slot = units[np.uint64(min(lane, len(units) - 1))].slot
-        first, cell = (slot >> 4) * 4 * channels * WIDTH + (slot & 15), 0
+        slot = _unit_in(units, lane).slot
+        first, cell = slot // WIDTH * 4 * channels * WIDTH + slot % WIDTH, 0
         while opaque(cell) < 4 * channels * WIDTH:
             put(mine, cell + lane, at(kept, first + cell))
             cell += WIDTH
@@ -158,7 +188,7 @@ def score_boxes(work: Work, units: Any, rows: int) -> None:
 def slide(work: Work, unit: Any) -> int:
     """Fill the tile with the windows of a group. Returns the lanes that can be trusted."""
     tile, strip, raw, (length, channels) = work.points.tile, work.strip, work.raw, work.question.query.shape
-    part, scaling = work.shelf[np.uint64(unit.part)], work.probe.scaling[np.uint64(unit.part)]
+    part, scaling = work.parts[np.uint64(unit.part)], work.probe.scaling[np.uint64(unit.part)]
     trusted = (1 << WIDTH) - 1
     for channel in range(channels):
         gain, shift = like(tile, at(scaling, 2 * channel)), like(tile, at(scaling, 2 * channel + 1))
@@ -188,7 +218,7 @@ def slide(work: Work, unit: Any) -> int:
 @inlined
 def fetch_group(work: Work, unit: Any) -> None:
     """Start to fetch what `slide` will read."""
-    part, (length, channels) = work.shelf[np.uint64(unit.part)], work.question.query.shape
+    part, (length, channels) = work.parts[np.uint64(unit.part)], work.question.query.shape
     first, size = (
         (part.values + 8 * unit.row * channels, 8)
         if work.question.zscore

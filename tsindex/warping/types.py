@@ -17,13 +17,6 @@ LAYOUT_VERSION = 5
 """Changes whenever the fields of `Segment`, or their meaning, do."""
 
 
-def frozen(array: Any, dtype: Any = None) -> NDArray[Any]:
-    """A contiguous, read-only view. Numba would compile a kernel again for any other kind of array."""
-    view: NDArray[Any] = np.ascontiguousarray(array, dtype).view()
-    view.setflags(write=False)
-    return view
-
-
 class Spec(NamedTuple):
     """What is fixed for an index. A `radius` of None is a tenth of the length."""
 
@@ -53,7 +46,7 @@ class Segment(NamedTuple):
     boxes: Narrow  # [box, channel, low and high] for each width, and then the frames of the stored envelopes
     frames: Narrow  # the PAA, flat: [frame, channel, lane] for series; [channel, even or odd, group] for windows
     frame_rows: Ints  # one number: the length of a frame
-    first_frame: Ints  # whole series: [block + 1]
+    first_frame: Ints  # [block + 1]: where the frames of its series start
     phases: Narrow  # z-scored windows: `narrow` again, as [channel, row within a group, group], flat
 
 
@@ -87,6 +80,21 @@ class Options(NamedTuple):
     poll: Callable[[], None] | None = None
     partial: bool = False
     with_stages: bool = True
+
+
+STAGES = (
+    "paa",
+    "paa of stored envelopes",
+    "boxes of 16",
+    "boxes of 8",
+    "lb_mv, both ways",
+    "boxes of 4",
+    "boxes of 2",
+    "dtw of 16 windows at once",
+    "dtw in float32",
+    "dtw in float64",
+)
+PAA, ENVELOPES, _, _, LB_MV, _, _, GROUPS, NARROW, EXACT = range(len(STAGES))
 
 
 class Stage(NamedTuple):

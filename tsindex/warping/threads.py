@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tsindex.warping.recurrence import STOP
+from tsindex.warping.lanes import groups_of
+from tsindex.warping.machine import STOP
 from tsindex.warping.types import Ints
 
 T = TypeVar("T")
@@ -55,7 +56,8 @@ def run(jobs: Sequence[Callable[[], None]], signals: Iterable[Ints], watch: Watc
         return jobs[0]()
     pending: list[tuple[Callable[[], None], Future[None]]] = []
     try:
-        pending += ((job, _pool().submit(job)) for job in jobs[brief:])
+        for job in jobs[1:] if brief else jobs:
+            pending.append((job, _pool().submit(job)))
         if brief:
             jobs[0]()
         for job, future in pending:
@@ -83,11 +85,14 @@ class Crew(NamedTuple):
 
     def in_ranges(self, job: Callable[[int, int], None], count: int, grain: int, cells: float) -> None:
         """Call `job` on ranges of `count` items, on as many threads as repay it. Each `grain` of them costs `cells`."""
-        grains = -(count // -grain)
+        if not count:
+            return
+        grains = groups_of(grain, count)
         threads = min(self.threads, grains, int(grains * cells * _NANOSECONDS_A_CELL / NANOSECONDS_A_THREAD) + 1)
-        if threads <= 1 and grains * cells < BRIEF:
-            return job(0, count) if count else None
-        step = max(min(-(grains // -(2 * threads)), int(BRIEF / cells)), 1) * grain
+        if threads == 1 and grains * cells < BRIEF:
+            job(0, count)
+            return
+        step = max(min(groups_of(2 * threads, grains), int(BRIEF / cells)), 1) * grain
         firsts = iter(range(0, count, step))
 
         def work() -> None:

@@ -1,0 +1,22 @@
+"""Arrays that start on a cache line, so that no vector straddles two."""
+
+from typing import Any
+
+import numpy as np
+
+from tsindex.warping.jit import allocating
+from tsindex.warping.lanes import WIDTH
+from tsindex.warping.types import Narrow
+
+
+@allocating
+def new_tile(cells: int, dtype: Any) -> Any:
+    """A tile whose cells are whole cache lines. It is not cleared."""
+    raw = np.empty((cells + 1) * WIDTH, dtype)
+    skip = -np.int64(raw.ctypes.data) % 64 // raw.itemsize
+    return raw[skip : skip + cells * WIDTH].reshape(cells, WIDTH)
+
+
+def aligned_zeros(size: int) -> Narrow:
+    raw = np.zeros(size + WIDTH, np.float32)
+    return raw[-raw.ctypes.data % 64 // 4 :][:size]
