@@ -145,6 +145,9 @@ def test_a_series_too_long_for_lanes_is_still_a_candidate(monkeypatch):
         found = planned(series, series[7][::70], 3, normalize=normalize)
         assert found == naive.search(series, series[7][::70], 3, normalize=normalize)
         assert found[0][0] == 7
+    spec, queries = Spec("series", "none"), [series[7][::70], series[3]]
+    found = search_many(parts_of(series, spec), queries, spec, Options(20))
+    assert list(map(matches_of, found)) == [naive.search(series, query, 20) for query in queries]
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -171,12 +174,13 @@ def test_a_share_that_holds_no_seed_is_still_searched():
     question = planner._question(series[0][:50], spec, Options(100))
     (part,) = parts_of(series, spec)
     loaded = shelf.shelve([(part, part.load())], 50)
-    probe, slots = pursuit.lay_out(question, loaded.entries)
+    probe, slots = pursuit.make_probe(question, loaded), pursuit.make_slots(question, loaded)
     slots.bounds[:], slots.promises[:] = 0, 1
     slots.bounds[2], slots.promises[1] = np.nan, np.inf
     board, ledger = pursuit.make_board(100, np.inf), np.zeros(len(pursuit.STAGES), pursuit.ACCOUNT)
-    hits, wanted = pursuit.narrow_down(question, probe, loaded.entries, slots, board, ledger, 1, 3, 128, np.inf)
-    assert (sorted(hits["row"]), wanted) == (list(range(256, 512)), 0)
+    hits = pursuit.room_for_hits(question)
+    count, wanted = pursuit.narrow_down(question, probe, loaded.entries, slots, board, ledger, 1, 3, 128, np.inf, hits)
+    assert (sorted(hits["row"][:count]), wanted) == (list(range(256, 512)), 0)
 
 
 def test_few_segments_are_held_at_once(monkeypatch):

@@ -17,6 +17,14 @@ def new_tile(cells: int, dtype: Any) -> Any:
     return raw[skip : skip + cells * WIDTH].reshape(cells, WIDTH)
 
 
-def aligned_zeros(size: int) -> Narrow:
-    raw = np.zeros(size + WIDTH, np.float32)
+def _aligned(raw: Narrow, size: int) -> Narrow:
     return raw[-raw.ctypes.data % 64 // 4 :][:size]
+
+
+def aligned_zeros(size: int) -> Narrow:
+    return _aligned(np.zeros(size + WIDTH, np.float32), size)
+
+
+def empty_tile(cells: int) -> Narrow:
+    """As `new_tile`, outside the kernels."""
+    return _aligned(np.empty((cells + 1) * WIDTH, np.float32), cells * WIDTH).reshape(cells, WIDTH)

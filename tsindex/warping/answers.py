@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tsindex import limits
-from tsindex.warping.ranking import best_of, safe_spacing
+from tsindex.warping.ranking import choose, safe_spacing
 from tsindex.warping.threads import interruptibly
 from tsindex.warping.types import PAA, STAGES, Floats, Ints, Stage
 
@@ -23,10 +23,11 @@ def joined(hits: Sequence[Hits]) -> Hits:
 
 
 def matches(hits: Hits, k: int, spacing: int) -> Hits:
-    most = k or limits.MATCHES + 1
-    position, distance = interruptibly(best_of, *hits, most, spacing, brief=len(hits[0]) < MANY_HITS)
-    limits.check("the number of matches", len(position), limits.MATCHES, "pass k or a smaller max_distance")
-    return position, distance
+    position, distance = hits
+    chosen = np.empty(min(k or limits.MATCHES + 1, len(position)), np.int64)
+    count = interruptibly(choose, position, distance, spacing, chosen, brief=len(position) < MANY_HITS)
+    limits.check("the number of matches", count, limits.MATCHES, "pass k or a smaller max_distance")
+    return position[chosen[:count]], distance[chosen[:count]]
 
 
 def trimmed(hits: Hits, k: int, spacing: int) -> Hits:

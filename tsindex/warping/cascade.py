@@ -12,9 +12,9 @@ from tsindex.warping.jit import allocating, inlined, inner, kernel
 from tsindex.warping.lanes import WIDTH
 from tsindex.warping.levels import make_frames, make_level
 from tsindex.warping.machine import STOP, count_bits, nanoseconds, peek
-from tsindex.warping.probe import Probe, Question, make_probe, narrow_limit
+from tsindex.warping.probe import Probe, Question, narrow_limit
 from tsindex.warping.ranking import HIT, Board, post
-from tsindex.warping.slots import SEED, UNIT, Slots, choose_cut, find, make_slots, mark_seeds, take
+from tsindex.warping.slots import SEED, UNIT, Slots, choose_cut, find, mark_seeds, take
 from tsindex.warping.stages import sift, sift_windows
 from tsindex.warping.tiles import Work, make_work
 from tsindex.warping.types import ENVELOPES, GROUPS, LB_MV, NARROW, PAA
@@ -27,9 +27,8 @@ _FIRST_NEED = 0.2
 """The share that a stage must discard until it has been timed."""
 
 
-@kernel
-def lay_out(question: Question, parts: Any) -> tuple[Probe, Slots]:
-    return make_probe(question, parts), make_slots(question, parts)
+def room_for_hits(question: Question) -> Any:
+    return np.empty(2 * BATCH * WIDTH if question.window else 2 * BATCH, HIT)
 
 
 @allocating
@@ -143,22 +142,22 @@ def narrow_down(
     shares: int,
     wanted: int,
     patience: float,
-) -> tuple[Any, int]:
-    """The hits in every `shares`-th block from `share`, in rounds that begin with `wanted` units.
+    hits: Any,
+) -> tuple[int, int]:
+    """Find the `hits` in every `shares`-th block from `share`, in rounds that begin with `wanted` units.
 
-    Also returns `wanted` for the next call, or 0 when all is done. It returns early after a slice of time, or
-    once the rest looks like taking more than `patience` nanoseconds.
+    Returns their number, and `wanted` for the next call or 0 when all is done. It returns early once `hits` is half
+    full, after a slice of time, or if the rest looks like taking more than `patience` nanoseconds.
     """
     work = make_work(question, probe, parts, slots.ranges, board.signals)
     levels = _make_levels(question, probe)
     size = min(BATCH, len(slots.owners) * WIDTH)
-    most_hits = size * WIDTH if question.window else size
-    units, listed, hits = np.empty(size, UNIT), np.empty(size + 2 * WIDTH, np.int32), np.empty(2 * most_hits, HIT)
+    units, listed = np.empty(size, UNIT), np.empty(size + 2 * WIDTH, np.int32)
     count = posted = taken = alive = 0
     cut, block = np.inf, _BETWEEN_ROUNDS
     needs_seeds = question.window > 0 and question.k > 0 and board.threshold[0] == np.inf and ledger[PAA].left == 0
     started = nanoseconds()
-    while wanted and count <= most_hits and not peek(board.signals, STOP):
+    while wanted and 2 * count <= len(hits) and not peek(board.signals, STOP):
         began, threshold = nanoseconds(), board.threshold[0]
         for index, margin in enumerate(probe.margins):
             work.limits[index] = narrow_limit(margin, threshold)
@@ -176,7 +175,7 @@ def narrow_down(
         taken += found
         alive -= found
         count += _run_stages(work, levels, units[:found], hits[count:], ledger, threshold < np.inf)
-        if question.k and count - posted > question.k // 16 and post(board, hits[posted:count], question.window):
+        if post(board, hits[posted:count], question.window):
             posted = count
 
         if block >= len(slots.owners) or (is_rationed and taken == wanted):
@@ -187,4 +186,4 @@ def narrow_down(
         ahead = min(alive * (now - began) / (_GROWTH * found + 1), _GROWTH * (now - started))
         if now - started > _SLICE_NANOSECONDS or (threshold < np.inf and ahead > patience):
             break
-    return hits[: _keep_within(hits[:count], board.threshold[0])], wanted
+    return _keep_within(hits[:count], board.threshold[0]), wanted

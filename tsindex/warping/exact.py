@@ -15,7 +15,6 @@ from tsindex.warping.ranking import HIT, Board, post
 from tsindex.warping.recurrence import Ends, Sheet, warp
 from tsindex.warping.scaling import standardise
 from tsindex.warping.tiles import lengths_of
-from tsindex.warping.types import Floats, Ints
 
 _LOOSE = 1.05
 
@@ -44,40 +43,49 @@ def _limit(hit: Any, threshold: float, p: float) -> float:
     return float((min(threshold, hit.most) * (1 + 1e-12)) ** p * (1 + 1e-12) + 1e-300)
 
 
+@inlined
+def _settle(hit: Any, total: float, threshold: float, p: float) -> bool:
+    """Give a hit its distance. Returns whether that is within the threshold."""
+    is_whole = total <= _limit(hit, threshold, p)
+    hit.least = hit.most = root(total, p)
+    return bool(is_whole and hit.most <= threshold and hit.most < np.inf)
+
+
 @kernel
-def verify_one(question: Question, probe: Probe, parts: Any, board: Board, hits: Any) -> tuple[Ints, Floats, int]:
+def verify_one(question: Question, probe: Probe, parts: Any, board: Board, hits: Any) -> tuple[int, int]:
     """As `verify`, for a single hit: one lane is quicker than sixteen, and needs less memory."""
-    (length, channels), rows, threshold = question.query.shape, hits[0].length, board.threshold[0]
+    length, channels = question.query.shape
+    rows, threshold, cost = hits[0].length, board.threshold[0], cost_of(question.metric)
     sheet = Sheet(np.empty((rows + STRIP) * channels), np.zeros(rows // STRIP + 2), np.empty(length), board.signals)
     _gather(question, parts, hits, float(rows), rows, sheet.tile)
     band, ends = band_of_pair(length, rows, question.metric), Ends(rows - 1.0, rows - 1.0, rows, rows)
-    limit = _limit(hits[0], threshold, question.metric.p)
-    total = warp(sheet, probe.exact, band, ends, cost_of(question.metric), limit, sheet.rest[:1])
-    position, distance = np.empty(1, np.int64), np.empty(1)
-    position[0], distance[0] = hits[0].position, root(total, question.metric.p)
-    count = int(total <= limit and distance[0] <= threshold and distance[0] < np.inf)
-    return position[:count], distance[:count], 1
+    total = warp(sheet, probe.exact, band, ends, cost, _limit(hits[0], threshold, cost.p), sheet.rest[:1])
+    return int(_settle(hits[0], total, threshold, cost.p)), 1
 
 
 @kernel
-def verify(question: Question, probe: Probe, parts: Any, board: Board, hits: Any) -> tuple[Ints, Floats, int]:
-    """The positions and distances of the hits within the threshold, and how many had to be measured."""
-    (length, channels), (shortest, longest), cost = question.query.shape, probe.extent, cost_of(question.metric)
-    rows, notes, totals = longest + 2 * STRIP, new_tile(1, np.float32), new_tile(2, np.float64)
+def verify(question: Question, probe: Probe, parts: Any, board: Board, hits: Any) -> tuple[int, int]:
+    """Keep at the front the hits whose distances are within the threshold. Returns the numbers kept and measured."""
+    length, channels = question.query.shape
+    shortest, longest = probe.extent
+    rows, cost = longest + 2 * STRIP, cost_of(question.metric)
     tile, rest = new_tile(rows * channels, np.float64), new_tile(rows // STRIP, np.float64)
-    sheet, rest[:] = Sheet(tile, rest, new_tile(length, np.float64), board.signals), 0
+    rest[:] = 0
+    sheet = Sheet(tile, rest, new_tile(length, np.float64), board.signals)
     band = Band(np.empty((rows, 4), np.int64), new_tile(2 * rows, np.float32), length, 1, 0)
     fill_band(band, question.metric, longest, longest)
-    some, kept = np.empty(WIDTH, HIT), np.empty(len(hits), HIT)
+    some, notes, sums = np.empty(WIDTH, HIT), new_tile(1, np.float32), new_tile(1, np.float64)
     taken = measured = count = posted = 0
-    while taken < len(hits) and not peek(board.signals, STOP):
+    while not peek(board.signals, STOP):
         size, threshold, is_loose = 0, board.threshold[0], False
-        put(totals, 0, -1)
+        put(sums, 0, -1)
         while size < WIDTH and taken < len(hits):
-            hit, taken = hits[taken], taken + 1
+            hit = hits[taken]
+            taken += 1
             if hit.least <= threshold:
-                totals[0, size] = _limit(hit, threshold, cost.p)
-                some[size], size, is_loose = hit, size + 1, is_loose or not hit.most <= hit.least * _LOOSE
+                some[size], sums[0, size] = hit, _limit(hit, threshold, cost.p)
+                is_loose |= not hit.most <= hit.least * _LOOSE
+                size += 1
         if not size:
             break
         lengths, least_rows, most_rows = lengths_of(some[:size], notes)
@@ -85,33 +93,14 @@ def verify(question: Question, probe: Probe, parts: Any, board: Board, hits: Any
             fill_band(band, question.metric, least_rows, most_rows)
             fit_band(band, question.metric, like(tile, lengths), least_rows, most_rows)
         _gather(question, parts, some[:size], like(tile, lengths), most_rows, tile)
-        put(
-            totals,
-            1,
-            warp(
-                sheet,
-                probe.exact,
-                band,
-                Ends(lengths - 1, lengths - 1, least_rows, most_rows),
-                cost,
-                at(totals, 0),
-                rest[:1],
-            ),
-        )
+        ends = Ends(lengths - 1, lengths - 1, least_rows, most_rows)
+        put(sums, 0, warp(sheet, probe.exact, band, ends, cost, at(sums, 0), rest[:1]))
         for lane, hit in enumerate(some[:size]):
-            hit.least = hit.most = root(totals[1, lane], cost.p)
-            if totals[1, lane] <= totals[0, lane] and hit.most <= threshold and hit.most < np.inf:
-                kept[count], count = hit, count + 1
+            if _settle(hit, sums[0, lane], threshold, cost.p):
+                hits[count] = hit
+                count += 1
         measured += size
         # Where float32 said little, the threshold has still to fall.
-        if (
-            is_loose
-            and question.k
-            and count - posted > question.k // 16
-            and post(board, kept[posted:count], question.window)
-        ):
+        if is_loose and post(board, hits[posted:count], question.window):
             posted = count
-    position, distance = np.empty(count, np.int64), np.empty(count)
-    for index in range(count):
-        position[index], distance[index] = kept[index].position, kept[index].most
-    return position, distance, measured
+    return count, measured

@@ -17,7 +17,10 @@ def _internal(function: F, **options: Any) -> F:
 
 
 def kernel(function: F) -> F:
-    """Compile a function that Python calls. Only these are cached, so a process loads few files."""
+    """Compile a function that Python calls. Only these are cached, so a process loads few files.
+
+    It may return only numbers. To return an array, numba runs Python code, and crashes if Ctrl-C interrupts that.
+    """
     return cached(function, error_model="numpy", no_cfunc_wrapper=True)
 
 

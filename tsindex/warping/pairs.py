@@ -74,10 +74,15 @@ def _quick_distance(a: Any, b: Any, radius: Any) -> float:
 
 
 @kernel
-def _envelope(series: Floats, rows: int, metric: Metric) -> Floats:
+def _fill_extremes(series: Floats, rows: int, metric: Metric, extremes: Floats) -> None:
     length, channels = series.shape
-    extremes, reach = np.empty(rows * channels * 2), band_of_pair(length, rows, metric).reach
+    reach = band_of_pair(length, rows, metric).reach
     fill_envelope(series.reshape(-1), channels, 1, reach, rows, extremes, np.empty(2 * length))
+
+
+def _envelope(series: Floats, rows: int, metric: Metric) -> Floats:
+    extremes = np.empty(rows * series.shape[1] * 2)
+    _fill_extremes(series, rows, metric, extremes)
     return extremes
 
 
@@ -88,9 +93,11 @@ def _bound(extremes: Floats, length: int, b: Floats, metric: Metric) -> float:
 
 
 @kernel
-def _path(a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Floats, signals: Ints) -> Any:
-    """The plain recurrence, which notes the step into each cell of the band: 0 diagonal, 1 along `b`, 2 along `a`."""
-    metric = Metric(radius, slope, p, weights)
+def _trace(a: Floats, b: Floats, metric: Metric, path: Ints, signals: Ints) -> tuple[int, float]:
+    """The plain recurrence, which notes the step into each cell of the band: 0 diagonal, 1 along `b`, 2 along `a`.
+
+    Fills `path` from the end backwards, and returns its length and the distance.
+    """
     band, cost, starts = band_of_pair(len(a), len(b), metric), cost_of(metric), np.zeros(len(b) + 1, np.int64)
     for j in range(len(b)):
         starts[j + 1] = starts[j] + band.reach[j, LAST] - band.reach[j, FIRST] + 1
@@ -102,7 +109,7 @@ def _path(a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Fl
         totals[cleared : first + 1], cleared = np.inf, first
         for i in range(first, band.reach[j, LAST] + 1):
             here = 0.0 if band.edges[2 * j] <= i <= band.edges[2 * j + 1] else np.inf
-            for channel in range(len(weights)):
+            for channel in range(len(metric.weights)):
                 here = add_term(here, a[i, channel] - b[j, channel], cost, channel)
             above = totals[i + 1]
             best = min(diagonal, above, left)
@@ -111,12 +118,12 @@ def _path(a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Fl
             diagonal = above
         if peek(signals, STOP):
             break
-    path, count, i, j = np.empty((len(a) + len(b), 2), np.int64), 0, len(a) - 1, len(b) - 1
+    count, i, j = 0, len(a) - 1, len(b) - 1
     while j >= 0 and totals[-1] < np.inf:
         path[count, 0], path[count, 1], count = i, j, count + 1
         step = steps[starts[j] + i - band.reach[j, FIRST]]
         i, j = i - (step != 1), j - (step != 2)
-    return path[:count], root(totals[-1], p)
+    return count, root(totals[-1], metric.p)
 
 
 def _pair(a: Any, b: Any, names: tuple[str, str], *options: Any) -> tuple[Floats, Floats, Metric]:
@@ -162,8 +169,9 @@ def align(
     """The path behind `dtw`, from `(0, 0)` to the last rows of both series, and the distance."""
     a, b, metric = _pair(a, b, ("the first series", "the second series"), radius, band, slope, p, weights)
     limits.check("the number of cells to align", _cells(a, b, metric), limits.ALIGNED_CELLS, "pass a smaller radius")
-    path, distance = interruptibly(_path, a, b, *metric, brief=_is_brief(a, b, metric))
-    return Alignment(path[::-1].copy(), _finite(distance, a, b, metric))
+    path = np.empty((len(a) + len(b), 2), np.int64)
+    count, distance = interruptibly(_trace, a, b, metric, path, brief=_is_brief(a, b, metric))
+    return Alignment(path[:count][::-1].copy(), _finite(distance, a, b, metric))
 
 
 def envelope(series: Any, radius: Radius = None, *, band: str = BANDS[0], slope: float = 2.0) -> Envelope:

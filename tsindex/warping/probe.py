@@ -13,12 +13,13 @@ import numpy as np
 
 from tsindex.warping.costs import ROUGH_POWER_ERROR, Cost, root
 from tsindex.warping.inputs import Metric
-from tsindex.warping.jit import allocating, inlined, inner
+from tsindex.warping.jit import allocating, inlined, inner, kernel
 from tsindex.warping.lanes import ROUNDING, at, put
 from tsindex.warping.machine import array_at
 from tsindex.warping.moments import WINDOW_ERROR
 from tsindex.warping.scaling import standardise
 from tsindex.warping.segment import CLIP
+from tsindex.warping.shelf import Shelf
 from tsindex.warping.types import Floats, Narrow
 
 _GAP_ERROR = 16 * ROUNDING
@@ -150,10 +151,13 @@ def _fill_narrow(query: Floats, outline: Any, narrow: Narrow) -> float:
     return lift
 
 
-@allocating
-def make_probe(question: Question, parts: Any) -> Probe:
+@kernel
+def _fill_probe(
+    question: Question, parts: Any, longest: int, exact: Floats, narrow: Narrow, scaling: Narrow, margins: Any
+) -> float:
+    """Returns the lift."""
     length, channels = question.query.shape
-    query, exact = question.query.reshape(-1), np.empty(length * channels)
+    query = question.query.reshape(-1)
     for channel in range(channels):
         for cell in range(channel, len(query), channels):
             put(exact, cell, at(query, cell) / question.scale[channel])
@@ -162,18 +166,20 @@ def make_probe(question: Question, parts: Any) -> Probe:
         query = exact
     outline = np.empty(channels, _OUTLINE)
     unit = _fill_outline(question, parts, query, outline)
-    # The recurrence reads one column too many.
-    narrow = np.zeros(len(query) + channels, np.float32)[: len(query)]
     lift = _fill_narrow(query, outline, narrow)
-
-    shortest, longest = parts[0].shortest, 0
-    for part in parts:
-        shortest, longest = min(shortest, part.shortest), max(longest, part.longest)
     steps = length + longest
     growth = np.exp(2 * ROUNDING * (steps + steps * channels // 8 + channels + 16))
-    scaling = np.empty((len(parts), 2 * channels), np.float32)
-    margins: Any = np.empty(len(parts), MARGIN)
     for index, margin in enumerate(margins):
         margin.p, margin.unit, margin.growth = question.metric.p, unit, growth
         _fit_part(question, parts[index], outline, lift, steps, scaling[index], margin)
-    return Probe(exact, narrow, scaling, lift, margins, (min(shortest, longest), longest))
+    return lift
+
+
+def make_probe(question: Question, shelf: Shelf) -> Probe:
+    size, channels, count = question.query.size, len(question.scale), len(shelf.entries)
+    exact = np.empty(size)
+    # The recurrence reads one column too many.
+    narrow = np.zeros(size + channels, np.float32)[:size]
+    scaling, margins = np.empty((count, 2 * channels), np.float32), np.empty(count, MARGIN)
+    lift = _fill_probe(question, shelf.entries, shelf.extent[1], exact, narrow, scaling, margins)
+    return Probe(exact, narrow, scaling, lift, margins, shelf.extent)

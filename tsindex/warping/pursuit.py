@@ -9,15 +9,15 @@ import numpy as np
 
 from tsindex.warping import threads
 from tsindex.warping.answers import MANY_HITS, Hits, joined, matches, summed, trimmed
-from tsindex.warping.cascade import BATCH, lay_out, narrow_down
+from tsindex.warping.cascade import BATCH, narrow_down, room_for_hits
 from tsindex.warping.exact import verify, verify_one
 from tsindex.warping.lanes import WIDTH, groups_of
 from tsindex.warping.machine import STOP
 from tsindex.warping.paa import bound_series, bound_windows
-from tsindex.warping.probe import Probe, Question
+from tsindex.warping.probe import Probe, Question, make_probe
 from tsindex.warping.ranking import HIT, drop_overshadowed, make_board
 from tsindex.warping.shelf import Shelf
-from tsindex.warping.slots import Slots
+from tsindex.warping.slots import Slots, make_slots
 from tsindex.warping.stages import ACCOUNT
 from tsindex.warping.threads import BRIEF, Crew, Watch
 from tsindex.warping.types import EXACT, PAA, STAGES, Found, Options, Stage
@@ -43,7 +43,7 @@ class Pursuit:
     def visit(self, shelf: Shelf, is_only: bool) -> None:
         """Search these parts, which `is_only` says are all that there are."""
         question = self.question
-        probe, slots = lay_out(question, shelf.entries)
+        probe, slots = make_probe(question, shelf), make_slots(question, shelf)
         if len(slots.owners):
             length, (shortest, longest) = len(question.query), probe.extent
             band = min(2 * question.metric.radius + 4 + max(length - shortest, longest - length), length)
@@ -52,10 +52,12 @@ class Pursuit:
             hits = self._narrow_down(shelf, probe, slots, tile_cells)
             has_all_hits = is_only and not self._hits
             if question.window and has_all_hits and len(hits) > WIDTH:
-                hits = drop_overshadowed(hits, question.k, question.window)
+                kept = np.empty(len(hits), HIT)
+                hits = kept[: drop_overshadowed(hits, question.k, question.window, kept)]
             self._crew.in_ranges(partial(self._verify, shelf, probe, hits), len(hits), WIDTH, 2 * tile_cells)
         if len(shelf.too_long):
-            self._crew.in_ranges(partial(self._verify, shelf, probe, shelf.too_long), len(shelf.too_long), 1, BRIEF)
+            hits = shelf.too_long.copy()
+            self._crew.in_ranges(partial(self._verify, shelf, probe, hits), len(hits), 1, BRIEF)
 
     def trim(self) -> None:
         self._hits = [trimmed(joined(self._hits), self.question.k, self.question.window or 1)]
@@ -86,18 +88,20 @@ class Pursuit:
         is_brief = tile_cells * (BATCH if question.window else BATCH // WIDTH) < BRIEF
         if is_brief:
             patience = threads.NANOSECONDS_A_THREAD if shares > 1 else math.inf
-            hits, wanted = step(self._ledgers[0], 0, 1, wanted, patience)
+            hits = room_for_hits(question)
+            count, wanted = step(self._ledgers[0], 0, 1, wanted, patience, hits)
             if not wanted:
-                return hits
-            waiting.append(hits)
+                return hits[:count]
+            waiting.append(hits[:count])
 
         def work(share: int, wanted: int) -> None:
+            hits = room_for_hits(question)
             while wanted and not crew.signals[STOP]:
-                hits, wanted = step(self._ledgers[share], share, shares, wanted, math.inf)
+                count, wanted = step(self._ledgers[share], share, shares, wanted, math.inf, hits)
                 if sum(map(len, waiting)) < MANY_HITS:
-                    waiting.append(hits.copy())
+                    waiting.append(hits[:count].copy())
                 else:
-                    self._verify(shelf, probe, hits, 0, len(hits))
+                    self._verify(shelf, probe, hits, 0, count)
                 crew.watch()
 
         self._ledgers += [np.zeros(len(STAGES), ACCOUNT) for _ in range(shares - len(self._ledgers))]
@@ -107,9 +111,10 @@ class Pursuit:
     def _verify(self, shelf: Shelf, probe: Probe, hits: Any, first: int, stop: int) -> None:
         kernel = verify_one if stop - first == 1 else verify
         began = perf_counter()
-        position, distance, measured = kernel(self.question, probe, shelf.entries, self.board, hits[first:stop])
-        self._hits.append((position, distance))
-        self._totals.append(Stage(STAGES[EXACT], measured, len(position), perf_counter() - began))
+        count, measured = kernel(self.question, probe, shelf.entries, self.board, hits[first:stop])
+        kept = hits[first : first + count]
+        self._hits.append((kept["position"].copy(), kept["most"].copy()))
+        self._totals.append(Stage(STAGES[EXACT], measured, count, perf_counter() - began))
 
     def _stages(self) -> list[Stage]:
         booked = [

@@ -113,28 +113,19 @@ def _pick(heap: Ints, position: Ints, distance: Floats, spacing: int, table: Any
     return count
 
 
-@allocating
-def choose(position: Ints, distance: Floats, k: int, spacing: int, signals: Ints) -> Ints:
-    """The indexes of up to `k` candidates, best first, each ruling out those less than `spacing` from it."""
-    chosen = np.empty(min(k, len(position)), np.int64)
-    return chosen[: _pick(_heap(position, distance), position, distance, spacing, _table(len(chosen)), chosen, signals)]
-
-
 @kernel
-def best_of(position: Ints, distance: Floats, k: int, spacing: int, signals: Ints) -> tuple[Ints, Floats]:
-    chosen = choose(position, distance, k, spacing, signals)
-    positions, distances = np.empty(len(chosen), np.int64), np.empty(len(chosen))
-    for rank, index in enumerate(chosen):
-        positions[rank], distances[rank] = position[index], distance[index]
-    return positions, distances
+def choose(position: Ints, distance: Floats, spacing: int, chosen: Ints, signals: Ints) -> int:
+    """Fill `chosen` with indexes, best first, each ruling out those less than `spacing` from it. Returns how many."""
+    return _pick(_heap(position, distance), position, distance, spacing, _table(len(chosen)), chosen, signals)
 
 
 @allocating
 def post(board: Board, hits: Any, window: int) -> bool:
-    """Tighten the threshold with new hits. Does nothing, and returns False, while another thread is at it."""
-    if exchange(board.signals, _LOCK, 1):
+    """Tighten the threshold with new hits. Returns False if they are too few, or another thread is at it."""
+    k = len(board.position)
+    if not k or len(hits) <= k // 16 or exchange(board.signals, _LOCK, 1):
         return False
-    k, size = len(board.position), board.signals[_SIZE]
+    size = board.signals[_SIZE]
     position, distance = np.empty(size + len(hits), np.int64), np.empty(size + len(hits))
     for index in range(size):
         position[index], distance[index] = board.position[index], board.distance[index]
@@ -147,7 +138,8 @@ def post(board: Board, hits: Any, window: int) -> bool:
                 size -= 1
             position[size], distance[size] = hit.position, hit.most
             size += 1
-    chosen = choose(position[:size], distance[:size], k, safe_spacing(window), board.signals)
+    chosen = np.empty(min(k, size), np.int64)
+    chosen = chosen[: choose(position[:size], distance[:size], safe_spacing(window), chosen, board.signals)]
     for rank, index in enumerate(chosen):
         board.position[rank], board.distance[rank] = position[index], distance[index]
     board.signals[_SIZE] = len(chosen)
@@ -158,13 +150,13 @@ def post(board: Board, hits: Any, window: int) -> bool:
 
 
 @kernel
-def drop_overshadowed(hits: Any, k: int, length: int) -> Any:
-    """Of all the windows that may be matches, those that must be verified.
+def drop_overshadowed(hits: Any, k: int, length: int, kept: Any) -> int:
+    """Of all the windows that may be matches, list in `kept` those that must be verified. Returns how many.
 
     A window is sure to be chosen if all that overlap it are provably worse, or dropped. Those that it overlaps can
     then be dropped, and so can all that are worse than `k` sure ones.
     """
-    position, least, kept = np.empty(len(hits), np.int64), np.empty(len(hits)), np.empty(len(hits), HIT)
+    position, least = np.empty(len(hits), np.int64), np.empty(len(hits))
     for index, hit in enumerate(hits):
         position[index], least[index] = hit.position, hit.least
     heap, table = _heap(position, least), _table(min(len(hits), (position.max() - position.min()) // length + 2))
@@ -189,4 +181,4 @@ def drop_overshadowed(hits: Any, k: int, length: int) -> Any:
         mine.key, mine.last = own, max(mine.last, hit.position)
         if is_alone:
             mine.sure, sure_count, sure_most = index, sure_count + 1, max(sure_most, hit.most)
-    return kept[:count]
+    return count

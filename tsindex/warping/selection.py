@@ -9,7 +9,6 @@ from tsindex.arrays import frozen
 from tsindex.warping.aligned import aligned_zeros
 from tsindex.warping.jit import inlined, kernel
 from tsindex.warping.lanes import WIDTH, at, groups_of, put
-from tsindex.warping.segment import LENGTH
 from tsindex.warping.types import Ints, Narrow, Part, Segment, Small
 
 LANE_VALUES = 1 << 19
@@ -30,7 +29,7 @@ class Selection(NamedTuple):
     position: Ints
     blocks: Small
     lanes: NDArray[np.uint16]
-    too_long: Ints
+    too_long: list[int]
     candidates: int
     shortest: int
     longest: int
@@ -39,45 +38,29 @@ class Selection(NamedTuple):
 
 @inlined
 def _mark_windows(lanes: Any, first: int, stop: int) -> None:
-    for group in range(first // WIDTH, groups_of(WIDTH, stop) * (first < stop)):
+    for group in range(first // WIDTH, groups_of(WIDTH, stop)):
         mask = (1 << min(stop - group * WIDTH, WIDTH)) - (1 << max(first - group * WIDTH, 0))
         put(lanes, group, at(lanes, group) | mask)
 
 
 @kernel
-def _select(
-    offsets: Ints, first_unit: Small, units: Small, start: Ints, stop: Ints, window: int, most_rows: int
-) -> Any:
-    lanes, too_long = np.zeros(len(units) + WIDTH, np.uint16), np.empty(len(start), np.int64)
-    piece, long_count, candidates, shortest, longest = 0, 0, 0, window or most_rows, window
+def _mark(offsets: Ints, first_unit: Small, start: Ints, stop: Ints, window: int, most_rows: int, lanes: Any) -> Any:
+    """Set each unit's `lanes`. Returns the number of candidates, and the least and greatest length of a series."""
+    piece = candidates = longest = 0
+    shortest = most_rows
     for span in range(len(start)):
         while piece < len(first_unit) - 1 and offsets[piece + 1] <= start[span]:
             piece += 1
         unit, rows = first_unit[piece], stop[span] - start[span]
-        if window:
+        if 0 < window <= rows:
             first = unit * WIDTH + start[span] - offsets[piece]
             _mark_windows(lanes, first, first + rows - window + 1)
-            candidates += max(rows - window + 1, 0)
-        elif units[unit, LENGTH] > most_rows:
-            too_long[long_count], long_count = span, long_count + 1
-        else:
-            lanes[unit], candidates, shortest, longest = 1, candidates + 1, min(shortest, rows), max(longest, rows)
-    blocks, count = np.empty(len(lanes) // WIDTH, np.int32), 0
-    for block in range(len(blocks)):
-        used = 0
-        for lane in range(WIDTH):
-            mask = at(lanes, block * WIDTH + lane)
-            put(lanes, count * WIDTH + lane, mask)
-            used |= mask
-        blocks[count], count = block, count + (used != 0)
-    return (
-        blocks[:count].copy(),
-        lanes[: count * WIDTH].copy(),
-        too_long[:long_count].copy(),
-        candidates,
-        shortest,
-        longest,
-    )
+            candidates += rows - window + 1
+        elif not window and rows <= most_rows:
+            lanes[unit] = 1
+            candidates += 1
+            shortest, longest = min(shortest, rows), max(longest, rows)
+    return candidates, shortest, longest
 
 
 @kernel
@@ -108,7 +91,12 @@ def select(part: Part, segment: Segment, window: int) -> Selection:
     """`window` is the length of a window, or zero for whole series."""
     start, stop, position = (frozen(array, np.int64) for array in (part.start, part.stop, part.position))
     most_rows = LANE_VALUES // len(segment.centre)
-    found = _select(segment.offsets, segment.first_unit, segment.units, start, stop, window, most_rows)
-    selection = Selection._make((window, start, position, *found, {}))
+    lanes = np.zeros(groups_of(WIDTH, len(segment.units)) * WIDTH, np.uint16)
+    figures = _mark(segment.offsets, segment.first_unit, start, stop, window, most_rows, lanes)
+    words = lanes.view(np.uint64)
+    blocks = (words[0::4] | words[1::4] | words[2::4] | words[3::4]).nonzero()[0].astype(np.int32)
+    lanes = lanes.reshape(-1, WIDTH).take(blocks, axis=0).reshape(-1)
+    too_long = [] if window else (stop - start > most_rows).nonzero()[0].tolist()
+    selection = Selection._make((window, start, position, blocks, lanes, too_long, *figures, {}))
     is_sparse = not window and len(selection.lanes) > _SPARSE * (selection.candidates + WIDTH)
     return _packed(segment, selection) if is_sparse else selection

@@ -11,7 +11,7 @@ from tsindex.warping.jit import inlined
 from tsindex.warping.lanes import at
 from tsindex.warping.machine import array_at
 from tsindex.warping.ranking import HIT
-from tsindex.warping.selection import Selection, select
+from tsindex.warping.selection import LANE_VALUES, Selection, select
 from tsindex.warping.types import Part, Segment
 
 _NO_HITS = np.empty(0, HIT)
@@ -20,7 +20,7 @@ _MOST_ROWS, _MOST_VALUES = 7 << 20, 7 << 22
 
 _ARRAYS: tuple[str, ...] = "values", "units", "centre", "spread", "narrow", "boxes", "frames", "first_frame", "phases"
 _ARRAYS += "start", "position", "blocks", "lanes"
-_SIZES = "rows", "value_rows", "frame_rows", "spans", "block_count", "shortest", "longest"
+_SIZES = "rows", "value_rows", "frame_rows", "spans"
 ENTRY = np.dtype([(name, np.int64) for name in _ARRAYS + _SIZES])
 """A part as kernels see it: the addresses of its arrays, and then its sizes."""
 
@@ -36,11 +36,14 @@ class _Memo(NamedTuple):
 class Shelf(NamedTuple):
     """Whoever uses the `entries` must hold the whole shelf, which keeps their memory alive.
 
-    The series that are `too_long` for lanes are hits from the start.
+    `extent` has the least and greatest length of a candidate in a lane. The series that are `too_long`
+    for lanes are hits from the start.
     """
 
     entries: NDArray[Any]
     held: list[tuple[Segment, Selection]]
+    block_counts: list[int]
+    extent: tuple[int, int]
     candidates: int
     too_long: NDArray[Any]
 
@@ -54,9 +57,8 @@ def _shelved(part: Part, segment: Segment, window: int) -> _Memo:
     else:
         chosen = memo.selection
     arrays = segment._asdict() | chosen._asdict() | chosen.packed
-    rows = len(segment.narrow) // len(segment.centre), len(segment.values), segment.frame_rows[0]
-    counts = len(chosen.start), len(chosen.blocks), chosen.shortest, chosen.longest
-    entry = np.array([*(arrays[name].ctypes.data for name in _ARRAYS), *rows, *counts], np.int64)
+    sizes = len(segment.narrow) // len(segment.centre), len(segment.values), segment.frame_rows[0], len(chosen.start)
+    entry = np.array([*(arrays[name].ctypes.data for name in _ARRAYS), *sizes], np.int64)
     part.memo = memo = _Memo(chosen, weakref.ref(segment.narrow), entry.tobytes())
     return memo
 
@@ -79,18 +81,21 @@ def loaded(parts: Sequence[Part], watch: Callable[[], None]) -> Iterator[list[tu
 
 def shelve(lot: Sequence[tuple[Part, Segment]], window: int) -> Shelf:
     """`window` is the length of a window, or zero for whole series."""
-    entries, held, too_long, candidates = [], [], [], 0
+    entries, held, block_counts, too_long = [], [], [], []
+    shortest, longest, candidates = LANE_VALUES, 0, 0
     for index, (part, segment) in enumerate(lot):
         selection, _, entry = _shelved(part, segment, window)
         entries.append(entry)
         held.append((segment, selection))
+        block_counts.append(len(selection.blocks))
+        shortest, longest = min(shortest, selection.shortest), max(longest, selection.longest)
         candidates += selection.candidates
-        for span in selection.too_long.tolist():
-            too_long.append(
-                (part.position[span], 0, np.inf, part.start[span], part.stop[span] - part.start[span], index)
-            )
+        for span in selection.too_long:
+            rows = part.stop[span] - part.start[span]
+            too_long.append((part.position[span], 0, np.inf, part.start[span], rows, index))
+    extent = (window, window) if window else (min(shortest, longest), longest)
     hits = np.array(too_long, HIT) if too_long else _NO_HITS
-    return Shelf(np.frombuffer(b"".join(entries), ENTRY), held, candidates, hits)
+    return Shelf(np.frombuffer(b"".join(entries), ENTRY), held, block_counts, extent, candidates, hits)
 
 
 @inlined

@@ -4,17 +4,19 @@ A slot has a lower bound and a promise, which guesses its rank. A bound of NaN m
 The others are *live* while their bounds are within their parts' limits.
 """
 
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tsindex.warping.aligned import new_tile
+from tsindex.warping.aligned import empty_tile, new_tile
 from tsindex.warping.jit import allocating, inlined, inner
 from tsindex.warping.lanes import WIDTH, at, bits, lesser, like, put, where
 from tsindex.warping.machine import array_at, count_bits, lowest_bit
 from tsindex.warping.probe import Question
 from tsindex.warping.ranking import choose, safe_spacing
 from tsindex.warping.segment import BASE, LENGTH, ROW
+from tsindex.warping.shelf import Shelf
 from tsindex.warping.shuffles import least
 from tsindex.warping.types import Ints, Narrow, Small
 
@@ -38,17 +40,17 @@ class Slots(NamedTuple):
     first_block: Ints
 
 
-@allocating
-def make_slots(question: Question, parts: Any) -> Slots:
-    first_block, blocks = np.zeros(len(parts) + 1, np.int64), 0
-    for index, part in enumerate(parts):
-        blocks += part.block_count
-        first_block[index + 1] = blocks
-    owners = np.empty(blocks, np.int32)
-    for index in range(len(parts)):
-        owners[first_block[index] : first_block[index + 1]] = index
-    marks = new_tile(blocks * (2 + 4 * len(question.scale) * (question.zscore and question.window > 0)), np.float32)
+def make_slots(question: Question, shelf: Shelf) -> Slots:
+    owners = np.arange(len(shelf.block_counts), dtype=np.int32).repeat(shelf.block_counts)
+    first_block = np.array([0, *accumulate(shelf.block_counts)])
+    blocks, ranges = len(owners), 4 * len(question.scale) if question.zscore and question.window else 0
+    marks = empty_tile(blocks * (2 + ranges))
     return Slots(marks[:blocks], marks[blocks : 2 * blocks], marks[2 * blocks :], owners, first_block)
+
+
+@inlined
+def block_and_lane(slot: int) -> tuple[int, int]:
+    return slot >> lowest_bit(WIDTH), slot & (WIDTH - 1)
 
 
 @inlined
@@ -73,8 +75,9 @@ def mark_seeds(slots: Slots, question: Question, signals: Ints) -> int:
             lane = lowest_bit(bits(best <= promise))
             rows[count], promises[count] = ((first + int(notes[0, lane])) * WIDTH + lane) * WIDTH, promise
             count += 1
-    wanted, spacing = question.k + question.k // 4 + 2, safe_spacing(question.window) + WIDTH - 1
-    chosen = choose(rows[:count], promises[:count], wanted, spacing, signals)
+    chosen = np.empty(min(question.k + question.k // 4 + 2, count), np.int64)
+    spacing = safe_spacing(question.window) + WIDTH - 1
+    chosen = chosen[: choose(rows[:count], promises[:count], spacing, chosen, signals)]
     for index in chosen:
         slots.promises.reshape(-1)[rows[index] // WIDTH] = SEED
     return len(chosen)
@@ -130,16 +133,14 @@ def find(slots: Slots, step: int, limits: Narrow, cut: float, block: int, room: 
 @inner
 def take(slots: Slots, parts: Any, window: int, found: Small, units: Any) -> None:
     """Describe the slots that were `found` as `units`, and mark them done."""
-    for index in range(len(units)):
-        unit, slot = units[index], at(found, index)
-        owner = at(slots.owners, slot // WIDTH)
-        part, local = parts[np.uint64(owner)], slot - at(slots.first_block, owner) * WIDTH
-        place = 3 * (at(array_at(part.blocks, np.int32), local // WIDTH) * WIDTH + (slot % WIDTH))
-        table = array_at(part.units, np.int32)
-        unit.base, unit.row, unit.length = (
-            at(table, place + BASE),
-            at(table, place + ROW),
-            window + at(table, place + LENGTH),
-        )
-        unit.lanes, unit.part, unit.slot = at(array_at(part.lanes, np.uint16), local), owner, slot
-        slots.bounds[np.uint64(slot // WIDTH), np.uint64(slot % WIDTH)] = np.nan
+    for index, unit in enumerate(units):
+        unit.slot = at(found, index)
+        block, lane = block_and_lane(unit.slot)
+        put(slots.bounds[0], unit.slot, np.nan)
+        unit.part = at(slots.owners, block)
+        part = parts[np.uint64(unit.part)]
+        block -= at(slots.first_block, unit.part)
+        unit.lanes = at(array_at(part.lanes, np.uint16), block * WIDTH + lane)
+        table, row = array_at(part.units, np.int32), at(array_at(part.blocks, np.int32), block) * WIDTH + lane
+        unit.base, unit.row = at(table, 3 * row + BASE), at(table, 3 * row + ROW)
+        unit.length = window + at(table, 3 * row + LENGTH)

@@ -14,6 +14,7 @@ from tsindex.warping.moments import range_at, scores_within, window_scaling
 from tsindex.warping.probe import Probe, Question, narrow_cost
 from tsindex.warping.recurrence import Sheet
 from tsindex.warping.shuffles import transpose
+from tsindex.warping.slots import block_and_lane
 from tsindex.warping.types import Floats, Ints, Narrow
 
 
@@ -169,8 +170,8 @@ def score_boxes(work: Work, units: Any, rows: int) -> None:
     channels, tile, ranges, lane = len(work.question.scale), work.points.tile, work.spare, 0
     kept, mine = work.ranges[0], ranges[0]
     while opaque(lane) < WIDTH:
-        slot = _unit_in(units, lane).slot
-        first, cell = slot // WIDTH * 4 * channels * WIDTH + slot % WIDTH, 0
+        block, own_lane = block_and_lane(_unit_in(units, lane).slot)
+        first, cell = block * 4 * channels * WIDTH + own_lane, 0
         while opaque(cell) < 4 * channels * WIDTH:
             put(mine, cell + lane, at(kept, first + cell))
             cell += WIDTH
