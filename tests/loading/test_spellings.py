@@ -44,6 +44,7 @@ SAME = {
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "spaces after commas": CLEAN.replace(",", ", "),
+    "aligned": re.sub(r"[^,\n]+", lambda cell: cell[0].center(24), CLEAN),
     "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "padded quotes": re.sub(r"[^,\n]+", r' "\g<0>" ', CLEAN),
     "decimal commas": GERMAN,
@@ -244,9 +245,9 @@ def test_copys_end_marker_is_just_text(load):
 def test_plain_lines_are_read_as_any_others(load, monkeypatch, separator):
     mark = "," if separator == ";" else "."
     pools = [
-        ["1", "-20", "0", "", "NA", '"7"', "NULL"],
+        ["1", "-20", " 3 ", " ", "0", "", "NA", '"7"', "NULL"],
         [cell.replace(".", mark) for cell in ["1.5", "22.25", "1e3", "3", "1.250", "-0.0", "nan", '"2.5e-3"']],
-        ["a", '"b c"', "NA", "7", "é", "", "true", '"x,NA,y"', '"x;y"', '"NA"', "1.5"],
+        ["a", " b c ", '"b c"', "  NA", "NA", "7", "é", "", "true", '"x,NA,y"', '"x;y"', '"NA"', "1.5"],
         ["2024-03-04 05:06", "2024-03-04T05:06:07.25", '"2024-03-04 05:06:07"', "NA"],
         ["13/04/2024", "3.4.2024", "03-04-24", ""],
     ]
@@ -273,6 +274,22 @@ def test_the_order_of_dates_holds_for_the_file_and_no_longer(load, shared_db, tm
         (tmp_path / "days.csv").write_text("day\n13/04/2024\n")
         tsindex.connect(session.connection).load(tmp_path / "days.csv", "days")
         assert session.value("SELECT '03/04/2024'::date") == date(2024, 3, 4)
+
+
+def test_a_short_year_may_be_first(load):
+    text = "n,day\n1,24-01-14\n2,24-01-15\n"
+    with pytest.raises(InputError, match="if the year is first"):
+        load(text)
+    assert load(text, time_format={"day": "%y-%m-%d"})[1][0] == (1, datetime(2024, 1, 14))
+    assert load(text, date_order="dmy")[1][0] == (1, date(2014, 1, 24))
+
+
+def test_named_months_do_not_follow_the_servers_order(shared_db, tmp_path):
+    (tmp_path / "named.csv").write_text("day\n01-Feb-24\n")
+    with shared_db.session() as session, session.transaction():
+        session.fetch("SET LOCAL DateStyle = 'ISO, YMD'")
+        tsindex.connect(session.connection).load(tmp_path / "named.csv", "named")
+        assert session.value("SELECT day FROM named") == date(2024, 2, 1)
 
 
 def test_wide_files(load):

@@ -95,6 +95,7 @@ def test_arrays_of_channels(db, sql):
         ([1, 2], {}, InputError),
         (polars.DataFrame({"x": [{"a": 1}]}), {}, InputError),
         (polars.DataFrame({"x": [1]}), {"if_exists": "overwrite"}, InputError),
+        (polars.DataFrame({"x": [1]}), {"sep": ";"}, InputError),
         (polars.DataFrame({"x": [1]}), {"text": ["y"]}, NotFoundError),
     ],
 )
@@ -156,6 +157,15 @@ def test_append_goes_by_the_tables_columns(db, sql, csv):
         db.load(csv("a,1", header="site,speed"), "t", "append")
     assert db.load(csv(), "t", "append") == 0
     assert flows(sql) == [12]
+
+
+def test_append_leaves_no_dates_for_the_server_to_guess(db, sql):
+    sql.execute("CREATE TABLE t (time timestamp)")
+    frame = polars.DataFrame({"time": ["03/04/2024 08:00"]})
+    with pytest.raises(InputError, match="time_format"):
+        db.load(frame, "t", "append")
+    db.load(frame, "t", "append", time_format={"time": "%d/%m/%Y %H:%M"})
+    assert sql.execute("SELECT time::text FROM t").fetchall() == [("2024-04-03 08:00:00",)]
 
 
 def test_replace_keeps_an_index_working(db, sql, csv):

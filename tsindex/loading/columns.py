@@ -188,8 +188,8 @@ def _times(name: str, census: Census, options: FileOptions) -> Column:
     order = options.get("date_order") if styles.keys() & {"either", *_DATES} else None
     if order is None and "either" in styles:
         raise InputError(
-            f"column {name!r} has {styles['either']}, which could be day first or month first",
-            f"set {option('date_order')} to dmy or mdy",
+            f"column {name!r} has {styles['either']}, whose order of day, month and year is not clear",
+            f"set {option('date_order')} to dmy or mdy; if the year is first, set {option('time_format')}",
         )
     if wrong := styles.get("mdy" if order == "dmy" else "dmy"):
         message = f"column {name!r} has {wrong}, which is not in its order of dates, {order}"
@@ -201,4 +201,6 @@ def _times(name: str, census: Census, options: FileOptions) -> Column:
         plain += rf" {_CLOCK}(?: [AP]M)?" if order else f"[ T]{_CLOCK}"
     if kind == "timestamptz":
         plain += r"(?:Z|[-+]\d\d(?::?\d\d)?)"
+    if "clear" in styles:  # a server whose own order is ymd would read 01-Feb-24 as 2001
+        order = options.get("date_order") or "dmy"
     return _column(name, kind, plain, census, options)._replace(date_order=order)

@@ -63,6 +63,6 @@ def _edges_layout(layout: Layout) -> Layout:
         return layout
     if layout.names and tuple(name.lower() for name in layout.names[:2]) in _ENDS:
         return layout
-    rows = [layout.names, *layout.rows] if layout.names else layout.rows
-    names = ["parent", "child", "lag"][: layout.width]
-    return layout._replace(names=names, rows=rows, skip=layout.skip - bool(layout.names))
+    if layout.names:
+        layout = layout._replace(rows=[layout.names, *layout.rows], skip=layout.skip - 1)
+    return layout._replace(names=["parent", "child", "lag"][: layout.width])

@@ -33,7 +33,8 @@ _CLOCK = r"([01]?\d|2[0-4]):[0-5]\d(:[0-5]\d(\.\d+)?)?"
 _ISO = rf"(?=\d{{4}}-\d\d-\d\d)\d{{4}}-{_MONTH}-{_DAY}"
 _DATES = {
     "clear": rf"\d{{4}}[-/.]{_MONTH}[-/.]{_DAY}|{_DAY}[- ]{_NAMED}[- ]{_YEAR}|{_NAMED} {_DAY},? \d{{4}}",
-    "either": rf"{_MONTH}[-/]{_MONTH}[-/]{_YEAR}",
+    # Loggers write 24-01-14 with the year first.
+    "either": rf"{_MONTH}[-/]{_MONTH}[-/]{_YEAR}|(?=\d\d-\d\d-\d\d){_DAY}-{_MONTH}-{_DAY}",
     "dmy": rf"{_DAY}[-/]{_MONTH}[-/]{_YEAR}|{_DAY}\.{_MONTH}\.\d{{4}}|(?=\d\d\.\d\d){_DAY}\.{_MONTH}\.\d\d",
     "mdy": rf"{_MONTH}[-/]{_DAY}[-/]{_YEAR}",
 }

@@ -44,14 +44,15 @@ def load(session: Session, origin: Any, name: str, settings: Settings, options: 
     with _opened(origin, options) as source:
         _check_header(source, settings)
         # When appending, the table's types count for more than the look of the cells.
-        wanted = table.type_of if settings.if_exists == "append" else lambda name: None
-        as_text, rows = [name for name in source.names if wanted(name) == "text"], _FIRST_SAMPLE
+        wanted = {name: table.type_of(name) for name in source.names} if settings.if_exists == "append" else {}
+        as_text = [name for name, kind in wanted.items() if kind == "text"]
+        rows = _FIRST_SAMPLE
         while True:
             censuses = source.survey(range(len(source.names)), rows, shown=rows * len(source.names) > _QUICK_CELLS)
             saw_all = source.rows_read < rows
             try:
                 columns = source.columns(censuses, as_text)
-                columns |= {at: for_integers(one) for at, one in columns.items() if wanted(one.name) == "bigint"}
+                columns |= {at: for_integers(one) for at, one in columns.items() if wanted.get(one.name) == "bigint"}
                 return _write(session, table, source, columns, settings)
             except InputError:
                 if saw_all:

@@ -39,7 +39,8 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 def check_options(options: FileOptions) -> None:
     if unknown := options.keys() - FileOptions.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        known = ", ".join(FileOptions.__annotations__)
+        raise InputError(f"unknown option {min(unknown)!r}", f"the options for a file are {known}")
     for name, choices in ("decimal", ".,"), ("date_order", ("dmy", "mdy")):
         if (value := options.get(name)) is not None:
             check_choice(name, value, tuple(choices))

@@ -26,10 +26,20 @@ class PlainLines:
     def for_copy(self, block: str) -> str | None:
         """With commas, decimal points and empty cells for NULL; or None if the block is not plain."""
         if not self._lines.fullmatch(block):
-            return None
+            block = _unpadded(block, self._separator)
+            if not self._lines.fullmatch(block):
+                return None
         if self._separator != ",":
             block = block.replace(",", ".").replace(self._separator, ",")
         return re.sub(rf",{_GAP}(?=[,\n])", ",", block)
+
+
+def _unpadded(block: str, separator: str) -> str:
+    """Without the spaces around its cells, unless some of them may be within quotes."""
+    if '"' not in block:
+        for mark in separator, "\n":
+            block = mark.join([part.strip(" ") for part in block.split(mark)])
+    return block
 
 
 def _cell(column: Column, separator: str, *, required: bool) -> str:

@@ -122,9 +122,10 @@ def _append(session: Session, table: Table, types: Types, csv: Iterable[bytes], 
             raise NotFoundError(
                 f"table {table.name!r} has no column {name!r}", f"its columns are {', '.join(table.types)}"
             )
-        # PostgreSQL would drop the zone or the time of day in silence. It refuses other misfits itself.
-        if new in TIME_TYPES and old in TIME_TYPES and not _holds(old, new):
-            raise InputError(f"column {own!r} is {old} in table {table.name!r}, but the new values are {new}")
+        # PostgreSQL would drop a zone or a time of day, or guess at 03/04/2024. It refuses other misfits itself.
+        if new in (*TIME_TYPES, "text") and old in TIME_TYPES and not _holds(old, new):
+            hint = "say how to read them with time_format (--time-format)" if new == "text" else None
+            raise InputError(f"column {own!r} is {old} in table {table.name!r}, but the new values are {new}", hint)
         names.append(own)
     session.fetch(query("tables.take_turn"), table.quoted)
     if duplicates == "keep" or not session.value(f"SELECT EXISTS (SELECT FROM {table.quoted})"):
