@@ -3,17 +3,22 @@
 import io
 import logging
 import subprocess
+import sys
 from datetime import date, timedelta
 
+import numpy as np
 import psycopg
 import pytest
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
 from alembic.script import ScriptDirectory
 from interfaces import engine
 
 import tsindex
+from tsindex import cache
 from tsindex.sqlalchemy import ForecastModel, SearchIndex
 
 ENV = """
@@ -147,3 +152,39 @@ def test_the_log_shows_only_the_applications_revisions(history, caplog, monkeypa
     history.revise(schema())
     command.downgrade(history.config, "base")
     assert [message.split()[1] for message in caplog.messages if "Running" in message] == ["upgrade", "downgrade"]
+
+
+def test_a_declaration_is_enough_for_autogenerate(empty_url):
+    script = """
+import sys
+import sqlalchemy as sa
+from tsindex.sqlalchemy import SearchIndex
+
+table = sa.Table("t", sa.MetaData(), sa.Column("x", sa.ARRAY(sa.Float)), SearchIndex("i", channels="x"))
+
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+with sa.create_engine(sa.make_url(sys.argv[1]).set(drivername="postgresql+psycopg")).connect() as connection:
+    print(compare_metadata(MigrationContext.configure(connection), table.metadata))
+"""
+    assert "add_tsindex_index" in subprocess.check_output([sys.executable, "-c", script, empty_url], text=True)
+
+
+def test_removing_also_removes_the_cache_files(history, empty_url, cache_dir):
+    history.revise(schema(model={}))
+    with psycopg.connect(empty_url) as sql:
+        index, model = sql.execute(
+            "SELECT i.id::text, m.id::text FROM tsindex._indexes i, tsindex._models m"
+        ).fetchone()
+    for owner in index, model, "another":
+        cache.get(owner, f"entry of {owner}", lambda: [np.zeros(2**16)])
+
+    def owners():
+        return {path.parent.name for path in cache_dir.glob("*/*/*")}
+
+    history.revise(schema())
+    assert owners() == {index, "another"}
+    with history.config.attributes["engine"].begin() as connection:
+        Operations(MigrationContext.configure(connection)).uninstall_tsindex()
+    assert owners() == {"another"}

@@ -57,7 +57,7 @@ def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatc
             creates += [Create(new)] if new else []
     # The database that a revision is written against may have tsindex when those that it will run on do not.
     if creates and not present:
-        creates.insert(0, Install(undone=not installed))
+        creates.insert(0, Install(is_new=not installed))
     # An index must go before its columns do, and come after them.
     operations.ops[:] = [*drops, *operations.ops, *creates]
     return PriorityDispatchResult.CONTINUE
@@ -84,7 +84,7 @@ def _render(context: AutogenContext, operation: Operation) -> list[str]:
     elif isinstance(operation, Drop):
         call = f"drop_{_NOUNS[operation.definition.kind]}({operation.definition.name!r})"
     elif isinstance(operation, Uninstall):
-        if not operation.wanted:
+        if not operation.is_rendered:
             return []
         call = "uninstall_tsindex(if_unused=True)"
     else:

@@ -15,6 +15,12 @@ def is_installed(connection: sa.Connection) -> bool:
     return bool(connection.scalar(sa.text(query("declarations.is_installed"))))
 
 
+def cache_owners(connection: sa.Connection) -> set[str]:
+    """The ids under which the local cache has the indexes and models, if this role may know them."""
+    may_read = connection.scalar(sa.text("SELECT has_table_privilege(to_regclass('tsindex._indexes'), 'SELECT')"))
+    return set(connection.scalars(sa.text(query("install.cache_owners")))) if may_read else set()
+
+
 def definitions(connection: sa.Connection) -> list[ddl.Definition]:
     """One whose table has been dropped has "" for its table."""
     found = []

@@ -6,6 +6,8 @@ from typing import Any
 
 from alembic.operations import MigrateOperation, Operations
 
+from tsindex import cache
+from tsindex.alembic import existing
 from tsindex.sqlalchemy import ddl
 
 
@@ -21,7 +23,7 @@ class Operation(MigrateOperation):
 @dataclass
 class Install(Operation):
     extension: bool = False
-    undone: bool = True
+    is_new: bool = True  # so a downgrade should uninstall
 
     @classmethod
     def install_tsindex(cls, operations: Operations, *, extension: bool = False) -> None:
@@ -38,7 +40,7 @@ class Install(Operation):
             logger.disabled = was_disabled
 
     def reverse(self) -> "Uninstall":
-        return Uninstall(if_unused=True, wanted=self.undone)
+        return Uninstall(if_unused=True, is_rendered=self.is_new)
 
     def to_diff_tuple(self) -> tuple[Any, ...]:
         return ("install_tsindex",)
@@ -48,7 +50,7 @@ class Install(Operation):
 @dataclass
 class Uninstall(Operation):
     if_unused: bool = False
-    wanted: bool = True
+    is_rendered: bool = True
 
     @classmethod
     def uninstall_tsindex(cls, operations: Operations, *, if_unused: bool = False) -> None:
@@ -59,7 +61,7 @@ class Uninstall(Operation):
         return ddl.uninstall_statement(if_unused=self.if_unused)
 
     def reverse(self) -> Install:
-        return Install(undone=self.wanted)
+        return Install(is_new=self.is_rendered)
 
     def to_diff_tuple(self) -> tuple[Any, ...]:
         return ("uninstall_tsindex",)
@@ -124,4 +126,10 @@ class Drop(Operation):
 
 @Operations.implementation_for(Operation)
 def _execute(operations: Operations, operation: Operation) -> None:
-    operations.execute(ddl.Verbatim(operation.statement(), offline=operations.get_context().as_sql))
+    offline = operations.get_context().as_sql
+    removes = isinstance(operation, Drop | Uninstall) and not offline
+    owners = existing.cache_owners(operations.get_bind()) if removes else set()
+    operations.execute(ddl.Verbatim(operation.statement(), offline=offline))
+    if owners:
+        for owner in owners - existing.cache_owners(operations.get_bind()):
+            cache.forget(owner)

@@ -20,7 +20,7 @@ Execute = Callable[[Any, Any], list[Any]]
 
 # When each column of a match is known: for a whole series, for a window, after DTW, or only in the final answer.
 _STAGES = ("series", "window", "distance", "answer")
-_STAGE_OF = {"start_at": 1, "end_at": 1, "distance": 2, "rank": 3}
+_STAGE_OF = {"start_at": "window", "end_at": "window", "distance": "distance", "rank": "answer"}
 _AT_LEAST, _AT_MOST = (operators.ge, operators.gt, operators.eq), (operators.le, operators.lt, operators.eq)
 
 _from_clauses: LRUCache[Any, Any] = LRUCache(500)
@@ -163,7 +163,7 @@ class Probes:
                 names += re.findall(r"\b(?:series|start_at|end_at|distance|rank)\b", str(part).lower())
             elif isinstance(part, sa.ColumnClause) and self._is_own(part):
                 names.append(part.name)
-        return max((_STAGE_OF.get(name, 0) for name in names), default=-1)
+        return max((_STAGES.index(_STAGE_OF.get(name, "series")) for name in names), default=-1)
 
 
 def _is_constant(expression: Any) -> bool:

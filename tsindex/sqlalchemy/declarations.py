@@ -42,6 +42,9 @@ class Declaration(SchemaItem):
     definition_type: ClassVar[type[ddl.Definition]]
 
     def __init__(self, name: str, columns: Mapping[str, Columns | None], settings: Mapping[str, Any]) -> None:
+        # Without its hooks, Alembic's autogenerate would pass over this declaration in silence.
+        import tsindex.alembic  # noqa: F401
+
         self.name, self._settings, self._table = name, settings, None
         self._columns = {role: _listed(given) for role, given in columns.items()}
         tables = [getattr(column, "table", None) for listed in self._columns.values() for column in listed]
