@@ -70,6 +70,12 @@ def test_search_options(run, indexed):
     assert found(run, "query.csv --explain")[0]["candidates"] == 18
 
 
+def test_a_mistyped_series_among_others_is_named(run, indexed):
+    result = run("search i query.csv --among a,typo,c")
+    assert result.stderr.count("--among") == 1 and "no series 'typo'" in result.stderr
+    assert result.stdout == run("search i query.csv --among a,c").stdout
+
+
 def test_search_plot(run, indexed):
     run("search i query.csv --plot m.svg --band itakura")
     assert "distance 0" in Path("m.svg").read_text()
@@ -174,4 +180,4 @@ def test_a_forgotten_match_and_an_empty_answer_are_explained(run, indexed, db):
     with pytest.warns(UserWarning, match="match='windows'"):
         db.create_index("python", table="readings", series="site", time="time", channels="flow")
     said = run("search i query.csv --among typo --max-distance 0").stderr
-    assert said == "there are no matches; check --among, --max-distance\n"
+    assert said.endswith("\nthere are no matches; check --among, --max-distance\n")

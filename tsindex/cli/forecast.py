@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tsindex.cli.options import format_option, keys_option, names, plot_option, with_db
+from tsindex.cli.options import format_option, keys, keys_option, plot_option, with_db
 from tsindex.cli.output import note, print_rows
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ _level_option = click.option("--level", type=float, help="The probability of eac
 
 
 def _values(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, float] | None:
-    pairs = [pair for text in texts for pair in ([text] if text[:1] == "[" else names(context, option, text) or ())]
+    pairs = keys(context, option, texts) or ()
     try:
         return {key: float(value) for key, value in (pair.rsplit("=", 1) for pair in pairs)} or None
     except ValueError:
@@ -66,7 +66,9 @@ def backtest(db: "Database", /, name: str, rows: bool, output_format: str, plot:
 
     Each forecast is made from earlier readings alone.
     """
-    result = db.model(name).backtest(**options if rows or plot else options | {"series": []})
+    if not rows and not plot:
+        options["series"] = []  # the scores cover every series anyway
+    result = db.model(name).backtest(**options)
     print_rows(result if rows else result.scores, output_format)
     if plot:
         from tsindex.plots import plot_forecasts

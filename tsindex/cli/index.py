@@ -1,5 +1,6 @@
 """`tsindex index`."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -25,10 +26,10 @@ def index() -> None:
 @names_option("--series", help="The columns that name a series. Leave out if the table has only one.")
 @click.option("--time", metavar="COLUMN", help="A timestamp, date or number. Leave out if each row holds arrays.")
 @names_option("--channels", required=True, help="The columns to compare.")
-@choice_option(
+@click.option(
     "--match",
-    of=["series", "windows"],
-    help="Compare whole series, such as gestures, or find a pattern inside long ones.",
+    type=click.Choice(["series", "windows"]),
+    help="Compare whole series, such as gestures, or find a pattern inside long ones. Default: series.",
 )
 @choice_option(
     "--normalize",
@@ -46,13 +47,12 @@ def create(db: "Database", /, name: str, **settings: Any) -> None:
     tsindex index create traffic --table readings --series site --time time \\
         --channels flow,speed --match windows
     """
-    from tsindex.search import advice
-
-    db.create_index(name, **settings)
+    with warnings.catch_warnings(record=True) as doubts:
+        warnings.simplefilter("always", UserWarning)
+        db.create_index(name, **settings)
     note(f"created index {name}")
-    source = click.get_current_context().get_parameter_source("match")
-    if source is click.core.ParameterSource.DEFAULT and (doubt := advice.about_windows(db, name)):
-        note(doubt)
+    for doubt in doubts:
+        note(str(doubt.message))
 
 
 @index.command()

@@ -63,7 +63,7 @@ def choice_option(*declarations: str, of: list[str], help: str | None = None) ->
     return click.option(*declarations, type=click.Choice(of), default=of[0], show_default=True, help=help)
 
 
-def _keys(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
+def keys(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
     """Lists of keys, or JSON arrays that are each one key of several columns."""
     return [
         key for text in texts for key in ([text] if text[:1] == "[" else names(context, option, text) or [""])
@@ -71,7 +71,7 @@ def _keys(context: click.Context, option: click.Parameter, texts: tuple[str, ...
 
 
 def keys_option(name: str, *, help: str) -> Callable[[Command], Command]:
-    return click.option(name, multiple=True, callback=_keys, metavar="A,B", help=help)
+    return click.option(name, multiple=True, callback=keys, metavar="A,B", help=help)
 
 
 def _picture(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:

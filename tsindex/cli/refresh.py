@@ -80,9 +80,15 @@ def _log(message: str) -> None:
 def status(db: "Database", /, check: bool, output_format: str) -> None:
     """Show how each index and model is doing."""
     rows = db.status()
+    if output_format == "table":
+        rows[:] = [row._make(map(_to_the_second, row)) for row in rows]
     print_rows(rows, output_format)
     if check:
         _fail_on([f"{row.kind} {row.name}: {row.problem}" for row in rows if row.problem])
+
+
+def _to_the_second(value: Any) -> Any:
+    return value.replace(microsecond=0) if isinstance(value, datetime) else value
 
 
 def _fail_on(problems: list[str]) -> None:

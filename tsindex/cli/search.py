@@ -17,9 +17,11 @@ from tsindex.cli.options import (
     with_db,
 )
 from tsindex.cli.output import note, print_rows
+from tsindex.errors import NotFoundError
 
 if TYPE_CHECKING:
     from tsindex.database import Database
+    from tsindex.search.index import Index
 
 _STRETCH_OPTIONS = ("series", "start", "end", "length")
 
@@ -34,6 +36,15 @@ def _weights(
         return [float(weight) for _, _, weight in parts] or None
     except ValueError:
         raise click.BadParameter(f"expected numbers such as 1,0 or speed=2, got {text!r}") from None
+
+
+def note_unknown(index: "Index", among: list[str] | None) -> None:
+    """A search ignores a series that has no rows, but one that was typed is more likely a slip."""
+    for key in among or ():
+        try:
+            index.stretch(key, length=1)
+        except NotFoundError as error:
+            note(f"--among: {error}")
 
 
 @click.command()
@@ -79,7 +90,8 @@ def search(
 
     spelling = take_spelling(options)
     stretch = {option: options.pop(option) for option in _STRETCH_OPTIONS}
-    if (file is None) == all(value is None for value in stretch.values()):
+    has_file, has_stretch = file is not None, any(value is not None for value in stretch.values())
+    if has_file == has_stretch:
         raise click.UsageError("give either a QUERY file or a stored stretch (--series, --start, --end, --length)")
     if explain and plot:
         raise click.UsageError("give either --explain or --plot")
@@ -88,6 +100,7 @@ def search(
 
     index = db.index(name)
     query = index.stretch(**stretch) if file is None else tsindex.read_query(file, index.channels, **spelling)
+    note_unknown(index, options["among"])
     if explain:
         print_rows(index.explain(query, **options), output_format)
         return

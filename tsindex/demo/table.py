@@ -33,6 +33,7 @@ def remove_readings(db: Database, table: str = "readings") -> None:
             )
     for status in statuses:
         if status.table == found.quoted:
-            getattr(db, f"drop_{status.kind}")(status.name)
+            drop = db.drop_index if status.kind == "index" else db.drop_model
+            drop(status.name)
     with db.session() as session:
         tables.drop(session, found)

@@ -62,4 +62,5 @@ def _fan(panel: Axes, rows: list[Any], past: tuple[Sequence[Any], Sequence[Any]]
         panel.plot(past[0], np.array(past[1], dtype=float), color=INK, linewidth=0.8, label="observed", zorder=3)
     panel.plot(times, mean, color=BLUE, linewidth=1.3, marker="o" if len(rows) == 1 else "", label=name)
     # The edge keeps an interval of one step visible.
-    panel.fill_between(times, lower, upper, color=BLUE, alpha=0.2, linewidth=4 * (len(rows) == 1), label="interval")
+    edge = 4 if len(rows) == 1 else 0
+    panel.fill_between(times, lower, upper, color=BLUE, alpha=0.2, linewidth=edge, label="interval")

@@ -59,7 +59,10 @@ def _arrows(names: list[Any], links: list[Link], groups: list[list[Any]], title:
             colour, dashes, head = _STYLES[kind]
             steps = abs(start[0] - end[0]), abs(start[1] - end[1])
             # Bent, where a straight line could run through a node or along another edge.
-            bend = (0.3 if link.lag else 0 if steps[0] == 1 or steps == (0, 1) else -0.3) / max(1, steps[0]) ** 0.5
+            bend = 0.3 / max(1, steps[0]) ** 0.5
+            if not link.lag:
+                are_neighbours = steps[0] == 1 or steps == (0, 1)
+                bend = 0 if are_neighbours else -bend
             bend *= 1 if start < end else -1  # lagged edges keep to one side whichever way they point
             arrow = FancyArrowPatch(start, end, arrowstyle=head, connectionstyle=f"arc3,rad={bend}", zorder=1)
             arrow.set(color=colour, linestyle=dashes, mutation_scale=11 * shrink, linewidth=0.7 if link.lag else 1.1)
@@ -105,5 +108,5 @@ def _kind(link: Link) -> str:
 
 
 def _legend(figure: Figure, kinds: list[Any], groups: list[list[Any]]) -> None:
-    if key := kinds + [Patch(color=_GROUP, label="group")] * bool(groups):
+    if key := [*kinds, Patch(color=_GROUP, label="group")] if groups else kinds:
         figure.legend(handles=key, loc="outside lower center", ncols=4)

@@ -41,11 +41,12 @@ def plot_matches(
             path = _path(index, query, stretch, options)
             for panel, name, ours, theirs in zip(panels, channels, drawn(query).T, drawn(stretch).T, strict=False):
                 _overlay(panel, ours, theirs, path)
-                panel.set_ylabel(label(name, 20) + " (z-score)" * zscored)
+                panel.set_ylabel(label(name, 20) + (" (z-score)" if zscored else ""))
             panels[0].set_title(_heading(match)).set_in_layout(len(channels) == 1)
             panels[-1].set_title(f"distance {match.distance:.4g}", loc="right")
         for panel in grid[-1]:
             panel.set_xlabel("step")
+            panel.locator_params("x", integer=True)
         figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
