@@ -81,7 +81,7 @@ BEGIN
     PERFORM tsindex._fail('22023', format('total %L must map series to weights, got %s', key, value), 'for example {"a": 1, "b": -1}')
     FROM jsonb_each(totals) WHERE jsonb_typeof(value) <> 'object' OR value = '{}';
     PERFORM tsindex._fail('22023', format('the weight of %L in total %L must be a number, got %s', p.key, t.key, p.value), 'use 1 to add and -1 to subtract')
-    FROM jsonb_each(totals) t, jsonb_each(t.value) p WHERE jsonb_typeof(p.value) <> 'number';
+    FROM jsonb_each(totals) t, jsonb_each(t.value) p WHERE NOT p.value @? 'strict $ ? (@.abs() < 1e308)';
     PERFORM tsindex._fail('22023', format('the weights of total %L are all zero', t.key), 'use 1 to add and -1 to subtract')
     FROM jsonb_each(totals) t WHERE NOT EXISTS (SELECT FROM jsonb_each(t.value) p WHERE p.value <> '0');
 END $$;

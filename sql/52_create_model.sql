@@ -9,7 +9,7 @@ DECLARE
         "monitor": ["true or false", "@.type() == \"boolean\""],
         "component": ["recursive or matrix", "@ == \"recursive\" || @ == \"matrix\""],
         "holidays": ["a list of dates such as 2024-12-25",
-                     "@.type() == \"array\" && !exists(@[*] ? (!(@ like_regex \"^....-..-..$\") || (@.datetime(\"YYYY-MM-DD\") == @.datetime()) is unknown))"],
+                     "@.type() == \"array\" && !exists(@[*] ? (!(@ like_regex \"^[0-9]{4}-[0-9]{2}-[0-9]{2}$\") || (@.datetime(\"YYYY-MM-DD\") == @.datetime()) is unknown))"],
         "period": ["a whole number from 2 to 10000", "@ == null || @ >= 2 && @ <= 10000 && @ == @.floor()"],
         "hops": ["a whole number from 0 to 32", "@ >= 0 && @ <= 32 && @ == @.floor()"],
         "predictor_spline": ["0 or a whole number from 4 to 24", "@ == 0 || @ >= 4 && @ <= 24 && @ == @.floor()"],
