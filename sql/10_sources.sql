@@ -106,6 +106,8 @@ BEGIN
     RETURN jsonb_build_object(
         'time_kind', kind, 'time_type', format_type(type, -1), 'time', value,
         'tick', format(tick, value),
+        -- How far a fractional time over a step may be off, as a share of itself.
+        'time_error', CASE type WHEN 'float4'::regtype THEN 6e-8 ELSE 4e-16 END,
         'tick_below', format(rough, value, '-'), 'tick_margin', CASE WHEN clock IS NOT NULL THEN 64 ELSE 0 END,
         'first_tick', format(rough, format('min(%s)', value), '-'), 'last_tick', format(rough, format('max(%s)', value), '+'),
         'time_bytes', format(CASE WHEN clock IS NOT NULL THEN '%2$s_send(%1$s::%2$s)'

@@ -76,7 +76,10 @@ DECLARE
     channels text;
 BEGIN
     IF source ->> 'time_kind' IN ('float', 'numeric') THEN
-        at := format(CASE WHEN step IS NULL THEN '%s::float8' ELSE 'floor(%s::float8 / %2$L::float8 + 1e-9) * %2$L::float8' END, source ->> 'time', step);
+        -- A time that is short of a bucket only by rounding falls in it. Python does the same sums, bit for bit.
+        at := format(CASE WHEN step IS NULL THEN '%s::float8' ELSE
+                         'floor(%1$s::float8 / %2$L::float8 + least(1e-9 + abs(%1$s::float8 / %2$L::float8) * %3$L::float8, 0.25)) * %2$L::float8' END,
+                     source ->> 'time', step, source ->> 'time_error');
     ELSIF step IS NOT NULL THEN
         at := format('%1$s - (%1$s %% %2$s + %2$s) %% %2$s', at, step::int8);
     END IF;
@@ -89,7 +92,7 @@ BEGIN
     SELECT string_agg(format('%s AS c%s', channel, place), ', '), tests || array_agg(format('abs(%s) < ''infinity''', channel))
     INTO channels, tests FROM jsonb_array_elements_text(source -> 'channels') WITH ORDINALITY c(channel, place);
     RETURN format('SELECT %s COLLATE "C" AS key, %s AS at, %s FROM %s, (SELECT %L::int8 AS start, %L::int8 AS stop) r WHERE %s',
-                  source ->> 'key', at, channels, source ->> 'rows', coalesce(floor(since) - 1, -4.1e18),
+                  source ->> 'key', at, channels, source ->> 'rows', coalesce(floor(since - coalesce(step, 0)) - 1, -4.1e18),
                   coalesce(ceil(until + coalesce(step, 0)) + 1, 4.1e18), array_to_string(tests, ' AND '));
 END $$;
 COMMENT ON FUNCTION tsindex._readings_sql IS 'A query for the complete readings (key, at, c1, c2, ...) of these series that may fall between two times.';

@@ -133,11 +133,24 @@ def test_one_array_a_row(db, sql, channels):
         index.nearest(query)
 
 
-def test_a_fractional_step_holds_one_reading_a_bucket(db, sql):
-    sql.execute("CREATE TABLE t AS SELECT (i / 10.0)::float8 AS time, i AS v FROM generate_series(0, 200) i")
-    index = db.create_index("i", table="t", time="time", channels="v", match="windows", step=0.1)
-    sql.execute("UPDATE t SET v = -v WHERE time = 3")
-    assert index.stretch().values[:, 0].tolist() == [-30 if row == 30 else row for row in range(201)]
+@pytest.mark.parametrize(
+    ("kind", "first"), [("float8", 0), ("real", -10), ("real", 3000), ("float8", 1_700_000_000), ("numeric", 10**9)]
+)
+def test_a_fractional_step_holds_one_reading_a_bucket(db, sql, kind, first):
+    times = f"({first} + i / 10.0)::{kind}"
+    sql.execute(f"CREATE TABLE t AS SELECT {times} AS time, i AS v FROM generate_series(0, 200) i")
+    index = db.create_index("i", table="t", time="time", channels="v", match="windows", normalize="none", step=0.1)
+    sql.execute("UPDATE t SET v = -v WHERE v = 30")
+    values = [-30 if row == 30 else row for row in range(201)]
+    assert index.stretch().values[:, 0].tolist() == values
+    assert sql.execute("SELECT distance FROM tsindex.nearest('i', %s::float8[])", [values]).fetchall() == [(0,)]
+
+
+@pytest.mark.parametrize("kind", ["float8", "real"])
+def test_a_reading_just_before_a_bucket_stays_out_of_it(db, sql, kind):
+    sql.execute(f"CREATE TABLE t AS SELECT time::{kind}, v FROM (VALUES (3599.999, 1), (3600, 2)) r(time, v)")
+    index = db.create_index("i", table="t", time="time", channels="v", match="windows", step=3600)
+    assert index.stretch().values[:, 0].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(

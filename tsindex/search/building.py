@@ -60,7 +60,7 @@ def changed(session: Session, index: IndexState, ranges: Ranges, kept: Layout) -
 
 
 def _build(session: Session, index: IndexState, ranges: Ranges | None, kept: Layout | None = None) -> Built:
-    rows, repeats = tidy(source.read(session, index.source, ranges, index.margin), index.step, whole=ranges is None)
+    rows, repeats = tidy(source.read(session, index.source, ranges, index.margin), index, whole=ranges is None)
     pieces = split(index, _needed(rows, kept or Layout.empty(index)))
     counts = [
         sum(repeats[piece] for piece in zip(*segment.outline.ranges[:2], strict=True)) if repeats else 0

@@ -4,23 +4,25 @@ from collections import Counter
 
 import numpy as np
 
+from tsindex.arrays import Floats
+from tsindex.store.indexes import IndexState
 from tsindex.store.source import Readings
 
-# So that 0.3 falls in the bucket of 0.1s that starts at 0.3, though 0.3 / 0.1 is just under 3.
-_BUCKET_SLACK = 1e-9
+# The shares of a step by which a time may fall short of its bucket. tsindex._readings_sql has the same.
+_LEAST_SLACK, _MOST_SLACK = 1e-9, 0.25
 
 
-def tidy(readings: Readings, step: float | None, *, whole: bool) -> tuple[Readings, Counter[tuple[str, int]]]:
+def tidy(readings: Readings, index: IndexState, *, whole: bool) -> tuple[Readings, Counter[tuple[str, int]]]:
     """The rows, and how many readings of each range, by its key and start, repeated a time though there is no step.
 
     `whole` ranges are the extents of their series, and grow to take in the start of the first bucket.
     """
     if not np.isfinite(readings.values).all():
         readings = readings.where(np.asarray(np.isfinite(readings.values).all(axis=1)))
-    if step is not None:
+    if (step := index.step) is not None:
         times = readings.times
         if times.dtype.kind == "f":
-            times = np.floor(times / step + _BUCKET_SLACK) * step
+            times = _rounded_down(times / step, index.source.sql["time_error"]) * step
         else:
             times = times // int(step) * int(step)
         readings = readings._replace(times=times)
@@ -32,6 +34,11 @@ def tidy(readings: Readings, step: float | None, *, whole: bool) -> tuple[Readin
     lost = np.diff(readings.offsets) - np.diff(rows.offsets)
     repeating = np.flatnonzero(lost).tolist() if step is None else []
     return rows, Counter({(rows.ranges.keys[i], int(rows.ranges.start[i])): int(lost[i]) for i in repeating})
+
+
+def _rounded_down(steps: Floats, error: float) -> Floats:
+    """0.3 / 0.1 is just under 3, and counts as 3. Large times are off by more: by `error` times themselves."""
+    return np.floor(steps + np.minimum(_LEAST_SLACK + np.abs(steps) * error, _MOST_SLACK))
 
 
 def _averaged(readings: Readings) -> Readings:

@@ -149,15 +149,14 @@ def _with_changes(session: Session, index: IndexState, view: View | None) -> Vie
     for base in bases:
         pending = _read(session, index, base.tokens)
         if not pending.everything_changed and np.isin(base.tokens, pending.tokens).all():
-            layout = base.layout.cleared(spans or []).under(
-                split(index, tidy(pending.readings, index.step, whole=False)[0])
-            )
+            rows = tidy(pending.readings, index, whole=False)[0]
+            layout = base.layout.cleared(spans or []).under(split(index, rows))
             return View(layout, pending.stamp, pending.tokens, (*base.earlier, base), index)
     if index.sees_all_rows:
         hint = "it has to be read whole until `tsindex refresh` has built the index"
         limits.check("the table's size in bytes", index.table_bytes, limits.UNBUILT_TABLE_BYTES, hint)
     pending = _read(session, index, None)
-    rows = tidy(pending.readings, index.step, whole=True)[0]
+    rows = tidy(pending.readings, index, whole=True)[0]
     layout = Layout.empty(index).under(split(index, rows))
     return View(layout, pending.stamp, pending.tokens, (), index if index.deviations else Scales.of(rows))
 
