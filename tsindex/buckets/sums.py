@@ -41,13 +41,18 @@ def _usual_count(habit: Floats) -> float:
     return usual if steady else 0.0
 
 
-@cached
 def complete(buckets: Floats, lengths: Floats, habits: Floats, evens_out: bool) -> tuple[Floats, Floats]:
     """Each bucket's sum as the model should see it, and as reported where it is whole. Updates `habits`.
 
     With `evens_out`, a bucket that a clock change made longer or shorter is scaled to the nominal step.
     """
     seen, actual = buckets[:, :, 0].copy(), buckets[:, :, 0].copy()
+    _complete(buckets, lengths, habits, evens_out, seen, actual)
+    return seen, actual
+
+
+@cached
+def _complete(buckets: Floats, lengths: Floats, habits: Floats, evens_out: bool, seen: Floats, actual: Floats) -> None:
     for step, length in enumerate(lengths):
         for series, habit in enumerate(habits):
             count, gap, delay = buckets[step, series, -EXTRAS:]
@@ -73,4 +78,3 @@ def complete(buckets: Floats, lengths: Floats, habits: Floats, evens_out: bool) 
                 for place in range(len(habit) - 1, 0, -1):
                     habit[place, 0], habit[place, 1] = habit[place - 1, 0], habit[place - 1, 1]
                 habit[0, 0], habit[0, 1] = count / length, gap
-    return seen, actual

@@ -34,9 +34,15 @@ class Noise(NamedTuple):
     discounts: Floats
 
 
-@partial(cached, error_model="numpy", fastmath={"contract"})
 def log_likelihoods(design: Floats, target: Floats, models: Models, noise: Noise, burn_in: int) -> Floats:
     """The summed scores of the steps from `burn_in` on, as [noise discounts, lanes]."""
+    total = np.zeros((len(noise.discounts), models.columns.shape[1]))
+    _add_scores(design, target, models, noise, burn_in, total)
+    return total
+
+
+@partial(cached, error_model="numpy", fastmath={"contract"})
+def _add_scores(design: Floats, target: Floats, models: Models, noise: Noise, burn_in: int, total: Floats) -> None:
     size, lanes = models.columns.shape
     mean = np.zeros((size, lanes))
     covariance = np.zeros((size, size, lanes))
@@ -47,9 +53,8 @@ def log_likelihoods(design: Floats, target: Floats, models: Models, noise: Noise
     regressors, widen, spread = np.zeros((size, lanes)), np.zeros((size, lanes)), np.zeros((size, lanes))
     error, variance, gain = np.zeros(lanes), np.zeros(lanes), np.zeros(lanes)
     squares, variances = np.zeros(lanes), np.zeros(lanes)
-    total = np.zeros((len(noise.discounts), lanes))
     degrees = np.zeros(len(noise.discounts)) + noise.degrees
-    sums = total + noise.degrees * noise.scale
+    sums = np.zeros(total.shape) + noise.degrees * noise.scale
 
     start = 0
     while start < len(target):
@@ -108,4 +113,3 @@ def log_likelihoods(design: Floats, target: Floats, models: Models, noise: Noise
                 sums[kind, lane] = new * noise.discounts[kind]
             degrees[kind] = after * noise.discounts[kind]
         start = stop
-    return total

@@ -20,7 +20,7 @@ _MOST_SWEEPS = 12
 _NO_EDGE = (-1, -1)
 
 
-class Options(NamedTuple):
+class ParentSets(NamedTuple):
     """The parent sets of series i are rows starts[i] to starts[i + 1], padded with -1."""
 
     starts: Ints
@@ -32,21 +32,21 @@ class GraphSearch:
     """A graph, always acyclic, that starts from the given parents and only improves."""
 
     def __init__(self, tables: Sequence[Table], parents: Sequence[Terms], neighbours: Sequence[Iterable[int]]) -> None:
-        self._sets = [terms for table in tables for terms in table]
-        width = max(1, *map(len, self._sets))
-        self._options = Options(
+        self._terms = [terms for table in tables for terms in table]
+        width = max(1, *map(len, self._terms))
+        self._sets = ParentSets(
             np.cumsum([0, *map(len, tables)]),
-            np.array([[*terms, *[-1] * (width - len(terms))] for terms in self._sets], np.int64),
+            np.array([[*terms, *[-1] * (width - len(terms))] for terms in self._terms], np.int64),
             np.array([family.score for table in tables for family in table.values()]),
         )
         places = [list(table).index(terms) for table, terms in zip(tables, parents, strict=True)]
-        self._choice = self._options.starts[:-1] + places
+        self._choice = self._sets.starts[:-1] + places
         self._neighbours = [sorted(near) for near in neighbours]
         self._random = np.random.default_rng(0)
 
     @property
     def parents(self) -> list[Terms]:
-        return [self._sets[row] for row in self._choice]
+        return [self._terms[row] for row in self._choice]
 
     @property
     def children(self) -> list[Terms]:
@@ -62,7 +62,7 @@ class GraphSearch:
             gained, adjacent = False, self._adjacent()
             for series in range(count if count > _ONE_WINDOW else 1):
                 window = self._window([series], adjacent)
-                gain, rows = _solve(self._options, self._choice, window, _NO_EDGE)
+                gain, rows = self._best(window, _NO_EDGE)
                 if gain > 1e-6:
                     self._choice[window], gained = rows, True
             if not gained:
@@ -73,9 +73,14 @@ class GraphSearch:
         adjacent, costs = self._adjacent(), {}
         for child, parents in enumerate(self.parents):
             for parent in parents:
-                gain, _ = _solve(self._options, self._choice, self._window([parent, child], adjacent), (child, parent))
+                gain, _ = self._best(self._window([parent, child], adjacent), (child, parent))
                 costs[parent, child] = max(0.0, -gain)
         return costs
+
+    def _best(self, window: Ints, forced: tuple[int, int]) -> tuple[float, Ints]:
+        """The gain from the window's best parent sets that hold the `forced` (parent, child), and their rows."""
+        rows = np.zeros(len(window), np.int64)
+        return _solve(self._sets, self._choice, window, forced, rows), rows
 
     def _adjacent(self) -> list[list[int]]:
         families = zip(self.parents, self.children, strict=True)
@@ -97,7 +102,7 @@ class GraphSearch:
 
 
 @cached
-def _reached_from(options: Options, choice: Ints, window: Ints) -> Ints:
+def _reached_from(sets: ParentSets, choice: Ints, window: Ints) -> Ints:
     """For each series, the bits of the window's members that must come before any child of it."""
     bits, inside = np.zeros(len(choice), np.int64), np.zeros(len(choice), np.int64)
     for place in range(len(window)):
@@ -106,8 +111,8 @@ def _reached_from(options: Options, choice: Ints, window: Ints) -> Ints:
     while changed:
         changed = False
         for series in range(len(choice)):
-            for slot in range(options.parents.shape[1]):
-                parent = options.parents[choice[series], slot]
+            for slot in range(sets.parents.shape[1]):
+                parent = sets.parents[choice[series], slot]
                 if not inside[series] and parent >= 0 and bits[parent] & ~bits[series]:
                     bits[series] |= bits[parent]
                     changed = True
@@ -115,23 +120,22 @@ def _reached_from(options: Options, choice: Ints, window: Ints) -> Ints:
 
 
 @cached
-def _solve(options: Options, choice: Ints, window: Ints, forced: tuple[int, int]) -> tuple[float, Ints]:
-    """The gain from the window's best parent sets that hold the `forced` (parent, child), and their rows."""
+def _solve(sets: ParentSets, choice: Ints, window: Ints, forced: tuple[int, int], rows: Ints) -> float:
     size, subsets = len(window), 1 << len(window)
-    reached = _reached_from(options, choice, window)
+    reached = _reached_from(sets, choice, window)
     best, best_row = np.zeros((size, subsets)), np.zeros((size, subsets), np.int64)
     for place in range(size):
         series = window[place]
         for subset in range(subsets):
             best[place, subset] = -np.inf
-        for row in range(options.starts[series], options.starts[series + 1]):
+        for row in range(sets.starts[series], sets.starts[series + 1]):
             before, allowed = 0, series != forced[1]
-            for slot in range(options.parents.shape[1]):
-                parent = options.parents[row, slot]
+            for slot in range(sets.parents.shape[1]):
+                parent = sets.parents[row, slot]
                 if parent >= 0:
                     before |= reached[parent]
                     allowed = allowed or parent == forced[0]
-            gain = options.scores[row] - options.scores[choice[series]]
+            gain = sets.scores[row] - sets.scores[choice[series]]
             if allowed and gain > best[place, before]:
                 best[place, before], best_row[place, before] = gain, row
         for bit in range(size):
@@ -147,9 +151,9 @@ def _solve(options: Options, choice: Ints, window: Ints, forced: tuple[int, int]
             rest = subset & ~(1 << place)
             if rest != subset and total[rest] + best[place, rest] >= total[subset]:
                 total[subset], last[subset] = total[rest] + best[place, rest], place
-    rows, subset = np.zeros(size, np.int64), subsets - 1
+    subset = subsets - 1
     while subset:
         place = last[subset]
         subset &= ~(1 << place)
         rows[place] = best_row[place, subset]
-    return total[subsets - 1], rows
+    return float(total[subsets - 1])

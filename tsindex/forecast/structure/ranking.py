@@ -68,7 +68,8 @@ def support(problem: Problem, prior: Floats, resamples: int, series: int) -> Sup
         weights = precision * random.gamma(_WEIGHT_SHAPE, size=len(rows))
         rest = _without(table * np.sqrt(weights / weights.mean()), len(fixed))
         draws = random.logistic(size=(_SWEEPS, len(terms)))
-        chance = _sample(rest, prior[terms - count], draws, len(rows) - len(fixed))
+        chance = np.zeros(len(terms))
+        _sample(rest, prior[terms - count], draws, len(rows) - len(fixed), chance)
         found.chance[terms - count] += chance / resamples
         found.stability[terms - count] += chance > 0.5
     return found._replace(stability=found.stability / resamples)
@@ -88,8 +89,8 @@ def _replicate_precision(errors: Floats, replicates: Ints) -> Floats:
 
 
 @partial(cached, error_model="numpy", fastmath={"contract", "reassoc"})
-def _sample(table: Floats, prior: Floats, draws: Floats, degrees: int) -> Floats:
-    """Each term's chance of being a parent of the table's last row.
+def _sample(table: Floats, prior: Floats, draws: Floats, degrees: int, chance: Floats) -> None:
+    """Adds to `chance` each term's chance of being a parent of the table's last row.
 
     With V the rows' covariance under the current parents, `solved` is the table times V^-1. A term's odds need only
     its `own` (x' V^-1 x) and `cross` (x' V^-1 y), and adding or dropping one changes V by rank one.
@@ -101,7 +102,7 @@ def _sample(table: Floats, prior: Floats, draws: Floats, degrees: int) -> Floats
         for step in range(steps):
             own[term] += table[term, step] * table[term, step]
             cross[term] += table[term, step] * table[size - 1, step]
-    sign, chance = np.zeros(size) + 1.0, np.zeros(size - 1)
+    sign = np.zeros(size) + 1.0
     for sweep in range(len(draws)):
         for term in range(size - 1):
             ratio = max(1.0 + sign[term] * _PRIOR_VARIANCE * own[term], 1e-12)
@@ -123,4 +124,3 @@ def _sample(table: Floats, prior: Floats, draws: Floats, degrees: int) -> Floats
                     own[other] -= weight * shared * shared
                     cross[other] -= weight * shared * with_target
                 sign[term] = -sign[term]
-    return chance
