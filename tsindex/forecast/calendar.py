@@ -13,6 +13,11 @@ YEAR = 365.25 * DAY
 MOST_SLOTS = 288
 SMOOTHING_SECONDS = 450.0
 
+# The stand-in for each type of day. Daily steps have a type for each weekday. Shorter ones have Monday to Thursday
+# and Friday, which stand in for each other, as do Saturday and Sunday.
+_EACH_WEEKDAY = tuple(range(7))
+_FOUR_KINDS = 1, 0, 3, 2
+
 
 class Calendar(NamedTuple):
     """For each step: the number of its cycle (day or year), how far through it the step is, and its type of day."""
@@ -40,7 +45,7 @@ class Seasons(NamedTuple):
 
 
 def seasons_of(settings: Settings) -> Seasons:
-    step, holiday = settings.step_seconds, bool(settings.holidays)
+    step = settings.step_seconds
     if settings.seasonal and settings.period:
         return Seasons(settings.period, 0.9, 5 * settings.period)
     if not settings.seasonal or step is None or step > YEAR / 1.9:
@@ -48,10 +53,15 @@ def seasons_of(settings: Settings) -> Seasons:
     if step >= 7 * DAY:
         return Seasons(round(YEAR / step), 0.7, 5 * YEAR / step)
     if step >= DAY:
-        return Seasons(1, 0.85, stand_in=(*range(7), *[6] * holiday))
-    # Monday to Thursday, Friday, Saturday, Sunday, holidays.
-    slots, stand_in = min(round(DAY / step), MOST_SLOTS), (1, 0, 3, 2, *[3] * holiday)
+        return Seasons(1, 0.85, stand_in=_stand_ins(_EACH_WEEKDAY, settings))
+    slots, stand_in = min(round(DAY / step), MOST_SLOTS), _stand_ins(_FOUR_KINDS, settings)
     return Seasons(slots, 0.94 if step < 3600 else 0.9, 14 * DAY / step, stand_in, SMOOTHING_SECONDS * slots / DAY)
+
+
+def _stand_ins(weekdays: tuple[int, ...], settings: Settings) -> tuple[int, ...]:
+    """Holidays come after Sunday, which stands in for them."""
+    sunday = len(weekdays) - 1
+    return (*weekdays, sunday) if settings.holidays else weekdays
 
 
 def calendar_of(settings: Settings, times: NDArray[Any]) -> Calendar:
@@ -68,16 +78,17 @@ def calendar_of(settings: Settings, times: NDArray[Any]) -> Calendar:
         seconds = times.astype("datetime64[us]").astype(np.int64) / 1e6 if step else times
         cycle, slot = np.divmod(np.floor(seconds / (step or 1) + 0.25).astype(np.int64), slots)
         return Calendar(cycle, (slot + 0.5) / slots, plain)
-    middle = times.astype("datetime64[us]") + np.timedelta64(round((step if step >= 7 * DAY else 0) * 5e5), "us")
+    starts = times.astype("datetime64[us]")
     if step >= 7 * DAY:
+        middle = starts + np.timedelta64(round(step * 5e5), "us")
         year = middle.astype("datetime64[Y]")
         slot = np.minimum((middle - year) / np.timedelta64(1, "s") / YEAR * slots // 1, slots - 1)
         return Calendar(year.astype(np.int64), (slot + 0.5) / slots, plain)
-    day = middle.astype("datetime64[D]")
-    phase = (middle - day) / np.timedelta64(1, "s") / DAY
+    day = starts.astype("datetime64[D]")
+    phase = (starts - day) / np.timedelta64(1, "s") / DAY
     if DAY / step <= MOST_SLOTS:
         phase = (np.floor(phase * slots + 1e-6) + 0.5) / slots
     weekday = (day.astype(np.int64) + 3) % 7
-    kind, holiday = (weekday, 7) if step >= DAY else (np.maximum(weekday - 3, 0), 4)
+    kind, holiday = (weekday, len(_EACH_WEEKDAY)) if step >= DAY else (np.maximum(weekday - 3, 0), len(_FOUR_KINDS))
     kind = np.where(np.isin(day, np.array(settings.holidays, "datetime64[D]")), holiday, kind)
     return Calendar(day.astype(np.int64), phase, kind)

@@ -18,7 +18,7 @@ RIDGE = 1.001
 @part
 def link_members(plan: Plan, state: State, work: Work, rank: int) -> None:
     """For the component that starts at `rank`: regresses each member on the earlier ones, by sweeping S."""
-    graph, swept = plan.graph, work.factors
+    graph, swept = plan.graph, work.swept
     size = graph.nodes[graph.order[rank]]["group_size"]
     for row in range(size):
         for column in range(row):
@@ -41,7 +41,8 @@ def link_members(plan: Plan, state: State, work: Work, rank: int) -> None:
     for row in range(size - 1, 0, -1):
         node = graph.nodes[graph.order[rank + row]]
         for mate in range(row):
-            theirs, weight = graph.nodes[graph.order[rank + mate]]["link"], work.weights[node["end_link"] - row + mate]
+            theirs = graph.nodes[graph.order[rank + mate]]["link"]
+            weight = work.weights[node["end_link"] - row + mate]
             for link in range(node["end_link"] - row - node["link"]):
                 work.weights[node["link"] + link] -= weight * work.weights[theirs + link]
 
@@ -58,11 +59,14 @@ def learn_component(plan: Plan, state: State, work: Work, rank: int) -> None:
         fitted = scale * dlm.dot(work.regressors[member], state.mean[member], plan.near.size[member])
         errors[row] = now["expected"] + work.deviations[member] - fitted if scale > 0 else 0.0
         if now["learn"]:
-            seen, trust, count = seen + 1, min(trust, now["trust"]), max(count, state.series[member]["dof"])
+            seen += 1
+            trust = min(trust, now["trust"])
+            count = max(count, state.series[member]["dof"])
             surprise += now["error"] ** 2 / (now["variance"] * now["q"] + now["unseen"])
     if seen == 0:
         return
-    weight, q = (dof + seen) / (dof + surprise), work.now[graph.order[rank]]["q"]
+    weight = (dof + seen) / (dof + surprise)
+    q = work.now[graph.order[rank]]["q"]
     # S has size * (size + 1) / 2 entries to learn, so it needs a longer memory than one variance.
     discount = 1 - (1 - plan.rules.variance_discount) * 2 / (size + 1)
     for row in range(size):

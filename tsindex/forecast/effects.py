@@ -41,13 +41,14 @@ def schedule(work: Work, events: NDArray[np.void], step: int) -> None:
 @inlined
 def _same_time_effect(plan: Plan, state: State, work: Work, memory: Floats, series: int, link: int) -> float:
     """The effect on a link's source, as the series sees it."""
-    graph, entry = plan.graph, plan.graph.links[link]
-    source, parent = entry["source"], graph.links[graph.nodes[series]["link"]]["source"]
+    graph, node, entry = plan.graph, plan.graph.nodes[series], plan.graph.links[link]
+    source, parent = entry["source"], graph.links[node["link"]]["source"]
     if entry["mate"]:
         return float(memory[source, INHERITED])
     above = graph.nodes[parent]
     chained = entry["implied"] and above["link"] < above["end_link"] and graph.links[above["link"]]["source"] == source
-    if not chained or graph.nodes[series]["end_link"] - graph.nodes[series]["mates"] != graph.nodes[series]["link"] + 2:
+    only_parent_and_grandparent = node["end_link"] - node["mates"] == node["link"] + 2
+    if not (chained and only_parent_and_grandparent):
         return float(work.effects[source])
     if state.channels[parent, 0]["scale"] == 0:
         return 0.0
@@ -83,11 +84,13 @@ def push_lag(row: Floats, value: float) -> None:
 
 @part
 def any_effect(memory: Floats, events: NDArray[np.void]) -> bool:
-    for series in range(0 if len(events) else len(memory)):
+    if len(events):
+        return True
+    for series in range(len(memory)):
         for signal in range(memory.shape[1]):
             if memory[series, signal] != 0:
                 return True
-    return len(events) > 0
+    return False
 
 
 @part

@@ -27,12 +27,13 @@ LINK_GROWTH = sqrt(1 / 0.997 - 1)
 @inlined
 def prepare(plan: Plan, state: State, work: Work, series: int, at: Moment, ahead: int) -> tuple[float, float, float]:
     """Leaves the regressors in `work.row`. Returns the baseline, its trust, and its variance from an open change."""
-    usual, age = baseline(plan, state, series, 0, at, work.taps), state.series[series]["shift_age"]
+    usual = baseline(plan, state, series, 0, at, work.taps)
     gather(plan.far, state, series, usual, ahead, work.row, work.row_divisors)
     work.row[LAST] = work.now[series]["expected"]
     standardise(work.row, work.row_divisors, plan.far.size[series])
     # The longer a change has lasted, the likelier it is to last on.
-    shift, lasts = open_shift(state, series, usual.base), age**2 / (age**2 + 8 * (ahead - 1))
+    shift, age = open_shift(state, series, usual.base), state.series[series]["shift_age"]
+    lasts = age**2 / (age**2 + 8 * (ahead - 1))
     return usual.base + shift * lasts, usual.trust, shift**2 * lasts * (1 - lasts)
 
 
@@ -80,7 +81,9 @@ def _pending(plan: Plan, layer: int, issued: int) -> int:
 @part
 def issue(plan: Plan, state: State, work: Work, layer: int, at: Moment) -> None:
     place = _pending(plan, layer, state.clock[0])
-    for series in range(len(work.now) if place >= 0 else 0):
+    if place < 0:
+        return
+    for series in range(len(work.now)):
         if state.channels[series, 0]["scale"] == 0:
             continue
         entry = state.pending[series, place]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -57,9 +58,8 @@ class Forecaster:
         events: Sequence[Event] = (),
     ) -> Backtest:
         """Advances, and forecasts from before each row."""
-        alerts, outputs = self._run(
-            self._plan, state, readings, calendar, events, len(readings), horizon or self.settings.horizon
-        )
+        horizon = horizon or self.settings.horizon
+        alerts, outputs = self._run(self._plan, state, readings, calendar, events, len(readings), horizon)
         return Backtest(outputs.forecasts, alerts, outputs.scores)
 
     def forecast(
@@ -158,33 +158,51 @@ class Forecaster:
         origins: int,
         horizon: int,
     ) -> tuple[list[Alert], Outputs]:
-        count, names, rows = len(self.network.series), self.network.names, max(len(readings), origins)
-        self._check(state, readings, calendar, max(len(readings) and rows + self.lookahead, origins + horizon - 1, 0))
-        limits.check("the number of forecasts", origins * horizon * len(names), limits.FORECAST_VALUES, "ask for fewer")
+        """Takes in `readings`, and forecasts `horizon` steps from before each of the first `origins` rows."""
+        rows = max(len(readings), origins)
+        read_until = rows + self.lookahead if len(readings) else 0
+        self._check(state, readings, calendar, max(read_until, origins + horizon - 1))
         inputs = Inputs(
-            np.require(readings, float, ["C", "W"]),
-            Calendar(*(np.require(field, kind, ["C", "W"]) for field, kind in zip(calendar, "qdq", strict=True))),
+            _for_kernel(readings, float),
+            Calendar(*map(_for_kernel, calendar, (np.int64, float, np.int64))),
             self._event_table(events, state.steps, state.steps + rows + horizon),
         )
-        room = Alerts(np.empty(2 * count + 256, ALERT), np.zeros(1, np.int64))
-        outputs = Outputs(
-            np.empty((len(readings), count)),
-            room,
-            Marginals(*np.empty((4, origins, horizon, len(names)))),
-            Networks(np.empty((horizon, len(plan.graph.links))), *np.empty((5, horizon, count))),
-        )
-        links = len(plan.graph.lookups) + len(self.network.totals) * count
-        step_cells, ahead_cells = (
-            state.covariance.size + state.layer_covariance.size + links,
-            500 * (count + 1) + links,
-        )
-        stride, reach = CHUNK_CELLS // (step_cells + (1 + horizon) * ahead_cells) + 1, CHUNK_CELLS // ahead_cells + 1
-        alerts, work, row = [], new_work(plan), 0
+        outputs = self._empty_outputs(len(readings), origins, horizon)
+        rows_at_once, aheads_at_once = self._chunk(state, horizon)
+        work = new_work(plan)
+        alerts: list[Alert] = []
+        row = 0
         while row < rows:
-            span = row, min(row + stride, rows)
-            for ahead in range(0, horizon or 1, reach):
-                row = run(plan, state, work, inputs, outputs, span, (ahead, min(ahead + reach, horizon)))
-            found = room.rows[: room.used[0]].tolist()
-            alerts += [Alert(names[series], KINDS[kind], *rest) for series, kind, *rest in found]
-            room.used[0] = 0
+            span = row, min(row + rows_at_once, rows)
+            for ahead in range(0, horizon or 1, aheads_at_once):
+                row = run(plan, state, work, inputs, outputs, span, (ahead, min(ahead + aheads_at_once, horizon)))
+            alerts += self._take_alerts(outputs.alerts)
         return alerts, outputs
+
+    def _empty_outputs(self, steps: int, origins: int, horizon: int) -> Outputs:
+        count, names = len(self.network.series), len(self.network.names)
+        limits.check("the number of forecasts", origins * horizon * names, limits.FORECAST_VALUES, "ask for fewer")
+        return Outputs(
+            np.empty((steps, count)),
+            Alerts(np.empty(2 * count + 256, ALERT), np.zeros(1, np.int64)),
+            Marginals(*np.empty((4, origins, horizon, names))),
+            Networks(np.empty((horizon, len(self._plan.graph.links))), *np.empty((5, horizon, count))),
+        )
+
+    def _chunk(self, state: State, horizon: int) -> tuple[int, int]:
+        """How many rows, and how many steps ahead of one row, a call of the kernel may take."""
+        count = len(self.network.series)
+        links = len(self._plan.graph.lookups) + len(self.network.totals) * count
+        step_cells = state.covariance.size + state.layer_covariance.size + links
+        ahead_cells = 500 * (count + 1) + links
+        return CHUNK_CELLS // (step_cells + (1 + horizon) * ahead_cells) + 1, CHUNK_CELLS // ahead_cells + 1
+
+    def _take_alerts(self, room: Alerts) -> list[Alert]:
+        found = room.rows[: room.used[0]].tolist()
+        room.used[0] = 0
+        return [Alert(self.network.names[series], KINDS[kind], *rest) for series, kind, *rest in found]
+
+
+def _for_kernel(array: NDArray[Any], dtype: type) -> NDArray[Any]:
+    """Contiguous and writable, since numba would compile the kernel again for any other kind of array."""
+    return np.require(array, dtype, ["C", "W"])

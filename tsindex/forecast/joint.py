@@ -36,7 +36,7 @@ class Forecast:
             known, regression = self._given
             with_series = with_series - with_series @ known.T @ regression
         covariance = with_series @ sums.T
-        unknown = 0 * self.marginals.mean[ahead - 1, numbers]
+        unknown = np.where(np.isnan(self.marginals.mean[ahead - 1, numbers]), np.nan, 0.0)
         return np.asarray((covariance + covariance.T) / 2 + unknown + unknown[:, None])
 
     def sample(self, paths: int, seed: int | None = None) -> Floats:
@@ -46,11 +46,13 @@ class Forecast:
         carried over from step to step as far as that growth shows that errors persist.
         """
         limits.check("the number of sampled values", paths * self.marginals.mean.size, limits.FORECAST_VALUES)
-        random, (horizon, count) = np.random.default_rng(seed), self._steps.noise.shape
+        random = np.random.default_rng(seed)
+        horizon, count = self._steps.noise.shape
         # The error h steps on is the sum of psi[k] * shock[h - k], where psi[k] ** 2 is the variance added at step k.
         added = np.diff(np.maximum.accumulate(self._steps.growth), axis=0, prepend=0)
         added[0] = np.where(added[0] > 0, added[0], 1)
-        values, block = np.empty((paths, horizon, count)), SAMPLED_AT_ONCE // (horizon * count + 1) + 1
+        values = np.empty((paths, horizon, count))
+        block = SAMPLED_AT_ONCE // (horizon * count + 1) + 1
         for start in range(0, paths, block):
             self._fill_paths(values[start : start + block], added, random)
         return self._network.with_totals(values)
@@ -70,7 +72,8 @@ class Forecast:
             spread_noises(self._graph, self._steps.weights[ahead], deviations)
             deviations += private * np.sqrt(self._steps.private[ahead]) + common * self._steps.common[ahead]
             if ahead == 0 and self._given:
-                deviations -= deviations @ self._given[0].T @ self._given[1]
+                known, regression = self._given
+                deviations -= deviations @ known.T @ regression
             values[:, ahead] = np.maximum(mean[ahead] + deviations * tails, floor[ahead])
 
     def condition(self, given: Mapping[str, float]) -> None:

@@ -91,9 +91,11 @@ def build_links(network: Network, settings: Settings) -> Links:
     members = np.array([*range(count), *chain(*totals)], np.int64)
     shares = np.array([*[1.0] * count, *chain(*map(dict.values, totals))])
 
-    order, nodes = np.array(network.order(), np.int64), np.zeros(count, NODE)
+    order = np.array(network.order(), np.int64)
     parent, child, is_mate = _parents(network, settings).T
-    nodes["rank"][order], nodes["parents"] = np.arange(count), np.bincount(child, minlength=count)
+    nodes = np.zeros(count, NODE)
+    nodes["rank"][order] = np.arange(count)
+    nodes["parents"] = np.bincount(child, minlength=count)
     for group in network.groups:
         nodes["group_size"][group], nodes["mates"][group] = len(group), range(len(group))
 
@@ -103,8 +105,10 @@ def build_links(network: Network, settings: Settings) -> Links:
     limits.check("the number of a series' parents", int(degree.max(initial=0)), limits.PARENTS)
     nodes["end_link"], nodes["link"] = np.cumsum(degree), np.cumsum(degree) - degree
     links = np.zeros(len(row), LINK)
-    links["source"], links["weight"], links["parent"] = members[member_place], shares[member_place], places(child)[row]
-    links["mate"], links["implied"] = is_mate[row], (is_mate | is_declared)[row] == 0
+    links["source"], links["weight"] = members[member_place], shares[member_place]
+    links["parent"] = places(child)[row]
+    links["mate"] = is_mate[row]
+    links["implied"] = ~np.logical_or(is_mate, is_declared)[row]
     return Links(order, nodes, links, *_plan_pairs(order, nodes, links), first_member, members, shares)
 
 
@@ -127,7 +131,8 @@ def _plan_pairs(order: Ints, nodes: NDArray[np.void], links: NDArray[np.void]) -
         fresh = set(needs(newest).tolist()) - known
         known |= fresh
         newest = np.fromiter(fresh, np.int64, len(fresh))
-        budget, rounds = budget - int(degree[newest // count].sum()), rounds + 1
+        budget -= int(degree[newest // count].sum())
+        rounds += 1
     pairs = np.sort(np.fromiter(known, np.int64, len(known)))
     wanted = needs(pairs)
     lookups = np.searchsorted(pairs, wanted)

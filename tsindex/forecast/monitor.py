@@ -68,8 +68,11 @@ def compare_neighbours(plan: Plan, state: State, work: Work, readings: Floats) -
         own["troubled"], own["changed"] = max(own["troubled"] - 1, 0.0), max(own["changed"] - 1, 0.0)
         expected = state.channels[series, 0]["centre"] + now["base"] + now["expected"]
         clear = expected > ZERO_SCORE * sqrt(own["variance"] * now["level_factor"]) > 0
-        now["fallen"], now["confirmed"] = clear and readings[series, 0] < expected / 4 and not own["negative"], 0.0
-        for link in range(node["link"], node["end_link"] if now["fallen"] else 0):
+        now["fallen"] = clear and readings[series, 0] < expected / 4 and not own["negative"]
+        now["confirmed"] = 0.0
+        if not now["fallen"]:
+            continue
+        for link in range(node["link"], node["end_link"]):
             other = work.now[graph.links[link]["source"]]
             if other["fallen"] and not graph.links[link]["implied"]:
                 now["confirmed"], other["confirmed"] = 1.0, 1.0
@@ -83,7 +86,8 @@ def is_frozen(state: State, alerts: Alerts, series: int, reading: float, expecte
         own["resting"] = channel["last"]
     own["repeats"] = own["repeats"] + 1 if reading == channel["last"] else 0
     chance = min(own["repeat_rate"] + max(1 / channel["count"], 0.02), 1.0)
-    evidence, moving = -own["repeats"] * log(chance), reading != 0 and reading != own["resting"]
+    evidence = -own["repeats"] * log(chance)
+    moving = reading != 0 and reading != own["resting"]
     frozen = moving and evidence > FROZEN_EVIDENCE and own["repeats"] < FROZEN_STEPS
     if frozen and not own["frozen"]:
         _signal(alerts, state, series, FROZEN, own["repeats"], (reading, expected, evidence))
@@ -102,7 +106,8 @@ def _evidence(score: float, shift: float) -> float:
 @inlined
 def _fresh_trouble(plan: Plan, state: State, series: int) -> tuple[float, float, float]:
     """Among the parents: the steps left of their trouble, its score, and the steps left of their changes."""
-    node, troubled, score, changed = plan.graph.nodes[series], 0.0, 0.0, 0.0
+    node = plan.graph.nodes[series]
+    troubled = score = changed = 0.0
     for link in range(node["link"], node["end_link"] - node["mates"]):
         parent = state.series[plan.graph.links[link]["source"]]
         troubled, changed = max(troubled, parent["troubled"]), max(changed, parent["changed"])
@@ -127,7 +132,8 @@ def _sharp_size(state: State, series: int) -> float:
 @inlined
 def _weigh(state: State, series: int, error: float, expected: float, sd: float) -> None:
     """Adds an error to the evidence for a sharp surprise and for a lasting change, on its side of the forecast."""
-    own, score, side = state.series[series], abs(error) / sd, 1.0 if error > 0 else -1.0
+    own = state.series[series]
+    score, side = abs(error) / sd, 1.0 if error > 0 else -1.0
     if side != own["side"]:
         own["side"], own["sharp"], own["lasting"], own["doubted"] = side, 0.0, 0.0, 0.0
     if own["lasting"] <= 0:
@@ -149,19 +155,21 @@ def judge(plan: Plan, state: State, work: Work, alerts: Alerts, series: int, rea
     """Whether to believe a reading."""
     own, now, threshold = state.series[series], work.now[series], plan.rules.threshold
     error = now["error"]
-    score, expected, falls = abs(error) / sd, reading - error, error < 0 and not own["negative"]
+    score, expected = abs(error) / sd, reading - error
+    falls = error < 0 and not own["negative"]
     _weigh(state, series, error, expected, sd)
     zero = falls and reading <= 0 and score > ZERO_SCORE
-    over = score > LASTING_SCORE and abs(error + now["shift"]) < abs(error) / 3
+    shift_is_over = score > LASTING_SCORE and abs(error + now["shift"]) < abs(error) / 3
     persists = own["doubted"] == DOUBTED_STEPS and (zero or score > LASTING_SCORE)
-    sudden = over or persists or (now["confirmed"] and (zero or score > WILD_SCORE))
+    sudden = shift_is_over or persists or (now["confirmed"] and (zero or score > WILD_SCORE))
     # Trouble is no news while a parent's is fresh, for following the parent and failing to are both its doing.
     troubled, known, changed = _fresh_trouble(plan, state, series)
     known = max(known, own["trouble_score"] if own["troubled"] else 0.0)
     if sudden or own["lasting"] > LASTING_THRESHOLDS * threshold:
         if not changed and not own["changed"]:
             _signal(alerts, state, series, CHANGE, own["run"], (reading, expected, max(own["lasting"], own["sharp"])))
-        _adapt(state, work, series, -now["shift"] if over else error if sudden else own["run_error"])
+        jump = error if sudden else own["run_error"]
+        _adapt(state, work, series, -now["shift"] if shift_is_over else jump)
         own["troubled"], own["trouble_score"], own["changed"] = TROUBLE_STEPS, max(known, score), CHANGE_STEPS
         return True
     own["doubted"] = own["doubted"] + 1 if zero or score > WILD_SCORE else 0.0

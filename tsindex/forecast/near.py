@@ -2,6 +2,7 @@
 
 from math import log, sqrt
 
+from tsindex.arrays import Floats
 from tsindex.forecast import dlm
 from tsindex.forecast.jit import inlined, part
 from tsindex.forecast.moments import inherit_covariances, source_covariance
@@ -51,7 +52,7 @@ def parent_slot(plan: Plan, link: int) -> int:
 def end_regressed(plan: Plan, series: int) -> int:
     """The end of the links that are regressors: a matrix-normal component has its members in S instead."""
     node = plan.graph.nodes[series]
-    return int(node["end_link"] - node["mates"] * plan.rules.matrix)
+    return int(node["end_link"] - (node["mates"] if plan.rules.matrix else 0))
 
 
 @inlined
@@ -70,7 +71,8 @@ def expect(plan: Plan, state: State, work: Work, at: Moment) -> None:
     for series in graph.order:
         now, node, size = work.now[series], graph.nodes[series], plan.near.size[series]
         row, divisors, mean = work.regressors[series], work.divisors[series], state.mean[series]
-        usual, scale = baseline(plan, state, series, 0, at, work.taps), state.channels[series, 0]["scale"]
+        scale = state.channels[series, 0]["scale"]
+        usual = baseline(plan, state, series, 0, at, work.taps)
         gather(plan.near, state, series, usual, 1, row, divisors)
         for link in range(node["link"], end_regressed(plan, series)):
             source, weight = graph.links[link]["source"], graph.links[link]["weight"]
@@ -79,12 +81,8 @@ def expect(plan: Plan, state: State, work: Work, at: Moment) -> None:
                 row[slot] += weight * work.now[source]["expected"] * work.shares[basis]
                 divisors[slot] += abs(weight) * state.channels[source, 0]["scale"]
         standardise(row, divisors, size)
-        for predictor in range(1, state.channels.shape[1] if rules.predictor_spline else 0):
-            channel, count = state.channels[series, predictor], rules.predictor_spline
-            if channel["spread"] > 0:
-                score = (channel["last"] - channel["centre"] - channel["flat"]) / sqrt(channel["spread"])
-                position = min(max(0.5 + score / (2 * SPLINE_REACH), 0.0), 1.0) * (count - 3)
-                add_spline(row, OWN_TERMS + (predictor - 1) * count, count, position)
+        if rules.predictor_spline:
+            _add_predictor_splines(state, series, rules.predictor_spline, row)
         if in_matrix(plan, series):
             _share_regressors(plan, work, series)
         for link in range(node["link"], end_regressed(plan, series)):
@@ -93,10 +91,21 @@ def expect(plan: Plan, state: State, work: Work, at: Moment) -> None:
                 share += mean[slot + basis] * work.shares[basis]
             work.weights[link] = scale * share * graph.links[link]["weight"] / divisors[slot]
         now["base"], now["seasonal"], now["trust"] = usual.base, usual.seasonal, usual.trust
-        now["shift"], now["expected"] = open_shift(state, series, usual.base), scale * dlm.dot(row, mean, size)
+        now["shift"] = open_shift(state, series, usual.base)
+        now["expected"] = scale * dlm.dot(row, mean, size)
         now["level_factor"] = level_factor(state, series, usual.base + now["shift"] + now["expected"])
         if in_matrix(plan, series):
             now["level_factor"] = work.now[graph.order[node["rank"] - node["mates"]]]["level_factor"]
+
+
+@inlined
+def _add_predictor_splines(state: State, series: int, bases: int, row: Floats) -> None:
+    for predictor in range(1, state.channels.shape[1]):
+        channel = state.channels[series, predictor]
+        if channel["spread"] > 0:
+            score = (channel["last"] - channel["centre"] - channel["flat"]) / sqrt(channel["spread"])
+            position = min(max(0.5 + score / (2 * SPLINE_REACH), 0.0), 1.0) * (bases - 3)
+            add_spline(row, OWN_TERMS + (predictor - 1) * bases, bases, position)
 
 
 @inlined
@@ -111,11 +120,20 @@ def _share_regressors(plan: Plan, work: Work, series: int) -> None:
 @part
 def spread(plan: Plan, state: State, work: Work, series: int) -> None:
     """Sets q = k + F'RF + tr(R Cov(F)), and the variance inherited from whichever parents `work.pairs` holds unseen."""
-    graph, now, covariance = plan.graph, work.now[series], state.covariance[series]
-    first, end, size = graph.nodes[series]["link"], end_regressed(plan, series), plan.near.size[series]
-    q = dlm.leverage(covariance, work.regressors[series], work.gains[series], size)
-    now["unseen"] = inherit_covariances(graph, series, work.weights, work.pairs)
-    for one in range(first, end if now["unseen"] > 0 else first):
+    now, covariance = work.now[series], state.covariance[series]
+    q = dlm.leverage(covariance, work.regressors[series], work.gains[series], plan.near.size[series])
+    now["unseen"] = inherit_covariances(plan.graph, series, work.weights, work.pairs)
+    if now["unseen"] > 0:
+        q = _add_unseen_parents(plan, work, series, covariance, q)
+    now["q"] = now["level_factor"] + q
+
+
+@inlined
+def _add_unseen_parents(plan: Plan, work: Work, series: int, covariance: Floats, q: float) -> float:
+    """q + tr(R Cov(F))."""
+    graph = plan.graph
+    first, end = graph.nodes[series]["link"], end_regressed(plan, series)
+    for one in range(first, end):
         for other in range(first, end):
             left, right = parent_slot(plan, one), parent_slot(plan, other)
             units = graph.links[one]["weight"] / work.divisors[series, left]
@@ -125,15 +143,13 @@ def spread(plan: Plan, state: State, work: Work, series: int) -> None:
                 for b in range(len(work.shares)):
                     cell = cell_of(max(left + a, right + b), min(left + a, right + b))
                     q += between * work.shares[a] * work.shares[b] * covariance[cell]
-    now["q"] = now["level_factor"] + q
+    return q
 
 
 @inlined
 def noise_variance(plan: Plan, state: State, work: Work, series: int) -> float:
-    dof = forecast_dof(plan, state, series)
-    return float(
-        work.now[series]["variance"] * work.now[series]["q"] * state.series[series]["widening"] * dof / (dof - 2)
-    )
+    now, dof = work.now[series], forecast_dof(plan, state, series)
+    return float(now["variance"] * now["q"] * state.series[series]["widening"] * dof / (dof - 2))
 
 
 @inlined
@@ -172,7 +188,8 @@ def learn(plan: Plan, state: State, work: Work, series: int) -> None:
         weight = max(weight, 1.0)
     discount = plan.rules.variance_discount
     variance, own["dof"] = dlm.next_variance(own["variance"], own["dof"], weight * surprise, discount)
-    own["variance"], own["learned"] = max(variance, (LEAST_NOISE * scale) ** 2), own["learned"] + 1
+    own["variance"] = max(variance, (LEAST_NOISE * scale) ** 2)
+    own["learned"] += 1
     own["usual_variance"] += (own["variance"] - own["usual_variance"]) * variance_gain(own["learned"])
     learn_power(state, work, series, weight * surprise)
 

@@ -56,14 +56,16 @@ class Network:
 
         Depth first, unlike graphlib, so that a series follows its parents while their states are still in the cache.
         """
-        group_of, head = {group[0]: group for group in self.groups}, np.arange(len(self.names))
+        group_of = {group[0]: group for group in self.groups}
+        head = np.arange(len(self.names))  # A group's first member stands for it.
         for group in self.groups:
             head[group] = group[0]
         parts = np.array([(part, total) for total, members in self.totals.items() for part in members], np.int64)
         parent, child = head[np.vstack([self.arrows, parts.reshape(-1, 2)])].T
         parents = parent[np.argsort(child, kind="stable")].tolist()
         stops = np.bincount(child, minlength=len(head)).cumsum().tolist()
-        next_parent, done = [0, *stops], dict[int, None]()
+        next_parent = [0, *stops]
+        done: dict[int, None] = {}
         stack = head[sorted(range(len(self.series)), key=self.series.__getitem__, reverse=True)].tolist()
         while stack:
             if next_parent[top := stack[-1]] < stops[top]:

@@ -48,7 +48,8 @@ def observe(
         effect = inherit_effect(plan, state, work, state.effects, series) if eventful else 0.0
         expected = now["factor"] * (channel["centre"] + now["centre"] + effect) + now["added"]
         total = now["factor"] ** 2 * (variance + own["stale"]) + now["doubt"] ** 2
-        error, dof = reading - expected, near.forecast_dof(plan, state, series)
+        error = reading - expected
+        dof = near.forecast_dof(plan, state, series)
         squared_scale = total * (dof - 2) / dof
         scores[series] = dlm.log_density(error**2 / squared_scale, squared_scale, dof) if total > 0 else np.nan
 
@@ -84,9 +85,11 @@ def _screen(
     now, own = work.now[series], state.series[series]
     if monitor.is_frozen(state, alerts, series, reading, reading - now["error"]):
         now["accepted"], now["error"] = np.nan, np.nan
-    elif monitor.can_judge(state, series, abs(now["error"]) / sd) and not monitor.judge(
-        plan, state, work, alerts, series, reading, sd
-    ):
+        return
+    if not monitor.can_judge(state, series, abs(now["error"]) / sd):
+        return
+    is_believed = monitor.judge(plan, state, work, alerts, series, reading, sd)
+    if not is_believed:
         now["accepted"] = np.nan
         if reading <= 0 and not own["negative"]:
             now["error"] = np.nan
@@ -97,7 +100,8 @@ def _pass_on(plan: Plan, state: State, work: Work, series: int, deviation: float
     """What the children see: the reading and no variance, or the nowcast and its variance."""
     now, own, node = work.now[series], state.series[series], plan.graph.nodes[series]
     if np.isnan(now["accepted"]):
-        now["learn"], now["value"], work.pairs[node["own_pair"]] = 0.0, now["centre"], variance
+        now["learn"], now["value"] = 0.0, now["centre"]
+        work.pairs[node["own_pair"]] = variance
         # The next forecast will lean on this nowcast as if it were a reading.
         own["stale"] = min(_persistence(plan, state, series) ** 2, 1.0) * (own["stale"] + variance)
     else:

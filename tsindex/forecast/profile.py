@@ -56,7 +56,10 @@ def locate(plan: Plan, calendar: Calendar, row: int, step: int, taps: Floats) ->
     slot = min(floor(position), rules.slots - 1)
     for tap in range(TAPS):
         distance = (slot + tap - TAPS // 2 + 0.5 - position) / max(rules.smoothing, 0.01)
-        taps[tap] = 1.0 if tap == TAPS // 2 and rules.smoothing < 1 else exp(-0.5 * distance**2) * (abs(distance) < 3)
+        if tap == TAPS // 2 and rules.smoothing < 1:
+            taps[tap] = 1.0
+        else:
+            taps[tap] = exp(-0.5 * distance**2) if abs(distance) < 3 else 0.0
     return Moment(slot, calendar.kind[row], calendar.cycle[row], calendar.cycle[row] + calendar.phase[row])
 
 
@@ -84,22 +87,25 @@ def _smoothed(state: State, series: int, channel: int, row: int, slot: int, taps
 @inlined
 def _age(state: State, series: int, row: int, at: Moment) -> float:
     dated, slots = state.profile_cycle.shape[2], state.profile.shape[3]
-    part = at.slot * dated // slots
-    if state.profile_count[series, 0, row, _dated_slot(part, dated, slots)] == 0:
+    sector = at.slot * dated // slots
+    if state.profile_count[series, 0, row, _dated_slot(sector, dated, slots)] == 0:
         return 0.0
-    return float(at.cycle - state.profile_cycle[series, row, part])
+    return float(at.cycle - state.profile_cycle[series, row, sector])
 
 
 @inlined
-def _dated_slot(part: int, dated: int, slots: int) -> int:
-    return (2 * part + 1) * slots // (2 * dated)
+def _dated_slot(sector: int, dated: int, slots: int) -> int:
+    """The slot in the middle of one of the `dated` sectors of a cycle, whose date serves the whole sector."""
+    return (2 * sector + 1) * slots // (2 * dated)
 
 
 @part
 def _slots_unseen(state: State, series: int, channel: int, at: Moment) -> int:
     """How far back the profile ends. Zero if it has this slot, or if the running level is more recent than its end."""
     own, every, slots = state.series[series], state.profile.shape[2] - 1, state.profile.shape[3]
-    for back in range(slots if own["seasoned"] else 0):
+    if not own["seasoned"]:
+        return 0
+    for back in range(slots):
         if back > (at.time - own["level_time"]) * slots + 0.5:
             break
         if state.profile_count[series, channel, every, (at.slot - back) % slots]:
@@ -134,7 +140,8 @@ def baseline(plan: Plan, state: State, series: int, channel: int, at: Moment, ta
         back = _slots_unseen(state, series, channel, at)
         if back:  # The gap keeps the latest type of day, so that midnight brings no jump either.
             slot = (at.slot - back) % state.profile.shape[3]
-            age = _age(state, series, every, Moment(slot, at.kind, at.cycle - (slot > at.slot), at.time))
+            cycle = at.cycle - 1 if slot > at.slot else at.cycle
+            age = _age(state, series, every, Moment(slot, at.kind, cycle, at.time))
             gap = state.series[series]["last_gap"] if channel == 0 else 0.0
             held = state.profile[series, channel, every, slot] + trend * age - gap
             return Baseline(held, gap, 0.0, age, BORROWED_TRUST, True)
@@ -172,7 +179,7 @@ def close_cycle(plan: Plan, state: State, at: Moment) -> None:
             for slot in range(slots):
                 if state.today_count[series, channel, slot] == 0:
                     continue
-                part = slot * dated // slots
+                sector = slot * dated // slots
                 for row in (at.kind, len(plan.stand_in)):
                     # Past this count the older cycles weigh next to nothing.
                     seen = min(state.profile_count[series, channel, row, slot] + 1, 40)
@@ -180,8 +187,7 @@ def close_cycle(plan: Plan, state: State, at: Moment) -> None:
                     change = state.today[series, channel, slot] - state.profile[series, channel, row, slot]
                     state.profile[series, channel, row, slot] += gain * change
                     state.profile_count[series, channel, row, slot] = seen
-                    if channel == 0 and slot == _dated_slot(part, dated, slots):
-                        state.profile_cycle[series, row, part] += gain * (
-                            at.cycle - state.profile_cycle[series, row, part]
-                        )
+                    if channel == 0 and slot == _dated_slot(sector, dated, slots):
+                        age = at.cycle - state.profile_cycle[series, row, sector]
+                        state.profile_cycle[series, row, sector] += gain * age
                 state.today[series, channel, slot], state.today_count[series, channel, slot] = 0, 0

@@ -65,10 +65,9 @@ def project(plan: Plan, state: State, work: Work, at: Moment, ahead: int, eventf
         for series in plan.graph.order:
             variance = networks.noise[ahead, series]
             if plan.graph.nodes[series]["parents"]:
-                weights, between = networks.weights[ahead], min(beyond, 1.0)
-                networks.noise[ahead, series] -= _link_errors(
-                    plan, state, work, series, layer, between, variance, weights
-                )
+                weights = networks.weights[ahead]
+                explained = _link_errors(plan, state, work, series, layer, min(beyond, 1.0), variance, weights)
+                networks.noise[ahead, series] -= explained
             work.pairs[plan.graph.nodes[series]["own_pair"]] = variance
     if eventful:
         _intervene(plan, state, work, ahead, networks)
@@ -77,15 +76,18 @@ def project(plan: Plan, state: State, work: Work, at: Moment, ahead: int, eventf
 @part
 def report(plan: Plan, state: State, work: Work, row: int, ahead: int, networks: Networks, out: Marginals) -> None:
     for series in range(len(work.now)):
-        mean, floor = networks.mean[ahead, series], -np.inf if state.series[series]["negative"] else 0.0
+        mean = networks.mean[ahead, series]
+        floor = -np.inf if state.series[series]["negative"] else 0.0
         variance = work.pairs[plan.graph.nodes[series]["own_pair"]] + networks.private[ahead, series]
         variance += networks.common[ahead, series] ** 2
         if work.now[series]["factor"] == 0:  # An imposed value stands, whatever its sign.
             floor = min(floor, mean)
         elif state.channels[series, 0]["count"] == 0:
             mean, variance = np.nan, np.nan
-        out.mean[row, ahead, series], out.sd[row, ahead, series] = floor if mean < floor else mean, sqrt(variance)
-        out.dof[row, ahead, series], out.floor[row, ahead, series] = near.forecast_dof(plan, state, series), floor
+        out.mean[row, ahead, series] = floor if mean < floor else mean
+        out.sd[row, ahead, series] = sqrt(variance)
+        out.dof[row, ahead, series] = near.forecast_dof(plan, state, series)
+        out.floor[row, ahead, series] = floor
     _totals(plan, work, row, ahead, out, networks)
 
 
@@ -201,7 +203,8 @@ def _intervene(plan: Plan, state: State, work: Work, ahead: int, networks: Netwo
 def _totals(plan: Plan, work: Work, row: int, ahead: int, out: Marginals, networks: Networks) -> None:
     graph, count, loadings = plan.graph, len(work.now), work.deviations
     for total in range(count, len(graph.first_member) - 1):
-        mean, variance, common, dof, floor, last = 0.0, 0.0, 0.0, np.inf, 0.0, 0
+        mean = variance = common = floor = 0.0
+        dof, last = np.inf, 0
         for series in range(count):
             loadings[series] = 0.0
         for number in range(graph.first_member[total], graph.first_member[total + 1]):

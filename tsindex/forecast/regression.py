@@ -38,14 +38,15 @@ def filter_regression(
         raise InputError(f"regressors must be [{len(target)}, columns] to match the target, got {regressors.shape}")
     steps, columns = regressors.shape
     size = padded(columns)
-    rows = np.ascontiguousarray(
-        np.pad(regressors, ((0, 0), (0, size - columns))) if size > columns else regressors, float
-    )
+    if size > columns:
+        regressors = np.pad(regressors, ((0, 0), (0, size - columns)))
+    target, rows = np.ascontiguousarray(target, float), np.ascontiguousarray(regressors, float)
     used = np.arange(size) < columns
-    covariance, growth = np.zeros(cell_of(size, 0)), used * sqrt(1 / discount - 1)
-    set_diagonals(covariance, used * prior / discount)
+    growth = np.where(used, sqrt(1 / discount - 1), 0.0)
+    covariance, gain = np.zeros(cell_of(size, 0)), np.empty(size)
+    set_diagonals(covariance, np.where(used, prior / discount, 0.0))
     result = Regression(np.empty(steps), np.empty(steps), np.empty(steps), np.empty(steps), np.zeros(size))
-    target, gain, noise = np.ascontiguousarray(target, float), np.empty(size), (float(variance), float(dof))
+    noise = float(variance), float(dof)
     chunk = CHUNK_CELLS // len(covariance) + 1
     for start in range(0, steps, chunk):
         span = start, min(start + chunk, steps)

@@ -25,38 +25,72 @@ PROFILE_REACH = 0.7
 def remember(plan: Plan, state: State, work: Work, readings: Floats, at: Moment) -> None:
     for series in range(len(readings)):
         push_lag(state.effects[series], work.effects[series])
-        for number in range(readings.shape[1]):
-            now, channel, memory = work.now[series], state.channels[series, number], state.memory[series, number]
-            value, seen, shift, spread = now["value"], not np.isnan(now["accepted"]), now["shift"], now["level_factor"]
-            if number:
-                reading = readings[series, number]
-                if usable(reading):
-                    channel["centre"], channel["last"] = channel["centre"] if channel["count"] else reading, reading
-                value, seen, shift, spread = reading - channel["centre"], usable(reading), 0.0, 1.0
-            if not seen and channel["count"] == 0:
-                continue
-            usual = baseline(plan, state, series, number, at, work.taps)
-            residual = value - usual.base - shift
-            if number and seen and channel["count"] > READINGS_BEFORE_JUDGING and channel["scale"] > 0:
-                residual = min(max(residual, -WILD_SCORE * channel["scale"]), WILD_SCORE * channel["scale"])
-                value = usual.base + residual  # No monitor watches a predictor.
-            if number == 0:
-                _track_target(plan, state, series, value if seen else np.nan, usual, at)
-            if seen:
-                reach = PROFILE_REACH * channel["scale"] * sqrt(spread)
-                settled = usual.trust == 1 and state.series[series]["learned"] > READINGS_BEFORE_JUDGING
-                excess = residual - min(max(residual, -reach), reach) if settled and usual.seasonal else 0.0
-                if plan.rules.slots:
-                    note_reading(state, series, number, at.slot, value - excess / 2)
-                _track_channel(state, series, number, value, shift, residual)
-            elif number:
-                residual = 0.8 * memory[LAG]
-            else:  # A nowcast feeds on itself through the lags, so it may not grow without bound.
-                bound = max(abs(memory[LAG]), 3 * channel["scale"])
-                residual = min(max(residual, -bound), bound) * (0.98 if usual.seasonal else 1.0)
-            push_lag(memory, residual)
-            memory[FAST_AVERAGE] += (residual - memory[FAST_AVERAGE]) * FAST_GAIN
-            memory[SLOW_AVERAGE] += (residual - memory[SLOW_AVERAGE]) * SLOW_GAIN
+        _remember_target(plan, state, work, series, at)
+        for number in range(1, readings.shape[1]):
+            _remember_predictor(plan, state, work, series, number, readings[series, number], at)
+
+
+@inlined
+def _remember_target(plan: Plan, state: State, work: Work, series: int, at: Moment) -> None:
+    now, channel, memory = work.now[series], state.channels[series, 0], state.memory[series, 0]
+    seen = not np.isnan(now["accepted"])
+    if not seen and channel["count"] == 0:
+        return
+    usual = baseline(plan, state, series, 0, at, work.taps)
+    residual = now["value"] - usual.base - now["shift"]
+    _track_target(plan, state, series, now["value"] if seen else np.nan, usual, at)
+    if seen:
+        if plan.rules.slots:
+            reach = PROFILE_REACH * channel["scale"] * sqrt(now["level_factor"])
+            note_reading(state, series, 0, at.slot, now["value"] - _excess(state, series, usual, residual, reach) / 2)
+        _track_channel(state, series, 0, now["value"], now["shift"], residual)
+    else:  # A nowcast feeds on itself through the lags, so it may not grow without bound.
+        residual = _within(residual, max(abs(memory[LAG]), 3 * channel["scale"])) * (0.98 if usual.seasonal else 1.0)
+    _push_residual(memory, residual)
+
+
+@inlined
+def _remember_predictor(
+    plan: Plan, state: State, work: Work, series: int, number: int, reading: float, at: Moment
+) -> None:
+    channel, memory = state.channels[series, number], state.memory[series, number]
+    if not usable(reading):
+        if channel["count"]:
+            _push_residual(memory, 0.8 * memory[LAG])
+        return
+    if channel["count"] == 0:
+        channel["centre"] = reading
+    channel["last"] = reading
+    value = reading - channel["centre"]
+    usual = baseline(plan, state, series, number, at, work.taps)
+    residual = value - usual.base
+    if channel["count"] > READINGS_BEFORE_JUDGING and channel["scale"] > 0:  # No monitor watches a predictor.
+        residual = _within(residual, WILD_SCORE * channel["scale"])
+        value = usual.base + residual
+    if plan.rules.slots:
+        excess = _excess(state, series, usual, residual, PROFILE_REACH * channel["scale"])
+        note_reading(state, series, number, at.slot, value - excess / 2)
+    _track_channel(state, series, number, value, 0.0, residual)
+    _push_residual(memory, residual)
+
+
+@inlined
+def _within(value: float, bound: float) -> float:
+    return min(max(value, -bound), bound)
+
+
+@inlined
+def _excess(state: State, series: int, usual: Baseline, residual: float, reach: float) -> float:
+    """The part of a residual beyond `reach`, once the profile is settled enough to judge by."""
+    settled = usual.seasonal and usual.trust == 1 and state.series[series]["learned"] > READINGS_BEFORE_JUDGING
+    return residual - _within(residual, reach) if settled else 0.0
+
+
+@inlined
+def _push_residual(memory: Floats, residual: float) -> None:
+    push_lag(memory, residual)
+    memory[FAST_AVERAGE] += (residual - memory[FAST_AVERAGE]) * FAST_GAIN
+    memory[SLOW_AVERAGE] += (residual - memory[SLOW_AVERAGE]) * SLOW_GAIN
 
 
 @inlined
@@ -68,7 +102,8 @@ def _track_target(plan: Plan, state: State, series: int, value: float, usual: Ba
         return
     if usual.seasonal and not own["seasoned"]:
         _start_afresh(plan, state, series)
-    count, behind = channel["count"] + 1, value - usual.base + slope(state, series) * usual.age
+    count = channel["count"] + 1
+    behind = value - usual.base + slope(state, series) * usual.age
     if count == 1:
         own["power"], own["dof"] = 1.0, 1.0
     else:

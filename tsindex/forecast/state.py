@@ -88,9 +88,14 @@ class State(NamedTuple):
 
 def layout(plan: Plan) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
     """The shape and type of each of a state's arrays."""
-    rules, nodes, (count, near), far = plan.rules, plan.graph.nodes, plan.near.prior.shape, plan.far.prior.shape[1]
-    layers, pending, rows = len(plan.layers), int(plan.layers["pending"].sum()), len(plan.stand_in) + 1
-    parents, day = padded(int(nodes["parents"].max(initial=0))), (count, rules.channels, rules.slots)
+    rules, nodes = plan.rules, plan.graph.nodes
+    count, near = plan.near.prior.shape
+    far = plan.far.prior.shape[1]
+    layers, pending = len(plan.layers), int(plan.layers["pending"].sum())
+    parents = padded(int(nodes["parents"].max(initial=0)))
+    mates = int(nodes["group_size"].max(initial=0)) if rules.matrix else 0
+    rows = len(plan.stand_in) + 1
+    day = count, rules.channels, rules.slots
     days = count, rules.channels, rows, rules.slots
     return {
         "clock": ((1,), np.int64),
@@ -100,7 +105,7 @@ def layout(plan: Plan) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
         "effects": ((count, rules.memory), float),
         "mean": ((count, near), float),
         "covariance": ((count, cell_of(near, 0)), float),
-        "scatter": ((count, int(nodes["group_size"].max(initial=0)) * rules.matrix), float),
+        "scatter": ((count, mates), float),
         "layer_noise": ((count, layers), LAYER_NOISE),
         "layer_mean": ((count, layers, far), float),
         "layer_covariance": ((count, layers, cell_of(far, 0)), float),
@@ -122,5 +127,6 @@ def empty_state(plan: Plan) -> State:
     set_diagonals(state.covariance, plan.near.prior)
     set_diagonals(state.layer_covariance, plan.far.prior[:, None])
     set_diagonals(state.link_covariance, np.where(linked, LINK_PRIOR, 0.0))
-    state.layer_mean[:, :, LAST], state.series["widening"], state.layer_noise["widening"] = LAST_MEAN, 1.0, 1.0
+    state.layer_mean[:, :, LAST] = LAST_MEAN
+    state.series["widening"] = state.layer_noise["widening"] = 1.0
     return state

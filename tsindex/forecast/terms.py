@@ -100,8 +100,10 @@ def build_terms(network: Network, settings: Settings, graph: Links) -> tuple[Ter
     sides = neighbours(network, graph, settings.hops)
     source, child, lag = network.edges[network.edges[:, 2] > 0].T
 
-    bases, start, matrix = 1 + settings.share_spline, first_parent_slot(settings), settings.component == "matrix"
-    used = start + (graph.nodes["parents"] - graph.nodes["mates"] * matrix).astype(np.int64) * bases
+    matrix = settings.component == "matrix"
+    regressed = graph.nodes["parents"] - graph.nodes["mates"] if matrix else graph.nodes["parents"]
+    start, bases = first_parent_slot(settings), 1 + settings.share_spline
+    used = start + regressed.astype(np.int64) * bases
     lagged = _Block(child, source, 0, LAG + lag - 1, PARENT_PRIOR, causal=True)
     near = _tabulate(graph, [lagged, *_near_blocks(own, sides, predictors)], used, network.groups if matrix else [])
     near.prior[:, :OWN_TERMS], near.prior[:, OWN_TERMS:start] = NEAR_OWN_PRIORS, PREDICTOR_SPLINE_PRIOR
@@ -123,7 +125,8 @@ def _tabulate(graph: Links, blocks: list[_Block], used: Ints, shared: list[list[
     )
     rows, child = _share(origin, shared, count)
     order = np.argsort((child * len(blocks) + number[rows]) * count + graph.nodes["rank"][origin][rows], kind="stable")
-    rows, child, pool = rows[order], child[order], np.where(pooled, number, -1)
+    rows, child = rows[order], child[order]
+    pool = np.where(pooled, number, -1)
     shape = count, len(graph.first_member), channel.max(initial=0) + 1, signal.max(initial=0) + 1
     key = np.ravel_multi_index((child, source[rows], channel[rows], signal[rows]), shape)
     # The first of equal terms is kept. A pool may repeat a single term, so its keys are apart.
@@ -131,6 +134,7 @@ def _tabulate(graph: Links, blocks: list[_Block], used: Ints, shared: list[list[
     rows, child = rows[kept], child[kept]
     causal = causal[rows] & (child == origin[rows])
 
+    # A term opens a new slot unless it continues its child's pool.
     opens = (pool[rows] < 0) | (np.diff(pool[rows], prepend=-1) != 0) | (np.diff(child, prepend=-1) != 0)
     opened = np.cumsum(opens)
     slot = used[child] + opened - opened[np.arange(len(child)) - places(child)]

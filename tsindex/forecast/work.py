@@ -37,7 +37,7 @@ class Work(NamedTuple):
     growth: Floats
     shares: Floats  # 1, then the time of day's spline basis
     taps: Floats
-    factors: Floats  # a Cholesky factor
+    swept: Floats  # a matrix-normal component's S, as it is swept
 
 
 def new_work(plan: Plan) -> Work:
@@ -60,5 +60,5 @@ def new_work(plan: Plan) -> Work:
         growth=np.zeros(widest),
         shares=np.ones(1 + plan.rules.share_spline),
         taps=np.zeros(TAPS),
-        factors=np.zeros((group, group)),
+        swept=np.zeros((group, group)),
     )

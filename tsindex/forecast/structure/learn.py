@@ -1,6 +1,6 @@
 """From readings to a chain graph: screen, score parent sets, search for the best acyclic choice, and weigh it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -49,10 +49,10 @@ class Structure(NamedTuple):
 
 def learn(panel: Panel, settings: SearchSettings, spread: Map) -> Structure:
     """The best graph found. The required same-time edges must have no cycle. `spread` runs the work on each series."""
-    problem = Problem(lay_out(panel, settings.lags, max((link.lag for link in settings.require), default=0)), settings)
+    longest_lag = max((link.lag for link in settings.require), default=0)
+    problem = Problem(lay_out(panel, settings.lags, longest_lag), settings)
     if problem.design.smooth:
         problem.same_time_penalty = max(problem.same_time_penalty, chance_evidence(problem) + settings.penalty)
-    everyone = range(problem.count)
     ranked = None
     settled: list[Terms | None] = [None] * problem.count
     if problem.ranked:
@@ -62,33 +62,46 @@ def learn(panel: Panel, settings: SearchSettings, spread: Map) -> Structure:
     tables = _each("scoring", spread, partial(families.tabulate, problem), surveys)
     search = _search(problem, surveys, tables, spread)
 
-    final = [(surveys[child], parents, tables[child][parents].lagged) for child, parents in enumerate(search.parents)]
-    evidence = _each("weighing", spread, partial(families.weigh, problem), final)
-    costs = search.reversal_costs()
+    chosen = [(parents, table[parents].lagged) for table, parents in zip(tables, search.parents, strict=True)]
+    items = [(found, *terms) for found, terms in zip(surveys, chosen, strict=True)]
+    evidence = _each("weighing", spread, partial(families.weigh, problem), items)
+    costs = _reversal_costs(problem, search, chosen, spread)
     strength = {(parent, child): evidence[child][parent] for parent, child in costs}
-    pairs = [(parent, child, final[parent][1:], final[child][1:]) for parent, child in costs]
-    for pair, cost in zip(
-        costs, _each("orienting", spread, partial(families.reversal_with_common_cause, problem), pairs), strict=True
-    ):
-        costs[pair] = min(costs[pair], cost)
     close = _close_calls(costs, strength, search.parents)
     ruled = {(parent, child) for parent, child, lag in settings.require + settings.forbid if lag == 0}
     groups = chain_components(strength, close, ruled)
-    together = {(one, other) for group in groups for one in group for other in group}
+    undirected = close | {(one, other) for group in groups for one in group for other in group}
+    edges = _edges(problem, evidence, costs, undirected, ranked)
+    return Structure(sorted(edges, key=lambda edge: (edge.lag, -edge.score)), groups, ranked)
 
-    edges = []
-    for child in everyone:
-        for term, score in evidence[child].items():
+
+def _reversal_costs(
+    problem: Problem, search: GraphSearch, chosen: list[tuple[Terms, Terms]], spread: Map
+) -> dict[Pair, float]:
+    """The lesser of each edge's costs: in the search, and allowing for a hidden cause."""
+    costs = search.reversal_costs()
+    items = [(parent, child, chosen[parent], chosen[child]) for parent, child in costs]
+    with_cause = _each("orienting", spread, partial(families.reversal_with_common_cause, problem), items)
+    return {pair: min(costs[pair], cost) for pair, cost in zip(costs, with_cause, strict=True)}
+
+
+def _edges(
+    problem: Problem,
+    evidence: list[dict[int, float]],
+    costs: dict[Pair, float],
+    undirected: set[Pair],
+    ranked: Ranking | None,
+) -> Iterator[Edge]:
+    for child, scores in enumerate(evidence):
+        for term, score in scores.items():
             lag, parent = divmod(term, problem.count)
             if lag == 0:
-                directed = (parent, child) not in close and (parent, child) not in together
-                edges.append(Edge(parent, child, 0, directed, score, costs[parent, child], None))
+                yield Edge(parent, child, 0, (parent, child) not in undirected, score, costs[parent, child], None)
             elif ranked is None or term in problem.required[child]:
-                edges.append(Edge(parent, child, lag, True, score, None, None))
+                yield Edge(parent, child, lag, True, score, None, None)
             else:
                 odds, stability = (float(values[child, lag - 1, parent]) for values in ranked)
-                edges.append(Edge(parent, child, lag, True, odds, None, stability))
-    return Structure(sorted(edges, key=lambda edge: (edge.lag, -edge.score)), groups, ranked)
+                yield Edge(parent, child, lag, True, odds, None, stability)
 
 
 def _each(label: str, spread: Map, work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
@@ -106,9 +119,8 @@ def _rank(problem: Problem, spread: Map) -> Ranking:
     limits.check("the number of edges to rank", candidates, limits.RANKED_EDGES, "choose fewer series or lags")
     resamples = ranking.resamples_for(problem)
     first = partial(ranking.support, problem, ranking.even_prior(problem), resamples // 2)
-    prior = ranking.hub_prior(
-        problem, np.array([found.chance for found in _each("finding hubs", spread, first, everyone)])
-    )
+    chances = np.array([found.chance for found in _each("finding hubs", spread, first, everyone)])
+    prior = ranking.hub_prior(problem, chances)
     supports = _each("ranking", spread, partial(ranking.support, problem, prior, resamples), everyone)
     chance, stability = np.array(supports).transpose(1, 0, 2).reshape(2, problem.count, -1, problem.count)
     chance = np.where(chance > 0, np.minimum(chance, 1 - 1e-12), np.nan)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
 from tsindex import limits
+from tsindex.arguments import whole_number
 from tsindex.errors import InputError
 from tsindex.forecast.structure.design import Design
 
@@ -32,13 +33,8 @@ class SearchSettings(NamedTuple):
     rank: bool | None = None
 
     def checked(self) -> Self:
-        for name, value, most in (
-            ("lags", self.lags, limits.EDGE_LAG),
-            ("max_parents", self.max_parents, limits.LEARNED_PARENTS),
-        ):
-            if not isinstance(value, Integral) or value < 0:
-                raise InputError(f"{name} must be a whole number of at least 0, got {value!r}")
-            limits.check(name, value, most)
+        limits.check("lags", whole_number(self.lags, "lags", 0), limits.EDGE_LAG)
+        limits.check("max_parents", whole_number(self.max_parents, "max_parents", 0), limits.LEARNED_PARENTS)
         if not isinstance(self.penalty, Real) or not math.isfinite(self.penalty):
             raise InputError(f"penalty must be a finite number, got {self.penalty!r}")
         if self.rank and not self.lags:

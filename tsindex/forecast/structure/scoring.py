@@ -114,7 +114,8 @@ class Scorer:
         used, places = np.unique(terms, return_inverse=True)
         columns = np.ascontiguousarray(np.repeat(places.reshape(terms.shape).T, len(self._drifts), axis=1))
         discount, prior = np.ones(columns.shape), np.full(columns.shape, _EDGE_PRIOR)
-        discount[own:], discount[0], widening = np.tile(self._drifts.T, len(sets))
+        edge_discount, level_discount, widening = np.tile(self._drifts.T, len(sets))
+        discount[0], discount[own:] = level_discount, edge_discount
         prior[:own] = _OWN_PRIOR
         prior *= widening
         regressors = np.ascontiguousarray(self.problem.design.terms[used].take(self._rows, axis=1).T)
