@@ -1,8 +1,12 @@
 """A job that starts afresh each time takes up the state that its last run left in the local cache."""
 
+import resource
+
 import pytest
 import road
+from safety.common import forked, succeeded
 
+import tsindex
 from tsindex.models import state_file
 from tsindex.store.history import History
 
@@ -39,6 +43,37 @@ def test_a_new_process_needs_no_checkpoint_unless_the_file_is_damaged(db, sql, c
         road.assert_equals_clean_fit(db, sql, **settings)
     db.drop_model("m")
     assert not folder.exists()
+
+
+def test_a_state_that_was_rolled_back_or_half_written_is_not_used(db, sql, cache_dir, monkeypatch):
+    monkeypatch.setattr(state_file, "_SMALLEST_BYTES", 0)
+    values = road.create(sql, spare=2)
+    model = db.create_model("m", **road.COLUMNS)
+    (file,) = cache_dir.glob("*/*/state")
+
+    def refresh_and_roll_back():
+        with sql.transaction(force_rollback=True):
+            road.insert(sql, values * 2, 240, 241)
+            tsindex.connect(sql).model("m").refresh()
+
+    def refresh_on_a_full_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file.stat().st_size // 2, resource.RLIM_INFINITY))
+        road.insert(sql, values, 241, 242)
+        model.refresh()
+
+    road.forget()
+    before = file.read_bytes()
+    refresh_and_roll_back()
+    assert file.read_bytes() != before
+    road.insert(sql, values, 240, 241)
+    model.refresh()
+    road.assert_equals_clean_fit(db, sql)
+
+    road.forget()
+    before = file.read_bytes()
+    assert succeeded(forked(refresh_on_a_full_disk))
+    assert file.read_bytes() != before
+    road.assert_equals_clean_fit(db, sql)
 
 
 def test_a_job_with_no_cache_replays_only_a_few_steps(db, sql, monkeypatch):
