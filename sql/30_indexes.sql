@@ -67,7 +67,7 @@ BEGIN
     SELECT * INTO entry FROM tsindex._index_catalog WHERE name = index_name;
     IF NOT FOUND THEN
         PERFORM tsindex._fail('42704', format('index "%s" does not exist', index_name),
-            (SELECT coalesce('there are ' || string_agg(name, ', ' ORDER BY name), 'create one first') FROM tsindex.indexes));
+            (SELECT coalesce('the indexes are: ' || string_agg(name, ', ' ORDER BY name), 'create one first') FROM tsindex.indexes));
     END IF;
     watch := entry.watch;
     source := tsindex._describe(watch.relation, watch.series, watch.time_column, watch.columns, entry.width);

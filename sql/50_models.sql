@@ -145,7 +145,7 @@ BEGIN
         RETURN model;
     ELSIF NOT EXISTS (SELECT FROM tsindex._model_catalog WHERE name = model_name) THEN
         PERFORM tsindex._fail('42704', format('model "%s" does not exist', model_name),
-            (SELECT coalesce('there are ' || string_agg(name, ', ' ORDER BY name), 'create one first') FROM tsindex._model_catalog));
+            (SELECT coalesce('the models are: ' || string_agg(name, ', ' ORDER BY name), 'create one first') FROM tsindex._model_catalog));
     ELSIF EXISTS (SELECT FROM tsindex.models m WHERE name = model_name AND NOT EXISTS (SELECT FROM pg_class WHERE oid = m.table_name)) THEN
         PERFORM tsindex._fail('42P01', 'the table has been dropped', 'drop what was declared over it');
     END IF;

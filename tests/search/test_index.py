@@ -188,7 +188,7 @@ def test_bad_searches_are_named(db, readings):
         (lambda: index.nearest("jam.csv"), tsindex.InputError, "read_query"),
         (lambda: index.nearest([[1, 2], [3]]), tsindex.InputError, "rows differ in length"),
         (lambda: index.stretch("a", 500), tsindex.InputError, "runs from 0 to 109"),
-        (lambda: db.index("j"), tsindex.NotFoundError, 'index "j" does not exist; there are i'),
+        (lambda: db.index("j"), tsindex.NotFoundError, 'index "j" does not exist; the indexes are: i'),
         (lambda: db.create_index("i", **COLUMNS), tsindex.AlreadyExistsError, "already exists"),
     ]:
         with pytest.raises(error, match=message):
