@@ -183,6 +183,24 @@ def test_a_share_that_holds_no_seed_is_still_searched():
     assert (sorted(hits["row"][:count]), wanted) == (list(range(256, 512)), 0)
 
 
+def test_the_entries_of_a_shelf_alone_keep_its_segments_alive():
+    (part,) = parts_of(walks(20, 16), Spec())
+    narrow = weakref.ref(part.load().narrow)
+    entries = shelf.shelve([(part, part.load())], 0).entries
+    del part
+    assert narrow() is not None
+    del entries
+    assert narrow() is None
+
+
+def test_a_query_keeps_none_of_its_surplus_ties():
+    spec, flat = Spec("windows", "none"), np.zeros((20_000, 1))
+    (part,) = parts_of([flat], spec)
+    one = pursuit.Pursuit(planner._question(flat[:8], spec, Options(3)), np.inf, 1, pursuit.Watch(None))
+    one.visit(shelf.shelve([(part, part.load())], 8), is_only=False)
+    assert [position.tolist() for position, _ in one._hits] == [list(range(31))]
+
+
 def test_few_segments_are_held_at_once(monkeypatch):
     monkeypatch.setattr(shelf, "_MOST_ROWS", 7 * 160)
     spec, series, held, most = Spec("series", "none"), walks(400, 16), weakref.WeakValueDictionary(), []

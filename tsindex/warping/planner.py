@@ -74,17 +74,12 @@ def _search_together(parts: Sequence[Part], questions: Sequence[Question], optio
     # Each thread takes whole queries if there are enough, and otherwise a share of each query's work.
     takers, sharers = (threads, 1) if len(questions) >= 2 * threads else (1, threads)
     searches = [Pursuit(question, threshold, sharers, watch) for question in questions]
-    left = len(parts)
     for lot in loaded(parts, watch):
         shelves = {window: shelve(lot, window) for window in {question.window for question in questions}}
         queue = iter([(one, shelves[one.question.window]) for one in searches])
         job = partial(_visit_each, queue, len(lot) == len(parts) and not options.partial, watch)
         run([job] * takers, (one.board.signals for one in searches), watch, brief=True)
         shelves.clear()
-        left -= len(lot)
-        if left:
-            for one in searches:
-                one.trim()
     return [one.found(options) for one in searches]
 
 

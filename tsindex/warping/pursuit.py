@@ -26,6 +26,7 @@ from tsindex.warping.types import EXACT, PAA, STAGES, Found, Options, Stage
 _TERM_CELLS, _OTHER_TERM_CELLS = {2.0: 1, 1.0: 3}, 100
 _PAA_CELLS, _ZSCORE_PAA_CELLS = 2, 10
 _MOST_SERIES_PAA_CELLS = 256
+_FEW_HITS = 4096
 _EVERY_UNIT = 1 << 60
 
 
@@ -58,9 +59,8 @@ class Pursuit:
         if len(shelf.too_long):
             hits = shelf.too_long.copy()
             self._crew.in_ranges(partial(self._verify, shelf, probe, hits), len(hits), 1, BRIEF)
-
-    def trim(self) -> None:
-        self._hits = [trimmed(joined(self._hits), self.question.k, self.question.window or 1)]
+        if sum(len(position) for position, _ in self._hits) > _FEW_HITS:
+            self._hits = [trimmed(joined(self._hits), question.k, question.window or 1)]
 
     def found(self, options: Options) -> Found:
         finish = trimmed if options.partial else matches

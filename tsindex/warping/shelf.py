@@ -33,15 +33,19 @@ class _Memo(NamedTuple):
     entry: bytes
 
 
-class Shelf(NamedTuple):
-    """Whoever uses the `entries` must hold the whole shelf, which keeps their memory alive.
+class _Entries(bytes):
+    """Keeps alive what its addresses point to, for as long as any thread has an array of it."""
 
-    `extent` has the least and greatest length of a candidate in a lane. The series that are `too_long`
-    for lanes are hits from the start.
+    held: list[tuple[Segment, Selection]]
+
+
+class Shelf(NamedTuple):
+    """`extent` has the least and greatest length of a candidate in a lane.
+
+    The series that are `too_long` for lanes are hits from the start.
     """
 
     entries: NDArray[Any]
-    held: list[tuple[Segment, Selection]]
     block_counts: list[int]
     extent: tuple[int, int]
     candidates: int
@@ -95,7 +99,9 @@ def shelve(lot: Sequence[tuple[Part, Segment]], window: int) -> Shelf:
             too_long.append((part.position[span], 0, np.inf, part.start[span], rows, index))
     extent = (window, window) if window else (min(shortest, longest), longest)
     hits = np.array(too_long, HIT) if too_long else _NO_HITS
-    return Shelf(np.frombuffer(b"".join(entries), ENTRY), held, block_counts, extent, candidates, hits)
+    table = _Entries(b"".join(entries))
+    table.held = held
+    return Shelf(np.frombuffer(table, ENTRY), block_counts, extent, candidates, hits)
 
 
 @inlined
