@@ -66,9 +66,11 @@ def answer(installed_format: int, *arguments: Any) -> Answer:
 
 
 def _threads(setting: str | None) -> int:
-    if setting and not (setting.isdecimal() and len(setting) < 9 and int(setting)):
+    if not setting:
+        return 1
+    if not (setting.isdecimal() and len(setting) < 9 and int(setting) >= 1):
         raise InputError(f"tsindex.threads must be a whole number of at least 1, got {setting!r}", "RESET it for one")
-    return min(int(setting), workers.all_cores()) if setting else 1
+    return min(int(setting), workers.all_cores())
 
 
 def _search(request: Request, view: View, host: Backend, session: Session) -> Answer:

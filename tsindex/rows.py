@@ -56,7 +56,8 @@ class Rows(list[Row], Generic[Row]):
         Path(file).write_text(self.csv(), encoding="utf-8", newline="")
 
     def csv(self) -> str:
-        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
         writer.writerow(self.columns)
         writer.writerows([_spreadsheet_cell(value) for value in row] for row in self)
         return text.getvalue()

@@ -46,7 +46,8 @@ class Grid:
     def starts(self, numbers: Ints) -> NDArray[Any]:
         if not self.time_type.is_fractional:
             return numbers * int(self.step.ticks)
-        return np.round(numbers * float(self.step.ticks), -int(Decimal(repr(self.step.ticks)).as_tuple().exponent))
+        decimals = -int(Decimal(repr(self.step.ticks)).as_tuple().exponent)
+        return np.round(numbers * float(self.step.ticks), decimals)
 
     def exist(self, times: NDArray[Any]) -> NDArray[np.bool_]:
         """False for a time in a bucket that the clock skips."""
@@ -74,7 +75,8 @@ class Grid:
     def span(self, start: float, end: float) -> tuple[int, int]:
         """The first bucket that overlaps the time between two instants, and the one after the last."""
         last = self.number_at(end)
-        return self.number_at(start), last + bool(self.instants(np.array([last]))[0] < end)
+        ends_inside = self.instants(np.array([last]))[0] < end
+        return self.number_at(start), last + 1 if ends_inside else last
 
     def start(self, number: int) -> Any:
         return self.starts(np.array([number]))[0].item()
@@ -102,12 +104,15 @@ class ClockGrid(Grid):
 
     def __init__(self, time_type: TimeType, step: Step) -> None:
         super().__init__(time_type, step)
-        self._zone, self._ticks = zone_named(time_type.zone), int(step.ticks)
+        self._zone = zone_named(time_type.zone)
+        self._ticks = int(step.ticks)
         self._has_zone = time_type.kind == "timestamptz"
+        # Even buckets all last as long, whatever the clock does: they are counted in UTC.
         self._is_even = self._has_zone and self._ticks < DAY and (HOUR % self._ticks == 0 or DAY % self._ticks != 0)
         self._anchor = _MONDAY if self._ticks % DAY == 0 else 0
         if self._is_even:
             self._anchor = _YEAR_2025 - int(self._zone.wall(np.array([_YEAR_2025]))[0])
+        # The slots that each change of the clock skips, and how many have been skipped before each such gap.
         first = self._slots(self._zone.changes + self._zone.before - 1) + 1
         skipped = self._slots(self._zone.changes + self._zone.after) - first
         gaps = (skipped > 0) & (not self._is_even)

@@ -78,9 +78,10 @@ class Reader:
         steps = max(1, _FIRST_BATCH_VALUES // max(width, 1))
         while start is None or start < stop:
             if start is None or last_filled is None or start - last_filled > LONGEST_SILENCE:
-                start, reach = self.first(start), LONGEST_SILENCE
+                start = self.first(start)
                 if start is None or start >= stop:
                     return
+                reach = LONGEST_SILENCE
             else:
                 reach = last_filled + LONGEST_SILENCE + 1 - start
             block, rows = self._read(start, min(stop, start + min(steps, reach)))
@@ -94,12 +95,14 @@ class Reader:
             steps = max(1, min(8 * steps, _BATCH_VALUES // per_step))
 
     def _ranges(self, start: int | None, stop: int | None) -> Ranges:
-        room = self.grid.time_type.is_fractional * (1 + self.grid.step.ticks / 100)
+        # A fractional time is rounded on its way to a tick, and to a bucket.
+        room = 1 + self.grid.step.ticks / 100 if self.grid.time_type.is_fractional else 0.0
         low = EARLIEST if start is None or start <= EARLIEST else floor(self.grid.start(start) - room)
         high = LATEST if stop is None or stop >= LATEST else floor(self.grid.start(stop) + room)
         return Ranges(self.keys, np.full(len(self.keys), low), np.full(len(self.keys), high))
 
     def _read(self, start: int, stop: int) -> tuple[Block, int]:
+        """The buckets, and the number of rows that went into them."""
         rows = source.read(self.session, self.source, self._ranges(start, stop))
         steps = np.where(self.grid.exist(rows.times), self.grid.numbers(rows.times) - start, -1)
         shape = stop - start, len(self.keys)
@@ -112,20 +115,22 @@ def into_buckets(
 ) -> Floats:
     """Each row put at its step and owner, in an array of that `shape`. Rows at other steps are left out."""
     wanted = (steps >= 0) & (steps < shape[0])
-    cells, size = steps * shape[1] + owners, shape[0] * shape[1]
-    means, owns = [], []
+    cells = steps * shape[1] + owners
+    size = shape[0] * shape[1]
+    predictors, by_target = [], []
     for channel, values in enumerate(rows.values.T):
         good = wanted & np.isfinite(values)
         count = np.bincount(cells[good], minlength=size)
         total = np.where(count > 0, np.bincount(cells[good], values[good], size), np.nan)
-        if channel < targets and aggregate == "sum":
+        if channel >= targets:
+            predictors.append(total / np.maximum(count, 1))
+        elif aggregate == "sum":
             delays = (rows.times[good] - grid.starts(grid.numbers(rows.times[good]))) / grid.step.ticks
-            owns.append([total, count, *_spacing(cells[good], delays, size)])
-        elif channel < targets:
-            owns.append([total / np.maximum(count, 1)])
+            by_target.append([total, count, *_spacing(cells[good], delays, size)])
         else:
-            means.append(total / np.maximum(count, 1))
-    return np.concatenate([np.stack([own[0], *means, *own[1:]], axis=1).reshape(*shape, -1) for own in owns], axis=1)
+            by_target.append([total / np.maximum(count, 1)])
+    series = [np.stack([target, *predictors, *extras], axis=1).reshape(*shape, -1) for target, *extras in by_target]
+    return np.concatenate(series, axis=1)
 
 
 def _spacing(cells: Ints, delays: Floats, size: int) -> tuple[Floats, Floats]:

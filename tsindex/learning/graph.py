@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from tsindex.errors import InputError
 from tsindex.rows import Rows
 
+_PRINTED_GROUPS = 20
+
 
 class Edge(NamedTuple):
     parent: Any
@@ -43,7 +45,8 @@ class Graph(Rows[Edge]):
         ranking: Callable[[], Rows[RankedEdge]] | None,
     ) -> None:
         super().__init__(Edge, edges)
-        self.groups, self.series, self.ranked, self._ranking = groups, series, ranking is not None, ranking
+        self.groups, self.series, self._ranking = groups, series, ranking
+        self.ranked = ranking is not None
 
     @cached_property
     def ranking(self) -> Rows[RankedEdge]:
@@ -54,7 +57,9 @@ class Graph(Rows[Edge]):
 
     def __repr__(self) -> str:
         groups = [f"group {place}: {', '.join(map(repr, group))}" for place, group in enumerate(self.groups)]
-        return "\n".join([super().__repr__(), *groups[:20], *["..."] * (len(groups) > 20)])
+        if len(groups) > _PRINTED_GROUPS:
+            groups[_PRINTED_GROUPS:] = ["..."]
+        return "\n".join([super().__repr__(), *groups])
 
 
 def for_model(edges: Iterable[Sequence[Any]]) -> tuple[list[Sequence[Any]], list[list[Any]]]:
@@ -64,4 +69,8 @@ def for_model(edges: Iterable[Sequence[Any]]) -> tuple[list[Sequence[Any]], list
     plain = [edge[:3] if isinstance(edge, Edge | RankedEdge) else edge for edge in edges]
     if not groups:
         return plain, []
-    return [edge for edge in plain if edge[2] or group_of.get(edge[0], -1) != group_of.get(edge[1])], groups
+
+    def is_inside_a_group(parent: Any, child: Any, lag: int) -> bool:
+        return not lag and parent in group_of and group_of[parent] == group_of.get(child)
+
+    return [edge for edge in plain if not is_inside_a_group(*edge[:3])], groups

@@ -13,7 +13,7 @@ from tsindex.forecast.structure import learn as structure
 from tsindex.forecast.structure.problem import Link, SearchSettings
 from tsindex.learning.graph import Edge, Graph, RankedEdge
 from tsindex.learning.options import LearnOptions
-from tsindex.learning.panel import Named, Selection, read_panel
+from tsindex.learning.panel import KeyedPanel, Selection, read_panel
 from tsindex.rows import Rows
 from tsindex.store import models
 from tsindex.store.session import Host, Session
@@ -24,23 +24,24 @@ def learn_graph(host: Host, session: Session, *, table: str, time: str, **option
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if unknown := sorted(options.keys() - LearnOptions.__annotations__.keys()):
         raise InputError(f"unknown option {unknown[0]!r}", f"the options are {', '.join(LearnOptions.__annotations__)}")
-    settings = SearchSettings(**_among(given, "lags", "max_parents", "penalty", "rank")).checked()
+    settings = SearchSettings(**_only(given, "lags", "max_parents", "penalty", "rank")).checked()
     with session.guarded():
-        selection = Selection(table, time, **_among(given, *Selection._fields))
-        named = read_panel(session, selection, _among(given, "seasonal", "period", "holidays"))
-        settings = _with_rules(session, settings, named, given.get("require", ()), given.get("forbid", ()))
-    found = structure.learn(named.panel, settings, partial(_in_batches, host) if host.cluster else host.map)
-    return _named(found, named.keys)
+        selection = Selection(table, time, **_only(given, *Selection._fields))
+        keyed = read_panel(session, selection, _only(given, "seasonal", "period", "holidays"))
+        settings = _with_rules(session, settings, keyed, given.get("require", ()), given.get("forbid", ()))
+    found = structure.learn(keyed.panel, settings, partial(_in_batches, host) if host.cluster else host.map)
+    return _as_graph(found, keyed.keys)
 
 
-def _among(options: dict[str, Any], *names: str) -> dict[str, Any]:
+def _only(options: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: options[name] for name in names if name in options}
 
 
 def _with_rules(
-    session: Session, settings: SearchSettings, named: Named, require: Iterable[Any], forbid: Iterable[Any]
+    session: Session, settings: SearchSettings, keyed: KeyedPanel, require: Iterable[Any], forbid: Iterable[Any]
 ) -> SearchSettings:
-    series, numbers = [str(key) for key in named.keys], {key: number for number, key in enumerate(named.keys)}
+    series = [str(key) for key in keyed.keys]
+    numbers = {key: number for number, key in enumerate(keyed.keys)}
 
     def links(edges: Iterable[Any], lags: Sequence[int], *, may_loop: bool) -> list[Link]:
         """An edge without a lag stands for each of `lags`."""
@@ -48,9 +49,9 @@ def _with_rules(
         for edge in edges:
             if not isinstance(edge, tuple | list) or len(edge) < 2:
                 raise InputError(f"an edge must be (parent, child) or (parent, child, lag), got {edge!r}")
-            parent, child = (numbers.get(named.key_type.value(end)) for end in edge[:2])
+            parent, child = (numbers.get(keyed.key_type.value(end)) for end in edge[:2])
             if parent is None or child is None:
-                raise InputError(f"unknown series {edge[parent is not None]!r} in the edges")
+                raise InputError(f"unknown series {(edge[0] if parent is None else edge[1])!r} in the edges")
             if parent == child:
                 raise InputError(f"an edge must join two series, got {edge[0]!r} twice", "its own past is always used")
             found += [Link(parent, child, lag) for lag in edge[2:3] or lags]
@@ -78,7 +79,7 @@ def _batch(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     return list(map(function, items))
 
 
-def _named(found: structure.Structure, keys: list[Any]) -> Graph:
+def _as_graph(found: structure.Structure, keys: list[Any]) -> Graph:
     group_of = {member: place for place, group in enumerate(found.groups) for member in group}
     edges = []
     for parent, child, lag, directed, score, direction, stability in found.edges:

@@ -40,7 +40,7 @@ class Selection(NamedTuple):
     timezone: str = "UTC"
 
 
-class Named(NamedTuple):
+class KeyedPanel(NamedTuple):
     """A panel with the key of each of its columns."""
 
     panel: Panel
@@ -48,43 +48,49 @@ class Named(NamedTuple):
     key_type: KeyType
 
 
-def read_panel(session: Session, selection: Selection, seasons: dict[str, Any]) -> Named:
+def read_panel(session: Session, selection: Selection, seasons: dict[str, Any]) -> KeyedPanel:
     """`seasons` holds the model settings that describe the calendar."""
     if isinstance(seasons.get("holidays"), Iterable) and not isinstance(seasons["holidays"], str):
         seasons = seasons | {"holidays": list(map(str, seasons["holidays"]))}
     models.check_options(session, seasons, selection.aggregate)
-    series, replicate, targets = names(selection.series), names(selection.replicate), _targets(session, selection)
+    series, replicate = names(selection.series), names(selection.replicate)
+    targets = _targets(session, selection)
     table = source.describe(session, selection.table, series + replicate, selection.time, targets)
     rows = _read(session, table, selection)
-
-    wholes = table.key_type.values(rows.ranges.keys)
-    parts = [whole if isinstance(whole, tuple) else (whole,) for whole in wholes]
-    own, column = _numbered([part[: len(series)] for part in parts])
-    _, run = _numbered([part[len(series) :] for part in parts])
-    keys = [key if len(series) > 1 else key[0] for key in own] if series else targets
+    series_keys, column, run = _series_and_replicates(table, rows, len(series))
+    keys = series_keys if series else targets
     if len(keys) < 2:
-        raise InputError(
-            f"a graph needs at least 2 series, got {len(keys)}", "name a series column, or several targets"
-        )
+        hint = "name a series column, or several targets"
+        raise InputError(f"a graph needs at least 2 series, got {len(keys)}", hint)
     limits.check("the number of series", len(keys), limits.LEARNED_SERIES)
 
-    column, run = column[rows.owners], run[rows.owners]
     grid = grid_of(table.time_type.kind, _step(session, selection, table, rows), selection.timezone)
     settings = Settings.from_json({"step_seconds": grid.step_seconds, **seasons})
     as_they_are = selection.step is None and not settings.period and _few_shared_times(rows, run)
     runs, numbers, row = _rows(run, rows.times if as_they_are else grid.numbers(rows.times), gaps=not as_they_are)
     first = max(0, len(runs) - min(_LATEST_STEPS, _LATEST_VALUES // len(keys)))
-    runs, numbers, row = runs[first:], numbers[first:], np.where(grid.exist(rows.times), row - first, -1)
-    buckets = into_buckets(rows, grid, row, column, (len(runs), len(own)), len(targets), selection.aggregate)
+    runs, numbers = runs[first:], numbers[first:]
+    row = np.where(grid.exist(rows.times), row - first, -1)
+    buckets = into_buckets(rows, grid, row, column, (len(runs), len(series_keys)), len(targets), selection.aggregate)
     values = buckets[:, :, 0]
     if as_they_are:
         panel = Panel(values, (numbers - numbers.min()).astype(float), runs)
     else:
         if selection.aggregate == "sum":
-            values = sums.complete(buckets, grid.lengths(numbers), sums.no_habits(len(keys)), not grid.step.months)[0]
+            values, _ = sums.complete(buckets, grid.lengths(numbers), sums.no_habits(len(keys)), not grid.step.months)
         calendar = calendar_of(settings, grid.local(numbers))
         panel = Panel(without_seasons(values, calendar, seasons_of(settings).slots), None, runs)
-    return Named(panel, keys, KeyType(table.key_type.kinds[: len(series)] or ("text",)))
+    return KeyedPanel(panel, keys, KeyType(table.key_type.kinds[: len(series)] or ("text",)))
+
+
+def _series_and_replicates(table: Source, rows: Readings, series_columns: int) -> tuple[list[Any], Ints, Ints]:
+    """The keys of the series, and the numbers of each reading's series and replicate, which were read as one key."""
+    wholes = table.key_type.values(rows.ranges.keys)
+    parts = [whole if isinstance(whole, tuple) else (whole,) for whole in wholes]
+    keys, series = _numbered([part[:series_columns] for part in parts])
+    _, replicate = _numbered([part[series_columns:] for part in parts])
+    owners = rows.owners
+    return [key[0] if series_columns == 1 else key for key in keys], series[owners], replicate[owners]
 
 
 def _targets(session: Session, selection: Selection) -> list[str]:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -13,7 +14,7 @@ from tsindex.buckets.grid import Grid, Step
 from tsindex.buckets.reading import Reader, usual_step
 from tsindex.errors import InputError
 from tsindex.forecast import default_options
-from tsindex.models.definition import grid_for, layout_of, reader_for, window_ticks
+from tsindex.models.definition import can_resume, grid_for, layout_of, reader_for, window_ticks
 from tsindex.store import source
 from tsindex.store.columns import TimeType
 from tsindex.store.models import Progress, StoredModel
@@ -21,10 +22,12 @@ from tsindex.store.session import Session
 from tsindex.store.source import EARLIEST, LATEST, Ranges, Span
 
 _FIRST_PROBED = 8
-_FINEST_STEP = 1_000
+_MOST_STEPS_APART = 1_000
+# A replay window of more ticks than this, some 3,000 years, is all of time.
+_ENDLESS_TICKS = 1e17
 
 
-class Changes(NamedTuple):
+class _Changes(NamedTuple):
     """The series that changes named, and the ranges of ticks that they touched."""
 
     keys: list[str]
@@ -41,17 +44,29 @@ class Backlog(NamedTuple):
     goes_back: bool = False
 
 
-def changes_of(session: Session, model: StoredModel, ranges: Ranges, spans: list[Span] | None) -> Changes:
-    """Claimed `ranges`, with the `spans` in which any series may have changed, or None for all of time."""
+def since_last_refresh(
+    session: Session, model: StoredModel, ranges: Ranges, spans: list[Span] | None
+) -> Backlog | None:
+    """The work that the claimed `ranges` and `spans` make. None if the model must start from scratch instead."""
+    if model.progress is None or not can_resume(model, model.progress):
+        return None
+    work = _plan(session, model, model.progress, _changes(session, model, ranges, spans))
+    # An origin that has fallen out of the replay window cannot be reached from any checkpoint.
+    origin = work.progress.origin
+    return None if origin is not None and origin < work.progress.replay_from else work
+
+
+def _changes(session: Session, model: StoredModel, ranges: Ranges, spans: list[Span] | None) -> _Changes:
+    """`spans` are the times at which any series may have changed, or None for all of time."""
     if spans is None:
         extents = source.survey(session, model.source)[0]
-        return Changes(extents.keys, np.array([EARLIEST]), np.array([LATEST]), is_exact=False)
+        return _Changes(extents.keys, np.array([EARLIEST]), np.array([LATEST]), is_exact=False)
     keys = ranges.keys + [key for span in spans for key in source.keys_between(session, model.source, span)]
     start, stop = np.array(spans, np.int64).reshape(-1, 2).T
     # Its margin would put a reading at the start of a bucket in the one before, and so make each new step a replay.
     # The ticks inside the margin are exact for whole seconds, and for any time from 1835 to 2105.
     margin = model.source.sql["tick_margin"]
-    return Changes(keys, np.append(ranges.start + margin, start), np.append(ranges.stop - margin, stop))
+    return _Changes(keys, np.append(ranges.start + margin, start), np.append(ranges.stop - margin, stop))
 
 
 def from_scratch(session: Session, model: StoredModel) -> Backlog | None:
@@ -60,18 +75,17 @@ def from_scratch(session: Session, model: StoredModel) -> Backlog | None:
     step = _step(model, usual_step(session, model.source, extents.keys, counts), extents, counts)
     if step is None:
         return None
-    named = [*(name for group in model.groups for name in group), *(name for t in model.totals.values() for name in t)]
-    named += [] if isinstance(model.edges, str) else [name for edge in model.edges for name in edge[:2]]
-    series = sorted(set(named) - set(model.totals)) if model.series else model.target
+    named = set(chain(*model.groups, *model.totals.values(), *(edge[:2] for edge in model.declared_edges)))
+    series = sorted(named - set(model.totals)) if model.series else model.target
     options = default_options() | (model.progress.options if model.progress else model.options)
     nothing = Progress(str(uuid4()), layout_of(model), *step, options, series, learned=None, events=[])
-    return plan(session, model, nothing, Changes(*extents))
+    return _plan(session, model, nothing, _Changes(*extents))
 
 
 def _step(model: StoredModel, usual: Step | None, extents: Ranges, counts: Ints) -> Step | None:
     """The declared step, or else the readings' own. Refuses the two mistakes that would give a useless model."""
     if model.step:
-        if usual and usual.ticks > _FINEST_STEP * model.step[0]:
+        if usual and usual.ticks > _MOST_STEPS_APART * model.step[0]:
             steps = f"{usual.ticks / model.step[0]:,.0f}"
             raise InputError(f"the step is too short: the readings are {steps} steps apart", "give a longer one")
         return Step(model.step[0], int(model.step[1]))
@@ -81,7 +95,7 @@ def _step(model: StoredModel, usual: Step | None, extents: Ranges, counts: Ints)
     return usual
 
 
-def plan(session: Session, model: StoredModel, before: Progress, changes: Changes) -> Backlog:
+def _plan(session: Session, model: StoredModel, before: Progress, changes: _Changes) -> Backlog:
     grid = grid_for(model, before)
     open_from = grid.number_at(model.now - int(model.lateness)) if grid.time_type.is_clock else LATEST
     has_ended = before.open_from < open_from and before.open_from <= before.data_until
@@ -92,19 +106,15 @@ def plan(session: Session, model: StoredModel, before: Progress, changes: Change
     series = before.series + _new_series(session, model, grid, before.series, changes.keys)
     limits.check("the number of series", len(series), limits.MODEL_SERIES, "check the series columns")
     reader = reader_for(session, model, grid, series)
-    first = grid.numbers(changes.start.astype(grid.time_type.dtype))
-    last = grid.numbers((changes.stop - (not grid.time_type.is_fractional)).astype(grid.time_type.dtype))
+    first, last = _changed_steps(grid, changes)
     data_until = int(last.max(initial=before.data_until))
     if data_until >= grid.number(LATEST - 1):
         data_until = _or_earliest(reader.last())
     newest = [changes.keys[place] for place in np.argsort(-last[: len(changes.keys)])[:_FIRST_PROBED].tolist()]
     origin = _origin(reader, newest, min(open_from, data_until + 1))
 
-    events = Counter(map(tuple, model.events))
-    events.subtract(map(tuple, before.events))
-    spans = [grid.span(start, end) for (_, start, end, *_), count in events.items() if count]
-    event_first, event_stop = np.array(spans, np.int64).reshape(-1, 2).T
-    first, last = np.append(first, event_first), np.append(last, event_stop - 1)
+    event_first, event_last = _steps_of_changed_events(grid, before.events, model.events)
+    first, last = np.append(first, event_first), np.append(last, event_last)
     start = min(int(first[last >= before.replay_from].min(initial=head)), _or_earliest(origin) + 1)
     after = before._replace(
         series=series,
@@ -118,6 +128,21 @@ def plan(session: Session, model: StoredModel, before: Progress, changes: Change
     )
     start = max(start, before.replay_from)
     return Backlog(after, start, goes_back=start < head)
+
+
+def _changed_steps(grid: Grid, changes: _Changes) -> tuple[Ints, Ints]:
+    """The first and the last step of each range. A fractional time may lie anywhere before the tick that ends one."""
+    latest = changes.stop if grid.time_type.is_fractional else changes.stop - 1
+    return grid.numbers(changes.start.astype(grid.time_type.dtype)), grid.numbers(latest.astype(grid.time_type.dtype))
+
+
+def _steps_of_changed_events(grid: Grid, before: list[list[Any]], after: list[list[Any]]) -> tuple[Ints, Ints]:
+    """The first and the last step of each event that was added or dropped."""
+    events = Counter(map(tuple, after))
+    events.subtract(map(tuple, before))
+    spans = [grid.span(start, end) for (_, start, end, *_), count in events.items() if count]
+    first, stop = np.array(spans, np.int64).reshape(-1, 2).T
+    return first, stop - 1
 
 
 def _new_series(session: Session, model: StoredModel, grid: Grid, known: list[str], changed: list[str]) -> list[str]:
@@ -146,7 +171,7 @@ def _origin(reader: Reader, likely: list[str], stop: int) -> int | None:
 
 def _window_start(model: StoredModel, grid: Grid, origin: int) -> int:
     ticks = window_ticks(model, grid)
-    if ticks > 1e17:
+    if ticks > _ENDLESS_TICKS:
         return EARLIEST
     return grid.number_at(grid.instants(np.array([origin]))[0].item() - (ticks if ticks % 1 else int(ticks)))
 

@@ -53,13 +53,14 @@ class _Run:
         size = max(_LEAST_JOB_STEPS, _JOB_FORECASTS // (self.horizon * len(self.fit.network.names)))
         for block in reader.walk(None, self.stop):
             if block.first < self.first_origin:
-                actual = self.fit.feed(block.between(block.first, self.first_origin))[1]
+                _, actual = self.fit.feed(block.between(block.first, self.first_origin))
                 for baseline in self.baselines.values():
                     baseline.see(block.first, actual)
             for first in range(max(block.first, self.first_origin), block.stop, size):
                 part = block.between(first, first + size)
                 yield _Job(self.fit.copy(), part, self.horizon)
-                alerts, self.actual[part.numbers - self.first_origin] = self.fit.feed(part)
+                alerts, actual = self.fit.feed(part)
+                self.actual[part.numbers - self.first_origin] = actual
                 self.alerts += [alert for alert in alerts if alert.step >= self.start]
 
     def collect(self, first: int, result: forecast.Backtest) -> None:
@@ -86,13 +87,14 @@ def backtest(
         reader = definition.reader_for(session, model, fit.grid, plan.series)
         first, stop = _targets(fit.grid, reader.first() or 0, origin, start, end)
         places = fit.names.places(series)
-        count, hint = (stop - first) * horizon, "give a later start, a shorter horizon or fewer series"
+        count = (stop - first) * horizon
+        hint = "give a later start, a shorter horizon or fewer series"
         limits.check("the number of backtest rows", count * len(places), limits.FORECAST_ROWS, hint)
         limits.check("the number of backtest forecasts", count * len(fit.names.keys), limits.BACKTEST_VALUES, hint)
         run = _Run(fit, first, stop, horizon)
         with progress.task(f"testing {name}", stop - first + horizon - 1) as advance:
-            for origin, result in host.map(_forecast, run.jobs(reader)):
-                run.collect(origin, result)
+            for first_origin, result in host.map(_forecast, run.jobs(reader)):
+                run.collect(first_origin, result)
                 advance(len(result.scores))
     actual = fit.network.with_totals(run.actual[horizon - 1 :])
     guesses = {
@@ -117,9 +119,8 @@ def _with_learned_graph(model: StoredModel, plan: Progress) -> Progress:
 def _targets(grid: Grid, first: int, last: int, start: Any, end: Any) -> tuple[int, int]:
     """The buckets that begin from `start` to `end`; by default the last third."""
     high = last if end is None else min(last, converting.step_at(grid, end, "end"))
-    low = (
-        first + (high + 1 - first) * 2 // 3 if start is None else max(first, converting.step_from(grid, start, "start"))
-    )
+    last_third = first + (high + 1 - first) * 2 // 3
+    low = last_third if start is None else max(first, converting.step_from(grid, start, "start"))
     if low > high:
         known = "its readings run from {} to {}".format(*grid.values([first, last]))
         raise InputError(f"there is nothing to test from {start} to {'the end' if end is None else end}", known)

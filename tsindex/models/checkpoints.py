@@ -16,7 +16,8 @@ def wanted_steps(origin: int, replay_from: int, window: float, *, close: bool) -
 
     They are round numbers, so that a checkpoint is written once and is then wanted for a long time.
     """
-    spacings = [spacing for spacing in (*[_CLOSE_SPACING] * close, *_SPACINGS) if spacing < window / 2]
+    offered = (_CLOSE_SPACING, *_SPACINGS) if close else _SPACINGS
+    spacings = [spacing for spacing in offered if spacing < window / 2]
     spacings.append(int(min(max(window, _SPACINGS[0]), 2**40)))
     steps = {(origin // spacing - back) * spacing for spacing in spacings for back in (0, 1)}
     return [replay_from, *sorted(step for step in steps if step > replay_from)]

@@ -4,15 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import repeat
 from math import isfinite
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tsindex.arrays import Floats
 from tsindex.buckets.grid import Grid
-from tsindex.errors import InputError
-from tsindex.models.declaration import checked_horizon
+from tsindex.models.declaration import checked_horizon, checked_level
 from tsindex.models.names import Names
 from tsindex.models.results import Alert, Forecast, Outcome
 from tsindex.rows import Row, Rows
@@ -25,10 +23,7 @@ if TYPE_CHECKING:
 def horizon_and_level(model: StoredModel, horizon: Any, level: Any) -> tuple[int, float]:
     """As given, once checked, or else the model's own."""
     steps = checked_horizon(model.horizon if horizon is None else horizon)
-    level = model.level if level is None else level
-    if not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise InputError(f"level must be between 0 and 1, got {level!r}", "write 95% as 0.95")
-    return steps, float(level)
+    return steps, checked_level(model.level if level is None else level)
 
 
 def step_at(grid: Grid, time: Any, what: str) -> int:
@@ -39,7 +34,7 @@ def step_at(grid: Grid, time: Any, what: str) -> int:
 def step_from(grid: Grid, time: Any, what: str) -> int:
     """The first bucket that does not begin before a time given by a user."""
     step = step_at(grid, time, what)
-    return step + bool(grid.start(step) < _tick(grid, time, what))
+    return step + 1 if grid.start(step) < _tick(grid, time, what) else step
 
 
 def _tick(grid: Grid, time: Any, what: str) -> float:
@@ -56,7 +51,8 @@ def columns(marginals: "Marginals", level: float) -> list[Floats]:
 def forecasts(keys: list[Any], times: list[Any], columns: Sequence[Floats]) -> Rows[Forecast]:
     """Each of `columns` is [key, horizon]."""
     values = [column.ravel().tolist() for column in columns]
-    series, horizons = [key for key in keys for _ in times], list(range(1, len(times) + 1))
+    series = [key for key in keys for _ in times]
+    horizons = list(range(1, len(times) + 1))
     return Rows(Forecast, _zipped(Forecast, series, times * len(keys), horizons * len(keys), *values))
 
 
@@ -64,7 +60,8 @@ def outcomes(key: Any, times: list[Any], marginals: "Marginals", level: float, a
     """`marginals` is [time, horizon], for one series."""
     horizon = marginals.mean.shape[1]
     values = [*columns(marginals, level), actual.repeat(horizon)]
-    each_time, horizons = [time for time in times for _ in range(horizon)], list(range(1, horizon + 1)) * len(times)
+    each_time = [time for time in times for _ in range(horizon)]
+    horizons = list(range(1, horizon + 1)) * len(times)
     return _zipped(Outcome, repeat(key), each_time, horizons, *map(optional, values))
 
 

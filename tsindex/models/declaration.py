@@ -50,15 +50,10 @@ def sql_arguments(
 ) -> dict[str, Any]:
     """Every argument of the SQL function by name, in plain JSON types. This needs no database."""
     options: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
-    edges, groups = options.pop("edges", ()), _listed("groups", options.pop("groups", ()))
-    if not isinstance(edges, str) or edges != "learn":
-        edges, found = for_model(edges if hasattr(edges, "groups") else _listed("edges", edges))
-        edges, groups = list(map(_edge, edges)), groups + found
-    totals, horizon, level = options.pop("totals", {}), options.pop("horizon", 12), options.pop("level", 0.95)
+    edges, groups = _graph(options.pop("edges", ()), options.pop("groups", ()))
+    totals = options.pop("totals", {})
     if not isinstance(totals, Mapping):
         raise InputError(f"totals must map names to their series and weights, got {totals!r}")
-    if not isinstance(level, Real):
-        raise InputError(f"level must be between 0 and 1, got {level!r}")
     if "holidays" in options:
         options["holidays"] = [str(day).removesuffix(" 00:00:00") for day in _listed("holidays", options["holidays"])]
     arguments = {
@@ -68,15 +63,15 @@ def sql_arguments(
         "time_column": time,
         "target": _columns(target),
         "edges": edges,
-        "groups": list(map(_group, groups)),
+        "groups": groups,
         "predictors": names(options.pop("predictors", None)),
         "totals": {str(total): _weights(weights) for total, weights in totals.items()},
         "timezone": str(options.pop("timezone", "UTC")),
-        "horizon": checked_horizon(horizon),
+        "horizon": checked_horizon(options.pop("horizon", 12)),
         "aggregate": options.pop("aggregate", "mean"),
         **{length: length_text(options.pop(length, None)) for length in ("step", "lateness", "replay")},
         "keep": length_text(options.pop("keep", "7 days")),
-        "level": level,
+        "level": checked_level(options.pop("level", 0.95)),
         "options": options,
     }
     plain: dict[str, Any] = json.loads(as_json(arguments))
@@ -89,6 +84,22 @@ def checked_horizon(horizon: Any) -> int:
     return steps
 
 
+def checked_level(level: Any) -> float:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise InputError(f"level must be between 0 and 1, got {level!r}", "write 95% as 0.95")
+    return float(level)
+
+
+def _graph(edges: Any, groups: Any) -> tuple[Any, list[Any]]:
+    """Edges that were learned, or read from a file, bring groups of their own."""
+    groups = _listed("groups", groups)
+    if not (isinstance(edges, str) and edges == "learn"):
+        plain, own_groups = for_model(edges if hasattr(edges, "groups") else _listed("edges", edges))
+        edges = list(map(_edge, plain))
+        groups += own_groups
+    return edges, list(map(_group, groups))
+
+
 def _listed(what: str, items: Any) -> list[Any]:
     if not _is_list(items):
         raise InputError(f"{what} must be a list, got {items!r}")
@@ -98,7 +109,10 @@ def _listed(what: str, items: Any) -> list[Any]:
 def _edge(edge: Any) -> Any:
     """Here and in `_group`, what has the wrong shape is left for SQL to refuse."""
     parts = list(edge) if _is_list(edge) else []
-    return [*map(key_text, parts[:2]), *(parts[2:] or [0])] if len(parts) >= 2 else edge
+    if len(parts) < 2:
+        return edge
+    parent, child, *lag = parts
+    return [key_text(parent), key_text(child), *(lag or [0])]
 
 
 def _group(group: Any) -> Any:

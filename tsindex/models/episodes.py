@@ -31,11 +31,13 @@ def similar(
     chosen = index.name if isinstance(index, Index) else index or next(iter(suitable), None)
     if chosen is None or chosen not in suitable:
         needed = 'it needs match="windows" and the same table, series and time'
-        raise NotFoundError(f'model "{name}" has no index {f"{chosen!r} " if chosen else ""}to search', needed)
+        missing = f"index {chosen!r}" if chosen else "index"
+        raise NotFoundError(f'model "{name}" has no {missing} to search', needed)
     progress = definition.fitted(model)
     if progress is None:
         raise InputError(f'model "{name}" has no readings')
-    grid, searched = definition.grid_for(model, progress), Index(host, chosen)
+    grid = definition.grid_for(model, progress)
+    searched = Index(host, chosen)
     bucket_end = grid.last_value(converting.step_at(grid, time, "time"))
     lead_up = searched.stretch(series if model.series else None, end=bucket_end, length=length)
     matches = searched.nearest(lead_up, k, until=lead_up.start, among=among)

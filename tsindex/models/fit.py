@@ -27,6 +27,7 @@ from tsindex.models.names import Names
 from tsindex.store.models import Progress, StoredModel
 from tsindex.store.source import EARLIEST
 
+# The places in `Fit._position`, which is an array so that it is stored with the others.
 _STOP, _LAST_FILLED, _READINGS = range(3)
 
 
@@ -39,17 +40,18 @@ class Fit:
         self.settings = Settings.from_json(progress.options | fixed)
         self.network = Network(progress.series, graph["edges"], graph["groups"], model.totals)
         self.forecaster = Forecaster(self.settings, self.network)
-        self.grid, self.state, self._key_type = grid, self.forecaster.start(), model.source.key_type
+        self.state = self.forecaster.start()
+        self.grid, self._key_type = grid, model.source.key_type
         self._position = np.array([EARLIEST, EARLIEST, 0], np.int64)
         self._habits = sums.no_habits(len(progress.series)) if model.aggregate == "sum" else None
-        self.know(progress.events)
+        self.set_events(progress.events)
 
     @cached_property
     def names(self) -> Names:
         return Names(self._key_type, self.network.series, self.network.names[len(self.network.series) :])
 
-    def know(self, events: Sequence[Sequence[Any]]) -> None:
-        """Use these stored events from now on."""
+    def set_events(self, events: Sequence[Sequence[Any]]) -> None:
+        """Each is as `Progress.events` holds it."""
         self._events = [Event(key, *self.grid.span(start, end), *size) for key, start, end, *size in events]
 
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -93,6 +95,7 @@ class Fit:
         return self.forecaster.forecast(self.state, calendar, horizon, given, forced, events)
 
     def _take(self, block: Block) -> tuple[Floats, Floats]:
+        """Move past a block. Gives its readings as the forecaster should see them, and its actual values."""
         readings = block.values
         actual = readings[:, :, 0]
         if self._habits is not None:
@@ -108,7 +111,8 @@ class Fit:
 
     def _context(self, first: int, steps: int, horizon: int) -> tuple[Calendar, list[Event]]:
         """The calendar and the events from bucket `first`, which is the state's next step."""
-        stop, shift = first + steps + max(horizon, self.forecaster.lookahead), self.state.steps - first
+        stop = first + steps + max(horizon, self.forecaster.lookahead)
+        shift = self.state.steps - first
         events = [
             event._replace(start=event.start + shift, stop=event.stop + shift)
             for event in self._events

@@ -12,8 +12,6 @@ def learn(host: Host, session: Session, model: StoredModel, progress: Progress) 
     """The edges and groups, with series as text."""
     from tsindex.learning.learn import learn_graph
 
-    ticks, months = progress.step_ticks, progress.step_months
-    step = f"{months} months" if months else f"{ticks:.0f} microseconds" if model.source.time_type.is_clock else ticks
     graph = learn_graph(
         host,
         session,
@@ -21,14 +19,22 @@ def learn(host: Host, session: Session, model: StoredModel, progress: Progress) 
         time=model.time,
         series=model.series or None,
         target=model.target,
-        step=step,
+        step=_step(model, progress),
         timezone=model.timezone,
         aggregate=model.aggregate,
         **{name: progress.options[name] for name in ("seasonal", "period", "holidays")},
     )
-    (edges, groups), names = for_model(graph), Names(model.source.key_type, progress.series, [])
+    edges, groups = for_model(graph)
+    names = Names(model.source.key_type, progress.series, [])
 
     def texts(keys: Any) -> list[str]:
         return [names.texts[place] for place in names.places(keys, "the learned graph")]
 
     return {"edges": [[*texts(edge[:2]), edge[2]] for edge in edges], "groups": list(map(texts, groups))}
+
+
+def _step(model: StoredModel, progress: Progress) -> str | float:
+    """The model's step as a user would give it."""
+    if progress.step_months:
+        return f"{progress.step_months} months"
+    return f"{progress.step_ticks:.0f} microseconds" if model.source.time_type.is_clock else progress.step_ticks

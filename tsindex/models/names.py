@@ -29,10 +29,9 @@ class Names:
             return self._places[key]
         with suppress(InputError, KeyError):
             return self._places[self._type.value(key)]
-        some = ", ".join(map(repr, self.keys[:_SHOWN])) + ", ..." * (len(self.keys) > _SHOWN)
-        raise InputError(
-            f"unknown series {key!r}" + (f" in {where}" if where else ""), f"the model has {some or 'none'}"
-        )
+        some = ", ".join(map(repr, self.keys[:_SHOWN])) or "none"
+        more = ", ..." if len(self.keys) > _SHOWN else ""
+        raise InputError(f"unknown series {key!r}" + (f" in {where}" if where else ""), f"the model has {some}{more}")
 
     def places(self, keys: Iterable[Any] | None, where: str = "") -> list[int]:
         """Of one key or several or, given None, of every series in order of key and then every total."""
@@ -42,6 +41,8 @@ class Names:
         return [self.place(key, where) for key in ([keys] if is_one else keys)]
 
     def by_text(self, values: Mapping[Any, Value] | None, where: str) -> dict[str, Value]:
-        if values is not None and not hasattr(values, "items"):
+        if values is None:
+            return {}
+        if not hasattr(values, "items"):
             raise InputError(f"{where} must map series to values, got {values!r}")
-        return {self.texts[self.place(key, where)]: value for key, value in (() if values is None else values.items())}
+        return {self.texts[self.place(key, where)]: value for key, value in values.items()}

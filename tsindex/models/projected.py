@@ -51,9 +51,11 @@ def covariance(session: Session, name: str, series: Iterable[Any], horizon: int,
 
 
 def sample(session: Session, name: str, paths: int, horizon: int | None, seed: int | None, scenario: Scenario) -> Paths:
-    paths, seed = whole_number(paths, "paths", 1), None if seed is None else whole_number(seed, "seed", 0)
+    paths = whole_number(paths, "paths", 1)
+    seed = None if seed is None else whole_number(seed, "seed", 0)
     with _fit(session, name, horizon) as (fit, horizon):
-        places, values = fit.names.places(None), _project(fit, horizon, scenario).sample(paths, seed)
+        places = fit.names.places(None)
+        values = _project(fit, horizon, scenario).sample(paths, seed)
         return Paths([fit.names.keys[place] for place in places], _times(fit, horizon), values[:, :, places])
 
 

@@ -1,6 +1,7 @@
 """What can be read of a model without its state: its issued forecasts, alerts, events, graph and latest readings."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,8 @@ def forecasts(
 ) -> Rows[Forecast] | None:
     """From the latest issue, or None if that does not hold them."""
     model = models.read(session, name)
-    (horizon, level), progress = converting.horizon_and_level(model, horizon, level), definition.fitted(model)
+    horizon, level = converting.horizon_and_level(model, horizon, level)
+    progress = definition.fitted(model)
     if progress is None or progress.origin is None or horizon > model.horizon or level != model.level:
         return None
     names = _names(model, progress.series)
@@ -55,8 +57,11 @@ def alerts(session: Session, name: str, since: Any, until: Any, series: Iterable
 
 
 def events(session: Session, name: str) -> Rows[Event]:
-    model, rows = models.read(session, name), models.events(session, name)
-    grid, names = grid_of(model.source.time_type.kind, Step(1), model.timezone), _names(model, [row[1] for row in rows])
+    model = models.read(session, name)
+    rows = models.events(session, name)
+    names = _names(model, [key for _, key, *_ in rows])
+    # Any step will do for turning instants into times, and the model may not know its own yet.
+    grid = grid_of(model.source.time_type.kind, Step(1), model.timezone)
     return Rows(
         Event,
         (
@@ -69,10 +74,10 @@ def events(session: Session, name: str) -> Rows[Event]:
 def graph(session: Session, name: str) -> tuple[list[tuple[Any, Any, int]], list[list[Any]]]:
     model = models.read(session, name)
     learned = model.progress.learned if model.progress else None
-    declared = [] if model.edges == "learn" else model.edges
-    edges, groups = (learned["edges"], learned["groups"]) if learned else (declared, model.groups)
-    key = _names(model, {text for members in [*(edge[:2] for edge in edges), *groups] for text in members}).key
-    return [(key[parent], key[child], lag) for parent, child, lag in edges], [list(map(key.get, g)) for g in groups]
+    edges, groups = (learned["edges"], learned["groups"]) if learned else (model.declared_edges, model.groups)
+    key = _names(model, set(chain(*groups, *(edge[:2] for edge in edges)))).key
+    keyed_edges = [(key[parent], key[child], lag) for parent, child, lag in edges]
+    return keyed_edges, [[key[member] for member in group] for group in groups]
 
 
 def recent(

@@ -26,9 +26,9 @@ def issue(session: Session, model: StoredModel, fit: Fit, first: int) -> int:
 def replace_alerts(
     session: Session, model: StoredModel, grid: Grid, alerts: list[Alert], oldest: int, start: int
 ) -> None:
-    times, began = grid.instants(np.array([(a.step, a.since) for a in alerts], np.int64).reshape(-1, 2)).T.tolist()
-    records = [
-        alert._asdict() | {"time": time, "since": since} | {f: converting.finite(getattr(alert, f)) for f in _SIZES}
-        for alert, time, since in zip(alerts, times, began, strict=True)
-    ]
+    steps = np.array([(alert.step, alert.since) for alert in alerts], np.int64).reshape(-1, 2)
+    records = []
+    for alert, (time, since) in zip(alerts, grid.instants(steps).tolist(), strict=True):
+        sizes = {size: converting.finite(getattr(alert, size)) for size in _SIZES}
+        records.append(alert._asdict() | sizes | {"time": time, "since": since})
     issues.replace_alerts(session, model.id, oldest, start, grid.time_type.is_clock, records)

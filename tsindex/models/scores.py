@@ -10,6 +10,8 @@ from tsindex.forecast.calendar import DAY, YEAR
 from tsindex.models.results import Score
 from tsindex.rows import Rows
 
+_LONGEST_PERIOD = 86_400  # steps
+
 
 class Baseline:
     """Forecasts the latest value seen at the same point of a season of `period` steps."""
@@ -33,12 +35,17 @@ class Baseline:
 
 
 def baselines(settings: Settings, series: int) -> dict[str, Baseline]:
-    """The season is a day for shorter steps, a week for days, and a year for weeks and months."""
-    step, period = settings.step_seconds, settings.period or 1
-    if step and not settings.period:
-        period = round((DAY if step < DAY else 7 * DAY if step < 7 * DAY else YEAR) / step)
-    seasonal = {"seasonal": Baseline(period, series)} if 1 < period <= DAY else {}
+    period = settings.period or _natural_period(settings.step_seconds)
+    seasonal = {"seasonal": Baseline(period, series)} if 1 < period <= _LONGEST_PERIOD else {}
     return {"last value": Baseline(1, series), **seasonal}
+
+
+def _natural_period(step_seconds: float | None) -> int:
+    """The steps in a day if they are shorter, in a week if they are days, and otherwise in a year."""
+    if not step_seconds:
+        return 1
+    season = next((length for length in (DAY, 7 * DAY) if step_seconds < length), YEAR)
+    return round(season / step_seconds)
 
 
 def scores(
@@ -46,28 +53,30 @@ def scores(
 ) -> Rows[Score]:
     """Forecasts are [time, horizon, name]. A baseline with no season to look back on gives the last value."""
     rows: Rows[Score] = Rows(Score)
+    truth, true_totals = actual[:, :series], actual[:, series:]
     for ahead in range(forecasts.mean.shape[1]):
-        at = Marginals(*(field[:, ahead] for field in forecasts))
+        of_series = Marginals(*(field[:, ahead, :series] for field in forecasts))
         guesses = {name: next(by_ahead) for name, by_ahead in others.items()}
-        for method, names in (("model", slice(series)), ("totals", slice(series, None))):
-            truth = actual[:, names]
-            scored = ~np.isnan(at.mean[:, names] - truth)
-            if not truth.shape[1]:
-                continue
-            truth, model = truth[scored], Marginals(*(field[:, names][scored] for field in at))
-            score = _errors(method, ahead + 1, model.mean - truth)
-            if len(truth):
-                lower, upper = model.interval(level)
-                score = score._replace(
-                    coverage=float(np.mean((lower <= truth) & (truth <= upper))),
-                    lpl=float(np.nansum(model.log_density(truth))),
-                    joint_lpl=joint if (method, ahead) == ("model", 0) else None,
-                )
-            rows.append(score)
-            for name, values in guesses.items() if method == "model" else ():
-                guess = np.where(np.isnan(values), guesses["last value"], values)
-                rows.append(_errors(name, ahead + 1, guess[scored] - truth))
+        rows.append(_score("model", ahead + 1, of_series, truth, level, joint if ahead == 0 else None))
+        scored = ~np.isnan(of_series.mean - truth)
+        for name, values in guesses.items():
+            guess = np.where(np.isnan(values), guesses["last value"], values)
+            rows.append(_errors(name, ahead + 1, guess[scored] - truth[scored]))
+        if true_totals.shape[1]:
+            of_totals = Marginals(*(field[:, ahead, series:] for field in forecasts))
+            rows.append(_score("totals", ahead + 1, of_totals, true_totals, level, None))
     return rows
+
+
+def _score(method: str, horizon: int, forecasts: Marginals, truth: Floats, level: float, joint: float | None) -> Score:
+    scored = ~np.isnan(forecasts.mean - truth)
+    forecasts, truth = Marginals(*(field[scored] for field in forecasts)), truth[scored]
+    score = _errors(method, horizon, forecasts.mean - truth)
+    if not len(truth):
+        return score
+    lower, upper = forecasts.interval(level)
+    coverage = float(np.mean((lower <= truth) & (truth <= upper)))
+    return score._replace(coverage=coverage, lpl=float(np.nansum(forecasts.log_density(truth))), joint_lpl=joint)
 
 
 def _errors(method: str, horizon: int, errors: Floats) -> Score:

@@ -42,26 +42,34 @@ def leave_for_next_process(model: str, version: str, fit: Fit) -> None:
 
 def restore(session: Session, model: StoredModel, progress: Progress, stop: int) -> tuple[Fit, bool]:
     """The state after the steps before `stop`, for the series and events of `progress`, and whether it was replayed."""
-    version, fit = _remembered.pop(model.id, (None, None))
-    if fit and version == progress.version and fit.stop == stop:
-        if len(fit.network.series) < len(progress.series):
-            fewer, fit = fit.arrays(), Fit(model, progress, fit.grid)
-            for name, array in fit.arrays().items():
-                array[: len(fewer[name])] = fewer[name]
-        fit.know(progress.events)
+    if fit := _recall(model, progress, stop):
         return fit, False
-    del fit
-    restored, history = Fit(model, progress, grid_for(model, progress)), History(session, model.id)
-    loaded = state_file.load(model.id, f"{progress.version}.{stop}", restored.arrays().values())
+    fit = Fit(model, progress, grid_for(model, progress))
+    loaded = state_file.load(model.id, f"{progress.version}.{stop}", fit.arrays().values())
     if loaded:
-        return restored, False
-    if loaded is not None:
-        restored = Fit(model, progress, restored.grid)
-    history.load_checkpoint(stop, restored.arrays())
-    start = EARLIEST if restored.stop is None else restored.stop
+        return fit, False
+    if loaded is not None:  # A damaged file has spoiled the arrays.
+        fit = Fit(model, progress, fit.grid)
+    history = History(session, model.id)
+    history.load_checkpoint(stop, fit.arrays())
+    start = EARLIEST if fit.stop is None else fit.stop
     for block in _merged(history, start, stop, len(progress.series)):
-        restored.feed(block.between(start, stop))
-    return restored, restored.stop is not None
+        fit.feed(block.between(start, stop))
+    return fit, fit.stop is not None
+
+
+def _recall(model: StoredModel, progress: Progress, stop: int) -> Fit | None:
+    """The state in memory if it is the wanted one, with a row for any new series. Any other is let go."""
+    version, fit = _remembered.pop(model.id, (None, None))
+    if fit is None or version != progress.version or fit.stop != stop:
+        return None
+    if len(fit.network.series) < len(progress.series):
+        known = fit.arrays()
+        fit = Fit(model, progress, fit.grid)
+        for name, array in fit.arrays().items():
+            array[: len(known[name])] = known[name]
+    fit.set_events(progress.events)
+    return fit
 
 
 def _merged(history: History, start: int, stop: int, series: int) -> Iterator[Block]:

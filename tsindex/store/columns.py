@@ -25,6 +25,7 @@ _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _POSTGRES_EPOCH = 946_684_800_000_000
 
+_BOOLEANS = {"f": False, "false": False, "0": False, "t": True, "true": True, "1": True}
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "text": str,
     "citext": str.lower,
@@ -32,7 +33,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "float": float,
     "numeric": Decimal,
     "uuid": UUID,
-    "bool": lambda text: ["f", "t", "false", "true", "0", "1"].index(text.lower()) % 2 == 1,
+    "bool": lambda text: _BOOLEANS[text.lower()],
     "date": date.fromisoformat,
     "timestamp": datetime.fromisoformat,
     "timestamptz": datetime.fromisoformat,
@@ -56,9 +57,11 @@ class KeyType:
         try:
             if len(self.kinds) == 1:
                 return _PARSERS[self.kinds[0]](str(key))
-            parts = (json.loads(key) if isinstance(key, str) else key) if key else ()
+            parts = key or ()
+            if isinstance(parts, str):
+                parts = json.loads(parts)
             return tuple(_PARSERS[kind](str(part)) for kind, part in zip(self.kinds, parts, strict=True)) or None
-        except (ValueError, TypeError, ArithmeticError):
+        except (ValueError, TypeError, KeyError, ArithmeticError):
             expected = f"of type ({', '.join(self.kinds)})" if self.kinds else "None, as there is no series column"
             raise InputError(f"expected a series {expected}, got {key!r}") from None
 

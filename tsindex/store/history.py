@@ -44,8 +44,9 @@ class History:
     def journal(self, start: int, stop: int) -> Iterator[tuple[int, Floats]]:
         """The first step and the buckets of each entry that reaches between `start` and `stop`."""
         while start < stop and (entries := self._fetch("journal", start, stop)):
-            for first, start, series, buckets in entries:
-                yield first, np.frombuffer(buckets, "<f8").reshape(start - first, series, -1)
+            for first, end, series, buckets in entries:
+                yield first, np.frombuffer(buckets, "<f8").reshape(end - first, series, -1)
+                start = end
 
     def add_to_journal(self, first: int, buckets: Floats) -> None:
         steps, series, _ = buckets.shape

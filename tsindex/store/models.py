@@ -66,6 +66,10 @@ class StoredModel:
     progress: Progress | None
     now: int
 
+    @property
+    def declared_edges(self) -> list[list[Any]]:
+        return [] if isinstance(self.edges, str) else self.edges
+
 
 _AS_DECLARED = (
     *("name", "id", "target", "predictors", "aggregate", "timezone", "horizon", "level"),
@@ -100,12 +104,13 @@ def version(session: Session, model: str) -> str | None:
     return found
 
 
-def save_progress(session: Session, model: str, before: Progress | None, after: Progress) -> None:
-    if before is None:
-        session.fetch(query("models.start_progress"), json.dumps({"model": model, **after._asdict()}))
-    else:
-        changed = {field: new for field, old, new in zip(Progress._fields, before, after, strict=True) if new != old}
-        session.fetch(query("models.save_progress"), model, json.dumps(changed))
+def start_progress(session: Session, model: str, progress: Progress) -> None:
+    session.fetch(query("models.start_progress"), json.dumps({"model": model, **progress._asdict()}))
+
+
+def save_progress(session: Session, model: str, before: Progress, after: Progress) -> None:
+    changed = {field: new for field, old, new in zip(Progress._fields, before, after, strict=True) if new != old}
+    session.fetch(query("models.save_progress"), model, json.dumps(changed))
 
 
 def drop_progress(session: Session, model: str) -> None:
@@ -130,7 +135,9 @@ def as_json(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    return float(value) if isinstance(value, Decimal) else value.tolist() if hasattr(value, "tolist") else str(value)
+    if isinstance(value, Decimal):
+        return float(value)
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def add_event(session: Session, name: str, series: str, values: Iterable[Any], label: str | None) -> int:
