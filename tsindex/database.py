@@ -16,7 +16,7 @@ from tsindex.errors import InputError
 from tsindex.learning.options import LearnOptions
 from tsindex.loading.options import FileOptions
 from tsindex.rows import Rows
-from tsindex.store import changes, fast_path, install, tables
+from tsindex.store import changes, install, plpython_switch, tables
 from tsindex.store.catalog import INDEXES, MODELS
 from tsindex.store.client import Borrowed, ClientSession, Pool
 from tsindex.store.columns import Length, length_text
@@ -50,7 +50,7 @@ def connect(
         url = embedded.start()
     url = re.sub(r"^postgresql\+\w+://", "postgresql://", url)
     database = Database(Pool(url), url=url, threads=threads, cluster=cluster)
-    with database.session():
+    with database.session():  # A server that cannot be reached is reported now, not at the first use.
         return database
 
 
@@ -80,7 +80,8 @@ class Database(Host):
             changed = install.install(session, extension=extension)
             if plpython is None:
                 return changed
-            return (fast_path.turn_on(session, python_path) if plpython else fast_path.turn_off(session)) or changed
+            switched = plpython_switch.turn_on(session, python_path) if plpython else plpython_switch.turn_off(session)
+            return switched or changed
 
     def uninstall(self) -> bool:
         """Remove every index, model and trigger, and the schema. Says whether tsindex was installed."""
@@ -111,7 +112,8 @@ class Database(Host):
         from tsindex.search.refresh import create
 
         radius = None if radius is None else whole_number(radius, "radius", 0)
-        columns, kind = (names(series), time, names(channels)), "series" if match is None else match
+        columns = names(series), time, names(channels)
+        kind = "series" if match is None else match
         create(self, name, (table, *columns, kind, normalize, radius, length_text(step), length_text(max_gap)))
         if match is None and (doubt := advice.about_windows(self, name)):
             warnings.warn(doubt, stacklevel=2)
