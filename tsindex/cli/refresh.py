@@ -81,7 +81,7 @@ def status(db: "Database", /, check: bool, output_format: str) -> None:
     """Show how each index and model is doing."""
     rows = db.status()
     if output_format == "table":
-        rows[:] = [row._make(map(_to_the_second, row)) for row in rows]
+        rows[:] = [type(row)(*map(_to_the_second, row)) for row in rows]
     print_rows(rows, output_format)
     if check:
         _fail_on([f"{row.kind} {row.name}: {row.problem}" for row in rows if row.problem])
