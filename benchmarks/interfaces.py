@@ -43,7 +43,8 @@ def declare(db: tsindex.Database, name: str, series: int, rows: int) -> SearchIn
     )
     with tempfile.TemporaryDirectory() as folder:
         walks = rng.normal(size=(series, rows, 2)).cumsum(axis=1).reshape(-1, 2)
-        file, columns = Path(folder, "walks.csv"), np.column_stack([*np.divmod(np.arange(len(walks)), rows), walks])
+        columns = np.column_stack([*np.divmod(np.arange(len(walks)), rows), walks])
+        file = Path(folder, "walks.csv")
         np.savetxt(file, columns, "%d,%d,%.5f,%.5f", header="site,time,a,b", comments="")
         db.load(file, name)
     db.create_index(
@@ -55,11 +56,9 @@ def declare(db: tsindex.Database, name: str, series: int, rows: int) -> SearchIn
 @contextmanager
 def ways(db: tsindex.Database, declared: SearchIndex, query: Any) -> Iterator[dict[str, Callable[[], Any]]]:
     assert db.url
-    url, name, sites = (
-        sa.make_url(db.url).set(drivername="postgresql+psycopg"),
-        declared.name,
-        sa.table("sites", sa.column("id")),
-    )
+    url = sa.make_url(db.url).set(drivername="postgresql+psycopg")
+    name = declared.name
+    sites = sa.table("sites", sa.column("id"))
     engine = sa.create_engine(url, execution_options={"tsindex_threads": 1})
     async_engine = create_async_engine(url, execution_options={"tsindex_threads": 1})
 

@@ -75,7 +75,7 @@ def _stable_networks(count, **options):
 
 def _simulated_rows(db):
     for count, seeds in (8, 20), (30, 5), (100, 2), (1_000, 1):
-        for memory, lagged in ((0.0, 0.0), (0.4, 0.3))[count == 1_000 :]:
+        for memory, lagged in [(0.4, 0.3)] if count == 1_000 else [(0.0, 0.0), (0.4, 0.3)]:
             networks = list(itertools.islice(_stable_networks(count, memory=memory, lagged=lagged), seeds))
             start = time.perf_counter()
             graphs = [learned(db, network.values) for network in networks]

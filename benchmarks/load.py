@@ -8,6 +8,7 @@ from pathlib import Path
 import duckdb
 
 from benchmarks.support import print_table, scratch_database, side_by_side
+from benchmarks.tables import execute
 
 READINGS = """
 SELECT 'site' || i // 10000 AS site, TIMESTAMP '2024-01-01' + INTERVAL (i % 10000 * 5) MINUTE AS time,
@@ -39,18 +40,15 @@ SPELLINGS = {
 
 def respelled(csv):
     for name, respell in SPELLINGS.items():
-        file = csv.with_name(f"{name}.csv" + ".gz" * (name == "gzip"))
+        file = csv.with_name("gzip.csv.gz" if name == "gzip" else f"{name}.csv")
         file.write_bytes(respell(csv.read_bytes()))
         yield file
 
 
-def run(db, statement, file=None):
-    with db.session() as session:
-        if not file:
-            return session.fetch(statement)
-        with session.connection.cursor().copy(statement) as copy, file.open("rb") as source:
-            while chunk := source.read(1 << 16):
-                copy.write(chunk)
+def copy_in(db, statement, file):
+    with db.session() as session, session.connection.cursor().copy(statement) as copy, file.open("rb") as source:
+        while chunk := source.read(1 << 16):
+            copy.write(chunk)
 
 
 def measure(db, folder, name, select):
@@ -59,18 +57,20 @@ def measure(db, folder, name, select):
         duckdb.execute(f"COPY ({select}) TO '{file}'")
     sources = [csv, *respelled(csv), parquet, duckdb.sql(select).df()]
     db.load(csv, "loaded", "replace")
-    run(db, "DROP TABLE IF EXISTS copied")
-    run(db, "CREATE TABLE copied (LIKE loaded)")
+    execute(db, "DROP TABLE IF EXISTS copied")
+    execute(db, "CREATE TABLE copied (LIKE loaded)")
 
     def copy():
-        run(db, "TRUNCATE copied")
-        run(db, "COPY copied FROM STDIN (FORMAT csv, HEADER)", csv)
+        execute(db, "TRUNCATE copied")
+        copy_in(db, "COPY copied FROM STDIN (FORMAT csv, HEADER)", csv)
 
     loads = [lambda source=source: db.load(source, "loaded", "replace") for source in sources]
     raw, *seconds = side_by_side(copy, *loads, repeats=3)
     for load in loads:
         load()
-        assert not run(db, "(TABLE loaded EXCEPT ALL TABLE copied) UNION ALL (TABLE copied EXCEPT ALL TABLE loaded)")
+        assert not execute(
+            db, "(TABLE loaded EXCEPT ALL TABLE copied) UNION ALL (TABLE copied EXCEPT ALL TABLE loaded)"
+        )
     return name, raw, *(taken / raw for taken in seconds)
 
 

@@ -96,7 +96,8 @@ def longer_history(series=40):
             rounds = [[feed.refresh(remembered=remembered) for feed in (short, long)] for _ in range(2 * STEPS)]
             week, ten_weeks = np.median(rounds, axis=0).tolist()
             yield worker, week * 1e3, ten_weeks * 1e3, ten_weeks / week
-        short.check(), long.check()
+        short.check()
+        long.check()
 
 
 def more_series():

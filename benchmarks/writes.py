@@ -27,16 +27,9 @@ _CASES = [
 
 def _latency(cluster, script, transactions, synchronous):
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "insert.sql").write_text(script)
-        command = [
-            cluster.programs / "pgbench",
-            "-n",
-            "-t",
-            str(transactions),
-            "-f",
-            f"{folder}/insert.sql",
-            cluster.url,
-        ]
+        file = Path(folder, "insert.sql")
+        file.write_text(script)
+        command = [cluster.programs / "pgbench", "-n", "-t", str(transactions), "-f", file, cluster.url]
         environment = os.environ | {"PGOPTIONS": f"-c synchronous_commit={synchronous}"}
         report = subprocess.check_output(command, env=environment, text=True)
     return 1e3 / float(re.search(r"tps = ([\d.]+)", report)[1])
