@@ -63,6 +63,6 @@ def test_dump_and_restore_keep_matches_and_forecasts(extension_server, extension
             assert answers(restored) == answers(first) != expected
 
             # Sequences carry on from where they were.
-            restored.create_index("second", **COLUMNS, channels=["flow"])
+            restored.create_index("second", **COLUMNS, channels=["flow"], match="series")
             assert restored.uninstall()
             write(restored, HOURS, 531, 531)
