@@ -11,17 +11,17 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from tsindex import workers
-from tsindex.arguments import whole_number
+from tsindex.arguments import names, whole_number
 from tsindex.errors import InputError
 from tsindex.learning.options import LearnOptions
 from tsindex.loading.options import FileOptions
 from tsindex.rows import Rows
 from tsindex.store import changes, install, plpython_switch, tables
 from tsindex.store.catalog import INDEXES, MODELS
-from tsindex.store.client import Borrowed, ClientSession, Pool
+from tsindex.store.client import Borrowed, ClientSession
 from tsindex.store.columns import Length, length_text
+from tsindex.store.pool import Pool
 from tsindex.store.session import Host, Session
-from tsindex.store.source import names
 
 if TYPE_CHECKING:
     from tsindex.learning.graph import Graph

@@ -9,7 +9,7 @@ from table_scan import COLUMNS, CREATE, assert_same, fill, scan
 
 import tsindex
 from tsindex import cache, warping
-from tsindex.search import view
+from tsindex.search import attempts
 from tsindex.store import indexes
 
 QUERY = np.full((3, 2), 77.0)
@@ -19,7 +19,7 @@ SETTINGS = {"match": "windows", "normalize": "none"}
 @pytest.fixture
 def guessing(db, sql, monkeypatch):
     """Gives a handle whose next search will be a guess."""
-    monkeypatch.setattr(view, "_QUICK_SECONDS", np.inf)
+    monkeypatch.setattr(attempts, "_QUICK_SECONDS", np.inf)
     sql.execute(CREATE)
     fill(sql, np.random.default_rng(0))
     db.create_index("i", **COLUMNS, **SETTINGS)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsindex import limits
+from tsindex.arguments import names
 from tsindex.arrays import Ints
 from tsindex.buckets import sums
 from tsindex.buckets.grid import Step, grid_of, step_between
@@ -19,7 +20,7 @@ from tsindex.forecast.structure.seasons import without_seasons
 from tsindex.store import models, source, tables
 from tsindex.store.columns import KeyType, Length
 from tsindex.store.session import Session
-from tsindex.store.source import EARLIEST, LATEST, Readings, Source, names
+from tsindex.store.source import EARLIEST, LATEST, Readings, Source
 
 _LATEST_STEPS = 20_000
 _LATEST_VALUES = 10_000_000

@@ -8,7 +8,7 @@ from typing import Unpack
 from tsindex.errors import InputError
 from tsindex.loading.files import readable
 from tsindex.loading.layout import Layout, find_layout
-from tsindex.loading.load import open_source
+from tsindex.loading.opening import open_source
 from tsindex.loading.options import FileOptions, brief, check_options, option
 
 _ENDS = [("parent", "child"), ("from", "to"), ("source", "target"), ("upstream", "downstream")]

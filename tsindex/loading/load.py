@@ -8,18 +8,17 @@ is read once.
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from pathlib import Path
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from tsindex import limits, progress
 from tsindex.errors import InputError
 from tsindex.loading.columns import Column, for_integers
 from tsindex.loading.files import readable
-from tsindex.loading.layout import Layout, find_layout
+from tsindex.loading.layout import find_layout
+from tsindex.loading.opening import open_source
 from tsindex.loading.options import FileOptions, check_choice, check_options, listed, option
 from tsindex.loading.source import Source
-from tsindex.loading.text import TextSource
 from tsindex.loading.unpivot import Unpivot
 from tsindex.store import tables
 from tsindex.store.session import Session
@@ -58,14 +57,6 @@ def load(session: Session, origin: Any, name: str, settings: Settings, options: 
                 if saw_all:
                     raise
                 rows = _WIDENING * max(rows, source.rows_read)
-
-
-def open_source(origin: Path | Any, layout: Layout | None, options: FileOptions) -> AbstractContextManager[Source]:
-    if layout:
-        return nullcontext(TextSource(origin, layout, options))
-    from tsindex.loading import typed
-
-    return typed.opened(origin, options)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from tsindex.errors import InputError, LimitError
 from tsindex.loading.columns import StrayCellError
 from tsindex.loading.files import readable
 from tsindex.loading.layout import Layout, find_layout
-from tsindex.loading.load import open_source
+from tsindex.loading.opening import open_source
 from tsindex.loading.options import FileOptions, brief, check_options, option
 
 

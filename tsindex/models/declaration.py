@@ -7,12 +7,11 @@ from numbers import Real
 from typing import Any, Literal, TypedDict, Unpack
 
 from tsindex import limits
-from tsindex.arguments import whole_number
+from tsindex.arguments import names, whole_number
 from tsindex.errors import InputError
 from tsindex.learning.graph import for_model
 from tsindex.store.columns import Length, key_text, length_text
 from tsindex.store.models import as_json
-from tsindex.store.source import names
 
 
 class ModelOptions(TypedDict, total=False):

@@ -1,6 +1,6 @@
 """Noticing an index of whole series whose user probably wants windows."""
 
-from tsindex.search.view import with_view
+from tsindex.search.attempts import with_view
 from tsindex.store.session import Host
 
 _LONG_SERIES = 500  # rows; gestures and heartbeats are shorter

@@ -1,6 +1,6 @@
 """Reading batches of a table and encoding them as segments, here or on other threads and machines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -62,16 +62,20 @@ def changed(session: Session, index: IndexState, ranges: Ranges, kept: Layout) -
 def _build(session: Session, index: IndexState, ranges: Ranges | None, kept: Layout | None = None) -> Built:
     rows, repeats = tidy(source.read(session, index.source, ranges, index.margin), index, whole=ranges is None)
     pieces = split(index, _needed(rows, kept or Layout.empty(index)))
-    counts = [
-        sum(repeats[piece] for piece in zip(*segment.outline.ranges[:2], strict=True)) if repeats else 0
-        for segment in pieces
-    ]
-    return Built(list(map(FreshSegment.encoded, pieces, counts)), Scales.of(rows))
+    return Built([segment.encoded(_repeats_in(segment, repeats)) for segment in pieces], Scales.of(rows))
+
+
+def _repeats_in(segment: FreshSegment, repeats: Mapping[tuple[str, int], int]) -> int:
+    """`repeats` counts the repeated times of each piece, by its key and start."""
+    if not repeats:
+        return 0
+    ranges = segment.outline.ranges
+    return sum(repeats[piece] for piece in zip(ranges.keys, ranges.start, strict=True))
 
 
 def _build_elsewhere(job: _Job) -> Built | None:
     """None leaves the batch to the refresh's own connection."""
-    from tsindex.store.client import Pool
+    from tsindex.store.pool import Pool
 
     pool = Pool(job.url)
     try:

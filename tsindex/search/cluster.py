@@ -70,7 +70,7 @@ def _result(cluster: workers.Cluster, future: Any) -> list[warping.Found] | None
 
 
 def _search_share(share: _Share) -> list[warping.Found] | None:
-    from tsindex.store.client import shared_pool
+    from tsindex.store.pool import shared_pool
 
     try:
         with shared_pool(share.url).session() as session, fetching_through(session):

@@ -65,12 +65,15 @@ def stretch(layout: Layout, key: Any, start: Any, end: Any, length: int | None) 
 
 def _chosen(layout: Layout, among: Iterable[Any]) -> Ints:
     """The distinct codes of these keys."""
-    is_simple_array = isinstance(among, np.ndarray) and among.dtype.kind in "iuU"
-    keys, last = np.asarray(among).tolist() if is_simple_array else list(among), _last_chosen.get(layout.keys)
+    if isinstance(among, np.ndarray) and among.dtype.kind in "iuU":
+        among = among.tolist()
+    keys = list(among)
+    last = _last_chosen.get(layout.keys)
     if last and last[0] == keys:
         return last[1]
     # Keys that come in their own type, as long lists do, need no parsing.
-    is_plain = set(map(type, keys)) <= {*map(type, layout.keys.values[:1])} & _PLAIN_KEYS
+    own_type = type(next(iter(layout.keys.values), None))
+    is_plain = own_type in _PLAIN_KEYS and set(map(type, keys)) <= {own_type}
     if not is_plain or ((codes := layout.keys.codes(keys)) < 0).any():
         codes = _codes(layout, keys)
     codes.sort()

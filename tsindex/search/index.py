@@ -10,10 +10,11 @@ from tsindex import warping
 from tsindex.arrays import Floats
 from tsindex.rows import Rows
 from tsindex.search import filters
+from tsindex.search.attempts import with_view
 from tsindex.search.refresh import refresh
 from tsindex.search.results import Match, Stretch
 from tsindex.search.searching import Search, SearchOptions, as_query
-from tsindex.search.view import View, with_view
+from tsindex.search.view import View
 from tsindex.store import indexes
 from tsindex.store.changes import Refreshed
 from tsindex.store.handle import Handle

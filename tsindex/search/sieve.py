@@ -16,11 +16,12 @@ from tsindex.arrays import Ints
 from tsindex.errors import InputError
 from tsindex.rows import Rows
 from tsindex.search import filters
+from tsindex.search.attempts import with_view
 from tsindex.search.candidates import Allowed
 from tsindex.search.intervals import complement, intersect, spread, union
 from tsindex.search.results import Match
 from tsindex.search.searching import Search, SearchOptions, as_matches, as_query
-from tsindex.search.view import View, with_view
+from tsindex.search.view import View
 from tsindex.store.session import Host, Session
 
 Judge = Callable[[Sequence[Sequence[Any]]], list[int]]
@@ -82,7 +83,8 @@ class _Sieve:
             if failed and not self._judge_series():
                 self._judge_windows(found.position[failed], reach)
                 reach *= 2
-            count = count and 2 * count
+            if count:
+                count *= 2
 
     def _within(self) -> Allowed | None:
         if not len(self._banned[0]):

@@ -1,47 +1,35 @@
 """An index as the caller's transaction sees it: its stored segments, overridden by stretches read from the table.
 
 One statement gives a stamp of the segment list and the pending changes. While the stamp stays the same, the view
-made for it is used again, and that statement is the search's only round trip. A quick search of a quiet
-index runs while the server is answering, and its result counts only if the stamp is the expected one.
+made for it is used again, and that statement is the search's only round trip.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 from itertools import compress, pairwise
 from math import inf
-from time import perf_counter
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tsindex import limits
 from tsindex.arrays import Ints
-from tsindex.errors import TsindexError
 from tsindex.search.candidates import Candidates, stretch_edges
 from tsindex.search.layout import Layout
 from tsindex.search.scales import Scales
-from tsindex.search.segment import StoredSegment, fetching_through, spec_of, split
+from tsindex.search.segment import StoredSegment, spec_of, split
 from tsindex.search.tidy import tidy
 from tsindex.store import indexes
 from tsindex.store.indexes import IndexState
 from tsindex.store.segments import MovedOnError
 from tsindex.store.session import Session
 from tsindex.store.source import spans_of
-from tsindex.workers import Result
 
 _GAP_IN_SPACINGS = 5
-_ATTEMPTS = 20
 _MOST_LAYERS = 8
 _MOST_LENGTHS = 8
 _MOST_INDEXES = 64
-# Beside longer work the round trip hardly counts, and doing it twice would.
-_QUICK_SECONDS = 0.005
 
 _latest: OrderedDict[str, "View"] = OrderedDict()
-# The stamp that each session expects for an index, by name.
-_expected: WeakKeyDictionary[Session, dict[str, str | None]] = WeakKeyDictionary()
 
 
 class View:
@@ -76,39 +64,14 @@ class View:
         return stretch_edges(self.layout, self.max_gap)
 
 
-def with_view(session: Session, name: str, work: Callable[[View], Result]) -> Result:
-    """Run `work` on the current view, again if a refresh removes a segment that it had yet to fetch."""
-    expected = _expected.setdefault(session, {})
-
-    def timed(view: View) -> Result:
-        began = perf_counter()
-        result = work(view)
-        if view.is_quiet and perf_counter() - began < _QUICK_SECONDS:
-            expected[name] = view.stamp
-        return result
-
-    with fetching_through(session):
-        guess = _latest.get(indexes.stored_part(expected.pop(name, None)))
-        if guess and guess.stamp and (is_confirmed := indexes.expect_stamp(session, name, guess.stamp)):
-            # An error may come of the guess being out of date. If not, it is raised again below.
-            with suppress(TsindexError):
-                result = timed(guess)
-                if is_confirmed():
-                    return result
-            is_confirmed()
-            expected.pop(name, None)
-        for _ in range(1 if session.autocommit else _ATTEMPTS):
-            try:
-                return timed(_current(session, name))
-            except MovedOnError:
-                continue
-        with session.transaction(snapshot=True):
-            return work(_current(session, name))
+def remembered(stamp: str | None) -> View | None:
+    """The latest view that this process has of the same segments."""
+    return _latest.get(indexes.stored_part(stamp))
 
 
-def _current(session: Session, name: str) -> View:
+def current(session: Session, name: str) -> View:
     stamp = indexes.stamp(session, name)
-    view = _latest.get(indexes.stored_part(stamp))
+    view = remembered(stamp)
     if view is not None and view.stamp == stamp:
         view.is_quiet = True
         return view

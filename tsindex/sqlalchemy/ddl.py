@@ -9,6 +9,7 @@ from psycopg import sql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.schema import ExecutableDDLElement
 
+from tsindex.arguments import names
 from tsindex.store import install
 from tsindex.store.columns import length_text
 from tsindex.store.session import query
@@ -105,8 +106,6 @@ def _index_arguments(
     step: Any = None,
     max_gap: Any = None,
 ) -> dict[str, Any]:
-    from tsindex.store.source import names
-
     columns = {"series": names(series), "time_column": time, "channels": names(channels)}
     lengths = {"step": length_text(step), "max_gap": length_text(max_gap)}
     return {**columns, "match": match, "normalize": normalize, "radius": radius, **lengths}

@@ -10,7 +10,7 @@ from sqlalchemy.schema import SchemaItem
 
 from tsindex.errors import InputError
 from tsindex.sqlalchemy import ddl
-from tsindex.sqlalchemy.matches import Fields, Search, StoredStretch
+from tsindex.sqlalchemy.matches import Fields, PendingSearch, StoredStretch
 from tsindex.sqlalchemy.views import Forecast
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ class SearchIndex(Declaration):
 
         The joins and WHERE of the SELECT that has it apply before `k`, which defaults to 10, or its LIMIT if more.
         """
-        return Search(self.name, self._fields, query, dict(options)).table
+        return PendingSearch(self.name, self._fields, query, dict(options)).table
 
     @cached_property
     def _fields(self) -> Fields:

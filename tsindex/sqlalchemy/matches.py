@@ -21,7 +21,7 @@ from tsindex.errors import InputError
 from tsindex.sqlalchemy import sessions
 from tsindex.sqlalchemy.conditions import Probes, owners
 
-_Values = Mapping["Search", list[str]]
+_Values = Mapping["PendingSearch", list[str]]
 
 _DEFAULT_K = 10
 
@@ -62,7 +62,7 @@ class Fields:
         self.arrays = list(map(_ArrayText, types))
 
 
-class Search:
+class PendingSearch:
     def __init__(self, index: str, fields: Fields, query: Any, options: dict[str, Any]) -> None:
         self._index, self._fields, self._query, self._options = index, fields, query, options
         if hasattr(options.get("among"), "__next__"):
@@ -110,7 +110,7 @@ class Search:
 
 @dataclass(frozen=True)
 class _Column:
-    search: Search
+    search: PendingSearch
     place: int
 
     def __call__(self) -> str:
@@ -125,7 +125,7 @@ def _array(values: Sequence[Any]) -> str:
     return "{" + ",".join(texts) + "}"
 
 
-def _searches(statement: Any) -> dict[Any, Search]:
+def _searches(statement: Any) -> dict[Any, PendingSearch]:
     """The searches in a statement, by the names of their tables. This runs for every statement, so it must be quick."""
     if not isinstance(statement, sa.ClauseElement) or isinstance(statement, sa.TextClause):
         return {}
@@ -145,7 +145,7 @@ def _run_searches(
     if (given := options.get("tsindex_values")) is not None:
         _values.set(given)
     elif searches := _searches(statement):
-        values: dict[Search, list[str]] = {}
+        values: dict[PendingSearch, list[str]] = {}
 
         def execute(probe: Any, trial: _Values) -> list[Any]:
             settings = {

@@ -7,8 +7,8 @@ import platformdirs
 
 from tsindex.errors import ServerError
 from tsindex.store import install
-from tsindex.store.client import Pool
 from tsindex.store.embedded_cluster import Cluster
+from tsindex.store.pool import Pool
 
 # For a few connections that load, sort and read a great deal. Durability stays at PostgreSQL's defaults.
 SETTINGS = {

@@ -140,7 +140,8 @@ def read_pending(session: Session, index: IndexState, known: Ints | None) -> Pen
     with session.guarded():
         params = [index.name, str(index.watch), *params]
         rows = session.fetch(statement, *params) if known is None else look_up(session, statement, source.shape, params)
-    seen, _, sweeping, packed, *_ = rows.pop(next(place for place, row in enumerate(rows) if row[1] is None))
+    header = next(place for place, row in enumerate(rows) if row[1] is None)
+    seen, _, sweeping, packed, *_ = rows.pop(header)
     tokens = np.frombuffer(packed or b"", ">i8").astype(np.int64)
     return Pending(seen, tokens, sweeping > 0, source.decode(rows, index.margin))
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tsindex.arguments import names
 from tsindex.arrays import Floats, Ints
 from tsindex.store.columns import KeyType, Length, TimeType, length_text
 from tsindex.store.session import Session, query
@@ -132,10 +133,6 @@ def spans_of(bounds: Sequence[Sequence[int | None]], margin: int = 0) -> list[Sp
 def array_literal(numbers: Ints) -> str:
     """Far quicker for long arrays than the driver's adapter."""
     return "{" + ",".join(map(str, numbers.tolist())) + "}"
-
-
-def names(columns: str | Sequence[str] | None) -> list[str]:
-    return [] if columns is None else [columns] if isinstance(columns, str) else list(columns)
 
 
 def describe(
