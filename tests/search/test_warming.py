@@ -21,3 +21,10 @@ def test_warming_reaches_every_kernel_of_a_search():
     signatures = dict(map(str.split, lines.splitlines()))
     assert "narrow_down" in signatures
     assert {name: count for name, count in signatures.items() if count != "1"} == {}
+
+
+def test_cached_kernels_load_without_scipy():
+    """Numba imports it for a kernel that uses array methods such as `max`, which slows every command."""
+    program = f"{PROGRAM}\nassert 'scipy.linalg' not in sys.modules"
+    subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, check=True)
+    subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)

@@ -157,9 +157,11 @@ def drop_overshadowed(hits: Any, k: int, length: int, kept: Any) -> int:
     then be dropped, and so can all that are worse than `k` sure ones.
     """
     position, least = np.empty(len(hits), np.int64), np.empty(len(hits))
+    lowest = highest = hits[0].position
     for index, hit in enumerate(hits):
         position[index], least[index] = hit.position, hit.least
-    heap, table = _heap(position, least), _table(min(len(hits), (position.max() - position.min()) // length + 2))
+        lowest, highest = min(lowest, hit.position), max(highest, hit.position)
+    heap, table = _heap(position, least), _table(min(len(hits), (highest - lowest) // length + 2))
     count, sure_count, sure_most = 0, 0, 0.0
     for size in range(len(hits), 0, -1):
         index = _pop(heap, size, position, least)
