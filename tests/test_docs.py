@@ -50,7 +50,9 @@ def test_commands_run(page, db, sql):
     Path("jam.csv").write_text("flow,speed\n480,64\n335,55\n325,46\n320,39\n")
     Path("edges.csv").write_text("parent,child\na,c\nb,c\n")
     if script.startswith("tsindex load"):
-        simulate().write_csv("readings.csv")
+        road = simulate()
+        for file, steps in (("readings.csv", slice(-12)), ("today.csv", slice(-12, None))):
+            road._replace(times=road.times[steps], flow=road.flow[steps], speed=road.speed[steps]).write_csv(file)
     else:
         load_readings(db)
     # The monitoring commands use the model and index that its Python made.
