@@ -154,6 +154,18 @@ def test_the_log_shows_only_the_applications_revisions(history, caplog, monkeypa
     assert [message.split()[1] for message in caplog.messages if "Running" in message] == ["upgrade", "downgrade"]
 
 
+def test_the_log_says_what_was_detected(history, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("alembic.autogenerate.tsindex"), "disabled", False)
+    caplog.set_level(logging.INFO, "alembic")
+    for metadata in (schema(), schema(match="windows"), schema(index=False)):
+        history.revise(metadata)
+    assert [message for message in caplog.messages if "tsindex index" in message] == [
+        "Detected added tsindex index '100% :jams'",
+        "Detected changed tsindex index '100% :jams', which will be dropped and made anew",
+        "Detected removed tsindex index '100% :jams'",
+    ]
+
+
 def test_a_declaration_is_enough_for_autogenerate(empty_url):
     script = """
 import sys

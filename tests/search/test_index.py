@@ -185,6 +185,7 @@ def test_bad_searches_are_named(db, readings):
         (lambda: index.nearest(QUERY, since=9, until=2), tsindex.InputError, "after until"),
         (lambda: index.stretch("z"), tsindex.NotFoundError, "no series 'z'; it has 'a', 'b'"),
         (lambda: index.nearest([QUERY, QUERY]), tsindex.InputError, "nearest_many takes several"),
+        (lambda: index.nearest_many(QUERY), tsindex.InputError, "nearest takes a single one"),
         (lambda: index.nearest("jam.csv"), tsindex.InputError, "read_query"),
         (lambda: index.nearest([[1, 2], [3]]), tsindex.InputError, "rows differ in length"),
         (lambda: index.stretch("a", 500), tsindex.InputError, "runs from 0 to 109"),

@@ -1,5 +1,6 @@
 """Noticing added, changed and removed indexes and models, and writing their operations into a revision."""
 
+import logging
 import re
 from typing import Any
 
@@ -13,6 +14,7 @@ from tsindex.alembic.operations import Create, Drop, Install, Operation, Uninsta
 from tsindex.sqlalchemy.ddl import Definition
 from tsindex.sqlalchemy.declarations import declared
 
+_LOG = logging.getLogger("alembic.autogenerate.tsindex")
 _BTREE = re.compile(r"tsindex_\d+_\d+_btree")
 _NOUNS = {"index": "search_index", "model": "forecast_model"}
 
@@ -53,6 +55,9 @@ def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatc
     for key in sorted(present.keys() | wanted.keys()):
         old, new = present.get(key), wanted.get(key)
         if _is_included(context, old, new) and not (old and new and existing.are_same(connection, old, new)):
+            change = "removed" if not new else "changed" if old else "added"
+            remark = ", which will be dropped and made anew" if old and new else ""
+            _LOG.info("Detected %s tsindex %s %r%s", change, *key, remark)
             drops += [Drop(old)] if old else []
             creates += [Create(new)] if new else []
     # The database that a revision is written against may have tsindex when those that it will run on do not.

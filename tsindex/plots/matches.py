@@ -65,7 +65,7 @@ def _path(index: "Index", query: ArrayLike, match: ArrayLike, options: Mapping[s
 
 
 def _heading(match: "Match") -> str:
-    name = "" if match.series is None else f"{label(match.series)}  "
+    name = "" if match.series is None else f"{label(match.series)}: "
     return f"{name}{match.start} to {match.end}"
 
 

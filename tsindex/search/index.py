@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from tsindex import warping
 from tsindex.arrays import Floats
+from tsindex.errors import InputError
 from tsindex.rows import Rows
 from tsindex.search import filters
 from tsindex.search.attempts import with_view
@@ -39,6 +40,8 @@ class Index(Handle[indexes.IndexState]):
         self, queries: Iterable[ArrayLike | Stretch], k: int | None = 10, **options: Unpack[SearchOptions]
     ) -> list[Rows[Match]]:
         """The answer to each query, all from one state of the table."""
+        if getattr(queries, "ndim", None) == 2 and len(self.channels) > 1:
+            raise InputError("expected several queries, got one array of two dimensions", "nearest takes a single one")
         search = Search(list(queries), k, options, self._host)
         with self._host.session() as session:
             return with_view(session, self.name, lambda view: search.matches(view, session))
