@@ -32,7 +32,7 @@ CREATE FUNCTION tsindex._check_series(readings float8[], name text, channels int
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
     width constant integer := coalesce(array_length(readings, 2), 1);
-    shape constant text := 'write it as [length, channels], such as ''{{1,2},{3,4},{5,6}}''';
+    shape constant text := 'write it as [length, channels], such as ''{{1,2},{3,4},{5,6}}'' for 3 steps of 2 channels';
 BEGIN
     IF coalesce(cardinality(readings), 0) = 0 THEN
         PERFORM tsindex._fail('22023', format('%s is %s', name, CASE WHEN readings IS NULL THEN 'NULL' ELSE 'empty' END), shape);

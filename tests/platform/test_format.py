@@ -91,4 +91,4 @@ def test_the_arrays_of_a_model_are_those_of_format_1(db, sql):
 
 
 def test_the_first_revision_is_the_schema_of_format_1():
-    assert zlib.crc32(schema_source().encode()) == 2050602092
+    assert zlib.crc32(schema_source().encode()) == 1155657304
