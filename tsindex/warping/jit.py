@@ -37,8 +37,3 @@ def inner(function: F) -> F:
 def inlined(function: F) -> F:
     """As `inner`, for the body of a hot loop."""
     return _internal(function, _nrt=False, forceinline=True)
-
-
-def merged(function: F) -> F:
-    """Compile a large function as part of its one caller. Apart, all that it calls would be optimised once more."""
-    return _internal(function, inline="always")
