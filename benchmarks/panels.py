@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-from tsindex.forecast import Forecaster, Marginals, Network, Settings, calendar_of
+from tsindex.forecasting.adaptive import Forecaster, Marginals, Network, Settings, calendar_of
 
 MONDAY = np.datetime64("2024-01-01T00:00:00")
 

@@ -8,7 +8,7 @@ import psycopg
 
 from benchmarks.support import print_table, scratch_database, timed
 from tsindex import cache
-from tsindex.models import states
+from tsindex.forecasting import states
 
 # One checkpoint is written in this many steps, so a mean over them bears its share.
 STEPS = 32

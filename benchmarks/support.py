@@ -14,8 +14,8 @@ from unittest.mock import patch
 import psycopg
 
 import tsindex
-from tsindex.store import embedded
-from tsindex.store.embedded_cluster import Cluster
+from tsindex.postgres import embedded
+from tsindex.postgres.embedded_cluster import Cluster
 
 
 def data_folder() -> Path | None:

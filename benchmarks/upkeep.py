@@ -11,7 +11,7 @@ import tsindex
 from benchmarks import tables
 from benchmarks.support import print_table, scratch_database, side_by_side, timed
 from benchmarks.tables import COLUMNS, execute
-from tsindex.store.session import query
+from tsindex.postgres.session import query
 
 # The small index loads the kernels, so that what is timed is the large one's first search.
 _FIRST_SEARCH = """

@@ -3,7 +3,7 @@
 CREATE FUNCTION tsindex._check_options(options jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    -- What each setting must be, and the same as a JSON path. The defaults are in tsindex.forecast.Settings.
+    -- What each setting must be, and the same as a JSON path. The defaults are in tsindex.forecasting.adaptive.Settings.
     rules constant jsonb := '{
         "seasonal": ["true or false", "@.type() == \"boolean\""],
         "monitor": ["true or false", "@.type() == \"boolean\""],

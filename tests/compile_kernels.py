@@ -4,7 +4,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from tsindex.forecast import Forecaster, Network, Settings, calendar_of
+from tsindex.forecasting.adaptive import Forecaster, Network, Settings, calendar_of
 from tsindex.search.warming import compile_kernels
 
 

@@ -39,7 +39,7 @@ def create(sql, hours=240, spare=0):
 
 def forget():
     """As in a new process."""
-    from tsindex.models import states
+    from tsindex.forecasting import states
 
     states._remembered.clear()
 

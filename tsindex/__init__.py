@@ -17,28 +17,28 @@ from tsindex.errors import TsindexError as TsindexError
 if TYPE_CHECKING:
     from tsindex.database import Database as Database
     from tsindex.database import connect as connect
+    from tsindex.forecasting.model import Model as Model
     from tsindex.loading.edges import read_edges as read_edges
     from tsindex.loading.query import read_query as read_query
-    from tsindex.models.model import Model as Model
     from tsindex.rows import Rows as Rows
+    from tsindex.search.engine import align as align
+    from tsindex.search.engine import dtw as dtw
+    from tsindex.search.engine import envelope as envelope
+    from tsindex.search.engine import lb_mv as lb_mv
     from tsindex.search.index import Index as Index
     from tsindex.search.results import Match as Match
     from tsindex.search.results import Stretch as Stretch
-    from tsindex.warping import align as align
-    from tsindex.warping import dtw as dtw
-    from tsindex.warping import envelope as envelope
-    from tsindex.warping import lb_mv as lb_mv
 
 _HOMES = {
-    "align": "warping",
-    "dtw": "warping",
-    "envelope": "warping",
-    "lb_mv": "warping",
+    "align": "search.engine",
+    "dtw": "search.engine",
+    "envelope": "search.engine",
+    "lb_mv": "search.engine",
     "Database": "database",
     "connect": "database",
     "read_edges": "loading.edges",
     "read_query": "loading.query",
-    "Model": "models.model",
+    "Model": "forecasting.model",
     "Rows": "rows",
     "Index": "search.index",
     "Match": "search.results",

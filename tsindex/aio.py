@@ -15,11 +15,11 @@ import psycopg
 from tsindex import database
 from tsindex.database import Database
 from tsindex.errors import InputError
-from tsindex.models.model import Model
+from tsindex.forecasting.model import Model
+from tsindex.postgres.client import Borrowed
+from tsindex.postgres.loop import LoopSession, WorkerSession, in_worker
+from tsindex.postgres.session import Session
 from tsindex.search.index import Index
-from tsindex.store.client import Borrowed
-from tsindex.store.loop import LoopSession, WorkerSession, in_worker
-from tsindex.store.session import Session
 
 Arguments = ParamSpec("Arguments")
 Inner = TypeVar("Inner")

@@ -13,20 +13,20 @@ from psycopg.conninfo import make_conninfo
 from tsindex import workers
 from tsindex.arguments import names, whole_number
 from tsindex.errors import InputError
-from tsindex.learning.options import LearnOptions
+from tsindex.forecasting.learning.options import LearnOptions
 from tsindex.loading.options import FileOptions
+from tsindex.postgres import changes, install, plpython_switch, tables
+from tsindex.postgres.catalog import INDEXES, MODELS
+from tsindex.postgres.client import Borrowed, ClientSession
+from tsindex.postgres.columns import Length, length_text
+from tsindex.postgres.pool import Pool
+from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
-from tsindex.store import changes, install, plpython_switch, tables
-from tsindex.store.catalog import INDEXES, MODELS
-from tsindex.store.client import Borrowed, ClientSession
-from tsindex.store.columns import Length, length_text
-from tsindex.store.pool import Pool
-from tsindex.store.session import Host, Session
 
 if TYPE_CHECKING:
-    from tsindex.learning.graph import Graph
-    from tsindex.models.declaration import ModelOptions
-    from tsindex.models.model import Model
+    from tsindex.forecasting.declaration import ModelOptions
+    from tsindex.forecasting.learning.graph import Graph
+    from tsindex.forecasting.model import Model
     from tsindex.search.index import Index
 
 
@@ -45,7 +45,7 @@ def connect(
         raise InputError(f"expected a database URL or a psycopg connection, got {type(target).__name__}")
     url = target or os.environ.get("TSINDEX_DB")
     if not url:
-        from tsindex.store import embedded
+        from tsindex.postgres import embedded
 
         url = embedded.start()
     url = re.sub(r"^postgresql\+\w+://", "postgresql://", url)
@@ -130,7 +130,7 @@ class Database(Host):
 
     def learn_graph(self, *, table: str, time: str, **options: Unpack[LearnOptions]) -> "Graph":
         """Learn which series drive which. The result can be passed to `create_model`. See docs/learning.md."""
-        from tsindex.learning.learn import learn_graph
+        from tsindex.forecasting.learning.learn import learn_graph
 
         with self.session() as session:
             return learn_graph(self, session, table=table, time=time, **options)
@@ -143,14 +143,14 @@ class Database(Host):
         The main options are `series`, `step`, `edges`, `groups`, `predictors`, `totals`, `timezone` and `horizon`.
         With no `series`, each `target` column is a series. See docs/forecasting.md.
         """
-        from tsindex.models.declaration import sql_arguments
-        from tsindex.models.refresh import create
+        from tsindex.forecasting.declaration import sql_arguments
+        from tsindex.forecasting.refresh import create
 
         create(self, name, sql_arguments(name, table=table, time=time, target=target, **options))
         return self.model(name)
 
     def model(self, name: str) -> "Model":
-        from tsindex.models.model import Model
+        from tsindex.forecasting.model import Model
 
         return Model(self, name).checked()
 

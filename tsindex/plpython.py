@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from tsindex import workers
 from tsindex.errors import InputError, TsindexError
+from tsindex.postgres.backend import Backend, catalog_first, given_keys, given_times
+from tsindex.postgres.columns import key_text
+from tsindex.postgres.format import FORMAT
+from tsindex.postgres.session import Session
 from tsindex.search.attempts import with_view
 from tsindex.search.searching import Search, SearchOptions, located
 from tsindex.search.view import View
 from tsindex.search.warming import compile_kernels
-from tsindex.store.backend import Backend, catalog_first, given_keys, given_times
-from tsindex.store.columns import key_text
-from tsindex.store.format import FORMAT
-from tsindex.store.session import Session
 
 
 class Request(NamedTuple):

@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from tsindex.errors import TsindexError
+from tsindex.postgres.catalog import INDEXES, MODELS, Catalog
+from tsindex.postgres.changes import Outcome, Refreshed
+from tsindex.postgres.session import Host
 from tsindex.rows import Rows
-from tsindex.store.catalog import INDEXES, MODELS, Catalog
-from tsindex.store.changes import Outcome, Refreshed
-from tsindex.store.session import Host
 
 
 def refresh_all(host: Host) -> Rows[Refreshed]:
@@ -32,7 +32,7 @@ def _refresh(host: Host, catalog: Catalog, name: str) -> Outcome:
 
         with host.session() as session:
             return refresh_index(host, session, name, wait=False)
-    from tsindex.models.refresh import refresh as refresh_model
+    from tsindex.forecasting.refresh import refresh as refresh_model
 
     with host.session() as session:
         return refresh_model(host, session, name, wait=False)

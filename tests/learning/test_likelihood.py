@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tsindex.forecast.structure.likelihood import BLOCK, Models, Noise, log_likelihoods
+from tsindex.forecasting.structure.likelihood import BLOCK, Models, Noise, log_likelihoods
 
 
 def naive(regressors, target, discount, prior_variance, noise, noise_discount, burn_in):

@@ -4,9 +4,9 @@ from itertools import combinations, permutations
 import numpy as np
 import pytest
 
-from tsindex.forecast.structure.families import Family
-from tsindex.forecast.structure.groups import chain_components
-from tsindex.forecast.structure.orders import GraphSearch
+from tsindex.forecasting.structure.families import Family
+from tsindex.forecasting.structure.groups import chain_components
+from tsindex.forecasting.structure.orders import GraphSearch
 
 
 def random_tables(count, seed):

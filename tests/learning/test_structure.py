@@ -5,9 +5,9 @@ import pytest
 from scipy.signal import lfilter
 
 from benchmarks.networks import auroc, pairs, recovery, simulate
-from tsindex.forecast.structure import learn as structure
-from tsindex.forecast.structure.design import Panel
-from tsindex.forecast.structure.problem import Link, SearchSettings
+from tsindex.forecasting.structure import learn as structure
+from tsindex.forecasting.structure.design import Panel
+from tsindex.forecasting.structure.problem import Link, SearchSettings
 
 
 def learn(panel, spread=map, **settings):

@@ -11,13 +11,13 @@ import pytest
 from fixtures.servers import kill_server
 
 import tsindex
-from tsindex.store import embedded
-from tsindex.store.embedded_cluster import Cluster
-from tsindex.store.embedded_programs import wheel_programs
-from tsindex.store.format import FORMAT
+from tsindex.postgres import embedded
+from tsindex.postgres.embedded_cluster import Cluster
+from tsindex.postgres.embedded_programs import wheel_programs
+from tsindex.postgres.format import FORMAT
 
 pytestmark = pytest.mark.database
-START = "from tsindex.store import embedded; print(embedded.start())"
+START = "from tsindex.postgres import embedded; print(embedded.start())"
 
 
 def run(url, statement):
@@ -116,13 +116,13 @@ def test_the_wheel_serves_from_a_private_folder_and_data_keeps_its_version(home,
         shutil.copytree(part, site / part.relative_to(oldest.parents[2]))
     private = site / oldest.relative_to(oldest.parents[2])
     monkeypatch.delenv("TSINDEX_PG_BIN", raising=False)
-    monkeypatch.setattr("tsindex.store.embedded_programs._installed_programs", list)
-    monkeypatch.setattr("tsindex.store.embedded_programs.wheel_programs", lambda: [private])
+    monkeypatch.setattr("tsindex.postgres.embedded_programs._installed_programs", list)
+    monkeypatch.setattr("tsindex.postgres.embedded_programs.wheel_programs", lambda: [private])
     cluster = Cluster(home, {"fsync": "off"})
     version = run(cluster.start(), "SHOW server_version")
     cluster.stop()
 
-    monkeypatch.setattr("tsindex.store.embedded_programs.wheel_programs", lambda: [newest, private])
+    monkeypatch.setattr("tsindex.postgres.embedded_programs.wheel_programs", lambda: [newest, private])
     assert run(Cluster(home).start(), "SHOW server_version") == version
     cluster.stop()
     if cluster.programs != private:

@@ -8,9 +8,9 @@ import road
 from road import COLUMNS, EDGES, issued
 
 import tsindex
-from tsindex.models import states
-from tsindex.store.format import FORMAT
-from tsindex.store.install_scripts import SOURCES, schema_source
+from tsindex.forecasting import states
+from tsindex.postgres.format import FORMAT
+from tsindex.postgres.install_scripts import SOURCES, schema_source
 
 QUERY = [300.0, 340, 370, 400]
 NEXT_FORMAT = f"CREATE OR REPLACE FUNCTION tsindex.format_version() RETURNS integer LANGUAGE sql RETURN {FORMAT + 1}"
@@ -60,9 +60,9 @@ def test_a_later_release_upgrades_in_place(db, sql, declared, tmp_path, monkeypa
     (versions / "next.py").write_text(
         f"revision, down_revision = '{FORMAT + 1:04}', '{FORMAT:04}'\ndef upgrade(op): op.execute({NEXT_FORMAT!r})\n"
     )
-    monkeypatch.setattr("tsindex.store.install_scripts.SOURCES", tmp_path)
+    monkeypatch.setattr("tsindex.postgres.install_scripts.SOURCES", tmp_path)
     for module in ("format", "install"):
-        monkeypatch.setattr(f"tsindex.store.{module}.FORMAT", FORMAT + 1)
+        monkeypatch.setattr(f"tsindex.postgres.{module}.FORMAT", FORMAT + 1)
     with pytest.raises(tsindex.TsindexError, match="run `tsindex install`"):
         model.refresh()
     assert (db.install(), db.install()) == (True, False)

@@ -8,9 +8,9 @@ from fixtures.databases import Role
 
 import tsindex
 from benchmarks.support import new_database
-from tsindex.store.format import FORMAT
-from tsindex.store.install import install_statement, uninstall_statement
-from tsindex.store.install_scripts import SOURCES
+from tsindex.postgres.format import FORMAT
+from tsindex.postgres.install import install_statement, uninstall_statement
+from tsindex.postgres.install_scripts import SOURCES
 
 both_modes = pytest.mark.parametrize("extension", [False, True], ids=["plain", "extension"])
 

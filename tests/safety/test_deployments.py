@@ -26,7 +26,7 @@ from safety.common import (
 from table_scan import CREATE, assert_same, fill, scan
 
 import tsindex
-from tsindex.models import states
+from tsindex.forecasting import states
 
 
 @pytest.fixture

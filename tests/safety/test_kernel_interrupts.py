@@ -6,22 +6,22 @@ import sys
 import pytest
 
 SEARCHING = """
-from tsindex import warping
+from tsindex.search import engine
 
-values, offsets, spec = np.random.default_rng(0).normal(size=(500, 1)), np.array([0, 500]), warping.Spec("windows")
-segment = warping.prepare(values, offsets, warping.summarise(values, offsets, spec), spec)
+values, offsets, spec = np.random.default_rng(0).normal(size=(500, 1)), np.array([0, 500]), engine.Spec("windows")
+segment = engine.prepare(values, offsets, engine.summarise(values, offsets, spec), spec)
 
 def calls():
-    part = warping.Part(lambda: segment, offsets[:1], offsets[1:], offsets[:1])
-    warping.search([part], values[:64] + 1, spec, warping.Options(3))
-    warping.align(values[:64], values[64:128])
-    warping.lb_mv(values[:64], values[64:128])
+    part = engine.Part(lambda: segment, offsets[:1], offsets[1:], offsets[:1])
+    engine.search([part], values[:64] + 1, spec, engine.Options(3))
+    engine.align(values[:64], values[64:128])
+    engine.lb_mv(values[:64], values[64:128])
 """
 
 SUMMING_AND_LEARNING = """
-from tsindex.buckets import sums
-from tsindex.forecast.structure.families import Family
-from tsindex.forecast.structure.orders import GraphSearch
+from tsindex.forecasting.buckets import sums
+from tsindex.forecasting.structure.families import Family
+from tsindex.forecasting.structure.orders import GraphSearch
 
 search = GraphSearch([{(): Family(0.0, ())}] * 10, [()] * 10, [()] * 10)
 

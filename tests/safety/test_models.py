@@ -10,7 +10,7 @@ from safety.common import LONG, MODEL, assert_equals_a_clean_fit, between_statem
 from table_scan import CREATE, fill
 
 import tsindex
-from tsindex.models import states
+from tsindex.forecasting import states
 
 
 @pytest.fixture

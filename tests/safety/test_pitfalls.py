@@ -92,7 +92,7 @@ def test_kernels_import_where_no_cache_folder_is_writable():
 import importlib, pkgutil, numba.core.caching, tsindex
 
 numba.core.caching.CacheImpl._locator_classes = []
-for package in ("warping", "forecast", "models"):
+for package in ("search", "forecasting"):
     for module in pkgutil.walk_packages([f"{tsindex.__path__[0]}/{package}"], f"tsindex.{package}."):
         importlib.import_module(module.name)
 """

@@ -8,9 +8,9 @@ import pytest
 from table_scan import COLUMNS, CREATE, assert_same, fill, scan
 
 import tsindex
-from tsindex import cache, warping
-from tsindex.search import attempts
-from tsindex.store import indexes
+from tsindex import cache
+from tsindex.postgres import indexes
+from tsindex.search import attempts, engine
 
 QUERY = np.full((3, 2), 77.0)
 SETTINGS = {"match": "windows", "normalize": "none"}
@@ -70,7 +70,7 @@ def test_a_guess_shows_nothing_after_revoke(url, sql, guessing, make_role):
 def test_an_interrupted_guess_leaves_no_answer_for_the_next_call(db, sql, guessing, monkeypatch):
     index = guessing(db)
     with monkeypatch.context() as patched:
-        patched.setattr(warping, "search_many", Mock(side_effect=KeyboardInterrupt))
+        patched.setattr(engine, "search_many", Mock(side_effect=KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             index.nearest(QUERY)
     sql.execute("UPDATE readings SET a = 77, b = 77 WHERE site = 'b' AND time < 3")
@@ -81,13 +81,13 @@ def test_a_guess_whose_connection_dies_gives_no_answer(db, url, sql, guessing, m
     index = guessing(db)
     others = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tsindex'"
 
-    def cut_off(*args, search_many=warping.search_many):
+    def cut_off(*args, search_many=engine.search_many):
         sql.execute(f"SELECT pg_terminate_backend(pid, 10000) {others}")
         return search_many(*args)
 
     with psycopg.connect(url) as blocker, monkeypatch.context() as patched:
         blocker.execute("LOCK tsindex._indexes")
-        patched.setattr(warping, "search_many", cut_off)
+        patched.setattr(engine, "search_many", cut_off)
         with pytest.raises(tsindex.ServerError):
             index.nearest(QUERY)
     assert_same(index.nearest(QUERY), scan(sql, QUERY, **SETTINGS))
@@ -97,12 +97,12 @@ def test_a_long_search_gives_up_a_wrong_guess(db, sql, guessing, monkeypatch):
     index, finished = guessing(db), []
     sql.execute("UPDATE readings SET a = 77, b = 77 WHERE site = 'b' AND time < 3")
 
-    def polling(*args, search_many=warping.search_many):
+    def polling(*args, search_many=engine.search_many):
         args[3].poll()
         finished.append(search_many(*args))
         return finished[-1]
 
-    monkeypatch.setattr(warping, "search_many", polling)
+    monkeypatch.setattr(engine, "search_many", polling)
     assert_same(index.nearest(QUERY), scan(sql, QUERY, **SETTINGS))
     assert len(finished) == 1
 

@@ -9,7 +9,7 @@ from tsindex.search.warming import compile_kernels
 
 compile_kernels()
 for name, module in list(sys.modules.items()):
-    if name.startswith(("tsindex.search.", "tsindex.warping.")) and name != "tsindex.warping.pairs":
+    if name.startswith(("tsindex.search.", "tsindex.search.engine.")) and name != "tsindex.search.engine.pairs":
         for kernel in vars(module).values():
             if getattr(kernel, "targetoptions", {}).get("nogil"):
                 print(kernel.__name__, len(kernel.signatures))

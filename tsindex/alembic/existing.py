@@ -5,8 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from tsindex.postgres.session import query
 from tsindex.sqlalchemy import ddl
-from tsindex.store.session import query
 
 _TYPES = {"index": ddl.IndexDefinition, "model": ddl.ModelDefinition}
 

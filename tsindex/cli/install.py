@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def _write_extension(folder: Path) -> None:
-    from tsindex.store.install_scripts import write_extension
+    from tsindex.postgres.install_scripts import write_extension
 
     for path in write_extension(folder):
         output.note(f"wrote {path}")
@@ -51,7 +51,7 @@ def _only_write_extension(context: click.Context, option: click.Parameter, folde
 @with_db
 def install(db: "Database", extension: bool, plpython: bool | None, python_path: tuple[str, ...]) -> None:
     """Add schema tsindex to a database, or upgrade it."""
-    from tsindex.store.install import extension_folder
+    from tsindex.postgres.install import extension_folder
 
     try:
         changed = db.install(extension=extension)

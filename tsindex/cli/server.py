@@ -21,7 +21,7 @@ def psql(db: "Database", psql_arguments: tuple[str, ...]) -> None:
     """Open psql on the database. Other arguments are passed on to it."""
     from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-    from tsindex.store.embedded_programs import program_folders
+    from tsindex.postgres.embedded_programs import program_folders
 
     program = shutil.which("psql") or shutil.which("psql", path=os.pathsep.join(map(str, program_folders())))
     if not program:
@@ -44,7 +44,7 @@ def server() -> None:
 @server.command()
 def start() -> None:
     """Start it unless it is running, and print its URL."""
-    from tsindex.store import embedded
+    from tsindex.postgres import embedded
 
     click.echo(embedded.start())
     if os.environ.get("TSINDEX_DB"):
@@ -54,6 +54,6 @@ def start() -> None:
 @server.command()
 def stop() -> None:
     """Stop it. Its data stays, and the next command starts it again."""
-    from tsindex.store import embedded
+    from tsindex.postgres import embedded
 
     output.note(f"{'stopped the' if embedded.stop() else 'there is no running'} server in {embedded.home()}")

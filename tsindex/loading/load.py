@@ -20,8 +20,8 @@ from tsindex.loading.opening import open_source
 from tsindex.loading.options import FileOptions, check_choice, check_options, listed, option
 from tsindex.loading.source import Source
 from tsindex.loading.unpivot import Unpivot
-from tsindex.store import tables
-from tsindex.store.session import Session
+from tsindex.postgres import tables
+from tsindex.postgres.session import Session
 
 _FIRST_SAMPLE = 20  # rows, which are rounded up to a whole block
 _WIDENING = 4

@@ -15,7 +15,7 @@ from tsindex.loading.layout import SEPARATORS, Layout
 from tsindex.loading.options import FileOptions, option
 from tsindex.loading.plain import PlainLines
 from tsindex.loading.source import Batches, Blocks, Source, quoted
-from tsindex.store.tables import TIME_TYPES
+from tsindex.postgres.tables import TIME_TYPES
 
 _FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|average|mean):?", re.IGNORECASE)

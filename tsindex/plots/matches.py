@@ -53,15 +53,15 @@ def plot_matches(
 
 def _path(index: "Index", query: ArrayLike, match: ArrayLike, options: Mapping[str, Any]) -> NDArray[np.int64]:
     """The pairs of steps that the search's distance came from."""
-    from tsindex import warping
+    from tsindex.search import engine
     from tsindex.search.searching import weights_by_name
 
     ours, theirs = index.normalised(query), index.normalised(match)
     metric = {name: options[name] for name in ("band", "slope", "p", "weights") if options.get(name) is not None}
     if isinstance(weights := metric.get("weights"), Mapping):
         metric["weights"] = weights_by_name(weights, index.channels)
-    radius = warping.search_radius(len(ours), index.definition.radius, options.get("radius"), options.get("band"))
-    return warping.align(ours, theirs, radius, **metric).path
+    radius = engine.search_radius(len(ours), index.definition.radius, options.get("radius"), options.get("band"))
+    return engine.align(ours, theirs, radius, **metric).path
 
 
 def _heading(match: "Match") -> str:

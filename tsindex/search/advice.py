@@ -1,7 +1,7 @@
 """Noticing an index of whole series whose user probably wants windows."""
 
+from tsindex.postgres.session import Host
 from tsindex.search.attempts import with_view
-from tsindex.store.session import Host
 
 _LONG_SERIES = 500  # rows; gestures and heartbeats are shorter
 _TIMES_THE_QUERY = 10

@@ -10,11 +10,11 @@ from time import perf_counter
 from weakref import WeakKeyDictionary
 
 from tsindex.errors import TsindexError
+from tsindex.postgres import indexes
+from tsindex.postgres.segments import MovedOnError
+from tsindex.postgres.session import Session
 from tsindex.search.segment import fetching_through
 from tsindex.search.view import View, current, remembered
-from tsindex.store import indexes
-from tsindex.store.segments import MovedOnError
-from tsindex.store.session import Session
 from tsindex.workers import Result
 
 _ATTEMPTS = 20

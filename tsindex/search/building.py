@@ -7,16 +7,16 @@ import numpy as np
 
 from tsindex import progress
 from tsindex.errors import TsindexError
+from tsindex.postgres import source
+from tsindex.postgres.indexes import IndexState
+from tsindex.postgres.segments import Encoded
+from tsindex.postgres.session import Host, Session
+from tsindex.postgres.source import Ranges, Readings
 from tsindex.search import merging
 from tsindex.search.layout import Layout
 from tsindex.search.scales import Scales
 from tsindex.search.segment import FreshSegment, most_rows, split
 from tsindex.search.tidy import tidy
-from tsindex.store import source
-from tsindex.store.indexes import IndexState
-from tsindex.store.segments import Encoded
-from tsindex.store.session import Host, Session
-from tsindex.store.source import Ranges, Readings
 
 # A table up to this size is read by one scan, which is quicker than series by series through the B-tree.
 _ONE_SCAN_BYTES = 2**27
@@ -75,7 +75,7 @@ def _repeats_in(segment: FreshSegment, repeats: Mapping[tuple[str, int], int]) -
 
 def _build_elsewhere(job: _Job) -> Built | None:
     """None leaves the batch to the refresh's own connection."""
-    from tsindex.store.pool import Pool
+    from tsindex.postgres.pool import Pool
 
     pool = Pool(job.url)
     try:

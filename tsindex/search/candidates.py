@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tsindex import warping
 from tsindex.arrays import Ints
+from tsindex.search import engine
 from tsindex.search.intervals import chunks, distinct, intersect, spread
 from tsindex.search.layout import Layout
 from tsindex.search.segment import most_rows, prepared, spec_of
@@ -41,7 +41,7 @@ class _Copies(NamedTuple):
     """Span i, which is of `series[i]`, starts at `row[i]` in the segment that `loads[load[i]]` makes."""
 
     depth: int
-    loads: list[Callable[[], warping.Segment]]
+    loads: list[Callable[[], engine.Segment]]
     series: Ints
     load: Ints
     row: Ints
@@ -81,7 +81,7 @@ class Candidates:
         beneath: Self | None,
     ) -> None:
         self._length = length
-        self._last_filter: tuple[bytes, list[warping.Part]] | None = None
+        self._last_filter: tuple[bytes, list[engine.Part]] | None = None
         self._copies: _Copies = _Copies.of(layout, *copied, beneath._copies if beneath else None)
         self._loads = [*(segment.arrays for segment in layout.segments), *self._copies.loads]
         run, start, stop = in_place
@@ -111,7 +111,7 @@ class Candidates:
         low, high = np.delete(low, overlaps + 1), np.delete(high, overlaps)
         return cls(layout, length, (run[fits], start[fits], stop[fits]), (low, high + length - 1), beneath)
 
-    def parts(self, allowed: Allowed | None) -> list[warping.Part]:
+    def parts(self, allowed: Allowed | None) -> list[engine.Part]:
         """The candidates that lie wholly inside one of the `allowed` intervals of positions."""
         if allowed is None:
             return self._all
@@ -124,18 +124,18 @@ class Candidates:
         return last[1]
 
     @cached_property
-    def _all(self) -> list[warping.Part]:
+    def _all(self) -> list[engine.Part]:
         return self._by_segment(np.arange(len(self._start)), self._start, self._stop)
 
-    def _by_segment(self, span: Ints, start: Ints, stop: Ints) -> list[warping.Part]:
+    def _by_segment(self, span: Ints, start: Ints, stop: Ints) -> list[engine.Part]:
         segment, row = self._segment[span], self._row[span] + start - self._start[span]
         order = np.argsort(segment << 32 | row)
         groups = np.split(order, np.flatnonzero(np.diff(segment[order])) + 1) if len(order) else []
         return [
-            warping.Part(self._loads[segment[own[0]]], row[own], row[own] + stop[own] - start[own], start[own])
+            engine.Part(self._loads[segment[own[0]]], row[own], row[own] + stop[own] - start[own], start[own])
             for own in groups
         ]
 
 
-def _copied(layout: Layout, start: Ints, stop: Ints, offsets: Ints) -> warping.Segment:
+def _copied(layout: Layout, start: Ints, stop: Ints, offsets: Ints) -> engine.Segment:
     return prepared(layout.values_between(start, stop), offsets, spec_of(layout.index))

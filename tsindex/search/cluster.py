@@ -8,34 +8,35 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tsindex import warping, workers
+from tsindex import workers
 from tsindex.arrays import Floats
 from tsindex.errors import TsindexError
+from tsindex.postgres.session import Host
+from tsindex.search import engine
 from tsindex.search.segment import StoredSegment, fetching_through
-from tsindex.store.session import Host
 
 _POLL_SECONDS = 0.5
 
 
 class _Share(NamedTuple):
     url: str
-    parts: list[warping.Part]
+    parts: list[engine.Part]
     queries: Sequence[Floats]
-    spec: warping.Spec
-    options: warping.Options
+    spec: engine.Spec
+    options: engine.Options
 
 
 def search_many(
     host: Host,
-    parts: list[warping.Part],
+    parts: list[engine.Part],
     queries: Sequence[Floats],
-    spec: warping.Spec,
-    options: warping.Options,
-) -> list[warping.Found]:
+    spec: engine.Spec,
+    options: engine.Options,
+) -> list[engine.Found]:
     assert host.cluster
     assert host.url
     alive, partial = host.cluster.workers(), options._replace(partial=True)
-    shares: dict[str | None, list[warping.Part]] = {None: []}
+    shares: dict[str | None, list[engine.Part]] = {None: []}
     for part in parts:
         segment = getattr(part.load, "__self__", None)
         if alive and isinstance(segment, StoredSegment):
@@ -50,13 +51,13 @@ def search_many(
         for worker, own in shares.items()
         if worker
     ]
-    found = [warping.search_many(shares[None], queries, spec, partial)]
+    found = [engine.search_many(shares[None], queries, spec, partial)]
     for own, future in running:
-        found.append(_result(host.cluster, future) or warping.search_many(own, queries, spec, partial))
-    return [warping.merge(answers, len(query), spec, options) for query, *answers in zip(queries, *found, strict=True)]
+        found.append(_result(host.cluster, future) or engine.search_many(own, queries, spec, partial))
+    return [engine.merge(answers, len(query), spec, options) for query, *answers in zip(queries, *found, strict=True)]
 
 
-def _result(cluster: workers.Cluster, future: Any) -> list[warping.Found] | None:
+def _result(cluster: workers.Cluster, future: Any) -> list[engine.Found] | None:
     from distributed import KilledWorker
 
     while True:
@@ -69,11 +70,11 @@ def _result(cluster: workers.Cluster, future: Any) -> list[warping.Found] | None
                 return None
 
 
-def _search_share(share: _Share) -> list[warping.Found] | None:
-    from tsindex.store.pool import shared_pool
+def _search_share(share: _Share) -> list[engine.Found] | None:
+    from tsindex.postgres.pool import shared_pool
 
     try:
         with shared_pool(share.url).session() as session, fetching_through(session):
-            return warping.search_many(share.parts, share.queries, share.spec, share.options)
+            return engine.search_many(share.parts, share.queries, share.spec, share.options)
     except TsindexError:
         return None

@@ -6,20 +6,19 @@ from typing import Any, Unpack
 
 from numpy.typing import ArrayLike
 
-from tsindex import warping
 from tsindex.arrays import Floats
 from tsindex.errors import InputError
+from tsindex.postgres import indexes
+from tsindex.postgres.changes import Refreshed
+from tsindex.postgres.handle import Handle
+from tsindex.postgres.session import Session
 from tsindex.rows import Rows
-from tsindex.search import filters
+from tsindex.search import engine, filters
 from tsindex.search.attempts import with_view
 from tsindex.search.refresh import refresh
 from tsindex.search.results import Match, Stretch
 from tsindex.search.searching import Search, SearchOptions, as_query
 from tsindex.search.view import View
-from tsindex.store import indexes
-from tsindex.store.changes import Refreshed
-from tsindex.store.handle import Handle
-from tsindex.store.session import Session
 
 
 class Index(Handle[indexes.IndexState]):
@@ -48,18 +47,18 @@ class Index(Handle[indexes.IndexState]):
 
     def explain(
         self, query: ArrayLike | Stretch, k: int | None = 10, **options: Unpack[SearchOptions]
-    ) -> Rows[warping.Stage]:
+    ) -> Rows[engine.Stage]:
         """Run a search and give, for each stage, the candidates that reached it and that it left, and its time."""
         search, began = Search([query], k, options, self._host, explains=True), perf_counter()
 
-        def stages(view: View) -> list[warping.Stage]:
+        def stages(view: View) -> list[engine.Stage]:
             waited = perf_counter() - began
             planner = search.found(view, session)[0][1].stages
             count = planner[0].candidates if planner else 0
-            return [warping.Stage("database", count, count, waited), *planner]
+            return [engine.Stage("database", count, count, waited), *planner]
 
         with self._host.session() as session:
-            return Rows(warping.Stage, with_view(session, self.name, stages))
+            return Rows(engine.Stage, with_view(session, self.name, stages))
 
     def stretch(self, series: Any = None, start: Any = None, end: Any = None, *, length: int | None = None) -> Stretch:
         """The rows of a series from `start` to `end`; or `length` rows from `start`, up to `end`, or its latest."""
@@ -79,7 +78,7 @@ class Index(Handle[indexes.IndexState]):
         """`values` as the index compares them."""
 
         def scaled(view: View) -> Floats:
-            return warping.normalised(as_query(values, view), view.spec, view.scale)
+            return engine.normalised(as_query(values, view), view.spec, view.scale)
 
         with self._host.session() as session:
             return with_view(session, self.name, scaled)

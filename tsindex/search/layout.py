@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints, frozen
+from tsindex.postgres.indexes import IndexState, Listed
+from tsindex.postgres.source import Span
 from tsindex.search.intervals import bisect, complement, copy_rows, distinct, intersect
 from tsindex.search.segment import Segment, StoredSegment
-from tsindex.store.indexes import IndexState, Listed
-from tsindex.store.source import Span
 
 
 class Keys:

@@ -6,11 +6,11 @@ Merging segments is dropping them and reading their ranges from the table again,
 import numpy as np
 
 from tsindex.arrays import Ints
+from tsindex.postgres.indexes import IndexState, Listed
+from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Span
 from tsindex.search.intervals import union
 from tsindex.search.layout import Layout
 from tsindex.search.segment import StoredSegment, most_rows
-from tsindex.store.indexes import IndexState, Listed
-from tsindex.store.source import EARLIEST, LATEST, Ranges, Span
 
 # A whole series this short is rewritten when it changes, which spares every search from joining its parts.
 _SHORT_SERIES = 2048

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tsindex.postgres import changes, indexes, segments, source
+from tsindex.postgres.catalog import INDEXES
+from tsindex.postgres.indexes import IndexState, Listed
+from tsindex.postgres.session import Host, Session
 from tsindex.search import building, merging
 from tsindex.search.scales import Scales
 from tsindex.search.segment import fetching_through
-from tsindex.store import changes, indexes, segments, source
-from tsindex.store.catalog import INDEXES
-from tsindex.store.indexes import IndexState, Listed
-from tsindex.store.session import Host, Session
 
 
 def create(host: Host, name: str, definition: Sequence[Any]) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats
-from tsindex.store.source import Readings
+from tsindex.postgres.source import Readings
 
 _ENOUGH_STEPS = 100
 _MOST_SPACINGS = 2**20

@@ -7,16 +7,15 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from tsindex import warping
 from tsindex.arrays import Floats
 from tsindex.errors import InputError
+from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
-from tsindex.search import cluster, filters
+from tsindex.search import cluster, engine, filters
 from tsindex.search.candidates import Allowed
 from tsindex.search.intervals import intersect
 from tsindex.search.results import Match, Stretch
 from tsindex.search.view import View
-from tsindex.store.session import Host, Session
 
 
 class SearchOptions(TypedDict, total=False):
@@ -45,7 +44,7 @@ class Search:
             raise InputError(f"unknown option {min(unknown)!r}", f"use k, {', '.join(SearchOptions.__annotations__)}")
         self._queries, self._host = queries, host
         chosen: dict[str, Any] = {name: value for name, value in options.items() if name not in _FILTERS}
-        self._options = warping.Options(k, threads=host.threads, with_stages=explains, **chosen)
+        self._options = engine.Options(k, threads=host.threads, with_stages=explains, **chosen)
         self._among, self._since, self._until = options.get("among"), options.get("since"), options.get("until")
         exclude = options.get("exclude")
         if self._among is not None and hasattr(self._among, "__next__"):
@@ -57,7 +56,7 @@ class Search:
     def matches(self, view: View, session: Session) -> list[Rows[Match]]:
         return [as_matches(view, length, found) for length, found in self.found(view, session)]
 
-    def found(self, view: View, session: Session, within: Allowed | None = None) -> list[tuple[int, warping.Found]]:
+    def found(self, view: View, session: Session, within: Allowed | None = None) -> list[tuple[int, engine.Found]]:
         """Each query's length and matches. Queries with the same candidates go to the planner together.
 
         Given `within`, intervals of positions that may overlap, a match lies wholly inside one of them.
@@ -73,7 +72,7 @@ class Search:
             # As text, because the two times of a repeated autumn hour compare equal.
             itself = (query.series, str(query.start), str(query.end)) if is_stored else None
             groups.setdefault((length, itself), []).append(place)
-        found: dict[int, warping.Found] = {}
+        found: dict[int, engine.Found] = {}
         for (length, itself), places in groups.items():
             exclude = [*self._exclude, itself] if itself else self._exclude
             allowed = filters.allowed(view.layout, self._among, self._since, self._until, exclude)
@@ -85,11 +84,11 @@ class Search:
         return [(len(array), found[place]) for place, array in enumerate(arrays)]
 
     def _run(
-        self, view: View, parts: list[warping.Part], queries: list[Floats], options: warping.Options
-    ) -> list[warping.Found]:
+        self, view: View, parts: list[engine.Part], queries: list[Floats], options: engine.Options
+    ) -> list[engine.Found]:
         if self._host.cluster:
             return cluster.search_many(self._host, parts, queries, view.spec, options)
-        return warping.search_many(parts, queries, view.spec, options)
+        return engine.search_many(parts, queries, view.spec, options)
 
 
 def as_query(query: Any, view: View) -> Floats:
@@ -99,7 +98,7 @@ def as_query(query: Any, view: View) -> Floats:
     # A data frame that has the channels is read by their names, whatever their order.
     if hasattr(query, "columns") and set(channels) <= set(query.columns):
         query = np.column_stack([query[name] for name in channels])
-    return warping.as_query(query, len(channels))
+    return engine.as_query(query, len(channels))
 
 
 def weights_by_name(weights: Mapping[str, float], channels: list[str]) -> list[float]:
@@ -110,7 +109,7 @@ def weights_by_name(weights: Mapping[str, float], channels: list[str]) -> list[f
     return [weights.get(name, 1.0) for name in channels]
 
 
-def located(view: View, length: int, found: warping.Found) -> tuple[list[Any], NDArray[Any]]:
+def located(view: View, length: int, found: engine.Found) -> tuple[list[Any], NDArray[Any]]:
     """The series of each match, and the times, as the index holds them, of all their starts and then of their ends."""
     layout, first = view.layout, found.position
     series = layout.runs.series[layout.run_at(first)]
@@ -118,7 +117,7 @@ def located(view: View, length: int, found: warping.Found) -> tuple[list[Any], N
     return [layout.keys.values[code] for code in series.tolist()], layout.times_at(np.concatenate([first, last]))
 
 
-def as_matches(view: View, length: int, found: warping.Found) -> Rows[Match]:
+def as_matches(view: View, length: int, found: engine.Found) -> Rows[Match]:
     keys, held = located(view, length, found)
     times = view.index.source.time_type.values(held)
     return Rows(Match, map(Match, keys, times, times[len(keys) :], found.distance.tolist()))

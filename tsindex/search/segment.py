@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsindex import cache, warping
+from tsindex import cache
 from tsindex.arrays import Floats, Ints
+from tsindex.postgres import segments
+from tsindex.postgres.indexes import IndexState
+from tsindex.postgres.segments import Outline
+from tsindex.postgres.session import Session
+from tsindex.postgres.source import Ranges, Readings
+from tsindex.search import engine
 from tsindex.search.intervals import chunks
-from tsindex.store import segments
-from tsindex.store.indexes import IndexState
-from tsindex.store.segments import Outline
-from tsindex.store.session import Session
-from tsindex.store.source import Ranges, Readings
 
 MOST_ROWS = 2**20
 MOST_VALUES = 2**22
@@ -35,19 +36,17 @@ def fetching_through(session: Session) -> Iterator[None]:
         _session.reset(token)
 
 
-def spec_of(index: IndexState) -> warping.Spec:
-    return warping.Spec(index.match, index.normalize, index.radius)
+def spec_of(index: IndexState) -> engine.Spec:
+    return engine.Spec(index.match, index.normalize, index.radius)
 
 
 def most_rows(index: IndexState) -> int:
     return min(MOST_ROWS, MOST_VALUES // index.source.channels)
 
 
-def prepared(
-    values: Floats, offsets: Ints, spec: warping.Spec, summary: warping.Summary | None = None
-) -> warping.Segment:
-    summary = summary or warping.summarise(values, offsets, spec)
-    return warping.prepare(values, offsets, summary, spec)
+def prepared(values: Floats, offsets: Ints, spec: engine.Spec, summary: engine.Summary | None = None) -> engine.Segment:
+    summary = summary or engine.summarise(values, offsets, spec)
+    return engine.prepare(values, offsets, summary, spec)
 
 
 class Segment(ABC):
@@ -57,7 +56,7 @@ class Segment(ABC):
     def times(self) -> NDArray[Any]: ...
 
     @abstractmethod
-    def arrays(self) -> warping.Segment: ...
+    def arrays(self) -> engine.Segment: ...
 
     @property
     def offsets(self) -> Ints:
@@ -79,8 +78,8 @@ class StoredSegment(Segment):
     def times(self) -> NDArray[Any]:
         return cache.get(self.index.id, f"{self.id}.times", self._fetch_times)[0]
 
-    def arrays(self) -> warping.Segment:
-        return warping.Segment(*cache.get(self.index.id, f"{self.id}.{warping.LAYOUT_VERSION}", self._fetch_arrays))
+    def arrays(self) -> engine.Segment:
+        return engine.Segment(*cache.get(self.index.id, f"{self.id}.{engine.LAYOUT_VERSION}", self._fetch_arrays))
 
     def _fetch_times(self) -> cache.Arrays:
         return [segments.fetch_times(_session.get(), self.id, self.index.source.time_type.dtype)]
@@ -88,7 +87,7 @@ class StoredSegment(Segment):
     def _fetch_arrays(self) -> cache.Arrays:
         values, summary = segments.fetch_arrays(_session.get(), self.id)
         values = values.reshape(-1, self.index.source.channels)
-        return list(prepared(values, self.offsets, spec_of(self.index), warping.Summary(*summary)))
+        return list(prepared(values, self.offsets, spec_of(self.index), engine.Summary(*summary)))
 
 
 class FreshSegment(Segment):
@@ -110,15 +109,15 @@ class FreshSegment(Segment):
     def values(self) -> Floats:
         return self._rows.values
 
-    def arrays(self) -> warping.Segment:
+    def arrays(self) -> engine.Segment:
         return self._arrays
 
     @cached_property
-    def _arrays(self) -> warping.Segment:
+    def _arrays(self) -> engine.Segment:
         return prepared(self.values(), self.offsets, self._spec)
 
     def encoded(self, repeats: int) -> segments.Encoded:
-        summary = warping.summarise(self.values(), self.offsets, self._spec) if len(self.times()) else [np.empty(0)] * 3
+        summary = engine.summarise(self.values(), self.offsets, self._spec) if len(self.times()) else [np.empty(0)] * 3
         return segments.encode(self.outline, self.times(), [self.values(), *summary], repeats)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from tsindex.arguments import whole_number
 from tsindex.arrays import Ints
 from tsindex.errors import InputError
+from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
 from tsindex.search import filters
 from tsindex.search.attempts import with_view
@@ -22,7 +23,6 @@ from tsindex.search.intervals import complement, intersect, spread, union
 from tsindex.search.results import Match
 from tsindex.search.searching import Search, SearchOptions, as_matches, as_query
 from tsindex.search.view import View
-from tsindex.store.session import Host, Session
 
 Judge = Callable[[Sequence[Sequence[Any]]], list[int]]
 """Given the columns of some matches, in the order of `Match`, gives the places of those that pass."""

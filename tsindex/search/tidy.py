@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 
 from tsindex.arrays import Floats
-from tsindex.store.indexes import IndexState
-from tsindex.store.source import Readings
+from tsindex.postgres.indexes import IndexState
+from tsindex.postgres.source import Readings
 
 # The shares of a step by which a time may fall short of its bucket. tsindex._readings_sql has the same.
 _LEAST_SLACK, _MOST_SLACK = 1e-9, 0.25

@@ -13,16 +13,16 @@ import numpy as np
 
 from tsindex import limits
 from tsindex.arrays import Ints
+from tsindex.postgres import indexes
+from tsindex.postgres.indexes import IndexState
+from tsindex.postgres.segments import MovedOnError
+from tsindex.postgres.session import Session
+from tsindex.postgres.source import spans_of
 from tsindex.search.candidates import Candidates, stretch_edges
 from tsindex.search.layout import Layout
 from tsindex.search.scales import Scales
 from tsindex.search.segment import StoredSegment, spec_of, split
 from tsindex.search.tidy import tidy
-from tsindex.store import indexes
-from tsindex.store.indexes import IndexState
-from tsindex.store.segments import MovedOnError
-from tsindex.store.session import Session
-from tsindex.store.source import spans_of
 
 _GAP_IN_SPACINGS = 5
 _MOST_LAYERS = 8

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from tsindex import warping
 from tsindex.arrays import frozen
+from tsindex.search import engine
 from tsindex.search.intervals import copy_rows
 from tsindex.search.segment import prepared
 
@@ -16,7 +16,7 @@ def compile_kernels() -> None:
     no_rows, start = offsets[:0], offsets[:-1:16]
     copy_rows(frozen(values), no_rows, no_rows, values, no_rows)
     for match in ("series", "windows"):
-        spec = warping.Spec(match, "zscore")
-        part = warping.Part(partial(prepared, values, offsets, spec), start, start + 64, start)
+        spec = engine.Spec(match, "zscore")
+        part = engine.Part(partial(prepared, values, offsets, spec), start, start + 64, start)
         for k in (1, 10):
-            warping.search([part], values[:32], spec, warping.Options(k))
+            engine.search([part], values[:32], spec, engine.Options(k))

@@ -10,9 +10,9 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.schema import ExecutableDDLElement
 
 from tsindex.arguments import names
-from tsindex.store import install
-from tsindex.store.columns import length_text
-from tsindex.store.session import query
+from tsindex.postgres import install
+from tsindex.postgres.columns import length_text
+from tsindex.postgres.session import query
 
 _JSON_ARGUMENTS = ("edges", "groups", "totals", "options")
 
@@ -90,7 +90,7 @@ class ModelDefinition(Definition):
     kind, catalog = "model", "models"
 
     def arguments(self) -> dict[str, Any]:
-        from tsindex.models.declaration import sql_arguments
+        from tsindex.forecasting.declaration import sql_arguments
 
         return sql_arguments(self.name, table=self.relation, **self.settings)
 

@@ -11,9 +11,9 @@ from sqlalchemy.util import await_only, greenlet_spawn
 
 from tsindex.database import Database
 from tsindex.errors import InputError
-from tsindex.store import loop
-from tsindex.store.client import Borrowed, ClientSession
-from tsindex.store.session import Session, server_error
+from tsindex.postgres import loop
+from tsindex.postgres.client import Borrowed, ClientSession
+from tsindex.postgres.session import Session, server_error
 
 Result = TypeVar("Result")
 

@@ -1,0 +1,115 @@
+"""The planner against a naive float64 scan, on random cases that are hard for narrow numbers and for pruning."""
+
+import os
+
+import naive
+import numpy as np
+import pytest
+from warping.arrays import matches_of, parts_of, planned
+
+from tsindex.search.engine import Options, Part, Spec, search
+
+CASES = 1000 if os.environ.get("TSINDEX_LONG") else 8
+
+
+def spiked(values, rng):
+    values = values.copy()
+    values[rng.random(values.shape) < 0.002] = rng.choice([1e9, -1e18, 1e30, 1e100])
+    return values
+
+
+def with_plateaus(values, rng, wobble=0.0):
+    values = values + 1000
+    start = rng.integers(len(values))
+    stretch = values[start : start + rng.integers(200)]
+    stretch[:] = values[start] + wobble * rng.integers(-2, 3, stretch.shape)
+    return values
+
+
+TROUBLES = {
+    "plain": lambda values, rng: values,
+    "offset": lambda values, rng: values + 1e9,
+    "tiny": lambda values, rng: values * 1e-25,
+    "huge": lambda values, rng: values * 1e25,
+    "mixed scales": lambda values, rng: values * 10.0 ** rng.integers(-6, 7),
+    "unlike channels": lambda values, rng: values * 1e10 ** np.arange(-2, 3)[np.arange(values.shape[1]) % 5],
+    "spike": spiked,
+    "constant": with_plateaus,
+    "nearly constant": lambda values, rng: with_plateaus(values, rng, 10.0 ** rng.integers(-13, -3)),
+    "ties": lambda values, rng: np.round(values / 6),
+    "periodic": lambda values, rng: np.sin(np.indices(values.shape)[0] * np.pi / 8) + values * 1e-7,
+}
+
+
+def random_case(rng, match, trouble):
+    channels, length = rng.choice([1, 1, 2, 3, 7]), rng.choice([1, 2, 5, 16, 17, 31, 50, 64, 131])
+
+    def draw(rows):
+        return trouble(rng.normal(size=(rows, channels)).cumsum(0), rng)
+
+    if match == "windows":
+        lengths = rng.integers(1, 4 * length + 300, rng.integers(1, 8))
+    else:
+        spread = rng.choice([0, 0, 3, length])
+        lengths = np.maximum(length + rng.choice([0, 0, 0, 3]) + rng.integers(-spread, spread + 1, 250), 1)
+        lengths = rng.choice(lengths[:5], rng.choice([3, 40, 400]))
+    series = [draw(rows) for rows in lengths]
+    series.append(series[0])
+    query = series[0][:length] if rng.random() < 0.25 else draw(length)
+    options = {"match": match, "normalize": rng.choice(["none", "channel", "zscore"]), "k": rng.choice([1, 3, 10, 100])}
+    options["scale"] = series[0].std(0) + np.abs(series[0]).max() * 1e-12 + 1e-40
+    options["p"] = rng.choice([2, 2, 2, 2, 1, 3, 1.5, 1.7])
+    if rng.random() < 0.2:
+        options |= {"band": "itakura", "slope": rng.choice([1, 1.3, 2, 4])}
+    else:
+        options["radius"] = rng.choice([None, None, 0, 1, 5, 1000 if length < 100 else 20])
+    if rng.random() < 0.3:
+        options["weights"] = np.append(rng.choice([0, 0.5, 3], channels - 1), 2)
+    return series, query, options
+
+
+def assert_same(got, expected, p):
+    np.testing.assert_allclose([d for *_, d in got], [d for *_, d in expected], rtol=1e-12)
+    # Other powers are rounded differently by numpy, which can reorder candidates that are equal but for that.
+    if p in (1, 2):
+        assert got == expected
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+@pytest.mark.parametrize("match", ["series", "windows"])
+def test_equals_a_naive_scan(match, trouble, eager_threads):
+    for seed in range(CASES):
+        rng = np.random.default_rng([seed, len(match), *trouble.encode()])
+        series, query, options = random_case(rng, match, TROUBLES[trouble])
+        expected = naive.search(series, query, **options)
+        layout = {"segments": rng.choice([1, 1, 3, 20]), "threads": rng.choice([1, 3])}
+        print("case", seed, query.shape, options, layout)
+        assert_same(planned(series, query, **options, **layout), expected, options["p"])
+        if expected and options["p"] in (1, 2) and expected[0][2] < expected[-1][2]:
+            within = [match for match in expected if match[2] < expected[-1][2]]
+            options |= {"k": None, "max_distance": within[-1][2]}
+            assert planned(series, query, **options, **layout) == within
+
+
+@pytest.mark.parametrize("match", ["series", "windows"])
+def test_any_cut_of_the_candidates_into_parts_gives_the_same_answer(match, eager_threads):
+    for seed in range(2 * CASES):
+        rng = np.random.default_rng(seed)
+        length, channels, memory = rng.choice([3, 6, 20, 50, 70]), rng.integers(1, 4), rng.integers(2)
+        spec, radius = Spec(match, rng.choice(["none", "zscore"])), int(rng.choice([0, 2, rng.integers(length + 1)]))
+        count, rows = (3, rng.integers(length, 1500)) if match == "windows" else (rng.integers(1, 2500), length)
+        drawn = rng.normal(size=(count + 1, rows, channels))
+        *series, query = drawn.cumsum(1) if memory else drawn
+        query, k, parts = query[:length], int(rng.choice([1, 5, 12, 40])), []
+        for whole in parts_of(series, spec, rng.integers(1, 4)):
+            start, stop, position = whole.start, whole.stop, whole.position
+            if match == "windows":
+                cuts = np.unique([0, *rng.integers(rows - length + 1, size=rng.integers(6)), rows - length + 1])
+                steps = cuts[:-1], cuts[1:] + length - 1, cuts[:-1]
+                start, stop, position = map(np.ravel, map(np.add.outer, (start, start, position), steps))
+            owner = rng.integers(rng.integers(1, 5), size=len(start))
+            parts += [Part(whole.load, start[owner == at], stop[owner == at], position[owner == at]) for at in range(4)]
+        parts = [parts[at] for at in rng.permutation(len(parts))]
+        found = search(parts, query, spec, Options(k, radius=radius, threads=int(rng.integers(1, 4))))
+        expected = naive.search(series, query, k, match=match, normalize=spec.normalize, radius=radius)
+        assert matches_of(found) == expected, seed

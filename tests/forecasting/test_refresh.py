@@ -1,0 +1,261 @@
+"""After any history of changes, a refresh ends where a clean fit would."""
+
+import os
+from datetime import UTC, datetime, timedelta
+from time import sleep
+
+import numpy as np
+import psycopg
+import pytest
+import road
+from road import COLUMNS, EDGES, assert_equals_clean_fit, at, issued
+
+import tsindex
+from tsindex.forecasting import refresh
+from tsindex.postgres import source
+
+LONG = os.environ.get("TSINDEX_LONG") == "1"
+SETTINGS = {"step": "1 hour", "edges": EDGES, "predictors": "speed", "totals": {"in": {"a": 1, "b": 1}}, "horizon": 3}
+
+
+def status(db):
+    return next(row for row in db.status() if row.name == "m")
+
+
+@pytest.mark.parametrize("seed", range(40 if LONG else 2))
+def test_random_histories(db, sql, seed):
+    random, hours = np.random.default_rng(seed), 120
+    settings = SETTINGS | ({"step": "3 hours", "aggregate": "sum", "groups": [["a", "b"]]} if seed % 2 else {})
+    values = road.create(sql, hours, spare=400)
+    model = db.create_model("m", **COLUMNS, **settings)
+    for turn in range(24):
+        site, hour = random.choice(list("abcd")), int(random.integers(hours) if turn % 2 else hours - 2)
+        span = [site, at(hour), at(hour + int(random.integers(1, 9)))]
+        match random.integers(8):
+            case 0:
+                sql.execute("UPDATE readings SET flow = flow / 2 WHERE site = %s AND time BETWEEN %s AND %s", span)
+            case 1:
+                sql.execute("DELETE FROM readings WHERE site = %s AND time BETWEEN %s AND %s", span)
+            case 2:
+                sql.execute("INSERT INTO readings VALUES (%s, %s, 77, NULL)", [f"new {turn % 3}", at(hour - 30)])
+            case 3:
+                hours -= 5
+                sql.execute("DELETE FROM readings WHERE time >= %s", [at(hours)])
+            case 4:
+                model.add_event(*span, factor=0.5, sd=10)
+            case _:
+                road.insert(sql, values, hours, hours := hours + int(random.integers(1, 16)))
+        if random.random() < 0.4:
+            road.forget()
+        model.refresh()
+        if turn % 4 == 3:
+            assert_equals_clean_fit(db, sql, **settings)
+
+
+def test_one_new_step_reads_that_step_alone(db, sql, monkeypatch):
+    values = road.create(sql, spare=1)
+    db.create_model("m", **COLUMNS, **SETTINGS)
+    rows, read = [], source.read
+    monkeypatch.setattr(source, "read", lambda *args: rows.append(len((found := read(*args)).times)) or found)
+    road.insert(sql, values, 240)
+    road.forget()
+    assert [row.outcome for row in db.refresh() + db.refresh()] == ["refreshed", "current"]
+    assert rows == [4]
+    assert status(db).rows == 241 * 4
+
+
+def test_a_purge_erases_no_learning_and_old_changes_wait_for_a_rebuild(db, sql):
+    values, settings = road.create(sql, 400, spare=200), SETTINGS | {"replay": "2 days"}
+    sql.execute("CREATE TABLE whole AS SELECT * FROM readings")
+    model = db.create_model("m", **COLUMNS, **settings)
+    assert status(db).note is None
+    for hour in range(400, 600, 20):
+        road.insert(sql, values, hour, hour + 20)
+        sql.execute("INSERT INTO whole SELECT * FROM readings WHERE time >= %s", [at(hour)])
+        model.refresh()
+        sql.execute("DELETE FROM readings WHERE time < %s", [at(hour + 19 - 48)])
+        for table in ("readings", "whole"):
+            sql.execute(f"UPDATE {table} SET flow = flow + 9 WHERE time = %s", [at(hour + 19 - 48)])
+        road.forget()
+        model.refresh()
+    assert model.forecast() == db.create_model("whole", **COLUMNS | {"table": "whole"}, **settings).forecast()
+    assert (status(db).problem, status(db).note) == (None, "changes older than the replay window wait for a rebuild")
+    assert sql.execute("SELECT max(stop) - min(first) FROM tsindex._journal").fetchone()[0] <= 2 * 48 + 1
+    model.rebuild()
+    assert status(db).note is None
+    assert_equals_clean_fit(db, sql, **settings)
+
+
+def test_truncate_reload_and_rewrite(db, sql):
+    values, settings = road.create(sql), SETTINGS | {"replay": "3 days"}
+    model = db.create_model("m", **COLUMNS, **settings)
+    before = issued(sql)
+    sql.execute("VACUUM FULL readings")
+    model.refresh()
+    assert (issued(sql), status(db).note) == (before, None)
+    sql.execute("TRUNCATE readings")
+    model.refresh()
+    assert issued(sql) == model.forecast() == []
+    assert "no readings" in status(db).note
+    road.insert(sql, values, 160)
+    model.refresh()
+    assert issued(sql) == before
+    sql.execute("TRUNCATE readings")
+    road.insert(sql, values, 0, 50)
+    model.refresh()
+    assert_equals_clean_fit(db, sql, **settings)
+
+
+def test_partitions_come_and_go(db, sql):
+    sql.execute(
+        "CREATE TABLE readings (site text, time timestamp, flow float8, speed float8) PARTITION BY RANGE (time)"
+    )
+    for name, first in (("old", 0), ("new", 100)):
+        sql.execute(
+            f"CREATE TABLE {name} PARTITION OF readings FOR VALUES FROM ('{at(first)}') TO ('{at(first + 100)}')"
+        )
+    road.insert(sql, road.simulate(200))
+    model = db.create_model("m", **COLUMNS, **SETTINGS, replay="2 days")
+    sql.execute("CREATE TABLE next AS SELECT site || '2' AS site, time + '100 h' AS time, flow, speed FROM new")
+    sql.execute(f"ALTER TABLE readings ATTACH PARTITION next FOR VALUES FROM ('{at(200)}') TO (MAXVALUE)")
+    model.refresh()
+    assert_equals_clean_fit(db, sql, **SETTINGS)
+    before = issued(sql)
+    sql.execute("DROP TABLE old")
+    model.refresh()
+    assert issued(sql) == before
+
+
+def test_stray_dates_cost_little_and_the_future_changes_nothing(db, sql):
+    road.create(sql)
+    sql.execute("INSERT INTO readings VALUES ('a', '0001-01-01', 300, 60), ('a', '1970-01-01', 300, 60)")
+    model = db.create_model("m", **COLUMNS, **SETTINGS, replay="infinity")
+    before = model.forecast()
+    assert before[0].time == at(240)
+    sql.execute("INSERT INTO readings VALUES ('a', '2099-01-01', 1, 1), ('z', '2099-01-01', 1, 1)")
+    sql.execute("INSERT INTO readings VALUES ('a', %s, NULL, 1), ('b', %s, 'NaN', 1)", [at(250), at(251)])
+    model.refresh()
+    assert model.forecast() == before
+    assert sql.execute("SELECT count(*) FROM tsindex._issues").fetchone() == (1,)
+    sql.execute("INSERT INTO readings VALUES ('b', '2000-01-01', 200, 60)")
+    model.refresh()
+    assert_equals_clean_fit(db, sql, **SETTINGS)
+
+
+def test_a_bucket_ends_by_the_clock_with_no_new_change(db, sql):
+    sql.execute("CREATE TABLE readings (site text, time timestamptz, flow float8)")
+    sql.execute("INSERT INTO readings SELECT 'a', now() + s * interval '0.1 s', 5 FROM generate_series(-200, 900) s")
+    model = db.create_model("m", **COLUMNS, step="0.1 s", lateness="2 s", horizon=1)
+    first = model.forecast()[0].time
+    assert first <= datetime.now(UTC) - timedelta(seconds=2)
+    sleep(0.3)
+    sql.execute("SET tsindex.stale_after = '0.05 s'")
+    assert sql.execute("SELECT problem FROM tsindex.status").fetchone()[0].startswith("stale: a step has waited")
+    began = datetime.now(UTC)
+    assert db.refresh()[0].outcome == "refreshed"
+    assert began - timedelta(seconds=2.1) < model.forecast()[0].time <= datetime.now(UTC) - timedelta(seconds=2)
+
+
+def test_forecasts_are_kept_as_issued_until_they_expire(db, sql):
+    values = road.create(sql, spare=1)
+    model = db.create_model("m", **COLUMNS, **SETTINGS, keep="1 day")
+    history = "SELECT issue, mean FROM tsindex.forecast_history WHERE series = 'a' AND horizon = 1 ORDER BY issue"
+    first = sql.execute(history).fetchall()
+    sql.execute("UPDATE readings SET flow = flow + 10 WHERE time = %s", [at(239)])
+    model.refresh()
+    assert sql.execute(history).fetchall() == [*first, (2, model.forecast()[0].mean)]
+    sql.execute("UPDATE tsindex._issues SET issued_at = issued_at - interval '25 hours' WHERE id = 1")
+    road.insert(sql, values, 240)
+    model.refresh()
+    assert sql.execute("SELECT DISTINCT issue FROM tsindex._forecasts ORDER BY 1").fetchall() == [(2,), (3,)]
+
+
+def test_a_model_declared_on_an_empty_table_waits_for_its_series(db, sql):
+    road.create(sql, 0)
+    model = db.create_model("m", **COLUMNS, edges=EDGES)
+    assert model.forecast() == model.alerts() == []
+    sql.execute(
+        "INSERT INTO readings SELECT 'c', %s + h * interval '1 hour', 5 FROM generate_series(-9, -1) h", [at(0)]
+    )
+    model.refresh()
+    assert {row.series for row in model.forecast()} == {"c"}
+    road.insert(sql, road.simulate(60))
+    model.refresh()
+    assert_equals_clean_fit(db, sql, edges=EDGES)
+
+
+@pytest.mark.parametrize("point", ["add_to_journal", "prune", "issue"])
+def test_a_refresh_whose_connection_dies_leaves_no_trace(db, sql, monkeypatch, point):
+    values = road.create(sql, spare=40)
+    db.create_model("m", **COLUMNS, **SETTINGS)
+    before = issued(sql)
+    road.insert(sql, values, 240)
+
+    def die(first, *args):
+        getattr(first, "session", first).fetch("SELECT pg_terminate_backend(pg_backend_pid())")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(refresh.issues if point == "issue" else refresh.History, point, die)
+        assert db.refresh()[0].outcome == "failed"
+    assert issued(sql) == before
+    assert db.model("m").forecast(level=0.5)[0].time == at(240)
+    assert status(db).problem.startswith("failing")
+    db.refresh()
+    assert status(db).problem is None
+    assert_equals_clean_fit(db, sql, **SETTINGS)
+
+
+def test_a_refresh_in_an_open_transaction_holds_up_nobody_and_can_be_undone(db, sql, url):
+    values = road.create(sql, spare=9)
+    model = db.create_model("m", **COLUMNS, **SETTINGS)
+    before = model.forecast()
+    with psycopg.connect(url) as connection:
+        road.insert(connection, values * 2, 240, 243)
+        own = tsindex.connect(connection).model("m")
+        own.refresh()
+        assert own.forecast()[0].time == at(243)
+        sql.execute("SET lock_timeout = '1s'")
+        road.insert(sql, values, 240, 243)
+        assert db.refresh()[0].outcome == "busy"
+        assert model.forecast() == before
+        own.forecast(level=0.5)
+        connection.rollback()
+    model.refresh()
+    assert_equals_clean_fit(db, sql, **SETTINGS)
+
+
+def test_one_failing_model_does_not_stop_another(db, sql):
+    values = road.create(sql, spare=1)
+    db.create_model("broken", **COLUMNS, predictors="speed")
+    model = db.create_model("m", **COLUMNS)
+    road.insert(sql, values, 240)
+    sql.execute("ALTER TABLE readings DROP COLUMN speed")
+    broken, sound = db.refresh()
+    assert (broken.outcome, sound.outcome) == ("failed", "refreshed")
+    assert 'no column "speed"' in broken.error
+    assert model.forecast()[0].time == at(241)
+
+
+def test_a_retyped_time_column_is_fitted_afresh(db, sql):
+    road.create(sql)
+    model = db.create_model("m", **COLUMNS, **SETTINGS)
+    before = issued(sql)
+    sql.execute("ALTER TABLE readings ALTER time TYPE timestamptz USING time AT TIME ZONE 'UTC'")
+    with pytest.raises(tsindex.TsindexError, match="has not been fitted"):
+        model.forecast()
+    model.refresh()
+    assert issued(sql) == before
+    assert model.forecast()[0].time == at(240).replace(tzinfo=UTC)
+
+
+def test_a_series_named_like_a_total_does_no_harm_once_it_is_deleted(db, sql):
+    values, settings = road.create(sql, spare=1), {"totals": {"t": {"a": 1, "b": 1}}}
+    model = db.create_model("m", **COLUMNS, **settings)
+    sql.execute("INSERT INTO readings VALUES ('t', %s, 1, 1)", [at(240)])
+    with pytest.raises(tsindex.InputError, match="the name 't' is used for"):
+        model.refresh()
+    sql.execute("DELETE FROM readings WHERE site = 't'")
+    model.refresh()
+    road.insert(sql, values, 240)
+    model.refresh()
+    road.assert_equals_clean_fit(db, sql, **settings)

@@ -1,0 +1,1 @@
+"""Learning a chain graph from arrays. `tsindex.forecasting.structure.learn.learn` is the way in."""

@@ -1,0 +1,128 @@
+"""One way to run statements, whether through psycopg, an event loop or PL/Python.
+
+Statements use PostgreSQL's own `$1` placeholders, so the same text serves all three and a percent sign in a name
+needs no escaping.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+from tsindex import errors, workers
+from tsindex.workers import Item, Result
+
+if TYPE_CHECKING:
+    import psycopg
+    from numpy.typing import NDArray
+
+_ERRORS: dict[str, type[errors.TsindexError]] = {
+    "22": errors.InputError,
+    "23": errors.InputError,
+    "54": errors.LimitError,
+    "0A000": errors.InputError,
+    "3F000": errors.NotFoundError,
+    "42501": errors.AccessError,
+    "42602": errors.InputError,
+    "42703": errors.NotFoundError,
+    "42704": errors.NotFoundError,
+    "42710": errors.AlreadyExistsError,
+    "42804": errors.InputError,
+    "42809": errors.InputError,
+    "42P01": errors.NotFoundError,
+    "42P07": errors.AlreadyExistsError,
+    "55000": errors.TsindexError,
+}
+
+
+class Session(ABC):
+    @abstractmethod
+    def fetch(self, statement: str, *params: Any) -> list[tuple[Any, ...]]:
+        """Run one statement, whose placeholders carry casts, and give its rows, if it has any."""
+
+    @abstractmethod
+    def transaction(self, *, snapshot: bool = False) -> AbstractContextManager[object]:
+        """All or nothing: a transaction, or a savepoint inside one that is already open.
+
+        A `snapshot` transaction is REPEATABLE READ. A savepoint keeps the caller's level.
+        """
+
+    def guarded(self) -> AbstractContextManager[object]:
+        """For a statement that may fail: a savepoint, if there is a transaction that its failure would abort."""
+        return nullcontext() if self.autocommit else self.transaction()
+
+    @property
+    def autocommit(self) -> bool:
+        """Whether a statement run now would commit by itself."""
+        return False
+
+    @property
+    def connection(self) -> "psycopg.Connection[Any]":
+        """The driver's connection, for COPY."""
+        raise errors.InputError("this call needs a synchronous psycopg connection", "use tsindex.connect(url)")
+
+    def value(self, statement: str, *params: Any) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.fetch(statement, *params)
+        return rows[0][0] if rows else None
+
+    def expect(self, statement: str, param: str, text: str) -> Callable[[], bool] | None:
+        """Send a statement and go on. Call the result to learn whether it gave this text; if not, `poll` may raise.
+
+        Gives None, and sends nothing, where the connection is not tsindex's alone.
+        """
+        return None
+
+    def floats(self, values: "NDArray[Any]") -> object:
+        """A flat array as a parameter of type `float8[]`."""
+        return values.tolist()
+
+    def poll(self) -> None:  # noqa: B027
+        """Called often during long work, to raise an error if the work has been cancelled."""
+
+
+class Host(ABC):
+    """What an index or a model needs of the database handle that it came from.
+
+    `url` is set when other connections can be opened as the same role, for work on other threads or machines.
+    """
+
+    threads: int = 1
+    url: str | None = None
+    cluster: workers.Cluster | None = None
+
+    @abstractmethod
+    def session(self) -> AbstractContextManager[Session]: ...
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Results in order, from the cluster or else from threads. The function and the items must pickle."""
+        if self.cluster:
+            return self.cluster.map(function, items)
+        return workers.on_threads(self.threads, function, items)
+
+
+def server_error(sqlstate: str | None, message: str, hint: str | None) -> errors.TsindexError:
+    """The typed error for one that PostgreSQL reported."""
+    state = sqlstate or errors.ServerError.sqlstate
+    if state in ("3F000", "42P01") and re.search(r'(schema|relation) "tsindex[".]', message):
+        message, hint = "tsindex is not installed in this database", "run `tsindex install`, or db.install()"
+    elif state == "42501" and message.endswith("schema tsindex") and not hint:
+        hint = "its owner can GRANT USAGE ON SCHEMA tsindex to this role"
+    elif state == "42501" and " _" in message and not hint:
+        hint = "only the owner of schema tsindex, and its members, may create, refresh and drop"
+    error = _ERRORS.get(state, _ERRORS.get(state[:2], errors.ServerError))(" ".join(message.split()), hint)
+    error.sqlstate = state
+    return error
+
+
+@cache
+def query(name: str) -> str:
+    """The statement `topic.title`: what follows `-- name: title` in `queries/topic.sql`."""
+    topic, title = name.split(".")
+    parts = re.split(
+        r"^-- name: (\w+)\n", (files("tsindex.postgres") / "queries" / f"{topic}.sql").read_text(), flags=re.M
+    )
+    return str(parts[parts.index(title) + 1]).strip().removesuffix(";")

@@ -1,0 +1,212 @@
+"""Reading a user's table into arrays.
+
+Each column of each series arrives as one packed `bytea`, which is faster than COPY and needs no parsing.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex.arguments import names
+from tsindex.arrays import Floats, Ints
+from tsindex.postgres.columns import KeyType, Length, TimeType, length_text
+from tsindex.postgres.session import Session, query
+
+# Bounds past every tick that a table can hold.
+EARLIEST, LATEST = -(2**62), 2**62
+
+Span = tuple[int, int]
+
+
+class Ranges(NamedTuple):
+    """Stretches of series: the ticks from `start` up to, but not including, `stop`."""
+
+    keys: list[str]
+    start: Ints
+    stop: Ints
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[Any]]) -> Self:
+        keys, start, stop = (list(map(itemgetter(place), rows)) for place in range(3))
+        return cls(keys, np.array(start, np.int64), np.array(stop, np.int64))
+
+    def take(self, places: Ints) -> "Ranges":
+        return Ranges([self.keys[place] for place in places.tolist()], self.start[places], self.stop[places])
+
+    def params(self) -> tuple[str, str, str]:
+        return json.dumps(self.keys, ensure_ascii=False), array_literal(self.start), array_literal(self.stop)
+
+
+class Readings(NamedTuple):
+    """The rows of range i are `offsets[i]:offsets[i + 1]`, in order of time. A NULL is NaN."""
+
+    ranges: Ranges
+    offsets: Ints
+    times: NDArray[Any]
+    values: Floats
+
+    @property
+    def owners(self) -> Ints:
+        """The range of each row."""
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+    def where(self, keep: NDArray[np.bool_]) -> "Readings":
+        if keep.all():
+            return self
+        kept = np.flatnonzero(keep)
+        return Readings(self.ranges, np.searchsorted(kept, self.offsets), self.times[kept], self.values[kept])
+
+    def within(self, margin: int = 0) -> "Readings":
+        """Without the rows that lie more than `margin` outside their range."""
+        counts = np.diff(self.offsets)
+        ticks = np.floor(self.times).astype(np.int64) if self.times.dtype.kind == "f" else self.times
+        start, stop = np.repeat(self.ranges.start - margin, counts), np.repeat(self.ranges.stop + margin, counts)
+        return self.where((ticks >= start) & (ticks < stop))
+
+
+@dataclass(frozen=True)
+class Source:
+    """Some columns of a table, with the pieces of SQL that read them."""
+
+    sql: dict[str, Any]
+    key_type: KeyType
+    time_type: TimeType
+
+    @classmethod
+    def of(cls, description: dict[str, Any], zone: str) -> Self:
+        return cls(description, KeyType(tuple(description["key_kinds"])), TimeType(description["time_kind"], zone))
+
+    @property
+    def channels(self) -> int:
+        return len(self.sql["channels"])
+
+    @property
+    def shape(self) -> str:
+        """The columns that `decode` takes."""
+        return "key text, start int8, stop int8" + "".join(f", packed{c} bytea" for c in range(1 + self.channels))
+
+    def statement(self, name: str, **more: object) -> str:
+        packed = [self.sql["time_bytes"], *(f"float8send(coalesce({value}, 'NaN'))" for value in self.sql["channels"])]
+        columns = ", ".join(f"string_agg({value}, '')" for value in packed)
+        found = ", ".join(f"packed{place}" for place in range(len(packed)))
+        pieces = {"columns": columns, "found_columns": found, "ranges": query("source.given_ranges")}
+        return query(name).format_map(self.sql | pieces | more)
+
+    def decode(self, rows: Sequence[Sequence[Any]], margin: int = 0) -> Readings:
+        """The result of `source.read_all`, `source.read_ranges` or `source.read_spans`."""
+        offsets = np.append(0, np.cumsum([len(row[3] or b"") for row in rows], dtype=np.int64) // 8)
+        packed = (b"".join(filter(None, map(itemgetter(place), rows))) for place in range(3, 4 + self.channels))
+        times = self.time_type.decode(next(packed))
+        values = np.empty((len(times), self.channels))
+        for channel, column in enumerate(packed):
+            values[:, channel] = np.frombuffer(column, ">f8")
+        readings = Readings(Ranges.of(rows), offsets, times, values)
+        # Rows mostly arrive in order, and sorting in the server would cost more than the rest of the read.
+        falls = np.flatnonzero(times[1:] < times[:-1]) + 1
+        if (offsets[offsets.searchsorted(falls)] != falls).any():
+            order = np.lexsort((times, readings.owners))
+            readings = readings._replace(times=times[order], values=values[order])
+        return readings.within(margin) if self.time_type.is_fractional else readings
+
+
+def spans_of(bounds: Sequence[Sequence[int | None]], margin: int = 0) -> list[Span] | None:
+    """Disjoint spans of ticks that hold `bounds`, widened by `margin`; None if one is all of time."""
+    spans: list[Span] = []
+    if any(start is None and stop is None for start, stop in bounds):
+        return None
+    for start, stop in sorted(
+        (EARLIEST if start is None else start - margin, LATEST if stop is None else stop + margin)
+        for start, stop in bounds
+    ):
+        if spans and start <= spans[-1][1]:
+            spans[-1] = spans[-1][0], max(stop, spans[-1][1])
+        else:
+            spans.append((start, stop))
+    return spans
+
+
+def array_literal(numbers: Ints) -> str:
+    """Far quicker for long arrays than the driver's adapter."""
+    return "{" + ",".join(map(str, numbers.tolist())) + "}"
+
+
+def describe(
+    session: Session, table: str, series: str | Sequence[str] | None, time: str, columns: Sequence[str]
+) -> Source:
+    return Source.of(*session.fetch(query("source.describe"), table, names(series), time, list(columns))[0])
+
+
+def table_bytes(session: Session, source: Source) -> int:
+    return int(session.value(query("source.table_bytes"), source.sql["table"]) or 0)
+
+
+def look_up(session: Session, statement: str, shape: str, params: Sequence[str]) -> list[tuple[Any, ...]]:
+    """Run a statement over ranges, which has up to four parameters and gives the columns listed in `shape`."""
+    return session.fetch(query("source.look_up").format(shape=shape), statement, *params, *[None] * (4 - len(params)))
+
+
+def read(session: Session, source: Source, ranges: Ranges | None = None, margin: int = 0) -> Readings:
+    """The rows of `ranges`, and of `margin` ticks either side, through the B-tree; or, by a scan, of every series."""
+    if ranges is None:
+        return source.decode(session.fetch(source.statement("source.read_all")))
+    rows = look_up(session, source.statement("source.read_ranges", margin=margin), source.shape, ranges.params())
+    return source.decode(rows, margin)
+
+
+def scan(session: Session, source: Source, span: Span) -> Readings:
+    """The rows of every series in a span of ticks. It needs no B-tree."""
+    statement = source.statement("source.read_spans", spans=query("source.given_span"), margin=0)
+    return source.decode(session.fetch(statement, *span))
+
+
+def be_impatient(session: Session) -> None:
+    """For the rest of the transaction, fail sooner than wait for a lock or see only some rows."""
+    session.fetch(query("source.be_impatient"))
+
+
+def step_of(session: Session, source: Source, step: Length) -> tuple[float, int]:
+    """A step's nominal length in ticks, and its number of calendar months or 0."""
+    ticks, months = session.value(query("source.step"), length_text(step), source.time_type.kind)
+    return ticks, int(months)
+
+
+def survey(session: Session, source: Source) -> tuple[Ranges, Ints]:
+    """The extent of every series, and its number of rows."""
+    rows = session.fetch(source.statement("source.survey_all"))
+    return Ranges.of(rows), np.array([row[3] for row in rows], np.int64)
+
+
+def keys_between(session: Session, source: Source, span: Span) -> list[str]:
+    return [key for (key,) in session.fetch(source.statement("source.keys_between"), *span)]
+
+
+def count(session: Session, source: Source, ranges: Ranges) -> Ints:
+    rows = look_up(session, source.statement("source.count_ranges"), "count int8", ranges.params())
+    return np.array([row[0] for row in rows], np.int64)
+
+
+def batches(
+    session: Session, source: Source, ranges: Ranges, most: int, counts: Ints | None = None
+) -> Iterator[Ranges]:
+    """`ranges`, in order, cut and grouped so that each batch has about `most` rows at the most."""
+    if counts is None:
+        counts = count(session, source, ranges)
+    first, held = 0, 0
+    for place, rows in enumerate(counts.tolist()):
+        if held + rows > most and place > first:
+            yield ranges.take(np.arange(first, place))
+            first, held = place, 0
+        held += rows
+        start, stop = (int(ranges.start[place]), int(ranges.stop[place])) if rows > most else (0, 0)
+        if stop - start > 1:
+            parts = min(rows * 5 // 4 // most + 1, stop - start)
+            cuts = np.array([start + (stop - start) * part // parts for part in range(parts + 1)], np.int64)
+            yield from batches(session, source, Ranges([ranges.keys[place]] * parts, cuts[:-1], cuts[1:]), most)
+            first, held = place + 1, 0
+    if first < len(counts):
+        yield ranges.take(np.arange(first, len(counts)))

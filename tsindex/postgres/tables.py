@@ -1,0 +1,187 @@
+"""The user's own tables: creating them, and filling them with COPY. Call these inside a transaction."""
+
+import selectors
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import psycopg
+
+from tsindex.errors import AlreadyExistsError, InputError, NotFoundError
+from tsindex.postgres.client import typed_error
+from tsindex.postgres.session import Session, query
+
+TIME_TYPES = ("timestamp", "timestamptz", "date")
+Types = dict[str, str | None]  # each column's type, or None where it has no values
+
+_NAME_BYTES = 63
+_INCOMING = "pg_temp.tsindex_incoming"
+# For each type, the others whose values it holds without loss.
+_HOLDS = {
+    "float8": {"bigint", "numeric"},
+    "numeric": {"bigint", "float8"},
+    "timestamp": {"date"},
+    "timestamptz": {"date", "timestamp"},
+}
+
+
+class Table(NamedTuple):
+    name: str
+    quoted: str
+    exists: bool
+    watched: bool  # by an index or a model
+    types: dict[str, str]
+
+    def column_for(self, name: str) -> str | None:
+        """The column of that name, or else the only one that differs from it in case."""
+        alike = [name] if name in self.types else [own for own in self.types if own.lower() == name.lower()]
+        return alike[0] if len(alike) == 1 else None
+
+    def type_of(self, name: str) -> str | None:
+        return self.types.get(self.column_for(name) or "")
+
+
+def find(session: Session, name: str, if_exists: str = "append") -> Table:
+    _check_name("table", name)
+    quoted, exists, watched = session.fetch(query("tables.find"), name)[0]
+    if exists and if_exists == "fail":
+        raise AlreadyExistsError(f"table {name!r} already exists", "set if_exists (--if-exists) to append or replace")
+    return Table(name, quoted, exists, watched, dict(session.fetch(query("tables.columns"), quoted)) if exists else {})
+
+
+def write(
+    session: Session, table: Table, types: Types, csv: Iterable[bytes], *, if_exists: str, duplicates: str
+) -> int:
+    """Create, replace or add to the table, and give the number of rows written."""
+    if table.exists and if_exists == "append":
+        return _append(session, table, types, csv, duplicates)
+    if table.exists and {table.column_for(name) for name in types} == table.types.keys():
+        # The table itself stays, and with it its indexes, models, grants and views.
+        session.fetch(f"TRUNCATE {table.quoted}")
+        _retype(session, table, types)
+        return _copy(session, table.quoted, [table.column_for(name) or name for name in types], csv)
+    if table.watched:
+        raise AlreadyExistsError(
+            f"table {table.name!r} has an index or model, and its columns ({', '.join(table.types)}) "
+            f"are not the new ones ({', '.join(types)})",
+            "drop those first, or load into another table",
+        )
+    if table.exists:
+        drop(session, table)
+    for name in types:
+        _check_name("column", name)
+    columns = ", ".join(f"{_quote(name)} {kind or 'float8'}" for name, kind in types.items())
+    session.fetch(f"CREATE TABLE {table.quoted} ({columns})")
+    return _copy(session, table.quoted, types, csv)
+
+
+@contextmanager
+def reading_dates(session: Session, order: str | None) -> Iterator[None]:
+    """Within this, PostgreSQL reads 03/04/2024 as `dmy` or `mdy`. After an error, the rollback restores its order."""
+    before = order and session.value("SELECT current_setting('DateStyle')")
+    if order:
+        session.fetch(query("tables.set_date_style"), order)
+    yield
+    if order:
+        session.fetch(query("tables.set_date_style"), before)
+
+
+def drop(session: Session, table: Table) -> None:
+    session.fetch(f"DROP TABLE {table.quoted}")
+
+
+def comment(session: Session, table: Table) -> str | None:
+    text: str | None = session.value("SELECT obj_description($1::text::regclass, 'pg_class')", table.quoted)
+    return text
+
+
+def set_comment(session: Session, table: Table, text: str) -> None:
+    session.fetch(f"COMMENT ON TABLE {table.quoted} IS {session.value('SELECT quote_literal($1::text)', text)}")
+
+
+def _retype(session: Session, table: Table, types: Types) -> None:
+    for name, new in types.items():
+        old = table.type_of(name)
+        # Keys that were A1 and are now 1 stay text for the index that knows them so.
+        if not _holds(old, new) and not (old == "text" and table.watched):
+            column = _quote(table.column_for(name) or name)
+            session.fetch(f"ALTER TABLE {table.quoted} ALTER {column} TYPE {new} USING NULL")
+
+
+def _holds(old: str | None, new: str | None) -> bool:
+    if new == "text" and old not in ("bigint", "float8", "numeric", "boolean", *TIME_TYPES):
+        return True  # a type such as uuid, which PostgreSQL reads from text
+    return new is None or new == old or new in _HOLDS.get(old or "", ())
+
+
+def _append(session: Session, table: Table, types: Types, csv: Iterable[bytes], duplicates: str) -> int:
+    names = []
+    for name, new in types.items():
+        own, old = table.column_for(name), table.type_of(name)
+        if own is None:
+            raise NotFoundError(
+                f"table {table.name!r} has no column {name!r}", f"its columns are {', '.join(table.types)}"
+            )
+        # PostgreSQL would drop a zone or a time of day, or guess at 03/04/2024. It refuses other misfits itself.
+        if new in (*TIME_TYPES, "text") and old in TIME_TYPES and not _holds(old, new):
+            hint = "say how to read them with time_format (--time-format)" if new == "text" else None
+            raise InputError(f"column {own!r} is {old} in table {table.name!r}, but the new values are {new}", hint)
+        names.append(own)
+    session.fetch(query("tables.take_turn"), table.quoted)
+    if duplicates == "keep" or not session.value(f"SELECT EXISTS (SELECT FROM {table.quoted})"):
+        return _copy(session, table.quoted, names, csv)
+
+    columns = ", ".join(map(_quote, names))
+    session.fetch(f"CREATE TABLE {_INCOMING} AS SELECT {columns} FROM {table.quoted} WITH NO DATA")
+    rows = _copy(session, _INCOMING, names, csv)
+    time = next((_quote(name) for name in names if table.types[name] in TIME_TYPES), None)
+    nearby = query("tables.nearby").format(time=time) if time else "true"
+    statement = query("tables.drop_repeats").format(columns=columns, table=table.quoted, nearby=nearby)
+    repeats, example = session.fetch(statement)[0]
+    if repeats and duplicates == "fail":
+        raise AlreadyExistsError(
+            f"table {table.name!r} already has {repeats:,} of these {rows:,} rows, such as {example[:80]!r}",
+            "set duplicates (--duplicates) to skip or keep",
+        )
+    session.fetch(f"INSERT INTO {table.quoted} ({columns}) OVERRIDING SYSTEM VALUE TABLE {_INCOMING}")
+    session.fetch(f"DROP TABLE {_INCOMING}")
+    return rows - int(repeats)
+
+
+def _copy(session: Session, table: str, names: Iterable[str], csv: Iterable[bytes]) -> int:
+    connection = session.connection
+    statement = f"COPY {table} ({', '.join(map(_quote, names))}) FROM STDIN (FORMAT csv, ENCODING 'UTF8')"
+    try:
+        with connection.cursor() as cursor, selectors.DefaultSelector() as socket:
+            socket.register(connection.fileno(), selectors.EVENT_READ | selectors.EVENT_WRITE)
+            with cursor.copy(statement.encode(connection.info.encoding)) as copy:
+                try:
+                    for chunk in csv:
+                        session.poll()
+                        copy.write(chunk)
+                        # libpq would hold in memory all that the server is not yet ready for.
+                        while connection.pgconn.flush():
+                            socket.select()
+                except KeyboardInterrupt:
+                    # Otherwise the server first works through every row that it has been sent.
+                    connection.cancel_safe()
+                    raise
+            return cursor.rowcount
+    except psycopg.Error as error:
+        refusal = typed_error(error)
+        if (place := error.diag.context or "").startswith("COPY") and ", column " in place:
+            column = place.partition(", column ")[2].partition(":")[0]
+            raise type(refusal)(f"column {column!r}: {refusal.message}", refusal.hint) from error
+        if "row is too big" in refusal.message:
+            raise type(refusal)(refusal.message, "make a long table with unpivot (--unpivot)") from error
+        raise refusal from error
+
+
+def _check_name(kind: str, name: str) -> None:
+    """PostgreSQL would cut a long name short in silence."""
+    if not isinstance(name, str) or not 0 < len(name.encode()) <= _NAME_BYTES or "\0" in name:
+        raise InputError(f"a {kind} name needs 1 to {_NAME_BYTES} bytes of text, got {name!r}")
+
+
+def _quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

@@ -1,0 +1,198 @@
+"""DTW between two series, with no database."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsindex import limits
+from tsindex.errors import InputError
+from tsindex.search.engine.band import FIRST, LAST, STRIP, band_of_pair, fill_envelope
+from tsindex.search.engine.bounds import bound_rows
+from tsindex.search.engine.costs import add_term, cost_of, root
+from tsindex.search.engine.inputs import BANDS, UNBOUNDED, Metric, as_metric, as_series
+from tsindex.search.engine.jit import allocating, kernel
+from tsindex.search.engine.machine import STOP, peek
+from tsindex.search.engine.recurrence import Ends, Sheet, warp
+from tsindex.search.engine.threads import BRIEF, interruptibly
+from tsindex.search.engine.types import Floats, Ints
+
+Radius = int | None
+
+_FLOAT = np.dtype(np.float64)
+
+
+class Alignment(NamedTuple):
+    """A best warping path, as rows `(i, j)` that pair `a[i]` with `b[j]`, and its distance."""
+
+    path: Ints
+    distance: float
+
+
+class Envelope(NamedTuple):
+    """Each channel's least and greatest value within the band, in the shape of the series."""
+
+    lower: Floats
+    upper: Floats
+
+
+@allocating
+def _sheet(series: Floats, columns: int, signals: Ints) -> Sheet:
+    tile, flat = np.zeros(series.size + STRIP * series.shape[1]), series.reshape(-1)
+    for cell in range(len(flat)):
+        tile[cell] = flat[cell]
+    return Sheet(tile, np.zeros(len(series) + 2 * STRIP), np.empty(columns), signals)
+
+
+@kernel
+def _distance(a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Floats, signals: Ints) -> float:
+    metric, ends = Metric(radius, slope, p, weights), Ends(len(b) - 1.0, len(b) - 1.0, len(b), len(b))
+    band, sheet = band_of_pair(len(a), len(b), metric), _sheet(b, len(a), signals)
+    return root(warp(sheet, a.reshape(-1), band, ends, cost_of(metric), np.inf, sheet.rest[:1]), p)
+
+
+@kernel
+def _plain_distance(a: Floats, b: Floats, radius: int) -> float:
+    """With the default options. It is not finite if any value is not."""
+    check = 0.0
+    for values in (a.reshape(-1), b.reshape(-1)):
+        for value in values:
+            check = check if abs(value) < np.inf else np.nan
+    return check + _distance(a, b, radius, 0.0, 2.0, np.ones(a.shape[1]), np.zeros(1, np.int64))
+
+
+def _quick_distance(a: Any, b: Any, radius: Any) -> float:
+    """Short float64 arrays take less time than the usual checks do. Gives NaN for whatever needs those."""
+    if not (type(a) is type(b) is np.ndarray and a.dtype == b.dtype == _FLOAT and a.flags.carray and b.flags.carray):
+        return math.nan
+    if a.ndim == b.ndim == 1:
+        a, b = a[:, None], b[:, None]
+    radius = UNBOUNDED if radius is None else radius
+    if not (type(radius) is int and 0 <= radius <= UNBOUNDED and a.ndim == b.ndim == 2 and 0 < a.size * b.size < 1e7):
+        return math.nan
+    return _plain_distance(a, b, radius) if a.shape[1] == b.shape[1] <= limits.CHANNELS else math.nan
+
+
+@kernel
+def _fill_extremes(series: Floats, rows: int, metric: Metric, extremes: Floats) -> None:
+    length, channels = series.shape
+    reach = band_of_pair(length, rows, metric).reach
+    fill_envelope(series.reshape(-1), channels, 1, reach, rows, extremes, np.empty(2 * length))
+
+
+def _envelope(series: Floats, rows: int, metric: Metric) -> Floats:
+    extremes = np.empty(rows * series.shape[1] * 2)
+    _fill_extremes(series, rows, metric, extremes)
+    return extremes
+
+
+@kernel
+def _bound(extremes: Floats, length: int, b: Floats, metric: Metric) -> float:
+    sheet, ends = _sheet(b, length, np.zeros(1, np.int64)), Ends(len(b) - 1.0, len(b) - 1.0, len(b), len(b))
+    return root(bound_rows(sheet, extremes, band_of_pair(length, len(b), metric), ends, cost_of(metric)), metric.p)
+
+
+@kernel
+def _trace(a: Floats, b: Floats, metric: Metric, path: Ints, signals: Ints) -> tuple[int, float]:
+    """The plain recurrence, which notes the step into each cell of the band: 0 diagonal, 1 along `b`, 2 along `a`.
+
+    Fills `path` from the end backwards, and returns its length and the distance.
+    """
+    band, cost, starts = band_of_pair(len(a), len(b), metric), cost_of(metric), np.zeros(len(b) + 1, np.int64)
+    for j in range(len(b)):
+        starts[j + 1] = starts[j] + band.reach[j, LAST] - band.reach[j, FIRST] + 1
+    steps, totals = np.zeros(starts[-1], np.uint8), np.full(len(a) + 1, np.inf)
+    totals[0] = cleared = 0
+    for j in range(len(b)):
+        first = band.reach[j, FIRST]
+        diagonal, left = totals[first], np.inf
+        totals[cleared : first + 1], cleared = np.inf, first
+        for i in range(first, band.reach[j, LAST] + 1):
+            here = 0.0 if band.edges[2 * j] <= i <= band.edges[2 * j + 1] else np.inf
+            for channel in range(len(metric.weights)):
+                here = add_term(here, a[i, channel] - b[j, channel], cost, channel)
+            above = totals[i + 1]
+            best = min(diagonal, above, left)
+            steps[starts[j] + i - first] = (best != diagonal) * (1 + (best != above))
+            left = totals[i + 1] = here + best
+            diagonal = above
+        if peek(signals, STOP):
+            break
+    count, i, j = 0, len(a) - 1, len(b) - 1
+    while j >= 0 and totals[-1] < np.inf:
+        path[count, 0], path[count, 1], count = i, j, count + 1
+        step = steps[starts[j] + i - band.reach[j, FIRST]]
+        i, j = i - (step != 1), j - (step != 2)
+    return count, root(totals[-1], metric.p)
+
+
+def _pair(a: Any, b: Any, names: tuple[str, str], *options: Any) -> tuple[Floats, Floats, Metric]:
+    first = as_series(a, names[0])
+    return first, as_series(b, names[1], first.shape[1]), as_metric(first.shape[1], *options)
+
+
+def _cells(a: Floats, b: Floats, metric: Metric) -> int:
+    return len(b) * min(2 * metric.radius + 1 + abs(len(a) - len(b)), len(a))
+
+
+def _is_brief(a: Floats, b: Floats, metric: Metric) -> bool:
+    return _cells(a, b, metric) * len(metric.weights) * (16 if metric.p == 2 else 200) < BRIEF
+
+
+def _finite(distance: float, a: Floats, b: Floats, metric: Metric) -> float:
+    if distance < math.inf:
+        return distance
+    if metric.slope:
+        raise InputError(
+            f"no path within slope {metric.slope:g} joins lengths {len(a)} and {len(b)}", "pass a larger slope"
+        )
+    raise InputError(f"the distance overflows float64 with p={metric.p:g}", "scale the values down")
+
+
+def dtw(
+    a: Any, b: Any, radius: Radius = None, *, band: str = BANDS[0], slope: float = 2, p: float = 2, weights: Any = None
+) -> float:
+    """The dependent DTW distance between two series of shape `[length, channels]`, or `[length]` for one channel.
+
+    It is `(sum of weights[c] * |a[i, c] - b[j, c]| ** p) ** (1 / p)` along the best path. `radius` allows
+    `|i - j| <= radius`, plus the difference in length, and None allows any path. `band="itakura"` takes a `slope`.
+    """
+    if weights is None and p == 2 and band == BANDS[0] and (distance := _quick_distance(a, b, radius)) < math.inf:
+        return distance
+    a, b, metric = _pair(a, b, ("the first series", "the second series"), radius, band, slope, p, weights)
+    return _finite(interruptibly(_distance, a, b, *metric, brief=_is_brief(a, b, metric)), a, b, metric)
+
+
+def align(
+    a: Any, b: Any, radius: Radius = None, *, band: str = BANDS[0], slope: float = 2, p: float = 2, weights: Any = None
+) -> Alignment:
+    """The path behind `dtw`, from `(0, 0)` to the last rows of both series, and the distance."""
+    a, b, metric = _pair(a, b, ("the first series", "the second series"), radius, band, slope, p, weights)
+    limits.check("the number of cells to align", _cells(a, b, metric), limits.ALIGNED_CELLS, "pass a smaller radius")
+    path = np.empty((len(a) + len(b), 2), np.int64)
+    count, distance = interruptibly(_trace, a, b, metric, path, brief=_is_brief(a, b, metric))
+    return Alignment(path[:count][::-1].copy(), _finite(distance, a, b, metric))
+
+
+def envelope(series: Any, radius: Radius = None, *, band: str = BANDS[0], slope: float = 2.0) -> Envelope:
+    """The running minimum and maximum of each channel over the band."""
+    values = as_series(series, "the series")
+    extremes = _envelope(values, len(values), as_metric(values.shape[1], radius, band, slope, None, None))
+    return Envelope(*(extremes[side::2].reshape(np.shape(series)).copy() for side in (0, 1)))
+
+
+def lb_mv(
+    query: Any,
+    candidate: Any,
+    radius: Radius = None,
+    *,
+    band: str = BANDS[0],
+    slope: float = 2,
+    p: float = 2,
+    weights: Any = None,
+) -> float:
+    """Rath and Manmatha's lower bound on `dtw`: how far `candidate` leaves the envelope of `query`."""
+    a, b, metric = _pair(query, candidate, ("the query", "the candidate"), radius, band, slope, p, weights)
+    # The terms are summed in another order than along a path, so a tight bound could otherwise exceed the distance.
+    rounding = (len(a) + len(b) + len(metric.weights)) * math.ulp(1.0)
+    return _bound(_envelope(a, len(b), metric), len(a), b, metric) * (1 - rounding)
