@@ -1,13 +1,13 @@
 -- Refusals that indexes, models and searches share. They are worded as the Python package words them.
 
-CREATE FUNCTION tsindex._fail(state text, message text, hint text) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._fail(state text, message text, hint text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     RAISE USING ERRCODE = state, MESSAGE = message, HINT = hint;
 END $$;
 COMMENT ON FUNCTION tsindex._fail IS 'Raises an error with a SQLSTATE and a hint.';
 
-CREATE FUNCTION tsindex._check_limit(what text, got numeric, most numeric, hint text DEFAULT 'use a smaller one') RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_limit(what text, got numeric, most numeric, hint text DEFAULT 'use a smaller one') RETURNS void
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 BEGIN
     IF got > most THEN
@@ -17,7 +17,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._check_limit IS 'Refuses a size past its limit.';
 
-CREATE FUNCTION tsindex._check_choice(setting text, value text, choices text[]) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_choice(setting text, value text, choices text[]) RETURNS void
 LANGUAGE sql AS $$
     SELECT tsindex._fail('22023', format('unknown %s "%s"', setting, value), 'use one of ' || array_to_string(choices, ', '))
     WHERE (value = ANY (choices)) IS NOT TRUE

@@ -2,7 +2,7 @@
 --
 -- A tick is a microsecond since 1970 for dates and timestamps, and the whole part of a numeric time.
 
-CREATE FUNCTION tsindex._column_type(relation regclass, column_name text) RETURNS regtype
+CREATE OR REPLACE FUNCTION tsindex._column_type(relation regclass, column_name text) RETURNS regtype
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     type oid := (SELECT atttypid FROM pg_attribute
@@ -25,11 +25,11 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._column_type IS 'The type of a column, seen through domains.';
 
-CREATE FUNCTION tsindex._float_text(number anyelement) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._float_text(number anyelement) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE SET extra_float_digits = 1 AS $$ SELECT (number + 0::float4)::text $$;
 COMMENT ON FUNCTION tsindex._float_text IS 'A float with all its digits, and zero without a sign.';
 
-CREATE FUNCTION tsindex._describe_key(relation regclass, series text[]) RETURNS jsonb
+CREATE OR REPLACE FUNCTION tsindex._describe_key(relation regclass, series text[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     name text; type regtype; type_name text; kind text; part text;
@@ -77,13 +77,13 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._describe_key IS 'SQL for the key of a row t, as text, and for finding the rows of r.key.';
 
-CREATE FUNCTION tsindex._from_tick(tick bigint) RETURNS interval
+CREATE OR REPLACE FUNCTION tsindex._from_tick(tick bigint) RETURNS interval
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN make_interval(hours => (greatest(least(tick, 253402300800000000), -62135596800000000) / 3600000000)::integer,
                      secs => tick % 3600000000 / 1e6::float8);
 COMMENT ON FUNCTION tsindex._from_tick IS 'The time from 1970 to a tick, held to the years 1 to 9999.';
 
-CREATE FUNCTION tsindex._describe_time(relation regclass, time_column text) RETURNS jsonb
+CREATE OR REPLACE FUNCTION tsindex._describe_time(relation regclass, time_column text) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     type regtype := CASE WHEN time_column IS NULL THEN 'int8' ELSE tsindex._column_type(relation, time_column) END;
@@ -123,7 +123,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._describe_time IS 'SQL for the time of a row t, and for the ticks from r.start up to r.stop.';
 
-CREATE FUNCTION tsindex._shaped(readings anyarray, width integer) RETURNS anyarray
+CREATE OR REPLACE FUNCTION tsindex._shaped(readings anyarray, width integer) RETURNS anyarray
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
     IF cardinality(readings) > 0 AND (array_length(readings, 2) IS DISTINCT FROM width OR array_ndims(readings) > 2) THEN
@@ -134,7 +134,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._shaped IS 'An array, once it is known to have this many channels.';
 
-CREATE FUNCTION tsindex._describe(relation regclass, series text[], time_column text, columns text[],
+CREATE OR REPLACE FUNCTION tsindex._describe(relation regclass, series text[], time_column text, columns text[],
                                   width integer DEFAULT NULL) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -172,7 +172,7 @@ END $$;
 COMMENT ON FUNCTION tsindex._describe IS
     'Checks the columns and gives the pieces of SQL that read them. With no time column they are arrays, of [length, width] if width is given.';
 
-CREATE FUNCTION tsindex._ticks(setting text, length text, time_kind text) RETURNS float8
+CREATE OR REPLACE FUNCTION tsindex._ticks(setting text, length text, time_kind text) RETURNS float8
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     timed constant boolean := time_kind IN ('date', 'timestamp', 'timestamptz');
@@ -195,7 +195,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._ticks IS 'A length of time, such as "5 min", in ticks.';
 
-CREATE FUNCTION tsindex._look_up(statement text, arguments text[]) RETURNS SETOF record
+CREATE OR REPLACE FUNCTION tsindex._look_up(statement text, arguments text[]) RETURNS SETOF record
 LANGUAGE plpgsql STABLE SET jit = off SET work_mem = '64MB' AS $$
 BEGIN
     RETURN QUERY EXECUTE statement USING arguments[1], arguments[2], arguments[3], arguments[4];

@@ -1,6 +1,6 @@
 -- A user's table as a whole: its partitions, its locks, its size, and who may read it.
 
-CREATE FUNCTION tsindex._table(name text) RETURNS regclass
+CREATE OR REPLACE FUNCTION tsindex._table(name text) RETURNS regclass
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     relation regclass := pg_catalog.to_regclass(pg_catalog.quote_ident(name));
@@ -19,7 +19,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._table IS 'The table with exactly this name, or else the one it names in SQL syntax.';
 
-CREATE FUNCTION tsindex._hold(relation regclass) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._hold(relation regclass) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET row_security = on AS $$
 DECLARE
     name text;
@@ -32,7 +32,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._hold IS 'Keeps a table from being altered, renamed or truncated until the transaction ends, as reading it does.';
 
-CREATE FUNCTION tsindex._lock(relations regclass[], mode text, attempts integer) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._lock(relations regclass[], mode text, attempts integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
 BEGIN
     -- Parents first, as writers take them.
@@ -52,7 +52,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._lock IS 'Locks tables without holding up writers while it waits.';
 
-CREATE FUNCTION tsindex._tree(relation regclass) RETURNS regclass[]
+CREATE OR REPLACE FUNCTION tsindex._tree(relation regclass) RETURNS regclass[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     -- pg_partition_tree locks the partitions but not their table. Whatever drops or truncates them locks that first.
@@ -64,25 +64,25 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._tree IS 'A table and its partitions, which stay locked against change.';
 
-CREATE FUNCTION tsindex._family(relation regclass) RETURNS regclass[]
+CREATE OR REPLACE FUNCTION tsindex._family(relation regclass) RETURNS regclass[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN ARRAY(SELECT unnest(tsindex._tree(relation)) UNION SELECT relid FROM pg_partition_ancestors(relation) ORDER BY 1);
 END $$;
 COMMENT ON FUNCTION tsindex._family IS 'Every table through which a statement can write rows of this one.';
 
-CREATE FUNCTION tsindex._has_heirs(relation regclass) RETURNS boolean
+CREATE OR REPLACE FUNCTION tsindex._has_heirs(relation regclass) RETURNS boolean
 LANGUAGE sql STABLE RETURN EXISTS (SELECT FROM pg_inherits WHERE inhparent = relation);
 COMMENT ON FUNCTION tsindex._has_heirs IS 'Whether another table inherits from this one.';
 
-CREATE FUNCTION tsindex._table_bytes(relation regclass) RETURNS bigint
+CREATE OR REPLACE FUNCTION tsindex._table_bytes(relation regclass) RETURNS bigint
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (SELECT sum(pg_table_size(relid)) FROM unnest(tsindex._tree(relation)) relid);
 END $$;
 COMMENT ON FUNCTION tsindex._table_bytes IS 'The size of a table and its partitions.';
 
-CREATE FUNCTION tsindex._lacking_btree(relation regclass, series text[], time_column text) RETURNS SETOF regclass
+CREATE OR REPLACE FUNCTION tsindex._lacking_btree(relation regclass, series text[], time_column text) RETURNS SETOF regclass
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY
@@ -99,7 +99,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._lacking_btree IS 'The table, or those of its partitions, with no B-tree on (series, time).';
 
-CREATE FUNCTION tsindex._may_select_each(relation regclass, columns name[]) RETURNS boolean
+CREATE OR REPLACE FUNCTION tsindex._may_select_each(relation regclass, columns name[]) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN NOT EXISTS (SELECT FROM unnest(columns) name LEFT JOIN pg_attribute ON attrelid = relation AND attname = name
@@ -108,7 +108,7 @@ END $$;
 COMMENT ON FUNCTION tsindex._may_select_each IS 'Whether the current role has SELECT on each of these columns.';
 
 -- With no SET clause, it becomes part of the query that calls it.
-CREATE FUNCTION tsindex._may_select(schema oid, relation regclass, columns name[]) RETURNS boolean
+CREATE OR REPLACE FUNCTION tsindex._may_select(schema oid, relation regclass, columns name[]) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN has_schema_privilege(schema, 'USAGE') AND (has_table_privilege(relation, 'SELECT') OR tsindex._may_select_each(relation, columns));
 COMMENT ON FUNCTION tsindex._may_select IS 'Whether the current role has the privileges to select these columns. NULL if the table is gone.';

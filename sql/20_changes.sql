@@ -1,7 +1,7 @@
 -- Change capture. Every index and model has a watch; the watches over the same table, key and time share one set of
 -- triggers, which append the stretches that each statement touched to a change table.
 
-CREATE TABLE tsindex._sources (
+CREATE TABLE IF NOT EXISTS tsindex._sources (
     id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     relation regclass NOT NULL,
     series text[] NOT NULL,
@@ -9,10 +9,10 @@ CREATE TABLE tsindex._sources (
     watches integer[] NOT NULL,
     types regtype[]
 );
-CREATE UNIQUE INDEX _sources_columns ON tsindex._sources (relation, series, coalesce(time_column, ''));
+CREATE UNIQUE INDEX IF NOT EXISTS _sources_columns ON tsindex._sources (relation, series, coalesce(time_column, ''));
 COMMENT ON TABLE tsindex._sources IS 'Tables that carry triggers, with the watches and the column types for which those were written.';
 
-CREATE TABLE tsindex._watches (
+CREATE TABLE IF NOT EXISTS tsindex._watches (
     id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     source integer NOT NULL,
     relation regclass NOT NULL,
@@ -29,7 +29,7 @@ COMMENT ON TABLE tsindex._watches IS
 COMMENT ON COLUMN tsindex._watches.used IS 'The series, time and other columns together. Like the names of the triggers, it is kept ready for each search.';
 
 -- No unique key and no foreign key, so writers never wait. Vacuum may not shrink it, since that locks it.
-CREATE TABLE tsindex._changes (
+CREATE TABLE IF NOT EXISTS tsindex._changes (
     watch integer NOT NULL,
     token bigint NOT NULL,
     changed_at timestamptz NOT NULL DEFAULT statement_timestamp(),
@@ -39,27 +39,27 @@ CREATE TABLE tsindex._changes (
 ) WITH (vacuum_truncate = false, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 ALTER TABLE tsindex._changes REPLICA IDENTITY FULL,
     ALTER keys SET STORAGE EXTERNAL, ALTER starts SET STORAGE EXTERNAL, ALTER lengths SET STORAGE EXTERNAL;
-CREATE INDEX _changes_watch ON tsindex._changes (watch);
+CREATE INDEX IF NOT EXISTS _changes_watch ON tsindex._changes (watch);
 COMMENT ON TABLE tsindex._changes IS
     'For each statement not yet refreshed, a random token and the ticks that it touched. One length may serve all keys. No keys means everything.';
 
-CREATE FUNCTION tsindex._stretches(keys text[], starts bigint[], lengths bigint[]) RETURNS TABLE (key text, start bigint, stop bigint)
+CREATE OR REPLACE FUNCTION tsindex._stretches(keys text[], starts bigint[], lengths bigint[]) RETURNS TABLE (key text, start bigint, stop bigint)
 LANGUAGE sql IMMUTABLE BEGIN ATOMIC
     SELECT k, min(s), max(s + coalesce(l, lengths[1])) FROM unnest(keys, starts, lengths) c(k, s, l) WHERE k IS NOT NULL GROUP BY k;
 END;
 COMMENT ON FUNCTION tsindex._stretches IS 'The ticks that one change spans in each of its series.';
 
-CREATE VIEW tsindex._readable_watches WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex._readable_watches WITH (security_barrier) AS
 SELECT * FROM tsindex._watches
 WHERE tsindex._may_select((SELECT relnamespace FROM pg_class WHERE oid = relation LIMIT 1), relation, used) AND NOT row_security_active(relation);
 COMMENT ON VIEW tsindex._readable_watches IS
     'Watches whose columns the current role may read in every row. Copies of data are shown only through this.';
 
-CREATE VIEW tsindex._readable_changes WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex._readable_changes WITH (security_barrier) AS
 SELECT * FROM tsindex._changes c WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = c.watch);
 COMMENT ON VIEW tsindex._readable_changes IS 'The changes that the current role may see.';
 
-CREATE FUNCTION tsindex._claim(watch_id integer, OUT key text, OUT start bigint, OUT stop bigint) RETURNS SETOF record
+CREATE OR REPLACE FUNCTION tsindex._claim(watch_id integer, OUT key text, OUT start bigint, OUT stop bigint) RETURNS SETOF record
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     watch tsindex._watches;

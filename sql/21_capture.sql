@@ -1,20 +1,20 @@
 -- Writing the trigger function that logs a source's changes.
 
-CREATE FUNCTION tsindex._captured_types(source tsindex._sources) RETURNS regtype[]
+CREATE OR REPLACE FUNCTION tsindex._captured_types(source tsindex._sources) RETURNS regtype[]
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(SELECT atttypid::regtype FROM pg_attribute
                  WHERE attrelid = source.relation AND attname = ANY (source.series || source.time_column) ORDER BY attname)
 $$;
 COMMENT ON FUNCTION tsindex._captured_types IS 'The present types of a source''s key and time columns.';
 
-CREATE FUNCTION tsindex._capture_fits(source_id integer) RETURNS boolean
+CREATE OR REPLACE FUNCTION tsindex._capture_fits(source_id integer) RETURNS boolean
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT (types = tsindex._captured_types(s)) IS TRUE AND to_regprocedure(format('tsindex._capture_%s()', id)) IS NOT NULL
     FROM tsindex._sources s WHERE id = source_id
 $$;
 COMMENT ON FUNCTION tsindex._capture_fits IS 'Whether a source''s trigger function exists and was written for its columns as they are.';
 
-CREATE FUNCTION tsindex._capture_statements(source tsindex._sources) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._capture_statements(source tsindex._sources) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
 DECLARE
     columns constant text := (SELECT string_agg(format('t.%I', c), ', ')
@@ -55,7 +55,7 @@ EXCEPTION WHEN undefined_column OR datatype_mismatch THEN
 END $outer$;
 COMMENT ON FUNCTION tsindex._capture_statements IS 'The PL/pgSQL with which a source''s trigger function finds the stretches that changed.';
 
-CREATE FUNCTION tsindex._write_capture(source tsindex._sources) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._write_capture(source tsindex._sources) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $outer$
 DECLARE
     signature constant text := format('tsindex._capture_%s()', source.id);

@@ -1,11 +1,11 @@
 -- Putting the triggers and the B-tree on a user's table, and taking them off again.
 
-CREATE FUNCTION tsindex._trigger_names(source integer) RETURNS name[]
+CREATE OR REPLACE FUNCTION tsindex._trigger_names(source integer) RETURNS name[]
 LANGUAGE sql IMMUTABLE
 RETURN ARRAY(SELECT 'tsindex_' || source::text || '_' || unnest('{insert, update, delete, truncate, replica}'::text[]))::name[];
 COMMENT ON FUNCTION tsindex._trigger_names IS 'The names of a source''s triggers.';
 
-CREATE FUNCTION tsindex._lacking_triggers(source tsindex._sources)
+CREATE OR REPLACE FUNCTION tsindex._lacking_triggers(source tsindex._sources)
 RETURNS TABLE (member regclass, name name, event text, clause text, firing text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -20,7 +20,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._lacking_triggers IS 'The triggers that a source''s table and partitions lack, or have disabled.';
 
-CREATE FUNCTION tsindex._arm(source_id integer, attempts integer DEFAULT 60) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._arm(source_id integer, attempts integer DEFAULT 60) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     source tsindex._sources; rewrite boolean; locked regclass[]; wanted record;
@@ -61,7 +61,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._arm IS 'Gives a source''s table and partitions whichever triggers they lack.';
 
-CREATE FUNCTION tsindex._btree_statements(source_id integer, concurrent boolean) RETURNS SETOF text
+CREATE OR REPLACE FUNCTION tsindex._btree_statements(source_id integer, concurrent boolean) RETURNS SETOF text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT statement FROM tsindex._sources s, tsindex._lacking_btree(s.relation, s.series, s.time_column) member
     JOIN pg_class c ON c.oid = member,
@@ -79,7 +79,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 COMMENT ON FUNCTION tsindex._btree_statements IS 'The statements that give a source the B-tree through which stretches are read.';
 
-CREATE FUNCTION tsindex._watch(relation regclass, series text[], time_column text, columns text[]) RETURNS integer
+CREATE OR REPLACE FUNCTION tsindex._watch(relation regclass, series text[], time_column text, columns text[]) RETURNS integer
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_column
 DECLARE
@@ -109,7 +109,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._watch IS 'Starts to log changes to a table for one index or model. At first everything counts as changed.';
 
-CREATE FUNCTION tsindex._unwatch(watch_id integer) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._unwatch(watch_id integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 DECLARE
     source tsindex._sources; btree regclass;
@@ -135,6 +135,6 @@ END $$;
 COMMENT ON FUNCTION tsindex._unwatch IS
     'Removes a watch, and with it the index or model that references it. The last one takes the triggers and B-tree along.';
 
-CREATE FUNCTION tsindex.drop_all() RETURNS void
+CREATE OR REPLACE FUNCTION tsindex.drop_all() RETURNS void
 LANGUAGE sql AS $$ SELECT tsindex._unwatch(id) FROM tsindex._watches ORDER BY id $$;
 COMMENT ON FUNCTION tsindex.drop_all IS 'Drops every index and model, and leaves the tables under them as they were.';

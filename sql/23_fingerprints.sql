@@ -1,7 +1,7 @@
 -- Noticing, from the catalog, the changes that no trigger sees: rewrites, restores, partitions that come and go, and
 -- writes while a trigger was off.
 
-CREATE FUNCTION tsindex._type_mark(type oid) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._type_mark(type oid) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (SELECT CASE WHEN typbasetype <> 0 THEN tsindex._type_mark(typbasetype) ELSE
@@ -10,7 +10,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._type_mark IS 'The name and labels of a user''s type. Renaming a label changes keys without a write.';
 
-CREATE FUNCTION tsindex._catalog_moved_on(watch tsindex._watches) RETURNS boolean
+CREATE OR REPLACE FUNCTION tsindex._catalog_moved_on(watch tsindex._watches) RETURNS boolean
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT EXISTS (SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
                    WHERE tgrelid = ANY (tsindex._family(watch.relation)) AND tgname = ANY (watch.triggers)
@@ -21,7 +21,7 @@ $$;
 COMMENT ON FUNCTION tsindex._catalog_moved_on IS 'Whether the triggers and tables that this snapshot shows may no longer be those that it writes to.';
 
 -- As a set-returning function with no SET clause, it becomes part of the query that calls it.
-CREATE FUNCTION tsindex._mark(member regclass, used name[], triggers name[]) RETURNS TABLE (mark text, is_alone boolean, schema oid)
+CREATE OR REPLACE FUNCTION tsindex._mark(member regclass, used name[], triggers name[]) RETURNS TABLE (mark text, is_alone boolean, schema oid)
 LANGUAGE sql STABLE BEGIN ATOMIC
     -- The xmins move when a trigger is disabled and enabled again, or a partition detached and attached again.
     -- The two file numbers differ when the table was rewritten after this snapshot, which then sees it empty.
@@ -42,7 +42,7 @@ END;
 COMMENT ON FUNCTION tsindex._mark IS
     'Text that starts with a table''s OID and changes when rows may have changed unseen. NULL while they still may.';
 
-CREATE FUNCTION tsindex._marks(watch tsindex._watches) RETURNS TABLE (member regclass, mark text)
+CREATE OR REPLACE FUNCTION tsindex._marks(watch tsindex._watches) RETURNS TABLE (member regclass, mark text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     trusted boolean := true;
@@ -56,7 +56,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._marks IS 'The mark of each member of a watch''s family.';
 
-CREATE FUNCTION tsindex._fingerprint(watch tsindex._watches) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._fingerprint(watch tsindex._watches) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (SELECT CASE count(*) WHEN 1 THEN min(mark) ELSE encode(sha256(textsend(string_agg(mark, ' ' ORDER BY member))), 'hex') END
@@ -64,7 +64,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._fingerprint IS 'A lone table''s mark, or a digest of its family''s. NULL if a mark is.';
 
-CREATE FUNCTION tsindex._time_bounds(watch tsindex._watches, member regclass) RETURNS int8range
+CREATE OR REPLACE FUNCTION tsindex._time_bounds(watch tsindex._watches, member regclass) RETURNS int8range
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET extra_float_digits = 1 AS $$
 DECLARE
     limits text[]; ticks bigint[] := '{NULL, NULL}'; tick bigint; sql jsonb;
@@ -84,7 +84,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._time_bounds IS 'The ticks that a partition can hold; all of them unless it is a range of time.';
 
-CREATE FUNCTION tsindex._members(watch tsindex._watches) RETURNS jsonb
+CREATE OR REPLACE FUNCTION tsindex._members(watch tsindex._watches) RETURNS jsonb
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT jsonb_object_agg(coalesce(mark, 'untracked ' || member::oid),
                             coalesce(watch.members ->> mark, tsindex._time_bounds(watch, member)::text))
@@ -92,7 +92,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 COMMENT ON FUNCTION tsindex._members IS 'The ticks that each member of the family can hold, by its mark.';
 
-CREATE FUNCTION tsindex._unseen(watch tsindex._watches) RETURNS int8multirange
+CREATE OR REPLACE FUNCTION tsindex._unseen(watch tsindex._watches) RETURNS int8multirange
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF watch.members IS NULL THEN

@@ -1,6 +1,6 @@
 -- Shape indexes: their definitions and segments.
 
-CREATE TABLE tsindex._indexes (
+CREATE TABLE IF NOT EXISTS tsindex._indexes (
     name text PRIMARY KEY,
     id uuid NOT NULL UNIQUE DEFAULT gen_random_uuid(),
     watch integer NOT NULL REFERENCES tsindex._watches ON DELETE CASCADE,
@@ -21,7 +21,7 @@ CREATE TABLE tsindex._indexes (
 );
 COMMENT ON TABLE tsindex._indexes IS 'Each index. Its version changes whenever its segments or deviations do.';
 
-CREATE TABLE tsindex._segments (
+CREATE TABLE IF NOT EXISTS tsindex._segments (
     id uuid PRIMARY KEY,
     index_id uuid NOT NULL REFERENCES tsindex._indexes (id) ON DELETE CASCADE,
     generation bigint NOT NULL,
@@ -37,29 +37,29 @@ CREATE TABLE tsindex._segments (
 ALTER TABLE tsindex._segments ALTER keys SET STORAGE EXTERNAL, ALTER pieces SET STORAGE EXTERNAL,
     ALTER times SET STORAGE EXTERNAL, ALTER readings SET STORAGE EXTERNAL, ALTER paa SET STORAGE EXTERNAL,
     ALTER paa_lower SET STORAGE EXTERNAL, ALTER paa_upper SET STORAGE EXTERNAL;
-CREATE INDEX _segments_index ON tsindex._segments (index_id);
+CREATE INDEX IF NOT EXISTS _segments_index ON tsindex._segments (index_id);
 COMMENT ON TABLE tsindex._segments IS
     'Immutable copies of stretches of series. Where two cover the same time, the later generation holds.';
 
-CREATE VIEW tsindex.indexes AS
+CREATE OR REPLACE VIEW tsindex.indexes AS
 SELECT name, relation AS table_name, series, time_column, columns AS channels, match, "normalize", radius, step, max_gap
 FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch;
 COMMENT ON VIEW tsindex.indexes IS 'The definition of each index.';
 
-CREATE VIEW tsindex._index_catalog AS
+CREATE OR REPLACE VIEW tsindex._index_catalog AS
 SELECT name, i.id, w AS watch, width, match, "normalize", radius, step, max_gap, version
 FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch;
 COMMENT ON VIEW tsindex._index_catalog IS 'What anyone may know of an index.';
 
-CREATE VIEW tsindex._readable_indexes WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex._readable_indexes WITH (security_barrier) AS
 SELECT * FROM tsindex._indexes i WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = i.watch);
 COMMENT ON VIEW tsindex._readable_indexes IS 'The indexes whose contents the current role may see.';
 
-CREATE VIEW tsindex._readable_segments WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex._readable_segments WITH (security_barrier) AS
 SELECT * FROM tsindex._segments s WHERE EXISTS (SELECT FROM tsindex._readable_indexes i WHERE i.id = s.index_id);
 COMMENT ON VIEW tsindex._readable_segments IS 'The segments that the current role may see.';
 
-CREATE FUNCTION tsindex._index(index_name text) RETURNS jsonb
+CREATE OR REPLACE FUNCTION tsindex._index(index_name text) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET extra_float_digits = 1 AS $$
 DECLARE
     entry tsindex._index_catalog; watch tsindex._watches; source jsonb; contents jsonb;
@@ -94,7 +94,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._index IS 'All that a search or a refresh must know of an index, as the current role may see it.';
 
-CREATE FUNCTION tsindex._try_index(index_name text) RETURNS jsonb
+CREATE OR REPLACE FUNCTION tsindex._try_index(index_name text) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     hint text;

@@ -1,13 +1,13 @@
 -- Declaring and dropping indexes. A new index is one in which everything has changed, so this needs no Python.
 
-CREATE FUNCTION tsindex._names(relation regclass, list text) RETURNS text[]
+CREATE OR REPLACE FUNCTION tsindex._names(relation regclass, list text) RETURNS text[]
 LANGUAGE sql STABLE
 RETURN CASE WHEN list IS NULL THEN '{}'
             WHEN list LIKE '{%}' AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND attname = list) THEN list::text[]
             ELSE ARRAY[list] END;
 COMMENT ON FUNCTION tsindex._names IS 'One column''s name, or several written as an array.';
 
-CREATE FUNCTION tsindex._refuse_repeats(index_name text) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._refuse_repeats(index_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     sql constant jsonb := tsindex._index(index_name) -> 'source';
@@ -25,7 +25,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._refuse_repeats IS 'Raises an error if a time occurs twice in one series of an index.';
 
-CREATE FUNCTION tsindex._declare_index(name text, relation regclass, series text[], time_column text, channels text[],
+CREATE OR REPLACE FUNCTION tsindex._declare_index(name text, relation regclass, series text[], time_column text, channels text[],
                                        match text, "normalize" text, radius integer, step text, max_gap text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -66,7 +66,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._declare_index IS 'Checks the settings of an index and records it.';
 
-CREATE FUNCTION tsindex.create_index(name text, table_name text, series text DEFAULT NULL, time_column text DEFAULT NULL,
+CREATE OR REPLACE FUNCTION tsindex.create_index(name text, table_name text, series text DEFAULT NULL, time_column text DEFAULT NULL,
                                      channels text[] DEFAULT NULL, match text DEFAULT 'series', "normalize" text DEFAULT 'channel',
                                      radius integer DEFAULT NULL, step text DEFAULT NULL, max_gap text DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -82,7 +82,7 @@ END $$;
 COMMENT ON FUNCTION tsindex.create_index IS
     'Declares an index for searching a table by shape. It answers at once, and is fast after the next refresh. Several series columns are written ''{a,b}''.';
 
-CREATE FUNCTION tsindex.drop_index(name text, if_exists boolean DEFAULT false) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex.drop_index(name text, if_exists boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     watch_id constant integer := (SELECT watch FROM tsindex._indexes i WHERE i.name = drop_index.name);

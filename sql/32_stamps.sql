@@ -3,7 +3,7 @@
 -- The plans here are made once and outlive the sizes that they were made for. They are held to plain index scans,
 -- which alone learn to skip the changes that a refresh has taken.
 
-CREATE FUNCTION tsindex._catalog_stamp(index_name text) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._catalog_stamp(index_name text) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (SELECT coalesce(tsindex._fingerprint(watch), '!' || tsindex._unseen(watch)::text) FROM tsindex._index_catalog WHERE name = index_name);
@@ -11,7 +11,7 @@ END $$;
 COMMENT ON FUNCTION tsindex._catalog_stamp IS 'The fingerprint of an index''s table, or else "!" and the ticks that it leaves unseen.';
 
 -- Every search reads this, and starting the executor is most of its cost, so each table is scanned once.
-CREATE VIEW tsindex._index_stamps WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex._index_stamps WITH (security_barrier) AS
 SELECT name, concat(
     -- A lone table's mark is its fingerprint, unless this transaction has written.
     coalesce(CASE WHEN is_alone AND pg_current_xact_id_if_assigned() IS NULL THEN mark END, tsindex._catalog_stamp(name)),
@@ -23,7 +23,7 @@ FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch, tsindex._mark
 WHERE tsindex._may_select(schema, relation, used) AND NOT row_security_active(relation);
 COMMENT ON VIEW tsindex._index_stamps IS 'The stamp of each index whose contents the current role may see.';
 
-CREATE FUNCTION tsindex._index_stamp(index_name text) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._index_stamp(index_name text) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
@@ -40,7 +40,7 @@ END $$;
 COMMENT ON FUNCTION tsindex._index_stamp IS
     'Equal stamps mean equal contents, unless they start or end with "!". After the last slash come the pending changes. NULL under row security.';
 
-CREATE FUNCTION tsindex._pending(watch_id integer, known bigint[], OUT tokens bytea, OUT sweeping bigint)
+CREATE OR REPLACE FUNCTION tsindex._pending(watch_id integer, known bigint[], OUT tokens bytea, OUT sweeping bigint)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 BEGIN
@@ -49,7 +49,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._pending IS 'The tokens of a watch''s changes, and how many of those not known are changes to everything.';
 
-CREATE FUNCTION tsindex._fresh_ranges(watch_id integer, known bigint[], margin bigint, scanned int8multirange, most_growth bigint)
+CREATE OR REPLACE FUNCTION tsindex._fresh_ranges(watch_id integer, known bigint[], margin bigint, scanned int8multirange, most_growth bigint)
 RETURNS TABLE (key text, start bigint, stop bigint)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$

@@ -7,28 +7,28 @@ CREATE TYPE tsindex._metric AS (radius bigint, slope float8, p float8, weights f
 COMMENT ON TYPE tsindex._metric IS
     'A distance. A slope means the Itakura band. Differences below tiny cost nothing, and those above huge cost infinity.';
 
-CREATE FUNCTION tsindex._tamed(reading float8) RETURNS float8
+CREATE OR REPLACE FUNCTION tsindex._tamed(reading float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN abs(reading) < 1e-290::float8 THEN 0 ELSE greatest(least(reading, 8e307::float8), -8e307::float8) END;
 COMMENT ON FUNCTION tsindex._tamed IS 'A reading, held to the range in which differences and means raise no error.';
 
-CREATE FUNCTION tsindex._divided(reading float8, scale float8) RETURNS float8
+CREATE OR REPLACE FUNCTION tsindex._divided(reading float8, scale float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN scale > 1 THEN CASE WHEN abs(reading) < scale * 1e-300::float8 THEN 0 ELSE reading / scale END
             WHEN abs(reading) > scale * 8e307::float8 THEN sign(reading) * 8e307::float8 ELSE reading / scale END;
 COMMENT ON FUNCTION tsindex._divided IS 'A quotient that neither overflows nor underflows.';
 
-CREATE FUNCTION tsindex._term(gap float8, weight float8, p float8, tiny float8, huge float8) RETURNS float8
+CREATE OR REPLACE FUNCTION tsindex._term(gap float8, weight float8, p float8, tiny float8, huge float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN gap <= tiny THEN 0 WHEN gap >= huge THEN CASE weight WHEN 0 THEN 0 ELSE 'infinity'::float8 END
             WHEN p = 2 THEN weight * (gap * gap) ELSE weight * gap ^ p END;
 COMMENT ON FUNCTION tsindex._term IS 'What a difference costs on one channel. A negative one costs nothing.';
 
-CREATE FUNCTION tsindex._root(cost float8, p float8) RETURNS float8
+CREATE OR REPLACE FUNCTION tsindex._root(cost float8, p float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN CASE WHEN p = 2 THEN sqrt(cost) ELSE cost ^ (1 / p) END;
 COMMENT ON FUNCTION tsindex._root IS 'The distance that a sum of terms stands for.';
 
-CREATE FUNCTION tsindex._check_series(readings float8[], name text, channels integer DEFAULT NULL) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_series(readings float8[], name text, channels integer DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
     width constant integer := coalesce(array_length(readings, 2), 1);
@@ -51,7 +51,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._check_series IS 'Refuses an array that is not finite numbers of [length, channels] or [length].';
 
-CREATE FUNCTION tsindex._as_series(readings float8[], scale float8[] DEFAULT NULL) RETURNS float8[]
+CREATE OR REPLACE FUNCTION tsindex._as_series(readings float8[], scale float8[] DEFAULT NULL) RETURNS float8[]
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
     width constant integer := coalesce(array_length(readings, 2), 1);
@@ -67,7 +67,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._as_series IS 'A checked array in two dimensions that count from 1, with each channel divided by its scale.';
 
-CREATE FUNCTION tsindex._check_at_least(name text, value float8, smallest float8) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_at_least(name text, value float8, smallest float8) RETURNS void
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 BEGIN
     IF value < smallest OR value >= 'infinity' THEN
@@ -77,7 +77,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._check_at_least IS 'Refuses an option that is too small, infinite or NaN.';
 
-CREATE FUNCTION tsindex._as_metric(channels integer, radius bigint, band text, slope float8, p float8, weights float8[])
+CREATE OR REPLACE FUNCTION tsindex._as_metric(channels integer, radius bigint, band text, slope float8, p float8, weights float8[])
 RETURNS tsindex._metric LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
     lightest float8 := 1; heaviest float8 := 1;
@@ -105,7 +105,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._as_metric IS 'The checked options of a distance. No radius means no band.';
 
-CREATE FUNCTION tsindex._band(n bigint, m bigint, metric tsindex._metric) RETURNS integer[]
+CREATE OR REPLACE FUNCTION tsindex._band(n bigint, m bigint, metric tsindex._metric) RETURNS integer[]
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
     radius constant bigint := metric.radius; slope constant float8 := metric.slope;
@@ -121,7 +121,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._band IS 'For each of a candidate''s m rows, the first and last of the query''s n rows that it may meet.';
 
-CREATE FUNCTION tsindex._envelope(query float8[], band integer[], OUT low float8[], OUT high float8[])
+CREATE OR REPLACE FUNCTION tsindex._envelope(query float8[], band integer[], OUT low float8[], OUT high float8[])
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
     width constant integer := array_length(query, 2);
@@ -144,7 +144,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._envelope IS 'The query''s running minimum and maximum over the band, at each row of a candidate.';
 
-CREATE FUNCTION tsindex._outside(candidate float8[], low float8[], high float8[], metric tsindex._metric) RETURNS float8
+CREATE OR REPLACE FUNCTION tsindex._outside(candidate float8[], low float8[], high float8[], metric tsindex._metric) RETURNS float8
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
     p constant float8 := metric.p; tiny constant float8 := metric.tiny; huge constant float8 := metric.huge;
@@ -160,7 +160,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._outside IS 'LB_MV: how far a candidate lies outside an envelope.';
 
-CREATE FUNCTION tsindex._warp(query float8[], candidate float8[], band integer[], metric tsindex._metric, cutoff float8) RETURNS float8
+CREATE OR REPLACE FUNCTION tsindex._warp(query float8[], candidate float8[], band integer[], metric tsindex._metric, cutoff float8) RETURNS float8
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 DECLARE
     p constant float8 := metric.p; tiny constant float8 := metric.tiny; huge constant float8 := metric.huge;
@@ -199,7 +199,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._warp IS 'The DTW distance, or infinity as soon as it is known to be above the cutoff.';
 
-CREATE FUNCTION tsindex.dtw(a float8[], b float8[], radius bigint DEFAULT NULL, band text DEFAULT 'sakoe_chiba',
+CREATE OR REPLACE FUNCTION tsindex.dtw(a float8[], b float8[], radius bigint DEFAULT NULL, band text DEFAULT 'sakoe_chiba',
                             slope float8 DEFAULT 2, p float8 DEFAULT 2, weights float8[] DEFAULT NULL) RETURNS float8
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE COST 10000 AS $$
 DECLARE
@@ -216,7 +216,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex.dtw IS 'The dependent DTW distance between two arrays of [length, channels]. With no radius it is unconstrained.';
 
-CREATE FUNCTION tsindex.lb_mv(query float8[], candidate float8[], radius bigint DEFAULT NULL, band text DEFAULT 'sakoe_chiba',
+CREATE OR REPLACE FUNCTION tsindex.lb_mv(query float8[], candidate float8[], radius bigint DEFAULT NULL, band text DEFAULT 'sakoe_chiba',
                               slope float8 DEFAULT 2, p float8 DEFAULT 2, weights float8[] DEFAULT NULL) RETURNS float8
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE COST 5000 AS $$
 DECLARE

@@ -3,7 +3,7 @@
 -- `state` is what tsindex._index gives. A row's time, `at`, is in ticks, or is the number itself if that may be
 -- fractional. Whatever reads the table keeps the caller's search path, on which policies and key types may depend.
 
-CREATE FUNCTION tsindex._given_time(value text, name text, kind text) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._given_time(value text, name text, kind text) RETURNS text
 LANGUAGE plpgsql STABLE STRICT SET DateStyle = ISO AS $$
 DECLARE
     timed constant boolean := kind IN ('date', 'timestamp', 'timestamptz');
@@ -23,14 +23,14 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._given_time IS 'A time that a caller gave, checked and written as an ISO timestamp or a number.';
 
-CREATE FUNCTION tsindex._at(value text, name text, kind text) RETURNS numeric
+CREATE OR REPLACE FUNCTION tsindex._at(value text, name text, kind text) RETURNS numeric
 LANGUAGE sql STABLE
 RETURN CASE WHEN kind = 'timestamptz' THEN extract(epoch FROM tsindex._given_time(value, name, kind)::timestamptz) * 1000000
             WHEN kind IN ('date', 'timestamp') THEN extract(epoch FROM tsindex._given_time(value, name, kind)::timestamp) * 1000000
             ELSE tsindex._given_time(value, name, kind)::numeric END;
 COMMENT ON FUNCTION tsindex._at IS 'A time that a caller gave, as a row''s time is held.';
 
-CREATE FUNCTION tsindex._time_text(at text, kind text) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._time_text(at text, kind text) RETURNS text
 LANGUAGE sql STABLE
 RETURN CASE kind WHEN 'timestamptz' THEN (timestamptz 'epoch' + tsindex._from_tick(at::int8))::text
                  WHEN 'timestamp' THEN (timestamp 'epoch' + tsindex._from_tick(at::int8))::text
@@ -38,7 +38,7 @@ RETURN CASE kind WHEN 'timestamptz' THEN (timestamptz 'epoch' + tsindex._from_ti
                  WHEN 'integer' THEN at ELSE at::float8::text END;
 COMMENT ON FUNCTION tsindex._time_text IS 'A row''s time as results show it.';
 
-CREATE FUNCTION tsindex._key_parts(state jsonb, key text) RETURNS TABLE (name text, kind text, type text, part text, place bigint)
+CREATE OR REPLACE FUNCTION tsindex._key_parts(state jsonb, key text) RETURNS TABLE (name text, kind text, type text, part text, place bigint)
 LANGUAGE sql IMMUTABLE AS $$
     SELECT c.name, c.kind, c.type,
            CASE count(*) OVER () WHEN 1 THEN key ELSE format('(%s::jsonb ->> %s)', key, c.place - 1) END, c.place
@@ -47,7 +47,7 @@ LANGUAGE sql IMMUTABLE AS $$
 $$;
 COMMENT ON FUNCTION tsindex._key_parts IS 'Each series column, with SQL for its text within the SQL expression key.';
 
-CREATE FUNCTION tsindex._given_keys(state jsonb, keys text[]) RETURNS text[]
+CREATE OR REPLACE FUNCTION tsindex._given_keys(state jsonb, keys text[]) RETURNS text[]
 LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
     columns text; types text;
@@ -66,7 +66,7 @@ EXCEPTION WHEN invalid_text_representation OR numeric_value_out_of_range OR inva
 END $$;
 COMMENT ON FUNCTION tsindex._given_keys IS 'Series that a caller named, each in the one way that results write it.';
 
-CREATE FUNCTION tsindex._readings_sql(state jsonb, among text[], since numeric, until numeric) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._readings_sql(state jsonb, among text[], since numeric, until numeric) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     source constant jsonb := state -> 'source';
@@ -97,12 +97,12 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._readings_sql IS 'A query for the complete readings (key, at, c1, c2, ...) of these series that may fall between two times.';
 
-CREATE FUNCTION tsindex._each_channel(state jsonb, template text) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._each_channel(state jsonb, template text) RETURNS text
 LANGUAGE sql STABLE
 RETURN (SELECT string_agg(format(template, c), ', ' ORDER BY c) FROM generate_series(1, jsonb_array_length(state #> '{source,channels}')) c);
 COMMENT ON FUNCTION tsindex._each_channel IS 'A list of SQL expressions: the template filled with the number of each channel.';
 
-CREATE FUNCTION tsindex._rows_sql(state jsonb, readings_sql text) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._rows_sql(state jsonb, readings_sql text) RETURNS text
 LANGUAGE sql STABLE
 -- A constant bucket stays exactly constant, equal buckets have equal sums, and the power of two keeps those finite.
 RETURN format('SELECT key, at, %s FROM (%s) readings GROUP BY key, at', tsindex._each_channel(state,
@@ -110,14 +110,14 @@ RETURN format('SELECT key, at, %s FROM (%s) readings GROUP BY key, at', tsindex.
     'ELSE sum(tsindex._tamed(c%1$s) / 1048576 ORDER BY c%1$s) / count(*) * 1048576 END AS c%1$s'), readings_sql);
 COMMENT ON FUNCTION tsindex._rows_sql IS 'A query that averages the readings of each time.';
 
-CREATE FUNCTION tsindex._between_sql(state jsonb, since numeric, until numeric) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._between_sql(state jsonb, since numeric, until numeric) RETURNS text
 LANGUAGE sql STABLE
 RETURN CASE WHEN state #>> '{source,time_kind}' IN ('float', 'numeric')
             THEN format('at BETWEEN %L::float8 AND %L::float8', coalesce(since, -4.1e18), coalesce(until, 4.1e18))
             ELSE format('at BETWEEN %L::int8 AND %L::int8', ceil(coalesce(since, -4.1e18)), floor(coalesce(until, 4.1e18))) END;
 COMMENT ON FUNCTION tsindex._between_sql IS 'A test that a row lies between two times, either of which may be open.';
 
-CREATE FUNCTION tsindex._measure(state jsonb, OUT deviations float8[], OUT spacing float8)
+CREATE OR REPLACE FUNCTION tsindex._measure(state jsonb, OUT deviations float8[], OUT spacing float8)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     -- Scaled to the range from 0 to 1, no square overflows.
@@ -133,11 +133,11 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._measure IS 'Each channel''s deviation and the median spacing, over the rows that the current role sees.';
 
-CREATE FUNCTION tsindex._check_order(first numeric, last numeric, message text) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_order(first numeric, last numeric, message text) RETURNS void
 LANGUAGE sql STABLE AS $$ SELECT tsindex._fail('22023', message, 'swap them') WHERE first > last $$;
 COMMENT ON FUNCTION tsindex._check_order IS 'Refuses a span of time that ends before it starts.';
 
-CREATE FUNCTION tsindex.stretch(index_name text, series text DEFAULT NULL, start_at anycompatible DEFAULT NULL,
+CREATE OR REPLACE FUNCTION tsindex.stretch(index_name text, series text DEFAULT NULL, start_at anycompatible DEFAULT NULL,
                                 end_at anycompatible DEFAULT NULL, length bigint DEFAULT NULL, OUT query float8[], OUT itself text[])
 LANGUAGE plpgsql STABLE SET DateStyle = ISO SET extra_float_digits = 1 SET jit = off AS $$
 DECLARE

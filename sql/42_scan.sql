@@ -1,6 +1,6 @@
 -- Search without Python: a scan of the table in order of LB_MV, with DTW abandoned early.
 
-CREATE FUNCTION tsindex._zscored(series float8[]) RETURNS float8[]
+CREATE OR REPLACE FUNCTION tsindex._zscored(series float8[]) RETURNS float8[]
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     n constant integer := array_length(series, 1);
@@ -35,7 +35,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._zscored IS 'Each channel standardised by its population deviation. A constant one becomes zeros.';
 
-CREATE FUNCTION tsindex._check_search(query float8[], channels integer, k bigint, max_distance float8) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_search(query float8[], channels integer, k bigint, max_distance float8) RETURNS void
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     PERFORM tsindex._check_series(query, 'the query', channels), tsindex._check_at_least('k', k, 1),
@@ -45,7 +45,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._check_search IS 'Refuses a query, k or max_distance that the planner would refuse.';
 
-CREATE FUNCTION tsindex._check_cost(state jsonb, readings_sql text, between_sql text, n integer, metric tsindex._metric) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_cost(state jsonb, readings_sql text, between_sql text, n integer, metric tsindex._metric) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     setting constant text := coalesce(nullif(current_setting('tsindex.max_scan_cost', true), ''), '5e7');
@@ -76,7 +76,7 @@ END $$;
 COMMENT ON FUNCTION tsindex._check_cost IS
     'Refuses a scan whose cost, 100 for each reading and 1 for each difference in an unpruned DTW, is above tsindex.max_scan_cost.';
 
-CREATE FUNCTION tsindex._candidates_sql(state jsonb, readings_sql text, allowed_sql text) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._candidates_sql(state jsonb, readings_sql text, allowed_sql text) RETURNS text
 LANGUAGE sql STABLE RETURN format($sql$
     WITH flagged AS (
         SELECT key, at, ARRAY[%1$s] AS readings, %2$s AS allowed, at - lag(at) OVER (PARTITION BY key ORDER BY at) > $6 AS after_gap
@@ -102,7 +102,7 @@ LANGUAGE sql STABLE RETURN format($sql$
 COMMENT ON FUNCTION tsindex._candidates_sql IS
     'A query for the candidates in order of LB_MV. Its parameters are the query, metric, scale, query length, whether to match windows, and largest gap.';
 
-CREATE FUNCTION tsindex._choose(distances float8[], places integer[], k bigint, apart integer) RETURNS integer[]
+CREATE OR REPLACE FUNCTION tsindex._choose(distances float8[], places integer[], k bigint, apart integer) RETURNS integer[]
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     chosen integer[] := '{}'; entry record; cell integer;
@@ -120,7 +120,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._choose IS 'The subscripts of the k best, each of which rules out the places nearer to it than apart.';
 
-CREATE FUNCTION tsindex._allowed_sql(state jsonb, since numeric, until numeric, exclude text[]) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._allowed_sql(state jsonb, since numeric, until numeric, exclude text[]) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     kind constant text := state #>> '{source,time_kind}';
@@ -140,7 +140,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._allowed_sql IS 'A test that a match may use a row.';
 
-CREATE FUNCTION tsindex._scan(index_name text, query float8[], k bigint, max_distance float8, radius bigint, band text, slope float8,
+CREATE OR REPLACE FUNCTION tsindex._scan(index_name text, query float8[], k bigint, max_distance float8, radius bigint, band text, slope float8,
                               p float8, weights float8[], among text[], since_text text, until_text text, exclude text[])
 RETURNS TABLE (series text, start_at text, end_at text, distance float8)
 LANGUAGE plpgsql STABLE AS $$

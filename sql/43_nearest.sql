@@ -1,12 +1,12 @@
 -- Search from SQL. `tsindex install --plpython` adds tsindex._plan, which runs the Python planner in the backend.
 
-CREATE FUNCTION tsindex.sql_search() RETURNS text
+CREATE OR REPLACE FUNCTION tsindex.sql_search() RETURNS text
 LANGUAGE sql STABLE
 RETURN CASE WHEN to_regproc('tsindex._plan') IS NULL OR lower(current_setting('tsindex.plpython', true)) IN ('off', 'false', 'no', '0')
             THEN 'plpgsql' ELSE 'plpython' END;
 COMMENT ON FUNCTION tsindex.sql_search IS 'How tsindex.nearest runs: plpython, the planner, or plpgsql, a plain scan.';
 
-CREATE FUNCTION tsindex.nearest(index_name text, query float8[], k bigint DEFAULT 10, max_distance float8 DEFAULT NULL,
+CREATE OR REPLACE FUNCTION tsindex.nearest(index_name text, query float8[], k bigint DEFAULT 10, max_distance float8 DEFAULT NULL,
                                 radius bigint DEFAULT NULL, band text DEFAULT 'sakoe_chiba', slope float8 DEFAULT 2,
                                 p float8 DEFAULT 2, weights float8[] DEFAULT NULL, among text[] DEFAULT NULL,
                                 since anycompatible DEFAULT NULL, until anycompatible DEFAULT NULL, exclude text[] DEFAULT NULL)

@@ -1,12 +1,12 @@
 -- Each index has a function tsindex.<name>_nearest, which is tsindex.nearest in its table's own types.
 
-CREATE FUNCTION tsindex._typed_function(index_name text) RETURNS regprocedure
+CREATE OR REPLACE FUNCTION tsindex._typed_function(index_name text) RETURNS regprocedure
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 RETURN (SELECT oid FROM pg_proc WHERE pronamespace = 'tsindex'::regnamespace AND proname = (index_name || '_nearest')::name
         AND prosrc LIKE '%tsindex._unchanged(%');
 COMMENT ON FUNCTION tsindex._typed_function IS 'An index''s own search function, if it has one.';
 
-CREATE FUNCTION tsindex._unchanged(index_name text, types regtype[]) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._unchanged(index_name text, types regtype[]) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     source jsonb;
@@ -25,11 +25,11 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._unchanged IS 'The name of an index, once its columns are known to suit the types that its function returns.';
 
-CREATE FUNCTION tsindex._kinds_comment(source jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._kinds_comment(source jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE RETURN '-- ' || ((source -> 'key_kinds') || (source -> 'time_kind'))::text;
 COMMENT ON FUNCTION tsindex._kinds_comment IS 'The line in which an index''s function records the kinds of its columns.';
 
-CREATE FUNCTION tsindex._drop_typed_function(index_name text) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._drop_typed_function(index_name text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     function constant regprocedure := tsindex._typed_function(index_name);
@@ -45,7 +45,7 @@ EXCEPTION WHEN dependent_objects_still_exist THEN
 END $$;
 COMMENT ON FUNCTION tsindex._drop_typed_function IS 'Drops an index''s own search function.';
 
-CREATE FUNCTION tsindex.retype_index(name text) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex.retype_index(name text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $outer$
 DECLARE
     state constant jsonb := tsindex._index(name);
@@ -81,7 +81,7 @@ BEGIN
 END $outer$;
 COMMENT ON FUNCTION tsindex.retype_index IS 'Gives tsindex.<name>_nearest the types that the table has now. A refresh does this too.';
 
-CREATE FUNCTION tsindex._try_retype(index_name text) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._try_retype(index_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM tsindex.retype_index(index_name);

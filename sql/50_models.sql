@@ -3,7 +3,7 @@
 -- A step is the number of a bucket of time. The state after any step in the replay window is the latest checkpoint
 -- before it, advanced through the journal.
 
-CREATE TABLE tsindex._models (
+CREATE TABLE IF NOT EXISTS tsindex._models (
     name text PRIMARY KEY,
     id uuid NOT NULL UNIQUE DEFAULT gen_random_uuid(),
     watch integer NOT NULL REFERENCES tsindex._watches ON DELETE CASCADE,
@@ -26,7 +26,7 @@ CREATE TABLE tsindex._models (
 );
 COMMENT ON TABLE tsindex._models IS 'The definition of each model. A refresh holds the lock on its row.';
 
-CREATE TABLE tsindex._fits (
+CREATE TABLE IF NOT EXISTS tsindex._fits (
     model uuid PRIMARY KEY REFERENCES tsindex._models (id) ON DELETE CASCADE,
     version uuid NOT NULL,
     layout text NOT NULL,
@@ -48,7 +48,7 @@ CREATE TABLE tsindex._fits (
 COMMENT ON TABLE tsindex._fits IS
     'How far each model has come. Its origin is the last step that it has seen, and its version changes with its state.';
 
-CREATE TABLE tsindex._checkpoints (
+CREATE TABLE IF NOT EXISTS tsindex._checkpoints (
     model uuid REFERENCES tsindex._models (id) ON DELETE CASCADE,
     stop bigint,
     name text,
@@ -60,7 +60,7 @@ ALTER TABLE tsindex._checkpoints ALTER bytes SET STORAGE EXTERNAL;
 COMMENT ON TABLE tsindex._checkpoints IS
     'The state after the steps before stop. Each row is the bytes of a named array from a place on: little-endian numbers, series by series.';
 
-CREATE TABLE tsindex._journal (
+CREATE TABLE IF NOT EXISTS tsindex._journal (
     model uuid REFERENCES tsindex._models (id) ON DELETE CASCADE,
     stop bigint,
     first bigint NOT NULL,
@@ -72,27 +72,27 @@ ALTER TABLE tsindex._journal ALTER buckets SET STORAGE EXTERNAL;
 COMMENT ON TABLE tsindex._journal IS
     'The buckets that a model has seen since its oldest checkpoint, as little-endian float8 [step, series, channel].';
 
-CREATE VIEW tsindex._model_catalog AS SELECT name, watch FROM tsindex._models;
+CREATE OR REPLACE VIEW tsindex._model_catalog AS SELECT name, watch FROM tsindex._models;
 COMMENT ON VIEW tsindex._model_catalog IS 'What anyone may know of a model.';
 
-CREATE VIEW tsindex._readable_models WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex._readable_models WITH (security_barrier) AS
 SELECT * FROM tsindex._models m WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = m.watch);
 COMMENT ON VIEW tsindex._readable_models IS 'The models whose contents the current role may see.';
 
-CREATE VIEW tsindex._readable_fits WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex._readable_fits WITH (security_barrier) AS
 SELECT * FROM tsindex._fits f WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = f.model);
 COMMENT ON VIEW tsindex._readable_fits IS 'The fits that the current role may see.';
 
-CREATE VIEW tsindex._readable_checkpoints WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex._readable_checkpoints WITH (security_barrier) AS
 SELECT * FROM tsindex._checkpoints c WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = c.model);
 COMMENT ON VIEW tsindex._readable_checkpoints IS 'The checkpoints that the current role may see.';
 
-CREATE VIEW tsindex._readable_journal WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex._readable_journal WITH (security_barrier) AS
 SELECT * FROM tsindex._journal j WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = j.model);
 COMMENT ON VIEW tsindex._readable_journal IS 'The journals that the current role may see.';
 
 -- A graph names series, which are data, so a definition is not public.
-CREATE VIEW tsindex.models WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex.models WITH (security_barrier) AS
 SELECT name, relation AS table_name, series, time_column, target, step, edges, groups, predictors, totals,
        timezone, horizon, aggregate, lateness, replay, keep, level, options
 FROM tsindex._models m JOIN tsindex._watches w ON w.id = m.watch
@@ -100,7 +100,7 @@ WHERE EXISTS (SELECT FROM tsindex._readable_watches r WHERE r.id = w.id)
    OR has_table_privilege('tsindex._models'::regclass, 'DELETE');
 COMMENT ON VIEW tsindex.models IS 'The definition of each model, for those who may read its table or who manage tsindex.';
 
-CREATE FUNCTION tsindex._step(step text, time_kind text) RETURNS float8[]
+CREATE OR REPLACE FUNCTION tsindex._step(step text, time_kind text) RETURNS float8[]
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     months integer; ticks float8;
@@ -123,7 +123,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._step IS 'The nominal length of a step in ticks, and its number of calendar months or 0.';
 
-CREATE FUNCTION tsindex._lateness(lateness text, time_kind text) RETURNS float8
+CREATE OR REPLACE FUNCTION tsindex._lateness(lateness text, time_kind text) RETURNS float8
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF lateness IS NULL OR lateness ~ '^[0.:]+\s*[[:alpha:]]*$' THEN
@@ -135,7 +135,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._lateness IS 'A lateness allowance in ticks.';
 
-CREATE FUNCTION tsindex._readable_model(model_name text) RETURNS tsindex._readable_models
+CREATE OR REPLACE FUNCTION tsindex._readable_model(model_name text) RETURNS tsindex._readable_models
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     model tsindex._readable_models;
@@ -154,7 +154,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._readable_model IS 'A model, or the reason why the current role cannot have it.';
 
-CREATE FUNCTION tsindex._try_model(model_name text) RETURNS json
+CREATE OR REPLACE FUNCTION tsindex._try_model(model_name text) RETURNS json
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET extra_float_digits = 1 AS $$
 DECLARE
     entry tsindex._readable_models; watched tsindex._watches; source jsonb; kind text; hint text;

@@ -1,6 +1,6 @@
 -- Checking a model's graph when it is declared. Python relies on these checks and does not repeat them.
 
-CREATE FUNCTION tsindex._key_texts(relation regclass, series text[], names text[]) RETURNS jsonb
+CREATE OR REPLACE FUNCTION tsindex._key_texts(relation regclass, series text[], names text[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET extra_float_digits = 1 AS $$
 DECLARE
     state constant jsonb := jsonb_build_object('watch', jsonb_build_object('series', series), 'source', tsindex._describe_key(relation, series));
@@ -14,7 +14,7 @@ EXCEPTION WHEN data_exception THEN
 END $$;
 COMMENT ON FUNCTION tsindex._key_texts IS 'Maps each name of a series, however it is spelled, to the text of its key.';
 
-CREATE FUNCTION tsindex._unknown_series(relation regclass, series text[], target text[], names text[]) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._unknown_series(relation regclass, series text[], target text[], names text[]) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     unknown text;
@@ -29,7 +29,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._unknown_series IS 'One of these series that the table lacks. An empty table may yet get any.';
 
-CREATE FUNCTION tsindex._cycle(parents text[], children text[]) RETURNS text[]
+CREATE OR REPLACE FUNCTION tsindex._cycle(parents text[], children text[]) RETURNS text[]
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     names text[]; next_link integer[]; last_link integer[]; targets integer[]; state integer[]; path integer[];
@@ -63,7 +63,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._cycle IS 'A cycle among these links, with its first node again at the end, or NULL.';
 
-CREATE FUNCTION tsindex._check_graph_form(edges jsonb, groups jsonb, totals jsonb) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_graph_form(edges jsonb, groups jsonb, totals jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM tsindex._fail('22023', format('%s must be a JSON %s, got %s', name, form, value), 'for example ' || example)
@@ -87,7 +87,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._check_graph_form IS 'Refuses edges, groups or totals of the wrong shape.';
 
-CREATE FUNCTION tsindex._check_graph_order(edges jsonb, groups jsonb, totals jsonb) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_graph_order(edges jsonb, groups jsonb, totals jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     cycle text[]; components jsonb;
@@ -117,7 +117,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._check_graph_order IS 'Refuses edges, groups and totals that are not a chain graph.';
 
-CREATE FUNCTION tsindex._checked_graph(relation regclass, series text[], target text[],
+CREATE OR REPLACE FUNCTION tsindex._checked_graph(relation regclass, series text[], target text[],
                                        INOUT edges jsonb, INOUT groups jsonb, INOUT totals jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -1,6 +1,6 @@
 -- Declaring and dropping models. A new model is one in which everything has changed, so this needs no Python.
 
-CREATE FUNCTION tsindex._check_options(options jsonb) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_options(options jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- What each setting must be, and the same as a JSON path. The defaults are in tsindex.forecasting.adaptive.Settings.
@@ -27,7 +27,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._check_options IS 'Refuses an unknown or impossible setting of a model.';
 
-CREATE FUNCTION tsindex._declare_model(model tsindex._models, relation regclass, series text[], time_column text) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._declare_model(model tsindex._models, relation regclass, series text[], time_column text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     used constant text[] := series || time_column || model.target || model.predictors;
@@ -70,7 +70,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._declare_model IS 'Checks the settings of a model and records it.';
 
-CREATE FUNCTION tsindex.create_model(
+CREATE OR REPLACE FUNCTION tsindex.create_model(
     name text, table_name text, series text DEFAULT NULL, time_column text DEFAULT NULL, target text DEFAULT NULL, step text DEFAULT NULL,
     edges jsonb DEFAULT '[]', groups jsonb DEFAULT '[]', predictors text[] DEFAULT '{}', totals jsonb DEFAULT '{}',
     timezone text DEFAULT 'UTC', horizon integer DEFAULT 12, aggregate text DEFAULT 'mean', lateness text DEFAULT NULL,
@@ -88,7 +88,7 @@ END $$;
 COMMENT ON FUNCTION tsindex.create_model IS
     'Declares a forecast model over a table. The next refresh fits it. Several series or target columns are written ''{a,b}''.';
 
-CREATE FUNCTION tsindex.drop_model(name text, if_exists boolean DEFAULT false) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex.drop_model(name text, if_exists boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     watch_id integer;

@@ -2,23 +2,23 @@
 --
 -- Times are held as numbers: microseconds since 1970 in UTC where the model has a clock, else the table's own.
 
-CREATE FUNCTION tsindex._moment(instant numeric, has_clock boolean) RETURNS timestamptz
+CREATE OR REPLACE FUNCTION tsindex._moment(instant numeric, has_clock boolean) RETURNS timestamptz
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN CASE WHEN has_clock THEN timestamptz 'epoch' + tsindex._from_tick(instant::int8) END;
 COMMENT ON FUNCTION tsindex._moment IS 'A stored time as a timestamp, or NULL for a model over plain numbers.';
 
-CREATE TABLE tsindex._issues (
+CREATE TABLE IF NOT EXISTS tsindex._issues (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     model uuid NOT NULL REFERENCES tsindex._models (id) ON DELETE CASCADE,
     issued_at timestamptz NOT NULL,
     times timestamptz[],
     numeric_times numeric[]
 );
-CREATE INDEX _issues_model ON tsindex._issues (model, issued_at);
+CREATE INDEX IF NOT EXISTS _issues_model ON tsindex._issues (model, issued_at);
 COMMENT ON TABLE tsindex._issues IS 'Each set of forecasts that a refresh has issued, and the times that it is for.';
 
 -- No foreign key, whose check of each row would cost more than writing it.
-CREATE TABLE tsindex._forecasts (
+CREATE TABLE IF NOT EXISTS tsindex._forecasts (
     issue bigint,
     series text,
     mean float8[] NOT NULL,
@@ -29,20 +29,20 @@ CREATE TABLE tsindex._forecasts (
 );
 COMMENT ON TABLE tsindex._forecasts IS 'The forecasts of one series in one issue, by horizon. They are never changed.';
 
-CREATE FUNCTION tsindex._drop_issue() RETURNS trigger
+CREATE OR REPLACE FUNCTION tsindex._drop_issue() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     DELETE FROM tsindex._forecasts WHERE issue = OLD.id;
     RETURN NULL;
 END $$;
 COMMENT ON FUNCTION tsindex._drop_issue IS 'Deletes the forecasts of a deleted issue.';
-CREATE TRIGGER drop_forecasts AFTER DELETE ON tsindex._issues FOR EACH ROW EXECUTE FUNCTION tsindex._drop_issue();
+CREATE OR REPLACE TRIGGER drop_forecasts AFTER DELETE ON tsindex._issues FOR EACH ROW EXECUTE FUNCTION tsindex._drop_issue();
 
-CREATE VIEW tsindex._readable_forecasts WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex._readable_forecasts WITH (security_barrier) AS
 SELECT f.* FROM tsindex._readable_models m JOIN tsindex._issues i ON i.model = m.id JOIN tsindex._forecasts f ON f.issue = i.id;
 COMMENT ON VIEW tsindex._readable_forecasts IS 'The forecasts that the current role may see, as they are stored.';
 
-CREATE VIEW tsindex.forecast_history WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex.forecast_history WITH (security_barrier) AS
 SELECT m.name AS model, f.series, s.time, s.horizon::integer, s.mean, s.sd, s.lower, s.upper, i.issued_at,
        s.time AT TIME ZONE m.timezone AS local_time, s.numeric_time, i.id AS issue
 FROM tsindex._readable_models m JOIN tsindex._issues i ON i.model = m.id JOIN tsindex._forecasts f ON f.issue = i.id,
@@ -50,7 +50,7 @@ unnest(i.times, i.numeric_times, f.mean, f.sd, f.lower, f.upper) WITH ORDINALITY
 COMMENT ON VIEW tsindex.forecast_history IS 'Every forecast as it was issued, for as long as its model keeps them.';
 
 -- Written out, because a condition on the view above could not reach its index and would read the whole history.
-CREATE VIEW tsindex.forecasts WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex.forecasts WITH (security_barrier) AS
 SELECT m.name AS model, f.series, s.time, s.horizon::integer, s.mean, s.sd, s.lower, s.upper, i.issued_at,
        s.time AT TIME ZONE m.timezone AS local_time, s.numeric_time, i.id AS issue
 FROM tsindex._readable_models m JOIN tsindex._fits fit ON fit.model = m.id
@@ -59,7 +59,7 @@ unnest(i.times, i.numeric_times, f.mean, f.sd, f.lower, f.upper) WITH ORDINALITY
 COMMENT ON VIEW tsindex.forecasts IS
     'The latest forecasts of each model. local_time is on the model''s clock; a model over plain numbers has only numeric_time.';
 
-CREATE TABLE tsindex._alerts (
+CREATE TABLE IF NOT EXISTS tsindex._alerts (
     model uuid REFERENCES tsindex._models (id) ON DELETE CASCADE,
     step bigint,
     series text,
@@ -75,11 +75,11 @@ CREATE TABLE tsindex._alerts (
 );
 COMMENT ON TABLE tsindex._alerts IS 'What the monitor has signalled. A replay withdraws those that no longer hold.';
 
-CREATE VIEW tsindex._readable_alerts WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex._readable_alerts WITH (security_barrier) AS
 SELECT m.name, m.timezone, a.* FROM tsindex._readable_models m JOIN tsindex._alerts a ON a.model = m.id;
 COMMENT ON VIEW tsindex._readable_alerts IS 'The alerts that the current role may see.';
 
-CREATE VIEW tsindex.alerts AS
+CREATE OR REPLACE VIEW tsindex.alerts AS
 SELECT name AS model, series, tsindex._moment(time, has_clock) AS time, kind, tsindex._moment(since, has_clock) AS since,
        actual, expected, evidence, raised_at, tsindex._moment(time, has_clock) AT TIME ZONE timezone AS local_time,
        CASE WHEN NOT has_clock THEN time END AS numeric_time

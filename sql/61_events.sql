@@ -1,6 +1,6 @@
 -- Known events. A refresh compares them with those that it last applied, and replays from the earliest that differs.
 
-CREATE TABLE tsindex._events (
+CREATE TABLE IF NOT EXISTS tsindex._events (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     model uuid NOT NULL REFERENCES tsindex._models (id) ON DELETE CASCADE,
     series text NOT NULL,
@@ -12,20 +12,20 @@ CREATE TABLE tsindex._events (
     sd float8 NOT NULL,
     label text
 );
-CREATE INDEX _events_model ON tsindex._events (model);
+CREATE INDEX IF NOT EXISTS _events_model ON tsindex._events (model);
 COMMENT ON TABLE tsindex._events IS 'Spans of time in which a series reads factor * usual + shift, give or take sd.';
 
-CREATE VIEW tsindex._readable_events WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex._readable_events WITH (security_barrier) AS
 SELECT m.name, e.* FROM tsindex._readable_models m JOIN tsindex._events e ON e.model = m.id;
 COMMENT ON VIEW tsindex._readable_events IS 'The events that the current role may see.';
 
-CREATE VIEW tsindex.events AS
+CREATE OR REPLACE VIEW tsindex.events AS
 SELECT name AS model, id, series, tsindex._moment(start, has_clock) AS start_at, tsindex._moment(stop, has_clock) AS end_at,
        shift, factor, sd, label, CASE WHEN NOT has_clock THEN start END AS numeric_start, CASE WHEN NOT has_clock THEN stop END AS numeric_end
 FROM tsindex._readable_events;
 COMMENT ON VIEW tsindex.events IS 'The known events of each model.';
 
-CREATE FUNCTION tsindex._instant(setting text, moment text, has_clock boolean, zone text) RETURNS numeric
+CREATE OR REPLACE FUNCTION tsindex._instant(setting text, moment text, has_clock boolean, zone text) RETURNS numeric
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC' AS $$
 DECLARE
     instant numeric;
@@ -43,7 +43,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._instant IS 'A time as it is stored. One without a zone is on the model''s clock.';
 
-CREATE FUNCTION tsindex.add_event(model text, series text, start_at anycompatible, end_at anycompatible, shift float8 DEFAULT 0,
+CREATE OR REPLACE FUNCTION tsindex.add_event(model text, series text, start_at anycompatible, end_at anycompatible, shift float8 DEFAULT 0,
                                   factor float8 DEFAULT 1, sd float8 DEFAULT 0, label text DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO AS $$
 DECLARE
@@ -74,7 +74,7 @@ END $$;
 COMMENT ON FUNCTION tsindex.add_event IS
     'Records that from start_at until end_at a series reads factor * usual + shift, give or take sd. Gives its id. The next refresh applies it.';
 
-CREATE FUNCTION tsindex.drop_event(model text, id bigint) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex.drop_event(model text, id bigint) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     entry constant tsindex._readable_models := tsindex._readable_model(model);

@@ -1,10 +1,10 @@
 -- One view of how every index and model is doing.
 
-CREATE FUNCTION tsindex._stale_after() RETURNS interval
+CREATE OR REPLACE FUNCTION tsindex._stale_after() RETURNS interval
 LANGUAGE sql STABLE RETURN coalesce(nullif(current_setting('tsindex.stale_after', true), ''), '1 hour')::interval;
 COMMENT ON FUNCTION tsindex._stale_after IS 'How long work may wait for a refresh before status complains.';
 
-CREATE VIEW tsindex._watch_status WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex._watch_status WITH (security_barrier) AS
 SELECT w.id AS watch, w.relation AS table_name, c.pending, c.pending_since, CASE
     WHEN NOT EXISTS (SELECT FROM pg_class WHERE oid = w.relation) THEN 'its table has been dropped'
     WHEN lost.name IS NOT NULL THEN format('its column "%s" has been dropped or renamed', lost.name)
@@ -22,7 +22,7 @@ WHERE EXISTS (SELECT FROM tsindex._readable_watches r WHERE r.id = w.id)
    OR has_table_privilege('tsindex._watches'::regclass, 'DELETE');
 COMMENT ON VIEW tsindex._watch_status IS 'The backlog of each watch, for those who may read its table or who manage tsindex.';
 
-CREATE VIEW tsindex.status WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex.status WITH (security_barrier) AS
 SELECT 'index' AS kind, i.name, w.table_name::text, i.row_count AS rows, w.pending, w.pending_since, i.refreshed_at,
        coalesce('failing: ' || i.error, w.problem) AS problem,
        (SELECT format('%s readings repeat a time and are averaged', sum(repeats)) FROM tsindex._segments

@@ -49,8 +49,12 @@ class Answer(NamedTuple):
 
 
 def answer(installed_format: int, *arguments: Any) -> Answer:
+    """The body of `tsindex._plan`, which was written by the release of `installed_format`.
+
+    Only a superuser can rewrite that function, and an upgrade needs none, so every earlier release's call must work.
+    """
     try:
-        if installed_format != FORMAT:
+        if installed_format > FORMAT:
             raise TsindexError(
                 f"the database has tsindex format {installed_format}, and the server's package reads format {FORMAT}",
                 "upgrade the package on the server, then run `tsindex install --plpython`",

@@ -10,7 +10,7 @@ from road import COLUMNS, EDGES, issued
 import tsindex
 from tsindex.forecasting import states
 from tsindex.postgres.format import FORMAT
-from tsindex.postgres.install_scripts import SOURCES, schema_source
+from tsindex.postgres.install_scripts import SOURCES, revision_source
 
 QUERY = [300.0, 340, 370, 400]
 NEXT_FORMAT = f"CREATE OR REPLACE FUNCTION tsindex.format_version() RETURNS integer LANGUAGE sql RETURN {FORMAT + 1}"
@@ -91,4 +91,4 @@ def test_the_arrays_of_a_model_are_those_of_format_1(db, sql):
 
 
 def test_the_first_revision_is_the_schema_of_format_1():
-    assert zlib.crc32(schema_source().encode()) == 1155657304
+    assert zlib.crc32(revision_source(1).removesuffix("\n").encode()) == 1155657304

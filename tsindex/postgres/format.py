@@ -7,7 +7,7 @@ from tsindex.errors import TsindexError
 from tsindex.postgres.session import Session, query, server_error
 
 # What `tsindex.format_version()` returns, which is also the newest revision and the extension's version.
-FORMAT = 1
+FORMAT = 2
 
 
 def check_format(installed: int) -> None:

@@ -17,6 +17,17 @@ def schema_source() -> str:
     return "\n".join(path.read_text("utf-8") for path in sorted((SOURCES / "sql").glob("[0-9][0-9]_*.sql")))
 
 
+def revision_source(number: int) -> str:
+    """The SQL that turns the format before `number` into that format.
+
+    It is the files of migrations/NNNN in name order. The newest revision also runs sql/, before its files from 50 on.
+    """
+    paths = sorted((SOURCES / "migrations" / f"{number:04}").glob("*.sql"))
+    early = [path.read_text("utf-8") for path in paths if path.name < "50"]
+    late = [path.read_text("utf-8") for path in paths if path.name >= "50"]
+    return "\n".join([*early, schema_source() if number == FORMAT else "", *late])
+
+
 def migration_script(installed: int | None = None) -> str:
     """The SQL of the revisions after format `installed`, for a database in which schema tsindex exists.
 
@@ -47,12 +58,15 @@ def migration_script(installed: int | None = None) -> str:
 
 
 def write_extension(folder: Path) -> list[Path]:
-    """Write the control file and the script into a server's `SHAREDIR/extension`."""
+    """Write the control file, the install script and the update scripts into a server's `SHAREDIR/extension`."""
     guard = '\\echo Use "CREATE EXTENSION tsindex" to load this file. \\quit'
+    scripts = {f"{number - 1}--{number}": revision_source(number) for number in range(2, FORMAT + 1)}
+    scripts[str(FORMAT)] = schema_source()
     files = {
-        folder / f"tsindex--{FORMAT}.sql": f"{guard}\n{schema_source()}\n{query('install.register_for_dump')};\n",
-        folder / "tsindex.control": (SOURCES / "sql" / "tsindex.control").read_text("utf-8"),
+        folder / f"tsindex--{versions}.sql": f"{guard}\n{script}\n{query('install.register_for_dump')};\n"
+        for versions, script in scripts.items()
     }
+    files[folder / "tsindex.control"] = (SOURCES / "sql" / "tsindex.control").read_text("utf-8")
     try:
         for path, text in files.items():
             if not path.exists() or path.read_text("utf-8") != text:
