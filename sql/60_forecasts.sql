@@ -7,6 +7,13 @@ LANGUAGE sql STABLE PARALLEL SAFE
 RETURN CASE WHEN has_clock THEN timestamptz 'epoch' + tsindex._from_tick(instant::int8) END;
 COMMENT ON FUNCTION tsindex._moment IS 'A stored time as a timestamp, or NULL for a model over plain numbers.';
 
+-- AT TIME ZONE reads a name such as CET as an abbreviation with no summer time. A leading colon makes it look only in
+-- the zone database. UTC stays an abbreviation, so that it works on a server that has no such database.
+CREATE OR REPLACE FUNCTION tsindex._local_time(moment timestamptz, zone text) RETURNS timestamp
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN moment AT TIME ZONE CASE zone WHEN 'UTC' THEN zone ELSE ':' || zone END;
+COMMENT ON FUNCTION tsindex._local_time IS 'Converts an instant to the clock of a named time zone.';
+
 CREATE TABLE IF NOT EXISTS tsindex._issues (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     model uuid NOT NULL REFERENCES tsindex._models (id) ON DELETE CASCADE,
@@ -44,7 +51,7 @@ COMMENT ON VIEW tsindex._readable_forecasts IS 'The forecasts that the current r
 
 CREATE OR REPLACE VIEW tsindex.forecast_history WITH (security_barrier) AS
 SELECT m.name AS model, f.series, s.time, s.horizon::integer, s.mean, s.sd, s.lower, s.upper, i.issued_at,
-       s.time AT TIME ZONE m.timezone AS local_time, s.numeric_time, i.id AS issue
+       tsindex._local_time(s.time, m.timezone) AS local_time, s.numeric_time, i.id AS issue
 FROM tsindex._readable_models m JOIN tsindex._issues i ON i.model = m.id JOIN tsindex._forecasts f ON f.issue = i.id,
 unnest(i.times, i.numeric_times, f.mean, f.sd, f.lower, f.upper) WITH ORDINALITY s(time, numeric_time, mean, sd, lower, upper, horizon);
 COMMENT ON VIEW tsindex.forecast_history IS 'Every forecast as it was issued, for as long as its model keeps them.';
@@ -52,7 +59,7 @@ COMMENT ON VIEW tsindex.forecast_history IS 'Every forecast as it was issued, fo
 -- Written out, because a condition on the view above could not reach its index and would read the whole history.
 CREATE OR REPLACE VIEW tsindex.forecasts WITH (security_barrier) AS
 SELECT m.name AS model, f.series, s.time, s.horizon::integer, s.mean, s.sd, s.lower, s.upper, i.issued_at,
-       s.time AT TIME ZONE m.timezone AS local_time, s.numeric_time, i.id AS issue
+       tsindex._local_time(s.time, m.timezone) AS local_time, s.numeric_time, i.id AS issue
 FROM tsindex._readable_models m JOIN tsindex._fits fit ON fit.model = m.id
 JOIN tsindex._issues i ON i.id = fit.issue JOIN tsindex._forecasts f ON f.issue = i.id,
 unnest(i.times, i.numeric_times, f.mean, f.sd, f.lower, f.upper) WITH ORDINALITY s(time, numeric_time, mean, sd, lower, upper, horizon);
@@ -81,7 +88,7 @@ COMMENT ON VIEW tsindex._readable_alerts IS 'The alerts that the current role ma
 
 CREATE OR REPLACE VIEW tsindex.alerts AS
 SELECT name AS model, series, tsindex._moment(time, has_clock) AS time, kind, tsindex._moment(since, has_clock) AS since,
-       actual, expected, evidence, raised_at, tsindex._moment(time, has_clock) AT TIME ZONE timezone AS local_time,
+       actual, expected, evidence, raised_at, tsindex._local_time(tsindex._moment(time, has_clock), timezone) AS local_time,
        CASE WHEN NOT has_clock THEN time END AS numeric_time
 FROM tsindex._readable_alerts;
 COMMENT ON VIEW tsindex.alerts IS 'Outliers, lasting changes, sudden zeros, and frozen and silent sensors. evidence is a log Bayes factor.';

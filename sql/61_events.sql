@@ -26,11 +26,12 @@ FROM tsindex._readable_events;
 COMMENT ON VIEW tsindex.events IS 'The known events of each model.';
 
 CREATE OR REPLACE FUNCTION tsindex._instant(setting text, moment text, has_clock boolean, zone text) RETURNS numeric
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC' AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET TimeZone = 'GMT' AS $$
 DECLARE
     instant numeric;
 BEGIN
-    PERFORM set_config('TimeZone', zone, true);
+    -- GMT is the one zone that a server knows without a zone database.
+    PERFORM set_config('TimeZone', zone, true) WHERE zone <> 'UTC';
     BEGIN
         instant := CASE WHEN has_clock THEN round(extract(epoch FROM moment::timestamptz) * 1000000) ELSE moment::numeric END;
     EXCEPTION WHEN data_exception THEN

@@ -1,5 +1,8 @@
 """The tables that people have: their keys, times, names and clock changes."""
 
+import os
+import subprocess
+import sys
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from uuid import UUID
@@ -129,3 +132,23 @@ def test_the_daily_profile_follows_the_local_clock(db, sql):
                    FROM generate_series(timestamptz '2024-03-04Z', '2024-03-30 23:00Z', '1 hour') t""")  # fmt: skip
     rows = db.create_model("m", **COLUMNS, timezone="Europe/London").forecast()
     assert max(rows, key=lambda row: row.mean).time == datetime(2024, 3, 31, 8, tzinfo=LONDON)
+
+
+@pytest.mark.parametrize("zone", ["CET", "WET", "EST", "UTC", "Etc/GMT+5", "europe/london"])
+def test_sql_reads_a_zone_name_as_python_does(db, sql, zone):
+    steady(sql, "timestamptz", "2024-07-01Z", "2024-07-02Z")
+    sql.execute("UPDATE readings SET flow = flow + sin(extract(epoch FROM time)) + 900 * (time = '2024-07-02Z')::int")
+    model = db.create_model("m", **COLUMNS, timezone=zone, horizon=1)
+    model.add_event("a", "2024-07-09 08:00", "2024-07-09 09:00")
+    assert model.events()[0].start.hour == 8
+    for view, rows in (("forecasts", model.forecast()), ("alerts", model.alerts())):
+        (local,) = sql.execute(f"SELECT max(local_time) FROM tsindex.{view}").fetchone()
+        assert local == rows[-1].time.replace(tzinfo=None)
+
+
+def test_a_system_with_no_zone_database_uses_the_packaged_one(url, sql):
+    steady(sql, "timestamptz", "2024-07-01Z", "2024-07-02Z")
+    program = f"""import tsindex
+print(tsindex.connect({url!r}).create_model("m", **{COLUMNS}, timezone="Europe/London").forecast()[0].time)"""
+    printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONTZPATH": ""}, text=True)
+    assert printed.strip() == "2024-07-02 01:05:00+01:00"

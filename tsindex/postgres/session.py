@@ -120,9 +120,11 @@ def server_error(sqlstate: str | None, message: str, hint: str | None) -> errors
 
 @cache
 def query(name: str) -> str:
-    """The statement `topic.title`: what follows `-- name: title` in `queries/topic.sql`."""
-    topic, title = name.split(".")
-    parts = re.split(
-        r"^-- name: (\w+)\n", (files("tsindex.postgres") / "queries" / f"{topic}.sql").read_text(), flags=re.M
-    )
+    """Return the statement `topic.title`, which follows `-- name: title` in this package's `queries/topic.sql`.
+
+    Another package's statement has that package's name in front, as in `forecasting.catalog.read`.
+    """
+    *package, topic, title = name.split(".")
+    file = files("tsindex").joinpath(*(package or ["postgres"]), "queries", f"{topic}.sql")
+    parts = re.split(r"^-- name: (\w+)\n", file.read_text(), flags=re.M)
     return str(parts[parts.index(title) + 1]).strip().removesuffix(";")
