@@ -1,7 +1,8 @@
-"""A bounded local cache of segments and model states: in memory, and in private files that processes map and share.
+"""The local cache: what this process has fetched from a database, or worked out from it.
 
-Entries are named by random ids and never change, so none can be stale. A file that is damaged, missing or
-unwritable only means that the arrays are fetched again.
+Entries are named after random ids or versions, so none can be stale. Each has an owner, which is the id of an index
+or a model. Large arrays are also written to private files, which processes map and share. A file that is damaged,
+missing or unwritable only means that the arrays are fetched again.
 """
 
 import json
@@ -11,11 +12,13 @@ import shutil
 import tempfile
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
+from functools import cache
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 import xxhash
@@ -24,6 +27,7 @@ from numpy.typing import NDArray
 from tsindex.errors import InputError
 
 Arrays = list[NDArray[Any]]
+_FileIdentity = tuple[int, int, int]
 
 _ALIGNMENT = 64
 _SMALLEST_FILE = 2**18
@@ -34,35 +38,140 @@ _MOST_VERIFIED = 2**16
 # Files this fresh are not evicted for others: a search larger than the cache would otherwise never hit it.
 _PROTECTED_SECONDS = 600
 _EXPIRY_SECONDS = 7 * 86400
+_DRAFT = "draft-"
+
+# An index can be dropped through any handle, and every cache should then let go of it.
+_caches: WeakSet["Cache"] = WeakSet()
 
 
-class _Entry(NamedTuple):
-    arrays: Arrays
+class _CacheEntry(NamedTuple):
+    owner: str
+    value: Any
     size: int
-    path: str | None
+    mapped_file: str | None = None
 
 
-_entries: OrderedDict[str, _Entry] = OrderedDict()
-_verified: dict[str, tuple[int, int, int]] = {}
+class Cache:
+    """Holds up to `TSINDEX_CACHE_MEMORY` megabytes, and evicts the least recently used entries first.
+
+    Threads may share one. It takes no lock, so that a fork cannot leave it locked; each step is one operation on a
+    dictionary, and a race at worst makes something twice.
+    """
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[str, _CacheEntry] = OrderedDict()
+        # The files whose checksums have been checked, as they were at the time.
+        self._verified: dict[str, _FileIdentity] = {}
+        _caches.add(self)
+
+    def get(self, name: str) -> Any:
+        """The value that was put under `name`, or None."""
+        entry = self._entries.get(name)
+        if entry is None:
+            return None
+        with suppress(KeyError):
+            self._entries.move_to_end(name)
+        return entry.value
+
+    def take(self, name: str) -> Any:
+        """Like `get`, but removes the value, so that no other thread has it while the caller changes it."""
+        entry = self._entries.pop(name, None)
+        return entry and entry.value
+
+    def put(self, owner: str, name: str, value: Any, size: int = 0) -> None:
+        """Keep any value in memory. `size` is in bytes, and a value without one is never evicted to free memory."""
+        self._add(name, _CacheEntry(owner, value, size))
+
+    def arrays(self, owner: str, name: str, make: Callable[[], Arrays]) -> Arrays:
+        """The read-only arrays cached under `name`: from memory, from a file, or else from `make`."""
+        entry = self._entries.pop(name, None)
+        if entry is not None and (entry.mapped_file is None or self._is_unchanged(entry.mapped_file)):
+            self._entries[name] = entry
+            return entry.value  # type: ignore[no-any-return]
+        path = path_of(owner, name)
+        arrays = self._map(path)
+        mapped_file = None if arrays is None else str(path)
+        if arrays is None:
+            arrays = make()
+            for array in arrays:
+                # Mapped arrays are read-only, and numba would compile each kernel again for writeable ones.
+                array.flags.writeable = False
+            _save(path, arrays)
+        self._add(name, _CacheEntry(owner, arrays, sum(array.nbytes for array in arrays), mapped_file))
+        return arrays
+
+    def retain(self, owner: str, ids: Container[str]) -> None:
+        """Remove an owner's entries and files, except those whose name, up to its first dot, is one of `ids`."""
+        for name, entry in list(self._entries.items()):
+            if entry.owner == owner and name.partition(".")[0] not in ids:
+                self._entries.pop(name, None)
+        with suppress(OSError):
+            for path in (_folder() / owner).iterdir():
+                if path.name.partition(".")[0] not in ids and not path.name.startswith(_DRAFT):
+                    path.unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        """Let go of all that is in memory. The files stay."""
+        self._entries.clear()
+
+    def _add(self, name: str, entry: _CacheEntry) -> None:
+        self._entries.pop(name, None)
+        held = list(self._entries.items())
+        extra_bytes = entry.size + sum(old.size for _, old in held) - _setting_in_bytes("TSINDEX_CACHE_MEMORY", 768)
+        extra_entries = len(held) + 1 - _MOST_ENTRIES
+        extra_mapped = bool(entry.mapped_file) + sum(bool(old.mapped_file) for _, old in held) - _MOST_MAPPED
+        for old_name, old in held:
+            if extra_entries > 0 or (extra_bytes > 0 and old.size) or (extra_mapped > 0 and old.mapped_file):
+                self._entries.pop(old_name, None)
+                extra_bytes -= old.size
+                extra_entries -= 1
+                extra_mapped -= bool(old.mapped_file)
+        self._entries[name] = entry
+
+    def _is_unchanged(self, path: str) -> bool:
+        try:
+            return _identity(os.stat(path)) == self._verified.get(path)
+        except OSError:
+            return False
+
+    def _map(self, path: Path) -> Arrays | None:
+        """The arrays in a file that `_save` wrote, or None if it is missing, damaged or another user's."""
+        try:
+            with path.open("rb") as file:
+                status = os.fstat(file.fileno())
+                if status.st_uid != os.geteuid():
+                    return None
+                content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except (OSError, ValueError):
+            return None
+        if self._verified.get(str(path)) != _identity(status):
+            checksum = xxhash.xxh3_128(path.name.encode())
+            checksum.update(memoryview(content)[16:])
+            if checksum.digest() != content[:16]:
+                return None
+            if len(self._verified) >= _MOST_VERIFIED:
+                self._verified.clear()
+            self._verified[str(path)] = _identity(status)
+        with suppress(OSError):
+            os.utime(path, ns=(time.time_ns(), status.st_mtime_ns))
+        offset, arrays = content.find(b"\n", 16) + 1, []
+        for dtype, shape in json.loads(content[16:offset]):
+            arrays.append(np.frombuffer(content, dtype, prod(shape), _padded(offset)).reshape(shape))
+            offset = _padded(offset) + arrays[-1].nbytes
+        return arrays
 
 
-def get(owner: str, name: str, make: Callable[[], Arrays]) -> Arrays:
-    """The read-only arrays cached under `name`, made first if need be. `owner` is the id of an index or model."""
-    entry = _entries.pop(name, None)
-    if entry is not None and (entry.path is None or _unchanged(entry.path)):
-        _entries[name] = entry
-        return entry.arrays
-    path = path_of(owner, name)
-    arrays = _map(path)
-    mapped = arrays is not None
-    if arrays is None:
-        arrays = make()
-        for array in arrays:
-            # Like mapped arrays, so that each kernel is compiled once.
-            array.flags.writeable = False
-        _save(path, arrays)
-    _hold(name, _Entry(arrays, sum(array.nbytes for array in arrays), str(path) if mapped else None))
-    return arrays
+@cache
+def process_cache() -> Cache:
+    """The cache of handles that last for only one call: those of the ORM, PL/Python and a cluster's workers."""
+    return Cache()
+
+
+def forget(owner: str) -> None:
+    """Remove all that is cached of an index or a model that has been dropped."""
+    for each in list(_caches):
+        each.retain(owner, ())
+    shutil.rmtree(_folder() / owner, ignore_errors=True)
 
 
 def path_of(owner: str, name: str) -> Path:
@@ -71,28 +180,11 @@ def path_of(owner: str, name: str) -> Path:
 
 def make_room(path: Path, size: int) -> bool:
     """Whether the cache can hold `size` bytes at `path`, in place of any there. If so, its private folder exists."""
-    if not _evict_for(size - (path.stat().st_size if path.exists() else 0)):
+    if not _evict_files_for(size - (path.stat().st_size if path.exists() else 0)):
         return False
     _folder().mkdir(0o700, parents=True, exist_ok=True)
     path.parent.mkdir(0o700, exist_ok=True)
     return True
-
-
-def forget(owner: str) -> None:
-    shutil.rmtree(_folder() / owner, ignore_errors=True)
-
-
-def _hold(name: str, entry: _Entry) -> None:
-    """Keep an entry in memory, in place of those least recently used."""
-    if entry.path:
-        mapped = [other for other, held in list(_entries.items()) if held.path]
-        for oldest in mapped[: 1 - _MOST_MAPPED]:
-            _entries.pop(oldest, None)
-    excess = entry.size + sum(held.size for held in list(_entries.values())) - _megabytes("TSINDEX_CACHE_MEMORY", 768)
-    with suppress(KeyError):
-        while excess > 0 or len(_entries) >= _MOST_ENTRIES:
-            excess -= _entries.popitem(last=False)[1].size
-    _entries[name] = entry
 
 
 def _folder() -> Path:
@@ -101,61 +193,28 @@ def _folder() -> Path:
     return Path(os.environ.get("TSINDEX_CACHE") or platformdirs.user_cache_dir("tsindex")) / "arrays"
 
 
-def _megabytes(setting: str, default: int) -> int:
-    value = os.environ.get(setting) or str(default)
+def _setting_in_bytes(setting: str, default_megabytes: int) -> int:
+    value = os.environ.get(setting) or str(default_megabytes)
     if not value.isdigit():
         raise InputError(f"{setting} must be a number of megabytes, got {value!r}")
     return int(value) * 2**20
 
 
-def _identity(status: os.stat_result) -> tuple[int, int, int]:
+def _identity(status: os.stat_result) -> _FileIdentity:
     return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _unchanged(path: str) -> bool:
-    try:
-        return _identity(os.stat(path)) == _verified.get(path)
-    except OSError:
-        return False
 
 
 def _padded(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
-def _map(path: Path) -> Arrays | None:
-    """A file is a 16-byte checksum of its name and the rest, a line of JSON types and shapes, then the arrays."""
-    try:
-        with path.open("rb") as file:
-            status = os.fstat(file.fileno())
-            if status.st_uid != os.geteuid():
-                return None
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except (OSError, ValueError):
-        return None
-    if _verified.get(str(path)) != _identity(status):
-        checksum = xxhash.xxh3_128(path.name.encode())
-        checksum.update(memoryview(content)[16:])
-        if checksum.digest() != content[:16]:
-            return None
-        if len(_verified) >= _MOST_VERIFIED:
-            _verified.clear()
-        _verified[str(path)] = _identity(status)
-    with suppress(OSError):
-        os.utime(path, ns=(time.time_ns(), status.st_mtime_ns))
-    offset, arrays = content.find(b"\n", 16) + 1, []
-    for dtype, shape in json.loads(content[16:offset]):
-        arrays.append(np.frombuffer(content, dtype, prod(shape), _padded(offset)).reshape(shape))
-        offset = _padded(offset) + arrays[-1].nbytes
-    return arrays
-
-
 def _save(path: Path, arrays: Arrays) -> None:
+    """Write a 16-byte checksum of the file's name and contents, a line of JSON types and shapes, then the arrays."""
     size = sum(array.nbytes for array in arrays)
     with suppress(OSError):
         if size < _SMALLEST_FILE or not make_room(path, size):
             return
-        descriptor, draft = tempfile.mkstemp(dir=path.parent)
+        descriptor, draft = tempfile.mkstemp(prefix=_DRAFT, dir=path.parent)
         try:
             with open(descriptor, "wb") as file:
                 checksum = xxhash.xxh3_128(path.name.encode())
@@ -176,9 +235,10 @@ def _save(path: Path, arrays: Arrays) -> None:
             Path(draft).unlink(missing_ok=True)
 
 
-def _evict_for(size: int) -> bool:
+def _evict_files_for(size: int) -> bool:
+    """Remove expired files, and the least recently used until `size` more bytes fit. Says whether they do."""
     files = sorted((status.st_atime, status.st_size, path) for path in _folder().glob("*/*") if (status := path.stat()))
-    excess = size + sum(file[1] for file in files) - _megabytes("TSINDEX_CACHE_DISK", 8192)
+    excess = size + sum(file[1] for file in files) - _setting_in_bytes("TSINDEX_CACHE_DISK", 8192)
     for used, file_size, path in files:
         if time.time() - used > (_PROTECTED_SECONDS if excess > 0 else _EXPIRY_SECONDS):
             path.unlink(missing_ok=True)

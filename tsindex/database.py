@@ -12,6 +12,7 @@ from psycopg.conninfo import make_conninfo
 
 from tsindex import workers
 from tsindex.arguments import names, whole_number
+from tsindex.cache import Cache, process_cache
 from tsindex.errors import InputError
 from tsindex.forecasting.learning.options import LearnOptions
 from tsindex.loading.options import FileOptions
@@ -61,6 +62,8 @@ class Database(Host):
         self, sessions: Pool | Borrowed, *, url: str | None = None, threads: int | None = None, cluster: Any = None
     ) -> None:
         self._sessions = sessions
+        # A handle on a borrowed connection often lasts for one request, and the next one should find the cache warm.
+        self.cache = process_cache() if isinstance(sessions, Borrowed) else Cache()
         self.url = url
         self.threads = workers.all_cores() if threads is None else whole_number(threads, "threads", 1)
         self.cluster = None if cluster is None else workers.Cluster(cluster)
@@ -196,6 +199,8 @@ class Database(Host):
 
     def close(self) -> None:
         self._sessions.close()
+        if self.cache is not process_cache():
+            self.cache.clear()
         if self.cluster:
             self.cluster.close()
 

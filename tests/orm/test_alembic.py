@@ -190,7 +190,7 @@ def test_removing_also_removes_the_cache_files(history, empty_url, cache_dir):
             "SELECT i.id::text, m.id::text FROM tsindex._indexes i, tsindex._models m"
         ).fetchone()
     for owner in index, model, "another":
-        cache.get(owner, f"entry of {owner}", lambda: [np.zeros(2**16)])
+        cache.Cache().arrays(owner, f"entry of {owner}", lambda: [np.zeros(2**16)])
 
     def owners():
         return {path.parent.name for path in cache_dir.glob("*/*/*")}

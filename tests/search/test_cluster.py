@@ -39,9 +39,9 @@ def index(url, sql, client, monkeypatch):
 
 
 def test_workers_keep_disjoint_shares(index, sql, client):
-    client.run(lambda: cache._entries.clear())
+    client.run(lambda: cache.process_cache()._entries.clear())
     assert_same(index.nearest(QUERY, 20), scan(sql, QUERY, 20, match="windows"))
-    first, second = client.run(lambda: set(cache._entries)).values()
+    first, second = client.run(lambda: set(cache.process_cache()._entries)).values()
     assert first
     assert second
     assert first.isdisjoint(second)

@@ -47,7 +47,7 @@ def test_a_wrong_guess_is_discarded(db, sql, guessing):
 
 def test_a_guess_may_fetch_segments_or_meet_bad_input(db, sql, guessing):
     index = guessing(db)
-    cache._entries.clear()
+    cache.process_cache()._entries.clear()
     assert_same(index.nearest(QUERY), scan(sql, QUERY, **SETTINGS))
     with pytest.raises(tsindex.InputError, match="transposed"):
         index.nearest(QUERY.T)

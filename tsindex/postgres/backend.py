@@ -10,6 +10,7 @@ from typing import Any
 
 import plpy
 
+from tsindex.cache import process_cache
 from tsindex.postgres.indexes import IndexState
 from tsindex.postgres.session import Host, Session, query, server_error
 
@@ -63,7 +64,7 @@ def _signals(how: int) -> Iterator[None]:
 
 class Backend(Host):
     def __init__(self, threads: int) -> None:
-        self.threads = threads
+        self.threads, self.cache = threads, process_cache()
 
     @contextmanager
     def session(self) -> Iterator[Session]:

@@ -13,6 +13,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from tsindex import errors, workers
+from tsindex.cache import Cache
 from tsindex.workers import Item, Result
 
 if TYPE_CHECKING:
@@ -90,6 +91,7 @@ class Host(ABC):
     `url` is set when other connections can be opened as the same role, for work on other threads or machines.
     """
 
+    cache: Cache
     threads: int = 1
     url: str | None = None
     cluster: workers.Cluster | None = None

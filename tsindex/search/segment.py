@@ -76,10 +76,12 @@ class StoredSegment(Segment):
         return segments.fetch_outline(_session.get(), self.id, self.index.source.time_type.dtype)
 
     def times(self) -> NDArray[Any]:
-        return cache.get(self.index.id, f"{self.id}.times", self._fetch_times)[0]
+        return cache.process_cache().arrays(self.index.id, f"{self.id}.times", self._fetch_times)[0]
 
     def arrays(self) -> engine.Segment:
-        return engine.Segment(*cache.get(self.index.id, f"{self.id}.{engine.LAYOUT_VERSION}", self._fetch_arrays))
+        return engine.Segment(
+            *cache.process_cache().arrays(self.index.id, f"{self.id}.{engine.LAYOUT_VERSION}", self._fetch_arrays)
+        )
 
     def _fetch_times(self) -> cache.Arrays:
         return [segments.fetch_times(_session.get(), self.id, self.index.source.time_type.dtype)]
