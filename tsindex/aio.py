@@ -1,7 +1,8 @@
 """The Python API for asyncio.
 
 Each method runs its synchronous namesake in a worker thread, so the loop is never blocked and there is one copy of
-the logic. Cancelling a task cancels its statement or its search.
+the logic. Cancelling a task cancels its statement or its search. A new method of `Database`, `Index` or `Model`
+needs one line here.
 """
 
 import asyncio
@@ -27,20 +28,22 @@ Result = TypeVar("Result")
 Outer = TypeVar("Outer")
 
 
-class _Handle(Generic[Inner]):
-    """Calls take `turn` one at a time when they share the caller's connection."""
+class _AsyncHandle(Generic[Inner]):
+    """Wraps a synchronous handle. Calls that share the caller's connection hold `lock`, so they run one at a time."""
 
-    def __init__(self, inner: Inner, turn: AbstractAsyncContextManager[Any]) -> None:
-        self._inner, self._turn = inner, turn
+    def __init__(self, inner: Inner, lock: AbstractAsyncContextManager[Any]) -> None:
+        self._inner, self._lock = inner, lock
 
 
-def _giving(
+def _awaited_as(
     handle: Callable[[Result, Any], Outer], method: Callable[Concatenate[Inner, Arguments], Result]
 ) -> Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Outer]]:
+    """Make an async method that runs `method` in a worker thread, and wraps its result in `handle`."""
+
     @wraps(method)
-    async def call(self: _Handle[Inner], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Outer:
-        async with self._turn:
-            return handle(await in_worker(lambda: method(self._inner, *args, **kwargs)), self._turn)
+    async def call(self: _AsyncHandle[Inner], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Outer:
+        async with self._lock:
+            return handle(await in_worker(lambda: method(self._inner, *args, **kwargs)), self._lock)
 
     return call
 
@@ -48,10 +51,11 @@ def _giving(
 def _awaited(
     method: Callable[Concatenate[Inner, Arguments], Result],
 ) -> Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Result]]:
-    return _giving(lambda result, turn: result, method)
+    """Make an async method that runs `method` in a worker thread."""
+    return _awaited_as(lambda result, lock: result, method)
 
 
-class AsyncIndex(_Handle[Index]):
+class AsyncIndex(_AsyncHandle[Index]):
     """`tsindex.Index`, with methods to await."""
 
     @property
@@ -71,7 +75,7 @@ class AsyncIndex(_Handle[Index]):
     rebuild = _awaited(Index.rebuild)
 
 
-class AsyncModel(_Handle[Model]):
+class AsyncModel(_AsyncHandle[Model]):
     """`tsindex.Model`, with methods to await."""
 
     @property
@@ -93,7 +97,7 @@ class AsyncModel(_Handle[Model]):
     rebuild = _awaited(Model.rebuild)
 
 
-class AsyncDatabase(_Handle[Database]):
+class AsyncDatabase(_AsyncHandle[Database]):
     """`tsindex.Database`, with methods to await."""
 
     @property
@@ -104,11 +108,11 @@ class AsyncDatabase(_Handle[Database]):
     uninstall = _awaited(Database.uninstall)
     load = _awaited(Database.load)
     columns = _awaited(Database.columns)
-    create_index = _giving(AsyncIndex, Database.create_index)
-    index = _giving(AsyncIndex, Database.index)
+    create_index = _awaited_as(AsyncIndex, Database.create_index)
+    index = _awaited_as(AsyncIndex, Database.index)
     drop_index = _awaited(Database.drop_index)
-    create_model = _giving(AsyncModel, Database.create_model)
-    model = _giving(AsyncModel, Database.model)
+    create_model = _awaited_as(AsyncModel, Database.create_model)
+    model = _awaited_as(AsyncModel, Database.model)
     drop_model = _awaited(Database.drop_model)
     learn_graph = _awaited(Database.learn_graph)
     refresh = _awaited(Database.refresh)
@@ -122,7 +126,9 @@ class AsyncDatabase(_Handle[Database]):
         await self.close()
 
 
-class _Cancellable(Database):
+class _CancellableDatabase(Database):
+    """A database with its own connections, whose statements are cancelled along with the calling task."""
+
     @contextmanager
     def session(self) -> Iterator[Session]:
         with super().session() as session:
@@ -132,10 +138,19 @@ class _Cancellable(Database):
 async def connect(
     target: str | psycopg.AsyncConnection[Any] | None = None, *, threads: int | None = None
 ) -> AsyncDatabase:
-    """As `tsindex.connect`. A connection that you pass in is never committed, rolled back or closed."""
+    """Open a database for use with asyncio.
+
+    Args:
+        target: A libpq URL, or an async psycopg connection, which is never committed, rolled back or closed. The
+            default is `TSINDEX_DB`, or else the embedded server.
+        threads: How many threads to work on. The default is all cores.
+
+    Raises:
+        ServerError: If the server cannot be reached.
+    """
     if isinstance(target, psycopg.AsyncConnection):
         return AsyncDatabase(Database(Borrowed(LoopSession(target)), threads=threads), asyncio.Lock())
     if not isinstance(target, str | None):
         raise InputError(f"expected a database URL or an async psycopg connection, got {type(target).__name__}")
     opened = await in_worker(lambda: database.connect(target, threads=threads))
-    return AsyncDatabase(_Cancellable(opened._sessions, url=opened.url, threads=threads), nullcontext())
+    return AsyncDatabase(_CancellableDatabase(opened._sessions, url=opened.url, threads=threads), nullcontext())

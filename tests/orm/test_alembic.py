@@ -4,7 +4,9 @@ import io
 import logging
 import subprocess
 import sys
+import tomllib
 from datetime import date, timedelta
+from pathlib import Path
 
 import numpy as np
 import psycopg
@@ -166,21 +168,39 @@ def test_the_log_says_what_was_detected(history, caplog, monkeypatch):
     ]
 
 
-def test_a_declaration_is_enough_for_autogenerate(empty_url):
-    script = """
+AUTOGENERATE = """
 import sys
 import sqlalchemy as sa
-from tsindex.sqlalchemy import SearchIndex
-
-table = sa.Table("t", sa.MetaData(), sa.Column("x", sa.ARRAY(sa.Float)), SearchIndex("i", channels="x"))
-
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+assert "tsindex.alembic_plugin" in sys.modules and "tsindex.database" not in sys.modules
+from tsindex.sqlalchemy import SearchIndex
+
+declared = [SearchIndex(name, series="id", channels="x") for name in sys.argv[2:]]
+table = sa.Table("t", sa.MetaData(), sa.Column("id", sa.Integer), sa.Column("x", sa.ARRAY(sa.Float)), *declared)
 with sa.create_engine(sa.make_url(sys.argv[1]).set(drivername="postgresql+psycopg")).connect() as connection:
-    print(compare_metadata(MigrationContext.configure(connection), table.metadata))
+    for _ in range(2):
+        changes = compare_metadata(MigrationContext.configure(connection), table.metadata)
+        print(*(change[0] for change in changes if "tsindex" in change[0]))
 """
-    assert "add_tsindex_index" in subprocess.check_output([sys.executable, "-c", script, empty_url], text=True)
+
+
+def test_the_entry_point_acts_only_when_something_is_declared(url, db, sql, tmp_path):
+    # The entry points are read from pyproject.toml, since those of an editable install may be out of date.
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    lines = [f"{name} = {module}" for name, module in project["entry-points"]["alembic.plugins"].items()]
+    (tmp_path / "tsindex-0.dist-info").mkdir()
+    (tmp_path / "tsindex-0.dist-info" / "entry_points.txt").write_text("\n".join(["[alembic.plugins]", *lines]))
+    sql.execute("CREATE TABLE t (id int PRIMARY KEY, x float8[])")
+    sql.execute("SELECT tsindex.create_index('made in SQL', 't', 'id', channels => '{x}')")
+
+    def detected(*declared):
+        command = [sys.executable, "-c", AUTOGENERATE, url, *declared]
+        return subprocess.check_output(command, text=True, cwd=tmp_path).splitlines()
+
+    assert detected() == ["", ""]
+    assert detected("i") == ["remove_tsindex_index add_tsindex_index"] * 2
 
 
 def test_removing_also_removes_the_cache_files(history, empty_url, cache_dir):

@@ -136,7 +136,7 @@ def test_two_searches_need_a_select_each(app, session):
     inner = select(one).cte()
     assert len(session.execute(select(other).where(other.c.series.in_(select(inner.c.series)))).all()) == 3
     with pytest.raises(tsindex.InputError, match="two searches"):
-        session.execute(select(one, other))
+        session.execute(select(one, other).where(one.c.series == other.c.series))
     with pytest.raises(tsindex.InputError, match="share one search"):
         session.execute(select(one).union(select(one).where(one.c.series == "a")))
 
@@ -183,3 +183,30 @@ def test_threads_may_share_a_statement(app):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(search, "abcd")) == [[[site] * 3] * 10 for site in "abcd"]
+
+
+def test_other_engines_and_statements_are_left_alone(app, url, monkeypatch):
+    with app.engine.connect() as connection:
+        connection.execute(select(app.shapes.nearest(QUERY)))
+        keyed = []
+        monkeypatch.setattr(sa.Select, "_generate_cache_key", lambda statement: keyed.append(statement))
+        assert connection.scalar(select(1), execution_options={"compiled_cache": None}) == 1
+        assert not keyed
+    other = engine(url)
+    assert not other.dispatch.before_execute and not other.dialect.dispatch.do_execute
+
+
+def test_parameters_given_to_execute_apply_before_k(app, session, sql):
+    m = app.shapes.nearest(QUERY, k=5)
+    statement = select(m).where(m.c.series.in_(sa.bindparam("sites")), m.c.start_at > 100).order_by(m.c.rank)
+    for sites in "ab", "d":
+        answer = best(sql, lambda site, start, sites=sites: site in sites and start > 100)
+        table_scan.assert_same(session.execute(statement, {"sites": list(sites)}).all(), answer)
+
+
+def test_a_write_with_many_sets_of_parameters(app, session, sql):
+    sites, m = app.Site.__table__, app.shapes.nearest(QUERY, k=1)
+    update = sites.update().where(sites.c.id.in_(select(m.c.series)), sites.c.id == sa.bindparam("site"))
+    session.connection().execute(update.values(road="found"), [{"site": site} for site in "abcd"])
+    found = session.scalars(select(sites.c.id).where(sites.c.road == "found")).all()
+    assert found == [best(sql, lambda site, start: True)[0][0]]

@@ -1,108 +1,150 @@
-"""Noticing added, changed and removed indexes and models, and writing their operations into a revision."""
+"""Compares the declared indexes and models with the database's, and writes the differences into a revision."""
 
+import json
 import logging
 import re
 from typing import Any
 
+import sqlalchemy as sa
 from alembic.autogenerate import comparators, renderers
 from alembic.autogenerate.api import AutogenContext
 from alembic.operations.ops import DropTableOp, UpgradeOps
 from alembic.util import DispatchPriority, PriorityDispatchResult
 
-from tsindex.alembic import existing
-from tsindex.alembic.operations import Create, Drop, Install, Operation, Uninstall
-from tsindex.sqlalchemy.ddl import Definition
+from tsindex.alembic import internals
+from tsindex.alembic.operations import CreateOp, DropOp, InstallOp, TsindexOp, UninstallOp
+from tsindex.postgres.session import query
+from tsindex.sqlalchemy.ddl import IndexDDL, ModelDDL, ObjectDDL
 from tsindex.sqlalchemy.declarations import declared
 
 _LOG = logging.getLogger("alembic.autogenerate.tsindex")
-_BTREE = re.compile(r"tsindex_\d+_\d+_btree")
-_NOUNS = {"index": "search_index", "model": "forecast_model"}
+_OWN_BTREE = re.compile(r"tsindex_\d+_\d+_btree")
+_DDL_TYPES = {"index": IndexDDL, "model": ModelDDL}
+_OPERATION_NOUNS = {"index": "search_index", "model": "forecast_model"}
 
 
-def _is_the_applications(name: str | None, kind: str, parents: dict[str, Any]) -> bool:
-    if kind == "index" and _BTREE.fullmatch(name or ""):
+@comparators.dispatch_for("autogenerate", qualifier="postgresql", priority=DispatchPriority.FIRST)
+def join_run(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatchResult:
+    """Hide tsindex's own objects from a run of autogenerate, and have it compare indexes and models at its end."""
+    internals.add_name_filter(context, _belongs_to_application)
+    internals.add_last_comparator(context, _compare)
+    return PriorityDispatchResult.CONTINUE
+
+
+def _belongs_to_application(name: str | None, kind: str, parents: dict[str, Any]) -> bool:
+    if kind == "index" and _OWN_BTREE.fullmatch(name or ""):
         return False
     return (name if kind == "schema" else parents.get("schema_name")) != "tsindex"
 
 
-@comparators.dispatch_for("autogenerate", qualifier="postgresql", priority=DispatchPriority.FIRST)
-def _hide_own_objects(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatchResult:
-    # As include_name would, which is left free for the application.
-    context._name_filters.insert(0, _is_the_applications)
-    return PriorityDispatchResult.CONTINUE
-
-
-@comparators.dispatch_for("autogenerate", qualifier="postgresql", priority=DispatchPriority.LAST)
 def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatchResult:
     connection = context.connection
     assert connection is not None
-    installed = existing.is_installed(connection)
-    present = {(old.kind, old.name): old for old in existing.definitions(connection)} if installed else {}
+    is_installed = bool(connection.scalar(sa.text(query("declarations.is_installed"))))
+    stored = {(old.kind, old.name): old for old in _stored_objects(connection)} if is_installed else {}
     wanted = {
         (new.kind, new.name): new
         for table in context.sorted_tables
-        for new in (declaration.definition(table.schema) for declaration in declared(table))
+        for new in (declaration.as_ddl(table.schema) for declaration in declared(table))
     }
-    # An undeclared index is the application's to drop only if its table is.
+    # An undeclared index or model is dropped only if its table belongs to the application.
     default = connection.dialect.default_schema_name
     tables = {(table.schema or default, table.name) for table in context.sorted_tables}
     tables |= {(op.schema or default, op.table_name) for op in operations.ops if isinstance(op, DropTableOp)}
-    present = {
-        key: old for key, old in present.items() if key in wanted or (old.schema or default, old.table) in tables
-    }
-    drops: list[Operation] = []
-    creates: list[Operation] = []
-    for key in sorted(present.keys() | wanted.keys()):
-        old, new = present.get(key), wanted.get(key)
-        if _is_included(context, old, new) and not (old and new and existing.are_same(connection, old, new)):
+    stored = {key: old for key, old in stored.items() if key in wanted or (old.schema or default, old.table) in tables}
+    drops: list[TsindexOp] = []
+    creates: list[TsindexOp] = []
+    for key in sorted(stored.keys() | wanted.keys()):
+        old, new = stored.get(key), wanted.get(key)
+        if _is_included(context, old, new) and not (old and new and _are_same(connection, old, new)):
             change = "removed" if not new else "changed" if old else "added"
             remark = ", which will be dropped and made anew" if old and new else ""
             _LOG.info("Detected %s tsindex %s %r%s", change, *key, remark)
-            drops += [Drop(old)] if old else []
-            creates += [Create(new)] if new else []
+            drops += [DropOp(old)] if old else []
+            creates += [CreateOp(new)] if new else []
     # The database that a revision is written against may have tsindex when those that it will run on do not.
-    if creates and not present:
-        creates.insert(0, Install(is_new=not installed))
-    # An index must go before its columns do, and come after them.
+    if creates and not stored:
+        creates.insert(0, InstallOp(is_new=not is_installed))
+    # An index must be dropped before its columns are, and created after them.
     operations.ops[:] = [*drops, *operations.ops, *creates]
     return PriorityDispatchResult.CONTINUE
 
 
 def _is_included(context: AutogenContext, old: Any, new: Any) -> bool:
-    """Whether the application's include_name and include_object let it through."""
-    definition = new or old
-    kind: Any = f"tsindex_{definition.kind}"
-    parents: Any = {"schema_name": definition.schema, "table_name": definition.table}
-    return context.run_name_filters(definition.name, kind, parents) and context.run_object_filters(
-        definition, definition.name, kind, new is None, old if new else None
+    """Whether the application's `include_name` and `include_object` accept an index or a model."""
+    item = new or old
+    kind: Any = f"tsindex_{item.kind}"
+    parents: Any = {"schema_name": item.schema, "table_name": item.table}
+    return context.run_name_filters(item.name, kind, parents) and context.run_object_filters(
+        item, item.name, kind, new is None, old if new else None
     )
 
 
-@renderers.dispatch_for(Operation)
-def _render(context: AutogenContext, operation: Operation) -> list[str]:
-    prefix = context.opts.get("alembic_module_prefix") or ""
-    if isinstance(operation, Create):
-        definition = operation.definition
-        settings = {"schema": definition.schema} if definition.schema else {}
-        given = [f"{name}={value!r}" for name, value in (settings | _plain(definition)).items()]
-        call = f"create_{_NOUNS[definition.kind]}({', '.join([repr(definition.name), repr(definition.table), *given])})"
-    elif isinstance(operation, Drop):
-        call = f"drop_{_NOUNS[operation.definition.kind]}({operation.definition.name!r})"
-    elif isinstance(operation, Uninstall):
+def _stored_objects(connection: sa.Connection) -> list[ObjectDDL]:
+    """The database's indexes and models. One whose table has been dropped has "" as its table."""
+    found = []
+    for kind, schema, table, text in connection.execute(sa.text(query("declarations.existing"))):
+        row = json.loads(text)
+        name, options = row.pop("name"), row.pop("options", {})
+        del row["table_name"]
+        row["time"] = row.pop("time_column")
+        settings = {key: value for key, value in row.items() if value not in (None, [], {})} | options
+        schema = None if schema == connection.dialect.default_schema_name else schema
+        found.append(_DDL_TYPES[kind](name, table or "", schema, settings))
+    return found
+
+
+def _are_same(connection: sa.Connection, stored: ObjectDDL, wanted: ObjectDDL) -> bool:
+    default = connection.dialect.default_schema_name
+    if (stored.table, stored.schema or default) != (wanted.table, wanted.schema or default):
+        return False
+    old, new = stored.arguments(), wanted.arguments() | {"table_name": stored.relation}
+    if stored.kind == "model" and old["series"] == new["series"]:
+        old, new = (_canonical_model(connection, arguments) for arguments in (old, new))
+    return old == new
+
+
+def _canonical_model(connection: sa.Connection, model: dict[str, Any]) -> dict[str, Any]:
+    """A model's arguments, with keys spelled as the database spells them, and edges sorted and given their lags."""
+    edges, groups, totals = ([] if model["edges"] == "learn" else model["edges"]), model["groups"], model["totals"]
+    keys = {key for part in (*(edge[:2] for edge in edges), *groups, *totals.values()) for key in part} - totals.keys()
+    given = {"name": model["name"], "keys": json.dumps(list(keys))}
+    texts = json.loads(connection.scalar(sa.text(query("declarations.key_texts")), given))
+
+    def spelled(keys: Any) -> list[str]:
+        return [texts.get(key, key) for key in keys]
+
+    return model | {
+        "timezone": model["timezone"].lower(),
+        "edges": (model["edges"] == "learn", sorted((*spelled(edge[:2]), int([*edge, 0][2])) for edge in edges)),
+        "groups": list(map(spelled, groups)),
+        "totals": {name: dict(zip(spelled(parts), parts.values(), strict=True)) for name, parts in totals.items()},
+    }
+
+
+@renderers.dispatch_for(TsindexOp)
+def _render(context: AutogenContext, operation: TsindexOp) -> list[str]:
+    if isinstance(operation, CreateOp):
+        item = operation.item
+        settings = ({"schema": item.schema} if item.schema else {}) | _plain_settings(item)
+        arguments = [repr(item.name), repr(item.table), *(f"{name}={value!r}" for name, value in settings.items())]
+        call = f"create_{_OPERATION_NOUNS[item.kind]}({', '.join(arguments)})"
+    elif isinstance(operation, DropOp):
+        call = f"drop_{_OPERATION_NOUNS[operation.item.kind]}({operation.item.name!r})"
+    elif isinstance(operation, UninstallOp):
         if not operation.is_rendered:
             return []
         call = "uninstall_tsindex(if_unused=True)"
     else:
         call = "install_tsindex()"
     context.imports.add("import tsindex.alembic  # noqa: F401")
-    return [prefix + call]
+    return [(context.opts.get("alembic_module_prefix") or "") + call]
 
 
-def _plain(definition: Definition) -> dict[str, Any]:
-    """The settings in types that a revision can hold without importing anything."""
-    arguments = definition.arguments()
+def _plain_settings(item: ObjectDDL) -> dict[str, Any]:
+    """The settings, in types that a revision can hold without importing anything."""
+    arguments = item.arguments()
     plain = arguments | arguments.get("options", {})
-    settings = definition.settings
-    # Edges that were learned or read from a file may carry groups.
-    names = [*settings, *(["groups"] if plain.get("groups") else [])]
-    return {name: settings[name] if name in ("series", "time", "target") else plain[name] for name in names}
+    # Edges that were learned or read from a file may bring groups with them.
+    names = [*item.settings, *(["groups"] if plain.get("groups") else [])]
+    return {name: item.settings[name] if name in ("series", "time", "target") else plain[name] for name in names}

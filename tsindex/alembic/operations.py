@@ -1,17 +1,20 @@
-"""Operations for migrations. Each is one statement, so it works offline too."""
+"""The operations that migrations call on `op`. Each is one statement, so it works in an offline script too."""
 
 import logging
 from dataclasses import dataclass
 from typing import Any
 
+import sqlalchemy as sa
 from alembic.operations import MigrateOperation, Operations
 
 from tsindex import cache
-from tsindex.alembic import existing
+from tsindex.postgres.session import query
 from tsindex.sqlalchemy import ddl
 
 
-class Operation(MigrateOperation):
+class TsindexOp(MigrateOperation):
+    """An operation that executes its `statement`. `alembic check` reports it by its `to_diff_tuple`."""
+
     def statement(self) -> str:
         raise NotImplementedError
 
@@ -21,17 +24,21 @@ class Operation(MigrateOperation):
 
 @Operations.register_operation("install_tsindex")
 @dataclass
-class Install(Operation):
+class InstallOp(TsindexOp):
     extension: bool = False
-    is_new: bool = True  # so a downgrade should uninstall
+    is_new: bool = True  # The database lacked tsindex, so the downgrade should uninstall it.
 
     @classmethod
     def install_tsindex(cls, operations: Operations, *, extension: bool = False) -> None:
-        """Add schema tsindex, as plain SQL or by CREATE EXTENSION, unless the database has it."""
+        """Add schema tsindex, unless the database has it.
+
+        Args:
+            extension: Whether to use CREATE EXTENSION and not plain SQL.
+        """
         operations.invoke(cls(extension))
 
     def statement(self) -> str:
-        # Alembic also writes tsindex's own revisions, which in the log would pass for the application's.
+        # Alembic also renders tsindex's own revisions, and in the log they would look like the application's.
         logger = logging.getLogger("alembic.runtime.migration")
         was_disabled, logger.disabled = logger.disabled, True
         try:
@@ -39,8 +46,8 @@ class Install(Operation):
         finally:
             logger.disabled = was_disabled
 
-    def reverse(self) -> "Uninstall":
-        return Uninstall(if_unused=True, is_rendered=self.is_new)
+    def reverse(self) -> "UninstallOp":
+        return UninstallOp(if_unused=True, is_rendered=self.is_new)
 
     def to_diff_tuple(self) -> tuple[Any, ...]:
         return ("install_tsindex",)
@@ -48,20 +55,24 @@ class Install(Operation):
 
 @Operations.register_operation("uninstall_tsindex")
 @dataclass
-class Uninstall(Operation):
+class UninstallOp(TsindexOp):
     if_unused: bool = False
-    is_rendered: bool = True
+    is_rendered: bool = True  # It is left out of a downgrade if the database had tsindex before the upgrade.
 
     @classmethod
     def uninstall_tsindex(cls, operations: Operations, *, if_unused: bool = False) -> None:
-        """Remove tsindex with every index and model or, with `if_unused`, only if it has none."""
+        """Remove tsindex, with every index and model.
+
+        Args:
+            if_unused: Whether to leave it in place if it has any index or model.
+        """
         operations.invoke(cls(if_unused))
 
     def statement(self) -> str:
         return ddl.uninstall_statement(if_unused=self.if_unused)
 
-    def reverse(self) -> Install:
-        return Install(is_new=self.is_rendered)
+    def reverse(self) -> InstallOp:
+        return InstallOp(is_new=self.is_rendered)
 
     def to_diff_tuple(self) -> tuple[Any, ...]:
         return ("uninstall_tsindex",)
@@ -70,66 +81,96 @@ class Uninstall(Operation):
 @Operations.register_operation("create_search_index")
 @Operations.register_operation("create_forecast_model")
 @dataclass
-class Create(Operation):
-    definition: ddl.Definition
+class CreateOp(TsindexOp):
+    item: ddl.ObjectDDL
 
     @classmethod
     def create_search_index(
         cls, operations: Operations, name: str, table: str, *, schema: str | None = None, **settings: Any
     ) -> None:
-        """Declare an index, with the settings of `Database.create_index`. The next refresh builds it."""
-        operations.invoke(cls(ddl.IndexDefinition(name, table, schema, settings)))
+        """Declare an index. The next refresh builds it.
+
+        Args:
+            name: The index's name.
+            table: The table of readings.
+            schema: The table's schema, if it is not on the search path.
+            **settings: The keywords of `Database.create_index`.
+        """
+        operations.invoke(cls(ddl.IndexDDL(name, table, schema, settings)))
 
     @classmethod
     def create_forecast_model(
         cls, operations: Operations, name: str, table: str, *, schema: str | None = None, **settings: Any
     ) -> None:
-        """Declare a model, with the settings of `Database.create_model`. The next refresh fits it."""
-        operations.invoke(cls(ddl.ModelDefinition(name, table, schema, settings)))
+        """Declare a model. The next refresh fits it.
+
+        Args:
+            name: The model's name.
+            table: The table of readings.
+            schema: The table's schema, if it is not on the search path.
+            **settings: The keywords of `Database.create_model`.
+        """
+        operations.invoke(cls(ddl.ModelDDL(name, table, schema, settings)))
 
     def statement(self) -> str:
-        return self.definition.create()
+        return self.item.create()
 
-    def reverse(self) -> "Drop":
-        return Drop(self.definition)
+    def reverse(self) -> "DropOp":
+        return DropOp(self.item)
 
     def to_diff_tuple(self) -> tuple[Any, ...]:
-        return f"add_tsindex_{self.definition.kind}", self.definition
+        return f"add_tsindex_{self.item.kind}", self.item
 
 
 @Operations.register_operation("drop_search_index")
 @Operations.register_operation("drop_forecast_model")
 @dataclass
-class Drop(Operation):
-    definition: ddl.Definition
+class DropOp(TsindexOp):
+    item: ddl.ObjectDDL
     if_exists: bool = False
 
     @classmethod
     def drop_search_index(cls, operations: Operations, name: str, *, if_exists: bool = False) -> None:
-        """Drop an index. The table under it keeps its rows."""
-        operations.invoke(cls(ddl.IndexDefinition(name, "", None, {}), if_exists))
+        """Drop an index. The table under it keeps its rows.
+
+        Args:
+            name: The index's name.
+            if_exists: Whether to do nothing if there is no such index.
+        """
+        operations.invoke(cls(ddl.IndexDDL(name, "", None, {}), if_exists))
 
     @classmethod
     def drop_forecast_model(cls, operations: Operations, name: str, *, if_exists: bool = False) -> None:
-        """Drop a model, with its forecasts, alerts and events."""
-        operations.invoke(cls(ddl.ModelDefinition(name, "", None, {}), if_exists))
+        """Drop a model, with its forecasts, alerts and events.
+
+        Args:
+            name: The model's name.
+            if_exists: Whether to do nothing if there is no such model.
+        """
+        operations.invoke(cls(ddl.ModelDDL(name, "", None, {}), if_exists))
 
     def statement(self) -> str:
-        return self.definition.drop(self.definition.name, if_exists=self.if_exists)
+        return self.item.drop(self.item.name, if_exists=self.if_exists)
 
-    def reverse(self) -> Create:
-        return Create(self.definition)
+    def reverse(self) -> CreateOp:
+        return CreateOp(self.item)
 
     def to_diff_tuple(self) -> tuple[Any, ...]:
-        return f"remove_tsindex_{self.definition.kind}", self.definition
+        return f"remove_tsindex_{self.item.kind}", self.item
 
 
-@Operations.implementation_for(Operation)
-def _execute(operations: Operations, operation: Operation) -> None:
+@Operations.implementation_for(TsindexOp)
+def _execute(operations: Operations, operation: TsindexOp) -> None:
     offline = operations.get_context().as_sql
-    removes = isinstance(operation, Drop | Uninstall) and not offline
-    owners = existing.cache_owners(operations.get_bind()) if removes else set()
+    removes = isinstance(operation, DropOp | UninstallOp) and not offline
+    owners = _cache_owners(operations.get_bind()) if removes else set()
     operations.execute(ddl.Verbatim(operation.statement(), offline=offline))
     if owners:
-        for owner in owners - existing.cache_owners(operations.get_bind()):
+        for owner in owners - _cache_owners(operations.get_bind()):
             cache.forget(owner)
+
+
+def _cache_owners(connection: sa.Connection) -> set[str]:
+    """The ids under which the local cache keeps the database's indexes and models, if this role may read them."""
+    may_read = connection.scalar(sa.text("SELECT has_table_privilege(to_regclass('tsindex._indexes'), 'SELECT')"))
+    return set(connection.scalars(sa.text(query("install.cache_owners")))) if may_read else set()

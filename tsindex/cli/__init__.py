@@ -1,1 +1,1 @@
-"""The `tsindex` command. Its modules import only click at the top, so that `--help` is quick."""
+"""The `tsindex` command. Its modules import heavy libraries only inside commands, so that `--help` is quick."""

@@ -1,4 +1,4 @@
-"""`tsindex demo`."""
+"""`tsindex demo`, which searches and forecasts simulated traffic and then shows how to do that with a file."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,24 +1,24 @@
-"""`tsindex forecast` and `tsindex backtest`."""
+"""The commands that forecast: `tsindex forecast` and `tsindex backtest`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tsindex.cli.options import format_option, keys, keys_option, plot_option, with_db
+from tsindex.cli.options import format_option, keys_option, parse_keys, plot_option, with_db
 from tsindex.cli.output import note, print_rows
 
 if TYPE_CHECKING:
     from tsindex.database import Database
 
-_HISTORY_HORIZONS = 4
+_HISTORY_HORIZONS = 4  # A fan chart shows this many horizons of readings before the forecasts.
 
 _horizon_option = click.option("--horizon", type=int, help="Steps ahead. Default: the model's.")
 _level_option = click.option("--level", type=float, help="The probability of each interval. Default: the model's.")
 
 
-def _values(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, float] | None:
-    pairs = keys(context, option, texts) or ()
+def _parse_values(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, float] | None:
+    pairs = parse_keys(context, option, texts) or ()
     try:
         return {key: float(value) for key, value in (pair.rsplit("=", 1) for pair in pairs)} or None
     except ValueError:
@@ -31,9 +31,11 @@ def _values(context: click.Context, option: click.Parameter, texts: tuple[str, .
 @_level_option
 @keys_option("--series", help="Only these series or totals.")
 @click.option(
-    "--given", multiple=True, callback=_values, metavar="A=310", help="Values already seen in the first step."
+    "--given", multiple=True, callback=_parse_values, metavar="A=310", help="Values already seen in the first step."
 )
-@click.option("--forced", multiple=True, callback=_values, metavar="A=0", help="What if a series were held at a value?")
+@click.option(
+    "--forced", multiple=True, callback=_parse_values, metavar="A=0", help="What if a series were held at a value?"
+)
 @format_option
 @plot_option("Save a fan chart.")
 @with_db
@@ -67,7 +69,7 @@ def backtest(db: "Database", /, name: str, rows: bool, output_format: str, plot:
     Each forecast is made from earlier readings alone.
     """
     if not rows and not plot:
-        options["series"] = []  # the scores cover every series anyway
+        options["series"] = []  # No rows are needed, and the scores cover every series anyway.
     result = db.model(name).backtest(**options)
     print_rows(result if rows else result.scores, output_format)
     if plot:

@@ -1,4 +1,4 @@
-"""`tsindex load`."""
+"""`tsindex load`, which makes a table from a file."""
 
 import re
 from pathlib import PurePath
@@ -16,7 +16,7 @@ _SHOWN_COLUMNS = 12
 _CLOCK = re.compile("date|time|timestamp|date.?time", re.IGNORECASE)
 
 
-def _formats(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+def _parse_formats(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     if wrong := [pair for pair in pairs if "=" not in pair]:
         raise click.BadParameter(f"expected COLUMN=FORMAT, got {wrong[0]!r}")
     return dict(pair.rsplit("=", 1) for pair in pairs)
@@ -37,7 +37,7 @@ def _formats(context: click.Context, option: click.Parameter, pairs: tuple[str, 
 @click.option(
     "--time-format",
     multiple=True,
-    callback=_formats,
+    callback=_parse_formats,
     metavar="COLUMN=FORMAT",
     help="A strptime format, or unix, unix_ms or excel.",
 )

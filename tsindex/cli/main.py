@@ -4,50 +4,46 @@ import atexit
 import gc
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any, NoReturn
 
 import click
 
 from tsindex import progress
-from tsindex.cli import output
+from tsindex.cli import demo, forecast, load, models, monitoring, output, refresh, search, server
 from tsindex.cli.options import connection_options
 from tsindex.errors import TsindexError
 
-# Each command's module in tsindex.cli, which has a click command of that name. Help lists them in this order.
-_COMMANDS = {
-    "demo": "demo",
-    "load": "load",
-    "index": "index",
-    "search": "search",
-    "learn": "learn",
-    "model": "model",
-    "forecast": "forecast",
-    "backtest": "forecast",
-    "alerts": "alerts",
-    "episodes": "alerts",
-    "event": "event",
-    "refresh": "refresh",
-    "status": "refresh",
-    "install": "install",
-    "uninstall": "install",
-    "psql": "server",
-    "server": "server",
-}
+# Help lists the commands in this order.
+_COMMANDS = [
+    demo.demo,
+    load.load,
+    search.index,
+    search.search,
+    models.learn,
+    models.model,
+    forecast.forecast,
+    forecast.backtest,
+    monitoring.alerts,
+    monitoring.episodes,
+    monitoring.event,
+    refresh.refresh,
+    refresh.status,
+    server.install,
+    server.uninstall,
+    server.psql,
+    server.server,
+]
 
 
-class _Commands(click.Group):
+class _MainGroup(click.Group):
+    """Lists its commands in the order given, and reports every error as one line with the right exit status."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = getattr(import_module(f"tsindex.cli.{_COMMANDS[cmd_name]}"), cmd_name)
-        return command
+        return list(self.commands)
 
     def main(self, args: Sequence[str] | None = None, *more: Any, **extra: Any) -> NoReturn:
-        if args is None:  # a process of our own, in which collecting would mostly walk the objects of imports
+        if args is None:
+            # The process is ours and is short. Garbage collection would mostly walk the objects that imports made.
             gc.set_threshold(500_000)
             atexit.register(gc.freeze)
         try:
@@ -74,7 +70,10 @@ def _fail(message: str, status: int = 1) -> NoReturn:
 
 
 @click.group(
-    "tsindex", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    "tsindex",
+    cls=_MainGroup,
+    commands=_COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="tsindex")
 @connection_options

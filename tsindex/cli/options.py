@@ -1,5 +1,10 @@
-"""Options that several commands share."""
+"""The options that several commands share, and the parsing of their values.
 
+An option has the name of the Python keyword that it sets, and commands pass options on by name. One that is left out
+is None and takes the default of the Python call, so defaults are not repeated here.
+"""
+
+import csv
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +25,7 @@ _PICTURES = (".png", ".svg", ".pdf", ".jpg")
 
 
 def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    """Several options as one decorator."""
+    """Combine several options into one decorator."""
     return lambda command: functools.reduce(lambda inner, outer: outer(inner), reversed(decorators), command)
 
 
@@ -46,36 +51,41 @@ def with_db(command: Callable[..., None]) -> Callable[..., None]:
     return connected
 
 
-def names(context: click.Context, option: click.Parameter, value: str | tuple[str, ...] | None) -> list[str] | None:
-    """A callback for `--option a,b`, repeated or not. A name that has a comma goes in double quotes, as in CSV."""
-    import csv
+def without_none(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given on the command line."""
+    return {name: value for name, value in options.items() if value is not None}
 
+
+def parse_names(
+    context: click.Context, option: click.Parameter, value: str | tuple[str, ...] | None
+) -> list[str] | None:
+    """Parse `--option a,b`, repeated or not. A name that has a comma goes in double quotes, as in CSV."""
     lines = [value] if isinstance(value, str) else value or ()
     return [name for line in csv.reader(lines, skipinitialspace=True) for name in line] or None
 
 
 def names_option(*declarations: str, help: str, required: bool = False) -> Callable[[Command], Command]:
-    return click.option(*declarations, multiple=True, callback=names, metavar="A,B", required=required, help=help)
+    return click.option(*declarations, multiple=True, callback=parse_names, metavar="A,B", required=required, help=help)
 
 
 def choice_option(*declarations: str, of: list[str], help: str | None = None) -> Callable[[Command], Command]:
-    """The first choice is the default."""
+    """Make an option whose first choice is its default."""
     return click.option(*declarations, type=click.Choice(of), default=of[0], show_default=True, help=help)
 
 
-def keys(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
-    """Lists of keys, or JSON arrays that are each one key of several columns."""
+def parse_keys(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
+    """Parse lists of series keys. A JSON array is one key of several columns."""
     return [
-        key for text in texts for key in ([text] if text[:1] == "[" else names(context, option, text) or [""])
+        key for text in texts for key in ([text] if text[:1] == "[" else parse_names(context, option, text) or [""])
     ] or None
 
 
 def keys_option(name: str, *, help: str) -> Callable[[Command], Command]:
-    return click.option(name, multiple=True, callback=keys, metavar="A,B", help=help)
+    return click.option(name, multiple=True, callback=parse_keys, metavar="A,B", help=help)
 
 
-def _picture(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
-    """Refused now, rather than after the work."""
+def _check_picture_path(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    """Refuse a picture that cannot be saved, before the work is done."""
     if path and path.suffix.lower() not in _PICTURES:
         raise click.BadParameter(f"expected a name that ends in {', '.join(_PICTURES)}, got {path.name!r}")
     if path and not path.parent.is_dir():
@@ -85,25 +95,15 @@ def _picture(context: click.Context, option: click.Parameter, path: Path | None)
 
 def plot_option(help: str = "Save a picture.", default: str | None = None) -> Callable[[Command], Command]:
     kind = click.Path(dir_okay=False, path_type=Path)
-    return click.option("--plot", type=kind, default=default, show_default=True, callback=_picture, help=help)
+    return click.option(
+        "--plot", type=kind, default=default, show_default=True, callback=_check_picture_path, help=help
+    )
 
 
 format_option = choice_option("--format", "output_format", of=["table", "csv", "json"], help="How to print the rows.")
 table_option = click.option("--table", metavar="NAME", required=True, help="The table of readings.")
 
-# How readings become buckets and seasons: the same for a model and for learning its graph.
-bucket_options = stacked(
-    click.option(
-        "--step", metavar="LENGTH", help="The length of a bucket, such as 5min. Default: the readings' spacing."
-    ),
-    click.option("--aggregate", type=click.Choice(["mean", "sum"]), help="Of the readings in a bucket. Default: mean."),
-    click.option("--timezone", metavar="ZONE", help="The local clock, such as Europe/London. Default: UTC."),
-    click.option("--seasonal/--no-seasonal", default=None, help="Whether to follow the clock's seasons. Default: yes."),
-    click.option("--period", type=int, help="Steps in a season, in place of the clock's days, weeks and years."),
-    names_option("--holidays", help="Dates that share a profile of their own."),
-)
-
-# How a text file is spelled: for data, query and edge files alike.
+# How a text file is read. Data, query and edge files share these.
 text_options = stacked(
     click.option("--encoding", metavar="NAME", help="The file's, such as cp1252 or utf-16. Default: UTF-8."),
     click.option("--separator", metavar="CHAR", help="The file's: a character, 'tab' or 'space'. Default: detected."),
@@ -112,8 +112,8 @@ text_options = stacked(
 decimal_option = click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark. Default: detected.")
 
 
-def take_spelling(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Remove `text_options` and `decimal_option` from a command's arguments, as keywords for a reader."""
+def pop_file_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Remove `text_options` and `decimal_option` from a command's arguments, and return them as keywords."""
     return {
         name: arguments.pop(name) for name in ("encoding", "separator", "header_line", "decimal") if name in arguments
     }

@@ -16,18 +16,18 @@ if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
 _PASSWORD = re.compile(r"(?<=://)([^\s/:@]*:)\S*(?=@)|(password\s*=\s*)(?:'(?:\\.|[^'])*'|[^\s&]+)", re.IGNORECASE)
-_PATIENCE = 0.3  # seconds before work deserves a bar
+_BAR_DELAY = 0.3  # A task gets a progress bar after this many seconds.
 
 
 def note(message: str) -> None:
-    """One line on standard error, with no password and nothing that could steer a terminal."""
+    """Print one line on standard error, with passwords hidden and control characters escaped."""
     line = _PASSWORD.sub(r"\1\2***", " ".join(message.splitlines()))
     click.echo("".join(char if char.isprintable() else repr(char)[1:-1] for char in line), err=True)
 
 
 def print_rows(rows: Rows[Any], output_format: str) -> None:
     if output_format == "csv":
-        click.echo(rows.csv(), nl=False, color=True)  # or click would strip escape codes from the data
+        click.echo(rows.csv(), nl=False, color=True)  # Otherwise click would strip escape codes from the data.
     elif output_format == "json":
         lines = [
             json.dumps(dict(zip(rows.columns, map(json_value, row), strict=True)), ensure_ascii=False) for row in rows
@@ -38,7 +38,7 @@ def print_rows(rows: Rows[Any], output_format: str) -> None:
 
 
 class ProgressBars:
-    """A bar for each task that turns out to be long. Quick ones never import rich."""
+    """Shows a bar for each task that turns out to be long. If all are quick, rich is never imported."""
 
     def __init__(self) -> None:
         self._bars: Progress | None = None
@@ -60,7 +60,7 @@ class ProgressBars:
             if bar is not None and self._bars:
                 self._bars.update(bar, completed=done)
 
-        timer = threading.Timer(_PATIENCE, show)
+        timer = threading.Timer(_BAR_DELAY, show)
         timer.start()
         try:
             yield advance

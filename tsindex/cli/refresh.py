@@ -1,4 +1,4 @@
-"""`tsindex refresh` and `tsindex status`."""
+"""The commands for upkeep: `tsindex refresh` and `tsindex status`."""
 
 import re
 import signal
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from tsindex.database import Database
 
 _UNITS = {"s|secs?|seconds?|": 1, "m|mins?|minutes?": 60, "h|hours?": 3600, "d|days?": 86400}
-_RETRY_SECONDS = 10  # at most, while the server is away
+_RETRY_SECONDS = 10  # While the server cannot be reached, it is tried at least this often.
 
 
-def _seconds(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+def _parse_seconds(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
     for unit, seconds in _UNITS.items():
@@ -31,7 +31,7 @@ def _seconds(context: click.Context, option: click.Parameter, text: str | None) 
 
 
 @click.command()
-@click.option("--every", callback=_seconds, metavar="LENGTH", help="Repeat until stopped, such as every 5min.")
+@click.option("--every", callback=_parse_seconds, metavar="LENGTH", help="Repeat until stopped, such as every 5min.")
 @format_option
 @connection_options
 def refresh(every: float | None, output_format: str, **connection: Any) -> None:

@@ -1,5 +1,6 @@
-"""`tsindex search`."""
+"""The commands for search by shape: `tsindex index` and `tsindex search`."""
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,15 @@ from tsindex.cli.options import (
     decimal_option,
     format_option,
     keys_option,
-    names,
+    names_option,
+    parse_names,
     plot_option,
-    take_spelling,
+    pop_file_options,
+    stacked,
+    table_option,
     text_options,
     with_db,
+    without_none,
 )
 from tsindex.cli.output import note, print_rows
 from tsindex.errors import NotFoundError
@@ -26,10 +31,10 @@ if TYPE_CHECKING:
 _STRETCH_OPTIONS = ("series", "start", "end", "length")
 
 
-def _weights(
+def _parse_weights(
     context: click.Context, option: click.Parameter, text: str | None
 ) -> list[float] | dict[str, float] | None:
-    parts = [part.rpartition("=") for part in names(context, option, text) or ()]
+    parts = [part.rpartition("=") for part in parse_names(context, option, text) or ()]
     try:
         if any(equals for _, equals, _ in parts):
             return {channel: float(weight) for channel, _, weight in parts}
@@ -38,13 +43,96 @@ def _weights(
         raise click.BadParameter(f"expected numbers such as 1,0 or speed=2, got {text!r}") from None
 
 
-def note_unknown(index: "Index", among: list[str] | None) -> None:
-    """A search ignores a series that has no rows, but one that was typed is more likely a slip."""
-    for key in among or ():
-        try:
-            index.stretch(key, length=1)
-        except NotFoundError as error:
-            note(f"--among: {error}")
+# The settings of an index. Each is passed on as the keyword of its name, so a new one needs only a line here.
+index_options = stacked(
+    click.option(
+        "--match",
+        type=click.Choice(["series", "windows"]),
+        help="Compare whole series, such as gestures, or find a pattern inside long ones. Default: series.",
+    ),
+    click.option(
+        "--normalize",
+        type=click.Choice(["channel", "zscore", "none"]),
+        help="Divide each channel by its deviation over the table (the default), or standardise each series or window.",
+    ),
+    click.option("--radius", type=int, help="Steps of warping allowed. Default: a tenth of the query's length."),
+    click.option("--step", metavar="LENGTH", help="Average readings into buckets, such as 5min."),
+    click.option("--max-gap", metavar="LENGTH", help="The longest jump in time within a window. Default: 5 spacings."),
+)
+
+
+# How distances are measured. These are passed on by name too.
+distance_options = stacked(
+    click.option("--radius", type=int, help="Steps of warping allowed. Default: the index's."),
+    click.option(
+        "--band",
+        type=click.Choice(["sakoe_chiba", "itakura"]),
+        help="Limits the warping. Default: sakoe_chiba.",
+    ),
+    click.option("--slope", type=float, help="The steepest slope of the Itakura band. Default: 2."),
+    click.option("-p", "--p", type=float, help="The Minkowski exponent. Default: 2."),
+    click.option(
+        "--weights", callback=_parse_weights, metavar="W,W", help="One for each channel, or by name: speed=2."
+    ),
+)
+
+
+# Which candidates are searched.
+filter_options = stacked(
+    keys_option("--among", help="Search only these series."),
+    click.option("--since", metavar="TIME", help="Search only from this time."),
+    click.option("--until", metavar="TIME", help="Search only up to this time."),
+)
+
+
+@click.group()
+def index() -> None:
+    """Create, drop or rebuild an index for search.
+
+    `tsindex status` lists the indexes.
+    """
+
+
+@index.command()
+@click.argument("name")
+@table_option
+@names_option("--series", help="The columns that name a series. Leave out if the table has only one.")
+@click.option("--time", metavar="COLUMN", help="A timestamp, date or number. Leave out if each row holds arrays.")
+@names_option("--channels", required=True, help="The columns to compare.")
+@index_options
+@with_db
+def create(db: "Database", /, name: str, **settings: Any) -> None:
+    """Index a table, and build the index.
+
+    \b
+    tsindex index create traffic --table readings --series site --time time \\
+        --channels flow,speed --match windows
+    """
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        db.create_index(name, **without_none(settings))
+    note(f"created index {name}")
+    for warning in caught:
+        note(str(warning.message))
+
+
+@index.command()
+@click.argument("name")
+@click.option("--if-exists", is_flag=True, help="Do not fail if there is no such index.")
+@with_db
+def drop(db: "Database", /, name: str, if_exists: bool) -> None:
+    """Drop an index. Its table stays."""
+    db.drop_index(name, if_exists=if_exists)
+    note(f"index {name} is gone")
+
+
+@index.command()
+@click.argument("name")
+@with_db
+def rebuild(db: "Database", /, name: str) -> None:
+    """Build an index afresh, and measure its channels again."""
+    db.index(name).rebuild()
+    note(f"rebuilt index {name}")
 
 
 @click.command()
@@ -56,18 +144,8 @@ def note_unknown(index: "Index", among: list[str] | None) -> None:
 @click.option("--length", type=int, help="Its number of rows: from --start, up to --end, or the latest.")
 @click.option("-k", "--k", type=int, help="How many matches. Default: 10, or all within --max-distance.")
 @click.option("--max-distance", type=float, help="The greatest distance of a match.")
-@click.option("--radius", type=int, help="Steps of warping allowed. Default: the index's.")
-@click.option(
-    "--band",
-    type=click.Choice(["sakoe_chiba", "itakura"]),
-    help="Limits the warping. Default: sakoe_chiba.",
-)
-@click.option("--slope", type=float, help="The steepest slope of the Itakura band. Default: 2.")
-@click.option("-p", "--p", type=float, help="The Minkowski exponent. Default: 2.")
-@click.option("--weights", callback=_weights, metavar="W,W", help="One for each channel, or by name: speed=2.")
-@keys_option("--among", help="Search only these series.")
-@click.option("--since", metavar="TIME", help="Search only from this time.")
-@click.option("--until", metavar="TIME", help="Search only up to this time.")
+@distance_options
+@filter_options
 @click.option("--explain", is_flag=True, help="Print the candidates and time at each stage, not the matches.")
 @format_option
 @plot_option("Save a picture of the best matches over the query.")
@@ -88,7 +166,7 @@ def search(
     """
     from tsindex.search import advice
 
-    spelling = take_spelling(options)
+    file_options = pop_file_options(options)
     stretch = {option: options.pop(option) for option in _STRETCH_OPTIONS}
     has_file, has_stretch = file is not None, any(value is not None for value in stretch.values())
     if has_file == has_stretch:
@@ -99,8 +177,8 @@ def search(
         del options["k"]
 
     index = db.index(name)
-    query = index.stretch(**stretch) if file is None else tsindex.read_query(file, index.channels, **spelling)
-    note_unknown(index, options["among"])
+    query = index.stretch(**stretch) if file is None else tsindex.read_query(file, index.channels, **file_options)
+    _note_unknown_series(index, options["among"])
     if explain:
         print_rows(index.explain(query, **options), output_format)
         return
@@ -117,3 +195,12 @@ def search(
 
         plot_matches(index, query, matches, title=f"Nearest matches in {name}", file=plot, **options)
         note(f"saved {plot}")
+
+
+def _note_unknown_series(index: "Index", among: list[str] | None) -> None:
+    """Name each series that has no rows. A search ignores those, but here one is probably a typing mistake."""
+    for key in among or ():
+        try:
+            index.stretch(key, length=1)
+        except NotFoundError as error:
+            note(f"--among: {error}")

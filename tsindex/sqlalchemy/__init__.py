@@ -1,4 +1,7 @@
-"""tsindex for SQLAlchemy 2: declare indexes and models beside a mapped class, and select from searches."""
+"""tsindex for SQLAlchemy 2: declare indexes and models beside a mapped class, and select from searches.
+
+Importing this package changes no engine and no statement.
+"""
 
 from tsindex.sqlalchemy.declarations import ForecastModel, SearchIndex
 from tsindex.sqlalchemy.sessions import connect

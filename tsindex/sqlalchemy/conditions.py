@@ -1,45 +1,51 @@
-"""Reading from a SELECT the joins and conditions that must apply before k, as statements that test candidates.
+"""Finds the joins and conditions of a SELECT that must apply before a search keeps its `k` best.
 
-SQLAlchemy has no public way to take a WHERE clause apart, so this module touches a select's private fields.
+They can be any SQL, so only the server can evaluate them. This module turns them into filter statements: copies of
+the SELECT that take some candidates in place of the matches, and return the ranks of those that pass.
 """
 
 import re
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.sql import operators, visitors
-from sqlalchemy.sql.elements import BooleanClauseList
-from sqlalchemy.util import LRUCache
 
 from tsindex.errors import InputError
+from tsindex.sqlalchemy import internals
 
-Execute = Callable[[Any, Any], list[Any]]
+Scalars = Callable[[Any], list[Any]]
+"""Executes a statement and returns its first column."""
 
-# When each column of a match is known: for a whole series, for a window, after DTW, or only in the final answer.
+# A column of a match is known for a whole series, for a window, once DTW has run, or only in the final answer.
 _STAGES = ("series", "window", "distance", "answer")
-_STAGE_OF = {"start_at": "window", "end_at": "window", "distance": "distance", "rank": "answer"}
+_STAGE_OF_COLUMN = {"start_at": "window", "end_at": "window", "distance": "distance", "rank": "answer"}
 _AT_LEAST, _AT_MOST = (operators.ge, operators.gt, operators.eq), (operators.le, operators.lt, operators.eq)
 
-_from_clauses: LRUCache[Any, Any] = LRUCache(500)
+# Working out an ORM statement's joins takes longer than a small search, so it is done once for each structure.
+_from_clauses = internals.StatementCache(500)
 
 
-def owners(statement: Any, names: Collection[Any]) -> dict[Any, Any]:
-    """For each search's table, the outermost SELECT that has it in its FROM, or None. Inner ones come first."""
+def enclosing_selects(statement: Any, searches: Collection[Any]) -> dict[Any, Any]:
+    """Map the table name of each search to the outermost SELECT that has it in its FROM clause, or to None.
+
+    Inner searches come first, because the conditions on an outer one may use their matches.
+    """
     found: dict[Any, Any] = {}
     seen: set[int] = set()
 
-    def visit(element: Any, owned: frozenset[Any]) -> None:
+    def visit(element: Any, outer_searches: frozenset[Any]) -> None:
         if id(element) in seen:
             return
         seen.add(id(element))
-        level = list(_level(element))
-        own = {part.name for part in level if isinstance(part, sa.TableValuedAlias) and part.name in names} - owned
-        for part in level:
+        parts = list(_parts_down_to_subqueries(element))
+        tables = {part.name for part in parts if isinstance(part, sa.TableValuedAlias)}
+        own = {name for name in tables if name in searches} - outer_searches
+        for part in parts:
             if isinstance(part, sa.Select):
-                visit(part, owned | own)
+                visit(part, outer_searches | own)
         if len(own) > 1:
             raise InputError("a SELECT has two searches in its FROM", "select from each in a subquery, and join those")
         for name in own:
@@ -48,11 +54,11 @@ def owners(statement: Any, names: Collection[Any]) -> dict[Any, Any]:
             found[name] = element if isinstance(element, sa.Select) else None
 
     visit(statement, frozenset())
-    return {name: None for name in names if name not in found} | found
+    return {name: None for name in searches if name not in found} | found
 
 
-def _level(element: Any) -> Iterator[Any]:
-    """The parts of a statement, down to and including the SELECTs inside it."""
+def _parts_down_to_subqueries(element: Any) -> Iterator[Any]:
+    """Yield the parts of a statement, including the SELECTs inside it but not their own parts."""
     waiting = list(element.get_children())
     while waiting:
         yield (part := waiting.pop())
@@ -62,98 +68,90 @@ def _level(element: Any) -> Iterator[Any]:
             waiting += part.get_children()
 
 
-def _terms(condition: Any) -> list[Any]:
-    if isinstance(condition, BooleanClauseList) and condition.operator is operators.and_:
-        return [term for clause in condition.clauses for term in _terms(clause)]
-    return [] if condition is None else [condition]
+def _joins_and_tables(entry: Any) -> list[Any]:
+    """An entry of a FROM clause, followed by all the joins and tables in it."""
+    entry = getattr(entry, "element", entry) if isinstance(entry, sa.FromGrouping) else entry
+    if isinstance(entry, sa.Join):
+        return [entry, *_joins_and_tables(entry.left), *_joins_and_tables(entry.right)]
+    return [entry]
 
 
-def _parts(table: Any) -> list[Any]:
-    """An entry of a FROM clause, and all the joins and tables in it."""
-    table = getattr(table, "element", table) if isinstance(table, sa.FromGrouping) else table
-    return [table, *_parts(table.left), *_parts(table.right)] if isinstance(table, sa.Join) else [table]
+class _FromClause(NamedTuple):
+    has_joins: bool
+    matches_are_optional: bool  # They are on the nullable side of an outer join.
+    stage: int  # The first stage at which the join conditions can be evaluated.
 
 
-class Probes:
-    """`statements` give the ranks of the candidates that pass, for each stage at which more can be tested."""
+class SelectConditions:
+    """What a SELECT requires of the matches in `table`. With no SELECT, nothing is required.
+
+    `filters` has a filter statement for each stage at which more conditions can be evaluated than before.
+    """
 
     def __init__(self, select: Any, table: sa.TableValuedAlias) -> None:
         self._select, self._table = select, table
-        self.statements: dict[str, Any] = {}
-        self._terms = every_term = [] if select is None else _terms(select.whereclause)
+        self.filters: dict[str, Any] = {}
+        self._terms = every_term = [] if select is None else internals.conjuncts(select.whereclause)
         if select is None:
             return
-        has_joins, is_optional, joined = self._from_clause()
-        if is_optional:
+        from_clause = _from_clauses.get(select, self._read_from_clause)
+        if from_clause.matches_are_optional:
             # Here a condition on the matches, such as IS NULL, is about the answer and not about candidates.
             self._terms = [term for term in self._terms if self._stage(term) < 0]
-        stages = [max(joined, self._stage(term)) for term in self._terms]
-        for stage in sorted({*stages, *([joined] if has_joins else [])} - {_STAGES.index("answer")}):
-            probe = self.statements[_STAGES[stage]] = self._bare.where()
-            now = {id(term) for term, needs in zip(self._terms, stages, strict=True) if needs <= stage}
-            # The other conditions stay, made true, so that SQLAlchemy does not warn of a cartesian product.
-            probe._where_criteria = tuple(
-                term if id(term) in now else sa.or_(sa.literal_column("true"), term).self_group(operators.and_)
-                for term in every_term
-            )
+        stages = [max(from_clause.stage, self._stage(term)) for term in self._terms]
+        join_stages = [from_clause.stage] if from_clause.has_joins else []
+        for stage in sorted({*stages, *join_stages} - {_STAGES.index("answer")}):
+            ready = {id(term) for term, needed in zip(self._terms, stages, strict=True) if needed <= stage}
+            # The other terms stay but are made true, so that SQLAlchemy does not warn of a cartesian product.
+            terms = (term if id(term) in ready else sa.or_(sa.literal_column("true"), term) for term in every_term)
+            self.filters[_STAGES[stage]] = internals.with_where(self._select_ranks, terms)
+
+    def row_limit(self, scalars: Scalars) -> int:
+        """The sum of LIMIT or FETCH, and OFFSET. It is 0 if the SELECT has none of them."""
+        clauses = [] if self._select is None else internals.row_limits(self._select)
+        return sum(_evaluate(clause, scalars) or 0 for clause in clauses)
+
+    def bounds(self, scalars: Scalars) -> tuple[list[tuple[str, Any, Any]], float | None]:
+        """What comparisons with constants allow: ("start" or "end", earliest, latest), and the largest distance."""
+        times: list[Any] = []
+        max_distance = None
+        for column, operator, constant in self._comparisons_with_constants():
+            if column in ("start_at", "end_at"):
+                value = _evaluate(constant, scalars)
+                earliest, latest = (value if operator in side else None for side in (_AT_LEAST, _AT_MOST))
+                times.append((column.removesuffix("_at"), earliest, latest))
+            elif column == "distance" and operator in _AT_MOST:
+                value = _evaluate(constant, scalars)
+                max_distance = float(value) if isinstance(value, Real) and float(value) >= 0 else max_distance
+        return times, max_distance
 
     @cached_property
-    def _bare(self) -> Any:
-        """The select's FROM and WHERE, giving the ranks of the matches that pass."""
-        bare = self._select.limit(None).offset(None).order_by(None).group_by(None)
-        bare._distinct, bare._distinct_on, bare._pre_columns_clause = False, (), None
-        bare._having_criteria, bare._for_update_arg = (), None
-        return bare.with_only_columns(self._table.c.rank, maintain_column_froms=True).group_by(self._table.c.rank)
+    def _select_ranks(self) -> Any:
+        rank = self._table.c.rank
+        select = internals.only_from_and_where(self._select)
+        return select.with_only_columns(rank, maintain_column_froms=True).group_by(rank)
 
-    def _from_clause(self) -> tuple[bool, bool, int]:
-        """Whether it has joins, whether the matches are on the optional side of one, and the stage that it needs."""
-        # Working out an ORM statement's joins takes longer than a small search, so each shape is done once.
-        key = self._select._generate_cache_key()
-        found: tuple[bool, bool, int] | None = _from_clauses.get(key.key) if key else None
-        if found is None:
-            froms = self._bare.get_final_froms()
-            joins = [join for root in froms for join in _parts(root) if isinstance(join, sa.Join)]
-            found = bool(joins), any(map(self._is_optional, joins)), max([0, *map(self._stage, froms)])
-            if key:
-                _from_clauses[key.key] = found
-        return found
+    def _read_from_clause(self) -> _FromClause:
+        entries = self._select_ranks.get_final_froms()
+        joins = [join for entry in entries for join in _joins_and_tables(entry) if isinstance(join, sa.Join)]
+        stage = max([0, *map(self._stage, entries)])
+        return _FromClause(bool(joins), any(map(self._makes_matches_optional, joins)), stage)
 
-    def most_rows(self, execute: Execute) -> int:
-        """What LIMIT or FETCH, and OFFSET, come to."""
-        parts = [getattr(self._select, f"_{name}_clause", None) for name in ("limit", "fetch", "offset")]
-        return sum(_value(part, execute) or 0 for part in parts if part is not None)
-
-    def bounds(self, execute: Execute) -> tuple[list[tuple[str, Any, Any]], float | None]:
-        """What plain comparisons say of the matches' times, and the largest distance that they allow."""
-        times: list[Any] = []
-        farthest = None
-        for column, test, other in self._comparisons():
-            if column in ("start_at", "end_at"):
-                value = _value(other, execute)
-                times.append(
-                    (column.removesuffix("_at"), *(value if test in side else None for side in (_AT_LEAST, _AT_MOST)))
-                )
-            elif column == "distance" and test in _AT_MOST:
-                value = _value(other, execute)
-                farthest = float(value) if isinstance(value, Real) and float(value) >= 0 else farthest
-        return times, farthest
-
-    def _comparisons(self) -> Iterator[tuple[str, Any, Any]]:
+    def _comparisons_with_constants(self) -> Iterator[tuple[str, Any, Any]]:
         for term in self._terms:
-            if isinstance(term, sa.BinaryExpression) and self._is_own(term.left):
-                sides = [(term.operator, term.right)]
-                if term.operator is operators.between_op and not term.modifiers.get("symmetric"):
-                    sides = list(zip((operators.ge, operators.le), term.right.clauses, strict=True))
-                for test, other in sides:
-                    if test in _AT_LEAST + _AT_MOST and _is_constant(other):
-                        yield term.left.name, test, other
+            if isinstance(term, sa.BinaryExpression) and self._is_match_column(term.left):
+                between = list(zip((operators.ge, operators.le), internals.between_bounds(term), strict=False))
+                for operator, other in between or [(term.operator, term.right)]:
+                    if operator in _AT_LEAST + _AT_MOST and _is_constant(other):
+                        yield term.left.name, operator, other
 
-    def _is_own(self, element: Any) -> bool:
+    def _is_match_column(self, element: Any) -> bool:
         return isinstance(element, sa.ColumnClause) and getattr(element.table, "name", None) == self._table.name
 
-    def _is_optional(self, join: Any) -> bool:
+    def _makes_matches_optional(self, join: Any) -> bool:
         sides = [join.left, join.right] if join.full else [join.right] if join.isouter else []
-        return any(getattr(table, "name", None) == self._table.name for side in sides for table in _parts(side))
+        names = (getattr(table, "name", None) for side in sides for table in _joins_and_tables(side))
+        return self._table.name in names
 
     def _stage(self, element: Any) -> int:
         """The latest stage of the matches' columns that `element` uses, or -1 if it uses none."""
@@ -161,22 +159,18 @@ class Probes:
         for part in visitors.iterate(element):
             if isinstance(part, sa.TextClause) or (isinstance(part, sa.ColumnClause) and part.table is None):
                 names += re.findall(r"\b(?:series|start_at|end_at|distance|rank)\b", str(part).lower())
-            elif isinstance(part, sa.ColumnClause) and self._is_own(part):
+            elif isinstance(part, sa.ColumnClause) and self._is_match_column(part):
                 names.append(part.name)
-        return max((_STAGES.index(_STAGE_OF.get(name, "series")) for name in names), default=-1)
+        return max((_STAGES.index(_STAGE_OF_COLUMN.get(name, "series")) for name in names), default=-1)
 
 
 def _is_constant(expression: Any) -> bool:
-    unknown = (sa.ColumnClause, sa.TextClause, sa.ScalarSelect, sa.CollectionAggregate)
-    return not any(isinstance(part, unknown) for part in visitors.iterate(expression))
+    variable = (sa.ColumnClause, sa.TextClause, sa.ScalarSelect, sa.CollectionAggregate)
+    return not any(isinstance(part, variable) for part in visitors.iterate(expression))
 
 
-def _value(expression: Any, execute: Execute) -> Any:
-    """Only a value written into the statement is known without the server; execute() may override a named one."""
-    if (
-        isinstance(expression, sa.BindParameter)
-        and expression.unique
-        and not isinstance(expression.type, sa.TypeDecorator)
-    ):
-        return expression.effective_value
-    return execute(sa.select(sa.type_coerce(expression, sa.types.NullType())), {})[0]
+def _evaluate(constant: Any, scalars: Scalars) -> Any:
+    """The value of a constant expression. Only a literal of a plain type is known without asking the server."""
+    if internals.is_literal(constant) and not isinstance(constant.type, sa.TypeDecorator):
+        return constant.effective_value
+    return scalars(sa.select(sa.type_coerce(constant, sa.types.NullType())))[0]

@@ -1,5 +1,12 @@
-"""The statements that install tsindex and create and drop its objects. Making them needs no connection."""
+"""The statements that install tsindex, and that create and drop indexes and models.
 
+Making them needs no connection, so they also serve Alembic's offline scripts.
+
+No setting is listed here unless it needs converting. A new one reaches SQLAlchemy and Alembic once it has the same
+name in `Database.create_index` or `create_model`, in the SQL function, and in the view `tsindex.indexes` or `models`.
+"""
+
+import inspect
 import json
 from dataclasses import dataclass
 from functools import cache
@@ -10,15 +17,15 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.schema import ExecutableDDLElement
 
 from tsindex.arguments import names
+from tsindex.database import Database
 from tsindex.postgres import install
 from tsindex.postgres.columns import length_text
 from tsindex.postgres.session import query
-
-_JSON_ARGUMENTS = ("edges", "groups", "totals", "options")
+from tsindex.sqlalchemy import internals
 
 
 class Verbatim(ExecutableDDLElement):
-    """SQL in which neither a colon nor a percent sign marks a parameter. An `offline` one meets no driver."""
+    """SQL in which neither a colon nor a percent sign marks a parameter. `offline` SQL is printed, not executed."""
 
     def __init__(self, text: str, *, offline: bool = False) -> None:
         self.text, self.offline = text, offline
@@ -26,7 +33,7 @@ class Verbatim(ExecutableDDLElement):
 
 @compiles(Verbatim)
 def _compile(element: Verbatim, compiler: Any, **options: Any) -> str:
-    return element.text if element.offline else str(compiler.sql_compiler.post_process_text(element.text))
+    return element.text if element.offline else internals.escape_percent_signs(compiler, element.text)
 
 
 install_statement = cache(install.install_statement)
@@ -34,20 +41,22 @@ install_statement = cache(install.install_statement)
 
 def uninstall_statement(*, if_unused: bool) -> str:
     statement = install.uninstall_statement()
-    return _block("uninstall_if_unused", statement=statement) if if_unused else statement
+    return _do_block("uninstall_if_unused", statement=statement) if if_unused else statement
 
 
-def _block(title: str, **values: str) -> str:
-    body = query(f"declarations.{title}").format_map({name: sql.quote(value) for name, value in values.items()})
+def _do_block(query_name: str, **values: str) -> str:
+    body = query(f"declarations.{query_name}").format_map({name: sql.quote(value) for name, value in values.items()})
     return f"DO {sql.quote(body).strip()}"
 
 
 @dataclass(frozen=True)
-class Definition:
+class ObjectDDL:
     """An index or a model over a table. `settings` are the keywords of `Database.create_index` or `create_model`."""
 
     kind: ClassVar[str]
-    catalog: ClassVar[str]
+    view: ClassVar[str]
+    json_lists: ClassVar[tuple[str, ...]] = ()
+    """The lists that the SQL function takes as jsonb. Other lists are arrays, and every mapping is jsonb."""
 
     name: str
     table: str
@@ -59,53 +68,52 @@ class Definition:
         return sql.Identifier(*filter(None, (self.schema, self.table))).as_string()
 
     def arguments(self) -> dict[str, Any]:
-        """Those of the SQL function that creates it, in plain JSON types."""
+        """The arguments of the SQL function that creates it, with their defaults, in plain JSON types."""
         raise NotImplementedError
 
     def create(self, *, if_missing: bool = False) -> str:
         given = {name: value for name, value in self.arguments().items() if value not in (None, [], {})}
-        given |= {name: json.dumps(given[name], ensure_ascii=False) for name in _JSON_ARGUMENTS if name in given}
-        named = ", ".join(f'"{name}" => {sql.quote(value).strip()}' for name, value in given.items())
+        named = ", ".join(f'"{name}" => {self._literal(name, value)}' for name, value in given.items())
         statement = f"SELECT tsindex.create_{self.kind}({named})"
         if if_missing:
-            pieces = {"catalog": self.catalog, "name": sql.quote(self.name), "table": sql.quote(self.relation)}
+            pieces = {"catalog": self.view, "name": sql.quote(self.name), "table": sql.quote(self.relation)}
             statement += " " + query("declarations.if_missing").format_map(pieces)
         return statement
 
     @classmethod
     def drop(cls, name: str, *, if_exists: bool = False) -> str:
         if if_exists:
-            return _block("if_installed", statement=f"SELECT tsindex.drop_{cls.kind}({sql.quote(name)}, true)")
+            return _do_block("if_installed", statement=f"SELECT tsindex.drop_{cls.kind}({sql.quote(name)}, true)")
         return f"SELECT tsindex.drop_{cls.kind}({sql.quote(name)})"
 
+    def _literal(self, name: str, value: Any) -> str:
+        is_json = isinstance(value, dict) or name in self.json_lists
+        return sql.quote(json.dumps(value, ensure_ascii=False) if is_json else value).strip()
 
-class IndexDefinition(Definition):
-    kind, catalog = "index", "indexes"
+
+class IndexDDL(ObjectDDL):
+    kind, view = "index", "indexes"
 
     def arguments(self) -> dict[str, Any]:
-        return {"name": self.name, "table_name": self.relation, **_index_arguments(**self.settings)}
+        # Binding refuses an unknown setting, and supplies the defaults that a stored index is compared with.
+        call = inspect.signature(Database.create_index).bind(None, self.name, table=self.relation, **self.settings)
+        call.apply_defaults()
+        given = call.kwargs
+        return {
+            "name": self.name,
+            "table_name": given.pop("table"),
+            "time_column": given.pop("time"),
+            "match": given.pop("match") or "series",
+            **{columns: names(given.pop(columns)) for columns in ("series", "channels")},
+            **{length: length_text(given.pop(length)) for length in ("step", "max_gap")},
+            **given,
+        }
 
 
-class ModelDefinition(Definition):
-    kind, catalog = "model", "models"
+class ModelDDL(ObjectDDL):
+    kind, view, json_lists = "model", "models", ("edges", "groups")
 
     def arguments(self) -> dict[str, Any]:
         from tsindex.forecasting.declaration import sql_arguments
 
         return sql_arguments(self.name, table=self.relation, **self.settings)
-
-
-def _index_arguments(
-    *,
-    channels: Any,
-    series: Any = None,
-    time: str | None = None,
-    match: str = "series",
-    normalize: str = "channel",
-    radius: int | None = None,
-    step: Any = None,
-    max_gap: Any = None,
-) -> dict[str, Any]:
-    columns = {"series": names(series), "time_column": time, "channels": names(channels)}
-    lengths = {"step": length_text(step), "max_gap": length_text(max_gap)}
-    return {**columns, "match": match, "normalize": normalize, "radius": radius, **lengths}

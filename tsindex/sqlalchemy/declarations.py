@@ -1,55 +1,64 @@
-"""Indexes and models declared over a table, which `create_all` and `drop_all` then handle."""
+"""Indexes and models that are declared over a table, so that `create_all`, `drop_all` and Alembic handle them."""
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import sqlalchemy as sa
-from sqlalchemy.schema import SchemaItem
 
 from tsindex.errors import InputError
-from tsindex.sqlalchemy import ddl
-from tsindex.sqlalchemy.matches import Fields, PendingSearch, StoredStretch
+from tsindex.sqlalchemy import ddl, internals
+from tsindex.sqlalchemy.matches import MatchColumns, PendingSearch, PendingStretch
 from tsindex.sqlalchemy.views import Forecast
 
 if TYPE_CHECKING:
     from tsindex.search.searching import SearchOptions
 
-    class _SearchOptions(SearchOptions, total=False):
+    class _NearestOptions(SearchOptions, total=False):
         k: int | None
 
 
-Column = str | sa.SQLColumnExpression[Any]
-Columns = Column | Sequence[Column]
+ColumnOrName = str | sa.SQLColumnExpression[Any]
+ColumnsOrNames = ColumnOrName | Sequence[ColumnOrName]
 
-# Not in Table.info, which Alembic would write into a revision.
+# Declarations are kept in this attribute of their table. Alembic would copy `Table.info` into a revision.
 _ATTRIBUTE = "_tsindex_declarations"
 
 
-def declared(table: sa.Table) -> list["Declaration"]:
+def declared(table: sa.Table) -> list["TableDeclaration"]:
+    """The indexes and models that are declared over a table."""
     return list(vars(table).get(_ATTRIBUTE, {}).values())
 
 
-def _listed(columns: Columns | None) -> list[Any]:
+def _as_list(columns: Any) -> list[Any]:
     given = [] if columns is None else columns if isinstance(columns, list | tuple) else [columns]
     return [column.__clause_element__() if hasattr(column, "__clause_element__") else column for column in given]
 
 
-class Declaration(SchemaItem):
-    """Like `sqlalchemy.Index`, it takes columns and stands beside the class, or names and goes in `__table_args__`."""
+class TableDeclaration(internals.TableItem):
+    """What a declared index and a declared model share.
 
-    definition_type: ClassVar[type[ddl.Definition]]
+    Like `sqlalchemy.Index`, a declaration either takes columns and stands beside the mapped class, or takes their
+    names and goes in `__table_args__`.
+    """
 
-    def __init__(self, name: str, columns: Mapping[str, Columns | None], settings: Mapping[str, Any]) -> None:
-        # Without its hooks, Alembic's autogenerate would pass over this declaration in silence.
-        import tsindex.alembic  # noqa: F401
+    ddl_type: ClassVar[type[ddl.ObjectDDL]]
 
-        self.name, self._settings, self._table = name, settings, None
-        self._columns = {role: _listed(given) for role, given in columns.items()}
-        tables = [getattr(column, "table", None) for listed in self._columns.values() for column in listed]
-        if table := [table for table in tables if isinstance(table, sa.Table)]:
-            self._set_parent(table[0].metadata.tables[table[0].key])
+    def __init__(self, name: str, columns: Mapping[str, ColumnsOrNames | None], settings: Mapping[str, Any]) -> None:
+        self.name = name
+        self._table: sa.Table | None = None
+        self._columns = {setting: _as_list(given) for setting, given in columns.items()}
+        self._settings = {}
+        for setting, value in settings.items():
+            # Any other setting that names columns may be given the columns themselves too.
+            if any(isinstance(item, sa.ColumnClause) for item in _as_list(value)):
+                self._columns[setting] = _as_list(value)
+            elif value is not None:
+                self._settings[setting] = value
+        tables = (getattr(column, "table", None) for listed in self._columns.values() for column in listed)
+        if (table := next((table for table in tables if isinstance(table, sa.Table)), None)) is not None:
+            # A mapped attribute gives an annotated copy of its table, and events need the original.
+            self.attach(table.metadata.tables[table.key])
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -60,100 +69,131 @@ class Declaration(SchemaItem):
             raise InputError(f"{self!r} has no table", "give it columns, or put it in __table_args__")
         return self._table
 
-    def _set_parent(self, parent: Any, **options: Any) -> None:
-        if self._table is parent:
+    def attach(self, table: sa.Table) -> None:
+        if self._table is table:
             return
-        self._table = parent
-        self._columns = {role: list(map(self._resolved, listed)) for role, listed in self._columns.items()}
-        self.definition(None).arguments()
-        vars(parent).setdefault(_ATTRIBUTE, {})[self.definition_type.kind, self.name] = self
-        # The metadata's event also covers a table that was there already; the table's covers Table.create().
-        sa.event.listen(parent, "after_create", self._create)
-        sa.event.listen(parent.metadata, "after_create", self._create)
-        sa.event.listen(parent, "before_drop", self._drop)
+        self._table = table
+        self._columns = {setting: list(map(self._table_column, listed)) for setting, listed in self._columns.items()}
+        self.as_ddl(None).arguments()  # A wrong setting is refused here, where it was written.
+        vars(table).setdefault(_ATTRIBUTE, {})[self.ddl_type.kind, self.name] = self
+        # The metadata's event also covers a table that exists already. The table's event covers `Table.create`.
+        sa.event.listen(table, "after_create", self._create)
+        sa.event.listen(table.metadata, "after_create", self._create)
+        sa.event.listen(table, "before_drop", self._drop)
 
-    def _resolved(self, column: Any) -> sa.Column[Any]:
-        for own in self.table.columns:
-            if column in (own.key, own.name) if isinstance(column, str) else own in getattr(column, "proxy_set", ()):
-                return own
-        raise InputError(f"{self!r} names {column}, which is not a column of table {self.table.name}")
+    def as_ddl(self, schema: str | None) -> ddl.ObjectDDL:
+        """The declaration with names in place of columns, for its table in `schema`."""
+        names = {setting: [str(column.name) for column in listed] for setting, listed in self._columns.items()}
+        columns = {setting: listed[0] if len(listed) == 1 else listed for setting, listed in names.items() if listed}
+        return self.ddl_type(self.name, str(self.table.name), schema and str(schema), columns | self._settings)
 
-    def definition(self, schema: str | None) -> ddl.Definition:
-        names = {role: [str(column.name) for column in listed] for role, listed in self._columns.items() if listed}
-        columns = {role: listed[0] if len(listed) == 1 else listed for role, listed in names.items()}
-        settings = {name: value for name, value in self._settings.items() if value is not None}
-        return self.definition_type(self.name, str(self.table.name), schema and str(schema), columns | settings)
+    def _table_column(self, given: Any) -> sa.Column[Any]:
+        for column in self.table.columns:
+            if given in (column.key, column.name) if isinstance(given, str) else internals.stands_for(given, column):
+                return column
+        raise InputError(f"{self!r} names {given}, which is not a column of table {self.table.name}")
 
     def _create(self, target: object, connection: sa.Connection, **options: Any) -> None:
-        # Under create_all(), the metadata's event follows.
-        if connection.dialect.name == "postgresql" and not (
-            target is self._table and options.get("_is_metadata_operation")
-        ):
+        metadata_event_follows = target is self._table and internals.is_create_all(options)
+        if connection.dialect.name == "postgresql" and not metadata_event_follows:
             connection.execute(ddl.Verbatim(ddl.install_statement()))
-            statement = self.definition(connection.schema_for_object(self.table)).create(if_missing=True)
+            statement = self.as_ddl(connection.schema_for_object(self.table)).create(if_missing=True)
             connection.execute(ddl.Verbatim(statement))
 
     def _drop(self, target: object, connection: sa.Connection, **options: Any) -> None:
         if connection.dialect.name == "postgresql":
-            connection.execute(ddl.Verbatim(self.definition_type.drop(self.name, if_exists=True)))
+            connection.execute(ddl.Verbatim(self.ddl_type.drop(self.name, if_exists=True)))
 
 
-class SearchIndex(Declaration):
-    """An index for search by shape. The settings are those of `Database.create_index`."""
+class SearchIndex(TableDeclaration):
+    """An index for search by shape.
 
-    definition_type = ddl.IndexDefinition
+    Args:
+        name: The index's name in the database.
+        channels: The columns to compare.
+        series: The columns that tell one series from another. Leave it out if the table holds only one.
+        time: The column that orders each series. Leave it out if each row holds arrays.
+        **settings: Any other keywords of `Database.create_index`, such as `match`, `normalize` and `step`.
+
+    Raises:
+        InputError: If a column belongs to another table.
+    """
+
+    ddl_type = ddl.IndexDDL
 
     def __init__(
         self,
         name: str,
         *,
-        channels: Columns,
-        series: Columns | None = None,
-        time: Column | None = None,
-        match: str | None = None,
-        normalize: str | None = None,
-        radius: int | None = None,
-        step: str | float | timedelta | None = None,
-        max_gap: str | float | timedelta | None = None,
+        channels: ColumnsOrNames,
+        series: ColumnsOrNames | None = None,
+        time: ColumnOrName | None = None,
+        **settings: Any,
     ) -> None:
-        settings = {"match": match, "normalize": normalize, "radius": radius, "step": step, "max_gap": max_gap}
         super().__init__(name, {"series": series, "time": time, "channels": channels}, settings)
 
-    def nearest(self, query: Any, **options: Unpack["_SearchOptions"]) -> sa.TableValuedAlias:
-        """The matches, as a table of series, start_at, end_at, distance and rank. It takes `Index.nearest`'s options.
+    def nearest(self, query: Any, **options: Unpack["_NearestOptions"]) -> sa.TableValuedAlias:
+        """Make a search to select from. It runs each time that the statement is executed.
 
-        The joins and WHERE of the SELECT that has it apply before `k`, which defaults to 10, or its LIMIT if more.
+        The joins and the WHERE clause of the SELECT that has the search in its FROM clause apply before `k`.
+
+        Args:
+            query: An array of [length, channels], or the result of `stretch`.
+            **options: The keywords of `Index.nearest`. `k` defaults to 10, or to the SELECT's LIMIT if that is more.
+
+        Returns:
+            A table with the columns `series`, `start_at`, `end_at`, `distance` and `rank`. A key of several columns
+            is `series_1`, `series_2` and so on.
         """
-        return PendingSearch(self.name, self._fields, query, dict(options)).table
-
-    @cached_property
-    def _fields(self) -> Fields:
-        _ = self.table
-        time = self._columns["time"][0].type if self._columns["time"] else sa.BigInteger()
-        return Fields([column.type for column in self._columns["series"]], time)
+        return PendingSearch(self.name, self._match_columns, query, dict(options)).table
 
     def stretch(self, series: Any = None, start: Any = None, end: Any = None, *, length: int | None = None) -> Any:
-        """Stored rows as a query for `nearest`, which leaves them out of their own answer. See `Index.stretch`."""
-        return StoredStretch(series, start, end, length)
+        """Name stored rows as a query for `nearest`, which leaves them out of their own answer.
+
+        Args:
+            series: The key of the series.
+            start: The time of the first row.
+            end: The time of the last row.
+            length: The number of rows from `start`, up to `end`, or up to the latest reading.
+        """
+        return PendingStretch(series, start, end, length)
+
+    @cached_property
+    def _match_columns(self) -> MatchColumns:
+        _ = self.table  # Without a table, the columns are only names and have no types.
+        time = self._columns["time"][0].type if self._columns["time"] else sa.BigInteger()
+        return MatchColumns([column.type for column in self._columns["series"]], time)
 
 
-class ForecastModel(Declaration):
-    """A forecast model. The settings are those of `Database.create_model`."""
+class ForecastModel(TableDeclaration):
+    """A forecast model.
 
-    definition_type = ddl.ModelDefinition
+    Args:
+        name: The model's name in the database.
+        time: The column of times.
+        target: The column to forecast, or the columns of a table that has one for each series.
+        series: The columns that tell one series from another.
+        predictors: Other columns that help to forecast the target.
+        **settings: Any other keywords of `Database.create_model`, such as `step`, `edges` and `horizon`.
+
+    Raises:
+        InputError: If a column belongs to another table, or a setting has the wrong form.
+    """
+
+    ddl_type = ddl.ModelDDL
 
     def __init__(
         self,
         name: str,
         *,
-        time: Column,
-        target: Columns,
-        series: Columns | None = None,
-        predictors: Columns | None = None,
+        time: ColumnOrName,
+        target: ColumnsOrNames,
+        series: ColumnsOrNames | None = None,
+        predictors: ColumnsOrNames | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(name, {"series": series, "time": time, "target": target, "predictors": predictors}, settings)
 
     def forecasts(self) -> Any:
-        """A SELECT of this model's latest forecasts, as `Forecast` objects, in order of series and horizon."""
+        """Make a SELECT of this model's latest forecasts, as `Forecast` objects, in order of series and horizon."""
         return sa.select(Forecast).where(Forecast.model == self.name).order_by(Forecast.series, Forecast.horizon)

@@ -1,34 +1,34 @@
-"""A search as something to select from.
+"""A search as a table to select from.
 
-In SQL it is `unnest` over one parameter for each column. Just before a statement that has one is executed, the search
-runs on the same connection, and its matches become the values of those parameters. So statements stay cacheable, and
-one that is executed again searches again.
+In SQL the table is `unnest` over one array parameter for each column. The parameters hold placeholders until the
+statement is about to reach the driver. The search then runs on the same connection, and its matches replace the
+placeholders. So SQLAlchemy can cache the statement, and executing it again searches again.
+
+An engine gets the listener that does this only when it first compiles a statement with a search. The listener passes
+over every other statement without looking into it.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
-from sqlalchemy.sql import visitors
-from sqlalchemy.sql.sqltypes import TableValueType
+from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.types import TypeEngine
 
 from tsindex.database import Database
 from tsindex.errors import InputError
-from tsindex.sqlalchemy import sessions
-from tsindex.sqlalchemy.conditions import Probes, owners
+from tsindex.sqlalchemy import internals, sessions
+from tsindex.sqlalchemy.conditions import SelectConditions, enclosing_selects
 
-_Values = Mapping["PendingSearch", list[str]]
+_Arrays = Mapping["PendingSearch", list[str]]
+"""For each search, the text of the array that each of its parameters takes."""
 
 _DEFAULT_K = 10
 
-_values: ContextVar[_Values] = ContextVar("values")
 
-
-class StoredStretch(NamedTuple):
+class PendingStretch(NamedTuple):
     """The arguments of `Index.stretch`, which is called when the statement is executed."""
 
     series: Any
@@ -38,7 +38,7 @@ class StoredStretch(NamedTuple):
 
 
 class _ArrayText(sa.TypeDecorator[str]):
-    """An array given as text, which every driver passes on unchanged. Its casts are made only on compiling."""
+    """An array that is sent as text, which every driver passes on unchanged, and is cast by the server."""
 
     impl = sa.Text
     cache_ok = True
@@ -50,44 +50,59 @@ class _ArrayText(sa.TypeDecorator[str]):
     def bind_expression(self, parameter: sa.BindParameter[str]) -> sa.ColumnElement[Any]:
         return sa.cast(sa.cast(parameter, sa.Text), sa.ARRAY(self.item))
 
+    def process_literal_param(self, value: Any, dialect: sa.Dialect) -> str:
+        raise InputError("a search has no matches until its statement is executed", "pass it to execute()")
 
-class Fields:
-    """The types of an index's matches. Its searches share them, since a new type is slow to give its cache key."""
+
+class MatchColumns:
+    """The columns of an index's matches. Its searches share them, since a new type's cache key is slow to make."""
 
     def __init__(self, keys: Sequence[TypeEngine[Any]], time: TypeEngine[Any]) -> None:
         self.has_several_keys = len(keys) > 1
         series = [f"series_{place + 1}" for place in range(len(keys))] if self.has_several_keys else ["series"]
         types = [*(keys or [sa.Text()]), time, time, sa.Double(), sa.BigInteger()]
-        self.row = TableValueType(*map(sa.column, [*series, "start_at", "end_at", "distance", "rank"], types))
-        self.arrays = list(map(_ArrayText, types))
+        names = [*series, "start_at", "end_at", "distance", "rank"]
+        self.row_type = internals.TableValueType(*map(sa.column, names, types))
+        self.array_types = list(map(_ArrayText, types))
+
+    def arrays(self, columns: Sequence[Sequence[Any]]) -> list[str]:
+        """The parameters for matches, given their leading columns. The rest are NULL, but for the ranks."""
+        count = len(columns[0]) if columns else 0
+        if self.has_several_keys and count:
+            columns = [*zip(*columns[0], strict=True), *columns[1:]]
+        unknown = ["{}"] * (len(self.array_types) - 1 - len(columns))
+        return [*map(_array_text, columns), *unknown, "{" + ",".join(map(str, range(1, count + 1))) + "}"]
+
+
+def _array_text(values: Sequence[Any]) -> str:
+    texts = ("NULL" if v is None else '"' + str(v).replace("\\", "\\\\").replace('"', '\\"') + '"' for v in values)
+    return "{" + ",".join(texts) + "}"
 
 
 class PendingSearch:
-    def __init__(self, index: str, fields: Fields, query: Any, options: dict[str, Any]) -> None:
-        self._index, self._fields, self._query, self._options = index, fields, query, options
-        if hasattr(options.get("among"), "__next__"):
-            options["among"] = list(options["among"])
-        arrays = [sa.bindparam(None, type_=kind, callable_=_Column(self, at)) for at, kind in enumerate(fields.arrays)]
-        self.table = sa.func.unnest(*arrays, type_=fields.row).alias().render_derived()
+    """A search that runs whenever a statement that selects from its `table` is executed."""
 
-    def values(self, columns: Sequence[Sequence[Any]]) -> list[str]:
-        """The parameters for the first columns of some matches, and for their ranks."""
-        count = len(columns[0]) if columns else 0
-        if self._fields.has_several_keys and count:
-            columns = [*zip(*columns[0], strict=True), *columns[1:]]
-        unknown = ["{}"] * (len(self._fields.arrays) - 1 - len(columns))
-        return [*map(_array, columns), *unknown, "{" + ",".join(map(str, range(1, count + 1))) + "}"]
+    def __init__(self, index: str, columns: MatchColumns, query: Any, options: dict[str, Any]) -> None:
+        self.index, self._columns, self._query = index, columns, query
+        # An iterator would be used up by the first execution.
+        self._options = {name: list(value) if hasattr(value, "__next__") else value for name, value in options.items()}
+        parameters = [
+            sa.bindparam(None, _Placeholder(self, place), type_=array_type)
+            for place, array_type in enumerate(columns.array_types)
+        ]
+        self.table = _UnnestMatches("unnest", *parameters, type_=columns.row_type).alias().render_derived()
 
-    def run(self, connection: sa.Connection, owner: Any, execute: Callable[[Any, _Values], list[Any]]) -> list[str]:
-        probes, options = Probes(owner, self.table), dict(self._options)
-        k = options.pop("k") if "k" in options else max(probes.most_rows(execute), _DEFAULT_K)
-        bounds, farthest = probes.bounds(execute)
-        if farthest is not None and options.get("max_distance") is None:
-            options["max_distance"] = farthest
+    def run(self, connection: sa.Connection, select: Any, scalars: Callable[[_Arrays, Any], list[Any]]) -> list[str]:
+        """Search under the conditions of the enclosing `select`, and return the matches as parameters."""
+        conditions, options = SelectConditions(select, self.table), dict(self._options)
+        k = options.pop("k") if "k" in options else max(conditions.row_limit(partial(scalars, {})), _DEFAULT_K)
+        bounds, max_distance = conditions.bounds(partial(scalars, {}))
+        if max_distance is not None and options.get("max_distance") is None:
+            options["max_distance"] = max_distance
 
-        def judge(probe: Any, columns: Sequence[Sequence[Any]]) -> list[int]:
-            values = {self: self.values(columns)}
-            ranks = sessions.call(connection, lambda: execute(probe, values))
+        def passing(statement: Any, candidates: Sequence[Sequence[Any]]) -> list[int]:
+            arrays = {self: self._columns.arrays(candidates)}
+            ranks = sessions.call(connection, lambda: scalars(arrays, statement))
             return [rank - 1 for rank in ranks if rank is not None]
 
         def search(database: Database) -> list[str]:
@@ -95,65 +110,89 @@ class PendingSearch:
             from tsindex.search.index import Index
             from tsindex.search.searching import SearchOptions
 
-            index, query = Index(database, self._index), self._query
-            if isinstance(query, StoredStretch):
+            index, query = Index(database, self.index), self._query
+            if isinstance(query, PendingStretch):
                 query = index.stretch(query.series, query.start, query.end, length=query.length)
-            if judges := {field: partial(judge, probe) for field, probe in probes.statements.items()}:
-                conditions = sieve.Conditions(**judges, bounds=bounds)
-                matches = sieve.nearest(database, self._index, query, k, SearchOptions(**options), conditions)  # type: ignore[typeddict-item]
+            if predicates := {stage: partial(passing, statement) for stage, statement in conditions.filters.items()}:
+                required = sieve.Conditions(**predicates, bounds=bounds)
+                matches = sieve.nearest(database, self.index, query, k, SearchOptions(**options), required)  # type: ignore[typeddict-item]
             else:
                 matches = index.nearest(query, k, **options)
-            return self.values(list(zip(*matches, strict=True)))
+            return self._columns.arrays(list(zip(*matches, strict=True)))
 
         return sessions.run(connection, search)
 
 
 @dataclass(frozen=True)
-class _Column:
+class _Placeholder:
+    """The value of a search's parameter until the search has run."""
+
     search: PendingSearch
     place: int
 
-    def __call__(self) -> str:
-        values = _values.get({}).get(self.search)
-        if values is None:
-            raise InputError("a search has no matches until its statement is executed", "pass it to execute()")
-        return values[self.place]
+    def __repr__(self) -> str:
+        return f"<column {self.place + 1} of the matches in {self.search.index!r}>"
 
 
-def _array(values: Sequence[Any]) -> str:
-    texts = ("NULL" if v is None else '"' + str(v).replace("\\", "\\\\").replace('"', '\\"') + '"' for v in values)
-    return "{" + ",".join(texts) + "}"
+class _UnnestMatches(sa.Function[Any]):
+    """The `unnest` of a search. It has a class of its own so that compiling it can prepare the engine."""
+
+    inherit_cache = True
 
 
-def _searches(statement: Any) -> dict[Any, PendingSearch]:
-    """The searches in a statement, by the names of their tables. This runs for every statement, so it must be quick."""
-    if not isinstance(statement, sa.ClauseElement) or isinstance(statement, sa.TextClause):
-        return {}
-    # SQLAlchemy is about to make the same key, and keeps it.
-    key = statement._generate_cache_key()
-    parameters = key.bindparams if key else visitors.iterate(statement)
-    found = [
-        getattr(parameter, "callable", None) for parameter in parameters if isinstance(parameter, sa.BindParameter)
-    ]
-    return {column.search.table.name: column.search for column in found if isinstance(column, _Column)}
+@compiles(_UnnestMatches)
+def _compile_unnest(element: _UnnestMatches, compiler: Any, **options: Any) -> str:
+    internals.remember_passed_parameters(compiler)
+    # Each engine has its own dialect object, and listening twice has no effect.
+    sa.event.listen(compiler.dialect, "do_execute", _execute)
+    sa.event.listen(compiler.dialect, "do_executemany", _execute_many)
+    return str(compiler.visit_function(element, **options))
 
 
-@sa.event.listens_for(sa.Engine, "before_execute")
-def _run_searches(
-    connection: sa.Connection, statement: Any, many: Any, params: Any, options: Mapping[str, Any]
-) -> None:
-    if (given := options.get("tsindex_values")) is not None:
-        _values.set(given)
-    elif searches := _searches(statement):
-        values: dict[PendingSearch, list[str]] = {}
+def _execute(cursor: Any, sql: str, parameters: Any, context: Any) -> bool:
+    """Execute a statement that has searches, and return True. Return False to leave any other to SQLAlchemy."""
+    if internals.passed_parameters(context) is None:
+        return False
+    context.dialect.do_execute(cursor, sql, _with_matches(parameters, _run_searches(parameters, context)), context)
+    return True
 
-        def execute(probe: Any, trial: _Values) -> list[Any]:
-            settings = {
-                "tsindex_values": {**values, **trial},
-                "schema_translate_map": options.get("schema_translate_map"),
-            }
-            return list(connection.scalars(probe, params, execution_options=settings))
 
-        for name, owner in owners(statement, searches).items():
-            values[searches[name]] = searches[name].run(connection, owner, execute)
-        _values.set(values)
+def _execute_many(cursor: Any, sql: str, parameter_sets: Any, context: Any) -> bool:
+    """As `_execute`, for a statement with many sets of parameters. They all get the same matches."""
+    if internals.passed_parameters(context) is None:
+        return False
+    arrays = _run_searches(parameter_sets[0], context)
+    context.dialect.do_executemany(cursor, sql, [_with_matches(one, arrays) for one in parameter_sets], context)
+    return True
+
+
+def _run_searches(parameters: Any, context: Any) -> _Arrays:
+    options, connection = context.execution_options, context.root_connection
+    if "tsindex_arrays" in options:  # This is a filter statement, which comes with its candidates.
+        given: _Arrays = options["tsindex_arrays"]
+        return given
+    values = parameters.values() if isinstance(parameters, Mapping) else parameters
+    searches = {value.search.table.name: value.search for value in values if isinstance(value, _Placeholder)}
+    arrays: dict[PendingSearch, list[str]] = {}
+
+    def scalars(candidates: _Arrays, statement: Any) -> list[Any]:
+        settings = {
+            "tsindex_arrays": {**arrays, **candidates},
+            "schema_translate_map": options.get("schema_translate_map"),
+        }
+        return list(connection.scalars(statement, internals.passed_parameters(context), execution_options=settings))
+
+    for name, select in enclosing_selects(context.invoked_statement, searches).items():
+        arrays[searches[name]] = searches[name].run(connection, select, scalars)
+    return arrays
+
+
+def _with_matches(parameters: Any, arrays: _Arrays) -> Any:
+    """A driver's named or positional parameters, with the arrays in place of the placeholders."""
+
+    def filled(value: Any) -> Any:
+        return arrays[value.search][value.place] if isinstance(value, _Placeholder) else value
+
+    if isinstance(parameters, Mapping):
+        return {name: filled(value) for name, value in parameters.items()}
+    return tuple(map(filled, parameters))

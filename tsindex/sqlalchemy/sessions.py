@@ -1,4 +1,8 @@
-"""tsindex's sessions on a SQLAlchemy connection, in its transaction, whatever its driver."""
+"""Runs tsindex on a SQLAlchemy connection and in its transaction, with any of the PostgreSQL drivers.
+
+tsindex's features are synchronous code. On an async connection they run in a worker thread, which hands each
+statement back to the event loop.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -7,13 +11,13 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, orm
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.util import await_only, greenlet_spawn
 
 from tsindex.database import Database
 from tsindex.errors import InputError
 from tsindex.postgres import loop
 from tsindex.postgres.client import Borrowed, ClientSession
 from tsindex.postgres.session import Session, server_error
+from tsindex.sqlalchemy.internals import await_only, greenlet_spawn
 
 Result = TypeVar("Result")
 
@@ -21,7 +25,15 @@ _QUOTED_OR_PLACEHOLDER = re.compile(r"""'[^']*'|"[^"]*"|--.*|\$(\d+)""")
 
 
 def connect(bind: orm.Session | Connection, *, threads: int | None = None) -> Database:
-    """The whole Python API, for the current transaction of a synchronous session or connection."""
+    """Open the whole Python API in the current transaction of a session or a connection.
+
+    Args:
+        bind: A synchronous `Session` or `Connection`. A session that autoflushes is flushed first.
+        threads: How many threads to work on. The default is all cores.
+
+    Raises:
+        InputError: If `bind` is asynchronous, or its database is not PostgreSQL.
+    """
     if isinstance(bind, orm.Session | orm.scoped_session):
         if bind.autoflush:
             bind.flush()
@@ -34,13 +46,13 @@ def connect(bind: orm.Session | Connection, *, threads: int | None = None) -> Da
 
 
 def run(connection: Connection, work: Callable[[Database], Result]) -> Result:
-    """Do `work` on this connection: in a worker thread if the connection is async."""
+    """Do `work` on this connection, in a worker thread if the connection is async."""
     database = _database(connection, connection.get_execution_options().get("tsindex_threads"))
     return await_only(loop.in_worker(lambda: work(database))) if connection.dialect.is_async else work(database)
 
 
 def call(connection: Connection, action: Callable[[], Result], *, cancellable: bool = True) -> Result:
-    """From the work that `run` was given, use the connection through SQLAlchemy."""
+    """Use the connection through SQLAlchemy from inside the work that `run` was given."""
     if connection.dialect.is_async:
         return loop.on_loop(lambda: greenlet_spawn(action), cancellable=cancellable)
     return action()
@@ -50,7 +62,7 @@ def _database(connection: Connection, threads: int | None) -> Database:
     if connection.dialect.name != "postgresql":
         raise InputError(f"tsindex needs PostgreSQL, got {connection.dialect.name}")
     if not connection.in_transaction():
-        # As the first statement would, so that the application's own listeners set its role first.
+        # Beginning through SQLAlchemy lets the application's own listeners, which may set a role, run first.
         connection.begin()
     session: Session = _DriverSession(connection)
     if connection.dialect.driver == "psycopg":
@@ -60,13 +72,14 @@ def _database(connection: Connection, threads: int | None) -> Database:
 
 
 class _DriverSession(Session):
-    """For asyncpg and psycopg2."""
+    """A session for asyncpg and psycopg2, which sends its statements through SQLAlchemy."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     def fetch(self, statement: str, *params: Any) -> list[tuple[Any, ...]]:
         if self._connection.dialect.paramstyle != "numeric_dollar" and params:
+            # tsindex writes parameters as $1 and $2, and psycopg2 takes only %s.
             order = [int(found[1]) - 1 for found in _QUOTED_OR_PLACEHOLDER.finditer(statement) if found[1]]
             statement = _QUOTED_OR_PLACEHOLDER.sub(lambda at: "%s" if at[1] else at[0], statement.replace("%", "%%"))
             params = tuple(params[place] for place in order)

@@ -1,4 +1,7 @@
-"""Read-only classes over tsindex's views. Their metadata is their own, so create_all and autogenerate skip them."""
+"""Read-only mapped classes over tsindex's views.
+
+They have their own metadata, so `create_all` and autogenerate leave them out.
+"""
 
 from datetime import datetime
 from decimal import Decimal
@@ -10,7 +13,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from tsindex.errors import InputError
 
 
-class _View(DeclarativeBase):
+class _ViewBase(DeclarativeBase):
     metadata = MetaData(schema="tsindex")
     type_annotation_map: ClassVar[dict[Any, Any]] = {str: Text, float: Double, datetime: DateTime(timezone=True)}
 
@@ -19,7 +22,7 @@ class _View(DeclarativeBase):
         return f"{type(self).__name__}({fields})"
 
 
-class _Key(TypeDecorator[str]):
+class _KeyText(TypeDecorator[str]):
     """Text that can be compared with a key of the table's own type, such as a number or a UUID."""
 
     impl = Text
@@ -29,10 +32,10 @@ class _Key(TypeDecorator[str]):
         return None if value is None else str(value)
 
 
-class _Forecast:
-    # With the issue in the key, a session never shows an earlier forecast in place of a new one.
+class _ForecastColumns:
+    # The key includes the issue, or a session's identity map would show an earlier forecast in place of a new one.
     model: Mapped[str] = mapped_column(primary_key=True)
-    series: Mapped[str] = mapped_column(_Key, primary_key=True)
+    series: Mapped[str] = mapped_column(_KeyText, primary_key=True)
     horizon: Mapped[int] = mapped_column(primary_key=True)
     issue: Mapped[int] = mapped_column(BigInteger, primary_key=True)
     time: Mapped[datetime | None]
@@ -45,20 +48,20 @@ class _Forecast:
     numeric_time: Mapped[Decimal | None]
 
 
-class Forecast(_Forecast, _View):
-    """The latest forecast of one series at one horizon. `series` is text, since a total has a name too."""
+class Forecast(_ForecastColumns, _ViewBase):
+    """The latest forecast of one series at one horizon. `series` is text, since it may also name a total."""
 
     __tablename__ = "forecasts"
 
 
-class IssuedForecast(_Forecast, _View):
-    """A forecast as it was issued, for as long as its model keeps them."""
+class IssuedForecast(_ForecastColumns, _ViewBase):
+    """A past forecast as it was issued. Its model's `keep` says how long these are stored."""
 
     __tablename__ = "forecast_history"
 
 
-@event.listens_for(_View, "before_insert", propagate=True)
-@event.listens_for(_View, "before_update", propagate=True)
-@event.listens_for(_View, "before_delete", propagate=True)
-def _refuse(mapper: object, connection: object, target: _View) -> None:
+@event.listens_for(_ViewBase, "before_insert", propagate=True)
+@event.listens_for(_ViewBase, "before_update", propagate=True)
+@event.listens_for(_ViewBase, "before_delete", propagate=True)
+def _refuse_write(mapper: object, connection: object, target: _ViewBase) -> None:
     raise InputError(f"{type(target).__name__} is read-only", "`tsindex refresh` writes the forecasts")
