@@ -9,7 +9,7 @@ from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
 
 from benchmarks.panels import Panel
 from benchmarks.support import print_table, side_by_side
-from tsindex.forecasting.adaptive.regression import filter_regression
+from tsindex.dlm.regression import filter_regression
 
 STEPS = 20_000
 ROAD_LENGTH = 50

@@ -1,5 +1,6 @@
 """Networks, settings and calendars."""
 
+import json
 from itertools import combinations, product
 
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 
 from benchmarks.panels import panel_of
 from tsindex.errors import InputError
-from tsindex.forecasting.adaptive import Network, Settings, calendar_of
+from tsindex.forecasting.adaptive import Network, Settings, calendar_of, default_options
+from tsindex.forecasting.adaptive.tuning import Tuning
 
 
 def test_lags_may_loop_and_totals_may_nest():
@@ -67,3 +69,11 @@ def test_a_bad_call_is_refused_and_changes_nothing(call, message):
     with pytest.raises(InputError, match=message):
         call(forecaster, state, calendar)
     assert state.steps == 0
+
+
+def test_a_model_runs_on_the_constants_that_it_stored():
+    stored = json.loads(json.dumps(default_options()))
+    assert Settings.from_json(stored).tuning == Tuning()
+    stored["tuning"]["level_gain"] = 1
+    _, state, _, _ = panel_of(np.array([[1.0], [5.0], [3.0]])).fit(tuning=Settings.from_json(stored).tuning)
+    assert state.channels["offset"] + state.channels["level"] == 3

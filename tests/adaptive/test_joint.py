@@ -7,11 +7,11 @@ import pytest
 from scipy import stats
 
 from benchmarks.panels import Panel, autoregression, columns, coverage, joint_scores, panel_of, shared_cause
-from tsindex.forecasting.adaptive import Event, Network, Settings, near
-from tsindex.forecasting.adaptive.links import build_links
-from tsindex.forecasting.adaptive.profile import locate
-from tsindex.forecasting.adaptive.tiles import cell_of
-from tsindex.forecasting.adaptive.work import new_work
+from tsindex.dlm.tiles import cell_of
+from tsindex.forecasting.adaptive import Intervention, Network, Settings, one_step
+from tsindex.forecasting.adaptive.baseline import locate
+from tsindex.forecasting.adaptive.graph import build_graph
+from tsindex.forecasting.adaptive.state import new_workspace
 
 # A fork that joins again: a -> b, a -> c, b + c -> d. The last series is on its own.
 LOADINGS = np.array([[4, 0, 0, 0, 0], [2.4, 1, 0, 0, 0], [1.6, 0, 1, 0, 0], [4, 1, 1, 1, 0], [0, 0, 0, 0, 2]])
@@ -37,24 +37,24 @@ def test_marginals_agree_with_drawing_coefficients_and_then_series():
     forecaster, state, calendar, _ = diamond(14).fit(EDGES, hops=0)
     result = forecaster.forecast(state, calendar, 1)
     plan, random, draws = forecaster._plan, np.random.default_rng(1), 400_000
-    work = new_work(plan)
+    work = new_workspace(plan)
     with np.errstate(invalid="ignore", divide="ignore"):
-        near.expect(plan, state, work, locate(plan, calendar, 0, state.steps, work.taps))
+        one_step.forecast_means(plan, state, work, locate(plan, calendar, 0, state.steps, work.kernel_weights))
     scale, residuals = state.channels[:, 0]["scale"], np.zeros((5, draws))
     for series in range(5):
-        slots, node, own = range(plan.near.size[series]), plan.graph.nodes[series], state.series[series]
+        slots, node, own = range(plan.one_step.size[series]), plan.graph.nodes[series], state.series[series]
         unit = np.array([[state.covariance[series, cell_of(max(i, j), min(i, j))] for j in slots] for i in slots])
-        dof = near.forecast_dof(plan, state, series)
-        deviation = np.sqrt(own["variance"] * own["widening"] * dof / random.chisquare(dof, draws))
+        dof = one_step.forecast_dof(plan, state, series)
+        deviation = np.sqrt(own["variance"] * own["inflation"] * dof / random.chisquare(dof, draws))
         wobble = random.multivariate_normal(np.zeros(len(slots)), unit, draws, method="eigh")
         coefficients = scale[series] * state.mean[series, slots] + deviation[:, None] * wobble
         regressors = np.tile(work.regressors[series, slots], (draws, 1))
-        for link in range(node["link"], node["end_link"]):
+        for link in range(node["first_link"], node["end_link"]):
             parent = plan.graph.links[link]["source"]
-            regressors[:, near.parent_slot(plan, link)] = residuals[parent] / scale[parent]
-        noise = deviation * np.sqrt(work.now[series]["level_factor"]) * random.normal(size=draws)
+            regressors[:, one_step.parent_column(plan, link)] = residuals[parent] / scale[parent]
+        noise = deviation * np.sqrt(work.current[series]["variance_law"]) * random.normal(size=draws)
         residuals[series] = (regressors * coefficients).sum(axis=1) + noise
-    values, sd = residuals.T + state.channels[:, 0]["centre"] + work.now["base"], result.marginals.sd[0]
+    values, sd = residuals.T + state.channels[:, 0]["offset"] + work.current["baseline"], result.marginals.sd[0]
     np.testing.assert_allclose((values.mean(axis=0) - result.marginals.mean[0]) / sd, 0, atol=0.006)
     np.testing.assert_allclose((np.cov(values.T) - result.covariance("abcde")) / np.outer(sd, sd), 0, atol=0.012)
 
@@ -122,7 +122,9 @@ def test_an_effect_follows_a_lagged_edge():
     values = 100 + np.random.default_rng(0).normal(size=(1500, 2)) * [5, 1]
     values[3:, 1] += values[:-3, 0] - 100
     forecaster, state, calendar, _ = panel_of(values).fit([("a", "b", 3)])
-    free, event = (forecaster.forecast(state, calendar, events=e).marginals for e in ([], [Event("a", 1500, 1501, 30)]))
+    free, event = (
+        forecaster.forecast(state, calendar, events=e).marginals for e in ([], [Intervention("a", 1500, 1501, 30)])
+    )
     np.testing.assert_allclose((event.mean - free.mean)[:6, 1], [0, 0, 0, 30, 0, 0], atol=3)
     np.testing.assert_allclose(free.mean[:2, 1], values[-3:-1, 0], atol=2)
 
@@ -133,7 +135,7 @@ def test_a_known_event_raises_no_alert_and_leaves_no_trace(event):
     panel.values[960:990, :4, 0] -= (
         MEANS[:4] / 100 * (panel.values[960:990, 0] * (0.5 if event != {"factor": 0} else 1))
     )
-    forecaster, state, calendar, filtered = panel.fit(EDGES, events=[Event("a", 960, 990, **event)])
+    forecaster, state, calendar, filtered = panel.fit(EDGES, events=[Intervention("a", 960, 990, **event)])
     assert [alert for alert in filtered.alerts if alert.step >= 960] == []
     assert [alert.series for alert in panel.fit(EDGES)[3].alerts if alert.step == 960] == ["a"]
     usual = forecaster.forecast(calm.fit(EDGES)[1], calendar).marginals.mean
@@ -172,7 +174,7 @@ def test_covariance_pairs_grow_with_the_series(shape):
         "star": [(names[0], name) for name in names[1:]],
         "mesh": [(names[at - back], names[at]) for at in range(4900) for back in (1, 70) if at >= back],
     }[shape]
-    pairs = len(build_links(Network(names, edges), Settings()).first_lookup)
+    pairs = len(build_graph(Network(names, edges), Settings()).first_lookup)
     assert pairs < len(names) * (100 if shape == "mesh" else 4)
 
 
@@ -182,7 +184,7 @@ def test_a_grandparent_does_not_bypass_a_closed_site(sign):
     random = np.random.default_rng(0)
     traffic = 20 * random.normal(size=(1500, 1)) + 5 * random.normal(size=(1500, 4))
     forecaster, state, calendar, _ = panel_of(300 + traffic * [1, sign, 1, 1]).fit(list(pairwise("abcd")))
-    for closure in {"forced": {"c": 0}}, {"events": [Event("c", 1500, 1512, factor=0)]}:
+    for closure in {"forced": {"c": 0}}, {"events": [Intervention("c", 1500, 1512, factor=0)]}:
         assert forecaster.forecast(state, calendar, **closure).marginals.mean[:, 3].max() < 45
     held, also = (forecaster.forecast(state, calendar, 1, forced={"c": 200} | more) for more in ({}, {"b": 0}))
     assert also.marginals.mean[0, 3] == pytest.approx(held.marginals.mean[0, 3])

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from benchmarks.filter import statsmodels_filter
+from tsindex.dlm import regression
+from tsindex.dlm.regression import filter_regression
 from tsindex.errors import InputError
-from tsindex.forecasting.adaptive import regression
-from tsindex.forecasting.adaptive.regression import filter_regression
 
 
 def drifting(columns, steps=200):

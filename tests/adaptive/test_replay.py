@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.panels import Panel, autoregression
-from tsindex.forecasting.adaptive import Event
+from tsindex.forecasting.adaptive import Intervention
 from tsindex.forecasting.adaptive import forecaster as forecaster_module
 
 SEEDS = range(400 if os.environ.get("TSINDEX_LONG") == "1" else 16)
@@ -35,7 +35,11 @@ def random_case(seed):
     }
     unit = 10.0 ** random.integers(-20, 20)
     guess = unit * random.choice([9, 1e12])  # None of the events really happens.
-    events = [Event("a", 102, 110, factor=0), Event("e", 105, 200, guess, sd=unit), Event("c", 325, 335, factor=2)]
+    events = [
+        Intervention("a", 102, 110, factor=0),
+        Intervention("e", 105, 200, guess, sd=unit),
+        Intervention("c", 325, 335, factor=2),
+    ]
     seconds = [None, 20, 300, 3600, 3600, 86_400, 7 * 86_400][random.integers(7)]
     return Panel(names, values * unit, seconds), model, events[: random.integers(4)]
 

@@ -1,4 +1,4 @@
-"""A forecast's joint distribution: covariances, conditioning and sampled paths."""
+"""The joint distribution of a forecast: covariances, conditioning on given values, and sampled paths."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,31 +7,33 @@ import numpy as np
 
 from tsindex import limits
 from tsindex.arrays import Floats
-from tsindex.forecasting.adaptive.links import Links
-from tsindex.forecasting.adaptive.moments import noise_loadings, spread_noises
+from tsindex.forecasting.adaptive.graph import GraphTables, propagate_noises, to_noise_loadings
 from tsindex.forecasting.adaptive.network import Network
-from tsindex.forecasting.adaptive.project import Networks
+from tsindex.forecasting.adaptive.projection import LinearNetworks
 from tsindex.forecasting.adaptive.results import Marginals
 
-SAMPLED_AT_ONCE = 1_000_000
+_SAMPLED_AT_ONCE = 1_000_000
 
 
 @dataclass
-class Forecast:
-    """`marginals` is [ahead, name]. Each step is a linear network, so only what is asked for is ever made dense."""
+class JointForecast:
+    """The forecast from one origin, whose `marginals` are [ahead, name].
+
+    Each step is kept as a linear network, so only the covariances that are asked for are ever computed.
+    """
 
     marginals: Marginals
     _network: Network
-    _graph: Links
-    _steps: Networks
+    _graph: GraphTables
+    _steps: LinearNetworks
     _given: tuple[Floats, Floats] | None = None
-    """[known, series] sums that were given in the first step, and the regression of the series on them."""
+    """The weights of the sums that were given, and the regression of the series on them. Both are [sum, series]."""
 
     def covariance(self, names: Sequence[str], ahead: int = 1) -> Floats:
-        """The covariance of some series or totals, `ahead` steps on."""
+        """The covariance matrix of some series or totals, where the first step is `ahead` = 1."""
         numbers = [self._network.find(name, "the covariance") for name in names]
         sums = self._sums(numbers)
-        with_series = self._with_series(sums, ahead - 1)
+        with_series = self._covariance_with_series(sums, ahead - 1)
         if ahead == 1 and self._given:
             known, regression = self._given
             with_series = with_series - with_series @ known.T @ regression
@@ -40,10 +42,10 @@ class Forecast:
         return np.asarray((covariance + covariance.T) / 2 + unknown + unknown[:, None])
 
     def sample(self, paths: int, seed: int | None = None) -> Floats:
-        """[paths, ahead, name]. Each step has the forecast's moments, before any cut at zero.
+        """Draw paths, as [path, ahead, name]. Each step has the forecast's moments, before any cut at the floor.
 
-        A series' noise is a sum of shocks, one a step, so that its variance grows as the forecast's does. They are
-        carried over from step to step as far as that growth shows that errors persist.
+        A series' noise is a moving average of one shock a step. Its weights are chosen to make the variance grow as
+        the forecast's does, and that sets the correlation between the steps.
         """
         limits.check("the number of sampled values", paths * self.marginals.mean.size, limits.FORECAST_VALUES)
         random = np.random.default_rng(seed)
@@ -52,7 +54,7 @@ class Forecast:
         added = np.diff(np.maximum.accumulate(self._steps.growth), axis=0, prepend=0)
         added[0] = np.where(added[0] > 0, added[0], 1)
         values = np.empty((paths, horizon, count))
-        block = SAMPLED_AT_ONCE // (horizon * count + 1) + 1
+        block = _SAMPLED_AT_ONCE // (horizon * count + 1) + 1
         for start in range(0, paths, block):
             self._fill_paths(values[start : start + block], added, random)
         return self._network.with_totals(values)
@@ -69,7 +71,7 @@ class Forecast:
             psi = np.sqrt(added[: ahead + 1] / added[: ahead + 1].sum(axis=0))
             shared, private = np.einsum("ktps,ts->kps", shocks[:, ahead::-1], psi)
             deviations = np.ascontiguousarray(shared * np.sqrt(self._steps.noise[ahead]))
-            spread_noises(self._graph, self._steps.weights[ahead], deviations)
+            propagate_noises(self._graph, self._steps.weights[ahead], deviations)
             deviations += private * np.sqrt(self._steps.private[ahead]) + common * self._steps.common[ahead]
             if ahead == 0 and self._given:
                 known, regression = self._given
@@ -77,14 +79,14 @@ class Forecast:
             values[:, ahead] = np.maximum(mean[ahead] + deviations * tails, floor[ahead])
 
     def condition(self, given: Mapping[str, float]) -> None:
-        """Makes the first step the best linear prediction from the given values of series or totals."""
+        """Replace the first step by its best linear prediction from the given values of some series or totals."""
         limits.check("the number of given series", len(given), limits.GIVEN_SERIES)
         mean, sd, _, floor = (field[0] for field in self.marginals)
         fixed = {self._network.find(name, "given"): value for name, value in given.items()}
         numbers = [number for number in fixed if not np.isnan(mean[number])]
         known = self._sums(numbers)
-        with_series = self._with_series(known, 0)
-        # On the scale of correlations, so that the pseudo-inverse drops only what is redundant.
+        with_series = self._covariance_with_series(known, 0)
+        # The pseudo-inverse is taken of the correlations, so that it drops redundant values but never small ones.
         units = np.where(sd[numbers] > 0, sd[numbers], 1)
         units = np.outer(units, units)
         precision = np.linalg.pinv(with_series @ known.T / units, rtol=1e-10, hermitian=True) / units
@@ -100,6 +102,7 @@ class Forecast:
         self._given = known, regression[:, :count]
 
     def _sums(self, numbers: Sequence[int]) -> Floats:
+        """Write each numbered series or total as a row of weights on the series."""
         limits.check("the number of covariances", len(numbers) * len(self._network.series), limits.FORECAST_VALUES)
         sums = np.zeros((len(numbers), len(self._network.series)))
         for row, number in enumerate(numbers):
@@ -107,11 +110,11 @@ class Forecast:
             sums[row, list(members)] = list(members.values())
         return sums
 
-    def _with_series(self, sums: Floats, step: int) -> Floats:
+    def _covariance_with_series(self, sums: Floats, step: int) -> Floats:
         """The covariance of each weighted sum with every series."""
         weights, _, noise, private, common, _ = (field[step] for field in self._steps)
         covariances = sums.copy()
-        noise_loadings(self._graph, weights, noise, covariances)
+        to_noise_loadings(self._graph, weights, noise, covariances)
         covariances *= noise
-        spread_noises(self._graph, weights, covariances)
+        propagate_noises(self._graph, weights, covariances)
         return np.asarray(covariances + sums * private + np.outer(sums @ common, common))

@@ -1,8 +1,8 @@
-"""Judges each reading against its conditional forecast, by cumulative Bayes factors.
+"""Bayesian monitoring: each reading is compared with its forecast given its parents, by cumulative Bayes factors.
 
-Most surprises are real, so they raise an alert and are believed. Only a sudden zero, a frozen value or a wild one
-outside the series' range is treated as missing. Errors that stay on one side are a change, which the model follows as
-a local level until it has passed or the profile has absorbed it.
+Most large errors are real, so they raise an alert and are then used like any other. Only a sudden zero, a frozen value
+or a wild value outside the series' range is treated as missing. A run of errors of one sign is a change. The baseline
+then gets a level shift, which is tracked until the change has passed or the profile has absorbed it.
 """
 
 from math import ceil, log, sqrt
@@ -12,226 +12,252 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
-from tsindex.forecasting.adaptive.jit import inlined, part
-from tsindex.forecasting.adaptive.plan import Plan
-from tsindex.forecasting.adaptive.regressors import relative_level
+from tsindex.dlm.compiling import inlined, subroutine
+from tsindex.forecasting.adaptive.baseline import relative_level
 from tsindex.forecasting.adaptive.results import AlertKind
-from tsindex.forecasting.adaptive.state import State
-from tsindex.forecasting.adaptive.work import Work
+from tsindex.forecasting.adaptive.state import Plan, State, Workspace
+from tsindex.forecasting.adaptive.tuning import Tuning
 
 KINDS: tuple[AlertKind, ...] = get_args(AlertKind)
-OUTLIER, CHANGE, ZERO, FROZEN, SILENT = range(5)
-ALERT = np.dtype(
+_OUTLIER, _CHANGE, _ZERO, _FROZEN, _SILENT = range(5)
+# The fields of `Signal`, with the series and the kind as numbers.
+SIGNAL = np.dtype(
     [(name, "i8") for name in ("series", "kind", "step", "since")]
     + [(name, "f8") for name in ("actual", "expected", "evidence")]
 )
 
-READINGS_BEFORE_JUDGING, READINGS_BEFORE_ABSURD, ABSURD_SCORE = 20, 5, 100.0
-# In deviations of the forecast: a zero this far down, or any reading this far off, is doubted for so many steps.
-ZERO_SCORE, WILD_SCORE, DOUBTED_STEPS = 2.5, 7.0, 2
-# A series' range is this many of its overall deviations either side of its mean. A jump inside it may well be real.
-RANGE = 4.0
-# The alternative for a sharp surprise is the loss of this share of a count, kept within these deviations.
-FALL, LEAST_SHARP, MOST_SHARP = 0.34, 2.5, 12.0
-# A calm series has had no error beyond this score lately, and its alternative can be as near as this.
-CALM_SCORE, CALM_SHARP = 4.0, 8.0
-# That for a change is a smaller shift. It needs more evidence, and no one reading gives more than this score's.
-LASTING_SHIFT, LASTING_SCORE, LASTING_THRESHOLDS = 2.0, 3.0, 4.5
-# For how many steps an alert stands for further trouble at the series and its children, unless far worse.
-TROUBLE_STEPS, CHANGE_STEPS, WORSE = 3.0, 12.0, 1.5
-SILENT_STEPS = 6
-# A run of equal readings is a frozen sensor when its chance is below exp(-14), and the truth when it lasts this long.
-FROZEN_EVIDENCE, FROZEN_STEPS = 14.0, 1_000
 
-
-class Alerts(NamedTuple):
-    """Room for alerts, and in `used[0]` how much of it is used."""
+class SignalBuffer(NamedTuple):
+    """Room for the monitor's signals. The first `used[0]` rows are filled."""
 
     rows: NDArray[np.void]
     used: Ints
 
 
 @inlined
-def _signal(alerts: Alerts, state: State, series: int, kind: int, run: float, seen: tuple[float, float, float]) -> None:
-    row, step = alerts.rows[alerts.used[0]], state.clock[0]
-    row["series"], row["kind"], row["step"], row["since"] = series, kind, step, step + 1 - int(run)
-    row["actual"], row["expected"], row["evidence"] = seen
-    alerts.used[0] += 1
+def _signal(
+    signals: SignalBuffer, state: State, series: int, kind: int, run_length: float, values: tuple[float, float, float]
+) -> None:
+    """`values` are the reading, its forecast and the evidence."""
+    row, step = signals.rows[signals.used[0]], state.clock[0]
+    row["series"], row["kind"], row["step"], row["since"] = series, kind, step, step + 1 - int(run_length)
+    row["actual"], row["expected"], row["evidence"] = values
+    signals.used[0] += 1
 
 
-@part
-def compare_neighbours(plan: Plan, state: State, work: Work, readings: Floats) -> None:
-    """Marks the series that have all but stopped, and confirms those where a parent or child has too."""
-    graph = plan.graph
+@subroutine
+def begin_step(plan: Plan, state: State, work: Workspace, readings: Floats) -> None:
+    """Age the recent alerts, and find the series that have collapsed together with a parent or child.
+
+    One sensor that reads next to nothing has probably failed, but two neighbours that do have seen a real closure.
+    """
+    graph, tuning = plan.graph, plan.tuning
     for series in graph.order:
-        now, own, node = work.now[series], state.series[series], graph.nodes[series]
-        own["troubled"], own["changed"] = max(own["troubled"] - 1, 0.0), max(own["changed"] - 1, 0.0)
-        expected = state.channels[series, 0]["centre"] + now["base"] + now["expected"]
-        clear = expected > ZERO_SCORE * sqrt(own["variance"] * now["level_factor"]) > 0
-        now["fallen"] = clear and readings[series, 0] < expected / 4 and not own["negative"]
-        now["confirmed"] = 0.0
-        if not now["fallen"]:
+        now, own, node = work.current[series], state.series[series], graph.nodes[series]
+        own["alert_steps_left"] = max(own["alert_steps_left"] - 1, 0.0)
+        own["change_steps_left"] = max(own["change_steps_left"] - 1, 0.0)
+        expected = state.channels[series, 0]["offset"] + now["baseline"] + now["residual_mean"]
+        is_clear_of_zero = expected > tuning.zero_score * sqrt(own["variance"] * now["variance_law"]) > 0
+        is_low = readings[series, 0] < expected * tuning.collapse_share
+        now["collapsed"], now["confirmed"] = is_clear_of_zero and is_low and not own["has_been_negative"], 0.0
+        if not now["collapsed"]:
             continue
-        for link in range(node["link"], node["end_link"]):
-            other = work.now[graph.links[link]["source"]]
-            if other["fallen"] and not graph.links[link]["implied"]:
-                now["confirmed"], other["confirmed"] = 1.0, 1.0
+        for link in range(node["first_link"], node["end_link"]):
+            parent = work.current[graph.links[link]["source"]]
+            if parent["collapsed"] and not graph.links[link]["implied"]:
+                now["confirmed"], parent["confirmed"] = 1.0, 1.0
 
 
-@part
-def is_frozen(state: State, alerts: Alerts, series: int, reading: float, expected: float) -> bool:
-    """A series may rest at zero, as a closed road does, and at a value where it has come to rest before."""
+@inlined
+def check_reading(
+    plan: Plan, state: State, work: Workspace, signals: SignalBuffer, series: int, reading: float, sd: float
+) -> None:
+    """Signal any trouble with a reading, and set it aside in `work.current` if it seems faulty.
+
+    A wild reading keeps its error for the variance to learn from, because the noise may really have grown.
+    """
+    now, own, tuning = work.current[series], state.series[series], plan.tuning
+    if _is_frozen(tuning, state, signals, series, reading, reading - now["error"]):
+        now["accepted"], now["error"] = np.nan, np.nan
+        return
+    is_absurd = (
+        abs(now["error"]) / sd > tuning.absurd_score and state.channels[series, 0]["count"] >= tuning.absurd_after
+    )
+    if not is_absurd and own["updates"] < tuning.monitor_after:
+        return
+    if not _is_credible(plan, state, work, signals, series, reading, sd):
+        now["accepted"] = np.nan
+        if reading <= 0 and not own["has_been_negative"]:
+            now["error"] = np.nan
+
+
+@subroutine
+def _is_frozen(
+    tuning: Tuning, state: State, signals: SignalBuffer, series: int, reading: float, expected: float
+) -> bool:
+    """Whether a reading has repeated more often than this series makes likely.
+
+    A series may rest at zero, as a closed road does, and at a value where it has come to rest before.
+    """
     own, channel = state.series[series], state.channels[series, 0]
-    if reading != channel["last"] and own["frozen"]:
-        own["resting"] = channel["last"]
-    own["repeats"] = own["repeats"] + 1 if reading == channel["last"] else 0
-    chance = min(own["repeat_rate"] + max(1 / channel["count"], 0.02), 1.0)
+    if reading != channel["last_reading"] and own["frozen"]:
+        own["resting_value"] = channel["last_reading"]
+    own["repeats"] = own["repeats"] + 1 if reading == channel["last_reading"] else 0
+    chance = min(own["repeat_rate"] + max(1 / channel["count"], tuning.min_repeat_chance), 1.0)
     evidence = -own["repeats"] * log(chance)
-    moving = reading != 0 and reading != own["resting"]
-    frozen = moving and evidence > FROZEN_EVIDENCE and own["repeats"] < FROZEN_STEPS
+    should_move = reading != 0 and reading != own["resting_value"]
+    frozen = should_move and evidence > tuning.frozen_evidence and own["repeats"] < tuning.frozen_steps
     if frozen and not own["frozen"]:
-        _signal(alerts, state, series, FROZEN, own["repeats"], (reading, expected, evidence))
-    if moving and not frozen and own["repeats"] < 2:
-        own["repeat_rate"] += (own["repeats"] - own["repeat_rate"]) * max(1 / channel["count"], 0.01)
+        _signal(signals, state, series, _FROZEN, own["repeats"], (reading, expected, evidence))
+    if should_move and not frozen and own["repeats"] < 2:
+        own["repeat_rate"] += (own["repeats"] - own["repeat_rate"]) * max(1 / channel["count"], tuning.repeat_gain)
     own["frozen"] = frozen
     return bool(frozen)
 
 
+@subroutine
+def _is_credible(
+    plan: Plan, state: State, work: Workspace, signals: SignalBuffer, series: int, reading: float, sd: float
+) -> bool:
+    """Test a reading for a change and then for an outlier, and return whether to use it."""
+    own, now, tuning = state.series[series], work.current[series], plan.tuning
+    error, threshold = now["error"], plan.settings.alert_threshold
+    score, expected = abs(error) / sd, reading - error
+    _accumulate_evidence(tuning, state, series, error, expected, sd)
+    is_fall = error < 0 and not own["has_been_negative"]
+    is_zero = is_fall and reading <= 0 and score > tuning.zero_score
+    is_large, is_suspect = score > tuning.change_clip_score, is_zero or score > tuning.wild_score
+
+    # While a parent's alert is recent, the child's errors are put down to it and raise no alert of their own.
+    parent_steps_left, known_score, parent_has_changed = _parents_alerts(plan, state, series)
+    known_score = max(known_score, own["alert_score"] if own["alert_steps_left"] else 0.0)
+
+    shift_is_over = is_large and abs(error + now["shift"]) < abs(error) / tuning.shift_over_ratio
+    persists = own["suspect_steps"] == tuning.suspect_steps and (is_zero or is_large)
+    is_sudden_change = shift_is_over or persists or (now["confirmed"] and is_suspect)
+    if is_sudden_change or own["change_evidence"] > tuning.change_thresholds * threshold:
+        if not parent_has_changed and not own["change_steps_left"]:
+            evidence = max(own["change_evidence"], own["outlier_evidence"])
+            _signal(signals, state, series, _CHANGE, own["run_length"], (reading, expected, evidence))
+        jump = error if is_sudden_change else own["run_error"]
+        _shift_baseline(tuning, state, work, series, -now["shift"] if shift_is_over else jump)
+        own["alert_steps_left"], own["alert_score"] = tuning.alert_quiet_steps, max(known_score, score)
+        own["change_steps_left"] = tuning.change_quiet_steps
+        return True
+
+    own["suspect_steps"] = own["suspect_steps"] + 1 if is_suspect else 0.0
+    marginal_score = abs(now["accepted"] - now["baseline"] - now["shift"] - now["residual_mean"]) / sd
+    if is_zero or own["outlier_evidence"] > threshold:
+        if not known_score or (is_fall and score > tuning.worse_ratio * known_score):
+            kind = _ZERO if is_zero else _OUTLIER
+            _signal(signals, state, series, kind, 1.0, (reading, expected, own["outlier_evidence"]))
+        own["alert_steps_left"], own["alert_score"] = tuning.alert_quiet_steps, max(known_score, score)
+        own["outlier_evidence"] = 0.0
+    elif parent_steps_left and marginal_score > tuning.change_clip_score:
+        # The series has followed its parent as expected, so the parent's alert must cover its children too.
+        own["alert_steps_left"] = max(own["alert_steps_left"], parent_steps_left)
+        own["alert_score"] = max(known_score, marginal_score)
+    return not is_suspect or (not is_zero and _is_in_range(tuning, state, series, reading))
+
+
 @inlined
-def _evidence(score: float, shift: float) -> float:
-    """The log Bayes factor for a centre that has moved by `shift` deviations."""
+def _log_bayes_factor(score: float, shift: float) -> float:
+    """The evidence of one normal error for a centre that has moved by `shift` standard deviations."""
     return shift * (score - shift / 2)
 
 
 @inlined
-def _fresh_trouble(plan: Plan, state: State, series: int) -> tuple[float, float, float]:
-    """Among the parents: the steps left of their trouble, its score, and the steps left of their changes."""
+def _accumulate_evidence(tuning: Tuning, state: State, series: int, error: float, expected: float, sd: float) -> None:
+    """Add an error to the evidence for an outlier and for a change. A change of sign starts both again."""
+    own = state.series[series]
+    score, sign = abs(error) / sd, 1.0 if error > 0 else -1.0
+    if sign != own["run_sign"]:
+        own["run_sign"], own["outlier_evidence"], own["change_evidence"], own["suspect_steps"] = sign, 0.0, 0.0, 0.0
+    if own["change_evidence"] <= 0:
+        own["change_evidence"], own["run_length"] = 0.0, 0.0
+        own["run_sd"] = sd if own["worst_score"] < tuning.calm_score else np.inf
+    own["run_length"] += 1
+    own["run_error"] += (error - own["run_error"]) * max(1 / own["run_length"], tuning.run_error_gain)
+    # A change swells the variance as it goes on, so on a calm series it is measured against the variance before it.
+    run_score = min(abs(error) / min(sd, own["run_sd"]), tuning.change_clip_score)
+    own["change_evidence"] += _log_bayes_factor(run_score, tuning.change_shift)
+
+    # The milder a series' worst errors have been, and the longer it has been watched, the closer the alternative.
+    calm_shift = tuning.calm_outlier_shift + tuning.calm_updates / (own["updates"] + 1)
+    shift = min(max(2 * own["worst_score"], calm_shift), tuning.max_outlier_shift)
+    if sign < 0 and not own["has_been_negative"]:
+        fall = tuning.fall_share * max(expected, own["typical_level"]) / sd
+        shift = min(max(fall, tuning.min_outlier_shift), shift)
+    own["outlier_evidence"] = max(own["outlier_evidence"], 0.0) + _log_bayes_factor(score, shift)
+    own["worst_score"] = max(own["worst_score"] * tuning.worst_score_decay, min(score, tuning.max_outlier_shift))
+
+
+@inlined
+def _parents_alerts(plan: Plan, state: State, series: int) -> tuple[float, float, bool]:
+    """The most steps left of a parent's recent alert, the worst score of one, and whether one was a change."""
     node = plan.graph.nodes[series]
-    troubled = score = changed = 0.0
-    for link in range(node["link"], node["end_link"] - node["mates"]):
+    steps_left, score, has_changed = 0.0, 0.0, False
+    for link in range(node["first_link"], node["end_link"] - node["earlier_members"]):
         parent = state.series[plan.graph.links[link]["source"]]
-        troubled, changed = max(troubled, parent["troubled"]), max(changed, parent["changed"])
-        score = max(score, parent["trouble_score"] if parent["troubled"] > 1 else 0.0)
-    return troubled, score, changed
+        steps_left = max(steps_left, parent["alert_steps_left"])
+        score = max(score, parent["alert_score"] if parent["alert_steps_left"] > 1 else 0.0)
+        has_changed |= parent["change_steps_left"] > 0
+    return steps_left, score, has_changed
 
 
 @inlined
-def can_judge(state: State, series: int, score: float) -> bool:
-    """A young model is trusted only about the absurd, which would spoil its scale and its profile for long."""
-    absurd = score > ABSURD_SCORE and state.channels[series, 0]["count"] >= READINGS_BEFORE_ABSURD
-    return bool(absurd or state.series[series]["learned"] >= READINGS_BEFORE_JUDGING)
-
-
-@inlined
-def _sharp_size(state: State, series: int) -> float:
-    """A series is held to less, the milder its worst errors have been and the longer it has been watched."""
-    own = state.series[series]
-    return float(min(max(2 * own["worst"], CALM_SHARP + 400 / (own["learned"] + 1)), MOST_SHARP))
-
-
-@inlined
-def _weigh(state: State, series: int, error: float, expected: float, sd: float) -> None:
-    """Adds an error to the evidence for a sharp surprise and for a lasting change, on its side of the forecast."""
-    own = state.series[series]
-    score, side = abs(error) / sd, 1.0 if error > 0 else -1.0
-    if side != own["side"]:
-        own["side"], own["sharp"], own["lasting"], own["doubted"] = side, 0.0, 0.0, 0.0
-    if own["lasting"] <= 0:
-        own["lasting"], own["run"] = 0.0, 0.0
-        own["run_sd"] = sd if own["worst"] < CALM_SCORE else np.inf
-    own["run"] += 1
-    own["run_error"] += (error - own["run_error"]) * max(1 / own["run"], 0.5)
-    # A change swells the variance as it goes on, so on a calm series it is measured by the deviation before it.
-    own["lasting"] += _evidence(min(abs(error) / min(sd, own["run_sd"]), LASTING_SCORE), LASTING_SHIFT)
-    size = _sharp_size(state, series)
-    if side < 0 and not own["negative"]:
-        size = min(max(FALL * max(expected, own["typical"]) / sd, LEAST_SHARP), size)
-    own["sharp"] = max(own["sharp"], 0.0) + _evidence(score, size)
-    own["worst"] = max(own["worst"] * 0.9995, min(score, MOST_SHARP))
-
-
-@part
-def judge(plan: Plan, state: State, work: Work, alerts: Alerts, series: int, reading: float, sd: float) -> bool:
-    """Whether to believe a reading."""
-    own, now, threshold = state.series[series], work.now[series], plan.rules.threshold
-    error = now["error"]
-    score, expected = abs(error) / sd, reading - error
-    falls = error < 0 and not own["negative"]
-    _weigh(state, series, error, expected, sd)
-    zero = falls and reading <= 0 and score > ZERO_SCORE
-    shift_is_over = score > LASTING_SCORE and abs(error + now["shift"]) < abs(error) / 3
-    persists = own["doubted"] == DOUBTED_STEPS and (zero or score > LASTING_SCORE)
-    sudden = shift_is_over or persists or (now["confirmed"] and (zero or score > WILD_SCORE))
-    # Trouble is no news while a parent's is fresh, for following the parent and failing to are both its doing.
-    troubled, known, changed = _fresh_trouble(plan, state, series)
-    known = max(known, own["trouble_score"] if own["troubled"] else 0.0)
-    if sudden or own["lasting"] > LASTING_THRESHOLDS * threshold:
-        if not changed and not own["changed"]:
-            _signal(alerts, state, series, CHANGE, own["run"], (reading, expected, max(own["lasting"], own["sharp"])))
-        jump = error if sudden else own["run_error"]
-        _adapt(state, work, series, -now["shift"] if shift_is_over else jump)
-        own["troubled"], own["trouble_score"], own["changed"] = TROUBLE_STEPS, max(known, score), CHANGE_STEPS
-        return True
-    own["doubted"] = own["doubted"] + 1 if zero or score > WILD_SCORE else 0.0
-    moved = abs(now["accepted"] - now["base"] - now["shift"] - now["expected"]) / sd
-    if zero or own["sharp"] > threshold:
-        if not known or (falls and score > WORSE * known):
-            _signal(alerts, state, series, ZERO if zero else OUTLIER, 1.0, (reading, expected, own["sharp"]))
-        own["troubled"], own["trouble_score"], own["sharp"] = TROUBLE_STEPS, max(known, score), 0.0
-    elif troubled and moved > LASTING_SCORE:  # It follows its parent, which is no surprise, but may be to its children.
-        own["troubled"], own["trouble_score"] = max(own["troubled"], troubled), max(known, moved)
-    return not own["doubted"] or (not zero and _in_range(state, series, reading))
-
-
-@inlined
-def _in_range(state: State, series: int, reading: float) -> bool:
+def _is_in_range(tuning: Tuning, state: State, series: int, reading: float) -> bool:
     channel = state.channels[series, 0]
-    return bool((reading - channel["centre"] - channel["flat"]) ** 2 < RANGE**2 * channel["spread"])
+    distance = reading - channel["offset"] - channel["long_mean"]
+    return bool(distance**2 < tuning.range_score**2 * channel["long_variance"])
 
 
 @inlined
-def _adapt(state: State, work: Work, series: int, jump: float) -> None:
-    """Moves the baseline, unless the series is still among its usual residuals, where its lags know what to do."""
-    own, now, channel = state.series[series], work.now[series], state.channels[series, 0]
-    residual = now["accepted"] - now["base"] - now["shift"]
-    if jump != -now["shift"]:  # It moves towards the reading, and no further.
+def _shift_baseline(tuning: Tuning, state: State, work: Workspace, series: int, jump: float) -> None:
+    """Move the baseline after a change, unless the residual is still of a usual size, which the lags can follow."""
+    own, now, channel = state.series[series], work.current[series], state.channels[series, 0]
+    residual = now["accepted"] - now["baseline"] - now["shift"]
+    if jump != -now["shift"]:  # Unless a shift is ending, the baseline moves towards the reading and no further.
         jump = min(max(jump, min(residual, 0.0)), max(residual, 0.0))
-    if not now["seasonal"] and not now["shift"]:
+    if not now["seasonal"] and not now["shift"]:  # A running level can simply be moved.
         channel["level"] += jump
-        channel["flat"] += jump
-        now["base"] += jump
-    elif now["shift"] or abs(residual) > 2 * channel["scale"] * sqrt(now["level_factor"]):
+        channel["long_mean"] += jump
+        now["baseline"] += jump
+    elif now["shift"] or abs(residual) > tuning.open_shift_score * channel["scale"] * sqrt(now["variance_law"]):
         now["shift"] += jump
         if now["shift"] * own["shift"] <= 0:
-            own["shift_age"] = own["run"]
+            own["shift_age"] = own["run_length"]
         own["shift"] = now["shift"]
-    now["error"], now["learn"] = now["error"] - jump, 0.0
-    own["sharp"], own["lasting"], own["doubted"] = 0.0, 0.0, 0.0
+    now["error"], now["updates_coefficients"] = now["error"] - jump, 0.0
+    own["outlier_evidence"], own["change_evidence"], own["suspect_steps"] = 0.0, 0.0, 0.0
 
 
 @inlined
-def follow_shift(state: State, work: Work, series: int) -> None:
-    """Tracks an open change as a local level, and closes it once it is lost among the usual residuals."""
-    own, now = state.series[series], work.now[series]
+def track_shift(tuning: Tuning, state: State, work: Workspace, series: int) -> None:
+    """Follow an open level shift as a local level, and close it once it is small beside the usual residuals."""
+    own, now = state.series[series], work.current[series]
     if now["shift"] == 0 or np.isnan(now["accepted"]):
         return
     own["shift_age"] += 1
-    own["shift"] = now["shift"] + (now["accepted"] - now["base"] - now["shift"]) * max(1 / own["shift_age"], 0.1)
-    own["shift_base"] = relative_level(state, series, now["base"])
-    if abs(own["shift"]) < 0.5 * state.channels[series, 0]["scale"] * sqrt(now["level_factor"]):
+    gain = max(1 / own["shift_age"], tuning.shift_gain)
+    own["shift"] = now["shift"] + (now["accepted"] - now["baseline"] - now["shift"]) * gain
+    own["shift_level"] = relative_level(tuning, state, series, now["baseline"])
+    if abs(own["shift"]) < tuning.close_shift_score * state.channels[series, 0]["scale"] * sqrt(now["variance_law"]):
         own["shift"], own["shift_age"] = 0.0, 0.0
 
 
 @inlined
-def count_silence(state: State, alerts: Alerts, series: int, reading: float, expected: float) -> None:
-    """A series that is always slow to report is given longer."""
+def check_silence(
+    tuning: Tuning, state: State, signals: SignalBuffer, series: int, reading: float, expected: float
+) -> None:
+    """Signal once when a series has gone too long without a reading. One that is always slow is given longer."""
     own = state.series[series]
-    patience = SILENT_STEPS + ceil(3 * own["usual_silence"] - 0.5)
+    allowed = tuning.silent_steps + ceil(tuning.silence_multiple * own["usual_silence"] - 0.5)
     if np.isnan(reading):
         own["silence"] += 1
-        if own["silence"] == patience:
-            _signal(alerts, state, series, SILENT, own["silence"], (np.nan, expected, np.nan))
+        if own["silence"] == allowed:
+            _signal(signals, state, series, _SILENT, own["silence"], (np.nan, expected, np.nan))
     else:
-        gain = max(1 / state.channels[series, 0]["count"], 0.02)
-        own["usual_silence"] += (min(own["silence"], patience) - own["usual_silence"]) * gain
+        gain = max(1 / state.channels[series, 0]["count"], tuning.silence_gain)
+        own["usual_silence"] += (min(own["silence"], allowed) - own["usual_silence"]) * gain
         own["silence"] = 0

@@ -1,4 +1,4 @@
-"""A chain graph over named series. Its form and order have been checked where it was declared, in SQL."""
+"""A chain graph over named series, as the user declared it. SQL has already checked that it has no cycle."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from graphlib import TopologicalSorter
@@ -14,7 +14,8 @@ class Network:
     """Series, the edges between them, chain components (`groups`), and sums and differences (`totals`).
 
     An edge is (parent, child) or (parent, child, lag), where lag 0 means the same step. A total may be a parent,
-    and may be made of other totals. `names` is the series followed by the totals, and `number` is its inverse.
+    and may be made of other totals. `names` lists the series and then the totals, and `number` gives the place of a
+    name in that list. All other attributes refer to series and totals by those numbers.
     """
 
     def __init__(
@@ -33,11 +34,12 @@ class Network:
         self.edges: Ints = np.array(list(distinct), np.int64).reshape(-1, 3)
 
     @property
-    def arrows(self) -> Ints:
-        """The (parent, child) of each same-time edge."""
+    def same_time_edges(self) -> Ints:
+        """A row of (parent, child) for each edge of lag 0."""
         return self.edges[self.edges[:, 2] == 0, :2]
 
     def find(self, name: str, where: str) -> int:
+        """The number of a name that the user gave. `where` names the argument, for the error message."""
         if name not in self.number:
             raise InputError(f"unknown series {name!r} in {where}")
         return self.number[name]
@@ -47,21 +49,22 @@ class Network:
         return self.totals.get(number) or {number: 1.0}
 
     def with_totals(self, values: Floats) -> Floats:
-        """[..., series] as [..., names]. A total is NaN where one of its members is."""
+        """Append the totals to values whose last axis runs over the series. A total is NaN if a member is."""
         sums = [values[..., list(total)] @ np.array(list(total.values())) for total in self.totals.values()]
         return np.concatenate([values, *(column[..., None] for column in sums)], axis=-1)
 
     def order(self) -> list[int]:
-        """Parents first and each group together, in an order that the order of `series` does not affect.
+        """A topological order of the series that keeps each group together, whatever the order of `series`.
 
-        Depth first, unlike graphlib, so that a series follows its parents while their states are still in the cache.
+        The search is depth first, unlike graphlib's, so that a series is filtered while its parents' states are still
+        in the processor's cache.
         """
         group_of = {group[0]: group for group in self.groups}
         head = np.arange(len(self.names))  # A group's first member stands for it.
         for group in self.groups:
             head[group] = group[0]
         parts = np.array([(part, total) for total, members in self.totals.items() for part in members], np.int64)
-        parent, child = head[np.vstack([self.arrows, parts.reshape(-1, 2)])].T
+        parent, child = head[np.vstack([self.same_time_edges, parts.reshape(-1, 2)])].T
         parents = parent[np.argsort(child, kind="stable")].tolist()
         stops = np.bincount(child, minlength=len(head)).cumsum().tolist()
         next_parent = [0, *stops]
@@ -76,7 +79,7 @@ class Network:
         return [member for number in done if number not in self.totals for member in group_of.get(number, (number,))]
 
     def _flatten(self, totals: Mapping[str, Mapping[str, float]]) -> dict[int, dict[int, float]]:
-        """Each total in terms of series alone."""
+        """Rewrite each total as weights on series alone, by expanding the totals within it."""
         flat: dict[int, dict[int, float]] = {}
         for name in (name for name in TopologicalSorter(totals).static_order() if name in totals):
             weights: dict[int, float] = {}

@@ -1,4 +1,4 @@
-"""What goes into a model beside its readings, and what comes out."""
+"""The values that the forecaster takes and returns, apart from plain arrays."""
 
 from typing import Literal, NamedTuple
 
@@ -9,8 +9,11 @@ from tsindex.arrays import Floats
 AlertKind = Literal["outlier", "change", "zero", "frozen", "silent"]
 
 
-class Event(NamedTuple):
-    """In steps `start <= step < stop`, a series reads `factor * usual + shift`, give or take `sd`."""
+class Intervention(NamedTuple):
+    """A known event. In the steps `start <= step < stop`, a series reads `factor * usual + shift`.
+
+    `sd` is the standard deviation of that guess.
+    """
 
     series: str
     start: int
@@ -20,8 +23,8 @@ class Event(NamedTuple):
     sd: float = 0.0
 
 
-class Alert(NamedTuple):
-    """Trouble that began at step `since` and was signalled at `step`. `evidence` is a log Bayes factor."""
+class Signal(NamedTuple):
+    """The monitor's signal at `step` of trouble that began at step `since`. `evidence` is a log Bayes factor."""
 
     series: str
     kind: AlertKind
@@ -33,19 +36,20 @@ class Alert(NamedTuple):
 
 
 class Filtered(NamedTuple):
-    """`scores[step, series]` is the log density of a reading given the past and its parents, or NaN without one.
+    """What filtering some readings found.
 
-    Their sum is the joint log predictive likelihood.
+    `scores[step, series]` is the log density of a reading given the past and its parents, or NaN if it is missing.
+    The sum of the scores is the joint log predictive likelihood.
     """
 
-    alerts: list[Alert]
+    alerts: list[Signal]
     scores: Floats
 
 
 class Marginals(NamedTuple):
-    """Student-t forecasts. The last axis runs over `Network.names`; a series with no reading yet is NaN.
+    """Student-t forecasts. The last axis runs over `Network.names`, and a series with no reading yet is NaN.
 
-    `floor` is 0 for what has never been negative, and minus infinity otherwise.
+    Quantiles are cut at `floor`, which is 0 for a series that has never been negative, and otherwise minus infinity.
     """
 
     mean: Floats
@@ -64,7 +68,7 @@ class Marginals(NamedTuple):
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
     def log_density(self, actual: Floats) -> Floats:
-        """NaN where there is no reading, or where the forecast has no spread."""
+        """The log density at each reading. It is NaN where there is none, or where the forecast has no spread."""
         from scipy.special import betaln
 
         spread = np.where(self.sd > 0, self.sd**2 * (self.dof - 2), np.nan)
@@ -72,9 +76,9 @@ class Marginals(NamedTuple):
         return np.asarray(-betaln(0.5, self.dof / 2) - 0.5 * (np.log(spread) + tail))
 
 
-class Backtest(NamedTuple):
-    """`forecasts` is [origin, ahead, name]: entry [t, h] is for row t + h, from the rows before t alone."""
+class RollingForecasts(NamedTuple):
+    """Like `Filtered`, with forecasts. Entry [t, h, name] is of row t + h, and uses only the rows before t."""
 
     forecasts: Marginals
-    alerts: list[Alert]
+    alerts: list[Signal]
     scores: Floats

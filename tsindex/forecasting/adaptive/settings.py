@@ -1,8 +1,10 @@
-"""The options of a model, which SQL has checked. The defaults are the same for every kind of data."""
+"""The options of a model. SQL has already checked them, and their defaults are the same for every kind of data."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
+
+from tsindex.forecasting.adaptive.tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -10,39 +12,45 @@ class Settings:
     step_seconds: float | None = None
     """The nominal length of a step (a month is 30.44 days), or None where times are plain numbers."""
     horizon: int = 12
-    """How far ahead the model checks itself. Longer forecasts are extrapolated."""
+    """How many steps ahead the model checks its own forecasts. Longer forecasts are extrapolated."""
     predictors: int = 0
     """How many channels follow the target in each reading."""
     seasonal: bool = True
+    """Whether the model has seasons at all."""
     period: int | None = None
-    """Steps in a season. It replaces the clock's days, weeks and years."""
+    """The number of steps in a season. It replaces the clock's days, weeks and years."""
     holidays: Sequence[str] = ()
     """Local dates, as YYYY-MM-DD, that share a profile of their own."""
     component: Literal["recursive", "matrix"] = "recursive"
+    """Whether a group's members are regressed on each other in turn, or form one matrix-normal DLM."""
     hops: int = 6
-    """How far up and down the graph a series looks for lagged neighbours."""
+    """How far up and down the graph a series looks for neighbours, whose lags it is regressed on."""
     discount: float = 0.999
+    """The discount factor of the coefficients."""
     variance_discount: float = 0.95
+    """The discount factor of the observation variance."""
     tail_dof: float = 8.0
-    """Degrees of freedom of the errors; lower means heavier tails."""
+    """The degrees of freedom of the errors. Fewer give heavier tails."""
     predictor_spline: int = 0
-    """Basis functions for the non-linear effect of each of a series' own predictors."""
+    """The number of basis functions for the non-linear effect of each of a series' own predictors."""
     share_spline: int = 0
-    """Basis functions for the change in each parent's share over the day."""
+    """The number of basis functions for the change in each parent's coefficient over the day."""
     monitor: bool = True
-    """Whether to raise alerts, doubt faulty readings and adapt to lasting changes."""
+    """Whether to raise alerts, set faulty readings aside and adapt to lasting changes."""
     alert_threshold: float = 4.0
     """The log Bayes factor against the model at which the monitor signals."""
+    tuning: Tuning = field(default_factory=Tuning)
+    """The constants, which users do not set."""
 
     @classmethod
     def from_json(cls, options: dict[str, Any]) -> Self:
-        """JSON does not tell 4 from 4.0."""
-        whole = [name for name, value in options.items() if isinstance(value, float) and value.is_integer()]
-        options = options | {name: int(options[name]) for name in whole}
+        """Read a model's stored options. JSON does not tell 4 from 4.0, so whole numbers become integers."""
+        whole = {name: int(value) for name, value in options.items() if isinstance(value, float) and value.is_integer()}
+        options = options | whole | {"tuning": Tuning.from_json(options.get("tuning"))}
         return cls(**options)
 
 
 def default_options() -> dict[str, Any]:
-    """The settings that a user may give, as JSON. The rest follow from the model's definition."""
-    fixed = ("step_seconds", "horizon", "predictors")
-    return {name: value for name, value in asdict(Settings(holidays=[])).items() if name not in fixed}
+    """The options that a model stores at its first fit, as JSON. The other settings follow from its definition."""
+    from_definition = ("step_seconds", "horizon", "predictors")
+    return {name: value for name, value in asdict(Settings(holidays=[])).items() if name not in from_definition}

@@ -1,7 +1,8 @@
-"""Symmetric matrices as the 4 x 4 tiles of their lower triangle, with one vector operation a tile.
+"""Storage and arithmetic for the filter's symmetric covariance matrices.
 
-Rows of a triangle are too short for LLVM's loop vectoriser, so the two tile operations are written as vector IR,
-which it fits to any CPU. Tiles follow each other row by row; those on the diagonal are stored whole.
+A matrix is stored as the 4 x 4 tiles of its lower triangle, row of tiles by row of tiles. Tiles on the diagonal are
+stored whole. The rows of a small triangle are too short for LLVM to vectorise, so the two operations on a tile are
+written directly as LLVM vector instructions, which it then fits to whatever CPU it runs on.
 """
 
 from typing import Any, TypeVar
@@ -12,7 +13,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from tsindex.arrays import Floats, Ints
-from tsindex.forecasting.adaptive.jit import inlined
+from tsindex.dlm.compiling import inlined
+from tsindex.jit import array_data
 
 Size = TypeVar("Size", int, Ints)
 SIDE = 4
@@ -23,17 +25,19 @@ _COLUMN_OF = [cell % SIDE for cell in range(AREA)]
 
 @inlined
 def padded(size: Size) -> Size:
+    """Round a number of coefficients up to a whole number of tiles."""
     return (size + SIDE - 1) // SIDE * SIDE
 
 
 @inlined
 def cell_of(row: int, column: int) -> int:
-    """Where an entry is kept; `column` is at most `row`."""
+    """The index of an entry on or below the diagonal. `cell_of(size, 0)` is the length of a whole matrix."""
     band = row // SIDE
     return (band * (band + 1) // 2 + column // SIDE) * AREA + row % SIDE * SIDE + column % SIDE
 
 
 def set_diagonals(matrices: Floats, diagonals: Floats) -> None:
+    """Set the diagonal of each tiled matrix along the last axis."""
     matrices[..., [cell_of(row, row) for row in range(diagonals.shape[-1])]] = diagonals
 
 
@@ -43,7 +47,7 @@ class _Vectors:
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         self.builder = builder
         self.data = [
-            context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else None
+            array_data(context, builder, kind, value) if isinstance(kind, types.Array) else None
             for kind, value in zip(signature.args, arguments, strict=True)
         ]
 
@@ -91,7 +95,7 @@ def _product(transposed: bool) -> Any:
     return intrinsic(typed)
 
 
-def _typed_revision(_: Any, matrix: Any, less: Any, growth: Any, tile: Any, row: Any, column: Any) -> Any:
+def _typed_downdate(_: Any, matrix: Any, less: Any, growth: Any, tile: Any, row: Any, column: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vectors = _Vectors(context, builder, signature, arguments)
         tile, row, column = arguments[3:]
@@ -102,11 +106,12 @@ def _typed_revision(_: Any, matrix: Any, less: Any, growth: Any, tile: Any, row:
 
 
 _add_product, _add_transposed_product = _product(False), _product(True)
-_revise_tile: Any = intrinsic(_typed_revision)
+_downdate_tile: Any = intrinsic(_typed_downdate)
 
 
 @inlined
 def multiply(matrix: Floats, vector: Floats, product: Floats, size: int) -> None:
+    """Write the matrix times the vector into `product`."""
     for row in range(np.uint64(size)):
         product[row] = 0.0
     tile = 0
@@ -120,10 +125,10 @@ def multiply(matrix: Floats, vector: Floats, product: Floats, size: int) -> None
 
 
 @inlined
-def revise(matrix: Floats, less: Floats, growth: Floats, size: int) -> None:
-    """Entry (i, j) loses less[i] * less[j], and then grows by the share growth[i] * growth[j]."""
+def downdate_and_discount(matrix: Floats, less: Floats, growth: Floats, size: int) -> None:
+    """Subtract less[i] * less[j] from each entry (i, j), and then multiply it by 1 + growth[i] * growth[j]."""
     tile = 0
     for row in range(0, size, SIDE):
         for column in range(0, row + SIDE, SIDE):
-            _revise_tile(matrix, less, growth, tile, row, column)
+            _downdate_tile(matrix, less, growth, tile, row, column)
             tile += AREA

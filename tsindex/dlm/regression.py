@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tsindex.arrays import Floats
+from tsindex.dlm.compiling import kernel
+from tsindex.dlm.filter import dot, log_density, state_variance, update, update_variance
+from tsindex.dlm.tiles import cell_of, padded, set_diagonals
 from tsindex.errors import InputError
-from tsindex.forecasting.adaptive.dlm import dot, leverage, log_density, next_variance, update
-from tsindex.forecasting.adaptive.jit import kernel
-from tsindex.forecasting.adaptive.tiles import cell_of, padded, set_diagonals
 
 CHUNK_CELLS = 200_000_000
 
@@ -70,12 +70,12 @@ def _filter(
     mean, size = result.coefficients, len(gain)
     for step in range(span[0], span[1]):
         centre = dot(rows[step], mean, size)
-        q = leverage(covariance, rows[step], gain, size) + 1
+        q = state_variance(covariance, rows[step], gain, size) + 1
         error, squared_scale = target[step] - centre, variance * q
-        surprise = error * error / squared_scale
+        z2 = error * error / squared_scale
         result.centre[step], result.squared_scale[step], result.dof[step] = centre, squared_scale, dof
-        result.scores[step] = log_density(surprise, squared_scale, dof)
+        result.scores[step] = log_density(z2, squared_scale, dof)
         if not np.isnan(error):
             update(mean, covariance, gain, growth, error, q, size)
-            variance, dof = next_variance(variance, dof, surprise, variance_discount)
+            variance, dof = update_variance(variance, dof, z2, variance_discount)
     return variance, dof

@@ -1,0 +1,1 @@
+"""Dynamic linear models on arrays."""
