@@ -2,7 +2,8 @@
 -- is why each statement tolerates an object that exists. A change to an existing table also needs its ALTER TABLE in
 -- the newest folder of migrations/.
 
-COMMENT ON SCHEMA tsindex IS 'Exact DTW search and Bayesian network forecasts over tables. Names that begin with _ are internal.';
+COMMENT ON SCHEMA tsindex IS
+    'Exact DTW search and Bayesian network forecasts over tables. Names that begin with _ are internal.';
 
 CREATE OR REPLACE FUNCTION tsindex.format_version() RETURNS integer
 LANGUAGE sql IMMUTABLE RETURN 2;

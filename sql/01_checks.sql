@@ -7,11 +7,13 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._fail IS 'Raises an error with a SQLSTATE and a hint.';
 
-CREATE OR REPLACE FUNCTION tsindex._check_limit(what text, got numeric, most numeric, hint text DEFAULT 'use a smaller one') RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_limit(what text, got numeric, most numeric,
+                                                hint text DEFAULT 'use a smaller one') RETURNS void
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 BEGIN
     IF got > most THEN
-        PERFORM tsindex._fail('54000', format('%s is %s, above the limit of %s', what, to_char(got, 'FM9,999,999,999,999,999,999'),
+        PERFORM tsindex._fail('54000', format('%s is %s, above the limit of %s', what,
+                                              to_char(got, 'FM9,999,999,999,999,999,999'),
                                               to_char(most, 'FM9,999,999,999')), hint);
     END IF;
 END $$;
@@ -19,7 +21,8 @@ COMMENT ON FUNCTION tsindex._check_limit IS 'Refuses a size past its limit.';
 
 CREATE OR REPLACE FUNCTION tsindex._check_choice(setting text, value text, choices text[]) RETURNS void
 LANGUAGE sql AS $$
-    SELECT tsindex._fail('22023', format('unknown %s "%s"', setting, value), 'use one of ' || array_to_string(choices, ', '))
+    SELECT tsindex._fail('22023', format('unknown %s "%s"', setting, value),
+                         'use one of ' || array_to_string(choices, ', '))
     WHERE (value = ANY (choices)) IS NOT TRUE
 $$;
 COMMENT ON FUNCTION tsindex._check_choice IS 'Refuses a value that is not among the choices.';

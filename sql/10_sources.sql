@@ -1,20 +1,25 @@
 -- How a user's table is read: its keys as text, its times as ticks and its channels as float8.
 --
--- A tick is a microsecond since 1970 for dates and timestamps, and the whole part of a numeric time.
+-- A tick is a microsecond since 1970 for dates and timestamps, and the whole part of a numeric time. The functions here
+-- return pieces of SQL, from which the triggers, the PL/pgSQL search and the Python package build their statements. In
+-- those pieces, t is a row of the table, and r is a range of ticks in one series: (key, start, stop).
 
 CREATE OR REPLACE FUNCTION tsindex._column_type(relation regclass, column_name text) RETURNS regtype
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    type oid := (SELECT atttypid FROM pg_attribute
-                 WHERE attrelid = relation AND attname = column_name::name AND attnum > 0 AND NOT attisdropped LIMIT 1);
+    type oid;
     base oid;
+    is_virtual boolean;
 BEGIN
+    SELECT atttypid, attgenerated = 'v' INTO type, is_virtual FROM pg_attribute
+    WHERE attrelid = relation AND attname = column_name::name AND attnum > 0 AND NOT attisdropped;
     IF type IS NULL THEN
         PERFORM tsindex._fail('42703', format('table %s has no column "%s"', relation, column_name),
             (SELECT concat('its columns are ', string_agg(attname, ', ' ORDER BY attnum)) FROM pg_attribute
              WHERE attrelid = relation AND attnum BETWEEN 1 AND 40 AND NOT attisdropped));
-    ELSIF EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND attname = column_name::name AND attgenerated = 'v') THEN
-        PERFORM tsindex._fail('42804', format('column "%s" is virtual, so its changes cannot be followed', column_name), 'make it STORED');
+    ELSIF is_virtual THEN
+        PERFORM tsindex._fail('42804', format('column "%s" is virtual, so its changes cannot be followed', column_name),
+                              'make it STORED');
     END IF;
     LOOP
         SELECT typbasetype INTO base FROM pg_type WHERE oid = type;
@@ -29,21 +34,38 @@ CREATE OR REPLACE FUNCTION tsindex._float_text(number anyelement) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE SET extra_float_digits = 1 AS $$ SELECT (number + 0::float4)::text $$;
 COMMENT ON FUNCTION tsindex._float_text IS 'A float with all its digits, and zero without a sign.';
 
+CREATE OR REPLACE FUNCTION tsindex._as_float(value text, type regtype) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN format(CASE type
+    WHEN 'bool'::regtype THEN '%s::int::float8'
+    -- A cast raises an error for a numeric that float8 cannot hold, and one such row would stop every search.
+    WHEN 'numeric'::regtype THEN 'CASE WHEN abs(%1$s) < 1e-323 THEN 0 WHEN abs(%1$s) <= 1.7976931348623157e308'
+                                 ' THEN %1$s::float8 ELSE sign(%1$s)::float8 * ''Infinity''::float8 END'
+    ELSE '%s::float8' END, value);
+COMMENT ON FUNCTION tsindex._as_float IS
+    'SQL for a number as float8. One that is too large becomes infinite, and one that is too small becomes zero.';
+
 CREATE OR REPLACE FUNCTION tsindex._describe_key(relation regclass, series text[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    name text; type regtype; type_name text; kind text; part text;
-    kinds text[] := '{}'; types text[] := '{}'; columns text[] := '{}'; texts text[] := '{}'; tests text[] := '{}';
-    present text[] := '{true}';
+    name text; type regtype; type_name text; kind text; equals text; given text;
+    kinds text[] := '{}'; types text[] := '{}'; columns text[] := '{}'; texts text[] := '{}';
+    operators text[] := '{}'; comparisons text[] := '{}'; present text[] := '{true}';
 BEGIN
     FOREACH name IN ARRAY series LOOP
         type := tsindex._column_type(relation, name);
         type_name := format_type(type, -1);
-        SELECT CASE WHEN typname IN ('int2', 'int4', 'int8') THEN 'integer'
+        SELECT CASE WHEN typtype = 'e' THEN 'text'
+                    WHEN typtype <> 'b' THEN NULL
+                    WHEN typname IN ('int2', 'int4', 'int8') THEN 'integer'
                     WHEN typname IN ('float4', 'float8') THEN 'float'
-                    WHEN typname IN ('text', 'varchar', 'bpchar', 'name', 'macaddr', 'inet') OR typtype = 'e' THEN 'text'
-                    WHEN typname IN ('numeric', 'uuid', 'bool', 'date', 'timestamp', 'timestamptz', 'citext') THEN typname
-               END INTO kind FROM pg_type WHERE oid = type;
+                    WHEN typname IN ('text', 'varchar', 'bpchar', 'name', 'macaddr', 'inet') THEN 'text'
+                    WHEN typname IN ('numeric', 'uuid', 'bool', 'date', 'timestamp', 'timestamptz', 'citext')
+                        THEN typname END,
+               -- Where the search path lacks citext's schema, a bare = would silently compare as text.
+               CASE WHEN typname = 'citext' AND typtype = 'b' THEN format('OPERATOR(%s.=)', typnamespace::regnamespace)
+                    ELSE 'OPERATOR(pg_catalog.=)' END
+        INTO kind, equals FROM pg_type WHERE oid = type;
         IF kind IS NULL OR EXISTS (SELECT FROM pg_attribute JOIN pg_collation c ON c.oid = attcollation
                                    WHERE attrelid = relation AND attname = name AND NOT collisdeterministic) THEN
             PERFORM tsindex._fail('42804', format('column "%s" of type %s cannot name a series', name, type),
@@ -53,27 +75,32 @@ BEGIN
         texts := texts || format(CASE kind
             WHEN 'numeric' THEN 'trim_scale(t.%I)::text'
             WHEN 'float' THEN 'tsindex._float_text(t.%I)'
-            WHEN 'citext' THEN 'lower(t.%I::text)'
+            WHEN 'citext' THEN 'pg_catalog.lower(t.%I::text COLLATE pg_catalog."default")'
             WHEN 'date' THEN '(to_jsonb(t.%I) ->> 0)'
             WHEN 'timestamp' THEN '(to_jsonb(t.%I) ->> 0)'
             WHEN 'timestamptz' THEN '((to_jsonb(t.%I AT TIME ZONE ''UTC'') ->> 0) || ''Z'')'
             ELSE 't.%I::text' END, name);
-        part := CASE cardinality(series) WHEN 1 THEN 'r.key' ELSE format('(r.key::jsonb ->> %s)', cardinality(kinds)) END;
-        tests := tests || format('t.%I = %s::%s', name, part, type_name);
+        -- The cast is for a domain over an enum, which has no operators of its own.
+        operators := operators || format('t.%I::%s %s', name, type_name, equals);
+        given := CASE cardinality(series) WHEN 1 THEN 'r.key'
+                      ELSE format('(r.key::jsonb ->> %s)', cardinality(kinds)) END;
+        comparisons := comparisons || format('%s %s::%s', operators[cardinality(operators)], given, type_name);
         columns := columns || format('t.%I', name);
-        present := present || format(CASE WHEN kind IN ('float', 'numeric') THEN 't.%I <> ''NaN'''
-            WHEN kind IN ('date', 'timestamp', 'timestamptz') THEN 't.%1$I >= ''0001-01-01 00:00Z'' AND t.%1$I < ''10000-01-01 00:00Z'''
+        present := present || format(CASE
+            WHEN kind IN ('float', 'numeric') THEN 't.%I <> ''NaN'''
+            WHEN kind IN ('date', 'timestamp', 'timestamptz')
+                THEN 't.%1$I >= ''0001-01-01 00:00Z'' AND t.%1$I < ''10000-01-01 00:00Z'''
             ELSE 't.%I IS NOT NULL' END, name);
         kinds := kinds || kind;
         types := types || type_name;
     END LOOP;
     RETURN jsonb_build_object(
-        'key_kinds', kinds, 'key_types', types,
+        'key_kinds', kinds, 'key_types', types, 'key_equals', operators,
         'key', CASE cardinality(series) WHEN 0 THEN '''''::text' WHEN 1 THEN texts[1]
                     ELSE format('to_jsonb(ARRAY[%s])::text', array_to_string(texts, ', ')) END,
         'grouping', coalesce(nullif(array_to_string(columns, ', '), ''), '()'),
         'has_key', array_to_string(present, ' AND '),
-        'is_key', coalesce(nullif(array_to_string(tests, ' AND '), ''), 'true'));
+        'is_key', coalesce(nullif(array_to_string(comparisons, ' AND '), ''), 'true'));
 END $$;
 COMMENT ON FUNCTION tsindex._describe_key IS 'SQL for the key of a row t, as text, and for finding the rows of r.key.';
 
@@ -91,68 +118,88 @@ DECLARE
     kind text := (SELECT CASE WHEN typname IN ('int2', 'int4', 'int8') THEN 'integer'
                               WHEN typname IN ('float4', 'float8') THEN 'float'
                               WHEN typname IN ('numeric', 'date', 'timestamp', 'timestamptz') THEN typname END
-                  FROM pg_type WHERE oid = type);
-    clock text := CASE kind WHEN 'timestamptz' THEN 'timestamptz' WHEN 'timestamp' THEN 'timestamp' WHEN 'date' THEN 'timestamp' END;
-    tick text; rough text;
+                  FROM pg_type WHERE oid = type AND typtype = 'b');
+    -- The templates take a time as %1$s. The rough tick also takes the sign of its margin.
+    tick text; rough_tick text; margin integer := 0; bytes text; in_range text;
+    has_time text := '%1$s BETWEEN -4000000000000000000 AND 4000000000000000000';
+    epoch text;
 BEGIN
     IF kind IS NULL THEN
         PERFORM tsindex._fail('42804', format('time column "%s" is of type %s', time_column, type),
                               'use a timestamp, a date or a number');
-    END IF;
-    tick := CASE WHEN clock IS NOT NULL THEN '(extract(epoch FROM %s) * 1000000)::int8'
-                 WHEN kind = 'integer' THEN '%s::int8' ELSE 'floor(%s::float8)::int8' END;
-    -- Bounds only need to hold the time, and float8 is far quicker than numeric. It is off by under 64 microseconds.
-    rough := CASE WHEN clock IS NOT NULL THEN '((date_part(''epoch'', %s) * 1000000)::int8 %s 64)' ELSE tick END;
-    RETURN jsonb_build_object(
-        'time_kind', kind, 'time_type', format_type(type, -1), 'time', value,
-        'tick', format(tick, value),
-        -- How far a fractional time over a step may be off, as a share of itself.
-        'time_error', CASE type WHEN 'float4'::regtype THEN 6e-8 ELSE 4e-16 END,
-        'tick_below', format(rough, value, '-'), 'tick_margin', CASE WHEN clock IS NOT NULL THEN 64 ELSE 0 END,
-        'first_tick', format(rough, format('min(%s)', value), '-'), 'last_tick', format(rough, format('max(%s)', value), '+'),
-        'time_bytes', format(CASE WHEN clock IS NOT NULL THEN '%2$s_send(%1$s::%2$s)'
-                                  WHEN kind = 'integer' THEN 'int8send(%1$s)' ELSE 'float8send(%1$s)' END, value, clock),
-        -- Leaves out NULL, NaN and infinite times.
-        'has_time', format(CASE WHEN clock IS NOT NULL THEN '%1$s >= ''0001-01-01 00:00Z'' AND %1$s < ''10000-01-01 00:00Z'''
-                                ELSE '%1$s BETWEEN -4000000000000000000 AND 4000000000000000000' END, value),
+    ELSIF kind = 'integer' THEN
+        tick := '%1$s::int8';
+        bytes := 'int8send(%1$s)';
+        in_range := '%1$s >= r.start AND %1$s < r.stop';
+    ELSIF kind IN ('float', 'numeric') THEN
+        tick := format('floor(%s)::int8', tsindex._as_float('%1$s', type));
+        bytes := format('float8send(%s)', tsindex._as_float('%1$s', type));
         -- A fractional time is rounded on its way to a tick, so its range is read with some room.
-        'in_range', format(CASE WHEN clock IS NOT NULL
-            THEN '%1$s >= %2$s ''epoch'' + tsindex._from_tick(r.start) AND %1$s < %2$s ''epoch'' + tsindex._from_tick(r.stop)'
-            WHEN kind = 'integer' THEN '%1$s >= r.start AND %1$s < r.stop'
-            ELSE '%1$s BETWEEN r.start - 1 - (abs(r.start) >> 50) AND r.stop + (abs(r.stop) >> 50)' END, value, clock));
+        in_range := '%1$s BETWEEN r.start - 1 - (abs(r.start) >> 50) AND r.stop + (abs(r.stop) >> 50)';
+    ELSE
+        tick := '(extract(epoch FROM %1$s) * 1000000)::int8';
+        -- Bounds need only contain the time. float8 is far quicker than numeric, and off by under 64 microseconds.
+        margin := 64;
+        rough_tick := '((date_part(''epoch'', %1$s) * 1000000)::int8 %2$s 64)';
+        bytes := CASE kind WHEN 'timestamptz' THEN 'timestamptz_send(%1$s)' ELSE 'timestamp_send(%1$s::timestamp)' END;
+        has_time := '%1$s >= ''0001-01-01 00:00Z'' AND %1$s < ''10000-01-01 00:00Z''';
+        -- The bounds are immutable, so that the planner can prune partitions when the range is a constant.
+        epoch := CASE kind WHEN 'timestamptz' THEN '((timestamp ''epoch'' + %s) AT TIME ZONE interval ''0'')'
+                      ELSE '(timestamp ''epoch'' + %s)' END;
+        in_range := format('%%1$s >= %s AND %%1$s < %s', format(epoch, 'tsindex._from_tick(r.start)'),
+                           format(epoch, 'tsindex._from_tick(r.stop)'));
+    END IF;
+    rough_tick := coalesce(rough_tick, tick);
+    RETURN jsonb_build_object(
+        'time_kind', kind, 'time_type', format_type(type, -1), 'time', value, 'tick', format(tick, value),
+        -- How far a fractional time divided by a step may be off, as a share of itself.
+        'time_error', CASE type WHEN 'float4'::regtype THEN 6e-8 ELSE 4e-16 END,
+        'tick_below', format(rough_tick, value, '-'), 'tick_margin', margin,
+        'first_tick', format(rough_tick, format('min(%s)', value), '-'),
+        'last_tick', format(rough_tick, format('max(%s)', value), '+'),
+        'time_bytes', format(bytes, value),
+        -- This leaves out NULL, NaN and infinite times.
+        'has_time', format(has_time, value),
+        'in_range', format(in_range, value));
 END $$;
-COMMENT ON FUNCTION tsindex._describe_time IS 'SQL for the time of a row t, and for the ticks from r.start up to r.stop.';
+COMMENT ON FUNCTION tsindex._describe_time IS
+    'SQL for the time of a row t, and for the ticks from r.start up to r.stop.';
 
 CREATE OR REPLACE FUNCTION tsindex._shaped(readings anyarray, width integer) RETURNS anyarray
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
-    IF cardinality(readings) > 0 AND (array_length(readings, 2) IS DISTINCT FROM width OR array_ndims(readings) > 2) THEN
-        PERFORM tsindex._fail('22023', format('expected arrays of [length%s], got one of %s', ', ' || width, array_dims(readings)),
-                              'the first row that the table had when the index was created sets the shape');
+    IF cardinality(readings) > 0 AND (array_length(readings, 2) IS DISTINCT FROM width OR array_ndims(readings) > 2)
+    THEN
+        PERFORM tsindex._fail('22023',
+            format('expected arrays of [length%s], got one of %s', ', ' || width, array_dims(readings)),
+            'the first row that the table had when the index was created sets the shape');
     END IF;
     RETURN readings;
 END $$;
 COMMENT ON FUNCTION tsindex._shaped IS 'An array, once it is known to have this many channels.';
 
 CREATE OR REPLACE FUNCTION tsindex._describe(relation regclass, series text[], time_column text, columns text[],
-                                  width integer DEFAULT NULL) RETURNS jsonb
+                                             width integer DEFAULT NULL) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     numbers constant regtype[] := '{int2, int4, int8, float4, float8, numeric}';
-    name text; type regtype; channels text[] := '{}'; arrays text[] := '{}'; rows_from text := format('%s t', relation);
+    name text; type regtype; element regtype;
+    channels text[] := '{}'; arrays text[] := '{}'; rows_from text := format('%s t', relation);
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_class WHERE oid = relation) THEN
         PERFORM tsindex._fail('42P01', 'the table has been dropped', 'drop what was declared over it');
     END IF;
     FOREACH name IN ARRAY columns LOOP
         type := tsindex._column_type(relation, name);
-        IF time_column IS NOT NULL AND type = ANY (numbers) THEN
-            channels := channels || format('t.%I::float8', name);
-        ELSIF time_column IS NOT NULL AND type = 'bool'::regtype THEN
-            channels := channels || format('t.%I::int::float8', name);
-        ELSIF time_column IS NULL AND (SELECT typelem::regtype FROM pg_type WHERE oid = type) = ANY (numbers) THEN
-            arrays := arrays || CASE WHEN width IS NULL THEN ARRAY[format('tsindex._shaped(t.%I, NULL)', name)] ELSE
-                ARRAY(SELECT format('(tsindex._shaped(t.%I, %s))[:][%3$s:%3$s]', name, width, c) FROM generate_series(1, width) c) END;
+        element := (SELECT typelem FROM pg_type WHERE oid = type);
+        IF time_column IS NOT NULL AND (type = ANY (numbers) OR type = 'bool'::regtype) THEN
+            channels := channels || tsindex._as_float(format('t.%I', name), type);
+        ELSIF time_column IS NULL AND element = ANY (numbers) THEN
+            FOR place IN 1 .. coalesce(width, 1) LOOP
+                arrays := arrays || CASE WHEN width IS NULL THEN format('tsindex._shaped(t.%I, NULL)', name)
+                                         ELSE format('(tsindex._shaped(t.%I, %s))[:][%3$s:%3$s]', name, width, place) END;
+                channels := channels || tsindex._as_float('a.c' || cardinality(arrays), element);
+            END LOOP;
         ELSIF type = ANY (numbers) THEN
             PERFORM tsindex._fail('22023', 'no time column is given', 'only a table with one array a row needs none');
         ELSE
@@ -161,35 +208,38 @@ BEGIN
         END IF;
     END LOOP;
     IF arrays <> '{}' THEN
-        SELECT array_agg(format('a.c%s::float8', c)),
-               format('%s CROSS JOIN LATERAL unnest(%s) WITH ORDINALITY a(%s, place)',
-                      rows_from, array_to_string(arrays, ', '), string_agg('c' || c, ', '))
-        INTO channels, rows_from FROM generate_series(1, cardinality(arrays)) c;
+        rows_from := format('%s CROSS JOIN LATERAL unnest(%s) WITH ORDINALITY a(%s, place)',
+                            rows_from, array_to_string(arrays, ', '),
+                            (SELECT string_agg('c' || c, ', ') FROM generate_series(1, cardinality(arrays)) c));
     END IF;
     RETURN tsindex._describe_key(relation, series) || tsindex._describe_time(relation, time_column)
         || jsonb_build_object('table', relation::text, 'rows', rows_from, 'channels', channels);
 END $$;
 COMMENT ON FUNCTION tsindex._describe IS
-    'Checks the columns and gives the pieces of SQL that read them. With no time column they are arrays, of [length, width] if width is given.';
+    'Checks the columns, and gives the pieces of SQL that read them. With no time column they are arrays, '
+    'of [length, width] if width is given.';
 
 CREATE OR REPLACE FUNCTION tsindex._ticks(setting text, length text, time_kind text) RETURNS float8
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    timed constant boolean := time_kind IN ('date', 'timestamp', 'timestamptz');
+    has_clock constant boolean := time_kind IN ('date', 'timestamp', 'timestamptz');
     ticks float8;
 BEGIN
     BEGIN
-        IF NOT timed OR length ~* '^inf' THEN
+        IF NOT has_clock OR length ~* '^inf' THEN
             ticks := length::float8;
-        ELSIF length ~ '[[:alpha:]:]' AND extract(month FROM length::interval) = 0 AND extract(year FROM length::interval) = 0 THEN
+        ELSIF length ~ '[[:alpha:]:]' AND extract(month FROM length::interval) = 0
+              AND extract(year FROM length::interval) = 0 THEN
             ticks := extract(epoch FROM length::interval) * 1000000;
         END IF;
     EXCEPTION WHEN data_exception THEN
     END;
     IF ticks IS NULL OR ticks <= 0 OR ticks = 'NaN' THEN
-        PERFORM tsindex._fail('22023', format('%s must be a positive %s, got "%s"', setting,
-                                              CASE WHEN timed THEN 'length of time' ELSE 'number' END, length),
-            CASE WHEN timed THEN 'give a unit, as in "5 min"; only a model''s step may be in months' ELSE 'the time column holds numbers' END);
+        PERFORM tsindex._fail('22023',
+            format('%s must be a positive %s, got "%s"', setting,
+                   CASE WHEN has_clock THEN 'length of time' ELSE 'number' END, length),
+            CASE WHEN has_clock THEN 'give a unit, as in "5 min"; only a model''s step may be in months'
+                 ELSE 'the time column holds numbers' END);
     END IF;
     RETURN ticks;
 END $$;
@@ -201,4 +251,5 @@ BEGIN
     RETURN QUERY EXECUTE statement USING arguments[1], arguments[2], arguments[3], arguments[4];
 END $$;
 COMMENT ON FUNCTION tsindex._look_up IS
-    'Runs a query of ranges as the caller, without JIT. The planner cannot see how few rows they hold, and would compile for half a second.';
+    'Runs a query of ranges as the caller, without JIT. The planner cannot see how few rows they hold, '
+    'and would compile for half a second.';

@@ -30,14 +30,19 @@ BEGIN
         EXECUTE format('SELECT FROM ONLY %s LIMIT 0', name);
     END LOOP;
 END $$;
-COMMENT ON FUNCTION tsindex._hold IS 'Keeps a table from being altered, renamed or truncated until the transaction ends, as reading it does.';
+COMMENT ON FUNCTION tsindex._hold IS
+    'Keeps a table from being altered, renamed or truncated until the transaction ends, as reading it does.';
 
 CREATE OR REPLACE FUNCTION tsindex._lock(relations regclass[], mode text, attempts integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
 BEGIN
-    -- Parents first, as writers take them.
-    relations := ARRAY(SELECT r FROM unnest(relations) r ORDER BY (SELECT count(*) FROM pg_partition_ancestors(r)), r);
-    -- Writers queue behind a waiting lock, so each wait is short. Later ones last long enough to cancel an autovacuum.
+    -- Parents come first, as writers take them. A foreign table cannot be locked, and has no triggers of ours.
+    relations := ARRAY(SELECT oid FROM pg_class WHERE oid = ANY (relations) AND relkind IN ('r', 'p')
+                       ORDER BY (SELECT count(*) FROM pg_partition_ancestors(oid)), oid);
+    IF relations = '{}' THEN
+        RETURN;
+    END IF;
+    -- Writers queue behind a waiting lock, so each wait is short. Every twelfth is long enough to cancel an autovacuum.
     FOR attempt IN 1 .. attempts LOOP
         BEGIN
             PERFORM set_config('lock_timeout', CASE WHEN attempt % 12 = 0 THEN '1200' ELSE '50' END, true);
@@ -52,28 +57,77 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._lock IS 'Locks tables without holding up writers while it waits.';
 
+-- The planner finds partitions in the latest catalog, whatever the snapshot, and so must this. It is volatile so that
+-- it takes a new snapshot under READ COMMITTED.
+CREATE OR REPLACE FUNCTION tsindex._latest_partitions(relation regclass) RETURNS regclass[]
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    partitions regclass[];
+BEGIN
+    IF current_setting('transaction_isolation') NOT IN ('repeatable read', 'serializable') THEN
+        RETURN ARRAY(WITH RECURSIVE tree (member) AS (
+                         SELECT relation::oid
+                         UNION ALL
+                         SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = member WHERE NOT inhdetachpending)
+                     SELECT member FROM tree);
+    END IF;
+    -- Only pg_partition_tree sees past an older snapshot. It locks every partition, which would fill the server's lock
+    -- table, so the block is rolled back to release the locks at once.
+    BEGIN
+        partitions := ARRAY(SELECT relid FROM pg_partition_tree(relation));
+        RAISE SQLSTATE 'TS001';
+    EXCEPTION WHEN SQLSTATE 'TS001' THEN
+        RETURN partitions;
+    END;
+END $$;
+COMMENT ON FUNCTION tsindex._latest_partitions IS 'A partitioned table and its partitions. It keeps no lock on them.';
+
 CREATE OR REPLACE FUNCTION tsindex._tree(relation regclass) RETURNS regclass[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    is_readable boolean;
 BEGIN
-    -- pg_partition_tree locks the partitions but not their table. Whatever drops or truncates them locks that first.
-    IF EXISTS (SELECT FROM pg_class WHERE oid = relation AND relkind = 'p'
-               AND has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(relation, 'SELECT')) THEN
+    SELECT has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(relation, 'SELECT')
+    INTO is_readable FROM pg_class WHERE oid = relation AND relkind = 'p';
+    IF NOT FOUND THEN
+        RETURN ARRAY[relation];
+    ELSIF is_readable THEN
+        -- Whatever drops or detaches a partition locks the table first, so doing the same avoids deadlocks.
         PERFORM tsindex._hold(relation);
     END IF;
-    RETURN ARRAY(SELECT relation UNION SELECT relid FROM pg_partition_tree(relation));
+    RETURN ARRAY(SELECT relation UNION SELECT unnest(tsindex._latest_partitions(relation)));
 END $$;
-COMMENT ON FUNCTION tsindex._tree IS 'A table and its partitions, which stay locked against change.';
+COMMENT ON FUNCTION tsindex._tree IS 'A table and its partitions, at every level.';
 
 CREATE OR REPLACE FUNCTION tsindex._family(relation regclass) RETURNS regclass[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN ARRAY(SELECT unnest(tsindex._tree(relation)) UNION SELECT relid FROM pg_partition_ancestors(relation) ORDER BY 1);
+    RETURN ARRAY(SELECT unnest(tsindex._tree(relation))
+                 UNION SELECT relid FROM pg_partition_ancestors(relation) ORDER BY 1);
 END $$;
-COMMENT ON FUNCTION tsindex._family IS 'Every table through which a statement can write rows of this one.';
+COMMENT ON FUNCTION tsindex._family IS
+    'A table with its partitions and its ancestors: every table through which a statement can write its rows.';
 
-CREATE OR REPLACE FUNCTION tsindex._has_heirs(relation regclass) RETURNS boolean
+CREATE OR REPLACE FUNCTION tsindex._has_children(relation regclass) RETURNS boolean
 LANGUAGE sql STABLE RETURN EXISTS (SELECT FROM pg_inherits WHERE inhparent = relation);
-COMMENT ON FUNCTION tsindex._has_heirs IS 'Whether another table inherits from this one.';
+COMMENT ON FUNCTION tsindex._has_children IS 'Whether another table inherits from this one.';
+
+CREATE OR REPLACE FUNCTION tsindex._foreign_children() RETURNS TABLE (ancestor regclass, child regclass)
+LANGUAGE sql STABLE BEGIN ATOMIC
+    WITH RECURSIVE above (ancestor, child) AS (
+        SELECT inhparent, inhrelid FROM pg_foreign_table JOIN pg_inherits ON inhrelid = ftrelid
+        UNION
+        SELECT inhparent, above.child FROM above JOIN pg_inherits ON inhrelid = above.ancestor)
+    SELECT above.ancestor::regclass, above.child::regclass FROM above;
+END;
+COMMENT ON FUNCTION tsindex._foreign_children IS
+    'Each foreign table that is a partition or a child, with each table above it.';
+
+CREATE OR REPLACE FUNCTION tsindex._holds_no_rows(relation regclass) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM pg_class
+               WHERE oid = relation AND (relkind = 'p' OR relkind = 'r' AND pg_relation_size(relation) = 0));
+COMMENT ON FUNCTION tsindex._holds_no_rows IS 'Whether a table''s own storage is empty, for every snapshot.';
 
 CREATE OR REPLACE FUNCTION tsindex._table_bytes(relation regclass) RETURNS bigint
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -81,23 +135,6 @@ BEGIN
     RETURN (SELECT sum(pg_table_size(relid)) FROM unnest(tsindex._tree(relation)) relid);
 END $$;
 COMMENT ON FUNCTION tsindex._table_bytes IS 'The size of a table and its partitions.';
-
-CREATE OR REPLACE FUNCTION tsindex._lacking_btree(relation regclass, series text[], time_column text) RETURNS SETOF regclass
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN QUERY
-    SELECT c.oid::regclass FROM pg_class c
-    WHERE c.oid IN (SELECT unnest(tsindex._tree(relation))) AND c.relkind IN ('r', 'v', 'm', 'f')
-      AND NOT EXISTS (
-        SELECT FROM pg_index i JOIN pg_class ic ON ic.oid = i.indexrelid JOIN pg_am am ON am.oid = ic.relam,
-        LATERAL (SELECT array_agg(CASE WHEN a.attcollation = i.indcollation[k] THEN a.attname::text END ORDER BY k) AS names
-                 FROM generate_series(0, i.indnkeyatts - 1) k
-                 LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = i.indkey[k]) keys
-        WHERE i.indrelid = c.oid AND i.indisvalid AND i.indpred IS NULL AND am.amname = 'btree'
-          AND names[1:cardinality(series)] @> series
-          AND (time_column IS NULL OR names[cardinality(series) + 1] = time_column));
-END $$;
-COMMENT ON FUNCTION tsindex._lacking_btree IS 'The table, or those of its partitions, with no B-tree on (series, time).';
 
 CREATE OR REPLACE FUNCTION tsindex._may_select_each(relation regclass, columns name[]) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -107,8 +144,10 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._may_select_each IS 'Whether the current role has SELECT on each of these columns.';
 
--- With no SET clause, it becomes part of the query that calls it.
+-- With no SET clause, this is inlined into the query that calls it.
 CREATE OR REPLACE FUNCTION tsindex._may_select(schema oid, relation regclass, columns name[]) RETURNS boolean
 LANGUAGE sql STABLE
-RETURN has_schema_privilege(schema, 'USAGE') AND (has_table_privilege(relation, 'SELECT') OR tsindex._may_select_each(relation, columns));
-COMMENT ON FUNCTION tsindex._may_select IS 'Whether the current role has the privileges to select these columns. NULL if the table is gone.';
+RETURN has_schema_privilege(schema, 'USAGE')
+   AND (has_table_privilege(relation, 'SELECT') OR tsindex._may_select_each(relation, columns));
+COMMENT ON FUNCTION tsindex._may_select IS
+    'Whether the current role has the privileges to select these columns. NULL if the table is gone.';

@@ -1,5 +1,8 @@
--- Change capture. Every index and model has a watch; the watches over the same table, key and time share one set of
--- triggers, which append the stretches that each statement touched to a change table.
+-- The log of changes to users' tables.
+--
+-- A watch is the subscription of one index or model to a table. A source is a table with its series and time columns.
+-- The watches of one source share its triggers, which append the ranges of ticks that each statement touched to the
+-- change table. A refresh claims those rows.
 
 CREATE TABLE IF NOT EXISTS tsindex._sources (
     id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -7,10 +10,12 @@ CREATE TABLE IF NOT EXISTS tsindex._sources (
     series text[] NOT NULL,
     time_column text,
     watches integer[] NOT NULL,
-    types regtype[]
+    types regtype[],
+    format integer NOT NULL DEFAULT 1
 );
 CREATE UNIQUE INDEX IF NOT EXISTS _sources_columns ON tsindex._sources (relation, series, coalesce(time_column, ''));
-COMMENT ON TABLE tsindex._sources IS 'Tables that carry triggers, with the watches and the column types for which those were written.';
+COMMENT ON TABLE tsindex._sources IS
+    'The tables that carry triggers, with the watches, column types and format for which those were written.';
 
 CREATE TABLE IF NOT EXISTS tsindex._watches (
     id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -26,44 +31,56 @@ CREATE TABLE IF NOT EXISTS tsindex._watches (
 );
 COMMENT ON TABLE tsindex._watches IS
     'What each index and model reads, and the state of its table and partitions at its last refresh.';
-COMMENT ON COLUMN tsindex._watches.used IS 'The series, time and other columns together. Like the names of the triggers, it is kept ready for each search.';
+COMMENT ON COLUMN tsindex._watches.used IS
+    'The series, time and other columns together. Like the names of the triggers, it is kept ready for each search.';
 
--- No unique key and no foreign key, so writers never wait. Vacuum may not shrink it, since that locks it.
+-- It has no unique key, so writers never wait for each other. Vacuum may not shrink it, since that locks it.
 CREATE TABLE IF NOT EXISTS tsindex._changes (
     watch integer NOT NULL,
     token bigint NOT NULL,
     changed_at timestamptz NOT NULL DEFAULT statement_timestamp(),
     keys text[] COLLATE "C",
     starts bigint[],
-    lengths bigint[]
+    lengths bigint[],
+    is_insert boolean NOT NULL DEFAULT false
 ) WITH (vacuum_truncate = false, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 ALTER TABLE tsindex._changes REPLICA IDENTITY FULL,
     ALTER keys SET STORAGE EXTERNAL, ALTER starts SET STORAGE EXTERNAL, ALTER lengths SET STORAGE EXTERNAL;
 CREATE INDEX IF NOT EXISTS _changes_watch ON tsindex._changes (watch);
 COMMENT ON TABLE tsindex._changes IS
-    'For each statement not yet refreshed, a random token and the ticks that it touched. One length may serve all keys. No keys means everything.';
+    'For each statement not yet refreshed, a random token and the ticks that it touched. One length may serve all '
+    'keys. A row with no keys means that everything changed.';
 
-CREATE OR REPLACE FUNCTION tsindex._stretches(keys text[], starts bigint[], lengths bigint[]) RETURNS TABLE (key text, start bigint, stop bigint)
+CREATE OR REPLACE FUNCTION tsindex._stretches(keys text[], starts bigint[], lengths bigint[])
+RETURNS TABLE (key text, start bigint, stop bigint)
 LANGUAGE sql IMMUTABLE BEGIN ATOMIC
-    SELECT k, min(s), max(s + coalesce(l, lengths[1])) FROM unnest(keys, starts, lengths) c(k, s, l) WHERE k IS NOT NULL GROUP BY k;
+    SELECT k, min(s), max(s + coalesce(l, lengths[1])) FROM unnest(keys, starts, lengths) c(k, s, l)
+    WHERE k IS NOT NULL GROUP BY k;
 END;
 COMMENT ON FUNCTION tsindex._stretches IS 'The ticks that one change spans in each of its series.';
 
 CREATE OR REPLACE VIEW tsindex._readable_watches WITH (security_barrier) AS
 SELECT * FROM tsindex._watches
-WHERE tsindex._may_select((SELECT relnamespace FROM pg_class WHERE oid = relation LIMIT 1), relation, used) AND NOT row_security_active(relation);
+WHERE tsindex._may_select((SELECT relnamespace FROM pg_class WHERE oid = relation LIMIT 1), relation, used)
+  AND NOT row_security_active(relation);
 COMMENT ON VIEW tsindex._readable_watches IS
-    'Watches whose columns the current role may read in every row. Copies of data are shown only through this.';
+    'The watches whose columns the current role may read in every row. Copies of data are shown only through this.';
+
+CREATE OR REPLACE VIEW tsindex._all_readable AS
+SELECT true AS is_readable
+WHERE (SELECT count(*) FROM tsindex._watches) = (SELECT count(*) FROM tsindex._readable_watches);
+COMMENT ON VIEW tsindex._all_readable IS 'One row if the current role may read what every watch reads, and else none.';
 
 CREATE OR REPLACE VIEW tsindex._readable_changes WITH (security_barrier) AS
 SELECT * FROM tsindex._changes c WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = c.watch);
 COMMENT ON VIEW tsindex._readable_changes IS 'The changes that the current role may see.';
 
-CREATE OR REPLACE FUNCTION tsindex._claim(watch_id integer, OUT key text, OUT start bigint, OUT stop bigint) RETURNS SETOF record
+CREATE OR REPLACE FUNCTION tsindex._claim(watch_id integer)
+RETURNS TABLE (key text, start bigint, stop bigint, erases boolean)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     watch tsindex._watches;
-    unseen int8multirange;
+    unseen int8multirange; new_fingerprint text; new_members jsonb;
 BEGIN
     SELECT * INTO watch FROM tsindex._readable_watches WHERE id = watch_id;
     IF NOT FOUND THEN
@@ -71,24 +88,33 @@ BEGIN
                               'refresh as a role that may select its columns and is not subject to row security');
     END IF;
     PERFORM tsindex._hold(watch.relation);
-    -- One statement, so that what is recorded is what was compared. A snapshot older than the triggers lacks rows
-    -- that they never saw, so it leaves everything unseen. So do triggers written for other types.
-    SELECT tsindex._unseen(watch), tsindex._fingerprint(watch), tsindex._members(watch) INTO unseen, watch.fingerprint, watch.members;
-    IF current_setting('tsindex.snapshot_predates_triggers', true) = 'on' OR NOT tsindex._capture_fits(watch.source) THEN
-        watch.fingerprint := NULL;
-        watch.members := NULL;
-    END IF;
-    IF unseen <> '{}' THEN
-        UPDATE tsindex._watches SET fingerprint = watch.fingerprint, members = watch.members WHERE id = watch_id;
-        RETURN QUERY SELECT NULL, lower(span), upper(span) FROM unnest(unseen) span;
+    IF (tsindex._fingerprint(watch) = watch.fingerprint) IS NOT TRUE THEN
+        -- The catalog is read once, so that what is recorded is what was compared.
+        new_members := tsindex._members(watch);
+        new_fingerprint := tsindex._digest(ARRAY(SELECT jsonb_object_keys(new_members)));
+        unseen := tsindex._ticks_between(watch.members, new_members);
+        -- A snapshot older than the triggers lacks rows that they never saw, so it leaves everything unseen. So do
+        -- triggers that were written for other types.
+        IF current_setting('tsindex.snapshot_predates_triggers', true) = 'on'
+           OR NOT tsindex._capture_fits(watch.source) THEN
+            new_fingerprint := NULL;
+            new_members := NULL;
+        END IF;
+        UPDATE tsindex._watches SET fingerprint = new_fingerprint, members = new_members WHERE id = watch_id;
+        RETURN QUERY SELECT NULL, lower(span), upper(span), false FROM unnest(unseen) span;
     END IF;
     RETURN QUERY
     WITH taken AS (DELETE FROM tsindex._changes c WHERE c.watch = watch_id RETURNING *)
-    SELECT NULL, NULL::bigint, NULL::bigint WHERE EXISTS (SELECT FROM taken WHERE keys IS NULL)
+    SELECT NULL, NULL::bigint, NULL::bigint, false WHERE EXISTS (SELECT FROM taken WHERE keys IS NULL)
     UNION ALL
-    SELECT series, lower(span), upper(span)
-    FROM (SELECT s.key, unnest(range_agg(int8range(s.start, s.stop))) FROM taken, tsindex._stretches(keys, starts, lengths) s
-          GROUP BY s.key ORDER BY s.key) merged(series, span);
+    SELECT series, lower(span), upper(span), kind.erases
+    FROM (SELECT s.key, range_agg(int8range(s.start, s.stop)),
+                 range_agg(int8range(s.start, s.stop)) FILTER (WHERE NOT is_insert)
+          FROM taken, tsindex._stretches(keys, starts, lengths) s GROUP BY s.key ORDER BY s.key
+         ) merged (series, changed, erased),
+         LATERAL (VALUES (false, changed), (true, erased)) kind (erases, spans), unnest(spans) span;
 END $$;
 COMMENT ON FUNCTION tsindex._claim IS
-    'Takes a watch''s changes as disjoint ranges of ticks. No key means every series, and no ticks all time. Read the table after this, in the same transaction.';
+    'Takes a watch''s changes as disjoint ranges of ticks. No key means every series, and no ticks all time. The '
+    'ranges of updates and deletes come a second time, marked as erasing. Read the table after this, in the same '
+    'transaction.';

@@ -1,47 +1,83 @@
--- Putting the triggers and the B-tree on a user's table, and taking them off again.
+-- Putting the triggers on a user's table, and taking them off again.
 
-CREATE OR REPLACE FUNCTION tsindex._trigger_names(source integer) RETURNS name[]
-LANGUAGE sql IMMUTABLE
-RETURN ARRAY(SELECT 'tsindex_' || source::text || '_' || unnest('{insert, update, delete, truncate, replica}'::text[]))::name[];
+-- The order matters: tsindex._mark knows the first five, which a plain table has, by their positions.
+CREATE OR REPLACE FUNCTION tsindex._triggers(source_id integer)
+RETURNS TABLE (place bigint, name name, kinds text[], event text, clause text, argument text, firing text)
+LANGUAGE sql IMMUTABLE BEGIN ATOMIC
+    SELECT place, format('tsindex_%s_%s', source_id, suffix)::name, kinds::text[], event, clause, argument, firing
+    FROM (VALUES
+        (1, 'insert', '{plain, leaf, parent}', 'AFTER INSERT', 'REFERENCING NEW TABLE new_rows', '', 'ALWAYS'),
+        (2, 'update', '{plain, leaf, parent}', 'AFTER UPDATE', 'REFERENCING OLD TABLE old_rows NEW TABLE new_rows', '',
+         'ALWAYS'),
+        (3, 'delete', '{plain, leaf, parent}', 'AFTER DELETE', 'REFERENCING OLD TABLE old_rows', '', 'ALWAYS'),
+        (4, 'truncate', '{plain, leaf, parent}', 'AFTER TRUNCATE', '', '', 'ALWAYS'),
+        -- Logical replication fires only row triggers.
+        (5, 'replica', '{plain, leaf}', 'AFTER INSERT OR UPDATE OR DELETE', 'FOR EACH ROW', '', 'REPLICA'),
+        -- A row that MERGE moves to another partition is in no transition table. It fires only the row triggers of a
+        -- delete and then an insert. The conditions spare ordinary deletes, inserts and upserts that cost: a delete is
+        -- logged only during an update, and an insert only after such a delete.
+        (6, 'move_out', '{leaf}', 'AFTER DELETE',
+         $$FOR EACH ROW WHEN (CASE WHEN current_setting('tsindex.updates', true) NOT IN ('', '0')
+                                   THEN set_config('tsindex.moving_rows', 'on', true) = 'on' END)$$, '', 'ALWAYS'),
+        (7, 'move_in', '{leaf}', 'AFTER INSERT',
+         $$FOR EACH ROW WHEN (current_setting('tsindex.moving_rows', true) = 'on')$$, '', 'ALWAYS'),
+        (8, 'update_start', '{parent}', 'BEFORE UPDATE', '', '''1''', 'ALWAYS'),
+        (9, 'update_end', '{parent}', 'AFTER UPDATE', '', '''-1''', 'ALWAYS')
+    ) wanted (place, suffix, kinds, event, clause, argument, firing);
+END;
+COMMENT ON FUNCTION tsindex._triggers IS
+    'The triggers of a source, and the kinds of table that get each: a plain table, a leaf partition or a parent.';
+
+CREATE OR REPLACE FUNCTION tsindex._trigger_names(source_id integer) RETURNS name[]
+LANGUAGE sql IMMUTABLE RETURN ARRAY(SELECT name FROM tsindex._triggers(source_id) ORDER BY place);
 COMMENT ON FUNCTION tsindex._trigger_names IS 'The names of a source''s triggers.';
 
-CREATE OR REPLACE FUNCTION tsindex._lacking_triggers(source tsindex._sources)
-RETURNS TABLE (member regclass, name name, event text, clause text, firing text)
+CREATE OR REPLACE FUNCTION tsindex._missing_triggers(source tsindex._sources)
+RETURNS TABLE (member regclass, name name, event text, clause text, argument text, firing text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN QUERY SELECT c.oid::regclass, w.* FROM pg_class c, unnest(tsindex._trigger_names(source.id),
-        ARRAY['INSERT', 'UPDATE', 'DELETE', 'TRUNCATE', 'INSERT OR UPDATE OR DELETE'],
-        ARRAY['REFERENCING NEW TABLE new_rows', 'REFERENCING OLD TABLE old_rows NEW TABLE new_rows',
-              'REFERENCING OLD TABLE old_rows', '', 'FOR EACH ROW'],
-        -- Logical replication fires only row triggers.
-        ARRAY['ALWAYS', 'ALWAYS', 'ALWAYS', 'ALWAYS', 'REPLICA']) w(name, event, clause, firing)
-    WHERE c.oid = ANY (tsindex._family(source.relation)) AND (relkind = 'r' OR w.firing = 'ALWAYS')
-      AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = w.name AND tgenabled::text = left(w.firing, 1));
+    RETURN QUERY
+    SELECT c.oid::regclass, w.name, w.event, w.clause, w.argument, w.firing
+    FROM unnest(tsindex._family(source.relation)) relation JOIN pg_class c ON c.oid = relation,
+         tsindex._triggers(source.id) w
+    WHERE CASE WHEN relkind = 'p' THEN 'parent' WHEN relispartition THEN 'leaf' ELSE 'plain' END = ANY (w.kinds)
+      AND NOT EXISTS (SELECT FROM pg_trigger
+                      WHERE tgrelid = c.oid AND tgname = w.name AND tgenabled::text = left(w.firing, 1));
 END $$;
-COMMENT ON FUNCTION tsindex._lacking_triggers IS 'The triggers that a source''s table and partitions lack, or have disabled.';
+COMMENT ON FUNCTION tsindex._missing_triggers IS
+    'The triggers that a source''s table and partitions lack, or have disabled.';
 
-CREATE OR REPLACE FUNCTION tsindex._arm(source_id integer, attempts integer DEFAULT 60) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_followable(relation regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    source tsindex._sources; rewrite boolean; locked regclass[]; wanted record;
+    family constant regclass[] := tsindex._family(relation);
+BEGIN
+    PERFORM tsindex._fail('42809', format('%s %s, so its changes cannot be followed', member, fault),
+                          'keep the readings in an ordinary or partitioned table')
+    FROM (SELECT c.oid::regclass AS member, CASE
+              WHEN relkind NOT IN ('r', 'p') THEN 'is not an ordinary or partitioned table'
+              WHEN relpersistence <> 'p' THEN 'is temporary or unlogged'
+              WHEN relkind = 'r' AND NOT relispartition
+                   AND EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent)) THEN 'uses inheritance'
+              END AS fault
+          FROM pg_class c
+          WHERE c.oid = ANY (family || ARRAY(SELECT child FROM tsindex._foreign_children() WHERE ancestor = ANY (family)))
+         ) members
+    WHERE fault IS NOT NULL;
+END $$;
+COMMENT ON FUNCTION tsindex._check_followable IS 'Refuses a table whose rows can change without firing its triggers.';
+
+CREATE OR REPLACE FUNCTION tsindex._add_triggers(source_id integer, attempts integer DEFAULT 60) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    source tsindex._sources; must_rewrite boolean; locked regclass[]; wanted record;
 BEGIN
     SELECT * INTO STRICT source FROM tsindex._sources WHERE id = source_id FOR UPDATE;
-    rewrite := NOT tsindex._capture_fits(source_id);
-    FOR wanted IN SELECT c.oid::regclass AS member, CASE
-        WHEN relkind NOT IN ('r', 'p') THEN 'is not an ordinary or partitioned table'
-        WHEN relpersistence <> 'p' THEN 'is temporary or unlogged'
-        WHEN relkind = 'r' AND NOT relispartition AND EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent))
-            THEN 'uses inheritance' END AS fault
-        FROM pg_class c WHERE c.oid = ANY (tsindex._family(source.relation))
-    LOOP
-        IF wanted.fault IS NOT NULL THEN
-            PERFORM tsindex._fail('42809', format('%s %s, so its changes cannot be followed', wanted.member, wanted.fault),
-                                  'keep the readings in an ordinary or partitioned table');
-        END IF;
-    END LOOP;
+    must_rewrite := NOT tsindex._capture_fits(source_id);
+    PERFORM tsindex._check_followable(source.relation);
     -- For a new partition, writers to the others need not notice.
-    locked := CASE WHEN rewrite THEN tsindex._family(source.relation)
-                   ELSE ARRAY(SELECT DISTINCT l.member FROM tsindex._lacking_triggers(source) l) END;
+    locked := CASE WHEN must_rewrite THEN tsindex._family(source.relation)
+                   ELSE ARRAY(SELECT DISTINCT m.member FROM tsindex._missing_triggers(source) m) END;
     IF locked = '{}' THEN
         RETURN;
     END IF;
@@ -49,92 +85,153 @@ BEGIN
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
         PERFORM set_config('tsindex.snapshot_predates_triggers', 'on', true);
     END IF;
-    IF rewrite THEN
+    IF must_rewrite THEN
         PERFORM tsindex._write_capture(source);
+        UPDATE tsindex._watches w SET triggers = tsindex._trigger_names(source_id)
+        WHERE w.source = source_id AND triggers <> tsindex._trigger_names(source_id);
     END IF;
-    FOR wanted IN SELECT * FROM tsindex._lacking_triggers(source) l WHERE l.member = ANY (locked) LOOP
-        EXECUTE format('CREATE OR REPLACE TRIGGER %I AFTER %s ON %s %s EXECUTE FUNCTION tsindex._capture_%s()',
-                       wanted.name, wanted.event, wanted.member, wanted.clause, source.id);
+    FOR wanted IN SELECT * FROM tsindex._missing_triggers(source) m WHERE m.member = ANY (locked) LOOP
+        EXECUTE format('CREATE OR REPLACE TRIGGER %I %s ON %s %s EXECUTE FUNCTION tsindex._capture_%s(%s)',
+                       wanted.name, wanted.event, wanted.member, wanted.clause, source.id, wanted.argument);
         EXECUTE format('ALTER TABLE ONLY %s ENABLE %s TRIGGER %I', wanted.member, wanted.firing, wanted.name);
         PERFORM tsindex._tie_to_extension(format('TRIGGER %I ON %s', wanted.name, wanted.member));
     END LOOP;
 END $$;
-COMMENT ON FUNCTION tsindex._arm IS 'Gives a source''s table and partitions whichever triggers they lack.';
+COMMENT ON FUNCTION tsindex._add_triggers IS 'Gives a source''s table and partitions whichever triggers they lack.';
 
-CREATE OR REPLACE FUNCTION tsindex._btree_statements(source_id integer, concurrent boolean) RETURNS SETOF text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT statement FROM tsindex._sources s, tsindex._lacking_btree(s.relation, s.series, s.time_column) member
-    JOIN pg_class c ON c.oid = member,
-    format('tsindex_%s_%s_btree', s.id, c.oid) name, format('%s.%I', relnamespace::regnamespace, name) qualified,
-    concat(CASE WHEN concurrent THEN 'CONCURRENTLY' END) how,
-    unnest(ARRAY[
-        -- One that has the name but does not serve was left by a build that was killed.
-        CASE WHEN to_regclass(qualified) IS NOT NULL THEN format('DROP INDEX %s IF EXISTS %s', how, qualified) END,
-        format('CREATE INDEX %s IF NOT EXISTS %I ON %s (%s)', how, name, member,
-               (SELECT string_agg(quote_ident(k), ', ') FROM unnest(s.series || s.time_column) k)),
-        format('SELECT tsindex._tie_to_extension(%L)', 'INDEX ' || qualified)]) WITH ORDINALITY steps(statement, place)
-    WHERE s.id = source_id AND statement IS NOT NULL
-      AND NOT EXISTS (SELECT FROM pg_stat_progress_create_index WHERE relid = c.oid AND datname = current_database())
-    ORDER BY c.oid, place
-$$;
-COMMENT ON FUNCTION tsindex._btree_statements IS 'The statements that give a source the B-tree through which stretches are read.';
+CREATE OR REPLACE FUNCTION tsindex._present_triggers(source_id integer) RETURNS TABLE (member regclass, name name)
+LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT tgrelid::regclass, tgname FROM pg_depend JOIN pg_trigger t ON t.oid = objid
+    WHERE classid = 'pg_trigger'::regclass AND refclassid = 'pg_proc'::regclass
+      AND refobjid = tsindex._capture_function(source_id);
+END;
+COMMENT ON FUNCTION tsindex._present_triggers IS 'The triggers that call a source''s function, on whatever table.';
 
-CREATE OR REPLACE FUNCTION tsindex._watch(relation regclass, series text[], time_column text, columns text[]) RETURNS integer
+CREATE OR REPLACE FUNCTION tsindex._stray_triggers(source tsindex._sources) RETURNS TABLE (member regclass, name name)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- PostgreSQL refuses a write to a foreign table through a parent that has triggers with transition tables.
+    RETURN QUERY
+    SELECT p.member, p.name FROM tsindex._present_triggers(source.id) p JOIN pg_class c ON c.oid = p.member
+    WHERE (p.member NOT IN (SELECT unnest(tsindex._family(source.relation)))
+           OR p.member IN (SELECT ancestor FROM tsindex._foreign_children()))
+      AND pg_has_role(relowner, 'USAGE');
+END $$;
+COMMENT ON FUNCTION tsindex._stray_triggers IS
+    'A source''s triggers that only do harm: on a detached or restored table, or above a foreign partition.';
+
+CREATE OR REPLACE FUNCTION tsindex._drop_stray_triggers(source_id integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    source tsindex._sources; locked regclass[]; stray record;
+BEGIN
+    SELECT * INTO source FROM tsindex._sources WHERE id = source_id FOR UPDATE;
+    locked := ARRAY(SELECT DISTINCT member FROM tsindex._stray_triggers(source));
+    PERFORM tsindex._lock(locked, 'ACCESS EXCLUSIVE', 3);
+    FOR stray IN SELECT * FROM tsindex._stray_triggers(source) WHERE member = ANY (locked) LOOP
+        EXECUTE format('DROP TRIGGER %I ON %s', stray.name, stray.member);
+    END LOOP;
+EXCEPTION WHEN lock_not_available THEN
+    -- The refresh does not depend on this, and the next one tries again.
+END $$;
+COMMENT ON FUNCTION tsindex._drop_stray_triggers IS 'Drops a source''s stray triggers, unless their tables are busy.';
+
+CREATE OR REPLACE FUNCTION tsindex._lock_triggered_tables(source_id integer, mode text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- A table that has passed to another owner cannot be locked in advance, and must not stand in the way of a drop.
+    PERFORM tsindex._lock(ARRAY(SELECT DISTINCT member FROM tsindex._present_triggers(source_id)
+                                JOIN pg_class c ON c.oid = member
+                                WHERE has_table_privilege(member, 'UPDATE, DELETE, TRUNCATE')
+                                  AND has_schema_privilege(relnamespace, 'USAGE')), mode, 60);
+END $$;
+COMMENT ON FUNCTION tsindex._lock_triggered_tables IS 'Locks the tables that carry a source''s triggers.';
+
+CREATE OR REPLACE FUNCTION tsindex._drop_abandoned_sources() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+DECLARE
+    source_id integer; btree regclass;
+BEGIN
+    FOR source_id IN
+        SELECT substr(proname, 10)::integer FROM pg_proc
+        WHERE proname ~ '^_capture_[0-9]+$' AND pronamespace = 'tsindex'::regnamespace
+        EXCEPT SELECT id FROM tsindex._sources ORDER BY 1
+    LOOP
+        PERFORM tsindex._lock_triggered_tables(source_id, 'ACCESS EXCLUSIVE');
+        EXECUTE format('DROP FUNCTION IF EXISTS tsindex._capture_%s() CASCADE', source_id);
+    END LOOP;
+    FOR btree IN
+        SELECT oid FROM pg_class
+        WHERE relkind = 'i' AND relname ~ '^tsindex_[0-9]+_[0-9]+_btree$' AND pg_has_role(relowner, 'USAGE')
+          AND split_part(relname, '_', 2) NOT IN (SELECT id::text FROM tsindex._sources)
+    LOOP
+        EXECUTE format('DROP INDEX IF EXISTS %s', btree);
+    END LOOP;
+    DELETE FROM tsindex._changes WHERE watch NOT IN (SELECT id FROM tsindex._watches);
+END $$;
+COMMENT ON FUNCTION tsindex._drop_abandoned_sources IS
+    'Drops the triggers, B-trees and changes that no source owns, as after the last drop or a restore without data.';
+
+CREATE OR REPLACE FUNCTION tsindex._watch(relation regclass, series text[], time_column text, columns text[])
+RETURNS integer
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_column
 DECLARE
-    watch_id integer; source_id integer; statement text;
+    watch_id integer; source_id integer;
 BEGIN
     IF NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = _watch.relation LIMIT 1), 'USAGE') THEN
         PERFORM tsindex._fail('42501', format('role "%s" does not own table %s', current_user, relation),
                               'only its owner can put triggers on it');
     END IF;
-    watch_id := nextval(pg_get_serial_sequence('tsindex._watches', 'id'));
+    -- Otherwise triggers left by a restore would log to whichever source came to have their number.
+    PERFORM tsindex._drop_abandoned_sources();
+    watch_id := nextval('tsindex._watches_id_seq');
     -- Updating one row makes concurrent declarations queue or, under an old snapshot, fail.
     INSERT INTO tsindex._sources AS s (relation, series, time_column, watches)
     VALUES (_watch.relation, _watch.series, _watch.time_column, ARRAY[watch_id])
-    ON CONFLICT (relation, series, coalesce(time_column, '')) DO UPDATE SET watches = s.watches || watch_id, types = NULL
+    ON CONFLICT (relation, series, coalesce(time_column, ''))
+    DO UPDATE SET watches = s.watches || watch_id, types = NULL
     RETURNING id INTO source_id;
-    INSERT INTO tsindex._watches (id, source, relation, series, time_column, columns, used, triggers) OVERRIDING SYSTEM VALUE
+    INSERT INTO tsindex._watches (id, source, relation, series, time_column, columns, used, triggers)
+    OVERRIDING SYSTEM VALUE
     VALUES (watch_id, source_id, _watch.relation, _watch.series, _watch.time_column, _watch.columns,
-            array_remove(_watch.series || _watch.time_column || _watch.columns, NULL), tsindex._trigger_names(source_id));
-    PERFORM tsindex._arm(source_id);
+            array_remove(_watch.series || _watch.time_column || _watch.columns, NULL),
+            tsindex._trigger_names(source_id));
+    PERFORM tsindex._add_triggers(source_id);
     -- A larger table gets its B-tree from the first refresh, which need not hold up writers.
-    IF tsindex._table_bytes(relation) < 8 * 1024 * 1024 THEN
-        FOR statement IN SELECT tsindex._btree_statements(source_id, false) LOOP
-            EXECUTE statement;
-        END LOOP;
+    IF tsindex._is_quick_to_index(relation) THEN
+        PERFORM tsindex._add_btree(source_id, member)
+        FROM tsindex._lacking_btree(_watch.relation, _watch.series, _watch.time_column) member;
     END IF;
     RETURN watch_id;
 END $$;
-COMMENT ON FUNCTION tsindex._watch IS 'Starts to log changes to a table for one index or model. At first everything counts as changed.';
+COMMENT ON FUNCTION tsindex._watch IS
+    'Starts to log changes to a table for one index or model. At first everything counts as changed.';
 
 CREATE OR REPLACE FUNCTION tsindex._unwatch(watch_id integer) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    source tsindex._sources; btree regclass;
+    source tsindex._sources;
 BEGIN
-    UPDATE tsindex._sources SET watches = array_remove(watches, watch_id) WHERE watch_id = ANY (watches) RETURNING * INTO source;
-    IF EXISTS (SELECT FROM pg_class WHERE oid = source.relation) THEN
-        PERFORM tsindex._lock(tsindex._family(source.relation), CASE source.watches WHEN '{}' THEN 'ACCESS EXCLUSIVE' ELSE 'SHARE ROW EXCLUSIVE' END, 60);
-    END IF;
+    UPDATE tsindex._sources SET watches = array_remove(watches, watch_id) WHERE watch_id = ANY (watches)
+    RETURNING * INTO source;
     PERFORM tsindex._drop_typed_function(name) FROM tsindex._indexes WHERE watch = watch_id;
-    DELETE FROM tsindex._watches WHERE id = watch_id;
-    DELETE FROM tsindex._changes WHERE watch = watch_id;
     IF source.watches <> '{}' THEN
+        PERFORM tsindex._lock_triggered_tables(source.id, 'SHARE ROW EXCLUSIVE');
         PERFORM tsindex._write_capture(source);
-    ELSIF source.id IS NOT NULL THEN
+    ELSE
         DELETE FROM tsindex._sources WHERE id = source.id;
-        FOR btree IN SELECT c.oid FROM pg_class c
-                     WHERE relkind = 'i' AND relname ~ format('^tsindex_%s_\d+_btree$', source.id) AND pg_has_role(relowner, 'USAGE') LOOP
-            EXECUTE format('DROP INDEX %s', btree);
-        END LOOP;
-        EXECUTE format('DROP FUNCTION IF EXISTS tsindex._capture_%s() CASCADE', source.id);
+        PERFORM tsindex._drop_abandoned_sources();
     END IF;
+    DELETE FROM tsindex._watches WHERE id = watch_id;
 END $$;
 COMMENT ON FUNCTION tsindex._unwatch IS
-    'Removes a watch, and with it the index or model that references it. The last one takes the triggers and B-tree along.';
+    'Removes a watch, and with it its index or model. The last one of a source takes the triggers and B-tree along.';
 
 CREATE OR REPLACE FUNCTION tsindex.drop_all() RETURNS void
-LANGUAGE sql AS $$ SELECT tsindex._unwatch(id) FROM tsindex._watches ORDER BY id $$;
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM tsindex._unwatch(id) FROM tsindex._watches ORDER BY id;
+    PERFORM tsindex._drop_abandoned_sources();
+END $$;
 COMMENT ON FUNCTION tsindex.drop_all IS 'Drops every index and model, and leaves the tables under them as they were.';

@@ -1,96 +1,143 @@
 -- Noticing, from the catalog, the changes that no trigger sees: rewrites, restores, partitions that come and go, and
 -- writes while a trigger was off.
+--
+-- Each table has a signature, which changes when such a thing happens to it. A watch records the signatures of its
+-- table's family as its members, and a digest of them as its fingerprint. The ticks that a member can hold are unseen
+-- when its signature has changed, and are read again from the table.
 
-CREATE OR REPLACE FUNCTION tsindex._type_mark(type oid) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._type_signature(type oid) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN (SELECT CASE WHEN typbasetype <> 0 THEN tsindex._type_mark(typbasetype) ELSE
-                concat(type::regtype, ARRAY(SELECT (e.oid, enumlabel) FROM pg_enum e WHERE enumtypid = type ORDER BY e.oid)) END
+    RETURN (SELECT CASE WHEN typbasetype <> 0 THEN tsindex._type_signature(typbasetype)
+                        ELSE concat(type::regtype, ARRAY(SELECT (e.oid, enumlabel) FROM pg_enum e
+                                                         WHERE enumtypid = type ORDER BY e.oid)) END
             FROM pg_type WHERE oid = type);
 END $$;
-COMMENT ON FUNCTION tsindex._type_mark IS 'The name and labels of a user''s type. Renaming a label changes keys without a write.';
+COMMENT ON FUNCTION tsindex._type_signature IS
+    'The name and labels of a user''s type. Renaming a label changes keys without a write.';
 
-CREATE OR REPLACE FUNCTION tsindex._catalog_moved_on(watch tsindex._watches) RETURNS boolean
+CREATE OR REPLACE FUNCTION tsindex._catalog_outdates_snapshot(watch tsindex._watches) RETURNS boolean
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT EXISTS (SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
-                   WHERE tgrelid = ANY (tsindex._family(watch.relation)) AND tgname = ANY (watch.triggers)
+    WITH family AS (SELECT unnest(tsindex._family(watch.relation)) AS member)
+    SELECT EXISTS (SELECT FROM family JOIN pg_trigger t ON tgrelid = member JOIN pg_proc p ON p.oid = tgfoid
+                   WHERE tgname = ANY (watch.triggers)
                      AND least(age(t.xmax), age(p.xmax)) <= age(pg_snapshot_xmin(pg_current_snapshot())::xid))
         -- Having altered a table after another did, this transaction sees both its snapshot's row and its own.
-        OR EXISTS (SELECT FROM pg_class WHERE oid = ANY (tsindex._family(watch.relation)) GROUP BY oid HAVING count(*) > 1)
+        OR EXISTS (SELECT FROM family JOIN pg_class ON oid = member GROUP BY oid HAVING count(*) > 1)
 $$;
-COMMENT ON FUNCTION tsindex._catalog_moved_on IS 'Whether the triggers and tables that this snapshot shows may no longer be those that it writes to.';
+COMMENT ON FUNCTION tsindex._catalog_outdates_snapshot IS
+    'Whether the triggers and tables that this snapshot shows may no longer be those that it writes to.';
 
--- As a set-returning function with no SET clause, it becomes part of the query that calls it.
-CREATE OR REPLACE FUNCTION tsindex._mark(member regclass, used name[], triggers name[]) RETURNS TABLE (mark text, is_alone boolean, schema oid)
+-- As a set-returning function with no SET clause, this is inlined into the query that calls it.
+CREATE OR REPLACE FUNCTION tsindex._mark(member regclass, used name[], triggers name[])
+RETURNS TABLE (mark text, is_alone boolean, schema oid)
 LANGUAGE sql STABLE BEGIN ATOMIC
     -- The xmins move when a trigger is disabled and enabled again, or a partition detached and attached again.
     -- The two file numbers differ when the table was rewritten after this snapshot, which then sees it empty.
     SELECT CASE WHEN relpersistence = 'p' AND relfilenode = coalesce(pg_relation_filenode(member), 0)
-                 AND (relkind = 'p' OR NOT relhassubclass OR NOT tsindex._has_heirs(member))
-                 AND cardinality(armed) = CASE relkind WHEN 'r' THEN 5 ELSE 4 END
+                 AND (relkind = 'p' OR NOT relhassubclass OR NOT tsindex._has_children(member))
+                 AND cardinality(enabled) = CASE WHEN relkind = 'p' THEN 6 WHEN relispartition THEN 7 ELSE 5 END
                  AND cardinality(attached) = relispartition::integer
-           THEN concat_ws(' ', oid, relfilenode, armed, attached, ARRAY(
-                SELECT concat_ws(' ', attname, attnum, atttypid, atttypmod, CASE WHEN atttypid >= 16384 THEN tsindex._type_mark(atttypid) END)
+           THEN concat_ws(' ', oid, relfilenode, enabled, attached, ARRAY(
+                SELECT concat_ws(' ', attname, attnum, atttypid, atttypmod,
+                                 CASE WHEN atttypid >= 16384 THEN tsindex._type_signature(atttypid) END)
                 FROM pg_attribute WHERE attrelid = member AND attnum > 0 AND attname = ANY (used) ORDER BY attnum)) END,
            relkind = 'r' AND NOT relispartition, relnamespace
     FROM (SELECT oid, relkind, relnamespace, relpersistence, relfilenode, relhassubclass, relispartition,
-                 ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = member AND tgname = ANY (triggers)
-                       AND tgenabled = CASE WHEN tgtype & 1 = 1 THEN 'R'::"char" ELSE 'A' END ORDER BY tgname) AS armed,
+                 ARRAY(SELECT xmin FROM pg_trigger
+                       WHERE tgrelid = member AND tgname = ANY (
+                                 CASE WHEN relkind = 'r' AND NOT relispartition THEN triggers[:5] ELSE triggers END)
+                         AND tgenabled = CASE WHEN tgname = triggers[5] THEN 'R'::"char" ELSE 'A' END
+                       ORDER BY tgname) AS enabled,
                  ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = member) AS attached
           FROM pg_class WHERE oid = member OFFSET 0) c;
 END;
 COMMENT ON FUNCTION tsindex._mark IS
     'Text that starts with a table''s OID and changes when rows may have changed unseen. NULL while they still may.';
 
-CREATE OR REPLACE FUNCTION tsindex._marks(watch tsindex._watches) RETURNS TABLE (member regclass, mark text)
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+CREATE OR REPLACE FUNCTION tsindex._family_signatures(watch tsindex._watches)
+RETURNS TABLE (member regclass, signature text)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
+AS $$
 DECLARE
-    trusted boolean := true;
+    is_trusted boolean := true;
 BEGIN
     -- A transaction's own writes fire the latest triggers, whatever its snapshot shows.
-    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') AND pg_current_xact_id_if_assigned() IS NOT NULL THEN
-        trusted := NOT tsindex._catalog_moved_on(watch);
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+       AND pg_current_xact_id_if_assigned() IS NOT NULL THEN
+        is_trusted := NOT tsindex._catalog_outdates_snapshot(watch);
     END IF;
-    RETURN QUERY SELECT relation, CASE WHEN trusted THEN m.mark END FROM unnest(tsindex._family(watch.relation)) relation
+    RETURN QUERY SELECT relation, coalesce(CASE WHEN is_trusted THEN m.mark END, 'untracked ' || relation::oid)
+                 FROM unnest(tsindex._family(watch.relation)) relation
                  LEFT JOIN tsindex._mark(relation, watch.used, watch.triggers) m ON true;
 END $$;
-COMMENT ON FUNCTION tsindex._marks IS 'The mark of each member of a watch''s family.';
+COMMENT ON FUNCTION tsindex._family_signatures IS
+    'The signature of each member of a watch''s family, or "untracked" and its OID if it has none.';
+
+CREATE OR REPLACE FUNCTION tsindex._digest(signatures text[]) RETURNS text
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT CASE count(*) WHEN 1 THEN min(signature)
+                   ELSE encode(sha256(convert_to(string_agg(signature, ' ' ORDER BY signature COLLATE "C"),
+                                                 getdatabaseencoding())), 'hex') END
+            FROM unnest(signatures) signature HAVING every(signature NOT LIKE 'untracked%'));
+END $$;
+COMMENT ON FUNCTION tsindex._digest IS
+    'The fingerprint of a family: a lone table''s signature, or a hash of them all. NULL if a member is untracked.';
 
 CREATE OR REPLACE FUNCTION tsindex._fingerprint(watch tsindex._watches) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN (SELECT CASE count(*) WHEN 1 THEN min(mark) ELSE encode(sha256(textsend(string_agg(mark, ' ' ORDER BY member))), 'hex') END
-            FROM tsindex._marks(watch) HAVING every(mark IS NOT NULL));
+    RETURN tsindex._digest(ARRAY(SELECT signature FROM tsindex._family_signatures(watch)));
 END $$;
-COMMENT ON FUNCTION tsindex._fingerprint IS 'A lone table''s mark, or a digest of its family''s. NULL if a mark is.';
+COMMENT ON FUNCTION tsindex._fingerprint IS 'The present fingerprint of a watch''s table.';
 
 CREATE OR REPLACE FUNCTION tsindex._time_bounds(watch tsindex._watches, member regclass) RETURNS int8range
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET extra_float_digits = 1 AS $$
 DECLARE
-    limits text[]; ticks bigint[] := '{NULL, NULL}'; tick bigint; sql jsonb;
+    limits text[]; ticks bigint[] := ARRAY[NULL, NULL]; tick bigint; sql jsonb;
 BEGIN
-    SELECT regexp_match(pg_get_expr(relpartbound, c.oid), '^FOR VALUES FROM \(''?([^'']*)''?\) TO \(''?([^'']*)''?\)$') INTO limits
+    SELECT regexp_match(pg_get_expr(relpartbound, c.oid),
+                        '^FOR VALUES FROM [(]''?([^'']*)''?[)] TO [(]''?([^'']*)''?[)]$') INTO limits
     FROM pg_partition_ancestors(member) WITH ORDINALITY up(relid, height)
-    JOIN pg_class c ON c.oid = relid JOIN pg_inherits ON inhrelid = c.oid JOIN pg_partitioned_table ON partrelid = inhparent
+    JOIN pg_class c ON c.oid = relid JOIN pg_inherits ON inhrelid = c.oid
+    JOIN pg_partitioned_table ON partrelid = inhparent
     JOIN pg_attribute ON attrelid = inhparent AND attnum = partattrs[0]
     WHERE partnatts = 1 AND attname = watch.time_column ORDER BY height LIMIT 1;
     FOR side IN 1 .. coalesce(cardinality(limits), 0) LOOP
-        sql := tsindex._describe_time(watch.relation, watch.time_column);
-        EXECUTE format('SELECT %s FROM (SELECT $1::%s AS %I) t WHERE %s', sql ->> 'tick', sql ->> 'time_type', watch.time_column, sql ->> 'has_time')
+        sql := coalesce(sql, tsindex._describe_time(watch.relation, watch.time_column));
+        EXECUTE format('SELECT %s FROM (SELECT $1::%s AS %I) t WHERE %s',
+                       sql ->> 'tick', sql ->> 'time_type', watch.time_column, sql ->> 'has_time')
         INTO tick USING nullif(nullif(limits[side], 'MINVALUE'), 'MAXVALUE');
         ticks[side] := tick;
     END LOOP;
     RETURN int8range(ticks[1], ticks[2], '[]');
 END $$;
-COMMENT ON FUNCTION tsindex._time_bounds IS 'The ticks that a partition can hold; all of them unless it is a range of time.';
+COMMENT ON FUNCTION tsindex._time_bounds IS
+    'The ticks that a partition can hold, which are all of them unless it is a range of time.';
 
 CREATE OR REPLACE FUNCTION tsindex._members(watch tsindex._watches) RETURNS jsonb
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT jsonb_object_agg(coalesce(mark, 'untracked ' || member::oid),
-                            coalesce(watch.members ->> mark, tsindex._time_bounds(watch, member)::text))
-    FROM tsindex._marks(watch)
+    -- An untracked member keeps its name when it is attached again with other bounds, so those are read each time.
+    SELECT jsonb_object_agg(signature, coalesce(CASE WHEN signature NOT LIKE 'untracked%'
+                                                     THEN watch.members ->> signature END,
+                                                tsindex._time_bounds(watch, member)::text))
+    FROM tsindex._family_signatures(watch)
 $$;
-COMMENT ON FUNCTION tsindex._members IS 'The ticks that each member of the family can hold, by its mark.';
+COMMENT ON FUNCTION tsindex._members IS 'The ticks that each member of the family can hold, by its signature.';
+
+CREATE OR REPLACE FUNCTION tsindex._ticks_between(earlier jsonb, present jsonb) RETURNS int8multirange
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN earlier IS NULL THEN '{(,)}' ELSE coalesce(range_agg(value::int8range), '{}') END
+    FROM (SELECT value FROM jsonb_each_text(earlier) WHERE key LIKE 'untracked%' OR NOT present ? key
+          UNION ALL
+          -- A partition that was made ahead of time has brought no rows.
+          SELECT value FROM jsonb_each_text(present)
+          WHERE (key LIKE 'untracked%' OR NOT earlier ? key)
+            AND NOT tsindex._holds_no_rows(substring(key FROM '[0-9]+')::oid)) changed
+$$;
+COMMENT ON FUNCTION tsindex._ticks_between IS
+    'The ticks at which rows may have changed unseen between two states of a family''s members.';
 
 CREATE OR REPLACE FUNCTION tsindex._unseen(watch tsindex._watches) RETURNS int8multirange
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -100,8 +147,6 @@ BEGIN
     ELSIF tsindex._fingerprint(watch) = watch.fingerprint THEN
         RETURN '{}';
     END IF;
-    RETURN (SELECT coalesce(range_agg(coalesce(earlier.value, present.value)::int8range), '{}')
-            FROM jsonb_each_text(watch.members) earlier FULL JOIN jsonb_each_text(tsindex._members(watch)) present USING (key)
-            WHERE earlier.value IS NULL OR present.value IS NULL OR key LIKE 'untracked%');
+    RETURN tsindex._ticks_between(watch.members, tsindex._members(watch));
 END $$;
 COMMENT ON FUNCTION tsindex._unseen IS 'The ticks at which any series may have changed unseen since the last refresh.';

@@ -9,12 +9,16 @@ SELECT w.id AS watch, w.relation AS table_name, c.pending, c.pending_since, CASE
     WHEN NOT EXISTS (SELECT FROM pg_class WHERE oid = w.relation) THEN 'its table has been dropped'
     WHEN lost.name IS NOT NULL THEN format('its column "%s" has been dropped or renamed', lost.name)
     WHEN w.members IS NULL THEN 'stale: it is not built yet; run `tsindex refresh`'
-    WHEN (tsindex._fingerprint(w) = w.fingerprint) IS NOT TRUE THEN 'stale: its table has been altered; run `tsindex refresh`'
+    -- Partitions that come and go cost a search only their own time, so they may wait for a refresh as writes do.
+    WHEN unseen = '{(,)}' OR unseen <> '{}' AND last.refreshed_at < statement_timestamp() - tsindex._stale_after()
+        THEN 'stale: its table has been altered; run `tsindex refresh`'
     WHEN c.pending > 100000 THEN format('stale: %s changes wait for a refresh', c.pending)
     WHEN c.pending_since < statement_timestamp() - tsindex._stale_after()
         THEN format('stale: changes have waited %s for a refresh', date_trunc('second', statement_timestamp() - c.pending_since))
     END AS problem
-FROM tsindex._watches w,
+FROM tsindex._watches w, tsindex._unseen(w) unseen,
+LATERAL (SELECT coalesce((SELECT refreshed_at FROM tsindex._indexes WHERE watch = w.id),
+                         (SELECT refreshed_at FROM tsindex._models WHERE watch = w.id)) AS refreshed_at) last,
 LATERAL (SELECT count(*) AS pending, min(changed_at) AS pending_since FROM tsindex._changes WHERE watch = w.id) c,
 LATERAL (SELECT min(name::text) AS name FROM unnest(w.used) name
          WHERE NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = w.relation AND attname = name)) lost

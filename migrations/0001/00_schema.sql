@@ -2144,7 +2144,7 @@ COMMENT ON FUNCTION tsindex._checked_graph IS 'A graph that has passed every che
 CREATE FUNCTION tsindex._check_options(options jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    -- What each setting must be, and the same as a JSON path. The defaults are in tsindex.forecasting.adaptive.Settings.
+    -- What each setting must be, and the same as a JSON path. The defaults are in tsindex.forecast.Settings.
     rules constant jsonb := '{
         "seasonal": ["true or false", "@.type() == \"boolean\""],
         "monitor": ["true or false", "@.type() == \"boolean\""],

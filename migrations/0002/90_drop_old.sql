@@ -34,21 +34,22 @@ BEGIN
     -- CASCADE must not reach a user's own view or function.
     SELECT string_agg(DISTINCT pg_describe_object(d.classid, d.objid, 0), ', ') INTO dependents
     FROM pg_depend d
-    WHERE d.deptype = 'n' AND pg_describe_object(d.refclassid, d.refobjid, 0) LIKE '%\_format\_1\_%'
-      AND pg_describe_object(d.classid, d.objid, 0) NOT LIKE '%\_format\_1\_%';
+    WHERE d.deptype = 'n' AND d.refobjid >= 16384
+      AND d.refclassid IN ('pg_proc'::regclass, 'pg_class'::regclass, 'pg_type'::regclass)
+      AND pg_describe_object(d.refclassid, d.refobjid, 0) ~ '_format_1_[0-9]'
+      AND pg_describe_object(d.classid, d.objid, 0) !~ '_format_1_[0-9]';
     IF dependents IS NOT NULL THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('internal objects of tsindex are used by %s', dependents),
             HINT = 'drop those, upgrade, and create them again';
     END IF;
-    SET LOCAL client_min_messages = warning;
     FOR old IN
         SELECT format('%s IF EXISTS tsindex.%I', CASE relkind WHEN 'v' THEN 'VIEW' ELSE 'TYPE' END, relname) AS object
         FROM pg_class
-        WHERE relnamespace = 'tsindex'::regnamespace AND relname LIKE '\_format\_1\_%'
+        WHERE relnamespace = 'tsindex'::regnamespace AND starts_with(relname, '_format_1_')
         UNION ALL
         SELECT format('FUNCTION IF EXISTS tsindex.%I', proname) FROM pg_proc
-        WHERE pronamespace = 'tsindex'::regnamespace AND proname LIKE '\_format\_1\_%'
+        WHERE pronamespace = 'tsindex'::regnamespace AND starts_with(proname, '_format_1_')
     LOOP
         EXECUTE format('DROP %s CASCADE', old.object);
     END LOOP;

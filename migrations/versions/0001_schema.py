@@ -7,7 +7,7 @@ global one may belong to an application's migration that is installing tsindex.
 from alembic.operations import Operations
 from sqlalchemy import DDL
 
-from tsindex.postgres.install_scripts import revision_source
+from tsindex.postgres.install import revision_source
 
 revision = "0001"
 down_revision = None

@@ -3,7 +3,7 @@
 from alembic.operations import Operations
 from sqlalchemy import DDL
 
-from tsindex.postgres.install_scripts import revision_source
+from tsindex.postgres.install import revision_source
 
 revision = "0002"
 down_revision = "0001"

@@ -10,7 +10,7 @@ from road import COLUMNS, EDGES, issued
 import tsindex
 from tsindex.forecasting import states
 from tsindex.postgres.format import FORMAT
-from tsindex.postgres.install_scripts import SOURCES, revision_source
+from tsindex.postgres.install import SOURCES, revision_source
 
 QUERY = [300.0, 340, 370, 400]
 NEXT_FORMAT = f"CREATE OR REPLACE FUNCTION tsindex.format_version() RETURNS integer LANGUAGE sql RETURN {FORMAT + 1}"
@@ -60,7 +60,8 @@ def test_a_later_release_upgrades_in_place(db, sql, declared, tmp_path, monkeypa
     (versions / "next.py").write_text(
         f"revision, down_revision = '{FORMAT + 1:04}', '{FORMAT:04}'\ndef upgrade(op): op.execute({NEXT_FORMAT!r})\n"
     )
-    monkeypatch.setattr("tsindex.postgres.install_scripts.SOURCES", tmp_path)
+    monkeypatch.setattr("tsindex.postgres.install.SOURCES", tmp_path)
+    shutil.copytree(SOURCES / "sql", tmp_path / "sql")
     for module in ("format", "install"):
         monkeypatch.setattr(f"tsindex.postgres.{module}.FORMAT", FORMAT + 1)
     with pytest.raises(tsindex.TsindexError, match="run `tsindex install`"):
@@ -91,4 +92,4 @@ def test_the_arrays_of_a_model_are_those_of_format_1(db, sql):
 
 
 def test_the_first_revision_is_the_schema_of_format_1():
-    assert zlib.crc32(revision_source(1).removesuffix("\n").encode()) == 1155657304
+    assert zlib.crc32(revision_source(1).encode()) == 1155657304

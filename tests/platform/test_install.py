@@ -9,8 +9,7 @@ from fixtures.databases import Role
 import tsindex
 from benchmarks.support import new_database
 from tsindex.postgres.format import FORMAT
-from tsindex.postgres.install import install_statement, uninstall_statement
-from tsindex.postgres.install_scripts import SOURCES
+from tsindex.postgres.install import SOURCES, install_statement, uninstall_statement
 
 both_modes = pytest.mark.parametrize("extension", [False, True], ids=["plain", "extension"])
 

@@ -6,7 +6,7 @@ import psycopg
 
 import tsindex
 from benchmarks.support import new_database
-from tsindex.postgres.install_scripts import SOURCES
+from tsindex.postgres.install import SOURCES
 
 IN_SCHEMA = "refclassid = 'pg_namespace'::regclass AND refobjid = 'tsindex'::regnamespace"
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def _write_extension(folder: Path) -> None:
-    from tsindex.postgres.install_scripts import write_extension
+    from tsindex.postgres.install import write_extension
 
     for path in write_extension(folder):
         note(f"wrote {path}")

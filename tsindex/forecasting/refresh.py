@@ -9,7 +9,7 @@ from tsindex.forecasting.adaptive import Alert
 from tsindex.forecasting.backlog import Backlog
 from tsindex.forecasting.fit import Fit
 from tsindex.forecasting.learned import learn
-from tsindex.postgres import changes, issues, models
+from tsindex.postgres import changes, issues, models, upkeep
 from tsindex.postgres.catalog import MODELS
 from tsindex.postgres.history import History
 from tsindex.postgres.models import Progress, StoredModel
@@ -30,7 +30,8 @@ def create(host: Host, name: str, arguments: dict[str, Any]) -> None:
 def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: bool = False) -> changes.Outcome:
     """Bring a model up to date, and give the outcome. `rebuild` fits it afresh to the table as it is now."""
     watch = models.watch(session, name)
-    changes.maintain(session, watch)
+    if not upkeep.maintain(session, watch, wait=wait):
+        return "busy"
     with session.transaction():
         if not MODELS.lock(session, name, watch, wait=wait):
             return "busy"

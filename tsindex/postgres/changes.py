@@ -26,21 +26,12 @@ class Status(NamedTuple):
 
 
 class Refreshed(NamedTuple):
-    """An `outcome` of "busy" means that another refresh has it."""
+    """An `outcome` of "busy" means that another refresh has it, or that its B-tree must wait for an old snapshot."""
 
     kind: str
     name: str
     outcome: Outcome
     error: str | None = None
-
-
-def maintain(session: Session, watch: int) -> None:
-    """Add any trigger or B-tree that the table lacks. Call it outside the refresh's transaction, to hold no lock."""
-    with session.transaction():
-        session.fetch(query("changes.arm"), watch)
-    for (statement,) in session.fetch(query("changes.btree_statements"), watch, session.autocommit):
-        with session.guarded():
-            session.fetch(statement)
 
 
 def claim(session: Session, watch: int) -> tuple[Ranges, list[Span] | None]:
@@ -55,3 +46,9 @@ def claim(session: Session, watch: int) -> tuple[Ranges, list[Span] | None]:
 def status(session: Session) -> Rows[Status]:
     with session.guarded():
         return Rows(Status, map(Status._make, session.fetch(query("changes.status"))))
+
+
+def hidden_from_status(session: Session) -> int:
+    """Return how many indexes and models the current role may not see in `status`."""
+    with session.guarded():
+        return int(session.value(query("changes.hidden_from_status")))

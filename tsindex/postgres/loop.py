@@ -14,7 +14,7 @@ import psycopg
 from psycopg.rows import tuple_row
 
 from tsindex.errors import InputError
-from tsindex.postgres.client import ClientSession
+from tsindex.postgres.client import ClientSession, reading_text
 
 Result = TypeVar("Result")
 
@@ -124,7 +124,7 @@ class LoopSession(ClientSession):
 
     def _run(self, statement: bytes, params: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         async def run() -> list[tuple[Any, ...]]:
-            cursor = psycopg.AsyncRawCursor(self._lent, row_factory=tuple_row)
+            cursor = reading_text(psycopg.AsyncRawCursor(self._lent, row_factory=tuple_row))
             await cursor.execute(statement, params, prepare=False, binary=True)
             return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 

@@ -17,7 +17,7 @@ from tsindex.errors import InputError, ServerError, TsindexError
 from tsindex.postgres.client import ClientSession
 from tsindex.postgres.session import Session
 
-_DEFAULTS = {"connect_timeout": 10, "fallback_application_name": "tsindex", "client_encoding": "UTF8"}
+_DEFAULTS = {"fallback_application_name": "tsindex", "client_encoding": "UTF8"}
 # libpq would take part of such a password for the host, port or database, send it there, and quote it in errors.
 _SPLIT_PASSWORD = re.compile(r"postgres(ql)?://[^@/]*[@/][^?]*@")
 

@@ -48,8 +48,13 @@ class Session(ABC):
     def transaction(self, *, snapshot: bool = False) -> AbstractContextManager[object]:
         """All or nothing: a transaction, or a savepoint inside one that is already open.
 
-        A `snapshot` transaction is REPEATABLE READ. A savepoint keeps the caller's level.
+        A `snapshot` transaction is a REPEATABLE READ one for reading. Any other is upkeep, such as a refresh or a load,
+        to which the server's default `statement_timeout` does not apply. A savepoint keeps the caller's settings.
         """
+
+    def timeouts(self, **settings: str) -> AbstractContextManager[object]:
+        """Replace the server's default timeouts, where possible, for statements that cannot run in a transaction."""
+        return nullcontext()
 
     def guarded(self) -> AbstractContextManager[object]:
         """For a statement that may fail: a savepoint, if there is a transaction that its failure would abort."""

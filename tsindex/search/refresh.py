@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tsindex.postgres import changes, indexes, segments, source
+from tsindex.postgres import changes, indexes, segments, source, upkeep
 from tsindex.postgres.catalog import INDEXES
 from tsindex.postgres.indexes import IndexState, Listed
 from tsindex.postgres.session import Host, Session
@@ -23,7 +23,8 @@ def refresh(
 ) -> changes.Outcome:
     """Bring an index up to date, and give the outcome. `rebuild` also measures its deviations and spacing anew."""
     watch = indexes.state(session, name).watch
-    changes.maintain(session, watch)
+    if not upkeep.maintain(session, watch, wait=wait):
+        return "busy"
     helpers = host if session.autocommit else None
     with session.transaction(), fetching_through(session):
         if not INDEXES.lock(session, name, watch, wait=wait):

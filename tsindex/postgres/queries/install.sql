@@ -16,45 +16,61 @@ SELECT EXISTS (SELECT FROM pg_catalog.pg_available_extension_versions WHERE name
 SELECT setting || '/extension' FROM pg_catalog.pg_config WHERE name = 'SHAREDIR';
 
 -- name: install
+-- Braces mark what Python fills in, since DO takes no parameters.
 DO $tsindex_install$
 DECLARE
     callers_path text := pg_catalog.current_setting('search_path');
+    callers_role text := pg_catalog.current_setting('role');
+    callers_messages text := pg_catalog.current_setting('client_min_messages');
     schema_id oid;
-    schema_owner oid;
+    owner name;
+    installed integer;
 BEGIN
     {lock};
-    IF EXISTS ({is_extension}) THEN
-        RETURN;
-    END IF;
-    -- The path that CREATE EXTENSION sets, so that both ways resolve names alike.
+    -- This is the path that CREATE EXTENSION sets, so that both ways resolve names alike.
     SET LOCAL search_path = tsindex, pg_temp;
-    SELECT oid, nspowner INTO schema_id, schema_owner FROM pg_namespace WHERE nspname = 'tsindex';
-    IF NOT FOUND THEN
-        CREATE SCHEMA tsindex;
-    ELSIF pg_get_userbyid(schema_owner) <> current_user OR EXISTS (
-        SELECT FROM pg_depend
-        WHERE refclassid = 'pg_namespace'::regclass AND refobjid = schema_id AND deptype = 'n'
-    ) THEN
-        -- Its owner could replace our functions, and uninstalling would take its contents along.
-        RAISE duplicate_object USING
-            MESSAGE = format('schema tsindex exists, and is not an empty schema of role %I', current_user),
-            HINT = 'rename or drop it';
+    SET LOCAL client_min_messages = warning;
+    IF NOT EXISTS ({is_extension}) THEN
+        SELECT oid, pg_get_userbyid(nspowner) INTO schema_id, owner FROM pg_namespace WHERE nspname = 'tsindex';
+        IF NOT FOUND THEN
+            CREATE SCHEMA tsindex;
+        ELSIF owner <> current_user OR EXISTS (
+            SELECT FROM pg_depend
+            WHERE refclassid = 'pg_namespace'::regclass AND refobjid = schema_id AND deptype = 'n'
+        ) THEN
+            -- Its owner could replace our functions, and uninstalling would take its contents along.
+            RAISE duplicate_object USING
+                MESSAGE = format('schema tsindex exists, and is not an empty schema of role %I', current_user),
+                HINT = 'rename or drop it';
+        END IF;
+        EXECUTE $tsindex_script${create}$tsindex_script$;
     END IF;
-    EXECUTE $tsindex_script${script}$tsindex_script$;
-    PERFORM set_config('search_path', callers_path, true);
+
+    EXECUTE 'SELECT tsindex.format_version()' INTO installed;
+    IF installed < {format} THEN
+        -- What the upgrade adds must belong to the role that owns the rest, even if a superuser runs it.
+        owner := (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = 'tsindex._changes'::regclass);
+        IF NOT pg_has_role(owner, 'MEMBER') THEN
+            RAISE insufficient_privilege USING
+                MESSAGE = format('role %I may not upgrade tsindex', current_user),
+                HINT = format('run `tsindex install` as role %I', owner);
+        ELSIF owner <> current_user THEN
+            PERFORM set_config('role', owner, true);
+        END IF;
+        IF ({is_extension}) THEN
+            ALTER EXTENSION tsindex UPDATE TO '{format}';
+        ELSE
+            {revisions}
+        END IF;
+        PERFORM set_config('role', callers_role, true);
+    END IF;
+    PERFORM set_config('client_min_messages', callers_messages, true);
+    PERFORM pg_catalog.set_config('search_path', callers_path, true);
 END
 $tsindex_install$;
 
--- name: upgrade
-DO $tsindex_install$
-DECLARE
-    callers_path text := pg_catalog.current_setting('search_path');
-BEGIN
-    SET LOCAL search_path = tsindex, pg_temp;
-    EXECUTE $tsindex_script${script}$tsindex_script$;
-    PERFORM set_config('search_path', callers_path, true);
-END
-$tsindex_install$;
+-- name: revision
+IF installed < {format} THEN EXECUTE $tsindex_script${script}$tsindex_script$; END IF;
 
 -- name: cache_owners
 SELECT id::text FROM tsindex._indexes UNION ALL SELECT id::text FROM tsindex._models;

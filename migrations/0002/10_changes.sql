@@ -1,0 +1,4 @@
+-- The next refresh rewrites each trigger function, since its format is still 1. A partitioned table then gets the
+-- triggers that follow MERGE, and is read again whole.
+ALTER TABLE tsindex._sources ADD format integer NOT NULL DEFAULT 1;
+ALTER TABLE tsindex._changes ADD is_insert boolean NOT NULL DEFAULT false;
