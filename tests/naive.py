@@ -43,16 +43,20 @@ def normalised(values, normalize, scale=None):
     """`values[..., length, C]` as a search compares them."""
     if normalize == "channel" and scale is not None:
         return values / scale
-    if normalize != "zscore":
+    if normalize not in ("zscore", "center"):
         return values
     # Measured from the first row, a constant channel is exactly zero and an offset costs no precision.
     centred = values - values[..., :1, :]
     centred = centred - centred.cumsum(-2)[..., -1:, :] / values.shape[-2]
+    if normalize == "center":
+        return centred
     deviation = np.sqrt((centred**2).cumsum(-2)[..., -1:, :] / values.shape[-2])
     return centred / np.where(deviation > 0, deviation, 1)
 
 
-def search(series, query, k=10, *, match="series", normalize="none", scale=None, max_distance=None, **options):
+def search(
+    series, query, k=10, *, match="series", normalize="none", scale=None, max_distance=None, overlap=0, **options
+):
     """The best matches in a list of series, as (index in the list, first row, distance), ties to the earliest.
 
     With no radius, the band is a tenth of the query's length.
@@ -75,6 +79,6 @@ def search(series, query, k=10, *, match="series", normalize="none", scale=None,
     for distance, s, start in sorted(scored):
         if len(chosen) == k or (max_distance is not None and distance > max_distance):
             break
-        if not any(s == other and abs(start - first) < length for other, first, _ in chosen):
+        if not any(s == other and length - abs(start - first) > overlap * length + 1e-9 for other, first, _ in chosen):
             chosen.append((s, start, distance))
     return chosen

@@ -27,4 +27,4 @@ def planned(series, query, k=10, *, match="series", normalize="none", segments=1
     """The planner, called as `naive.search` is."""
     spec = Spec(match, normalize)
     parts = parts_of(series, spec, segments, among)
-    return matches_of(search(parts, as_query(query, series[0].shape[1]), spec, Options(k, **options)))
+    return matches_of(search(parts, as_query(query, query.shape[1]), spec, Options(k, **options)))

@@ -24,4 +24,4 @@ def dirty_memory(request):
 
 @pytest.fixture
 def eager_threads(monkeypatch):
-    monkeypatch.setattr(threads, "NANOSECONDS_A_THREAD", 1.0)
+    monkeypatch.setattr(threads, "NANOSECONDS_PER_THREAD", 1.0)

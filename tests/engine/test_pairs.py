@@ -93,6 +93,18 @@ def test_takes_lists_integers_strides_and_one_dimension():
     assert tsindex.envelope([1, 3, 2, 0], 1).upper.tolist() == [3, 3, 3, 2]
 
 
+@pytest.mark.parametrize("library, make", [("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "table")])
+def test_the_columns_of_frames_are_matched_by_name(library, make):
+    frame, (a, b) = getattr(pytest.importorskip(library), make), np.random.default_rng(0).normal(size=(2, 9, 2))
+    first, swapped = frame({"x": a[:, 0], "y": a[:, 1]}), frame({"y": b[:, 1], "x": b[:, 0]})
+    assert tsindex.dtw(first, swapped, weights=[1, 3]) == tsindex.dtw(a, b, weights=[1, 3])
+    assert tsindex.align(first, swapped).distance == tsindex.dtw(a, b)
+    assert tsindex.lb_mv(first, swapped, 1) == tsindex.lb_mv(a, b, 1)
+    assert tsindex.dtw(first, frame({"u": b[:, 0], "v": b[:, 1]})) == tsindex.dtw(first, b) == tsindex.dtw(a, b)
+    with pytest.raises(InputError, match=r"expected the columns \['x', 'y'\] in the second series, got \['y', 'z'\]"):
+        tsindex.dtw(first, frame({"y": b[:, 0], "z": b[:, 1]}))
+
+
 def test_a_long_pair_runs_beside_the_caller():
     values = np.arange(12_000.0)
     assert tsindex.dtw(values, values + 1) == pytest.approx(2**0.5)

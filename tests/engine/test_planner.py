@@ -6,25 +6,28 @@ import weakref
 import naive
 import numpy as np
 import pytest
-from warping.arrays import STRIDE, matches_of, parts_of, planned
+from engine.arrays import STRIDE, matches_of, parts_of, planned
 
 from tsindex import InputError, LimitError, limits
 from tsindex.search.engine import (
     Options,
     Part,
     Spec,
+    cascade,
     merge,
     planner,
     prepare,
-    pursuit,
     search,
     search_many,
-    selection,
-    shelf,
+    segment_table,
     summarise,
 )
+from tsindex.search.engine.paa import make_queue
+from tsindex.search.engine.query import make_query, prepare_query
+from tsindex.search.engine.threads import CancellationCheck
+from tsindex.search.engine.topk import make_top_k
 
-SPECS = [Spec(match, normalize) for match in ("series", "windows") for normalize in ("none", "zscore")]
+SPECS = [Spec(match, normalize) for match in ("series", "windows") for normalize in ("none", "zscore", "center")]
 
 
 def walks(count, length, channels=2, seed=0):
@@ -120,12 +123,15 @@ def test_spans_of_windows_may_share_rows():
     assert matches_of(search([part], query, spec, Options(20))) == naive.search(series, query, 20, match="windows")
 
 
+@pytest.mark.parametrize("overlap", [0, 0.5])
 @pytest.mark.parametrize("k, max_distance", [(30, None), (1000, None), (1000, 90.0)])
-def test_nearly_all_windows_that_fit_are_found_without_measuring_each(k, max_distance):
+def test_nearly_all_windows_that_fit_are_found_without_measuring_each(k, max_distance, overlap):
     spec, query = Spec("windows", "none"), walks(1, 64, seed=1)[0]
     series = [values[: 20 + 170 * index] for index, values in enumerate(walks(8, 2000))]
-    found = search(parts_of(series, spec, 2), query, spec, Options(k, max_distance))
-    assert matches_of(found) == naive.search(series, query, k, match="windows", max_distance=max_distance)
+    found = search(parts_of(series, spec, 2), query, spec, Options(k, max_distance, overlap=overlap))
+    assert matches_of(found) == naive.search(
+        series, query, k, match="windows", max_distance=max_distance, overlap=overlap
+    )
     assert found.stages[-1].candidates < sum(map(len, series)) / 2
 
 
@@ -138,7 +144,7 @@ def test_a_later_window_may_rule_out_two_earlier_ones():
 
 
 def test_a_series_too_long_for_lanes_is_still_a_candidate(monkeypatch):
-    monkeypatch.setattr(selection, "LANE_VALUES", 200)
+    monkeypatch.setattr(segment_table, "LANE_VALUES", 200)
     series = walks(20, 6)
     series[7] = np.repeat(series[7], 70, axis=0)
     for normalize in ("none", "zscore"):
@@ -152,8 +158,8 @@ def test_a_series_too_long_for_lanes_is_still_a_candidate(monkeypatch):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_flood_of_ties_is_verified_as_it_comes(threads, monkeypatch, eager_threads):
-    monkeypatch.setattr(pursuit, "MANY_HITS", 20_000)
-    monkeypatch.setattr(pursuit, "drop_overshadowed", lambda *args: pytest.fail("not all hits are known"))
+    monkeypatch.setattr(planner, "MANY_HITS", 20_000)
+    monkeypatch.setattr(planner, "drop_overlapped", lambda *args: pytest.fail("not all hits are known"))
     series = [np.zeros((150_000, 1)), walks(1, 500, 1)[0]]
     found = planned(series, series[0][:8], 3, match="windows", normalize="none", threads=threads)
     assert found == [(0, start, 0.0) for start in (0, 8, 16)]
@@ -171,43 +177,45 @@ def test_a_sparse_choice_of_series_is_searched_again_from_its_memo():
 
 def test_a_share_that_holds_no_seed_is_still_searched():
     spec, series = Spec("windows", "none"), walks(1, 700)
-    question = planner._question(series[0][:50], spec, Options(100))
+    query = make_query(series[0][:50], spec, Options(100), 2)
     (part,) = parts_of(series, spec)
-    loaded = shelf.shelve([(part, part.load())], 50)
-    probe, slots = pursuit.make_probe(question, loaded), pursuit.make_slots(question, loaded)
-    slots.bounds[:], slots.promises[:] = 0, 1
-    slots.bounds[2], slots.promises[1] = np.nan, np.inf
-    board, ledger = pursuit.make_board(100, np.inf), np.zeros(len(pursuit.STAGES), pursuit.ACCOUNT)
-    hits = pursuit.room_for_hits(question)
-    count, wanted = pursuit.narrow_down(question, probe, loaded.entries, slots, board, ledger, 1, 3, 128, np.inf, hits)
+    table = segment_table.make_table([(part, part.load())], 50)
+    prepared, queue = prepare_query(query, table.parts, table.extent), make_queue(query, table)
+    queue.bounds[:], queue.priorities[:] = 0, 1
+    queue.bounds[2], queue.priorities[1] = np.nan, np.inf
+    top_k, statistics = make_top_k(100, np.inf), np.zeros(len(planner.STAGES), cascade.STAGE_STATISTICS)
+    hits = cascade.room_for_hits(query)
+    count, wanted = cascade.run_cascade(
+        query, prepared, table.parts, queue, top_k, statistics, 1, 3, 128, np.inf, -1.0, hits
+    )
     assert (sorted(hits["row"][:count]), wanted) == (list(range(256, 512)), 0)
 
 
-def test_the_entries_of_a_shelf_alone_keep_its_segments_alive():
+def test_the_records_of_a_table_alone_keep_its_segments_alive():
     (part,) = parts_of(walks(20, 16), Spec())
-    narrow = weakref.ref(part.load().narrow)
-    entries = shelf.shelve([(part, part.load())], 0).entries
+    values32 = weakref.ref(part.load().values32)
+    records = segment_table.make_table([(part, part.load())], 0).parts
     del part
-    assert narrow() is not None
-    del entries
-    assert narrow() is None
+    assert values32() is not None
+    del records
+    assert values32() is None
 
 
 def test_a_query_keeps_none_of_its_surplus_ties():
     spec, flat = Spec("windows", "none"), np.zeros((20_000, 1))
     (part,) = parts_of([flat], spec)
-    one = pursuit.Pursuit(planner._question(flat[:8], spec, Options(3)), np.inf, 1, pursuit.Watch(None))
-    one.visit(shelf.shelve([(part, part.load())], 8), is_only=False)
-    assert [position.tolist() for position, _ in one._hits] == [list(range(31))]
+    state = planner.QueryState(make_query(flat[:8], spec, Options(3), 1), np.inf, 1, CancellationCheck(None))
+    state.search(segment_table.make_table([(part, part.load())], 8), is_only_table=False)
+    assert [position.tolist() for position, _ in state._hits] == [list(range(31))]
 
 
 def test_few_segments_are_held_at_once(monkeypatch):
-    monkeypatch.setattr(shelf, "_MOST_ROWS", 7 * 160)
+    monkeypatch.setattr(segment_table, "_MOST_ROWS", 7 * 160)
     spec, series, held, most = Spec("series", "none"), walks(400, 16), weakref.WeakValueDictionary(), []
 
     def load(first):
         segment = parts_of(series[first : first + 10], spec)[0].load()
-        held[first] = segment.narrow
+        held[first] = segment.values32
         most.append(len(held))
         return segment
 
@@ -250,6 +258,9 @@ def test_no_parts_give_no_matches():
         ({"k": 10**7}, "above the limit"),
         ({"max_distance": -1}, "max_distance must be a number of at least 0"),
         ({"max_distance": float("nan")}, "max_distance must be"),
+        ({"overlap": 50}, "overlap must be at most 1"),
+        ({"overlap": 0.5}, "overlap applies only to windows"),
+        ({"channels": [1, 1]}, "each of the query's 2 channels once"),
         ({"threads": 0}, "threads must be"),
         ({"weights": [1, 2, 3]}, "expected 2 weights"),
     ],

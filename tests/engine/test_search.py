@@ -1,13 +1,13 @@
-"""The planner against a naive float64 scan, on random cases that are hard for narrow numbers and for pruning."""
+"""The planner against a naive float64 scan, on random cases that are hard for float32 and for pruning."""
 
 import os
 
 import naive
 import numpy as np
 import pytest
-from warping.arrays import matches_of, parts_of, planned
+from engine.arrays import STRIDE, matches_of, parts_of, planned
 
-from tsindex.search.engine import Options, Part, Spec, search
+from tsindex.search.engine import NORMALISATIONS, Options, Part, Spec, search
 
 CASES = 1000 if os.environ.get("TSINDEX_LONG") else 8
 
@@ -56,7 +56,7 @@ def random_case(rng, match, trouble):
     series = [draw(rows) for rows in lengths]
     series.append(series[0])
     query = series[0][:length] if rng.random() < 0.25 else draw(length)
-    options = {"match": match, "normalize": rng.choice(["none", "channel", "zscore"]), "k": rng.choice([1, 3, 10, 100])}
+    options = {"match": match, "normalize": rng.choice(list(NORMALISATIONS)), "k": rng.choice([1, 3, 10, 100])}
     options["scale"] = series[0].std(0) + np.abs(series[0]).max() * 1e-12 + 1e-40
     options["p"] = rng.choice([2, 2, 2, 2, 1, 3, 1.5, 1.7])
     if rng.random() < 0.2:
@@ -65,6 +65,8 @@ def random_case(rng, match, trouble):
         options["radius"] = rng.choice([None, None, 0, 1, 5, 1000 if length < 100 else 20])
     if rng.random() < 0.3:
         options["weights"] = np.append(rng.choice([0, 0.5, 3], channels - 1), 2)
+    if match == "windows":
+        options["overlap"] = rng.choice([0, 0, 0.29, 0.5, 1])
     return series, query, options
 
 
@@ -96,7 +98,10 @@ def test_any_cut_of_the_candidates_into_parts_gives_the_same_answer(match, eager
     for seed in range(2 * CASES):
         rng = np.random.default_rng(seed)
         length, channels, memory = rng.choice([3, 6, 20, 50, 70]), rng.integers(1, 4), rng.integers(2)
-        spec, radius = Spec(match, rng.choice(["none", "zscore"])), int(rng.choice([0, 2, rng.integers(length + 1)]))
+        spec, radius = (
+            Spec(match, rng.choice(["none", "zscore", "center"])),
+            int(rng.choice([0, 2, rng.integers(length + 1)])),
+        )
         count, rows = (3, rng.integers(length, 1500)) if match == "windows" else (rng.integers(1, 2500), length)
         drawn = rng.normal(size=(count + 1, rows, channels))
         *series, query = drawn.cumsum(1) if memory else drawn
@@ -113,3 +118,30 @@ def test_any_cut_of_the_candidates_into_parts_gives_the_same_answer(match, eager
         found = search(parts, query, spec, Options(k, radius=radius, threads=int(rng.integers(1, 4))))
         expected = naive.search(series, query, k, match=match, normalize=spec.normalize, radius=radius)
         assert matches_of(found) == expected, seed
+
+
+@pytest.mark.parametrize("normalize", NORMALISATIONS)
+@pytest.mark.parametrize("match", ["series", "windows"])
+def test_some_channels_are_compared_whatever_the_others_hold(match, normalize):
+    for seed in range(CASES // 2):
+        rng = np.random.default_rng(seed)
+        rows, count = (40, 300) if match == "series" else (900, 3)
+        series, query = list(rng.normal(size=(count, rows, 4)).cumsum(1)), rng.normal(size=(40, 2)).cumsum(0)
+        channels, scale = [3, 1], np.array([1.0, 2, 3, 4])
+        options = {"match": match, "normalize": normalize, "weights": [None, [1, 5]][seed % 2]}
+        expected = naive.search([values[:, channels] for values in series], query, scale=scale[channels], **options)
+        for values in series:
+            values[:, 0] = np.nan
+            values[rng.random(rows) < 0.1, 2] = rng.choice([np.nan, 1e200])
+        assert planned(series, query, channels=channels, scale=scale, **options) == expected
+
+
+@pytest.mark.parametrize("normalize", NORMALISATIONS)
+def test_missing_values_beside_a_span_do_not_hide_its_windows(normalize):
+    rng, spec = np.random.default_rng(0), Spec("windows", normalize)
+    values, query = rng.normal(size=(3000, 2)).cumsum(0), rng.normal(size=(50, 2)).cumsum(0)
+    starts = np.arange(1, 2900, 61)
+    values[starts - 1, rng.integers(2, size=len(starts))] = np.nan
+    part = Part(parts_of([values], spec)[0].load, starts, starts + 60, np.arange(len(starts)) * STRIDE)
+    expected = naive.search([values[at : at + 60] for at in starts], query, match="windows", normalize=normalize)
+    assert matches_of(search([part], query, spec, Options())) == expected

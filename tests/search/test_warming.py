@@ -19,7 +19,7 @@ for name, module in list(sys.modules.items()):
 def test_warming_reaches_every_kernel_of_a_search():
     lines = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, check=True).stdout
     signatures = dict(map(str.split, lines.splitlines()))
-    assert "narrow_down" in signatures
+    assert "run_cascade" in signatures
     assert {name: count for name, count in signatures.items() if count != "1"} == {}
 
 

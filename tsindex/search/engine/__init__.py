@@ -1,6 +1,24 @@
-"""Dynamic time warping on arrays: distances between pairs, and the planner of exact searches."""
+"""Dynamic time warping on arrays: distances between pairs, and exact search. It knows nothing of databases.
 
-from tsindex.search.engine.inputs import as_query as as_query
+A caller cuts its series into segments, runs `summarise` and `prepare` on each, describes the rows to search as `Part`s
+and calls `search_many`. `interface.py` defines what goes in and comes out, and `planner.py` outlines the steps.
+"""
+
+from tsindex.normalisations import NORMALISATIONS as NORMALISATIONS
+from tsindex.normalisations import normalisation as normalisation
+from tsindex.search.engine.interface import LAYOUT_VERSION as LAYOUT_VERSION
+from tsindex.search.engine.interface import Found as Found
+from tsindex.search.engine.interface import Options as Options
+from tsindex.search.engine.interface import Part as Part
+from tsindex.search.engine.interface import PreparedSegment as PreparedSegment
+from tsindex.search.engine.interface import Spec as Spec
+from tsindex.search.engine.interface import Stage as Stage
+from tsindex.search.engine.interface import Summary as Summary
+from tsindex.search.engine.interface import as_query as as_query
+from tsindex.search.engine.interface import by_name as by_name
+from tsindex.search.engine.layout import prepare as prepare
+from tsindex.search.engine.layout import summarise as summarise
+from tsindex.search.engine.moments import normalised as normalised
 from tsindex.search.engine.pairs import align as align
 from tsindex.search.engine.pairs import dtw as dtw
 from tsindex.search.engine.pairs import envelope as envelope
@@ -8,15 +26,6 @@ from tsindex.search.engine.pairs import lb_mv as lb_mv
 from tsindex.search.engine.planner import merge as merge
 from tsindex.search.engine.planner import search as search
 from tsindex.search.engine.planner import search_many as search_many
-from tsindex.search.engine.planner import search_radius as search_radius
-from tsindex.search.engine.scaling import normalised as normalised
-from tsindex.search.engine.segment import prepare as prepare
-from tsindex.search.engine.summary import summarise as summarise
-from tsindex.search.engine.types import LAYOUT_VERSION as LAYOUT_VERSION
-from tsindex.search.engine.types import Found as Found
-from tsindex.search.engine.types import Options as Options
-from tsindex.search.engine.types import Part as Part
-from tsindex.search.engine.types import Segment as Segment
-from tsindex.search.engine.types import Spec as Spec
-from tsindex.search.engine.types import Stage as Stage
-from tsindex.search.engine.types import Summary as Summary
+from tsindex.search.engine.query import search_radius as search_radius
+
+Segment = PreparedSegment

@@ -1,47 +1,481 @@
-"""Sends the bounded units through the float32 stages in rounds, best first.
+"""The float32 stages of a search, which discard most of the candidates that the PAA bound leaves.
 
-Which bounds repay their cost depends on the data and on the threshold, so every stage is timed. On each batch an
-optional stage goes on only while it discards enough units to save the later stages more time than it takes.
+Units are taken from the queue in rounds of growing size, best first, so that the threshold falls early. Each batch of
+them passes through ever tighter and costlier lower bounds, and at last through DTW in float32. What survives is a
+*hit*, which has bounds on its distance and waits for float64.
+
+Which bounds help depends on the data and on the threshold. So an optional stage that discards too few units lets the
+next ones pass untried, and tries again later.
+
+The module first fills tiles, then runs one stage on a batch, and ends with `run_cascade`, which runs the rounds.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
-from tsindex.search.engine.jit import allocating, inlined, inner, kernel
-from tsindex.search.engine.lanes import WIDTH
-from tsindex.search.engine.levels import make_frames, make_level
-from tsindex.search.engine.machine import STOP, count_bits, nanoseconds, peek
-from tsindex.search.engine.probe import Probe, Question, narrow_limit
-from tsindex.search.engine.ranking import HIT, Board, post
-from tsindex.search.engine.slots import SEED, UNIT, Slots, choose_cut, find, mark_seeds, take
-from tsindex.search.engine.stages import sift, sift_windows
-from tsindex.search.engine.tiles import Work, make_work
-from tsindex.search.engine.types import ENVELOPES, GROUPS, LB_MV, NARROW, PAA
+from tsindex.arrays import Floats, Ints
+from tsindex.jit import allocating, inlined, inner, kernel
+from tsindex.search.engine.interface import ENVELOPES, FLOAT32, GROUPS, PAA, Floats32
+from tsindex.search.engine.layout import boxes_at, envelope_radius, envelopes_at
+from tsindex.search.engine.moments import normalised_interval, range_at, window_moments
+from tsindex.search.engine.paa import (
+    SEED,
+    UNIT,
+    UnitQueue,
+    block_and_lane,
+    choose_cutoff,
+    find_slots,
+    mark_seeds,
+    take_units,
+)
+from tsindex.search.engine.query import (
+    PreparedQuery,
+    Query,
+    QueryLevel,
+    distance_range,
+    fit_level,
+    float32_cost,
+    float32_limit,
+    make_level,
+    make_paa_level,
+)
+from tsindex.search.engine.recurrence import STRIP, Cost, DtwBuffers, PathEnds, dtw_tile, fit_band_to_lanes, lb_mv_tile
+from tsindex.search.engine.segment_table import position_of
+from tsindex.search.engine.simd import (
+    WIDTH,
+    array_at,
+    as_cell,
+    at,
+    atomic_load,
+    bits,
+    count_bits,
+    floor,
+    greater,
+    groups_of,
+    lesser,
+    load,
+    lowest_bit,
+    mask_of,
+    nanoseconds,
+    new_tile,
+    opaque,
+    prefetch,
+    put,
+    rarely,
+    sqrt,
+    store,
+    transpose,
+    where,
+)
+from tsindex.search.engine.threads import STOP
+from tsindex.search.engine.topk import HIT, TopK, tighten_threshold
 
 BATCH = 1024
-_GROWTH = 4
+"""The most units that go through the stages together."""
+
+EVERY_UNIT = 1 << 60
+"""The size of a round that takes all the live units."""
+
+STAGE_STATISTICS = np.dtype([(name, np.float64) for name in ("candidates", "left", "seconds", "skip")])
+"""One thread's totals for a stage, as in `Stage`, and how many units the stage last let pass untried."""
+
+_ROUND_GROWTH = 4
 _BETWEEN_ROUNDS = -1
 _SLICE_NANOSECONDS = 5e7
-_FIRST_NEED = 0.2
-"""The share that a stage must discard until it has been timed."""
+_ALL_LANES = (1 << WIDTH) - 1
+
+_NEEDED_SHARE = 0.3
+"""The share of its units that an optional stage must discard to go on running."""
+
+# A stage's credit is how many more units it has discarded than that share. It pauses when the credit runs out.
+_FIRST_CREDIT, _MOST_CREDIT = 1.5, 8
+_FIRST_SKIP, _LONGEST_SKIP = 2 * WIDTH, 1024
 
 
-def room_for_hits(question: Question) -> Any:
-    return np.empty(2 * BATCH * WIDTH if question.window else 2 * BATCH, HIT)
+class Workspace(NamedTuple):
+    """One query against one segment table, with one thread's working memory.
+
+    Attributes:
+        query: The query and its options.
+        prepared: The query in float32 units.
+        parts: The records of the segment table.
+        ranges: The moment ranges from the queue.
+        cost: The cost of a cell in float32.
+        limits: For each part, the threshold as a float32 sum.
+        points: The tile of candidates, as points.
+        boxes: The same memory, as boxes.
+        spare: A tile for the points that boxes of 2 are made from, or for the moment ranges of the units in the tile.
+        scratch: Two cells for numbers that are read or written one lane at a time.
+        scaling: A tile with each lane's gain and shift for each channel.
+        channels: The channel of each successive cell of a tile: row 0 for points, and row 1 for boxes.
+        origins: For each part, the address of the array that the current stage reads.
+        sources: The addresses of the 16 units in the tile, and of the next 16.
+        rows32: One channel of the rows of a group, in float32.
+        rows64: The same in float64.
+    """
+
+    query: Query
+    prepared: PreparedQuery
+    parts: Any
+    ranges: Floats32
+    cost: Cost
+    limits: Floats32
+    points: DtwBuffers
+    boxes: DtwBuffers
+    spare: Floats32
+    scratch: Floats32
+    scaling: Floats32
+    channels: Ints
+    origins: Ints
+    sources: Ints
+    rows32: Floats32
+    rows64: Floats
 
 
 @allocating
-def _make_levels(question: Question, probe: Probe) -> Any:
-    """A level for each stage from `ENVELOPES` to `NARROW`. A stage that cannot apply gets the last one's."""
-    points, channels, longest = probe.narrow, len(question.scale), probe.extent[1]
+def _make_workspace(query: Query, prepared: PreparedQuery, parts: Any, ranges: Floats32, signals: Ints) -> Workspace:
+    (length, channels), rows = query.values.shape, prepared.extent[1] + WIDTH + 2 * STRIP
+    tile = new_tile((rows * channels + WIDTH) // 2 * 2, np.float32)
+    points = DtwBuffers(tile, new_tile(rows // STRIP, np.float32), new_tile(length, np.float32), signals)
+    cycles, raw = np.empty((2, 2 * channels + WIDTH), np.int64), np.empty((1, length + 2 * WIDTH))
+    for cell in range(2 * channels + WIDTH):
+        cycles[0, cell], cycles[1, cell] = cell % channels, cell // 2 % channels
+    raw[0, length:] = 0
+    spare_cells = len(tile) if query.window else 0
+    return Workspace(
+        query=query,
+        prepared=prepared,
+        parts=parts,
+        ranges=ranges,
+        cost=float32_cost(query.metric),
+        limits=np.empty(len(parts), np.float32),
+        points=points,
+        boxes=DtwBuffers(tile.reshape(len(tile) // 2, 2, WIDTH), points.remaining, points.row, signals),
+        spare=new_tile(spare_cells, np.float32),
+        scratch=new_tile(2, np.float32),
+        scaling=new_tile(2 * channels, np.float32),
+        channels=cycles,
+        origins=np.empty(len(parts), np.int64),
+        sources=np.empty(2 * WIDTH, np.int64),
+        rows32=np.empty(length + 2 * WIDTH, np.float32),
+        rows64=raw,
+    )
+
+
+@inlined
+def _clear_spare_rows(tile: Any, rows: int, row_cells: int) -> None:
+    """Zero the rows that the last strip reads past the end. Stale bits there could be slow denormal numbers."""
+    cell = rows * row_cells
+    while opaque(cell) < groups_of(STRIP, rows) * STRIP * row_cells:
+        put(tile, cell, 0)
+        cell += 1
+
+
+@inlined
+def lengths_of(items: Any, scratch: Floats32) -> tuple[Any, int, int]:
+    """The lengths of up to 16 units or hits as lanes, and the least and greatest of them."""
+    shortest = longest = items[0].length
+    put(scratch, 0, shortest)
+    for lane, item in enumerate(items):
+        if item.length != items[0].length:
+            scratch[0, lane], shortest, longest = item.length, min(shortest, item.length), max(longest, item.length)
+    return at(scratch, 0), shortest, longest
+
+
+@inlined
+def _load_part_scaling(work: Workspace, units: Any) -> Any:
+    """Give each lane the scaling of its unit's part, and return the lanes' limits. The units are in order of part."""
+    limit, part = as_cell(work.scratch, 0), -1
+    for lane in range(len(units) if units[0].part != units[-1].part else 1):
+        if units[lane].part != part:
+            part, onwards, cell = units[lane].part, mask_of(-1 << lane), 0
+            limit = where(onwards, at(work.limits, part), limit)
+            while opaque(cell) < len(work.scaling):
+                own = at(work.prepared.scaling[np.uint64(part)], cell)
+                put(work.scaling, cell, where(onwards, own, at(work.scaling, cell)))
+                cell += 1
+    return limit
+
+
+@inlined
+def _pair_up(points: Floats32, rows: int, channels: int, boxes: Floats32) -> None:
+    """Make `rows` boxes, each from two consecutive rows of points."""
+    for row in range(rows):
+        cell = row * channels
+        while opaque(cell) < (row + 1) * channels:
+            a, b = at(points, cell + row * channels), at(points, cell + (row + 1) * channels)
+            put(boxes, 2 * cell, lesser(a, b))
+            put(boxes, 2 * cell + 1, greater(a, b))
+            cell += 1
+
+
+@inlined
+def _unit_in(units: Any, lane: int) -> Any:
+    """The unit in a lane. The last unit is repeated in the lanes that are left over."""
+    return units[np.uint64(min(lane, len(units) - 1))]
+
+
+@inlined
+def _gather_units(work: Workspace, width: int, units: Any, rows: int, is_ragged: bool) -> None:
+    """Fill the tile with the first 16 units, as points or as boxes of `width` rows, and prefetch the next 16.
+
+    Boxes of two rows are not stored, but made here from points.
+    """
+    channels, tile, sources = len(work.query.scale), work.points.tile, work.sources
+    sides, stored = (2, width) if width > 2 else (1, 1)
+    row_cells = channels * sides
+    lane = 0
+    while opaque(lane) < 2 * WIDTH:
+        unit = _unit_in(units, lane)
+        put(sources, lane, at(work.origins, unit.part) + 4 * (unit.base >> lowest_bit(stored)) * row_cells)
+        lane += 1
+    target, stored_rows = (work.spare, 2 * rows) if width == 2 else (tile, rows)
+    cycle = work.channels[np.uint64(sides - 1)]
+    phase, step = 0, WIDTH % row_cells
+    for offset in range(0, stored_rows * row_cells, WIDTH):
+        if rarely(is_ragged):
+            # A lane whose series has ended reads the same values again, since its segment may end there too.
+            for lane in range(WIDTH):
+                is_over = _unit_in(units, lane).length * row_cells <= offset * stored
+                put(sources, lane, at(sources, lane) - (4 * WIDTH if is_over else 0))
+        for lane in range(WIDTH, 2 * WIDTH):
+            prefetch(at(sources, lane) + 4 * offset)
+        transpose(sources, offset, cycle[np.uint64(phase) :], work.scaling, target)
+        phase = phase + step if phase + step < row_cells else phase + step - row_cells
+    if width == 2:
+        _pair_up(target, rows, channels, tile)
+    _clear_spare_rows(tile, rows, channels * min(width, 2))
+
+
+@inlined
+def _normalise_boxes(work: Workspace, units: Any, rows: int) -> None:
+    """Widen the boxes of up to 16 groups to hold the normalised values that any window of the group gives them."""
+    channels, tile, ranges, lane = len(work.query.scale), work.points.tile, work.spare, 0
+    kept, mine = work.ranges[0], ranges[0]
+    while opaque(lane) < WIDTH:
+        block, own_lane = block_and_lane(_unit_in(units, lane).slot)
+        first, cell = block * 4 * channels * WIDTH + own_lane, 0
+        while opaque(cell) < 4 * channels * WIDTH:
+            put(mine, cell + lane, at(kept, first + cell))
+            cell += WIDTH
+        lane += 1
+    for channel in range(channels):
+        scaling, cell = range_at(ranges, channel), 2 * channel
+        while opaque(cell) < 2 * rows * channels:
+            low, high = normalised_interval(at(tile, cell), at(tile, cell + 1), scaling, work.prepared.bias)
+            put(tile, cell, low)
+            put(tile, cell + 1, high)
+            cell += 2 * channels
+
+
+@inlined
+def _gather_centred_channel(work: Workspace, unit: Any, channel: int, gain: float) -> int:
+    """Fill one channel of the tile with the 16 windows of a group, each normalised by its own moments.
+
+    Returns a bit mask of the lanes that are as accurate as the margin assumes. The others are left flat.
+    """
+    tile, raw, (length, channels) = work.points.tile, work.rows64, work.query.values.shape
+    part, bias = work.parts[np.uint64(unit.part)], work.prepared.bias
+    values = array_at(part.values + 8 * (unit.row * channels + channel), np.float64)
+    rows = min(length + WIDTH, part.value_rows - unit.row)
+    # Measuring from a row that the windows share avoids most cancellation.
+    pivot = at(values, (min(length, WIDTH, rows) - 1) * channels)
+    for row in range(rows):
+        put(raw[0], row, at(values, row * channels) - pivot)
+    raw[0, rows : length + WIDTH] = 0
+    mean, variance, energy = window_moments(raw, length)
+    spread = at(array_at(part.spread, np.float64), channel)
+    if work.query.standardises and 1e-280 < energy < np.inf:
+        is_accurate = (variance > energy * 1e-7) & (variance * 4e4 > mean * mean)
+        shrink = 1 / np.sqrt(energy)
+        slope = where(is_accurate, 1 / sqrt(as_cell(tile, variance * (shrink * shrink))), 0)
+        gains, shifts = slope * gain, as_cell(tile, mean * -shrink) * slope * gain + bias
+        for row in range(0, length + WIDTH - 1, WIDTH):
+            store(work.rows32, row, load(raw, row) * shrink)
+        for row in range(length):
+            put(tile, row * channels + channel, load(work.rows32, row) * gains + shifts)
+        return int(bits(is_accurate))
+    # Under this test, the rounding of a float64 mean stays below the error that the margin allows for one spread.
+    if not work.query.standardises and spread > 1e-140 and np.sqrt(energy * length) * length < 1e9 * spread:
+        for row in range(length):
+            put(tile, row * channels + channel, (load(raw, row) - mean) * (gain / spread) + bias)
+        return _ALL_LANES
+    for row in range(length):
+        put(tile, row * channels + channel, bias)
+    return _ALL_LANES if energy == 0 and spread > 1e-140 else 0
+
+
+@inlined
+def _gather_windows(work: Workspace, unit: Any) -> int:
+    """Fill the tile with the 16 windows of one group. Returns a bit mask of the lanes that float32 may judge."""
+    tile, (length, channels) = work.points.tile, work.query.values.shape
+    part, scaling = work.parts[np.uint64(unit.part)], work.prepared.scaling[np.uint64(unit.part)]
+    accurate = _ALL_LANES
+    for channel in range(channels):
+        gain, shift = at(scaling, 2 * channel), at(scaling, 2 * channel + 1)
+        if work.query.centres:
+            lanes = _gather_centred_channel(work, unit, channel, gain)
+            accurate &= lanes if work.query.metric.weights[channel] else _ALL_LANES
+        else:
+            values32 = array_at(part.values32 + 4 * (unit.base * channels + channel), np.float32)
+            for row in range(length + WIDTH - 1):
+                put(work.rows32, row, at(values32, row * channels))
+            for row in range(length):
+                put(tile, row * channels + channel, load(work.rows32, row) * gain + shift)
+    _clear_spare_rows(tile, length, channels)
+    return accurate
+
+
+@inlined
+def _prefetch_group(work: Workspace, unit: Any) -> None:
+    """Start to load what `_gather_windows` will read."""
+    part, (length, channels) = work.parts[np.uint64(unit.part)], work.query.values.shape
+    first, size = (
+        (part.values + 8 * unit.row * channels, 8)
+        if work.query.centres
+        else (part.values32 + 4 * unit.base * channels, 4)
+    )
+    for place in range(first, first + min(size * (length + WIDTH) * channels, 2048), 64):
+        prefetch(place)
+
+
+@inlined
+def _stored_envelopes_apply(query: Query, shortest: int, longest: int) -> bool:
+    """Whether the stored envelopes of series of these lengths are at least as wide as the query's band."""
+    length, stored = len(query.values), query.stored_radius
+    radius = query.metric.radius + max(length - shortest, longest - length)
+    return radius <= envelope_radius(stored, shortest)
+
+
+@inlined
+def _bound_tile(
+    work: Workspace, buffers: DtwBuffers, stage: int, level: QueryLevel, ends: PathEnds, lanes: int, limit: Any
+) -> tuple[int, Any]:
+    """Run LB_MV and then DTW on a filled tile. Returns which of `lanes` are within their limits, and their sums."""
+    sums = lb_mv_tile(buffers, level.envelope, level.band, ends, work.cost)
+    lanes &= bits(sums <= limit)
+    if lanes and stage != ENVELOPES:
+        sums = dtw_tile(buffers, level.values, level.band, ends, work.cost, where(mask_of(lanes), limit, -1))
+        lanes &= bits(sums <= limit)
+    return lanes, sums
+
+
+@inlined
+def _bound_units(work: Workspace, stage: int, level: QueryLevel, units: Any) -> tuple[int, Any]:
+    """Run a stage on the first 16 units. Returns a bit mask of those that pass, and their sums."""
+    query, extent, band, width = work.query, work.prepared.extent, level.band, level.band.width
+    lengths, shortest, longest = lengths_of(units[: WIDTH if extent[0] < extent[1] else 1], work.scratch)
+    lanes, is_ragged = (1 << min(len(units), WIDTH)) - 1, shortest < longest
+    if shortest < width or (stage == ENVELOPES and not _stored_envelopes_apply(query, shortest, longest)):
+        return lanes, lengths
+    if stage == ENVELOPES:
+        lengths, longest = lesser(lengths, len(query.values)), min(longest, len(query.values))
+    else:
+        fit_level(level, work.prepared.values32, query.metric, extent, shortest, longest)
+    if stage == FLOAT32 and extent[0] < extent[1]:
+        fit_band_to_lanes(band, query.metric, as_cell(work.rows64, lengths), shortest, longest)
+    last = floor(lengths * (1 / width)) - 1
+    # The later windows of a group end in later rows.
+    spare = (longest + band.shift - 1) // width - longest // width + 1 if band.shift else 0
+    ends = PathEnds(last, last + spare, min(shortest, longest) // width, longest // width + spare)
+    limit = _load_part_scaling(work, units[:WIDTH])
+    _gather_units(work, width, units, ends.rows, is_ragged)
+    if width == 1:
+        return _bound_tile(work, work.points, stage, level, ends, lanes, limit)
+    if query.window and query.centres:
+        _normalise_boxes(work, units, ends.rows)
+    return _bound_tile(work, work.boxes, stage, level, ends, lanes, limit * (1 / width))
+
+
+@inlined
+def _record_hit(work: Workspace, hit: Any, unit: Any, step: int, sums: float, span: int) -> int:
+    """Describe candidate `step` of a unit in `hit`. `span` and the result are as for `position_of`."""
+    hit.row, hit.length, hit.part = unit.row + step, unit.length, unit.part
+    hit.position, span = position_of(work.parts[unit.part], hit.row, span)
+    hit.lower, hit.upper = distance_range(work.prepared.margins[unit.part], sums)
+    return span
+
+
+@inlined
+def _locate_stage_arrays(work: Workspace, stage: int, width: int) -> None:
+    """Fill `work.origins` with the address at which each part keeps what this stage reads."""
+    channels = len(work.query.scale)
+    for index, part in enumerate(work.parts):
+        first = envelopes_at(part.rows, channels) if stage == ENVELOPES else boxes_at(width, part.rows, channels)
+        work.origins[index] = part.boxes + 4 * first if width > 2 else part.values32
+
+
+@inner
+def _filter_units(work: Workspace, stage: int, level: QueryLevel, units: Any, hits: Any, statistics: Any) -> int:
+    """Move the units that pass a stage to the front of `units`, or at the last stage to `hits`. Returns their number.
+
+    Whenever an optional stage falls behind the share that it must discard, it lets some units pass untried, and twice
+    as many the next time.
+    """
+    first, kept, credit = 0, 0, _FIRST_CREDIT
+    needed = 0.0 if stage == FLOAT32 else _NEEDED_SHARE
+    _locate_stage_arrays(work, stage, level.band.width)
+    while first < len(units) and not atomic_load(work.points.signals, STOP):
+        lanes, sums = _bound_units(work, stage, level, units[first:])
+        put(work.scratch, 1, sums)
+        size = min(len(units) - first, WIDTH)
+        credit += size * (1 - needed) - count_bits(lanes)
+        while lanes:
+            lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
+            if stage == FLOAT32:
+                _record_hit(work, hits[kept], units[first + lane], 0, float(work.scratch[1, lane]), 0)
+            else:
+                units[np.uint64(kept)] = units[np.uint64(first + lane)]
+            kept += 1
+        first += size
+        if credit >= _MOST_CREDIT:
+            credit, statistics.skip = _MOST_CREDIT, 0
+        elif credit < 0:
+            credit, statistics.skip = _FIRST_CREDIT, min(max(2 * statistics.skip, _FIRST_SKIP), _LONGEST_SKIP)
+            skipped = min(int(statistics.skip), len(units) - first)
+            for index in range(skipped):
+                units[np.uint64(kept + index)] = units[np.uint64(first + index)]
+            kept, first = kept + skipped, first + skipped
+    return kept
+
+
+@inner
+def _filter_windows(work: Workspace, level: QueryLevel, units: Any, hits: Any) -> int:
+    """Run the last float32 stage on groups, with each window in a lane of its own. Returns the number of `hits`.
+
+    A window that could not be normalised accurately becomes a hit with no bounds.
+    """
+    length, found, span = work.query.window, 0, 0
+    last = as_cell(work.scratch, length - 1)
+    fit_level(level, work.prepared.values32, work.query.metric, work.prepared.extent, length, length)
+    for index, unit in enumerate(units):
+        if atomic_load(work.points.signals, STOP):
+            break
+        inaccurate, limit = unit.lanes & ~_gather_windows(work, unit), as_cell(work.scratch, at(work.limits, unit.part))
+        _prefetch_group(work, units[min(index + 1, len(units) - 1)])
+        ends = PathEnds(last, last, length, length)
+        lanes, sums = _bound_tile(work, work.points, FLOAT32, level, ends, unit.lanes & ~inaccurate, limit)
+        put(work.scratch, 1, sums)
+        lanes |= inaccurate
+        while lanes:
+            lane, lanes, hit = lowest_bit(lanes), lanes & (lanes - 1), hits[found]
+            span, found = _record_hit(work, hit, unit, lane, float(work.scratch[1, lane]), span), found + 1
+            if inaccurate >> lane & 1:
+                hit.lower, hit.upper = 0, np.inf
+    return found
+
+
+@allocating
+def _make_levels(query: Query, prepared: PreparedQuery) -> Any:
+    """The query's level for each stage from `ENVELOPES` to `FLOAT32`. A stage that cannot apply gets the last one's."""
+    points, channels, longest = prepared.values32, len(query.scale), prepared.extent[1]
     fine = make_level(points, channels, 1, 0, longest)
-    shift = WIDTH - 1 if question.window else 0
+    shift = WIDTH - 1 if query.window else 0
     return (
-        fine if shift else make_frames(points, channels, longest),
-        make_level(points, channels, 16, shift, longest),
+        fine if shift else make_paa_level(points, channels, longest),
         make_level(points, channels, 8, shift, longest),
-        fine,
         make_level(points, channels, 4, shift, longest),
         make_level(points, channels, 2, shift, longest) if shift else fine,
         make_level(points, channels, 1, shift, longest) if shift else fine,
@@ -50,21 +484,21 @@ def _make_levels(question: Question, probe: Probe) -> Any:
 
 
 @inlined
-def _applies(question: Question, stage: int, width: int, units: int) -> bool:
-    """Whether an optional stage could help with this many units."""
-    if question.window:
+def _stage_applies(query: Query, stage: int, width: int, units: int) -> bool:
+    """Whether an optional stage, with boxes of `width`, could repay its cost on this many units."""
+    if query.window:
         if stage == GROUPS:
-            return not question.zscore and units > 3
-        return width > 1 and question.window >= 6 * width and units > (3 if question.zscore else WIDTH)
-    if stage in (ENVELOPES, LB_MV):
-        return units > WIDTH and not (stage == ENVELOPES and question.metric.slope)
-    # Within a band narrower than they are, boxes say less than the PAA did.
-    return 1 < width <= min(question.metric.radius, len(question.query) // 4) and units > WIDTH
+            return not query.centres and units > 3
+        return width > 1 and query.window >= 6 * width and units > (3 if query.centres else WIDTH)
+    if stage == ENVELOPES:
+        return units > WIDTH and not query.metric.slope
+    # Boxes that are wider than the band give a weaker bound than the PAA did.
+    return 1 < width <= min(query.metric.radius, len(query.values) // 4) and units > WIDTH
 
 
 @inlined
-def _candidates(question: Question, units: Any) -> int:
-    if not question.window:
+def _count_candidates(query: Query, units: Any) -> int:
+    if not query.window:
         return len(units)
     count = 0
     for unit in units:
@@ -73,117 +507,114 @@ def _candidates(question: Question, units: Any) -> int:
 
 
 @inlined
-def _book(account: Any, tried: int, discarded: int, elapsed: int, is_fair: bool) -> None:
-    account.seconds += elapsed * 1e-9
-    account.passing = 1 - discarded / max(tried, 1)
-    if is_fair:
-        # A thread that lost its processor must not make a stage look slow.
-        cost = elapsed / max(tried, 1)
-        account.cost = min(cost, 1.5 * account.cost) if account.cost else cost
-
-
-@inlined
-def _price_later_stages(ledger: Any) -> None:
-    later = ledger[NARROW].cost
-    for stage in range(NARROW - 1, PAA, -1):
-        ledger[stage].later = later
-        later = min(later, ledger[stage].cost + ledger[stage].passing * later)
-
-
-@inlined
-def _run_stages(work: Work, levels: Any, units: Any, hits: Any, ledger: Any, is_bounded: bool) -> int:
-    """Returns the number of new hits."""
-    question = work.question
-    candidates = _candidates(question, units)
-    ledger[PAA].left += candidates
-    for stage in range(ENVELOPES, NARROW + 1):
-        account, level, count = ledger[stage], levels[stage - ENVELOPES], len(units)
-        account.passing = 1
-        is_last = stage == NARROW
-        if not count or not (is_last or (is_bounded and _applies(question, stage, level.band.width, count))):
+def _run_stages(work: Workspace, levels: Any, units: Any, hits: Any, statistics: Any, has_threshold: bool) -> int:
+    """Send one batch of units through the stages. Returns the number of new hits."""
+    query = work.query
+    candidates = _count_candidates(query, units)
+    statistics[PAA].left += candidates
+    for stage in range(ENVELOPES, FLOAT32 + 1):
+        own, level, count = statistics[stage], levels[stage - ENVELOPES], len(units)
+        is_last = stage == FLOAT32
+        if not count or not (is_last or (has_threshold and _stage_applies(query, stage, level.band.width, count))):
             continue
         began = nanoseconds()
-        if is_last and question.window:
-            kept, tried = sift_windows(work, level, units, hits, account), count
+        if is_last and query.window:
+            kept = _filter_windows(work, level, units, hits)
         else:
-            needed = account.cost / account.later if account.cost else _FIRST_NEED
-            kept, tried = sift(work, stage, level, units, hits, 0.0 if is_last else needed, account)
-        account.candidates += candidates
+            kept = _filter_units(work, stage, level, units, hits, own)
+        own.candidates += candidates
         if is_last:
             candidates = kept
         elif kept < count:
             units = units[:kept]
-            candidates = _candidates(question, units)
-        account.left += candidates
-        # A lone tile pays for cold caches.
-        _book(account, tried, count - kept, nanoseconds() - began, is_last or tried > WIDTH)
-    _price_later_stages(ledger)
+            candidates = _count_candidates(query, units)
+        own.left += candidates
+        own.seconds += (nanoseconds() - began) * 1e-9
     return candidates
 
 
 @inner
 def _keep_within(hits: Any, threshold: float) -> int:
+    """Move the hits that may be within the threshold to the front, and return their number."""
     count = 0
     for hit in hits:
         hits[count] = hit
-        count += hit.least <= threshold
+        count += hit.lower <= threshold
     return count
 
 
+@register_jitable
+def room_for_hits(query: Query) -> Any:
+    """An array for `run_cascade` to fill. It holds the candidates of two batches."""
+    return np.empty(2 * BATCH * WIDTH if query.window else 2 * BATCH, HIT)
+
+
+@register_jitable
+def first_round(k: int) -> int:
+    """The number of units in the first round: whole tiles, with a few more units than it takes to get a threshold."""
+    return int(groups_of(WIDTH, k + k // 6 + 1)) * WIDTH if k else EVERY_UNIT
+
+
 @kernel
-def narrow_down(
-    question: Question,
-    probe: Probe,
+def run_cascade(
+    query: Query,
+    prepared: PreparedQuery,
     parts: Any,
-    slots: Slots,
-    board: Board,
-    ledger: Any,
+    queue: UnitQueue,
+    top_k: TopK,
+    statistics: Any,
     share: int,
     shares: int,
     wanted: int,
     patience: float,
+    enough: float,
     hits: Any,
 ) -> tuple[int, int]:
-    """Find the `hits` in every `shares`-th block from `share`, in rounds that begin with `wanted` units.
+    """Take units from the queue in rounds, send them through the stages, and collect the `hits`.
 
-    Returns their number, and `wanted` for the next call or 0 when all is done. It returns early once `hits` is half
-    full, after a slice of time, or if the rest looks like taking more than `patience` nanoseconds.
+    Each thread has a `share`: every `shares`-th block from that one. The first round takes about `wanted` units. The
+    call returns early once `hits` is half full, after a twentieth of a second, once the threshold is down to `enough`,
+    or if the rest looks like taking more than `patience` nanoseconds.
+
+    Returns:
+        The number of hits, and `wanted` for the next call, which is zero when the share is finished.
     """
-    work = make_work(question, probe, parts, slots.ranges, board.signals)
-    levels = _make_levels(question, probe)
-    size = min(BATCH, len(slots.owners) * WIDTH)
+    work = _make_workspace(query, prepared, parts, queue.ranges, top_k.signals)
+    levels = _make_levels(query, prepared)
+    size = min(BATCH, len(queue.owners) * WIDTH)
     units, listed = np.empty(size, UNIT), np.empty(size + 2 * WIDTH, np.int32)
-    count = posted = taken = alive = 0
-    cut, block = np.inf, _BETWEEN_ROUNDS
-    needs_seeds = question.window > 0 and question.k > 0 and board.threshold[0] == np.inf and ledger[PAA].left == 0
+    count = offered = taken = alive = 0
+    cutoff, block = np.inf, _BETWEEN_ROUNDS
+    needs_seeds = query.window > 0 and query.k > 0 and top_k.threshold[0] == np.inf and statistics[PAA].left == 0
     started = nanoseconds()
-    while wanted and 2 * count <= len(hits) and not peek(board.signals, STOP):
-        began, threshold = nanoseconds(), board.threshold[0]
-        for index, margin in enumerate(probe.margins):
-            work.limits[index] = narrow_limit(margin, threshold)
+    while wanted and 2 * count <= len(hits) and not atomic_load(top_k.signals, STOP):
+        began, threshold = nanoseconds(), top_k.threshold[0]
+        for index, margin in enumerate(prepared.margins):
+            work.limits[index] = float32_limit(margin, threshold)
         if block == _BETWEEN_ROUNDS:
-            if needs_seeds and mark_seeds(slots, question, board.signals):
-                cut = SEED
+            if needs_seeds and mark_seeds(queue, query, top_k.signals):
+                cutoff = SEED
             else:
-                cut, alive = choose_cut(slots, share, shares, work.limits, wanted)
+                cutoff, alive = choose_cutoff(queue, share, shares, work.limits, wanted)
             block, taken, needs_seeds = share, 0, False
 
-        is_rationed = SEED < cut < np.inf
-        room = min(wanted - taken, size) if is_rationed else size
-        found, block = find(slots, shares, work.limits, cut, block, room, listed)
-        take(slots, parts, question.window, listed, units[:found])
+        is_limited = SEED < cutoff < np.inf
+        most = min(wanted - taken, size) if is_limited else size
+        found, block = find_slots(queue, shares, work.limits, cutoff, block, most, listed)
+        take_units(queue, parts, query.window, listed, units[:found])
         taken += found
         alive -= found
-        count += _run_stages(work, levels, units[:found], hits[count:], ledger, threshold < np.inf)
-        if post(board, hits[posted:count], question.window):
-            posted = count
+        count += _run_stages(work, levels, units[:found], hits[count:], statistics, threshold < np.inf)
+        if tighten_threshold(top_k, hits[offered:count], query.spacing):
+            offered = count
 
-        if block >= len(slots.owners) or (is_rationed and taken == wanted):
+        if block >= len(queue.owners) or (is_limited and taken == wanted):
             block = _BETWEEN_ROUNDS
-            wanted = 0 if cut == np.inf else wanted * _GROWTH
+            wanted = 0 if cutoff == np.inf else wanted * _ROUND_GROWTH
         now = nanoseconds()
-        # Later units cost less than these, and a short start says little of the rest.
-        ahead = min(alive * (now - began) / (_GROWTH * found + 1), _GROWTH * (now - started))
-        if now - started > _SLICE_NANOSECONDS or (threshold < np.inf and ahead > patience):
+        # Estimate the time that is left. Later units cost less than these, and a short start says little about them.
+        ahead = min(alive * (now - began) / (_ROUND_GROWTH * found + 1), _ROUND_GROWTH * (now - started))
+        is_due = now - started > _SLICE_NANOSECONDS or top_k.threshold[0] <= enough
+        if is_due or (threshold < np.inf and ahead > patience):
             break
-    return _keep_within(hits[:count], board.threshold[0]), wanted
+    return _keep_within(hits[:count], top_k.threshold[0]), wanted

@@ -1,106 +1,125 @@
-"""The last stage: float64 distances, rounded as a naive scan rounds them."""
+"""The last stage of a search: distances in float64, rounded exactly as a naive scan rounds them."""
 
 from typing import Any
 
 import numpy as np
 
-from tsindex.search.engine.aligned import new_tile
-from tsindex.search.engine.band import STRIP, Band, band_of_pair, fill_band, fit_band
-from tsindex.search.engine.costs import cost_of, root
-from tsindex.search.engine.jit import inlined, inner, kernel
-from tsindex.search.engine.lanes import WIDTH, at, like, put
-from tsindex.search.engine.machine import STOP, array_at, peek
-from tsindex.search.engine.probe import Probe, Question
-from tsindex.search.engine.ranking import HIT, Board, post
-from tsindex.search.engine.recurrence import Ends, Sheet, warp
-from tsindex.search.engine.scaling import standardise
-from tsindex.search.engine.tiles import lengths_of
+from tsindex.jit import inlined, inner, kernel
+from tsindex.search.engine.cascade import lengths_of
+from tsindex.search.engine.moments import normalise_tile
+from tsindex.search.engine.query import PreparedQuery, Query
+from tsindex.search.engine.recurrence import (
+    STRIP,
+    Band,
+    DtwBuffers,
+    PathEnds,
+    band_of_pair,
+    cost_of,
+    dtw_tile,
+    fill_band,
+    fit_band_to_lanes,
+    root,
+)
+from tsindex.search.engine.simd import WIDTH, array_at, as_cell, at, atomic_load, new_tile, put
+from tsindex.search.engine.threads import STOP
+from tsindex.search.engine.topk import HIT, TopK, tighten_threshold
 
-_LOOSE = 1.05
+_LOOSE_BOUNDS = 1.05
+"""A hit whose upper bound is more than this times its lower bound has done little to tighten the threshold."""
 
 
 @inner
-def _gather(question: Question, parts: Any, hits: Any, lengths: Any, rows: int, tile: Any) -> None:
-    """Fill each lane of a tile with a hit, normalised."""
-    channels, (cells, lanes) = len(question.scale), (tile, 1) if tile.ndim == 1 else (tile[0], WIDTH)
+def gather_exact(query: Query, parts: Any, hits: Any, lengths: Any, rows: int, tile: Any) -> None:
+    """Fill each lane of a float64 tile with the normalised values of a hit. Channels with no weight are left zero."""
+    channels, (cells, lanes) = len(query.scale), (tile, 1) if tile.ndim == 1 else (tile[0], WIDTH)
     for cell in range((rows + STRIP - 1) * channels):
         put(tile, cell, 0)
     for lane, hit in enumerate(hits):
         values = array_at(parts[hit.part].values + 8 * hit.row * channels, np.float64)
         for cell in range(hit.length * channels):
             put(cells, cell * lanes + lane, at(values, cell))
-    if question.zscore:
-        standardise(tile, lengths, rows, channels)
     for channel in range(channels):
-        if question.scale[channel] != 1:
+        if query.metric.weights[channel] == 0:
             for cell in range(channel, rows * channels, channels):
-                put(tile, cell, at(tile, cell) / question.scale[channel])
+                put(tile, cell, 0)
+    if query.centres:
+        normalise_tile(tile, lengths, rows, channels, query.standardises)
+    for channel in range(channels):
+        if query.scale[channel] != 1:
+            for cell in range(channel, rows * channels, channels):
+                put(tile, cell, at(tile, cell) / query.scale[channel])
 
 
 @inlined
-def _limit(hit: Any, threshold: float, p: float) -> float:
-    """A sum above this is past the threshold."""
-    return float((min(threshold, hit.most) * (1 + 1e-12)) ** p * (1 + 1e-12) + 1e-300)
+def _float64_limit(hit: Any, threshold: float, p: float) -> float:
+    """The sum above which a hit is certainly past the threshold, with an allowance for the rounding of the power."""
+    return float((min(threshold, hit.upper) * (1 + 1e-12)) ** p * (1 + 1e-12) + 1e-300)
 
 
 @inlined
-def _settle(hit: Any, total: float, threshold: float, p: float) -> bool:
-    """Give a hit its distance. Returns whether that is within the threshold."""
-    is_whole = total <= _limit(hit, threshold, p)
-    hit.least = hit.most = root(total, p)
-    return bool(is_whole and hit.most <= threshold and hit.most < np.inf)
+def _record_distance(hit: Any, total: float, threshold: float, p: float) -> bool:
+    """Set both bounds of a hit to the distance that its sum gives. Returns whether that is within the threshold."""
+    is_whole = total <= _float64_limit(hit, threshold, p)
+    hit.lower = hit.upper = root(total, p)
+    return bool(is_whole and hit.upper <= threshold and hit.upper < np.inf)
 
 
 @kernel
-def verify_one(question: Question, probe: Probe, parts: Any, board: Board, hits: Any) -> tuple[int, int]:
-    """As `verify`, for a single hit: one lane is quicker than sixteen, and needs less memory."""
-    length, channels = question.query.shape
-    rows, threshold, cost = hits[0].length, board.threshold[0], cost_of(question.metric)
-    sheet = Sheet(np.empty((rows + STRIP) * channels), np.zeros(rows // STRIP + 2), np.empty(length), board.signals)
-    _gather(question, parts, hits, float(rows), rows, sheet.tile)
-    band, ends = band_of_pair(length, rows, question.metric), Ends(rows - 1.0, rows - 1.0, rows, rows)
-    total = warp(sheet, probe.exact, band, ends, cost, _limit(hits[0], threshold, cost.p), sheet.rest[:1])
-    return int(_settle(hits[0], total, threshold, cost.p)), 1
+def verify_one(query: Query, prepared: PreparedQuery, parts: Any, top_k: TopK, hits: Any) -> tuple[int, int]:
+    """Like `verify`, for a single hit. One lane is quicker than sixteen, and a very long series needs less memory."""
+    length, channels = query.values.shape
+    rows, threshold, cost = hits[0].length, top_k.threshold[0], cost_of(query.metric)
+    buffers = DtwBuffers(
+        np.empty((rows + STRIP) * channels), np.zeros(rows // STRIP + 2), np.empty(length), top_k.signals
+    )
+    gather_exact(query, parts, hits, float(rows), rows, buffers.tile)
+    band, ends = band_of_pair(length, rows, query.metric), PathEnds(rows - 1.0, rows - 1.0, rows, rows)
+    total = dtw_tile(buffers, prepared.values64, band, ends, cost, _float64_limit(hits[0], threshold, cost.p))
+    return int(_record_distance(hits[0], total, threshold, cost.p)), 1
 
 
 @kernel
-def verify(question: Question, probe: Probe, parts: Any, board: Board, hits: Any) -> tuple[int, int]:
-    """Keep at the front the hits whose distances are within the threshold. Returns the numbers kept and measured."""
-    length, channels = question.query.shape
-    shortest, longest = probe.extent
-    rows, cost = longest + 2 * STRIP, cost_of(question.metric)
-    tile, rest = new_tile(rows * channels, np.float64), new_tile(rows // STRIP, np.float64)
-    rest[:] = 0
-    sheet = Sheet(tile, rest, new_tile(length, np.float64), board.signals)
+def verify(query: Query, prepared: PreparedQuery, parts: Any, top_k: TopK, hits: Any) -> tuple[int, int]:
+    """Measure the hits 16 at a time, and move those within the threshold to the front of `hits`.
+
+    Returns:
+        The number that were kept, and the number that were measured.
+    """
+    length, channels = query.values.shape
+    shortest, longest = prepared.extent
+    rows, cost = longest + 2 * STRIP, cost_of(query.metric)
+    tile, remaining = new_tile(rows * channels, np.float64), new_tile(rows // STRIP, np.float64)
+    remaining[:] = 0
+    buffers = DtwBuffers(tile, remaining, new_tile(length, np.float64), top_k.signals)
     band = Band(np.empty((rows, 4), np.int64), new_tile(2 * rows, np.float32), length, 1, 0)
-    fill_band(band, question.metric, longest, longest)
-    some, notes, sums = np.empty(WIDTH, HIT), new_tile(1, np.float32), new_tile(1, np.float64)
-    taken = measured = count = posted = 0
-    while not peek(board.signals, STOP):
-        size, threshold, is_loose = 0, board.threshold[0], False
+    fill_band(band, query.metric, longest, longest)
+    some, scratch, sums = np.empty(WIDTH, HIT), new_tile(1, np.float32), new_tile(1, np.float64)
+    taken = measured = count = offered = 0
+    while not atomic_load(top_k.signals, STOP):
+        size, threshold, is_loose = 0, top_k.threshold[0], False
         put(sums, 0, -1)
         while size < WIDTH and taken < len(hits):
             hit = hits[taken]
             taken += 1
-            if hit.least <= threshold:
-                some[size], sums[0, size] = hit, _limit(hit, threshold, cost.p)
-                is_loose |= not hit.most <= hit.least * _LOOSE
+            if hit.lower <= threshold:
+                some[size], sums[0, size] = hit, _float64_limit(hit, threshold, cost.p)
+                is_loose |= not hit.upper <= hit.lower * _LOOSE_BOUNDS
                 size += 1
         if not size:
             break
-        lengths, least_rows, most_rows = lengths_of(some[:size], notes)
+        lengths, least_rows, most_rows = lengths_of(some[:size], scratch)
         if shortest < longest:
-            fill_band(band, question.metric, least_rows, most_rows)
-            fit_band(band, question.metric, like(tile, lengths), least_rows, most_rows)
-        _gather(question, parts, some[:size], like(tile, lengths), most_rows, tile)
-        ends = Ends(lengths - 1, lengths - 1, least_rows, most_rows)
-        put(sums, 0, warp(sheet, probe.exact, band, ends, cost, at(sums, 0), rest[:1]))
+            fill_band(band, query.metric, least_rows, most_rows)
+            fit_band_to_lanes(band, query.metric, as_cell(tile, lengths), least_rows, most_rows)
+        gather_exact(query, parts, some[:size], as_cell(tile, lengths), most_rows, tile)
+        ends = PathEnds(lengths - 1, lengths - 1, least_rows, most_rows)
+        put(sums, 0, dtw_tile(buffers, prepared.values64, band, ends, cost, at(sums, 0)))
         for lane, hit in enumerate(some[:size]):
-            if _settle(hit, sums[0, lane], threshold, cost.p):
+            if _record_distance(hit, sums[0, lane], threshold, cost.p):
                 hits[count] = hit
                 count += 1
         measured += size
-        # Where float32 said little, the threshold has still to fall.
-        if is_loose and post(board, hits[posted:count], question.window):
-            posted = count
+        # Where the float32 bounds were loose, the exact distances can still lower the threshold.
+        if is_loose and tighten_threshold(top_k, hits[offered:count], query.spacing):
+            offered = count
     return count, measured

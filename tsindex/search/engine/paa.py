@@ -1,40 +1,103 @@
-"""The first stage, which sees every candidate: its stored PAA against the PAA of the query's envelope.
+"""The first stage of a search, which bounds every candidate, and the queue that then hands them out best first.
 
-A term is convex in the value and both edges of the envelope, so averaging them over a frame only lowers the sum.
-The promise adds a little of the unwarped distance, because the bound alone is often zero.
+The bound compares a candidate's PAA (the means of its frames) with the PAA of the query's envelope. A term of LB_MV is
+convex in the value and in both edges of the envelope, so averaging them over a frame can only lower the sum.
+
+Each unit also gets a *priority*, which estimates its rank: lower is better. The bound alone is often zero, so the
+priority adds a little of the unwarped distance.
 """
 
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tsindex.search.engine.aligned import new_tile
-from tsindex.search.engine.costs import Cost, add_term, apart, outside
-from tsindex.search.engine.jit import allocating, inlined, inner, kernel
-from tsindex.search.engine.lanes import WIDTH, at, greater, lesser, like, load, put, where
-from tsindex.search.engine.levels import LONGEST, Level, cover, make_level
-from tsindex.search.engine.machine import STOP, array_at, opaque, peek, prefetch, rarely
-from tsindex.search.engine.moments import fill_ranges, range_at, scores_within
-from tsindex.search.engine.probe import Probe, Question, narrow_cost
-from tsindex.search.engine.segment import LENGTH
-from tsindex.search.engine.shuffles import nonzero
-from tsindex.search.engine.slots import Slots
-from tsindex.search.engine.summary import FRAME
-from tsindex.search.engine.types import Floats, Ints, Narrow
+from tsindex.arrays import Floats, Ints
+from tsindex.jit import allocating, inlined, inner, kernel
+from tsindex.search.engine.interface import Floats32, Ints32
+from tsindex.search.engine.layout import BASE, FRAME, LENGTH, ROW
+from tsindex.search.engine.moments import fill_moment_ranges, normalised_interval, range_at
+from tsindex.search.engine.query import LONGEST, PreparedQuery, Query, QueryLevel, fit_level, float32_cost, make_level
+from tsindex.search.engine.recurrence import Cost, add_term, gap_between_intervals, gap_to_interval
+from tsindex.search.engine.segment_table import SegmentTable
+from tsindex.search.engine.simd import (
+    WIDTH,
+    array_at,
+    as_cell,
+    at,
+    atomic_load,
+    bits,
+    count_bits,
+    empty_tile,
+    greater,
+    lesser,
+    load,
+    lowest_bit,
+    min_of_lanes,
+    new_tile,
+    nonzero,
+    opaque,
+    prefetch,
+    put,
+    rarely,
+    where,
+)
+from tsindex.search.engine.threads import STOP
+from tsindex.search.engine.topk import choose_best, safe_spacing
+
+UNIT = np.dtype([(name, np.int32) for name in ("base", "row", "length", "lanes", "part", "slot")])
+"""A whole series or a group of windows on its way through the cascade.
+
+`base` and `row` are its first row in `values32` and in `values`, `lanes` is a bit mask of its candidates, and `slot` is
+its place in the queue.
+"""
+
+SEED = -1.0
+"""The priority of the units that go before all others."""
 
 _UNWARPED_SHARE = 0.05
 
 
+class UnitQueue(NamedTuple):
+    """A *slot* for each unit in the selected blocks of a segment table, numbered `block * 16 + lane`.
+
+    A slot is *live* while its bound is within the float32 limit of its part. A bound of NaN marks one that is empty or
+    has been taken.
+
+    Attributes:
+        bounds: A tile of the units' lower bounds, with a cell for each block.
+        priorities: A tile of their priorities.
+        ranges: For centred windows, a tile with the `MomentRange` of each group, by block and channel.
+        owners: The part that each block belongs to.
+        first_block: The block at which each part starts.
+    """
+
+    bounds: Floats32
+    priorities: Floats32
+    ranges: Floats32
+    owners: Ints32
+    first_block: Ints
+
+
+def make_queue(query: Query, table: SegmentTable) -> UnitQueue:
+    owners = np.arange(len(table.block_counts), dtype=np.int32).repeat(table.block_counts)
+    first_block = np.array([0, *accumulate(table.block_counts)])
+    blocks, ranges = len(owners), 4 * len(query.scale) if query.centres and query.window else 0
+    cells = empty_tile(blocks * (2 + ranges))
+    return UnitQueue(cells[:blocks], cells[blocks : 2 * blocks], cells[2 * blocks :], owners, first_block)
+
+
 @inlined
-def _add(bound: Any, unwarped: Any, leaving: Any, gap: Any, cost: Cost) -> tuple[Any, Any]:
+def _add_frame(bound: Any, unwarped: Any, outside: Any, gap: Any, cost: Cost) -> tuple[Any, Any]:
+    """Add one frame's terms to the bound and to the unwarped distance."""
     if rarely(not cost.plain):
-        return add_term(bound, leaving, cost, 0), add_term(unwarped, gap, cost, 0)
-    return bound + leaving * leaving, unwarped + gap * gap
+        return add_term(bound, outside, cost, 0), add_term(unwarped, gap, cost, 0)
+    return bound + outside * outside, unwarped + gap * gap
 
 
 @inner
-def _accumulate(level: Level, channels: int, rows: int, sums: Floats) -> None:
-    """Running sums by row of the envelope's two edges and of the query, stretched to that many rows."""
+def _fill_running_sums(level: QueryLevel, channels: int, rows: int, sums: Floats) -> None:
+    """Fill `sums[row, channel]` with running sums of the envelope's two edges and of the query, stretched to `rows`."""
     step = level.band.length / rows
     sums[0] = 0
     for row in range(rows):
@@ -43,12 +106,12 @@ def _accumulate(level: Level, channels: int, rows: int, sums: Floats) -> None:
             cell = row * channels + channel
             sums[row + 1, channel, 0] = sums[row, channel, 0] + at(level.envelope, 2 * cell)
             sums[row + 1, channel, 1] = sums[row, channel, 1] + at(level.envelope, 2 * cell + 1)
-            sums[row + 1, channel, 2] = sums[row, channel, 2] + at(level.query, middle + channel)
+            sums[row + 1, channel, 2] = sums[row, channel, 2] + at(level.values, middle + channel)
 
 
 @inner
-def _tabulate(sums: Floats, span: int, frames: int, table: Narrow) -> None:
-    """The means of what `_accumulate` summed, as `table[frame, channel, 3]`, over frames of `span` rows."""
+def _fill_frame_means(sums: Floats, span: int, frames: int, table: Floats32) -> None:
+    """Fill the flat `table[frame, channel, 3]` with the means of those three over frames of `span` rows."""
     step = sums.shape[1] * 3
     for frame in range(frames):
         before, after = sums[frame * span, 0], sums[(frame + 1) * span, 0]
@@ -57,78 +120,89 @@ def _tabulate(sums: Floats, span: int, frames: int, table: Narrow) -> None:
 
 
 @inlined
-def _locate(slots: Slots, parts: Any, block: int) -> tuple[int, int, Any]:
-    """A block's part, its number in that part's segment, and a mask of its selected units."""
-    owner = at(slots.owners, block)
-    part, local = parts[np.uint64(owner)], block - at(slots.first_block, owner)
+def _locate_block(queue: UnitQueue, parts: Any, block: int) -> tuple[int, int, Any]:
+    """A block's part, its number within that part's segment, and a mask of its selected units."""
+    owner = at(queue.owners, block)
+    part, local = parts[np.uint64(owner)], block - at(queue.first_block, owner)
     lanes = load(array_at(part.lanes, np.uint16), local * WIDTH)
     return owner, at(array_at(part.blocks, np.int32), local), nonzero(lanes)
 
 
 @inlined
-def _mark(slots: Slots, block: int, selected: Any, bound: Any, promise: Any) -> None:
-    put(slots.bounds, block, where(selected, bound, np.nan))
-    put(slots.promises, block, promise)
+def _store_bounds(queue: UnitQueue, block: int, selected: Any, bound: Any, priority: Any) -> None:
+    put(queue.bounds, block, where(selected, bound, np.nan))
+    put(queue.priorities, block, priority)
 
 
 @inlined
-def _bound_block(frames: Narrow, count: int, scaling: Narrow, table: Narrow, cost: Cost, zero: Any) -> tuple[Any, Any]:
+def _bound_block(
+    frames: Floats32, count: int, scaling: Floats32, table: Floats32, cost: Cost, zero: Any
+) -> tuple[Any, Any]:
+    """The bounds and unwarped distances of one block of whole series, over `count` frames."""
     channels, channel, bound, unwarped = len(cost.weights), 0, zero, zero
     while opaque(channel) < channels:
         gain, shift, cell = at(scaling, 2 * channel), at(scaling, 2 * channel + 1), channel
         while opaque(cell) < count * channels:
             value = load(frames, cell * WIDTH) * gain + shift
-            leaving = outside(value, at(table, 3 * cell), at(table, 3 * cell + 1))
-            bound, unwarped = _add(bound, unwarped, leaving, value - at(table, 3 * cell + 2), cost)
+            outside = gap_to_interval(value, at(table, 3 * cell), at(table, 3 * cell + 1))
+            bound, unwarped = _add_frame(bound, unwarped, outside, value - at(table, 3 * cell + 2), cost)
             cell += channels
         channel += 1
     return bound, unwarped
 
 
 @inner
-def _mark_series(question: Question, probe: Probe, parts: Any, slots: Slots, blocks: Any, room: Any) -> None:
-    (level, cost, sums, table), channels, tabulated = room, len(question.scale), 0
+def _bound_series_blocks(
+    query: Query, prepared: PreparedQuery, parts: Any, queue: UnitQueue, blocks: Any, buffers: Any
+) -> None:
+    (level, cost, sums, table), channels, tabulated = buffers, len(query.scale), 0
     for block in range(*blocks):
-        owner, number, selected = _locate(slots, parts, block)
+        owner, number, selected = _locate_block(queue, parts, block)
         part = parts[np.uint64(owner)]
         span, first_frame, units = part.frame_rows, array_at(part.first_frame, np.int64), array_at(part.units, np.int32)
-        if rarely(probe.extent[0] < probe.extent[1] or span != tabulated):
-            shortest = max(at(units, 3 * WIDTH * number + LENGTH), probe.extent[0])
-            longest = min(at(units, 3 * WIDTH * (number + 1) - 3 + LENGTH), probe.extent[1])
-            if cover(level, probe.narrow, question.metric, probe.extent, shortest, longest):
-                _accumulate(level, channels, level.sizes[LONGEST], sums)
+        # The means of the envelope depend on the lengths in the block, and on the part's rows in a frame.
+        if rarely(prepared.extent[0] < prepared.extent[1] or span != tabulated):
+            shortest = max(at(units, 3 * WIDTH * number + LENGTH), prepared.extent[0])
+            longest = min(at(units, 3 * WIDTH * (number + 1) - 3 + LENGTH), prepared.extent[1])
+            if fit_level(level, prepared.values32, query.metric, prepared.extent, shortest, longest):
+                _fill_running_sums(level, channels, level.sizes[LONGEST], sums)
                 tabulated = 0
             if span != tabulated:
-                _tabulate(sums, span, level.sizes[LONGEST] // span, table)
+                _fill_frame_means(sums, span, level.sizes[LONGEST] // span, table)
                 tabulated = span
         first, count = at(first_frame, number), at(first_frame, number + 1) - at(first_frame, number)
         frames = array_at(part.frames + 4 * first * channels * WIDTH, np.float32)
         bound, unwarped = _bound_block(
-            frames, count, probe.scaling[np.uint64(owner)], table, cost, like(slots.bounds, 0)
+            frames, count, prepared.scaling[np.uint64(owner)], table, cost, as_cell(queue.bounds, 0)
         )
-        _mark(slots, block, selected, bound * span, (bound + unwarped * _UNWARPED_SHARE) * span)
+        _store_bounds(queue, block, selected, bound * span, (bound + unwarped * _UNWARPED_SHARE) * span)
 
 
 @kernel
 def bound_series(
-    question: Question, probe: Probe, parts: Any, slots: Slots, signals: Ints, first: int, stop: int
+    query: Query, prepared: PreparedQuery, parts: Any, queue: UnitQueue, signals: Ints, first: int, stop: int
 ) -> None:
-    """Give each series of these blocks its bound and promise."""
-    channels, longest = len(question.scale), probe.extent[1]
-    level = make_level(probe.narrow, channels, 1, 0, longest)
+    """Give a bound and a priority to each whole series in the blocks from `first` to `stop`."""
+    channels, longest = len(query.scale), prepared.extent[1]
+    level = make_level(prepared.values32, channels, 1, 0, longest)
     sums, table = np.empty((longest + 1, channels, 3)), np.empty(longest * channels * 3, np.float32)
-    _mark_series(question, probe, parts, slots, (first, stop), (level, narrow_cost(question.metric), sums, table))
+    _bound_series_blocks(query, prepared, parts, queue, (first, stop), (level, float32_cost(query.metric), sums, table))
 
 
 @allocating
-def _window_table(level: Level, channels: int, step: int) -> Narrow:
-    """`[subgroup, channel, frame, 3]`: what each `step` windows compare their group's frames with, bar the first."""
+def _window_table(level: QueryLevel, channels: int, step: int) -> Floats32:
+    """The means of the query's envelope that the frames of a group are compared with, as [subgroup, channel, frame, 3].
+
+    A *subgroup* is `step` neighbouring windows, which share one bound. A frame lies at a different offset in each of
+    them, so it gets the widest of the envelopes at those offsets, or no limit if it is not wholly inside all of them.
+    The group's first frame is never used. The three numbers are the lower edge, the upper edge and the query itself.
+    """
     length = level.band.length
     sums, table = (
         np.empty((length + 1, channels, 3)),
         np.empty((WIDTH // step, channels, length // FRAME, 3), np.float32),
     )
-    _accumulate(level, channels, length, sums)
+    _fill_running_sums(level, channels, length, sums)
     for channel in range(channels):
         for subgroup in range(WIDTH // step):
             for frame in range(length // FRAME):
@@ -146,8 +220,8 @@ def _window_table(level: Level, channels: int, step: int) -> Narrow:
 
 
 @inlined
-def _keep_ranges(out: Narrow, first: int, ranges: Narrow, subgroups: int) -> None:
-    """Note the range of each whole group, for the stages of boxes."""
+def _store_group_range(out: Floats32, first: int, ranges: Floats32, subgroups: int) -> None:
+    """Merge the moment ranges of a group's subgroups into one, which the stages of boxes will need."""
     for side in range(4):
         extreme, cell = at(ranges, side), side + 4
         while opaque(cell) < 4 * subgroups:
@@ -158,36 +232,42 @@ def _keep_ranges(out: Narrow, first: int, ranges: Narrow, subgroups: int) -> Non
 
 @inlined
 def _bound_groups(
-    values: Narrow, ranges: Narrow, table: Narrow, zscore: bool, lift: float, cost: Cost
+    values: Floats32, ranges: Floats32, table: Floats32, centres: bool, bias: float, cost: Cost
 ) -> tuple[Any, Any]:
-    """The bounds and promises of the 16 groups whose frames are `values`."""
+    """The bounds and priorities of the 16 groups whose frames are `values`. Each is the least over its subgroups."""
     (subgroups, channels, frames, _), means = table.shape, table[0, 0, 0]
-    least = promise = like(values, np.inf)
+    least = priority = as_cell(values, np.inf)
     for subgroup in range(subgroups):
-        bound = unwarped = like(values, 0)
+        bound = unwarped = as_cell(values, 0)
         cell, mean = 0, 3 * subgroup * channels * frames
-        for channel in range(channels * zscore):
+        # Centred windows use up all the cells in this loop, and other windows in the next.
+        for channel in range(channels * centres):
             scaling = range_at(ranges, channel * subgroups + subgroup)
             while opaque(cell) < (channel + 1) * frames:
-                low, high = scores_within(at(values, cell), at(values, cell), scaling, lift)
-                leaving = apart(low, high, at(means, mean), at(means, mean + 1))
-                bound, unwarped = _add(bound, unwarped, leaving, (low + high) * 0.5 - at(means, mean + 2), cost)
+                low, high = normalised_interval(at(values, cell), at(values, cell), scaling, bias)
+                outside = gap_between_intervals(low, high, at(means, mean), at(means, mean + 1))
+                bound, unwarped = _add_frame(bound, unwarped, outside, (low + high) * 0.5 - at(means, mean + 2), cost)
                 cell, mean = cell + 1, mean + 3
         while opaque(cell) < channels * frames:
-            leaving = outside(at(values, cell), at(means, mean), at(means, mean + 1))
-            bound, unwarped = _add(bound, unwarped, leaving, at(values, cell) - at(means, mean + 2), cost)
+            outside = gap_to_interval(at(values, cell), at(means, mean), at(means, mean + 1))
+            bound, unwarped = _add_frame(bound, unwarped, outside, at(values, cell) - at(means, mean + 2), cost)
             cell, mean = cell + 1, mean + 3
-        least, promise = lesser(least, bound), lesser(bound + unwarped * _UNWARPED_SHARE, promise)
-    return least * FRAME, promise * FRAME
+        least, priority = lesser(least, bound), lesser(bound + unwarped * _UNWARPED_SHARE, priority)
+    return least * FRAME, priority * FRAME
 
 
 @inner
-def _mark_groups(question: Question, probe: Probe, parts: Any, slots: Slots, blocks: Any, room: Any) -> None:
-    table, cost, values, ranges, signals = room
+def _bound_window_blocks(
+    query: Query, prepared: PreparedQuery, parts: Any, queue: UnitQueue, blocks: Any, buffers: Any
+) -> None:
+    table, cost, values, ranges, signals = buffers
     subgroups, channels, frames, _ = table.shape
     for block in range(*blocks):
-        owner, number, selected = _locate(slots, parts, block)
-        part, scaling = parts[np.uint64(owner)], probe.scaling[np.uint64(owner)]
+        owner, number, selected = _locate_block(queue, parts, block)
+        if not bits(selected):
+            put(queue.bounds, block, np.nan)
+            continue
+        part, scaling = parts[np.uint64(owner)], prepared.scaling[np.uint64(owner)]
         stored, groups = array_at(part.frames, np.float32), part.rows // WIDTH
         for channel in range(channels):
             gain, shift, frame = at(scaling, 2 * channel), at(scaling, 2 * channel + 1), 1
@@ -197,30 +277,143 @@ def _mark_groups(question: Question, probe: Probe, parts: Any, slots: Slots, blo
                 place = (2 * channel + (frame & 1)) * groups + number * WIDTH + (frame >> 1)
                 put(values, channel * frames + frame - 1, load(stored, place) * gain + shift)
                 frame += 1
-            if question.zscore:
+            if query.centres:
                 own = ranges[4 * channel * subgroups :]
-                fill_ranges(part, channel, number * WIDTH, question.window, WIDTH // subgroups, gain, own)
-                _keep_ranges(slots.ranges, 4 * (block * channels + channel), own, subgroups)
-        bound, promise = _bound_groups(values, ranges, table, question.zscore, probe.lift, cost)
-        _mark(slots, block, selected, bound, promise)
-        if peek(signals, STOP):
+                fill_moment_ranges(
+                    part, channel, number * WIDTH, query.window, WIDTH // subgroups, gain, query.standardises, own
+                )
+                _store_group_range(queue.ranges, 4 * (block * channels + channel), own, subgroups)
+        bound, priority = _bound_groups(values, ranges, table, query.centres, prepared.bias, cost)
+        _store_bounds(queue, block, selected, bound, priority)
+        if atomic_load(signals, STOP):
             break
 
 
 @kernel
 def bound_windows(
-    question: Question, probe: Probe, parts: Any, slots: Slots, signals: Ints, first: int, stop: int
+    query: Query, prepared: PreparedQuery, parts: Any, queue: UnitQueue, signals: Ints, first: int, stop: int
 ) -> None:
-    """Give each group of these blocks a bound on all its windows, and a promise."""
-    (length, channels), step = question.query.shape, 1
-    # Neighbours share a bound while that widens their band by little.
-    while step < WIDTH and step * (48 if question.zscore else 24) <= length:
+    """Give a priority, and a bound on all its windows, to each group in the blocks from `first` to `stop`."""
+    (length, channels), step = query.values.shape, 1
+    # Neighbouring windows share a bound, so long as that widens their band by only a small part of their length.
+    while step < WIDTH and step * (48 if query.centres else 24) <= length:
         step *= 2
-    level = make_level(probe.narrow, channels, 1, 0, length)
-    cover(level, probe.narrow, question.metric, probe.extent, length, length)
+    level = make_level(prepared.values32, channels, 1, 0, length)
+    fit_level(level, prepared.values32, query.metric, prepared.extent, length, length)
     values, ranges = (
         new_tile(channels * (length // FRAME), np.float32),
         new_tile(4 * channels * WIDTH // step, np.float32),
     )
-    room = _window_table(level, channels, step), narrow_cost(question.metric), values, ranges, signals
-    _mark_groups(question, probe, parts, slots, (first, stop), room)
+    buffers = _window_table(level, channels, step), float32_cost(query.metric), values, ranges, signals
+    _bound_window_blocks(query, prepared, parts, queue, (first, stop), buffers)
+
+
+@inlined
+def block_and_lane(slot: int) -> tuple[int, int]:
+    return slot >> lowest_bit(WIDTH), slot & (WIDTH - 1)
+
+
+@inlined
+def _is_live(queue: UnitQueue, limits: Floats32, block: int) -> Any:
+    return at(queue.bounds, block) <= at(limits, at(queue.owners, block))
+
+
+@allocating
+def mark_seeds(queue: UnitQueue, query: Query, signals: Ints) -> int:
+    """Give the priority `SEED` to some good groups that lie far apart, and return their number.
+
+    The best groups are usually neighbours, and windows give a threshold only once `k` of them are well spaced.
+    """
+    blocks, scratch, count = len(queue.owners), new_tile(1, np.float32), 0
+    step = max(query.window // (WIDTH * WIDTH), blocks // (8 * (query.k + 4)), 1)
+    rows, priorities = np.empty(blocks // step + 1, np.int64), np.empty(blocks // step + 1)
+    for first in range(0, blocks, step):
+        best, places = as_cell(scratch, np.inf), as_cell(scratch, 0)
+        for block in range(first, min(first + step, blocks)):
+            better = (at(queue.bounds, block) >= 0) & (at(queue.priorities, block) < best)
+            best, places = where(better, at(queue.priorities, block), best), where(better, block - first, places)
+        put(scratch, 0, places)
+        priority = min_of_lanes(best)
+        if priority < np.inf:
+            lane = lowest_bit(bits(best <= priority))
+            rows[count], priorities[count] = ((first + int(scratch[0, lane])) * WIDTH + lane) * WIDTH, priority
+            count += 1
+    chosen = np.empty(min(query.k + query.k // 4 + 2, count), np.int64)
+    spacing = safe_spacing(query.spacing) + WIDTH - 1
+    chosen = chosen[: choose_best(rows[:count], priorities[:count], spacing, chosen, signals)]
+    for index in chosen:
+        queue.priorities.reshape(-1)[rows[index] // WIDTH] = SEED
+    return len(chosen)
+
+
+@allocating
+def choose_cutoff(queue: UnitQueue, share: int, shares: int, limits: Floats32, wanted: int) -> tuple[float, int]:
+    """Choose the priority up to which the next round takes units, so that it gets about `wanted` of them.
+
+    Only every `shares`-th block from `share` counts. Returns the cutoff, which is infinite if few more than `wanted`
+    are left, and an estimate of the number of live slots.
+    """
+    blocks = len(queue.owners)
+    sampling = max(min(wanted // 64, blocks // (256 * shares)), 1)
+    # Fold the priorities into a short tile of minima. The best few seldom collide, so their quantile survives.
+    size, place, alive = max(min(blocks, wanted // (4 * sampling)), 8), 0, 0
+    folded = new_tile(size, np.float32)
+    folded[:] = np.inf
+    for block in range(share, blocks, shares * sampling):
+        within = _is_live(queue, limits, block)
+        alive += count_bits(bits(within)) * sampling
+        put(folded, place, lesser(where(within, at(queue.priorities, block), np.inf), at(folded, place)))
+        place = place + 1 if place + 1 < size else 0
+    if alive <= wanted * (2 if limits[0] < np.inf else 1):
+        return np.inf, alive
+    # Find that quantile by a binary search on the leading bits of a float32.
+    pattern = 0
+    for bit in range(30, 16, -1):
+        trial, below = np.int32(pattern | 1 << bit).view(np.float32), 0
+        for place in range(size):
+            below += count_bits(bits(at(folded, place) < trial))
+        if below * sampling < wanted - wanted // 8 and trial < np.inf:
+            pattern |= 1 << bit
+    return float(np.int32(pattern + (1 << 17)).view(np.float32)), alive
+
+
+@inner
+def find_slots(
+    queue: UnitQueue, step: int, limits: Floats32, cutoff: float, block: int, most: int, found: Ints32
+) -> tuple[int, int]:
+    """List in `found` up to `most` live slots whose priority is within `cutoff`, in every `step`-th block from `block`.
+
+    Returns their number and the block at which to go on.
+    """
+    count = 0
+    while block < len(queue.owners):
+        chosen = bits((at(queue.priorities, block) <= cutoff) & _is_live(queue, limits, block))
+        if chosen:
+            stop = count + count_bits(chosen)
+            # Writing four at a time, needed or not, spares a branch that the processor could not predict.
+            while count < stop:
+                for place in range(count, count + 4):
+                    put(found, place, block * WIDTH + lowest_bit(chosen))
+                    chosen &= chosen - 1
+                count += 4
+            count = stop
+            if count >= most:
+                return most, block
+        block += step
+    return count, block
+
+
+@inner
+def take_units(queue: UnitQueue, parts: Any, window: int, found: Ints32, units: Any) -> None:
+    """Fill `units` from the slots that were `found`, and take those out of the queue."""
+    for index, unit in enumerate(units):
+        unit.slot = at(found, index)
+        block, lane = block_and_lane(unit.slot)
+        put(queue.bounds[0], unit.slot, np.nan)
+        unit.part = at(queue.owners, block)
+        part = parts[np.uint64(unit.part)]
+        block -= at(queue.first_block, unit.part)
+        unit.lanes = at(array_at(part.lanes, np.uint16), block * WIDTH + lane)
+        table, row = array_at(part.units, np.int32), at(array_at(part.blocks, np.int32), block) * WIDTH + lane
+        unit.base, unit.row = at(table, 3 * row + BASE), at(table, 3 * row + ROW)
+        unit.length = window + at(table, 3 * row + LENGTH)

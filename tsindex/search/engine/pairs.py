@@ -1,4 +1,4 @@
-"""DTW between two series, with no database."""
+"""DTW between two series, with its warping path, envelope and lower bound."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,24 +6,33 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsindex import limits
+from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
-from tsindex.search.engine.band import FIRST, LAST, STRIP, band_of_pair, fill_envelope
-from tsindex.search.engine.bounds import bound_rows
-from tsindex.search.engine.costs import add_term, cost_of, root
-from tsindex.search.engine.inputs import BANDS, UNBOUNDED, Metric, as_metric, as_series
-from tsindex.search.engine.jit import allocating, kernel
-from tsindex.search.engine.machine import STOP, peek
-from tsindex.search.engine.recurrence import Ends, Sheet, warp
-from tsindex.search.engine.threads import BRIEF, interruptibly
-from tsindex.search.engine.types import Floats, Ints
+from tsindex.jit import allocating, kernel
+from tsindex.search.engine.interface import BANDS, UNBOUNDED, Metric, as_metric, as_series, by_name, column_names
+from tsindex.search.engine.recurrence import (
+    FIRST,
+    LAST,
+    STRIP,
+    DtwBuffers,
+    PathEnds,
+    add_term,
+    band_of_pair,
+    cost_of,
+    dtw_tile,
+    fill_envelope,
+    lb_mv_tile,
+    root,
+)
+from tsindex.search.engine.simd import atomic_load
+from tsindex.search.engine.threads import BRIEF_CELLS, STOP, interruptibly
 
 Radius = int | None
-
 _FLOAT = np.dtype(np.float64)
 
 
 class Alignment(NamedTuple):
-    """A best warping path, as rows `(i, j)` that pair `a[i]` with `b[j]`, and its distance."""
+    """A best warping path and its distance. Each row `(i, j)` of the path pairs `a[i]` with `b[j]`."""
 
     path: Ints
     distance: float
@@ -37,23 +46,24 @@ class Envelope(NamedTuple):
 
 
 @allocating
-def _sheet(series: Floats, columns: int, signals: Ints) -> Sheet:
+def _buffers_for(series: Floats, columns: int, signals: Ints) -> DtwBuffers:
+    """Copy a series into a tile of one lane."""
     tile, flat = np.zeros(series.size + STRIP * series.shape[1]), series.reshape(-1)
     for cell in range(len(flat)):
         tile[cell] = flat[cell]
-    return Sheet(tile, np.zeros(len(series) + 2 * STRIP), np.empty(columns), signals)
+    return DtwBuffers(tile, np.zeros(len(series) + 2 * STRIP), np.empty(columns), signals)
 
 
 @kernel
 def _distance(a: Floats, b: Floats, radius: int, slope: float, p: float, weights: Floats, signals: Ints) -> float:
-    metric, ends = Metric(radius, slope, p, weights), Ends(len(b) - 1.0, len(b) - 1.0, len(b), len(b))
-    band, sheet = band_of_pair(len(a), len(b), metric), _sheet(b, len(a), signals)
-    return root(warp(sheet, a.reshape(-1), band, ends, cost_of(metric), np.inf, sheet.rest[:1]), p)
+    metric, ends = Metric(radius, slope, p, weights), PathEnds(len(b) - 1.0, len(b) - 1.0, len(b), len(b))
+    band, buffers = band_of_pair(len(a), len(b), metric), _buffers_for(b, len(a), signals)
+    return root(dtw_tile(buffers, a.reshape(-1), band, ends, cost_of(metric), np.inf), p)
 
 
 @kernel
 def _plain_distance(a: Floats, b: Floats, radius: int) -> float:
-    """With the default options. It is not finite if any value is not."""
+    """DTW with the default options. The result is not finite if any value is not."""
     check = 0.0
     for values in (a.reshape(-1), b.reshape(-1)):
         for value in values:
@@ -62,7 +72,10 @@ def _plain_distance(a: Floats, b: Floats, radius: int) -> float:
 
 
 def _quick_distance(a: Any, b: Any, radius: Any) -> float:
-    """Short float64 arrays take less time than the usual checks do. Gives NaN for whatever needs those."""
+    """DTW of two short float64 arrays, without the usual checks, which would take several times as long.
+
+    Returns NaN for any arguments that need those checks.
+    """
     if not (type(a) is type(b) is np.ndarray and a.dtype == b.dtype == _FLOAT and a.flags.carray and b.flags.carray):
         return math.nan
     if a.ndim == b.ndim == 1:
@@ -81,6 +94,7 @@ def _fill_extremes(series: Floats, rows: int, metric: Metric, extremes: Floats) 
 
 
 def _envelope(series: Floats, rows: int, metric: Metric) -> Floats:
+    """The flat [row, channel, low and high] envelope of a series, for a candidate of that many rows."""
     extremes = np.empty(rows * series.shape[1] * 2)
     _fill_extremes(series, rows, metric, extremes)
     return extremes
@@ -88,15 +102,16 @@ def _envelope(series: Floats, rows: int, metric: Metric) -> Floats:
 
 @kernel
 def _bound(extremes: Floats, length: int, b: Floats, metric: Metric) -> float:
-    sheet, ends = _sheet(b, length, np.zeros(1, np.int64)), Ends(len(b) - 1.0, len(b) - 1.0, len(b), len(b))
-    return root(bound_rows(sheet, extremes, band_of_pair(length, len(b), metric), ends, cost_of(metric)), metric.p)
+    buffers, ends = _buffers_for(b, length, np.zeros(1, np.int64)), PathEnds(len(b) - 1.0, len(b) - 1.0, len(b), len(b))
+    return root(lb_mv_tile(buffers, extremes, band_of_pair(length, len(b), metric), ends, cost_of(metric)), metric.p)
 
 
 @kernel
 def _trace(a: Floats, b: Floats, metric: Metric, path: Ints, signals: Ints) -> tuple[int, float]:
-    """The plain recurrence, which notes the step into each cell of the band: 0 diagonal, 1 along `b`, 2 along `a`.
+    """Run the textbook recurrence and trace the best path back. Returns the path's length and the distance.
 
-    Fills `path` from the end backwards, and returns its length and the distance.
+    `path` is filled from the last cell to the first. The step into each cell of the band is noted in one byte: 0 for a
+    diagonal step, 1 for one along `b`, and 2 for one along `a`.
     """
     band, cost, starts = band_of_pair(len(a), len(b), metric), cost_of(metric), np.zeros(len(b) + 1, np.int64)
     for j in range(len(b)):
@@ -116,7 +131,7 @@ def _trace(a: Floats, b: Floats, metric: Metric, path: Ints, signals: Ints) -> t
             steps[starts[j] + i - first] = (best != diagonal) * (1 + (best != above))
             left = totals[i + 1] = here + best
             diagonal = above
-        if peek(signals, STOP):
+        if atomic_load(signals, STOP):
             break
     count, i, j = 0, len(a) - 1, len(b) - 1
     while j >= 0 and totals[-1] < np.inf:
@@ -126,9 +141,11 @@ def _trace(a: Floats, b: Floats, metric: Metric, path: Ints, signals: Ints) -> t
     return count, root(totals[-1], metric.p)
 
 
-def _pair(a: Any, b: Any, names: tuple[str, str], *options: Any) -> tuple[Floats, Floats, Metric]:
+def _checked_pair(a: Any, b: Any, names: tuple[str, str], *options: Any) -> tuple[Floats, Floats, Metric]:
+    """Check two series and the options of their distance. The columns of two data frames are matched by name."""
     first = as_series(a, names[0])
-    return first, as_series(b, names[1], first.shape[1]), as_metric(first.shape[1], *options)
+    second = as_series(by_name(b, column_names(a), names[1]), names[1], first.shape[1])
+    return first, second, as_metric(first.shape[1], *options)
 
 
 def _cells(a: Floats, b: Floats, metric: Metric) -> int:
@@ -136,10 +153,11 @@ def _cells(a: Floats, b: Floats, metric: Metric) -> int:
 
 
 def _is_brief(a: Floats, b: Floats, metric: Metric) -> bool:
-    return _cells(a, b, metric) * len(metric.weights) * (16 if metric.p == 2 else 200) < BRIEF
+    return _cells(a, b, metric) * len(metric.weights) * (16 if metric.p == 2 else 200) < BRIEF_CELLS
 
 
-def _finite(distance: float, a: Floats, b: Floats, metric: Metric) -> float:
+def _checked_distance(distance: float, a: Floats, b: Floats, metric: Metric) -> float:
+    """Return a finite distance, or raise an error that says why there is none."""
     if distance < math.inf:
         return distance
     if metric.slope:
@@ -152,30 +170,62 @@ def _finite(distance: float, a: Floats, b: Floats, metric: Metric) -> float:
 def dtw(
     a: Any, b: Any, radius: Radius = None, *, band: str = BANDS[0], slope: float = 2, p: float = 2, weights: Any = None
 ) -> float:
-    """The dependent DTW distance between two series of shape `[length, channels]`, or `[length]` for one channel.
+    """Compute the dependent DTW distance between two series.
 
-    It is `(sum of weights[c] * |a[i, c] - b[j, c]| ** p) ** (1 / p)` along the best path. `radius` allows
-    `|i - j| <= radius`, plus the difference in length, and None allows any path. `band="itakura"` takes a `slope`.
+    All channels follow one warping path. The distance is the least `(sum of weights[c] * |a[i, c] - b[j, c]| ** p) **
+    (1 / p)` over the paths in the band. Nothing is normalised.
+
+    Args:
+        a: A series of shape [length, channels], or [length] for one channel.
+        b: Another with the same channels. If both are data frames, their columns are matched by name.
+        radius: The Sakoe-Chiba band allows `|i - j| <= radius`, plus the difference in length. None allows any path.
+        band: "sakoe_chiba", or "itakura" for a parallelogram, which takes a slope instead of a radius.
+        slope: The steepest that a path in the Itakura band may be.
+        p: The power, at least 1.
+        weights: A weight for each channel, in the order of `a`.
+
+    Returns:
+        The distance.
+
+    Raises:
+        InputError: If a series is empty or not finite, an option is not valid, or no path fits the band.
     """
     if weights is None and p == 2 and band == BANDS[0] and (distance := _quick_distance(a, b, radius)) < math.inf:
         return distance
-    a, b, metric = _pair(a, b, ("the first series", "the second series"), radius, band, slope, p, weights)
-    return _finite(interruptibly(_distance, a, b, *metric, brief=_is_brief(a, b, metric)), a, b, metric)
+    a, b, metric = _checked_pair(a, b, ("the first series", "the second series"), radius, band, slope, p, weights)
+    return _checked_distance(interruptibly(_distance, a, b, *metric, brief=_is_brief(a, b, metric)), a, b, metric)
 
 
 def align(
     a: Any, b: Any, radius: Radius = None, *, band: str = BANDS[0], slope: float = 2, p: float = 2, weights: Any = None
 ) -> Alignment:
-    """The path behind `dtw`, from `(0, 0)` to the last rows of both series, and the distance."""
-    a, b, metric = _pair(a, b, ("the first series", "the second series"), radius, band, slope, p, weights)
+    """Find the warping path behind `dtw`, which takes the same arguments.
+
+    Returns:
+        The path, from `(0, 0)` to the last rows of both series, and its distance.
+
+    Raises:
+        InputError: As for `dtw`, or if the band has more than a billion cells.
+    """
+    a, b, metric = _checked_pair(a, b, ("the first series", "the second series"), radius, band, slope, p, weights)
     limits.check("the number of cells to align", _cells(a, b, metric), limits.ALIGNED_CELLS, "pass a smaller radius")
     path = np.empty((len(a) + len(b), 2), np.int64)
     count, distance = interruptibly(_trace, a, b, metric, path, brief=_is_brief(a, b, metric))
-    return Alignment(path[:count][::-1].copy(), _finite(distance, a, b, metric))
+    return Alignment(path[:count][::-1].copy(), _checked_distance(distance, a, b, metric))
 
 
 def envelope(series: Any, radius: Radius = None, *, band: str = BANDS[0], slope: float = 2.0) -> Envelope:
-    """The running minimum and maximum of each channel over the band."""
+    """Compute the running minimum and maximum of each channel over the band.
+
+    Args:
+        series: A series of shape [length, channels], or [length] for one channel.
+        radius: As for `dtw`.
+        band: As for `dtw`.
+        slope: As for `dtw`.
+
+    Returns:
+        The lower and upper envelopes, each in the shape of the series.
+    """
     values = as_series(series, "the series")
     extremes = _envelope(values, len(values), as_metric(values.shape[1], radius, band, slope, None, None))
     return Envelope(*(extremes[side::2].reshape(np.shape(series)).copy() for side in (0, 1)))
@@ -191,8 +241,12 @@ def lb_mv(
     p: float = 2,
     weights: Any = None,
 ) -> float:
-    """Rath and Manmatha's lower bound on `dtw`: how far `candidate` leaves the envelope of `query`."""
-    a, b, metric = _pair(query, candidate, ("the query", "the candidate"), radius, band, slope, p, weights)
+    """Compute Rath and Manmatha's lower bound on `dtw`, which takes the same arguments.
+
+    Returns:
+        How far `candidate` lies outside the envelope of `query`. This is never above their DTW distance.
+    """
+    a, b, metric = _checked_pair(query, candidate, ("the query", "the candidate"), radius, band, slope, p, weights)
     # The terms are summed in another order than along a path, so a tight bound could otherwise exceed the distance.
     rounding = (len(a) + len(b) + len(metric.weights)) * math.ulp(1.0)
     return _bound(_envelope(a, len(b), metric), len(a), b, metric) * (1 - rounding)

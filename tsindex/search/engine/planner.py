@@ -1,123 +1,286 @@
-"""Exact search over the parts of an index: checks the options, shares out the work and gathers the answer."""
+"""Runs an exact search over the parts of an index. To follow a search, start at `search_many`.
+
+It loads the segments a batch at a time, and takes each query through each batch in three steps:
+
+1. `paa.py` gives every candidate a cheap lower bound and a priority.
+2. `cascade.py` sends them, best first, through tighter bounds and DTW in float32, while the top-k threshold falls.
+3. `exact.py` measures the few that survive in float64.
+
+`topk.py` then chooses the matches.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 
-from tsindex import limits
-from tsindex.arguments import whole_number
-from tsindex.errors import InputError
-from tsindex.search.engine.answers import joined, matches, summed
-from tsindex.search.engine.crowds import in_rounds, is_crowded
-from tsindex.search.engine.inputs import as_metric, real_number
-from tsindex.search.engine.machine import STOP
-from tsindex.search.engine.probe import Question
-from tsindex.search.engine.pursuit import Pursuit
-from tsindex.search.engine.shelf import Shelf, loaded, shelve
-from tsindex.search.engine.summary import stored_radius
-from tsindex.search.engine.threads import Watch, run
-from tsindex.search.engine.types import Floats, Found, Options, Part, Spec
-from tsindex.workers import all_cores
+from tsindex.arrays import Floats, Ints
+from tsindex.search.engine import threads
+from tsindex.search.engine.cascade import BATCH, STAGE_STATISTICS, first_round, room_for_hits, run_cascade
+from tsindex.search.engine.exact import verify, verify_one
+from tsindex.search.engine.interface import (
+    FLOAT64,
+    PAA,
+    STAGES,
+    Found,
+    Options,
+    Part,
+    Spec,
+    Stage,
+    distance_limit,
+    thread_count,
+)
+from tsindex.search.engine.paa import UnitQueue, bound_series, bound_windows, make_queue
+from tsindex.search.engine.query import PreparedQuery, Query, checked_k, make_query, match_spacing, prepare_query
+from tsindex.search.engine.segment_table import SegmentTable, load_batches, make_table
+from tsindex.search.engine.simd import WIDTH
+from tsindex.search.engine.threads import BRIEF_CELLS, STOP, CancellationCheck, ThreadGroup, run_jobs
+from tsindex.search.engine.topk import (
+    HIT,
+    MANY_HITS,
+    Hits,
+    best_matches,
+    concatenate_hits,
+    drop_overlapped,
+    make_top_k,
+    trim_hits,
+)
+
+# Estimates of work, in DTW cells for each channel, which decide how many threads a step gets.
+_TERM_CELLS, _OTHER_TERM_CELLS = {2.0: 1, 1.0: 3}, 100  # One term, by its power.
+_PAA_CELLS, _CENTRED_PAA_CELLS = 2, 10  # The first stage, for each row of a window.
+_MOST_SERIES_PAA_CELLS = 256  # The first stage, for a whole series.
+
+_FEW_HITS = 4096
+"""A query that holds more verified hits than this drops those that can no longer be matches."""
+
+_WINDOWS_PER_MATCH = 8
+"""A step of a large-k search asks for one match in every this many spacings of windows."""
 
 _COSTLY_CELLS = 1000
-"""Windows with fewer cells times channels are quicker all measured than searched in rounds."""
+"""If a window has fewer DTW cells times channels, measuring every one is quicker than a large-k search."""
 
 
-def _checked_k(options: Options) -> int:
-    """`k`, or zero for every match within `max_distance`."""
-    if options.k is None:
-        if options.max_distance is None:
-            raise InputError("a search needs k or max_distance, got neither")
-        return 0
-    k = whole_number(options.k, "k", 1)
-    limits.check("k", k, limits.MATCHES)
-    return k
+def term_cells(query: Query) -> int:
+    """The work of one cell of a tile of 16 candidates, in the units of `BRIEF_CELLS`."""
+    return WIDTH * len(query.scale) * _TERM_CELLS.get(query.metric.p, _OTHER_TERM_CELLS)
 
 
-def search_radius(length: int, index_radius: int | None, radius: int | None, band: str | None) -> int | None:
-    """The radius of a search: the one asked for, else the index's, else a tenth of the query's length."""
-    if radius is not None or band == "itakura":
-        return radius
-    return length // 10 if index_radius is None else index_radius
+class QueryState:
+    """One query on its way through the batches of segments: its threshold, its hits so far and its statistics."""
+
+    def __init__(self, query: Query, threshold: float, threads: int, check_cancelled: CancellationCheck) -> None:
+        self.query, self.top_k = query, make_top_k(query.k, threshold)
+        self._threads = ThreadGroup(threads, self.top_k.signals, check_cancelled)
+        self._hits: list[Hits] = []
+        # Each thread counts the float32 stages in an array of its own. The first and last stages are timed here.
+        self._statistics = [np.zeros(len(STAGES), STAGE_STATISTICS)]
+        self._timed_stages: list[Stage] = []
+
+    def search(self, table: SegmentTable, is_only_table: bool) -> None:
+        """Search one batch of parts. `is_only_table` says that no others will be searched, here or elsewhere."""
+        query = self.query
+        prepared, queue = prepare_query(query, table.parts, table.extent), make_queue(query, table)
+        if len(queue.owners):
+            length, (shortest, longest) = len(query.values), table.extent
+            band = min(2 * query.metric.radius + 4 + max(length - shortest, longest - length), length)
+            tile_cells = term_cells(query) * longest * band
+            self._bound(table, prepared, queue)
+            hits = self._run_cascade(table, prepared, queue, tile_cells)
+            has_all_hits = is_only_table and not self._hits
+            if query.window and has_all_hits and len(hits) > WIDTH:
+                kept = np.empty(len(hits), HIT)
+                hits = kept[: drop_overlapped(hits, query.k, query.spacing, kept)]
+            self._threads.in_ranges(partial(self._verify, table, prepared, hits), len(hits), WIDTH, 2 * tile_cells)
+        if len(table.too_long):
+            hits = table.too_long.copy()
+            self._threads.in_ranges(partial(self._verify, table, prepared, hits), len(hits), 1, BRIEF_CELLS)
+        if sum(len(position) for position, _ in self._hits) > _FEW_HITS:
+            self._hits = [trim_hits(concatenate_hits(self._hits), query.k, query.spacing)]
+
+    def found(self, options: Options) -> Found:
+        """The answer, once every batch has been searched."""
+        finish = trim_hits if options.partial else best_matches
+        position, distance = finish(concatenate_hits(self._hits), self.query.k, self.query.spacing)
+        return Found(position, distance, self._stages() if options.with_stages else [])
+
+    def _bound(self, table: SegmentTable, prepared: PreparedQuery, queue: UnitQueue) -> None:
+        query, began = self.query, perf_counter()
+        if query.window:
+            bound, cells = bound_windows, query.window * (_CENTRED_PAA_CELLS if query.centres else _PAA_CELLS)
+        else:
+            bound, cells = bound_series, min(table.extent[1], _MOST_SERIES_PAA_CELLS)
+        job = partial(bound, query, prepared, table.parts, queue, self.top_k.signals)
+        self._threads.in_ranges(job, len(queue.owners), 1, term_cells(query) * cells)
+        self._timed_stages.append(Stage(STAGES[PAA], table.candidates, 0, perf_counter() - began))
+
+    def _run_cascade(self, table: SegmentTable, prepared: PreparedQuery, queue: UnitQueue, tile_cells: float) -> Any:
+        """Return the hits that await float64. This thread begins alone, and calls in others if much work is left."""
+        query, group = self.query, self._threads
+        step = partial(run_cascade, query, prepared, table.parts, queue, self.top_k)
+        wanted, shares = first_round(query.k), min(group.threads, len(queue.owners))
+        unverified = []
+        is_brief = tile_cells * (BATCH if query.window else BATCH // WIDTH) < BRIEF_CELLS
+        if is_brief:
+            patience = threads.NANOSECONDS_PER_THREAD if shares > 1 else math.inf
+            hits = room_for_hits(query)
+            count, wanted = step(self._statistics[0], 0, 1, wanted, patience, -1.0, hits)
+            if not wanted:
+                return hits[:count]
+            unverified.append(hits[:count])
+
+        def search_share(share: int, wanted: int) -> None:
+            hits = room_for_hits(query)
+            while wanted and not group.signals[STOP]:
+                count, wanted = step(self._statistics[share], share, shares, wanted, math.inf, -1.0, hits)
+                if sum(map(len, unverified)) < MANY_HITS:
+                    unverified.append(hits[:count].copy())
+                else:
+                    self._verify(table, prepared, hits, 0, count)
+                group.check_cancelled()
+
+        self._statistics += [np.zeros(len(STAGES), STAGE_STATISTICS) for _ in range(shares - len(self._statistics))]
+        group.run([partial(search_share, share, wanted) for share in range(shares)], is_brief)
+        return np.concatenate(unverified, dtype=HIT)
+
+    def _verify(self, table: SegmentTable, prepared: PreparedQuery, hits: Any, first: int, stop: int) -> None:
+        measure, began = verify_one if stop - first == 1 else verify, perf_counter()
+        count, measured = measure(self.query, prepared, table.parts, self.top_k, hits[first:stop])
+        kept = hits[first : first + count]
+        self._hits.append((kept["position"].copy(), kept["upper"].copy()))
+        self._timed_stages.append(Stage(STAGES[FLOAT64], measured, count, perf_counter() - began))
+
+    def _stages(self) -> list[Stage]:
+        counted = [
+            Stage(name, int(own["candidates"]), int(own["left"]), float(own["seconds"]))
+            for statistics in self._statistics
+            for name, own in zip(STAGES, statistics, strict=True)
+        ]
+        return _sum_stages(counted + self._timed_stages)
 
 
-def _question(query: Floats, spec: Spec, options: Options) -> Question:
-    length, channels = query.shape
-    radius = search_radius(length, spec.radius, options.radius, options.band)
-    is_scaled = spec.normalize == "channel" and options.scale is not None
-    return Question(
-        np.ascontiguousarray(query, np.float64),
-        np.array(options.scale if is_scaled else [1.0] * channels, np.float64),
-        as_metric(channels, radius, options.band, options.slope, options.p, options.weights),
-        _checked_k(options),
-        length if spec.match == "windows" else 0,
-        spec.normalize == "zscore",
-        stored_radius(spec),
-    )
+def _sum_stages(stages: Sequence[Stage]) -> list[Stage]:
+    """Add up the figures of each stage. Stages that no candidate reached are left out, except for the first."""
+    totals = {name: Stage(name, 0, 0, 0.0) for name in STAGES}
+    for name, candidates, left, seconds in stages:
+        total = totals[name]
+        totals[name] = Stage(name, total.candidates + candidates, total.left + left, total.seconds + seconds)
+    return [total for total in totals.values() if total.candidates or total.stage == STAGES[PAA]]
 
 
-def _visit_each(queue: Iterator[tuple[Pursuit, Shelf]], is_only: bool, watch: Watch) -> None:
-    for one, shelf in queue:
-        if one.board.signals[STOP]:
+def _search_each(
+    pending: Iterator[tuple[QueryState, SegmentTable]], is_only_table: bool, check_cancelled: CancellationCheck
+) -> None:
+    """Take queries from an iterator that several threads share, until none is left."""
+    for state, table in pending:
+        if state.top_k.signals[STOP]:
             return
-        one.visit(shelf, is_only)
-        watch()
+        state.search(table, is_only_table)
+        check_cancelled()
 
 
-def _search_together(parts: Sequence[Part], questions: Sequence[Question], options: Options) -> list[Found]:
-    threads = all_cores() if options.threads is None else min(whole_number(options.threads, "threads", 1), 256)
-    within = math.inf if options.max_distance is None else options.max_distance
-    threshold = real_number(within, "max_distance", 0, finite=False)
-    watch = Watch(options.poll)
+def _search_together(parts: Sequence[Part], queries: Sequence[Query], options: Options) -> list[Found]:
+    """Search each batch of segments for all the queries before loading the next."""
+    count, threshold = thread_count(options.threads), distance_limit(options.max_distance)
+    check_cancelled = CancellationCheck(options.poll)
     # Each thread takes whole queries if there are enough, and otherwise a share of each query's work.
-    takers, sharers = (threads, 1) if len(questions) >= 2 * threads else (1, threads)
-    searches = [Pursuit(question, threshold, sharers, watch) for question in questions]
-    for lot in loaded(parts, watch):
-        shelves = {window: shelve(lot, window) for window in {question.window for question in questions}}
-        queue = iter([(one, shelves[one.question.window]) for one in searches])
-        job = partial(_visit_each, queue, len(lot) == len(parts) and not options.partial, watch)
-        run([job] * takers, (one.board.signals for one in searches), watch, brief=True)
-        shelves.clear()
-    return [one.found(options) for one in searches]
+    queries_at_once, threads_per_query = (count, 1) if len(queries) >= 2 * count else (1, count)
+    states = [QueryState(query, threshold, threads_per_query, check_cancelled) for query in queries]
+    for batch in load_batches(parts, check_cancelled):
+        tables = {window: make_table(batch, window) for window in {query.window for query in queries}}
+        pending = iter([(state, tables[state.query.window]) for state in states])
+        job = partial(_search_each, pending, len(batch) == len(parts) and not options.partial, check_cancelled)
+        run_jobs([job] * queries_at_once, (state.top_k.signals for state in states), check_cancelled, brief=True)
+        tables.clear()
+    return [state.found(options) for state in states]
 
 
-def _needs_rounds(parts: Sequence[Part], question: Question) -> bool:
-    length, radius = len(question.query), question.metric.radius
-    is_costly = question.query.size * min(2 * radius + 1, length) >= _COSTLY_CELLS
-    return question.window > 0 and question.k > 8 and is_costly and is_crowded(parts, length, question.k)
+def _count_windows(parts: Sequence[Part], length: int) -> int:
+    return sum(int(np.maximum(part.stop - part.start - length + 1, 0).sum()) for part in parts)
 
 
-def _search_in_rounds(parts: Sequence[Part], question: Question, spec: Spec, options: Options) -> Found:
-    def best(rest: Sequence[Part], k: int) -> Found:
+def _has_large_k(parts: Sequence[Part], query: Query) -> bool:
+    """Whether `k` is so large a share of the windows that fit side by side that the threshold would prune little."""
+    is_costly = query.values.size * min(2 * query.metric.radius + 1, query.window) >= _COSTLY_CELLS
+    if not (is_costly and query.k > 8 and query.spacing > 1):
+        return False
+    # Counting rows is rough, but spares most searches the count of their windows.
+    rows = sum(int(part.stop[-1] - part.start[0]) for part in parts)
+    needed = query.k * query.spacing * _WINDOWS_PER_MATCH
+    return 4 * needed > rows and needed > 2 * _count_windows(parts, query.window)
+
+
+def _without(part: Part, chosen: Ints, length: int, spacing: int) -> Part:
+    """The windows of a part that are at least `spacing` from all the positions `chosen`, which are sorted."""
+    first, stop = part.position, part.position + part.stop - part.start - length + 1
+    free_from = np.concatenate(([first.min()], chosen + spacing))
+    free_to = np.concatenate((chosen - spacing + 1, [stop.max()]))
+    # A span is cut into one more piece than it has chosen windows. Each piece lies in one gap between those.
+    low = np.searchsorted(chosen, first)
+    counts = np.maximum(np.searchsorted(chosen, stop) - low, 0) + 1
+    span = np.repeat(np.arange(len(first)), counts)
+    gap = low[span] + np.arange(len(span)) - (counts.cumsum() - counts)[span]
+    position, end = np.maximum(first[span], free_from[gap]), np.minimum(stop[span], free_to[gap])
+    start, kept = part.start[span] + position - first[span], position < end
+    return Part(part.load, start[kept], (start + end - position + length - 1)[kept], position[kept])
+
+
+def _search_large_k(parts: Sequence[Part], query: Query, spec: Spec, options: Options) -> Found:
+    """Find the matches in steps of fewer, each among the windows that the earlier steps have not ruled out.
+
+    Each step has a useful threshold, and most windows are ruled out by a better neighbour without being measured.
+    """
+    steps: list[Found] = []
+    k = query.k
+    while k and parts:
         if options.poll:
             options.poll()
-        return _search_together(rest, [question._replace(k=k)], options)[0]
-
-    return merge(in_rounds(parts, question.window, question.k, best), question.window, spec, options)
+        wanted = min(max(_count_windows(parts, query.window) // (_WINDOWS_PER_MATCH * query.spacing), 8), k)
+        steps += _search_together(parts, [query._replace(k=wanted)], options)
+        if len(steps[-1].position) < wanted:
+            break
+        chosen, k = np.sort(steps[-1].position), k - wanted
+        parts = [left for part in parts if len((left := _without(part, chosen, query.window, query.spacing)).start)]
+    return merge(steps, query.window, spec, options)
 
 
 def search_many(parts: Sequence[Part], queries: Sequence[Floats], spec: Spec, options: Options) -> list[Found]:
-    """The best matches of each query. The queries share each load of a part, and only a few parts are held at once."""
-    parts = [part for part in parts if len(part.start)]
-    questions = [_question(query, spec, options) for query in queries]
-    apart = [bool(parts) and not options.partial and _needs_rounds(parts, question) for question in questions]
-    others = [question for question, alone in zip(questions, apart, strict=True) if not alone]
-    together = iter(_search_together(parts, others, options) if others else [])
+    """Find the best matches of each query. They share each load of a segment, and few segments are held at once.
+
+    Args:
+        parts: The candidates.
+        queries: Arrays that have been through `as_query`.
+        spec: The settings with which the segments were prepared.
+        options: The options, which apply to every query.
+
+    Raises:
+        InputError: If an option is not valid, even when there is nothing to search.
+    """
+    parts, channels = [part for part in parts if len(part.start)], 0
+    if options.channels is not None:
+        channels = len(parts[0].load().centre) if parts else max(options.channels, default=0) + 1
+    checked = [make_query(values, spec, options, channels) for values in queries]
+    is_large = [bool(parts) and not options.partial and _has_large_k(parts, query) for query in checked]
+    usual = [query for query, large in zip(checked, is_large, strict=True) if not large]
+    together = iter(_search_together(parts, usual, options) if usual else [])
     return [
-        _search_in_rounds(parts, question, spec, options) if alone else next(together)
-        for question, alone in zip(questions, apart, strict=True)
+        _search_large_k(parts, query, spec, options) if large else next(together)
+        for query, large in zip(checked, is_large, strict=True)
     ]
 
 
 def search(parts: Sequence[Part], query: Floats, spec: Spec, options: Options) -> Found:
-    """The best matches of a query that has been through `as_query`."""
+    """Find the best matches of one query. The arguments are as for `search_many`."""
     return search_many(parts, [query], spec, options)[0]
 
 
 def merge(founds: Sequence[Found], length: int, spec: Spec, options: Options) -> Found:
-    """The exact answer, from `partial` searches of disjoint sets of parts for a query of this length."""
-    hits = joined([(np.array(found.position, np.int64), np.array(found.distance, np.float64)) for found in founds])
-    stages = summed([stage for found in founds for stage in found.stages])
-    return Found(*matches(hits, _checked_k(options), length if spec.match == "windows" else 1), stages)
+    """Combine `partial` searches of disjoint sets of parts, for a query of this length, into the exact answer."""
+    hits = concatenate_hits(
+        [(np.array(found.position, np.int64), np.array(found.distance, np.float64)) for found in founds]
+    )
+    stages = _sum_stages([stage for found in founds for stage in found.stages])
+    return Found(*best_matches(hits, checked_k(options), match_spacing(length, spec, options)), stages)

@@ -1,4 +1,8 @@
-"""Runs kernels on threads, while the calling thread goes on noticing Ctrl-C and cancellation."""
+"""Runs kernels on threads, while the calling thread stays free to notice Ctrl-C and cancellation.
+
+Python cannot interrupt a compiled function. So each long kernel takes an array of *signals*, and returns early once
+`signals[STOP]` is set. The calling thread runs a kernel itself only if that will be brief.
+"""
 
 import os
 import threading
@@ -10,19 +14,21 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tsindex.search.engine.lanes import groups_of
-from tsindex.search.engine.machine import STOP
-from tsindex.search.engine.types import Ints
+from tsindex.arrays import Ints
+from tsindex.search.engine.simd import groups_of
 
 T = TypeVar("T")
 
-BRIEF = 2e9
-"""Cells times channels that take at most about a fifth of a second in lanes, so the caller may do them itself."""
+STOP = 0
+"""The index of the signal by which Python asks a kernel to return."""
 
-NANOSECONDS_A_THREAD = 5e5
-"""Less work than this is over before another thread is of use."""
+BRIEF_CELLS = 2e9
+"""The DTW cells, times channels, that take about a fifth of a second in lanes. Less work counts as brief."""
 
-_NANOSECONDS_A_CELL = 0.05
+NANOSECONDS_PER_THREAD = 5e5
+"""The least work that repays waking another thread."""
+
+_NANOSECONDS_PER_CELL = 0.05
 _POLL_SECONDS = 0.04
 
 
@@ -35,8 +41,8 @@ def _pool() -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-class Watch:
-    """Calls `poll` when asked by the thread that made it, but not more often than is useful."""
+class CancellationCheck:
+    """Calls the caller's `poll` at intervals. Any thread may call this, but only the one that made it polls."""
 
     def __init__(self, poll: Callable[[], None] | None) -> None:
         self._poll, self._due, self._owner = poll, time.monotonic() + _POLL_SECONDS, threading.get_ident()
@@ -47,10 +53,12 @@ class Watch:
             self._due = time.monotonic() + _POLL_SECONDS
 
 
-def run(jobs: Sequence[Callable[[], None]], signals: Iterable[Ints], watch: Watch, *, brief: bool) -> None:
-    """Run the jobs side by side. On any error, signal all to stop.
+def run_jobs(
+    jobs: Sequence[Callable[[], None]], signals: Iterable[Ints], check_cancelled: CancellationCheck, *, brief: bool
+) -> None:
+    """Run the jobs side by side. If one fails or the caller is interrupted, tell all the kernels to stop.
 
-    If their kernels are `brief`, this thread takes the first job, and then any that no other has begun.
+    If their kernels are `brief`, this thread runs the first job, and then any that no other thread has begun.
     """
     if brief and len(jobs) == 1:
         return jobs[0]()
@@ -65,7 +73,7 @@ def run(jobs: Sequence[Callable[[], None]], signals: Iterable[Ints], watch: Watc
                 job()
                 continue
             while not future.done() and not wait([future], _POLL_SECONDS).done:
-                watch()
+                check_cancelled()
             future.result()
     except BaseException:
         for signal in signals:
@@ -73,42 +81,45 @@ def run(jobs: Sequence[Callable[[], None]], signals: Iterable[Ints], watch: Watc
         raise
 
 
-class Crew(NamedTuple):
-    """The most threads that one query may have, and what stops them."""
+class ThreadGroup(NamedTuple):
+    """The number of threads that one piece of work may use, and the means to stop them."""
 
     threads: int
     signals: Ints
-    watch: Watch
+    check_cancelled: CancellationCheck
 
     def run(self, jobs: Sequence[Callable[[], None]], brief: bool) -> None:
-        run(jobs, [self.signals], self.watch, brief=brief)
+        run_jobs(jobs, [self.signals], self.check_cancelled, brief=brief)
 
     def in_ranges(self, job: Callable[[int, int], None], count: int, grain: int, cells: float) -> None:
-        """Call `job` on ranges of `count` items, on as many threads as repay it. Each `grain` of them costs `cells`."""
+        """Split `count` items into ranges, and call `job(first, stop)` for each on as many threads as repay it.
+
+        A range is a multiple of `grain` items, and each `grain` items cost about as much as `cells` DTW cells.
+        """
         if not count:
             return
         grains = groups_of(grain, count)
-        threads = min(self.threads, grains, int(grains * cells * _NANOSECONDS_A_CELL / NANOSECONDS_A_THREAD) + 1)
-        if threads == 1 and grains * cells < BRIEF:
+        threads = min(self.threads, grains, int(grains * cells * _NANOSECONDS_PER_CELL / NANOSECONDS_PER_THREAD) + 1)
+        if threads == 1 and grains * cells < BRIEF_CELLS:
             job(0, count)
             return
-        step = max(min(groups_of(2 * threads, grains), int(BRIEF / cells)), 1) * grain
+        step = max(min(groups_of(2 * threads, grains), int(BRIEF_CELLS / cells)), 1) * grain
         firsts = iter(range(0, count, step))
 
         def work() -> None:
             for first in firsts:
                 if not self.signals[STOP]:
                     job(first, min(first + step, count))
-                    self.watch()
+                    self.check_cancelled()
 
-        self.run([work] * threads, cells < BRIEF)
+        self.run([work] * threads, cells < BRIEF_CELLS)
 
 
 def interruptibly(function: Callable[..., T], *args: Any, brief: bool) -> T:
-    """Call a kernel whose last argument is its signals."""
+    """Call a kernel whose last argument is its signals, on another thread unless it is `brief`."""
     signals = np.zeros(1, np.int64)
     if brief:
         return function(*args, signals)
     results: list[T] = []
-    run([lambda: results.append(function(*args, signals))], [signals], Watch(None), brief=False)
+    run_jobs([lambda: results.append(function(*args, signals))], [signals], CancellationCheck(None), brief=False)
     return results[0]
