@@ -110,6 +110,19 @@ RETURN make_interval(hours => (greatest(least(tick, 253402300800000000), -621355
                      secs => tick % 3600000000 / 1e6::float8);
 COMMENT ON FUNCTION tsindex._from_tick IS 'The time from 1970 to a tick, held to the years 1 to 9999.';
 
+CREATE OR REPLACE FUNCTION tsindex._in_range(value text, time_kind text, start text, stop text) RETURNS text
+LANGUAGE sql IMMUTABLE
+-- The bounds are immutable expressions, so that the planner can prune partitions when the ticks are constants.
+RETURN format(CASE
+    WHEN time_kind = 'integer' THEN '%1$s >= %2$s AND %1$s < %3$s'
+    -- A fractional time is rounded on its way to a tick, so its range is read with some room.
+    WHEN time_kind IN ('float', 'numeric')
+        THEN '%1$s BETWEEN %2$s - 1 - (abs(%2$s) >> 50) AND %3$s + (abs(%3$s) >> 50)'
+    ELSE '%1$s >= (timestamp ''epoch'' + tsindex._from_tick(%2$s))%4$s'
+         ' AND %1$s < (timestamp ''epoch'' + tsindex._from_tick(%3$s))%4$s'
+    END, value, start, stop, CASE time_kind WHEN 'timestamptz' THEN ' AT TIME ZONE interval ''0''' END);
+COMMENT ON FUNCTION tsindex._in_range IS 'SQL for whether a time lies in the ticks from start up to stop.';
+
 CREATE OR REPLACE FUNCTION tsindex._describe_time(relation regclass, time_column text) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -120,9 +133,8 @@ DECLARE
                               WHEN typname IN ('numeric', 'date', 'timestamp', 'timestamptz') THEN typname END
                   FROM pg_type WHERE oid = type AND typtype = 'b');
     -- The templates take a time as %1$s. The rough tick also takes the sign of its margin.
-    tick text; rough_tick text; margin integer := 0; bytes text; in_range text;
+    tick text; rough_tick text; margin integer := 0; bytes text;
     has_time text := '%1$s BETWEEN -4000000000000000000 AND 4000000000000000000';
-    epoch text;
 BEGIN
     IF kind IS NULL THEN
         PERFORM tsindex._fail('42804', format('time column "%s" is of type %s', time_column, type),
@@ -130,12 +142,9 @@ BEGIN
     ELSIF kind = 'integer' THEN
         tick := '%1$s::int8';
         bytes := 'int8send(%1$s)';
-        in_range := '%1$s >= r.start AND %1$s < r.stop';
     ELSIF kind IN ('float', 'numeric') THEN
         tick := format('floor(%s)::int8', tsindex._as_float('%1$s', type));
         bytes := format('float8send(%s)', tsindex._as_float('%1$s', type));
-        -- A fractional time is rounded on its way to a tick, so its range is read with some room.
-        in_range := '%1$s BETWEEN r.start - 1 - (abs(r.start) >> 50) AND r.stop + (abs(r.stop) >> 50)';
     ELSE
         tick := '(extract(epoch FROM %1$s) * 1000000)::int8';
         -- Bounds need only contain the time. float8 is far quicker than numeric, and off by under 64 microseconds.
@@ -143,11 +152,6 @@ BEGIN
         rough_tick := '((date_part(''epoch'', %1$s) * 1000000)::int8 %2$s 64)';
         bytes := CASE kind WHEN 'timestamptz' THEN 'timestamptz_send(%1$s)' ELSE 'timestamp_send(%1$s::timestamp)' END;
         has_time := '%1$s >= ''0001-01-01 00:00Z'' AND %1$s < ''10000-01-01 00:00Z''';
-        -- The bounds are immutable, so that the planner can prune partitions when the range is a constant.
-        epoch := CASE kind WHEN 'timestamptz' THEN '((timestamp ''epoch'' + %s) AT TIME ZONE interval ''0'')'
-                      ELSE '(timestamp ''epoch'' + %s)' END;
-        in_range := format('%%1$s >= %s AND %%1$s < %s', format(epoch, 'tsindex._from_tick(r.start)'),
-                           format(epoch, 'tsindex._from_tick(r.stop)'));
     END IF;
     rough_tick := coalesce(rough_tick, tick);
     RETURN jsonb_build_object(
@@ -157,10 +161,10 @@ BEGIN
         'tick_below', format(rough_tick, value, '-'), 'tick_margin', margin,
         'first_tick', format(rough_tick, format('min(%s)', value), '-'),
         'last_tick', format(rough_tick, format('max(%s)', value), '+'),
-        'time_bytes', format(bytes, value),
+        'time_bytes', format(bytes, value), 'time_as_float', tsindex._as_float(value, type),
         -- This leaves out NULL, NaN and infinite times.
         'has_time', format(has_time, value),
-        'in_range', format(in_range, value));
+        'in_range', tsindex._in_range(value, kind, 'r.start', 'r.stop'));
 END $$;
 COMMENT ON FUNCTION tsindex._describe_time IS
     'SQL for the time of a row t, and for the ticks from r.start up to r.stop.';
@@ -213,7 +217,10 @@ BEGIN
                             (SELECT string_agg('c' || c, ', ') FROM generate_series(1, cardinality(arrays)) c));
     END IF;
     RETURN tsindex._describe_key(relation, series) || tsindex._describe_time(relation, time_column)
-        || jsonb_build_object('table', relation::text, 'rows', rows_from, 'channels', channels);
+        || jsonb_build_object('table', relation::text, 'rows', rows_from, 'channels', channels,
+                              -- The first arguments of tsindex._partition_filter, if the table has partitions.
+                              'partitioned', (SELECT format('%s, %L, %L', partrelid, series, time_column)
+                                              FROM pg_partitioned_table WHERE partrelid = relation));
 END $$;
 COMMENT ON FUNCTION tsindex._describe IS
     'Checks the columns, and gives the pieces of SQL that read them. With no time column they are arrays, '
@@ -244,12 +251,3 @@ BEGIN
     RETURN ticks;
 END $$;
 COMMENT ON FUNCTION tsindex._ticks IS 'A length of time, such as "5 min", in ticks.';
-
-CREATE OR REPLACE FUNCTION tsindex._look_up(statement text, arguments text[]) RETURNS SETOF record
-LANGUAGE plpgsql STABLE SET jit = off SET work_mem = '64MB' AS $$
-BEGIN
-    RETURN QUERY EXECUTE statement USING arguments[1], arguments[2], arguments[3], arguments[4];
-END $$;
-COMMENT ON FUNCTION tsindex._look_up IS
-    'Runs a query of ranges as the caller, without JIT. The planner cannot see how few rows they hold, '
-    'and would compile for half a second.';

@@ -66,11 +66,6 @@ WHERE tsindex._may_select((SELECT relnamespace FROM pg_class WHERE oid = relatio
 COMMENT ON VIEW tsindex._readable_watches IS
     'The watches whose columns the current role may read in every row. Copies of data are shown only through this.';
 
-CREATE OR REPLACE VIEW tsindex._all_readable AS
-SELECT true AS is_readable
-WHERE (SELECT count(*) FROM tsindex._watches) = (SELECT count(*) FROM tsindex._readable_watches);
-COMMENT ON VIEW tsindex._all_readable IS 'One row if the current role may read what every watch reads, and else none.';
-
 CREATE OR REPLACE VIEW tsindex._readable_changes WITH (security_barrier) AS
 SELECT * FROM tsindex._changes c WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = c.watch);
 COMMENT ON VIEW tsindex._readable_changes IS 'The changes that the current role may see.';

@@ -14,30 +14,40 @@ SELECT w.id AS watch, w.relation AS table_name, c.pending, c.pending_since, CASE
         THEN 'stale: its table has been altered; run `tsindex refresh`'
     WHEN c.pending > 100000 THEN format('stale: %s changes wait for a refresh', c.pending)
     WHEN c.pending_since < statement_timestamp() - tsindex._stale_after()
-        THEN format('stale: changes have waited %s for a refresh', date_trunc('second', statement_timestamp() - c.pending_since))
-    END AS problem
+        THEN format('stale: changes have waited %s for a refresh',
+                    date_trunc('second', statement_timestamp() - c.pending_since))
+    END AS problem, is_readable
 FROM tsindex._watches w, tsindex._unseen(w) unseen,
 LATERAL (SELECT coalesce((SELECT refreshed_at FROM tsindex._indexes WHERE watch = w.id),
                          (SELECT refreshed_at FROM tsindex._models WHERE watch = w.id)) AS refreshed_at) last,
 LATERAL (SELECT count(*) AS pending, min(changed_at) AS pending_since FROM tsindex._changes WHERE watch = w.id) c,
 LATERAL (SELECT min(name::text) AS name FROM unnest(w.used) name
-         WHERE NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = w.relation AND attname = name)) lost
-WHERE EXISTS (SELECT FROM tsindex._readable_watches r WHERE r.id = w.id)
-   OR has_table_privilege('tsindex._watches'::regclass, 'DELETE');
-COMMENT ON VIEW tsindex._watch_status IS 'The backlog of each watch, for those who may read its table or who manage tsindex.';
+         WHERE NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = w.relation AND attname = name)) lost,
+LATERAL (SELECT EXISTS (SELECT FROM tsindex._readable_watches r WHERE r.id = w.id)
+                OR pg_has_role((SELECT relowner FROM pg_class WHERE oid = 'tsindex._watches'::regclass), 'USAGE')
+         AS is_readable) rights
+WHERE is_readable OR pg_has_role('pg_monitor', 'USAGE');
+COMMENT ON VIEW tsindex._watch_status IS
+    'The backlog of each watch, for those who may read its table, who manage tsindex or who monitor the server.';
 
 CREATE OR REPLACE VIEW tsindex.status WITH (security_barrier) AS
+-- A monitor learns what kind of problem there is. Counts, notes and errors could tell it of the readings.
+SELECT kind, name, table_name, CASE WHEN is_readable THEN rows END AS rows, pending, pending_since, refreshed_at,
+       CASE WHEN is_readable THEN problem ELSE split_part(problem, ':', 1) END AS problem,
+       CASE WHEN is_readable THEN note END AS note, sql_search
+FROM (
 SELECT 'index' AS kind, i.name, w.table_name::text, i.row_count AS rows, w.pending, w.pending_since, i.refreshed_at,
        coalesce('failing: ' || i.error, w.problem) AS problem,
        (SELECT format('%s readings repeat a time and are averaged', sum(repeats)) FROM tsindex._segments
         WHERE index_id = i.id HAVING sum(repeats) > 0) AS note,
-       tsindex.sql_search() AS sql_search
+       tsindex.sql_search() AS sql_search, is_readable
 FROM tsindex._indexes i JOIN tsindex._watch_status w USING (watch)
 UNION ALL
 SELECT 'model', m.name, w.table_name::text, f.readings, w.pending, w.pending_since, m.refreshed_at,
        coalesce('failing: ' || m.error, w.problem, CASE WHEN f.due_at < statement_timestamp() - tsindex._stale_after()
            THEN format('stale: a step has waited %s for a refresh', date_trunc('second', statement_timestamp() - f.due_at)) END),
        CASE WHEN f.origin IS NULL AND m.refreshed_at IS NOT NULL THEN 'there are no readings to forecast from yet'
-            WHEN f.waiting THEN 'changes older than the replay window wait for a rebuild' END, NULL
-FROM tsindex._models m JOIN tsindex._watch_status w USING (watch) LEFT JOIN tsindex._fits f ON f.model = m.id;
+            WHEN f.waiting THEN 'changes older than the replay window wait for a rebuild' END, NULL, is_readable
+FROM tsindex._models m JOIN tsindex._watch_status w USING (watch) LEFT JOIN tsindex._fits f ON f.model = m.id
+) everything;
 COMMENT ON VIEW tsindex.status IS 'Each index and model, its backlog, and its problem if it is stale or failing.';

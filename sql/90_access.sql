@@ -1,5 +1,20 @@
 -- USAGE on the schema is all that a reader needs: each view checks the reader's rights on the table beneath.
 
+-- These two are functions because pg_dump refuses to read a view, even one in a policy.
+CREATE OR REPLACE FUNCTION tsindex._watched_columns() RETURNS TABLE (relation regclass, used name[])
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT relation, used FROM tsindex._watches
+$$;
+COMMENT ON FUNCTION tsindex._watched_columns IS 'The table and columns of each watch.';
+
+CREATE OR REPLACE FUNCTION tsindex._reads_every_source() RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT every((tsindex._may_select(relnamespace, relation, used) AND NOT row_security_active(relation)) IS TRUE)
+    FROM tsindex._watched_columns() LEFT JOIN pg_class ON oid = relation
+$$;
+COMMENT ON FUNCTION tsindex._reads_every_source IS
+    'Whether the current role may read every row that an index or a model reads.';
+
 DO $$
 DECLARE
     -- An upgrade lists the tables and views that it found, whose grants are the owner's business.
@@ -25,7 +40,7 @@ BEGIN
     -- Nor may default privileges close the internal functions, which the views call with the reader's rights.
     FOR object IN
         SELECT oid::regprocedure AS name FROM pg_catalog.pg_proc
-        WHERE pronamespace = 'tsindex'::regnamespace AND starts_with(proname, '_') AND NOT prosecdef
+        WHERE pronamespace = 'tsindex'::regnamespace AND starts_with(proname, '_') AND prorettype <> 'trigger'::regtype
           AND proacl IS NOT NULL AND pg_has_role(proowner, 'USAGE')
     LOOP
         EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', object.name);
@@ -40,6 +55,6 @@ BEGIN
     LOOP
         EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', object.name);
         EXECUTE format('CREATE POLICY reads_every_source ON %s FOR SELECT
-                        USING (EXISTS (SELECT FROM tsindex._all_readable))', object.name);
+                        USING ((SELECT tsindex._reads_every_source()))', object.name);
     END LOOP;
 END $$;

@@ -66,3 +66,41 @@ def test_dump_and_restore_keep_matches_and_forecasts(extension_server, extension
             restored.create_index("second", **COLUMNS, channels=["flow"], match="series")
             assert restored.uninstall()
             write(restored, HOURS, 531, 531)
+
+
+@pytest.fixture
+def dumped(db, server, pg_bin, tmp_path):
+    """An empty database, and a function that restores into it a part of a database with an index and a model."""
+    write(db, TABLE)
+    write(db, HOURS, 0, 500)
+    db.create_index("shapes", **COLUMNS, channels=["flow"], match="windows")
+    db.create_model("hourly", **COLUMNS, target="flow", step="1 hour", edges=[("a", "b")], horizon=3)
+    subprocess.run([pg_bin / "pg_dump", "--format=custom", "-f", tmp_path / "dump", db.url], check=True)
+    with new_database(server.url) as url, tsindex.connect(url, threads=1) as restored:
+        command = [pg_bin / "pg_restore", "--exit-on-error", "-d", url, tmp_path / "dump"]
+        yield restored, lambda part: subprocess.run([*command, part], check=True)
+
+
+def test_the_schema_and_then_the_data_can_be_restored(db, dumped):
+    restored, restore = dumped
+    restore("--schema-only")
+    restore("--data-only")
+    assert answers(restored) == answers(db)
+    for each in (db, restored):
+        write(each, HOURS, 501, 530)
+        each.refresh()
+    assert answers(restored) == answers(db)
+
+
+def test_triggers_restored_without_their_index_log_nothing(dumped):
+    restored, restore = dumped
+    restore("--schema-only")
+    write(restored, HOURS, 0, 50)
+    with psycopg.connect(restored.url, autocommit=True) as sql:
+        assert sql.execute("TABLE tsindex._changes").fetchall() == []
+        sql.execute("CREATE TABLE other AS TABLE readings")
+        restored.create_index("other", **COLUMNS | {"table": "other"}, channels=["flow"], match="windows")
+        write(restored, HOURS, 51, 60)
+        assert sql.execute("TABLE tsindex._changes").fetchall() == []
+        assert sql.execute("SELECT FROM pg_trigger WHERE tgrelid = 'readings'::regclass").rowcount == 0
+    assert restored.create_index("shapes", **COLUMNS, channels=["flow"], match="windows").nearest(QUERY)

@@ -2,11 +2,16 @@
 
 import itertools
 from collections import Counter
+from datetime import date
+from decimal import Decimal
 from functools import lru_cache
 from types import SimpleNamespace
+from typing import NamedTuple
+from uuid import UUID
 
 import numpy as np
 import psycopg
+import pytest
 from safety.common import INDEX, QUERY
 from table_scan import CREATE, fill, scan
 
@@ -19,13 +24,62 @@ SERIALIZATION_FAILURE, LOCK_NOT_AVAILABLE = "40001", "55P03"
 INDEXES = {"windows": {"match": "windows"}, "series": {"match": "series", "step": 2}}
 
 
-def create(db, sql, partitioned):
-    sql.execute(f"{CREATE} {'PARTITION BY RANGE (time)' * partitioned}")
-    sql.execute("ALTER TABLE readings ADD UNIQUE (site, time)")
-    if partitioned:
-        sql.execute("CREATE TABLE early PARTITION OF readings FOR VALUES FROM (MINVALUE) TO (12)")
-        sql.execute("CREATE TABLE late PARTITION OF readings FOR VALUES FROM (12) TO (MAXVALUE)")
-    fill(sql, np.random.default_rng(0), SITES, range(60))
+class KeyType(NamedTuple):
+    """A type of series column. Each site has its value in Python, and one or more spellings in SQL."""
+
+    name: str
+    sites: dict
+    base: str | None = None  # The type beneath a domain.
+    equals: str = "="
+
+
+KEY_TYPES = {
+    "text": KeyType("text", {site: [site] for site in SITES}),
+    "citext": KeyType(
+        "hidden.citext", {site * 2: [site * 2, site.upper() + site] for site in SITES}, equals="OPERATOR(hidden.=)"
+    ),
+    "char": KeyType("char(3)", {site: [site, f"{site} "] for site in SITES}),
+    "enum domain": KeyType("hidden.site", {site: [site] for site in SITES}, base="hidden.place"),
+    "integer": KeyType("int2", {n: [n] for n in range(-1, 3)}),
+    "numeric": KeyType("numeric", {Decimal(n): [n, f"{n}.00"] for n in range(4)}),
+    "float": KeyType("float8", {n / 3: [n / 3, *["-0"] * (n == 0)] for n in range(4)}),
+    "uuid": KeyType("uuid", {UUID(int=n): [UUID(int=n)] for n in range(4)}),
+    "date": KeyType("date", {date(2024, n, 1): [date(2024, n, 1)] for n in range(1, 5)}),
+}
+# Each kind has a table "late", which takes some of the rows and can be written directly. {0} is the first site.
+PARTITIONS = {
+    "none": "",
+    "range": """PARTITION BY RANGE (time);
+        CREATE TABLE early PARTITION OF readings FOR VALUES FROM (MINVALUE) TO (12);
+        CREATE TABLE late PARTITION OF readings FOR VALUES FROM (12) TO (MAXVALUE)""",
+    "list": """PARTITION BY LIST (site);
+        CREATE TABLE early PARTITION OF readings FOR VALUES IN ({0});
+        CREATE TABLE late PARTITION OF readings DEFAULT""",
+    "hash": """PARTITION BY HASH (site, time);
+        CREATE TABLE early PARTITION OF readings FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+        CREATE TABLE late PARTITION OF readings FOR VALUES WITH (MODULUS 2, REMAINDER 1)""",
+    "two levels": """PARTITION BY RANGE (time);
+        CREATE TABLE early PARTITION OF readings DEFAULT;
+        CREATE TABLE late PARTITION OF readings FOR VALUES FROM (9) TO (30) PARTITION BY HASH (site);
+        CREATE TABLE late_0 PARTITION OF late FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+        CREATE TABLE late_1 PARTITION OF late FOR VALUES WITH (MODULUS 2, REMAINDER 1)""",
+}
+SEARCH_PATHS = ["public", "''", "hidden, public", "pg_temp, tsindex"]
+
+
+def create(db, sql, partitions="none", key_type="text"):
+    key = KEY_TYPES[key_type]
+    spellings = [f"'{spellings[0]}'" for spellings in key.sites.values()]
+    sql.execute("CREATE SCHEMA hidden")
+    if key_type == "citext":
+        if not sql.execute("SELECT FROM pg_available_extensions WHERE name = 'citext'").rowcount:
+            pytest.skip("the server has no citext")
+        sql.execute("CREATE EXTENSION citext SCHEMA hidden")
+    elif key.base:
+        sql.execute(f"CREATE TYPE {key.base} AS ENUM ({', '.join(spellings)}); CREATE DOMAIN {key.name} AS {key.base}")
+    sql.execute(f"{CREATE.replace('text', key.name)} {PARTITIONS[partitions].format(*spellings)}")
+    sql.execute("ALTER TABLE readings ADD UNIQUE (site, time); CREATE VIEW shown AS TABLE readings")
+    fill(sql, np.random.default_rng(0), [spelling.strip("'") for spelling in spellings], range(60))
     for name, settings in INDEXES.items():
         db.create_index(name, **INDEX | settings)
     # The build needs enough rows to keep its measurements. Fewer make the checks quick.
@@ -45,13 +99,17 @@ def agrees(got, wanted):
 
 
 class Client:
-    def __init__(self, url, level, seed, sites=SITES, partitioned=False):
+    def __init__(self, url, level, seed, partitions="none", key_type="text", *, own_site=False):
+        """With `own_site`, it writes only to the site of its `seed`."""
         self.connection = psycopg.connect(url, autocommit=True, prepare_threshold=None)
         self.execute = self.connection.execute
         self.execute(f"SET SESSION CHARACTERISTICS AS TRANSACTION ISOLATION LEVEL {level}")
+        self.execute(f"SET search_path = {SEARCH_PATHS[seed % len(SEARCH_PATHS)]}")
         self.db = tsindex.connect(self.connection, threads=1)
         self.indexes = {name: self.db.index(name) for name in INDEXES}
-        self.level, self.sites, self.partitioned = level, sites, partitioned
+        self.level, self.key = level, KEY_TYPES[key_type]
+        self.sites = list(self.key.sites)[seed : seed + 1] if own_site else list(self.key.sites)
+        self.tables = ["public.readings", *["public.late"] * (partitions != "none")]
         self.rng, self.savepoints, self.counts = np.random.default_rng(seed), 0, Counter()
 
     @property
@@ -80,48 +138,87 @@ class Client:
             self.execute("SAVEPOINT mark")
             self.savepoints += 1
 
+    def spelled(self, site):
+        return self.pick(self.key.sites[site])
+
+    def literal(self, site):
+        return f"'{self.spelled(site)}'::{self.key.name}"
+
+    def is_site(self, column, literal):
+        base = self.key.base or self.key.name
+        return f"{column}::{base} {self.key.equals} {literal}::{base}"
+
+    def values(self, rows):
+        return ", ".join(f"({self.literal(site)}, {time}, {a}, {b})" for site, time, a, b in rows)
+
     def write(self):
         site, first = self.pick(self.sites), int(self.rng.integers(-2, 22))
         last = first + int(self.rng.integers(0, 8))
         rows = [(site, time, *self.rng.normal(size=2).tolist()) for time in range(first, last + 1)]
-        values, where = ", ".join(map(str, rows)), f"WHERE site = '{site}' AND time BETWEEN {first} AND {last}"
-        table = "late" if self.partitioned and first >= 12 and self.rng.random() < 0.5 else "readings"
+        table, values = self.pick([*self.tables, "public.readings"]), self.values(rows)
+        chosen = f"{self.is_site('r.site', self.literal(site))} AND r.time BETWEEN {first} AND {last}"
+        move = f"time = 23 - r.time, site = {self.literal(self.pick(self.sites))}"
+        update = f"UPDATE {table} r SET a = r.a + {rows[0][2]} WHERE {chosen}"
+        merge = f"MERGE INTO {table} r USING (VALUES {values}) n(site, time, a, b)"
+        merge += f" ON {self.is_site('r.site', 'n.site')} AND r.time = n.time"
         statements = {
             "insert": f"INSERT INTO {table} VALUES {values} ON CONFLICT DO NOTHING",
             "upsert": f"INSERT INTO {table} VALUES {values} ON CONFLICT (site, time) DO UPDATE SET a = excluded.a",
-            "update": f"UPDATE {table} SET a = a + {rows[0][2]} {where}",
-            "blank": f"UPDATE {table} SET b = {self.pick(['NULL', repr('NaN')])} {where} AND time % 4 = 0",
-            "move": f"UPDATE readings r SET time = 23 - time, site = '{self.pick(self.sites)}' {where}",
-            "delete": f"DELETE FROM {table} {where}",
-            "copy": f"DELETE FROM {table} {where}",
+            "update": update,
+            "blank": f"UPDATE {table} r SET b = {self.pick(['NULL', repr('NaN')])} WHERE {chosen} AND time % 4 = 0",
+            "move": f"UPDATE {table} r SET {move} WHERE {chosen}",
+            "delete": f"DELETE FROM {table} r WHERE {chosen}",
+            "copy": f"DELETE FROM {table} r WHERE {chosen}",
+            "view": update.replace(table, "public.shown"),
+            "procedure": f"DO $$ BEGIN {update}; BEGIN DELETE FROM {table} r WHERE {chosen}; RAISE no_data_found;"
+            " EXCEPTION WHEN no_data_found THEN END; END $$",
+            "with": f"WITH gone AS (DELETE FROM {table} r WHERE {chosen} RETURNING *)"
+            " INSERT INTO public.readings SELECT site, time + 3, b, a FROM gone ON CONFLICT DO NOTHING",
+            "replica": f"SET session_replication_role = replica; {update}; RESET session_replication_role",
         }
+        if self.connection.info.server_version >= 150000:
+            statements |= {
+                "merge": f"{merge} WHEN MATCHED AND n.a > 0.5 THEN DELETE WHEN MATCHED THEN UPDATE SET b = n.b"
+                " WHEN NOT MATCHED THEN INSERT VALUES (n.site, n.time, n.a, n.b)",
+                "merge move": f"{merge} WHEN MATCHED THEN UPDATE SET {move}",
+                "merge all": f"WITH other AS ({update} AND false) {merge} WHEN MATCHED AND n.a > 0.5 THEN DELETE"
+                f" WHEN MATCHED THEN UPDATE SET {move} WHEN NOT MATCHED THEN INSERT VALUES (n.site, n.time, n.a, n.b)",
+            }
         kind = self.pick(list(statements))
         try:
             with self.connection.transaction():
+                if kind.startswith(("move", "merge ")):
+                    # Makes room, so that most moves break no unique key.
+                    self.execute(f"DELETE FROM public.readings r WHERE {self.making_room(first, last)}")
                 self.execute(statements[kind])
                 if kind == "copy":
                     with self.connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
-                        for row in rows:
-                            copy.write_row(row)
+                        for _, *row in rows:
+                            copy.write_row((self.spelled(site), *row))
             self.counts[kind] += 1
-        except (psycopg.errors.UniqueViolation, psycopg.errors.LockNotAvailable):
+        except (psycopg.errors.UniqueViolation, psycopg.errors.CheckViolation, psycopg.errors.LockNotAvailable):
             pass
 
+    def making_room(self, first, last):
+        sites = " OR ".join(self.is_site("r.site", self.literal(site)) for site in self.sites)
+        return f"({sites}) AND 23 - time BETWEEN {first} AND {last} AND time NOT BETWEEN {first} AND {last}"
+
     def truncate(self):
-        self.execute(f"TRUNCATE {self.pick(['readings', 'late']) if self.partitioned else 'readings'}")
-        rows = itertools.product(SITES, range(int(self.rng.integers(12, 15)), 20))
-        values = ", ".join(str((*row, *self.rng.normal(size=2).tolist())) for row in rows)
-        self.execute(f"INSERT INTO readings VALUES {values}")
+        self.execute(f"TRUNCATE {self.pick(self.tables)}")
+        rows = itertools.product(self.key.sites, range(int(self.rng.integers(12, 15)), 20))
+        values = self.values((*row, *self.rng.normal(size=2).tolist()) for row in rows)
+        self.execute(f"INSERT INTO public.readings VALUES {values} ON CONFLICT DO NOTHING")
         self.counts["truncate"] += 1
 
     def rows(self):
         """The table, read without keeping a lock, which would hold off every TRUNCATE."""
-        read = "SELECT site, time, a, nullif(b, 'NaN') FROM readings"
-        if not self.in_transaction:
-            return tuple(self.execute(read))
-        cursor = self.execute(f"SAVEPOINT look; {read}; ROLLBACK TO look; RELEASE look")
-        cursor.nextset()
-        return tuple(cursor.fetchall())
+        read = "SELECT site, time, a, nullif(b, 'NaN') FROM public.readings"
+        cursor = self.execute(
+            f"SAVEPOINT look; {read}; ROLLBACK TO look; RELEASE look" if self.in_transaction else read
+        )
+        if self.in_transaction:
+            cursor.nextset()
+        return tuple((site.lower().strip() if isinstance(site, str) else site, *rest) for site, *rest in cursor)
 
     def search(self, name, among=None):
         return self.indexes[name].nearest(QUERY, 100, among=among)

@@ -1,13 +1,14 @@
 """A role gets from an index exactly what it may read in the table, whatever another role has cached."""
 
 import logging
+import subprocess
 from contextlib import ExitStack
 
 import numpy as np
 import psycopg
 import pytest
 from click.testing import CliRunner
-from safety.common import INDEX, QUERY, assert_exact, assert_follows_writes, indexed, visible_relations
+from safety.common import INDEX, MODEL, QUERY, assert_exact, assert_follows_writes, indexed, visible_relations
 from table_scan import CREATE, fill
 
 import tsindex
@@ -201,3 +202,17 @@ def test_no_password_in_a_message_or_log(template, tmp_path, caplog):
     assert result.exit_code == 1
     assert caught.value.__cause__ is None
     assert "Sesame" not in f"{caught.value!r} {result.output} {caplog.text}"
+
+
+def test_pg_read_all_data_gets_nothing_past_row_security(index, db, sql, reader, url, pg_bin):
+    def dump():
+        return subprocess.check_output([pg_bin / "pg_dump", "--enable-row-security", f"--role={reader.info.user}", url])
+
+    db.create_model("m", **MODEL)
+    sql.execute(f"GRANT pg_read_all_data TO {reader.info.user}")
+    (segment,) = sql.execute("SELECT id::text FROM tsindex._segments").fetchone()
+    assert segment.encode() in dump()
+    sql.execute("ALTER TABLE readings ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON readings USING (site = 'a')")
+    assert visible_relations(reader) == {"alembic_version"}
+    assert segment.encode() not in dump()
+    assert_exact(tsindex.connect(reader).index("i"), reader)

@@ -1,5 +1,6 @@
 """Whatever other connections do, every answer equals a naive scan in the same transaction."""
 
+import itertools
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -8,14 +9,27 @@ from threading import Event
 import psycopg
 import pytest
 from safety.common import LONG, between_statements
-from safety.histories import INDEXES, LEVELS, LOCK_NOT_AVAILABLE, SERIALIZATION_FAILURE, SITES, Client, create
+from safety.histories import (
+    INDEXES,
+    KEY_TYPES,
+    LEVELS,
+    LOCK_NOT_AVAILABLE,
+    PARTITIONS,
+    SERIALIZATION_FAILURE,
+    Client,
+    create,
+)
 
 import tsindex
 from tsindex.search import building, merging, segment
 
-INTERLEAVED_CHECKS = 47_000 if LONG else 500
+# Every kind of partition meets every key type in the long mode, and each appears at least once in the quick one.
+EVERY_TABLE = list(itertools.product(PARTITIONS, KEY_TYPES))
+TABLES = EVERY_TABLE if LONG else list(zip(itertools.cycle(PARTITIONS), KEY_TYPES))
+INTERLEAVED_CHECKS = 4_400 if LONG else 250
 CONCURRENT_CHECKS = 3_000 if LONG else 120
 MOVES = {"insert", "upsert", "update", "move", "delete", "copy", "truncate", "savepoint", "rollback", "refresh"}
+MERGES = {"merge", "merge move"}
 
 
 @contextmanager
@@ -31,9 +45,10 @@ def giving_up_on(client, *states):
 class Interleaving:
     """One thread drives every client, and lets others move between the statements of a search or a refresh."""
 
-    def __init__(self, url, partitioned):
+    def __init__(self, url, partitions, key_type):
         levels = [*LEVELS, LEVELS[0]]
-        self.clients = [Client(url, level, seed, partitioned=partitioned) for seed, level in enumerate(levels)]
+        first_seed = len(levels) * EVERY_TABLE.index((partitions, key_type))
+        self.clients = [Client(url, level, seed, partitions, key_type) for seed, level in enumerate(levels, first_seed)]
         for client in self.clients:
             client.execute("SET lock_timeout = '1ms'")
         self.rng, self.pick, self.suspended = self.clients[0].rng, self.clients[0].pick, []
@@ -99,18 +114,19 @@ def report(clients):
         client.connection.close()
 
 
-@pytest.mark.parametrize("partitioned", [False, True])
-def test_interleaved_transactions(db, sql, url, monkeypatch, partitioned):
-    if partitioned:
+@pytest.mark.parametrize(("partitions", "key_type"), TABLES)
+def test_interleaved_transactions(db, sql, url, monkeypatch, partitions, key_type):
+    if EVERY_TABLE.index((partitions, key_type)) % 4 < 2:
         # A small table then has what a large one has: many segments, built in batches and merged late.
         monkeypatch.setattr(segment, "MOST_ROWS", 40)
         monkeypatch.setattr(building, "_ONE_SCAN_BYTES", 0)
         monkeypatch.setattr(merging, "_SHORT_SERIES", 0)
         monkeypatch.setattr(merging, "_TRIVIAL_WEIGHT", 0)
-    create(db, sql, partitioned)
-    history = Interleaving(url, partitioned)
-    while (counts := tally(history.clients))["check"] < INTERLEAVED_CHECKS or not counts.keys() >= MOVES:
-        assert counts["check"] < 20 * INTERLEAVED_CHECKS
+    create(db, sql, partitions, key_type)
+    history = Interleaving(url, partitions, key_type)
+    moves = MOVES | (MERGES if sql.info.server_version >= 150000 else set())
+    while (counts := tally(history.clients))["check"] < INTERLEAVED_CHECKS or not counts.keys() >= moves:
+        assert counts["check"] < 10_000 + INTERLEAVED_CHECKS
         history.step()
         for client in history.clients:
             if history.rng.random() < 0.6:
@@ -119,21 +135,21 @@ def test_interleaved_transactions(db, sql, url, monkeypatch, partitioned):
     report(history.clients)
 
 
-@pytest.mark.parametrize("partitioned", [False, True])
-def test_concurrent_transactions_and_refreshes(db, sql, url, partitioned):
+@pytest.mark.parametrize("partitions", ["none", "range"])
+def test_concurrent_transactions_and_refreshes(db, sql, url, partitions):
     """Each client writes only its own series, so any deadlock would be the product's, and fails the test."""
-    create(db, sql, partitioned)
-    clients = [Client(url, level, seed, SITES[seed], partitioned) for seed, level in enumerate(LEVELS)]
+    create(db, sql, partitions)
+    clients = [Client(url, level, seed, partitions, own_site=True) for seed, level in enumerate(LEVELS)]
     done = Event()
 
     def transact(client):
         # Under READ COMMITTED, only its own series stands still between the search and the scan.
-        among = (client.sites,) if client.level == LEVELS[0] else None
+        among = tuple(client.sites) if client.level == LEVELS[0] else None
         client.begin()
         if client.rng.random() < 0.03:
-            client.execute("LOCK readings")
+            client.execute("LOCK public.readings")
             client.truncate()
-        client.execute("LOCK readings IN ACCESS SHARE MODE")
+        client.execute("LOCK public.readings IN ACCESS SHARE MODE")
         for _ in range(client.rng.integers(1, 4)):
             client.savepoint()
             client.write()

@@ -12,7 +12,7 @@ import click
 
 from tsindex.cli.options import connect, connection_options, format_option, with_db
 from tsindex.cli.output import note, print_rows
-from tsindex.errors import ServerError, TsindexError
+from tsindex.errors import AccessError, ServerError, TsindexError
 
 if TYPE_CHECKING:
     from tsindex.database import Database
@@ -74,7 +74,7 @@ def _log(message: str) -> None:
 
 
 @click.command()
-@click.option("--check", is_flag=True, help="Exit with 1 if anything is stale or failing.")
+@click.option("--check", is_flag=True, help="Exit with 1 if anything is stale, failing or hidden from this role.")
 @format_option
 @with_db
 def status(db: "Database", /, check: bool, output_format: str) -> None:
@@ -85,6 +85,19 @@ def status(db: "Database", /, check: bool, output_format: str) -> None:
     print_rows(rows, output_format)
     if check:
         _fail_on([f"{row.kind} {row.name}: {row.problem}" for row in rows if row.problem])
+        _refuse_partial_check(db)
+
+
+def _refuse_partial_check(db: "Database") -> None:
+    from tsindex.postgres.changes import hidden_from_status
+
+    with db.session() as session:
+        hidden = hidden_from_status(session)
+    if hidden:
+        raise AccessError(
+            f"this role cannot see {hidden:,} of the indexes and models",
+            "check as a member of pg_monitor, or as a role that may read their tables",
+        )
 
 
 def _to_the_second(value: Any) -> Any:

@@ -22,6 +22,9 @@ EARLIEST, LATEST = -(2**62), 2**62
 
 Span = tuple[int, int]
 
+# This encloses a query whose result is part of a statement's text. No name in PostgreSQL can contain it.
+_NESTED_QUERY = "\0"
+
 
 class Ranges(NamedTuple):
     """Stretches of series: the ticks from `start` up to, but not including, `stop`."""
@@ -94,8 +97,17 @@ class Source:
         packed = [self.sql["time_bytes"], *(f"float8send(coalesce({value}, 'NaN'))" for value in self.sql["channels"])]
         columns = ", ".join(f"string_agg({value}, '')" for value in packed)
         found = ", ".join(f"packed{place}" for place in range(len(packed)))
-        pieces = {"columns": columns, "found_columns": found, "ranges": query("source.given_ranges")}
-        return query(name).format_map(self.sql | pieces | more)
+        pieces: dict[str, Any] = {"columns": columns, "found_columns": found, "ranges": query("source.given_ranges")}
+        pieces = self.sql | pieces | more
+        return query(name).format_map(pieces | {"partition_filter": self._partition_filter(pieces)})
+
+    def _partition_filter(self, pieces: dict[str, Any]) -> str:
+        """Return the condition that spares a statement the partitions outside its ranges, for `look_up` to fill in."""
+        if not self.sql["partitioned"]:
+            return "true"
+        if "spans" in pieces:
+            pieces = pieces | {"ranges": f"(SELECT NULL::text, * FROM {pieces['spans']} span)"}
+        return _NESTED_QUERY + query("source.partition_filter").format_map({"margin": 0} | pieces) + _NESTED_QUERY
 
     def decode(self, rows: Sequence[Sequence[Any]], margin: int = 0) -> Readings:
         """The result of `source.read_all`, `source.read_ranges` or `source.read_spans`."""
@@ -147,7 +159,7 @@ def table_bytes(session: Session, source: Source) -> int:
 
 def look_up(session: Session, statement: str, shape: str, params: Sequence[str]) -> list[tuple[Any, ...]]:
     """Run a statement over ranges, which has up to four parameters and gives the columns listed in `shape`."""
-    return session.fetch(query("source.look_up").format(shape=shape), statement, *params, *[None] * (4 - len(params)))
+    return session.fetch(query("source.look_up").format(shape=shape), statement.split(_NESTED_QUERY), list(params))
 
 
 def read(session: Session, source: Source, ranges: Ranges | None = None, margin: int = 0) -> Readings:
@@ -161,7 +173,7 @@ def read(session: Session, source: Source, ranges: Ranges | None = None, margin:
 def scan(session: Session, source: Source, span: Span) -> Readings:
     """The rows of every series in a span of ticks. It needs no B-tree."""
     statement = source.statement("source.read_spans", spans=query("source.given_span"), margin=0)
-    return source.decode(session.fetch(statement, *span))
+    return source.decode(look_up(session, statement, source.shape, list(map(str, span))))
 
 
 def be_impatient(session: Session) -> None:
