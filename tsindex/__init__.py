@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from tsindex.database import Database as Database
     from tsindex.database import connect as connect
     from tsindex.forecasting.model import Model as Model
-    from tsindex.loading.edges import read_edges as read_edges
-    from tsindex.loading.query import read_query as read_query
+    from tsindex.loading.readers import read_edges as read_edges
+    from tsindex.loading.readers import read_query as read_query
     from tsindex.rows import Rows as Rows
     from tsindex.search.engine import align as align
     from tsindex.search.engine import dtw as dtw
@@ -36,8 +36,8 @@ _HOMES = {
     "lb_mv": "search.engine",
     "Database": "database",
     "connect": "database",
-    "read_edges": "loading.edges",
-    "read_query": "loading.query",
+    "read_edges": "loading.readers",
+    "read_query": "loading.readers",
     "Model": "forecasting.model",
     "Rows": "rows",
     "Index": "search.index",

@@ -15,8 +15,9 @@ from tsindex.arguments import names, whole_number
 from tsindex.cache import Cache, process_cache
 from tsindex.errors import InputError
 from tsindex.forecasting.learning.options import LearnOptions
+from tsindex.loading import tables
 from tsindex.loading.options import FileOptions
-from tsindex.postgres import changes, install, plpython_switch, tables
+from tsindex.postgres import changes, install, plpython_switch
 from tsindex.postgres.catalog import INDEXES, MODELS
 from tsindex.postgres.client import Borrowed, ClientSession
 from tsindex.postgres.columns import Length, length_text
@@ -180,17 +181,38 @@ class Database(Host):
         duplicates: Literal["fail", "skip", "keep"] = "fail",
         unpivot: Sequence[str] | None = None,
         into: Sequence[str] | None = None,
+        date_and_time: Sequence[str] | None = None,
+        round_times: bool = False,
         **options: Unpack[FileOptions],
     ) -> int:
-        """Load a CSV or Parquet file, or a data frame, into a table, all or nothing. Gives the number of rows added.
+        """Load a file, a data frame or an array into a table. A load that fails changes nothing.
 
-        `duplicates` is for appended rows that the table already has. `unpivot` names the columns to keep of a wide
-        source; the rest become rows of two columns, named by `into`.
+        Args:
+            source: The path of a CSV file, a Parquet file or a workbook; a pandas, polars or Arrow frame; a NumPy
+                array of [length], [length, channels] or [series, length, channels]; or a list with an array for each
+                series.
+            table: The table's name, which may have a schema in front.
+            if_exists: What to do if there is such a table.
+            duplicates: What to do with appended rows that the table already has.
+            unpivot: The columns to keep of a wide source. Each other column becomes a series in a long table.
+            into: The names of the two columns that `unpivot` makes. The default is `series` and `value`.
+            date_and_time: A column of dates and a column of times of day, to be joined under the second one's name.
+            round_times: Whether different times may become equal when they are rounded to microseconds.
+            **options: How to read the file: `encoding`, `separator`, `decimal`, `date_order`, `time_format`,
+                `header_line`, `columns`, `text`, `missing` and `sheet`. See docs/loading.md.
+
+        Returns:
+            The number of rows added.
+
+        Raises:
+            InputError: If the source cannot be read, or could mean two things. The hint names the option to set.
+            AlreadyExistsError: If the table, or some of the rows, exist and the arguments do not allow that.
         """
-        from tsindex.loading.load import Settings, load
+        from tsindex.loading.load import LoadSettings, load
 
+        settings = LoadSettings(if_exists, duplicates, unpivot, into, date_and_time, round_times)
         with self.session() as session:
-            return load(session, source, table, Settings(if_exists, duplicates, unpivot, into), options)
+            return load(session, source, table, settings, options)
 
     def columns(self, table: str) -> dict[str, str]:
         """The columns of a table, each with its kind of type, such as `bigint` for any integer. Empty for no table."""

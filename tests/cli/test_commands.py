@@ -38,7 +38,7 @@ def found(run, line, **more):
 def test_help_is_light():
     script = (
         "import sys\nfrom tsindex.cli.main import main\ntry: main(['--help'])\n"
-        "finally: assert not {'numba', 'psycopg', 'numpy', 'duckdb', 'rich'} & set(sys.modules)"
+        "finally: assert not {'numba', 'psycopg', 'numpy', 'pyarrow', 'rich'} & set(sys.modules)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "search" in result.stdout

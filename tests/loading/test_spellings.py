@@ -2,16 +2,20 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import random
 import re
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from itertools import product
 
+import openpyxl
 import pytest
 
 import tsindex
 from tsindex import InputError
-from tsindex.loading.plain import PlainLines
+from tsindex.loading.text import PlainLines
 
 CLEAN = """\
 site,time,flow,speed
@@ -60,6 +64,10 @@ SAME = {
     "separator line": "sep=;\n" + GERMAN,
     "two-row header": "Where,,What,\n" + CLEAN,
     "dashes under the header": CLEAN.replace("speed\n", "speed\n,,-,-\n"),
+    "units": CLEAN.replace("speed\n", "speed\n,,veh/h,km/h\n"),
+    "units in brackets": CLEAN.replace("speed\n", "speed\n[id],[local],[cars],[miles an hour]\n"),
+    "units with a format": CLEAN.replace("speed\n", "speed\nid,yyyy-mm-dd hh:mm:ss,cars,mph\n"),
+    "a logger's four lines": "TOA5,Roof,CR1000,77\n" + CLEAN.replace("speed\n", "speed\n,TS,counts,m/s\n,,Tot,Avg\n"),
     "empty rows": CLEAN.replace("\nZ", "\n\n  \n,,,\nZ") + ",,,\n\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "code fence": f"```csv\n{CLEAN}```\n",
@@ -162,7 +170,7 @@ def test_refused(load, content, complaint):
         load(content)
 
 
-@pytest.mark.parametrize("name", ["a.xlsx", "a.ts.gz"])
+@pytest.mark.parametrize("name", ["a.zip", "a.ts.gz"])
 def test_other_formats_are_named(load, name):
     with pytest.raises(InputError, match=r"files cannot be read.*CSV or Parquet"):
         load("", name)
@@ -189,6 +197,12 @@ def test_ambiguous_numbers(load, cell, with_point, with_comma):
     ("cells", "options", "kind", "values"),
     [
         (["1", "2", "12b"], {}, "text", ["1", "2", "12b"]),
+        (["12E3", "120E2"], {}, "text", ["12E3", "120E2"]),
+        (["1e3", "12E+3", "5"], {}, "float8", [1000, 12000, 5]),
+        (["2010-11", "2011-12", "2012-13"], {}, "text", ["2010-11", "2011-12", "2012-13"]),
+        (["9007199254740993", "0.5"], {}, "numeric", [2**53 + 1, Decimal("0.5")]),
+        (["1700000000.0000001"], {}, "numeric", [Decimal("1700000000.0000001")]),
+        ([f"{0.1:.18e}", f"{0.1:.25f}", repr(1e9 + 1 / 3)], {}, "float8", [0.1, 0.1, 1e9 + 1 / 3]),
         (["NA", "GB"], {}, "text", ["NA", "GB"]),
         (["12345678901234567890"], {}, "text", ["12345678901234567890"]),
         (["1700000000000000001"], {}, "bigint", [1700000000000000001]),
@@ -215,6 +229,8 @@ def test_types(load, cells, options, kind, values):
     [
         ("1", "1.5", "float8", (1, 1.5)),
         ("1", "007", "text", ("1", "007")),
+        ("1", "12E3", "text", ("1", "12E3")),
+        ("0.5", "9007199254740993", "numeric", (0.5, 2**53 + 1)),
         ("1", "NA", "bigint", (1, None)),
         ("", "x", "text", (None, "x")),
         ("a", " b ", "text", ("a", "b")),
@@ -276,12 +292,128 @@ def test_the_order_of_dates_holds_for_the_file_and_no_longer(load, shared_db, tm
         assert session.value("SELECT '03/04/2024'::date") == date(2024, 3, 4)
 
 
-def test_a_short_year_may_be_first(load):
-    text = "n,day\n1,24-01-14\n2,24-01-15\n"
-    with pytest.raises(InputError, match="if the year is first"):
+@pytest.mark.parametrize(
+    ("order", "mark"), [*product(["dmy", "ymd"], "-/."), ("mdy", "/"), ("dby", "-"), ("ybd", "-"), ("ybd", " ")]
+)
+def test_two_digit_years_are_read_right_or_asked_about(load, order, mark):
+    named_order, asked = order.replace("b", "m"), []
+    for name, days in {
+        "one day": [date(2024, 1, 14)],
+        "some days": [date(2024, 1, 14), date(2024, 1, 15), date(2024, 1, 16)],
+        "new year": [date(2023, 12, 30), date(2023, 12, 31), date(2024, 1, 1), date(2024, 1, 2)],
+        "year ends": [date(year, 12, 31) for year in (2020, 2021, 2022)],
+        "mid-months": [date(year, month, 15) for year in (2020, 2021) for month in (1, 7)],
+        "last century": [date(1999, 12, 31)],
+    }.items():
+        text = "day,x\n" + "".join(day.strftime(mark.join(f"%{part}" for part in order)) + ",1\n" for day in days)
+        try:
+            assert load(text)[1] == [(day, 1) for day in days]
+        except InputError as error:
+            assert "if the year is first" in error.hint
+            asked.append(name)
+        assert load(text, date_order=named_order)[1] == [(day, 1) for day in days]
+    assert "last century" not in asked and ("some days" in asked) == (named_order == "ymd")
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%Y-%m", "%Y/%m", "%YM%m", "%m/%Y", "%b %Y", "%B %Y", "%Y-%b", "%YQ{}", "%Y-Q{}", "Q{} %Y"]
+)
+def test_months_and_quarters(load, spelling):
+    days = [date(2024, month, 1) for month in (1, 4, 7, 10)]
+    text = "".join(day.strftime(spelling).format(quarter) + ",1\n" for quarter, day in enumerate(days, 1))
+    assert load("period,x\n" + text) == ({"period": "date", "x": "bigint"}, [(day, 1) for day in days])
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["2024-03-01 00:00:00", "2024-03-02 00:00:00", "2024-03-01 00:00:00.0000001"],
+        ["2024-03-01T23:59:59.9999999Z", "2024-03-03T00:00:00Z", "2024-03-02T00:00:00Z"],
+        ["13/03/2024 08:00:00.1234561", "13/03/2024 08:00:01", "13/03/2024 08:00:00.1234562"],
+    ],
+)
+def test_different_times_never_become_equal_unasked(load, times):
+    text = "time\n" + "\n".join(times)
+    with pytest.raises(InputError, match=r"data rows 1 and 3 .*--round-times"):
         load(text)
-    assert load(text, time_format={"day": "%y-%m-%d"})[1][0] == (1, datetime(2024, 1, 14))
-    assert load(text, date_order="dmy")[1][0] == (1, date(2014, 1, 24))
+    first, _, third = load(text, round_times=True)[1]
+    assert first == third
+    assert len(set(load("time\n" + "\n".join([*times[1:], times[2]]))[1])) == 2
+
+
+def test_times_from_an_epoch_keep_their_digits(load):
+    with pytest.raises(InputError, match="would become equal"):
+        load("t\n1700000000.0000001\n1700000000.0000002\n", time_format={"t": "unix"})
+    rows = load("t\n1700000000123456000\n", time_format={"t": "unix_ns"})[1]
+    assert rows == [(datetime(2023, 11, 14, 22, 13, 20, 123456, UTC),)]
+
+
+def test_a_first_reading_is_not_taken_for_units(load):
+    for first in "007,2024-02-29 00:00:00,m/s,km/h", "007,,broken,broken":
+        with pytest.raises(InputError, match="data row 1"):
+            load(CLEAN.replace("speed\n", f"speed\n{first}\n"))
+
+
+@pytest.mark.parametrize(("index", "kind"), [(["2024-03-01", "2024-03-02"], "date"), ("01", "bigint")])
+def test_numbered_sensors_as_pandas_saves_them(load, index, kind):
+    text = f",400001,288.54\n{index[0]},71,1.5\n{index[1]},72,2.5\n"
+    assert load(text)[0] == {"column1": kind, "400001": "bigint", "288.54": "float8"}
+    assert [row[::2] for row in load(text, unpivot="column1")[1]][:2] == [("400001", 71), ("288.54", 1.5)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "options"),
+    [
+        ("2024-03-13,08:00:00", "2024-03-13,20:05:00", {}),
+        ("13/03/2024,8:00", "13/03/2024,20:05", {}),
+        ("3/13/2024 00:00,8:00 AM", "3/13/2024 00:00,8:05 pm", {}),
+        ("20240313,0800", "20240313,2005", {"time_format": {"day": "%Y%m%d", "clock": "%H%M"}}),
+    ],
+)
+def test_a_date_column_with_a_time_column(load, first, second, options):
+    assert load(f"day,clock,x\n{first},1\n{second},\n", date_and_time=["day", "clock"], **options) == (
+        {"clock": "timestamp", "x": "bigint"},
+        [(datetime(2024, 3, 13, 8), 1), (datetime(2024, 3, 13, 20, 5), None)],
+    )
+
+
+@pytest.mark.parametrize(
+    ("row", "complaint"),
+    [
+        ("2024-03-13,800", "not a time of day"),
+        ("2024-03-13,", "nothing in column 'clock'"),
+        ("2024-03-13 07:00,8:00", "a time of day already"),
+        ("8:00,2024-03-13", "name the date first"),
+    ],
+)
+def test_dates_and_times_that_cannot_be_joined(load, row, complaint):
+    with pytest.raises(InputError, match=complaint):
+        load(f"day,clock\n{row}\n", date_and_time=["day", "clock"])
+
+
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def test_workbooks(load):
+    sheet = [["Report"], [], list(COLUMNS), [None, None, "veh/h", "km/h"], *ROWS]
+    assert load(workbook(data=sheet), "a.xlsx") == (COLUMNS, ROWS)
+    assert load(workbook(notes=[["Read me"]], data=sheet), "a.xlsx") == (COLUMNS, ROWS)
+    several = workbook(older=sheet[:-1], data=sheet)
+    with pytest.raises(InputError, match=r"several sheets: 'older', 'data'.*--sheet"):
+        load(several, "a.xlsx")
+    assert load(several, "a.xlsx", sheet="data", header_line=3) == (COLUMNS, ROWS)
+    with pytest.raises(InputError, match=r"a\.xlsx: cannot read the workbook"):
+        load(several[:200], "a.xlsx")
+    log = workbook(log=[["day", "clock", "x", "typed"], [date(2024, 3, 1), time(8, 5), 1.234, "2,5"]])
+    rows = load(log, "a.xlsx", date_and_time=["day", "clock"], decimal=",")[1]
+    assert rows == [(datetime(2024, 3, 1, 8, 5), 1.234, 2.5)]
 
 
 def test_named_months_do_not_follow_the_servers_order(shared_db, tmp_path):

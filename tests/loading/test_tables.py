@@ -6,8 +6,11 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
 
+import duckdb
 import numpy as np
 import pandas
 import polars
@@ -48,6 +51,108 @@ def test_typed_sources_keep_every_value(db, sql, tmp_path, kind):
     types = ["text", "timestamp", "timestamptz", "bigint", "float8", "float8[]"]
     assert list(db.columns("t").items()) == list(zip(DATA, types, strict=True))
     assert sql.execute("TABLE t").fetchall() == list(zip(*DATA.values(), strict=True))
+
+
+@pytest.fixture(params=["pandas", "polars", "parquet"])
+def converted(request, tmp_path):
+    def convert(**columns):
+        frame = pandas.DataFrame(columns)
+        frame.to_parquet(tmp_path / "in.parquet")
+        if request.param == "polars":
+            return polars.from_pandas(frame)
+        return frame if request.param == "pandas" else tmp_path / "in.parquet"
+
+    return convert
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_times_and_durations_in_every_unit(db, sql, converted, unit):
+    lengths = [timedelta(days=400, seconds=1), timedelta(minutes=-5), None]
+    zoned = pandas.to_datetime(DATA["zoned"]).tz_convert("Europe/Paris").as_unit(unit)
+    db.load(
+        converted(zoned=zoned, length=pandas.to_timedelta(lengths).as_unit(unit), site=pandas.Categorical(list("aba"))),
+        "t",
+    )
+    assert db.columns("t") == {"zoned": "timestamptz", "length": "interval", "site": "text"}
+    assert sql.execute("TABLE t").fetchall() == list(zip(DATA["zoned"], lengths, "aba", strict=True))
+
+
+@pytest.mark.parametrize("start", [pandas.Timestamp(0), pandas.Timestamp(0, tz="Asia/Tokyo"), pandas.Timedelta(0)])
+def test_nanoseconds_are_rounded_only_if_times_stay_apart(db, sql, converted, start):
+    seconds = np.arange(5000) * 10**9
+    with pytest.raises(InputError, match="data rows 1 and 5,001"):
+        db.load(converted(time=start + pandas.to_timedelta([*seconds, 100])), "t")
+    db.load(converted(time=start + pandas.to_timedelta([*seconds, 900])), "t")
+    assert sql.execute("SELECT count(DISTINCT time) FROM t").fetchone() == (5001,)
+
+
+def test_periods_begin_on_their_first_day(db, sql, tmp_path):
+    months = pandas.Series([1.5, 2.5], pandas.PeriodIndex(["2024-01", None], freq="M", name="month"))
+    months.to_frame("value").reset_index().to_parquet(tmp_path / "in.parquet")
+    for source in months, tmp_path / "in.parquet":
+        db.load(source, "t", "replace")
+        assert sql.execute("TABLE t").fetchall() == [(date(2024, 1, 1), 1.5), (None, 2.5)]
+
+
+def test_columns_of_python_objects(db, sql):
+    columns = {"long": [10**20, 10**20 + 1], "mixed": [2**60 + 1, 0.5], "id": [7, "a"], "uuid": [UUID(int=1), None]}
+    db.load(pandas.DataFrame(columns, dtype=object), "t")
+    assert sql.execute("TABLE t").fetchall() == [
+        (10**20, 2**60 + 1, "7", UUID(int=1)),
+        (10**20 + 1, Decimal("0.5"), "a", None),
+    ]
+    with pytest.raises(InputError, match="but none on"):
+        db.load(pandas.DataFrame({"time": [DATA["time"][0], DATA["zoned"][0]]}), "u")
+
+
+def test_what_duckdb_writes(db, sql, tmp_path):
+    relation = duckdb.sql(f"SELECT INTERVAL '2 days 90 seconds' a, 1.25 b, '{UUID(int=1)}'::uuid c, TIME '08:00' d")
+    relation.write_parquet(str(tmp_path / "in.parquet"))
+    db.load(tmp_path / "in.parquet", "t")
+    db.load(relation, "t", "append", duplicates="keep")
+    assert sql.execute("TABLE t").fetchall() == relation.fetchall() * 2
+
+
+def test_long_numbers_are_not_rounded_into_a_column_of_floats(db, sql, csv):
+    db.load(csv("a,1,0.5"), "t")
+    for arguments in {"if_exists": "append"}, {"if_exists": "replace"}:
+        with pytest.raises(InputError, match="'flow' has 9007199254740993, which a column of floats would round"):
+            db.load(csv("a,2,9007199254740993"), "t", **arguments)
+    with pytest.raises(InputError, match="would round"):
+        db.load(polars.DataFrame({"time": [1], "a": [2**53 + 1], "b": [0.5]}), "u", unpivot="time")
+    assert db.load(csv("a,2,1700000000000000"), "t", "append") == 1
+
+
+def test_numpy_arrays(db, sql):
+    def loaded(source, **options):
+        db.load(source, "t", "replace", **options)
+        return list(db.columns("t")), sql.execute("TABLE t").fetchall()
+
+    assert loaded(np.array([1.5, np.nan])) == (["time", "value"], [(0, 1.5), (1, None)])
+    assert loaded(np.array([[1, 2]]), columns=["a", "b"]) == (["time", "a", "b"], [(0, 1, 2)])
+    names = ["series", "time", "channel_0", "channel_1"]
+    assert loaded(np.arange(4.0).reshape(2, 1, 2)) == (names, [(0, 0, 0, 1), (1, 0, 2, 3)])
+    ragged = [np.ma.masked_equal([5, -1], -1), np.array([7])]
+    assert loaded(ragged) == (["series", "time", "value"], [(0, 0, 5), (0, 1, None), (1, 0, 7)])
+    for wrong in np.ones((1, 1, 1, 1)), [np.ones((2, 2)), np.ones((2, 3))], np.array(["a"]):
+        with pytest.raises(InputError, match="expected numbers of shape"):
+            db.load(wrong, "u")
+
+
+def test_a_database_with_old_settings(url, sql, csv):
+    name = f"{sql.info.dbname}_ascii"
+    sql.execute(f"CREATE DATABASE {name} ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0")
+    try:
+        old = psycopg.conninfo.make_conninfo(url, dbname=name, options="-c array_nulls=off")
+        with tsindex.connect(old) as own, psycopg.connect(old, autocommit=True) as lent:
+            for db in own, tsindex.connect(lent):
+                db.load(csv("Zürich,1", header="Straße,n"), "größe", "replace")
+                assert db.load(csv("Zürich,1", header="Straße,n"), "größe", "append", duplicates="skip") == 0
+                db.load(polars.DataFrame({"x": [[1.5, None]]}), "arrays", "replace")
+                with db.session() as session:
+                    assert session.fetch('SELECT "Straße", x FROM "größe", arrays') == [("Zürich", [1.5, None])]
+    finally:
+        sql.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 def test_pandas_habits(db, sql):

@@ -31,22 +31,24 @@ def _parse_formats(context: click.Context, option: click.Parameter, pairs: tuple
 )
 @names_option("--unpivot", help="Make a wide file long: keep these columns, and take each other one as a series.")
 @names_option("--into", help="Names for the two columns that --unpivot makes. Default: series,value.")
+@names_option("--date-and-time", help="Join a column of dates and one of times of day, under the second's name.")
+@click.option("--round-times", is_flag=True, help="Let times that are under a microsecond apart become equal.")
 @text_options
 @decimal_option
-@click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read 03/04/2024. Default: detected.")
+@click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 03/04/24. Default: detected.")
 @click.option(
     "--time-format",
     multiple=True,
     callback=_parse_formats,
     metavar="COLUMN=FORMAT",
-    help="A strptime format, or unix, unix_ms or excel.",
+    help="A strptime format, or unix, unix_ms, unix_us, unix_ns or excel.",
 )
 @names_option("--columns", help="Names for a file with no header.")
 @names_option("--text", help="Columns to keep as text.")
 @click.option("--missing", multiple=True, metavar="VALUE", help="Another spelling of a missing value. May be repeated.")
 @with_db
 def load(db: "Database", /, file: str, table: str | None, **options: Any) -> None:
-    """Load a CSV or Parquet file into a table.
+    """Load a CSV, Parquet or Excel file into a table.
 
     FILE may be compressed (.gz, .bz2, .xz), or - for standard input. TABLE defaults to the file's name.
     A load that fails changes nothing.

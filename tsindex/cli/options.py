@@ -103,11 +103,12 @@ def plot_option(help: str = "Save a picture.", default: str | None = None) -> Ca
 format_option = choice_option("--format", "output_format", of=["table", "csv", "json"], help="How to print the rows.")
 table_option = click.option("--table", metavar="NAME", required=True, help="The table of readings.")
 
-# How a text file is read. Data, query and edge files share these.
+# How a file is read. Data, query and edge files share these.
 text_options = stacked(
     click.option("--encoding", metavar="NAME", help="The file's, such as cp1252 or utf-16. Default: UTF-8."),
     click.option("--separator", metavar="CHAR", help="The file's: a character, 'tab' or 'space'. Default: detected."),
     click.option("--header-line", type=int, metavar="N", help="The line of the file's header. Default: detected."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several."),
 )
 decimal_option = click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark. Default: detected.")
 
@@ -115,5 +116,7 @@ decimal_option = click.option("--decimal", type=click.Choice([".", ","]), help="
 def pop_file_options(arguments: dict[str, Any]) -> dict[str, Any]:
     """Remove `text_options` and `decimal_option` from a command's arguments, and return them as keywords."""
     return {
-        name: arguments.pop(name) for name in ("encoding", "separator", "header_line", "decimal") if name in arguments
+        name: arguments.pop(name)
+        for name in ("encoding", "separator", "header_line", "sheet", "decimal")
+        if name in arguments
     }

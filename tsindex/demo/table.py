@@ -5,7 +5,7 @@ import tempfile
 from tsindex.database import Database, connect
 from tsindex.demo.motorway import Motorway, simulate
 from tsindex.errors import AlreadyExistsError
-from tsindex.postgres import tables
+from tsindex.loading import tables
 
 _MARK = "Simulated motorway traffic, made by tsindex.demo."
 

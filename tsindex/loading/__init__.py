@@ -1,5 +1,8 @@
-"""Files and data frames to tables, queries and edges.
+"""Reads files, data frames and arrays, for loading into a table or as a query or a list of edges.
 
-A `source` is `text`, whose table `layout` finds, or `typed`: Parquet or a frame. A census of the `forms` of its cells
-decides its `columns`, and it then gives its rows as plain CSV: to COPY for `load`, or else for a `query` or `edges`.
+1. `files` opens a file, and turns a workbook's sheet into CSV. `layout` finds the separator and header of a CSV file.
+2. A `source` gives the cells: `text` for CSV, and `arrow` for Parquet, frames and arrays.
+3. `cells` counts the forms that a column's cells take, and `columns` infers the column's type from those counts.
+4. The source then writes its rows as blocks of standard CSV, which `transforms` may reshape and check.
+5. `load` sends the blocks to a table through `tables`, and `readers` parses them as a query or as edges.
 """

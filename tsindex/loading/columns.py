@@ -1,206 +1,301 @@
-"""A column's type, from the forms that its cells take. Where they could mean two things, the user is asked."""
+"""Infers a column's type from the forms of its cells, and rewrites those cells as PostgreSQL reads them.
+
+Where the cells could mean two things, inference raises an error that names a cell and the option that settles it.
+"""
 
 import re
-from collections.abc import Callable, Collection, Iterable
-from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import datetime, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from tsindex.errors import InputError
-from tsindex.loading.forms import MISSING, NUMBERS, TIMES, form_of
+from tsindex.loading.cells import (
+    MISSING,
+    NUMBERS,
+    ORDINARY_FRACTION,
+    CellCounts,
+    FormCount,
+    date_orders,
+    first_day,
+    fits_float,
+    form_of,
+    is_time,
+    standard_number,
+)
 from tsindex.loading.options import FileOptions, listed, option
 
-# Cells that COPY reads as they stand, but for a decimal comma. It checks the ranges of days and hours itself.
+TIME_TYPES = ("timestamp", "timestamptz", "date")
+
+# A plain cell is one that COPY reads as it stands, but for a decimal comma. COPY checks days and hours itself.
 PLAIN_TEXT = r'(?u:[^\s",;|\\`\0][^",;|\t\n\0]*+(?<!\s))'
-_INTEGER = r"-?+(?:[1-9]\d{0,17}+|0)"
-_ISO_DATE, _CLOCK = r"\d\d\d\d-\d\d-\d\d", r"\d\d?:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
-_DATES = {"dmy": r"\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?", "mdy": r"\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?"}
-_NOTHING = "(?!)"
+_PLAIN_INTEGER = r"-?+(?:[1-9]\d{0,17}+|0)"
+_PLAIN_WHOLE_FLOAT = r"-?+(?:[1-9]\d{0,14}+|0)(?:[eE][-+]\d++)?+"
+_PLAIN_TIME_OF_DAY = r"\d\d?:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
+_PLAIN_DATES = {
+    None: r"\d\d\d\d-\d\d-\d\d",
+    "dmy": r"\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?",
+    "mdy": r"\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?",
+    "ymd": r"\d\d[-/.]\d\d[-/.]\d\d",
+}
+_MATCHES_NOTHING = "(?!)"
 
 _POINT_FORMS = {"decimal_point", "grouping_commas"}
 _COMMA_FORMS = {"decimal_comma", "grouping_points"}
-_UNCLEAR = {"one_point", "one_comma"}
-_WHOLE = {"integer", "long_integer", "spelled_integer", "grouping_commas", "grouping_points"}
+_EITHER_MARK_FORMS = {"one_point", "one_comma"}
+_WHOLE_FORMS = {"integer", "long_integer", "spelled_integer", "grouping_commas", "grouping_points"}
 
-# Counts from an epoch: only the user can know that a number is a time.
-_UNIX, _EXCEL = datetime(1970, 1, 1, tzinfo=UTC), datetime(1899, 12, 30)
-_EPOCHS: dict[str, Callable[[float], datetime]] = {
-    "unix": lambda count: _UNIX + timedelta(seconds=count),
-    "unix_ms": lambda count: _UNIX + timedelta(milliseconds=count),
-    "excel": lambda count: _EXCEL + timedelta(milliseconds=round(count * 864e5)),
-}
+_UNIX_EPOCH, _EXCEL_EPOCH = datetime(1970, 1, 1), datetime(1899, 12, 30)
+_NANOSECONDS = {"unix": 10**9, "unix_ms": 10**6, "unix_us": 10**3, "unix_ns": 1}
 
 
 class StrayCellError(InputError):
     """A column of numbers or times holds something else too."""
 
 
-class Seen(NamedTuple):
-    """The cells of one form in one column: how many, and the first."""
+class InputColumn(NamedTuple):
+    """How one column of the input is loaded.
 
-    cells: int
-    example: str
-    row: int
+    Attributes:
+        name: Its name, or "" for a column that is left out.
+        type: PostgreSQL's name for its type.
+        plain: A pattern for the usual cells, which need no `read`.
+        read: Rewrites any other cell for PostgreSQL, with "" for NULL, and raises an error for one that does not fit.
+        is_empty: Whether no value was seen, so that the type is only a default.
+        date_order: The order in which PostgreSQL must read its dates.
+    """
 
-    def __str__(self) -> str:
-        return f"{self.example[:60]!r} in data row {self.row:,}"
-
-
-Census = dict[str, Seen]
-
-
-class Column(NamedTuple):
     name: str
-    type: str  # PostgreSQL's name
-    plain: str = _NOTHING  # a pattern for the usual cells, which need no `read`
-    read: Callable[[str], str] | None = None  # a cell as PostgreSQL reads it, or "" for NULL; it refuses a misfit
-    empty: bool = False  # nothing was seen, so the type is only a default
+    type: str
+    plain: str = _MATCHES_NOTHING
+    read: Callable[[str], str] | None = None
+    is_empty: bool = False
     date_order: str | None = None
 
 
 def missing_markers(options: FileOptions) -> set[str]:
+    """The spellings of a missing number or time, in lower case."""
     return {"", *MISSING, *(marker.strip().lower() for marker in listed(options.get("missing")))}
 
 
-def with_conventions(options: FileOptions, censuses: Collection[Census], separator: str) -> FileOptions:
-    """The options, with the order of dates and the decimal mark that the file shows where the user gave none."""
-    styles = {form[:3] for census in censuses if census.keys() <= TIMES.keys() for form in census}
-    shown = {form for census in censuses if census.keys() <= NUMBERS.keys() for form in census}
-    point, comma = bool(shown & _POINT_FORMS), "decimal_comma" in shown
-    found = options.copy()
-    if not options.get("date_order") and styles & _DATES.keys():
-        found["date_order"] = "dmy" if "dmy" in styles else "mdy"
+def with_conventions(options: FileOptions, columns: Collection[CellCounts], separator: str) -> FileOptions:
+    """Add to the options the date order and the decimal mark, if the user gave none and the file shows them."""
+    found: Any = options.copy()
+    if not options.get("date_order"):
+        found["date_order"] = _evident_date_order([counts for counts in columns if all(map(is_time, counts.forms))])
     if not options.get("decimal"):
+        forms = {form for counts in columns if counts.forms.keys() <= NUMBERS.keys() for form in counts.forms}
+        point, comma = bool(forms & _POINT_FORMS), "decimal_comma" in forms
         if point != comma:
             found["decimal"] = "." if point else ","
-        elif "one_comma" not in shown and (separator != ";" or point):  # with semicolons, 1.000 may be a thousand
+        elif "one_comma" not in forms and (separator != ";" or point):  # Among semicolons, 1.000 may be a thousand.
             found["decimal"] = "."
-    return found
+    conventions: FileOptions = found
+    return conventions
 
 
-def decide(name: str, census: Census, options: FileOptions, conventions: FileOptions) -> Column:
-    """The column whose cells, those that are missing aside, have this census."""
-    if not census:
-        return _column(name, "float8", _NOTHING, (), options)._replace(empty=True)
-    if "code" in census and not census.keys() & {"decimal_point", "decimal_comma", *_UNCLEAR}:
+def _evident_date_order(columns: list[CellCounts]) -> str | None:
+    forms = [form for counts in columns for form in counts.forms if date_orders(form)]
+    if not forms:
+        return None
+    possible = set.intersection(*map(date_orders, forms))
+    if not possible:  # Taking the order of the first date lets the error name a date that disagrees.
+        return min(min(map(date_orders, forms), key=len))
+    months_are_named = all(form.startswith("named") for form in forms)
+    if months_are_named:
+        possible -= {"mdy"}
+    if len(possible) > 1 and any(_year_is_last(list(counts.short_dates), months_are_named) for counts in columns):
+        possible -= {"ymd"}
+    return possible.pop() if len(possible) == 1 else None
+
+
+def _year_is_last(dates: list[tuple[int, int, int]], months_are_named: bool) -> bool:
+    """Whether a run of dates such as 13/03/24 shows that the first number is the day and the last is the year."""
+    firsts, lasts = {date[0] for date in dates}, {date[2] for date in dates}
+    if months_are_named and firsts == {1}:  # This is how spreadsheets write months: 01-Feb-24.
+        return True
+
+    def is_ordered(keys: list[Any]) -> bool:
+        return sorted(keys) in (keys, keys[::-1])
+
+    # Days change more often than years do, except in yearly figures, which are dated at a month's start or end.
+    could_be_yearly = is_ordered(dates) and lasts <= {1, 28, 29, 30, 31}
+    return len(firsts) > len(lasts) and is_ordered([date[::-1] for date in dates]) and not could_be_yearly
+
+
+def infer(name: str, counts: CellCounts, options: FileOptions, conventions: FileOptions) -> InputColumn:
+    """The column that these counts show. `conventions` is the result of `with_conventions`."""
+    forms = counts.forms
+    if not forms:
+        return _checked_column(name, "float8", _MATCHES_NOTHING, (), options)._replace(is_empty=True)
+    if forms.keys() == {"boolean"}:
+        return _checked_column(name, "boolean", "(?i:true|false)", forms, options)
+    if "code" in forms and not forms.keys() & {"decimal_point", "decimal_comma", *_EITHER_MARK_FORMS}:
         return text_column(name, options)
-    if census.keys() == {"boolean"}:
-        return _column(name, "boolean", "(?i:true|false)", census, options)
-    total = sum(seen.cells for seen in census.values())
-    for kind, family in ("numbers", NUMBERS), ("times", TIMES):
-        strays = [seen for form, seen in census.items() if form not in family]
-        if not strays and family is NUMBERS:
-            return _numbers(name, census, options, conventions.get("decimal"))
-        if not strays:
-            return _times(name, census, conventions)
-        are_ids = census.keys() <= {"integer", "long_integer", "exponent", "name"}
-        if 2 * sum(seen.cells for seen in strays) < total and not are_ids:
-            first = min(strays, key=lambda seen: seen.row)
-            hint = f"correct it, list that value under {option('missing')}, or list the column under {option('text')}"
-            if first.row <= 2 and first.example[0].isalpha():
-                hint += f"; if it is the header, set {option('header_line')}"
-            raise StrayCellError(f"column {name!r} holds {kind}, but also {first}", hint)
+    if forms.keys() <= NUMBERS.keys():
+        return _number_column(name, counts, options, conventions.get("decimal"))
+    if all(map(is_time, forms)):
+        return _time_column(name, forms, conventions)
+    if not forms.keys() <= {"integer", "long_integer", "exponent", "name"}:  # IDs such as 12 and 12b may be mixed.
+        _refuse_strays(name, "numbers", forms, lambda form: form in NUMBERS)
+        # Seasons such as 2011-12 and 2012-13 are text, though the first looks like a month.
+        _refuse_strays(name, "times", forms, lambda form: is_time(form) and not form.endswith("period"))
     return text_column(name, options)
 
 
-def text_column(name: str, options: FileOptions) -> Column:
-    """NA may be a name, so in text only the user's own markers mean that a value is missing."""
+def _refuse_strays(name: str, kind: str, forms: dict[str, FormCount], is_of_kind: Callable[[str], bool]) -> None:
+    """Raise an error if most cells are of one kind. Loading them as text would hide the few that are wrong."""
+    strays = [count for form, count in forms.items() if not is_of_kind(form)]
+    if 2 * sum(count.cells for count in strays) < sum(count.cells for count in forms.values()):
+        first = min(strays, key=lambda count: count.row)
+        hint = f"correct it, list that value under {option('missing')}, or list the column under {option('text')}"
+        if first.row <= 2 and first.example[0].isalpha():
+            hint += f"; if it is the header, set {option('header_line')}"
+        raise StrayCellError(f"column {name!r} holds {kind}, but also {first}", hint)
+
+
+def text_column(name: str, options: FileOptions) -> InputColumn:
+    """A column of text. NA may be a name here, so only the user's own markers mean that a value is missing."""
     markers = {marker.strip() for marker in listed(options.get("missing"))}
-    return Column(name, "text", _unmarked(PLAIN_TEXT, options), lambda cell: "" if cell in markers else cell)
+    return InputColumn(name, "text", _except_markers(PLAIN_TEXT, options), lambda cell: "" if cell in markers else cell)
 
 
-def formatted_column(name: str, time_format: str, options: FileOptions) -> Column:
-    markers, epoch = missing_markers(options), _EPOCHS.get(time_format)
+def formatted_column(name: str, time_format: str, options: FileOptions) -> InputColumn:
+    """A column of times whose format the user gave."""
+    markers = missing_markers(options)
 
     def read(cell: str) -> str:
-        if cell.lower() in markers:
-            return ""
         try:
-            return str(epoch(float(cell.replace(",", "."))) if epoch else datetime.strptime(cell, time_format))
-        except (ValueError, OverflowError, re.error):
+            return "" if cell.lower() in markers else _parse_time(cell, time_format)
+        except (ValueError, ArithmeticError, re.error):
             raise InputError(f"column {name!r} has {cell[:60]!r}, which is not a time as {time_format!r}") from None
 
-    zoned = time_format.startswith("unix") or "%z" in time_format.lower()
-    return Column(name, "timestamptz" if zoned else "timestamp", read=read)
+    is_zoned = time_format in _NANOSECONDS or "%z" in time_format.lower()
+    return InputColumn(name, "timestamptz" if is_zoned else "timestamp", read=read)
 
 
-def for_integers(column: Column) -> Column:
-    """One gap makes pandas write whole numbers as 12.0, which a table's column of integers would refuse."""
-    if column.type != "float8":
+def _parse_time(cell: str, time_format: str) -> str:
+    if time_format == "excel":  # Spreadsheets keep milliseconds.
+        return str(_EXCEL_EPOCH + timedelta(milliseconds=round(float(cell.replace(",", ".")) * 864e5)))
+    if time_format in _NANOSECONDS:
+        seconds, nanoseconds = divmod(round(Decimal(cell.replace(",", ".")) * _NANOSECONDS[time_format]), 10**9)
+        return f"{_UNIX_EPOCH + timedelta(seconds=seconds)}.{nanoseconds:09}Z"
+    return str(datetime.strptime(cell, time_format))
+
+
+def for_integers(column: InputColumn) -> InputColumn:
+    """Adapt a column to a table's column of integers. One missing value makes pandas write 12 as 12.0."""
+    if column.type not in ("float8", "numeric"):
         return column
-    read = column.read or str
-    return column._replace(plain=_NOTHING, read=lambda cell: re.sub(r"\.0*$", "", read(cell)))
+
+    def read(cell: str) -> str:
+        number = (column.read or str)(cell)
+        is_whole = number and abs(float(number)) < 1e19 and Decimal(number) % 1 == 0
+        return str(int(Decimal(number))) if is_whole else number
+
+    return column._replace(plain=_MATCHES_NOTHING, read=read)
 
 
-def _unmarked(plain: str, options: FileOptions) -> str:
-    """The user's markers may look plain, as -999 does."""
+def _except_markers(plain: str, options: FileOptions) -> str:
+    """Exclude from a pattern the user's markers of missing values, which may look plain, as -999 does."""
     markers = [re.escape(marker.strip()) for marker in listed(options.get("missing")) if marker.strip()]
     return f"(?!(?i:{'|'.join(markers)}))(?:{plain})" if markers else plain
 
 
-def _column(
-    name: str, kind: str, plain: str, forms: Iterable[str], options: FileOptions, respell: Callable[[str], str] = str
-) -> Column:
-    markers, allowed = missing_markers(options), set(forms)
+def _checked_column(
+    name: str, kind: str, plain: str, forms: Iterable[str], options: FileOptions, rewrite: Callable[[str], str] = str
+) -> InputColumn:
+    """A column that refuses any cell that its sample did not prepare for, so that `load` takes a larger sample."""
+    markers, known_forms = missing_markers(options), set(forms)
 
     def read(cell: str) -> str:
         if cell.lower() in markers:
             return ""
-        if form_of(cell) not in allowed:
-            raise InputError(f"column {name!r} has {cell[:60]!r}, which is unlike its earlier cells")
-        return respell(cell)
+        if form_of(cell) in known_forms:
+            value = rewrite(cell)
+            if kind != "float8" or fits_float(value):
+                return value
+        raise InputError(f"column {name!r} has {cell[:60]!r}, which is unlike its earlier cells")
 
-    return Column(name, kind, _unmarked(plain, options), read)
+    return InputColumn(name, kind, _except_markers(plain, options), read)
 
 
-def _numbers(name: str, census: Census, options: FileOptions, mark: str | None) -> Column:
-    point, comma = census.keys() & _POINT_FORMS, census.keys() & _COMMA_FORMS
+def _number_column(name: str, counts: CellCounts, options: FileOptions, mark: str | None) -> InputColumn:
+    forms = counts.forms
+    point, comma = forms.keys() & _POINT_FORMS, forms.keys() & _COMMA_FORMS
     if not options.get("decimal"):
-        if comma == {"grouping_points"} and mark != ",":  # more likely an address or a version
+        if comma == {"grouping_points"} and mark != ",":  # 192.168.100.200 is more likely an address or a version.
             return text_column(name, options)
         mark = "." if point else "," if comma else mark
     if mark and (wrong := comma if mark == "." else point):
         raise InputError(
-            f"column {name!r} has {census[min(wrong)]}, but its decimal mark is {mark!r}",
+            f"column {name!r} has {forms[min(wrong)]}, but its decimal mark is {mark!r}",
             f"correct it, set {option('decimal')}, or list the column under {option('text')}",
         )
-    if not mark and (unclear := census.keys() & _UNCLEAR):
+    if not mark and (unclear := forms.keys() & _EITHER_MARK_FORMS):
         raise InputError(
-            f"column {name!r} has {census[min(unclear)]}, which could be a fraction or thousands",
+            f"column {name!r} has {forms[min(unclear)]}, which could be a fraction or thousands",
             f"set {option('decimal')} to the file's decimal mark, '.' or ','",
         )
+    if forms.keys() <= _WHOLE_FORMS | {"one_comma" if mark == "." else "one_point"}:
+        kind, plain = "bigint", _PLAIN_INTEGER
+    else:
+        kind, plain = "float8" if counts.fits_float else "numeric", _PLAIN_WHOLE_FLOAT
+        if mark:
+            fraction = ORDINARY_FRACTION.replace("[.]", f"[{mark}]")
+            plain = rf"(?:-?+(?:{fraction})(?:[eE][-+]?+\d++)?+|{plain})"
+    return _checked_column(name, kind, plain, {"integer", *forms}, options, lambda cell: standard_number(cell, mark))
 
-    whole = census.keys() <= _WHOLE | {"one_comma" if mark == "." else "one_point"}
-    plain = _INTEGER if whole or not mark else rf"(?:-?+\d++[{mark}]\d++|{_INTEGER})(?:[eE][-+]?+\d++)?+"
-    grouping = re.compile(rf"[^-+0-9a-zA-Z{mark or ''}]")
 
-    def respell(cell: str) -> str:
-        return grouping.sub("", cell.replace("\u2212", "-")).replace(",", ".")
-
-    return _column(name, "bigint" if whole else "float8", plain, {"integer", *census}, options, respell)
-
-
-def _times(name: str, census: Census, options: FileOptions) -> Column:
-    styles = {form.split("_")[0]: seen for form, seen in census.items()}
-    if "iso_timestamptz" in census and len(census) > 1:
-        local = next(seen for form, seen in census.items() if form != "iso_timestamptz")
-        message = f"column {name!r} has a zone on {census['iso_timestamptz']}, but none on {local}"
+def _time_column(name: str, forms: dict[str, FormCount], options: FileOptions) -> InputColumn:
+    if "iso_timestamptz" in forms and len(forms) > 1:
+        local = next(count for form, count in forms.items() if form != "iso_timestamptz")
+        message = f"column {name!r} has a zone on {forms['iso_timestamptz']}, but none on {local}"
         raise InputError(message, "give every time a zone, or none")
-    order = options.get("date_order") if styles.keys() & {"either", *_DATES} else None
-    if order is None and "either" in styles:
-        raise InputError(
-            f"column {name!r} has {styles['either']}, whose order of day, month and year is not clear",
-            f"set {option('date_order')} to dmy or mdy; if the year is first, set {option('time_format')}",
-        )
-    if wrong := styles.get("mdy" if order == "dmy" else "dmy"):
-        message = f"column {name!r} has {wrong}, which is not in its order of dates, {order}"
-        raise InputError(message, f"correct it, or set {option('date_order')}")
-    kinds = {form.split("_")[1] for form in census}
+    order = options.get("date_order") if any(map(date_orders, forms)) else None
+    for form, count in forms.items():
+        if (orders := date_orders(form)) and order is None:
+            raise InputError(
+                f"column {name!r} has {count}, whose order of day, month and year is not clear",
+                f"set {option('date_order')} to dmy or mdy or, if the year is first, to ymd",
+            )
+        if orders and order not in orders:
+            message = f"column {name!r} has {count}, which is not in its order of dates, {order}"
+            raise InputError(message, f"correct it, or set {option('date_order')}")
+    kinds = {form.partition("_")[2].replace("period", "date") for form in forms}
     kind = kinds.pop() if len(kinds) == 1 else "timestamp"
-    plain = _DATES[order] if order else _ISO_DATE
+    plain = _PLAIN_DATES[order]
     if kind != "date":
-        plain += rf" {_CLOCK}(?: [AP]M)?" if order else f"[ T]{_CLOCK}"
+        plain += rf" {_PLAIN_TIME_OF_DAY}(?: [AP]M)?" if order else f"[ T]{_PLAIN_TIME_OF_DAY}"
     if kind == "timestamptz":
         plain += r"(?:Z|[-+]\d\d(?::?\d\d)?)"
-    if "clear" in styles:  # a server whose own order is ymd would read 01-Feb-24 as 2001
-        order = options.get("date_order") or "dmy"
-    return _column(name, kind, plain, census, options)._replace(date_order=order)
+    has_periods = any(form.endswith("period") for form in forms)
+
+    def rewrite(cell: str) -> str:
+        return first_day(cell) if has_periods and form_of(cell).endswith("period") else cell
+
+    return _checked_column(name, kind, plain, forms, options, rewrite)._replace(date_order=order)
+
+
+def cell_rewriter(column: InputColumn) -> Callable[[Sequence[str]], list[str]]:
+    """Make a function that turns a batch of a column's cells into cells of CSV for COPY.
+
+    It joins the cells with NUL, which none may hold, so that one pass of a pattern finds those that are not plain.
+    """
+    not_plain = re.compile(rf"\0(?!(?:{column.plain})?\0)([^\0]+)", re.ASCII)
+
+    @lru_cache(4096)
+    def rewritten(cell: str) -> str:
+        return "\0" + quoted((column.read or str)(cell.strip()))
+
+    def rewrite(cells: Sequence[str]) -> list[str]:
+        text = not_plain.sub(lambda found: rewritten(found[1]), "\0".join(["", *cells, ""]))
+        return (text.replace(",", ".") if column.type in ("float8", "numeric") else text).split("\0")[1:-1]
+
+    return rewrite
+
+
+def quoted(text: str) -> str:
+    """Text as a cell for COPY, which takes an empty cell for NULL."""
+    return text and '"' + text.replace('"', '""') + '"'

@@ -1,41 +1,45 @@
-"""A source into a table, in one transaction.
+"""Loads a source into a table, in one transaction.
 
-Types are decided from the first rows, and every later cell is checked on its way to COPY. When one does not fit, the
-attempt is rolled back and they are decided from more rows. So a sample never causes a misreading, and a regular file
-is read once.
+Types are inferred from the first rows, and every later cell is checked on its way to COPY. When one does not fit, the
+attempt is rolled back and the types are inferred from more rows. So a sample never causes a misreading, and a
+regular file is read once.
 """
 
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 from tsindex import limits, progress
 from tsindex.errors import InputError
-from tsindex.loading.columns import Column, for_integers
+from tsindex.loading import tables, transforms
+from tsindex.loading.columns import InputColumn, for_integers
 from tsindex.loading.files import readable
 from tsindex.loading.layout import find_layout
-from tsindex.loading.opening import open_source
 from tsindex.loading.options import FileOptions, check_choice, check_options, listed, option
-from tsindex.loading.source import Source
-from tsindex.loading.unpivot import Unpivot
-from tsindex.postgres import tables
+from tsindex.loading.readers import open_source
+from tsindex.loading.source import RowSource
 from tsindex.postgres.session import Session
 
-_FIRST_SAMPLE = 20  # rows, which are rounded up to a whole block
-_WIDENING = 4
-_QUICK_CELLS = 1_000_000
+_FIRST_SAMPLE_ROWS = 20  # A source rounds this up to a whole block.
+_SAMPLE_GROWTH = 4
+_CELLS_WITHOUT_PROGRESS = 1_000_000
 
 
-class Settings(NamedTuple):
+class LoadSettings(NamedTuple):
+    """The arguments of `Database.load` that say what becomes of the rows, as opposed to how a file is read."""
+
     if_exists: str
     duplicates: str
     unpivot: Sequence[str] | None
     into: Sequence[str] | None
+    date_and_time: Sequence[str] | None
+    round_times: bool
 
 
-def load(session: Session, origin: Any, name: str, settings: Settings, options: FileOptions) -> int:
+def load(session: Session, origin: Any, name: str, settings: LoadSettings, options: FileOptions) -> int:
+    """Load a file, frame or array into the table `name`, and return the number of rows added."""
     check_choice("if_exists", settings.if_exists, ("fail", "append", "replace"))
     check_choice("duplicates", settings.duplicates, ("fail", "skip", "keep"))
     check_options(options)
@@ -43,60 +47,88 @@ def load(session: Session, origin: Any, name: str, settings: Settings, options: 
     with _opened(origin, options) as source:
         _check_header(source, settings)
         # When appending, the table's types count for more than the look of the cells.
-        wanted = {name: table.type_of(name) for name in source.names} if settings.if_exists == "append" else {}
-        as_text = [name for name, kind in wanted.items() if kind == "text"]
-        rows = _FIRST_SAMPLE
+        stored = {name: table.type_of(name) for name in source.names} if settings.if_exists == "append" else {}
+        as_text = [name for name, kind in stored.items() if kind == "text"]
+        rows, compares_times = _FIRST_SAMPLE_ROWS, False
         while True:
-            censuses = source.survey(range(len(source.names)), rows, shown=rows * len(source.names) > _QUICK_CELLS)
+            is_long = rows * len(source.names) > _CELLS_WITHOUT_PROGRESS
+            counts = source.sample(range(len(source.names)), rows, shows_progress=is_long)
             saw_all = source.rows_read < rows
             try:
-                columns = source.columns(censuses, as_text)
-                columns |= {at: for_integers(one) for at, one in columns.items() if wanted.get(one.name) == "bigint"}
-                return _write(session, table, source, columns, settings)
+                columns = source.columns(counts, as_text)
+                columns |= {at: for_integers(one) for at, one in columns.items() if stored.get(one.name) == "bigint"}
+                return _write(session, table, source, columns, settings, compares_times)
+            except transforms.FineTimesFound:
+                compares_times = True
             except InputError:
                 if saw_all:
                     raise
-                rows = _WIDENING * max(rows, source.rows_read)
+                rows = _SAMPLE_GROWTH * max(rows, source.rows_read)
 
 
 @contextmanager
-def _opened(origin: Any, options: FileOptions) -> Iterator[Source]:
-    with readable(origin) if isinstance(origin, str | os.PathLike) else nullcontext() as path:
-        layout = find_layout(path, options) if path else None
+def _opened(origin: Any, options: FileOptions) -> Iterator[RowSource]:
+    if not isinstance(origin, str | os.PathLike):
+        with open_source(origin, None, options) as source:
+            yield source
+        return
+    with readable(origin, options) as (path, options):
+        layout = find_layout(path, options)
         if layout and layout.names is None:
             raise InputError(
-                f"line {layout.skip + 1} looks like data, not a header",
+                f"line {layout.lines_above + 1} looks like data, not a header",
                 f"name the {option('columns')}, or say where the header is with {option('header_line')}",
             )
-        with open_source(path or origin, layout, options) as source:
+        with open_source(path, layout, options) as source:
             yield source
 
 
-def _check_header(source: Source, settings: Settings) -> None:
+def _check_header(source: RowSource, settings: LoadSettings) -> None:
     names = Counter(filter(None, source.names))
     if repeated := [name for name, count in names.items() if count > 1]:
         raise InputError(f"two columns are named {repeated[0]!r}", f"rename one, or set {option('header_line')}")
-    source.check_has(listed(settings.unpivot))
+    if settings.date_and_time is not None and not len(pair := listed(settings.date_and_time)) == len(set(pair)) == 2:
+        raise InputError(f"{option('date_and_time')} needs two columns, the date and the time of day, got {pair}")
+    source.check_has(listed(settings.date_and_time))
     if settings.unpivot is None:
         hint = f"make a long table with {option('unpivot')}"
         limits.check("the number of columns", len(names), limits.TABLE_COLUMNS, hint)
 
 
-def _write(session: Session, table: tables.Table, source: Source, read: dict[int, Column], settings: Settings) -> int:
-    if_exists, duplicates, keys, into = settings
-    columns = [column for column in read.values() if column.name]
+def _write(
+    session: Session,
+    table: tables.TargetTable,
+    source: RowSource,
+    source_columns: dict[int, InputColumn],
+    settings: LoadSettings,
+    compares_times: bool,
+) -> int:
+    columns = [column for column in source_columns.values() if column.name]
     date_order = next((column.date_order for column in columns if column.date_order), None)
+    # A column with no name in the header has one by now, such as column1, and it may be the one to keep.
+    source.check_has([key for key in listed(settings.unpivot) if all(key != column.name for column in columns)])
     with (
         session.transaction(),
-        tables.reading_dates(session, date_order),
+        tables.input_settings(session, date_order),
         progress.task(f"loading {table.name}", source.size) as advance,
-        closing(source.blocks(read, advance)) as blocks,
+        closing(source.blocks(source_columns, advance)) as source_blocks,
     ):
-        if keys is not None:
-            long = Unpivot(columns, listed(keys), listed(into or ("series", "value")))
-            columns, blocks = long.columns, long.blocks(blocks)
-        types = {column.name: None if column.empty else column.type for column in columns}
-        rows = tables.write(session, table, types, blocks, if_exists=if_exists, duplicates=duplicates)
-        if not rows and not (table.exists and if_exists == "append"):
+        blocks: Iterator[bytes] = source_blocks
+        if settings.date_and_time is not None:
+            columns, blocks = transforms.join_date_and_time(columns, blocks, *listed(settings.date_and_time))
+        if not settings.round_times:
+            check = transforms.refuse_merged_times if compares_times else transforms.stop_at_fine_times
+            blocks = check(columns, blocks)
+        if settings.unpivot is not None:
+            keys, into = listed(settings.unpivot), listed(settings.into or ("series", "value"))
+            columns, blocks = transforms.unpivot(columns, blocks, keys, into)
+        types = {
+            column.name: None if column.is_empty and table.type_of(column.name) else column.type for column in columns
+        }
+        if settings.if_exists == "append" or table.has_columns(types):
+            floats = [name for name in types if table.type_of(name) == "float8"]
+            blocks = transforms.refuse_rounded_numbers(columns, blocks, floats)
+        rows = tables.write(session, table, types, blocks, if_exists=settings.if_exists, duplicates=settings.duplicates)
+        if not rows and not (table.exists and settings.if_exists == "append"):
             raise InputError("there are no rows to load")
         return rows

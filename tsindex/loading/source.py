@@ -1,88 +1,79 @@
-"""What text files, Parquet files and data frames have in common."""
+"""The interface that every kind of input has, and the steps that they share."""
 
 import csv
 import io
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from itertools import islice
 
 from tsindex import progress
 from tsindex.errors import NotFoundError
-from tsindex.loading.columns import Census, Column, Seen, formatted_column, missing_markers, text_column
-from tsindex.loading.forms import form_of
+from tsindex.loading.cells import CellCounts
+from tsindex.loading.columns import InputColumn, formatted_column, missing_markers, text_column
 from tsindex.loading.options import FileOptions, brief, listed
 
-Blocks = Generator[bytes, None, None]  # whole rows of CSV, as COPY reads it
-Batches = Generator[dict[int, Sequence[str]], None, None]  # the cells of some rows, by their columns' places
+CsvBlocks = Generator[bytes, None, None]
+"""Blocks of whole rows of CSV, as COPY reads it."""
+
+CellBatches = Generator[dict[int, Sequence[str]], None, None]
+"""Batches of rows, each as the cells of some columns by the columns' positions."""
 
 
-class Source(ABC):
-    size: int | None = None  # the total that progress is reported towards
-    rows_read = 0  # how far the latest reading got
+class RowSource(ABC):
+    """Rows with named columns, which can be read from the start any number of times."""
+
+    size: int | None = None  # Progress is reported towards this total.
+    rows_read = 0  # This is how far the latest reading got.
 
     def __init__(self, names: list[str], options: FileOptions) -> None:
         self.names, self.options = names, options
 
     @abstractmethod
-    def blocks(self, columns: dict[int, Column], advance: progress.Advance) -> Blocks:
-        """The rows of those columns that have names. A cell that does not fit its column raises an InputError."""
+    def blocks(self, columns: dict[int, InputColumn], advance: progress.Advance) -> CsvBlocks:
+        """Yield the rows of those columns that have names. A cell that does not fit raises an InputError."""
 
     @abstractmethod
-    def _text_cells(self, places: Sequence[int], advance: progress.Advance) -> Batches: ...
+    def _text_cells(self, places: Sequence[int], advance: progress.Advance) -> CellBatches:
+        """Yield the cells of those of these columns that hold text, and so need their types inferred."""
 
     @abstractmethod
-    def _decide(self, censuses: dict[int, Census]) -> dict[int, Column]: ...
+    def _infer(self, counts: dict[int, CellCounts]) -> dict[int, InputColumn]:
+        """Give a type to each of the columns that the user said nothing about."""
 
-    def survey(self, places: Sequence[int], rows: int, *, shown: bool = False) -> dict[int, Census]:
-        """The forms of the cells in at least so many first rows. If `rows_read` is then fewer, that was all of them."""
-        censuses: dict[int, Census] = {place: {} for place in places}
-        markers, above = missing_markers(self.options), 0
-        task = progress.task("checking cells", self.size) if shown else nullcontext(lambda amount: None)
+    def sample(self, places: Sequence[int], rows: int, *, shows_progress: bool = False) -> dict[int, CellCounts]:
+        """Count the forms of the cells in at least the first `rows`. If `rows_read` is then fewer, that was all."""
+        counts = {place: CellCounts() for place in places}
+        markers, rows_above = missing_markers(self.options), 0
+        task = progress.task("checking cells", self.size) if shows_progress else nullcontext(lambda amount: None)
         with task as advance, closing(self._text_cells(places, advance)) as batches:
             for batch in batches:
                 for place, cells in batch.items():
-                    _count(censuses[place], cells, above, markers)
-                if (above := self.rows_read) >= rows:
+                    counts[place].add(cells, rows_above, markers)
+                if (rows_above := self.rows_read) >= rows:
                     break
-        return censuses
+        return counts
 
-    def columns(self, censuses: dict[int, Census], as_text: Collection[str] = ()) -> dict[int, Column]:
-        """Each column as the user described it, or else as its census shows."""
+    def columns(self, counts: dict[int, CellCounts], as_text: Collection[str] = ()) -> dict[int, InputColumn]:
+        """Each sampled column as the user described it, or else as its counts show."""
         text, formats = [*as_text, *listed(self.options.get("text"))], self.options.get("time_format") or {}
         self.check_has([*text, *formats])
-        told = {name: text_column(name, self.options) for name in text}
-        told |= {name: formatted_column(name, formats[name], self.options) for name in formats}
-        found = self._decide({place: census for place, census in censuses.items() if self.names[place] not in told})
-        return {place: found.get(place) or told[self.names[place]] for place in censuses}
+        described = {name: text_column(name, self.options) for name in text}
+        described |= {name: formatted_column(name, formats[name], self.options) for name in formats}
+        inferred = self._infer({place: counts[place] for place in counts if self.names[place] not in described})
+        return {place: inferred.get(place) or described[self.names[place]] for place in counts}
 
-    def rows(self, places: Sequence[int], most: int, as_text: Collection[str] = ()) -> list[list[str]]:
+    def rows(self, places: Sequence[int], limit: int, as_text: Collection[str] = ()) -> list[list[str]]:
         """Some columns of the first rows, with "" for a missing value."""
-        columns = self.columns(self.survey(places, most), as_text)
+        columns = self.columns(self.sample(places, limit), as_text)
         with closing(self.blocks(columns, lambda amount: None)) as blocks:
-            return list(islice(rows_of(blocks), most))
+            return list(islice(rows_of(blocks), limit))
 
     def check_has(self, names: Sequence[str]) -> None:
         if unknown := set(names) - set(self.names):
             raise NotFoundError(f"there is no column {min(unknown)!r}", f"the columns are {brief(self.names)}")
 
 
-def _count(census: Census, cells: Sequence[str], above: int, markers: set[str]) -> None:
-    counts: Counter[str] = Counter()
-    for cell, count in Counter(cells).items():
-        if (text := cell.strip()).lower() not in markers:
-            counts[form := form_of(text)] += count
-            if form not in census:
-                census[form] = Seen(0, text, above + cells.index(cell) + 1)
-    for form, count in counts.items():
-        census[form] = census[form]._replace(cells=census[form].cells + count)
-
-
 def rows_of(blocks: Iterable[bytes]) -> Iterator[list[str]]:
+    """Split blocks of CSV into rows of cells."""
     return (row or [""] for block in blocks for row in csv.reader(io.StringIO(block.decode())))
-
-
-def quoted(text: str) -> str:
-    """As a cell for COPY, which takes an empty one for NULL."""
-    return text and '"' + text.replace('"', '""') + '"'

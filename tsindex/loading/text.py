@@ -1,61 +1,79 @@
-"""A CSV file, one block of lines at a time. One that is not `plain` is split, and its odd cells are respelled."""
+"""Reads a CSV file, one block of lines at a time.
+
+Most blocks hold only plain cells, which COPY reads as they stand. One pattern confirms that for a whole block, several
+times faster than COPY takes it in. Any other block is split into cells, and those that are not plain are rewritten.
+"""
 
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from tsindex import progress
 from tsindex.errors import InputError
-from tsindex.loading.columns import Census, Column, decide, missing_markers, with_conventions
+from tsindex.loading.cells import SUMMARY_LABEL, CellCounts
+from tsindex.loading.columns import (
+    PLAIN_TEXT,
+    TIME_TYPES,
+    InputColumn,
+    cell_rewriter,
+    infer,
+    missing_markers,
+    with_conventions,
+)
 from tsindex.loading.files import text_blocks
-from tsindex.loading.layout import SEPARATORS, Layout
+from tsindex.loading.layout import SEPARATORS, CsvLayout
 from tsindex.loading.options import FileOptions, option
-from tsindex.loading.plain import PlainLines
-from tsindex.loading.source import Batches, Blocks, Source, quoted
-from tsindex.postgres.tables import TIME_TYPES
+from tsindex.loading.source import CellBatches, CsvBlocks, RowSource
 
-_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
-_SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|average|mean):?", re.IGNORECASE)
+_PLAIN_MISSING = "(?:NA|NaN|nan|NULL)"  # This is how R, MATLAB, NumPy and SQL write a missing number.
+_QUOTED_TEXT = rf'(?u:"(?![^"]*,{_PLAIN_MISSING},)[^"\s][^"\n]*+(?<!\s)")'
+_CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 
 
-class TextSource(Source):
-    def __init__(self, path: Path, layout: Layout, options: FileOptions) -> None:
-        super().__init__(layout.names or list(map(_unnamed, range(layout.width))), options)
+class TextSource(RowSource):
+    """A text file whose layout is known."""
+
+    def __init__(self, path: Path, layout: CsvLayout, options: FileOptions) -> None:
+        super().__init__(layout.names or list(map(_default_name, range(layout.width))), options)
         self._path, self._layout, self.size = path, layout, path.stat().st_size
 
-    def blocks(self, columns: dict[int, Column], advance: progress.Advance) -> Blocks:
+    def blocks(self, columns: dict[int, InputColumn], advance: progress.Advance) -> CsvBlocks:
         time = next((place for place, column in columns.items() if column.type in TIME_TYPES), None)
-        respellers = {place: _respeller(column) for place, column in columns.items()}
-        whole = [*columns] == [*range(len(self.names))] and all(self.names) and self._layout.separator in SEPARATORS
-        plain = PlainLines([*columns.values()], self._layout.separator, time) if whole else None
+        rewriters = {place: cell_rewriter(column) for place, column in columns.items()}
+        takes_whole_lines = (
+            [*columns] == [*range(len(self.names))] and all(self.names) and self._layout.separator in SEPARATORS
+        )
+        plain = PlainLines([*columns.values()], self._layout.separator, time) if takes_whole_lines else None
         for part in self._parts(advance, plain):
             if isinstance(part, str):
                 yield part.encode()
             elif rows := [row for row in part if time is None or row[time] or self._is_reading(row)]:
                 cells = list(zip(*rows, strict=True))
-                values = {place: respell(cells[place]) for place, respell in respellers.items()}
+                values = {place: rewrite(cells[place]) for place, rewrite in rewriters.items()}
                 kept = [values[place] for place, column in columns.items() if column.name]
                 yield ("\n".join(map(",".join, zip(*kept, strict=True))) + "\n").encode()
 
-    def _text_cells(self, places: Sequence[int], advance: progress.Advance) -> Batches:
+    def _text_cells(self, places: Sequence[int], advance: progress.Advance) -> CellBatches:
         for rows in self._parts(advance, None):
             if cells := list(zip(*rows, strict=True)):
                 yield {place: cells[place] for place in places}
 
-    def _decide(self, censuses: dict[int, Census]) -> dict[int, Column]:
-        conventions = with_conventions(self.options, censuses.values(), self._layout.separator)
+    def _infer(self, counts: dict[int, CellCounts]) -> dict[int, InputColumn]:
+        conventions = with_conventions(self.options, counts.values(), self._layout.separator)
         # A separator at the end of each line makes a column with no name and no values, which stays nameless.
         return {
-            place: decide(self.names[place] or (_unnamed(place) if census else ""), census, self.options, conventions)
-            for place, census in censuses.items()
+            place: infer(
+                self.names[place] or (_default_name(place) if count.forms else ""), count, self.options, conventions
+            )
+            for place, count in counts.items()
         }
 
-    def _parts(self, advance: progress.Advance, plain: PlainLines | None) -> Iterator[str | list[list[str]]]:
-        """Each block: ready for COPY if it is `plain`, and otherwise as rows of cells."""
-        above, self.rows_read = self._layout.skip, 0
+    def _parts(self, advance: progress.Advance, plain: "PlainLines | None") -> Iterator[str | list[list[str]]]:
+        """Yield each block, as text that is ready for COPY if it is `plain`, and otherwise as rows of cells."""
+        above, self.rows_read = self._layout.lines_above, 0
         blocks = text_blocks(self._path, self.options.get("encoding"), above, advance)
         for block in blocks:
             if plain and (ready := plain.for_copy(block)):
@@ -68,10 +86,10 @@ class TextSource(Source):
             above += lines
 
     def _split(self, block: str, later: Iterator[str], above: int) -> tuple[list[list[str]], int]:
-        """The rows of a block, and the number of its lines. If it ends within quotes, the next is added to it."""
+        """Return a block's rows and its number of lines. If it ends within quotes, the next block is added to it."""
         width, rows, line = len(self.names), [], 0
-        text, separator = _FENCE.sub("", block) if "```" in block else block, self._layout.separator
-        if '" ' in text:  # a strict reader allows nothing after a closing quote
+        text, separator = _CODE_FENCE.sub("", block) if "```" in block else block, self._layout.separator
+        if '" ' in text:  # A strict reader allows nothing after a closing quote, not even spaces.
             text = re.sub(rf'("[^"]*")(?: +(?=[{re.escape(separator)}\n]))?', r"\1", text)
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
         try:
@@ -97,27 +115,58 @@ class TextSource(Source):
         return True
 
     def _is_reading(self, row: list[str]) -> bool:
-        """A row with no time may be a line of dashes, which is dropped, or a row of totals, which is refused."""
+        """Whether to keep a row that has no time. A line of dashes is dropped, and a row of totals is refused."""
         cells = [cell.strip() for cell in row if cell.strip()]
-        if _SUMMARY.fullmatch(cells[0]):
+        if SUMMARY_LABEL.fullmatch(cells[0]):
             raise InputError(f"the row {','.join(cells)[:60]!r} is a summary, not a reading", "delete it")
         return not set(map(str.lower, cells)) <= missing_markers(self.options)
 
 
-def _respeller(column: Column) -> Callable[[Sequence[str]], list[str]]:
-    """Joined by NUL, which no cell holds, a column's cells are checked by one pattern."""
-    odd, read = re.compile(rf"\0(?!(?:{column.plain})?\0)([^\0]+)", re.ASCII), column.read or str
-
-    @lru_cache(4096)
-    def respelled(cell: str) -> str:
-        return "\0" + quoted(read(cell.strip()))
-
-    def respell(cells: Sequence[str]) -> list[str]:
-        text = odd.sub(lambda found: respelled(found[1]), "\0".join(["", *cells, ""]))
-        return (text.replace(",", ".") if column.type == "float8" else text).split("\0")[1:-1]
-
-    return respell
-
-
-def _unnamed(place: int) -> str:
+def _default_name(place: int) -> str:
     return f"column{place + 1}"
+
+
+class PlainLines:
+    """Recognises blocks in which every cell is plain.
+
+    A row that lacks its first cell or its `time` may hold no reading, so it does not count as plain.
+    """
+
+    def __init__(self, columns: Sequence[InputColumn], separator: str, time: int | None) -> None:
+        cells = [_cell_pattern(column, separator, required=place in (0, time)) for place, column in enumerate(columns)]
+        # Neighbouring columns of one kind share a pattern, since a long one is slow to compile.
+        runs = [(f"{cell}[{separator}]", len(list(run))) for cell, run in groupby(cells[:-1])]
+        line = "".join(cell if count == 1 else f"(?:{cell}){{{count}}}+" for cell, count in runs)
+        self._lines, self._separator = re.compile(rf"(?:{line}{cells[-1]}\n)*+", re.ASCII), separator
+
+    def for_copy(self, block: str) -> str | None:
+        """Return the block with commas, decimal points and empty cells for NULL, or None if it is not plain."""
+        if not self._lines.fullmatch(block):
+            block = _unpadded(block, self._separator)
+            if not self._lines.fullmatch(block):
+                return None
+        if self._separator != ",":
+            block = block.replace(",", ".").replace(self._separator, ",")
+        return re.sub(rf",{_PLAIN_MISSING}(?=[,\n])", ",", block)
+
+
+def _unpadded(block: str, separator: str) -> str:
+    """Remove the spaces around cells, unless some of them may be within quotes."""
+    if '"' not in block:
+        for mark in separator, "\n":
+            block = mark.join([part.strip(" ") for part in block.split(mark)])
+    return block
+
+
+def _cell_pattern(column: InputColumn, separator: str, *, required: bool) -> str:
+    bare, in_quotes = column.plain, f'"{column.plain}"'
+    if (
+        separator == "," and "[,]" in column.plain
+    ):  # Between commas, a decimal comma is always in quotes and must be rewritten.
+        return "(?!)"
+    if column.type == "text":
+        bare = rf"(?!{_PLAIN_MISSING}[{separator}\n]){bare}"
+        in_quotes = _QUOTED_TEXT if separator == "," and column.plain == PLAIN_TEXT else in_quotes
+    elif not required:
+        in_quotes += f"|{_PLAIN_MISSING}"
+    return f"(?:{bare}|{in_quotes})" + ("" if required else "?+")

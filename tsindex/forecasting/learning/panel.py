@@ -17,7 +17,8 @@ from tsindex.forecasting.buckets.grid import Step, grid_of, step_between
 from tsindex.forecasting.buckets.reading import into_buckets
 from tsindex.forecasting.structure.design import SHORT_RUN, Panel
 from tsindex.forecasting.structure.seasons import without_seasons
-from tsindex.postgres import models, source, tables
+from tsindex.loading import tables
+from tsindex.postgres import models, source
 from tsindex.postgres.columns import KeyType, Length
 from tsindex.postgres.session import Session
 from tsindex.postgres.source import EARLIEST, LATEST, Readings, Source

@@ -1,4 +1,4 @@
-"""The user's own tables: creating them, and filling them with COPY. Call these inside a transaction."""
+"""Creates the user's own tables, and fills them with COPY. The functions that write need a transaction."""
 
 import selectors
 from collections.abc import Iterable, Iterator
@@ -8,16 +8,17 @@ from typing import NamedTuple
 import psycopg
 
 from tsindex.errors import AlreadyExistsError, InputError, NotFoundError
+from tsindex.loading.columns import TIME_TYPES
 from tsindex.postgres.client import typed_error
 from tsindex.postgres.session import Session, query
 
-TIME_TYPES = ("timestamp", "timestamptz", "date")
-Types = dict[str, str | None]  # each column's type, or None where it has no values
+ColumnTypes = dict[str, str | None]
+"""The type of each new column, or None for one that has no values and so suits any type."""
 
 _NAME_BYTES = 63
 _INCOMING = "pg_temp.tsindex_incoming"
-# For each type, the others whose values it holds without loss.
-_HOLDS = {
+# For each type, the other types whose values it can take.
+_ALSO_HOLDS = {
     "float8": {"bigint", "numeric"},
     "numeric": {"bigint", "float8"},
     "timestamp": {"date"},
@@ -25,12 +26,18 @@ _HOLDS = {
 }
 
 
-class Table(NamedTuple):
+class TargetTable(NamedTuple):
+    """A table that a load may write to, whether or not it exists yet."""
+
     name: str
     quoted: str
     exists: bool
-    watched: bool  # by an index or a model
+    watched: bool  # An index or a model follows it.
     types: dict[str, str]
+
+    def has_columns(self, names: Iterable[str]) -> bool:
+        """Whether the table exists and has just these columns."""
+        return self.exists and {self.column_for(name) for name in names} == self.types.keys()
 
     def column_for(self, name: str) -> str | None:
         """The column of that name, or else the only one that differs from it in case."""
@@ -41,21 +48,24 @@ class Table(NamedTuple):
         return self.types.get(self.column_for(name) or "")
 
 
-def find(session: Session, name: str, if_exists: str = "append") -> Table:
+def find(session: Session, name: str, if_exists: str = "append") -> TargetTable:
+    """Look a table up by the name that the user gave. With `if_exists="fail"`, one that exists is an error."""
     _check_name("table", name)
-    quoted, exists, watched = session.fetch(query("tables.find"), name)[0]
+    quoted, exists, watched = session.fetch(query("loading.tables.find"), name)[0]
     if exists and if_exists == "fail":
         raise AlreadyExistsError(f"table {name!r} already exists", "set if_exists (--if-exists) to append or replace")
-    return Table(name, quoted, exists, watched, dict(session.fetch(query("tables.columns"), quoted)) if exists else {})
+    return TargetTable(
+        name, quoted, exists, watched, dict(session.fetch(query("loading.tables.columns"), quoted)) if exists else {}
+    )
 
 
 def write(
-    session: Session, table: Table, types: Types, csv: Iterable[bytes], *, if_exists: str, duplicates: str
+    session: Session, table: TargetTable, types: ColumnTypes, csv: Iterable[bytes], *, if_exists: str, duplicates: str
 ) -> int:
-    """Create, replace or add to the table, and give the number of rows written."""
+    """Create, replace or add to the table, and return the number of rows written."""
     if table.exists and if_exists == "append":
         return _append(session, table, types, csv, duplicates)
-    if table.exists and {table.column_for(name) for name in types} == table.types.keys():
+    if table.has_columns(types):
         # The table itself stays, and with it its indexes, models, grants and views.
         session.fetch(f"TRUNCATE {table.quoted}")
         _retype(session, table, types)
@@ -76,33 +86,34 @@ def write(
 
 
 @contextmanager
-def reading_dates(session: Session, order: str | None) -> Iterator[None]:
-    """Within this, PostgreSQL reads 03/04/2024 as `dmy` or `mdy`. After an error, the rollback restores its order."""
-    before = order and session.value("SELECT current_setting('DateStyle')")
-    if order:
-        session.fetch(query("tables.set_date_style"), order)
+def input_settings(session: Session, date_order: str | None) -> Iterator[None]:
+    """Make PostgreSQL read dates in this order, and NULL in an array as NULL, whatever its own settings are.
+
+    The transaction may be the caller's, so the settings are put back afterwards. After an error the rollback does that.
+    """
+    before = session.fetch(query("loading.tables.input_settings"))[0]
+    session.fetch(query("loading.tables.set_input_settings"), date_order or before[0], "on")
     yield
-    if order:
-        session.fetch(query("tables.set_date_style"), before)
+    session.fetch(query("loading.tables.set_input_settings"), *before)
 
 
-def drop(session: Session, table: Table) -> None:
+def drop(session: Session, table: TargetTable) -> None:
     session.fetch(f"DROP TABLE {table.quoted}")
 
 
-def comment(session: Session, table: Table) -> str | None:
+def comment(session: Session, table: TargetTable) -> str | None:
     text: str | None = session.value("SELECT obj_description($1::text::regclass, 'pg_class')", table.quoted)
     return text
 
 
-def set_comment(session: Session, table: Table, text: str) -> None:
+def set_comment(session: Session, table: TargetTable, text: str) -> None:
     session.fetch(f"COMMENT ON TABLE {table.quoted} IS {session.value('SELECT quote_literal($1::text)', text)}")
 
 
-def _retype(session: Session, table: Table, types: Types) -> None:
+def _retype(session: Session, table: TargetTable, types: ColumnTypes) -> None:
     for name, new in types.items():
         old = table.type_of(name)
-        # Keys that were A1 and are now 1 stay text for the index that knows them so.
+        # Keys that were A1 and are now 1 stay text for the index that knows them as text.
         if not _holds(old, new) and not (old == "text" and table.watched):
             column = _quote(table.column_for(name) or name)
             session.fetch(f"ALTER TABLE {table.quoted} ALTER {column} TYPE {new} USING NULL")
@@ -110,11 +121,11 @@ def _retype(session: Session, table: Table, types: Types) -> None:
 
 def _holds(old: str | None, new: str | None) -> bool:
     if new == "text" and old not in ("bigint", "float8", "numeric", "boolean", *TIME_TYPES):
-        return True  # a type such as uuid, which PostgreSQL reads from text
-    return new is None or new == old or new in _HOLDS.get(old or "", ())
+        return True  # PostgreSQL reads a type such as uuid from text.
+    return new is None or new == old or new in _ALSO_HOLDS.get(old or "", ())
 
 
-def _append(session: Session, table: Table, types: Types, csv: Iterable[bytes], duplicates: str) -> int:
+def _append(session: Session, table: TargetTable, types: ColumnTypes, csv: Iterable[bytes], duplicates: str) -> int:
     names = []
     for name, new in types.items():
         own, old = table.column_for(name), table.type_of(name)
@@ -127,7 +138,7 @@ def _append(session: Session, table: Table, types: Types, csv: Iterable[bytes], 
             hint = "say how to read them with time_format (--time-format)" if new == "text" else None
             raise InputError(f"column {own!r} is {old} in table {table.name!r}, but the new values are {new}", hint)
         names.append(own)
-    session.fetch(query("tables.take_turn"), table.quoted)
+    session.fetch(query("loading.tables.take_turn"), table.quoted)
     if duplicates == "keep" or not session.value(f"SELECT EXISTS (SELECT FROM {table.quoted})"):
         return _copy(session, table.quoted, names, csv)
 
@@ -135,8 +146,8 @@ def _append(session: Session, table: Table, types: Types, csv: Iterable[bytes], 
     session.fetch(f"CREATE TABLE {_INCOMING} AS SELECT {columns} FROM {table.quoted} WITH NO DATA")
     rows = _copy(session, _INCOMING, names, csv)
     time = next((_quote(name) for name in names if table.types[name] in TIME_TYPES), None)
-    nearby = query("tables.nearby").format(time=time) if time else "true"
-    statement = query("tables.drop_repeats").format(columns=columns, table=table.quoted, nearby=nearby)
+    nearby = query("loading.tables.nearby").format(time=time) if time else "true"
+    statement = query("loading.tables.drop_repeats").format(columns=columns, table=table.quoted, nearby=nearby)
     repeats, example = session.fetch(statement)[0]
     if repeats and duplicates == "fail":
         raise AlreadyExistsError(
@@ -151,10 +162,12 @@ def _append(session: Session, table: Table, types: Types, csv: Iterable[bytes], 
 def _copy(session: Session, table: str, names: Iterable[str], csv: Iterable[bytes]) -> int:
     connection = session.connection
     statement = f"COPY {table} ({', '.join(map(_quote, names))}) FROM STDIN (FORMAT csv, ENCODING 'UTF8')"
+    # A SQL_ASCII connection passes bytes through, and tsindex sends it UTF-8.
+    encoding = "utf-8" if connection.info.encoding == "ascii" else connection.info.encoding
     try:
         with connection.cursor() as cursor, selectors.DefaultSelector() as socket:
             socket.register(connection.fileno(), selectors.EVENT_READ | selectors.EVENT_WRITE)
-            with cursor.copy(statement.encode(connection.info.encoding)) as copy:
+            with cursor.copy(statement.encode(encoding)) as copy:
                 try:
                     for chunk in csv:
                         session.poll()
@@ -178,7 +191,7 @@ def _copy(session: Session, table: str, names: Iterable[str], csv: Iterable[byte
 
 
 def _check_name(kind: str, name: str) -> None:
-    """PostgreSQL would cut a long name short in silence."""
+    """Refuse a name that is not valid, or that PostgreSQL would silently cut short."""
     if not isinstance(name, str) or not 0 < len(name.encode()) <= _NAME_BYTES or "\0" in name:
         raise InputError(f"a {kind} name needs 1 to {_NAME_BYTES} bytes of text, got {name!r}")
 

@@ -33,8 +33,11 @@ JOIN pg_type b ON b.oid = coalesce(nullif(t.typbasetype, 0), t.oid)
 WHERE a.attrelid = $1::text::regclass AND a.attnum > 0 AND NOT a.attisdropped
 ORDER BY a.attnum;
 
--- name: set_date_style
-SELECT set_config('DateStyle', $1::text, true);
+-- name: input_settings
+SELECT current_setting('DateStyle'), current_setting('array_nulls');
+
+-- name: set_input_settings
+SELECT set_config('DateStyle', $1::text, true), set_config('array_nulls', $2::text, true);
 
 -- name: take_turn
 -- Two appends of one file must not both find it new. Other writers are not held up.
