@@ -1,5 +1,7 @@
 """Slow DTW and search that can be checked by eye. Everything fast is tested against these."""
 
+from itertools import product
+
 import numpy as np
 
 
@@ -23,13 +25,13 @@ def allowed(n, m, radius=None, band="sakoe_chiba", slope=2.0):
 
 
 def dtw_many(query, stack, radius=None, band="sakoe_chiba", slope=2.0, p=2.0, weights=None):
-    """The distances from `query[n, C]` to each of `stack[N, m, C]`."""
-    (n, channels), m = query.shape, stack.shape[1]
+    """The distances from `query[n, C]` to each of `stack[N, m, C]`. Leading axes of the query are broadcast."""
+    (n, channels), m = query.shape[-2:], stack.shape[1]
     weights = np.ones(channels) if weights is None else weights
     total = {(-1, -1): np.zeros(len(stack))}
     never = np.full(len(stack), np.inf)
     for i, j in np.argwhere(allowed(n, m, radius, band, slope)).tolist():
-        cost = sum(weights[c] * np.abs(stack[:, j, c] - query[i, c]) ** p for c in range(channels))
+        cost = sum(weights[c] * np.abs(stack[:, j, c] - query[..., i, c]) ** p for c in range(channels))
         steps = [total.get(cell, never) for cell in ((i - 1, j), (i, j - 1), (i - 1, j - 1))]
         total[i, j] = cost + np.minimum(np.minimum(steps[0], steps[1]), steps[2])
     return total.get((n - 1, m - 1), never) ** (1 / p)
@@ -81,4 +83,51 @@ def search(
             break
         if not any(s == other and length - abs(start - first) > overlap * length + 1e-9 for other, first, _ in chosen):
             chosen.append((s, start, distance))
+    return chosen
+
+
+def join(series, length=None, *, normalize="none", scale=None, within_series=False, **options):
+    """Every candidate as (index in the list, first row), the distances between them, and which share rows.
+
+    With a `length`, the candidates are the windows that hold no NaN. Those that share rows are infinitely far apart.
+    """
+    names, stack = [], []
+    for s, values in enumerate(map(as_series, series)):
+        size = length or len(values)
+        for start in range(len(values) - size + 1):
+            if not np.isnan(values[start : start + size]).any():
+                names.append((s, start))
+                stack.append(normalised(values[start : start + size], normalize, scale))
+    sizes, matrix = np.array([len(values) for values in stack]), np.empty((len(names), len(names)))
+    for n, m in product(set(sizes.tolist()), repeat=2):
+        rows, columns = np.flatnonzero(sizes == n), np.flatnonzero(sizes == m)
+        own = options if options.get("radius") is not None else options | {"radius": n // 10}
+        queries, others = (np.array([stack[at] for at in chosen]) for chosen in (rows, columns))
+        matrix[np.ix_(rows, columns)] = dtw_many(queries[:, None], others, **own)
+    owner, start = np.array(names, int).reshape(-1, 2).T
+    is_same_series = owner[:, None] == owner
+    shares_rows = is_same_series & (np.abs(start[:, None] - start) < (length or 1))
+    matrix[shares_rows | (within_series & ~is_same_series)] = np.inf
+    return names, matrix, shares_rows
+
+
+def discords(joined, k):
+    """From a `join`, the candidates farthest from their neighbours, as (series, start, series, start, distance)."""
+    (names, matrix, shares_rows), chosen = joined, []
+    nearest = matrix.min(axis=1, initial=np.inf)
+    for i in np.argsort(-nearest, kind="stable"):
+        if nearest[i] < np.inf and len(chosen) < k and not shares_rows[i, chosen].any():
+            chosen.append(i)
+    return [(*names[i], *names[matrix[i].argmin()], nearest[i]) for i in chosen]
+
+
+def motifs(joined, k):
+    """From a `join`, the closest pairs, in the form that `discords` gives."""
+    (names, matrix, shares_rows), chosen = joined, []
+    matrix = np.minimum(matrix, matrix.T)
+    while len(chosen) < k and matrix.min(initial=np.inf) < np.inf:
+        i, j = np.unravel_index(matrix.argmin(), matrix.shape)
+        chosen.append((*names[i], *names[j], matrix[i, j]))
+        taken = shares_rows[i] | shares_rows[j]
+        matrix[taken] = matrix[:, taken] = np.inf
     return chosen

@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from tsindex.search.engine import dtw as dtw
     from tsindex.search.engine import envelope as envelope
     from tsindex.search.engine import lb_mv as lb_mv
+    from tsindex.search.in_memory import Discovery as Discovery
+    from tsindex.search.in_memory import discords as discords
+    from tsindex.search.in_memory import motifs as motifs
+    from tsindex.search.in_memory import nearest as nearest
+    from tsindex.search.in_memory import pairwise as pairwise
     from tsindex.search.index import Index as Index
     from tsindex.search.results import Match as Match
     from tsindex.search.results import Stretch as Stretch
@@ -34,6 +39,11 @@ _HOMES = {
     "dtw": "search.engine",
     "envelope": "search.engine",
     "lb_mv": "search.engine",
+    "nearest": "search.in_memory",
+    "discords": "search.in_memory",
+    "motifs": "search.in_memory",
+    "pairwise": "search.in_memory",
+    "Discovery": "search.in_memory",
     "Database": "database",
     "connect": "database",
     "read_edges": "loading.readers",

@@ -8,6 +8,9 @@ from tsindex.errors import LimitError
 QUERY_LENGTH = 20_000
 CHANNELS = 256
 MATCHES = 1_000_000
+CANDIDATES = 20_000_000  # windows or series among which discords or motifs are sought
+DISTANCES = 1_000_000_000
+ARRAY_ROWS = 1_000_000_000
 PAIR_LENGTH = 10_000_000
 ALIGNED_CELLS = 1_000_000_000
 HORIZON = 10_000

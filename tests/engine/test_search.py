@@ -5,40 +5,11 @@ import os
 import naive
 import numpy as np
 import pytest
-from engine.arrays import STRIDE, matches_of, parts_of, planned
+from engine.arrays import STRIDE, TROUBLES, matches_of, parts_of, planned
 
 from tsindex.search.engine import NORMALISATIONS, Options, Part, Spec, search
 
 CASES = 1000 if os.environ.get("TSINDEX_LONG") else 8
-
-
-def spiked(values, rng):
-    values = values.copy()
-    values[rng.random(values.shape) < 0.002] = rng.choice([1e9, -1e18, 1e30, 1e100])
-    return values
-
-
-def with_plateaus(values, rng, wobble=0.0):
-    values = values + 1000
-    start = rng.integers(len(values))
-    stretch = values[start : start + rng.integers(200)]
-    stretch[:] = values[start] + wobble * rng.integers(-2, 3, stretch.shape)
-    return values
-
-
-TROUBLES = {
-    "plain": lambda values, rng: values,
-    "offset": lambda values, rng: values + 1e9,
-    "tiny": lambda values, rng: values * 1e-25,
-    "huge": lambda values, rng: values * 1e25,
-    "mixed scales": lambda values, rng: values * 10.0 ** rng.integers(-6, 7),
-    "unlike channels": lambda values, rng: values * 1e10 ** np.arange(-2, 3)[np.arange(values.shape[1]) % 5],
-    "spike": spiked,
-    "constant": with_plateaus,
-    "nearly constant": lambda values, rng: with_plateaus(values, rng, 10.0 ** rng.integers(-13, -3)),
-    "ties": lambda values, rng: np.round(values / 6),
-    "periodic": lambda values, rng: np.sin(np.indices(values.shape)[0] * np.pi / 8) + values * 1e-7,
-}
 
 
 def random_case(rng, match, trouble):

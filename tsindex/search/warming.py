@@ -20,3 +20,4 @@ def compile_kernels() -> None:
         part = engine.Part(partial(prepared, values, offsets, spec), start, start + 64, start)
         for k in (1, 10):
             engine.search([part], values[:32], spec, engine.Options(k))
+        engine.discords([part], 32 if match == "windows" else None, spec, engine.Options(1))

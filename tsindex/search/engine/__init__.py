@@ -2,11 +2,16 @@
 
 A caller cuts its series into segments, runs `summarise` and `prepare` on each, describes the rows to search as `Part`s
 and calls `search_many`. `interface.py` defines what goes in and comes out, and `planner.py` outlines the steps.
+`discovery.py` finds discords and motifs in the same parts.
 """
 
 from tsindex.normalisations import NORMALISATIONS as NORMALISATIONS
 from tsindex.normalisations import normalisation as normalisation
+from tsindex.search.engine.discovery import FoundPairs as FoundPairs
+from tsindex.search.engine.discovery import discords as discords
+from tsindex.search.engine.discovery import motifs as motifs
 from tsindex.search.engine.interface import LAYOUT_VERSION as LAYOUT_VERSION
+from tsindex.search.engine.interface import UNBOUNDED as UNBOUNDED
 from tsindex.search.engine.interface import Found as Found
 from tsindex.search.engine.interface import Options as Options
 from tsindex.search.engine.interface import Part as Part
@@ -15,10 +20,14 @@ from tsindex.search.engine.interface import Spec as Spec
 from tsindex.search.engine.interface import Stage as Stage
 from tsindex.search.engine.interface import Summary as Summary
 from tsindex.search.engine.interface import as_query as as_query
+from tsindex.search.engine.interface import as_series as as_series
 from tsindex.search.engine.interface import by_name as by_name
+from tsindex.search.engine.interface import column_names as column_names
 from tsindex.search.engine.layout import prepare as prepare
 from tsindex.search.engine.layout import summarise as summarise
 from tsindex.search.engine.moments import normalised as normalised
+from tsindex.search.engine.neighbours import CandidateSet as CandidateSet
+from tsindex.search.engine.neighbours import distance_matrix as distance_matrix
 from tsindex.search.engine.pairs import align as align
 from tsindex.search.engine.pairs import dtw as dtw
 from tsindex.search.engine.pairs import envelope as envelope

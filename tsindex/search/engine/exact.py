@@ -1,10 +1,11 @@
-"""The last stage of a search: distances in float64, rounded exactly as a naive scan rounds them."""
+"""Distances in float64, rounded exactly as a naive scan rounds them: the last stage of a search, and lists of pairs."""
 
 from typing import Any
 
 import numpy as np
 
-from tsindex.jit import inlined, inner, kernel
+from tsindex.arrays import Floats, Ints
+from tsindex.jit import allocating, inlined, inner, kernel
 from tsindex.search.engine.cascade import lengths_of
 from tsindex.search.engine.moments import normalise_tile
 from tsindex.search.engine.query import PreparedQuery, Query
@@ -29,7 +30,7 @@ _LOOSE_BOUNDS = 1.05
 
 
 @inner
-def gather_exact(query: Query, parts: Any, hits: Any, lengths: Any, rows: int, tile: Any) -> None:
+def _gather(query: Query, parts: Any, hits: Any, lengths: Any, rows: int, tile: Any) -> None:
     """Fill each lane of a float64 tile with the normalised values of a hit. Channels with no weight are left zero."""
     channels, (cells, lanes) = len(query.scale), (tile, 1) if tile.ndim == 1 else (tile[0], WIDTH)
     for cell in range((rows + STRIP - 1) * channels):
@@ -64,6 +65,16 @@ def _record_distance(hit: Any, total: float, threshold: float, p: float) -> bool
     return bool(is_whole and hit.upper <= threshold and hit.upper < np.inf)
 
 
+@allocating
+def _tile_buffers(longest: int, columns: int, channels: int, signals: Ints) -> tuple[DtwBuffers, Band]:
+    """The memory for the float64 DTW of 16 candidates of up to `longest` rows, and a band that is not yet filled."""
+    rows = longest + 2 * STRIP
+    remaining = new_tile(rows // STRIP, np.float64)
+    remaining[:] = 0
+    buffers = DtwBuffers(new_tile(rows * channels, np.float64), remaining, new_tile(columns, np.float64), signals)
+    return buffers, Band(np.empty((rows, 4), np.int64), new_tile(2 * rows, np.float32), columns, 1, 0)
+
+
 @kernel
 def verify_one(query: Query, prepared: PreparedQuery, parts: Any, top_k: TopK, hits: Any) -> tuple[int, int]:
     """Like `verify`, for a single hit. One lane is quicker than sixteen, and a very long series needs less memory."""
@@ -72,7 +83,7 @@ def verify_one(query: Query, prepared: PreparedQuery, parts: Any, top_k: TopK, h
     buffers = DtwBuffers(
         np.empty((rows + STRIP) * channels), np.zeros(rows // STRIP + 2), np.empty(length), top_k.signals
     )
-    gather_exact(query, parts, hits, float(rows), rows, buffers.tile)
+    _gather(query, parts, hits, float(rows), rows, buffers.tile)
     band, ends = band_of_pair(length, rows, query.metric), PathEnds(rows - 1.0, rows - 1.0, rows, rows)
     total = dtw_tile(buffers, prepared.values64, band, ends, cost, _float64_limit(hits[0], threshold, cost.p))
     return int(_record_distance(hits[0], total, threshold, cost.p)), 1
@@ -87,11 +98,8 @@ def verify(query: Query, prepared: PreparedQuery, parts: Any, top_k: TopK, hits:
     """
     length, channels = query.values.shape
     shortest, longest = prepared.extent
-    rows, cost = longest + 2 * STRIP, cost_of(query.metric)
-    tile, remaining = new_tile(rows * channels, np.float64), new_tile(rows // STRIP, np.float64)
-    remaining[:] = 0
-    buffers = DtwBuffers(tile, remaining, new_tile(length, np.float64), top_k.signals)
-    band = Band(np.empty((rows, 4), np.int64), new_tile(2 * rows, np.float32), length, 1, 0)
+    buffers, band = _tile_buffers(longest, length, channels, top_k.signals)
+    tile, cost = buffers.tile, cost_of(query.metric)
     fill_band(band, query.metric, longest, longest)
     some, scratch, sums = np.empty(WIDTH, HIT), new_tile(1, np.float32), new_tile(1, np.float64)
     taken = measured = count = offered = 0
@@ -111,7 +119,7 @@ def verify(query: Query, prepared: PreparedQuery, parts: Any, top_k: TopK, hits:
         if shortest < longest:
             fill_band(band, query.metric, least_rows, most_rows)
             fit_band_to_lanes(band, query.metric, as_cell(tile, lengths), least_rows, most_rows)
-        gather_exact(query, parts, some[:size], as_cell(tile, lengths), most_rows, tile)
+        _gather(query, parts, some[:size], as_cell(tile, lengths), most_rows, tile)
         ends = PathEnds(lengths - 1, lengths - 1, least_rows, most_rows)
         put(sums, 0, dtw_tile(buffers, prepared.values64, band, ends, cost, at(sums, 0)))
         for lane, hit in enumerate(some[:size]):
@@ -123,3 +131,43 @@ def verify(query: Query, prepared: PreparedQuery, parts: Any, top_k: TopK, hits:
         if is_loose and tighten_threshold(top_k, hits[offered:count], query.spacing):
             offered = count
     return count, measured
+
+
+@kernel
+def measure_pairs(
+    query: Query, parts: Any, candidates: Any, first: Ints, second: Ints, distance: Floats, signals: Ints
+) -> None:
+    """Measure `candidates[first[i]]` against `candidates[second[i]]`, with a pair in each lane.
+
+    `query` gives only the options. `distance` comes in with a limit for each pair, and is left with its distance, or
+    with infinity if that is past the limit. Consecutive pairs share a tile while their first members are equally long.
+    """
+    channels, cost, longest = len(query.scale), cost_of(query.metric), 0
+    for pair in range(len(first)):
+        longest = max(longest, candidates[first[pair]].length, candidates[second[pair]].length)
+    buffers, widest = _tile_buffers(longest, longest, channels, signals)
+    queries, scratch = new_tile(len(buffers.tile), np.float64), new_tile(1, np.float32)
+    firsts, seconds, sums = np.empty(WIDTH, HIT), np.empty(WIDTH, HIT), new_tile(1, np.float64)
+    done, fitted = 0, (0, 0, 0)
+    while done < len(first) and not atomic_load(signals, STOP):
+        size, length = 0, int(candidates[first[done]].length)
+        put(sums, 0, -1)
+        while size < min(WIDTH, len(first) - done) and candidates[first[done + size]].length == length:
+            firsts[size], seconds[size] = candidates[first[done + size]], candidates[second[done + size]]
+            seconds[size].upper = np.inf
+            sums[0, size] = _float64_limit(seconds[size], distance[done + size], cost.p)
+            size += 1
+        lengths, least_rows, most_rows = lengths_of(seconds[:size], scratch)
+        band = Band(widest.reach, widest.edges, length, 1, 0)
+        if least_rows < most_rows or fitted != (length, least_rows, most_rows):
+            fitted = length, int(least_rows), int(most_rows)
+            fill_band(band, query.metric, least_rows, most_rows)
+            fit_band_to_lanes(band, query.metric, as_cell(sums, lengths), least_rows, most_rows)
+        _gather(query, parts, firsts[:size], as_cell(sums, length), length, queries)
+        _gather(query, parts, seconds[:size], as_cell(sums, lengths), most_rows, buffers.tile)
+        ends = PathEnds(lengths - 1, lengths - 1, least_rows, most_rows)
+        put(sums, 0, dtw_tile(buffers, queries, band, ends, cost, at(sums, 0)))
+        for lane, own in enumerate(seconds[:size]):
+            is_within = _record_distance(own, sums[0, lane], distance[done + lane], cost.p)
+            distance[done + lane] = own.upper if is_within else np.inf
+        done += size

@@ -34,7 +34,16 @@ from tsindex.search.engine.interface import (
     thread_count,
 )
 from tsindex.search.engine.paa import UnitQueue, bound_series, bound_windows, make_queue
-from tsindex.search.engine.query import PreparedQuery, Query, checked_k, make_query, match_spacing, prepare_query
+from tsindex.search.engine.query import (
+    PreparedQuery,
+    Query,
+    checked_k,
+    make_query,
+    match_spacing,
+    prepare_query,
+    term_cells,
+    tile_cells,
+)
 from tsindex.search.engine.segment_table import SegmentTable, load_batches, make_table
 from tsindex.search.engine.simd import WIDTH
 from tsindex.search.engine.threads import BRIEF_CELLS, STOP, CancellationCheck, ThreadGroup, run_jobs
@@ -49,10 +58,9 @@ from tsindex.search.engine.topk import (
     trim_hits,
 )
 
-# Estimates of work, in DTW cells for each channel, which decide how many threads a step gets.
-_TERM_CELLS, _OTHER_TERM_CELLS = {2.0: 1, 1.0: 3}, 100  # One term, by its power.
-_PAA_CELLS, _CENTRED_PAA_CELLS = 2, 10  # The first stage, for each row of a window.
-_MOST_SERIES_PAA_CELLS = 256  # The first stage, for a whole series.
+# Estimates of the first stage's work, in DTW cells for each channel, which decide how many threads it gets.
+_PAA_CELLS, _CENTRED_PAA_CELLS = 2, 10  # For each row of a window.
+_MOST_SERIES_PAA_CELLS = 256  # For a whole series.
 
 _FEW_HITS = 4096
 """A query that holds more verified hits than this drops those that can no longer be matches."""
@@ -62,11 +70,6 @@ _WINDOWS_PER_MATCH = 8
 
 _COSTLY_CELLS = 1000
 """If a window has fewer DTW cells times channels, measuring every one is quicker than a large-k search."""
-
-
-def term_cells(query: Query) -> int:
-    """The work of one cell of a tile of 16 candidates, in the units of `BRIEF_CELLS`."""
-    return WIDTH * len(query.scale) * _TERM_CELLS.get(query.metric.p, _OTHER_TERM_CELLS)
 
 
 class QueryState:
@@ -85,16 +88,14 @@ class QueryState:
         query = self.query
         prepared, queue = prepare_query(query, table.parts, table.extent), make_queue(query, table)
         if len(queue.owners):
-            length, (shortest, longest) = len(query.values), table.extent
-            band = min(2 * query.metric.radius + 4 + max(length - shortest, longest - length), length)
-            tile_cells = term_cells(query) * longest * band
+            cells = tile_cells(query, table.extent)
             self._bound(table, prepared, queue)
-            hits = self._run_cascade(table, prepared, queue, tile_cells)
+            hits = self._run_cascade(table, prepared, queue, cells)
             has_all_hits = is_only_table and not self._hits
             if query.window and has_all_hits and len(hits) > WIDTH:
                 kept = np.empty(len(hits), HIT)
                 hits = kept[: drop_overlapped(hits, query.k, query.spacing, kept)]
-            self._threads.in_ranges(partial(self._verify, table, prepared, hits), len(hits), WIDTH, 2 * tile_cells)
+            self._threads.in_ranges(partial(self._verify, table, prepared, hits), len(hits), WIDTH, 2 * cells)
         if len(table.too_long):
             hits = table.too_long.copy()
             self._threads.in_ranges(partial(self._verify, table, prepared, hits), len(hits), 1, BRIEF_CELLS)
@@ -117,13 +118,13 @@ class QueryState:
         self._threads.in_ranges(job, len(queue.owners), 1, term_cells(query) * cells)
         self._timed_stages.append(Stage(STAGES[PAA], table.candidates, 0, perf_counter() - began))
 
-    def _run_cascade(self, table: SegmentTable, prepared: PreparedQuery, queue: UnitQueue, tile_cells: float) -> Any:
+    def _run_cascade(self, table: SegmentTable, prepared: PreparedQuery, queue: UnitQueue, cells: float) -> Any:
         """Return the hits that await float64. This thread begins alone, and calls in others if much work is left."""
         query, group = self.query, self._threads
         step = partial(run_cascade, query, prepared, table.parts, queue, self.top_k)
         wanted, shares = first_round(query.k), min(group.threads, len(queue.owners))
         unverified = []
-        is_brief = tile_cells * (BATCH if query.window else BATCH // WIDTH) < BRIEF_CELLS
+        is_brief = cells * (BATCH if query.window else BATCH // WIDTH) < BRIEF_CELLS
         if is_brief:
             patience = threads.NANOSECONDS_PER_THREAD if shares > 1 else math.inf
             hits = room_for_hits(query)

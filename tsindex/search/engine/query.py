@@ -25,7 +25,7 @@ from tsindex.search.engine.interface import Floats32, Metric, Options, Spec, as_
 from tsindex.search.engine.layout import FRAME, stored_radius
 from tsindex.search.engine.moments import CLIP, WINDOW_ERROR, normalise_tile
 from tsindex.search.engine.recurrence import ROUGH_POWER_ERROR, STRIP, Band, Cost, fill_band, fill_envelope, root
-from tsindex.search.engine.simd import ROUNDING, array_at, at, greater, lesser, new_tile, put
+from tsindex.search.engine.simd import ROUNDING, WIDTH, array_at, at, greater, lesser, new_tile, put
 
 _GAP_ERROR = 16 * ROUNDING
 """The relative error of a gap in float32, unless windows are z-scored."""
@@ -167,6 +167,18 @@ def make_query(values: Floats, spec: Spec, options: Options, channels: int) -> Q
     )
 
 
+def term_cells(query: Query) -> int:
+    """Roughly the work of one cell of a tile, counted in plain DTW cells of one channel. Other powers cost more."""
+    return WIDTH * len(query.scale) * {2.0: 1, 1.0: 3}.get(query.metric.p, 100)
+
+
+def tile_cells(query: Query, extent: tuple[int, int]) -> int:
+    """The most work that the DTW of a tile can take, if its candidates have this least and greatest length."""
+    length, (shortest, longest) = len(query.values), extent
+    band = min(2 * query.metric.radius + 4 + max(length - shortest, longest - length), length)
+    return term_cells(query) * longest * band
+
+
 @inner
 def float32_limit(margin: Any, distance: float) -> float:
     """The float32 sum above which a candidate's distance is certainly above `distance`."""
@@ -221,7 +233,7 @@ def _fit_part(query: Query, part: Any, extents: Any, bias: float, steps: int, sc
         size = (abs(centre - own.middle) + own.reach) / spread
         scaling[2 * channel] = gain
         scaling[2 * channel + 1] = 0.0 if is_sliding else (centre - own.middle) * own.factor + bias
-        is_usable &= size < CLIP / 1000 and (1e-36 < gain < 2 or query.metric.weights[channel] == 0)
+        is_usable &= (size < CLIP / 1000 and 1e-36 < gain < 2) or query.metric.weights[channel] == 0
         # The last term covers float64's own rounding of values with a large offset.
         worst = max(worst, gain * (margin.error * (size + is_sliding) + 2.0**-48 * abs(centre) / spread))
         if gain:
