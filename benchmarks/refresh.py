@@ -7,8 +7,6 @@ import numpy as np
 import psycopg
 
 from benchmarks.support import print_table, scratch_database, timed
-from tsindex import cache
-from tsindex.forecasting import states
 
 # One checkpoint is written in this many steps, so a mean over them bears its share.
 STEPS = 32
@@ -33,20 +31,18 @@ class Feed:
         self.sql.execute(f"VACUUM ANALYZE {table}")
         edges = [(f"s{site}", f"s{site + 1}") for site in range(1, series) if roads and site % 20]
         self.model = db.create_model(table, table=table, series="site", time="time", target="flow", edges=edges)
-        self._id = self.sql.execute("SELECT id::text FROM tsindex._models WHERE name = %s", [table]).fetchone()[0]
+        self._cache = db.cache
         self._stop = history
 
     def insert(self, first, stop):
         self.sql.execute(_READINGS.format(table=self.table, first=first, stop=stop, series=self.series))
 
-    def refresh(self, *, remembered=True, cached=True):
+    def refresh(self, *, remembered=True):
         """The seconds that the refresh for one more step takes."""
         self._stop += 1
         self.insert(self._stop - 1, self._stop)
-        if not cached:
-            cache.forget(self._id)
         if not remembered:
-            states._remembered.clear()
+            self._cache.clear()
         return timed(self.model.refresh)
 
     def check(self):
@@ -80,11 +76,10 @@ def beside_copy(series=10_000):
                 if step % 4 == 0:
                     rows.append(copy_seconds(feed.sql, _ROWS, "model, series, horizon"))
                     stored.append(copy_seconds(feed.sql, _STORED, "issue, series"))
-            cold = [feed.refresh(remembered=False, cached=False) for _ in range(STEPS)]
             cron = [feed.refresh(remembered=False) for _ in range(STEPS)]
             feed.check()
         rows, stored = statistics.median(rows), statistics.median(stored)
-        for worker, times in (("running", warm), ("new each time", cron), ("new, with an empty cache", cold)):
+        for worker, times in (("running", warm), ("new each time", cron)):
             seconds = statistics.mean(times)
             yield graph, worker, seconds * 1e3, rows * 1e3, seconds / rows, stored * 1e3, seconds / stored
 
@@ -113,6 +108,27 @@ def more_series():
         yield series, seconds * 1e6 / series, peak / 1e3 / series
 
 
+def late_row(series=1_000):
+    with scratch_database() as db:
+        feed = Feed(db, "readings", series, 600, roads=True)
+
+        def wal_bytes(work):
+            (before,) = feed.sql.execute("SELECT pg_current_wal_insert_lsn()").fetchone()
+            work()
+            return float(feed.sql.execute("SELECT pg_current_wal_insert_lsn() - %s", [before]).fetchone()[0])
+
+        late = "site = 's7' AND time = timestamptz '2024-03-04 00:00Z' + 530 * interval '5 min'"
+        feed.sql.execute(f"CREATE TABLE late AS SELECT * FROM readings WHERE {late}; DELETE FROM readings WHERE {late}")
+        feed.model.rebuild()
+        feed.refresh()
+        feed.insert(601, 602)
+        punctual = wal_bytes(feed.model.refresh)
+        feed.sql.execute("INSERT INTO readings TABLE late")
+        delayed = wal_bytes(feed.model.refresh)
+        feed.check()
+    yield series, punctual / 1e3, delayed / 1e3, delayed / punctual
+
+
 if __name__ == "__main__":
     print_table(
         f"A refresh of 10,000 series for one new step (mean over {STEPS} steps), beside a COPY of its forecasts",
@@ -128,4 +144,9 @@ if __name__ == "__main__":
         "A refresh for one new step, as series grow",
         ["Series", "Microseconds a series", "Peak kB a series, for a new worker"],
         more_series(),
+    )
+    print_table(
+        "The WAL of a refresh for one new step, and for one row that is six hours late",
+        ["Series", "New step, kB", "Late row, kB", "Ratio"],
+        late_row(),
     )

@@ -1,16 +1,16 @@
--- Forecast models: their definitions, and what a refresh keeps between runs.
+-- The definitions of forecast models, and what a refresh keeps of them between runs.
 --
 -- A step is the number of a bucket of time. The state after any step in the replay window is the latest checkpoint
--- before it, advanced through the journal.
+-- before it, fed with the journal from there.
 
 CREATE TABLE IF NOT EXISTS tsindex._models (
     name text PRIMARY KEY,
     id uuid NOT NULL UNIQUE DEFAULT gen_random_uuid(),
-    watch integer NOT NULL REFERENCES tsindex._watches ON DELETE CASCADE,
+    watch integer NOT NULL,
     target text[] NOT NULL,
     predictors text[] NOT NULL,
     step text,
-    aggregate text NOT NULL,
+    aggregate text,
     timezone text NOT NULL,
     horizon integer NOT NULL,
     level float8 NOT NULL,
@@ -25,9 +25,10 @@ CREATE TABLE IF NOT EXISTS tsindex._models (
     error text
 );
 COMMENT ON TABLE tsindex._models IS 'The definition of each model. A refresh holds the lock on its row.';
+COMMENT ON COLUMN tsindex._models.aggregate IS 'NULL stands for a mean that the user did not ask for.';
 
 CREATE TABLE IF NOT EXISTS tsindex._fits (
-    model uuid PRIMARY KEY REFERENCES tsindex._models (id) ON DELETE CASCADE,
+    model uuid PRIMARY KEY,
     version uuid NOT NULL,
     layout text NOT NULL,
     step_ticks float8 NOT NULL,
@@ -43,13 +44,18 @@ CREATE TABLE IF NOT EXISTS tsindex._fits (
     due_at timestamptz,
     readings bigint NOT NULL,
     waiting boolean NOT NULL,
-    issue bigint
+    issue bigint,
+    purged_until jsonb NOT NULL DEFAULT '{}',
+    stale_after bigint,
+    timetable jsonb,
+    has_strays boolean NOT NULL DEFAULT false,
+    awaited text[] NOT NULL DEFAULT '{}'
 );
 COMMENT ON TABLE tsindex._fits IS
-    'How far each model has come. Its origin is the last step that it has seen, and its version changes with its state.';
+    'How far each model has been fitted. The class FitRecord in the Python package describes each column.';
 
 CREATE TABLE IF NOT EXISTS tsindex._checkpoints (
-    model uuid REFERENCES tsindex._models (id) ON DELETE CASCADE,
+    model uuid,
     stop bigint,
     name text,
     place bigint,
@@ -58,10 +64,11 @@ CREATE TABLE IF NOT EXISTS tsindex._checkpoints (
 );
 ALTER TABLE tsindex._checkpoints ALTER bytes SET STORAGE EXTERNAL;
 COMMENT ON TABLE tsindex._checkpoints IS
-    'The state after the steps before stop. Each row is the bytes of a named array from a place on: little-endian numbers, series by series.';
+    'A model''s state after the steps before stop. Each row holds the bytes of one named array from the offset place '
+    'on. The numbers are little-endian, and run series by series.';
 
 CREATE TABLE IF NOT EXISTS tsindex._journal (
-    model uuid REFERENCES tsindex._models (id) ON DELETE CASCADE,
+    model uuid,
     stop bigint,
     first bigint NOT NULL,
     series integer NOT NULL,
@@ -73,18 +80,26 @@ COMMENT ON TABLE tsindex._journal IS
     'The buckets that a model has seen since its oldest checkpoint, as little-endian float8 [step, series, channel].';
 
 CREATE OR REPLACE VIEW tsindex._model_catalog AS SELECT name, watch FROM tsindex._models;
-COMMENT ON VIEW tsindex._model_catalog IS 'What anyone may know of a model.';
+COMMENT ON VIEW tsindex._model_catalog IS 'What any role may know of a model.';
 
 CREATE OR REPLACE VIEW tsindex._readable_models WITH (security_barrier) AS
 SELECT * FROM tsindex._models m WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = m.watch);
 COMMENT ON VIEW tsindex._readable_models IS 'The models whose contents the current role may see.';
 
+-- A model whose table was truncated has no origin. It keeps a checkpoint in case the rows return, and until they do
+-- only a role that can refresh it may see that.
 CREATE OR REPLACE VIEW tsindex._readable_fits WITH (security_barrier) AS
-SELECT * FROM tsindex._fits f WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = f.model);
+SELECT * FROM tsindex._fits f
+WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = f.model)
+  AND (origin IS NOT NULL OR has_table_privilege('tsindex._fits'::regclass, 'DELETE'));
 COMMENT ON VIEW tsindex._readable_fits IS 'The fits that the current role may see.';
 
 CREATE OR REPLACE VIEW tsindex._readable_checkpoints WITH (security_barrier) AS
-SELECT * FROM tsindex._checkpoints c WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = c.model);
+SELECT * FROM tsindex._checkpoints c
+WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = c.model)
+  AND (has_table_privilege('tsindex._fits'::regclass, 'DELETE')
+       OR EXISTS (SELECT FROM tsindex._fits f
+                  WHERE f.model = c.model AND f.origin IS NOT NULL AND c.stop <= coalesce(f.stale_after, c.stop)));
 COMMENT ON VIEW tsindex._readable_checkpoints IS 'The checkpoints that the current role may see.';
 
 CREATE OR REPLACE VIEW tsindex._readable_journal WITH (security_barrier) AS
@@ -94,16 +109,19 @@ COMMENT ON VIEW tsindex._readable_journal IS 'The journals that the current role
 -- A graph names series, which are data, so a definition is not public.
 CREATE OR REPLACE VIEW tsindex.models WITH (security_barrier) AS
 SELECT name, relation AS table_name, series, time_column, target, step, edges, groups, predictors, totals,
-       timezone, horizon, aggregate, lateness, replay, keep, level, options
+       timezone, horizon, coalesce(aggregate, 'mean') AS aggregate, lateness, replay, keep, level, options
 FROM tsindex._models m JOIN tsindex._watches w ON w.id = m.watch
 WHERE EXISTS (SELECT FROM tsindex._readable_watches r WHERE r.id = w.id)
    OR has_table_privilege('tsindex._models'::regclass, 'DELETE');
-COMMENT ON VIEW tsindex.models IS 'The definition of each model, for those who may read its table or who manage tsindex.';
+COMMENT ON VIEW tsindex.models IS
+    'The definition of each model, for the roles that may read its table or that manage tsindex.';
 
 CREATE OR REPLACE FUNCTION tsindex._step(step text, time_kind text) RETURNS float8[]
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    months integer; ticks float8;
+    unit constant numeric := CASE time_kind WHEN 'date' THEN 86400e6 WHEN 'integer' THEN 1 END;
+    months integer;
+    ticks float8;
 BEGIN
     IF time_kind IN ('date', 'timestamp', 'timestamptz') THEN
         BEGIN
@@ -112,28 +130,32 @@ BEGIN
                 RETURN ARRAY[months * 2629746e6, months];
             END IF;
         EXCEPTION WHEN data_exception THEN
+            -- tsindex._ticks explains what is wrong with it.
         END;
     END IF;
     ticks := tsindex._ticks('step', step, time_kind);
-    IF ticks > 1e15 OR ticks::numeric % (CASE time_kind WHEN 'date' THEN 86400e6 WHEN 'integer' THEN 1 END) <> 0 THEN
+    IF ticks > 1e15 OR ticks::numeric % unit <> 0 THEN
         PERFORM tsindex._fail('22023', format('step "%s" does not suit a time column of %s values', step, time_kind),
                               'use a whole number of its units');
     END IF;
     RETURN ARRAY[ticks, 0];
 END $$;
-COMMENT ON FUNCTION tsindex._step IS 'The nominal length of a step in ticks, and its number of calendar months or 0.';
+COMMENT ON FUNCTION tsindex._step IS
+    'Returns the nominal length of a step in ticks, and its number of calendar months or 0.';
 
 CREATE OR REPLACE FUNCTION tsindex._lateness(lateness text, time_kind text) RETURNS float8
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF lateness IS NULL OR lateness ~ '^[0.:]+\s*[[:alpha:]]*$' THEN
+    IF lateness IS NULL OR lateness ~ '^[0.:]+[[:space:]]*[[:alpha:]]*$' THEN
         RETURN 0;
     ELSIF time_kind NOT IN ('date', 'timestamp', 'timestamptz') THEN
-        PERFORM tsindex._fail('22023', format('lateness "%s" needs a clock, but the time column holds numbers', lateness), 'leave it out');
+        PERFORM tsindex._fail('22023', format('lateness "%s" needs a clock, but the time column holds numbers',
+                                              lateness), 'leave it out');
     END IF;
     RETURN least(tsindex._ticks('lateness', lateness, time_kind), 1e16);
 END $$;
-COMMENT ON FUNCTION tsindex._lateness IS 'A lateness allowance in ticks.';
+COMMENT ON FUNCTION tsindex._lateness IS
+    'Converts an allowance for lateness to ticks. Unlike other lengths, it may be 0.';
 
 CREATE OR REPLACE FUNCTION tsindex._readable_model(model_name text) RETURNS tsindex._readable_models
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -145,29 +167,39 @@ BEGIN
         RETURN model;
     ELSIF NOT EXISTS (SELECT FROM tsindex._model_catalog WHERE name = model_name) THEN
         PERFORM tsindex._fail('42704', format('model "%s" does not exist', model_name),
-            (SELECT coalesce('the models are: ' || string_agg(name, ', ' ORDER BY name), 'create one first') FROM tsindex._model_catalog));
-    ELSIF EXISTS (SELECT FROM tsindex.models m WHERE name = model_name AND NOT EXISTS (SELECT FROM pg_class WHERE oid = m.table_name)) THEN
+                              coalesce('the models are: ' || string_agg(name, ', ' ORDER BY name), 'create one first'))
+        FROM tsindex._model_catalog;
+    ELSIF EXISTS (SELECT FROM tsindex.models m
+                  WHERE name = model_name AND NOT EXISTS (SELECT FROM pg_class WHERE oid = m.table_name)) THEN
         PERFORM tsindex._fail('42P01', 'the table has been dropped', 'drop what was declared over it');
     END IF;
     PERFORM tsindex._fail('42501', format('permission denied for model "%s"', model_name),
                           'it needs SELECT on its columns of the table, with no row security in force');
 END $$;
-COMMENT ON FUNCTION tsindex._readable_model IS 'A model, or the reason why the current role cannot have it.';
+COMMENT ON FUNCTION tsindex._readable_model IS
+    'Returns a model, or raises the reason why the current role cannot have it.';
 
 CREATE OR REPLACE FUNCTION tsindex._try_model(model_name text) RETURNS json
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET extra_float_digits = 1 AS $$
 DECLARE
-    entry tsindex._readable_models; watched tsindex._watches; source jsonb; kind text; hint text;
+    entry tsindex._readable_models;
+    watched tsindex._watches;
+    source jsonb;
+    time_kind text;
+    hint text;
 BEGIN
     entry := tsindex._readable_model(model_name);
     SELECT * INTO watched FROM tsindex._readable_watches w WHERE w.id = entry.watch;
     source := tsindex._describe(watched.relation, watched.series, watched.time_column, watched.columns);
-    kind := source ->> 'time_kind';
+    time_kind := source ->> 'time_kind';
     RETURN json_build_object(
-        'model', entry, 'watch', watched, 'source', source,
+        'model', entry,
+        'watch', watched,
+        'source', source,
         'fit', (SELECT f FROM tsindex._readable_fits f WHERE f.model = entry.id),
-        'step', tsindex._step(entry.step, kind), 'lateness', tsindex._lateness(entry.lateness, kind),
-        'replay', tsindex._ticks('replay', entry.replay, kind),
+        'step', tsindex._step(entry.step, time_kind),
+        'lateness', tsindex._lateness(entry.lateness, time_kind),
+        'replay', tsindex._ticks('replay', entry.replay, time_kind),
         'now', (extract(epoch FROM statement_timestamp()) * 1000000)::int8,
         'events', (SELECT json_agg(json_build_array(e.series, e.start, e.stop, shift, factor, sd) ORDER BY e.id)
                    FROM tsindex._readable_events e WHERE e.model = entry.id));
@@ -176,4 +208,5 @@ EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
     RETURN json_build_object('error', ARRAY[SQLSTATE, SQLERRM, nullif(hint, '')]);
 END $$;
 COMMENT ON FUNCTION tsindex._try_model IS
-    'All that a forecast or a refresh must know of a model. An error comes as a value, so that the caller''s transaction goes on.';
+    'Returns all that a forecast or a refresh must know of a model. An error is returned as a value, so that the '
+    'caller''s transaction can go on.';

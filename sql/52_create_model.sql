@@ -1,99 +1,152 @@
--- Declaring and dropping models. A new model is one in which everything has changed, so this needs no Python.
+-- Declaring and dropping models. The next refresh fits a new model, so declaring one needs no Python.
+
+CREATE OR REPLACE FUNCTION tsindex._option_rules() RETURNS TABLE (name text, requirement text, condition text)
+LANGUAGE sql IMMUTABLE AS $$
+    VALUES ('seasonal', 'true or false', '@.type() == "boolean"'),
+           ('monitor', 'true or false', '@.type() == "boolean"'),
+           ('component', 'recursive or matrix', '@ == "recursive" || @ == "matrix"'),
+           ('holidays', 'a list of dates such as 2024-12-25',
+            '@.type() == "array" && !exists(@[*] ? (!(@ like_regex "^[0-9]{4}-[0-9]{2}-[0-9]{2}$")
+                                                    || (@.datetime("YYYY-MM-DD") == @.datetime()) is unknown))'),
+           ('period', 'a whole number from 2 to 10000', '@ == null || @ >= 2 && @ <= 10000 && @ == @.floor()'),
+           ('hops', 'a whole number from 0 to 32', '@ >= 0 && @ <= 32 && @ == @.floor()'),
+           ('predictor_spline', '0 or a whole number from 4 to 24', '@ == 0 || @ >= 4 && @ <= 24 && @ == @.floor()'),
+           ('share_spline', '0 or a whole number from 4 to 24', '@ == 0 || @ >= 4 && @ <= 24 && @ == @.floor()'),
+           ('discount', 'a number above 0.5 and at most 1', '@ > 0.5 && @ <= 1'),
+           ('variance_discount', 'a number above 0.75 and at most 1', '@ > 0.75 && @ <= 1'),
+           ('tail_dof', 'a number above 2', '@ > 2 && @ < 1e300'),
+           ('alert_threshold', 'a number above 0', '@ > 0 && @ < 1e300')
+$$;
+COMMENT ON FUNCTION tsindex._option_rules IS
+    'Lists what each option of a model must be, in words and as a JSON path. The Python package has the defaults.';
 
 CREATE OR REPLACE FUNCTION tsindex._check_options(options jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    -- What each setting must be, and the same as a JSON path. The defaults are in tsindex.forecasting.adaptive.Settings.
-    rules constant jsonb := '{
-        "seasonal": ["true or false", "@.type() == \"boolean\""],
-        "monitor": ["true or false", "@.type() == \"boolean\""],
-        "component": ["recursive or matrix", "@ == \"recursive\" || @ == \"matrix\""],
-        "holidays": ["a list of dates such as 2024-12-25",
-                     "@.type() == \"array\" && !exists(@[*] ? (!(@ like_regex \"^[0-9]{4}-[0-9]{2}-[0-9]{2}$\") || (@.datetime(\"YYYY-MM-DD\") == @.datetime()) is unknown))"],
-        "period": ["a whole number from 2 to 10000", "@ == null || @ >= 2 && @ <= 10000 && @ == @.floor()"],
-        "hops": ["a whole number from 0 to 32", "@ >= 0 && @ <= 32 && @ == @.floor()"],
-        "predictor_spline": ["0 or a whole number from 4 to 24", "@ == 0 || @ >= 4 && @ <= 24 && @ == @.floor()"],
-        "share_spline": ["0 or a whole number from 4 to 24", "@ == 0 || @ >= 4 && @ <= 24 && @ == @.floor()"],
-        "discount": ["a number above 0.5 and at most 1", "@ > 0.5 && @ <= 1"],
-        "variance_discount": ["a number above 0.75 and at most 1", "@ > 0.75 && @ <= 1"],
-        "tail_dof": ["a number above 2", "@ > 2 && @ < 1e300"],
-        "alert_threshold": ["a number above 0", "@ > 0 && @ < 1e300"]}';
-    known constant text := 'the settings are ' || (SELECT string_agg(name, ', ' ORDER BY name) FROM jsonb_object_keys(rules) name);
+    hint constant text := 'the settings are ' || (SELECT string_agg(name, ', ' ORDER BY name)
+                                                  FROM tsindex._option_rules());
 BEGIN
-    PERFORM tsindex._fail('22023', format('options must be a JSON object, got %s', options), known) WHERE jsonb_typeof(options) <> 'object';
-    PERFORM tsindex._fail('22023', format('unknown model setting %L', name), known) FROM jsonb_object_keys(options) name WHERE NOT rules ? name;
-    PERFORM tsindex._fail('22023', format('%s must be %s, got %s', key, rules -> key ->> 0, value), 'leave it out for the default')
-    FROM jsonb_each(options) WHERE NOT jsonb_path_exists(value, format('strict $ ? (%s)', rules -> key ->> 1)::jsonpath);
+    IF jsonb_typeof(options) <> 'object' THEN
+        PERFORM tsindex._fail('22023', format('options must be a JSON object, got %s', options), hint);
+    END IF;
+    PERFORM tsindex._fail('22023', format('unknown model setting %L', key), hint)
+    FROM jsonb_object_keys(options) key WHERE key NOT IN (SELECT name FROM tsindex._option_rules());
+    PERFORM tsindex._fail('22023', format('%s must be %s, got %s', key, requirement, value),
+                          'leave it out for the default')
+    FROM jsonb_each(options) JOIN tsindex._option_rules() ON name = key
+    WHERE NOT jsonb_path_exists(value, format('strict $ ? (%s)', condition)::jsonpath);
 END $$;
-COMMENT ON FUNCTION tsindex._check_options IS 'Refuses an unknown or impossible setting of a model.';
+COMMENT ON FUNCTION tsindex._check_options IS 'Refuses an option of a model that is unknown or impossible.';
 
-CREATE OR REPLACE FUNCTION tsindex._declare_model(model tsindex._models, relation regclass, series text[], time_column text) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._checked_model(
+    model tsindex._models, relation regclass, series text[], time_column text) RETURNS tsindex._models
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     used constant text[] := series || time_column || model.target || model.predictors;
     learns constant boolean := model.edges = '"learn"';
-    zone constant text := CASE model.timezone WHEN 'UTC' THEN 'UTC'
-                          ELSE (SELECT min(name) FROM pg_timezone_names WHERE lower(name) = lower(model.timezone)) END;
-    kind text;
+    zone text := 'UTC';
+    time_kind text;
 BEGIN
-    IF octet_length(model.name) BETWEEN 1 AND 55 IS NOT TRUE THEN
-        PERFORM tsindex._fail('22023', format('a model name has 1 to 55 bytes, got "%s"', model.name), 'choose another name');
-    ELSIF EXISTS (SELECT FROM tsindex._model_catalog WHERE name = model.name) THEN
-        PERFORM tsindex._fail('42710', format('model "%s" already exists', model.name), 'drop it, or choose another name');
-    ELSIF time_column IS NULL OR cardinality(model.target) = 0 THEN
-        PERFORM tsindex._fail('22023', 'a model needs a time column and a target', 'name the column of times and the one to forecast');
+    -- Listing the zones is slow, and a server may have none.
+    IF upper(model.timezone) IS DISTINCT FROM zone THEN
+        SELECT min(name) INTO zone FROM pg_timezone_names WHERE lower(name) = lower(model.timezone);
+    END IF;
+    IF time_column IS NULL OR cardinality(model.target) = 0 THEN
+        PERFORM tsindex._fail('22023', 'a model needs a time column and a target',
+                              'name the column of times and the one to forecast');
     ELSIF cardinality(model.target) > 1 AND series <> '{}' THEN
         PERFORM tsindex._fail('22023', format('a table with a series column has one target, got %s', model.target),
                               'give the others as predictors, or leave out series if each column is a series');
-    ELSIF (SELECT count(DISTINCT c) FROM unnest(used) c) < cardinality(used) THEN
-        PERFORM tsindex._fail('22023', format('a column is named twice in %s', used), 'use each as series, time, target or predictor, once');
+    ELSIF (SELECT count(DISTINCT name) FROM unnest(used) name) < cardinality(used) THEN
+        PERFORM tsindex._fail('22023', format('a column is named twice in %s', used),
+                              'use each as series, time, target or predictor, once');
     ELSIF (model.horizon >= 1) IS NOT TRUE THEN
-        PERFORM tsindex._fail('22023', format('horizon must be a whole number of at least 1, got %s', model.horizon), 'it counts steps');
+        PERFORM tsindex._fail('22023', format('horizon must be a whole number of at least 1, got %s', model.horizon),
+                              'it counts steps');
     ELSIF (model.level > 0 AND model.level < 1) IS NOT TRUE THEN
-        PERFORM tsindex._fail('22023', format('level must be between 0 and 1, got %s', model.level), 'write 95% as 0.95');
+        PERFORM tsindex._fail('22023', format('level must be between 0 and 1, got %s', model.level),
+                              'write 95% as 0.95');
     ELSIF zone IS NULL THEN
-        PERFORM tsindex._fail('22023', format('unknown timezone "%s"', model.timezone), 'use a name such as Europe/London');
+        PERFORM tsindex._fail('22023', format('unknown timezone "%s"', model.timezone),
+                              'use a name such as Europe/London');
     ELSIF learns AND model.groups <> '[]' THEN
         PERFORM tsindex._fail('22023', 'groups cannot be given when the edges are learned', 'they are learned too');
     END IF;
-    PERFORM tsindex._check_limit('horizon', model.horizon, 10000), tsindex._check_limit('predictors', cardinality(model.predictors), 16),
-            tsindex._check_choice('aggregate', model.aggregate, '{mean, sum}'), tsindex._check_options(model.options);
-    kind := tsindex._describe(relation, series, time_column, model.target || model.predictors) ->> 'time_kind';
-    PERFORM tsindex._step(model.step, kind), tsindex._lateness(model.lateness, kind),
-            tsindex._ticks('replay', model.replay, kind), tsindex._ticks('keep', model.keep, 'timestamp');
-    SELECT CASE WHEN learns THEN model.edges ELSE g.edges END, g.groups, g.totals INTO model.edges, model.groups, model.totals
-    FROM tsindex._checked_graph(relation, series, model.target, CASE WHEN learns THEN '[]' ELSE model.edges END, model.groups, model.totals) g;
-    model.id := gen_random_uuid();
     model.timezone := zone;
+    PERFORM tsindex._check_limit('horizon', model.horizon, 10000),
+            tsindex._check_limit('predictors', cardinality(model.predictors), 16),
+            tsindex._check_choice('aggregate', coalesce(model.aggregate, 'mean'), '{mean, sum}'),
+            tsindex._check_options(model.options);
+
+    time_kind := tsindex._describe(relation, series, time_column, model.target || model.predictors) ->> 'time_kind';
+    PERFORM tsindex._step(model.step, time_kind), tsindex._lateness(model.lateness, time_kind),
+            tsindex._ticks('replay', model.replay, time_kind), tsindex._ticks('keep', model.keep, 'timestamp');
+
+    SELECT CASE WHEN learns THEN model.edges ELSE graph.edges END, graph.groups, graph.totals
+    INTO model.edges, model.groups, model.totals
+    FROM tsindex._checked_graph(relation, series, model.target, CASE WHEN learns THEN '[]' ELSE model.edges END,
+                                model.groups, model.totals) graph;
+    RETURN model;
+END $$;
+COMMENT ON FUNCTION tsindex._checked_model IS 'Checks the settings of a model, and returns them as they are stored.';
+
+CREATE OR REPLACE FUNCTION tsindex._declare_model(
+    model tsindex._models, relation regclass, series text[], time_column text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF octet_length(model.name) BETWEEN 1 AND 55 IS NOT TRUE THEN
+        PERFORM tsindex._fail('22023', format('a model name has 1 to 55 bytes, got "%s"', model.name),
+                              'choose another name');
+    ELSIF EXISTS (SELECT FROM tsindex._model_catalog WHERE name = model.name) THEN
+        PERFORM tsindex._fail('42710', format('model "%s" already exists', model.name),
+                              'drop it, or choose another name');
+    END IF;
+    model := tsindex._checked_model(model, relation, series, time_column);
+    model.id := gen_random_uuid();
     model.watch := tsindex._watch(relation, series, time_column, model.target || model.predictors);
     INSERT INTO tsindex._models SELECT model.*;
 END $$;
-COMMENT ON FUNCTION tsindex._declare_model IS 'Checks the settings of a model and records it.';
+COMMENT ON FUNCTION tsindex._declare_model IS 'Checks a new model, records it, and begins to follow its table.';
 
+-- This function has no SET clause, so that it finds the table on the caller's search path.
 CREATE OR REPLACE FUNCTION tsindex.create_model(
-    name text, table_name text, series text DEFAULT NULL, time_column text DEFAULT NULL, target text DEFAULT NULL, step text DEFAULT NULL,
-    edges jsonb DEFAULT '[]', groups jsonb DEFAULT '[]', predictors text[] DEFAULT '{}', totals jsonb DEFAULT '{}',
-    timezone text DEFAULT 'UTC', horizon integer DEFAULT 12, aggregate text DEFAULT 'mean', lateness text DEFAULT NULL,
-    replay text DEFAULT NULL, keep text DEFAULT '7 days', level float8 DEFAULT 0.95, options jsonb DEFAULT '{}') RETURNS void
+    name text, table_name text, series text DEFAULT NULL, time_column text DEFAULT NULL, target text DEFAULT NULL,
+    step text DEFAULT NULL, edges jsonb DEFAULT '[]', groups jsonb DEFAULT '[]', predictors text[] DEFAULT '{}',
+    totals jsonb DEFAULT '{}', timezone text DEFAULT 'UTC', horizon integer DEFAULT 12, aggregate text DEFAULT NULL,
+    lateness text DEFAULT NULL, replay text DEFAULT NULL, keep text DEFAULT '7 days', level float8 DEFAULT 0.95,
+    options jsonb DEFAULT '{}') RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     relation constant regclass := tsindex._table(table_name);
+    model tsindex._models;
 BEGIN
-    PERFORM tsindex._declare_model(
-        (name, NULL, NULL, tsindex._names(relation, target), coalesce(predictors, '{}'), step, aggregate, timezone, horizon, level,
-         lateness, replay, coalesce(keep, '7 days'), coalesce(edges, '[]'), coalesce(groups, '[]'), coalesce(totals, '{}'),
-         coalesce(options, '{}'), NULL, NULL)::tsindex._models,
-        relation, tsindex._names(relation, series), time_column);
+    model.name := name;
+    model.target := tsindex._names(relation, target);
+    model.predictors := coalesce(predictors, '{}');
+    model.step := step;
+    model.aggregate := aggregate;
+    model.timezone := timezone;
+    model.horizon := horizon;
+    model.level := level;
+    model.lateness := lateness;
+    model.replay := replay;
+    model.keep := coalesce(keep, '7 days');
+    model.edges := coalesce(edges, '[]');
+    model.groups := coalesce(groups, '[]');
+    model.totals := coalesce(totals, '{}');
+    model.options := coalesce(options, '{}');
+    PERFORM tsindex._declare_model(model, relation, tsindex._names(relation, series), time_column);
 END $$;
 COMMENT ON FUNCTION tsindex.create_model IS
-    'Declares a forecast model over a table. The next refresh fits it. Several series or target columns are written ''{a,b}''.';
+    'Declares a forecast model over a table. The next refresh fits it. Several series or target columns are written '
+    'as ''{a,b}''.';
 
 CREATE OR REPLACE FUNCTION tsindex.drop_model(name text, if_exists boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     watch_id integer;
 BEGIN
-    -- Waits for a refresh, and deletes the model's rows, before it locks the table, so that writers do not wait too.
+    -- This waits for a refresh and deletes the model's rows before the table is locked, so writers do not wait too.
     DELETE FROM tsindex._models m WHERE m.name = drop_model.name RETURNING watch INTO watch_id;
     IF watch_id IS NOT NULL THEN
         PERFORM tsindex._unwatch(watch_id);
@@ -101,4 +154,5 @@ BEGIN
         PERFORM tsindex._readable_model(name);
     END IF;
 END $$;
-COMMENT ON FUNCTION tsindex.drop_model IS 'Drops a model with its forecasts, alerts and events. The table under it keeps its rows.';
+COMMENT ON FUNCTION tsindex.drop_model IS
+    'Drops a model with its forecasts, alerts and events. The table under it keeps its rows.';

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tsindex.cache import process_cache
+
 COLUMNS = {"table": "readings", "series": "site", "time": "time", "target": "flow"}
 EDGES = [("a", "c"), ("b", "c"), ("c", "d")]
 START = np.datetime64("2024-03-04T00:00")
@@ -37,11 +39,10 @@ def create(sql, hours=240, spare=0):
     return values
 
 
-def forget():
-    """As in a new process."""
-    from tsindex.forecasting import states
-
-    states._remembered.clear()
+def clear_cache(db):
+    """Make `db`, and every handle on a borrowed connection, start as in a new process."""
+    db.cache.clear()
+    process_cache().clear()
 
 
 def issued(sql, model="m"):

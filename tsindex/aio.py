@@ -95,6 +95,7 @@ class AsyncModel(_AsyncHandle[Model]):
     events = _awaited(Model.events)
     refresh = _awaited(Model.refresh)
     rebuild = _awaited(Model.rebuild)
+    forget = _awaited(Model.forget)
 
 
 class AsyncDatabase(_AsyncHandle[Database]):

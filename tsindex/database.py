@@ -14,7 +14,7 @@ from tsindex import workers
 from tsindex.arguments import names, whole_number
 from tsindex.cache import Cache, process_cache
 from tsindex.errors import InputError
-from tsindex.forecasting.learning.options import LearnOptions
+from tsindex.forecasting.options import LearnOptions
 from tsindex.loading import tables
 from tsindex.loading.options import FileOptions
 from tsindex.postgres import changes, install, plpython_switch
@@ -26,9 +26,9 @@ from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
 
 if TYPE_CHECKING:
-    from tsindex.forecasting.declaration import ModelOptions
-    from tsindex.forecasting.learning.graph import Graph
     from tsindex.forecasting.model import Model
+    from tsindex.forecasting.options import ModelOptions
+    from tsindex.forecasting.structure.graph import Graph
     from tsindex.search.index import Index
 
 
@@ -134,7 +134,7 @@ class Database(Host):
 
     def learn_graph(self, *, table: str, time: str, **options: Unpack[LearnOptions]) -> "Graph":
         """Learn which series drive which. The result can be passed to `create_model`. See docs/learning.md."""
-        from tsindex.forecasting.learning.learn import learn_graph
+        from tsindex.forecasting.structure.learning import learn_graph
 
         with self.session() as session:
             return learn_graph(self, session, table=table, time=time, **options)
@@ -147,7 +147,7 @@ class Database(Host):
         The main options are `series`, `step`, `edges`, `groups`, `predictors`, `totals`, `timezone` and `horizon`.
         With no `series`, each `target` column is a series. See docs/forecasting.md.
         """
-        from tsindex.forecasting.declaration import sql_arguments
+        from tsindex.forecasting.options import sql_arguments
         from tsindex.forecasting.refresh import create
 
         create(self, name, sql_arguments(name, table=table, time=time, target=target, **options))

@@ -6,6 +6,7 @@ import road
 from road import COLUMNS, EDGES, at
 
 import tsindex
+from tsindex.cache import process_cache
 
 VIEWS = [
     *("forecasts", "forecast_history", "alerts", "events", "models", "status"),
@@ -38,7 +39,7 @@ def test_privileges_row_security_and_revoke(model, sql, url, make_role):
             for view in VIEWS:
                 assert reader.execute(f"SELECT count(*) > 0 FROM tsindex.{view}").fetchone() == (may_read,), view
             if may_read:
-                road.forget()
+                process_cache().clear()
                 assert theirs.forecast(given={"a": 300}) == expected
                 assert theirs.alerts() == model.alerts()
                 assert theirs.backtest(at(230)) == model.backtest(at(230))

@@ -12,7 +12,7 @@ from road import COLUMNS, EDGES, issued
 import tsindex
 from tsindex import limits
 from tsindex.forecasting.adaptive import Settings, default_options
-from tsindex.forecasting.declaration import ModelOptions, sql_arguments
+from tsindex.forecasting.options import ModelOptions, sql_arguments
 
 CREATE = "SELECT tsindex.create_model('m', 'readings', series => 'site', time_column => 'time', target => 'flow'{})"
 
@@ -26,9 +26,6 @@ REFUSED = [
     ({"edges": [("t", "a")], "totals": {"t": {"a": 1}}}, "edges form a cycle: a -> t -> a"),
     ({"edges": [("a", "t")], "totals": {"t": {"b": 1}}}, "total 't' is fixed by its members"),
     ({"totals": {"t": {"u": 1}, "u": {"t": 1}}}, "totals form a cycle: t -> u -> t"),
-    ({"edges": [("a", "x")]}, "unknown series 'x' in the edges"),
-    ({"groups": [["a", "x"]]}, "unknown series 'x' in a group"),
-    ({"totals": {"t": {"x": 1}}}, "unknown series 'x' in total 't'"),
     ({"groups": [["a", "b"], ["b", "c"]]}, "series 'b' is in the groups twice"),
     ({"groups": ["ab"]}, "a group must be a list of series"),
     ({"groups": [[str(n) for n in range(limits.GROUP_SIZE + 1)]]}, "the size of a group is 65, above the limit of 64"),
@@ -63,6 +60,7 @@ IMPOSSIBLE = [
         "the name 'flow' is used for two",
     ),
     ({"totals": {"t": {"a": 1}, "u": {"t": 1, "a": -1}}}, "the parts of total 'u' cancel out"),
+    ({"series": None, "target": ["flow", "speed"], "groups": [["flow", "x"]]}, "unknown series 'x' in a group"),
     ({"edges": "edges.csv"}, "edges must be a list"),
     ({"discont": 0.9}, "unknown model setting 'discont'"),
 ]
@@ -126,9 +124,9 @@ def test_a_model_keeps_the_defaults_of_its_first_fit(db, sql, monkeypatch):
     class NextRelease(Settings):
         hops: int = 1
 
-    for module in ("forecast.settings", "models.fit"):
+    for module in ("forecasting.adaptive.settings", "forecasting.adaptive"):
         monkeypatch.setattr(f"tsindex.{module}.Settings", NextRelease)
-    road.forget()
+    road.clear_cache(db)
     road.insert(sql, values, 60)
     assert model.refresh() == ("model", "m", "refreshed", None)
     assert model.refresh().outcome == "current"
@@ -197,3 +195,15 @@ def test_a_graph_is_learned_or_passed_on(db, sql):
     assert learned.graph() == passed.graph() != ([], [])
     assert learned.forecast() == passed.forecast()
     assert learned.backtest(horizon=1) == passed.backtest(horizon=1)
+
+
+def test_a_graph_waits_for_a_series_that_has_no_readings_yet(db, sql):
+    road.create(sql)
+    settings = {"edges": [*EDGES, ("x", "d"), ("d", "y")], "groups": [["a", "z"]]}
+    model = db.create_model("m", **COLUMNS, **settings)
+    assert {row.series for row in model.forecast()} == set("abcd")
+    assert db.status()[0][-3:-1] == (None, "its graph waits for the first readings of x, y, z")
+    sql.execute("INSERT INTO readings SELECT unnest('{x, y, z}'::text[]), time, flow FROM readings WHERE site = 'b'")
+    model.refresh()
+    assert db.status()[0].note is None
+    road.assert_equals_clean_fit(db, sql, **settings)

@@ -31,12 +31,12 @@ def on_arrays():
     return forecaster, forecaster.start(), calendar_of(settings, road.START + np.arange(300) * road.HOUR)
 
 
-def test_forecasts_are_those_of_the_array_model(model, values, sql):
+def test_forecasts_are_those_of_the_array_model(db, model, values, sql):
     forecaster, state, calendar = on_arrays()
     forecaster.advance(state, values, calendar)
     for options in ({}, {"given": {"a": 310}}, {"forced": {"c": [0, np.nan]}}):
         expected = forecaster.forecast(state, calendar.rows(240), 5, **options).marginals
-        road.forget()
+        road.clear_cache(db)
         rows = model.forecast(5, 0.8, **options)
         assert [row[:3] for row in rows] == [(name, at(240 + h), h + 1) for name in [*"abcd", "in"] for h in range(5)]
         found = np.array([row[3:] for row in rows]).reshape(5, 5, 4).T

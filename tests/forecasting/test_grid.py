@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from tsindex.forecasting.buckets import sums
-from tsindex.forecasting.buckets.grid import MONTH, Step, grid_of, step_between
-from tsindex.forecasting.buckets.zones import DAY, HOUR, zone_named
+from tsindex.forecasting import sums
+from tsindex.forecasting.grid import DAY, HOUR, MONTH, Step, grid_of, zone_named
+from tsindex.forecasting.spacing import step_between
 from tsindex.postgres.columns import TimeType
 
 MINUTE = HOUR // 60
@@ -40,7 +40,7 @@ def test_buckets_tile_a_year_and_last_as_long_as_they_say(kind, zone):
         grid = grid_of(kind, step, zone)
         numbers = grid.numbers(times)
         assert grid.exist(times).all()
-        assert ((grid.starts(numbers) <= times) & (times < grid.starts(numbers + 1))).all()
+        assert ((grid.edges(numbers) <= times) & (times < grid.edges(numbers + 1))).all()
         if step.ticks % (5 * MINUTE) == 0 or step.months:
             counts = np.bincount(numbers - numbers.min())[1:-1]
             lengths = grid.lengths(np.arange(numbers.min() + 1, numbers.max()))
@@ -92,7 +92,9 @@ def summed(times, length=1.0):
     for step in np.unique(times.astype(int)):
         own = np.sort(times[times.astype(int) == step])
         buckets[step, 0] = len(own), len(own), np.diff(own).min(initial=1), own[0] - step
-    return [column[:, 0] for column in sums.complete(buckets, np.full(len(buckets), length), sums.no_habits(1), True)]
+    return [
+        column[:, 0] for column in sums.adjust(buckets, np.full(len(buckets), length), sums.no_recent_counts(1), True)
+    ]
 
 
 def test_a_partly_reported_bucket_is_scaled_up_or_missing():

@@ -11,7 +11,7 @@ import road
 from road import COLUMNS, EDGES, assert_equals_clean_fit, at, issued
 
 import tsindex
-from tsindex.forecasting import refresh
+from tsindex.forecasting import checkpoints, publish
 from tsindex.postgres import source
 
 LONG = os.environ.get("TSINDEX_LONG") == "1"
@@ -35,6 +35,8 @@ def test_random_histories(db, sql, seed):
             case 0:
                 sql.execute("UPDATE readings SET flow = flow / 2 WHERE site = %s AND time BETWEEN %s AND %s", span)
             case 1:
+                # Deleting a series' first reading would be a purge, which a clean fit knows nothing of.
+                span[1] = max(span[1], at(1))
                 sql.execute("DELETE FROM readings WHERE site = %s AND time BETWEEN %s AND %s", span)
             case 2:
                 sql.execute("INSERT INTO readings VALUES (%s, %s, 77, NULL)", [f"new {turn % 3}", at(hour - 30)])
@@ -46,7 +48,7 @@ def test_random_histories(db, sql, seed):
             case _:
                 road.insert(sql, values, hours, hours := hours + int(random.integers(1, 16)))
         if random.random() < 0.4:
-            road.forget()
+            road.clear_cache(db)
         model.refresh()
         if turn % 4 == 3:
             assert_equals_clean_fit(db, sql, **settings)
@@ -58,7 +60,7 @@ def test_one_new_step_reads_that_step_alone(db, sql, monkeypatch):
     rows, read = [], source.read
     monkeypatch.setattr(source, "read", lambda *args: rows.append(len((found := read(*args)).times)) or found)
     road.insert(sql, values, 240)
-    road.forget()
+    road.clear_cache(db)
     assert [row.outcome for row in db.refresh() + db.refresh()] == ["refreshed", "current"]
     assert rows == [4]
     assert status(db).rows == 241 * 4
@@ -76,9 +78,12 @@ def test_a_purge_erases_no_learning_and_old_changes_wait_for_a_rebuild(db, sql):
         sql.execute("DELETE FROM readings WHERE time < %s", [at(hour + 19 - 48)])
         for table in ("readings", "whole"):
             sql.execute(f"UPDATE {table} SET flow = flow + 9 WHERE time = %s", [at(hour + 19 - 48)])
-        road.forget()
+        road.clear_cache(db)
         model.refresh()
     assert model.forecast() == db.create_model("whole", **COLUMNS | {"table": "whole"}, **settings).forecast()
+    assert (status(db).problem, status(db).note) == (None, None)
+    sql.execute("INSERT INTO readings VALUES ('a', %s, 1, 1)", [at(500)])
+    model.refresh()
     assert (status(db).problem, status(db).note) == (None, "changes older than the replay window wait for a rebuild")
     assert sql.execute("SELECT max(stop) - min(first) FROM tsindex._journal").fetchone()[0] <= 2 * 48 + 1
     model.rebuild()
@@ -184,7 +189,9 @@ def test_a_model_declared_on_an_empty_table_waits_for_its_series(db, sql):
     assert_equals_clean_fit(db, sql, edges=EDGES)
 
 
-@pytest.mark.parametrize("point", ["add_to_journal", "prune", "issue"])
+@pytest.mark.parametrize(
+    "point", [(checkpoints.Journal, "append"), (checkpoints.Checkpoints, "prune"), (publish, "store_forecasts")]
+)
 def test_a_refresh_whose_connection_dies_leaves_no_trace(db, sql, monkeypatch, point):
     values = road.create(sql, spare=40)
     db.create_model("m", **COLUMNS, **SETTINGS)
@@ -195,7 +202,7 @@ def test_a_refresh_whose_connection_dies_leaves_no_trace(db, sql, monkeypatch, p
         getattr(first, "session", first).fetch("SELECT pg_terminate_backend(pg_backend_pid())")
 
     with monkeypatch.context() as patch:
-        patch.setattr(refresh.issues if point == "issue" else refresh.History, point, die)
+        patch.setattr(*point, die)
         assert db.refresh()[0].outcome == "failed"
     assert issued(sql) == before
     assert db.model("m").forecast(level=0.5)[0].time == at(240)
@@ -259,3 +266,59 @@ def test_a_series_named_like_a_total_does_no_harm_once_it_is_deleted(db, sql):
     road.insert(sql, values, 240)
     model.refresh()
     road.assert_equals_clean_fit(db, sql, **settings)
+
+
+def test_a_job_that_starts_afresh_each_time_replays_only_a_few_steps(db, sql, monkeypatch):
+    values, replayed, blocks = road.create(sql, spare=24), [], checkpoints.Journal.blocks
+    monkeypatch.setattr(checkpoints, "_PART_BYTES", 2000)
+    model = db.create_model("m", **COLUMNS)
+    monkeypatch.setattr(
+        checkpoints.Journal, "blocks", lambda *args: replayed.append(args[2] - args[1]) or blocks(*args)
+    )
+    for hour in range(240, 264):
+        road.clear_cache(db)
+        road.insert(sql, values, hour, hour + 1)
+        model.refresh()
+    assert max(replayed[8:]) <= 8
+    assert_equals_clean_fit(db, sql)
+
+
+def test_a_late_row_writes_little_more_than_a_punctual_step(db, sql):
+    rows = """INSERT INTO readings SELECT site, timestamp '2024-03-04' + step * interval '5 min', 99 + 9 * random()
+              FROM generate_series(1, 100) site, generate_series(%s::int, %s::int) step
+              WHERE (site, step) <> (7, 530)"""
+    sql.execute("CREATE TABLE readings (site integer, time timestamp, flow float8); SELECT setseed(0)")
+    sql.execute(rows, [0, 599])
+    settings = {"edges": [(site, site + 1) for site in range(1, 100)]}
+    model = db.create_model("m", **COLUMNS, **settings)
+
+    def bytes_written():
+        """The size of the rows that one refresh writes."""
+        with sql.transaction():
+            tsindex.connect(sql).model("m").refresh()
+            written = """SELECT sum(pg_column_size(t.*)) FROM tsindex._{} t WHERE age(xmin) <= 0"""
+            tables = ("checkpoints", "journal", "forecasts", "alerts")
+            return sum(sql.execute(written.format(table)).fetchone()[0] or 0 for table in tables)
+
+    sql.execute(rows, [600, 600])
+    bytes_written()
+    sql.execute(rows, [601, 601])
+    punctual = bytes_written()
+    sql.execute("INSERT INTO readings VALUES (7, timestamp '2024-03-04' + 530 * interval '5 min', 104)")
+    assert punctual < bytes_written() < 1.5 * punctual
+    road.clear_cache(db)
+    assert_equals_clean_fit(db, sql, **settings)
+    sql.execute(rows, [602, 640])
+    model.refresh()
+    assert sql.execute("SELECT stale_after FROM tsindex._fits").fetchone() == (None,)
+    road.clear_cache(db)
+    assert_equals_clean_fit(db, sql, **settings)
+
+
+def test_an_idle_timeout_stops_neither_learning_nor_a_backtest(sql, url, monkeypatch):
+    road.create(sql)
+    sql.execute(f"ALTER DATABASE {sql.info.dbname} SET idle_in_transaction_session_timeout = '50 ms'")
+    monkeypatch.setattr("tsindex.progress.task", lambda *args, task=tsindex.progress.task: sleep(0.1) or task(*args))
+    with tsindex.connect(url, threads=1) as db:
+        assert db.learn_graph(**COLUMNS)
+        assert db.create_model("m", **COLUMNS, edges="learn").backtest(horizon=1)

@@ -55,7 +55,7 @@ def test_odd_names_and_a_key_of_two_columns(db, sql):
         ("t * 2500.0::float8", None, [102_500, 105_000]),
         ("date '2024-01-01' + t", None, [date(2024, 2, 11), date(2024, 2, 12)]),
         ("date '2024-01-01' + t", "1 week", [date(2024, 2, 12), date(2024, 2, 19)]),
-        ("(date '2020-01-31' + t * interval '1 month')::date", None, [date(2023, 6, 1), date(2023, 7, 1)]),
+        ("(date '2020-01-31' + t * interval '1 month')::date", None, [date(2023, 6, 30), date(2023, 7, 31)]),
         ("timestamp '2024-01-01' + t * interval '15 min'", None, [datetime(2024, 1, 1, 10, m) for m in (15, 30)]),
         (
             "timestamptz '2024-01-01Z' + t * interval '1 h'",

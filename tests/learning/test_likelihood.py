@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tsindex.forecasting.structure.likelihood import BLOCK, Models, Noise, log_likelihoods
+from tsindex.forecasting.structure.scoring import BLOCK, NoisePrior, RegressionBatch, log_likelihoods
 
 
 def naive(regressors, target, discount, prior_variance, noise, noise_discount, burn_in):
@@ -28,8 +28,10 @@ def test_each_lane_equals_the_textbook_filter():
     design, target = random.normal(size=(95, 6)), random.normal(size=95)
     design[20:70, 2] = 0
     columns = np.array([random.permutation(6)[:3] for _ in range(19)]).T.copy()
-    models = Models(columns, random.choice([1, 0.95, 0.7], columns.shape), random.uniform(0.2, 3, columns.shape))
-    noise = Noise(2.0, 0.3, np.array([1.0, 0.8]))
+    models = RegressionBatch(
+        columns, random.choice([1, 0.95, 0.7], columns.shape), random.uniform(0.2, 3, columns.shape)
+    )
+    noise = NoisePrior(2.0, 0.3, np.array([1.0, 0.8]))
     expected = [
         [
             naive(design[:, used], target, discount, prior, noise, noise_discount, BLOCK)
@@ -43,7 +45,7 @@ def test_each_lane_equals_the_textbook_filter():
 def test_agrees_with_the_r_package_dgm(data_dir):
     values = np.loadtxt(data_dir / "netsim/sim22_subject1.csv", delimiter=",", skiprows=1)
     design = np.c_[np.ones(len(values)), values[:, 1]]
-    models = Models(np.array([[0], [1]]), np.full((2, 1), 0.93), np.full((2, 1), 3.0))
-    total = log_likelihoods(design, values[:, 0].copy(), models, Noise(0.001, 1.0, np.ones(1)), 14)
+    models = RegressionBatch(np.array([[0], [1]]), np.full((2, 1), 0.93), np.full((2, 1), 3.0))
+    total = log_likelihoods(design, values[:, 0].copy(), models, NoisePrior(0.001, 1.0, np.ones(1)), 14)
     # DGM does not cap the variances, which matters in the first steps only.
     assert total.item() == pytest.approx(-396.71609062, abs=1e-2)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from tsindex.forecasting.structure.families import Family
-from tsindex.forecasting.structure.groups import chain_components
 from tsindex.forecasting.structure.orders import GraphSearch
+from tsindex.forecasting.structure.search import chain_components
 
 
 def random_tables(count, seed):

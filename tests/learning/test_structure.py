@@ -5,13 +5,13 @@ import pytest
 from scipy.signal import lfilter
 
 from benchmarks.networks import auroc, pairs, recovery, simulate
-from tsindex.forecasting.structure import learn as structure
 from tsindex.forecasting.structure.design import Panel
-from tsindex.forecasting.structure.problem import Link, SearchSettings
+from tsindex.forecasting.structure.scoring import EdgeRule, SearchSettings
+from tsindex.forecasting.structure.search import learn_structure
 
 
 def learn(panel, spread=map, **settings):
-    return structure.learn(panel, SearchSettings(**settings), spread)
+    return learn_structure(panel, SearchSettings(**settings), spread)
 
 
 def edges_of(values, **settings):
@@ -70,7 +70,7 @@ def test_only_a_direction_that_the_data_settle_is_directed():
 @pytest.mark.parametrize("count", [5, 20])
 def test_rules_hold_against_the_data(count):
     values = simulate(count, 105, drift=0, edges={(0, 1), (2, 3)}).values
-    require, forbid = (Link(1, 0), Link(4, 2), Link(4, 0, 1)), (Link(2, 3), Link(3, 2))
+    require, forbid = (EdgeRule(1, 0), EdgeRule(4, 2), EdgeRule(4, 0, 1)), (EdgeRule(2, 3), EdgeRule(3, 2))
     found = learn(Panel(values), require=require, forbid=forbid)
     assert {edge[:3] for edge in found.edges} == set(require)
     assert all(edge.directed for edge in found.edges)

@@ -8,7 +8,7 @@ import road
 from road import COLUMNS, EDGES, issued
 
 import tsindex
-from tsindex.forecasting import states
+from tsindex.forecasting.checkpoints import latest_state
 from tsindex.postgres.format import FORMAT
 from tsindex.postgres.install import SOURCES, revision_source
 
@@ -67,7 +67,7 @@ def test_a_later_release_upgrades_in_place(db, sql, declared, tmp_path, monkeypa
     with pytest.raises(tsindex.TsindexError, match="run `tsindex install`"):
         model.refresh()
     assert (db.install(), db.install()) == (True, False)
-    road.forget()
+    road.clear_cache(db)
     assert (sql.execute(STORED).fetchone(), issued(sql), index.nearest(QUERY), model.forecast(level=0.5)) == before
     assert sql.execute("TABLE tsindex.alembic_version").fetchall() == [(f"{FORMAT + 1:04}",)]
 
@@ -86,7 +86,7 @@ def test_the_bytes_of_a_segment_are_those_of_format_1(db, sql):
 def test_the_arrays_of_a_model_are_those_of_format_1(db, sql):
     road.create(sql, 48)
     db.create_model("m", **COLUMNS, edges=EDGES, groups=[["a", "b"]], predictors=["speed"], aggregate="sum")
-    with db.session() as session, states.latest(session, "m") as (_, fit):
+    with db.session() as session, latest_state(db, session, "m") as (_, fit):
         arrays = [(name, array.dtype.descr, array.shape) for name, array in fit.arrays().items()]
     assert zlib.crc32(repr(arrays).encode()) == 512503791
 

@@ -26,7 +26,6 @@ from safety.common import (
 from table_scan import CREATE, assert_same, fill, scan
 
 import tsindex
-from tsindex.forecasting import states
 
 
 @pytest.fixture
@@ -93,7 +92,7 @@ def test_a_hot_standby_before_and_after_promotion(start_server):
                 assert_exact(copy.index("i"), sql)
             assert copy.status() == db.status()
             expected = model.forecast(given={})
-            states._remembered.clear()
+            copy.cache.clear()
             assert copy.model("m").forecast(given={}) == expected
             with pytest.raises(tsindex.TsindexError, match="read-only"):
                 copy.index("i").refresh()

@@ -19,14 +19,14 @@ def calls():
 """
 
 SUMMING_AND_LEARNING = """
-from tsindex.forecasting.buckets import sums
+from tsindex.forecasting import sums
 from tsindex.forecasting.structure.families import Family
 from tsindex.forecasting.structure.orders import GraphSearch
 
 search = GraphSearch([{(): Family(0.0, ())}] * 10, [()] * 10, [()] * 10)
 
 def calls():
-    sums.complete(np.ones((500, 1, 1 + sums.EXTRAS)), np.ones(500), sums.no_habits(1), True)
+    sums.adjust(np.ones((500, 1, 1 + sums.EXTRA_CHANNELS)), np.ones(500), sums.no_recent_counts(1), True)
     search.improve()
 """
 

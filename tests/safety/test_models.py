@@ -10,7 +10,6 @@ from safety.common import LONG, MODEL, assert_equals_a_clean_fit, between_statem
 from table_scan import CREATE, fill
 
 import tsindex
-from tsindex.forecasting import states
 
 
 @pytest.fixture
@@ -61,7 +60,7 @@ def test_a_refresh_at_any_point_of_a_forecast_gives_the_old_or_the_new(db, sql, 
             connection.isolation_level = level
             own = tsindex.connect(connection)
             reading = own.model("m")
-            states._remembered.clear()
+            own.cache.clear()
             with between_statements(own, refresh_once):
                 got = forecasts(reading)
         assert got in (before, forecasts(model))

@@ -116,6 +116,7 @@ def _canonical_model(connection: sa.Connection, model: dict[str, Any]) -> dict[s
 
     return model | {
         "timezone": model["timezone"].lower(),
+        "aggregate": model["aggregate"] or "mean",
         "edges": (model["edges"] == "learn", sorted((*spelled(edge[:2]), int([*edge, 0][2])) for edge in edges)),
         "groups": list(map(spelled, groups)),
         "totals": {name: dict(zip(spelled(parts), parts.values(), strict=True)) for name, parts in totals.items()},

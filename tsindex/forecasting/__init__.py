@@ -1,1 +1,5 @@
-"""Forecast models over tables: readings into buckets, refreshes with replay, forecasts, alerts and backtests."""
+"""Forecast models over tables.
+
+`model` is the handle that users call, and `refresh` is the place to start reading. The subpackage `adaptive` holds the
+forecaster, which works on arrays, and `structure` learns a graph of series.
+"""

@@ -1,6 +1,7 @@
-"""Fitting a model afresh through its table, and forecasting from every step on the way.
+"""Fitting a model afresh through its table, forecasting from every step on the way, and scoring the forecasts.
 
-Filtering is sequential but cheap. Forecasting is not, so each block is forecast by a job with a copy of the state.
+Feeding the state is sequential but cheap. Forecasting is not, so each block is forecast by a job that has its own copy
+of the state.
 """
 
 from collections.abc import Iterator
@@ -9,119 +10,200 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsindex import limits, progress
+from tsindex.arrays import Floats
 from tsindex.errors import InputError
-from tsindex.forecasting import adaptive, backlog, converting, definition, scores
-from tsindex.forecasting.buckets.grid import Grid
-from tsindex.forecasting.buckets.reading import Block, Reader
-from tsindex.forecasting.fit import Fit
-from tsindex.forecasting.results import Backtest, Outcome
-from tsindex.postgres import models
-from tsindex.postgres.models import Progress, StoredModel
+from tsindex.forecasting import catalog, planning, results
+from tsindex.forecasting.adaptive import Marginals, RollingForecasts, Settings, Signal
+from tsindex.forecasting.adaptive.calendar import DAY, YEAR
+from tsindex.forecasting.buckets import Block, BucketReader
+from tsindex.forecasting.catalog import FitRecord, StoredModel
+from tsindex.forecasting.results import Backtest, PastForecast, Score
+from tsindex.forecasting.state import ModelState
 from tsindex.postgres.session import Host
+from tsindex.rows import Rows
 
 _JOB_FORECASTS = 2**17
 _LEAST_JOB_STEPS = 8
-
-
-class _Job(NamedTuple):
-    fit: Fit
-    block: Block
-    horizon: int
-
-
-def _forecast(job: _Job) -> tuple[int, adaptive.Backtest]:
-    return job.block.first, job.fit.backtest(job.block, job.horizon)
-
-
-class _Run:
-    """Collects, for the target steps from `start` to `stop`, forecasts of [target, horizon, name].
-
-    The `actual` values begin earlier, at `first_origin`.
-    """
-
-    def __init__(self, fit: Fit, start: int, stop: int, horizon: int) -> None:
-        self.fit, self.start, self.stop, self.horizon = fit, start, stop, horizon
-        series, names = len(fit.network.series), len(fit.network.names)
-        self.forecasts = adaptive.Marginals(*np.full((4, stop - start, horizon, names), np.nan))
-        self.first_origin = start - horizon + 1
-        self.actual = np.full((stop - self.first_origin, series), np.nan)
-        self.baselines = scores.baselines(fit.settings, series)
-        self.alerts: list[adaptive.Alert] = []
-        self.joint = 0.0
-
-    def jobs(self, reader: Reader) -> Iterator[_Job]:
-        size = max(_LEAST_JOB_STEPS, _JOB_FORECASTS // (self.horizon * len(self.fit.network.names)))
-        for block in reader.walk(None, self.stop):
-            if block.first < self.first_origin:
-                _, actual = self.fit.feed(block.between(block.first, self.first_origin))
-                for baseline in self.baselines.values():
-                    baseline.see(block.first, actual)
-            for first in range(max(block.first, self.first_origin), block.stop, size):
-                part = block.between(first, first + size)
-                yield _Job(self.fit.copy(), part, self.horizon)
-                alerts, actual = self.fit.feed(part)
-                self.actual[part.numbers - self.first_origin] = actual
-                self.alerts += [alert for alert in alerts if alert.step >= self.start]
-
-    def collect(self, first: int, result: adaptive.Backtest) -> None:
-        targets = first - self.start + np.arange(len(result.scores))[:, None] + np.arange(self.horizon)
-        origin, ahead = np.nonzero((targets >= 0) & (targets < self.stop - self.start))
-        for by_target, by_origin in zip(self.forecasts, result.forecasts, strict=True):
-            by_target[targets[origin, ahead], ahead] = by_origin[origin, ahead]
-        self.joint += float(np.nansum(result.scores[max(0, self.start - first) :]))
+_LONGEST_NAIVE_PERIOD = 86_400
 
 
 def backtest(
     host: Host, name: str, start: Any, end: Any, horizon: int | None, level: float | None, series: Any
 ) -> Backtest:
+    """Test the model `name` on its table. `Model.backtest` describes the arguments."""
     with host.session() as session, session.transaction(snapshot=True):
-        model = models.read(session, name)
-        horizon, level = converting.horizon_and_level(model, horizon, level)
-        work = backlog.from_scratch(session, model)
-        if work is None or work.progress.origin is None:
+        model = catalog.read_model(session, name)
+        horizon, level = model.horizon_and_level(horizon, level)
+        plan = planning.plan_first_fit(session, model)
+        if plan is None or plan.fit.origin is None:
             raise InputError(f'model "{name}" has no readings to test on')
-        plan, origin = work.progress, work.progress.origin
-        if model.edges == "learn":
-            plan = _with_learned_graph(model, plan)
-        fit = Fit(model, plan, definition.grid_for(model, plan))
-        reader = definition.reader_for(session, model, fit.grid, plan.series)
-        first, stop = _targets(fit.grid, reader.first() or 0, origin, start, end)
-        places = fit.names.places(series)
-        count = (stop - first) * horizon
+        fit = _with_learned_graph(model, plan.fit) if model.edges == "learn" else plan.fit
+        state = ModelState(model, fit)
+        reader = model.reader(session, state.grid, fit.series)
+        first, stop = _tested_steps(reader, plan.fit.origin, start, end)
+        positions, count = state.names.positions(series), (stop - first) * horizon
         hint = "give a later start, a shorter horizon or fewer series"
-        limits.check("the number of backtest rows", count * len(places), limits.FORECAST_ROWS, hint)
-        limits.check("the number of backtest forecasts", count * len(fit.names.keys), limits.BACKTEST_VALUES, hint)
-        run = _Run(fit, first, stop, horizon)
-        with progress.task(f"testing {name}", stop - first + horizon - 1) as advance:
-            for first_origin, result in host.map(_forecast, run.jobs(reader)):
+        limits.check("the number of backtest rows", count * len(positions), limits.FORECAST_ROWS, hint)
+        limits.check("the number of backtest forecasts", count * len(state.names.keys), limits.BACKTEST_VALUES, hint)
+        run = _RollingOrigins(state, first, stop, horizon)
+        with progress.task(f"testing {name}", stop - first + horizon - 1) as report:
+            for first_origin, result in host.map(_forecast_block, run.jobs(reader)):
                 run.collect(first_origin, result)
-                advance(len(result.scores))
-    actual = fit.network.with_totals(run.actual[horizon - 1 :])
-    guesses = {
-        name: baseline.forecasts(run.first_origin, run.actual, horizon) for name, baseline in run.baselines.items()
-    }
-    summary = scores.scores(run.forecasts, level, actual, guesses, run.joint, len(plan.series))
-    times = fit.grid.values(np.arange(first, stop))
-    rows: list[Outcome] = []
-    for place in places:
-        own = adaptive.Marginals(*(field[:, :, place] for field in run.forecasts))
-        rows += converting.outcomes(fit.names.keys[place], times, own, level, actual[:, place])
-    return Backtest(rows, summary, converting.alerts(fit.names, fit.grid, run.alerts))
+                report(len(result.scores))
+    actual = state.network.with_totals(run.actual[horizon - 1 :])
+    times = state.grid.values(np.arange(first, stop))
+    rows: list[PastForecast] = []
+    for position in positions:
+        own = Marginals._make(field[:, :, position] for field in run.forecasts)
+        rows += results.past_forecast_rows(state.names.keys[position], times, own, level, actual[:, position])
+    return Backtest(rows, _scores(run, actual, level), results.alert_rows(state.names.key, state.grid, run.alerts))
 
 
-def _with_learned_graph(model: StoredModel, plan: Progress) -> Progress:
-    fitted = definition.fitted(model)
-    if fitted is None:
+def _with_learned_graph(model: StoredModel, fit: FitRecord) -> FitRecord:
+    stored = model.fit_with_readings()
+    if stored is None:
         raise InputError(f'model "{model.name}" has not learned its graph yet', "refresh it")
-    return plan._replace(learned=fitted.learned, series=list(dict.fromkeys(fitted.series + plan.series)))
+    return fit._replace(learned=stored.learned, series=list(dict.fromkeys(stored.series + fit.series)))
 
 
-def _targets(grid: Grid, first: int, last: int, start: Any, end: Any) -> tuple[int, int]:
-    """The buckets that begin from `start` to `end`; by default the last third."""
-    high = last if end is None else min(last, converting.step_at(grid, end, "end"))
-    last_third = first + (high + 1 - first) * 2 // 3
-    low = last_third if start is None else max(first, converting.step_from(grid, start, "start"))
-    if low > high:
-        known = "its readings run from {} to {}".format(*grid.values([first, last]))
-        raise InputError(f"there is nothing to test from {start} to {'the end' if end is None else end}", known)
+def _tested_steps(reader: BucketReader, origin: int, start: Any, end: Any) -> tuple[int, int]:
+    """Return the range of buckets whose labels lie from `start` to `end`. The default is the last third."""
+    grid, first = reader.grid, reader.first_filled() or 0
+    high = origin if end is None else min(origin, grid.step_holding(end, "end"))
+    if start is None:
+        begun = min(reader.without_strays(first, forwards=True), max(high, first))
+        low = begun + (high + 1 - begun) * 2 // 3
+    else:
+        low = max(first, grid.first_step_from(start, "start"))
+    if low > high or high < first:
+        hint = "its readings run from {} to {}".format(*grid.values([first, origin]))
+        raise InputError(f"there is nothing to test from {start} to {'the end' if end is None else end}", hint)
     return low, high + 1
+
+
+class _BlockJob(NamedTuple):
+    state: ModelState
+    block: Block
+    horizon: int
+
+
+def _forecast_block(job: _BlockJob) -> tuple[int, RollingForecasts]:
+    return job.block.first, job.state.backtest(job.block, job.horizon)
+
+
+class _RollingOrigins:
+    """Collects the forecasts of the steps from `start` to `stop`, as arrays of [step, horizon, series or total].
+
+    The `actual` values begin earlier, at `first_origin`, from where the first step is forecast at the full horizon.
+    """
+
+    def __init__(self, state: ModelState, start: int, stop: int, horizon: int) -> None:
+        self.state, self.start, self.stop, self.horizon = state, start, stop, horizon
+        series, names = len(state.network.series), len(state.network.names)
+        self.forecasts = Marginals._make(np.full((len(Marginals._fields), stop - start, horizon, names), np.nan))
+        self.first_origin = start - horizon + 1
+        self.actual = np.full((stop - self.first_origin, series), np.nan)
+        self.naive = _naive_methods(state.settings, series)
+        self.alerts: list[Signal] = []
+        self.joint_log_likelihood = 0.0
+
+    def jobs(self, reader: BucketReader) -> Iterator[_BlockJob]:
+        """Feed the whole table to the state, and yield a job for each block of origins on the way."""
+        size = max(_LEAST_JOB_STEPS, _JOB_FORECASTS // (self.horizon * len(self.state.network.names)))
+        for block in reader.walk(None, self.stop):
+            if block.first < self.first_origin:
+                _, actual = self.state.advance(block.between(block.first, self.first_origin))
+                for method in self.naive.values():
+                    method.observe(block.first, actual)
+            for first in range(max(block.first, self.first_origin), block.stop, size):
+                part = block.between(first, first + size)
+                yield _BlockJob(self.state.copy(), part, self.horizon)
+                alerts, actual = self.state.advance(part)
+                self.actual[part.numbers - self.first_origin] = actual
+                self.alerts += [alert for alert in alerts if alert.step >= self.start]
+
+    def collect(self, first_origin: int, result: RollingForecasts) -> None:
+        """File a job's forecasts, which are listed by origin, under the steps that they are for."""
+        targets = first_origin - self.start + np.arange(len(result.scores))[:, None] + np.arange(self.horizon)
+        origin, ahead = np.nonzero((targets >= 0) & (targets < self.stop - self.start))
+        for by_target, by_origin in zip(self.forecasts, result.forecasts, strict=True):
+            by_target[targets[origin, ahead], ahead] = by_origin[origin, ahead]
+        self.joint_log_likelihood += float(np.nansum(result.scores[max(0, self.start - first_origin) :]))
+
+
+class SeasonalNaive:
+    """Forecasts the latest value that was seen at the same point of a season of `period` steps."""
+
+    def __init__(self, period: int, series: int) -> None:
+        self._latest = np.full((period, series), np.nan)
+
+    def observe(self, first: int, actual: Floats) -> None:
+        step, series = np.nonzero(~np.isnan(actual))
+        self._latest[(first + step) % len(self._latest), series] = actual[step, series]
+
+    def forecasts(self, first: int, actual: Floats, horizon: int) -> Iterator[Floats]:
+        """Yield the forecasts of `actual[horizon - 1:]` at each horizon in turn.
+
+        `actual` begins at step `first`, which follows the steps that have been observed.
+        """
+        period, series = self._latest.shape
+        rest = np.full((-len(actual) % period, series), np.nan)
+        seasons = np.vstack([np.roll(self._latest, -first, axis=0), actual, rest]).reshape(-1, period, series)
+        seen = np.where(np.isnan(seasons), 0, np.arange(len(seasons))[:, None, None])
+        latest = np.take_along_axis(seasons, np.maximum.accumulate(seen), axis=0).reshape(-1, series)
+        for ahead in range(horizon):
+            yield latest[np.arange(horizon - 1, len(actual)) - ahead // period * period]
+
+
+def _naive_methods(settings: Settings, series: int) -> dict[str, SeasonalNaive]:
+    period = settings.period or _natural_period(settings.step_seconds)
+    seasonal = {"seasonal": SeasonalNaive(period, series)} if 1 < period <= _LONGEST_NAIVE_PERIOD else {}
+    return {"last value": SeasonalNaive(1, series), **seasonal}
+
+
+def _natural_period(step_seconds: float | None) -> int:
+    """Return the steps in a day if they are shorter than one, in a week if they are days, and otherwise in a year."""
+    if not step_seconds:
+        return 1
+    season = next((length for length in (DAY, 7 * DAY) if step_seconds < length), YEAR)
+    return round(season / step_seconds)
+
+
+def _scores(run: _RollingOrigins, actual: Floats, level: float) -> Rows[Score]:
+    """Score the model and the naive methods at each horizon. `actual` holds the series and then the totals."""
+    rows, series = Rows(Score), run.actual.shape[1]
+    truth, true_totals = actual[:, :series], actual[:, series:]
+    naive = {name: method.forecasts(run.first_origin, run.actual, run.horizon) for name, method in run.naive.items()}
+    for ahead in range(run.horizon):
+        of_series = Marginals._make(field[:, ahead, :series] for field in run.forecasts)
+        joint = run.joint_log_likelihood if ahead == 0 else None
+        rows.append(_score_distributions("model", ahead + 1, of_series, truth, level, joint))
+        scored = ~np.isnan(of_series.mean - truth)
+        guesses = {name: next(by_horizon) for name, by_horizon in naive.items()}
+        for name, values in guesses.items():
+            guess = np.where(np.isnan(values), guesses["last value"], values)  # There may be no earlier season.
+            rows.append(_score_errors(name, ahead + 1, guess[scored] - truth[scored]))
+        if true_totals.shape[1]:
+            of_totals = Marginals._make(field[:, ahead, series:] for field in run.forecasts)
+            rows.append(_score_distributions("totals", ahead + 1, of_totals, true_totals, level, None))
+    return rows
+
+
+def _score_distributions(
+    method: str, horizon: int, forecasts: Marginals, truth: Floats, level: float, joint: float | None
+) -> Score:
+    scored = ~np.isnan(forecasts.mean - truth)
+    forecasts, truth = Marginals._make(field[scored] for field in forecasts), truth[scored]
+    score = _score_errors(method, horizon, forecasts.mean - truth)
+    if not len(truth):
+        return score
+    lower, upper = forecasts.interval(level)
+    coverage = float(np.mean((lower <= truth) & (truth <= upper)))
+    return score._replace(coverage=coverage, lpl=float(np.nansum(forecasts.log_density(truth))), joint_lpl=joint)
+
+
+def _score_errors(method: str, horizon: int, errors: Floats) -> Score:
+    errors = errors[~np.isnan(errors)]
+    if not len(errors):
+        return Score(method, horizon, 0, None, None)
+    return Score(method, horizon, len(errors), float(np.abs(errors).mean()), float(np.sqrt((errors**2).mean())))

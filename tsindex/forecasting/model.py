@@ -1,19 +1,27 @@
-"""The handle on a model. Reading what it has published needs no kernels, so the methods that do import them."""
+"""The handle on a model.
+
+Reading what a refresh has published needs no compiled code. The methods that do need it import their modules late.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from tsindex import limits
+from tsindex.arguments import whole_number
 from tsindex.arrays import Floats
-from tsindex.errors import InputError
-from tsindex.forecasting import published
+from tsindex.errors import InputError, NotFoundError
+from tsindex.forecasting import catalog, publish, results
+from tsindex.forecasting.catalog import StoredModel
+from tsindex.forecasting.grid import Step, grid_of
 from tsindex.forecasting.results import Alert, Backtest, Episode, Event, Forecast, Paths
-from tsindex.postgres import models
 from tsindex.postgres.changes import Refreshed
 from tsindex.postgres.columns import key_text
 from tsindex.postgres.handle import Handle
-from tsindex.postgres.session import Session
+from tsindex.postgres.session import Session, query
+from tsindex.postgres.source import EARLIEST, LATEST
 from tsindex.rows import Rows
 
 if TYPE_CHECKING:
@@ -23,11 +31,11 @@ Given = Mapping[Any, float] | None
 Forced = Mapping[Any, ArrayLike] | None
 
 
-class Model(Handle[models.StoredModel]):
-    """Forecasts a table's series. Answers are as of the last refresh, and name series and totals alike."""
+class Model(Handle[StoredModel]):
+    """Forecasts the series of a table. Answers are as of the last refresh, and a total is named like a series."""
 
-    def _read_definition(self, session: Session) -> models.StoredModel:
-        return models.read(session, self.name)
+    def _read_definition(self, session: Session) -> StoredModel:
+        return catalog.read_model(session, self.name)
 
     def forecast(
         self,
@@ -38,28 +46,59 @@ class Model(Handle[models.StoredModel]):
         forced: Forced = None,
         series: Iterable[Any] | None = None,
     ) -> Rows[Forecast]:
-        """The next `horizon` steps, with intervals of probability `level`. Both default to the model's own.
+        """Forecast the steps after the latest reading. Nothing is stored.
 
-        `given` values are seen in the first step, and inform every series. `forced` ones are a what-if: a value for
-        all steps, or a list with one for each, that is imposed and moves only descendants. Nothing is stored.
+        Args:
+            horizon: The number of steps. The default is the model's own.
+            level: The probability of each interval. The default is the model's own.
+            given: Values that have already been seen in the first step, by series. They inform every other series.
+            forced: Values to impose, by series: one for all steps, or a list with one for each step. They move only
+                the series' descendants.
+            series: The series and totals to return. The default is all of them.
+
+        Returns:
+            A row for each series and step.
         """
         series = list(series) if isinstance(series, Iterator) else series
         with self._host.session() as session:
             is_plain = given is None and forced is None
-            if is_plain and (rows := published.forecasts(session, self.name, horizon, level, series)) is not None:
+            if is_plain and (rows := self._published_forecasts(session, horizon, level, series)) is not None:
                 return rows
-            from tsindex.forecasting.projected import Scenario, forecasts
+            from tsindex.forecasting.scenarios import Scenario
 
-            return forecasts(session, self.name, horizon, level, series, Scenario(given, forced))
+            return Scenario(self._host, session, self.name, given, forced).forecasts(horizon, level, series)
+
+    def _published_forecasts(
+        self, session: Session, horizon: int | None, level: float | None, series: Iterable[Any] | None
+    ) -> Rows[Forecast] | None:
+        """Read forecasts from the latest run. Return None if it does not hold them."""
+        model = catalog.read_model(session, self.name)
+        horizon, level = model.horizon_and_level(horizon, level)
+        fit = model.fit_with_readings()
+        if fit is None or fit.origin is None or horizon > model.horizon or level != model.level:
+            return None
+        names = model.names(fit.series)
+        texts = names.texts_of(series)
+        limits.check("the number of forecast rows", horizon * len(texts), limits.FORECAST_ROWS, "ask for fewer")
+        found, columns = publish.read_forecasts(session, fit.issue, texts, horizon)
+        times = model.grid(fit).values(fit.origin + 1 + np.arange(horizon))
+        return results.forecast_rows([names.key[text] for text in found], times, columns) if found else None
 
     def covariance(
         self, series: Iterable[Any], horizon: int = 1, *, given: Given = None, forced: Forced = None
     ) -> Floats:
-        """The covariance matrix of some series' forecasts, `horizon` steps ahead."""
-        from tsindex.forecasting.projected import Scenario, covariance
+        """Return the covariance matrix of the forecasts for one step.
+
+        Args:
+            series: The series and totals, in the order of the matrix's rows.
+            horizon: How many steps ahead that step lies.
+            given: As for `forecast`.
+            forced: As for `forecast`.
+        """
+        from tsindex.forecasting.scenarios import Scenario
 
         with self._host.session() as session:
-            return covariance(session, self.name, series, horizon, Scenario(given, forced))
+            return Scenario(self._host, session, self.name, given, forced).covariance(series, horizon)
 
     def sample(
         self,
@@ -70,11 +109,19 @@ class Model(Handle[models.StoredModel]):
         given: Given = None,
         forced: Forced = None,
     ) -> Paths:
-        """Futures drawn from the joint forecast."""
-        from tsindex.forecasting.projected import Scenario, sample
+        """Draw possible futures from the joint forecast of all series.
+
+        Args:
+            paths: The number of futures.
+            horizon: The number of steps in each. The default is the model's own.
+            seed: A number that makes the draws repeatable.
+            given: As for `forecast`.
+            forced: As for `forecast`.
+        """
+        from tsindex.forecasting.scenarios import Scenario
 
         with self._host.session() as session:
-            return sample(session, self.name, paths, horizon, seed, Scenario(given, forced))
+            return Scenario(self._host, session, self.name, given, forced).sample(paths, horizon, seed)
 
     def backtest(
         self,
@@ -85,28 +132,75 @@ class Model(Handle[models.StoredModel]):
         end: Any = None,
         series: Iterable[Any] | None = None,
     ) -> Backtest:
-        """Forecast each time from `start` (default: the last third) at each horizon, from earlier readings alone.
+        """Fit afresh through the table, and forecast each time at each horizon from earlier readings alone.
 
-        `series` chooses the rows to return; `.scores` always covers every series.
+        Args:
+            start: The first time to forecast. By default the last third of the table is tested.
+            horizon: The number of steps ahead. The default is the model's own.
+            level: The probability of each interval. The default is the model's own.
+            end: The last time to forecast.
+            series: The series and totals whose rows to return. The scores always cover all of them.
+
+        Returns:
+            The forecasts beside what happened, with `.scores` and `.alerts`.
         """
         from tsindex.forecasting.backtest import backtest
 
         return backtest(self._host, self.name, start, end, horizon, level, series)
 
     def recent(self, steps: int, series: Iterable[Any] | None = None) -> dict[Any, tuple[list[Any], list[Any]]]:
-        """The times and values of each series in the last `steps` before the forecasts."""
+        """Return the times and values of each series just before its forecasts.
+
+        Args:
+            steps: How many buckets to return.
+            series: The series and totals. The default is all of them.
+        """
+        from tsindex.forecasting.adaptive import Network
+
+        steps = whole_number(steps, "steps", 1)
         with self._host.session() as session:
-            return published.recent(session, self.name, steps, series)
+            model = catalog.read_model(session, self.name)
+            fit = model.fit_with_readings()
+            if fit is None or fit.origin is None:
+                return {}
+            limits.check("the number of recent values", steps * len(fit.series), limits.FORECAST_ROWS)
+            grid, names = model.grid(fit), model.names(fit.series)
+            block = model.reader(session, grid, fit.series).read(fit.origin + 1 - steps, fit.origin + 1)
+        values = Network(fit.series, totals=model.totals).with_totals(block.values[:, :, 0])
+        times = grid.values(block.numbers)
+        return {names.keys[i]: (times, results.with_none_for_nan(values[:, i])) for i in names.positions(series)}
 
     def graph(self) -> tuple[list[tuple[Any, Any, int]], list[list[Any]]]:
-        """The edges and the groups, whether they were declared or learned."""
+        """Return the edges, as (parent, child, lag), and the groups, whether they were declared or learned."""
         with self._host.session() as session:
-            return published.graph(session, self.name)
+            model = catalog.read_model(session, self.name)
+        graph = model.graph(model.fit)
+        key = model.names(graph.series).key
+        edges = [(key[parent], key[child], lag) for parent, child, lag in graph.edges]
+        return edges, [[key[member] for member in group] for group in graph.groups]
 
     def alerts(self, since: Any = None, until: Any = None, *, series: Iterable[Any] | None = None) -> Rows[Alert]:
-        """What the monitor signalled between two times, oldest first."""
+        """Return what the monitor has signalled, oldest first.
+
+        Args:
+            since: The earliest time.
+            until: The latest time.
+            series: The series. The default is all of them.
+        """
         with self._host.session() as session:
-            return published.alerts(session, self.name, since, until, series)
+            model = catalog.read_model(session, self.name)
+            if (fit := model.fit_with_readings()) is None:
+                return Rows(Alert)
+            grid, names = model.grid(fit), model.names(fit.series)
+            first = EARLIEST if since is None else grid.first_step_from(since, "since")
+            last = LATEST if until is None else grid.step_holding(until, "until")
+            wanted = set(names.texts_of(series))
+            found = [
+                (key, kind, step, grid.number_at(grid.time_type.dtype.type(began)), *sizes)
+                for key, step, kind, began, *sizes in publish.read_alerts(session, model, first, last)
+                if key in wanted
+            ]
+        return results.alert_rows(names.key, grid, found)
 
     def episodes(
         self,
@@ -118,15 +212,43 @@ class Model(Handle[models.StoredModel]):
         after: int = 12,
         among: Iterable[Any] | None = None,
     ) -> Rows[Episode]:
-        """The `k` earlier stretches most like the `length` rows up to an alert, or up to any (series, time).
+        """Find the earlier stretches that are most like the run-up to an alert, with what followed each.
 
-        Each comes with the `after` rows that followed it. `index` defaults to one of windows over the same table.
+        Args:
+            alert: An alert, or any (series, time).
+            k: The number of stretches.
+            index: An index of windows over the same table. The default is one that holds the target, if there is one.
+            length: The number of rows in the run-up.
+            after: The number of rows to return from after each stretch.
+            among: The series to search. The default is all of them.
+
+        Raises:
+            NotFoundError: There is no suitable index.
         """
-        from tsindex.forecasting.episodes import similar
+        from tsindex.search.index import Index
 
         if not isinstance(alert, tuple | list) or len(alert) < 2:
             raise InputError(f"expected an alert or (series, time), got {alert!r}")
-        return similar(self._host, self.name, alert[0], alert[1], index, k, length, after, among)
+        after = whole_number(after, "after", 1)
+        with self._host.session() as session:
+            model = catalog.read_model(session, self.name)
+            suitable = [name for (name,) in session.fetch(query("forecasting.catalog.window_indexes"), self.name)]
+        chosen = index.name if isinstance(index, Index) else index or next(iter(suitable), None)
+        if chosen is None or chosen not in suitable:
+            missing = f"index {chosen!r}" if chosen else "index"
+            hint = 'it needs match="windows" and the same table, series and time'
+            raise NotFoundError(f'model "{self.name}" has no {missing} to search', hint)
+        if (fit := model.fit_with_readings()) is None:
+            raise InputError(f'model "{self.name}" has no readings')
+        grid, searched = model.grid(fit), Index(self._host, chosen)
+        bucket_end = grid.last_value(grid.step_holding(alert[1], "time"))
+        run_up = searched.stretch(alert[0] if model.series else None, end=bucket_end, length=length)
+        episodes = Rows(Episode)
+        for match in searched.nearest(run_up, k, until=run_up.start, among=among):
+            following = searched.stretch(match.series, start=match.end, length=after + 1)
+            values = dict(zip(searched.channels, following.values[1:].T.tolist(), strict=True))
+            episodes.append(Episode(*match, values, following.times[1:]))
+        return episodes
 
     def add_event(
         self,
@@ -139,32 +261,70 @@ class Model(Handle[models.StoredModel]):
         sd: float = 0.0,
         label: str | None = None,
     ) -> int:
-        """Record that from `start` until `end` a series reads `factor * usual + shift`, give or take `sd`.
+        """Record a time during which a series reads `factor * usual + shift`, and refresh the model.
 
-        A closure is `factor=0`. Refreshes the model, and gives the event's id.
+        Args:
+            series: The series at which the event happens.
+            start: When it begins. A time without a zone is on the model's clock.
+            end: When it ends, exclusive.
+            shift: What it adds to the readings.
+            factor: What it multiplies them by. A closure is 0.
+            sd: The standard deviation of its effect.
+            label: A note of your own.
+
+        Returns:
+            The event's id.
         """
+        as_text = map(str, (start, end, shift, factor, sd))  # SQL checks them.
         with self._host.session() as session, session.transaction():
-            event = models.add_event(session, self.name, key_text(series), (start, end, shift, factor, sd), label)
+            event = session.value(query("forecasting.catalog.add_event"), self.name, key_text(series), *as_text, label)
         self.refresh()
-        return event
+        return int(event)
 
     def drop_event(self, id: int) -> None:
-        """Forget an event, and refresh the model."""
+        """Delete an event, and refresh the model.
+
+        Args:
+            id: The event's id, as `add_event` and `events` give it.
+        """
         with self._host.session() as session, session.transaction():
-            models.drop_event(session, self.name, id)
+            session.fetch(query("forecasting.catalog.drop_event"), self.name, str(id))
         self.refresh()
 
     def events(self) -> Rows[Event]:
+        """Return the recorded events, in order of their start."""
         with self._host.session() as session:
-            return published.events(session, self.name)
+            model = catalog.read_model(session, self.name)
+            rows = session.fetch(query("forecasting.catalog.events"), self.name)
+        keys = model.names(series for _, series, *_ in rows).key
+        # Any step will do for turning instants into times, and the model may not know its own yet.
+        as_time = grid_of(model.source.time_type.kind, Step(1), model.timezone).value_at
+        events = (
+            Event(id, keys[series], as_time(start), as_time(end), *rest) for id, series, start, end, *rest in rows
+        )
+        return Rows(Event, events)
 
     def refresh(self) -> Refreshed:
-        """Take in what has changed, and issue new forecasts. It waits for another refresh, and raises any failure."""
+        """Take in what has changed, and publish new forecasts. It waits for another refresh, and raises any failure."""
         return self._refresh(rebuild=False)
 
     def rebuild(self) -> None:
-        """Fit afresh to the table as it is now. What was learned from rows since deleted is lost."""
+        """Fit afresh to the table as it is now. What was learned from rows that have since been deleted is lost."""
         self._refresh(rebuild=True)
+
+    def forget(self, series: Any) -> None:
+        """Erase what the model has learned of one series, with its forecasts and alerts.
+
+        The table is not changed. The series starts afresh if it gets new readings, and a rebuild learns from its old
+        ones again.
+
+        Args:
+            series: The series.
+        """
+        from tsindex.forecasting.refresh import forget
+
+        with self._host.session() as session:
+            forget(self._host, session, self.name, series)
 
     def _refresh(self, *, rebuild: bool) -> Refreshed:
         from tsindex.forecasting.refresh import refresh

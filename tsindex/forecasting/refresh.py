@@ -1,120 +1,215 @@
-"""Fitting a model and keeping it current. Each refresh is one transaction, so a killed one leaves no trace."""
+"""Fitting a model and keeping it current.
+
+A refresh claims the table's changes, applies the `deletions` among them, and asks `planning` for the first step that
+changed. It recovers the state before that step from the `checkpoints`, feeds it the table's `buckets` up to the new
+origin, and has the forecasts and alerts stored by `publish`. All this is one transaction, so a refresh that is killed
+leaves no trace.
+"""
 
 import json
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 from uuid import uuid4
 
-from tsindex.forecasting import backlog, checkpoints, definition, publishing, states
-from tsindex.forecasting.adaptive import Alert
-from tsindex.forecasting.backlog import Backlog
-from tsindex.forecasting.fit import Fit
-from tsindex.forecasting.learned import learn
-from tsindex.postgres import changes, issues, models, upkeep
+from tsindex import progress
+from tsindex.errors import InputError
+from tsindex.forecasting import adaptive, catalog, checkpoints, planning, publish
+from tsindex.forecasting.buckets import Block
+from tsindex.forecasting.catalog import FitRecord, StoredModel
+from tsindex.forecasting.checkpoints import CHECKPOINT_STEPS, Checkpoints, Journal
+from tsindex.forecasting.deletions import Deletions
+from tsindex.forecasting.planning import RefreshPlan
+from tsindex.forecasting.state import ModelState
+from tsindex.postgres import changes, upkeep
 from tsindex.postgres.catalog import MODELS
-from tsindex.postgres.history import History
-from tsindex.postgres.models import Progress, StoredModel
 from tsindex.postgres.session import Host, Session
-from tsindex.postgres.source import EARLIEST
-from tsindex.progress import task
+from tsindex.postgres.source import EARLIEST, Ranges, Span
 
-# Alerts further back than this are dropped.
+# Alerts are kept for this many steps.
 _ALERT_STEPS = 100_000
+# A replay that is no longer than this leaves its checkpoints to a later refresh.
+_SHORT_REPLAY_STEPS = 1_100
 
 
 def create(host: Host, name: str, arguments: dict[str, Any]) -> None:
     """Declare a model and fit it. `arguments` are those of `tsindex.create_model` in SQL."""
-    with host.session() as session, MODELS.declared(session, name, json.dumps(arguments)):
+    with host.session() as session, MODELS.declared(session, name, json.dumps(arguments, ensure_ascii=False)):
         refresh(host, session, name, wait=True)
 
 
 def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: bool = False) -> changes.Outcome:
-    """Bring a model up to date, and give the outcome. `rebuild` fits it afresh to the table as it is now."""
-    watch = models.watch(session, name)
+    """Bring a model up to date.
+
+    Args:
+        host: The database handle, which has the cache and shares out the learning of a graph.
+        session: The connection to work on.
+        name: The model's name.
+        wait: Whether to wait for another refresh of this model, instead of returning "busy".
+        rebuild: Whether to fit afresh to the table as it is now.
+    """
+    watch = catalog.watch_id(session, name)
     if not upkeep.maintain(session, watch, wait=wait):
         return "busy"
     with session.transaction():
         if not MODELS.lock(session, name, watch, wait=wait):
             return "busy"
         ranges, spans = changes.claim(session, watch)
-        model = models.read(session, name)
-        work = None if rebuild else backlog.since_last_refresh(session, model, ranges, spans)
-        has_advanced = _resume(host, session, model, work) if work else _start_afresh(host, session, model)
+        model = catalog.read_model(session, name)
+        before = None if rebuild else model.resumable_fit()
+        after = before and _update(host, session, model, before, ranges, spans)
+        if after is None:
+            after = _fit_afresh(host, session, model)
+            model = replace(model, fit=None)
+        catalog.save_fit(session, model, after)
         MODELS.record(session, name)
-    table_changed = bool(ranges.keys) or spans != []
-    return "refreshed" if has_advanced or table_changed else "current"
+    has_advanced = after is not None and (before is None or after.version != before.version)
+    return "refreshed" if has_advanced or ranges.keys or spans != [] else "current"
 
 
-def _resume(host: Host, session: Session, model: StoredModel, work: Backlog) -> bool:
-    """Says whether the state changed. The progress may change without it, as when a bucket opens."""
-    before, after = model.progress, work.progress
-    assert before
-    state_changes = work.goes_back or after.origin != before.origin or after.events != before.events
-    if state_changes:
-        after = _advance(host, session, model, work)
-    if after != before:
-        models.save_progress(session, model.id, before, after)
-    return state_changes
+def forget(host: Host, session: Session, name: str, series: Any) -> None:
+    """Refresh a model, and erase one of its series."""
+    with session.transaction():
+        model = catalog.read_model(session, name)
+        names = model.names(model.fit.series if model.fit else [])
+        key = names.texts[names.position(series, "")]
+        if key in model.totals:
+            raise InputError(f"total {key!r} is fixed by its members, so it cannot be forgotten", "forget a member")
+        refresh(host, session, name, wait=True)
+        model = catalog.read_model(session, name)
+        if model.fit and model.fit.origin is not None and key in model.fit.series:
+            deletions = Deletions(session, model, model.fit)
+            deletions.forget(key)
+            plan = RefreshPlan(deletions.fit, planning.next_step(deletions.fit))
+            catalog.save_fit(session, model, _Advance(host, session, model, deletions.fit, plan).run())
 
 
-def _start_afresh(host: Host, session: Session, model: StoredModel) -> bool:
-    """Says whether there were enough readings to begin."""
-    models.drop_progress(session, model.id)
-    work = backlog.from_scratch(session, model)
-    if work is None:
-        _forget_from(session, model, EARLIEST)
-        return False
-    models.start_progress(session, model.id, _advance(host, session, model, work))
-    return True
+def _update(
+    host: Host, session: Session, model: StoredModel, before: FitRecord, ranges: Ranges, spans: list[Span] | None
+) -> FitRecord | None:
+    """Bring an existing fit up to date. Return None if the model has to be fitted afresh instead."""
+    deletions = Deletions(session, model, before)
+    changed = deletions.apply(planning.changed_ranges(session, model, before, ranges, spans))
+    fit = planning.with_revised_timetable(
+        session, model, deletions.fit, changed, has_replaced_rows=deletions.has_replaced_rows
+    )
+    if fit is None:
+        return None
+    plan = planning.plan_update(session, model, fit, changed)
+    after = plan.fit
+    if fit.origin is None and after != before and not Checkpoints(session, model).stops():
+        return None  # The model has learned nothing, so nothing that it has assumed needs to stay.
+    if after.origin is not None and after.origin + 1 < after.replay_from:
+        return None  # No checkpoint is old enough to reach the new origin.
+    if plan.is_replay or (after.version, after.origin, after.events) != (before.version, before.origin, before.events):
+        return _Advance(host, session, model, fit, plan).run()
+    return after
 
 
-def _forget_from(session: Session, model: StoredModel, step: int) -> None:
-    History(session, model.id).rewind(step)
-    issues.replace_alerts(session, model.id, EARLIEST, step, model.source.time_type.is_clock, [])
+def _fit_afresh(host: Host, session: Session, model: StoredModel) -> FitRecord | None:
+    """Fit the model to the whole table. Return None if there are too few readings to begin."""
+    catalog.save_fit(session, model, None)
+    Checkpoints(session, model).delete_after(EARLIEST)
+    Journal(session, model).delete_from(EARLIEST)
+    plan = planning.plan_first_fit(session, model)
+    if plan is None:
+        publish.delete_all(session, model)
+        return None
+    if model.edges == "learn" and plan.fit.origin is not None:
+        from tsindex.forecasting.structure.learning import learn_for_model
+
+        plan = plan._replace(fit=plan.fit._replace(learned=learn_for_model(host, session, model, plan.fit)))
+    if model.fit and (erased := set(model.fit.series).difference(plan.fit.series)):
+        publish.delete_series(session, model, sorted(erased))
+    return _Advance(host, session, model, None, plan).run()
 
 
-def _advance(host: Host, session: Session, model: StoredModel, work: Backlog) -> Progress:
-    """Replay from the start of `work` up to its origin, and issue forecasts from there."""
-    progress, origin = work.progress, work.progress.origin
-    version = str(uuid4())
-    if origin is None:
-        _forget_from(session, model, work.start)
-        return progress._replace(version=version, issue=None, readings=0)
-    History(session, model.id).rewind(work.start)
-    if model.edges == "learn" and progress.learned is None:
-        progress = progress._replace(learned=learn(host, session, model, progress))
-    is_first_here = not states.is_remembered(model.id)
-    fit, was_replayed = states.restore(session, model, progress, work.start)
-    window = definition.window_ticks(model, fit.grid) / fit.grid.step.ticks
-    wanted = checkpoints.wanted_steps(origin, progress.replay_from, window, close=was_replayed and not work.goes_back)
-    alerts = _feed(session, model, fit, progress, range(work.start, origin + 1), wanted)
-    publishing.replace_alerts(session, model, fit.grid, alerts, origin - _ALERT_STEPS, work.start)
-    if fit.stop is None:
-        return progress._replace(version=version, origin=None, issue=None)
-    issue = publishing.issue(session, model, fit, fit.stop)
-    if is_first_here:
-        states.leave_for_next_process(model.id, version, fit)
-    states.remember(model.id, version, fit)
-    return progress._replace(version=version, origin=fit.stop - 1, issue=issue, readings=fit.readings)
+class _Advance:
+    """Feeds the steps of a plan to the model, stores what recovering them will need, and publishes the results."""
 
+    def __init__(
+        self, host: Host, session: Session, model: StoredModel, before: FitRecord | None, plan: RefreshPlan
+    ) -> None:
+        self._host, self._session, self._model, self._plan = host, session, model, plan
+        self._checkpoints, self._journal = Checkpoints(session, model), Journal(session, model)
+        self._first_unseen = planning.next_step(before) if before else EARLIEST
+        self._stale_after = plan.fit.stale_after
+        if plan.is_replay:
+            self._stale_after = plan.start if self._stale_after is None else min(plan.start, self._stale_after)
 
-def _feed(
-    session: Session, model: StoredModel, fit: Fit, progress: Progress, steps: range, wanted: list[int]
-) -> list[Alert]:
-    """Feed the table's buckets to `fit`, journal them, and leave the `wanted` checkpoints. Gives the recent alerts."""
-    history = History(session, model.id)
-    reader = definition.reader_for(session, model, fit.grid, progress.series)
-    alerts: list[Alert] = []
-    with task(f"fitting {model.name}", 1.0) as advance:
-        done = 0.0
-        for block in checkpoints.cut_at(wanted, reader.walk(steps.start, steps.stop, fit.last_filled)):
-            if fit.stop is not None and any(fit.stop <= step <= block.first for step in wanted):
-                history.add_checkpoint(fit.stop, fit.arrays())
-            if block.stop > progress.replay_from:
-                history.add_to_journal(block.first, block.values)
-            raised, _ = fit.feed(block)
-            alerts += [alert for alert in raised if alert.step >= steps.stop - 1 - _ALERT_STEPS]
-            share = (1 - done) * len(block.values) / (steps.stop - block.first)
-            advance(share)
-            done += share
-    history.prune(wanted)
-    return alerts
+    def run(self) -> FitRecord:
+        """Do the work, and return the new record of the fit."""
+        session, model, (fit, start, is_replay) = self._session, self._model, self._plan
+        fit = fit._replace(version=str(uuid4()), issue=None)
+        state = None if fit.origin is None else checkpoints.take_cached_state(self._host, model, self._plan.fit, start)
+        alerts: list[adaptive.Signal] = []
+        wanted = None
+        if fit.origin is not None:
+            close = state is None and not is_replay and self._first_unseen > EARLIEST
+            state = state or self._checkpoints.load(fit, start)
+            window_steps = model.replay_ticks(state.grid) / state.grid.step.ticks
+            wanted = checkpoints.wanted_steps(fit.origin, fit.replay_from, window_steps, close=close)
+            alerts = self._feed(state, fit.origin, [] if self._defers_checkpoints(state, fit.origin) else wanted)
+        stop = start if state is None or state.stop is None else state.stop
+        if stop < self._first_unseen:  # The latest readings have been deleted.
+            self._journal.delete_from(stop)
+            self._delete_stale_checkpoints()
+        if wanted and self._stale_after is None:
+            self._checkpoints.prune(wanted)
+        publish.replace_alerts(session, model, fit, alerts, start, oldest=max(stop - 1 - _ALERT_STEPS, EARLIEST))
+
+        fit = fit._replace(stale_after=self._stale_after)
+        if state is None or state.stop is None:
+            return fit._replace(origin=None, readings=0)
+        run, begun = publish.store_forecasts(session, model, state)
+        awaited = sorted(model.graph(fit).series.difference(begun))
+        checkpoints.cache_state(self._host, model, fit.version, state)
+        return fit._replace(origin=state.stop - 1, issue=run, readings=state.readings, awaited=awaited)
+
+    def _defers_checkpoints(self, state: ModelState, origin: int) -> bool:
+        """Tell whether to leave the checkpoints that a late reading has outdated until the next one is due anyway.
+
+        Rewriting them at once, or even deleting them, would cost many times the WAL of the rest of the refresh.
+        """
+        is_short = state.stop is None or origin - state.stop <= _SHORT_REPLAY_STEPS
+        is_due = origin // CHECKPOINT_STEPS != (self._first_unseen - 1) // CHECKPOINT_STEPS
+        return self._plan.is_replay and is_short and not is_due and self._plan.fit.replay_from <= self._first_unseen
+
+    def _feed(self, state: ModelState, origin: int, checkpoint_steps: list[int]) -> list[adaptive.Signal]:
+        """Feed `state` from the journal up to the plan's start, and then from the table. Return the new alerts."""
+        start, series = self._plan.start, len(self._plan.fit.series)
+        journal = self._journal.blocks(EARLIEST if state.stop is None else state.stop, start, series)
+        # The table is read lazily, once the journal has brought the state up to `start`.
+        blocks = chain(journal, self._read_and_journal(state, origin))
+        alerts = []
+        with progress.task(f"fitting {self._model.name}", 1.0) as report:
+            done = 0.0
+            for block in chain.from_iterable(block.split_at(checkpoint_steps) for block in blocks):
+                if state.stop is not None and any(state.stop <= step <= block.first for step in checkpoint_steps):
+                    self._delete_stale_checkpoints()
+                    if state.stop not in self._checkpoints.stops():
+                        self._checkpoints.save(state)
+                alerts += [alert for alert in state.feed(block) if alert.step >= max(start, origin - _ALERT_STEPS)]
+                share = (1 - done) * len(block.values) / (origin + 1 - block.first)
+                report(share)
+                done += share
+        return alerts
+
+    def _read_and_journal(self, state: ModelState, origin: int) -> Iterator[Block]:
+        """Yield the table's buckets from the plan's start to the origin, and keep those that a replay may need."""
+        fit, start = self._plan.fit, self._plan.start
+        reader = self._model.reader(self._session, state.grid, fit.series)
+        for block in map(state.without_purged, reader.walk(start, origin + 1, state.last_filled)):
+            if start < self._first_unseen:
+                if self._journal.overwrite(start, block):
+                    self._delete_stale_checkpoints()  # They have seen a reading that is now deleted.
+            elif block.stop > fit.replay_from:
+                self._journal.append(block.between(fit.replay_from, block.stop))
+            start = block.stop
+            yield block
+
+    def _delete_stale_checkpoints(self) -> None:
+        if self._stale_after is not None:
+            self._checkpoints.delete_after(self._stale_after)
+            self._stale_after = None

@@ -1,13 +1,26 @@
-"""What a model gives back. Keys and times have the table's own types, and a time is the start of its bucket."""
+"""The rows that a model returns, and how they are made from arrays.
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+Keys and times have the table's own types, and a time is the label of its bucket.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
+from math import isfinite
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from tsindex.arrays import Floats
-from tsindex.rows import Rows
+from tsindex.forecasting.grid import Grid
+from tsindex.rows import Row, Rows
+
+if TYPE_CHECKING:
+    from tsindex.forecasting.adaptive import Marginals
 
 
 class Forecast(NamedTuple):
+    """The forecast of one series, `horizon` steps ahead. `lower` and `upper` are the ends of its interval."""
+
     series: Any
     time: Any
     horizon: int
@@ -17,8 +30,8 @@ class Forecast(NamedTuple):
     upper: float
 
 
-class Outcome(NamedTuple):
-    """A past forecast. It is None before a series' first reading, and `actual` is None where there was none."""
+class PastForecast(NamedTuple):
+    """A row of a backtest. The forecast is None before a series' first reading, and `actual` where it had none."""
 
     series: Any
     time: Any
@@ -31,7 +44,10 @@ class Outcome(NamedTuple):
 
 
 class Score(NamedTuple):
-    """`lpl` is the sum of the marginal log predictive densities, and `joint_lpl` that of the joint ones."""
+    """How well one method forecast at one horizon.
+
+    `lpl` is the sum of the marginal log predictive densities, and `joint_lpl` is the sum of the joint ones.
+    """
 
     method: str
     horizon: int
@@ -44,7 +60,10 @@ class Score(NamedTuple):
 
 
 class Alert(NamedTuple):
-    """Trouble that began at `since` and was signalled at `time`. `evidence` is a log Bayes factor."""
+    """Trouble that began at `since` and was signalled at `time`.
+
+    `evidence` is a log Bayes factor against the model. `actual` is None once the reading has been deleted.
+    """
 
     series: Any
     time: Any
@@ -69,7 +88,7 @@ class Event(NamedTuple):
 
 
 class Episode(NamedTuple):
-    """A past stretch like the one that ends at an alert, with the times and each channel's values that came after."""
+    """A past stretch that resembles the run-up to an alert, with each channel's next values and their times."""
 
     series: Any
     start: Any
@@ -80,16 +99,66 @@ class Episode(NamedTuple):
 
 
 class Paths(NamedTuple):
-    """`values` is [path, time, series]."""
+    """Futures drawn from a joint forecast. `values` is an array of [path, time, series]."""
 
     series: list[Any]
     times: list[Any]
     values: Floats
 
 
-class Backtest(Rows[Outcome]):
+class Backtest(Rows[PastForecast]):
     """Past forecasts, with `scores` that sum them up and the `alerts` that the monitor would have raised."""
 
-    def __init__(self, rows: Iterable[Outcome], scores: Rows[Score], alerts: Rows[Alert]) -> None:
-        super().__init__(Outcome, rows)
+    def __init__(self, rows: Iterable[PastForecast], scores: Rows[Score], alerts: Rows[Alert]) -> None:
+        super().__init__(PastForecast, rows)
         self.scores, self.alerts = scores, alerts
+
+
+def forecast_columns(marginals: "Marginals", level: float) -> list[Floats]:
+    """Return the numeric columns of `Forecast`, in order."""
+    return [marginals.mean, marginals.sd, *marginals.interval(level)]
+
+
+def forecast_rows(keys: list[Any], times: list[Any], columns: Sequence[Floats]) -> Rows[Forecast]:
+    """Make rows from columns of [key, horizon]."""
+    values = [column.ravel().tolist() for column in columns]
+    series = [key for key in keys for _ in times]
+    horizons = list(range(1, len(times) + 1))
+    return Rows(Forecast, _rows_of(Forecast, series, times * len(keys), horizons * len(keys), *values))
+
+
+def past_forecast_rows(
+    key: Any, times: list[Any], marginals: "Marginals", level: float, actual: Floats
+) -> Iterator[PastForecast]:
+    """Make the rows of one series from marginals of [time, horizon]."""
+    horizon = marginals.mean.shape[1]
+    values = [*forecast_columns(marginals, level), actual.repeat(horizon)]
+    each_time = [time for time in times for _ in range(horizon)]
+    horizons = list(range(1, horizon + 1)) * len(times)
+    return _rows_of(PastForecast, repeat(key), each_time, horizons, *map(with_none_for_nan, values))
+
+
+def _rows_of(row_type: type[Row], *columns: Iterable[Any]) -> Iterator[Row]:
+    """This is twice as quick as `row_type._make`, which runs Python code for each row."""
+    return map(tuple.__new__, repeat(row_type), zip(*columns, strict=False))
+
+
+def alert_rows(keys: Mapping[str, Any], grid: Grid, signals: Sequence[tuple[Any, ...]]) -> Rows[Alert]:
+    """Make rows from tuples with the fields of `adaptive.Signal`. `keys` maps the text of a series to its key."""
+    times, beginnings = (grid.values([signal[field] for signal in signals]) for field in (2, 3))
+    alerts = (
+        Alert(keys[series], time, kind, since, *map(finite_or_none, sizes))
+        for (series, kind, _, _, *sizes), time, since in zip(signals, times, beginnings, strict=True)
+    )
+    return Rows(Alert, alerts)
+
+
+def with_none_for_nan(values: Floats) -> list[float | None]:
+    listed: list[Any] = values.ravel().tolist()
+    for position in np.flatnonzero(np.isnan(values)).tolist():
+        listed[position] = None
+    return listed
+
+
+def finite_or_none(value: float | None) -> float | None:
+    return value if value is not None and isfinite(value) else None

@@ -51,4 +51,4 @@ class Catalog(NamedTuple):
 
 
 INDEXES = Catalog("index", "indexes")
-MODELS = Catalog("model", "models")
+MODELS = Catalog("model", "forecasting.catalog")

@@ -114,6 +114,6 @@ class ModelDDL(ObjectDDL):
     kind, view, json_lists = "model", "models", ("edges", "groups")
 
     def arguments(self) -> dict[str, Any]:
-        from tsindex.forecasting.declaration import sql_arguments
+        from tsindex.forecasting.options import sql_arguments
 
         return sql_arguments(self.name, table=self.relation, **self.settings)

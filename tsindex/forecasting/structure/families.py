@@ -1,6 +1,7 @@
-"""The work done for each series alone: finding its candidate parents and scoring sets of them.
+"""The work that is done for each series alone: finding its candidate parents, and scoring sets of them.
 
-These are top-level functions of a `Problem` and one item, so that threads or a cluster can run them.
+A series together with a set of parents is a *family*. The functions here take the problem and one item, so that threads
+or a cluster can run them.
 """
 
 from collections.abc import Iterable
@@ -8,8 +9,7 @@ from itertools import combinations
 from math import comb, inf
 from typing import NamedTuple
 
-from tsindex.forecasting.structure.problem import Problem, Terms
-from tsindex.forecasting.structure.scoring import Scorer
+from tsindex.forecasting.structure.scoring import FamilyScorer, LearningProblem, Terms
 
 # Up to this many series, every set of parents is scored.
 EXHAUSTIVE_SERIES = 12
@@ -19,45 +19,47 @@ _LITTLE_USE = 3.0
 
 
 class Family(NamedTuple):
-    """How well a set of same-time parents does, with the lagged terms that suit it."""
+    """The score of a set of same-time parents, and the lagged terms that go best with it."""
 
     score: float
     lagged: Terms
 
 
-Table = dict[Terms, Family]
+FamilyScores = dict[Terms, Family]
 
 
-class Survey(NamedTuple):
-    """What is known of a series before any edge has a direction."""
+class Screening(NamedTuple):
+    """What screening finds out about a series, before any edge has a direction."""
 
     series: int
     neighbours: Terms
-    lagged: Terms  # those that help both with the neighbours and without
-    settled: bool  # the lagged terms are not the search's to choose
+    lagged: Terms
+    """The lagged terms that help both with the neighbours and without them."""
+    fixed_lagged: bool
+    """Whether the lagged terms have been chosen already, by the ranking."""
 
 
-def survey(problem: Problem, item: tuple[int, Terms | None]) -> Survey:
-    """Screen all other series. The item is a series, with its lagged terms if they are settled."""
-    series, settled = item
-    scorer = Scorer(problem, series)
+def screen(problem: LearningProblem, item: tuple[int, Terms | None]) -> Screening:
+    """Screen all other series as candidates. The item is a series, with its lagged terms if they are fixed."""
+    series, fixed_lagged = item
+    scorer = FamilyScorer(problem, series)
     parents, required = problem.split(problem.required[series])
-    if problem.design.smooth and settled is None:
-        settled = ()
-    if settled is None:
+    if problem.design.smooth and fixed_lagged is None:
+        fixed_lagged = ()
+    if fixed_lagged is None:
         alone = scorer.stepwise(required, problem.optional(series, lagged=True))
     else:
-        alone = tuple(sorted({*settled, *required}))
-    droppable = [term for term in alone if term not in required and settled is None]
+        alone = tuple(sorted({*fixed_lagged, *required}))
+    droppable = [term for term in alone if term not in required and fixed_lagged is None]
     pool = problem.optional(series, lagged=False)
     neighbours, lagged = problem.split(scorer.stepwise(parents + alone, pool + droppable))
     singles = scorer.promising(lagged, pool)
     none, *fits = scorer.scores([lagged, *((*lagged, term) for term in singles)])
     strongest = [term for fit, term in sorted(zip(fits, singles, strict=True), reverse=True)[:3] if fit > none]
-    return Survey(series, tuple(sorted({*neighbours, *strongest})), lagged, settled is not None)
+    return Screening(series, tuple(sorted({*neighbours, *strongest})), lagged, fixed_lagged is not None)
 
 
-def tabulate(problem: Problem, found: Survey) -> Table:
+def score_candidate_sets(problem: LearningProblem, found: Screening) -> FamilyScores:
     """Score every set of candidates, or for a series with very many, every small set."""
     pool = problem.optional(found.series, lagged=False)
     exhaustive = problem.count <= EXHAUSTIVE_SERIES
@@ -69,15 +71,18 @@ def tabulate(problem: Problem, found: Survey) -> Table:
         if not exhaustive and size > 1 and comb(len(pool), size) > _SETS_OF_ONE_SIZE:
             break
         sets += [required + more for more in combinations(pool, size)]
-    return _table(Scorer(problem, found.series), sets, found.lagged)
+    return _table(FamilyScorer(problem, found.series), sets, found.lagged)
 
 
-def refine(problem: Problem, item: tuple[Survey, Terms, Terms]) -> Table:
-    """Score each set that is one change away from a series' parents. The item ends with its parents and children."""
+def refine(problem: LearningProblem, item: tuple[Screening, Terms, Terms]) -> FamilyScores:
+    """Score each set that is one change away from a series' parents.
+
+    The item is the series' screening, parents and children.
+    """
     found, parents, children = item
-    scorer = Scorer(problem, found.series)
+    scorer = FamilyScorer(problem, found.series)
     pool = problem.optional(found.series, lagged=False)
-    lagged_pool = [] if found.settled else problem.optional(found.series, lagged=True)
+    lagged_pool = [] if found.fixed_lagged else problem.optional(found.series, lagged=True)
 
     def family(same_time: Terms, start: Terms) -> Family:
         terms = scorer.stepwise(same_time + start, lagged_pool)
@@ -93,30 +98,30 @@ def refine(problem: Problem, item: tuple[Survey, Terms, Terms]) -> Table:
     return table | {terms: family(terms, lagged) for terms in [parents, *fewer, *reversals]}
 
 
-def weigh(problem: Problem, item: tuple[Survey, Terms, Terms]) -> dict[int, float]:
-    """The evidence for each of a series' final terms, given its parents and its lagged terms."""
+def edge_evidence(problem: LearningProblem, item: tuple[Screening, Terms, Terms]) -> dict[int, float]:
+    """Return the evidence for each of a series' final terms. The item is its screening, parents and lagged terms."""
     found, parents, lagged = item
-    scorer = Scorer(problem, found.series)
+    scorer = FamilyScorer(problem, found.series)
     evidence = {term: scorer.evidence(parents + lagged, term) for term in parents}
     if problem.design.smooth:
         # A lagged edge must add something to the series' own past, which the search left out.
-        scorer = Scorer(problem, found.series, own_past=True)
+        scorer = FamilyScorer(problem, found.series, own_past=True)
         if not problem.ranked:
             _, lagged = problem.split(scorer.stepwise(parents + lagged, problem.optional(found.series, lagged=True)))
     return evidence | {term: scorer.evidence(parents + lagged, term) for term in lagged}
 
 
 def reversal_with_common_cause(
-    problem: Problem, item: tuple[int, int, tuple[Terms, Terms], tuple[Terms, Terms]]
+    problem: LearningProblem, item: tuple[int, int, tuple[Terms, Terms], tuple[Terms, Terms]]
 ) -> float:
-    """What reversing an edge costs if both ends may use each other's past; infinite if that past is of no use.
+    """Return what reversing an edge costs if both ends may use each other's past, or infinity if that is of no use.
 
-    Under a hidden cause with a memory, each child's past tells of the other. The search prices those lagged edges one
-    by one, and would mistake the cheaper way round for a direction. The item is the parent, the child, and the
-    same-time and lagged terms of each.
+    Under a hidden cause with a memory, each child's past says something about the other. The search penalises those
+    lagged edges one by one, and would mistake the cheaper way round for a direction. The item is the parent, the child,
+    and the same-time and lagged terms of each.
     """
     parent, child, (above, parent_lagged), (beside, child_lagged) = item
-    count, scorers = problem.count, (Scorer(problem, parent), Scorer(problem, child))
+    count, scorers = problem.count, (FamilyScorer(problem, parent), FamilyScorer(problem, child))
     if problem.design.smooth or parent in problem.required[child] or child in problem.forbidden[parent]:
         return inf
     pasts = {count + series for series in {parent, child} | set(above) & set(beside)}
@@ -132,7 +137,7 @@ def reversal_with_common_cause(
     return max(0.0, forward - fit(rich_first | {child}, rich_second))
 
 
-def _table(scorer: Scorer, sets: Iterable[Terms], lagged: Terms) -> Table:
+def _table(scorer: FamilyScorer, sets: Iterable[Terms], lagged: Terms) -> FamilyScores:
     ordered = [tuple(sorted(parents)) for parents in sets]
     scores = scorer.scores(parents + lagged for parents in ordered)
     return {parents: Family(score, lagged) for parents, score in zip(ordered, scores, strict=True)}

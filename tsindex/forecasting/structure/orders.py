@@ -1,6 +1,6 @@
-"""The best acyclic choice of one parent set for each series.
+"""Finding the best acyclic choice of one parent set for each series.
 
-Dynamic programming over subsets solves a window of series exactly, with the rest of the graph held still. A small
+Dynamic programming over subsets solves a window of series exactly, while the rest of the graph is held still. A small
 network is one window. A large one is improved window by window until none gains.
 """
 
@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tsindex.arrays import Floats, Ints
-from tsindex.forecasting.structure.families import Table
-from tsindex.forecasting.structure.problem import Terms
+from tsindex.forecasting.structure.families import FamilyScores
+from tsindex.forecasting.structure.scoring import Terms
 from tsindex.jit import cached
 
 _ONE_WINDOW = 14
@@ -21,7 +21,7 @@ _NO_EDGE = (-1, -1)
 
 
 class ParentSets(NamedTuple):
-    """The parent sets of series i are rows starts[i] to starts[i + 1], padded with -1."""
+    """The scored parent sets. Those of series i are the rows from `starts[i]` to `starts[i + 1]`, padded with -1."""
 
     starts: Ints
     parents: Ints
@@ -29,9 +29,11 @@ class ParentSets(NamedTuple):
 
 
 class GraphSearch:
-    """A graph, always acyclic, that starts from the given parents and only improves."""
+    """Improves a graph, starting from the given parents. The graph stays acyclic throughout."""
 
-    def __init__(self, tables: Sequence[Table], parents: Sequence[Terms], neighbours: Sequence[Iterable[int]]) -> None:
+    def __init__(
+        self, tables: Sequence[FamilyScores], parents: Sequence[Terms], neighbours: Sequence[Iterable[int]]
+    ) -> None:
         self._terms = [terms for table in tables for terms in table]
         width = max(1, *map(len, self._terms))
         self._sets = ParentSets(
@@ -57,6 +59,7 @@ class GraphSearch:
         return children
 
     def improve(self) -> None:
+        """Solve the window around each series in turn, until a whole sweep gains nothing."""
         count = len(self._choice)
         for _ in range(_MOST_SWEEPS):
             gained, adjacent = False, self._adjacent()
@@ -69,7 +72,7 @@ class GraphSearch:
                 return
 
     def reversal_costs(self) -> dict[tuple[int, int], float]:
-        """For each (parent, child), how far the best graph with that edge reversed falls behind this one."""
+        """Return, for each (parent, child), how far the best graph with that edge reversed falls behind this one."""
         adjacent, costs = self._adjacent(), {}
         for child, parents in enumerate(self.parents):
             for parent in parents:
@@ -78,7 +81,7 @@ class GraphSearch:
         return costs
 
     def _best(self, window: Ints, forced: tuple[int, int]) -> tuple[float, Ints]:
-        """The gain from the window's best parent sets that hold the `forced` (parent, child), and their rows."""
+        """Return the gain and the rows of the window's best parent sets that hold the `forced` (parent, child)."""
         rows = np.zeros(len(window), np.int64)
         return _solve(self._sets, self._choice, window, forced, rows), rows
 
@@ -87,7 +90,7 @@ class GraphSearch:
         return [self._random.permutation(parents + children).tolist() for parents, children in families]
 
     def _window(self, centre: list[int], adjacent: list[list[int]]) -> Ints:
-        """The centre, a few of its candidate parents, and then the series nearest to those in the graph."""
+        """Choose the series to solve together: the centre, a few of its candidates, and the nearest in the graph."""
         if len(adjacent) <= _ONE_WINDOW:
             return np.arange(len(adjacent))
         window = list(centre)
@@ -103,7 +106,7 @@ class GraphSearch:
 
 @cached
 def _reached_from(sets: ParentSets, choice: Ints, window: Ints) -> Ints:
-    """For each series, the bits of the window's members that must come before any child of it."""
+    """Return, for each series, a bit for each member of the window that must come before any child of it."""
     bits, inside = np.zeros(len(choice), np.int64), np.zeros(len(choice), np.int64)
     for place in range(len(window)):
         bits[window[place]], inside[window[place]] = 1 << place, 1
@@ -121,6 +124,7 @@ def _reached_from(sets: ParentSets, choice: Ints, window: Ints) -> Ints:
 
 @cached
 def _solve(sets: ParentSets, choice: Ints, window: Ints, forced: tuple[int, int], rows: Ints) -> float:
+    """Fill `rows` with the best parent set of each series in the window, and return the gain in score."""
     size, subsets = len(window), 1 << len(window)
     reached = _reached_from(sets, choice, window)
     best, best_row = np.zeros((size, subsets)), np.zeros((size, subsets), np.int64)

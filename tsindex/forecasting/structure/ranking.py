@@ -1,4 +1,4 @@
-"""Every possible lagged edge, ranked, for data with too few times to settle on one graph.
+"""Ranking every possible lagged edge, for data with too few times to settle on one graph.
 
 Each series' change is regressed on the earlier values of the others, with constant coefficients, and a Gibbs sampler
 averages over all sets of parents. It does so on many reweightings of the rows, which shows how stable each edge is.
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tsindex.arrays import Floats, Ints
-from tsindex.forecasting.structure.problem import Problem
+from tsindex.forecasting.structure.scoring import LearningProblem
 from tsindex.jit import cached
 
 _SWEEPS, _BURN_IN = 10, 2
@@ -24,33 +24,34 @@ _HUB_SHRINKAGE = 50
 _PRIOR_VARIANCE = 1.0
 
 
-class Support(NamedTuple):
-    """By lagged term: the mean chance of the edge, and the share of resamples in which it was more likely than not."""
+class EdgeSupport(NamedTuple):
+    """For each lagged term, the mean probability of its edge, and the share of resamples that put that above a half."""
 
     chance: Floats
     stability: Floats
 
 
-def resamples_for(problem: Problem) -> int:
+def resamples_for(problem: LearningProblem) -> int:
     return min(100, max(20, 2_000 // problem.count))
 
 
-def even_prior(problem: Problem) -> Floats:
-    """The same log odds for every lagged term."""
+def even_prior(problem: LearningProblem) -> Floats:
+    """Return the same prior log odds for every lagged term."""
     terms = problem.count * problem.settings.lags
     return np.full(terms, math.log(_EXPECTED_PARENTS / terms) - problem.settings.penalty)
 
 
-def hub_prior(problem: Problem, chances: Floats) -> Floats:
-    """Log odds in proportion to each term's expected children, since a few regulators drive most genes."""
+def hub_prior(problem: LearningProblem, chances: Floats) -> Floats:
+    """Return prior log odds that grow with each term's expected children, since a few regulators drive most genes."""
     children = chances.sum(axis=0) + 1e-9
     trust = problem.count / (problem.count + _HUB_SHRINKAGE)
     return np.asarray(even_prior(problem) + trust * np.log(children / children.mean()))
 
 
-def support(problem: Problem, prior: Floats, resamples: int, series: int) -> Support:
+def support(problem: LearningProblem, prior: Floats, resamples: int, series: int) -> EdgeSupport:
+    """Estimate the support for each lagged edge into `series`."""
     design, count = problem.design, problem.count
-    found = Support(np.zeros(len(prior)), np.zeros(len(prior)))
+    found = EdgeSupport(np.zeros(len(prior)), np.zeros(len(prior)))
     terms = np.array(problem.optional(series, lagged=True), np.int64)
     rows = np.flatnonzero(design.observed[series])
     if not len(terms):
@@ -76,13 +77,13 @@ def support(problem: Problem, prior: Floats, resamples: int, series: int) -> Sup
 
 
 def _without(table: Floats, fixed: int) -> Floats:
-    """The later rows, less what the first `fixed` rows explain."""
+    """Return the later rows of `table`, less what its first `fixed` rows explain."""
     known, rest = table[:fixed], table[fixed:]
     return np.asarray(rest - rest @ known.T @ np.linalg.solve(known @ known.T + 0.01 * np.eye(fixed), known))
 
 
 def _replicate_precision(errors: Floats, replicates: Ints) -> Floats:
-    """Less weight for a replicate in which the series jumps about, as a gene does when it is perturbed directly."""
+    """Give less weight to a replicate in which the series jumps about, as a gene does when it is perturbed."""
     overall = np.mean(errors**2) + 1e-12
     variance = (np.bincount(replicates, errors**2) + 4 * overall) / (np.bincount(replicates) + 4)
     return np.asarray(overall / variance[replicates])
@@ -90,10 +91,10 @@ def _replicate_precision(errors: Floats, replicates: Ints) -> Floats:
 
 @partial(cached, error_model="numpy", fastmath={"contract", "reassoc"})
 def _sample(table: Floats, prior: Floats, draws: Floats, degrees: int, chance: Floats) -> None:
-    """Adds to `chance` each term's chance of being a parent of the table's last row.
+    """Add to `chance` each term's probability of being a parent of the table's last row.
 
-    With V the rows' covariance under the current parents, `solved` is the table times V^-1. A term's odds need only
-    its `own` (x' V^-1 x) and `cross` (x' V^-1 y), and adding or dropping one changes V by rank one.
+    Let V be the rows' covariance under the current parents. Then `solved` is the table times V^-1. A term's odds need
+    only its `own` (x' V^-1 x) and `cross` (x' V^-1 y), and adding or dropping a term changes V by rank one.
     """
     size, steps = table.shape
     solved, pivot = table.copy(), np.zeros(steps)

@@ -1,16 +1,19 @@
 -- name: declare
--- Gives no row if this very model is declared but has never been fitted, as after a fit that was killed.
+-- Returns no row if this very model is declared already but has never been fitted, as after a fit that was killed.
 SELECT tsindex.create_model(name, table_name, series, time_column, target, step, edges, groups, predictors, totals,
                             timezone, horizon, aggregate, lateness, replay, keep, level, options)
-FROM jsonb_to_record($2::text::jsonb) a(
+FROM jsonb_to_record($2::text::jsonb) given(
     name text, table_name text, series text, time_column text, target text, step text, edges jsonb, groups jsonb,
     predictors text[], totals jsonb, timezone text, horizon integer, aggregate text, lateness text, replay text,
     keep text, level float8, options jsonb)
 WHERE NOT EXISTS (
     SELECT FROM tsindex.models m JOIN tsindex._readable_models r USING (name)
-    WHERE name = $1::text AND r.refreshed_at IS NULL AND m.table_name = tsindex._table(a.table_name)
-      AND (m.series, m.target) = (tsindex._names(m.table_name, a.series), tsindex._names(m.table_name, a.target))
-      AND to_jsonb(m) - '{table_name, series, target}'::text[] = to_jsonb(a) - '{table_name, series, target}'::text[]);
+    WHERE name = $1::text AND r.refreshed_at IS NULL AND m.table_name = tsindex._table(given.table_name)
+      AND m.series = tsindex._names(m.table_name, given.series)
+      AND m.target = tsindex._names(m.table_name, given.target)
+      AND r.aggregate IS NOT DISTINCT FROM given.aggregate
+      AND to_jsonb(m) - '{table_name, series, target, aggregate}'::text[]
+          = to_jsonb(given) - '{table_name, series, target, aggregate}'::text[]);
 
 -- name: drop
 SELECT (SELECT id::text FROM tsindex._models WHERE name = $1::text), tsindex.drop_model($1::text, $2::boolean);
@@ -24,9 +27,6 @@ SELECT tsindex.format_version(), watch FROM tsindex._readable_model($1::text);
 -- name: read
 SELECT tsindex.format_version(), tsindex._try_model($1::text)::text;
 
--- name: version
-SELECT version::text FROM tsindex._readable_fits WHERE model = $1::text::uuid;
-
 -- name: lock
 SELECT watch FROM tsindex._models WHERE name = $1::text FOR NO KEY UPDATE;
 
@@ -34,22 +34,28 @@ SELECT watch FROM tsindex._models WHERE name = $1::text FOR NO KEY UPDATE;
 SELECT watch FROM tsindex._models WHERE name = $1::text FOR NO KEY UPDATE SKIP LOCKED;
 
 -- name: record
+-- Notes how a refresh ended. $2 is its error, or NULL if it succeeded.
 UPDATE tsindex._models
 SET error = $2::text, refreshed_at = CASE WHEN $2::text IS NULL THEN statement_timestamp() ELSE refreshed_at END
 WHERE name IN (SELECT name FROM tsindex._models WHERE name = $1::text FOR NO KEY UPDATE SKIP LOCKED);
 
--- name: start_progress
+-- name: fit_version
+SELECT version::text, replay_from, purged_until::text FROM tsindex._readable_fits WHERE model = $1::text::uuid;
+
+-- name: insert_fit
 INSERT INTO tsindex._fits SELECT * FROM json_populate_record(NULL::tsindex._fits, $1::text::json);
 
--- name: save_progress
--- Fields that the JSON leaves out keep their values, so a long list of series is not written again.
+-- name: update_fit
+-- The fields that the JSON leaves out keep their values.
 UPDATE tsindex._fits f
-SET (version, series, learned, events, origin, replay_from, open_from, data_until, due_at, readings, waiting, issue) = (
-    SELECT version, series, learned, events, origin, replay_from, open_from, data_until, due_at, readings, waiting, issue
+SET (version, series, learned, events, origin, replay_from, open_from, data_until, due_at, readings, waiting, issue,
+     purged_until, stale_after, timetable, has_strays, awaited) = (
+    SELECT version, series, learned, events, origin, replay_from, open_from, data_until, due_at, readings, waiting,
+           issue, purged_until, stale_after, timetable, has_strays, awaited
     FROM json_populate_record(f, $2::text::json))
 WHERE model = $1::text::uuid;
 
--- name: drop_progress
+-- name: delete_fit
 DELETE FROM tsindex._fits WHERE model = $1::text::uuid;
 
 -- name: check_options
@@ -62,14 +68,17 @@ SELECT tsindex._check_graph_form($1::text::jsonb, '[]', '{}');
 SELECT tsindex._check_graph_order($1::text::jsonb, '[]', '{}');
 
 -- name: add_event
-SELECT tsindex.add_event($1::text, $2::text, $3::text, $4::text, $5::text::float8, $6::text::float8, $7::text::float8, $8::text);
+SELECT tsindex.add_event($1::text, $2::text, $3::text, $4::text,
+                         $5::text::float8, $6::text::float8, $7::text::float8, $8::text);
 
 -- name: drop_event
 SELECT tsindex.drop_event($1::text, $2::text::int8);
 
 -- name: events
-SELECT id, series, start, stop, shift, factor, sd, label FROM tsindex._readable_events WHERE name = $1::text ORDER BY start, id;
+SELECT id, series, start, stop, shift, factor, sd, label FROM tsindex._readable_events
+WHERE name = $1::text ORDER BY start, id;
 
--- name: indexes_beside
+-- name: window_indexes
+-- Lists the indexes of windows over the model's table, series and time, beginning with those that hold its target.
 SELECT i.name FROM tsindex.indexes i JOIN tsindex.models m USING (table_name, series, time_column)
 WHERE m.name = $1::text AND match = 'windows' ORDER BY NOT channels && target, i.name;

@@ -1,21 +1,25 @@
-"""The arguments of `Database.create_model`, as those of `tsindex.create_model` in SQL, which checks them."""
+"""The options of `create_model` and `learn_graph`, and their translation into the arguments of the SQL functions.
+
+SQL checks the options, so that every interface refuses the same things in the same words. Nothing here needs a
+database or compiled code.
+"""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
+from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal, TypedDict, Unpack
 
 from tsindex import limits
 from tsindex.arguments import names, whole_number
 from tsindex.errors import InputError
-from tsindex.forecasting.learning.graph import for_model
+from tsindex.forecasting.structure.graph import edges_and_groups
 from tsindex.postgres.columns import Length, key_text, length_text
-from tsindex.postgres.models import as_json
 
 
 class ModelOptions(TypedDict, total=False):
-    """See docs/forecasting.md."""
+    """The keywords of `Database.create_model`, which describes them."""
 
     series: str | Sequence[str] | None
     step: Length
@@ -44,12 +48,34 @@ class ModelOptions(TypedDict, total=False):
     alert_threshold: float
 
 
+class LearnOptions(TypedDict, total=False):
+    """The keywords of `Database.learn_graph`, which describes them."""
+
+    series: str | Sequence[str] | None
+    target: str | Sequence[str] | None
+    replicate: str | Sequence[str] | None
+    since: Any
+    until: Any
+    step: Length
+    aggregate: Literal["mean", "sum"]
+    timezone: str
+    seasonal: bool
+    period: int | None
+    holidays: Sequence[str | date] | None
+    lags: int
+    max_parents: int
+    penalty: float
+    require: Iterable[Sequence[Any]]
+    forbid: Iterable[Sequence[Any]]
+    rank: bool | None
+
+
 def sql_arguments(
     name: str, *, table: str, time: str, target: str | Sequence[str], **settings: Unpack[ModelOptions]
 ) -> dict[str, Any]:
-    """Every argument of the SQL function by name, in plain JSON types. This needs no database."""
+    """Return every argument of `tsindex.create_model` by name, in plain JSON types."""
     options: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
-    edges, groups = _graph(options.pop("edges", ()), options.pop("groups", ()))
+    edges, groups = _plain_graph(options.pop("edges", ()), options.pop("groups", ()))
     totals = options.pop("totals", {})
     if not isinstance(totals, Mapping):
         raise InputError(f"totals must map names to their series and weights, got {totals!r}")
@@ -58,16 +84,16 @@ def sql_arguments(
     arguments = {
         "name": name,
         "table_name": table,
-        "series": _columns(options.pop("series", None)),
+        "series": _column_list(options.pop("series", None)),
         "time_column": time,
-        "target": _columns(target),
+        "target": _column_list(target),
         "edges": edges,
         "groups": groups,
         "predictors": names(options.pop("predictors", None)),
-        "totals": {str(total): _weights(weights) for total, weights in totals.items()},
+        "totals": {str(total): _plain_weights(weights) for total, weights in totals.items()},
         "timezone": str(options.pop("timezone", "UTC")),
         "horizon": checked_horizon(options.pop("horizon", 12)),
-        "aggregate": options.pop("aggregate", "mean"),
+        "aggregate": options.pop("aggregate", None),
         **{length: length_text(options.pop(length, None)) for length in ("step", "lateness", "replay")},
         "keep": length_text(options.pop("keep", "7 days")),
         "level": checked_level(options.pop("level", 0.95)),
@@ -75,6 +101,17 @@ def sql_arguments(
     }
     plain: dict[str, Any] = json.loads(as_json(arguments))
     return plain
+
+
+def as_json(value: Any) -> str:
+    """Write a user's settings as JSON. NaN and infinity become text, which SQL refuses with the setting's name."""
+    return json.dumps(json.loads(json.dumps(value, default=_json_value), parse_constant=str), ensure_ascii=False)
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return float(value)
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def checked_horizon(horizon: Any) -> int:
@@ -89,14 +126,14 @@ def checked_level(level: Any) -> float:
     return float(level)
 
 
-def _graph(edges: Any, groups: Any) -> tuple[Any, list[Any]]:
-    """Edges that were learned, or read from a file, bring groups of their own."""
+def _plain_graph(edges: Any, groups: Any) -> tuple[Any, list[Any]]:
+    """Return the edges and the groups as lists. Edges that were learned or read from a file bring their own groups."""
     groups = _listed("groups", groups)
     if not (isinstance(edges, str) and edges == "learn"):
-        plain, own_groups = for_model(edges if hasattr(edges, "groups") else _listed("edges", edges))
-        edges = list(map(_edge, plain))
+        plain, own_groups = edges_and_groups(edges if hasattr(edges, "groups") else _listed("edges", edges))
+        edges = list(map(_plain_edge, plain))
         groups += own_groups
-    return edges, list(map(_group, groups))
+    return edges, list(map(_plain_group, groups))
 
 
 def _listed(what: str, items: Any) -> list[Any]:
@@ -105,8 +142,8 @@ def _listed(what: str, items: Any) -> list[Any]:
     return list(items)
 
 
-def _edge(edge: Any) -> Any:
-    """Here and in `_group`, what has the wrong shape is left for SQL to refuse."""
+def _plain_edge(edge: Any) -> Any:
+    """Write an edge as [parent, child, lag]. Here and below, a wrong shape is left for SQL to refuse."""
     parts = list(edge) if _is_list(edge) else []
     if len(parts) < 2:
         return edge
@@ -114,7 +151,7 @@ def _edge(edge: Any) -> Any:
     return [key_text(parent), key_text(child), *(lag or [0])]
 
 
-def _group(group: Any) -> Any:
+def _plain_group(group: Any) -> Any:
     if not _is_list(group):
         return group
     return sorted(map(key_text, group)) if isinstance(group, set | frozenset) else list(map(key_text, group))
@@ -124,11 +161,12 @@ def _is_list(items: Any) -> bool:
     return isinstance(items, Iterable) and not isinstance(items, str)
 
 
-def _weights(weights: Any) -> Any:
+def _plain_weights(weights: Any) -> Any:
     return {key_text(key): weight for key, weight in weights.items()} if isinstance(weights, Mapping) else weights
 
 
-def _columns(columns: str | Sequence[str] | None) -> str | None:
+def _column_list(columns: str | Sequence[str] | None) -> str | None:
+    """Write column names as SQL takes them, which is one name or an array literal."""
     listed = names(columns)
     if len(listed) < 2:
         return listed[0] if listed else None

@@ -1,4 +1,4 @@
-"""A learned graph, in the table's own names."""
+"""A learned graph, with its series named by the table's own keys."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -11,6 +11,8 @@ _PRINTED_GROUPS = 20
 
 
 class Edge(NamedTuple):
+    """An edge that the search has chosen. A `lag` of 0 is the same time."""
+
     parent: Any
     child: Any
     lag: int
@@ -23,10 +25,12 @@ class Edge(NamedTuple):
     stability: float | None
     """For a ranked edge, the share of resamples that chose it."""
     group: int | None
-    """For a same-time edge inside a group, that group's place in `groups`."""
+    """For a same-time edge inside a group, that group's position in `groups`."""
 
 
 class RankedEdge(NamedTuple):
+    """A possible lagged edge, with its log odds and the share of resamples that chose it."""
+
     parent: Any
     child: Any
     lag: int
@@ -35,7 +39,7 @@ class RankedEdge(NamedTuple):
 
 
 class Graph(Rows[Edge]):
-    """The chosen edges, with the chain components in `groups` and every series that was considered in `series`."""
+    """The chosen edges. `groups` holds the chain components, and `series` every series that was considered."""
 
     def __init__(
         self,
@@ -56,16 +60,16 @@ class Graph(Rows[Edge]):
         return self._ranking()
 
     def __repr__(self) -> str:
-        groups = [f"group {place}: {', '.join(map(repr, group))}" for place, group in enumerate(self.groups)]
+        groups = [f"group {position}: {', '.join(map(repr, group))}" for position, group in enumerate(self.groups)]
         if len(groups) > _PRINTED_GROUPS:
             groups[_PRINTED_GROUPS:] = ["..."]
         return "\n".join([super().__repr__(), *groups])
 
 
-def for_model(edges: Iterable[Sequence[Any]]) -> tuple[list[Sequence[Any]], list[list[Any]]]:
-    """Any list of edges as a model's edges and groups. A group stands for the same-time edges inside it."""
+def edges_and_groups(edges: Iterable[Sequence[Any]]) -> tuple[list[Sequence[Any]], list[list[Any]]]:
+    """Split any list of edges into a model's edges and groups. A group replaces the same-time edges inside it."""
     groups: list[list[Any]] = getattr(edges, "groups", [])
-    group_of = {member: place for place, group in enumerate(groups) for member in group}
+    group_of = {member: position for position, group in enumerate(groups) for member in group}
     plain = [edge[:3] if isinstance(edge, Edge | RankedEdge) else edge for edge in edges]
     if not groups:
         return plain, []

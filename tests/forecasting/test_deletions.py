@@ -1,0 +1,178 @@
+"""Deleted readings leave a model's storage, and purged ones leave what they taught."""
+
+import os
+import struct
+
+import numpy as np
+import psycopg
+import pytest
+import road
+from road import COLUMNS, EDGES, at, issued
+
+import tsindex
+
+LONG = os.environ.get("TSINDEX_LONG") == "1"
+SECRET = 123456.789
+GRAPHS = {"independent": {}, "two roads": {"edges": [("a", "b"), ("c", "d")]}, "one road": {"edges": EDGES}}
+
+
+def stored_text(connection):
+    """Every row of the tables and views of tsindex that this role can select."""
+    names = """SELECT oid::regclass::text FROM pg_class WHERE relnamespace = 'tsindex'::regnamespace
+               AND relkind IN ('r', 'v') AND has_table_privilege(oid, 'SELECT')"""
+    tables = [name for (name,) in connection.execute(names)]
+    return " ".join(row for name in tables for (row,) in connection.execute(f"SELECT t::text FROM {name} t"))
+
+
+def holds_secret(connection):
+    text = stored_text(connection)
+    return str(SECRET) in text or struct.pack("<d", SECRET).hex() in text
+
+
+def note(db):
+    return next(row.note for row in db.status() if row.name == "m")
+
+
+@pytest.mark.parametrize("graph", ["independent", "one road"])
+@pytest.mark.parametrize(
+    ("hour", "deleted"),
+    [
+        (390, "site = 'b' AND time = %(time)s"),
+        (40, "site = 'b' AND time = %(time)s"),
+        (150, "site = 'b' AND time = %(time)s"),
+        (350, "time <= %(time)s + interval '30 hours'"),
+        (350, "site = 'b' AND time <= %(time)s + interval '30 hours'"),
+        (399, "site = 'b'"),
+        (399, "true"),
+    ],
+    ids=["recent", "long ago", "just before the window", "purge", "purge of one series", "one series", "all"],
+)
+def test_a_deleted_reading_is_gone_after_the_next_refresh(db, sql, graph, hour, deleted):
+    road.create(sql, 400)
+    sql.execute("UPDATE readings SET flow = %s WHERE site = 'b' AND time = %s", [SECRET, at(hour)])
+    model = db.create_model("m", **COLUMNS, **GRAPHS[graph], replay="10 days")
+    assert holds_secret(sql)
+    sql.execute(f"DELETE FROM readings WHERE {deleted}", {"time": at(hour)})
+    model.refresh()
+    assert not holds_secret(sql)
+
+
+@pytest.mark.parametrize("settings", [{}, {"edges": [("a", "c")], "totals": {"t": {"a": 1, "d": 1}}}])
+def test_a_series_with_no_rows_left_is_erased(db, sql, settings):
+    values = road.create(sql, spare=1)
+    sql.execute("INSERT INTO readings SELECT 'a person', time, flow FROM readings WHERE site = 'b'")
+    sql.execute("UPDATE readings SET flow = 9000 WHERE time = %s", [at(200)])
+    model = db.create_model("m", **COLUMNS, **settings, replay="3 days")
+    sql.execute("DELETE FROM readings WHERE site = 'a person'")
+    model.refresh()
+    assert "a person" not in stored_text(sql)
+    assert note(db) is None
+    road.insert(sql, values, 240)
+    road.clear_cache(db)
+    model.refresh()
+    road.assert_equals_clean_fit(db, sql, **settings)
+
+
+def test_an_erased_parent_is_replayed_out_of_its_children(db, sql):
+    road.create(sql)
+    model = db.create_model("m", **COLUMNS, edges=EDGES)
+    sql.execute("DELETE FROM readings WHERE site = 'a'")
+    model.refresh()
+    assert sql.execute("SELECT FROM tsindex.forecast_history WHERE series = 'a'").rowcount == 0
+    road.assert_equals_clean_fit(db, sql, edges=EDGES)
+
+
+def test_a_truncated_table_shows_its_readers_nothing(db, sql, url, make_role):
+    road.create(sql)
+    sql.execute("UPDATE readings SET site = 'a person' WHERE site = 'b'")
+    db.create_model("m", **COLUMNS, replay="3 days")
+    role = make_role()
+    sql.execute(f"GRANT USAGE ON SCHEMA tsindex TO {role.name}; GRANT SELECT ON readings TO {role.name}")
+    sql.execute("TRUNCATE readings")
+    db.refresh()
+    with psycopg.connect(role.url(url)) as reader:
+        assert "a person" not in stored_text(reader)
+        assert reader.execute("SELECT FROM tsindex._readable_checkpoints").rowcount == 0
+    sql.execute(
+        "INSERT INTO readings SELECT 'a', %s + h * interval '1 hour', h FROM generate_series(0, 9) h", [at(240)]
+    )
+    db.refresh()
+    assert "a person" not in stored_text(sql)
+
+
+@pytest.mark.parametrize("seed", range(60 if LONG else 3))
+def test_after_purges_a_model_equals_one_whose_table_kept_every_row(db, sql, seed):
+    random, hours = np.random.default_rng(seed), 150
+    settings = list(GRAPHS.values())[seed % 3] | ({"step": "3 hours", "aggregate": "sum"} if seed % 2 else {})
+    values = road.create(sql, hours, spare=200)
+    sql.execute("UPDATE readings SET flow = 3 * flow WHERE time IN (%s, %s)", [at(60), at(100)])
+    sql.execute("CREATE TABLE whole AS TABLE readings")
+    model, whole = (
+        db.create_model("m", **COLUMNS, **settings),
+        db.create_model("whole", **COLUMNS | {"table": "whole"}, **settings),
+    )
+    linked = [["a", "b", "c", "d"], ["ab", "cd"], ["abcd"]][seed % 3]
+    purged = dict.fromkeys("abcd", 0)
+    for turn in range(12):
+        site = random.choice(list("abcd"))
+        if turn % 2 == 0:
+            sites, hour = list("abcd") if random.random() < 0.3 else [site], int(random.integers(1, hours - 20))
+            sql.execute("DELETE FROM readings WHERE site = ANY (%s) AND time < %s", [sites, at(hour)])
+            purged |= {site: max(purged[site], hour) for site in sites}
+        else:
+            earliest = 6 + max(purged[other] for group in linked if site in group for other in group)
+            for table, hour in zip(("readings", "whole"), [int(random.integers(earliest, hours))] * 2, strict=True):
+                sql.execute(f"UPDATE {table} SET flow = flow + 30 WHERE site = %s AND time = %s", [site, at(hour)])
+        if random.random() < 0.5:
+            road.insert(sql, values, hours, hours + 15)
+            sql.execute("INSERT INTO whole SELECT * FROM readings WHERE time >= %s", [at(hours)])
+            hours += 15
+        if random.random() < 0.5:
+            road.clear_cache(db)
+        db.refresh()
+        assert (issued(sql), note(db)) == (issued(sql, "whole"), None)
+        assert [alert._replace(actual=0) for alert in model.alerts()] == [a._replace(actual=0) for a in whole.alerts()]
+    road.clear_cache(db)
+    assert model.forecast(level=0.5) == whole.forecast(level=0.5)
+
+
+@pytest.mark.parametrize(
+    "purge",
+    [
+        "DROP TABLE early",
+        "DELETE FROM readings WHERE time < '2024-03-08 05:00'",
+        "CREATE TABLE kept AS TABLE late; TRUNCATE readings; INSERT INTO readings TABLE kept",
+    ],
+)
+def test_every_way_of_purging_keeps_the_learning(db, sql, purge):
+    sql.execute(f"""
+        CREATE TABLE readings (site text, time timestamp, flow float8, speed float8) PARTITION BY RANGE (time);
+        CREATE TABLE early PARTITION OF readings FOR VALUES FROM (MINVALUE) TO ('{at(100)}');
+        CREATE TABLE late PARTITION OF readings FOR VALUES FROM ('{at(100)}') TO (MAXVALUE)""")
+    road.insert(sql, road.simulate(200))
+    model = db.create_model("m", **COLUMNS, edges=EDGES, step="2 hours")
+    before = issued(sql)
+    sql.execute(purge)
+    model.refresh()
+    road.clear_cache(db)
+    assert (issued(sql), model.forecast(given={}), note(db)) == (before, before, None)
+
+
+@pytest.mark.parametrize("graph", GRAPHS)
+def test_a_forgotten_series_starts_afresh_and_unlinked_ones_go_on(db, sql, graph):
+    values = road.create(sql, spare=30)
+    sql.execute("UPDATE readings SET flow = %s WHERE site = 'a' AND time = %s", [SECRET, at(230)])
+    model = db.create_model("m", **COLUMNS, **GRAPHS[graph])
+    before = model.forecast(series="d")
+    model.forget("a")
+    assert not holds_secret(sql)
+    assert sql.execute("SELECT FROM tsindex.forecast_history WHERE series = 'a'").rowcount == 0
+    assert (model.forecast(series="d") == before) == (graph != "one road")
+    road.insert(sql, values, 240)
+    model.refresh()
+    road.clear_cache(db)
+    assert model.forecast(given={}) == issued(sql)
+    assert {row.series for row in model.forecast()} == set("abcd")
+    assert not holds_secret(sql)
+    with pytest.raises(tsindex.InputError, match="unknown series 'x'"):
+        model.forget("x")

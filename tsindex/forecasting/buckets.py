@@ -1,0 +1,220 @@
+"""Reading a table into buckets, as arrays of [step, series, channel]. NaN marks a bucket with no reading."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsindex.arrays import Floats, Ints
+from tsindex.forecasting.grid import Grid
+from tsindex.postgres import source
+from tsindex.postgres.session import Session
+from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Readings, Source
+
+# After this many steps with no reading in any series, a model jumps to the next reading. A stray row that is dated 1970
+# then costs little.
+LONGEST_SILENCE = 5_000
+# A reading is a stray if no other lies within this many steps of it, nor within this many of the usual gaps.
+_STRAY_STEPS, _STRAY_GAPS = 100, 20
+_BATCH_VALUES = 2**20
+_FIRST_BATCH_VALUES = 2**14
+
+
+class Block(NamedTuple):
+    """Consecutive buckets, from number `first`. Summed ones carry `sums.EXTRA_CHANNELS` after their channels."""
+
+    first: int
+    values: Floats
+
+    @property
+    def stop(self) -> int:
+        return self.first + len(self.values)
+
+    @property
+    def numbers(self) -> Ints:
+        return np.arange(self.first, self.stop)
+
+    @property
+    def filled(self) -> Ints:
+        """The numbers of the buckets in which some series has a reading."""
+        return self.first + np.flatnonzero(~np.isnan(self.values[:, :, 0]).all(axis=1))
+
+    def between(self, start: int, stop: int) -> "Block":
+        start = max(start, self.first)
+        return Block(start, self.values[start - self.first : max(stop, start) - self.first])
+
+    def split_at(self, steps: Sequence[int] | Ints) -> list["Block"]:
+        """Cut the block so that each of `steps` that lies inside it begins a part."""
+        cuts = np.asarray(steps, np.int64)
+        inside = np.unique(cuts[(self.first < cuts) & (cuts < self.stop)]).tolist()
+        return [self.between(*part) for part in pairwise([self.first, *inside, self.stop])]
+
+    def widened(self, series: int) -> "Block":
+        """Add empty columns for the series that joined the model after this block was stored."""
+        if (missing := series - self.values.shape[1]) <= 0:
+            return self
+        return Block(self.first, np.pad(self.values, ((0, 0), (0, missing), (0, 0)), constant_values=np.nan))
+
+
+@dataclass(frozen=True)
+class BucketReader:
+    """Reads the series `keys` of a table through its B-tree.
+
+    The first `targets` channels of `source` are targets. The rest are predictors, which are always averaged. With no
+    series column, `keys` is [""] and each target is a series, all with the same predictors.
+    """
+
+    session: Session
+    source: Source
+    grid: Grid
+    keys: list[str]
+    targets: int = 1
+    aggregate: str = "mean"
+
+    def first_filled(self, start: int | None = None) -> int | None:
+        """Return the earliest bucket from `start` on that has a reading."""
+        found = self._outermost_buckets(start, None, "ASC", 1)
+        return max(found[0], EARLIEST if start is None else start) if found else None
+
+    def last_filled(self, stop: int | None = None) -> int | None:
+        """Return the latest bucket before `stop` that has a reading."""
+        return next(iter(self._outermost_buckets(None, stop, "DESC", 1)), None)
+
+    @property
+    def stray_distance(self) -> int:
+        """The number of steps by which a reading must stand apart from all others for its time to be doubted."""
+        return max(_STRAY_STEPS, ceil(_STRAY_GAPS * self.grid.timetable.usual_gap / self.grid.step.ticks))
+
+    def without_strays(self, outermost: int, *, trusted: int | None = None, forwards: bool = False) -> int:
+        """Move inwards from the last filled bucket, or the first, to one that has another filled bucket near it.
+
+        Args:
+            outermost: The bucket to start from. It is returned if all the readings stand apart.
+            trusted: A bucket that needs no company, such as the previous origin.
+            forwards: Whether `outermost` is the first bucket.
+        """
+        candidate, count, distance = outermost, 1, self.stray_distance
+        while trusted is None or candidate > trusted + distance:
+            start, stop = (candidate + 1, None) if forwards else (None, candidate)
+            found = self._outermost_buckets(start, stop, "ASC" if forwards else "DESC", count)
+            found = [step for step in found if (step > candidate if forwards else step < candidate)]
+            if not found:
+                return outermost
+            for step in found:
+                if abs(candidate - step) <= distance or candidate == trusted:
+                    return candidate
+                candidate = step
+            count = min(8 * count, 512)
+        return candidate
+
+    def first_time_of_each(self) -> list[Any]:
+        """Return the time of each series' first reading, or None if it has none."""
+        return self._first_times(self._ranges(None, None))
+
+    def first_time_in_each(self, keys: list[str], steps: Ints) -> list[Any]:
+        """Return the time of the first reading of each key in the bucket beside it, or None if it has none."""
+        return self._first_times(Ranges(keys, self._first_ticks(steps), self._first_ticks(steps + 1)))
+
+    def read(self, start: int, stop: int) -> Block:
+        """Read the buckets from `start` to `stop`."""
+        return self._read(start, stop)[0]
+
+    def walk(self, start: int | None, stop: int, last_filled: int | None = None) -> Iterator[Block]:
+        """Yield the buckets from `start` to `stop` in batches, and jump over long silences.
+
+        `last_filled` is the last earlier bucket that had a reading. Without one, the walk begins at the first reading.
+        """
+        width = len(self.keys) * self.source.channels
+        steps = max(1, _FIRST_BATCH_VALUES // max(width, 1))
+        while start is None or start < stop:
+            if start is None or last_filled is None or start - last_filled > LONGEST_SILENCE:
+                start = self.first_filled(start)
+                if start is None or start >= stop:
+                    return
+                reach = LONGEST_SILENCE
+            else:
+                reach = last_filled + LONGEST_SILENCE + 1 - start
+            block, rows = self._read(start, min(stop, start + min(steps, reach)))
+            start, filled = block.stop, block.filled
+            if len(filled) and last_filled is None:
+                block = block.between(int(filled[0]), block.stop)
+            last_filled = int(filled[-1]) if len(filled) else last_filled
+            if last_filled is not None:
+                yield block
+            per_step = max(width, rows * self.source.channels // len(block.values))
+            steps = max(1, min(8 * steps, _BATCH_VALUES // per_step))
+
+    def _first_ticks(self, steps: Ints) -> Ints:
+        earliest = self.grid.edges(steps) - self.grid.earliness
+        return np.asarray(np.floor(earliest) if self.grid.time_type.is_fractional else earliest, np.int64)
+
+    def _ranges(self, start: int | None, stop: int | None) -> Ranges:
+        # A fractional time is rounded on its way to a tick, and again on its way to a bucket.
+        room = 1 + ceil(self.grid.step.ticks / 100) if self.grid.time_type.is_fractional else 0
+        low = EARLIEST if start is None or start <= EARLIEST else self._first_ticks(np.array([start]))[0] - room
+        high = LATEST if stop is None or stop >= LATEST else self._first_ticks(np.array([stop]))[0] + room
+        return Ranges(self.keys, np.full(len(self.keys), low), np.full(len(self.keys), high))
+
+    def _statement(self, title: str, **pieces: object) -> str:
+        has_value = " OR ".join(f"abs({value}) < 'Infinity'" for value in self.source.sql["channels"][: self.targets])
+        return self.source.statement(f"forecasting.buckets.{title}", has_value=has_value, **pieces)
+
+    def _outermost_buckets(self, start: int | None, stop: int | None, direction: str, readings: int) -> list[int]:
+        """Return the buckets of the first or last few `readings` between two steps, from the outside in."""
+        statement = self._statement("outermost_times", direction=direction, count=readings)
+        rows = self.session.fetch(statement, *self._ranges(start, stop).params())
+        times = self.grid.time_type.decode(b"".join(sent for (sent,) in rows))
+        return list(dict.fromkeys(self.grid.numbers(times).tolist()))
+
+    def _first_times(self, ranges: Ranges) -> list[Any]:
+        rows = source.look_up(self.session, self._statement("first_time_of_each"), "time bytea", ranges.params())
+        return [sent and self.grid.time_type.decode(sent)[0].item() for (sent,) in rows]
+
+    def _read(self, start: int, stop: int) -> tuple[Block, int]:
+        """Return the buckets, and the number of rows that went into them."""
+        rows = source.read(self.session, self.source, self._ranges(start, stop))
+        steps = np.where(self.grid.exist(rows.times), self.grid.numbers(rows.times) - start, -1)
+        shape = stop - start, len(self.keys)
+        values = into_buckets(rows, self.grid, steps, rows.owners, shape, self.targets, self.aggregate)
+        return Block(start, values), len(rows.times)
+
+
+def into_buckets(
+    rows: Readings, grid: Grid, steps: Ints, owners: Ints, shape: tuple[int, int], targets: int, aggregate: str
+) -> Floats:
+    """Aggregate rows into an array of [step, series, channel].
+
+    Each row goes to its entry of `steps` and `owners`. Rows whose step lies outside `shape` are left out.
+    """
+    wanted = (steps >= 0) & (steps < shape[0])
+    cells = steps * shape[1] + owners
+    size = shape[0] * shape[1]
+    predictors, by_target = [], []
+    for channel, values in enumerate(rows.values.T):
+        good = wanted & np.isfinite(values)
+        count = np.bincount(cells[good], minlength=size)
+        total = np.where(count > 0, np.bincount(cells[good], values[good], size), np.nan)
+        if channel >= targets:
+            predictors.append(total / np.maximum(count, 1))
+        elif aggregate == "sum":
+            delays = (rows.times[good] - grid.edges(grid.numbers(rows.times[good]))) / grid.step.ticks
+            by_target.append([total, count, *_gaps_and_delays(cells[good], delays, size)])
+        else:
+            by_target.append([total / np.maximum(count, 1)])
+    series = [np.stack([target, *predictors, *extras], axis=1).reshape(*shape, -1) for target, *extras in by_target]
+    return np.concatenate(series, axis=1)
+
+
+def _gaps_and_delays(cells: Ints, delays: Floats, size: int) -> tuple[Floats, Floats]:
+    """Return the least gap between each cell's readings, and the delay of its first, both in steps.
+
+    The rows of a cell must be adjacent and in order of time.
+    """
+    gap, first = np.ones(size), np.ones(size)
+    same = cells[1:] == cells[:-1]
+    np.minimum.at(gap, cells[1:][same], np.diff(delays)[same])
+    np.minimum.at(first, cells, delays)
+    return gap, first

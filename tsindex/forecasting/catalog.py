@@ -1,0 +1,272 @@
+"""A model as the database holds it: its definition, the record of its fit, and the names of its series.
+
+Nothing here needs the forecaster, so reading published forecasts loads no compiled code.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from tsindex.errors import InputError, TsindexError
+from tsindex.forecasting.buckets import BucketReader
+from tsindex.forecasting.grid import DAY, Grid, Step, Timetable, grid_of
+from tsindex.forecasting.options import checked_horizon, checked_level
+from tsindex.postgres.columns import KeyType
+from tsindex.postgres.format import check_format, read_definition
+from tsindex.postgres.session import Session, query
+from tsindex.postgres.source import EARLIEST, Source
+
+Value = TypeVar("Value")
+
+# This is raised whenever the arrays in a checkpoint change their layout or meaning.
+STATE_VERSION = 1
+# The default replay window is in days if the time column has a clock, and in steps otherwise.
+_REPLAY_DAYS = 30
+_REPLAY_STEPS = 10_000
+_NAMES_IN_A_HINT = 5
+
+
+class FitRecord(NamedTuple):
+    """How far a model has been fitted, which is a row of `tsindex._fits`.
+
+    A step is the number of a bucket. The defaults describe a model that has seen nothing.
+    """
+
+    version: str
+    """A random id that changes whenever the state does."""
+    layout: str
+    """The state's version, followed by the kinds of the time and key columns."""
+    step_ticks: float
+    step_months: int
+    options: dict[str, Any]
+    """Every setting, including the defaults of the release that first fitted the model."""
+    series: list[str]
+    """The series in the order of the state's rows. New ones are appended."""
+    learned: dict[str, Any] | None
+    """The edges and groups of a model that was declared with `edges="learn"`."""
+    events: list[list[Any]]
+    """The series, start, end, shift, factor and sd of each event that the state reflects."""
+    purged_until: dict[str, int]
+    """The first step that can still be replayed, for each series whose purged rows reach past `replay_from`."""
+    origin: int | None = None
+    """The last step that the model has seen. Forecasts begin after it."""
+    replay_from: int = EARLIEST
+    """The first step of the replay window."""
+    open_from: int = EARLIEST
+    """The first step that had not ended at the last refresh."""
+    data_until: int = EARLIEST
+    """A step after which the table has no reading."""
+    due_at: str | None = None
+    """The time at which a bucket that already has readings will end."""
+    readings: int = 0
+    waiting: bool = False
+    """Whether a change was too old to be replayed, and so waits for a rebuild."""
+    issue: int | None = None
+    """The id of the latest forecast run."""
+    stale_after: int | None = None
+    """Checkpoints after this step are out of date, and have not been deleted yet."""
+    timetable: dict[str, Any] | None = None
+    """The fields of a `Timetable`."""
+    has_strays: bool = False
+    """Whether a reading that lies alone, far after the origin, is being left out."""
+    awaited: Sequence[str] = ()
+    """The series that the graph names and that have had no reading."""
+
+    @property
+    def step(self) -> Step:
+        return Step(self.step_ticks, self.step_months)
+
+
+class GraphDefinition(NamedTuple):
+    """The links between a model's series, each of which is named by the text of its key."""
+
+    edges: list[list[Any]]
+    groups: list[list[str]]
+    totals: dict[str, dict[str, float]]
+
+    @property
+    def series(self) -> set[str]:
+        """The series that the graph mentions."""
+        ends = (edge[:2] for edge in self.edges)
+        return set(chain(*ends, *self.groups, *self.totals.values())) - self.totals.keys()
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A model as one statement saw it. Lengths of time are in ticks, and `now` is the server's time in ticks."""
+
+    name: str
+    id: str
+    source: Source
+    series: list[str]
+    time: str
+    target: list[str]
+    predictors: list[str]
+    step: tuple[float, float] | None
+    aggregate: Literal["mean", "sum"] | None
+    """None stands for a mean that the user did not ask for."""
+    timezone: str
+    horizon: int
+    level: float
+    lateness: float
+    replay: float | None
+    edges: list[list[Any]] | Literal["learn"]
+    groups: list[list[str]]
+    totals: dict[str, dict[str, float]]
+    options: dict[str, Any]
+    events: list[list[Any]]
+    refreshed_at: str | None
+    fit: FitRecord | None
+    now: int
+
+    @property
+    def layout(self) -> str:
+        """The layout that a fit made now would record."""
+        return " ".join([str(STATE_VERSION), self.source.time_type.kind, *self.source.key_type.kinds])
+
+    def resumable_fit(self) -> FitRecord | None:
+        """Return the fit, unless the key or time column has changed type so that its names and steps mean nothing.
+
+        Raises:
+            TsindexError: The state has another version. Fitting afresh would lose what purged rows have taught.
+        """
+        if self.fit is None:
+            return None
+        stored = self.fit.layout.partition(" ")[0]
+        if stored != str(STATE_VERSION):
+            raise TsindexError(
+                f'model "{self.name}" has a state of version {stored}, and this package reads version {STATE_VERSION}',
+                "use the release that fitted it, or rebuild the model",
+            )
+        return self.fit if self.fit.layout == self.layout else None
+
+    def fit_with_readings(self) -> FitRecord | None:
+        """Return the fit, or None if there are no readings to forecast from.
+
+        Raises:
+            TsindexError: The model needs a refresh first.
+        """
+        if self.refreshed_at is None or (self.fit and not self.resumable_fit()):
+            hint = "run `tsindex refresh`, or model.refresh()"
+            raise TsindexError(f'model "{self.name}" has not been fitted yet', hint)
+        return self.fit if self.fit and self.fit.origin is not None else None
+
+    def graph(self, fit: FitRecord | None) -> GraphDefinition:
+        """Return the graph that `fit` has learned, or else the declared one."""
+        if fit and fit.learned:
+            return GraphDefinition(fit.learned["edges"], fit.learned["groups"], self.totals)
+        return GraphDefinition([] if isinstance(self.edges, str) else self.edges, self.groups, self.totals)
+
+    def grid(self, fit: FitRecord) -> Grid:
+        return grid_of(self.source.time_type.kind, fit.step, self.timezone, Timetable(**fit.timetable or {}))
+
+    def keys_of(self, series: list[str]) -> list[str]:
+        """Return the keys under which the table holds these series. With no series column, all share the empty key."""
+        return series if self.series else [""]
+
+    def reader(self, session: Session, grid: Grid, series: list[str]) -> BucketReader:
+        keys, aggregate = self.keys_of(series), self.aggregate or "mean"
+        return BucketReader(session, self.source, grid, keys, len(self.target), aggregate)
+
+    def names(self, series: Iterable[str]) -> "SeriesNames":
+        own = [text for text in series if text not in self.totals]
+        return SeriesNames(self.source.key_type, own, list(self.totals))
+
+    def replay_ticks(self, grid: Grid) -> float:
+        """Return the length of the replay window."""
+        return self.replay or (_REPLAY_DAYS * DAY if grid.time_type.is_clock else _REPLAY_STEPS * grid.step.ticks)
+
+    def horizon_and_level(self, horizon: Any, level: Any) -> tuple[int, float]:
+        """Check a caller's horizon and level, and put the model's own in place of None."""
+        steps = checked_horizon(self.horizon if horizon is None else horizon)
+        return steps, checked_level(self.level if level is None else level)
+
+
+class SeriesNames:
+    """Translates between the text by which a model knows its series and the keys that users see.
+
+    `texts` and `keys` list the series and then the totals. With no series column, a series has its column's name.
+    """
+
+    def __init__(self, key_type: KeyType, series: Sequence[str], totals: Sequence[str]) -> None:
+        self._type = key_type if key_type.kinds else KeyType(("text",))
+        self.texts = [*series, *totals]
+        self.keys = [*self._type.values(series), *totals]
+        self.key = dict(zip(self.texts, self.keys, strict=True))
+        self._positions = {key: position for position, key in enumerate(self.keys)}
+        self._series_count = len(series)
+
+    def position(self, key: Any, argument: str) -> int:
+        """Find a series or total that a user gave in `argument`, as text or in the column's own type."""
+        if isinstance(key, str) and key in self._positions:
+            return self._positions[key]
+        with suppress(InputError, KeyError):
+            return self._positions[self._type.value(key)]
+        some = ", ".join(map(repr, self.keys[:_NAMES_IN_A_HINT])) or "none"
+        more = ", ..." if len(self.keys) > _NAMES_IN_A_HINT else ""
+        where = f" in {argument}" if argument else ""
+        raise InputError(f"unknown series {key!r}{where}", f"the model has {some}{more}")
+
+    def positions(self, keys: Iterable[Any] | None, argument: str = "") -> list[int]:
+        """Find one key or several. None stands for every series in order of key, followed by every total."""
+        if keys is None:
+            count = self._series_count
+            return [*sorted(range(count), key=self.keys.__getitem__), *range(count, len(self.keys))]
+        is_one = isinstance(keys, str) or not isinstance(keys, Iterable)
+        return [self.position(key, argument) for key in ([keys] if is_one else keys)]
+
+    def texts_of(self, keys: Iterable[Any] | None, argument: str = "") -> list[str]:
+        return [self.texts[position] for position in self.positions(keys, argument)]
+
+    def by_text(self, values: Mapping[Any, Value] | None, argument: str) -> dict[str, Value]:
+        """Replace the keys of a user's mapping by their texts."""
+        if values is None:
+            return {}
+        if not hasattr(values, "items"):
+            raise InputError(f"{argument} must map series to values, got {values!r}")
+        return {self.texts[self.position(key, argument)]: value for key, value in values.items()}
+
+
+def read_model(session: Session, name: str) -> StoredModel:
+    found = read_definition(session, "forecasting.catalog", name)
+    declared, fit = found["model"], found["fit"]
+    return StoredModel(
+        **{field: declared[field] for field in ("name", "id", "target", "predictors", "aggregate", "timezone")},
+        **{field: declared[field] for field in ("horizon", "level", "edges", "groups", "totals", "options")},
+        **{field: found[field] for field in ("step", "lateness", "now")},
+        source=Source.of(found["source"], declared["timezone"]),
+        series=found["watch"]["series"],
+        time=found["watch"]["time_column"],
+        replay=None if found["replay"] is None else float(found["replay"]),
+        events=found["events"] or [],
+        refreshed_at=declared["refreshed_at"],
+        fit=fit and FitRecord(*(fit[field] for field in FitRecord._fields)),
+    )
+
+
+def watch_id(session: Session, name: str) -> int:
+    """Return the id under which the changes to the model's table are logged."""
+    with session.guarded():
+        installed, watch = session.fetch(query("forecasting.catalog.watch"), name)[0]
+    check_format(installed)
+    return int(watch)
+
+
+def is_still_current(session: Session, model: StoredModel, fit: FitRecord) -> bool:
+    """Tell whether the checkpoints and the journal are still those of `fit`. A purge changes them but not the state."""
+    found = session.fetch(query("forecasting.catalog.fit_version"), model.id)
+    return [(*row[:2], json.loads(row[2])) for row in found] == [(fit.version, fit.replay_from, fit.purged_until)]
+
+
+def save_fit(session: Session, model: StoredModel, fit: FitRecord | None) -> None:
+    """Replace the model's record by `fit`. Only changed fields are sent, since the list of series can be long."""
+    if fit is None:
+        session.fetch(query("forecasting.catalog.delete_fit"), model.id)
+    elif model.fit is None:
+        fields = {"model": model.id, **fit._asdict()}
+        session.fetch(query("forecasting.catalog.insert_fit"), json.dumps(fields, ensure_ascii=False))
+    elif fields := {name: new for name, old, new in zip(fit._fields, model.fit, fit, strict=True) if new != old}:
+        session.fetch(query("forecasting.catalog.update_fit"), model.id, json.dumps(fields, ensure_ascii=False))

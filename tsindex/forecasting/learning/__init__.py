@@ -1,1 +1,0 @@
-"""Learning the graph of a table's series."""

@@ -1,0 +1,227 @@
+"""Deciding what a refresh has to do: which series are new, which step to feed from, and where the new origin lies."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex import limits
+from tsindex.arrays import Ints
+from tsindex.errors import InputError
+from tsindex.forecasting import spacing
+from tsindex.forecasting.adaptive import default_options
+from tsindex.forecasting.buckets import BucketReader
+from tsindex.forecasting.catalog import FitRecord, StoredModel
+from tsindex.forecasting.grid import Grid
+from tsindex.postgres import source
+from tsindex.postgres.columns import TimeType
+from tsindex.postgres.session import Session
+from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Span
+
+_SERIES_PROBED_FIRST = 8
+# A model is young until it has this many readings a series.
+_YOUNG_READINGS = 100
+# A replay window longer than this, which is some 3,000 years, covers all of time.
+_ENDLESS_TICKS = 1e17
+
+
+class ChangedRanges(NamedTuple):
+    """The ranges of ticks, from `start` up to `stop`, in which the rows of each key may have changed.
+
+    A range `is_logged` if a trigger saw a write in it. The others come from the catalog, as when a table is truncated
+    or a partition is dropped, and only say where to look.
+    """
+
+    keys: list[str]
+    start: Ints
+    stop: Ints
+    is_logged: NDArray[np.bool_]
+
+    def where(self, mask: Any) -> "ChangedRanges":
+        keys = [self.keys[position] for position in np.flatnonzero(mask).tolist()]
+        return ChangedRanges(keys, self.start[mask], self.stop[mask], self.is_logged[mask])
+
+    def steps(self, grid: Grid) -> tuple[Ints, Ints]:
+        """Return the first and the last step of each range."""
+        # A fractional time may lie anywhere before the tick that ends its range.
+        latest = self.stop if grid.time_type.is_fractional else self.stop - 1
+        dtype = grid.time_type.dtype
+        return grid.numbers(self.start.astype(dtype)), grid.numbers(latest.astype(dtype))
+
+
+class RefreshPlan(NamedTuple):
+    """The work of one refresh, which feeds the steps from `start` to the origin of `fit`."""
+
+    fit: FitRecord
+    start: int
+    is_replay: bool = False
+    """Whether the model has already seen the step `start`."""
+
+
+def changed_ranges(
+    session: Session, model: StoredModel, fit: FitRecord, logged: Ranges, spans: list[Span] | None
+) -> ChangedRanges:
+    """Combine the ranges that triggers logged with the `spans` in which any series may have changed.
+
+    `spans` is None if anything may have changed at any time.
+    """
+    # Triggers widen their ranges by a margin, which would put a reading at the start of a bucket into the one before,
+    # and so make each new step a replay. Without it they are exact for whole seconds, and for any time up to 2105.
+    margin = model.source.sql["tick_margin"]
+    keys, start, stop = list(logged.keys), [logged.start + margin], [logged.stop - margin]
+    for span in [(EARLIEST, LATEST)] if spans is None else spans:
+        found = sorted({*model.keys_of(fit.series), *source.keys_between(session, model.source, span)})
+        keys += found
+        start.append(np.full(len(found), span[0]))
+        stop.append(np.full(len(found), span[1]))
+    return ChangedRanges(keys, np.concatenate(start), np.concatenate(stop), np.arange(len(keys)) < len(logged.keys))
+
+
+def next_step(fit: FitRecord) -> int:
+    """Return the first step that the model has not seen."""
+    return fit.replay_from if fit.origin is None else fit.origin + 1
+
+
+def first_replayable_steps(model: StoredModel, fit: FitRecord, keys: list[str]) -> Ints:
+    """Return, for each key, the first step at which a change can be replayed."""
+    if not fit.purged_until:
+        return np.full(len(keys), fit.replay_from)
+    of_any_column = EARLIEST if model.series else min(fit.purged_until.get(name, EARLIEST) for name in model.target)
+    return np.maximum(np.array([fit.purged_until.get(key, of_any_column) for key in keys], np.int64), fit.replay_from)
+
+
+def plan_first_fit(session: Session, model: StoredModel) -> RefreshPlan | None:
+    """Plan a fit of the whole table. Return None while there are too few readings to tell the step."""
+    extents, counts = source.survey(session, model.source)
+    longest = [extents.keys[position] for position in np.argsort(-counts, kind="stable").tolist()]
+    if longest:
+        spacing.check_series_columns(session, model, longest[0])
+    if (found := spacing.step_and_timetable(session, model, longest)) is None:
+        return None
+    step, timetable = found
+    series = sorted(model.graph(None).series) if model.series else model.target
+    options = default_options() | (model.fit.options if model.fit else model.options)
+    empty = FitRecord(str(uuid4()), model.layout, *step, options, series, learned=None, events=[], purged_until={})
+    empty = empty._replace(timetable=timetable._asdict())
+    return plan_update(session, model, empty, ChangedRanges(*extents, np.ones(len(counts), bool)))
+
+
+def with_revised_timetable(
+    session: Session, model: StoredModel, fit: FitRecord, changes: ChangedRanges, *, has_replaced_rows: bool
+) -> FitRecord | None:
+    """Look at the readings' spacing again if there is reason to doubt it. Return None if it calls for a fresh fit.
+
+    The first rows of a table are often a test, and show neither a weekend nor a change of the clock. So a model follows
+    the spacing while it is young, and whenever its rows have been replaced. Later it only corrects its labels, unless
+    readings begin to arrive on a day of the week that it skips.
+    """
+    grid = model.grid(fit)
+    is_young = fit.readings < _YOUNG_READINGS * len(fit.series) and not fit.purged_until
+    logged = changes.is_logged
+    is_off_timetable = spacing.may_be_off_timetable(grid, changes.start[logged], changes.stop[logged] - 1)
+    if not (changes.keys and (is_young or has_replaced_rows or is_off_timetable)):
+        return fit
+    keys = sorted({*model.keys_of(fit.series), *changes.keys}.difference(model.totals))
+    if spacing.step_and_timetable(session, model, keys) in (None, (fit.step, grid.timetable)):
+        return fit
+    # That was a quick look at any series. A fresh fit would judge by the longest ones.
+    extents, counts = source.survey(session, model.source)
+    longest = [extents.keys[position] for position in np.argsort(-counts, kind="stable").tolist()]
+    if not longest or (found := spacing.step_and_timetable(session, model, longest)) is None:
+        return fit
+    step, timetable = found
+    revised = fit._replace(step_ticks=step.ticks, step_months=step.months, timetable=timetable._asdict())
+    if step == fit.step and spacing.have_same_buckets(session, model, longest, grid, model.grid(revised)):
+        return revised._replace(version=str(uuid4())) if timetable != grid.timetable else fit
+    gains_a_day = step == fit.step and timetable.weekmask.count("1") > grid.timetable.weekmask.count("1")
+    return None if is_young or has_replaced_rows or gains_a_day else fit
+
+
+def plan_update(session: Session, model: StoredModel, before: FitRecord, changes: ChangedRanges) -> RefreshPlan:
+    """Plan the work that `changes`, changed events and the passing of time make for the fit `before`."""
+    grid, unseen = model.grid(before), next_step(before)
+    open_from = grid.number_at(model.now - int(model.lateness)) if grid.time_type.is_clock else LATEST
+    bucket_has_ended = before.open_from < open_from and before.open_from <= before.data_until
+    if not (changes.keys or bucket_has_ended or model.events != before.events):
+        return RefreshPlan(before, unseen)
+
+    series = before.series + _new_series(session, model, grid, before.series, changes.keys)
+    limits.check("the number of series", len(series), limits.MODEL_SERIES, "check the series columns")
+    reader = model.reader(session, grid, series)
+    first, last = changes.steps(grid)
+    data_until = int(last.max(initial=before.data_until))
+    if data_until >= grid.number(LATEST - 1):
+        data_until = _or_earliest(reader.last_filled())
+    newest = [changes.keys[position] for position in np.argsort(-last)[:_SERIES_PROBED_FIRST].tolist()]
+    origin = latest = _latest_filled(reader, newest, min(open_from, data_until + 1))
+    # A reading that lies alone, far ahead, has a wild time. One from the present is a feed that has come back.
+    if latest is not None and latest < open_from - reader.stray_distance:
+        origin = reader.without_strays(latest, trusted=before.origin)
+
+    event_keys, event_first, event_last = _changed_events(grid, before.events, model.events)
+    first, last = np.append(first, event_first), np.append(last, event_last)
+    is_certain = np.append(changes.is_logged, np.ones(len(event_keys), bool))
+    replayable = first_replayable_steps(model, before, changes.keys + event_keys)
+    start = int(np.maximum(first, replayable)[last >= replayable].min(initial=unseen))
+    start = max(min(start, _or_earliest(origin) + 1), before.replay_from)
+    after = before._replace(
+        series=series,
+        events=model.events,
+        origin=origin,
+        has_strays=origin != latest,
+        replay_from=max(before.replay_from, EARLIEST if origin is None else _window_start(model, grid, origin)),
+        open_from=open_from,
+        data_until=data_until,
+        due_at=_end_of_wait(model, grid, open_from) if data_until >= open_from else None,
+        waiting=before.waiting or bool((is_certain & (first < replayable)).any()),
+    )
+    return RefreshPlan(after, start, is_replay=start < unseen)
+
+
+def _changed_events(grid: Grid, before: list[list[Any]], after: list[list[Any]]) -> tuple[list[str], Ints, Ints]:
+    """Return the series, the first step and the last step of each event that was added or dropped."""
+    counts = Counter(map(tuple, after))
+    counts.subtract(map(tuple, before))
+    changed = [event for event, count in counts.items() if count]
+    first, stop = np.array([grid.span(start, end) for _, start, end, *_ in changed], np.int64).reshape(-1, 2).T
+    return [event[0] for event in changed], first, stop - 1
+
+
+def _new_series(session: Session, model: StoredModel, grid: Grid, known: list[str], changed: list[str]) -> list[str]:
+    """Return the series that the changes and the events add. One with the name of a total is refused."""
+    if not model.series:
+        return []
+    new = {*changed, *(key for key, *_ in model.events)}.difference(known)
+    for name in sorted(new & model.totals.keys()):
+        if model.reader(session, grid, [name]).last_filled() is not None:
+            raise InputError(f"the name {name!r} is used for two series or totals", "a total needs a name of its own")
+    return sorted(new - model.totals.keys())
+
+
+def _or_earliest(step: int | None) -> int:
+    return EARLIEST if step is None else step
+
+
+def _latest_filled(reader: BucketReader, likely_keys: list[str], stop: int) -> int | None:
+    """Find the last bucket before `stop` that has a reading. A few likely keys usually spare a look at all of them."""
+    if stop <= EARLIEST + 1:
+        return None
+    if replace(reader, keys=likely_keys or reader.keys[:_SERIES_PROBED_FIRST]).last_filled(stop) == stop - 1:
+        return stop - 1
+    return reader.last_filled(stop)
+
+
+def _window_start(model: StoredModel, grid: Grid, origin: int) -> int:
+    ticks = model.replay_ticks(grid)
+    if ticks > _ENDLESS_TICKS:
+        return EARLIEST
+    return grid.number_at(grid.edge_instant(origin) - (ticks if ticks % 1 else int(ticks)))
+
+
+def _end_of_wait(model: StoredModel, grid: Grid, step: int) -> str:
+    """Return the time at which `step` will have ended, with the model's allowance for lateness."""
+    instant = grid.edge_instant(step + 1) + int(model.lateness)
+    return str(TimeType("timestamptz").values(np.array([instant]))[0])

@@ -1,0 +1,104 @@
+"""The forecasts and alerts that a refresh stores, which the SQL views and `Model` then read.
+
+The forecasts that one refresh makes are a *forecast run*. The tables and views call its id `issue`.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tsindex.arrays import Floats, Ints
+from tsindex.forecasting.catalog import FitRecord, StoredModel
+from tsindex.forecasting.results import finite_or_none, forecast_columns
+from tsindex.postgres.session import Session, query
+from tsindex.postgres.source import array_literal
+
+if TYPE_CHECKING:
+    from tsindex.forecasting import adaptive
+    from tsindex.forecasting.state import ModelState
+
+_BATCH_FORECASTS = 2**18
+
+
+def _fetch(session: Session, title: str, *params: Any) -> list[tuple[Any, ...]]:
+    return session.fetch(query(f"forecasting.publish.{title}"), *params)
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def store_forecasts(session: Session, model: StoredModel, state: "ModelState") -> tuple[int, list[str]]:
+    """Forecast every series that has had a reading, and delete the runs that have expired.
+
+    Return the id of the new run, and the series and totals that it has.
+    """
+    assert state.stop is not None
+    marginals, grid = state.forecast(model.horizon).marginals, state.grid
+    begun = np.flatnonzero(~np.isnan(marginals.mean[0]))
+    columns = [column.T[begun] for column in forecast_columns(marginals, model.level)]
+    series = [state.network.names[position] for position in begun.tolist()]
+    instants = grid.instants(grid.labels(state.stop + np.arange(model.horizon)))
+    ((run,),) = _fetch(session, "start_run", model.id, array_literal(instants), grid.time_type.is_clock)
+    size = max(1, _BATCH_FORECASTS // model.horizon)
+    for first in range(0, len(series), size):
+        batch = slice(first, first + size)
+        values = [session.floats(np.ravel(column[batch])) for column in columns]
+        _fetch(session, "add_forecasts", run, _json(series[batch]), model.horizon, *values)
+    return int(run), series
+
+
+def read_forecasts(
+    session: Session, run: int | None, series: list[str], horizon: int
+) -> tuple[list[str], list[Floats]]:
+    """Return those of `series` that a run has, in the same order, and their columns as [series, horizon]."""
+    rows = _fetch(session, "read_forecasts", run, _json(series), horizon)
+    packed = np.frombuffer(b"".join(row[1] for row in rows), ">i4, >f8")["f1"].reshape(len(rows), 4, horizon)
+    return [row[0] for row in rows], list(packed.astype(float).transpose(1, 0, 2))
+
+
+def replace_alerts(
+    session: Session, model: StoredModel, fit: FitRecord, alerts: Sequence["adaptive.Signal"], start: int, oldest: int
+) -> None:
+    """Make `alerts` the only ones from step `start` on, and delete those before step `oldest`.
+
+    A series keeps the alerts of its purged steps, since no replay can raise them again.
+    """
+    grid = model.grid(fit)
+    steps = np.array([(alert.step, alert.since) for alert in alerts], np.int64).reshape(-1)
+    records = []
+    for alert, (time, since) in zip(alerts, grid.instants(grid.labels(steps)).reshape(-1, 2).tolist(), strict=True):
+        sizes = {size: finite_or_none(getattr(alert, size)) for size in ("actual", "expected", "evidence")}
+        records.append(alert._asdict() | sizes | {"time": time, "since": since})
+    purged = {key: step for key, step in fit.purged_until.items() if step > start}
+    _fetch(session, "replace_alerts", model.id, oldest, start, grid.time_type.is_clock, _json(records), _json(purged))
+
+
+def read_alerts(session: Session, model: StoredModel, first: int, last: int) -> list[tuple[Any, ...]]:
+    """Return the series, step, kind, since, actual, expected and evidence of the alerts from step `first` to `last`."""
+    return _fetch(session, "read_alerts", model.id, first, last)
+
+
+def alerts_with_actuals(
+    session: Session, model: StoredModel, keys: list[str], first: Ints, last: Ints
+) -> list[tuple[Any, ...]]:
+    """Return the series and step of each alert that holds a reading from one of these ranges of steps."""
+    if not model.series:
+        keys, first, last = model.target * len(keys), first.repeat(len(model.target)), last.repeat(len(model.target))
+    return _fetch(session, "alerts_with_actuals", model.id, _json(keys), array_literal(first), array_literal(last))
+
+
+def drop_actuals(session: Session, model: StoredModel, alerts: list[tuple[Any, ...]]) -> None:
+    """Remove the reading from each alert, which is given by its series and step."""
+    if alerts:
+        _fetch(session, "drop_actuals", model.id, _json(alerts))
+
+
+def delete_series(session: Session, model: StoredModel, series: list[str]) -> None:
+    _fetch(session, "delete_series", model.id, _json(series))
+
+
+def delete_all(session: Session, model: StoredModel) -> None:
+    _fetch(session, "delete_all", model.id)

@@ -1,0 +1,243 @@
+"""What the spacing of a table's readings says: their step, their timetable, and whether a key column was forgotten."""
+
+import json
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from itertools import product
+from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex.errors import InputError
+from tsindex.forecasting.catalog import StoredModel
+from tsindex.forecasting.grid import DAY, HOUR, MONTH, SECOND, Grid, Step, Timetable, grid_of, zone_named
+from tsindex.postgres.columns import TimeType
+from tsindex.postgres.session import Session, query
+
+Times = NDArray[Any]
+
+_SAMPLED_SERIES = 20
+_MOST_STEPS_BETWEEN_READINGS = 1_000
+# A timetable must fit this share of the readings.
+_MOST_READINGS = 0.9
+_FEWEST_TIMES = 3
+_EVERY_DAY, _WORKING_DAYS = "1111111", "1111100"
+
+
+def step_between(gaps: Times, time_type: TimeType) -> Step | None:
+    """Return the step that suits these gaps between readings, which is their median or a round length close to it."""
+    gaps = np.sort(gaps[gaps > 0])
+    if not len(gaps):
+        return None
+    median = float(gaps[(len(gaps) - 1) // 2])
+    if time_type.is_fractional:
+        return Step(float(f"{median:.6g}"))
+    if not time_type.is_clock:
+        # Jitter moves the median of whole numbers, but it cancels in their mean.
+        return Step(round(gaps[np.abs(gaps - median) <= median / 4].mean()))
+    months = round(median / MONTH)
+    is_whole_weeks = ((gaps + HOUR) % (7 * DAY) <= 2 * HOUR).all()
+    if months and abs(median - months * MONTH) < 2.6 * DAY and not is_whole_weeks:
+        return Step(months * MONTH, months)
+    for unit in (DAY, HOUR, 300 * SECOND, 60 * SECOND, 5 * SECOND, SECOND, 1_000):
+        rounded = round(median / unit) * unit
+        if abs(rounded - median) <= min(unit / 20, median / 50) or (rounded == unit and abs(unit - median) < unit / 20):
+            return Step(rounded)
+    return Step(median)
+
+
+def step_and_timetable(session: Session, model: StoredModel, keys: list[str]) -> tuple[Step, Timetable] | None:
+    """Judge the model's step and timetable by the first few of `keys`. Return None while the step cannot be told.
+
+    Raises:
+        InputError: The declared step is so short that nearly every bucket would be empty.
+    """
+    earliest = _sample(session, model, keys, "ASC")
+    usual = step_between(np.concatenate([np.empty(0), *map(np.diff, earliest)]), model.source.time_type)
+    step = Step(model.step[0], int(model.step[1])) if model.step else usual
+    if step is None or usual is None:
+        return step and (step, Timetable())
+    if usual.ticks > _MOST_STEPS_BETWEEN_READINGS * step.ticks:
+        steps = f"{usual.ticks / step.ticks:,.0f}"
+        raise InputError(f"the step is too short: the readings are {steps} steps apart", "give a longer one")
+    times = np.concatenate([*earliest, *_sample(session, model, keys, "DESC")])
+    timetable = Timetable(usual_gap=usual.ticks)
+    if len(np.unique(times)) < _FEWEST_TIMES:
+        return step, timetable
+
+    def grid() -> Grid:
+        return grid_of(model.source.time_type.kind, step, model.timezone, timetable)
+
+    is_clock = model.source.time_type.is_clock
+    if model.source.time_type.kind == "timestamptz" and usual.ticks >= DAY:
+        timetable = timetable._replace(zone=_zone_of_readings(np.unique(times), model.timezone))
+    timetable = with_earliness(grid(), times, usual).timetable
+    if is_clock and step == Step(DAY) and usual.ticks <= DAY and _weekmask(grid(), times) != _EVERY_DAY:
+        # No series may have readings on a day that is skipped, so the sample is not enough.
+        hours = session.fetch(model.source.statement("forecasting.spacing.distinct_hours"))
+        timetable = timetable._replace(weekmask=_weekmask(grid(), np.array(hours, np.int64).ravel()))
+    # A declared step of less than a day asks for round times.
+    if abs(usual.ticks / step.ticks - 1) < 0.05 and (not model.step or (is_clock and step.ticks >= DAY)):
+        timetable = _with_labels(grid(), times)
+    return step, timetable
+
+
+def _sample(session: Session, model: StoredModel, keys: list[str], direction: str) -> list[Times]:
+    statement = model.source.statement("forecasting.spacing.sample_times", direction=direction)
+    rows = session.fetch(statement, json.dumps(keys[:_SAMPLED_SERIES], ensure_ascii=False))
+    return [model.source.time_type.decode(sent) for (sent,) in rows if sent]
+
+
+def _commonest(values: Times) -> tuple[Any, float]:
+    """Return the commonest value, and its share."""
+    distinct, counts = np.unique(values, return_counts=True)
+    return distinct[counts.argmax()].item(), float(counts.max() / len(values))
+
+
+def _zone_of_readings(instants: Times, model_zone: str) -> str | None:
+    """Find a zone in which daily readings keep one time of day, if a clock change moves them in the model's zone."""
+    times_of_day = zone_named(model_zone).wall(instants) % DAY
+    distinct, counts = np.unique(times_of_day, return_counts=True)
+    two = distinct[np.argsort(-counts)[:2]]
+    if len(two) < 2 or (two[0] - two[1]) % DAY not in (HOUR, DAY - HOUR) or np.isin(times_of_day, two).mean() < 0.99:
+        return None
+    # The readings on either side of each move tell apart the zones that change their clocks on different days.
+    instants, times_of_day = instants[np.isin(times_of_day, two)], times_of_day[np.isin(times_of_day, two)]
+    moves = np.flatnonzero(np.diff(times_of_day))[-20:]
+    epoch = datetime(1970, 1, 1, tzinfo=UTC)
+    moments = [epoch + timedelta(microseconds=tick) for tick in instants[np.append(moves, moves + 1)].tolist()]
+    fitting = []
+    for name in available_timezones():
+        with suppress(KeyError, ValueError, OSError):
+            zone = ZoneInfo(name)
+            if len(local := {moment.astimezone(zone).time() for moment in moments}) == 1:
+                # Midnight is the likeliest time of day, and the name of a place is the most lasting kind.
+                fitting.append((local.pop(), not name.startswith(("Europe/", "America/", "UTC")), name))
+    return min(fitting)[2] if fitting else None
+
+
+def with_earliness(grid: Grid, times: Times, usual: Step | None) -> Grid:
+    """Let readings be a little early, if they aim at the edges of the buckets and some come just before them."""
+    if usual is None or grid.time_type.kind == "date":
+        return grid
+    longest = DAY if grid.time_type.is_clock else np.inf
+    nominal = min(grid.step.ticks, longest)
+    interval = nominal / max(1, round(nominal / usual.ticks))
+    delays = times - grid.edges(grid.numbers(times))
+    error = (delays + interval / 2) % interval - interval / 2
+    rounding = 1e-3 * interval if grid.time_type.is_fractional else 0
+    # Midnight in another zone may yet move to the evening before, when summer time begins there.
+    may_move = grid.time_type.kind == "timestamptz" and interval == DAY
+    if (np.abs(error) <= interval / 8).mean() < _MOST_READINGS or not (may_move or (error < -rounding).any()):
+        return grid
+    timetable = grid.timetable._replace(earliness=float(interval / 4))
+    return grid_of(grid.time_type.kind, grid.step, grid.time_type.zone, timetable)
+
+
+def _weekmask(grid: Grid, times: Times) -> str:
+    """Return the days of the week that have readings, if the others clearly have none."""
+    days = np.unique(grid.numbers(times))  # Day 0 is a Monday.
+    counts = np.bincount(days % 7, minlength=7)
+    lately = np.bincount(days[days > days[-1] - 21] % 7, minlength=7)
+    is_skipped = (counts <= counts.max() // 20) & (lately < 2)
+    is_steady = (counts >= 0.7 * counts.max()) | (lately >= 2)
+    if counts.max() < 3 or not (is_skipped | is_steady).all():
+        return _EVERY_DAY
+    return "".join("0" if skipped else "1" for skipped in is_skipped)
+
+
+def _with_labels(grid: Grid, times: Times) -> Timetable:
+    """Return the grid's timetable with labels at the readings' own times, if most of them follow one rule."""
+    timetable, numbers = grid.timetable, grid.numbers(times)
+    kind, zone = grid.time_type.kind, grid.time_type.zone
+
+    def on_wall_clock(column_times: Times) -> Times:
+        return zone_named(zone).wall(column_times) if kind == "timestamptz" else column_times
+
+    walls = on_wall_clock(times)
+    delays = walls - on_wall_clock(grid.labels(numbers))
+    if grid.time_type.is_fractional:
+        delays = np.round(delays / grid.step.ticks, 3) * grid.step.ticks
+    if not (grid.time_type.is_clock and grid.step.ticks >= DAY):
+        offset, share = _commonest(delays)
+        offset = float(f"{offset:.12g}")
+        return timetable._replace(offset=offset) if share >= _MOST_READINGS else timetable
+
+    days, time_of_day = np.divmod(delays + grid.earliness, DAY)
+    offset, share = _commonest(time_of_day - grid.earliness)
+    timetable = timetable._replace(offset=offset if share >= _MOST_READINGS else 0, is_regular=share >= _MOST_READINGS)
+    if not grid.step.months:
+        day, share = _commonest(days)
+        return timetable._replace(offset=timetable.offset + day * DAY) if share >= 0.8 else grid.timetable
+
+    dates = ((walls + grid.earliness) // DAY).view("datetime64[D]")
+    months = dates.astype("datetime64[M]")
+    month = _commonest(months.astype(np.int64) % grid.step.months)[0]
+    from_start, from_end = (_commonest((dates - edge).astype(np.int64))[0] for edge in (months, months + 1))
+    candidates = [
+        timetable._replace(month=month, day=day, weekmask=weekmask)
+        for weekmask, day in product((_EVERY_DAY, _WORKING_DAYS), (0, -1, from_start, from_end))
+    ]
+
+    def share_on_label(candidate: Timetable) -> float:
+        labels = on_wall_clock(grid_of(kind, grid.step, zone, candidate).labels(numbers))
+        return float(np.mean((labels + grid.earliness) // DAY == dates.astype(np.int64)))
+
+    best = max(candidates, key=share_on_label)
+    return best if share_on_label(best) >= 0.8 else grid.timetable
+
+
+def may_be_off_timetable(grid: Grid, first: Times, last: Times) -> bool:
+    """Tell whether readings from each `first` time to its `last` may contradict a grid of days, weeks or months."""
+    skips_days = grid.timetable.weekmask != _EVERY_DAY and not grid.step.months
+    if not (grid.timetable.is_regular or skips_days):
+        return False
+    ends = np.concatenate([first, last])
+    labels = grid.labels(grid.numbers(ends))
+    is_off = ends != labels if grid.timetable.is_regular else ends + grid.earliness < labels
+    spans_a_skipped_day = skips_days and ((last - first) // DAY > grid.numbers(last) - grid.numbers(first)).any()
+    return bool(is_off.any() or spans_a_skipped_day)
+
+
+def have_same_buckets(session: Session, model: StoredModel, keys: list[str], one: Grid, other: Grid) -> bool:
+    """Tell whether two grids give the same numbers to a sample of the table's readings."""
+    sample = _sample(session, model, keys, "ASC") + _sample(session, model, keys, "DESC")
+    return all(np.array_equal(one.numbers(times), other.numbers(times)) for times in sample)
+
+
+def check_series_columns(session: Session, model: StoredModel, key: str) -> None:
+    """Refuse to average the rows of series `key` if they are really several series, unless a mean was asked for.
+
+    They are if another column splits them into steady feeds that report at the same moments.
+    """
+    if model.aggregate and (model.step or model.series):
+        return
+
+    def first_rows(value: str) -> tuple[Times, Times]:
+        sent, hashes = session.fetch(model.source.statement("forecasting.spacing.first_rows", value=value), key)[0]
+        return model.source.time_type.decode(sent), np.array(hashes)
+
+    gaps = np.diff(first_rows("''")[0])
+    # Even two feeds make half of the gaps short.
+    if len(gaps) < _FEWEST_TIMES or (short_gap := np.quantile(gaps, 0.3)) > gaps.mean() / 10:
+        return
+    table, used = model.source.sql["table"], [*model.series, model.time, *model.target, *model.predictors]
+    columns = session.fetch(
+        query("forecasting.spacing.possible_key_columns"), table, json.dumps(used, ensure_ascii=False)
+    )
+    for name, quoted in columns:
+        times, values = first_rows(f"t.{quoted}")
+        order = np.argsort(values, kind="stable")
+        own_gaps = np.diff(times[order])[np.diff(values[order]) == 0]
+        feeds = len(times) - len(own_gaps)
+        interval = np.median(own_gaps) if 1 < feeds <= len(own_gaps) else 0
+        if interval > 10 * feeds * short_gap and np.mean(np.abs(own_gaps - interval) <= interval / 10) > 0.6:
+            raise InputError(
+                f'most times occur more than once in table {table}, once for each value of "{name}"',
+                f'add "{name}" to series, or give an aggregate to combine them',
+            )
+    if not (model.step or model.series) and np.mean(gaps == 0) > 1 / 3:
+        hint = "give as series the columns that tell the series apart, or a step to combine repeats"
+        raise InputError(f"most times occur more than once in table {table}", hint)

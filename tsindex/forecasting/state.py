@@ -1,0 +1,155 @@
+"""A model's state in memory. It joins the forecaster, which counts its own steps, to the buckets of a table."""
+
+from collections.abc import Mapping
+from copy import copy
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tsindex.arrays import Floats
+from tsindex.forecasting import adaptive, sums
+from tsindex.forecasting.buckets import Block
+from tsindex.forecasting.catalog import FitRecord, SeriesNames, StoredModel
+from tsindex.postgres.source import EARLIEST
+
+Arrays = dict[str, NDArray[Any]]
+
+# These are the entries of `ModelState._position`, which is an array so that checkpoints store it with the others.
+_STOP, _LAST_FILLED, _READINGS = range(3)
+_SHARED_BY_ALL_SERIES = ("position", "clock")
+
+
+class ModelState:
+    """All that a model has learned from the steps before `stop`. It can be pickled for other workers."""
+
+    def __init__(self, model: StoredModel, fit: FitRecord) -> None:
+        self.grid, self._key_type = model.grid(fit), model.source.key_type
+        fixed = {"step_seconds": self.grid.step_seconds, "horizon": model.horizon, "predictors": len(model.predictors)}
+        self.settings = adaptive.Settings.from_json(fit.options | fixed)
+        self.network = adaptive.Network(fit.series, *model.graph(fit))
+        self._forecaster = adaptive.Forecaster(self.settings, self.network)
+        self._learned = self._forecaster.start()
+        self._position = np.array([EARLIEST, EARLIEST, 0], np.int64)
+        self._recent_counts = sums.no_recent_counts(len(fit.series)) if model.aggregate == "sum" else None
+        self.follow(fit)
+
+    def follow(self, fit: FitRecord) -> None:
+        """Take the events and purges from `fit`. They decide how later steps are fed, and are not in the arrays."""
+        self._events = [
+            adaptive.Intervention(key, *self.grid.span(start, end), *size) for key, start, end, *size in fit.events
+        ]
+        self.purged_until = np.array([fit.purged_until.get(key, EARLIEST) for key in fit.series], np.int64)
+
+    @cached_property
+    def names(self) -> SeriesNames:
+        return SeriesNames(self._key_type, self.network.series, self.network.names[len(self.network.series) :])
+
+    @property
+    def stop(self) -> int | None:
+        """The next step to be fed, or None before the first."""
+        return int(self._position[_STOP]) if self._learned.steps else None
+
+    @property
+    def last_filled(self) -> int | None:
+        """The last step in which some series had a reading."""
+        return int(self._position[_LAST_FILLED]) if self._learned.steps else None
+
+    @property
+    def readings(self) -> int:
+        return int(self._position[_READINGS])
+
+    def arrays(self) -> Arrays:
+        """Return the arrays themselves, by the names under which a checkpoint stores them."""
+        counts = {} if self._recent_counts is None else {"habits": self._recent_counts}
+        return {"position": self._position, **counts, **self._learned.named()}
+
+    def rows(self, series: NDArray[Any]) -> Arrays:
+        """Return a copy of what some series have learned. `series` is a mask or an array of positions."""
+        return {name: array[series] for name, array in self.arrays().items() if name not in _SHARED_BY_ALL_SERIES}
+
+    def set_rows(self, series: NDArray[Any], rows: Arrays) -> None:
+        arrays = self.arrays()
+        for name, values in rows.items():
+            arrays[name][series] = values
+
+    def take_over(self, other: "ModelState", series: list[str]) -> None:
+        """Move to the step of another state of the same graph, and copy what `series` have learned from it."""
+        for name in _SHARED_BY_ALL_SERIES:
+            self.arrays()[name][:] = other.arrays()[name]
+        ours, theirs = (np.array([state.network.number[key] for key in series], np.int64) for state in (self, other))
+        self.set_rows(ours, other.rows(theirs))
+
+    def copy(self) -> Self:
+        twin = copy(self)
+        twin._learned, twin._position = self._learned.copy(), self._position.copy()
+        twin._recent_counts = copy(self._recent_counts)
+        return twin
+
+    def without_purged(self, block: Block) -> Block:
+        """Blank the buckets in which a series is not fed, because its readings or its neighbours' have been purged."""
+        if self.purged_until.max(initial=EARLIEST) <= block.first:
+            return block
+        is_purged = block.numbers[:, None] < self.purged_until
+        return Block(block.first, np.where(is_purged[:, :, None], np.nan, block.values))
+
+    def feed(self, block: Block) -> list[adaptive.Signal]:
+        """Learn from the next buckets, and return the alerts that they raise, with bucket numbers as steps.
+
+        A series whose rows were purged already holds its state as of `purged_until`, so it stands still until then.
+        """
+        alerts = []
+        for part in block.split_at(self.purged_until):
+            is_still = self.purged_until > part.first
+            kept = self.rows(is_still)
+            raised, _ = self.advance(part)
+            self.set_rows(is_still, kept)
+            alerts += [alert for alert in raised if not is_still[self.network.number[alert.series]]]
+        return alerts
+
+    def advance(self, block: Block) -> tuple[list[adaptive.Signal], Floats]:
+        """Feed the next buckets to every series. Return the alerts, and the actual values as [step, series]."""
+        shift = block.first - self._learned.steps
+        readings, actual = self._move_past(block)
+        context = self._calendar_and_events(block.first, len(readings), 0)
+        raised = self._forecaster.advance(self._learned, readings, *context).alerts
+        return [alert._replace(step=alert.step + shift, since=alert.since + shift) for alert in raised], actual
+
+    def backtest(self, block: Block, horizon: int) -> adaptive.RollingForecasts:
+        """Feed the next buckets, and forecast from before each of them."""
+        readings, _ = self._move_past(block)
+        calendar, events = self._calendar_and_events(block.first, len(readings), horizon)
+        return self._forecaster.backtest(self._learned, readings, calendar, horizon, events)
+
+    def forecast(
+        self, horizon: int, given: Mapping[str, float] | None = None, forced: Mapping[str, ArrayLike] | None = None
+    ) -> adaptive.JointForecast:
+        calendar, events = self._calendar_and_events(self.stop or 0, 0, horizon)
+        return self._forecaster.forecast(self._learned, calendar, horizon, given, forced, events)
+
+    def _move_past(self, block: Block) -> tuple[Floats, Floats]:
+        """Count a block as seen. Return its readings as the forecaster should get them, and its actual values."""
+        readings = block.values
+        actual = readings[:, :, 0]
+        if self._recent_counts is not None:
+            buckets, lengths = np.require(readings, float, ("C", "W")), self.grid.lengths(block.numbers)
+            adjusted, actual = sums.adjust(buckets, lengths, self._recent_counts, not self.grid.step.months)
+            readings = np.concatenate([adjusted[:, :, None], readings[:, :, 1 : -sums.EXTRA_CHANNELS]], axis=2)
+        self._position[_STOP] = block.stop
+        self._position[_LAST_FILLED] = block.filled.max(initial=self._position[_LAST_FILLED])
+        self._position[_READINGS] += np.count_nonzero(~np.isnan(block.values[:, :, 0]))
+        return readings, actual
+
+    def _calendar_and_events(
+        self, first: int, steps: int, horizon: int
+    ) -> tuple[adaptive.Calendar, list[adaptive.Intervention]]:
+        """Describe the buckets from `first`, which is the next one, in the forecaster's own count of steps."""
+        stop = first + steps + max(horizon, self._forecaster.lookahead)
+        shift = self._learned.steps - first
+        events = [
+            event._replace(start=event.start + shift, stop=event.stop + shift)
+            for event in self._events
+            if event.start < stop and event.stop > first
+        ]
+        return adaptive.calendar_of(self.settings, self.grid.local_times(np.arange(first, stop))), events
