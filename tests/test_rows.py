@@ -1,4 +1,5 @@
 import pickle
+from xml.etree import ElementTree
 
 from tsindex import Match, Rows
 
@@ -10,3 +11,11 @@ def test_rows_print_and_convert_also_when_sliced_or_empty():
     assert rows[1:].to_pandas().to_dict("list") == {"series": ["b\x1b"], "start": [30], "end": [40], "distance": [12]}
     assert rows[:0].to_polars().columns == list(Match._fields)
     assert pickle.loads(pickle.dumps(rows)).table() == rows.table()
+
+
+def test_a_notebook_gets_a_short_table_with_text_escaped():
+    page = Rows(Match, [Match("<b>&" + "x" * 500, None, 2, 0.5)] * 1000)._repr_html_()
+    table, footer = ElementTree.fromstring(f"<div>{page}</div>")
+    assert [cell.text for cell in table.iter("th")] == list(Match._fields)
+    assert [cell.text for cell in table.find("tbody/tr")] == ["<b>&" + "x" * 95 + "…", None, "2", "0.5"]
+    assert len(table.find("tbody")) == 20 and footer.text == "The first 20 of 1,000 rows"

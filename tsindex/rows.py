@@ -1,7 +1,8 @@
-"""Results: a list of typed rows that prints as a table and converts to a data frame."""
+"""The type of every result: a list of named tuples that shows as a table and converts to a data frame."""
 
 import csv
 import datetime
+import html
 import io
 import json
 import math
@@ -15,12 +16,18 @@ from typing import Any, Generic, SupportsIndex, TypeVar, overload
 Row = TypeVar("Row", bound=tuple[Any, ...])
 
 _PRINTED_ROWS = 60
+_NOTEBOOK_ROWS, _NOTEBOOK_CELL_LENGTH = 20, 100
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
 class Rows(list[Row], Generic[Row]):
-    """Named tuples of one type, which also gives an empty result its columns."""
+    """A list of named tuples of one type.
+
+    Args:
+        row_type: The type of the rows. It gives even an empty result its columns.
+        rows: The rows.
+    """
 
     def __init__(self, row_type: type[Row], rows: Iterable[Row] = ()) -> None:
         super().__init__(rows)
@@ -40,22 +47,31 @@ class Rows(list[Row], Generic[Row]):
         return tuple(self.row_type._fields)  # type: ignore[attr-defined]
 
     def to_dict(self) -> dict[str, list[Any]]:
+        """Return a list of values for each column."""
         return {name: [row[place] for row in self] for place, name in enumerate(self.columns)}
 
     def to_pandas(self) -> Any:
+        """Return the rows as a pandas data frame."""
         import pandas
 
         return pandas.DataFrame(self.to_dict())
 
     def to_polars(self) -> Any:
+        """Return the rows as a polars data frame."""
         import polars
 
         return polars.DataFrame(self.to_dict())
 
     def to_csv(self, file: str | os.PathLike[str]) -> None:
+        """Write the rows as CSV.
+
+        Args:
+            file: The path to write to. A file that is there is replaced.
+        """
         Path(file).write_text(self.csv(), encoding="utf-8", newline="")
 
     def csv(self) -> str:
+        """Return the rows as CSV, with an apostrophe before text that a spreadsheet would run as a formula."""
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
         writer.writerow(self.columns)
@@ -63,7 +79,11 @@ class Rows(list[Row], Generic[Row]):
         return text.getvalue()
 
     def table(self, most: int | None = None) -> str:
-        """The first `most` rows in aligned columns, with numbers to the right."""
+        """Return the rows as text in aligned columns.
+
+        Args:
+            most: How many rows to show. The default is all of them.
+        """
         shown = self[:most]
         columns = []
         for place, name in enumerate(self.columns):
@@ -79,6 +99,22 @@ class Rows(list[Row], Generic[Row]):
 
     def __repr__(self) -> str:
         return self.table(_PRINTED_ROWS)
+
+    def _repr_html_(self) -> str:
+        """The first rows as the table that a notebook shows."""
+        header = "".join(f"<th>{html.escape(name)}</th>" for name in self.columns)
+        body = "".join(f"<tr>{''.join(map(_html_cell, row))}</tr>" for row in self[:_NOTEBOOK_ROWS])
+        count = f"{len(self):,} row{'s' * (len(self) != 1)}"
+        footer = f"The first {_NOTEBOOK_ROWS} of {count}" if len(self) > _NOTEBOOK_ROWS else count
+        # These classes keep a notebook from typesetting the text between two dollar signs as mathematics.
+        opening = '<table class="tex2jax_ignore mathjax_ignore">'
+        return f"{opening}<thead><tr>{header}</tr></thead><tbody>{body}</tbody></table><p>{footer}</p>"
+
+
+def _html_cell(value: object) -> str:
+    text = _cell(value)
+    short = text if len(text) <= _NOTEBOOK_CELL_LENGTH else text[: _NOTEBOOK_CELL_LENGTH - 1] + "…"
+    return f"<td>{html.escape(short)}</td>"
 
 
 def _cell(value: object) -> str:
@@ -101,6 +137,7 @@ def _spreadsheet_cell(value: object) -> object:
 
 
 def json_value(value: object) -> object:
+    """Convert a value to JSON's types. Times become ISO text, and a number that is not finite becomes None."""
     if isinstance(value, float | Decimal):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, tuple | list):

@@ -7,7 +7,7 @@ import polars
 import pytest
 from matplotlib.patches import FancyArrowPatch
 
-from tsindex.plots import plot_forecasts, plot_graph, plot_matches
+from tsindex.plots import plot_forecasts, plot_graph, plot_matches, plot_record
 
 Forecast = namedtuple("Forecast", "series time horizon mean lower upper")
 Checked = namedtuple("Checked", [*Forecast._fields, "actual"])
@@ -20,6 +20,28 @@ def test_matches_are_linked_along_the_warping_path(db):
     (panel,) = plot_matches(index, query, index.nearest(query)).axes
     assert [line.get_ydata().tolist() for line in panel.lines] == [query, [0, 0, 0, 9, 0]]
     assert [[1, 9], [3, 9]] in [link.tolist() for link in panel.collections[0].get_segments()]
+
+
+def test_every_channel_is_drawn_or_named(db):
+    db.load(np.arange(70.0).reshape(5, 14), "t", columns=list("abcdefghijklmn"))
+    index = db.create_index("i", table="t", time="time", channels=list("abcdefghijklmn"), match="series")
+    query = np.zeros((5, 14))
+    figure = plot_matches(index, query, index.nearest(query))
+    assert len(figure.axes) == 12 and figure.get_suptitle() == "Channels not shown: m, n"
+    (panel,) = plot_matches(index, query, index.nearest(query), show="n").axes
+    assert panel.lines[1].get_ydata().tolist() == [13, 27, 41, 55, 69]
+
+
+def test_matches_are_marked_in_a_long_record(db):
+    record = np.zeros(20_001)
+    record[[5003, 17_777]] = 8, 9
+    db.load(record, "t")
+    index = db.create_index("i", table="t", time="time", channels="value", match="windows", normalize="none")
+    (panel,) = plot_record(index, index.nearest([0, 9, 0], k=2)).axes
+    times, values = panel.lines[0].get_data()
+    assert len(times) < 5000 and (times[0], times[-1], sorted(values)[-2:]) == (0, 20_000, [8, 9])
+    assert [(span.get_x(), span.get_width()) for span in panel.patches] == [(17_776, 2), (5002, 2)]
+    assert [(text.get_text(), text.get_position()[0]) for text in panel.texts] == [("1", 17_776), ("2", 5002)]
 
 
 def test_fan_charts():

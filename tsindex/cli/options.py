@@ -93,11 +93,11 @@ def _check_picture_path(context: click.Context, option: click.Parameter, path: P
     return path
 
 
-def plot_option(help: str = "Save a picture.", default: str | None = None) -> Callable[[Command], Command]:
+def plot_option(
+    help: str = "Save a picture.", default: str | None = None, *, name: str = "--plot"
+) -> Callable[[Command], Command]:
     kind = click.Path(dir_okay=False, path_type=Path)
-    return click.option(
-        "--plot", type=kind, default=default, show_default=True, callback=_check_picture_path, help=help
-    )
+    return click.option(name, type=kind, default=default, show_default=True, callback=_check_picture_path, help=help)
 
 
 format_option = choice_option("--format", "output_format", of=["table", "csv", "json"], help="How to print the rows.")

@@ -149,6 +149,8 @@ def rebuild(db: "Database", /, name: str) -> None:
 @click.option("--explain", is_flag=True, help="Print the candidates and time at each stage, not the matches.")
 @format_option
 @plot_option("Save a picture of the best matches over the query.")
+@plot_option("Save a picture of where the matches lie in their series.", name="--plot-record")
+@names_option("--show", help="The channels to draw. Default: all, up to twelve.")
 @text_options
 @decimal_option
 @with_db
@@ -167,11 +169,12 @@ def search(
     from tsindex.search import advice
 
     file_options = pop_file_options(options)
+    record_plot, show = options.pop("plot_record"), options.pop("show")
     stretch = {option: options.pop(option) for option in _STRETCH_OPTIONS}
     has_file, has_stretch = file is not None, any(value is not None for value in stretch.values())
     if has_file == has_stretch:
         raise click.UsageError("give either a QUERY file or a stored stretch (--series, --start, --end, --length)")
-    if explain and plot:
+    if explain and (plot or record_plot):
         raise click.UsageError("give either --explain or --plot")
     if options["k"] is None and options["max_distance"] is None:
         del options["k"]
@@ -189,12 +192,18 @@ def search(
     if not matches:
         limits = [limit for limit in ("among", "since", "until", "max_distance") if options[limit] is not None]
         check = ", ".join(f"--{limit.replace('_', '-')}" for limit in limits) or "the query's length and the table"
-        note(f"there are no matches{', so no picture was saved' if plot else ''}; check {check}")
-    elif plot:
+        note(f"there are no matches{', so no picture was saved' if plot or record_plot else ''}; check {check}")
+        return
+    if plot:
         from tsindex.plots import plot_matches
 
-        plot_matches(index, query, matches, title=f"Nearest matches in {name}", file=plot, **options)
+        plot_matches(index, query, matches, title=f"Nearest matches in {name}", file=plot, show=show, **options)
         note(f"saved {plot}")
+    if record_plot:
+        from tsindex.plots import plot_record
+
+        plot_record(index, matches, title=f"Where the matches lie in {name}", file=record_plot, show=show)
+        note(f"saved {record_plot}")
 
 
 def _note_unknown_series(index: "Index", among: list[str] | None) -> None:

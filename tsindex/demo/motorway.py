@@ -29,27 +29,35 @@ _SHARES = {
 }
 EDGES = list(_SHARES)
 
-START, STEP = datetime(2024, 3, 4), timedelta(minutes=5)  # a Monday
-_DAY = 288
-_PEAKS = {"a": 330, "b": 220}  # vehicles in a step
+START, STEP = datetime(2024, 3, 4), timedelta(minutes=5)  # It starts on a Monday.
+_STEPS_IN_DAY = 288
+_PEAKS = {"a": 330, "b": 220}  # These and the capacities are vehicles in a step.
 _CAPACITY = np.array([450, 310, 740, 690, 690, 300, 430, 430])
-_FREE_SPEED = np.array([68, 64, 69, 70, 70, 62, 67, 68])  # mph
+_FREE_SPEED = np.array([68, 64, 69, 70, 70, 62, 67, 68])  # Speeds are in miles an hour.
 
 
 class Jam(NamedTuple):
+    """A time during which a site lost capacity."""
+
     site: str
     start: datetime
     end: datetime
 
 
 class Motorway(NamedTuple):
+    """Simulated readings. `flow` and `speed` are [times, sites], and `incidents` are in order of time."""
+
     times: list[datetime]
-    flow: NDArray[np.int64]  # [times, sites]
+    flow: NDArray[np.int64]
     speed: NDArray[np.float64]
-    incidents: list[Jam]  # when a site lost capacity, in order of time
+    incidents: list[Jam]
 
     def write_csv(self, file: str | os.PathLike[str]) -> None:
-        """As the long table (site, time, flow, speed)."""
+        """Write the readings as a long table of (site, time, flow, speed).
+
+        Args:
+            file: The path to write to.
+        """
         with open(file, "w", newline="") as output:
             writer = csv.writer(output)
             writer.writerow(["site", "time", "flow", "speed"])
@@ -58,16 +66,24 @@ class Motorway(NamedTuple):
 
 
 def simulate(days: int = 21, seed: int = 0) -> Motorway:
-    """Readings every five minutes for `days`, and on into the next morning's rush, up to 07:00."""
+    """Simulate a reading every five minutes at each of eight sites.
+
+    Args:
+        days: The number of whole days. The readings go on into the next morning's rush, up to 07:00.
+        seed: The seed of the random numbers.
+    """
     random = np.random.default_rng(seed)
-    times = [START + step * STEP for step in range(days * _DAY + 7 * 12 + 1)]
+    times = [START + step * STEP for step in range(days * _STEPS_IN_DAY + 7 * 12 + 1)]
     capacity = _CAPACITY * np.random.default_rng([seed, 1]).normal(1, 0.03, (len(times), len(SITES)))
     incidents = []
     for day in range(days):
         if day % 7 < 5:
             for hour in 8, 17:
                 site = int(random.choice([2, 3, 4, 6]))
-                first, steps = day * _DAY + hour * 12 + int(random.integers(-9, 6)), int(random.integers(4, 10))
+                first, steps = (
+                    day * _STEPS_IN_DAY + hour * 12 + int(random.integers(-9, 6)),
+                    int(random.integers(4, 10)),
+                )
                 if random.random() < 0.6:
                     capacity[first : first + steps, site] *= random.uniform(0.35, 0.5)
                     incidents.append(Jam(SITES[site], times[first], times[first + steps - 1]))
@@ -83,7 +99,7 @@ def simulate(days: int = 21, seed: int = 0) -> Motorway:
 
 def _demand(steps: int, random: np.random.Generator) -> NDArray[np.float64]:
     """Traffic that joins at each site. Both motorways feel the same weather and events."""
-    hour, weekday = np.arange(steps) % _DAY / 12, np.arange(steps) // _DAY % 7 < 5
+    hour, weekday = np.arange(steps) % _STEPS_IN_DAY / 12, np.arange(steps) // _STEPS_IN_DAY % 7 < 5
 
     def bump(centre: float, width: float) -> NDArray[np.float64]:
         return np.exp(-0.5 * ((hour - centre) / width) ** 2)
@@ -107,7 +123,7 @@ def _drive(
         for (parent, child), share in _SHARES.items():
             if child == site:
                 sent = share * flow[:, SITES.index(parent)]
-                sent = 0.6 * sent + 0.4 * np.append(sent[0], sent[:-1])  # some arrive a step later
+                sent = 0.6 * sent + 0.4 * np.append(sent[0], sent[:-1])  # Some vehicles arrive a step later.
                 arriving += np.maximum(0, random.normal(sent, 0.45 * np.sqrt(sent)))
         # Lindley's recursion, queue = max(0, queue + arrivals - capacity), in closed form.
         surplus = np.cumsum(arriving - capacity[:, place])

@@ -1,4 +1,4 @@
-"""The simulation as a table. Its comment marks it as ours, so that no table of the user's is ever touched."""
+"""Stores the simulation in a table. A comment marks the table as the demo's, so that no other is ever replaced."""
 
 import tempfile
 
@@ -11,7 +11,19 @@ _MARK = "Simulated motorway traffic, made by tsindex.demo."
 
 
 def load_readings(db: Database, table: str = "readings", motorway: Motorway | None = None) -> int:
-    """Make the table (site, time, flow, speed), in place of an earlier one from this function. Gives its rows."""
+    """Make a table of (site, time, flow, speed), in place of any that this function made earlier.
+
+    Args:
+        db: The database.
+        table: The table's name.
+        motorway: The readings. The default is `simulate()`.
+
+    Returns:
+        The number of rows.
+
+    Raises:
+        AlreadyExistsError: If another table has that name.
+    """
     remove_readings(db, table)
     with tempfile.NamedTemporaryFile(suffix=".csv") as file, db.session() as session, session.transaction():
         (motorway or simulate()).write_csv(file.name)
@@ -21,7 +33,15 @@ def load_readings(db: Database, table: str = "readings", motorway: Motorway | No
 
 
 def remove_readings(db: Database, table: str = "readings") -> None:
-    """Drop the simulated table, if there is one, with its indexes and models."""
+    """Drop the simulated table, if there is one, with its indexes and models.
+
+    Args:
+        db: The database.
+        table: The table's name.
+
+    Raises:
+        AlreadyExistsError: If the table of that name is not the demo's.
+    """
     statuses = db.status()
     with db.session() as session:
         found = tables.find(session, table)

@@ -1,20 +1,18 @@
-"""Fan charts."""
+"""Draws forecasts and backtests as fan charts."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import date
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from tsindex.errors import InputError
-from tsindex.plots.style import BLUE, INK, File, drawing, first_of, label
+from tsindex.plots.style import BLUE, INK, File, drawing, first_of, label, label_times, naming_omitted
 
 _MOST_SERIES = 12
-_MOST_STEPS = 150  # of a backtest, for each third of the width; more would hide the errors
+_MOST_STEPS = 150  # A third of the width shows this many steps of a backtest. More would hide the errors.
 
 
 def plot_forecasts(
@@ -24,9 +22,17 @@ def plot_forecasts(
     title: str = "",
     file: File = None,
 ) -> Figure:
-    """A panel for each series: its forecast and interval, after its `history` of (times, values).
+    """Draw a panel for each of the first twelve series, with its forecasts and their intervals.
 
-    The last rows of a backtest are drawn at their shortest horizon, with what was then observed.
+    Args:
+        rows: The result of `Model.forecast` or `Model.backtest`. A backtest's last rows are drawn at their shortest
+            horizon, with what was then observed.
+        history: For each series, the times and values to draw before its forecasts, as `Model.recent` returns them.
+        title: The figure's title. The names of any series that are left out are added to it.
+        file: Where to save the figure, if anywhere.
+
+    Raises:
+        InputError: If there are no rows.
     """
     by_series: dict[Any, list[Any]] = {}
     for row in rows:
@@ -36,15 +42,16 @@ def plot_forecasts(
     shown = list(by_series)[:_MOST_SERIES]
     across = 1 if len(shown) < 3 else 2 if len(shown) < 7 else 3
     down = math.ceil(len(shown) / across)
-    with drawing(11, 1 + 2.1 * down, first_of(title, len(shown), len(by_series), "series"), file) as figure:
+    title = naming_omitted(first_of(title, len(shown), len(by_series), "series"), shown, list(by_series), "series")
+    with drawing(11, 1 + 2.1 * down, title, file) as figure:
         for place, series in enumerate(shown, 1):
             panel = figure.add_subplot(down, across, place, title="" if series is None else label(series))
-            _fan(panel, by_series[series], (history or {}).get(series), _MOST_STEPS * 3 // across)
+            _draw_fan(panel, by_series[series], (history or {}).get(series), _MOST_STEPS * 3 // across)
         figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 
-def _fan(panel: Axes, rows: list[Any], past: tuple[Sequence[Any], Sequence[Any]] | None, most: int) -> None:
+def _draw_fan(panel: Axes, rows: list[Any], past: tuple[Sequence[Any], Sequence[Any]] | None, most: int) -> None:
     name = "forecast"
     if hasattr(rows[0], "actual"):
         horizon = min(row.horizon for row in rows)
@@ -54,10 +61,7 @@ def _fan(panel: Axes, rows: list[Any], past: tuple[Sequence[Any], Sequence[Any]]
         past = [row.time for row in rows], [row.actual for row in rows]
     times = [row.time for row in rows]
     mean, lower, upper = np.array([(row.mean, row.lower, row.upper) for row in rows], dtype=float).T
-    if isinstance(times[0], date):  # few enough labels for a narrow panel
-        zone = getattr(times[0], "tzinfo", None)
-        ticks = AutoDateLocator(zone, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-        panel.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks, zone))  # type: ignore[no-untyped-call]
+    label_times(panel, times[0])
     if past is not None:
         panel.plot(past[0], np.array(past[1], dtype=float), color=INK, linewidth=0.8, label="observed", zorder=3)
     panel.plot(times, mean, color=BLUE, linewidth=1.3, marker="o" if len(rows) == 1 else "", label=name)
