@@ -243,6 +243,16 @@ def test_the_last_row_counts_as_much_as_the_first(load, usual, last, kind, value
     assert (columns["x"], len(rows), rows[0][1], rows[-1][1]) == (kind, 12_001, *values)
 
 
+@pytest.mark.parametrize(("usual", "last"), [("1.1", "1.10"), ("1.10", "1.1")])
+@pytest.mark.parametrize("rows", [1, 5000])
+def test_numbered_ids_do_not_merge(load, usual, last, rows):
+    text = "id,x\n" + f"{usual},1\n" * rows + f"{last},2\n"
+    with pytest.raises(InputError, match=r"both 1\.1 and 1\.10.*--text.*--decimal"):
+        load(text)
+    assert load(text, text="id")[1][-1] == (last, 2)
+    assert load(text, decimal=".")[1][-1] == load(text.replace("x\n", "x\n0.05,0\n"))[1][-1] == (1.1, 2)
+
+
 def test_faults_far_down_a_file(load):
     start = "n,x\n" + "1,2024-03-04 05:06\n" * 30_000
     with pytest.raises(InputError, match="none on"):

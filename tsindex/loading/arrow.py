@@ -283,7 +283,7 @@ def _table_of_arrays(arrays: list[Any], names: list[str], *, has_series: bool) -
                 f"expected numbers of shape [length] or [length, channels], got {array.dtype} of shape {array.shape}",
                 "give every series the same channels, and load anything else as a data frame",
             )
-    values = np.ma.concatenate([array[:, None] if array.ndim == 1 else array for array in arrays])
+    values = np.ma.concatenate([array[:, None] if array.ndim == 1 else array for array in arrays])  # type: ignore[no-untyped-call]
     width, lengths = values.shape[1], list(map(len, arrays))
     names = names or (["value"] if width == 1 else [f"channel_{channel}" for channel in range(width)])
     if len(names) != width:

@@ -88,6 +88,7 @@ _ANY_FORM = re.compile(
 # Numbers that go into float8 unchecked: small ones with a float's 17 digits, and large ones with at most 15.
 ORDINARY_FRACTION = r"\d{1,8}+[.]0*+\d{0,17}+|\d[.]\d++(?=[eE])|\d{9,10}+[.]\d{0,5}+"
 _ORDINARY_NUMBER = re.compile(rf"[-+]?({ORDINARY_FRACTION}|\d{{1,15}})([eE].*)?|.{{0,15}}")
+_NUMBERING = re.compile(r"\d{1,2}[.][1-9]\d?")
 
 
 def form_of(cell: str) -> str:
@@ -147,6 +148,8 @@ class CellCounts:
     def __init__(self) -> None:
         self.forms: dict[str, FormCount] = {}
         self.fits_float = True
+        # The distinct cells, for as long as they could all be IDs in a numbering such as 1.1, 1.2 and 1.10.
+        self.numbering: set[str] | None = set()
         # The three numbers of each distinct date whose year may be first or last, in order of appearance.
         self.short_dates: dict[tuple[int, int, int], None] = {}
 
@@ -158,6 +161,10 @@ class CellCounts:
             counts[form := form_of(text)] += count
             if form not in self.forms:
                 self.forms[form] = FormCount(0, text, rows_above + cells.index(cell) + 1)
+            if self.numbering is not None and _NUMBERING.fullmatch(text):
+                self.numbering.add(text)
+            else:
+                self.numbering = None
             if "+ymd" in form:
                 first, month, last = re.findall(r"\w+", text)[:3]
                 self.short_dates[int(first), _month_number(month), int(last)] = None

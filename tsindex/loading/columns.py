@@ -39,6 +39,7 @@ _PLAIN_DATES = {
     "mdy": r"\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?",
     "ymd": r"\d\d[-/.]\d\d[-/.]\d\d",
 }
+_NUMBERING_WITH_ZERO = r"\d{1,2}[.][1-9]0"
 _MATCHES_NOTHING = "(?!)"
 
 _POINT_FORMS = {"decimal_point", "grouping_commas"}
@@ -100,8 +101,8 @@ def _evident_date_order(columns: list[CellCounts]) -> str | None:
     if not forms:
         return None
     possible = set.intersection(*map(date_orders, forms))
-    if not possible:  # Taking the order of the first date lets the error name a date that disagrees.
-        return min(min(map(date_orders, forms), key=len))
+    if not possible:  # Taking the order of the clearest date lets the error name a date that disagrees.
+        return min(date_orders(min(forms, key=lambda form: len(date_orders(form)))))
     months_are_named = all(form.startswith("named") for form in forms)
     if months_are_named:
         possible -= {"mdy"}
@@ -245,7 +246,26 @@ def _number_column(name: str, counts: CellCounts, options: FileOptions, mark: st
         if mark:
             fraction = ORDINARY_FRACTION.replace("[.]", f"[{mark}]")
             plain = rf"(?:-?+(?:{fraction})(?:[eE][-+]?+\d++)?+|{plain})"
-    return _checked_column(name, kind, plain, {"integer", *forms}, options, lambda cell: standard_number(cell, mark))
+    column = _checked_column(name, kind, plain, {"integer", *forms}, options, lambda cell: standard_number(cell, mark))
+    return _guard_numbering(column, counts.numbering) if counts.numbering and not options.get("decimal") else column
+
+
+def _guard_numbering(column: InputColumn, seen: set[str]) -> InputColumn:
+    """Refuse a column that could be IDs such as 1.1, 1.2 and so on to 1.10, if two of them would become equal."""
+    shortened = sorted(cell[:-1] for cell in seen if cell.endswith("0"))
+    if both := [cell for cell in shortened if cell in seen]:
+        raise InputError(
+            f"column {column.name!r} has both {both[0]} and {both[0]}0, which could be one number or two IDs",
+            f"list the column under {option('text')} for IDs, or set {option('decimal')} to '.' for numbers",
+        )
+    could_merge = rf"(?:{'|'.join([_NUMBERING_WITH_ZERO, *map(re.escape, shortened)])})(?!\d)"
+
+    def read(cell: str) -> str:
+        if cell not in seen and re.fullmatch(could_merge, cell):
+            raise InputError(f"column {column.name!r} has {cell!r}, which is unlike its earlier cells")
+        return (column.read or str)(cell)
+
+    return column._replace(plain=f"(?!{could_merge})(?:{column.plain})", read=read)
 
 
 def _time_column(name: str, forms: dict[str, FormCount], options: FileOptions) -> InputColumn:

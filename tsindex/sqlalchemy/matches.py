@@ -85,7 +85,9 @@ class PendingSearch:
     def __init__(self, index: str, columns: MatchColumns, query: Any, options: dict[str, Any]) -> None:
         self.index, self._columns, self._query = index, columns, query
         # An iterator would be used up by the first execution.
-        self._options = {name: list(value) if hasattr(value, "__next__") else value for name, value in options.items()}
+        self._options: dict[str, Any] = {
+            name: list(value) if hasattr(value, "__next__") else value for name, value in options.items()
+        }
         parameters = [
             sa.bindparam(None, _Placeholder(self, place), type_=array_type)
             for place, array_type in enumerate(columns.array_types)
