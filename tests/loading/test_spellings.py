@@ -65,6 +65,7 @@ SAME = {
     "two-row header": "Where,,What,\n" + CLEAN,
     "dashes under the header": CLEAN.replace("speed\n", "speed\n,,-,-\n"),
     "units": CLEAN.replace("speed\n", "speed\n,,veh/h,km/h\n"),
+    "a unit of one": CLEAN.replace("speed\n", "speed\n,,1,m s-1\n"),
     "units in brackets": CLEAN.replace("speed\n", "speed\n[id],[local],[cars],[miles an hour]\n"),
     "units with a format": CLEAN.replace("speed\n", "speed\nid,yyyy-mm-dd hh:mm:ss,cars,mph\n"),
     "a logger's four lines": "TOA5,Roof,CR1000,77\n" + CLEAN.replace("speed\n", "speed\n,TS,counts,m/s\n,,Tot,Avg\n"),
@@ -303,7 +304,16 @@ def test_the_order_of_dates_holds_for_the_file_and_no_longer(load, shared_db, tm
 
 
 @pytest.mark.parametrize(
-    ("order", "mark"), [*product(["dmy", "ymd"], "-/."), ("mdy", "/"), ("dby", "-"), ("ybd", "-"), ("ybd", " ")]
+    ("order", "mark"),
+    [
+        *product(["dmy", "ymd"], "-/."),
+        ("mdy", "/"),
+        ("dby", "-"),
+        ("ybd", "-"),
+        ("ybd", " "),
+        ("ybd", "/"),
+        ("dby", "/"),
+    ],
 )
 def test_two_digit_years_are_read_right_or_asked_about(load, order, mark):
     named_order, asked = order.replace("b", "m"), []

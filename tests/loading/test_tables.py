@@ -198,6 +198,7 @@ def test_arrays_of_channels(db, sql):
         ("absent.csv", {}, NotFoundError),
         (".", {}, InputError),
         ([1, 2], {}, InputError),
+        (pandas.DataFrame(), {}, InputError),
         (polars.DataFrame({"x": [{"a": 1}]}), {}, InputError),
         (polars.DataFrame({"x": [1]}), {"if_exists": "overwrite"}, InputError),
         (polars.DataFrame({"x": [1]}), {"sep": ";"}, InputError),

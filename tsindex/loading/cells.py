@@ -45,15 +45,15 @@ _HOURS_AND_MINUTES = r"([01]?\d|2[0-4]):[0-5]\d(:[0-5]\d(\.\d+)?)?"
 TIME_OF_DAY = rf"{_HOURS_AND_MINUTES}( *(?i:[ap]m))?"
 _ISO_DATE = rf"(?=\d{{4}}-\d\d-\d\d)\d{{4}}-{_MONTH}-{_DAY}"
 _CLEAR_DATE = (
-    rf"\d{{4}}[-/.]{_MONTH}[-/.]{_DAY}|{_DAY}[- ]{_MONTH_NAME}[- ]\d{{4}}|{_MONTH_NAME} {_DAY},? \d{{4}}"
+    rf"\d{{4}}[-/.]{_MONTH}[-/.]{_DAY}|{_DAY}[-/ ]{_MONTH_NAME}[-/ ]\d{{4}}|{_MONTH_NAME} {_DAY},? \d{{4}}"
     rf"|\d{{4}}-{_MONTH_NAME}-{_DAY}"
 )
 # These dates need an order, and one date may fit several. With points they must be padded, or 1.2.10 would be a date.
 _ORDERED_DATES = {
     "dmy": rf"{_DAY}[-/]{_MONTH}[-/]{_YEAR}|{_DAY}\.{_MONTH}\.\d{{4}}|(?=\d\d\.\d\d){_DAY}\.{_MONTH}\.\d\d",
     "mdy": rf"{_MONTH}[-/]{_DAY}[-/]{_YEAR}",
-    "named": rf"{_DAY}[- ]{_MONTH_NAME}[- ]\d\d",
-    "ymd": rf"\d\d[-/]{_MONTH}[-/]{_DAY}|(?=\d\d\.\d\d\.\d\d)\d\d\.{_MONTH}\.{_DAY}|\d\d[- ]{_MONTH_NAME}[- ]{_DAY}",
+    "named": rf"{_DAY}[-/ ]{_MONTH_NAME}[-/ ]\d\d",
+    "ymd": rf"\d\d[-/]{_MONTH}[-/]{_DAY}|(?=\d\d\.\d\d\.\d\d)\d\d\.{_MONTH}\.{_DAY}|\d\d[-/ ]{_MONTH_NAME}[-/ ]{_DAY}",
 }
 _ORDER_PATTERNS = {style: re.compile(rf"(?:{date})(?!\d)") for style, date in _ORDERED_DATES.items()}
 _DATES = {"clear": _CLEAR_DATE, "ordered": "|".join(_ORDERED_DATES.values())}

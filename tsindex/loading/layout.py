@@ -182,6 +182,8 @@ def _is_units(row: _ParsedRow, below: list[_ParsedRow], kinds: list[str]) -> boo
         return True
     cells = [(row.at(place), kind) for place, kind in enumerate(kinds)]
     words = [cell for cell, kind in cells if kind in ("number", "date") and cell and cell.lower() not in MISSING]
+    if any(map(_UNIT.fullmatch, words)):  # Beside other units, 1 is the unit of a ratio or a count.
+        words = [word for word in words if word != "1"]
     if not words or any(_kind(word) != "text" for word in words):
         return False
     readings = [other for other in below if "number" in map(_kind, other.cells)]

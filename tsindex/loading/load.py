@@ -85,6 +85,8 @@ def _opened(origin: Any, options: FileOptions) -> Iterator[RowSource]:
 
 def _check_header(source: RowSource, settings: LoadSettings) -> None:
     names = Counter(filter(None, source.names))
+    if not source.names:
+        raise InputError("there are no columns to load")
     if repeated := [name for name, count in names.items() if count > 1]:
         raise InputError(f"two columns are named {repeated[0]!r}", f"rename one, or set {option('header_line')}")
     if settings.date_and_time is not None and not len(pair := listed(settings.date_and_time)) == len(set(pair)) == 2:
