@@ -155,8 +155,18 @@ def test_creating_again_finishes_a_fit_that_was_killed(db, sql):
     with pytest.raises(tsindex.AlreadyExistsError):
         db.create_model("m", **COLUMNS)
     assert db.create_model("m", **COLUMNS, edges=EDGES).forecast()
-    with pytest.raises(tsindex.AlreadyExistsError):
-        db.create_model("m", **COLUMNS, edges=EDGES)
+
+
+@pytest.mark.parametrize("graph", [{"edges": "learn"}, {"edges": [("01", 2)], "totals": {"both": {"01": 1, 2: 0.5}}}])
+def test_creating_again_with_the_same_settings_returns_the_model(db, sql, graph):
+    sql.execute("""CREATE TABLE t AS SELECT site, timestamp '2024-01-01' + step * interval '1h' AS time,
+                   sin(step * site) AS flow FROM generate_series(1, 2) site, generate_series(1, 200) step""")
+    settings = {"table": "t", "series": "site", "time": "time", "target": "flow", "timezone": "europe/paris"} | graph
+    event = db.create_model("m", **settings).add_event(1, "2025-01-01", "2025-01-02", factor=0)
+    assert [kept.id for kept in db.create_model("m", **settings).events()] == [event]
+    for change in {"horizon": 3}, {"edges": [(2, 1)]}, {"timezone": "UTC"}, {"monitor": False}:
+        with pytest.raises(tsindex.AlreadyExistsError):
+            db.create_model("m", **settings | change)
 
 
 def test_dropping_leaves_no_rows_behind(db, sql):

@@ -1,5 +1,5 @@
 -- name: declare
--- Returns no row if this very model is declared already but has never been fitted, as after a fit that was killed.
+-- Returns no row if a model with this name and these settings exists. The graph and the zone are compared as stored.
 SELECT tsindex.create_model(name, table_name, series, time_column, target, step, edges, groups, predictors, totals,
                             timezone, horizon, aggregate, lateness, replay, keep, level, options)
 FROM jsonb_to_record($2::text::jsonb) given(
@@ -8,12 +8,18 @@ FROM jsonb_to_record($2::text::jsonb) given(
     keep text, level float8, options jsonb)
 WHERE NOT EXISTS (
     SELECT FROM tsindex.models m JOIN tsindex._readable_models r USING (name)
-    WHERE name = $1::text AND r.refreshed_at IS NULL AND m.table_name = tsindex._table(given.table_name)
+    WHERE name = $1::text AND m.table_name = tsindex._table(given.table_name)
       AND m.series = tsindex._names(m.table_name, given.series)
       AND m.target = tsindex._names(m.table_name, given.target)
       AND r.aggregate IS NOT DISTINCT FROM given.aggregate
-      AND to_jsonb(m) - '{table_name, series, target, aggregate}'::text[]
-          = to_jsonb(given) - '{table_name, series, target, aggregate}'::text[]);
+      AND lower(m.timezone) = lower(given.timezone)
+      AND to_jsonb(m) - '{table_name, series, target, aggregate, timezone}'::text[] = (
+          SELECT (to_jsonb(given) - '{table_name, series, target, aggregate, timezone}'::text[])
+                 || CASE given.edges WHEN '"learn"' THEN to_jsonb(graph) - 'edges' ELSE to_jsonb(graph) END
+          FROM tsindex._checked_graph(m.table_name, tsindex._names(m.table_name, given.series),
+                                      tsindex._names(m.table_name, given.target),
+                                      CASE given.edges WHEN '"learn"' THEN '[]' ELSE given.edges END,
+                                      given.groups, given.totals) graph));
 
 -- name: drop
 SELECT (SELECT id::text FROM tsindex._models WHERE name = $1::text), tsindex.drop_model($1::text, $2::boolean);
