@@ -27,8 +27,8 @@ from tsindex.search.engine.layout import prepare as prepare
 from tsindex.search.engine.layout import summarise as summarise
 from tsindex.search.engine.moments import normalised as normalised
 from tsindex.search.engine.neighbours import CandidateSet as CandidateSet
-from tsindex.search.engine.neighbours import distance_matrix as distance_matrix
 from tsindex.search.engine.pairs import align as align
+from tsindex.search.engine.pairs import distance_matrix as distance_matrix
 from tsindex.search.engine.pairs import dtw as dtw
 from tsindex.search.engine.pairs import envelope as envelope
 from tsindex.search.engine.pairs import lb_mv as lb_mv

@@ -1,4 +1,4 @@
-"""Distances in float64, rounded exactly as a naive scan rounds them: the last stage of a search, and lists of pairs."""
+"""Distances in float64, rounded exactly as a naive scan rounds them: a search's last stage, and pairs of windows."""
 
 from typing import Any
 
@@ -66,7 +66,7 @@ def _record_distance(hit: Any, total: float, threshold: float, p: float) -> bool
 
 
 @allocating
-def _tile_buffers(longest: int, columns: int, channels: int, signals: Ints) -> tuple[DtwBuffers, Band]:
+def make_exact_buffers(longest: int, columns: int, channels: int, signals: Ints) -> tuple[DtwBuffers, Band]:
     """The memory for the float64 DTW of 16 candidates of up to `longest` rows, and a band that is not yet filled."""
     rows = longest + 2 * STRIP
     remaining = new_tile(rows // STRIP, np.float64)
@@ -98,7 +98,7 @@ def verify(query: Query, prepared: PreparedQuery, parts: Any, top_k: TopK, hits:
     """
     length, channels = query.values.shape
     shortest, longest = prepared.extent
-    buffers, band = _tile_buffers(longest, length, channels, top_k.signals)
+    buffers, band = make_exact_buffers(longest, length, channels, top_k.signals)
     tile, cost = buffers.tile, cost_of(query.metric)
     fill_band(band, query.metric, longest, longest)
     some, scratch, sums = np.empty(WIDTH, HIT), new_tile(1, np.float32), new_tile(1, np.float64)
@@ -137,37 +137,29 @@ def verify(query: Query, prepared: PreparedQuery, parts: Any, top_k: TopK, hits:
 def measure_pairs(
     query: Query, parts: Any, candidates: Any, first: Ints, second: Ints, distance: Floats, signals: Ints
 ) -> None:
-    """Measure `candidates[first[i]]` against `candidates[second[i]]`, with a pair in each lane.
+    """Measure the window `candidates[first[i]]` against `candidates[second[i]]`, with a pair in each lane.
 
-    `query` gives only the options. `distance` comes in with a limit for each pair, and is left with its distance, or
-    with infinity if that is past the limit. Consecutive pairs share a tile while their first members are equally long.
+    `query` gives only the length and the options. `distance` comes in with a limit for each pair, and is left with its
+    distance, or with infinity if that is past the limit.
     """
-    channels, cost, longest = len(query.scale), cost_of(query.metric), 0
-    for pair in range(len(first)):
-        longest = max(longest, candidates[first[pair]].length, candidates[second[pair]].length)
-    buffers, widest = _tile_buffers(longest, longest, channels, signals)
-    queries, scratch = new_tile(len(buffers.tile), np.float64), new_tile(1, np.float32)
-    firsts, seconds, sums = np.empty(WIDTH, HIT), np.empty(WIDTH, HIT), new_tile(1, np.float64)
-    done, fitted = 0, (0, 0, 0)
-    while done < len(first) and not atomic_load(signals, STOP):
-        size, length = 0, int(candidates[first[done]].length)
+    length, cost = query.window, cost_of(query.metric)
+    buffers, band = make_exact_buffers(length, length, len(query.scale), signals)
+    fill_band(band, query.metric, length, length)
+    queries, sums = new_tile(len(buffers.tile), np.float64), new_tile(1, np.float64)
+    firsts, seconds = np.empty(WIDTH, HIT), np.empty(WIDTH, HIT)
+    lengths, last = as_cell(sums, length), as_cell(band.edges, length - 1)
+    for done in range(0, len(first), WIDTH):
+        if atomic_load(signals, STOP):
+            break
+        size = min(WIDTH, len(first) - done)
         put(sums, 0, -1)
-        while size < min(WIDTH, len(first) - done) and candidates[first[done + size]].length == length:
-            firsts[size], seconds[size] = candidates[first[done + size]], candidates[second[done + size]]
-            seconds[size].upper = np.inf
-            sums[0, size] = _float64_limit(seconds[size], distance[done + size], cost.p)
-            size += 1
-        lengths, least_rows, most_rows = lengths_of(seconds[:size], scratch)
-        band = Band(widest.reach, widest.edges, length, 1, 0)
-        if least_rows < most_rows or fitted != (length, least_rows, most_rows):
-            fitted = length, int(least_rows), int(most_rows)
-            fill_band(band, query.metric, least_rows, most_rows)
-            fit_band_to_lanes(band, query.metric, as_cell(sums, lengths), least_rows, most_rows)
-        _gather(query, parts, firsts[:size], as_cell(sums, length), length, queries)
-        _gather(query, parts, seconds[:size], as_cell(sums, lengths), most_rows, buffers.tile)
-        ends = PathEnds(lengths - 1, lengths - 1, least_rows, most_rows)
-        put(sums, 0, dtw_tile(buffers, queries, band, ends, cost, at(sums, 0)))
+        for lane in range(size):
+            firsts[lane], seconds[lane] = candidates[first[done + lane]], candidates[second[done + lane]]
+            seconds[lane].upper = np.inf
+            sums[0, lane] = _float64_limit(seconds[lane], distance[done + lane], cost.p)
+        _gather(query, parts, firsts[:size], lengths, length, queries)
+        _gather(query, parts, seconds[:size], lengths, length, buffers.tile)
+        put(sums, 0, dtw_tile(buffers, queries, band, PathEnds(last, last, length, length), cost, at(sums, 0)))
         for lane, own in enumerate(seconds[:size]):
             is_within = _record_distance(own, sums[0, lane], distance[done + lane], cost.p)
             distance[done + lane] = own.upper if is_within else np.inf
-        done += size

@@ -19,7 +19,7 @@ from tsindex.search.engine.exact import measure_pairs, verify, verify_one
 from tsindex.search.engine.interface import STAGES, Metric, Options, Part, Spec, thread_count
 from tsindex.search.engine.paa import UNIT, UnitQueue, bound_series, bound_windows, make_queue, take_units
 from tsindex.search.engine.query import Query, distance_range, make_query, prepare_query, tile_cells
-from tsindex.search.engine.segment_table import LANE_VALUES, PART_RECORD, make_table, position_of
+from tsindex.search.engine.segment_table import LANE_VALUES, make_table, position_of
 from tsindex.search.engine.simd import WIDTH, array_at, atomic_load, groups_of, lowest_bit, put
 from tsindex.search.engine.threads import BRIEF_CELLS, STOP, CancellationCheck, ThreadGroup, run_jobs
 from tsindex.search.engine.topk import HIT, TopK
@@ -285,40 +285,3 @@ class CandidateSet:
         self._spaces = spaces
         self._check_cancelled()
         return np.where(distance < np.inf, self.position.searchsorted(position), -1), distance
-
-
-def distance_matrix(values: Floats, offsets: Ints, rows: int | None, spec: Spec, options: Options) -> Floats:
-    """The distances between the whole series `values[offsets[i]:offsets[i + 1]]`, which must be finite.
-
-    The first `rows` series are measured against the others. If `rows` is None, all are measured against each other.
-    The radius must be given in `options`. A pair that no path joins, or that overflows, gets infinity.
-    """
-    values, lengths = np.ascontiguousarray(values, np.float64), np.diff(offsets)
-    extent, channels = (int(lengths.min()), int(lengths.max())), values.shape[1]
-    limits.check("the number of values in a series", extent[1] * channels, LANE_VALUES, "call dtw for each pair")
-    query = make_query(np.zeros((extent[1], channels)), spec, options, channels)
-    # No lower bound is needed, so the table has the address of the values and nothing else.
-    parts, series = np.zeros(1, PART_RECORD), np.zeros(len(lengths), HIT)
-    parts["values"], series["row"], series["length"] = values.ctypes.data, offsets[:-1], lengths
-    parts.setflags(write=False)
-    first_column = rows or 0
-    shape = rows or len(lengths), len(lengths) - first_column
-    limits.check("the number of distances", shape[0] * shape[1], limits.DISTANCES)
-    # In order of length, the pairs of a tile are alike.
-    down, across = np.argsort(lengths[: shape[0]], kind="stable"), np.argsort(lengths[first_column:], kind="stable")
-    matrix, signals = np.zeros(shape), np.zeros(1, np.int64)
-
-    def measure(low: int, high: int, held: Floats = values) -> None:
-        row, column = np.divmod(np.arange(low, high), shape[1])
-        if rows is None:
-            row, column = row[row < column], column[row < column]
-        row, column, distance = down[row], across[column], np.full(len(row), np.inf)
-        measure_pairs(query, parts, series, row, column + first_column, distance, signals)
-        matrix[row, column] = distance
-        if rows is None:
-            matrix[column, row] = distance
-
-    group = ThreadGroup(thread_count(options.threads), signals, CancellationCheck(options.poll))
-    # Even the shortest pair costs some work, and counting that keeps the lists of pairs short.
-    group.in_ranges(measure, matrix.size, WIDTH, 2 * tile_cells(query, extent) + 2000 * WIDTH)
-    return matrix

@@ -1,6 +1,7 @@
-"""DTW between two series, with its warping path, envelope and lower bound."""
+"""DTW between two series, with its warping path, envelope and lower bound, and between all the pairs of two sets."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,23 +10,42 @@ from tsindex import limits
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
 from tsindex.jit import allocating, kernel
-from tsindex.search.engine.interface import BANDS, UNBOUNDED, Metric, as_metric, as_series, by_name, column_names
+from tsindex.normalisations import normalisation
+from tsindex.search.engine.exact import make_exact_buffers
+from tsindex.search.engine.interface import (
+    BANDS,
+    UNBOUNDED,
+    Metric,
+    Options,
+    Spec,
+    as_metric,
+    as_series,
+    by_name,
+    column_names,
+    thread_count,
+)
+from tsindex.search.engine.moments import normalised_pieces
+from tsindex.search.engine.query import make_query, tile_cells
 from tsindex.search.engine.recurrence import (
     FIRST,
     LAST,
     STRIP,
+    Band,
     DtwBuffers,
     PathEnds,
     add_term,
     band_of_pair,
     cost_of,
     dtw_tile,
+    fill_band,
     fill_envelope,
+    fit_band_to_lanes,
     lb_mv_tile,
     root,
 )
-from tsindex.search.engine.simd import atomic_load
-from tsindex.search.engine.threads import BRIEF_CELLS, STOP, interruptibly
+from tsindex.search.engine.segment_table import LANE_VALUES
+from tsindex.search.engine.simd import WIDTH, as_cell, at, atomic_load, groups_of, new_tile, put
+from tsindex.search.engine.threads import BRIEF_CELLS, STOP, CancellationCheck, ThreadGroup, interruptibly
 
 Radius = int | None
 _FLOAT = np.dtype(np.float64)
@@ -250,3 +270,74 @@ def lb_mv(
     # The terms are summed in another order than along a path, so a tight bound could otherwise exceed the distance.
     rounding = (len(a) + len(b) + len(metric.weights)) * math.ulp(1.0)
     return _bound(_envelope(a, len(b), metric), len(a), b, metric) * (1 - rounding)
+
+
+@kernel
+def _fill_matrix(
+    values: Floats,
+    offsets: Ints,
+    metric: Metric,
+    queries: Ints,
+    candidates: Ints,
+    is_symmetric: bool,
+    matrix: Floats,
+    signals: Ints,
+    first: int,
+    stop: int,
+) -> None:
+    """Do the jobs from `first` to `stop`. Job `tile * len(queries) + i` measures query i against 16 candidates.
+
+    Both lists number series of the flat `values`, in order of length. The columns of `matrix` are the last series.
+    """
+    channels, cost, first_column = len(metric.weights), cost_of(metric), len(offsets) - 1 - matrix.shape[1]
+    longest = max(
+        offsets[queries[-1] + 1] - offsets[queries[-1]], offsets[candidates[-1] + 1] - offsets[candidates[-1]]
+    )
+    buffers, widest = make_exact_buffers(longest, longest, channels, signals)
+    lengths, sums = new_tile(1, np.float32), new_tile(1, np.float64)
+    for tile in range(first // len(queries), groups_of(len(queries), stop)):
+        lanes = candidates[tile * WIDTH : (tile + 1) * WIDTH]
+        fewest, most = offsets[lanes[0] + 1] - offsets[lanes[0]], offsets[lanes[-1] + 1] - offsets[lanes[-1]]
+        buffers.tile[: (most + STRIP) * channels] = 0
+        put(lengths, 0, most)
+        for lane, series in enumerate(lanes):
+            lengths[0, lane] = offsets[series + 1] - offsets[series]
+            for cell, value in enumerate(values[offsets[series] * channels : offsets[series + 1] * channels]):
+                buffers.tile[cell, lane] = value
+        ends, fitted = PathEnds(at(lengths, 0) - 1, at(lengths, 0) - 1, fewest, most), 0
+        done, needed = tile * len(queries), (tile + 1) * WIDTH if is_symmetric else len(queries)
+        for query in queries[max(first - done, 0) : min(stop - done, needed)]:
+            if atomic_load(signals, STOP):
+                return
+            band = Band(widest.reach, widest.edges, offsets[query + 1] - offsets[query], 1, 0)
+            if band.length != fitted:
+                fitted = band.length
+                fill_band(band, metric, fewest, most)
+                fit_band_to_lanes(band, metric, as_cell(sums, at(lengths, 0)), fewest, most)
+            own = values[offsets[query] * channels :]
+            put(sums, 0, dtw_tile(buffers, own, band, ends, cost, as_cell(sums, np.inf)))
+            for lane, series in enumerate(lanes):
+                matrix[query, series - first_column] = root(sums[0, lane], cost.p)
+                if is_symmetric:
+                    matrix[series, query] = matrix[query, series]
+
+
+def distance_matrix(values: Floats, offsets: Ints, rows: int | None, spec: Spec, options: Options) -> Floats:
+    """The distances between the whole series `values[offsets[i]:offsets[i + 1]]`, which must be finite.
+
+    The first `rows` series are measured against the others. If `rows` is None, all are measured against each other.
+    The radius must be given in `options`. A pair that no path joins, or that overflows, gets infinity.
+    """
+    lengths, channels, first_column = np.diff(offsets), values.shape[1], rows or 0
+    extent, shape = (int(lengths.min()), int(lengths.max())), (rows or len(lengths), len(lengths) - first_column)
+    limits.check("the number of values in a series", extent[1] * channels, LANE_VALUES, "call dtw for each pair")
+    limits.check("the number of distances", shape[0] * shape[1], limits.DISTANCES)
+    longest = make_query(np.zeros((extent[1], channels)), spec, options, channels)
+    flat = (normalised_pieces(values, offsets, normalisation(spec.normalize)) / longest.scale).ravel()
+    # In order of length, the series in a tile are alike, and the band seldom changes.
+    queries, candidates = np.argsort(lengths[: shape[0]]), np.argsort(lengths[first_column:]) + first_column
+    matrix, signals = np.empty(shape), np.zeros(1, np.int64)
+    job = partial(_fill_matrix, flat, offsets, longest.metric, queries, candidates, rows is None, matrix, signals)
+    group = ThreadGroup(thread_count(options.threads), signals, CancellationCheck(options.poll))
+    group.in_ranges(job, groups_of(WIDTH, shape[1]) * shape[0], 1, 2 * tile_cells(longest, extent))
+    return matrix
