@@ -74,7 +74,7 @@ def pairwise_rows() -> Iterator[list]:
     from dtaidistance import dtw, dtw_ndim
 
     for name, series, *_ in labelled_sets():
-        series = series[:100]
+        series = series[:300]
         for radius in (len(series[0]) // 10, None):
             window = None if radius is None else radius + 1
             theirs = partial(dtw_ndim.distance_matrix_fast, series, window=window, parallel=False)

@@ -168,3 +168,10 @@ def test_too_many_candidates_are_refused(monkeypatch):
     monkeypatch.setattr(limits, "CANDIDATES", 40)
     with pytest.raises(LimitError, match="number of windows or series is 46"):
         engine.motifs(parts_of([walk(50)], Spec("windows")), 5, Spec("windows"), Options())
+
+
+def test_a_spike_in_the_first_query_does_not_spoil_the_bounds_of_later_ones():
+    rng, spec, series = np.random.default_rng(0), Spec("windows", "center"), [walk(400)]
+    series[0][0] = 1e30
+    joined = naive.join(series, 32, normalize="center", radius=1)
+    assert_equal_to_join(joined, parts_of(series, spec), 32, spec, {"radius": 1}, rng)

@@ -94,7 +94,7 @@ _FIRST_CREDIT, _MOST_CREDIT = 1.5, 8
 _FIRST_SKIP, _LONGEST_SKIP = 2 * WIDTH, 1024
 
 
-class Workspace(NamedTuple):
+class CascadeState(NamedTuple):
     """One query against one segment table, with one thread's working memory.
 
     Attributes:
@@ -135,7 +135,7 @@ class Workspace(NamedTuple):
 
 
 @allocating
-def _make_workspace(query: Query, prepared: PreparedQuery, parts: Any, ranges: Floats32, signals: Ints) -> Workspace:
+def _make_state(query: Query, prepared: PreparedQuery, parts: Any, ranges: Floats32, signals: Ints) -> CascadeState:
     (length, channels), rows = query.values.shape, prepared.extent[1] + WIDTH + 2 * STRIP
     tile = new_tile((rows * channels + WIDTH) // 2 * 2, np.float32)
     points = DtwBuffers(tile, new_tile(rows // STRIP, np.float32), new_tile(length, np.float32), signals)
@@ -144,7 +144,7 @@ def _make_workspace(query: Query, prepared: PreparedQuery, parts: Any, ranges: F
         cycles[0, cell], cycles[1, cell] = cell % channels, cell // 2 % channels
     raw[0, length:] = 0
     spare_cells = len(tile) if query.window else 0
-    return Workspace(
+    return CascadeState(
         query=query,
         prepared=prepared,
         parts=parts,
@@ -185,16 +185,16 @@ def lengths_of(items: Any, scratch: Floats32) -> tuple[Any, int, int]:
 
 
 @inlined
-def _load_part_scaling(work: Workspace, units: Any) -> Any:
+def _load_part_scaling(state: CascadeState, units: Any) -> Any:
     """Give each lane the scaling of its unit's part, and return the lanes' limits. The units are in order of part."""
-    limit, part = as_cell(work.scratch, 0), -1
+    limit, part = as_cell(state.scratch, 0), -1
     for lane in range(len(units) if units[0].part != units[-1].part else 1):
         if units[lane].part != part:
-            part, onwards, cell = units[lane].part, mask_of(-1 << lane), 0
-            limit = where(onwards, at(work.limits, part), limit)
-            while opaque(cell) < len(work.scaling):
-                own = at(work.prepared.scaling[np.uint64(part)], cell)
-                put(work.scaling, cell, where(onwards, own, at(work.scaling, cell)))
+            part, later_lanes, cell = units[lane].part, mask_of(-1 << lane), 0
+            limit = where(later_lanes, at(state.limits, part), limit)
+            while opaque(cell) < len(state.scaling):
+                own = at(state.prepared.scaling[np.uint64(part)], cell)
+                put(state.scaling, cell, where(later_lanes, own, at(state.scaling, cell)))
                 cell += 1
     return limit
 
@@ -218,21 +218,22 @@ def _unit_in(units: Any, lane: int) -> Any:
 
 
 @inlined
-def _gather_units(work: Workspace, width: int, units: Any, rows: int, is_ragged: bool) -> None:
+def _gather_units(state: CascadeState, width: int, units: Any, rows: int, is_ragged: bool) -> None:
     """Fill the tile with the first 16 units, as points or as boxes of `width` rows, and prefetch the next 16.
 
     Boxes of two rows are not stored, but made here from points.
     """
-    channels, tile, sources = len(work.query.scale), work.points.tile, work.sources
+    channels, tile, sources = len(state.query.scale), state.points.tile, state.sources
     sides, stored = (2, width) if width > 2 else (1, 1)
     row_cells = channels * sides
     lane = 0
     while opaque(lane) < 2 * WIDTH:
         unit = _unit_in(units, lane)
-        put(sources, lane, at(work.origins, unit.part) + 4 * (unit.base >> lowest_bit(stored)) * row_cells)
+        put(sources, lane, at(state.origins, unit.part) + 4 * (unit.base >> lowest_bit(stored)) * row_cells)
         lane += 1
-    target, stored_rows = (work.spare, 2 * rows) if width == 2 else (tile, rows)
-    cycle = work.channels[np.uint64(sides - 1)]
+    target, stored_rows = (state.spare, 2 * rows) if width == 2 else (tile, rows)
+    # A transposition fills 16 cells, which may begin anywhere in a row. `phase` is where, and so gives their channels.
+    cycle = state.channels[np.uint64(sides - 1)]
     phase, step = 0, WIDTH % row_cells
     for offset in range(0, stored_rows * row_cells, WIDTH):
         if rarely(is_ragged):
@@ -242,7 +243,7 @@ def _gather_units(work: Workspace, width: int, units: Any, rows: int, is_ragged:
                 put(sources, lane, at(sources, lane) - (4 * WIDTH if is_over else 0))
         for lane in range(WIDTH, 2 * WIDTH):
             prefetch(at(sources, lane) + 4 * offset)
-        transpose(sources, offset, cycle[np.uint64(phase) :], work.scaling, target)
+        transpose(sources, offset, cycle[np.uint64(phase) :], state.scaling, target)
         phase = phase + step if phase + step < row_cells else phase + step - row_cells
     if width == 2:
         _pair_up(target, rows, channels, tile)
@@ -250,34 +251,35 @@ def _gather_units(work: Workspace, width: int, units: Any, rows: int, is_ragged:
 
 
 @inlined
-def _normalise_boxes(work: Workspace, units: Any, rows: int) -> None:
+def _normalise_boxes(state: CascadeState, units: Any, rows: int) -> None:
     """Widen the boxes of up to 16 groups to hold the normalised values that any window of the group gives them."""
-    channels, tile, ranges, lane = len(work.query.scale), work.points.tile, work.spare, 0
-    kept, mine = work.ranges[0], ranges[0]
+    channels, tile, ranges, lane = len(state.query.scale), state.points.tile, state.spare, 0
+    # The queue has a group's ranges in the lane of its slot, so first copy them to its lane of this tile.
+    queued, gathered = state.ranges[0], ranges[0]
     while opaque(lane) < WIDTH:
         block, own_lane = block_and_lane(_unit_in(units, lane).slot)
         first, cell = block * 4 * channels * WIDTH + own_lane, 0
         while opaque(cell) < 4 * channels * WIDTH:
-            put(mine, cell + lane, at(kept, first + cell))
+            put(gathered, cell + lane, at(queued, first + cell))
             cell += WIDTH
         lane += 1
     for channel in range(channels):
         scaling, cell = range_at(ranges, channel), 2 * channel
         while opaque(cell) < 2 * rows * channels:
-            low, high = normalised_interval(at(tile, cell), at(tile, cell + 1), scaling, work.prepared.bias)
+            low, high = normalised_interval(at(tile, cell), at(tile, cell + 1), scaling, state.prepared.bias)
             put(tile, cell, low)
             put(tile, cell + 1, high)
             cell += 2 * channels
 
 
 @inlined
-def _gather_centred_channel(work: Workspace, unit: Any, channel: int, gain: float) -> int:
+def _gather_centred_channel(state: CascadeState, unit: Any, channel: int, gain: float) -> int:
     """Fill one channel of the tile with the 16 windows of a group, each normalised by its own moments.
 
     Returns a bit mask of the lanes that are as accurate as the margin assumes. The others are left flat.
     """
-    tile, raw, (length, channels) = work.points.tile, work.rows64, work.query.values.shape
-    part, bias = work.parts[np.uint64(unit.part)], work.prepared.bias
+    tile, raw, (length, channels) = state.points.tile, state.rows64, state.query.values.shape
+    part, bias = state.parts[np.uint64(unit.part)], state.prepared.bias
     values = array_at(part.values + 8 * (unit.row * channels + channel), np.float64)
     rows = min(length + WIDTH, part.value_rows - unit.row)
     # Measuring from a row that the windows share avoids most cancellation.
@@ -287,18 +289,18 @@ def _gather_centred_channel(work: Workspace, unit: Any, channel: int, gain: floa
     raw[0, rows : length + WIDTH] = 0
     mean, variance, energy = window_moments(raw, length)
     spread = at(array_at(part.spread, np.float64), channel)
-    if work.query.standardises and 1e-280 < energy < np.inf:
+    if state.query.standardises and 1e-280 < energy < np.inf:
         is_accurate = (variance > energy * 1e-7) & (variance * 4e4 > mean * mean)
         shrink = 1 / np.sqrt(energy)
         slope = where(is_accurate, 1 / sqrt(as_cell(tile, variance * (shrink * shrink))), 0)
         gains, shifts = slope * gain, as_cell(tile, mean * -shrink) * slope * gain + bias
         for row in range(0, length + WIDTH - 1, WIDTH):
-            store(work.rows32, row, load(raw, row) * shrink)
+            store(state.rows32, row, load(raw, row) * shrink)
         for row in range(length):
-            put(tile, row * channels + channel, load(work.rows32, row) * gains + shifts)
+            put(tile, row * channels + channel, load(state.rows32, row) * gains + shifts)
         return int(bits(is_accurate))
     # Under this test, the rounding of a float64 mean stays below the error that the margin allows for one spread.
-    if not work.query.standardises and spread > 1e-140 and np.sqrt(energy * length) * length < 1e9 * spread:
+    if not state.query.standardises and spread > 1e-140 and np.sqrt(energy * length) * length < 1e9 * spread:
         for row in range(length):
             put(tile, row * channels + channel, (load(raw, row) - mean) * (gain / spread) + bias)
         return _ALL_LANES
@@ -308,33 +310,33 @@ def _gather_centred_channel(work: Workspace, unit: Any, channel: int, gain: floa
 
 
 @inlined
-def _gather_windows(work: Workspace, unit: Any) -> int:
+def _gather_windows(state: CascadeState, unit: Any) -> int:
     """Fill the tile with the 16 windows of one group. Returns a bit mask of the lanes that float32 may judge."""
-    tile, (length, channels) = work.points.tile, work.query.values.shape
-    part, scaling = work.parts[np.uint64(unit.part)], work.prepared.scaling[np.uint64(unit.part)]
+    tile, (length, channels) = state.points.tile, state.query.values.shape
+    part, scaling = state.parts[np.uint64(unit.part)], state.prepared.scaling[np.uint64(unit.part)]
     accurate = _ALL_LANES
     for channel in range(channels):
         gain, shift = at(scaling, 2 * channel), at(scaling, 2 * channel + 1)
-        if work.query.centres:
-            lanes = _gather_centred_channel(work, unit, channel, gain)
-            accurate &= lanes if work.query.metric.weights[channel] else _ALL_LANES
+        if state.query.centres:
+            lanes = _gather_centred_channel(state, unit, channel, gain)
+            accurate &= lanes if state.query.metric.weights[channel] else _ALL_LANES
         else:
             values32 = array_at(part.values32 + 4 * (unit.base * channels + channel), np.float32)
             for row in range(length + WIDTH - 1):
-                put(work.rows32, row, at(values32, row * channels))
+                put(state.rows32, row, at(values32, row * channels))
             for row in range(length):
-                put(tile, row * channels + channel, load(work.rows32, row) * gain + shift)
+                put(tile, row * channels + channel, load(state.rows32, row) * gain + shift)
     _clear_spare_rows(tile, length, channels)
     return accurate
 
 
 @inlined
-def _prefetch_group(work: Workspace, unit: Any) -> None:
+def _prefetch_group(state: CascadeState, unit: Any) -> None:
     """Start to load what `_gather_windows` will read."""
-    part, (length, channels) = work.parts[np.uint64(unit.part)], work.query.values.shape
+    part, (length, channels) = state.parts[np.uint64(unit.part)], state.query.values.shape
     first, size = (
         (part.values + 8 * unit.row * channels, 8)
-        if work.query.centres
+        if state.query.centres
         else (part.values32 + 4 * unit.base * channels, 4)
     )
     for place in range(first, first + min(size * (length + WIDTH) * channels, 2048), 64):
@@ -351,64 +353,66 @@ def _stored_envelopes_apply(query: Query, shortest: int, longest: int) -> bool:
 
 @inlined
 def _bound_tile(
-    work: Workspace, buffers: DtwBuffers, stage: int, level: QueryLevel, ends: PathEnds, lanes: int, limit: Any
+    state: CascadeState, buffers: DtwBuffers, stage: int, level: QueryLevel, ends: PathEnds, lanes: int, limit: Any
 ) -> tuple[int, Any]:
     """Run LB_MV and then DTW on a filled tile. Returns which of `lanes` are within their limits, and their sums."""
-    sums = lb_mv_tile(buffers, level.envelope, level.band, ends, work.cost)
+    sums = lb_mv_tile(buffers, level.envelope, level.band, ends, state.cost)
     lanes &= bits(sums <= limit)
     if lanes and stage != ENVELOPES:
-        sums = dtw_tile(buffers, level.values, level.band, ends, work.cost, where(mask_of(lanes), limit, -1))
+        sums = dtw_tile(buffers, level.values, level.band, ends, state.cost, where(mask_of(lanes), limit, -1))
         lanes &= bits(sums <= limit)
     return lanes, sums
 
 
 @inlined
-def _bound_units(work: Workspace, stage: int, level: QueryLevel, units: Any) -> tuple[int, Any]:
+def _bound_units(state: CascadeState, stage: int, level: QueryLevel, units: Any) -> tuple[int, Any]:
     """Run a stage on the first 16 units. Returns a bit mask of those that pass, and their sums."""
-    query, extent, band, width = work.query, work.prepared.extent, level.band, level.band.width
-    lengths, shortest, longest = lengths_of(units[: WIDTH if extent[0] < extent[1] else 1], work.scratch)
+    query, extent, band, width = state.query, state.prepared.extent, level.band, level.band.width
+    lengths, shortest, longest = lengths_of(units[: WIDTH if extent[0] < extent[1] else 1], state.scratch)
     lanes, is_ragged = (1 << min(len(units), WIDTH)) - 1, shortest < longest
     if shortest < width or (stage == ENVELOPES and not _stored_envelopes_apply(query, shortest, longest)):
-        return lanes, lengths
+        return lanes, lengths  # The stage cannot bound these, so all pass and the sums are not used.
     if stage == ENVELOPES:
+        # Here the query is compared with the candidates' envelopes, over the rows that both have.
         lengths, longest = lesser(lengths, len(query.values)), min(longest, len(query.values))
     else:
-        fit_level(level, work.prepared.values32, query.metric, extent, shortest, longest)
+        fit_level(level, state.prepared.values32, query.metric, extent, shortest, longest)
     if stage == FLOAT32 and extent[0] < extent[1]:
-        fit_band_to_lanes(band, query.metric, as_cell(work.rows64, lengths), shortest, longest)
+        fit_band_to_lanes(band, query.metric, as_cell(state.rows64, lengths), shortest, longest)
     last = floor(lengths * (1 / width)) - 1
     # The later windows of a group end in later rows.
-    spare = (longest + band.shift - 1) // width - longest // width + 1 if band.shift else 0
-    ends = PathEnds(last, last + spare, min(shortest, longest) // width, longest // width + spare)
-    limit = _load_part_scaling(work, units[:WIDTH])
-    _gather_units(work, width, units, ends.rows, is_ragged)
+    later = (longest + band.shift - 1) // width - longest // width + 1 if band.shift else 0
+    ends = PathEnds(last, last + later, min(shortest, longest) // width, longest // width + later)
+    limit = _load_part_scaling(state, units[:WIDTH])
+    _gather_units(state, width, units, ends.rows, is_ragged)
     if width == 1:
-        return _bound_tile(work, work.points, stage, level, ends, lanes, limit)
+        return _bound_tile(state, state.points, stage, level, ends, lanes, limit)
     if query.window and query.centres:
-        _normalise_boxes(work, units, ends.rows)
-    return _bound_tile(work, work.boxes, stage, level, ends, lanes, limit * (1 / width))
+        _normalise_boxes(state, units, ends.rows)
+    # A cell between boxes stands for at least `width` cells of a path.
+    return _bound_tile(state, state.boxes, stage, level, ends, lanes, limit * (1 / width))
 
 
 @inlined
-def _record_hit(work: Workspace, hit: Any, unit: Any, step: int, sums: float, span: int) -> int:
+def _record_hit(state: CascadeState, hit: Any, unit: Any, step: int, sums: float, span: int) -> int:
     """Describe candidate `step` of a unit in `hit`. `span` and the result are as for `position_of`."""
     hit.row, hit.length, hit.part = unit.row + step, unit.length, unit.part
-    hit.position, span = position_of(work.parts[unit.part], hit.row, span)
-    hit.lower, hit.upper = distance_range(work.prepared.margins[unit.part], sums)
+    hit.position, span = position_of(state.parts[unit.part], hit.row, span)
+    hit.lower, hit.upper = distance_range(state.prepared.margins[unit.part], sums)
     return span
 
 
 @inlined
-def _locate_stage_arrays(work: Workspace, stage: int, width: int) -> None:
-    """Fill `work.origins` with the address at which each part keeps what this stage reads."""
-    channels = len(work.query.scale)
-    for index, part in enumerate(work.parts):
+def _locate_stage_arrays(state: CascadeState, stage: int, width: int) -> None:
+    """Fill `state.origins` with the address at which each part keeps what this stage reads."""
+    channels = len(state.query.scale)
+    for index, part in enumerate(state.parts):
         first = envelopes_at(part.rows, channels) if stage == ENVELOPES else boxes_at(width, part.rows, channels)
-        work.origins[index] = part.boxes + 4 * first if width > 2 else part.values32
+        state.origins[index] = part.boxes + 4 * first if width > 2 else part.values32
 
 
 @inner
-def _filter_units(work: Workspace, stage: int, level: QueryLevel, units: Any, hits: Any, statistics: Any) -> int:
+def _filter_units(state: CascadeState, stage: int, level: QueryLevel, units: Any, hits: Any, statistics: Any) -> int:
     """Move the units that pass a stage to the front of `units`, or at the last stage to `hits`. Returns their number.
 
     Whenever an optional stage falls behind the share that it must discard, it lets some units pass untried, and twice
@@ -416,16 +420,16 @@ def _filter_units(work: Workspace, stage: int, level: QueryLevel, units: Any, hi
     """
     first, kept, credit = 0, 0, _FIRST_CREDIT
     needed = 0.0 if stage == FLOAT32 else _NEEDED_SHARE
-    _locate_stage_arrays(work, stage, level.band.width)
-    while first < len(units) and not atomic_load(work.points.signals, STOP):
-        lanes, sums = _bound_units(work, stage, level, units[first:])
-        put(work.scratch, 1, sums)
+    _locate_stage_arrays(state, stage, level.band.width)
+    while first < len(units) and not atomic_load(state.points.signals, STOP):
+        lanes, sums = _bound_units(state, stage, level, units[first:])
+        put(state.scratch, 1, sums)
         size = min(len(units) - first, WIDTH)
         credit += size * (1 - needed) - count_bits(lanes)
         while lanes:
             lane, lanes = lowest_bit(lanes), lanes & (lanes - 1)
             if stage == FLOAT32:
-                _record_hit(work, hits[kept], units[first + lane], 0, float(work.scratch[1, lane]), 0)
+                _record_hit(state, hits[kept], units[first + lane], 0, float(state.scratch[1, lane]), 0)
             else:
                 units[np.uint64(kept)] = units[np.uint64(first + lane)]
             kept += 1
@@ -442,26 +446,29 @@ def _filter_units(work: Workspace, stage: int, level: QueryLevel, units: Any, hi
 
 
 @inner
-def _filter_windows(work: Workspace, level: QueryLevel, units: Any, hits: Any) -> int:
+def _filter_windows(state: CascadeState, level: QueryLevel, units: Any, hits: Any) -> int:
     """Run the last float32 stage on groups, with each window in a lane of its own. Returns the number of `hits`.
 
     A window that could not be normalised accurately becomes a hit with no bounds.
     """
-    length, found, span = work.query.window, 0, 0
-    last = as_cell(work.scratch, length - 1)
-    fit_level(level, work.prepared.values32, work.query.metric, work.prepared.extent, length, length)
+    length, found, span = state.query.window, 0, 0
+    last = as_cell(state.scratch, length - 1)
+    fit_level(level, state.prepared.values32, state.query.metric, state.prepared.extent, length, length)
     for index, unit in enumerate(units):
-        if atomic_load(work.points.signals, STOP):
+        if atomic_load(state.points.signals, STOP):
             break
-        inaccurate, limit = unit.lanes & ~_gather_windows(work, unit), as_cell(work.scratch, at(work.limits, unit.part))
-        _prefetch_group(work, units[min(index + 1, len(units) - 1)])
+        inaccurate, limit = (
+            unit.lanes & ~_gather_windows(state, unit),
+            as_cell(state.scratch, at(state.limits, unit.part)),
+        )
+        _prefetch_group(state, units[min(index + 1, len(units) - 1)])
         ends = PathEnds(last, last, length, length)
-        lanes, sums = _bound_tile(work, work.points, FLOAT32, level, ends, unit.lanes & ~inaccurate, limit)
-        put(work.scratch, 1, sums)
+        lanes, sums = _bound_tile(state, state.points, FLOAT32, level, ends, unit.lanes & ~inaccurate, limit)
+        put(state.scratch, 1, sums)
         lanes |= inaccurate
         while lanes:
             lane, lanes, hit = lowest_bit(lanes), lanes & (lanes - 1), hits[found]
-            span, found = _record_hit(work, hit, unit, lane, float(work.scratch[1, lane]), span), found + 1
+            span, found = _record_hit(state, hit, unit, lane, float(state.scratch[1, lane]), span), found + 1
             if inaccurate >> lane & 1:
                 hit.lower, hit.upper = 0, np.inf
     return found
@@ -507,9 +514,9 @@ def _count_candidates(query: Query, units: Any) -> int:
 
 
 @inlined
-def _run_stages(work: Workspace, levels: Any, units: Any, hits: Any, statistics: Any, has_threshold: bool) -> int:
+def _run_stages(state: CascadeState, levels: Any, units: Any, hits: Any, statistics: Any, has_threshold: bool) -> int:
     """Send one batch of units through the stages. Returns the number of new hits."""
-    query = work.query
+    query = state.query
     candidates = _count_candidates(query, units)
     statistics[PAA].left += candidates
     for stage in range(ENVELOPES, FLOAT32 + 1):
@@ -519,9 +526,9 @@ def _run_stages(work: Workspace, levels: Any, units: Any, hits: Any, statistics:
             continue
         began = nanoseconds()
         if is_last and query.window:
-            kept = _filter_windows(work, level, units, hits)
+            kept = _filter_windows(state, level, units, hits)
         else:
-            kept = _filter_units(work, stage, level, units, hits, own)
+            kept = _filter_units(state, stage, level, units, hits, own)
         own.candidates += candidates
         if is_last:
             candidates = kept
@@ -579,7 +586,7 @@ def run_cascade(
     Returns:
         The number of hits, and `wanted` for the next call, which is zero when the share is finished.
     """
-    work = _make_workspace(query, prepared, parts, queue.ranges, top_k.signals)
+    state = _make_state(query, prepared, parts, queue.ranges, top_k.signals)
     levels = _make_levels(query, prepared)
     size = min(BATCH, len(queue.owners) * WIDTH)
     units, listed = np.empty(size, UNIT), np.empty(size + 2 * WIDTH, np.int32)
@@ -590,21 +597,21 @@ def run_cascade(
     while wanted and 2 * count <= len(hits) and not atomic_load(top_k.signals, STOP):
         began, threshold = nanoseconds(), top_k.threshold[0]
         for index, margin in enumerate(prepared.margins):
-            work.limits[index] = float32_limit(margin, threshold)
+            state.limits[index] = float32_limit(margin, threshold)
         if block == _BETWEEN_ROUNDS:
             if needs_seeds and mark_seeds(queue, query, top_k.signals):
                 cutoff = SEED
             else:
-                cutoff, alive = choose_cutoff(queue, share, shares, work.limits, wanted)
+                cutoff, alive = choose_cutoff(queue, share, shares, state.limits, wanted)
             block, taken, needs_seeds = share, 0, False
 
         is_limited = SEED < cutoff < np.inf
         most = min(wanted - taken, size) if is_limited else size
-        found, block = find_slots(queue, shares, work.limits, cutoff, block, most, listed)
+        found, block = find_slots(queue, shares, state.limits, cutoff, block, most, listed)
         take_units(queue, parts, query.window, listed, units[:found])
         taken += found
         alive -= found
-        count += _run_stages(work, levels, units[:found], hits[count:], statistics, threshold < np.inf)
+        count += _run_stages(state, levels, units[:found], hits[count:], statistics, threshold < np.inf)
         if tighten_threshold(top_k, hits[offered:count], query.spacing):
             offered = count
 

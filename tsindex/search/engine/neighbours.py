@@ -252,7 +252,8 @@ class CandidateSet:
         return distance
 
     def _new_space(self) -> _SearchSpace:
-        queue, parts, bits = make_queue(self._query, self._table), self._table.parts.copy(), self._bits[self.available]
+        queue = make_queue(self._query, self._table, is_reused=True)
+        parts, bits = self._table.parts.copy(), self._bits[self.available]
         lanes = np.bincount(bits // WIDTH, 1 << bits % WIDTH, len(self._first_positions)).astype(np.uint16)
         parts["lanes"] = lanes.ctypes.data + queue.first_block[:-1] * WIDTH * lanes.itemsize
         # The planner's tables are read-only, and numba would compile its kernels again for one that is not.

@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from tsindex.arrays import Floats, Ints
 from tsindex.jit import allocating, inlined, inner, kernel
@@ -56,6 +57,10 @@ SEED = -1.0
 """The priority of the units that go before all others."""
 
 _UNWARPED_SHARE = 0.05
+"""How much of the unwarped distance a priority adds to the bound."""
+
+_MOST_KEPT_CELLS = 1 << 19
+"""The limit on `UnitQueue.kept_ranges`: 32 MB for each thread."""
 
 
 class UnitQueue(NamedTuple):
@@ -70,6 +75,8 @@ class UnitQueue(NamedTuple):
         ranges: For centred windows, a tile with the `MomentRange` of each group, by block and channel.
         owners: The part that each block belongs to.
         first_block: The block at which each part starts.
+        kept_ranges: Usually empty. Where many queries of one length use the queue, it keeps the `MomentRange` of each
+            subgroup from one to the next. A block's first number is NaN until they have been computed.
     """
 
     bounds: Floats32
@@ -77,14 +84,29 @@ class UnitQueue(NamedTuple):
     ranges: Floats32
     owners: Ints32
     first_block: Ints
+    kept_ranges: Floats32
 
 
-def make_queue(query: Query, table: SegmentTable) -> UnitQueue:
+@register_jitable
+def _subgroup_size(query: Query) -> int:
+    """How many neighbouring windows share a bound: as many as widen their band by only a small part of their length."""
+    step = 1
+    while step < WIDTH and step * (48 if query.centres else 24) <= query.window:
+        step *= 2
+    return step
+
+
+def make_queue(query: Query, table: SegmentTable, *, is_reused: bool = False) -> UnitQueue:
+    """An unfilled queue. `is_reused` says that other queries with the same length and options will follow."""
     owners = np.arange(len(table.block_counts), dtype=np.int32).repeat(table.block_counts)
     first_block = np.array([0, *accumulate(table.block_counts)])
     blocks, ranges = len(owners), 4 * len(query.scale) if query.centres and query.window else 0
     cells = empty_tile(blocks * (2 + ranges))
-    return UnitQueue(cells[:blocks], cells[blocks : 2 * blocks], cells[2 * blocks :], owners, first_block)
+    kept = cells[:0]
+    if is_reused and (size := blocks * ranges * WIDTH // _subgroup_size(query)) <= _MOST_KEPT_CELLS:
+        kept = empty_tile(size)
+        kept[:] = np.nan
+    return UnitQueue(cells[:blocks], cells[blocks : 2 * blocks], cells[2 * blocks :], owners, first_block, kept)
 
 
 @inlined
@@ -155,6 +177,7 @@ def _bound_block(
 def _bound_series_blocks(
     query: Query, prepared: PreparedQuery, parts: Any, queue: UnitQueue, blocks: Any, buffers: Any
 ) -> None:
+    """The loop of `bound_series`. It is a function of its own so that it can be compiled without reference counts."""
     (level, cost, sums, table), channels, tabulated = buffers, len(query.scale), 0
     for block in range(*blocks):
         owner, number, selected = _locate_block(queue, parts, block)
@@ -260,7 +283,8 @@ def _bound_groups(
 def _bound_window_blocks(
     query: Query, prepared: PreparedQuery, parts: Any, queue: UnitQueue, blocks: Any, buffers: Any
 ) -> None:
-    table, cost, values, ranges, signals = buffers
+    """The loop of `bound_windows`. It is a function of its own so that it can be compiled without reference counts."""
+    table, cost, values, scratch, signals = buffers
     subgroups, channels, frames, _ = table.shape
     for block in range(*blocks):
         owner, number, selected = _locate_block(queue, parts, block)
@@ -268,6 +292,9 @@ def _bound_window_blocks(
             put(queue.bounds, block, np.nan)
             continue
         part, scaling = parts[np.uint64(owner)], prepared.scaling[np.uint64(owner)]
+        is_kept = len(queue.kept_ranges) > 0
+        ranges = queue.kept_ranges[4 * block * channels * subgroups :] if is_kept else scratch
+        needs_ranges = query.centres and (not is_kept or np.isnan(ranges[0, 0]))
         stored, groups = array_at(part.frames, np.float32), part.rows // WIDTH
         for channel in range(channels):
             gain, shift, frame = at(scaling, 2 * channel), at(scaling, 2 * channel + 1), 1
@@ -277,7 +304,7 @@ def _bound_window_blocks(
                 place = (2 * channel + (frame & 1)) * groups + number * WIDTH + (frame >> 1)
                 put(values, channel * frames + frame - 1, load(stored, place) * gain + shift)
                 frame += 1
-            if query.centres:
+            if needs_ranges:
                 own = ranges[4 * channel * subgroups :]
                 fill_moment_ranges(
                     part, channel, number * WIDTH, query.window, WIDTH // subgroups, gain, query.standardises, own
@@ -285,6 +312,9 @@ def _bound_window_blocks(
                 _store_group_range(queue.ranges, 4 * (block * channels + channel), own, subgroups)
         bound, priority = _bound_groups(values, ranges, table, query.centres, prepared.bias, cost)
         _store_bounds(queue, block, selected, bound, priority)
+        if is_kept and prepared.margins[np.uint64(owner)].slack == np.inf:
+            # This query is too large for float32, so its scaling is zero and the ranges would serve no other.
+            ranges[0, 0] = np.nan
         if atomic_load(signals, STOP):
             break
 
@@ -294,10 +324,7 @@ def bound_windows(
     query: Query, prepared: PreparedQuery, parts: Any, queue: UnitQueue, signals: Ints, first: int, stop: int
 ) -> None:
     """Give a priority, and a bound on all its windows, to each group in the blocks from `first` to `stop`."""
-    (length, channels), step = query.values.shape, 1
-    # Neighbouring windows share a bound, so long as that widens their band by only a small part of their length.
-    while step < WIDTH and step * (48 if query.centres else 24) <= length:
-        step *= 2
+    (length, channels), step = query.values.shape, _subgroup_size(query)
     level = make_level(prepared.values32, channels, 1, 0, length)
     fit_level(level, prepared.values32, query.metric, prepared.extent, length, length)
     values, ranges = (
