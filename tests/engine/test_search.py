@@ -30,6 +30,9 @@ def random_case(rng, match, trouble):
     options = {"match": match, "normalize": rng.choice(list(NORMALISATIONS)), "k": rng.choice([1, 3, 10, 100])}
     options["scale"] = series[0].std(0) + np.abs(series[0]).max() * 1e-12 + 1e-40
     options["p"] = rng.choice([2, 2, 2, 2, 1, 3, 1.5, 1.7])
+    if match == "windows" and trouble is TROUBLES["ties"] and options["p"] % 1:
+        # Numpy rounds fractional powers differently, and which of two tied windows wins decides the later matches.
+        options["p"] = 1
     if rng.random() < 0.2:
         options |= {"band": "itakura", "slope": rng.choice([1, 1.3, 2, 4])}
     else:
