@@ -10,16 +10,26 @@ from tsindex.rows import Rows
 
 
 def refresh_all(host: Host) -> Rows[Refreshed]:
+    return Rows(Refreshed, [attempt(host, catalog, name) for catalog, name in list_jobs(host)])
+
+
+def list_jobs(host: Host) -> list[tuple[Catalog, str]]:
+    """Return the name of every index and model, each with its catalog."""
     with host.session() as session:
-        jobs = [(catalog, name) for catalog in (INDEXES, MODELS) for name in catalog.names(session)]
-    return Rows(Refreshed, [_attempt(host, catalog, name) for catalog, name in jobs])
+        return [(catalog, name) for catalog in (INDEXES, MODELS) for name in catalog.names(session)]
 
 
-def _attempt(host: Host, catalog: Catalog, name: str) -> Refreshed:
+def cause_of(error: Exception) -> str:
+    """Describe an error in one line. The class of an unexpected one is part of the description."""
+    return str(error) if isinstance(error, TsindexError) else f"{type(error).__name__}: {error}"
+
+
+def attempt(host: Host, catalog: Catalog, name: str) -> Refreshed:
+    """Refresh one index or model. A failure is recorded for `status` and returned, not raised."""
     try:
         return Refreshed(catalog.kind, name, _refresh(host, catalog, name))
     except Exception as error:
-        cause = str(error) if isinstance(error, TsindexError) else f"{type(error).__name__}: {error}"
+        cause = cause_of(error)
     with suppress(TsindexError), host.session() as session, session.transaction():
         catalog.record(session, name, cause)
     return Refreshed(catalog.kind, name, "failed", cause)

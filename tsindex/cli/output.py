@@ -19,9 +19,13 @@ _PASSWORD = re.compile(r"(?<=://)([^\s/:@]*:)\S*(?=@)|(password\s*=\s*)(?:'(?:\\
 _BAR_DELAY = 0.3  # A task gets a progress bar after this many seconds.
 
 
+def without_passwords(text: str) -> str:
+    return _PASSWORD.sub(r"\1\2***", text)
+
+
 def note(message: str) -> None:
     """Print one line on standard error, with passwords hidden and control characters escaped."""
-    line = _PASSWORD.sub(r"\1\2***", " ".join(message.splitlines()))
+    line = without_passwords(" ".join(message.splitlines()))
     click.echo("".join(char if char.isprintable() else repr(char)[1:-1] for char in line), err=True)
 
 

@@ -1,24 +1,27 @@
-"""The commands for upkeep: `tsindex refresh` and `tsindex status`."""
+"""The commands for upkeep: `tsindex refresh`, `serve` and `status`."""
 
+import gc
+import json
 import re
 import signal
-import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tsindex.cli.options import connect, connection_options, format_option, with_db
-from tsindex.cli.output import note, print_rows
-from tsindex.errors import AccessError, ServerError, TsindexError
+from tsindex.cli.options import connect, connection_options, format_option, stacked, with_db
+from tsindex.cli.output import note, print_rows, without_passwords
+from tsindex.errors import AccessError, TsindexError
+from tsindex.rows import Rows, json_value
+from tsindex.serving.log import Log, LogEntry
 
 if TYPE_CHECKING:
     from tsindex.database import Database
 
 _UNITS = {"s|secs?|seconds?|": 1, "m|mins?|minutes?": 60, "h|hours?": 3600, "d|days?": 86400}
-_RETRY_SECONDS = 10  # While the server cannot be reached, it is tried at least this often.
+_LOOPBACK = "127.0.0.1"
 
 
 def _parse_seconds(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
@@ -30,47 +33,75 @@ def _parse_seconds(context: click.Context, option: click.Parameter, text: str | 
     raise click.BadParameter(f"expected a length of time such as 30s, 5min or 1h, got {text!r}")
 
 
+# These go to `_run_worker`, for both of the commands that run a worker.
+_worker_options = stacked(
+    click.option("--metrics-port", type=click.IntRange(0, 65535), metavar="N", help="Serve metrics for Prometheus."),
+    click.option("--metrics-host", metavar="ADDRESS", help=f"The address to serve them on. Default: {_LOOPBACK}."),
+    format_option,
+    connection_options,
+)
+
+
 @click.command()
 @click.option("--every", callback=_parse_seconds, metavar="LENGTH", help="Repeat until stopped, such as every 5min.")
-@format_option
-@connection_options
-def refresh(every: float | None, output_format: str, **connection: Any) -> None:
+@_worker_options
+def refresh(every: float | None, **options: Any) -> None:
     """Bring every index and model up to date.
 
     Exits with 1 if any failed. With --every it logs what it does, outlasts a restart of the server, and stops on
     SIGTERM or Ctrl-C.
     """
     if every:
-        _repeat(lambda: connect(connection), every)
+        _run_worker(every, **options)
         return
-    with connect(connection) as db:
+    if options["metrics_port"] is not None or options["metrics_host"]:
+        raise click.UsageError("metrics need --every")
+    with connect(options) as db:
         outcomes = db.refresh()
-    print_rows(outcomes, output_format)
+    print_rows(outcomes, options["output_format"])
     _fail_on([f"{row.kind} {row.name}: {row.error}" for row in outcomes if row.error])
 
 
-def _repeat(open_database: Callable[[], "Database"], every: float) -> None:
-    # A refresh is a transaction, so it may be cut short at any point.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        _log(f"refreshing every {every:g} s")
-        while True:
-            due = time.monotonic() + every
-            try:
-                with open_database() as db:
-                    for row in db.refresh():
-                        if row.outcome != "current":
-                            _log(f"{row.kind} {row.name}: {row.outcome}" + (f": {row.error}" if row.error else ""))
-            except ServerError as error:
-                _log(f"error: {error}")
-                due = min(due, time.monotonic() + _RETRY_SECONDS)
-            time.sleep(max(0, due - time.monotonic()))
-    signal.signal(signal.SIGTERM, previous)
-    _log("stopped")
+def _run_worker(
+    every: float, *, output_format: str, metrics_port: int | None, metrics_host: str | None, **connection: Any
+) -> None:
+    from tsindex.serving.loop import RefreshLoop
+    from tsindex.serving.metrics import Metrics
+
+    if metrics_host and metrics_port is None:
+        raise click.UsageError("--metrics-host needs --metrics-port")
+    # The command line collects garbage rarely, which suits only a short process.
+    gc.set_threshold(2000)
+    log = Log(_log_writer(output_format))
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        metrics, message = None, f"refreshing every {every:g} s"
+        if metrics_port is not None:
+            metrics, host = Metrics(), metrics_host or _LOOPBACK
+            message += f", with metrics on {host} port {stack.enter_context(metrics.served(host, metrics_port))}"
+        log("started", message)
+        RefreshLoop(log, metrics).run(lambda: connect(connection), every)
+    log("stopped", "stopped")
 
 
-def _log(message: str) -> None:
-    note(f"{datetime.now().astimezone().isoformat(timespec='seconds')} {message}")
+def _log_writer(output_format: str) -> Callable[[LogEntry], None]:
+    """Return a function that prints an entry: as a message, or as a line of JSON or CSV on standard output."""
+    header = Rows(LogEntry, []).csv()
+    if output_format == "csv":
+        click.echo(header, nl=False)
+
+    def write(entry: LogEntry) -> None:
+        error = entry.error and without_passwords(entry.error)
+        entry = entry._replace(message=without_passwords(entry.message), error=error)
+        if output_format == "json":
+            fields = {name: value for name, value in entry._asdict().items() if value is not None}
+            click.echo(json.dumps(json_value(fields), ensure_ascii=False))
+        elif output_format == "csv":
+            click.echo(Rows(LogEntry, [entry]).csv().removeprefix(header), nl=False, color=True)
+        else:
+            note(f"{entry.time.isoformat(timespec='seconds')} {entry.message}")
+
+    return write
 
 
 @click.command()

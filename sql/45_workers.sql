@@ -1,0 +1,31 @@
+-- The heartbeats of the workers, which are the processes of `tsindex serve` and `tsindex refresh --every`.
+--
+-- The table is unlogged, so that a heartbeat costs no WAL. A standby cannot read it, and so knows of no worker.
+
+CREATE UNLOGGED TABLE IF NOT EXISTS tsindex._workers (
+    id uuid PRIMARY KEY,
+    heartbeat_at timestamptz NOT NULL,
+    backend integer
+);
+COMMENT ON TABLE tsindex._workers IS
+    'Recent heartbeats. A worker that answers searches gives the process id of a connection that ends when it does.';
+
+CREATE OR REPLACE FUNCTION tsindex._beat(worker uuid, its_backend integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO tsindex._workers VALUES (worker, clock_timestamp(), its_backend)
+    ON CONFLICT (id) DO UPDATE SET heartbeat_at = excluded.heartbeat_at, backend = excluded.backend;
+    DELETE FROM tsindex._workers WHERE id IN (
+        SELECT id FROM tsindex._workers WHERE heartbeat_at < now() - interval '1 min' FOR UPDATE SKIP LOCKED);
+END $$;
+COMMENT ON FUNCTION tsindex._beat IS 'Records a heartbeat, and removes the old ones.';
+
+CREATE OR REPLACE FUNCTION tsindex._last_heartbeat() RETURNS timestamptz
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF pg_is_in_recovery() THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT max(heartbeat_at) FROM tsindex._workers);
+END $$;
+COMMENT ON FUNCTION tsindex._last_heartbeat IS 'When any worker last showed that it was alive.';

@@ -1,0 +1,113 @@
+"""The worker's loop, and what an operator sees of it."""
+
+import csv
+import io
+import json
+import os
+import re
+import signal
+import socket
+import urllib.request
+
+import psutil
+import pytest
+from click.testing import CliRunner
+from prometheus_client.parser import text_string_to_metric_families
+from safety.common import indexed
+
+from tsindex.cli.main import main
+from tsindex.serving.log import Log
+from tsindex.serving.loop import RefreshLoop
+from tsindex.serving.metrics import Metrics
+
+
+@pytest.fixture
+def behind(db, sql):
+    """Index "i", with two changes of which the older has waited a minute."""
+    indexed(db, sql)
+    for time in (100, 101):
+        sql.execute("INSERT INTO readings VALUES ('a', %s, 1, 2)", [time])
+    sql.execute("UPDATE tsindex._changes SET changed_at = now() - interval '1 min' WHERE starts[1] = 100")
+    return sql.execute("SELECT count(*) FROM readings").fetchone()[0]
+
+
+@pytest.fixture
+def run_one_round(url, monkeypatch):
+    """Run `tsindex refresh --every`, call `then` after its first round, and stop it with SIGTERM."""
+
+    def run(*options, then=lambda: None):
+        run_round = RefreshLoop.run_round
+
+        def run_and_stop(loop, db):
+            run_round(loop, db)
+            then()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+        monkeypatch.setattr(RefreshLoop, "run_round", run_and_stop)
+        return CliRunner().invoke(main, ["refresh", "--every", "1h", "--db", url, *options], catch_exceptions=False)
+
+    return run
+
+
+def scrape(port):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://127.0.0.1:{port}/metrics") as response:
+        families = text_string_to_metric_families(response.read().decode())
+    return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
+
+
+def test_the_log_as_text(behind, run_one_round):
+    result = run_one_round()
+    assert (result.exit_code, result.stdout) == (0, "")
+    assert re.search(rf"index i: refreshed \([\d.]+ s, changes 2, lag \d\d+\.\d s, rows {behind}\)", result.stderr)
+
+
+@pytest.mark.parametrize("output_format", ["json", "csv"])
+def test_the_log_as_data(behind, run_one_round, output_format):
+    text = run_one_round("--format", output_format).stdout
+    entries = list(map(json.loads, text.splitlines()) if output_format == "json" else csv.DictReader(io.StringIO(text)))
+    assert [entry["event"] for entry in entries] == ["started", "refresh", "stopped"]
+    entry = entries[1]
+    assert (entry["name"], entry["outcome"], int(entry["changes"]), int(entry["rows"])) == ("i", "refreshed", 2, behind)
+    assert 0 < float(entry["seconds"]) < float(entry["lag_seconds"]) - 59
+
+
+def test_metrics_are_served_on_loopback(behind, run_one_round):
+    seen = {}
+
+    def look():
+        (address,) = [c.laddr for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN]
+        seen.update(scrape(address.port), host=address.ip)
+
+    run_one_round("--metrics-port", "0", then=look)
+    assert seen["host"] == "127.0.0.1"
+    assert seen["tsindex_refreshes_total", "index", "i", "refreshed"] == 1
+    assert seen["tsindex_lag_seconds", "index", "i"] > 60
+    assert seen["tsindex_pending_changes", "index", "i"] == seen["tsindex_problem", "index", "i"] == 0
+
+
+def test_a_port_that_is_taken_is_an_error(run_one_round):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = run_one_round("--metrics-port", str(taken.getsockname()[1]))
+    assert result.exit_code == 1 and "already in use; choose another --metrics-port" in result.stderr
+
+
+def test_a_failure_is_reported_until_its_index_is_dropped(db, sql, behind):
+    entries, metrics = [], Metrics()
+    loop = RefreshLoop(Log(entries.append), metrics)
+    sql.execute("DROP TABLE readings")
+    with metrics.served("127.0.0.1", 0) as port:
+        loop.run_round(db)
+        assert [(entry.outcome, "dropped" in entry.error) for entry in entries] == [("failed", True)]
+        assert scrape(port)["tsindex_problem", "index", "i"] == 1
+        db.drop_index("i")
+        loop.run_round(db)
+        assert not [labels for labels in scrape(port) if "i" in labels]
+
+
+def test_work_after_a_round_cannot_stop_the_loop(db, behind):
+    entries, pending = [], []
+    steps = [lambda db: 1 / 0, lambda db: pending.append(db.status()[0].pending)]
+    RefreshLoop(Log(entries.append), after_round=steps).run_round(db)
+    assert entries[-1].error == "ZeroDivisionError: division by zero"
+    assert pending == [0]
