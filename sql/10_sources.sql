@@ -4,11 +4,19 @@
 -- return pieces of SQL, from which the triggers, the PL/pgSQL search and the Python package build their statements. In
 -- those pieces, t is a row of the table, and r is a range of ticks in one series: (key, start, stop).
 
+CREATE OR REPLACE FUNCTION tsindex._base_type(type regtype) RETURNS regtype
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    base constant oid := (SELECT typbasetype FROM pg_type WHERE oid = type);
+BEGIN
+    RETURN CASE WHEN base <> 0 THEN tsindex._base_type(base) ELSE type END;
+END $$;
+COMMENT ON FUNCTION tsindex._base_type IS 'A type, seen through domains.';
+
 CREATE OR REPLACE FUNCTION tsindex._column_type(relation regclass, column_name text) RETURNS regtype
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     type oid;
-    base oid;
     is_virtual boolean;
 BEGIN
     SELECT atttypid, attgenerated = 'v' INTO type, is_virtual FROM pg_attribute
@@ -21,14 +29,15 @@ BEGIN
         PERFORM tsindex._fail('42804', format('column "%s" is virtual, so its changes cannot be followed', column_name),
                               'make it STORED');
     END IF;
-    LOOP
-        SELECT typbasetype INTO base FROM pg_type WHERE oid = type;
-        EXIT WHEN base = 0;
-        type := base;
-    END LOOP;
-    RETURN type;
+    RETURN tsindex._base_type(type);
 END $$;
 COMMENT ON FUNCTION tsindex._column_type IS 'The type of a column, seen through domains.';
+
+CREATE OR REPLACE FUNCTION tsindex._type_name(relation regclass, column_name text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
+    SELECT format_type(tsindex._column_type(relation, column_name), -1)
+$$;
+COMMENT ON FUNCTION tsindex._type_name IS 'The name of a column''s type, which is the same under any settings.';
 
 CREATE OR REPLACE FUNCTION tsindex._float_text(number anyelement) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE SET extra_float_digits = 1 AS $$ SELECT (number + 0::float4)::text $$;
@@ -110,20 +119,33 @@ RETURN make_interval(hours => (greatest(least(tick, 253402300800000000), -621355
                      secs => tick % 3600000000 / 1e6::float8);
 COMMENT ON FUNCTION tsindex._from_tick IS 'The time from 1970 to a tick, held to the years 1 to 9999.';
 
-CREATE OR REPLACE FUNCTION tsindex._in_range(value text, time_kind text, start text, stop text) RETURNS text
-LANGUAGE sql IMMUTABLE
--- The bounds are immutable expressions, so that the planner can prune partitions when the ticks are constants.
-RETURN format(CASE
-    WHEN time_kind = 'integer' THEN '%1$s >= %2$s AND %1$s < %3$s'
-    -- A fractional time is rounded on its way to a tick, so its range is read with some room.
-    WHEN time_kind IN ('float', 'numeric')
-        THEN '%1$s BETWEEN %2$s - 1 - (abs(%2$s) >> 50) AND %3$s + (abs(%3$s) >> 50)'
-    ELSE '%1$s >= (timestamp ''epoch'' + tsindex._from_tick(%2$s))%4$s'
-         ' AND %1$s < (timestamp ''epoch'' + tsindex._from_tick(%3$s))%4$s'
-    END, value, start, stop, CASE time_kind WHEN 'timestamptz' THEN ' AT TIME ZONE interval ''0''' END);
-COMMENT ON FUNCTION tsindex._in_range IS 'SQL for whether a time lies in the ticks from start up to stop.';
+CREATE OR REPLACE FUNCTION tsindex._epoch_templates(is_integer boolean, time_unit text,
+                                                    OUT tick text, OUT has_time text, OUT in_range text)
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    ticks constant numeric := CASE time_unit WHEN 's' THEN 1000000 WHEN 'ms' THEN 1000 WHEN 'us' THEN 1 ELSE 0.001 END;
+    -- These are the years 1 to 9999, or as many of them as a bigint of nanoseconds can hold.
+    low constant bigint := greatest(-62135596800000000 / ticks, -9.2e18);
+    high constant bigint := least(253402300799000000 / ticks, 9.2e18);
+    -- The planner may work out the tick of a row before it has left the row out.
+    held constant text := format('CASE WHEN %%1$s < %1$s THEN %1$s WHEN %%1$s > %2$s THEN %2$s ELSE %%1$s END',
+                                 low, high);
+    in_units constant text := CASE WHEN ticks >= 1 THEN '%%%s$s / ' || ticks
+                                   ELSE 'least(greatest(%%%s$s, -9200000000000000), 9200000000000000) * 1000' END;
+BEGIN
+    tick := format(CASE WHEN NOT is_integer THEN 'round(%s * %s)::int8'
+                        WHEN ticks < 1 THEN '((%s + 500) / 1000)' ELSE '((%s)::int8 * %s)' END, held, ticks);
+    has_time := format('%%1$s BETWEEN %s AND %s', low, high);
+    -- The first test is the one that a B-tree can serve, and the others are exact.
+    in_range := format('%%1$s BETWEEN %1$s - %3$s AND %2$s + %3$s AND %4$s >= %%2$s AND %4$s < %%3$s',
+                       format(in_units, 2), format(in_units, 3), CASE WHEN ticks <= 1 THEN 2000 ELSE 1 END, tick);
+END $$;
+COMMENT ON FUNCTION tsindex._epoch_templates IS
+    'The templates of tsindex._describe_time for a number of seconds, or of smaller units, since 1970.';
 
-CREATE OR REPLACE FUNCTION tsindex._describe_time(relation regclass, time_column text) RETURNS jsonb
+CREATE OR REPLACE FUNCTION tsindex._describe_time(relation regclass, time_column text, time_unit text DEFAULT NULL,
+                                                  start text DEFAULT 'r.start', stop text DEFAULT 'r.stop')
+RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     type regtype := CASE WHEN time_column IS NULL THEN 'int8' ELSE tsindex._column_type(relation, time_column) END;
@@ -132,19 +154,31 @@ DECLARE
                               WHEN typname IN ('float4', 'float8') THEN 'float'
                               WHEN typname IN ('numeric', 'date', 'timestamp', 'timestamptz') THEN typname END
                   FROM pg_type WHERE oid = type AND typtype = 'b');
-    -- The templates take a time as %1$s. The rough tick also takes the sign of its margin.
-    tick text; rough_tick text; margin integer := 0; bytes text;
+    -- The templates take a time as %1$s. The rough tick also takes the sign of its margin, and the range its start and
+    -- stop. Its bounds are immutable, so that the planner can prune partitions when the ticks are constants.
+    tick text; rough_tick text; margin integer := 0; bytes text; in_range text;
     has_time text := '%1$s BETWEEN -4000000000000000000 AND 4000000000000000000';
 BEGIN
     IF kind IS NULL THEN
         PERFORM tsindex._fail('42804', format('time column "%s" is of type %s', time_column, type),
                               'use a timestamp, a date or a number');
+    ELSIF time_unit IS NOT NULL THEN
+        IF kind NOT IN ('integer', 'float', 'numeric') OR time_column IS NULL THEN
+            PERFORM tsindex._fail('22023', 'time_unit needs a time column of numbers', 'leave it out');
+        END IF;
+        SELECT * INTO tick, has_time, in_range FROM tsindex._epoch_templates(kind = 'integer', time_unit);
+        -- PostgreSQL sends a timestamp as microseconds since 2000.
+        bytes := format('int8send(%s - 946684800000000)', tick);
+        kind := 'timestamptz';
     ELSIF kind = 'integer' THEN
         tick := '%1$s::int8';
         bytes := 'int8send(%1$s)';
+        in_range := '%1$s >= %2$s AND %1$s < %3$s';
     ELSIF kind IN ('float', 'numeric') THEN
         tick := format('floor(%s)::int8', tsindex._as_float('%1$s', type));
         bytes := format('float8send(%s)', tsindex._as_float('%1$s', type));
+        -- A fractional time is rounded on its way to a tick, so its range is read with some room.
+        in_range := '%1$s BETWEEN %2$s - 1 - (abs(%2$s) >> 50) AND %3$s + (abs(%3$s) >> 50)';
     ELSE
         tick := '(extract(epoch FROM %1$s) * 1000000)::int8';
         -- Bounds need only contain the time. float8 is far quicker than numeric, and off by under 64 microseconds.
@@ -152,10 +186,14 @@ BEGIN
         rough_tick := '((date_part(''epoch'', %1$s) * 1000000)::int8 %2$s 64)';
         bytes := CASE kind WHEN 'timestamptz' THEN 'timestamptz_send(%1$s)' ELSE 'timestamp_send(%1$s::timestamp)' END;
         has_time := '%1$s >= ''0001-01-01 00:00Z'' AND %1$s < ''10000-01-01 00:00Z''';
+        in_range := replace('%1$s >= (timestamp ''epoch'' + tsindex._from_tick(%2$s))ZONE'
+                            ' AND %1$s < (timestamp ''epoch'' + tsindex._from_tick(%3$s))ZONE',
+                            'ZONE', CASE kind WHEN 'timestamptz' THEN ' AT TIME ZONE interval ''0''' ELSE '' END);
     END IF;
     rough_tick := coalesce(rough_tick, tick);
     RETURN jsonb_build_object(
-        'time_kind', kind, 'time_type', format_type(type, -1), 'time', value, 'tick', format(tick, value),
+        'time_kind', kind, 'time', value, 'tick', format(tick, value), 'time_column_type', format_type(type, -1),
+        'time_type', format_type(CASE WHEN time_unit IS NULL THEN type ELSE 'timestamptz' END, -1),
         -- How far a fractional time divided by a step may be off, as a share of itself.
         'time_error', CASE type WHEN 'float4'::regtype THEN 6e-8 ELSE 4e-16 END,
         'tick_below', format(rough_tick, value, '-'), 'tick_margin', margin,
@@ -164,10 +202,11 @@ BEGIN
         'time_bytes', format(bytes, value), 'time_as_float', tsindex._as_float(value, type),
         -- This leaves out NULL, NaN and infinite times.
         'has_time', format(has_time, value),
-        'in_range', tsindex._in_range(value, kind, 'r.start', 'r.stop'));
+        'in_range', format(in_range, value, start, stop));
 END $$;
 COMMENT ON FUNCTION tsindex._describe_time IS
-    'SQL for the time of a row t, and for the ticks from r.start up to r.stop.';
+    'SQL for the time of a row t, and for whether it lies in the ticks from start up to stop. A number with a '
+    'time_unit counts from 1970, and is read as a timestamptz.';
 
 CREATE OR REPLACE FUNCTION tsindex._shaped(readings anyarray, width integer) RETURNS anyarray
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
@@ -182,26 +221,43 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._shaped IS 'An array, once it is known to have this many channels.';
 
+CREATE OR REPLACE FUNCTION tsindex._derived_rows(relation regclass, columns text[], derivation jsonb) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT derivation ?| '{channels, filter}' THEN
+        RETURN relation;
+    END IF;
+    PERFORM tsindex._fail('42804', format('column "%s", which an expression uses, is no longer of type %s', key, value),
+                          'change it back, or drop what was declared over it and create that again')
+    FROM jsonb_each_text(derivation -> 'inputs') WHERE tsindex._type_name(relation, key) <> value;
+    RETURN format('(SELECT %s FROM %s WHERE %s)',
+                  (SELECT string_agg(concat((derivation -> 'channels' ->> name) || ' AS ', quote_ident(name)), ', ')
+                   FROM unnest(columns) name WHERE name IS NOT NULL),
+                  relation, coalesce(derivation ->> 'filter', 'true'));
+END $$;
+COMMENT ON FUNCTION tsindex._derived_rows IS
+    'The table, or a subquery of it that has the derived channels as columns and only the rows that are wanted.';
+
 CREATE OR REPLACE FUNCTION tsindex._describe(relation regclass, series text[], time_column text, columns text[],
-                                             width integer DEFAULT NULL) RETURNS jsonb
+                                             width integer DEFAULT NULL, derivation jsonb DEFAULT '{}') RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     numbers constant regtype[] := '{int2, int4, int8, float4, float8, numeric}';
-    name text; type regtype; element regtype;
-    channels text[] := '{}'; arrays text[] := '{}'; rows_from text := format('%s t', relation);
+    name text; type regtype; element regtype; sql jsonb; rows_from text;
+    channels text[] := '{}'; arrays text[] := '{}';
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_class WHERE oid = relation) THEN
         PERFORM tsindex._fail('42P01', 'the table has been dropped', 'drop what was declared over it');
     END IF;
     FOREACH name IN ARRAY columns LOOP
-        type := tsindex._column_type(relation, name);
+        type := CASE WHEN derivation -> 'channels' ? name THEN 'float8' ELSE tsindex._column_type(relation, name) END;
         element := (SELECT typelem FROM pg_type WHERE oid = type);
         IF time_column IS NOT NULL AND (type = ANY (numbers) OR type = 'bool'::regtype) THEN
             channels := channels || tsindex._as_float(format('t.%I', name), type);
         ELSIF time_column IS NULL AND element = ANY (numbers) THEN
             FOR place IN 1 .. coalesce(width, 1) LOOP
-                arrays := arrays || CASE WHEN width IS NULL THEN format('tsindex._shaped(t.%I, NULL)', name)
-                                         ELSE format('(tsindex._shaped(t.%I, %s))[:][%3$s:%3$s]', name, width, place) END;
+                arrays := arrays || format(CASE WHEN width IS NULL THEN 'tsindex._shaped(t.%I, NULL)'
+                                                ELSE '(tsindex._shaped(t.%I, %s))[:][%3$s:%3$s]' END, name, width, place);
                 channels := channels || tsindex._as_float('a.c' || cardinality(arrays), element);
             END LOOP;
         ELSIF type = ANY (numbers) THEN
@@ -211,20 +267,23 @@ BEGIN
                                   'use numeric columns or, with no time column, arrays of numbers');
         END IF;
     END LOOP;
+    sql := tsindex._describe_key(relation, series)
+        || tsindex._describe_time(relation, time_column, derivation ->> 'time_unit');
+    rows_from := tsindex._derived_rows(relation, series || time_column || columns, derivation) || ' t';
     IF arrays <> '{}' THEN
         rows_from := format('%s CROSS JOIN LATERAL unnest(%s) WITH ORDINALITY a(%s, place)',
                             rows_from, array_to_string(arrays, ', '),
                             (SELECT string_agg('c' || c, ', ') FROM generate_series(1, cardinality(arrays)) c));
     END IF;
-    RETURN tsindex._describe_key(relation, series) || tsindex._describe_time(relation, time_column)
-        || jsonb_build_object('table', relation::text, 'rows', rows_from, 'channels', channels,
-                              -- The first arguments of tsindex._partition_filter, if the table has partitions.
-                              'partitioned', (SELECT format('%s, %L, %L', partrelid, series, time_column)
-                                              FROM pg_partitioned_table WHERE partrelid = relation));
+    RETURN sql || jsonb_build_object(
+        'table', relation::text, 'rows', rows_from, 'channels', channels,
+        -- These are the first arguments of tsindex._partition_filter, if the table has partitions.
+        'partitioned', CASE WHEN tsindex._table_kind(relation) IN ('parent', 'hypertable') THEN
+            format('%s, %L, %L, %L', relation::oid, series, time_column, derivation ->> 'time_unit') END);
 END $$;
 COMMENT ON FUNCTION tsindex._describe IS
     'Checks the columns, and gives the pieces of SQL that read them. With no time column they are arrays, '
-    'of [length, width] if width is given.';
+    'of [length, width] if width is given. sql/14_expressions.sql describes a derivation.';
 
 CREATE OR REPLACE FUNCTION tsindex._ticks(setting text, length text, time_kind text) RETURNS float8
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$

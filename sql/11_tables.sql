@@ -70,6 +70,8 @@ BEGIN
                          UNION ALL
                          SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = member WHERE NOT inhdetachpending)
                      SELECT member FROM tree);
+    ELSIF tsindex._is_hypertable(relation) THEN
+        RETURN tsindex._chunks(relation);
     END IF;
     -- Only pg_partition_tree sees past an older snapshot. It locks every partition, which would fill the server's lock
     -- table, so the block is rolled back to release the locks at once.
@@ -80,7 +82,7 @@ BEGIN
         RETURN partitions;
     END;
 END $$;
-COMMENT ON FUNCTION tsindex._latest_partitions IS 'A partitioned table and its partitions. It keeps no lock on them.';
+COMMENT ON FUNCTION tsindex._latest_partitions IS 'The partitions or chunks of a table. It keeps no lock on them.';
 
 CREATE OR REPLACE FUNCTION tsindex._tree(relation regclass) RETURNS regclass[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -88,7 +90,7 @@ DECLARE
     is_readable boolean;
 BEGIN
     SELECT has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(relation, 'SELECT')
-    INTO is_readable FROM pg_class WHERE oid = relation AND relkind = 'p';
+    INTO is_readable FROM pg_class WHERE oid = relation AND (relkind = 'p' OR relhassubclass);
     IF NOT FOUND THEN
         RETURN ARRAY[relation];
     ELSIF is_readable THEN
@@ -126,15 +128,18 @@ COMMENT ON FUNCTION tsindex._foreign_children IS
 CREATE OR REPLACE FUNCTION tsindex._holds_no_rows(relation regclass) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM pg_class
-               WHERE oid = relation AND (relkind = 'p' OR relkind = 'r' AND pg_relation_size(relation) = 0));
-COMMENT ON FUNCTION tsindex._holds_no_rows IS 'Whether a table''s own storage is empty, for every snapshot.';
+               WHERE oid = relation AND (relkind = 'p' OR relkind = 'r' AND relispartition
+                                                            AND pg_relation_size(relation) = 0));
+COMMENT ON FUNCTION tsindex._holds_no_rows IS
+    'Whether a partition is empty for every snapshot. The size of a chunk says nothing, since it may be compressed.';
 
 CREATE OR REPLACE FUNCTION tsindex._table_bytes(relation regclass) RETURNS bigint
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN (SELECT sum(pg_table_size(relid)) FROM unnest(tsindex._tree(relation)) relid);
+    RETURN (SELECT sum(pg_table_size(relid)) FROM unnest(tsindex._tree(relation)) relid)
+        + CASE WHEN tsindex._is_hypertable(relation) THEN tsindex._compressed_bytes(relation) ELSE 0 END;
 END $$;
-COMMENT ON FUNCTION tsindex._table_bytes IS 'The size of a table and its partitions.';
+COMMENT ON FUNCTION tsindex._table_bytes IS 'The size of a table and its partitions, uncompressed.';
 
 CREATE OR REPLACE FUNCTION tsindex._may_select_each(relation regclass, columns name[]) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$

@@ -4,12 +4,12 @@
 -- until the transaction ends. A condition with the same ranges as constants lets it leave the others out.
 
 CREATE OR REPLACE FUNCTION tsindex._partition_filter(relation regclass, series text[], time_column text,
-                                                     keys text[], ticks int8multirange) RETURNS text
+                                                     time_unit text, keys text[], ticks int8multirange) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- Each row that is read is tested against the condition, so it must stay short.
     most_terms constant integer := 32;
-    sql constant jsonb := tsindex._describe_key(relation, series) || tsindex._describe_time(relation, time_column);
+    sql constant jsonb := tsindex._describe_key(relation, series);
     partition_columns constant text[] := ARRAY(
         SELECT DISTINCT attname FROM unnest(tsindex._tree(relation)) member
         JOIN pg_partitioned_table ON partrelid = member
@@ -19,7 +19,7 @@ BEGIN
     IF ticks IS NULL THEN
         RETURN 'false';
     END IF;
-    IF time_column = ANY (partition_columns) THEN
+    IF time_column = ANY (partition_columns) OR tsindex._is_hypertable(relation) THEN
         -- Only the widest gaps between the ranges are kept.
         WITH spans AS (SELECT span, lower(span)::numeric - lag(upper(span)) OVER (ORDER BY span) AS gap
                        FROM unnest(ticks) span),
@@ -28,8 +28,12 @@ BEGIN
         numbered AS (SELECT span, count(*) FILTER (WHERE follows_gap) OVER (ORDER BY span) AS term FROM ranked),
         terms AS (SELECT format('(%s)::int8', min(lower(span))) AS start, format('(%s)::int8', max(upper(span))) AS stop
                   FROM numbered GROUP BY term)
-        SELECT conditions || string_agg(tsindex._in_range(sql ->> 'time', sql ->> 'time_kind', start, stop), ' OR ')
+        SELECT conditions || string_agg(
+                   tsindex._describe_time(relation, time_column, time_unit, start, stop) ->> 'in_range', ' OR ')
         INTO conditions FROM terms;
+        -- TimescaleDB leaves chunks out only by a single range.
+        conditions := conditions || (tsindex._describe_time(relation, time_column, time_unit,
+            format('(%s)::int8', lower(ticks)), format('(%s)::int8', upper(ticks))) ->> 'in_range');
     END IF;
     FOR place IN 0 .. cardinality(series) - 1 LOOP
         IF series[place + 1] = ANY (partition_columns) THEN

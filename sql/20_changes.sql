@@ -11,9 +11,11 @@ CREATE TABLE IF NOT EXISTS tsindex._sources (
     time_column text,
     watches integer[] NOT NULL,
     types regtype[],
-    format integer NOT NULL DEFAULT 1
+    format integer NOT NULL DEFAULT 1,
+    time_unit text
 );
-CREATE UNIQUE INDEX IF NOT EXISTS _sources_columns ON tsindex._sources (relation, series, coalesce(time_column, ''));
+CREATE UNIQUE INDEX IF NOT EXISTS _sources_columns
+ON tsindex._sources (relation, series, coalesce(time_column, ''), coalesce(time_unit, ''));
 COMMENT ON TABLE tsindex._sources IS
     'The tables that carry triggers, with the watches, column types and format for which those were written.';
 
@@ -27,12 +29,13 @@ CREATE TABLE IF NOT EXISTS tsindex._watches (
     used name[] NOT NULL,
     triggers name[] NOT NULL,
     fingerprint text,
-    members jsonb
+    members jsonb,
+    derivation jsonb NOT NULL DEFAULT '{}'
 );
 COMMENT ON TABLE tsindex._watches IS
     'What each index and model reads, and the state of its table and partitions at its last refresh.';
 COMMENT ON COLUMN tsindex._watches.used IS
-    'The series, time and other columns together. Like the names of the triggers, it is kept ready for each search.';
+    'Every column that is read, in any way. Like the names of the triggers, it is kept ready for each search.';
 
 -- It has no unique key, so writers never wait for each other. Vacuum may not shrink it, since that locks it.
 CREATE TABLE IF NOT EXISTS tsindex._changes (
@@ -50,6 +53,11 @@ CREATE INDEX IF NOT EXISTS _changes_watch ON tsindex._changes (watch);
 COMMENT ON TABLE tsindex._changes IS
     'For each statement not yet refreshed, a random token and the ticks that it touched. One length may serve all '
     'keys. A row with no keys means that everything changed.';
+
+CREATE OR REPLACE FUNCTION tsindex._describe_watch(watch tsindex._watches, width integer DEFAULT NULL) RETURNS jsonb
+LANGUAGE sql STABLE
+RETURN tsindex._describe(watch.relation, watch.series, watch.time_column, watch.columns, width, watch.derivation);
+COMMENT ON FUNCTION tsindex._describe_watch IS 'The pieces of SQL that read what a watch follows.';
 
 CREATE OR REPLACE FUNCTION tsindex._stretches(keys text[], starts bigint[], lengths bigint[])
 RETURNS TABLE (key text, start bigint, stop bigint)

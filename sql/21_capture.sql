@@ -29,7 +29,7 @@ DECLARE
     sql jsonb; readable text; row_length bigint; one_row text; row_by_row text; grouped_from text; grouped_end text;
 BEGIN
     sql := tsindex._describe_key(source.relation, source.series)
-        || tsindex._describe_time(source.relation, source.time_column);
+        || tsindex._describe_time(source.relation, source.time_column, source.time_unit);
     row_length := 2 * (sql ->> 'tick_margin')::bigint + 1;
     IF source.time_column IS NULL THEN
         -- Each row is a whole series of arrays, so a change to it spans every position.
@@ -62,7 +62,6 @@ BEGIN
                 IF keys IS NULL THEN %1$s new_rows %2$s END IF;
             END IF;
         ELSIF TG_OP = 'DELETE' THEN %1$s old_rows %2$s
-        ELSIF TG_NARGS > 0 THEN PERFORM tsindex._count_update(TG_ARGV[0]::integer); RETURN NULL;
         ELSIF TG_OP = 'UPDATE' THEN %1$s (SELECT %3$s FROM old_rows t UNION ALL SELECT %3$s FROM new_rows t) %2$s
         END IF;$$, grouped_from, grouped_end, columns, one_row, row_by_row);
 EXCEPTION WHEN undefined_column OR datatype_mismatch THEN
@@ -72,18 +71,18 @@ END $outer$;
 COMMENT ON FUNCTION tsindex._capture_statements IS
     'The PL/pgSQL with which a source''s trigger function finds the ranges that changed.';
 
-CREATE OR REPLACE FUNCTION tsindex._count_update(change integer) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._count_statement(change integer) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    running constant integer := coalesce(nullif(current_setting('tsindex.updates', true), ''), '0')::integer + change;
+    running constant integer := coalesce(nullif(current_setting('tsindex.statements', true), '')::integer, 0) + change;
 BEGIN
-    PERFORM set_config('tsindex.updates', greatest(running, 0)::text, true);
+    PERFORM set_config('tsindex.statements', greatest(running, 0)::text, true);
     IF running <= 0 THEN
         PERFORM set_config('tsindex.moving_rows', '', true);
     END IF;
 END $$;
-COMMENT ON FUNCTION tsindex._count_update IS
-    'Counts the running statements that update a partitioned table, for the triggers that log rows which move.';
+COMMENT ON FUNCTION tsindex._count_statement IS
+    'Counts the statements that are running on a parent or a hypertable, for the conditions of the row triggers.';
 
 CREATE OR REPLACE FUNCTION tsindex._write_capture(source tsindex._sources) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $outer$
@@ -101,6 +100,10 @@ BEGIN
         BEGIN
             IF pg_sequence_last_value('tsindex._watches_id_seq') IS NULL THEN
                 IF NOT EXISTS (SELECT FROM tsindex._watches) THEN RETURN NULL; END IF;
+            END IF;
+            IF TG_NARGS > 0 THEN
+                PERFORM tsindex._count_statement(TG_ARGV[0]::integer);
+                RETURN NULL;
             END IF;
             BEGIN %s
             EXCEPTION WHEN OTHERS THEN keys := NULL;

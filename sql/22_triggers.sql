@@ -4,29 +4,40 @@
 CREATE OR REPLACE FUNCTION tsindex._triggers(source_id integer)
 RETURNS TABLE (place bigint, name name, kinds text[], event text, clause text, argument text, firing text)
 LANGUAGE sql IMMUTABLE BEGIN ATOMIC
-    SELECT place, format('tsindex_%s_%s', source_id, suffix)::name, kinds::text[], event, clause, argument, firing
+    SELECT place, format('tsindex_%s_%s', source_id, suffix)::name, kinds::text[], event, clause, argument,
+           CASE suffix WHEN 'replica' THEN 'REPLICA' ELSE 'ALWAYS' END
     FROM (VALUES
-        (1, 'insert', '{plain, leaf, parent}', 'AFTER INSERT', 'REFERENCING NEW TABLE new_rows', '', 'ALWAYS'),
-        (2, 'update', '{plain, leaf, parent}', 'AFTER UPDATE', 'REFERENCING OLD TABLE old_rows NEW TABLE new_rows', '',
-         'ALWAYS'),
-        (3, 'delete', '{plain, leaf, parent}', 'AFTER DELETE', 'REFERENCING OLD TABLE old_rows', '', 'ALWAYS'),
-        (4, 'truncate', '{plain, leaf, parent}', 'AFTER TRUNCATE', '', '', 'ALWAYS'),
-        -- Logical replication fires only row triggers.
-        (5, 'replica', '{plain, leaf}', 'AFTER INSERT OR UPDATE OR DELETE', 'FOR EACH ROW', '', 'REPLICA'),
+        (1, 'insert', '{plain, leaf, parent, hypertable}', 'AFTER INSERT', 'REFERENCING NEW TABLE new_rows', ''),
+        (2, 'update', '{plain, leaf, parent, hypertable}', 'AFTER UPDATE',
+         'REFERENCING OLD TABLE old_rows NEW TABLE new_rows', ''),
+        (3, 'delete', '{plain, leaf, parent}', 'AFTER DELETE', 'REFERENCING OLD TABLE old_rows', ''),
+        (4, 'truncate', '{plain, leaf, parent, hypertable}', 'AFTER TRUNCATE', '', ''),
+        -- Logical replication fires only row triggers. The condition is for when this one is enabled as any other.
+        (5, 'replica', '{plain, leaf}', 'AFTER INSERT OR UPDATE OR DELETE',
+         $$FOR EACH ROW WHEN (current_setting('session_replication_role') = 'replica')$$, ''),
+
         -- A row that MERGE moves to another partition is in no transition table. It fires only the row triggers of a
         -- delete and then an insert. The conditions spare ordinary deletes, inserts and upserts that cost: a delete is
         -- logged only during an update, and an insert only after such a delete.
         (6, 'move_out', '{leaf}', 'AFTER DELETE',
-         $$FOR EACH ROW WHEN (CASE WHEN current_setting('tsindex.updates', true) NOT IN ('', '0')
-                                   THEN set_config('tsindex.moving_rows', 'on', true) = 'on' END)$$, '', 'ALWAYS'),
+         $$FOR EACH ROW WHEN (CASE WHEN current_setting('tsindex.statements', true) NOT IN ('', '0')
+                                   THEN set_config('tsindex.moving_rows', 'on', true) = 'on' END)$$, ''),
         (7, 'move_in', '{leaf}', 'AFTER INSERT',
-         $$FOR EACH ROW WHEN (current_setting('tsindex.moving_rows', true) = 'on')$$, '', 'ALWAYS'),
-        (8, 'update_start', '{parent}', 'BEFORE UPDATE', '', '''1''', 'ALWAYS'),
-        (9, 'update_end', '{parent}', 'AFTER UPDATE', '', '''-1''', 'ALWAYS')
-    ) wanted (place, suffix, kinds, event, clause, argument, firing);
+         $$FOR EACH ROW WHEN (current_setting('tsindex.moving_rows', true) = 'on')$$, ''),
+        (8, 'update_start', '{parent}', 'BEFORE UPDATE', '', '''1'''),
+        (9, 'update_end', '{parent}', 'AFTER UPDATE', '', '''-1'''),
+
+        -- TimescaleDB copies row triggers to every chunk, and allows a chunk no others. It cannot compress a table
+        -- whose deletes have a transition table. Rows that come while no statement runs on the hypertable itself were
+        -- written straight to a chunk, or by logical replication.
+        (10, 'row_delete', '{hypertable, chunk}', 'AFTER DELETE', 'FOR EACH ROW', ''),
+        (11, 'row_write', '{hypertable, chunk}', 'AFTER INSERT OR UPDATE',
+         $$FOR EACH ROW WHEN (coalesce(current_setting('tsindex.statements', true), '') IN ('', '0'))$$, ''),
+        (12, 'write_start', '{hypertable}', 'BEFORE INSERT OR UPDATE', '', '''1'''),
+        (13, 'write_end', '{hypertable}', 'AFTER INSERT OR UPDATE', '', '''-1''')
+    ) wanted (place, suffix, kinds, event, clause, argument);
 END;
-COMMENT ON FUNCTION tsindex._triggers IS
-    'The triggers of a source, and the kinds of table that get each: a plain table, a leaf partition or a parent.';
+COMMENT ON FUNCTION tsindex._triggers IS 'The triggers of a source, and the kinds of table that get each.';
 
 CREATE OR REPLACE FUNCTION tsindex._trigger_names(source_id integer) RETURNS name[]
 LANGUAGE sql IMMUTABLE RETURN ARRAY(SELECT name FROM tsindex._triggers(source_id) ORDER BY place);
@@ -37,12 +48,12 @@ RETURNS TABLE (member regclass, name name, event text, clause text, argument tex
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY
-    SELECT c.oid::regclass, w.name, w.event, w.clause, w.argument, w.firing
-    FROM unnest(tsindex._family(source.relation)) relation JOIN pg_class c ON c.oid = relation,
+    SELECT relation, w.name, w.event, w.clause, w.argument, w.firing
+    FROM unnest(tsindex._family(source.relation)) relation, tsindex._table_kind(relation) kind,
          tsindex._triggers(source.id) w
-    WHERE CASE WHEN relkind = 'p' THEN 'parent' WHEN relispartition THEN 'leaf' ELSE 'plain' END = ANY (w.kinds)
+    WHERE kind = ANY (w.kinds)
       AND NOT EXISTS (SELECT FROM pg_trigger
-                      WHERE tgrelid = c.oid AND tgname = w.name AND tgenabled::text = left(w.firing, 1));
+                      WHERE tgrelid = relation AND tgname = w.name AND tgenabled::text = left(w.firing, 1));
 END $$;
 COMMENT ON FUNCTION tsindex._missing_triggers IS
     'The triggers that a source''s table and partitions lack, or have disabled.';
@@ -57,13 +68,15 @@ BEGIN
     FROM (SELECT c.oid::regclass AS member, CASE
               WHEN relkind NOT IN ('r', 'p') THEN 'is not an ordinary or partitioned table'
               WHEN relpersistence <> 'p' THEN 'is temporary or unlogged'
-              WHEN relkind = 'r' AND NOT relispartition
-                   AND EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent)) THEN 'uses inheritance'
+              WHEN tsindex._table_kind(c.oid) IS NULL THEN 'uses inheritance'
+              WHEN c.oid = relation AND tsindex._table_kind(c.oid) = 'chunk' THEN 'is a chunk of a hypertable'
               END AS fault
           FROM pg_class c
-          WHERE c.oid = ANY (family || ARRAY(SELECT child FROM tsindex._foreign_children() WHERE ancestor = ANY (family)))
-         ) members
+          WHERE c.oid = ANY (family || ARRAY(SELECT child FROM tsindex._foreign_children()
+                                             WHERE ancestor = ANY (family)))) members
     WHERE fault IS NOT NULL;
+    PERFORM tsindex._check_timescale_version(extversion) FROM pg_extension
+    WHERE extname = 'timescaledb' AND tsindex._is_hypertable(relation);
 END $$;
 COMMENT ON FUNCTION tsindex._check_followable IS 'Refuses a table whose rows can change without firing its triggers.';
 
@@ -90,11 +103,21 @@ BEGIN
         UPDATE tsindex._watches w SET triggers = tsindex._trigger_names(source_id)
         WHERE w.source = source_id AND triggers <> tsindex._trigger_names(source_id);
     END IF;
-    FOR wanted IN SELECT * FROM tsindex._missing_triggers(source) m WHERE m.member = ANY (locked) LOOP
-        EXECUTE format('CREATE OR REPLACE TRIGGER %I %s ON %s %s EXECUTE FUNCTION tsindex._capture_%s(%s)',
-                       wanted.name, wanted.event, wanted.member, wanted.clause, source.id, wanted.argument);
-        EXECUTE format('ALTER TABLE ONLY %s ENABLE %s TRIGGER %I', wanted.member, wanted.firing, wanted.name);
-        PERFORM tsindex._tie_to_extension(format('TRIGGER %I ON %s', wanted.name, wanted.member));
+    FOR wanted IN
+        -- A chunk's triggers are made and enabled through its hypertable.
+        SELECT DISTINCT CASE tsindex._table_kind(m.member) WHEN 'chunk' THEN source.relation ELSE m.member END AS member,
+               m.name, m.event, m.clause, m.argument, m.firing
+        FROM tsindex._missing_triggers(source) m WHERE m.member = ANY (locked)
+    LOOP
+        -- Making it again would give every chunk's copy a new version, and so have all of them read again.
+        IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = wanted.member AND tgname = wanted.name) THEN
+            EXECUTE format('CREATE OR REPLACE TRIGGER %I %s ON %s %s EXECUTE FUNCTION tsindex._capture_%s(%s)',
+                           wanted.name, wanted.event, wanted.member, wanted.clause, source.id, wanted.argument);
+            PERFORM tsindex._tie_to_extension(format('TRIGGER %I ON %s', wanted.name, wanted.member));
+        END IF;
+        EXECUTE format('ALTER TABLE %s %s ENABLE %s TRIGGER %I',
+                       CASE WHEN NOT tsindex._is_hypertable(wanted.member) THEN 'ONLY' END,
+                       wanted.member, wanted.firing, wanted.name);
     END LOOP;
 END $$;
 COMMENT ON FUNCTION tsindex._add_triggers IS 'Gives a source''s table and partitions whichever triggers they lack.';
@@ -114,11 +137,14 @@ BEGIN
     RETURN QUERY
     SELECT p.member, p.name FROM tsindex._present_triggers(source.id) p JOIN pg_class c ON c.oid = p.member
     WHERE (p.member NOT IN (SELECT unnest(tsindex._family(source.relation)))
-           OR p.member IN (SELECT ancestor FROM tsindex._foreign_children()))
+           OR p.member IN (SELECT ancestor FROM tsindex._foreign_children())
+           OR p.member = source.relation AND tsindex._is_hypertable(p.member)
+              AND p.name IN (SELECT w.name FROM tsindex._triggers(source.id) w WHERE 'hypertable' <> ALL (kinds)))
       AND pg_has_role(relowner, 'USAGE');
 END $$;
 COMMENT ON FUNCTION tsindex._stray_triggers IS
-    'A source''s triggers that only do harm: on a detached or restored table, or above a foreign partition.';
+    'A source''s triggers that only do harm: on a detached or restored table, above a foreign partition, or left '
+    'from before its table became a hypertable.';
 
 CREATE OR REPLACE FUNCTION tsindex._drop_stray_triggers(source_id integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -172,8 +198,8 @@ END $$;
 COMMENT ON FUNCTION tsindex._drop_abandoned_sources IS
     'Drops the triggers, B-trees and changes that no source owns, as after the last drop or a restore without data.';
 
-CREATE OR REPLACE FUNCTION tsindex._watch(relation regclass, series text[], time_column text, columns text[])
-RETURNS integer
+CREATE OR REPLACE FUNCTION tsindex._watch(relation regclass, series text[], time_column text, columns text[],
+                                          derivation jsonb DEFAULT '{}') RETURNS integer
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_column
 DECLARE
@@ -187,16 +213,18 @@ BEGIN
     PERFORM tsindex._drop_abandoned_sources();
     watch_id := nextval('tsindex._watches_id_seq');
     -- Updating one row makes concurrent declarations queue or, under an old snapshot, fail.
-    INSERT INTO tsindex._sources AS s (relation, series, time_column, watches)
-    VALUES (_watch.relation, _watch.series, _watch.time_column, ARRAY[watch_id])
-    ON CONFLICT (relation, series, coalesce(time_column, ''))
+    INSERT INTO tsindex._sources AS s (relation, series, time_column, time_unit, watches)
+    VALUES (_watch.relation, _watch.series, _watch.time_column, _watch.derivation ->> 'time_unit', ARRAY[watch_id])
+    ON CONFLICT (relation, series, coalesce(time_column, ''), coalesce(time_unit, ''))
     DO UPDATE SET watches = s.watches || watch_id, types = NULL
     RETURNING id INTO source_id;
-    INSERT INTO tsindex._watches (id, source, relation, series, time_column, columns, used, triggers)
+    INSERT INTO tsindex._watches (id, source, relation, series, time_column, columns, used, triggers, derivation)
     OVERRIDING SYSTEM VALUE
     VALUES (watch_id, source_id, _watch.relation, _watch.series, _watch.time_column, _watch.columns,
-            array_remove(_watch.series || _watch.time_column || _watch.columns, NULL),
-            tsindex._trigger_names(source_id));
+            array_remove(_watch.series || _watch.time_column, NULL)
+                || ARRAY(SELECT c FROM unnest(_watch.columns) c WHERE (_watch.derivation -> 'channels' -> c) IS NULL)
+                || ARRAY(SELECT jsonb_object_keys(_watch.derivation -> 'inputs')),
+            tsindex._trigger_names(source_id), _watch.derivation);
     PERFORM tsindex._add_triggers(source_id);
     -- A larger table gets its B-tree from the first refresh, which need not hold up writers.
     IF tsindex._is_quick_to_index(relation) THEN
@@ -224,6 +252,7 @@ BEGIN
         PERFORM tsindex._drop_abandoned_sources();
     END IF;
     DELETE FROM tsindex._watches WHERE id = watch_id;
+    PERFORM tsindex._drop_unused_expressions();
 END $$;
 COMMENT ON FUNCTION tsindex._unwatch IS
     'Removes a watch, and with it its index or model. The last one of a source takes the triggers and B-tree along.';

@@ -28,6 +28,26 @@ $$;
 COMMENT ON FUNCTION tsindex._catalog_outdates_snapshot IS
     'Whether the triggers and tables that this snapshot shows may no longer be those that it writes to.';
 
+CREATE OR REPLACE FUNCTION tsindex._hypertable_versions(member regclass, triggers name[]) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    kind constant text := tsindex._table_kind(member);
+BEGIN
+    IF kind IN ('hypertable', 'chunk') THEN
+        RETURN (SELECT array_agg(t.xmin ORDER BY place)::text FROM tsindex._triggers(0)
+                LEFT JOIN pg_trigger t ON tgrelid = member AND tgname = triggers[place] AND tgenabled = 'A'
+                WHERE kind = ANY (kinds) HAVING every(t.oid IS NOT NULL))
+            -- Truncating a compressed chunk may replace only the file of its compressed rows.
+            || (SELECT concat(' ', min(relfilenode)) FROM _timescaledb_catalog.compression_settings s
+                JOIN pg_class c ON c.oid = s.compress_relid WHERE s.relid = member
+                HAVING every(relfilenode IS NOT DISTINCT FROM pg_relation_filenode(c.oid)) IS NOT FALSE);
+    END IF;
+    RETURN NULL;
+END $$;
+COMMENT ON FUNCTION tsindex._hypertable_versions IS
+    'The versions of the triggers and compressed rows of a hypertable or a chunk. NULL if a trigger is not enabled, '
+    'and for any other table.';
+
 -- As a set-returning function with no SET clause, this is inlined into the query that calls it.
 CREATE OR REPLACE FUNCTION tsindex._mark(member regclass, used name[], triggers name[])
 RETURNS TABLE (mark text, is_alone boolean, schema oid)
@@ -35,18 +55,20 @@ LANGUAGE sql STABLE BEGIN ATOMIC
     -- The xmins move when a trigger is disabled and enabled again, or a partition detached and attached again.
     -- The two file numbers differ when the table was rewritten after this snapshot, which then sees it empty.
     SELECT CASE WHEN relpersistence = 'p' AND relfilenode = coalesce(pg_relation_filenode(member), 0)
-                 AND (relkind = 'p' OR NOT relhassubclass OR NOT tsindex._has_children(member))
-                 AND cardinality(enabled) = CASE WHEN relkind = 'p' THEN 6 WHEN relispartition THEN 7 ELSE 5 END
-                 AND cardinality(attached) = relispartition::integer
-           THEN concat_ws(' ', oid, relfilenode, enabled, attached, ARRAY(
+           THEN concat(oid, ' ', relfilenode, ' ') || (
+                CASE WHEN (relkind = 'p' OR NOT relhassubclass OR NOT tsindex._has_children(member))
+                      AND cardinality(enabled) = CASE WHEN relkind = 'p' THEN 6 WHEN relispartition THEN 7 ELSE 5 END
+                      AND cardinality(attached) = relispartition::integer
+                THEN enabled::text ELSE tsindex._hypertable_versions(member, triggers) END)
+             || concat(' ', attached, ' ', ARRAY(
                 SELECT concat_ws(' ', attname, attnum, atttypid, atttypmod,
                                  CASE WHEN atttypid >= 16384 THEN tsindex._type_signature(atttypid) END)
                 FROM pg_attribute WHERE attrelid = member AND attnum > 0 AND attname = ANY (used) ORDER BY attnum)) END,
-           relkind = 'r' AND NOT relispartition, relnamespace
+           relkind = 'r' AND NOT relispartition AND NOT relhassubclass, relnamespace
     FROM (SELECT oid, relkind, relnamespace, relpersistence, relfilenode, relhassubclass, relispartition,
                  ARRAY(SELECT xmin FROM pg_trigger
                        WHERE tgrelid = member AND tgname = ANY (
-                                 CASE WHEN relkind = 'r' AND NOT relispartition THEN triggers[:5] ELSE triggers END)
+                                 CASE WHEN relkind = 'r' AND NOT relispartition THEN triggers[:5] ELSE triggers[:9] END)
                          AND tgenabled = CASE WHEN tgname = triggers[5] THEN 'R'::"char" ELSE 'A' END
                        ORDER BY tgname) AS enabled,
                  ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = member) AS attached
@@ -104,14 +126,21 @@ BEGIN
     JOIN pg_partitioned_table ON partrelid = inhparent
     JOIN pg_attribute ON attrelid = inhparent AND attnum = partattrs[0]
     WHERE partnatts = 1 AND attname = watch.time_column ORDER BY height LIMIT 1;
+    IF limits IS NULL AND tsindex._table_kind(member) = 'chunk' THEN
+        limits := tsindex._chunk_limits(member, watch.time_column);
+    END IF;
     FOR side IN 1 .. coalesce(cardinality(limits), 0) LOOP
-        sql := coalesce(sql, tsindex._describe_time(watch.relation, watch.time_column));
+        sql := coalesce(sql, tsindex._describe_time(watch.relation, watch.time_column,
+                                                    watch.derivation ->> 'time_unit'));
         EXECUTE format('SELECT %s FROM (SELECT $1::%s AS %I) t WHERE %s',
-                       sql ->> 'tick', sql ->> 'time_type', watch.time_column, sql ->> 'has_time')
+                       sql ->> 'tick', sql ->> 'time_column_type', watch.time_column, sql ->> 'has_time')
         INTO tick USING nullif(nullif(limits[side], 'MINVALUE'), 'MAXVALUE');
         ticks[side] := tick;
     END LOOP;
     RETURN int8range(ticks[1], ticks[2], '[]');
+EXCEPTION WHEN numeric_value_out_of_range THEN
+    -- The last chunk that an integer column can have ends past the column's own range.
+    RETURN int8range(ticks[1], NULL);
 END $$;
 COMMENT ON FUNCTION tsindex._time_bounds IS
     'The ticks that a partition can hold, which are all of them unless it is a range of time.';

@@ -6,7 +6,10 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $
 BEGIN
     RETURN QUERY
     SELECT c.oid::regclass FROM pg_class c
-    WHERE c.oid IN (SELECT unnest(tsindex._tree(relation))) AND c.relkind IN ('r', 'v', 'm', 'f')
+    -- A hypertable gives each chunk its own indexes.
+    WHERE c.oid IN (SELECT unnest(CASE WHEN tsindex._is_hypertable(relation) THEN ARRAY[relation]
+                                       ELSE tsindex._tree(relation) END))
+      AND c.relkind IN ('r', 'v', 'm', 'f')
       AND NOT EXISTS (
         SELECT FROM pg_index i JOIN pg_class ic ON ic.oid = i.indexrelid JOIN pg_am am ON am.oid = ic.relam,
         LATERAL (SELECT array_agg(CASE WHEN a.attcollation = i.indcollation[k] THEN a.attname::text END ORDER BY k)
@@ -29,12 +32,14 @@ CREATE OR REPLACE FUNCTION tsindex._btree_statements(source_id integer, member r
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     -- An index that has the name but does not serve was left by a build that was killed.
     SELECT CASE WHEN to_regclass(qualified) IS NOT NULL THEN format('DROP INDEX %s IF EXISTS %s', how, qualified) END,
-           format('CREATE INDEX %s IF NOT EXISTS %I ON %s (%s)', how, name, member,
-                  (SELECT string_agg(quote_ident(k), ', ') FROM unnest(s.series || s.time_column) k)),
+           format('CREATE INDEX %s IF NOT EXISTS %I ON %s (%s) %s', how, name, member,
+                  (SELECT string_agg(quote_ident(k), ', ') FROM unnest(s.series || s.time_column) k),
+                  CASE WHEN concurrent AND is_hypertable THEN 'WITH (timescaledb.transaction_per_chunk)' END),
            format('SELECT tsindex._tie_to_extension(%L)', 'INDEX ' || qualified)
     FROM tsindex._sources s, pg_class c, format('tsindex_%s_%s_btree', s.id, c.oid) name,
          format('%s.%I', relnamespace::regnamespace, name) qualified,
-         concat(CASE WHEN concurrent THEN 'CONCURRENTLY' END) how
+         tsindex._is_hypertable(member) is_hypertable,
+         concat(CASE WHEN concurrent AND NOT is_hypertable THEN 'CONCURRENTLY' END) how
     WHERE s.id = source_id AND c.oid = member
       AND EXISTS (SELECT FROM tsindex._lacking_btree(member, s.series, s.time_column))
 $$;
@@ -64,7 +69,7 @@ CREATE OR REPLACE FUNCTION tsindex._bytes_to_scan(watch tsindex._watches) RETURN
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     grouped_by constant text := tsindex._describe_key(watch.relation, watch.series) ->> 'grouping';
-    bytes constant numeric := (SELECT coalesce(sum(pg_table_size(member)), 0)
+    bytes constant numeric := (SELECT coalesce(sum(tsindex._table_bytes(member)), 0)
                                FROM tsindex._lacking_btree(watch.relation, watch.series, watch.time_column) member);
     member regclass; series bigint; most_series bigint := 1;
 BEGIN

@@ -11,6 +11,7 @@ pytest_plugins = [
     "fixtures.databases",
     "fixtures.extension",
     "fixtures.plpython",
+    "fixtures.timescale",
 ]
 
 # A background job inherits an ignored SIGINT, and would pass that on to the commands that the tests interrupt.

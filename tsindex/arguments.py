@@ -1,10 +1,13 @@
 """Checks of arguments that several calls share, so that they refuse in the same words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 from tsindex.errors import InputError
+
+# One column, several, or a mapping from each name to the SQL expression that gives its values.
+Columns = str | Sequence[str] | Mapping[str, str]
 
 
 def whole_number(value: Any, name: str, least: int) -> int:
@@ -14,5 +17,18 @@ def whole_number(value: Any, name: str, least: int) -> int:
     return int(value)
 
 
-def names(columns: str | Sequence[str] | None) -> list[str]:
+def names(columns: Columns | None) -> list[str]:
+    """Return the names of one column or of several."""
     return [] if columns is None else [columns] if isinstance(columns, str) else list(columns)
+
+
+def expressions(*given: Columns | None) -> dict[str, str]:
+    """Return the SQL of the columns that are given as expressions. A name that maps to itself is a plain column."""
+    mappings = [columns for columns in given if isinstance(columns, Mapping)]
+    return {name: sql for columns in mappings for name, sql in columns.items() if sql != name}
+
+
+def with_expressions(columns: Sequence[str], expressions: Mapping[str, str] | None) -> Columns:
+    """Return columns as a user gives them: by name or, if any of them is an expression, as a mapping."""
+    known = expressions or {}
+    return {name: known.get(name, name) for name in columns} if known.keys() & set(columns) else columns

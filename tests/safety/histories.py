@@ -64,6 +64,8 @@ PARTITIONS = {
         CREATE TABLE late_0 PARTITION OF late FOR VALUES WITH (MODULUS 2, REMAINDER 0);
         CREATE TABLE late_1 PARTITION OF late FOR VALUES WITH (MODULUS 2, REMAINDER 1)""",
 }
+HYPERTABLE = """; SELECT create_hypertable('readings', by_range('time', 6));
+    ALTER TABLE readings SET (timescaledb.compress, timescaledb.compress_segmentby = 'site')"""
 SEARCH_PATHS = ["public", "''", "hidden, public", "pg_temp, tsindex"]
 
 
@@ -77,7 +79,8 @@ def create(db, sql, partitions="none", key_type="text"):
         sql.execute("CREATE EXTENSION citext SCHEMA hidden")
     elif key.base:
         sql.execute(f"CREATE TYPE {key.base} AS ENUM ({', '.join(spellings)}); CREATE DOMAIN {key.name} AS {key.base}")
-    sql.execute(f"{CREATE.replace('text', key.name)} {PARTITIONS[partitions].format(*spellings)}")
+    parts = HYPERTABLE if partitions == "hypertable" else PARTITIONS[partitions].format(*spellings)
+    sql.execute(f"{CREATE.replace('text', key.name)} {parts}")
     sql.execute("ALTER TABLE readings ADD UNIQUE (site, time); CREATE VIEW shown AS TABLE readings")
     fill(sql, np.random.default_rng(0), [spelling.strip("'") for spelling in spellings], range(60))
     for name, settings in INDEXES.items():
@@ -109,7 +112,8 @@ class Client:
         self.indexes = {name: self.db.index(name) for name in INDEXES}
         self.level, self.key = level, KEY_TYPES[key_type]
         self.sites = list(self.key.sites)[seed : seed + 1] if own_site else list(self.key.sites)
-        self.tables = ["public.readings", *["public.late"] * (partitions != "none")]
+        self.tables = ["public.readings", *["public.late"] * (partitions not in ("none", "hypertable"))]
+        self.is_hypertable = partitions == "hypertable"
         self.rng, self.savepoints, self.counts = np.random.default_rng(seed), 0, Counter()
 
     @property
@@ -176,7 +180,14 @@ class Client:
             " INSERT INTO public.readings SELECT site, time + 3, b, a FROM gone ON CONFLICT DO NOTHING",
             "replica": f"SET session_replication_role = replica; {update}; RESET session_replication_role",
         }
-        if self.connection.info.server_version >= 150000:
+        if self.is_hypertable:
+            chunks = f"public.show_chunks('public.readings', older_than => {last + 6}, newer_than => {first - 6}) c"
+            statements |= {
+                "compress": f"SELECT public.compress_chunk(c) FROM {chunks}",
+                "decompress": f"SELECT public.decompress_chunk(c) FROM {chunks}",
+                "drop chunks": "SELECT public.drop_chunks('public.readings', older_than => 6)",
+            }
+        elif self.connection.info.server_version >= 150000:
             statements |= {
                 "merge": f"{merge} WHEN MATCHED AND n.a > 0.5 THEN DELETE WHEN MATCHED THEN UPDATE SET b = n.b"
                 " WHEN NOT MATCHED THEN INSERT VALUES (n.site, n.time, n.a, n.b)",

@@ -1,6 +1,7 @@
 """Whatever other connections do, every answer equals a naive scan in the same transaction."""
 
 import itertools
+import zlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -47,7 +48,7 @@ class Interleaving:
 
     def __init__(self, url, partitions, key_type):
         levels = [*LEVELS, LEVELS[0]]
-        first_seed = len(levels) * EVERY_TABLE.index((partitions, key_type))
+        first_seed = len(levels) * zlib.crc32(f"{partitions} {key_type}".encode())
         self.clients = [Client(url, level, seed, partitions, key_type) for seed, level in enumerate(levels, first_seed)]
         for client in self.clients:
             client.execute("SET lock_timeout = '1ms'")
@@ -122,15 +123,24 @@ def test_interleaved_transactions(db, sql, url, monkeypatch, partitions, key_typ
         monkeypatch.setattr(building, "_ONE_SCAN_BYTES", 0)
         monkeypatch.setattr(merging, "_SHORT_SERIES", 0)
         monkeypatch.setattr(merging, "_TRIVIAL_WEIGHT", 0)
+    interleave(db, sql, url, partitions, key_type, MOVES | (MERGES if sql.info.server_version >= 150000 else set()))
+
+
+def test_interleaved_transactions_on_a_hypertable(timescale_url):
+    with tsindex.connect(timescale_url, threads=1) as db, psycopg.connect(timescale_url, autocommit=True) as sql:
+        interleave(db, sql, timescale_url, "hypertable", "text", MOVES | {"compress", "decompress", "drop chunks"})
+
+
+def interleave(db, sql, url, partitions, key_type, moves):
     create(db, sql, partitions, key_type)
     history = Interleaving(url, partitions, key_type)
-    moves = MOVES | (MERGES if sql.info.server_version >= 150000 else set())
     while (counts := tally(history.clients))["check"] < INTERLEAVED_CHECKS or not counts.keys() >= moves:
         assert counts["check"] < 10_000 + INTERLEAVED_CHECKS
         history.step()
         for client in history.clients:
             if history.rng.random() < 0.6:
-                with giving_up_on(client, SERIALIZATION_FAILURE):
+                # An open transaction that has compressed or dropped a chunk holds off the scan.
+                with giving_up_on(client, SERIALIZATION_FAILURE, *[LOCK_NOT_AVAILABLE] * client.is_hypertable):
                     history.check(client)
     report(history.clients)
 

@@ -1,6 +1,7 @@
 -- name: needed
 SELECT source, EXISTS (SELECT FROM tsindex._stray_triggers(s)),
-       tsindex._fingerprint(w) IS NULL OR NOT tsindex._capture_fits(source),
+       EXISTS (SELECT FROM tsindex._missing_triggers(s)) OR tsindex._fingerprint(w) IS NULL
+           OR NOT tsindex._capture_fits(source),
        EXISTS (SELECT FROM tsindex._lacking_btree(w.relation, w.series, w.time_column))
 FROM tsindex._watches w JOIN tsindex._sources s ON s.id = w.source WHERE w.id = $1::integer;
 
