@@ -34,7 +34,7 @@ def round_trip():
             index = db.create_index(match, **COLUMNS, match=match)
             search, statement = side_by_side(
                 lambda index=index, shape=shape: index.nearest(shape, 5),
-                lambda match=match: execute(db, query("indexes.stamp"), match),
+                lambda match=match: execute(db, query("search.catalog.version_token"), match),
                 repeats=1000,
             )
             yield row(f"search of 1,000 rows, {match}", search, "its one statement", statement)

@@ -108,7 +108,7 @@ BEGIN
     END IF;
     RETURN QUERY
     WITH taken AS (DELETE FROM tsindex._changes c WHERE c.watch = watch_id RETURNING *)
-    SELECT NULL, NULL::bigint, NULL::bigint, false WHERE EXISTS (SELECT FROM taken WHERE keys IS NULL)
+    SELECT NULL, NULL::bigint, NULL::bigint, true WHERE EXISTS (SELECT FROM taken WHERE keys IS NULL)
     UNION ALL
     SELECT series, lower(span), upper(span), kind.erases
     FROM (SELECT s.key, range_agg(int8range(s.start, s.stop)),
@@ -119,5 +119,5 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._claim IS
     'Takes a watch''s changes as disjoint ranges of ticks. No key means every series, and no ticks all time. The '
-    'ranges of updates and deletes come a second time, marked as erasing. Read the table after this, in the same '
-    'transaction.';
+    'ranges of updates and deletes come a second time, marked as erasing, and so is the one row for TRUNCATE. Read '
+    'the table after this, in the same transaction.';

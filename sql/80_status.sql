@@ -37,9 +37,11 @@ SELECT kind, name, table_name, CASE WHEN is_readable THEN rows END AS rows, pend
        CASE WHEN is_readable THEN note END AS note, sql_search
 FROM (
 SELECT 'index' AS kind, i.name, w.table_name::text, i.row_count AS rows, w.pending, w.pending_since, i.refreshed_at,
-       coalesce('failing: ' || i.error, w.problem) AS problem,
-       (SELECT format('%s readings repeat a time and are averaged', sum(repeats)) FROM tsindex._segments
-        WHERE index_id = i.id HAVING sum(repeats) > 0) AS note,
+       coalesce('failing: ' || i.error, w.problem, 'unsearchable: ' || i.problem) AS problem,
+       (SELECT CASE WHEN sum(repeats) > 0 THEN format('%s readings repeat a time and are averaged', sum(repeats))
+                    WHEN sum(length(incomplete_readings)) > sum(length(readings))
+                        THEN 'most rows lack a channel, and only a search of other channels uses them' END
+        FROM tsindex._segments WHERE index_id = i.id) AS note,
        tsindex.sql_search() AS sql_search, is_readable
 FROM tsindex._indexes i JOIN tsindex._watch_status w USING (watch)
 UNION ALL

@@ -1,5 +1,7 @@
 """The answer that a search must give, from a plain reading of `readings(site, time, a, b)` with integer times."""
 
+import math
+
 import naive
 import numpy as np
 import pytest
@@ -15,27 +17,44 @@ def fill(connection, rng, sites="abc", times=range(60)):
                 copy.write_row((site, time, a, b))
 
 
-def rows_by_series(connection, step=None):
-    """{site: (times, values)}, without incomplete rows and with the readings of each time or bucket averaged."""
+def rows_by_series(connection, step=None, channels="ab"):
+    """{site: (times, values)}, with each channel averaged over a time or bucket, and without incomplete rows."""
     grouped = {}
     for site, time, *values in connection.execute("SELECT site, time, a, b FROM readings"):
-        if None not in (site, time, *values) and np.isfinite(values).all():
-            grouped.setdefault(site, {}).setdefault(time // step * step if step else time, []).append(values)
-    return {
-        site: (np.array(sorted(rows)), np.array([np.mean(rows[time], axis=0) for time in sorted(rows)]))
-        for site, rows in sorted(grouped.items())
-    }
+        if None not in (site, time):
+            row = grouped.setdefault((site, time // step * step if step else time), {"a": [], "b": []})
+            for channel, value in zip("ab", values, strict=True):
+                row[channel] += [value] if value is not None and math.isfinite(value) else []
+    series = {}
+    for (site, time), row in sorted(grouped.items()):
+        if all(row[channel] for channel in channels):
+            series.setdefault(site, {})[time] = [sum(row[channel]) / len(row[channel]) for channel in channels]
+    return {site: (np.array(list(rows)), np.array(list(rows.values()))) for site, rows in series.items()}
 
 
-def scan(connection, query, k=10, *, match, step=None, max_gap=np.inf, among=None, since=None, until=None, **options):
-    """The matches as (site, start, end, distance)."""
+def scan(
+    connection,
+    query,
+    k=10,
+    *,
+    match,
+    step=None,
+    max_gap=np.inf,
+    among=None,
+    since=None,
+    until=None,
+    channels="ab",
+    **options,
+):
+    """The matches as (site, start, end, distance). A `max_gap` of None is five times each series' median spacing."""
     stretches = []
-    for site, (times, values) in rows_by_series(connection, step).items():
+    for site, (times, values) in rows_by_series(connection, step, channels).items():
         inside = (times >= (-np.inf if since is None else since)) & (times <= (np.inf if until is None else until))
         if (among is not None and site not in among) or not (inside.all() if match == "series" else inside.any()):
             continue
+        longest = max_gap or (5 * np.median(np.diff(times)) if len(times) > 1 else 0)
         times, values = times[inside], values[inside]
-        gaps = np.flatnonzero(np.diff(times) > max_gap) + 1 if match == "windows" else []
+        gaps = np.flatnonzero(np.diff(times) > longest) + 1 if match == "windows" else []
         stretches += [(site, *part) for part in zip(np.split(times, gaps), np.split(values, gaps), strict=True)]
     found = []
     for place, start, distance in naive.search([s[2] for s in stretches], query, k, match=match, **options):

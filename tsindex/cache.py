@@ -88,7 +88,7 @@ class Cache:
         if entry is not None and (entry.mapped_file is None or self._is_unchanged(entry.mapped_file)):
             self._entries[name] = entry
             return entry.value  # type: ignore[no-any-return]
-        path = path_of(owner, name)
+        path = _folder() / owner / name
         arrays = self._map(path)
         mapped_file = None if arrays is None else str(path)
         if arrays is None:
@@ -174,19 +174,6 @@ def forget(owner: str) -> None:
     shutil.rmtree(_folder() / owner, ignore_errors=True)
 
 
-def path_of(owner: str, name: str) -> Path:
-    return _folder() / owner / name
-
-
-def make_room(path: Path, size: int) -> bool:
-    """Whether the cache can hold `size` bytes at `path`, in place of any there. If so, its private folder exists."""
-    if not _evict_files_for(size - (path.stat().st_size if path.exists() else 0)):
-        return False
-    _folder().mkdir(0o700, parents=True, exist_ok=True)
-    path.parent.mkdir(0o700, exist_ok=True)
-    return True
-
-
 def _folder() -> Path:
     import platformdirs
 
@@ -212,8 +199,10 @@ def _save(path: Path, arrays: Arrays) -> None:
     """Write a 16-byte checksum of the file's name and contents, a line of JSON types and shapes, then the arrays."""
     size = sum(array.nbytes for array in arrays)
     with suppress(OSError):
-        if size < _SMALLEST_FILE or not make_room(path, size):
+        if size < _SMALLEST_FILE or not _evict_files_for(size):
             return
+        _folder().mkdir(0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(0o700, exist_ok=True)
         descriptor, draft = tempfile.mkstemp(prefix=_DRAFT, dir=path.parent)
         try:
             with open(descriptor, "wb") as file:

@@ -2,8 +2,7 @@
 
 import os
 import re
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
@@ -11,7 +10,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from tsindex import workers
-from tsindex.arguments import names, whole_number
+from tsindex.arguments import whole_number
 from tsindex.cache import Cache, process_cache
 from tsindex.errors import InputError
 from tsindex.forecasting.options import LearnOptions
@@ -20,7 +19,7 @@ from tsindex.loading.options import FileOptions
 from tsindex.postgres import changes, install, plpython_switch
 from tsindex.postgres.catalog import INDEXES, MODELS
 from tsindex.postgres.client import Borrowed, ClientSession
-from tsindex.postgres.columns import Length, length_text
+from tsindex.postgres.columns import Length
 from tsindex.postgres.pool import Pool
 from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
@@ -105,22 +104,35 @@ class Database(Host):
         radius: int | None = None,
         step: Length = None,
         max_gap: Length = None,
+        scale: Sequence[float] | Mapping[str, float] | None = None,
     ) -> "Index":
         """Index a table for search by shape, and build the index.
 
-        `match` is "series" (the default) to compare whole series, or "windows" to find a pattern inside long ones.
-        `normalize` is "channel", "zscore" or "none". With no `time`, each row is a series and its `channels` are
-        arrays. See docs/search.md.
-        """
-        from tsindex.search import advice
-        from tsindex.search.refresh import create
+        Args:
+            name: The index's name in the database.
+            table: An ordinary or partitioned table that you own.
+            channels: The numeric columns to compare.
+            series: The columns that tell one series from another. Leave it out if the table holds only one.
+            time: The column that orders each series. Leave it out if each row is a series whose channels are arrays.
+            match: "windows" finds a pattern inside long series, and "series" compares whole ones. Left out, it is
+                "series", but a search refuses to compare a short query with whole long records.
+            normalize: "channel" divides each channel by its deviation over the table. "zscore" standardises each
+                series or window, "center" only subtracts its mean, and "none" leaves the values alone.
+            radius: The rows of warping that a search allows by default. Without it, a tenth of the query's length.
+            step: Average the readings into buckets of this length, such as "5 min".
+            max_gap: The longest jump in time within a window. By default it is five times each series' median spacing.
+            scale: What to divide each channel by, in place of its measured deviation: a list, or by channel name.
 
-        radius = None if radius is None else whole_number(radius, "radius", 0)
-        columns = names(series), time, names(channels)
-        kind = "series" if match is None else match
-        create(self, name, (table, *columns, kind, normalize, radius, length_text(step), length_text(max_gap)))
-        if match is None and (doubt := advice.about_windows(self, name)):
-            warnings.warn(doubt, stacklevel=2)
+        Raises:
+            AlreadyExistsError: If the name is taken.
+            InputError: If a setting does not suit the table, or a time occurs twice in a series and there is no `step`.
+        """
+        from tsindex.search.catalog import sql_arguments
+        from tsindex.search.maintenance import create
+
+        columns: dict[str, Any] = {"table": table, "channels": channels, "series": series, "time": time}
+        settings: dict[str, Any] = {"match": match, "normalize": normalize, "radius": radius, "scale": scale}
+        create(self, sql_arguments(name, **columns, **settings, step=step, max_gap=max_gap))
         return self.index(name)
 
     def index(self, name: str) -> "Index":

@@ -38,7 +38,7 @@ def attempt(host: Host, catalog: Catalog, name: str) -> Refreshed:
 def _refresh(host: Host, catalog: Catalog, name: str) -> Outcome:
     # Each kind's kernels are imported only once there is one to refresh.
     if catalog is INDEXES:
-        from tsindex.search.refresh import refresh as refresh_index
+        from tsindex.search.maintenance import refresh as refresh_index
 
         with host.session() as session:
             return refresh_index(host, session, name, wait=False)

@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session, joinedload, subqueryload, with_loader_criter
 
 import tsindex
 import tsindex.sqlalchemy
-from tsindex.search import sieve
+from tsindex.search import predicates
 
 pytestmark = pytest.mark.filterwarnings("error::sqlalchemy.exc.SAWarning")
 
@@ -43,7 +43,7 @@ def best(sql, passes, k=5):
 
 @pytest.mark.parametrize("few_series", [2000, 0])
 def test_any_condition_applies_before_k(app, session, sql, monkeypatch, few_series):
-    monkeypatch.setattr(sieve, "_FEW_SERIES", few_series)
+    monkeypatch.setattr(predicates, "_FEW_SERIES", few_series)
     Site, Reading, m = app.Site, app.Reading, app.shapes.nearest(QUERY, k=5)
     joined, on_m60 = select(m).join(Site, Site.id == m.c.series), Site.road == "M60"
     rising = {(site, time) for site, time in sql.execute("SELECT site, time FROM readings WHERE a > 12")}

@@ -27,7 +27,7 @@ def check(db, sql, cache_dir):
 
     def check(afresh=False):
         if afresh:
-            cache.process_cache()._entries.clear()
+            db.cache.clear()
         assert_same(index.nearest(QUERY, 20), expected)
 
     return check
@@ -54,14 +54,14 @@ DAMAGE = {
 }
 
 
-def test_damage_to_files_that_this_process_has_mapped(check, cache_dir):
+def test_damage_to_files_that_this_process_has_mapped(check, db, cache_dir):
     for name, damage in DAMAGE.items():
         for afresh in (False, True):
             shutil.rmtree(cache_dir, ignore_errors=True)
             check(afresh=True)
             check(afresh=True)
             assert len(files(cache_dir)) >= 2, name
-            assert all(entry.mapped_file for entry in cache.process_cache()._entries.values())
+            assert sum(bool(entry.mapped_file) for entry in db.cache._entries.values()) == 2
             for path in files(cache_dir):
                 damage(path)
             check(afresh)
@@ -80,7 +80,7 @@ def test_files_are_private_whatever_the_umask_and_go_with_their_index(check, db,
 
 
 def test_uninstall_removes_the_files_of_its_own_database(check, db, cache_dir):
-    cache.process_cache().arrays("another database's", "entry", lambda: [np.zeros(2**16)])
+    db.cache.arrays("another database's", "entry", lambda: [np.zeros(2**16)])
     others = files(cache_dir)
     check()
     assert len(files(cache_dir)) > len(others) == 1
@@ -125,15 +125,13 @@ def test_no_room_in_memory_or_on_disk(check, cache_dir, monkeypatch):
 
 def test_many_small_entries_use_up_neither_descriptors_nor_memory(cache_dir, monkeypatch):
     monkeypatch.setattr(cache, "_SMALLEST_FILE", 0)
-    cache.process_cache()._entries.clear()
+    held = cache.Cache()
     monkeypatch.setattr(cache, "_MOST_MAPPED", 10)
     monkeypatch.setattr(cache, "_MOST_ENTRIES", 30)
     for number in range(50):
-        cache.process_cache().arrays("owner", f"many-{number}", lambda number=number: [np.array([number])])
-    assert len(cache.process_cache()._entries) == 30
-    cache.process_cache()._entries.clear()
+        held.arrays("owner", f"many-{number}", lambda number=number: [np.array([number])])
+    assert len(held._entries) == 30
+    held.clear()
     before = psutil.Process().num_fds()
-    assert [cache.process_cache().arrays("owner", f"many-{number}", list)[0][0] for number in range(50)] == list(
-        range(50)
-    )
+    assert [held.arrays("owner", f"many-{number}", list)[0][0] for number in range(50)] == list(range(50))
     assert psutil.Process().num_fds() - before <= 10

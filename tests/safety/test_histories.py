@@ -22,7 +22,7 @@ from safety.histories import (
 )
 
 import tsindex
-from tsindex.search import building, merging, segment
+from tsindex.search import compaction, maintenance, segments
 
 # Every kind of partition meets every key type in the long mode, and each appears at least once in the quick one.
 EVERY_TABLE = list(itertools.product(PARTITIONS, KEY_TYPES))
@@ -119,10 +119,10 @@ def report(clients):
 def test_interleaved_transactions(db, sql, url, monkeypatch, partitions, key_type):
     if EVERY_TABLE.index((partitions, key_type)) % 4 < 2:
         # A small table then has what a large one has: many segments, built in batches and merged late.
-        monkeypatch.setattr(segment, "MOST_ROWS", 40)
-        monkeypatch.setattr(building, "_ONE_SCAN_BYTES", 0)
-        monkeypatch.setattr(merging, "_SHORT_SERIES", 0)
-        monkeypatch.setattr(merging, "_TRIVIAL_WEIGHT", 0)
+        monkeypatch.setattr(segments, "MOST_ROWS", 40)
+        monkeypatch.setattr(maintenance, "_ONE_SCAN_BYTES", 0)
+        monkeypatch.setattr(compaction, "_SHORT_SERIES", 0)
+        monkeypatch.setattr(compaction, "_TRIVIAL_WEIGHT", 0)
     interleave(db, sql, url, partitions, key_type, MOVES | (MERGES if sql.info.server_version >= 150000 else set()))
 
 

@@ -24,7 +24,7 @@ from safety.common import (
 from table_scan import CREATE, fill
 
 import tsindex
-from tsindex.search import building, segment
+from tsindex.search import maintenance, segments
 
 KILLS = 40 if LONG else 3
 SERVER_KILLS = 40 if LONG else 2
@@ -56,8 +56,8 @@ def kills(sql, prepare, work):
 @pytest.fixture
 def small_segments(monkeypatch):
     """So that a build takes many statements."""
-    monkeypatch.setattr(segment, "MOST_ROWS", 20)
-    monkeypatch.setattr(building, "_ONE_SCAN_BYTES", 0)
+    monkeypatch.setattr(segments, "MOST_ROWS", 20)
+    monkeypatch.setattr(maintenance, "_ONE_SCAN_BYTES", 0)
 
 
 def test_a_load_is_all_or_nothing(db, sql, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from table_scan import COLUMNS, CREATE, assert_same, fill, rows_by_series, scan
 
 import tsindex
-from tsindex.search import building, candidates, merging, segment
+from tsindex.search import candidates, compaction, maintenance, segments
 
 ROUNDS = 1500 if os.environ.get("TSINDEX_LONG") == "1" else 60
 
@@ -27,10 +27,18 @@ def random_write(sql, rng):
                 f"UPDATE readings SET time = time + 7, site = 'b' {where}",
                 f"UPDATE readings SET b = {rng.choice(['NULL', repr('NaN')])} {where} AND time % 4 = 0",
                 f"DELETE FROM readings {where}",
+                f"DELETE FROM readings WHERE time <= (SELECT min(time) + {span} / 4 FROM readings)",
                 f"DELETE FROM readings WHERE site = '{site}' AND {span} = 0",
             ]
         )
     )
+
+
+def assert_stores_only_what_the_table_has(sql):
+    """With no step and no repeats, every stored number is a reading, even in rows that have been overridden."""
+    table = {value for row in sql.execute("SELECT a, b FROM readings") for value in row}
+    for (stored,) in sql.execute("SELECT readings || incomplete_readings FROM tsindex._segments"):
+        assert {value for value in np.frombuffer(stored).tolist() if value == value} <= table
 
 
 @pytest.mark.parametrize("step", [None, 3])
@@ -38,23 +46,24 @@ def random_write(sql, rng):
 @pytest.mark.parametrize("tiny_segments", [False, True])
 def test_random_history_equals_a_scan(db, sql, monkeypatch, match, step, tiny_segments):
     if tiny_segments:
-        monkeypatch.setattr(segment, "MOST_ROWS", 24)
-        monkeypatch.setattr(building, "_ONE_SCAN_BYTES", 0)
-        monkeypatch.setattr(merging, "_SHORT_SERIES", 5)
-        monkeypatch.setattr(merging, "_TRIVIAL_WEIGHT", 0)
-    rng = np.random.default_rng(1)
+        monkeypatch.setattr(segments, "MOST_ROWS", 24)
+        monkeypatch.setattr(maintenance, "_ONE_SCAN_BYTES", 0)
+        monkeypatch.setattr(compaction, "_SHORT_SERIES", 5)
+        monkeypatch.setattr(compaction, "_TRIVIAL_WEIGHT", 0)
+        monkeypatch.setattr(compaction, "_FIRST_TIER_ROWS_EACH", 2)
+    rng, max_gap = np.random.default_rng(1), 4 if tiny_segments else None
     sql.execute(f"{CREATE}; SELECT setseed(0.5)")
     fill(sql, rng, "abcdfg", range(80))
-    index = db.create_index("i", **COLUMNS, match=match, normalize="none", step=step, max_gap=4)
+    index = db.create_index("i", **COLUMNS, match=match, normalize="none", step=step, max_gap=max_gap)
     for _ in range(ROUNDS):
         for _ in range(rng.integers(0, 3)):
             random_write(sql, rng)
         if rng.random() < 0.3:
             index.refresh()
             assert db.status()[0].rows == sum(len(times) for times, _ in rows_by_series(sql, step).values())
-        query = rng.normal(size=(rng.integers(1, 9), 2))
-        filters = [{}, {}, {"among": ["b", "e", "z"]}, {"since": 11, "until": 95}][rng.integers(4)]
-        expected = scan(sql, query, None, match=match, step=step, max_gap=4, radius=2, **filters)
+        filters = [{}, {"channels": "a"}, {"among": ["b", "e", "z"]}, {"since": 11, "until": 95}][rng.integers(4)]
+        query = rng.normal(size=(rng.integers(1, 9), len(filters.get("channels", "ab"))))
+        expected = scan(sql, query, None, match=match, step=step, max_gap=max_gap, radius=2, **filters)
         assert_same(index.nearest(query, None, radius=2, max_distance=1e9, **filters), expected)
 
 
@@ -94,16 +103,73 @@ def test_an_insert_of_any_shape_is_read_back_as_one_stretch_a_series(db, sql, ro
     assert sql.execute("SELECT cardinality(keys) FROM tsindex._changes").fetchall() == [(logged,)]
     added = "SELECT site, min(time), max(time) + 1 FROM readings WHERE site < 'a' GROUP BY site"
     assert index.stretch("1").times == list(rows_by_series(sql)["1"][0])
-    assert sorted(sql.execute("SELECT * FROM tsindex._claim(1)")) == sorted(sql.execute(added))
+    assert sorted(sql.execute("SELECT key, start, stop FROM tsindex._claim(1)")) == sorted(sql.execute(added))
 
 
-def test_a_purge_frees_the_segment_that_held_it(db, sql):
+@pytest.mark.parametrize("match", ["windows", "series"])
+def test_a_refresh_erases_what_was_deleted_or_overwritten(db, sql, match):
     sql.execute(CREATE)
-    fill(sql, np.random.default_rng(0), times=range(1000))
-    index = db.create_index("i", **COLUMNS, match="windows")
-    sql.execute("DELETE FROM readings WHERE time < 900")
-    index.refresh()
-    assert sql.execute("SELECT sum(length(readings)) / 16 FROM tsindex._segments").fetchone() == (300,)
+    fill(sql, np.random.default_rng(0), "abcdefgh", range(600))
+    index = db.create_index("i", **COLUMNS, match=match)
+    for statement in [
+        "DELETE FROM readings WHERE site = 'b' AND time = 300",
+        "UPDATE readings SET a = 0, b = NULL WHERE site = 'c' AND time = 7",
+        "UPDATE readings SET b = NULL WHERE site = 'c' AND time = 8",
+        "DELETE FROM readings WHERE site = 'c' AND time = 8",
+        # A whole series is now written again, and its old copy is overridden but still stored.
+        "INSERT INTO readings VALUES ('d', 600, 1, 1)",
+        "DELETE FROM readings WHERE site = 'd' AND time = 9",
+        "DELETE FROM readings WHERE site = 'e'",
+        "DELETE FROM readings WHERE time < 500",
+    ]:
+        sql.execute(statement)
+        index.refresh()
+        assert_stores_only_what_the_table_has(sql)
+    assert not any(b'"e"' in keys for (keys,) in sql.execute("SELECT keys FROM tsindex._segments"))
+
+
+APPEND = "INSERT INTO readings SELECT site, {n} + 2000, 1, 2 FROM unnest('{{a,b,c,d,e,f,g,h}}'::text[]) site"
+TRIP = "INSERT INTO readings SELECT 'trip ' || {n}, t, t, 1 FROM generate_series({n} * 20, {n} * 20 + 19) t"
+STEADY_WRITES = {
+    "appends to an open bucket": ({"step": 4}, APPEND),
+    "rolling retention": ({}, APPEND + "; DELETE FROM readings WHERE time <= {n}"),
+    "corrections of the latest rows": ({}, APPEND + "; UPDATE readings SET a = -a WHERE time > {n} + 1997"),
+    "retention of whole series": ({"match": "series"}, "DELETE FROM readings WHERE site = 'trip ' || {n}"),
+}
+
+
+@pytest.mark.parametrize("case", STEADY_WRITES)
+def test_steady_writes_do_not_keep_rewriting_the_index(db, sql, case):
+    settings, statement = STEADY_WRITES[case]
+    sql.execute(CREATE)
+    if "whole series" in case:
+        sql.execute("; ".join(TRIP.format(n=n) for n in range(800)))
+    else:
+        fill(sql, np.random.default_rng(0), "abcdefgh", range(2000))
+    index = db.create_index("i", **COLUMNS, **{"match": "windows"} | settings)
+    written = []
+    for n in range(30):
+        old = [id_ for (id_,) in sql.execute("SELECT id FROM tsindex._segments")]
+        sql.execute(statement.format(n=n))
+        index.refresh()
+        new = "SELECT coalesce(sum(length(readings)), 0) / 16 FROM tsindex._segments WHERE id <> ALL (%s)"
+        written += sql.execute(new, [old]).fetchone()
+        if "step" not in settings and n % 10 == 0:
+            assert_stores_only_what_the_table_has(sql)
+    # The first erasure rearranges the index. After it, a refresh rewrites a small part on average.
+    assert np.mean(written[1:]) < 0.06 * db.status()[0].rows
+    assert sql.execute("SELECT count(*) FROM tsindex._segments").fetchone()[0] <= 9
+
+
+def test_segments_that_are_gone_leave_the_cache(db, sql, cache_dir):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0), times=range(6000))
+    index, held = db.create_index("i", **COLUMNS, match="windows"), []
+    for _ in range(3):
+        index.rebuild()
+        index.nearest(np.ones((5, 2)))
+        held.append((len(db.cache._entries), len(list(cache_dir.glob("*/*/*")))))
+    assert held[0] == held[2] and held[0][1] == 1
 
 
 def test_an_unchanged_index_is_searched_in_one_statement(db, sql, monkeypatch):
@@ -117,32 +183,6 @@ def test_an_unchanged_index_is_searched_in_one_statement(db, sql, monkeypatch):
         monkeypatch.setattr(session, "fetch", lambda *args: statements.append(args) or fetch(*args))
     assert index.nearest(np.ones((5, 2))) == first
     assert len(statements) == 1
-
-
-def test_deviations_are_measured_until_there_are_enough_rows_and_then_kept(db, sql):
-    rng, query = np.random.default_rng(2), np.ones((4, 2))
-
-    def deviations():
-        return np.concatenate([values for _, values in rows_by_series(sql).values()]).std(axis=0)
-
-    def check(scale):
-        assert_same(index.nearest(query), scan(sql, query, match="windows", normalize="channel", scale=scale))
-
-    sql.execute(CREATE)
-    index = db.create_index("i", **COLUMNS, match="windows")
-    assert index.nearest(query) == []
-    fill(sql, rng, "a", range(20))
-    index.refresh()
-    check(deviations())
-    fill(sql, rng, "bc", range(90))
-    check(deviations())
-    index.refresh()
-    first = deviations()
-    sql.execute("UPDATE readings SET a = a * 50")
-    index.refresh()
-    check(first)
-    index.rebuild()
-    check(deviations())
 
 
 def test_repeated_times_are_refused_at_creation_and_reported_later(db, sql):
@@ -163,9 +203,9 @@ def test_repeated_times_are_refused_at_creation_and_reported_later(db, sql):
 
 
 def test_appending_to_every_long_series_leaves_no_copy_of_the_index_in_memory(db, sql, monkeypatch):
-    monkeypatch.setattr(segment, "MOST_ROWS", 24)
-    copies, prepared = [], candidates.prepared
-    monkeypatch.setattr(candidates, "prepared", lambda *args: copies.append(weakref.ref(args[0])) or prepared(*args))
+    monkeypatch.setattr(segments, "MOST_ROWS", 24)
+    copies, prepared = [], candidates.prepare
+    monkeypatch.setattr(candidates, "prepare", lambda *args: copies.append(weakref.ref(args[0])) or prepared(*args))
     rng, sites = np.random.default_rng(0), string.ascii_lowercase
     sql.execute(CREATE)
     fill(sql, rng, sites, range(20))
@@ -174,7 +214,7 @@ def test_appending_to_every_long_series_leaves_no_copy_of_the_index_in_memory(db
     query = rng.normal(size=(21, 2))
     assert_same(index.nearest(query, 5, radius=2), scan(sql, query, 5, match="series", radius=2))
     gc.collect()
-    assert (len(copies), sum(copy() is not None for copy in copies)) == (26, candidates._MOST_KEPT)
+    assert (len(copies), sum(copy() is not None for copy in copies)) == (26, candidates._MOST_KEPT_COPIES)
 
 
 @pytest.mark.parametrize("match", ["windows", "series"])
@@ -185,8 +225,8 @@ def test_appending_to_one_series_copies_none_of_the_others_again(db, sql, monkey
     index = db.create_index("i", **COLUMNS, match=match, normalize="none")
     fill(sql, rng, sites, [20])
     index.nearest(query)
-    copied, prepared = [], candidates.prepared
-    monkeypatch.setattr(candidates, "prepared", lambda *args: copied.append(len(args[0])) or prepared(*args))
+    copied, prepared = [], candidates.prepare
+    monkeypatch.setattr(candidates, "prepare", lambda *args: copied.append(len(args[0])) or prepared(*args))
     for time in range(21, 41):
         fill(sql, rng, "m", [time])
         assert_same(index.nearest(query, 200, radius=2), scan(sql, query, 200, match=match, radius=2))

@@ -11,7 +11,7 @@ from table_scan import COLUMNS, CREATE, assert_same, fill, scan
 
 import tsindex
 from tsindex import cache
-from tsindex.search import building, segment
+from tsindex.search import maintenance, segments
 
 distributed = pytest.importorskip("distributed")
 
@@ -27,12 +27,12 @@ def client():
 
 @pytest.fixture
 def index(url, sql, client, monkeypatch):
-    monkeypatch.setattr(segment, "MOST_ROWS", 100)
-    monkeypatch.setattr(building, "_ONE_SCAN_BYTES", 0)
+    monkeypatch.setattr(segments, "MOST_ROWS", 100)
+    monkeypatch.setattr(maintenance, "_ONE_SCAN_BYTES", 0)
     sql.execute(CREATE)
     fill(sql, np.random.default_rng(0), "abcdefgh", range(250))
     with tsindex.connect(url, cluster=client.scheduler.address) as db, monkeypatch.context() as here:
-        here.setattr(building, "_build", lambda *args: pytest.fail("built by the caller"))
+        here.setattr(maintenance, "_read_batch", lambda *args: pytest.fail("built by the caller"))
         created = db.create_index("i", **COLUMNS, match="windows", normalize="none")
         here.undo()
         yield created
@@ -41,7 +41,7 @@ def index(url, sql, client, monkeypatch):
 def test_workers_keep_disjoint_shares(index, sql, client):
     client.run(lambda: cache.process_cache()._entries.clear())
     assert_same(index.nearest(QUERY, 20), scan(sql, QUERY, 20, match="windows"))
-    first, second = client.run(lambda: set(cache.process_cache()._entries)).values()
+    first, second = client.run(lambda: {name.partition(".")[0] for name in cache.process_cache()._entries}).values()
     assert first
     assert second
     assert first.isdisjoint(second)

@@ -7,6 +7,7 @@ from uuid import UUID
 import naive
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from table_scan import COLUMNS, CREATE, assert_same, fill, rows_by_series, scan
 
@@ -62,6 +63,53 @@ def test_frames_and_weights_go_by_channel_name(db, readings):
     index = db.create_index("i", **COLUMNS, match="windows")
     frame = pd.DataFrame({"b": QUERY[:, 1], "note": "x", "a": QUERY[:, 0]})
     assert index.nearest(frame, weights={"b": 0}) == index.nearest(QUERY, weights=[1, 0])
+
+
+def test_a_frame_is_read_in_order_of_its_times(db, readings):
+    index = db.create_index("i", **COLUMNS, match="windows")
+    frame = pd.DataFrame({"a": QUERY[:, 0], "b": QUERY[:, 1]})
+    days = pd.date_range("2024-01-01", periods=len(frame))
+    for timed in [
+        frame.assign(time=range(12)),
+        frame.assign(time=days.astype(str)),
+        frame.assign(when=days.tz_localize("CET")),
+        frame.set_index(days),
+        frame.assign(site="a", time=range(12)).set_index(["site", "time"]),
+    ]:
+        for order in (timed[::-1], timed.sample(frac=1, random_state=0)):
+            assert index.nearest(order) == index.nearest(QUERY)
+    assert index.nearest(pl.from_dict({"time": range(12), **frame.to_dict("list")}).reverse()) == index.nearest(QUERY)
+    assert index.nearest(frame[::-1]) == index.nearest(QUERY[::-1])
+    with pytest.raises(tsindex.InputError, match="pass one series"):
+        index.nearest(frame.assign(time=[*range(6)] * 2))
+    with pytest.raises(tsindex.InputError, match="expected the columns"):
+        index.nearest(frame.set_axis(["b", "A"], axis=1))
+
+
+def test_a_query_file_is_read_in_order_of_a_numeric_time(tmp_path):
+    (tmp_path / "query.csv").write_text("t,a\n10,3\n9.5,2\n8,1\n")
+    assert tsindex.read_query(tmp_path / "query.csv", ["a"], time="t").tolist() == [[1], [2], [3]]
+
+
+def test_a_stretch_takes_a_match_and_does_not_jump_to_another_time(db, sql, readings):
+    sql.execute("DELETE FROM readings WHERE time BETWEEN 80 AND 99; UPDATE readings SET b = NULL WHERE site = 'e'")
+    index = db.create_index("i", **COLUMNS, match="windows")
+    match = index.nearest(QUERY, 1)[0]
+    assert index.stretch(match).times == index.stretch(*match[:3]).times
+    assert index.stretch(match, length=2).times == index.stretch(match).times[:2]
+    assert index.stretch("a", 95, length=2).times == [100, 101]
+    assert index.stretch("a", 85, 101).times == [100, 101]
+    assert index.stretch("e", channels="a").values.shape == (14, 1)
+    for times, hint in [({"start": 94}, "next row is at 100"), ({"end": 85}, "previous row is at 79")]:
+        with pytest.raises(tsindex.InputError, match=f"no row near .*{hint}"):
+            index.stretch("a", **times, length=2)
+
+
+def test_a_list_of_series_may_change_between_searches(db, readings):
+    index, among = db.create_index("i", **COLUMNS, match="windows"), ["a"]
+    assert {match.series for match in index.nearest(QUERY, among=among)} == {"a"}
+    among[0] = "b"
+    assert {match.series for match in index.nearest(QUERY, among=among)} == {"b"}
 
 
 def test_explain_starts_from_every_window(db, readings):
@@ -166,6 +214,11 @@ def test_a_reading_just_before_a_bucket_stays_out_of_it(db, sql, kind):
         ({"step": "5 min"}, tsindex.InputError, "step must be a positive number"),
         ({"step": 2.5}, tsindex.InputError, "whole number"),
         ({"radius": -1}, tsindex.InputError, "radius must be a whole number of at least 0, got -1"),
+        ({"scale": [1]}, tsindex.InputError, "each of the 2 channels"),
+        ({"scale": [1, 0]}, tsindex.InputError, "positive number"),
+        ({"scale": {"a": 1}}, tsindex.InputError, "must name each"),
+        ({"scale": [1, 1], "normalize": "zscore"}, tsindex.InputError, "no effect"),
+        ({"match": "windows", "step": 4, "max_gap": 2}, tsindex.InputError, "shorter than step"),
         ({"radius": 0.1}, tsindex.InputError, "whole number"),
     ],
 )

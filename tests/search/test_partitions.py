@@ -16,7 +16,7 @@ def test_rotation_reads_and_rewrites_only_its_span(db, sql, monkeypatch, step):
     sql.execute("CREATE TABLE p1 PARTITION OF readings FOR VALUES FROM (30) TO (900)")
     fill(sql, np.random.default_rng(0), times=range(900))
     index = db.create_index("i", **COLUMNS, match="windows", normalize="none", step=step, max_gap=8)
-    (base,) = sql.execute("SELECT id FROM tsindex._segments").fetchone()
+    stored = []
     assert index.definition.table_bytes > 2**17, "so reading the whole table would be refused"
     monkeypatch.setattr(limits, "UNBUILT_TABLE_BYTES", 2**17)
     insert = "INSERT INTO {} (site, time, a, b) SELECT s, generate_series({}, {}), random(), random() FROM sites".format
@@ -43,4 +43,6 @@ def test_rotation_reads_and_rewrites_only_its_span(db, sql, monkeypatch, step):
             expected = scan(sql, QUERY, 400, match="windows", step=step, max_gap=8)
             assert_same(index.nearest(QUERY, 400), expected)
         assert db.status()[0].problem is None
-    assert (base,) in sql.execute("SELECT id FROM tsindex._segments").fetchall()
+        stored.append(set(sql.execute("SELECT id FROM tsindex._segments")))
+    # Dropping the oldest partition erases its rows, and puts the others in tiers. Later changes reach only the last.
+    assert len(stored[1] & stored[-1]) >= 2

@@ -73,6 +73,7 @@ def test_in_a_lateral_join(index, sql):
         ("10, length => 6", {"start": 10, "length": 6}),
         ("end_at => 30, length => 7", {"end": 30, "length": 7}),
         ("length => 8", {"length": 8}),
+        ("-5, length => 8", {"start": -5, "length": 8}),
     ],
 )
 def test_more_like_this_is_one_statement(index, sql, arguments, same):
@@ -129,6 +130,8 @@ def test_errors_have_a_state_and_a_hint(index, sql):
         ("nearest('shapes', '{{1,2}}', exclude => '{a,1}')", "22023", "exclude must be"),
         ("nearest('shapes', '{{1,2}}', exclude => '{a,5,1}')", "22023", "is after end"),
         ("stretch('shapes', 'z')", "42704", "has no rows of series 'z'"),
+        ("stretch('shapes', 'a', -6, length => 3)", "22023", "no row near -6"),
+        ("stretch('shapes', 'a', end_at => 65, length => 3)", "22023", "no row near 65"),
         ("stretch('shapes', 'a', 1, 5, 3)", "22023", "not both"),
     ]:
         with pytest.raises(psycopg.Error, match=words) as caught:

@@ -10,15 +10,17 @@ import table_scan
 from interfaces import engine, sql_nearest
 
 import tsindex
+from tsindex.normalisations import NORMALISATIONS
 from tsindex.sqlalchemy import SearchIndex
 
 INDEXES = {
     f"{match}_{normalize}": {"match": match, "normalize": normalize}
     for match in ("series", "windows")
-    for normalize in ("channel", "zscore", "none")
+    for normalize in NORMALISATIONS
 } | {
     "stepped": {"match": "windows", "normalize": "channel", "step": 3, "max_gap": 6},
     "wide": {"match": "windows", "normalize": "none", "radius": 3, "max_gap": 1},
+    "scaled": {"match": "windows", "normalize": "channel", "scale": [2.0, 30.0]},
 }
 OPTIONS = {
     "defaults": {},
@@ -30,8 +32,10 @@ OPTIONS = {
     "manhattan": {"p": 1, "radius": 2},
     "cubic and weighted": {"p": 3, "weights": [2.0, 0.5]},
     "one channel": {"weights": [0.0, 1.0]},
-    "within a distance": {"k": None, "max_distance": "the fifth"},
+    "within a distance": {"max_distance": "the twelfth"},
     "some series": {"among": ["b", "B", "unknown"], "k": 3},
+    "some channels": {"channels": ["b"]},
+    "channels in another order": {"channels": ["b", "a"], "weights": [3.0, 1.0]},
     "no series": {"among": []},
     "since": {"since": 1},
     "until": {"until": 25},
@@ -44,11 +48,15 @@ def fill(connection):
     rng = np.random.default_rng(0)
     table_scan.fill(connection, rng, "ab", range(-10, 50))
     table_scan.fill(connection, rng, "c", [*range(20), *range(40, 55), *range(57, 80)])
+    table_scan.fill(connection, rng, ["slow"], [*range(0, 200, 10), *range(300, 450, 10)])
     table_scan.fill(connection, rng, ["short"], range(2, 9))
     table_scan.fill(connection, rng, ["twelve", "fifteen"], range(3, 16))
     connection.execute("""
         INSERT INTO readings SELECT copy, time, a, b FROM readings, unnest('{B,é}'::text[]) copy WHERE site = 'b';
         INSERT INTO readings SELECT 'flat', time, 0.1, 7 FROM generate_series(1, 30) time;
+        INSERT INTO readings SELECT 'only b', time, NULL, b + 1 FROM readings WHERE site = 'c';
+        INSERT INTO readings SELECT 'apart', time, NULL, -b FROM readings WHERE site = 'c';
+        INSERT INTO readings SELECT 'apart', time, a, NULL FROM readings WHERE site = 'c';
         INSERT INTO readings VALUES (NULL, 1, 1, 1), ('a', NULL, 1, 1);
         UPDATE readings SET a = CASE time WHEN 5 THEN NULL WHEN 6 THEN 'NaN' ELSE 'infinity'::float8 END
         WHERE site = 'a' AND time IN (5, 6, 30)""")
@@ -90,22 +98,38 @@ def nearest(request, table):
 
 @cache
 def expected(sql, name, case):
-    settings, options = {"max_gap": 5, **INDEXES[name]}, dict(OPTIONS[case])
+    settings, options = {"max_gap": None, **INDEXES[name]}, dict(OPTIONS[case])
     if options.get("band"):
         settings.pop("radius", None)
     rows = table_scan.rows_by_series(sql, settings.get("step"))
-    scale = np.concatenate([values for _, values in rows.values()]).std(axis=0)
+    scale = np.array(settings.get("scale") or np.concatenate([values for _, values in rows.values()]).std(axis=0))
+    compared = ["ab".index(channel) for channel in options.get("channels", "ab")]
+    query, settings["scale"] = QUERY[:, compared], scale[compared]
     if "max_distance" in options:
-        options["max_distance"] = table_scan.scan(sql, QUERY, 5, scale=scale, **settings)[-1][3] * (1 + 1e-6)
-    return options, table_scan.scan(sql, QUERY, scale=scale, **(settings | options))
+        options["max_distance"] = table_scan.scan(sql, query, 12, **settings)[-1][3] * (1 + 1e-6)
+        settings["k"] = None
+    return query, options, table_scan.scan(sql, query, **(settings | options))
 
 
 @pytest.mark.parametrize("name", INDEXES)
 def test_every_option(table, nearest, name):
     for case in OPTIONS:
-        options, answer = expected(table[1], name, case)
+        query, options, answer = expected(table[1], name, case)
         assert answer or case == "no series", case
-        table_scan.assert_same(nearest(name, QUERY, **options), answer)
+        table_scan.assert_same(nearest(name, query, **options), answer)
+
+
+def test_overlapping_matches(table, nearest):
+    every = nearest("wide", QUERY, k=1000, among=["b"], overlap=1.0)
+    assert sorted(row[1] for row in every) == list(range(-10, 39))
+    apart = []
+    for row in every:
+        apart += [row] if all(abs(row[1] - other[1]) >= 6 for other in apart) else []
+    table_scan.assert_same(nearest("wide", QUERY, k=5, among=["b"], overlap=0.5), [row[:4] for row in apart[:5]])
+
+
+def test_a_query_may_have_the_channels_that_are_not_compared(nearest):
+    assert nearest("scaled", QUERY, channels=["b"]) == nearest("scaled", QUERY[:, 1], channels=["b"])
 
 
 def test_excluded_rows_part_a_series(table, nearest):
@@ -134,6 +158,12 @@ def test_excluded_rows_part_a_series(table, nearest):
         (QUERY, {"weights": [0.0, 0.0]}, "not all zero"),
         (QUERY, {"band": "round"}, "round"),
         (QUERY, {"band": "itakura", "radius": 2}, "not a radius"),
+        (QUERY, {"channels": ["a", "c"]}, "channels must name some"),
+        (QUERY, {"overlap": 1.5}, "overlap must be at most 1"),
+        (QUERY, {"weekdays": [0]}, "weekdays must be numbers"),
+        (QUERY, {"weekdays": [1]}, "need a time column of dates"),
+        (QUERY, {"starts_between": ["5:30", "soon"]}, "two times of day"),
+        (QUERY, {"timezone": "Mars/Olympus"}, "unknown timezone"),
         (QUERY, {"since": "soon"}, "since must be a number"),
         (QUERY, {"since": 9, "until": 1}, "is after until"),
     ],

@@ -88,6 +88,8 @@ def _stored_objects(connection: sa.Connection) -> list[ObjectDDL]:
         name, options = row.pop("name"), row.pop("options", {})
         del row["table_name"]
         row["time"] = row.pop("time_column")
+        if not row.pop("match_given", True):
+            del row["match"]
         settings = {key: value for key, value in row.items() if value not in (None, [], {})} | options
         schema = None if schema == connection.dialect.default_schema_name else schema
         found.append(_DDL_TYPES[kind](name, table or "", schema, settings))
@@ -101,6 +103,9 @@ def _are_same(connection: sa.Connection, stored: ObjectDDL, wanted: ObjectDDL) -
     old, new = stored.arguments(), wanted.arguments() | {"table_name": stored.relation}
     if stored.kind == "model" and old["series"] == new["series"]:
         old, new = (_canonical_model(connection, arguments) for arguments in (old, new))
+    if stored.kind == "index" and (old["match"], new["match"]) == ("series", None):
+        # Format 1 did not record that `match` was left out, and that alone is no reason to change an index.
+        new["match"] = "series"
     return old == new
 
 

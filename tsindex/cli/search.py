@@ -23,15 +23,17 @@ from tsindex.cli.options import (
 )
 from tsindex.cli.output import note, print_rows
 from tsindex.errors import NotFoundError
+from tsindex.normalisations import NORMALISATIONS
 
 if TYPE_CHECKING:
     from tsindex.database import Database
     from tsindex.search.index import Index
 
+_LIMITING_OPTIONS = ("among", "since", "until", "starts_between", "weekdays", "max_distance")
 _STRETCH_OPTIONS = ("series", "start", "end", "length")
 
 
-def _parse_weights(
+def _parse_channel_numbers(
     context: click.Context, option: click.Parameter, text: str | None
 ) -> list[float] | dict[str, float] | None:
     parts = [part.rpartition("=") for part in parse_names(context, option, text) or ()]
@@ -43,6 +45,13 @@ def _parse_weights(
         raise click.BadParameter(f"expected numbers such as 1,0 or speed=2, got {text!r}") from None
 
 
+def _parse_weekdays(context: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(day) for day in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"expected numbers such as 1,2,3,4,5, got {text!r}") from None
+
+
 # The settings of an index. Each is passed on as the keyword of its name, so a new one needs only a line here.
 index_options = stacked(
     click.option(
@@ -52,12 +61,22 @@ index_options = stacked(
     ),
     click.option(
         "--normalize",
-        type=click.Choice(["channel", "zscore", "none"]),
-        help="Divide each channel by its deviation over the table (the default), or standardise each series or window.",
+        type=click.Choice(list(NORMALISATIONS)),
+        help="By default each channel is divided by its deviation over the table. See the manual for the others.",
     ),
     click.option("--radius", type=int, help="Steps of warping allowed. Default: a tenth of the query's length."),
     click.option("--step", metavar="LENGTH", help="Average readings into buckets, such as 5min."),
-    click.option("--max-gap", metavar="LENGTH", help="The longest jump in time within a window. Default: 5 spacings."),
+    click.option(
+        "--max-gap",
+        metavar="LENGTH",
+        help="The longest jump in time within a window. Default: 5 times each series' spacing.",
+    ),
+    click.option(
+        "--scale",
+        callback=_parse_channel_numbers,
+        metavar="S,S",
+        help="What to divide each channel by, or by name: flow=100,speed=10. Default: its deviation.",
+    ),
 )
 
 
@@ -72,8 +91,9 @@ distance_options = stacked(
     click.option("--slope", type=float, help="The steepest slope of the Itakura band. Default: 2."),
     click.option("-p", "--p", type=float, help="The Minkowski exponent. Default: 2."),
     click.option(
-        "--weights", callback=_parse_weights, metavar="W,W", help="One for each channel, or by name: speed=2."
+        "--weights", callback=_parse_channel_numbers, metavar="W,W", help="One for each channel, or by name: speed=2."
     ),
+    names_option("--channels", help="Compare only these channels."),
 )
 
 
@@ -82,6 +102,11 @@ filter_options = stacked(
     keys_option("--among", help="Search only these series."),
     click.option("--since", metavar="TIME", help="Search only from this time."),
     click.option("--until", metavar="TIME", help="Search only up to this time."),
+    names_option("--starts-between", help="A match starts between two times of day, such as 05:30,06:30."),
+    click.option(
+        "--weekdays", callback=_parse_weekdays, metavar="N,N", help="A match starts on these days. Monday is 1."
+    ),
+    click.option("--timezone", metavar="ZONE", help="The zone of those two options. Default: the session's."),
 )
 
 
@@ -144,6 +169,7 @@ def rebuild(db: "Database", /, name: str) -> None:
 @click.option("--length", type=int, help="Its number of rows: from --start, up to --end, or the latest.")
 @click.option("-k", "--k", type=int, help="How many matches. Default: 10, or all within --max-distance.")
 @click.option("--max-distance", type=float, help="The greatest distance of a match.")
+@click.option("--overlap", type=float, help="The share of their rows that matches may have in common. Default: 0.")
 @distance_options
 @filter_options
 @click.option("--explain", is_flag=True, help="Print the candidates and time at each stage, not the matches.")
@@ -166,8 +192,6 @@ def search(
     tsindex search traffic jam.csv -k 5 --plot matches.png
     tsindex search traffic --series a --start '2024-03-05 08:00' --length 24
     """
-    from tsindex.search import advice
-
     file_options = pop_file_options(options)
     record_plot, show = options.pop("plot_record"), options.pop("show")
     stretch = {option: options.pop(option) for option in _STRETCH_OPTIONS}
@@ -176,21 +200,27 @@ def search(
         raise click.UsageError("give either a QUERY file or a stored stretch (--series, --start, --end, --length)")
     if explain and (plot or record_plot):
         raise click.UsageError("give either --explain or --plot")
-    if options["k"] is None and options["max_distance"] is None:
-        del options["k"]
 
     index = db.index(name)
-    query = index.stretch(**stretch) if file is None else tsindex.read_query(file, index.channels, **file_options)
-    _note_unknown_series(index, options["among"])
+    query: Any
+    if file is None:
+        query = index.stretch(**stretch, channels=options["channels"])
+    else:
+        query = tsindex.read_query(
+            file, options["channels"] or index.channels, time=index.definition.time, **file_options
+        )
+    _note_unknown_series(index, options["among"], options["channels"])
     if explain:
         print_rows(index.explain(query, **options), output_format)
         return
     matches = index.nearest(query, **options)
     print_rows(matches, output_format)
-    if index.definition.match == "series" and (doubt := advice.about_windows(db, name, len(query))):
-        note(doubt)
+    if index.definition.match == "series" and any(
+        len(index.stretch(match, channels=options["channels"])) >= 10 * len(query) for match in matches[:10]
+    ):
+        note("this index compares whole series; to find a pattern inside long ones, create it with --match windows")
     if not matches:
-        limits = [limit for limit in ("among", "since", "until", "max_distance") if options[limit] is not None]
+        limits = [limit for limit in _LIMITING_OPTIONS if options[limit] is not None]
         check = ", ".join(f"--{limit.replace('_', '-')}" for limit in limits) or "the query's length and the table"
         note(f"there are no matches{', so no picture was saved' if plot or record_plot else ''}; check {check}")
         return
@@ -206,10 +236,10 @@ def search(
         note(f"saved {record_plot}")
 
 
-def _note_unknown_series(index: "Index", among: list[str] | None) -> None:
+def _note_unknown_series(index: "Index", among: list[str] | None, channels: list[str] | None) -> None:
     """Name each series that has no rows. A search ignores those, but here one is probably a typing mistake."""
     for key in among or ():
         try:
-            index.stretch(key, length=1)
+            index.stretch(key, length=1, channels=channels)
         except NotFoundError as error:
             note(f"--among: {error}")

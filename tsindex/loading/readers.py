@@ -33,13 +33,14 @@ def open_source(origin: Any, layout: CsvLayout | None, options: FileOptions) -> 
 
 
 def read_query(
-    file: str | os.PathLike[str], channels: Sequence[str], **options: Unpack[FileOptions]
+    file: str | os.PathLike[str], channels: Sequence[str], *, time: str | None = None, **options: Unpack[FileOptions]
 ) -> NDArray[np.float64]:
     """Read the query of a search from a file that has a row for each step.
 
     Args:
         file: A CSV file, a Parquet file or a workbook, or "-" for standard input.
         channels: The index's channels. They are found by name or, if the file has no header, by position.
+        time: The index's time column. If the file has one of that name with numbers in it, they order its rows.
         **options: How to read the file, as for `Database.load`.
 
     Returns:
@@ -59,7 +60,8 @@ def read_query(
                 rows = source.rows(places, limits.QUERY_LENGTH + 1)
             except StrayCellError as error:
                 raise InputError(error.message) from None  # Its hint offers gaps or text, which a query cannot have.
-            others = _other_columns(source, places)
+            columns = _other_columns(source, places)
+        others = list(columns.values())
         for *earlier, last in others:
             if SUMMARY_LABEL.fullmatch(last) and last not in earlier:
                 raise InputError(f"the last row, {last!r}, is a summary, not a reading", "delete it")
@@ -72,17 +74,19 @@ def read_query(
                 if not _is_finite(value):
                     got = repr(value[:60]) if value else "no value"
                     raise InputError(f"expected a finite number for {channel!r} in data row {number:,}, got {got}")
+        if (times := columns.get(time or "")) and all(map(_is_finite, times)):
+            return np.array(rows, dtype=np.float64)[np.argsort(np.array(times, float), kind="stable")]
         return np.array(rows[::-1] if _is_newest_first(others, options.get("date_order")) else rows, dtype=np.float64)
 
 
-def _other_columns(source: RowSource, channel_places: list[int]) -> list[tuple[str, ...]]:
+def _other_columns(source: RowSource, channel_places: list[int]) -> dict[str, tuple[str, ...]]:
     """The cells of each column that is not a channel. They may show that the rows are not what a query should be."""
     places = [place for place, name in enumerate(source.names) if name and place not in channel_places]
     try:
         rows = source.rows(places, limits.QUERY_LENGTH, as_text=source.names) if places else []
     except InputError:  # A query does not need these columns, so one that cannot be read as text is no fault.
-        return []
-    return list(zip(*rows, strict=True))
+        return {}
+    return dict(zip([source.names[place] for place in places], zip(*rows, strict=True), strict=False))
 
 
 def _is_newest_first(columns: list[tuple[str, ...]], date_order: str | None) -> bool:

@@ -132,7 +132,7 @@ def _extremes(values: NDArray[np.float64]) -> list[int]:
 def _path(index: "Index", query: ArrayLike, match: ArrayLike, options: Mapping[str, Any]) -> NDArray[np.int64]:
     """The pairs of steps that the search's distance came from."""
     from tsindex.search import engine
-    from tsindex.search.searching import weights_by_name
+    from tsindex.search.query import weights_by_name
 
     ours, theirs = index.normalised(query), index.normalised(match)
     metric = {name: options[name] for name in ("band", "slope", "p", "weights") if options.get(name) is not None}

@@ -1,6 +1,5 @@
 """A session inside a PostgreSQL backend, over PL/Python's `plpy`. It reads, with the caller's rights and snapshot."""
 
-import json
 import re
 import signal
 from collections.abc import Iterator
@@ -11,13 +10,10 @@ from typing import Any
 import plpy
 
 from tsindex.cache import process_cache
-from tsindex.postgres.indexes import IndexState
 from tsindex.postgres.session import Host, Session, query, server_error
 
 # The server's handlers for these expect to interrupt its one thread.
 _SERVER_SIGNALS = {signal.SIGALRM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1}
-# Keys that Python and PostgreSQL read and write alike.
-_PLAIN_KEYS = ((), ("text",), ("integer",), ("uuid",))
 
 
 @lru_cache(maxsize=256)
@@ -90,19 +86,3 @@ def catalog_first() -> Iterator[None]:
         session.fetch(query("plpython.set_path"), f"pg_catalog, {path}, pg_temp" if path else "pg_catalog, pg_temp")
         yield
         session.fetch(query("plpython.set_path"), path)
-
-
-def given_times(session: Session, index: IndexState, **given: str | None) -> list[str | None]:
-    """PostgreSQL reads the times, so that 'yesterday' means what it does elsewhere in SQL."""
-    if all(value is None for value in given.values()):
-        return list(given.values())
-    kind = index.source.time_type.kind
-    return [row[0] for row in session.fetch(query("plpython.given_times"), list(given.values()), list(given), kind)]
-
-
-def given_keys(session: Session, index: IndexState, keys: list[str | None]) -> list[str | None]:
-    """The keys as PostgreSQL writes them."""
-    if index.source.key_type.kinds in _PLAIN_KEYS:
-        return keys
-    state = json.dumps({"watch": {"series": index.series}, "source": index.source.sql})
-    return [row[0] for row in session.fetch(query("plpython.given_keys"), state, keys)]

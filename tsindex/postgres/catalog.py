@@ -50,5 +50,5 @@ class Catalog(NamedTuple):
             cache.forget(dropped)
 
 
-INDEXES = Catalog("index", "indexes")
+INDEXES = Catalog("index", "search.catalog")
 MODELS = Catalog("model", "forecasting.catalog")

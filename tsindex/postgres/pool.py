@@ -4,56 +4,21 @@ import os
 import re
 import select
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
 
-from tsindex.errors import InputError, ServerError, TsindexError
+from tsindex.errors import InputError, ServerError
 from tsindex.postgres.client import ClientSession
 from tsindex.postgres.session import Session
 
 _DEFAULTS = {"fallback_application_name": "tsindex", "client_encoding": "UTF8"}
 # libpq would take part of such a password for the host, port or database, send it there, and quote it in errors.
 _SPLIT_PASSWORD = re.compile(r"postgres(ql)?://[^@/]*[@/][^?]*@")
-
-
-class _OwnSession(ClientSession):
-    """On a connection that nothing else uses, so that a statement may be left running."""
-
-    _awaited: Callable[[], bool] | None = None
-
-    def expect(self, statement: str, param: str, text: str) -> Callable[[], bool]:
-        wire, encoding, answers = self._connection.pgconn, self._connection.info.encoding, []
-
-        def is_confirmed() -> bool:
-            self._awaited = None
-            with suppress(psycopg.OperationalError):
-                while wire.transaction_status == TransactionStatus.ACTIVE:
-                    if wire.is_busy():
-                        _is_readable(wire.socket, None)
-                        wire.consume_input()
-                    elif result := wire.get_result():
-                        answers.append(result.get_value(0, 0) if result.ntuples else None)
-            return answers == [text.encode(encoding)]
-
-        with suppress(psycopg.OperationalError):
-            wire.send_query_params(statement.encode(encoding), [param.encode(encoding)])
-        self._awaited = is_confirmed
-        return is_confirmed
-
-    def poll(self) -> None:
-        if self._awaited and not self._awaited():
-            raise TsindexError("the server's answer was not the expected one")
-
-    def fetch(self, statement: str, *params: Any) -> list[tuple[Any, ...]]:
-        if self._awaited:
-            self._awaited()
-        return super().fetch(statement, *params)
 
 
 class Pool:
@@ -93,22 +58,22 @@ class Pool:
             except IndexError:
                 return self._open()
             # A server that has gone says so, and that leaves an idle socket readable.
-            if not _is_readable(session.connection.fileno(), 0):
+            if not _is_readable(session.connection.fileno()):
                 return session
             session.connection.close()
 
     def _open(self) -> ClientSession:
         try:
-            return _OwnSession(psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None))
+            return ClientSession(psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None))
         except psycopg.Error as error:
             reason = str(error).splitlines()[0].removeprefix("connection failed: ").removeprefix("connection is bad: ")
             raise ServerError(f"cannot connect to PostgreSQL: {reason}") from None
 
 
-def _is_readable(socket: int, milliseconds: int | None) -> bool:
+def _is_readable(socket: int) -> bool:
     watcher = select.poll()
     watcher.register(socket, select.POLLIN)
-    return bool(watcher.poll(milliseconds))
+    return bool(watcher.poll(0))
 
 
 @cache

@@ -75,13 +75,6 @@ class Session(ABC):
         rows = self.fetch(statement, *params)
         return rows[0][0] if rows else None
 
-    def expect(self, statement: str, param: str, text: str) -> Callable[[], bool] | None:
-        """Send a statement and go on. Call the result to learn whether it gave this text; if not, `poll` may raise.
-
-        Gives None, and sends nothing, where the connection is not tsindex's alone.
-        """
-        return None
-
     def floats(self, values: "NDArray[Any]") -> object:
         """A flat array as a parameter of type `float8[]`."""
         return values.tolist()

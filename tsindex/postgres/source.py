@@ -17,17 +17,19 @@ from tsindex.arrays import Floats, Ints
 from tsindex.postgres.columns import KeyType, Length, TimeType, length_text
 from tsindex.postgres.session import Session, query
 
-# Bounds past every tick that a table can hold.
+# A tick is a microsecond since 1970 for dates and timestamps, and the whole part of a numeric time. These bounds lie
+# beyond every tick that a table can hold.
 EARLIEST, LATEST = -(2**62), 2**62
 
 Span = tuple[int, int]
+"""The ticks from the first number up to the second, in every series."""
 
 # This encloses a query whose result is part of a statement's text. No name in PostgreSQL can contain it.
 _NESTED_QUERY = "\0"
 
 
 class Ranges(NamedTuple):
-    """Stretches of series: the ticks from `start` up to, but not including, `stop`."""
+    """Parts of series. Range i is the ticks of series `keys[i]` from `start[i]` up to, but not including, `stop[i]`."""
 
     keys: list[str]
     start: Ints
@@ -41,12 +43,16 @@ class Ranges(NamedTuple):
     def take(self, places: Ints) -> "Ranges":
         return Ranges([self.keys[place] for place in places.tolist()], self.start[places], self.stop[places])
 
+    def widened(self, ticks: int) -> "Ranges":
+        return Ranges(self.keys, self.start - ticks, self.stop + ticks)
+
     def params(self) -> tuple[str, str, str]:
+        """The parameters of the statement `source.given_ranges`."""
         return json.dumps(self.keys, ensure_ascii=False), array_literal(self.start), array_literal(self.stop)
 
 
 class Readings(NamedTuple):
-    """The rows of range i are `offsets[i]:offsets[i + 1]`, in order of time. A NULL is NaN."""
+    """Rows of a table. Those of range i are `offsets[i]:offsets[i + 1]`, in order of time. A NULL value is NaN."""
 
     ranges: Ranges
     offsets: Ints
@@ -55,17 +61,18 @@ class Readings(NamedTuple):
 
     @property
     def owners(self) -> Ints:
-        """The range of each row."""
+        """The index of each row's range."""
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
     def where(self, keep: NDArray[np.bool_]) -> "Readings":
+        """Keep only the rows for which `keep` is true."""
         if keep.all():
             return self
         kept = np.flatnonzero(keep)
         return Readings(self.ranges, np.searchsorted(kept, self.offsets), self.times[kept], self.values[kept])
 
     def within(self, margin: int = 0) -> "Readings":
-        """Without the rows that lie more than `margin` outside their range."""
+        """Leave out the rows that lie more than `margin` outside their range."""
         counts = np.diff(self.offsets)
         ticks = np.floor(self.times).astype(np.int64) if self.times.dtype.kind == "f" else self.times
         start, stop = np.repeat(self.ranges.start - margin, counts), np.repeat(self.ranges.stop + margin, counts)
@@ -74,7 +81,7 @@ class Readings(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """Some columns of a table, with the pieces of SQL that read them."""
+    """Some columns of a table. `sql` has the pieces of SQL that read them, as `tsindex._describe` gives them."""
 
     sql: dict[str, Any]
     key_type: KeyType
@@ -90,10 +97,11 @@ class Source:
 
     @property
     def shape(self) -> str:
-        """The columns that `decode` takes."""
+        """The names and types of the columns that `decode` takes, as SQL."""
         return "key text, start int8, stop int8" + "".join(f", packed{c} bytea" for c in range(1 + self.channels))
 
     def statement(self, name: str, **more: object) -> str:
+        """Fill in a statement of queries/source.sql with this table's pieces of SQL, and with `more`."""
         packed = [self.sql["time_bytes"], *(f"float8send(coalesce({value}, 'NaN'))" for value in self.sql["channels"])]
         columns = ", ".join(f"string_agg({value}, '')" for value in packed)
         found = ", ".join(f"packed{place}" for place in range(len(packed)))
@@ -110,7 +118,7 @@ class Source:
         return _NESTED_QUERY + query("source.partition_filter").format_map({"margin": 0} | pieces) + _NESTED_QUERY
 
     def decode(self, rows: Sequence[Sequence[Any]], margin: int = 0) -> Readings:
-        """The result of `source.read_all`, `source.read_ranges` or `source.read_spans`."""
+        """Unpack the result of `source.read_all`, `source.read_ranges` or `source.read_spans`."""
         offsets = np.append(0, np.cumsum([len(row[3] or b"") for row in rows], dtype=np.int64) // 8)
         packed = (b"".join(filter(None, map(itemgetter(place), rows))) for place in range(3, 4 + self.channels))
         times = self.time_type.decode(next(packed))
@@ -127,7 +135,7 @@ class Source:
 
 
 def spans_of(bounds: Sequence[Sequence[int | None]], margin: int = 0) -> list[Span] | None:
-    """Disjoint spans of ticks that hold `bounds`, widened by `margin`; None if one is all of time."""
+    """Join pairs of bounds, widened by `margin`, into disjoint spans. Give None if one of them covers all of time."""
     spans: list[Span] = []
     if any(start is None and stop is None for start, stop in bounds):
         return None
@@ -143,7 +151,7 @@ def spans_of(bounds: Sequence[Sequence[int | None]], margin: int = 0) -> list[Sp
 
 
 def array_literal(numbers: Ints) -> str:
-    """Far quicker for long arrays than the driver's adapter."""
+    """Write an array as SQL text, which for long arrays is far quicker than the driver's adapter."""
     return "{" + ",".join(map(str, numbers.tolist())) + "}"
 
 
@@ -163,7 +171,7 @@ def look_up(session: Session, statement: str, shape: str, params: Sequence[str])
 
 
 def read(session: Session, source: Source, ranges: Ranges | None = None, margin: int = 0) -> Readings:
-    """The rows of `ranges`, and of `margin` ticks either side, through the B-tree; or, by a scan, of every series."""
+    """Read `ranges`, and `margin` ticks on either side, through the B-tree. With no ranges, scan the whole table."""
     if ranges is None:
         return source.decode(session.fetch(source.statement("source.read_all")))
     rows = look_up(session, source.statement("source.read_ranges", margin=margin), source.shape, ranges.params())
@@ -171,7 +179,7 @@ def read(session: Session, source: Source, ranges: Ranges | None = None, margin:
 
 
 def scan(session: Session, source: Source, span: Span) -> Readings:
-    """The rows of every series in a span of ticks. It needs no B-tree."""
+    """Read every series in a span of ticks. This needs no B-tree."""
     statement = source.statement("source.read_spans", spans=query("source.given_span"), margin=0)
     return source.decode(look_up(session, statement, source.shape, list(map(str, span))))
 
@@ -194,10 +202,12 @@ def survey(session: Session, source: Source) -> tuple[Ranges, Ints]:
 
 
 def keys_between(session: Session, source: Source, span: Span) -> list[str]:
+    """The series that have rows in a span of ticks."""
     return [key for (key,) in session.fetch(source.statement("source.keys_between"), *span)]
 
 
 def count(session: Session, source: Source, ranges: Ranges) -> Ints:
+    """The number of the table's rows in each range."""
     rows = look_up(session, source.statement("source.count_ranges"), "count int8", ranges.params())
     return np.array([row[0] for row in rows], np.int64)
 
@@ -205,7 +215,7 @@ def count(session: Session, source: Source, ranges: Ranges) -> Ints:
 def batches(
     session: Session, source: Source, ranges: Ranges, most: int, counts: Ints | None = None
 ) -> Iterator[Ranges]:
-    """`ranges`, in order, cut and grouped so that each batch has about `most` rows at the most."""
+    """Cut and group `ranges`, in order, into batches of no more than about `most` rows, given each range's `counts`."""
     if counts is None:
         counts = count(session, source, ranges)
     first, held = 0, 0

@@ -1,6 +1,6 @@
-"""The handle on an index."""
+"""The handle on an index, where every search from Python starts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from time import perf_counter
 from typing import Any, Unpack
 
@@ -8,87 +8,175 @@ from numpy.typing import ArrayLike
 
 from tsindex.arrays import Floats
 from tsindex.errors import InputError
-from tsindex.postgres import indexes
 from tsindex.postgres.changes import Refreshed
 from tsindex.postgres.handle import Handle
 from tsindex.postgres.session import Session
 from tsindex.rows import Rows
-from tsindex.search import engine, filters
-from tsindex.search.attempts import with_view
-from tsindex.search.refresh import refresh
+from tsindex.search import catalog, engine, filters, maintenance
+from tsindex.search.query import Search, SearchOptions, as_query, channel_names, channel_positions, check_options
 from tsindex.search.results import Match, Stretch
-from tsindex.search.searching import Search, SearchOptions, as_query
-from tsindex.search.view import View
+from tsindex.search.snapshot import Snapshot, with_snapshot
 
 
-class Index(Handle[indexes.IndexState]):
+class Index(Handle[catalog.IndexState]):
     """Searches a table by shape. Every call answers for the table as the connection sees it at that moment."""
 
-    def _read_definition(self, session: Session) -> indexes.IndexState:
-        return indexes.state(session, self.name)
+    def _read_definition(self, session: Session) -> catalog.IndexState:
+        return catalog.read_state(session, self.name)
 
     @property
     def channels(self) -> list[str]:
+        """The names of the channels, in the order of a query's columns."""
         return self.definition.channels
 
-    def nearest(self, query: ArrayLike | Stretch, k: int | None = 10, **options: Unpack[SearchOptions]) -> Rows[Match]:
-        """The `k` series or windows nearest to `query`, which is [length, channels], best first."""
+    def nearest(
+        self, query: ArrayLike | Stretch, k: int | None = None, **options: Unpack[SearchOptions]
+    ) -> Rows[Match]:
+        """Find the series or windows that are nearest to a query by dynamic time warping.
+
+        Args:
+            query: An array of [length, channels], a data frame with the channels' names, or a `Stretch`, which is left
+                out of its own answer. A frame that has times is read in their order.
+            k: The number of matches. By default it is all those within `max_distance` or, without that, ten.
+            **options: Any of these. The filters, from `among` on, apply before `k`.
+
+                - `max_distance`: Leave out the matches that are farther than this.
+                - `radius`: The rows of warping allowed. The default is the index's, or a tenth of the query's length.
+                - `band`, `slope`: `band="itakura"` limits the slope of the warping instead, to 2 by default.
+                - `p`: The Minkowski exponent, 2 by default.
+                - `weights`: A factor for each channel's terms, as a list or by channel name.
+                - `channels`: Compare only these channels. A row is then left out only if it lacks one of them.
+                - `overlap`: The share of their rows that two matching windows may have in common, 0 by default.
+                - `among`: Search only these series.
+                - `since`, `until`: A match lies wholly between these times, inclusive.
+                - `exclude`: No match shares a row with these matches, or `(series, start, end)` triples.
+                - `starts_between`: A match starts between these two times of day, inclusive, which may span midnight.
+                - `weekdays`: A match starts on one of these days, from 1 for Monday to 7 for Sunday.
+                - `timezone`: The zone of those two filters for a `timestamptz` column. The default is the session's.
+
+        Returns:
+            The matches, best first.
+
+        Raises:
+            InputError: If the query or an option is not valid, or the index's settings leave nothing to match.
+        """
         return self.nearest_many([query], k, **options)[0]
 
     def nearest_many(
-        self, queries: Iterable[ArrayLike | Stretch], k: int | None = 10, **options: Unpack[SearchOptions]
+        self, queries: Iterable[ArrayLike | Stretch], k: int | None = None, **options: Unpack[SearchOptions]
     ) -> list[Rows[Match]]:
-        """The answer to each query, all from one state of the table."""
-        if getattr(queries, "ndim", None) == 2 and len(self.channels) > 1:
+        """Answer several queries from one state of the table. This is quicker than a loop over `nearest`.
+
+        Args:
+            queries: The queries, which may differ in length.
+            k: As for `nearest`.
+            **options: As for `nearest`.
+
+        Returns:
+            The matches of each query.
+        """
+        if getattr(queries, "ndim", None) == 2 and len(self.channels) > 1 and options.get("channels") is None:
             raise InputError("expected several queries, got one array of two dimensions", "nearest takes a single one")
-        search = Search(list(queries), k, options, self._host)
-        with self._host.session() as session:
-            return with_view(session, self.name, lambda view: search.matches(view, session))
+        listed, given = list(queries), _repeatable(options)
+        return with_snapshot(
+            self._host,
+            self.name,
+            lambda snapshot, session: Search(self._host, session, snapshot, k, given).nearest(listed),
+        )
 
     def explain(
-        self, query: ArrayLike | Stretch, k: int | None = 10, **options: Unpack[SearchOptions]
+        self, query: ArrayLike | Stretch, k: int | None = None, **options: Unpack[SearchOptions]
     ) -> Rows[engine.Stage]:
-        """Run a search and give, for each stage, the candidates that reached it and that it left, and its time."""
-        search, began = Search([query], k, options, self._host, explains=True), perf_counter()
+        """Run a search, and report what each of its stages did.
 
-        def stages(view: View) -> list[engine.Stage]:
+        Args:
+            query: As for `nearest`.
+            k: As for `nearest`.
+            **options: As for `nearest`.
+
+        Returns:
+            For each stage, the candidates that reached it, those that it left, and its time in seconds.
+        """
+        given, began = _repeatable(options) | {"with_stages": True}, perf_counter()
+
+        def stages(snapshot: Snapshot, session: Session) -> list[engine.Stage]:
             waited = perf_counter() - began
-            planner = search.found(view, session)[0][1].stages
-            count = planner[0].candidates if planner else 0
-            return [engine.Stage("database", count, count, waited), *planner]
+            [(_, found)] = Search(self._host, session, snapshot, k, given).run([query])
+            count = found.stages[0].candidates if found.stages else 0
+            return [engine.Stage("database", count, count, waited), *found.stages]
 
-        with self._host.session() as session:
-            return Rows(engine.Stage, with_view(session, self.name, stages))
+        return Rows(engine.Stage, with_snapshot(self._host, self.name, stages))
 
-    def stretch(self, series: Any = None, start: Any = None, end: Any = None, *, length: int | None = None) -> Stretch:
-        """The rows of a series from `start` to `end`; or `length` rows from `start`, up to `end`, or its latest."""
+    def stretch(
+        self,
+        series: Any = None,
+        start: Any = None,
+        end: Any = None,
+        *,
+        length: int | None = None,
+        channels: str | Sequence[str] | None = None,
+    ) -> Stretch:
+        """Read consecutive rows of a series, as the index holds them.
 
-        def read(view: View) -> Stretch:
-            layout, source = view.layout, view.index.source
-            positions = filters.stretch(layout, series, start, end, length)
-            times = source.time_type.values(layout.times_at(positions))
-            key = source.key_type.value(series)
-            values = layout.values_between(positions[:1], positions[-1:] + 1)
-            return Stretch(view.index.origin, key, times[0], times[-1], times, values)
+        Args:
+            series: The key of the series. It may also be a match, which stands for its series, start and end; with a
+                `length`, for its series and start.
+            start: The time from which to read, inclusive. The default is the start of the series.
+            end: The time up to which to read, inclusive. The default is the end of the series.
+            length: The most rows to read: from `start`, up to `end`, or with neither the latest.
+            channels: Read only these channels. A row is then left out only if it lacks one of them.
 
-        with self._host.session() as session:
-            return with_view(session, self.name, read)
+        Raises:
+            NotFoundError: If the index has no such series.
+            InputError: If the series has no rows at those times, or `length` would count from a time in a gap.
+        """
+        if all(hasattr(series, field) for field in ("series", "start", "end")):
+            if start is not None or end is not None:
+                raise InputError("a match has its own start and end", "pass its series to read other times")
+            series, start, end = series.series, series.start, series.end if length is None else None
 
-    def normalised(self, values: ArrayLike | Stretch) -> Floats:
-        """`values` as the index compares them."""
+        def read(snapshot: Snapshot, session: Session) -> Stretch:
+            index = snapshot.index
+            chosen = channel_positions(index, channels)
+            layout = snapshot.searchable(chosen).layout
+            positions = filters.stretch_positions(layout, series, start, end, length)
+            times = index.source.time_type.values(layout.times_at(positions))
+            values = layout.values_between(positions[:1], positions[-1:] + 1)[:, chosen or slice(None)]
+            key = index.source.key_type.value(series)
+            return Stretch(index.origin, key, times[0], times[-1], times, values, channel_names(index, chosen))
 
-        def scaled(view: View) -> Floats:
-            return engine.normalised(as_query(values, view), view.spec, view.scale)
+        return with_snapshot(self._host, self.name, read)
 
-        with self._host.session() as session:
-            return with_view(session, self.name, scaled)
+    def normalised(self, values: ArrayLike | Stretch, *, channels: str | Sequence[str] | None = None) -> Floats:
+        """Normalise a query or a stretch as a search does before it compares them.
+
+        Args:
+            values: Anything that `nearest` takes as a query.
+            channels: The channels that the search compares, if not all.
+
+        Returns:
+            An array of [length, channels].
+        """
+
+        def normalise(snapshot: Snapshot, session: Session) -> Floats:
+            chosen, scale = channel_positions(snapshot.index, channels), snapshot.scale
+            array = as_query(values, snapshot.index, chosen)
+            return engine.normalised(array, snapshot.spec, None if scale is None else scale[chosen or slice(None)])
+
+        return with_snapshot(self._host, self.name, normalise)
 
     def refresh(self) -> Refreshed:
-        """Fold pending changes into the stored segments. Searches are exact without this, but slow down."""
+        """Fold the pending changes into the stored segments. Searches are exact without this, but slow down."""
         with self._host.session() as session:
-            return Refreshed("index", self.name, refresh(self._host, session, self.name, wait=True))
+            return Refreshed("index", self.name, maintenance.refresh(self._host, session, self.name, wait=True))
 
     def rebuild(self) -> None:
-        """Build the index afresh, measuring the channels' deviations and the spacing of times again."""
+        """Build the index afresh, and measure the channels' deviations again."""
         with self._host.session() as session:
-            refresh(self._host, session, self.name, wait=True, rebuild=True)
+            maintenance.refresh(self._host, session, self.name, wait=True, rebuild=True)
+
+
+def _repeatable(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the names of a search's options, and turn iterators into lists, since a search may have to start again."""
+    check_options(options, SearchOptions.__annotations__)
+    return {name: list(value) if hasattr(value, "__next__") else value for name, value in options.items()}

@@ -1,12 +1,23 @@
-"""Arithmetic on many half-open intervals at once."""
+"""Arithmetic on many half-open intervals at once. A set of intervals is an array of starts and an array of stops."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
 from tsindex.jit import cached
+
+Intervals = tuple[Ints, Ints]
+
+
+class Overlaps(NamedTuple):
+    """For each overlap of two sets of intervals: the index of its interval in each set, and its own start and stop."""
+
+    first: Ints
+    second: Ints
+    start: Ints
+    stop: Ints
 
 
 def spread(start: Ints, stop: Ints) -> Ints:
@@ -16,37 +27,45 @@ def spread(start: Ints, stop: Ints) -> Ints:
 
 
 @cached
-def copy_rows(source: Floats, starts: Ints, lengths: Ints, target: Floats, places: Ints) -> None:
-    """Copy intervals of rows, each to its place."""
+def copy_rows(source: Floats, starts: Ints, lengths: Ints, target: Floats, target_starts: Ints) -> None:
+    """Copy each interval of rows of `source` to its place in `target`."""
     width, flat_source, flat_target = source.shape[1], source.reshape(-1), target.reshape(-1)
     for interval in range(len(starts)):
-        taken, put = flat_source[starts[interval] * width :], flat_target[places[interval] * width :]
+        taken, put = flat_source[starts[interval] * width :], flat_target[target_starts[interval] * width :]
         for value in range(lengths[interval] * width):
             put[value] = taken[value]
 
 
 def distinct(numbers: Ints) -> list[int]:
-    """Of small numbers, in order. Far quicker than `np.unique`."""
+    """The distinct values among small, non-negative numbers, in order. This is far quicker than `np.unique`."""
     found: list[int] = np.bincount(numbers).nonzero()[0].tolist()
     return found
 
 
-def intersect(start: Ints, stop: Ints, other_start: Ints, other_stop: Ints) -> tuple[Ints, Ints, Ints]:
-    """The overlaps, as (which of the first intervals, start, stop). Those must ascend in both start and stop."""
-    filled = other_start < other_stop
-    other_start, other_stop = other_start[filled], other_stop[filled]
+def intersect(first: Intervals, second: Intervals) -> Overlaps:
+    """Find where two sets overlap, in the order of the second. The first must ascend in both start and stop."""
+    (start, stop), (other_start, other_stop) = first, second
     low, high = np.searchsorted(stop, other_start, "right"), np.searchsorted(start, other_stop)
-    which, other = spread(low, high), np.repeat(np.arange(len(low)), high - low)
-    return which, np.maximum(start[which], other_start[other]), np.minimum(stop[which], other_stop[other])
+    high = np.where(other_start < other_stop, high, low)
+    own, other = spread(low, high), np.repeat(np.arange(len(low)), high - low)
+    return Overlaps(own, other, np.maximum(start[own], other_start[other]), np.minimum(stop[own], other_stop[other]))
 
 
-def complement(start: Ints, stop: Ints, end: int) -> tuple[Ints, Ints]:
-    """What disjoint intervals leave of 0 up to `end`. An empty one cuts it in two."""
+def complement(intervals: Intervals, end: int) -> Intervals:
+    """What disjoint intervals leave of the numbers from 0 up to `end`. An empty interval cuts them in two."""
+    start, stop = intervals
     return np.append(0, np.sort(stop)), np.append(np.sort(start), end)
 
 
-def union(group: Ints, start: Ints, stop: Ints) -> tuple[Ints, Ints, Ints]:
-    """Within each group, joins the intervals that touch or overlap. The result is sorted."""
+def union(*sets: Intervals) -> Intervals:
+    """Join the intervals that touch or overlap, and leave out the empty ones. The result is sorted."""
+    start, stop = np.concatenate(sets, axis=1)
+    filled = start < stop
+    return union_by_group(np.zeros(filled.sum(), np.int64), start[filled], stop[filled])[1:]
+
+
+def union_by_group(group: Ints, start: Ints, stop: Ints) -> tuple[Ints, Ints, Ints]:
+    """Within each group, join the intervals that touch or overlap. The result is sorted by group and start."""
     groups, edges = np.tile(group, 2), np.concatenate([start, stop])
     order = np.lexsort((edges, groups))
     opens = order < len(group)
@@ -58,16 +77,16 @@ def union(group: Ints, start: Ints, stop: Ints) -> tuple[Ints, Ints, Ints]:
 def bisect(values: NDArray[Any], low: Ints, high: Ints, target: NDArray[Any]) -> Ints:
     """For each target, the first place in `values[low:high]`, which is sorted, that holds at least as much."""
     low, high = low.copy(), high.copy()
-    while (open_ := low < high).any():
+    while (is_open := low < high).any():
         middle = (low + high) >> 1
-        below = open_ & (values.take(middle, mode="clip") < target)
-        np.copyto(low, middle + 1, where=below)
-        np.copyto(high, middle, where=~below)
+        is_below = is_open & (values.take(middle, mode="clip") < target)
+        np.copyto(low, middle + 1, where=is_below)
+        np.copyto(high, middle, where=~is_below)
     return low
 
 
 def chunks(sizes: Ints, most: int) -> list[slice]:
-    """Consecutive items in groups whose sizes add up to `most` at the most, or that hold one item."""
+    """Group consecutive items so that the sizes in a group add up to no more than `most`, or it has one item."""
     ends, found, first = np.cumsum(sizes), [], 0
     while first < len(sizes):
         stop = max(first + 1, int(np.searchsorted(ends, ends[first] - sizes[first] + most, "right")))

@@ -10,7 +10,7 @@ from tsindex.arrays import Floats
 
 
 class Match(NamedTuple):
-    """A series or window. Its key and times have the table's own types, and `end` is inclusive."""
+    """A series or window that a search found. Its key and times have the table's own types, and `end` is inclusive."""
 
     series: Any
     start: Any
@@ -20,15 +20,25 @@ class Match(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stretch:
-    """Consecutive rows of a stored series. Used as a query, it is left out of its own answer."""
+    """Consecutive rows of a stored series. Used as a query, it is left out of its own answer.
+
+    Attributes:
+        origin: Its table, time column and series columns. Under any others, its key and times would name other rows.
+        series: Its key.
+        start: The time of its first row.
+        end: The time of its last row.
+        times: The time of each row.
+        values: The rows, as [length, channels].
+        channels: The names of the columns of `values`.
+    """
 
     origin: tuple[str | None, ...] = field(repr=False)
-    """Its table, time column and series columns. Under any others, its key and times would name other rows."""
     series: Any
     start: Any
     end: Any
     times: list[Any] = field(repr=False)
     values: Floats = field(repr=False)
+    channels: list[str] = field(repr=False)
 
     def __len__(self) -> int:
         return len(self.times)

@@ -16,11 +16,10 @@ from psycopg import sql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.schema import ExecutableDDLElement
 
-from tsindex.arguments import names
 from tsindex.database import Database
 from tsindex.postgres import install
-from tsindex.postgres.columns import length_text
 from tsindex.postgres.session import query
+from tsindex.search.catalog import sql_arguments as index_arguments
 from tsindex.sqlalchemy import internals
 
 
@@ -98,16 +97,7 @@ class IndexDDL(ObjectDDL):
         # Binding refuses an unknown setting, and supplies the defaults that a stored index is compared with.
         call = inspect.signature(Database.create_index).bind(None, self.name, table=self.relation, **self.settings)
         call.apply_defaults()
-        given = call.kwargs
-        return {
-            "name": self.name,
-            "table_name": given.pop("table"),
-            "time_column": given.pop("time"),
-            "match": given.pop("match") or "series",
-            **{columns: names(given.pop(columns)) for columns in ("series", "channels")},
-            **{length: length_text(given.pop(length)) for length in ("step", "max_gap")},
-            **given,
-        }
+        return index_arguments(self.name, **call.kwargs)
 
 
 class ModelDDL(ObjectDDL):

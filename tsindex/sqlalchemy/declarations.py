@@ -12,7 +12,7 @@ from tsindex.sqlalchemy.matches import MatchColumns, PendingSearch, PendingStret
 from tsindex.sqlalchemy.views import Forecast
 
 if TYPE_CHECKING:
-    from tsindex.search.searching import SearchOptions
+    from tsindex.search.query import SearchOptions
 
     class _NearestOptions(SearchOptions, total=False):
         k: int | None
@@ -140,6 +140,7 @@ class SearchIndex(TableDeclaration):
         Args:
             query: An array of [length, channels], or the result of `stretch`.
             **options: The keywords of `Index.nearest`. `k` defaults to 10, or to the SELECT's LIMIT if that is more.
+                With `max_distance`, or with an upper bound on `distance` and no LIMIT, it defaults to all matches.
 
         Returns:
             A table with the columns `series`, `start_at`, `end_at`, `distance` and `rank`. A key of several columns
@@ -147,7 +148,9 @@ class SearchIndex(TableDeclaration):
         """
         return PendingSearch(self.name, self._match_columns, query, dict(options)).table
 
-    def stretch(self, series: Any = None, start: Any = None, end: Any = None, *, length: int | None = None) -> Any:
+    def stretch(
+        self, series: Any = None, start: Any = None, end: Any = None, *, length: int | None = None, channels: Any = None
+    ) -> Any:
         """Name stored rows as a query for `nearest`, which leaves them out of their own answer.
 
         Args:
@@ -155,8 +158,9 @@ class SearchIndex(TableDeclaration):
             start: The time of the first row.
             end: The time of the last row.
             length: The number of rows from `start`, up to `end`, or up to the latest reading.
+            channels: The names of the channels to read, if not all.
         """
-        return PendingStretch(series, start, end, length)
+        return PendingStretch(series, start, end, length, channels)
 
     @cached_property
     def _match_columns(self) -> MatchColumns:

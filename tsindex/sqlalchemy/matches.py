@@ -35,6 +35,7 @@ class PendingStretch(NamedTuple):
     start: Any
     end: Any
     length: int | None
+    channels: Any
 
 
 class _ArrayText(sa.TypeDecorator[str]):
@@ -97,8 +98,12 @@ class PendingSearch:
     def run(self, connection: sa.Connection, select: Any, scalars: Callable[[_Arrays, Any], list[Any]]) -> list[str]:
         """Search under the conditions of the enclosing `select`, and return the matches as parameters."""
         conditions, options = SelectConditions(select, self.table), dict(self._options)
-        k = options.pop("k") if "k" in options else max(conditions.row_limit(partial(scalars, {})), _DEFAULT_K)
         bounds, max_distance = conditions.bounds(partial(scalars, {}))
+        if "k" in options or options.get("max_distance") is not None:
+            k = options.pop("k", None)
+        else:
+            row_limit = conditions.row_limit(partial(scalars, {}))
+            k = max(row_limit, _DEFAULT_K) if row_limit else None
         if max_distance is not None and options.get("max_distance") is None:
             options["max_distance"] = max_distance
 
@@ -108,16 +113,15 @@ class PendingSearch:
             return [rank - 1 for rank in ranks if rank is not None]
 
         def search(database: Database) -> list[str]:
-            from tsindex.search import sieve
+            from tsindex.search import predicates
             from tsindex.search.index import Index
-            from tsindex.search.searching import SearchOptions
 
             index, query = Index(database, self.index), self._query
             if isinstance(query, PendingStretch):
-                query = index.stretch(query.series, query.start, query.end, length=query.length)
-            if predicates := {stage: partial(passing, statement) for stage, statement in conditions.filters.items()}:
-                required = sieve.Conditions(**predicates, bounds=bounds)
-                matches = sieve.nearest(database, self.index, query, k, SearchOptions(**options), required)  # type: ignore[typeddict-item]
+                query = index.stretch(*query[:3], length=query.length, channels=query.channels)
+            if tests := {stage: partial(passing, statement) for stage, statement in conditions.filters.items()}:
+                required = predicates.Predicates(**tests, bounds=bounds)
+                matches = predicates.nearest(database, self.index, query, k, options, required)
             else:
                 matches = index.nearest(query, k, **options)
             return self._columns.arrays(list(zip(*matches, strict=True)))

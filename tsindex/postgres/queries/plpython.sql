@@ -5,12 +5,6 @@ SELECT pg_catalog.current_setting('search_path') WHERE (pg_catalog.current_schem
 -- name: set_path
 SELECT pg_catalog.set_config('search_path', $1::pg_catalog.text, true);
 
--- name: given_times
-SELECT tsindex._given_time(value, name, $3::text) FROM unnest($1::text[], $2::text[]) given(value, name);
-
--- name: given_keys
-SELECT unnest(tsindex._given_keys($1::text::jsonb, $2::text[]));
-
 -- name: prerequisites
 SELECT current_user::text, current_setting('is_superuser')::boolean,
        EXISTS (SELECT FROM pg_available_extensions WHERE name = 'plpython3u'), current_setting('server_version_num')::int / 10000;
@@ -68,7 +62,7 @@ return plpython.answer({format}, *args)
 $tsindex_python$;
 
 -- name: describe
-COMMENT ON FUNCTION tsindex._plan IS 'tsindex.nearest by the Python planner, with an error as a value. With no query it compiles the kernels.';
+COMMENT ON FUNCTION tsindex._plan IS 'tsindex.nearest by the Python planner, with an error as a value. With no arguments it compiles the kernels.';
 
 -- name: grant
 GRANT EXECUTE ON FUNCTION tsindex._plan TO PUBLIC;

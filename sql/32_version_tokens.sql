@@ -1,0 +1,77 @@
+-- What a search asks each time: whether the index is as it was and, if not, which ranges of the table to read.
+--
+-- The plans of these functions are made once, and outlive the sizes that they were made for. They are held to plain
+-- index scans, which alone learn to skip the changes that a refresh has deleted.
+
+CREATE OR REPLACE FUNCTION tsindex._table_version(index_name text) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT coalesce(tsindex._fingerprint(watch), '!' || tsindex._unseen(watch)::text)
+            FROM tsindex._index_catalog WHERE name = index_name);
+END $$;
+COMMENT ON FUNCTION tsindex._table_version IS
+    'The fingerprint of an index''s table or, if it has none, "!" and the ticks at which it may change unseen.';
+
+-- Every search reads this, and starting the executor is most of its cost, so each table is scanned only once.
+CREATE OR REPLACE VIEW tsindex._version_tokens WITH (security_barrier) AS
+SELECT name, concat(
+    -- The fingerprint of a table with no partitions is its one signature, unless this transaction has written.
+    coalesce(CASE WHEN is_alone AND pg_current_xact_id_if_assigned() IS NULL THEN mark END,
+             tsindex._table_version(name)),
+    ' ', version, ' ', relation, ' ', current_setting('TimeZone'),
+    (SELECT concat('/', count(*), ' ', bit_xor(token)) FROM tsindex._changes WHERE watch = w.id),
+    -- A trigger can see rows that are not logged until their statement ends.
+    CASE WHEN pg_trigger_depth() > 0 THEN '!' END) AS version_token
+FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch, tsindex._mark(relation, used, triggers)
+WHERE tsindex._may_select(schema, relation, used) AND NOT row_security_active(relation);
+COMMENT ON VIEW tsindex._version_tokens IS 'The version token of each index whose contents the current role may see.';
+
+CREATE OR REPLACE FUNCTION tsindex._version_token(index_name text) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    found_token text;
+BEGIN
+    -- TRUNCATE and rewrites ignore snapshots, so a search must hold them off, as a scan does, to be repeatable.
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        PERFORM tsindex._hold(w.relation)
+        FROM tsindex._index_catalog i JOIN tsindex._readable_watches w ON w.id = (i.watch).id WHERE name = index_name;
+    END IF;
+    SELECT version_token INTO found_token FROM tsindex._version_tokens WHERE name = index_name;
+    RETURN found_token;
+END $$;
+COMMENT ON FUNCTION tsindex._version_token IS
+    'Text that identifies the contents of an index, unless it starts or ends with "!". The part after its last slash '
+    'stands for the pending changes. It is NULL under row security.';
+
+CREATE OR REPLACE FUNCTION tsindex._pending_changes(watch_id integer, known bigint[],
+                                                    OUT tokens bytea, OUT truncations bigint)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+BEGIN
+    SELECT string_agg(int8send(token), ''), count(*) FILTER (WHERE keys IS NULL AND token <> ALL (known))
+    INTO tokens, truncations FROM tsindex._readable_changes WHERE watch = watch_id;
+END $$;
+COMMENT ON FUNCTION tsindex._pending_changes IS
+    'The tokens of a watch''s changes, and how many of those that are not known changed everything, as TRUNCATE does.';
+
+CREATE OR REPLACE FUNCTION tsindex._pending_ranges(watch_id integer, known bigint[], margin bigint,
+                                                   scanned int8multirange, most_growth bigint)
+RETURNS TABLE (key text, start bigint, stop bigint)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+BEGIN
+    PERFORM tsindex._check_limit('the table''s growth in bytes since its last refresh',
+                                 tsindex._table_bytes(relation) - table_bytes, most_growth, 'run `tsindex refresh`')
+    FROM tsindex._readable_indexes i JOIN tsindex._readable_watches w ON w.id = i.watch WHERE w.id = watch_id;
+    -- In order of key, neighbouring look-ups share the B-tree's pages.
+    RETURN QUERY
+    SELECT series, lower(span), upper(span)
+    FROM (SELECT s.key, unnest(range_agg(int8range(s.start - margin, s.stop + margin)) - scanned)
+          FROM tsindex._readable_changes, tsindex._stretches(keys, starts, lengths) s
+          WHERE watch = watch_id AND token NOT IN (SELECT unnest(known))
+          GROUP BY s.key ORDER BY s.key) merged (series, span);
+END $$;
+COMMENT ON FUNCTION tsindex._pending_ranges IS
+    'The ranges of the changes that are not known, outside the ticks that are scanned anyway. It raises an error if '
+    'the table has grown too much for a search to hold them.';

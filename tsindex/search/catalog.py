@@ -1,0 +1,295 @@
+"""What the database knows of an index: its settings, its list of segments, and the changes that they lack.
+
+A *version token* is a short text that identifies an index's contents as one transaction sees them. Its *stored part*
+covers the segments and the table's catalog entries, and the rest covers the changes that wait for a refresh.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import ceil
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsindex import limits
+from tsindex.arguments import names, whole_number
+from tsindex.arrays import Ints
+from tsindex.errors import InputError
+from tsindex.postgres.columns import Length, length_text
+from tsindex.postgres.format import read_definition
+from tsindex.postgres.session import Session, query
+from tsindex.postgres.source import Ranges, Readings, Source, Span, array_literal, look_up, spans_of
+
+Scale = Sequence[float] | Mapping[str, float] | None
+
+
+class SegmentEntry(NamedTuple):
+    """One stored segment, as the catalog lists it.
+
+    Attributes:
+        generation: The number of the refresh that wrote it. Later generations override earlier ones.
+        repeats: How many of its readings repeated a time, and were averaged.
+        is_expiring: Whether it was cut to hold rows that retention will soon delete. Those are never merged.
+        incomplete_rows: How many of its rows lack a value for some channel.
+    """
+
+    id: str
+    generation: int
+    repeats: int
+    is_expiring: bool
+    incomplete_rows: int
+
+
+@dataclass(frozen=True)
+class IndexState:
+    """An index as one statement saw it. Times and lengths of time are in ticks.
+
+    Attributes:
+        match_given: Whether the user chose `match`, or left it at its default.
+        scale: What the user fixed for each channel to be divided by.
+        deviations: Each channel's deviation at the last measurement, or None if the segments cannot be used.
+        measured_rows: The number of rows at that measurement, or None for an index of format 1.
+        is_young: Whether those rows were so few that each search measures the deviations again.
+        problem: Why the last refresh found that nothing can match.
+        unseen: The spans of time in which the table may have changed without firing a trigger.
+        unindexed: The spans of time in which the table has no B-tree.
+        sees_all_rows: Whether the current role may read the segments. Under row security it may not.
+    """
+
+    name: str
+    id: str
+    watch: int
+    source: Source
+    series: list[str]
+    time: str | None
+    channels: list[str]
+    match: str
+    match_given: bool
+    normalize: str
+    radius: int | None
+    step: float | None
+    max_gap: float | None
+    scale: list[float] | None
+    deviations: list[float] | None
+    measured_rows: int | None
+    is_young: bool
+    problem: str | None
+    segments: list[SegmentEntry]
+    version_token: str | None
+    unseen: list[list[int | None]]
+    unindexed: list[list[int | None]]
+    sees_all_rows: bool
+    table_bytes: int
+
+    @property
+    def origin(self) -> tuple[str | None, ...]:
+        """The table, time column and series columns, which together say what a key and a time refer to."""
+        return self.source.sql["table"], self.time, *self.series
+
+    @property
+    def margin(self) -> int:
+        """How many ticks a reading can lie from the start of its bucket, with room for rounding."""
+        return 0 if self.step is None else ceil(self.step) + (1 if self.source.time_type.is_fractional else -1)
+
+    @property
+    def scanned_spans(self) -> list[Span] | None:
+        """The spans of time that a search with pending changes must read by a scan, or None for the whole table."""
+        return spans_of(self.unseen + self.unindexed, self.margin)
+
+
+class PendingRows(NamedTuple):
+    """Rows read from the table, with the version token and the change tokens that the same statement saw."""
+
+    version_token: str | None
+    change_tokens: Ints
+    was_truncated: bool
+    readings: Readings
+
+
+class ClaimedChanges(NamedTuple):
+    """The changes that one refresh has taken from the log.
+
+    Attributes:
+        changed: The ranges that statements have touched.
+        erased: Those of them in which readings may have been deleted or overwritten.
+        unseen: The spans of time in which any series may have changed, or None for all of time.
+    """
+
+    changed: Ranges
+    erased: Ranges
+    unseen: list[Span] | None
+    was_truncated: bool
+
+
+def sql_arguments(
+    name: str,
+    *,
+    table: str,
+    channels: str | Sequence[str],
+    series: str | Sequence[str] | None = None,
+    time: str | None = None,
+    match: str | None = None,
+    normalize: str | None = None,
+    radius: int | None = None,
+    step: Length = None,
+    max_gap: Length = None,
+    scale: Scale = None,
+) -> dict[str, Any]:
+    """Convert the arguments of `Database.create_index` to those of `tsindex.create_index`, in plain JSON types."""
+    return {
+        "name": name,
+        "table_name": table,
+        "series": names(series),
+        "time_column": time,
+        "channels": names(channels),
+        "match": match,
+        "normalize": normalize,
+        "radius": None if radius is None else whole_number(radius, "radius", 0),
+        "step": length_text(step),
+        "max_gap": length_text(max_gap),
+        "scale": _scale_by_position(scale, names(channels)),
+    }
+
+
+def _scale_by_position(scale: Any, channels: list[str]) -> list[float] | None:
+    if scale is None:
+        return None
+    if isinstance(scale, Mapping):
+        if set(scale) != set(channels):
+            raise InputError(f"scale must name each of the channels {channels}, got {list(scale)}")
+        scale = [scale[channel] for channel in channels]
+    numbers = list(scale) if np.iterable(scale) else [scale]
+    if not all(isinstance(number, Real) and 0 < float(number) < np.inf for number in numbers):
+        raise InputError(f"scale must be a positive number for each channel, got {scale!r}")
+    return list(map(float, numbers))
+
+
+def read_state(session: Session, name: str) -> IndexState:
+    with session.guarded():
+        found = read_definition(session, "search.catalog", name)
+    watch, width = found["watch"], found["width"]
+    columns: list[str] = watch["columns"]
+    plain = [
+        "name",
+        "id",
+        "match",
+        "match_given",
+        "normalize",
+        "radius",
+        "scale",
+        "version_token",
+        "unseen",
+        "unindexed",
+    ]
+    # A role under row security is not told what was measured.
+    fields: dict[str, Any] = {field: found.get(field) for field in [*plain, "deviations", "measured_rows", "problem"]}
+    return IndexState(
+        **fields,
+        watch=watch["id"],
+        source=Source.of(found["source"], found["zone"]),
+        series=watch["series"],
+        time=watch["time_column"],
+        channels=[f"{column}[{place + 1}]" for column in columns for place in range(width)] if width else columns,
+        step=found["step_ticks"],
+        max_gap=None if found["gap_ticks"] is None else float(found["gap_ticks"]),
+        is_young=bool(found.get("is_young")),
+        segments=[SegmentEntry(*segment) for segment in found.get("segments") or ()],
+        sees_all_rows="segments" in found,
+        table_bytes=found["table_bytes"],
+    )
+
+
+def version_token(session: Session, name: str) -> str | None:
+    """The index's version token, or None if the current role may not use its segments."""
+    token: str | None = session.value(query("search.catalog.version_token"), name)
+    return token
+
+
+def stored_part(token: str | None) -> str:
+    return (token or "").rpartition("/")[0]
+
+
+def with_nothing_pending(token: str) -> str:
+    """The version token that the same segments have when no change waits for a refresh."""
+    return f"{stored_part(token)}/0 "
+
+
+def is_reusable(token: str) -> bool:
+    """Whether the same version token, seen later, would mean the same rows."""
+    return "!" not in (token[0], token[-1])
+
+
+def read_pending(session: Session, index: IndexState, known_tokens: Ints | None) -> PendingRows:
+    """Read the scanned spans and the ranges of the changes that are not known or, given None, the whole table.
+
+    It is one statement, so the rows belong to the version token at every isolation level.
+    """
+    source = index.source
+    if known_tokens is None:
+        reading, params = source.statement("source.read_all"), ["{}"]
+    else:
+        spans = index.scanned_spans or []
+        params = [array_literal(known_tokens), "{" + ",".join(f"[{start},{stop})" for start, stop in spans) + "}"]
+        ranges = query("search.catalog.pending_ranges")
+        ranges = ranges.format(margin=index.margin, most_bytes=limits.UNBUILT_TABLE_BYTES)
+        reading = source.statement("source.read_ranges", ranges=ranges, margin=index.margin)
+        if spans:
+            scanned = query("search.catalog.scanned_spans")
+            reading += " UNION ALL " + source.statement("source.read_spans", spans=scanned, margin=index.margin)
+    padding = ", ".join(["NULL"] * source.channels)
+    statement = query("search.catalog.with_tokens").format(reading=reading, padding=padding)
+    params = [index.name, str(index.watch), *params]
+    with session.guarded():
+        if known_tokens is None:
+            rows = session.fetch(statement, *params)
+        else:
+            rows = look_up(session, statement, source.shape, params)
+    header = next(place for place, row in enumerate(rows) if row[1] is None)
+    token, _, truncations, packed_tokens, *_ = rows.pop(header)
+    change_tokens = np.frombuffer(packed_tokens or b"", ">i8").astype(np.int64)
+    return PendingRows(token, change_tokens, truncations > 0, source.decode(rows, index.margin))
+
+
+def claim_changes(session: Session, watch: int) -> ClaimedChanges:
+    """Take the pending changes out of the log. They come back if the transaction fails."""
+    rows = session.fetch(query("search.catalog.claim"), watch)
+    of_all_series = [row for row in rows if row[0] is None]
+    return ClaimedChanges(
+        changed=Ranges.of([row for row in rows if row[0] is not None and not row[3]]),
+        erased=Ranges.of([row for row in rows if row[0] is not None and row[3]]),
+        unseen=spans_of([row[1:3] for row in of_all_series]),
+        was_truncated=any(row[3] for row in of_all_series),
+    )
+
+
+def retype(session: Session, name: str) -> None:
+    """Give the index's own SQL function the types that the table now has."""
+    session.fetch(query("search.catalog.retype"), name)
+
+
+def refuse_repeats(session: Session, name: str) -> None:
+    """Raise an error that names a time which occurs twice in a series."""
+    session.fetch(query("search.catalog.refuse_repeats"), name)
+
+
+def why_nothing_matches(session: Session, name: str, has_rows: bool) -> tuple[str, str] | None:
+    """The cause and a hint for an index with no two rows in a stretch, or None if its table is merely empty."""
+    cause, hint = session.fetch(query("search.catalog.why_nothing_matches"), name, has_rows)[0]
+    return (cause, hint) if cause else None
+
+
+def save_version(session: Session, index: IndexState, rows: int) -> None:
+    """Give the index a new version, once its segments have been written."""
+    session.fetch(
+        query("search.catalog.save_version"), index.name, rows, index.source.time_type.kind, index.table_bytes
+    )
+
+
+def save_deviations(session: Session, name: str, deviations: list[float]) -> None:
+    session.fetch(query("search.catalog.save_deviations"), name, json.dumps(deviations))
+
+
+def save_problem(session: Session, name: str, problem: str | None) -> None:
+    session.fetch(query("search.catalog.save_problem"), name, problem)

@@ -1,0 +1,210 @@
+"""Deciding which segments a refresh drops, and which ranges of the table it reads to replace them.
+
+A segment is dropped for one of three reasons, and its ranges are then read again, so merging needs no code of its own:
+
+- It holds a reading that has been deleted or overwritten, which must not stay readable.
+- Most of its rows have been overridden by later segments.
+- It is small, and smaller ones outweigh it, as in a log-structured merge tree. A row is so rewritten log(n) times.
+
+Retention deletes the oldest rows of every series, and would thus touch every segment at each refresh. So when the
+oldest rows are erased, the rest of their segments are rewritten in *tiers* by age, each four times as large as the one
+before. Later deletions then meet only the smallest tiers.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex.arrays import Ints
+from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Span
+from tsindex.search.catalog import ClaimedChanges, IndexState, SegmentEntry
+from tsindex.search.intervals import union_by_group
+from tsindex.search.layout import Layout
+from tsindex.search.segments import StoredSegment, most_rows
+
+# A whole series this short is rewritten when it changes, which spares every search from joining its pieces.
+_SHORT_SERIES = 2048
+# Segments this light are merged at once, which costs less than searching them apart.
+_TRIVIAL_WEIGHT = 256
+_TIER_GROWTH = 4
+# The least that the first tier holds: rows of each series that is losing its oldest, or rows of whole series.
+_FIRST_TIER_ROWS_EACH, _FIRST_TIER_ROWS = 16, 1024
+
+
+class StoredRows(NamedTuple):
+    """The complete and the incomplete rows of some stored segments."""
+
+    complete: Layout
+    incomplete: Layout
+
+    @classmethod
+    def of(cls, index: IndexState, entries: list[SegmentEntry]) -> "StoredRows":
+        return cls(Layout.stored(index, entries), Layout.stored(index, entries, incomplete=True))
+
+    def are_in(self, ranges: Ranges) -> NDArray[np.bool_]:
+        """Whether each range has any row."""
+        return self.complete.count_rows(ranges) + self.incomplete.count_rows(ranges) > 0
+
+
+class RangeGroup(NamedTuple):
+    """Ranges whose rows share segments only with each other."""
+
+    ranges: Ranges
+    is_expiring: bool = False
+
+
+class Compaction(NamedTuple):
+    """What one refresh does.
+
+    Attributes:
+        dropped: The segments to delete.
+        groups: The disjoint ranges to read from the table.
+        kept: The rows of the other segments.
+        kept_rows: How many complete rows of those lie outside the ranges.
+        erases_most: Whether more than half of the rows were deleted or overwritten.
+    """
+
+    dropped: list[SegmentEntry]
+    groups: list[RangeGroup]
+    kept: StoredRows
+    kept_rows: int
+    erases_most: bool
+
+
+def plan(index: IndexState, changes: ClaimedChanges, unseen: dict[Span, list[str]]) -> Compaction:
+    """Plan a refresh.
+
+    Args:
+        unseen: The spans in which any series may have changed, each with the series that now have rows there.
+    """
+    stored = StoredRows.of(index, index.segments)
+    layout, swept = stored.complete, []
+    for (start, stop), present in unseen.items():
+        keys = list({*present, *layout.key_texts})
+        swept.append(Ranges(keys, np.full(len(keys), start), np.full(len(keys), stop)))
+    changed = _union(changes.changed, *swept).widened(index.margin)
+    erased = _union(_union(changes.erased, *swept).widened(index.margin))
+    if index.match == "series":
+        low, high = layout.extent(layout.codes_of(changed))
+        short = high - low <= _SHORT_SERIES
+        changed = Ranges(changed.keys, np.where(short, EARLIEST, changed.start), np.where(short, LATEST, changed.stop))
+    changed = _union(changed)
+
+    # Each segment is examined alone, because rows that a later segment has overridden can still be read.
+    tainted = [entry for entry in index.segments if erased.keys and StoredRows.of(index, [entry]).are_in(erased).any()]
+    dropped = tainted + _worth_merging(index, layout.without_ranges(changed), tainted)
+    kept = StoredRows.of(index, [entry for entry in index.segments if entry not in dropped]) if dropped else stored
+    ranges = _joined_across_empty_gaps(kept, _union(changed, *_ranges_of(index, dropped)))
+    kept_rows = kept.complete.size - int(kept.complete.count_rows(ranges).sum())
+    if not tainted:
+        return Compaction(dropped, [RangeGroup(ranges)], kept, kept_rows, erases_most=False)
+
+    survivors = layout.without_ranges(erased)
+    carried = _difference(_joined_across_empty_gaps(kept, _union(*_ranges_of(index, tainted))), changed)
+    groups = [RangeGroup(_intersection(carried, tier), is_expiring=True) for tier in _tiers(layout, survivors)]
+    # The latest rows, once overwritten, are likely to be overwritten again, so they too are kept apart from the bulk.
+    after = Ranges(changed.keys, changed.stop, np.full(len(changed.keys), LATEST))
+    groups.append(RangeGroup(changed.take(np.flatnonzero(layout.count_rows(after) == 0))))
+    groups.append(RangeGroup(_difference(ranges, _union(*(group.ranges for group in groups)))))
+    return Compaction(dropped, groups, kept, kept_rows, erases_most=2 * survivors.size < layout.size)
+
+
+def _worth_merging(index: IndexState, unchanged: Layout, dropped: list[SegmentEntry]) -> list[SegmentEntry]:
+    """Of the segments not yet `dropped`, choose the mostly overridden ones, and the small ones that others outweigh."""
+    live_rows = np.bincount(unchanged.runs.segment, unchanged.runs.length, len(index.segments)).astype(np.int64)
+    chosen, small = [], []
+    for entry, segment, live in zip(index.segments, unchanged.segments, live_rows.tolist(), strict=True):
+        rows, weight = int(segment.outline.rows.sum()), live + entry.incomplete_rows + len(segment.outline.keys)
+        if entry in dropped:
+            continue
+        # A segment with repeats is also read again after any change, to correct the count that `status` shows.
+        if 2 * live < rows - entry.incomplete_rows or (entry.repeats and live < rows):
+            chosen.append(entry)
+        elif weight < most_rows(index) // 2 and not entry.is_expiring:
+            small.append((weight, entry))
+    small.sort()
+    lighter, merged = 0, 0
+    for place, (weight, _) in enumerate(small):
+        if weight <= lighter + _TRIVIAL_WEIGHT:
+            merged = place + 1
+        lighter += weight
+    return chosen + [entry for _, entry in small[:merged]]
+
+
+def _tiers(before: Layout, after: Layout) -> list[Ranges]:
+    """Divide the rows that survive an erasure into tiers by age, if it looks like retention, and else give none.
+
+    A series that has lost its first rows is cut by the number of rows from its new start. If the index's oldest row is
+    among those erased, the other series are expected to follow in order of their first times, and each goes whole.
+    """
+    series = before.all_series
+    if not after.size:
+        return []
+    first_time = before.times_at(before.extent(series)[0])
+    start, stop = after.extent(series)
+    survives = start < stop
+    has_lost_start = ~survives
+    has_lost_start[survives] = after.times_at(start[survives]) > first_time[survives]
+    by_age = np.argsort(first_time, kind="stable")
+    trimmed = np.flatnonzero(has_lost_start & survives)
+    whole = by_age[~has_lost_start[by_age]] if has_lost_start[by_age[0]] else by_age[:0]
+    rows_before_whole = np.cumsum(stop[whole] - start[whole]) - (stop[whole] - start[whole])
+
+    # The first tier is about as large as this erasure, so that the next one may take it all and rewrite nothing.
+    erased_rows = before.size - after.size
+    rows_each = max(_FIRST_TIER_ROWS_EACH, erased_rows // max(len(trimmed), 1))
+    rows_of_whole = max(_FIRST_TIER_ROWS, erased_rows)
+    tiers, low = [], np.full(len(trimmed), EARLIEST)
+    while len(trimmed) or len(whole):
+        high, continues = np.full(len(trimmed), LATEST), start[trimmed] + rows_each < stop[trimmed]
+        high[continues] = after.times_at(start[trimmed][continues] + rows_each) // 1
+        count = int(np.searchsorted(rows_before_whole, rows_of_whole))
+        keys = [before.key_texts[code] for code in series[np.append(trimmed, whole[:count])].tolist()]
+        tiers.append(Ranges(keys, np.append(low, np.full(count, EARLIEST)), np.append(high, np.full(count, LATEST))))
+        trimmed, low = trimmed[continues], high[continues]
+        whole, rows_before_whole = whole[count:], rows_before_whole[count:]
+        rows_each, rows_of_whole = rows_each * _TIER_GROWTH, rows_of_whole * _TIER_GROWTH
+    return tiers
+
+
+def _ranges_of(index: IndexState, entries: list[SegmentEntry]) -> list[Ranges]:
+    return [StoredSegment(index, entry.id).outline.ranges for entry in entries]
+
+
+def _joined_across_empty_gaps(kept: StoredRows, ranges: Ranges) -> Ranges:
+    """Join a series' ranges where no kept row lies between them, so that rows appended one by one make one piece."""
+    before = np.flatnonzero([key == following for key, following in zip(ranges.keys, ranges.keys[1:], strict=False)])
+    gaps = Ranges(ranges.take(before).keys, ranges.stop[before], ranges.start[before + 1])
+    return _union(ranges, gaps.take(np.flatnonzero(~kept.are_in(gaps))))
+
+
+def _numbered(*parts: Ranges) -> tuple[list[str], Ints, Ints, Ints]:
+    """The distinct keys of some ranges, and then for each range the index of its key, its start and its stop."""
+    numbers: dict[str, int] = {}
+    series = np.array([numbers.setdefault(key, len(numbers)) for part in parts for key in part.keys], np.int64)
+    start, stop = (np.concatenate([part[field] for part in parts]) for field in (1, 2))
+    return list(numbers), series, start, stop
+
+
+def _union(*parts: Ranges) -> Ranges:
+    """The same ticks as disjoint ranges, with those of one series together and in order."""
+    keys, *numbered = _numbered(*parts)
+    series, start, stop = union_by_group(*numbered)
+    return Ranges([keys[number] for number in series.tolist()], start, stop)
+
+
+def _difference(ranges: Ranges, removed: Ranges) -> Ranges:
+    keys, series, start, stop = _numbered(ranges, removed)
+    # Walking along the edges of each series, `inside` and `outside` count the open ranges of each kind.
+    series, edges = np.tile(series, 2), np.concatenate([start, stop])
+    change, is_removed = np.repeat([1, -1], len(start)), np.tile(np.arange(len(start)) >= len(ranges.keys), 2)
+    order = np.lexsort((edges, series))
+    series, edges = series[order], edges[order]
+    inside, outside = (np.cumsum((change * kind)[order])[:-1] for kind in (~is_removed, is_removed))
+    left = np.flatnonzero((inside > 0) & (outside == 0) & (edges[:-1] < edges[1:]))
+    return _union(Ranges([keys[number] for number in series[left].tolist()], edges[left], edges[left + 1]))
+
+
+def _intersection(first: Ranges, second: Ranges) -> Ranges:
+    return _difference(first, _difference(first, second))

@@ -1,0 +1,69 @@
+-- name: declare
+-- This gives no row if the same index is declared but has never been built, as after a build that was killed.
+SELECT tsindex._declare_index(wanted)
+FROM (SELECT tsindex._with_defaults(jsonb_populate_record(
+    NULL::tsindex.indexes, $2::text::jsonb || jsonb_build_object(
+        'name', $1::text, 'table_name', tsindex._table($2::text::jsonb ->> 'table_name')::oid))) AS wanted) given
+WHERE NOT EXISTS (
+    SELECT FROM tsindex.indexes i JOIN tsindex._readable_indexes r USING (name)
+    WHERE r.refreshed_at IS NULL AND to_jsonb(i) = to_jsonb(wanted));
+
+-- name: refuse_repeats
+SELECT tsindex._refuse_repeats($1::text);
+
+-- name: why_nothing_matches
+SELECT cause, hint FROM tsindex._why_nothing_matches(tsindex._index($1::text), $2::bool);
+
+-- name: retype
+SELECT tsindex._try_retype($1::text);
+
+-- name: drop
+SELECT (SELECT id::text FROM tsindex._index_catalog WHERE name = $1::text), tsindex.drop_index($1::text, $2::bool);
+
+-- name: names
+SELECT name FROM tsindex.indexes ORDER BY name;
+
+-- name: version_token
+SELECT tsindex._version_token($1::text);
+
+-- name: read
+SELECT tsindex.format_version(), tsindex._try_index($1::text)::text;
+
+-- name: with_tokens
+-- The row that has no start says which version of the index the other rows belong to.
+SELECT tsindex._version_token($1::text), NULL::int8, truncations, tokens, {padding}
+FROM tsindex._pending_changes($2::text::integer, $3::text::int8[])
+UNION ALL
+{reading};
+
+-- name: pending_ranges
+tsindex._pending_ranges($2::text::integer, $3::text::int8[], {margin}, $4::text::int8multirange, {most_bytes});
+
+-- name: scanned_spans
+(SELECT lower(span), upper(span) FROM unnest($4::text::int8multirange) span);
+
+-- name: claim
+SELECT * FROM tsindex._claim($1::integer);
+
+-- name: lock
+SELECT watch FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE;
+
+-- name: try_lock
+SELECT watch FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE SKIP LOCKED;
+
+-- name: save_version
+UPDATE tsindex._indexes
+SET version = gen_random_uuid(), row_count = $2::int8, time_kind = $3::text, table_bytes = $4::int8
+WHERE name = $1::text;
+
+-- name: save_deviations
+UPDATE tsindex._indexes SET deviations = tsindex._floats($2::text::jsonb), measured_rows = row_count, spacing = NULL
+WHERE name = $1::text;
+
+-- name: save_problem
+UPDATE tsindex._indexes SET problem = $2::text WHERE name = $1::text;
+
+-- name: record
+UPDATE tsindex._indexes
+SET error = $2::text, refreshed_at = CASE WHEN $2::text IS NULL THEN statement_timestamp() ELSE refreshed_at END
+WHERE name IN (SELECT name FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE SKIP LOCKED);

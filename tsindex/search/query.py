@@ -1,0 +1,258 @@
+"""One search of a snapshot: from a caller's queries and options to the engine, and from its positions back to rows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, time, tzinfo
+from os import PathLike
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex.arguments import names
+from tsindex.arrays import Floats, Ints
+from tsindex.errors import InputError
+from tsindex.postgres.session import Host, Session
+from tsindex.rows import Rows
+from tsindex.search import catalog, cluster, engine
+from tsindex.search.catalog import IndexState
+from tsindex.search.filters import Filters
+from tsindex.search.intervals import Intervals
+from tsindex.search.layout import Layout
+from tsindex.search.measurements import can_match_nothing
+from tsindex.search.results import Match, Stretch
+from tsindex.search.snapshot import Snapshot
+
+DEFAULT_K = 10
+
+# A series is a long record, for a query, if it has more than this many rows and this many times the query's.
+# tsindex._refuse_long_records has the same numbers.
+_LONG_RECORD_ROWS, _LONG_RECORD_TIMES = 50, 4
+
+
+class SearchOptions(TypedDict, total=False):
+    """The keywords of `Index.nearest`, which documents them."""
+
+    max_distance: float | None
+    radius: int | None
+    band: str | None
+    slope: float | None
+    p: float | None
+    weights: Sequence[float] | Mapping[str, float] | NDArray[Any] | None
+    channels: str | Sequence[str] | None
+    overlap: float | None
+    among: Iterable[Any] | None
+    since: Any
+    until: Any
+    exclude: Sequence[Sequence[Any]] | None
+    starts_between: Sequence[str | time] | None
+    weekdays: Iterable[int] | None
+    timezone: str | tzinfo | None
+
+
+class Located(NamedTuple):
+    """Matches as the index holds them, with their times in ticks."""
+
+    keys: list[Any]
+    starts: NDArray[Any]
+    ends: NDArray[Any]
+
+
+def locate(layout: Layout, positions: Ints, length: int) -> Located:
+    """Find the series and times of the windows of `length` rows, or the whole series, that start at these positions."""
+    if layout.index.match == "windows":
+        last = positions + (length - 1)
+    else:
+        last = layout.extent(layout.series_at(positions))[1] - 1
+    times = layout.times_at(np.concatenate([positions, last]))
+    return Located(layout.keys_at(positions), times[: len(positions)], times[len(positions) :])
+
+
+def default_k(k: int | None, max_distance: float | None) -> int | None:
+    """With no `k`, a search gives every match within `max_distance` or, with neither, the ten best."""
+    return DEFAULT_K if k is None and max_distance is None else k
+
+
+def check_options(options: Mapping[str, Any], known: Iterable[str]) -> None:
+    if unknown := options.keys() - known:
+        raise InputError(f"unknown option {min(unknown)!r}", f"use k, {', '.join(known)}")
+
+
+class Search:
+    """A caller's options, checked and applied to one snapshot.
+
+    Attributes:
+        channels: The positions of the channels that are compared, or None for all.
+        searchable: The rows that have those channels. All positions refer to its layout.
+        engine_options: The options as the engine takes them.
+    """
+
+    def __init__(
+        self, host: Host, session: Session, snapshot: Snapshot, k: int | None, options: Mapping[str, Any]
+    ) -> None:
+        self._host, self._session, self.snapshot = host, session, snapshot
+        given = {name: value for name, value in options.items() if value is not None}
+        self.filters = Filters.checked(**{name: given.pop(name) for name in Filters._fields if name in given})
+        self.channels = channel_positions(snapshot.index, given.pop("channels", None))
+        self.searchable = snapshot.searchable(self.channels)
+        if self.channels is not None:
+            given["channels"] = self.channels
+        if isinstance(given.get("weights"), Mapping):
+            given["weights"] = weights_by_name(given["weights"], channel_names(snapshot.index, self.channels))
+        self.engine_options = engine.Options(
+            default_k(k, given.get("max_distance")),
+            scale=snapshot.scale,
+            threads=host.threads,
+            poll=session.poll,
+            with_stages=given.pop("with_stages", False),
+            **given,
+        )
+
+    def nearest(self, queries: Sequence[Any]) -> list[Rows[Match]]:
+        return [self.as_matches(length, found) for length, found in self.run(queries)]
+
+    def run(self, queries: Sequence[Any], starts: Intervals | None = None) -> list[tuple[int, engine.Found]]:
+        """Give each query's length and the positions of its matches. If `starts` is given, a match starts in it."""
+        index = self.snapshot.index
+        arrays = [as_query(query, index, self.channels) for query in queries]
+        if index.match == "series" and not index.match_given and arrays:
+            self._refuse_long_records(min(map(len, arrays)))
+        # Queries that have the same candidates go to the engine together, and share each load of a segment.
+        groups: dict[tuple[int, tuple[Any, ...] | None], list[int]] = {}
+        for place, (query, array) in enumerate(zip(queries, arrays, strict=True)):
+            is_stored = isinstance(query, Stretch) and query.origin == index.origin
+            # The times are text, because the two readings of a repeated autumn hour are equal in Python.
+            itself = (query.series, str(query.start), str(query.end)) if is_stored else None
+            groups.setdefault((len(array) if index.match == "windows" else 0, itself), []).append(place)
+        found: dict[int, engine.Found] = {}
+        for (length, itself), places in groups.items():
+            filters = self.filters._replace(exclude=(*self.filters.exclude, itself)) if itself else self.filters
+            parts = filters.parts(self.searchable, length, starts)
+            found.update(zip(places, self._search_parts(parts, [arrays[place] for place in places]), strict=True))
+            if not parts:
+                self.refuse_if_nothing_can_match()
+        return [(len(array), found[place]) for place, array in enumerate(arrays)]
+
+    def as_matches(self, length: int, found: engine.Found) -> Rows[Match]:
+        keys, starts, ends = locate(self.searchable.layout, found.position, length)
+        times = self.snapshot.index.source.time_type.values(np.concatenate([starts, ends]))
+        return Rows(Match, map(Match, keys, times, times[len(keys) :], found.distance.tolist()))
+
+    def refuse_if_nothing_can_match(self) -> None:
+        """Raise an error if the table has readings, but the index's settings leave nothing of them to search."""
+        layout = self.searchable.layout
+        if can_match_nothing(layout):
+            reason = catalog.why_nothing_matches(self._session, layout.index.name, has_rows=layout.size > 0)
+            if reason:
+                raise InputError(*reason)
+
+    def _search_parts(self, parts: list[engine.Part], queries: list[Floats]) -> list[engine.Found]:
+        if self._host.cluster:
+            return cluster.search_many(self._host, parts, queries, self.snapshot.spec, self.engine_options)
+        return engine.search_many(parts, queries, self.snapshot.spec, self.engine_options)
+
+    def _refuse_long_records(self, length: int) -> None:
+        """Refuse to compare a short query with whole long records, which a user who left `match` out cannot mean."""
+        layout = self.searchable.layout
+        long = max(_LONG_RECORD_ROWS, _LONG_RECORD_TIMES * length)
+        # Three quarters of the series cannot be long unless their mean is at least three quarters of that length.
+        if self.filters.among is None and layout.size * 4 <= long * 3 * self.searchable.series_count:
+            return
+        start, stop = layout.extent(self.filters.chosen_series(layout))
+        lengths = np.sort((stop - start)[start < stop])
+        if len(lengths) and (quartile := lengths[(len(lengths) - 1) // 4]) > long:
+            raise InputError(
+                f'the query has {length} rows, and index "{layout.index.name}" would compare it with whole series of '
+                f"{quartile} rows or more",
+                "create the index with match='windows' to search inside them, or match='series' to compare them whole",
+            )
+
+
+def channel_positions(index: IndexState, channels: str | Sequence[str] | None) -> list[int] | None:
+    """The position in the index of each channel that a user named."""
+    if channels is None:
+        return None
+    chosen = names(channels)
+    if not chosen or len(set(chosen)) < len(chosen) or not set(chosen) <= set(index.channels):
+        raise InputError(
+            f"channels must name some of the index's channels, each once, got {chosen}",
+            f"the channels are {', '.join(index.channels)}",
+        )
+    return [index.channels.index(name) for name in chosen]
+
+
+def channel_names(index: IndexState, positions: list[int] | None) -> list[str]:
+    return index.channels if positions is None else [index.channels[position] for position in positions]
+
+
+def weights_by_name(weights: Mapping[str, float], channels: list[str]) -> list[float]:
+    if unknown := weights.keys() - set(channels):
+        raise InputError(
+            f"weights name an unknown channel, {min(unknown)!r}", f"the channels are {', '.join(channels)}"
+        )
+    return [weights.get(name, 1.0) for name in channels]
+
+
+def as_query(query: Any, index: IndexState, positions: list[int] | None = None) -> Floats:
+    """Convert an array, a data frame or a stretch to [length, channels], for the channels at `positions` or for all."""
+    channels = channel_names(index, positions)
+    if isinstance(query, str | PathLike):
+        raise InputError(f"the query must be an array, got {query!r}", "tsindex.read_query reads one from a file")
+    if isinstance(query, Stretch) and set(channels) <= set(query.channels):
+        query = query.values[:, [query.channels.index(name) for name in channels]]
+    elif not isinstance(query, np.ndarray | list | tuple | Stretch):
+        query = _read_frame(query, index, channels)
+    if len(channels) < len(index.channels):
+        # A query may have every channel of the index, even if only some are compared.
+        query = np.asarray(query) if isinstance(query, list | tuple) and len(set(map(np.shape, query))) == 1 else query
+        if getattr(query, "shape", ())[1:] == (len(index.channels),):
+            query = np.asanyarray(query)[:, positions]
+    return engine.as_query(query, len(channels))
+
+
+def _read_frame(frame: Any, index: IndexState, channels: list[str]) -> Any:
+    """Read a data frame's channels by their names, and put its rows in order of time if it has times."""
+    columns = list(getattr(frame, "column_names" if hasattr(type(frame), "column_names") else "columns", ()))
+    times = _times_of_frame(frame, columns, index.time)
+    if set(channels) <= set(columns):
+        values = np.column_stack([frame[name] for name in channels])
+    elif len(columns) == len(channels) and not set(channels).isdisjoint(columns):
+        raise InputError(
+            f"expected the columns {channels} in the query, got {columns}", "rename them, or pass an array"
+        )
+    else:
+        values = frame
+    if times is None or (times[1:] >= times[:-1]).all():
+        return values
+    if (times[1:] <= times[:-1]).all():
+        return np.asarray(values)[::-1]
+    order = np.argsort(times)
+    if not (times[order][1:] > times[order][:-1]).all():
+        raise InputError("the query's times are out of order, and some repeat or are missing", "pass one series")
+    return np.asarray(values)[order]
+
+
+def _times_of_frame(frame: Any, columns: list[Any], time_column: str | None) -> NDArray[Any] | None:
+    """A frame's times: its column or pandas index that is named like the index's, else the only one that has dates."""
+    arrays = {name: frame[name] for name in columns}
+    # A pandas index may have several levels, such as series and time.
+    for level, name in enumerate(getattr(getattr(frame, "index", None), "names", ())):
+        arrays.setdefault(name, frame.index.get_level_values(level))
+    if time_column is not None and time_column in arrays:
+        times = np.asarray(arrays[time_column])
+        if len(times) and isinstance(times[0], str):
+            return _parsed_times(times)
+        return None if times.dtype.kind == "O" and None in times.tolist() else times
+    dated = [
+        array
+        for array in map(np.asarray, arrays.values())
+        if array.dtype.kind == "M" or (array.dtype.kind == "O" and len(array) and hasattr(array[0], "toordinal"))
+    ]
+    return dated[0] if len(dated) == 1 else None
+
+
+def _parsed_times(texts: NDArray[Any]) -> NDArray[Any] | None:
+    """Times that a frame holds as ISO 8601 text. Other text is left alone, since its order cannot be known."""
+    try:
+        return np.array([datetime.fromisoformat(text) for text in texts.tolist()])
+    except (TypeError, ValueError):
+        return None
