@@ -71,7 +71,8 @@ def kernel(function: F, *, allocates: bool = True) -> F:
 
 
 def _for_kernels(function: F, **options: Any) -> F:
-    compiled: Any = njit(no_cpython_wrapper=True, **options)(function)
+    options["no_cpython_wrapper"] = True
+    compiled: Any = njit(**options)(function)
     if template := getattr(compiled, "get_call_template", None):
         # Numba would otherwise compile the function again for each constant that is passed to it.
         compiled.get_call_template = lambda args, keywords: template(tuple(map(types.unliteral, args)), keywords)
@@ -95,7 +96,7 @@ def inlined(function: F) -> F:
 
 def jitable(function: F, *, inline: bool = False) -> F:
     """Let kernels call a function that makes no arrays. Python can still call it too, uncompiled."""
-    return cast(F, register_jitable(forceinline=inline, **_UNCOUNTED)(function))
+    return register_jitable(forceinline=inline, **_UNCOUNTED)(function)
 
 
 def chosen_by_type(function: Callable[..., Any]) -> Callable[[F], F]:

@@ -36,5 +36,3 @@ from tsindex.search.engine.planner import merge as merge
 from tsindex.search.engine.planner import search as search
 from tsindex.search.engine.planner import search_many as search_many
 from tsindex.search.engine.query import search_radius as search_radius
-
-Segment = PreparedSegment
