@@ -243,7 +243,7 @@ def test_bad_searches_are_named(db, readings):
         (lambda: index.nearest([[1, 2], [3]]), tsindex.InputError, "rows differ in length"),
         (lambda: index.stretch("a", 500), tsindex.InputError, "runs from 0 to 109"),
         (lambda: db.index("j"), tsindex.NotFoundError, 'index "j" does not exist; the indexes are: i'),
-        (lambda: db.create_index("i", **COLUMNS), tsindex.AlreadyExistsError, "already exists"),
+        (lambda: db.create_index("i", **COLUMNS, radius=7), tsindex.AlreadyExistsError, "already exists"),
     ]:
         with pytest.raises(error, match=message):
             call()
@@ -255,3 +255,15 @@ def test_a_stretch_rules_out_nothing_where_its_key_means_another_series(db, sql,
     for name, series in (("j", "road"), ("k", ["road", "site"])):
         other = db.create_index(name, **COLUMNS | {"series": series}, match="windows")
         assert other.nearest(stretch, 50) == other.nearest(stretch.values, 50)
+
+
+def test_creating_again_with_the_same_settings_returns_the_index(db, sql):
+    db.load(np.arange(60.0).reshape(30, 2), "t", columns=["a", "b"])
+    settings = {"table": "t", "time": "time", "channels": ["a", "b"], "match": "windows", "scale": {"b": 2, "a": 1}}
+    db.create_index("i", **settings)
+    first = sql.execute("SELECT id FROM tsindex._indexes").fetchall()
+    assert db.create_index("i", **settings).nearest([[4, 5]], k=1)[0].start == 2
+    assert sql.execute("SELECT id FROM tsindex._indexes").fetchall() == first
+    for change in {"channels": ["b", "a"]}, {"match": "series"}, {"scale": None}, {"step": 2}:
+        with pytest.raises(tsindex.AlreadyExistsError):
+            db.create_index("i", **settings | change)

@@ -21,7 +21,7 @@ class Catalog(NamedTuple):
 
     @contextmanager
     def declared(self, session: Session, name: str, *definition: Any) -> Iterator[None]:
-        """Declare one around its build, so that a failure leaves nothing. The same thing, never built, is taken up."""
+        """Declare one around its build, so that a failure leaves nothing new. An identical one is used as it is."""
         # Left to ourselves, we commit the declaration first, so that writers wait for it and not for the build.
         separately = session.autocommit
         with nullcontext() if separately else session.transaction():

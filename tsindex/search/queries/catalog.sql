@@ -1,12 +1,12 @@
 -- name: declare
--- This gives no row if the same index is declared but has never been built, as after a build that was killed.
+-- This gives no row if an index with this name and these settings exists.
 SELECT tsindex._declare_index(wanted)
 FROM (SELECT tsindex._with_defaults(jsonb_populate_record(
     NULL::tsindex.indexes, $2::text::jsonb || jsonb_build_object(
         'name', $1::text, 'table_name', tsindex._table($2::text::jsonb ->> 'table_name')::oid))) AS wanted) given
 WHERE NOT EXISTS (
     SELECT FROM tsindex.indexes i JOIN tsindex._readable_indexes r USING (name)
-    WHERE r.refreshed_at IS NULL AND to_jsonb(i) = to_jsonb(wanted));
+    WHERE to_jsonb(i) = to_jsonb(wanted));
 
 -- name: refuse_repeats
 SELECT tsindex._refuse_repeats($1::text);
