@@ -32,9 +32,11 @@ CREATE TABLE IF NOT EXISTS tsindex._forecasts (
     sd float8[] NOT NULL,
     lower float8[] NOT NULL,
     upper float8[] NOT NULL,
+    median float8[],
     PRIMARY KEY (issue, series)
 );
 COMMENT ON TABLE tsindex._forecasts IS 'The forecasts of one series in one run, by horizon. They are never changed.';
+COMMENT ON COLUMN tsindex._forecasts.median IS 'NULL if it equals the mean.';
 
 CREATE OR REPLACE FUNCTION tsindex._delete_forecasts_of_run() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -54,24 +56,26 @@ COMMENT ON VIEW tsindex._readable_forecasts IS 'The forecasts that the current r
 
 CREATE OR REPLACE VIEW tsindex.forecast_history WITH (security_barrier) AS
 SELECT m.name AS model, f.series, s.time, s.horizon::integer, s.mean, s.sd, s.lower, s.upper, i.issued_at,
-       tsindex._local_time(s.time, m.timezone) AS local_time, s.numeric_time, i.id AS issue
+       tsindex._local_time(s.time, m.timezone) AS local_time, s.numeric_time, i.id AS issue,
+       coalesce(s.median, s.mean) AS median
 FROM tsindex._readable_models m
 JOIN tsindex._issues i ON i.model = m.id
 JOIN tsindex._forecasts f ON f.issue = i.id,
-unnest(i.times, i.numeric_times, f.mean, f.sd, f.lower, f.upper)
-    WITH ORDINALITY s(time, numeric_time, mean, sd, lower, upper, horizon);
+unnest(i.times, i.numeric_times, f.mean, f.sd, f.lower, f.upper, f.median)
+    WITH ORDINALITY s(time, numeric_time, mean, sd, lower, upper, median, horizon);
 COMMENT ON VIEW tsindex.forecast_history IS 'Every forecast as it was issued, for as long as its model keeps them.';
 
 -- This is not built on the view above, where a condition could not reach the index and would read the whole history.
 CREATE OR REPLACE VIEW tsindex.forecasts WITH (security_barrier) AS
 SELECT m.name AS model, f.series, s.time, s.horizon::integer, s.mean, s.sd, s.lower, s.upper, i.issued_at,
-       tsindex._local_time(s.time, m.timezone) AS local_time, s.numeric_time, i.id AS issue
+       tsindex._local_time(s.time, m.timezone) AS local_time, s.numeric_time, i.id AS issue,
+       coalesce(s.median, s.mean) AS median
 FROM tsindex._readable_models m
 JOIN tsindex._fits fit ON fit.model = m.id
 JOIN tsindex._issues i ON i.id = fit.issue
 JOIN tsindex._forecasts f ON f.issue = i.id,
-unnest(i.times, i.numeric_times, f.mean, f.sd, f.lower, f.upper)
-    WITH ORDINALITY s(time, numeric_time, mean, sd, lower, upper, horizon);
+unnest(i.times, i.numeric_times, f.mean, f.sd, f.lower, f.upper, f.median)
+    WITH ORDINALITY s(time, numeric_time, mean, sd, lower, upper, median, horizon);
 COMMENT ON VIEW tsindex.forecasts IS
     'The latest forecasts of each model. local_time is on the model''s clock. A model over plain numbers has only '
     'numeric_time.';

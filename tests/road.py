@@ -46,7 +46,7 @@ def clear_cache(db):
 
 
 def issued(sql, model="m"):
-    query = "SELECT series, local_time, horizon, mean, sd, lower, upper FROM tsindex.forecasts WHERE model = %s"
+    query = "SELECT series, local_time, horizon, mean, sd, lower, upper, median FROM tsindex.forecasts WHERE model = %s"
     return sql.execute(query + ' ORDER BY series COLLATE "C", horizon', [model]).fetchall()
 
 

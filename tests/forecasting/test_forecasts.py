@@ -39,8 +39,10 @@ def test_forecasts_are_those_of_the_array_model(db, model, values, sql):
         road.clear_cache(db)
         rows = model.forecast(5, 0.8, **options)
         assert [row[:3] for row in rows] == [(name, at(240 + h), h + 1) for name in [*"abcd", "in"] for h in range(5)]
-        found = np.array([row[3:] for row in rows]).reshape(5, 5, 4).T
-        np.testing.assert_array_equal(found, [expected.mean, expected.sd, *expected.interval(0.8)])
+        found = np.array([row[3:] for row in rows]).reshape(5, 5, 5).T
+        np.testing.assert_array_equal(
+            found, [expected.mean, expected.sd, *expected.interval(0.8), expected.quantile(0.5)]
+        )
     assert road.issued(sql) == model.forecast() == model.forecast(given={})
     assert model.forecast(2, series=["in", "b"]) == model.forecast(2, series=["in", "b"], given={})
 
@@ -93,7 +95,7 @@ def test_a_backtest_uses_no_later_data(model, sql):
             assert old[:7] == new[:7]
     sql.execute("DELETE FROM readings WHERE time >= %s", [at(100)])
     model.refresh()
-    assert model.forecast() == [row[:7] for row in before if row.time == at(99 + row.horizon)]
+    assert model.forecast() == [(*row[:7], row.median) for row in before if row.time == at(99 + row.horizon)]
 
 
 def test_bad_arguments_are_named(model):

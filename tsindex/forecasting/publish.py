@@ -30,13 +30,15 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def store_forecasts(session: Session, model: StoredModel, state: "ModelState") -> tuple[int, list[str]]:
-    """Forecast every series that has had a reading, and delete the runs that have expired.
+def store_forecasts(
+    session: Session, model: StoredModel, state: "ModelState", marginals: "adaptive.Marginals"
+) -> tuple[int, list[str]]:
+    """Store the forecasts of every series that has had a reading, and delete the runs that have expired.
 
     Return the id of the new run, and the series and totals that it has.
     """
     assert state.stop is not None
-    marginals, grid = state.forecast(model.horizon).marginals, state.grid
+    grid = state.grid
     begun = np.flatnonzero(~np.isnan(marginals.mean[0]))
     columns = [column.T[begun] for column in forecast_columns(marginals, model.level)]
     series = [state.network.names[position] for position in begun.tolist()]
@@ -55,7 +57,7 @@ def read_forecasts(
 ) -> tuple[list[str], list[Floats]]:
     """Return those of `series` that a run has, in the same order, and their columns as [series, horizon]."""
     rows = _fetch(session, "read_forecasts", run, _json(series), horizon)
-    packed = np.frombuffer(b"".join(row[1] for row in rows), ">i4, >f8")["f1"].reshape(len(rows), 4, horizon)
+    packed = np.frombuffer(b"".join(row[1] for row in rows), ">i4, >f8")["f1"].reshape(len(rows), 5, horizon)
     return [row[0] for row in rows], list(packed.astype(float).transpose(1, 0, 2))
 
 

@@ -162,7 +162,7 @@ class _Advance:
         fit = fit._replace(stale_after=self._stale_after)
         if state is None or state.stop is None:
             return fit._replace(origin=None, readings=0)
-        run, begun = publish.store_forecasts(session, model, state)
+        run, begun = publish.store_forecasts(session, model, state, state.forecast(model.horizon).marginals)
         awaited = sorted(model.graph(fit).series.difference(begun))
         checkpoints.cache_state(self._host, model, fit.version, state)
         return fit._replace(origin=state.stop - 1, issue=run, readings=state.readings, awaited=awaited)

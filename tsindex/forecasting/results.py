@@ -28,6 +28,7 @@ class Forecast(NamedTuple):
     sd: float
     lower: float
     upper: float
+    median: float
 
 
 class PastForecast(NamedTuple):
@@ -41,6 +42,7 @@ class PastForecast(NamedTuple):
     lower: float | None
     upper: float | None
     actual: float | None
+    median: float | None
 
 
 class Score(NamedTuple):
@@ -116,7 +118,7 @@ class Backtest(Rows[PastForecast]):
 
 def forecast_columns(marginals: "Marginals", level: float) -> list[Floats]:
     """Return the numeric columns of `Forecast`, in order."""
-    return [marginals.mean, marginals.sd, *marginals.interval(level)]
+    return [marginals.mean, marginals.sd, *marginals.interval(level), marginals.quantile(0.5)]
 
 
 def forecast_rows(keys: list[Any], times: list[Any], columns: Sequence[Floats]) -> Rows[Forecast]:
@@ -132,7 +134,8 @@ def past_forecast_rows(
 ) -> Iterator[PastForecast]:
     """Make the rows of one series from marginals of [time, horizon]."""
     horizon = marginals.mean.shape[1]
-    values = [*forecast_columns(marginals, level), actual.repeat(horizon)]
+    *columns, median = forecast_columns(marginals, level)
+    values = [*columns, actual.repeat(horizon), median]
     each_time = [time for time in times for _ in range(horizon)]
     horizons = list(range(1, horizon + 1)) * len(times)
     return _rows_of(PastForecast, repeat(key), each_time, horizons, *map(with_none_for_nan, values))

@@ -46,6 +46,7 @@ class _ForecastColumns:
     issued_at: Mapped[datetime]
     local_time: Mapped[datetime | None] = mapped_column(DateTime)
     numeric_time: Mapped[Decimal | None]
+    median: Mapped[float]
 
 
 class Forecast(_ForecastColumns, _ViewBase):

@@ -15,17 +15,18 @@ RETURNING id;
 
 -- name: add_forecasts
 -- Each of the arrays holds $3 values for one series after another.
-INSERT INTO tsindex._forecasts (issue, series, mean, sd, lower, upper)
+INSERT INTO tsindex._forecasts (issue, series, mean, sd, lower, upper, median)
 SELECT $1::int8, series,
-       ($4::float8[])[low:high], ($5::float8[])[low:high], ($6::float8[])[low:high], ($7::float8[])[low:high]
+       ($4::float8[])[low:high], ($5::float8[])[low:high], ($6::float8[])[low:high], ($7::float8[])[low:high],
+       nullif(($8::float8[])[low:high], ($4::float8[])[low:high])
 FROM (SELECT series, (place::integer - 1) * $3::integer + 1 AS low, place::integer * $3::integer AS high
       FROM json_array_elements_text($2::text::json) WITH ORDINALITY s(series, place)) slices;
 
 -- name: read_forecasts
 -- After a header of 20 bytes, the binary form of an array holds the size and the value of each element.
 SELECT series,
-       substring(array_send(mean[:$3::integer] || sd[:$3::integer] || lower[:$3::integer] || upper[:$3::integer])
-                 FROM 21)
+       substring(array_send(mean[:$3::integer] || sd[:$3::integer] || lower[:$3::integer] || upper[:$3::integer]
+                            || (coalesce(median, mean))[:$3::integer]) FROM 21)
 FROM json_array_elements_text($2::text::json) WITH ORDINALITY wanted(series, place)
 JOIN tsindex._readable_forecasts USING (series)
 WHERE issue = $1::int8
