@@ -33,7 +33,8 @@ END $$;
 COMMENT ON FUNCTION tsindex._hold IS
     'Keeps a table from being altered, renamed or truncated until the transaction ends, as reading it does.';
 
-CREATE OR REPLACE FUNCTION tsindex._lock(relations regclass[], mode text, attempts integer) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._lock(relations regclass[], mode text, attempts integer,
+                                         statement text DEFAULT 'LOCK TABLE ONLY %s IN %s MODE') RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
 BEGIN
     -- Parents come first, as writers take them. A foreign table cannot be locked, and has no triggers of ours.
@@ -46,7 +47,7 @@ BEGIN
     FOR attempt IN 1 .. attempts LOOP
         BEGIN
             PERFORM set_config('lock_timeout', CASE WHEN attempt % 12 = 0 THEN '1200' ELSE '50' END, true);
-            EXECUTE format('LOCK TABLE ONLY %s IN %s MODE', array_to_string(relations, ', ONLY '), mode);
+            EXECUTE (SELECT string_agg(format(statement, relation, mode), '; ') FROM unnest(relations) relation);
             RETURN;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
             PERFORM pg_sleep(0.2);
@@ -55,7 +56,8 @@ BEGIN
     PERFORM tsindex._fail('55P03', format('another transaction keeps table %s busy', relations[1]),
                           'let it commit, then try again');
 END $$;
-COMMENT ON FUNCTION tsindex._lock IS 'Locks tables without holding up writers while it waits.';
+COMMENT ON FUNCTION tsindex._lock IS
+    'Locks tables, by this statement for each, without holding up writers while it waits.';
 
 -- The planner finds partitions in the latest catalog, whatever the snapshot, and so must this. It is volatile so that
 -- it takes a new snapshot under READ COMMITTED.
@@ -156,3 +158,18 @@ RETURN has_schema_privilege(schema, 'USAGE')
    AND (has_table_privilege(relation, 'SELECT') OR tsindex._may_select_each(relation, columns));
 COMMENT ON FUNCTION tsindex._may_select IS
     'Whether the current role has the privileges to select these columns. NULL if the table is gone.';
+
+CREATE OR REPLACE FUNCTION tsindex._policies_show_every_row(relation regclass) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT bool_or(polpermissive AND is_true) AND every(polpermissive OR is_true) IS TRUE
+            FROM pg_policy, LATERAL (SELECT coalesce(pg_get_expr(polqual, polrelid) = 'true', false) AS is_true) qual
+            WHERE polrelid = relation AND polcmd IN ('r', '*')
+              AND EXISTS (SELECT FROM unnest(polroles) role WHERE role = 0 OR pg_has_role(role, 'USAGE'))) IS TRUE;
+END $$;
+COMMENT ON FUNCTION tsindex._policies_show_every_row IS
+    'Whether the current role has a policy USING (true) on a table, and none that restricts it.';
+
+CREATE OR REPLACE FUNCTION tsindex._sees_every_row(relation regclass) RETURNS boolean
+LANGUAGE sql STABLE RETURN NOT row_security_active(relation) OR tsindex._policies_show_every_row(relation);
+COMMENT ON FUNCTION tsindex._sees_every_row IS 'Whether row security can hide no row of a table from the current role.';

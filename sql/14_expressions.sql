@@ -1,7 +1,7 @@
 -- Channels that are expressions, a condition on the rows, narrow tables, and numbers that are times.
 --
 -- A watch keeps these as its derivation, a JSON object. It holds the settings as the user gave them: expressions,
--- where, metric, value and time_unit. It also holds what is made of them here:
+-- where, metric, value, time_unit and row_security. It also holds what is made of them here:
 --   channels   the SQL of each channel that is not a column, by name
 --   filter     the SQL of the condition
 --   inputs     the type of each column that those use
@@ -105,12 +105,13 @@ COMMENT ON FUNCTION tsindex._compile_expression IS
     'SQL for a user''s expression that raises no error. Catching errors is slow, so only one that can fail pays for it.';
 
 CREATE OR REPLACE FUNCTION tsindex._derivation(relation regclass, channels text[], expressions jsonb, "where" text,
-                                               metric text, value text, time_unit text) RETURNS jsonb
+                                               metric text, value text, time_unit text,
+                                               row_security text DEFAULT NULL) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     given constant jsonb := jsonb_strip_nulls(jsonb_build_object(
         'expressions', nullif(expressions, '{}'), 'where', "where", 'metric', metric, 'value', value,
-        'time_unit', time_unit));
+        'time_unit', time_unit, 'row_security', row_security));
     channel text; expression text; compiled record;
     derived jsonb := '{}'; filter text; inputs text[] := '{}';
 BEGIN
@@ -125,6 +126,7 @@ BEGIN
                           'list its name with the other columns')
     FROM jsonb_object_keys(expressions) name WHERE name <> ALL (channels);
     PERFORM tsindex._check_choice('time_unit', time_unit, '{s, ms, us, ns}') WHERE time_unit IS NOT NULL;
+    PERFORM tsindex._check_choice('row_security', row_security, '{series}') WHERE row_security IS NOT NULL;
     PERFORM tsindex._column_type(relation, metric), tsindex._column_type(relation, value) WHERE metric IS NOT NULL;
     FOREACH channel IN ARRAY coalesce(channels, '{}') LOOP
         expression := expressions ->> channel;

@@ -70,7 +70,7 @@ COMMENT ON FUNCTION tsindex._stretches IS 'The ticks that one change spans in ea
 CREATE OR REPLACE VIEW tsindex._readable_watches WITH (security_barrier) AS
 SELECT * FROM tsindex._watches
 WHERE tsindex._may_select((SELECT relnamespace FROM pg_class WHERE oid = relation LIMIT 1), relation, used)
-  AND NOT row_security_active(relation);
+  AND tsindex._sees_every_row(relation);
 COMMENT ON VIEW tsindex._readable_watches IS
     'The watches whose columns the current role may read in every row. Copies of data are shown only through this.';
 
@@ -88,7 +88,7 @@ BEGIN
     SELECT * INTO watch FROM tsindex._readable_watches WHERE id = watch_id;
     IF NOT FOUND THEN
         PERFORM tsindex._fail('42501', format('role "%s" cannot read every row of the table', current_user),
-                              'refresh as a role that may select its columns and is not subject to row security');
+            'grant it SELECT on the columns and, under row security, BYPASSRLS or a policy USING (true)');
     END IF;
     PERFORM tsindex._hold(watch.relation);
     IF (tsindex._fingerprint(watch) = watch.fingerprint) IS NOT TRUE THEN

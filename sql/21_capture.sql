@@ -88,7 +88,7 @@ CREATE OR REPLACE FUNCTION tsindex._write_capture(source tsindex._sources) RETUR
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $outer$
 DECLARE
     signature constant text := format('tsindex._capture_%s()', source.id);
-    owner constant regrole := (SELECT relowner FROM pg_class WHERE oid = 'tsindex._changes'::regclass);
+    owner constant regrole := tsindex._owner();
     body text;
 BEGIN
     -- The watches are in the text, because a writer's snapshot may be older than their rows. After a restore of the

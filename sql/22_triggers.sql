@@ -53,7 +53,9 @@ BEGIN
          tsindex._triggers(source.id) w
     WHERE kind = ANY (w.kinds)
       AND NOT EXISTS (SELECT FROM pg_trigger
-                      WHERE tgrelid = relation AND tgname = w.name AND tgenabled::text = left(w.firing, 1));
+                      WHERE tgrelid = relation AND tgname = w.name
+                        -- Only a table's owner can change when a trigger fires.
+                        AND (tgenabled::text = left(w.firing, 1) OR tgenabled = 'O' AND NOT tsindex._owns(relation)));
 END $$;
 COMMENT ON FUNCTION tsindex._missing_triggers IS
     'The triggers that a source''s table and partitions lack, or have disabled.';
@@ -70,6 +72,8 @@ BEGIN
               WHEN relpersistence <> 'p' THEN 'is temporary or unlogged'
               WHEN tsindex._table_kind(c.oid) IS NULL THEN 'uses inheritance'
               WHEN c.oid = relation AND tsindex._table_kind(c.oid) = 'chunk' THEN 'is a chunk of a hypertable'
+              WHEN NOT tsindex._owns(c.oid) AND c.oid IN (SELECT srrelid FROM pg_subscription_rel)
+                  THEN 'is written by a subscription and owned by another role'
               END AS fault
           FROM pg_class c
           WHERE c.oid = ANY (family || ARRAY(SELECT child FROM tsindex._foreign_children()
@@ -94,14 +98,22 @@ BEGIN
     IF locked = '{}' THEN
         RETURN;
     END IF;
-    PERFORM tsindex._lock(locked, 'SHARE ROW EXCLUSIVE', attempts);
-    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        PERFORM set_config('tsindex.snapshot_predates_triggers', 'on', true);
-    END IF;
     IF must_rewrite THEN
         PERFORM tsindex._write_capture(source);
         UPDATE tsindex._watches w SET triggers = tsindex._trigger_names(source_id)
         WHERE w.source = source_id AND triggers <> tsindex._trigger_names(source_id);
+    END IF;
+    -- This waits for the writers that have not logged to the new triggers or watches.
+    IF (SELECT every(tsindex._owns(member)) FROM unnest(locked) member) THEN
+        PERFORM tsindex._lock(locked, 'SHARE ROW EXCLUSIVE', attempts);
+    ELSE
+        -- LOCK needs the right to write. Making a trigger takes the same lock, so one that never fires is made.
+        PERFORM tsindex._lock(locked, NULL, attempts, format(
+            'CREATE OR REPLACE TRIGGER tsindex_%1$s_lock AFTER TRUNCATE ON %%s WHEN (false) '
+            'EXECUTE FUNCTION tsindex._capture_%1$s()', source_id));
+    END IF;
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        PERFORM set_config('tsindex.snapshot_predates_triggers', 'on', true);
     END IF;
     FOR wanted IN
         -- A chunk's triggers are made and enabled through its hypertable.
@@ -110,14 +122,17 @@ BEGIN
         FROM tsindex._missing_triggers(source) m WHERE m.member = ANY (locked)
     LOOP
         -- Making it again would give every chunk's copy a new version, and so have all of them read again.
-        IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = wanted.member AND tgname = wanted.name) THEN
+        IF NOT (tsindex._owns(wanted.member)
+                AND EXISTS (SELECT FROM pg_trigger WHERE tgrelid = wanted.member AND tgname = wanted.name)) THEN
             EXECUTE format('CREATE OR REPLACE TRIGGER %I %s ON %s %s EXECUTE FUNCTION tsindex._capture_%s(%s)',
                            wanted.name, wanted.event, wanted.member, wanted.clause, source.id, wanted.argument);
+        END IF;
+        IF tsindex._owns(wanted.member) THEN
+            EXECUTE format('ALTER TABLE %s %s ENABLE %s TRIGGER %I',
+                           CASE WHEN NOT tsindex._is_hypertable(wanted.member) THEN 'ONLY' END,
+                           wanted.member, wanted.firing, wanted.name);
             PERFORM tsindex._tie_to_extension(format('TRIGGER %I ON %s', wanted.name, wanted.member));
         END IF;
-        EXECUTE format('ALTER TABLE %s %s ENABLE %s TRIGGER %I',
-                       CASE WHEN NOT tsindex._is_hypertable(wanted.member) THEN 'ONLY' END,
-                       wanted.member, wanted.firing, wanted.name);
     END LOOP;
 END $$;
 COMMENT ON FUNCTION tsindex._add_triggers IS 'Gives a source''s table and partitions whichever triggers they lack.';
@@ -140,7 +155,7 @@ BEGIN
            OR p.member IN (SELECT ancestor FROM tsindex._foreign_children())
            OR p.member = source.relation AND tsindex._is_hypertable(p.member)
               AND p.name IN (SELECT w.name FROM tsindex._triggers(source.id) w WHERE 'hypertable' <> ALL (kinds)))
-      AND pg_has_role(relowner, 'USAGE');
+      AND (pg_has_role(relowner, 'USAGE') OR pg_has_role(tsindex._owner(), relowner, 'USAGE'));
 END $$;
 COMMENT ON FUNCTION tsindex._stray_triggers IS
     'A source''s triggers that only do harm: on a detached or restored table, above a foreign partition, or left '
@@ -205,10 +220,13 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     watch_id integer; source_id integer;
 BEGIN
-    IF NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = _watch.relation LIMIT 1), 'USAGE') THEN
-        PERFORM tsindex._fail('42501', format('role "%s" does not own table %s', current_user, relation),
-                              'only its owner can put triggers on it');
-    END IF;
+    PERFORM tsindex._fail('42501', format('role "%s" may not put triggers on table %s', current_user, member),
+                          'its owner can GRANT TRIGGER on it')
+    FROM unnest(tsindex._family(relation)) member WHERE NOT has_table_privilege(member, 'TRIGGER');
+    PERFORM tsindex._fail('42501', format('table %s has no B-tree on its series and time columns', member),
+        format('its owner can CREATE INDEX ON %s (%s)', relation,
+               (SELECT string_agg(quote_ident(name), ', ') FROM unnest(_watch.series || _watch.time_column) name)))
+    FROM tsindex._lacking_btree(_watch.relation, _watch.series, _watch.time_column) member WHERE NOT tsindex._owns(member);
     -- Otherwise triggers left by a restore would log to whichever source came to have their number.
     PERFORM tsindex._drop_abandoned_sources();
     watch_id := nextval('tsindex._watches_id_seq');

@@ -28,25 +28,29 @@ $$;
 COMMENT ON FUNCTION tsindex._catalog_outdates_snapshot IS
     'Whether the triggers and tables that this snapshot shows may no longer be those that it writes to.';
 
-CREATE OR REPLACE FUNCTION tsindex._hypertable_versions(member regclass, triggers name[]) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._trigger_versions(member regclass, triggers name[]) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     kind constant text := tsindex._table_kind(member);
+    -- Without owning the table, tsindex can make only ordinary triggers, which logical replication does not fire.
+    may_be_ordinary constant boolean := NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = member)
+        AND NOT EXISTS (SELECT FROM pg_class WHERE oid = member AND pg_has_role(tsindex._owner(), relowner, 'USAGE'));
+    versions text;
 BEGIN
-    IF kind IN ('hypertable', 'chunk') THEN
-        RETURN (SELECT array_agg(t.xmin ORDER BY place)::text FROM tsindex._triggers(0)
-                LEFT JOIN pg_trigger t ON tgrelid = member AND tgname = triggers[place] AND tgenabled = 'A'
-                WHERE kind = ANY (kinds) HAVING every(t.oid IS NOT NULL))
-            -- Truncating a compressed chunk may replace only the file of its compressed rows.
-            || (SELECT concat(' ', min(relfilenode)) FROM _timescaledb_catalog.compression_settings s
-                JOIN pg_class c ON c.oid = s.compress_relid WHERE s.relid = member
-                HAVING every(relfilenode IS NOT DISTINCT FROM pg_relation_filenode(c.oid)) IS NOT FALSE);
+    SELECT array_agg(t.xmin ORDER BY place) INTO versions FROM tsindex._triggers(0)
+    LEFT JOIN pg_trigger t ON tgrelid = member AND tgname = triggers[place]
+        AND (tgenabled::text = left(firing, 1) OR tgenabled = 'O' AND may_be_ordinary)
+    WHERE kind = ANY (kinds) HAVING every(t.oid IS NOT NULL);
+    IF kind = 'chunk' THEN
+        -- Truncating a compressed chunk may replace only the file of its compressed rows.
+        RETURN versions || (SELECT concat(' ', min(relfilenode)) FROM _timescaledb_catalog.compression_settings s
+                            JOIN pg_class c ON c.oid = s.compress_relid WHERE s.relid = member
+                            HAVING every(relfilenode IS NOT DISTINCT FROM pg_relation_filenode(c.oid)) IS NOT FALSE);
     END IF;
-    RETURN NULL;
+    RETURN versions;
 END $$;
-COMMENT ON FUNCTION tsindex._hypertable_versions IS
-    'The versions of the triggers and compressed rows of a hypertable or a chunk. NULL if a trigger is not enabled, '
-    'and for any other table.';
+COMMENT ON FUNCTION tsindex._trigger_versions IS
+    'The versions of the triggers that a table of its kind needs. NULL if one is not enabled.';
 
 -- As a set-returning function with no SET clause, this is inlined into the query that calls it.
 CREATE OR REPLACE FUNCTION tsindex._mark(member regclass, used name[], triggers name[])
@@ -54,12 +58,14 @@ RETURNS TABLE (mark text, is_alone boolean, schema oid)
 LANGUAGE sql STABLE BEGIN ATOMIC
     -- The xmins move when a trigger is disabled and enabled again, or a partition detached and attached again.
     -- The two file numbers differ when the table was rewritten after this snapshot, which then sees it empty.
+    -- Every search asks this, so the usual triggers are counted here, and only other cases pay for a call.
     SELECT CASE WHEN relpersistence = 'p' AND relfilenode = coalesce(pg_relation_filenode(member), 0)
            THEN concat(oid, ' ', relfilenode, ' ') || (
                 CASE WHEN (relkind = 'p' OR NOT relhassubclass OR NOT tsindex._has_children(member))
                       AND cardinality(enabled) = CASE WHEN relkind = 'p' THEN 6 WHEN relispartition THEN 7 ELSE 5 END
                       AND cardinality(attached) = relispartition::integer
-                THEN enabled::text ELSE tsindex._hypertable_versions(member, triggers) END)
+                THEN enabled::text
+                WHEN cardinality(attached) >= relispartition::integer THEN tsindex._trigger_versions(member, triggers) END)
              || concat(' ', attached, ' ', ARRAY(
                 SELECT concat_ws(' ', attname, attnum, atttypid, atttypmod,
                                  CASE WHEN atttypid >= 16384 THEN tsindex._type_signature(atttypid) END)

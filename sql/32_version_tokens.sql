@@ -23,7 +23,7 @@ SELECT name, concat(
     -- A trigger can see rows that are not logged until their statement ends.
     CASE WHEN pg_trigger_depth() > 0 THEN '!' END) AS version_token
 FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch, tsindex._mark(relation, used, triggers)
-WHERE tsindex._may_select(schema, relation, used) AND NOT row_security_active(relation);
+WHERE tsindex._may_select(schema, relation, used) AND tsindex._sees_every_row(relation);
 COMMENT ON VIEW tsindex._version_tokens IS 'The version token of each index whose contents the current role may see.';
 
 CREATE OR REPLACE FUNCTION tsindex._version_token(index_name text) RETURNS text

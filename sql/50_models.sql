@@ -91,13 +91,13 @@ COMMENT ON VIEW tsindex._readable_models IS 'The models whose contents the curre
 CREATE OR REPLACE VIEW tsindex._readable_fits WITH (security_barrier) AS
 SELECT * FROM tsindex._fits f
 WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = f.model)
-  AND (origin IS NOT NULL OR has_table_privilege('tsindex._fits'::regclass, 'DELETE'));
+  AND (origin IS NOT NULL OR tsindex._has_privilege('refresh'));
 COMMENT ON VIEW tsindex._readable_fits IS 'The fits that the current role may see.';
 
 CREATE OR REPLACE VIEW tsindex._readable_checkpoints WITH (security_barrier) AS
 SELECT * FROM tsindex._checkpoints c
 WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = c.model)
-  AND (has_table_privilege('tsindex._fits'::regclass, 'DELETE')
+  AND (tsindex._has_privilege('refresh')
        OR EXISTS (SELECT FROM tsindex._fits f
                   WHERE f.model = c.model AND f.origin IS NOT NULL AND c.stop <= coalesce(f.stale_after, c.stop)));
 COMMENT ON VIEW tsindex._readable_checkpoints IS 'The checkpoints that the current role may see.';
@@ -112,7 +112,7 @@ SELECT name, relation AS table_name, series, time_column, target, step, edges, g
        timezone, horizon, coalesce(aggregate, 'mean') AS aggregate, lateness, replay, keep, level, options
 FROM tsindex._models m JOIN tsindex._watches w ON w.id = m.watch
 WHERE EXISTS (SELECT FROM tsindex._readable_watches r WHERE r.id = w.id)
-   OR has_table_privilege('tsindex._models'::regclass, 'DELETE');
+   OR tsindex._has_privilege('refresh');
 COMMENT ON VIEW tsindex.models IS
     'The definition of each model, for the roles that may read its table or that manage tsindex.';
 

@@ -24,9 +24,9 @@ LATERAL (SELECT count(*) AS pending, min(changed_at) AS pending_since FROM tsind
 LATERAL (SELECT min(name::text) AS name FROM unnest(w.used) name
          WHERE NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = w.relation AND attname = name)) lost,
 LATERAL (SELECT EXISTS (SELECT FROM tsindex._readable_watches r WHERE r.id = w.id)
-                OR pg_has_role((SELECT relowner FROM pg_class WHERE oid = 'tsindex._watches'::regclass), 'USAGE')
+                OR tsindex._has_privilege('refresh')
          AS is_readable) rights
-WHERE is_readable OR pg_has_role('pg_monitor', 'USAGE');
+WHERE is_readable OR tsindex._has_privilege('monitor') OR pg_has_role('pg_monitor', 'USAGE');
 COMMENT ON VIEW tsindex._watch_status IS
     'The backlog of each watch, for those who may read its table, who manage tsindex or who monitor the server.';
 

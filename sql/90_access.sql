@@ -6,10 +6,11 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT relation, used FROM tsindex._watches
 $$;
 COMMENT ON FUNCTION tsindex._watched_columns IS 'The table and columns of each watch.';
+GRANT EXECUTE ON FUNCTION tsindex._watched_columns TO PUBLIC;
 
 CREATE OR REPLACE FUNCTION tsindex._reads_every_source() RETURNS boolean
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT every((tsindex._may_select(relnamespace, relation, used) AND NOT row_security_active(relation)) IS TRUE)
+    SELECT every((tsindex._may_select(relnamespace, relation, used) AND tsindex._sees_every_row(relation)) IS TRUE)
     FROM tsindex._watched_columns() LEFT JOIN pg_class ON oid = relation
 $$;
 COMMENT ON FUNCTION tsindex._reads_every_source IS
@@ -40,7 +41,7 @@ BEGIN
     -- Nor may default privileges close the internal functions, which the views call with the reader's rights.
     FOR object IN
         SELECT oid::regprocedure AS name FROM pg_catalog.pg_proc
-        WHERE pronamespace = 'tsindex'::regnamespace AND starts_with(proname, '_') AND prorettype <> 'trigger'::regtype
+        WHERE pronamespace = 'tsindex'::regnamespace AND starts_with(proname, '_') AND NOT prosecdef
           AND proacl IS NOT NULL AND pg_has_role(proowner, 'USAGE')
     LOOP
         EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', object.name);

@@ -107,6 +107,8 @@ class AsyncDatabase(_AsyncHandle[Database]):
 
     install = _awaited(Database.install)
     uninstall = _awaited(Database.uninstall)
+    grant = _awaited(Database.grant)
+    revoke = _awaited(Database.revoke)
     load = _awaited(Database.load)
     columns = _awaited(Database.columns)
     create_index = _awaited_as(AsyncIndex, Database.create_index)

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from tsindex.forecasting.structure.graph import Graph
     from tsindex.search.index import Index
 
+Privilege = Literal["refresh", "record", "monitor"]
+
 
 def connect(
     target: "str | psycopg.Connection[Any] | None" = None, *, threads: int | None = None, cluster: Any = None
@@ -90,6 +92,22 @@ class Database(Host):
         """Remove every index, model and trigger, and the schema. Says whether tsindex was installed."""
         with self.session() as session:
             return install.uninstall(session)
+
+    def grant(self, privilege: Privilege, role: str) -> None:
+        """Let a role do one job, without making it a member of tsindex's owner.
+
+        Args:
+            privilege: "refresh" to run the refresh job, "record" to add and drop events and patterns and to acknowledge
+                incidents, or "monitor" to see the health of everything and none of its data.
+            role: The role's name. It gets no right on your own tables.
+        """
+        with self.session() as session, session.transaction():
+            session.fetch("SELECT tsindex.grant($1::text, $2::text)", privilege, role)
+
+    def revoke(self, privilege: Privilege, role: str) -> None:
+        """Take back a privilege that `grant` gave."""
+        with self.session() as session, session.transaction():
+            session.fetch("SELECT tsindex.revoke($1::text, $2::text)", privilege, role)
 
     def create_index(
         self,

@@ -30,6 +30,8 @@ _COMMANDS = [
     refresh.status,
     server.install,
     server.uninstall,
+    server.grant,
+    server.revoke,
     server.psql,
     server.server,
 ]

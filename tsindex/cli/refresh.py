@@ -127,7 +127,7 @@ def _refuse_partial_check(db: "Database") -> None:
     if hidden:
         raise AccessError(
             f"this role cannot see {hidden:,} of the indexes and models",
-            "check as a member of pg_monitor, or as a role that may read their tables",
+            "tsindex's owner can run `tsindex grant monitor ROLE`",
         )
 
 

@@ -13,7 +13,7 @@ from tsindex.cli.output import note
 from tsindex.errors import NotFoundError
 
 if TYPE_CHECKING:
-    from tsindex.database import Database
+    from tsindex.database import Database, Privilege
 
 
 def _write_extension(folder: Path) -> None:
@@ -69,6 +69,29 @@ def install(db: "Database", extension: bool, plpython: bool | None, python_path:
     elif plpython is False:
         db.install(plpython=False)
         note("searches from SQL use the PL/pgSQL scan")
+
+
+_PRIVILEGES = click.Choice(["refresh", "record", "monitor"])
+
+
+@click.command()
+@click.argument("privilege", type=_PRIVILEGES)
+@click.argument("role")
+@with_db
+def grant(db: "Database", privilege: "Privilege", role: str) -> None:
+    """Let a role refresh, record events and patterns, or monitor health."""
+    db.grant(privilege, role)
+    note(f"granted {privilege} to {role}")
+
+
+@click.command()
+@click.argument("privilege", type=_PRIVILEGES)
+@click.argument("role")
+@with_db
+def revoke(db: "Database", privilege: "Privilege", role: str) -> None:
+    """Take back a privilege that `grant` gave."""
+    db.revoke(privilege, role)
+    note(f"revoked {privilege} from {role}")
 
 
 @click.command()

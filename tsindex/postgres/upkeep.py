@@ -10,7 +10,7 @@ from tsindex import limits
 from tsindex.errors import ServerError, TsindexError
 from tsindex.postgres.session import Session, query
 
-_LOCK_NOT_AVAILABLE, _QUERY_CANCELED = "55P03", "57014"
+_LOCK_NOT_AVAILABLE, _QUERY_CANCELED, _NOT_THE_OWNER = "55P03", "57014", "42501"
 # A transaction that outlasts this many seconds may be a dump or a report, and a scheduled job must not wait for it.
 _PATIENCE = 3
 
@@ -31,17 +31,15 @@ def maintain(session: Session, watch: int, *, wait: bool) -> bool:
     source, has_stray_triggers, lacks_triggers, lacks_btree = needed[0]
     # This commits first, since the next step fails for the foreign partition that these triggers make unwritable.
     if has_stray_triggers:
-        with session.transaction():
-            session.fetch(query("upkeep.drop_stray_triggers"), source)
+        _do(session, "drop stray triggers", source)
     if lacks_triggers:
-        with session.transaction():
-            session.fetch(query("upkeep.add_triggers"), source)
+        _do(session, "add triggers", source)
     if not lacks_btree:
         return True
     try:
         return _add_btrees(session, source, wait) or _can_scan_instead(session, watch)
     except TsindexError as error:
-        if error.sqlstate not in (_LOCK_NOT_AVAILABLE, _QUERY_CANCELED):
+        if error.sqlstate not in (_LOCK_NOT_AVAILABLE, _QUERY_CANCELED, _NOT_THE_OWNER):
             raise
         if _can_scan_instead(session, watch):
             return True
@@ -51,6 +49,11 @@ def maintain(session: Session, watch: int, *, wait: bool) -> bool:
         raise
 
 
+def _do(session: Session, task: str, source: int, member: int | None = None) -> None:
+    with session.transaction():
+        session.fetch(query("upkeep.do"), task, source, member)
+
+
 def _add_btrees(session: Session, source: int, wait: bool) -> bool:
     """Build the missing B-trees, and return whether none had to be put off."""
     is_complete, may_build_concurrently = True, None
@@ -58,8 +61,7 @@ def _add_btrees(session: Session, source: int, wait: bool) -> bool:
         if is_being_built:
             is_complete &= wait
         elif is_small or not session.autocommit:
-            with session.transaction():
-                session.fetch(query("upkeep.add_btree"), source, member)
+            _do(session, "add B-tree", source, member)
         else:
             if may_build_concurrently is None:
                 may_build_concurrently = wait or _open_transactions_end(session)

@@ -5,11 +5,8 @@ SELECT source, EXISTS (SELECT FROM tsindex._stray_triggers(s)),
        EXISTS (SELECT FROM tsindex._lacking_btree(w.relation, w.series, w.time_column))
 FROM tsindex._watches w JOIN tsindex._sources s ON s.id = w.source WHERE w.id = $1::integer;
 
--- name: drop_stray_triggers
-SELECT tsindex._drop_stray_triggers($1::integer);
-
--- name: add_triggers
-SELECT tsindex._add_triggers($1::integer, 12);
+-- name: do
+SELECT tsindex._keep_up($1::text, $2::integer, $3::int8::oid);
 
 -- name: lacking_btree
 -- Another refresh may be building one already.
@@ -17,9 +14,6 @@ SELECT member::oid::int8, tsindex._is_quick_to_index(member),
        EXISTS (SELECT FROM pg_stat_progress_create_index WHERE relid = member AND datname = current_database())
 FROM tsindex._sources, tsindex._lacking_btree(relation, series, time_column) member
 WHERE id = $1::integer ORDER BY 1;
-
--- name: add_btree
-SELECT tsindex._add_btree($1::integer, $2::int8::oid);
 
 -- name: btree_statements
 SELECT * FROM tsindex._btree_statements($1::integer, $2::int8::oid, true);
