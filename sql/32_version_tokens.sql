@@ -26,6 +26,19 @@ FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch, tsindex._mark
 WHERE tsindex._may_select(schema, relation, used) AND tsindex._sees_every_row(relation);
 COMMENT ON VIEW tsindex._version_tokens IS 'The version token of each index whose contents the current role may see.';
 
+-- A tenant cannot use the segments, which hold other series. It reads its own rows once, and keeps them by this token.
+CREATE OR REPLACE VIEW tsindex._tenant_version_tokens WITH (security_barrier) AS
+SELECT name, concat(
+    tsindex._table_version(name), ' ', version, ' ', relation, ' ', current_setting('TimeZone'), ' ',
+    encode(sha256(textsend((current_user::text || visible)::text)), 'hex'),
+    (SELECT concat('/', count(*), ' ', bit_xor(token)) FROM tsindex._changes
+     WHERE watch = w.id AND (keys IS NULL OR keys && visible COLLATE "C")),
+    CASE WHEN pg_trigger_depth() > 0 THEN '!' END) AS version_token
+FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch,
+LATERAL (SELECT visible FROM tsindex._tenant_watches t WHERE t.id = i.watch OFFSET 0) tenant;
+COMMENT ON VIEW tsindex._tenant_version_tokens IS
+    'The version token of each index of which the current role is a tenant.';
+
 CREATE OR REPLACE FUNCTION tsindex._version_token(index_name text) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
@@ -38,11 +51,14 @@ BEGIN
         FROM tsindex._index_catalog i JOIN tsindex._readable_watches w ON w.id = (i.watch).id WHERE name = index_name;
     END IF;
     SELECT version_token INTO found_token FROM tsindex._version_tokens WHERE name = index_name;
+    IF NOT FOUND THEN
+        SELECT version_token INTO found_token FROM tsindex._tenant_version_tokens WHERE name = index_name;
+    END IF;
     RETURN found_token;
 END $$;
 COMMENT ON FUNCTION tsindex._version_token IS
     'Text that identifies the contents of an index, unless it starts or ends with "!". The part after its last slash '
-    'stands for the pending changes. It is NULL under row security.';
+    'stands for the pending changes. It is NULL under row security, except for a tenant.';
 
 CREATE OR REPLACE FUNCTION tsindex._pending_changes(watch_id integer, known bigint[],
                                                     OUT tokens bytea, OUT truncations bigint)
@@ -50,7 +66,7 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mod
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 BEGIN
     SELECT string_agg(int8send(token), ''), count(*) FILTER (WHERE keys IS NULL AND token <> ALL (known))
-    INTO tokens, truncations FROM tsindex._readable_changes WHERE watch = watch_id;
+    INTO tokens, truncations FROM tsindex._visible_changes WHERE watch = watch_id;
 END $$;
 COMMENT ON FUNCTION tsindex._pending_changes IS
     'The tokens of a watch''s changes, and how many of those that are not known changed everything, as TRUNCATE does.';
@@ -68,7 +84,7 @@ BEGIN
     RETURN QUERY
     SELECT series, lower(span), upper(span)
     FROM (SELECT s.key, unnest(range_agg(int8range(s.start - margin, s.stop + margin)) - scanned)
-          FROM tsindex._readable_changes, tsindex._stretches(keys, starts, lengths) s
+          FROM tsindex._visible_changes, tsindex._stretches(keys, starts, lengths) s
           WHERE watch = watch_id AND token NOT IN (SELECT unnest(known))
           GROUP BY s.key ORDER BY s.key) merged (series, span);
 END $$;

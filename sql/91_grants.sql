@@ -18,7 +18,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                         ELSE 'SELECT, INSERT, UPDATE, DELETE' END, oid::regclass::text
     FROM pg_class
     WHERE privilege = 'refresh' AND relnamespace = 'tsindex'::regnamespace AND relkind = 'r'
-      AND relname NOT IN ('_privileges', 'alembic_version')
+      AND relname NOT IN ('_privileges', '_relay', 'alembic_version')
     UNION ALL
     SELECT 'EXECUTE', 'FUNCTION tsindex._keep_up_as_owner' WHERE privilege = 'refresh'
     UNION ALL

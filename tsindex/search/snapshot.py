@@ -181,7 +181,7 @@ def _current(session: Session, cache: Cache, name: str) -> Snapshot:
     if snapshot and snapshot.version_token == token:
         return snapshot
     index = snapshot.index if snapshot else catalog.read_state(session, name)
-    if snapshot is None and index.version_token:
+    if snapshot is None and index.version_token and index.sees_all_rows:
         # The segments have changed, so the earlier snapshot and the segments that are gone are of no more use.
         cache.retain(index.id, {entry.id for entry in index.segments})
         if index.deviations and spans_of(index.unseen) is not None:
@@ -190,7 +190,9 @@ def _current(session: Session, cache: Cache, name: str) -> Snapshot:
     if snapshot is None or snapshot.version_token is None or snapshot.version_token != token:
         snapshot = _read_changes(session, index, snapshot)
     if snapshot.version_token and catalog.is_reusable(snapshot.version_token):
-        cache.put(index.id, _cache_name(snapshot.version_token), snapshot)
+        # A tenant's snapshot holds its rows itself, with their times and the kernels' copies of them.
+        size = 0 if index.sees_all_rows else 32 * snapshot.layout.size * len(index.channels) + 1
+        cache.put(index.id, _cache_name(snapshot.version_token), snapshot, size)
     return snapshot
 
 
@@ -205,7 +207,7 @@ def _read_changes(session: Session, index: IndexState, latest: Snapshot | None) 
     the pending changes are read. Failing that, as after TRUNCATE or under row security, the whole table is.
     """
     spans = index.scanned_spans
-    if latest is not None and index.deviations and spans is not None:
+    if latest is not None and (index.deviations or not index.sees_all_rows) and spans is not None:
         chain = [*latest.earlier, latest]
         for base in dict.fromkeys([latest if len(chain) < _MOST_LAYERS else _base_for_merging(chain), chain[0]]):
             pending = _read_pending(session, index, base.change_tokens)

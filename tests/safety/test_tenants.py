@@ -1,0 +1,66 @@
+"""With row_security="series", a tenant gets all that is stored for its own series, and nothing of any other."""
+
+import numpy as np
+import psycopg
+import pytest
+from safety.common import QUERY, assert_exact, between_statements, indexed, visible_relations
+from table_scan import fill
+
+import tsindex
+
+POLICY = """
+    CREATE TABLE members (tenant text, site text); INSERT INTO members VALUES ('x', 'a'), ('y', 'b'), ('y', 'c');
+    CREATE FUNCTION own_sites() RETURNS text[] LANGUAGE plpgsql STABLE
+        AS $$ BEGIN RETURN ARRAY(SELECT site FROM members WHERE tenant = current_setting('app.tenant')); END $$;
+    ALTER TABLE readings ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON readings USING (site = ANY (own_sites()));
+    GRANT USAGE ON SCHEMA tsindex TO {0}; GRANT SELECT ON members TO {0}; GRANT ALL ON readings TO {0}
+"""
+
+
+@pytest.fixture
+def tenant(db, sql, url, make_role):
+    """A connection of tenant x, who has site a. The same role can become tenant y, who has the others."""
+    indexed(db, sql)
+    sql.execute("""UPDATE tsindex._watches SET derivation = '{"row_security": "series"}'""")
+    role = make_role()
+    sql.execute(POLICY.format(role.name))
+    with psycopg.connect(role.url(url), autocommit=True, options="-c app.tenant=x") as connection:
+        yield connection
+
+
+def statements_of_a_search(db):
+    index, count = db.index("i"), []
+    with between_statements(db, lambda: count.append(1)):
+        index.nearest(QUERY)
+    return len(count)
+
+
+def test_a_tenant_searches_exactly_its_own_series_without_reading_them_again(db, sql, tenant):
+    own = tsindex.connect(tenant)
+    index = own.index("i")
+    for name, sites in [("x", "a"), ("y", "bc")]:
+        tenant.execute(f"SET app.tenant = {name}")
+        assert_exact(index, tenant)
+        assert {match.series for match in index.nearest(QUERY, 1000)} == set(sites)
+    tenant.execute("SET app.tenant = x")
+    sql.execute("UPDATE readings SET a = 0 WHERE site = 'b'")
+    assert statements_of_a_search(own) == 1
+    assert tenant.execute("TABLE tsindex._visible_changes").fetchall() == []
+    for change in [
+        "UPDATE readings SET a = 1 WHERE time = 7",
+        "DELETE FROM readings WHERE time > 50",
+        "UPDATE members SET tenant = 'x' WHERE site = 'c'",
+        "UPDATE readings SET site = 'b', time = time + 100 WHERE site = 'a' AND time < 20",
+        "DELETE FROM members WHERE site = 'a'",
+        "TRUNCATE readings",
+    ]:
+        sql.execute(change)
+        assert_exact(index, tenant)
+        assert "b" not in {key for (key,) in tenant.execute("SELECT unnest(keys) FROM tsindex._visible_changes")}
+        if "members" in change:
+            db.refresh()
+            assert_exact(index, tenant)
+    fill(sql, np.random.default_rng(1))
+    assert_exact(index, tenant)
+    assert_exact(db.index("i"), sql)
+    assert not {"_readable_segments", "_readable_changes", "_readable_indexes", "status"} & visible_relations(tenant)
