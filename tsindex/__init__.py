@@ -25,12 +25,12 @@ if TYPE_CHECKING:
     from tsindex.search.engine import dtw as dtw
     from tsindex.search.engine import envelope as envelope
     from tsindex.search.engine import lb_mv as lb_mv
-    from tsindex.search.in_memory import Discovery as Discovery
     from tsindex.search.in_memory import discords as discords
     from tsindex.search.in_memory import motifs as motifs
     from tsindex.search.in_memory import nearest as nearest
     from tsindex.search.in_memory import pairwise as pairwise
     from tsindex.search.index import Index as Index
+    from tsindex.search.results import Discovery as Discovery
     from tsindex.search.results import Match as Match
     from tsindex.search.results import Stretch as Stretch
 
@@ -43,7 +43,7 @@ _HOMES = {
     "discords": "search.in_memory",
     "motifs": "search.in_memory",
     "pairwise": "search.in_memory",
-    "Discovery": "search.in_memory",
+    "Discovery": "search.results",
     "Database": "database",
     "connect": "database",
     "read_edges": "loading.readers",

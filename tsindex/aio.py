@@ -69,6 +69,8 @@ class AsyncIndex(_AsyncHandle[Index]):
     nearest = _awaited(Index.nearest)
     nearest_many = _awaited(Index.nearest_many)
     explain = _awaited(Index.explain)
+    discords = _awaited(Index.discords)
+    motifs = _awaited(Index.motifs)
     stretch = _awaited(Index.stretch)
     normalised = _awaited(Index.normalised)
     refresh = _awaited(Index.refresh)

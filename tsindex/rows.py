@@ -44,11 +44,18 @@ class Rows(list[Row], Generic[Row]):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(self.row_type._fields)  # type: ignore[attr-defined]
+        """The names of the row type's fields, unless it has its own `table_columns` and `table_cells`."""
+        row_type: Any = self.row_type
+        return tuple(row_type.table_columns() if hasattr(row_type, "table_columns") else row_type._fields)
+
+    def cells(self) -> list[tuple[Any, ...]]:
+        """Return each row as one value for each of `columns`."""
+        return [row.table_cells() if hasattr(row, "table_cells") else row for row in self]
 
     def to_dict(self) -> dict[str, list[Any]]:
         """Return a list of values for each column."""
-        return {name: [row[place] for row in self] for place, name in enumerate(self.columns)}
+        cells = self.cells()
+        return {name: [row[place] for row in cells] for place, name in enumerate(self.columns)}
 
     def to_pandas(self) -> Any:
         """Return the rows as a pandas data frame."""
@@ -75,7 +82,7 @@ class Rows(list[Row], Generic[Row]):
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
         writer.writerow(self.columns)
-        writer.writerows([_spreadsheet_cell(value) for value in row] for row in self)
+        writer.writerows([_spreadsheet_cell(value) for value in row] for row in self.cells())
         return text.getvalue()
 
     def table(self, most: int | None = None) -> str:
@@ -84,7 +91,7 @@ class Rows(list[Row], Generic[Row]):
         Args:
             most: How many rows to show. The default is all of them.
         """
-        shown = self[:most]
+        shown = self[:most].cells()
         columns = []
         for place, name in enumerate(self.columns):
             values = [row[place] for row in shown]
@@ -103,7 +110,7 @@ class Rows(list[Row], Generic[Row]):
     def _repr_html_(self) -> str:
         """The first rows as the table that a notebook shows."""
         header = "".join(f"<th>{html.escape(name)}</th>" for name in self.columns)
-        body = "".join(f"<tr>{''.join(map(_html_cell, row))}</tr>" for row in self[:_NOTEBOOK_ROWS])
+        body = "".join(f"<tr>{''.join(map(_html_cell, row))}</tr>" for row in self[:_NOTEBOOK_ROWS].cells())
         count = f"{len(self):,} row{'s' * (len(self) != 1)}"
         footer = f"The first {_NOTEBOOK_ROWS} of {count}" if len(self) > _NOTEBOOK_ROWS else count
         # These classes keep a notebook from typesetting the text between two dollar signs as mathematics.

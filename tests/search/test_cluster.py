@@ -11,7 +11,7 @@ from table_scan import COLUMNS, CREATE, assert_same, fill, scan
 
 import tsindex
 from tsindex import cache
-from tsindex.search import maintenance, segments
+from tsindex.search import cluster, maintenance, segments
 
 distributed = pytest.importorskip("distributed")
 
@@ -21,7 +21,7 @@ QUERY = np.random.default_rng(9).normal(size=(9, 2))
 @pytest.fixture(scope="module")
 def client():
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with distributed.LocalCluster(**settings) as cluster, distributed.Client(cluster, set_as_default=False) as client:
+    with distributed.LocalCluster(**settings) as local, distributed.Client(local, set_as_default=False) as client:
         yield client
 
 
@@ -56,6 +56,15 @@ def test_answers_are_those_of_the_callers_snapshot(index, url, sql, client):
         index.rebuild()
         mine = tsindex.connect(connection, cluster=client).index("i")
         assert_same(mine.nearest(QUERY, 20), scan(connection, QUERY, 20, match="windows"))
+
+
+def test_workers_share_the_search_for_motifs_and_discords(index, db, sql, client, monkeypatch):
+    monkeypatch.setattr(cluster, "_LEAST_QUERIES_EACH", 1)
+    fill(sql, np.random.default_rng(1), "ab", range(250, 260))
+    for options in ({}, {"among": ["a", "b"], "within_series": True}):
+        assert index.motifs(20, **options) == db.index("i").motifs(20, **options)
+        assert index.discords(20, **options) == db.index("i").discords(20, **options)
+    assert all(client.run(lambda: cache.process_cache().get("candidates")[0]).values())
 
 
 def test_a_worker_that_dies_during_a_query_changes_nothing(index, sql, client):

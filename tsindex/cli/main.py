@@ -19,6 +19,8 @@ _COMMANDS = [
     load.load,
     search.index,
     search.search,
+    search.discords,
+    search.motifs,
     models.learn,
     models.model,
     forecast.forecast,

@@ -34,7 +34,8 @@ def print_rows(rows: Rows[Any], output_format: str) -> None:
         click.echo(rows.csv(), nl=False, color=True)  # Otherwise click would strip escape codes from the data.
     elif output_format == "json":
         lines = [
-            json.dumps(dict(zip(rows.columns, map(json_value, row), strict=True)), ensure_ascii=False) for row in rows
+            json.dumps(dict(zip(rows.columns, map(json_value, row), strict=True)), ensure_ascii=False)
+            for row in rows.cells()
         ]
         click.echo("[\n" + ",\n".join(lines) + "\n]" if lines else "[]")
     else:

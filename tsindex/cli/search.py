@@ -1,4 +1,4 @@
-"""The commands for search by shape: `tsindex index` and `tsindex search`."""
+"""The commands for search by shape: `tsindex index`, `search`, `discords` and `motifs`."""
 
 import warnings
 from pathlib import Path
@@ -234,6 +234,58 @@ def search(
 
         plot_record(index, matches, title=f"Where the matches lie in {name}", file=record_plot, show=show)
         note(f"saved {record_plot}")
+
+
+discovery_options = stacked(
+    click.argument("name", metavar="INDEX"),
+    click.option("--length", type=int, help="The rows in a window. Leave out for an index of whole series."),
+    click.option("-k", "--k", type=int, help="How many results. Default: 3."),
+    click.option("--within-series", is_flag=True, help="Compare a window only with others of its own series."),
+    distance_options,
+    filter_options,
+    format_option,
+    plot_option("Save a picture of the first results over their neighbours."),
+)
+
+
+@click.command()
+@discovery_options
+@with_db
+def discords(db: "Database", /, name: str, **options: Any) -> None:
+    """Find the most unusual windows or series.
+
+    These are the ones that are farthest from their nearest neighbours.
+
+    \b
+    tsindex discords traffic --length 24 --plot discords.png
+    """
+    _discover(db.index(name), "discords", **options)
+
+
+@click.command()
+@discovery_options
+@click.option("--max-distance", type=float, help="The greatest distance of a pair. Without --k, print all within it.")
+@with_db
+def motifs(db: "Database", /, name: str, **options: Any) -> None:
+    """Find the closest pairs of windows or series.
+
+    \b
+    tsindex motifs traffic --length 24 --within-series
+    """
+    _discover(db.index(name), "motifs", **options)
+
+
+def _discover(index: "Index", kind: str, output_format: str, plot: Path | None, **options: Any) -> None:
+    _note_unknown_series(index, options["among"], options["channels"])
+    found = getattr(index, kind)(**options)
+    print_rows(found, output_format)
+    if not found:
+        note(f"there are no {kind}{', so no picture was saved' if plot else ''}; check --length and the filters")
+    elif plot:
+        from tsindex.plots import plot_discoveries
+
+        plot_discoveries(index, found, title=f"{kind.capitalize()} in {index.name}", file=plot, **options)
+        note(f"saved {plot}")
 
 
 def _note_unknown_series(index: "Index", among: list[str] | None, channels: list[str] | None) -> None:

@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from tsindex.arguments import names
 from tsindex.errors import InputError
+from tsindex.normalisations import normalisation
 from tsindex.plots.style import BLUE, GREY, INK, ORANGE, File, drawing, first_of, label, label_times, naming_omitted
 
 if TYPE_CHECKING:
     from tsindex.search.index import Index
-    from tsindex.search.results import Match
+    from tsindex.search.results import Discovery, Match
 
 _MOST_MATCHES, _MOST_CHANNELS, _MOST_SERIES, _MOST_LINKS = 5, 12, 6, 80
 _RECORD_BINS = 2000  # This is more than a panel has pixels across.
@@ -47,26 +48,85 @@ def plot_matches(
     """
     if not matches:
         raise InputError("there are no matches to draw")
-    shown, channels = matches[:_MOST_MATCHES], _shown_channels(index, show)
-    title = naming_omitted(first_of(title, len(shown), len(matches), "matches"), channels, index.channels, "channels")
-    places = list(map(index.channels.index, channels))
-    # Z-scored series may differ in level and scale, so they are drawn as they are compared.
-    zscored = index.definition.normalize == "zscore"
+    shown = matches[:_MOST_MATCHES]
+    pairs = [(query, match, _heading(match), match.distance) for match in shown]
+    title = first_of(title, len(shown), len(matches), "matches")
+    return _draw_pairs(index, pairs, ("query", "match"), title, file, show, options)
 
-    def drawn(values: ArrayLike) -> NDArray[np.float64]:
-        every = index.normalised(values) if zscored else np.asarray(values, float).reshape(-1, len(index.channels))
-        return every[:, places]
 
-    with drawing(max(9, 3.6 * len(channels)), 1 + 1.7 * len(shown), title, file) as figure:
-        grid = figure.subplots(len(shown), len(channels), sharex=True, sharey="col", squeeze=False)
-        for panels, match in zip(grid, shown, strict=True):
-            stretch = index.stretch(match.series, match.start, match.end)
-            path = _path(index, query, stretch, options)
+def plot_discoveries(
+    index: "Index",
+    found: Sequence["Discovery"],
+    *,
+    title: str = "",
+    file: File = None,
+    show: Sequence[str] | None = None,
+    **options: Any,
+) -> Figure:
+    """Draw the first five discords or motifs over their neighbours, with a row for each and a column for each channel.
+
+    Args:
+        index: The index that was searched.
+        found: The result of its `discords` or `motifs`.
+        title: The figure's title. The names of any channels that are left out are added to it.
+        file: Where to save the figure, if anywhere.
+        show: The channels to draw. The default is all that were compared, up to twelve.
+        **options: The options of the search, so that the picture shows the same warping.
+
+    Raises:
+        InputError: If nothing was found, or `show` names a channel that was not compared.
+    """
+    if not found:
+        raise InputError("there are no discords or motifs to draw")
+    shown, channels = found[:_MOST_MATCHES], options.get("channels")
+    pairs = [
+        (
+            index.stretch(one, channels=channels),
+            one.neighbour,
+            f"{_heading(one)}\nneighbour {_heading(one.neighbour)}",
+            one.distance,
+        )
+        for one in shown
+    ]
+    title = first_of(title, len(shown), len(found), "results")
+    return _draw_pairs(index, pairs, ("found", "neighbour"), title, file, show, options)
+
+
+def _draw_pairs(
+    index: "Index",
+    pairs: Sequence[tuple[Any, "Match", str, float]],
+    labels: tuple[str, str],
+    title: str,
+    file: File,
+    show: Sequence[str] | None,
+    options: Mapping[str, Any],
+) -> Figure:
+    """Draw a row of panels for each (query, match, heading, distance)."""
+    from tsindex.search.query import as_query, channel_positions
+
+    compared = names(options.get("channels")) or index.channels
+    channels = _shown_channels(compared, show)
+    title = naming_omitted(title, channels, compared, "channels")
+    # Series that are centred may differ in level and scale, so they are drawn as they are compared.
+    rule = normalisation(index.definition.normalize)
+    unit = " (z-score)" if rule.standardises else " (centred)" if rule.centres else ""
+
+    def drawn(values: Any) -> NDArray[np.float64]:
+        array = as_query(values, index.definition, channel_positions(index.definition, compared))
+        every = index.normalised(array, channels=compared) if rule.centres else array
+        return every[:, list(map(compared.index, channels))]
+
+    with drawing(max(9, 3.6 * len(channels)), 1 + 1.8 * len(pairs), title, file) as figure:
+        grid = figure.subplots(len(pairs), len(channels), sharex=True, sharey="col", squeeze=False)
+        for panels, (query, match, heading, distance) in zip(grid, pairs, strict=True):
+            stretch = index.stretch(match, channels=compared)
+            path = _path(index, query, stretch, compared, options)
             for panel, name, ours, theirs in zip(panels, channels, drawn(query).T, drawn(stretch).T, strict=False):
-                _overlay(panel, ours, theirs, path)
-                panel.set_ylabel(label(name, 20) + (" (z-score)" if zscored else ""))
-            panels[0].set_title(_heading(match)).set_in_layout(len(channels) == 1)
-            panels[-1].set_title(f"distance {match.distance:.4g}", loc="right")
+                _overlay(panel, ours, theirs, path, labels)
+                panel.set_ylabel(label(name, 20) + unit)
+            panels[0].set_title(heading).set_in_layout(len(channels) == 1)
+            # The heading may be wider than its panel, so this title is what makes room for its lines.
+            panels[-1].set_title("\n" * heading.count("\n") + f"distance {distance:.4g}", loc="right")
         for panel in grid[-1]:
             panel.set_xlabel("step")
             panel.locator_params("x", integer=True)
@@ -92,15 +152,15 @@ def plot_record(
     if not matches:
         raise InputError("there are no matches to draw")
     keys = list(dict.fromkeys(match.series for match in matches))
-    shown, channels = keys[:_MOST_SERIES], _shown_channels(index, show)
+    shown, channels = keys[:_MOST_SERIES], _shown_channels(index.channels, show)
     title = naming_omitted(naming_omitted(title, shown, keys, "series"), channels, index.channels, "channels")
     with drawing(12, 0.8 + len(shown) * (0.5 + len(channels)), title, file) as figure:
         grid = figure.subplots(len(shown) * len(channels), squeeze=False).reshape(len(shown), len(channels))
         for panels, key in zip(grid, shown, strict=True):
-            record = index.stretch(key)
+            record = index.stretch(key, channels=channels)
             own = {rank: match for rank, match in enumerate(matches, 1) if match.series == key}
             for panel, name in zip(panels, channels, strict=True):
-                values = record.values[:, index.channels.index(name)]
+                values = record.values[:, channels.index(name)]
                 rows = _extremes(values)
                 panel.plot([record.times[row] for row in rows], values[rows], color=INK, linewidth=0.5)
                 for match in own.values():  # The edge keeps a short match visible in a long record.
@@ -115,10 +175,10 @@ def plot_record(
     return figure
 
 
-def _shown_channels(index: "Index", show: Sequence[str] | None) -> list[str]:
-    if unknown := [name for name in names(show) if name not in index.channels]:
-        raise InputError(f"there is no channel {unknown[0]!r}", f"the channels are {', '.join(index.channels)}")
-    return names(show) or index.channels[:_MOST_CHANNELS]
+def _shown_channels(channels: list[str], show: Sequence[str] | None) -> list[str]:
+    if unknown := [name for name in names(show) if name not in channels]:
+        raise InputError(f"there is no channel {unknown[0]!r}", f"the channels are {', '.join(channels)}")
+    return names(show) or channels[:_MOST_CHANNELS]
 
 
 def _extremes(values: NDArray[np.float64]) -> list[int]:
@@ -129,27 +189,31 @@ def _extremes(values: NDArray[np.float64]) -> list[int]:
     return sorted({0, len(values) - 1, *(starts + bins.argmin(1)).tolist(), *(starts + bins.argmax(1)).tolist()})
 
 
-def _path(index: "Index", query: ArrayLike, match: ArrayLike, options: Mapping[str, Any]) -> NDArray[np.int64]:
+def _path(
+    index: "Index", query: ArrayLike, match: ArrayLike, channels: list[str], options: Mapping[str, Any]
+) -> NDArray[np.int64]:
     """The pairs of steps that the search's distance came from."""
     from tsindex.search import engine
     from tsindex.search.query import weights_by_name
 
-    ours, theirs = index.normalised(query), index.normalised(match)
+    ours, theirs = index.normalised(query, channels=channels), index.normalised(match, channels=channels)
     metric = {name: options[name] for name in ("band", "slope", "p", "weights") if options.get(name) is not None}
     if isinstance(weights := metric.get("weights"), Mapping):
-        metric["weights"] = weights_by_name(weights, index.channels)
+        metric["weights"] = weights_by_name(weights, channels)
     radius = engine.search_radius(len(ours), index.definition.radius, options.get("radius"), options.get("band"))
     return engine.align(ours, theirs, radius, **metric).path
 
 
-def _heading(match: "Match") -> str:
+def _heading(match: "Match | Discovery") -> str:
     name = "" if match.series is None else f"{label(match.series)}: "
     return f"{name}{match.start} to {match.end}"
 
 
-def _overlay(panel: Axes, query: NDArray[np.float64], match: NDArray[np.float64], path: NDArray[Any]) -> None:
+def _overlay(
+    panel: Axes, query: NDArray[np.float64], match: NDArray[np.float64], path: NDArray[Any], labels: tuple[str, str]
+) -> None:
     pairs = path[:: -(-len(path) // _MOST_LINKS)]
     links = [[(i, query[i]), (j, match[j])] for i, j in pairs]
-    panel.plot(query, color=ORANGE, linewidth=1.4, label="query")
-    panel.plot(match, color=BLUE, linewidth=1.4, label="match")
+    panel.plot(query, color=ORANGE, linewidth=1.4, label=labels[0])
+    panel.plot(match, color=BLUE, linewidth=1.4, label=labels[1])
     panel.add_collection(LineCollection(links, color=GREY, linewidth=0.6, zorder=1, label="aligned steps"))

@@ -16,17 +16,7 @@ from tsindex.errors import InputError
 from tsindex.normalisations import normalisation
 from tsindex.rows import Rows
 from tsindex.search import engine
-from tsindex.search.results import Match
-
-
-class Discovery(NamedTuple):
-    """A discord with its nearest neighbour, or the earlier member of a motif with the later one."""
-
-    series: Any
-    start: Any
-    end: Any
-    distance: float
-    neighbour: Match
+from tsindex.search.results import Discovery, Match
 
 
 class ArrayOptions(TypedDict, total=False):

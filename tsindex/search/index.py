@@ -12,9 +12,9 @@ from tsindex.postgres.changes import Refreshed
 from tsindex.postgres.handle import Handle
 from tsindex.postgres.session import Session
 from tsindex.rows import Rows
-from tsindex.search import catalog, engine, filters, maintenance
+from tsindex.search import catalog, discovery, engine, filters, maintenance
 from tsindex.search.query import Search, SearchOptions, as_query, channel_names, channel_positions, check_options
-from tsindex.search.results import Match, Stretch
+from tsindex.search.results import Discovery, Match, Stretch
 from tsindex.search.snapshot import Snapshot, with_snapshot
 
 
@@ -106,6 +106,75 @@ class Index(Handle[catalog.IndexState]):
             return [engine.Stage("database", count, count, waited), *found.stages]
 
         return Rows(engine.Stage, with_snapshot(self._host, self.name, stages))
+
+    def discords(
+        self,
+        length: int | None = None,
+        k: int | None = None,
+        *,
+        within_series: bool = False,
+        **options: Unpack[SearchOptions],
+    ) -> Rows[Discovery]:
+        """Find the most unusual windows or series: those that are farthest from their nearest neighbours.
+
+        A window's neighbour shares no row with it, and the results share no rows with each other.
+
+        Args:
+            length: The number of rows in a window. Leave it out for an index of whole series.
+            k: The number of discords, 3 by default.
+            within_series: Seek a window's neighbour only in its own series.
+            **options: As for `nearest`, without `max_distance` and `overlap`. The filters limit both the discords and
+                their neighbours.
+
+        Returns:
+            The discords, farthest first, each with its `neighbour`.
+
+        Raises:
+            InputError: If an option is not valid.
+            LimitError: If more than 20 million windows or series pass the filters.
+        """
+        return self._discover("discords", length, k, within_series, options)
+
+    def motifs(
+        self,
+        length: int | None = None,
+        k: int | None = None,
+        *,
+        within_series: bool = False,
+        **options: Unpack[SearchOptions],
+    ) -> Rows[Discovery]:
+        """Find what repeats: the closest pairs of windows or series. No row is in two of them.
+
+        Args:
+            length: The number of rows in a window. Leave it out for an index of whole series.
+            k: The number of pairs. By default it is all those within `max_distance` or, without that, 3.
+            within_series: Pair windows only with others of their own series.
+            **options: As for `nearest`, without `overlap`. The filters limit both members of a pair.
+
+        Returns:
+            The pairs, closest first. The later member of each is its `neighbour`.
+
+        Raises:
+            InputError: If an option is not valid.
+            LimitError: If more than 20 million windows or series pass the filters.
+        """
+        return self._discover("motifs", length, k, within_series, options)
+
+    def _discover(
+        self,
+        kind: discovery.DiscoveryKind,
+        length: int | None,
+        k: int | None,
+        within_series: bool,
+        options: Mapping[str, Any],
+    ) -> Rows[Discovery]:
+        given = _repeatable(options)
+
+        def discover(snapshot: Snapshot, session: Session) -> Rows[Discovery]:
+            search, found = discovery.find_pairs(self._host, session, snapshot, kind, length, k, within_series, given)
+            return discovery.as_discoveries(search, found, length)
+
+        return with_snapshot(self._host, self.name, discover)
 
     def stretch(
         self,

@@ -8,8 +8,11 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tsindex.postgres.columns import key_text
 from tsindex.postgres.session import Host, Session, query
+from tsindex.search import discovery
 from tsindex.search.catalog import IndexState
 from tsindex.search.query import Located, Search, SearchOptions, check_options, locate
 from tsindex.search.snapshot import Snapshot, with_snapshot
@@ -35,18 +38,27 @@ class SqlAnswer(NamedTuple):
 
 
 def answer(host: Host, index_name: str, query_rows: list[Any] | None, options: Mapping[str, Any]) -> SqlAnswer:
-    """Run a search whose `options` are the fields of the SQL type `tsindex._search_options`."""
+    """Run a search whose `options` are the fields of the SQL type `tsindex._search_options`.
+
+    If they also have `find`, which is "discords" or "motifs", there is no query, and each result is followed by its
+    neighbour.
+    """
     given = {name: value for name, value in options.items() if value is not None}
     given |= {name: float(given[name]) for name in _FLOAT_OPTIONS if name in given}
-    k = given.pop("k", None)
+    k, kind, window, within_series = (given.pop(name, None) for name in ("k", "find", "length", "within_series"))
     check_options(given, SearchOptions.__annotations__)
 
     def search(snapshot: Snapshot, session: Session) -> SqlAnswer:
         index = snapshot.index
-        planned = Search(host, session, snapshot, k, given | _parsed_filters(session, index, given))
-        [(length, found)] = planned.run([query_rows])
-        located = locate(planned.searchable.layout, found.position, length)
-        return _as_answer(session, index, located, found.distance.tolist())
+        parsed = given | _parsed_filters(session, index, given)
+        if kind is None:
+            planned = Search(host, session, snapshot, k, parsed)
+            [(length, (positions, distances, _))] = planned.run([query_rows])
+        else:
+            planned, pairs = discovery.find_pairs(host, session, snapshot, kind, window, k, bool(within_series), parsed)
+            length, distances = window or 0, pairs.distance.repeat(2)
+            positions = np.column_stack([pairs.position, pairs.neighbour]).ravel()
+        return _as_answer(session, index, locate(planned.searchable.layout, positions, length), distances.tolist())
 
     return with_snapshot(host, index_name, search)
 

@@ -18,6 +18,24 @@ class Match(NamedTuple):
     distance: float
 
 
+class Discovery(NamedTuple):
+    """A discord with its nearest neighbour, or the earlier member of a motif with the later one."""
+
+    series: Any
+    start: Any
+    end: Any
+    distance: float
+    neighbour: Match
+
+    @classmethod
+    def table_columns(cls) -> tuple[str, ...]:
+        """In a table, a file or a data frame, the neighbour has columns of its own."""
+        return *cls._fields[:-1], "neighbour_series", "neighbour_start", "neighbour_end"
+
+    def table_cells(self) -> tuple[Any, ...]:
+        return *self[:-1], *self.neighbour[:3]
+
+
 @dataclass(frozen=True, eq=False)
 class Stretch:
     """Consecutive rows of a stored series. Used as a query, it is left out of its own answer.
