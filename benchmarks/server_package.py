@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy
 
 import tsindex
-from tsindex.postgres.embedded_programs import Account
+from tsindex.postgres.embedded import Account
 
 
 @contextmanager

@@ -15,7 +15,7 @@ import psycopg
 
 import tsindex
 from tsindex.postgres import embedded
-from tsindex.postgres.embedded_cluster import Cluster
+from tsindex.postgres.embedded import LocalServer
 
 
 def data_folder() -> Path | None:
@@ -30,12 +30,12 @@ def private_server(
     *,
     environment: Mapping[str, str] | None = None,
     copy_of: str | None = None,
-) -> Iterator[Cluster]:
+) -> Iterator[LocalServer]:
     """A running server with the embedded one's settings and these, which is removed afterwards."""
     with tempfile.TemporaryDirectory(prefix="tsindex-server-") as folder:
         # As root, a standby or subscriber must reach this server's socket. The folder inside stays private.
         Path(folder).chmod(0o711)
-        cluster = Cluster(Path(folder), {**embedded.SETTINGS, **(settings or {})}, environment)
+        cluster = LocalServer(Path(folder), {**embedded.SETTINGS, **(settings or {})}, environment)
         try:
             cluster.start(copy_of=copy_of)
             yield cluster

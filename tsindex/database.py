@@ -18,9 +18,8 @@ from tsindex.loading import tables
 from tsindex.loading.options import FileOptions
 from tsindex.postgres import changes, install, plpython_switch
 from tsindex.postgres.catalog import INDEXES, MODELS
-from tsindex.postgres.client import Borrowed, ClientSession
+from tsindex.postgres.client import Borrowed, ClientSession, Pool
 from tsindex.postgres.columns import Length
-from tsindex.postgres.pool import Pool
 from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
 

@@ -10,7 +10,7 @@ from typing import Any
 from tsindex import workers
 from tsindex.errors import InputError, TsindexError
 from tsindex.postgres.backend import Backend, catalog_first
-from tsindex.postgres.format import FORMAT
+from tsindex.postgres.catalog import FORMAT
 from tsindex.search import requests
 from tsindex.search.requests import SqlAnswer
 from tsindex.search.warming import compile_kernels

@@ -11,7 +11,7 @@ _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 
 def task(label: str, total: float | None = None) -> AbstractContextManager[Advance]:
-    """A piece of work; call what it yields with each amount done."""
+    """Begin a piece of work. The caller reports each amount done to the function that this yields."""
     display = _display.get()
     return display(label, total) if display else nullcontext(lambda amount: None)
 

@@ -32,7 +32,7 @@ def on_threads(threads: int, function: Callable[[Item], Result], items: Iterable
 
 
 def _in_order(submit: Callable[[Item], Any], items: Iterable[Item], workers: int) -> Iterator[Any]:
-    """Runs only a little ahead of the consumer, so that results never pile up in memory."""
+    """Yield the results in order, running only a little ahead so that they never pile up in memory."""
     running: deque[Any] = deque()
     for item in items:
         running.append(submit(item))
@@ -79,12 +79,12 @@ class Cluster:
 
 
 def owner(name: str, workers: Iterable[str]) -> str:
-    """Rendezvous hashing: when a worker comes or goes, only its own share moves."""
+    """Choose the worker for a name by rendezvous hashing, so that when one comes or goes only its share moves."""
     return max(workers, key=lambda worker: xxhash.xxh3_64_intdigest(f"{worker} {name}".encode()))
 
 
 class _Job:
-    """Hides its item from Dask, which would search it for tasks and print it, with any password, in logs."""
+    """A call that hides its item from Dask, which would search it for tasks and log it with any password."""
 
     def __init__(self, function: Callable[[Any], Any], item: Any) -> None:
         self._function, self._item = function, item

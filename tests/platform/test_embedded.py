@@ -12,9 +12,8 @@ from fixtures.servers import kill_server
 
 import tsindex
 from tsindex.postgres import embedded
-from tsindex.postgres.embedded_cluster import Cluster
-from tsindex.postgres.embedded_programs import wheel_programs
-from tsindex.postgres.format import FORMAT
+from tsindex.postgres.catalog import FORMAT
+from tsindex.postgres.embedded import LocalServer, wheel_programs
 
 pytestmark = pytest.mark.database
 START = "from tsindex.postgres import embedded; print(embedded.start())"
@@ -95,7 +94,7 @@ def test_a_stranger_with_the_recorded_process_id_is_left_alone(start_server):
 
 
 def test_any_folder_name_will_do(tmp_path):
-    cluster = Cluster(tmp_path / ("long " * 30) / 'it\'s "a", $b & 100% é', {"fsync": "off"})
+    cluster = LocalServer(tmp_path / ("long " * 30) / 'it\'s "a", $b & 100% é', {"fsync": "off"})
     try:
         assert run(cluster.start(), "SELECT 1") == (1,)
     finally:
@@ -116,14 +115,14 @@ def test_the_wheel_serves_from_a_private_folder_and_data_keeps_its_version(home,
         shutil.copytree(part, site / part.relative_to(oldest.parents[2]))
     private = site / oldest.relative_to(oldest.parents[2])
     monkeypatch.delenv("TSINDEX_PG_BIN", raising=False)
-    monkeypatch.setattr("tsindex.postgres.embedded_programs._installed_programs", list)
-    monkeypatch.setattr("tsindex.postgres.embedded_programs.wheel_programs", lambda: [private])
-    cluster = Cluster(home, {"fsync": "off"})
+    monkeypatch.setattr("tsindex.postgres.embedded._installed_programs", list)
+    monkeypatch.setattr("tsindex.postgres.embedded.wheel_programs", lambda: [private])
+    cluster = LocalServer(home, {"fsync": "off"})
     version = run(cluster.start(), "SHOW server_version")
     cluster.stop()
 
-    monkeypatch.setattr("tsindex.postgres.embedded_programs.wheel_programs", lambda: [newest, private])
-    assert run(Cluster(home).start(), "SHOW server_version") == version
+    monkeypatch.setattr("tsindex.postgres.embedded.wheel_programs", lambda: [newest, private])
+    assert run(LocalServer(home).start(), "SHOW server_version") == version
     cluster.stop()
     if cluster.programs != private:
         shutil.rmtree(cluster.programs.parents[2])
@@ -153,4 +152,4 @@ def test_a_home_that_is_no_folder_is_refused(tmp_path, monkeypatch):
 
 def test_a_server_that_cannot_start_gives_its_reason(home):
     with pytest.raises(tsindex.ServerError, match=r"did not start: .*contains errors; see .*server\.log"):
-        Cluster(home, {"fsync": "off", "work_mem": "plenty"}).start()
+        LocalServer(home, {"fsync": "off", "work_mem": "plenty"}).start()

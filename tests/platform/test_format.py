@@ -9,7 +9,7 @@ from road import COLUMNS, EDGES, issued
 
 import tsindex
 from tsindex.forecasting.checkpoints import latest_state
-from tsindex.postgres.format import FORMAT
+from tsindex.postgres.catalog import FORMAT
 from tsindex.postgres.install import SOURCES, revision_source
 
 QUERY = [300.0, 340, 370, 400]
@@ -62,7 +62,7 @@ def test_a_later_release_upgrades_in_place(db, sql, declared, tmp_path, monkeypa
     )
     monkeypatch.setattr("tsindex.postgres.install.SOURCES", tmp_path)
     shutil.copytree(SOURCES / "sql", tmp_path / "sql")
-    for module in ("format", "install"):
+    for module in ("catalog", "install"):
         monkeypatch.setattr(f"tsindex.postgres.{module}.FORMAT", FORMAT + 1)
     with pytest.raises(tsindex.TsindexError, match="run `tsindex install`"):
         model.refresh()

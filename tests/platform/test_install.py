@@ -8,7 +8,7 @@ from fixtures.databases import Role
 
 import tsindex
 from benchmarks.support import new_database
-from tsindex.postgres.format import FORMAT
+from tsindex.postgres.catalog import FORMAT
 from tsindex.postgres.install import SOURCES, install_statement, uninstall_statement
 
 both_modes = pytest.mark.parametrize("extension", [False, True], ids=["plain", "extension"])

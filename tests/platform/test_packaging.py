@@ -12,7 +12,7 @@ import psycopg
 import pytest
 from fixtures.extension import server_with_own_extension_folder
 
-from tsindex.postgres.embedded_programs import Account
+from tsindex.postgres.embedded import Account
 
 CHECKOUT = Path(__file__).parents[2]
 long_mode = pytest.mark.skipif(os.environ.get("TSINDEX_LONG") != "1", reason="runs with TSINDEX_LONG=1")

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from fixtures.extension import server_with_own_extension_folder, share_folder
 
 from tsindex.cli.main import main
-from tsindex.postgres.format import FORMAT
+from tsindex.postgres.catalog import FORMAT
 
 pytestmark = pytest.mark.database
 

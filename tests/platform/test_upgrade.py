@@ -17,7 +17,7 @@ from safety.common import wait_until
 import tsindex
 from benchmarks.support import new_database
 from tsindex.postgres import embedded
-from tsindex.postgres.format import FORMAT
+from tsindex.postgres.catalog import FORMAT
 from tsindex.postgres.install import install_statement, revision_source
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format_1"
@@ -196,6 +196,6 @@ def test_an_applications_migration_upgrades_too(released):
 def test_the_embedded_server_upgrades_itself(home):
     with tsindex.connect() as db:
         db.uninstall()
-        expected = restore(embedded.Cluster(home).programs, db.url, "plain")
+        expected = restore(embedded.LocalServer(home).programs, db.url, "plain")
     with tsindex.connect() as db, psycopg.connect(db.url, autocommit=True, options="-c timezone=UTC") as sql:
         assert_opens_whole(db, sql, expected)

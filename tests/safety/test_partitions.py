@@ -4,7 +4,7 @@ import numpy as np
 import psycopg
 import pytest
 from safety.common import INDEX, MODEL, assert_exact, assert_follows_writes, indexed
-from table_scan import CREATE
+from table_scan import CREATE, fill
 
 import tsindex
 from tsindex import limits
@@ -132,3 +132,30 @@ def test_a_search_locks_only_the_partitions_that_it_reads(db, sql, url, level, s
         assert [match.distance for match in found] == pytest.approx([0, 8**0.5])
         # Two partitions, each with its B-tree.
         assert reader.execute(HELD_LOCKS).fetchone()[0] <= 4
+
+
+def test_partitions_that_pg_partman_keeps(db, sql):
+    if not sql.execute("SELECT FROM pg_available_extensions WHERE name = 'pg_partman'").rowcount:
+        pytest.skip("the server has no pg_partman")
+    sql.execute(f"CREATE EXTENSION pg_partman; {CREATE.replace('bigint', 'bigint NOT NULL')} PARTITION BY RANGE (time)")
+    is_old = sql.execute("SELECT extversion < '5' FROM pg_extension WHERE extname = 'pg_partman'").fetchone()[0]
+    kind = "native" if is_old else "range"
+    sql.execute(
+        f"SELECT create_parent('public.readings', 'time', p_type => '{kind}', p_interval => '20', p_premake => 2)"
+    )
+    sql.execute("UPDATE part_config SET retention = '100', retention_keep_table = false")
+    fill(sql, np.random.default_rng(0))
+    index = db.create_index("i", **INDEX)
+    db.create_model("m", **MODEL)
+    for start in range(60, 200, 35):
+        sql.execute("SELECT run_maintenance()")
+        assert [row.problem for row in db.status()] == [None, None]
+        fill(sql, np.random.default_rng(start), times=range(start, start + 35))
+        assert_exact(index, sql)
+        assert [row.error for row in db.refresh()] == [None, None]
+    assert sql.execute("SELECT min(time) FROM readings").fetchone()[0] > 0
+    # Rows that came before their partition wait in the default one, and are moved from there.
+    fill(sql, np.random.default_rng(1), times=range(400, 410))
+    index.refresh()
+    sql.execute("SELECT partition_data_id('public.readings')")
+    assert_follows_writes(index, sql)

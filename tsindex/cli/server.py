@@ -111,7 +111,7 @@ def psql(db: "Database", psql_arguments: tuple[str, ...]) -> None:
     """Open psql on the database. Other arguments are passed on to it."""
     from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-    from tsindex.postgres.embedded_programs import program_folders
+    from tsindex.postgres.embedded import program_folders
 
     program = shutil.which("psql") or shutil.which("psql", path=os.pathsep.join(map(str, program_folders())))
     if not program:

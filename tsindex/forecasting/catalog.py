@@ -14,8 +14,8 @@ from tsindex.errors import InputError, TsindexError
 from tsindex.forecasting.buckets import BucketReader
 from tsindex.forecasting.grid import DAY, Grid, Step, Timetable, grid_of
 from tsindex.forecasting.options import checked_horizon, checked_level
+from tsindex.postgres.catalog import check_format, read_definition
 from tsindex.postgres.columns import KeyType
-from tsindex.postgres.format import check_format, read_definition
 from tsindex.postgres.session import Session, query
 from tsindex.postgres.source import EARLIEST, Source
 

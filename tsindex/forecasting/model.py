@@ -17,9 +17,9 @@ from tsindex.forecasting import catalog, publish, results
 from tsindex.forecasting.catalog import StoredModel
 from tsindex.forecasting.grid import Step, grid_of
 from tsindex.forecasting.results import Alert, Backtest, Episode, Event, Forecast, Paths
+from tsindex.postgres.catalog import Handle
 from tsindex.postgres.changes import Refreshed
 from tsindex.postgres.columns import key_text
-from tsindex.postgres.handle import Handle
 from tsindex.postgres.session import Session, query
 from tsindex.postgres.source import EARLIEST, LATEST
 from tsindex.rows import Rows

@@ -1,1 +1,1 @@
-"""The only code that talks to PostgreSQL."""
+"""What every feature needs of PostgreSQL: sessions, the catalog, change capture, installation and a server."""

@@ -1,16 +1,43 @@
-"""What indexes and models have in common: each is declared, locked for a refresh and dropped in the same way."""
+"""What indexes and models have in common: how each is declared, read, locked for a refresh and dropped."""
 
+import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from tsindex import cache
 from tsindex.errors import TsindexError
-from tsindex.postgres.session import Session, query
+from tsindex.postgres.session import Host, Session, query, server_error
+
+# The version of all that tsindex keeps in a database. `tsindex.format_version()` returns it, and it is also the number
+# of the newest revision and the extension's version.
+FORMAT = 2
+
+Definition = TypeVar("Definition")
+
+
+def check_format(installed: int) -> None:
+    """Refuse a database of another format, whose bytes would be misread and written over."""
+    if installed != FORMAT:
+        raise TsindexError(
+            f"the database has tsindex format {installed}, and this package reads format {FORMAT}",
+            "upgrade the package" if installed > FORMAT else "run `tsindex install`, which upgrades it",
+        )
+
+
+def read_definition(session: Session, topic: str, name: str) -> dict[str, Any]:
+    """Read all that is known of an index or a model. Every use of one starts here, so this checks the format."""
+    installed, text = session.fetch(query(f"{topic}.read"), name)[0]
+    check_format(installed)
+    found: dict[str, Any] = json.loads(text)
+    if "error" in found:
+        raise server_error(*found["error"])
+    return found
 
 
 class Catalog(NamedTuple):
-    """The things of one `kind`. `topic` is the file that holds their queries."""
+    """The indexes or the models of a database. `topic` names the file that holds their queries."""
 
     kind: str
     topic: str
@@ -21,8 +48,8 @@ class Catalog(NamedTuple):
 
     @contextmanager
     def declared(self, session: Session, name: str, *definition: Any) -> Iterator[None]:
-        """Declare one around its build, so that a failure leaves nothing new. An identical one is used as it is."""
-        # Left to ourselves, we commit the declaration first, so that writers wait for it and not for the build.
+        """Declare one for the block to build, and drop it if that fails. An identical one is used as it is."""
+        # Outside the caller's transaction the declaration commits first, so that writers do not wait for the build.
         separately = session.autocommit
         with nullcontext() if separately else session.transaction():
             with session.transaction():
@@ -36,7 +63,11 @@ class Catalog(NamedTuple):
                 raise
 
     def lock(self, session: Session, name: str, watch: int, *, wait: bool) -> bool:
-        """Keep other refreshes out until the transaction ends. False if one is at work, or the name was reused."""
+        """Keep other refreshes out until the transaction ends.
+
+        Returns:
+            False if another refresh is at work, or if the name now belongs to something with another watch.
+        """
         return bool(session.value(query(f"{self.topic}.{'lock' if wait else 'try_lock'}"), name) == watch)
 
     def record(self, session: Session, name: str, error: str | None = None) -> None:
@@ -52,3 +83,30 @@ class Catalog(NamedTuple):
 
 INDEXES = Catalog("index", "search.catalog")
 MODELS = Catalog("model", "forecasting.catalog")
+
+
+class Handle(ABC, Generic[Definition]):
+    """The base of `Index` and `Model`, which knows its name and reads its definition when first asked."""
+
+    def __init__(self, host: Host, name: str) -> None:
+        self._host, self.name = host, name
+        self._definition: Definition | None = None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    @abstractmethod
+    def _read_definition(self, session: Session) -> Definition: ...
+
+    @property
+    def definition(self) -> Definition:
+        # Python 3.11's cached_property would hold one lock, for all handles, while this waits for the table's.
+        if self._definition is None:
+            with self._host.session() as session:
+                self._definition = self._read_definition(session)
+        return self._definition
+
+    def checked(self) -> Self:
+        """Return the handle, or raise an error now if it does not exist or may not be read."""
+        _ = self.definition
+        return self

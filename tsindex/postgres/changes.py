@@ -11,7 +11,15 @@ Outcome = Literal["refreshed", "current", "busy", "failed"]
 
 
 class Status(NamedTuple):
-    """`pending` counts the statements that wait for a refresh. `problem` is None when all is well."""
+    """How one index or model is doing.
+
+    Attributes:
+        rows: The rows of an index, or the buckets with a reading that a model has seen.
+        pending: The number of statements that wait for a refresh.
+        problem: What is stale or failing, or None when all is well.
+        note: Something worth knowing that is no fault.
+        sql_search: How `tsindex.nearest` runs in SQL.
+    """
 
     kind: str
     name: str
@@ -26,7 +34,7 @@ class Status(NamedTuple):
 
 
 class Refreshed(NamedTuple):
-    """An `outcome` of "busy" means that another refresh has it, or that its B-tree must wait for an old snapshot."""
+    """How one refresh ended. "busy" means that another has it, or that its B-tree must wait for an old snapshot."""
 
     kind: str
     name: str

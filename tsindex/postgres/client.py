@@ -1,32 +1,62 @@
-"""Sessions over psycopg, and the lending of a caller's own connection."""
+"""Sessions over psycopg: on a pool of tsindex's own connections, or on one that the caller lends."""
 
 import json
+import os
+import re
+import select
+import struct
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
 
+import numpy as np
 import psycopg
+from numpy.typing import NDArray
+from psycopg import postgres
 from psycopg.abc import Buffer
-from psycopg.adapt import Loader
+from psycopg.adapt import Dumper, Loader
+from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import Format, TransactionStatus
 from psycopg.rows import tuple_row
 
-from tsindex.errors import InputError, TsindexError
+from tsindex.errors import InputError, ServerError, TsindexError
 from tsindex.postgres.session import Session, query, server_error
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Cursor = TypeVar("Cursor", psycopg.RawCursor[Any], psycopg.AsyncRawCursor[Any])
 
 # Python computes between the statements of a transaction, sometimes for minutes.
 _NO_TRANSACTION_TIMEOUTS = {"idle_in_transaction_session_timeout": "0", "transaction_timeout": "0"}
+_DEFAULTS = {"fallback_application_name": "tsindex", "client_encoding": "UTF8"}
+# libpq would take part of such a password for the host, port or database, send it there, and quote it in errors.
+_SPLIT_PASSWORD = re.compile(r"postgres(ql)?://[^@/]*[@/][^?]*@")
+_FLOAT8 = postgres.types["float8"]
 
 
 def typed_error(error: psycopg.Error) -> TsindexError:
+    """Convert one of psycopg's errors to tsindex's."""
     state = error.sqlstate or ("22023" if isinstance(error, psycopg.DataError | psycopg.ProgrammingError) else None)
     return server_error(state, error.diag.message_primary or str(error), error.diag.message_hint)
+
+
+@dataclass(frozen=True)
+class _FloatArray:
+    """A NumPy array to be sent as a `float8[]`, without making a Python object of each number."""
+
+    values: NDArray[Any]
+
+
+class _FloatArrayDumper(Dumper):
+    format, oid = Format.BINARY, _FLOAT8.array_oid
+
+    def dump(self, obj: _FloatArray) -> bytes:
+        elements = np.empty(len(obj.values), [("size", ">i4"), ("value", ">f8")])
+        elements["size"], elements["value"] = 8, obj.values
+        # One dimension, no NULLs, the element type, the length and the first subscript.
+        return struct.pack(">5i", 1, 0, _FLOAT8.oid, len(elements), 1) + elements.tobytes()
 
 
 class _Utf8Loader(Loader):
@@ -80,25 +110,23 @@ class ClientSession(Session):
 
     def _run(self, statement: bytes, params: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         cursor = reading_text(psycopg.RawCursor(self._connection, row_factory=tuple_row))
-        # Never prepared: a pooler may give the next statement to another backend.
+        # Statements are never prepared, because a pooler may give the next statement to another backend.
         cursor.execute(statement, params, prepare=False, binary=True)
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
     def _block(self) -> AbstractContextManager[object]:
         return self._connection.transaction()
 
-    def floats(self, values: "NDArray[Any]") -> object:
-        from tsindex.postgres.float_arrays import FloatArray, FloatArrayDumper
-
-        self._connection.adapters.register_dumper(FloatArray, FloatArrayDumper)
-        return FloatArray(values)
+    def floats(self, values: NDArray[Any]) -> object:
+        self._connection.adapters.register_dumper(_FloatArray, _FloatArrayDumper)
+        return _FloatArray(values)
 
     @contextmanager
     def transaction(self, *, snapshot: bool = False) -> Iterator[None]:
         self._refuse_pipeline()
         outermost = self.autocommit
         if not outermost and self._connection.pgconn.transaction_status != TransactionStatus.INTRANS:
-            # Opens the caller's transaction, so that psycopg makes a savepoint and commits nothing. If it has
+            # This opens the caller's transaction, so that psycopg makes a savepoint and commits nothing. If it has
             # failed, the error comes from here: after a failed savepoint, psycopg would forbid its rollback().
             self.fetch("SELECT")
         try:
@@ -138,3 +166,70 @@ class Borrowed:
 
     def close(self) -> None:
         """The connection is the caller's to close."""
+
+
+class Pool:
+    """Autocommit connections, one for each thread at work. It has no thread of its own, so it survives a fork."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            settings = conninfo_to_dict(url)
+        except psycopg.Error:
+            # libpq's message would quote the URL, password and all.
+            raise InputError("the database URL is not valid", "write it as postgresql://user@host/database") from None
+        if _SPLIT_PASSWORD.match(url):
+            raise InputError("the database URL is not valid", "write / as %2F and @ as %40 in its password and names")
+        self._settings: dict[str, Any] = _DEFAULTS | settings
+        self._idle: dict[int, list[ClientSession]] = {}
+        weakref.finalize(self, _close_own, self._idle)
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        idle = self._idle.setdefault(os.getpid(), [])
+        session = self._take(idle)
+        try:
+            yield session
+        finally:
+            if session.autocommit:
+                idle.append(session)
+            else:
+                session.connection.close()
+
+    def close(self) -> None:
+        _close_own(self._idle)
+
+    def _take(self, idle: list[ClientSession]) -> ClientSession:
+        while True:
+            try:
+                session = idle.pop()
+            except IndexError:
+                return self._open()
+            # A server that has gone says so, and that leaves an idle socket readable.
+            if not _is_readable(session.connection.fileno()):
+                return session
+            session.connection.close()
+
+    def _open(self) -> ClientSession:
+        try:
+            return ClientSession(psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None))
+        except psycopg.Error as error:
+            reason = str(error).splitlines()[0].removeprefix("connection failed: ").removeprefix("connection is bad: ")
+            raise ServerError(f"cannot connect to PostgreSQL: {reason}") from None
+
+
+def _is_readable(socket: int) -> bool:
+    watcher = select.poll()
+    watcher.register(socket, select.POLLIN)
+    return bool(watcher.poll(0))
+
+
+@cache
+def shared_pool(url: str) -> Pool:
+    """Return this process's pool for a URL, so that a cluster's worker connects once for all its jobs."""
+    return Pool(url)
+
+
+def _close_own(idle: dict[int, list[ClientSession]]) -> None:
+    """Close this process's connections. Those inherited through a fork are still the parent's."""
+    for session in idle.pop(os.getpid(), []):
+        session.connection.close()

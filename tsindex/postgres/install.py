@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tsindex import cache
 from tsindex.errors import AccessError, AlreadyExistsError, NotFoundError
-from tsindex.postgres.format import FORMAT, check_format
+from tsindex.postgres.catalog import FORMAT, check_format
 from tsindex.postgres.session import Session, query
 
 _PACKAGE = Path(__file__).parents[1]

@@ -1,4 +1,8 @@
-"""Running the synchronous code for a coroutine: in a worker thread, which hands its statements back to the loop."""
+"""Running tsindex's synchronous code for a coroutine.
+
+The code runs in a worker thread, so that the kernels do not block the event loop. On the caller's async connection it
+hands each statement back to the loop, and a cancelled task cancels the statement that is running.
+"""
 
 import asyncio
 import contextvars
@@ -52,7 +56,7 @@ _call: contextvars.ContextVar[_Call] = contextvars.ContextVar("call")
 
 
 async def in_worker(work: Callable[[], Result]) -> Result:
-    """If the task is cancelled, so is the work, and this waits until it has let go of its connection."""
+    """Do `work` in a thread. If the task is cancelled, so is the work, and this waits for it to stop."""
     call, context = _Call(), contextvars.copy_context()
     context.run(_call.set, call)
     if call.loop not in _workers:

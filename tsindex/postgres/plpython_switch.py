@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tsindex.errors import AccessError, NotFoundError
-from tsindex.postgres.format import FORMAT
+from tsindex.postgres.catalog import FORMAT
 from tsindex.postgres.session import Session, query, server_error
 
 _PACKAGES = ("tsindex", "numpy", "numba", "llvmlite", "xxhash")

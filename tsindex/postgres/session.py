@@ -40,13 +40,15 @@ _ERRORS: dict[str, type[errors.TsindexError]] = {
 
 
 class Session(ABC):
+    """A connection to the database, as every feature sees it."""
+
     @abstractmethod
     def fetch(self, statement: str, *params: Any) -> list[tuple[Any, ...]]:
-        """Run one statement, whose placeholders carry casts, and give its rows, if it has any."""
+        """Run one statement, whose placeholders carry casts, and return its rows, if it has any."""
 
     @abstractmethod
     def transaction(self, *, snapshot: bool = False) -> AbstractContextManager[object]:
-        """All or nothing: a transaction, or a savepoint inside one that is already open.
+        """Begin a transaction, or a savepoint inside one that is already open.
 
         A `snapshot` transaction is a REPEATABLE READ one for reading. Any other is upkeep, such as a refresh or a load,
         to which the server's default `statement_timeout` does not apply. A savepoint keeps the caller's settings.
@@ -57,7 +59,7 @@ class Session(ABC):
         return nullcontext()
 
     def guarded(self) -> AbstractContextManager[object]:
-        """For a statement that may fail: a savepoint, if there is a transaction that its failure would abort."""
+        """Put a savepoint around a statement that may fail, if its failure would abort a transaction."""
         return nullcontext() if self.autocommit else self.transaction()
 
     @property
@@ -71,16 +73,16 @@ class Session(ABC):
         raise errors.InputError("this call needs a synchronous psycopg connection", "use tsindex.connect(url)")
 
     def value(self, statement: str, *params: Any) -> Any:
-        """The first column of the first row, or None."""
+        """Run a statement, and return the first column of its first row, or None."""
         rows = self.fetch(statement, *params)
         return rows[0][0] if rows else None
 
     def floats(self, values: "NDArray[Any]") -> object:
-        """A flat array as a parameter of type `float8[]`."""
+        """Convert a flat array to a parameter of type `float8[]`."""
         return values.tolist()
 
     def poll(self) -> None:  # noqa: B027
-        """Called often during long work, to raise an error if the work has been cancelled."""
+        """Raise an error if the work has been cancelled. Long computations call this often."""
 
 
 class Host(ABC):
@@ -98,14 +100,14 @@ class Host(ABC):
     def session(self) -> AbstractContextManager[Session]: ...
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Results in order, from the cluster or else from threads. The function and the items must pickle."""
+        """Apply a function to items in order, on the cluster or else on threads. Both must pickle."""
         if self.cluster:
             return self.cluster.map(function, items)
         return workers.on_threads(self.threads, function, items)
 
 
 def server_error(sqlstate: str | None, message: str, hint: str | None) -> errors.TsindexError:
-    """The typed error for one that PostgreSQL reported."""
+    """Convert an error that PostgreSQL reported to the class for its SQLSTATE."""
     state = sqlstate or errors.ServerError.sqlstate
     if state in ("3F000", "42P01") and re.search(r'(schema|relation) "tsindex[".]', message):
         message, hint = "tsindex is not installed in this database", "run `tsindex install`, or db.install()"

@@ -17,8 +17,8 @@ from tsindex import limits
 from tsindex.arguments import names, whole_number
 from tsindex.arrays import Ints
 from tsindex.errors import InputError
+from tsindex.postgres.catalog import read_definition
 from tsindex.postgres.columns import Length, length_text
-from tsindex.postgres.format import read_definition
 from tsindex.postgres.session import Session, query
 from tsindex.postgres.source import Ranges, Readings, Source, Span, array_literal, look_up, spans_of
 

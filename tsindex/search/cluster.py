@@ -80,7 +80,7 @@ def _wait_for(cluster: workers.Cluster, future: Any) -> Any:
 
 
 def _search_on_worker(search: _WorkerSearch) -> list[engine.Found] | None:
-    from tsindex.postgres.pool import shared_pool
+    from tsindex.postgres.client import shared_pool
 
     # Any part serves to name the index, and to let go of the segments that it no longer has.
     index = search.parts[0].load.__self__.index  # type: ignore[attr-defined]
@@ -161,7 +161,7 @@ def _portable_loader(part: engine.Part) -> Any:
 
 def _find_neighbours_on_worker(queries: _WorkerQueries) -> tuple[Ints, Floats] | None:
     """A worker keeps only its latest set of candidates. If it lacks this one, the caller does the work."""
-    from tsindex.postgres.pool import shared_pool
+    from tsindex.postgres.client import shared_pool
 
     cache = process_cache()
     # Taken out of the cache, the set is used by no other thread.

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from tsindex.arrays import Floats
 from tsindex.errors import InputError
+from tsindex.postgres.catalog import Handle
 from tsindex.postgres.changes import Refreshed
-from tsindex.postgres.handle import Handle
 from tsindex.postgres.session import Session
 from tsindex.rows import Rows
 from tsindex.search import catalog, discovery, engine, filters, maintenance

@@ -207,7 +207,7 @@ def _read_batch(session: Session, index: IndexState, ranges: Ranges | None, kept
 
 def _read_on_own_connection(job: _BatchJob) -> _Batch | None:
     """Read a batch on another thread or machine, or give None to leave it to the refresh's own connection."""
-    from tsindex.postgres.pool import Pool
+    from tsindex.postgres.client import Pool
 
     pool = Pool(job.url)
     try:
