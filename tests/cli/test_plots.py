@@ -84,3 +84,14 @@ def test_a_dense_graph_is_a_grid():
     same_time, lagged = (marks.get_offsets().tolist() for marks in panel.collections)
     assert [tick.get_text() for tick in panel.get_xticklabels()] == [str(name) for name in range(13)]
     assert (len(same_time), lagged, panel.get_ylabel()) == (78, [[2, 10]], "parent")
+
+
+def test_a_search_of_some_channels_with_a_frame(db):
+    rows = {"site": list("aaabbb"), "t": [0, 1, 2] * 2, "x": [1, 2, 3, None, None, None], "y": range(6)}
+    db.load(polars.DataFrame(rows), "t")
+    index = db.create_index("i", table="t", series="site", time="t", channels=["x", "y"], match="windows")
+    query = polars.DataFrame({"t": [2, 1, 0], "y": [5, 4, 3]})
+    matches = index.nearest(query, k=1, channels=["y"])
+    figure = plot_matches(index, query, matches, channels=["y"])
+    assert [line.get_ydata().tolist() for line in figure.axes[0].lines] == [[3, 4, 5]] * 2
+    assert plot_record(index, matches).axes[-1].lines[0].get_ydata().tolist() == [3, 4, 5]

@@ -1,6 +1,7 @@
 """Draws matches: over their query with the warping between them, or in their places in the stored series."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
 from tsindex.arguments import names
-from tsindex.errors import InputError
+from tsindex.errors import InputError, NotFoundError
 from tsindex.normalisations import normalisation
 from tsindex.plots.style import BLUE, GREY, INK, ORANGE, File, drawing, first_of, label, label_times, naming_omitted
 
@@ -157,22 +158,29 @@ def plot_record(
     with drawing(12, 0.8 + len(shown) * (0.5 + len(channels)), title, file) as figure:
         grid = figure.subplots(len(shown) * len(channels), squeeze=False).reshape(len(shown), len(channels))
         for panels, key in zip(grid, shown, strict=True):
-            record = index.stretch(key, channels=channels)
             own = {rank: match for rank, match in enumerate(matches, 1) if match.series == key}
             for panel, name in zip(panels, channels, strict=True):
-                values = record.values[:, channels.index(name)]
-                rows = _extremes(values)
-                panel.plot([record.times[row] for row in rows], values[rows], color=INK, linewidth=0.5)
+                if panel is not panels[0]:
+                    panel.sharex(panels[0])
+                _draw_channel(panel, index, key, name)
                 for match in own.values():  # The edge keeps a short match visible in a long record.
                     panel.axvspan(match.start, match.end, color=ORANGE, alpha=0.4, linewidth=1.5)
                 panel.set_ylabel(label(name, 14))
                 panel.tick_params(labelbottom=panel is panels[-1])
-                label_times(panel, record.start)
+                label_times(panel, matches[0].start)
             for rank, match in own.items():
                 above = panels[0].get_xaxis_transform()
                 panels[0].text(match.start, 1, str(rank), transform=above, color=ORANGE, ha="center", va="bottom")
             panels[0].set_title("" if key is None else label(key), pad=12)
     return figure
+
+
+def _draw_channel(panel: Axes, index: "Index", series: Any, channel: str) -> None:
+    """Draw all of one channel of a series. A site may lack a sensor, and then its panel stays empty."""
+    with suppress(NotFoundError):
+        record = index.stretch(series, channels=channel)
+        rows = _extremes(record.values[:, 0])
+        panel.plot([record.times[row] for row in rows], record.values[rows, 0], color=INK, linewidth=0.5)
 
 
 def _shown_channels(channels: list[str], show: Sequence[str] | None) -> list[str]:
