@@ -42,8 +42,7 @@ BEGIN
         PERFORM tsindex._fail('54000',
             format('a PL/pgSQL scan of index "%s" would cost at least %s, above tsindex.max_scan_cost of %s',
                    state ->> 'name', round(cost::numeric), round(most::numeric)),
-            format('run `tsindex install --plpython`, or search from Python or SQLAlchemy; else %s, or raise the '
-                   'setting', remedy));
+            format('%s; else %s, or raise the setting', tsindex._how_to_get_planner(), remedy));
     END IF;
 END $$;
 COMMENT ON FUNCTION tsindex._check_scan_cost IS

@@ -1,33 +1,57 @@
--- Search from SQL. `tsindex install --plpython` adds tsindex._plan, which runs the Python planner in the backend.
+-- Search from SQL. The Python planner answers it in the backend, through the function tsindex._plan that
+-- `tsindex install --plpython` adds, or else in a worker (49_relay.sql). With neither, the table is scanned.
+
+CREATE TYPE tsindex._answer AS (keys text[], firsts text[], lasts text[], distances float8[], kind text, error text[]);
+COMMENT ON TYPE tsindex._answer IS 'What the planner returns. Times are in ticks, for a time column of this kind.';
+
+CREATE OR REPLACE FUNCTION tsindex._uses_plpython() RETURNS boolean
+LANGUAGE sql STABLE
+RETURN to_regproc('tsindex._plan') IS NOT NULL
+   AND (lower(current_setting('tsindex.plpython', true)) IN ('off', 'false', 'no', '0')) IS NOT TRUE;
+COMMENT ON FUNCTION tsindex._uses_plpython IS 'Whether the planner runs in this backend.';
 
 CREATE OR REPLACE FUNCTION tsindex.sql_search() RETURNS text
-LANGUAGE sql STABLE
-RETURN CASE WHEN to_regproc('tsindex._plan') IS NULL
-              OR lower(current_setting('tsindex.plpython', true)) IN ('off', 'false', 'no', '0') THEN 'plpgsql'
-            ELSE 'plpython' END;
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- A snapshot may show heartbeats as old as its transaction.
+    RETURN CASE WHEN tsindex._uses_plpython() THEN 'plpython'
+                WHEN tsindex._relay_is_on() AND EXISTS (SELECT FROM tsindex._searching_workers(now())) THEN 'worker'
+                ELSE 'plpgsql' END;
+END $$;
 COMMENT ON FUNCTION tsindex.sql_search IS
-    'Says how tsindex.nearest runs: "plpython" for the planner, or "plpgsql" for a plain scan.';
+    'Says how tsindex.nearest runs: "plpython" or "worker" for the planner, or "plpgsql" for a plain scan.';
 
-CREATE OR REPLACE FUNCTION tsindex._ask_planner(index_name text, query float8[], options jsonb)
-RETURNS TABLE (series text, start_at text, end_at text, distance float8)
+CREATE OR REPLACE FUNCTION tsindex._ask_planner(index_name text, query float8[], options jsonb) RETURNS tsindex._answer
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    answer record;
+    answer tsindex._answer;
 BEGIN
-    -- Only a superuser can change the arguments of _plan, so all the options travel in its last one.
-    options := options || jsonb_build_object('threads', current_setting('tsindex.threads', true));
-    answer := tsindex._plan(coalesce(index_name, ''), query, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,
-                            NULL, options::text);
+    index_name := coalesce(index_name, '');
+    IF tsindex._uses_plpython() THEN
+        -- Only a superuser can change the arguments of _plan, so all the options travel in its last one.
+        options := options || jsonb_build_object('threads', current_setting('tsindex.threads', true));
+        answer := tsindex._plan(index_name, query, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,
+                                options::text);
+    ELSIF tsindex._relay_is_on() THEN
+        answer := json_populate_record(answer, tsindex._ask_worker(index_name, query, options));
+    END IF;
     IF answer.error IS NOT NULL THEN
         -- If Python raised the error, its message would start with the name of a class.
         PERFORM tsindex._fail(answer.error[1], answer.error[2], answer.error[3]);
     END IF;
-    RETURN QUERY
-    SELECT m.key, tsindex._time_text(m.first, answer.kind), tsindex._time_text(m.last, answer.kind), m.distance
-    FROM unnest(answer.keys, answer.firsts, answer.lasts, answer.distances) m(key, first, last, distance);
+    RETURN answer;
 END $$;
 COMMENT ON FUNCTION tsindex._ask_planner IS
-    'Has the Python planner answer a search. tsindex/search/requests.py reads the options.';
+    'The Python planner''s answer to a search, or NULL if there is no planner to ask. tsindex/search/requests.py reads '
+    'the options.';
+
+CREATE OR REPLACE FUNCTION tsindex._matches_in(answer tsindex._answer)
+RETURNS TABLE (series text, start_at text, end_at text, distance float8)
+LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT m.key, tsindex._time_text(m.first, (answer).kind), tsindex._time_text(m.last, (answer).kind), m.distance
+    FROM unnest((answer).keys, (answer).firsts, (answer).lasts, (answer).distances) m(key, first, last, distance);
+END;
+COMMENT ON FUNCTION tsindex._matches_in IS 'The rows of the planner''s answer.';
 
 CREATE OR REPLACE FUNCTION tsindex._flattened(options tsindex._search_options) RETURNS tsindex._search_options
 LANGUAGE plpgsql STABLE AS $$
@@ -61,14 +85,16 @@ DECLARE
     options constant tsindex._search_options := tsindex._flattened(ROW(
         k, max_distance, radius, band, slope, p, weights, among, since::text, until::text, exclude, starts_between,
         weekdays, timezone, channels, overlap));
+    answer tsindex._answer;
 BEGIN
     IF coalesce(cardinality(query), 0) = 0 THEN
         PERFORM tsindex._check_series(query, 'the query');
     END IF;
-    IF tsindex.sql_search() = 'plpgsql' THEN
+    answer := tsindex._ask_planner(index_name, query, to_jsonb(options));
+    IF answer IS NULL THEN
         RETURN QUERY SELECT * FROM tsindex._scan(index_name, query, options);
     ELSE
-        RETURN QUERY SELECT * FROM tsindex._ask_planner(index_name, query, to_jsonb(options));
+        RETURN QUERY SELECT * FROM tsindex._matches_in(answer);
     END IF;
 END $$;
 COMMENT ON FUNCTION tsindex.nearest IS

@@ -11,17 +11,18 @@ LANGUAGE plpgsql STABLE SET DateStyle = ISO SET extra_float_digits = 1 SET jit =
 DECLARE
     request constant jsonb := to_jsonb(tsindex._flattened(options))
         || jsonb_build_object('find', kind, 'length', length, 'within_series', within_series);
+    answer constant tsindex._answer := tsindex._ask_planner(index_name, NULL, request);
 BEGIN
-    IF tsindex.sql_search() = 'plpgsql' THEN
+    IF answer IS NULL THEN
         PERFORM tsindex._index(index_name);
         PERFORM tsindex._fail('55000', format('tsindex.%s needs the planner, which this server is not running', kind),
-            format('run `tsindex serve` with the relay, or `tsindex install --plpython`; or use `tsindex %s`', kind));
+            format('%s, or use `tsindex %s`', tsindex._how_to_get_planner(), kind));
     END IF;
     -- The planner's answer has each result and then its neighbour.
     RETURN QUERY
-    WITH answer AS (SELECT * FROM tsindex._ask_planner(index_name, NULL, request) WITH ORDINALITY)
+    WITH matches AS (SELECT * FROM tsindex._matches_in(answer) WITH ORDINALITY)
     SELECT own.series, own.start_at, own.end_at, own.distance, other.series, other.start_at, other.end_at
-    FROM answer own JOIN answer other ON other.ordinality = own.ordinality + 1
+    FROM matches own JOIN matches other ON other.ordinality = own.ordinality + 1
     WHERE own.ordinality % 2 = 1 ORDER BY own.ordinality;
 END $$;
 COMMENT ON FUNCTION tsindex._discover IS 'Has the planner find the discords or the motifs of an index.';

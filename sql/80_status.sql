@@ -34,15 +34,17 @@ CREATE OR REPLACE VIEW tsindex.status WITH (security_barrier) AS
 -- A monitor learns what kind of problem there is. Counts, notes and errors could tell it of the readings.
 SELECT kind, name, table_name, CASE WHEN is_readable THEN rows END AS rows, pending, pending_since, refreshed_at,
        CASE WHEN is_readable THEN problem ELSE split_part(problem, ':', 1) END AS problem,
-       CASE WHEN is_readable THEN note END AS note, sql_search
+       CASE WHEN is_readable THEN note END AS note, sql_search, (SELECT tsindex._last_heartbeat()) AS heartbeat_at
 FROM (
 SELECT 'index' AS kind, i.name, w.table_name::text, i.row_count AS rows, w.pending, w.pending_since, i.refreshed_at,
-       coalesce('failing: ' || i.error, w.problem, 'unsearchable: ' || i.problem) AS problem,
+       coalesce('failing: ' || i.error, w.problem, 'unsearchable: ' || i.problem,
+                CASE WHEN (SELECT tsindex._relay_is_on() AND tsindex.sql_search() = 'plpgsql')
+                     THEN 'no worker: searches from SQL are scans until `tsindex serve` runs' END) AS problem,
        (SELECT CASE WHEN sum(repeats) > 0 THEN format('%s readings repeat a time and are averaged', sum(repeats))
                     WHEN sum(length(incomplete_readings)) > sum(length(readings))
                         THEN 'most rows lack a channel, and only a search of other channels uses them' END
         FROM tsindex._segments WHERE index_id = i.id) AS note,
-       tsindex.sql_search() AS sql_search, is_readable
+       (SELECT tsindex.sql_search()) AS sql_search, is_readable
 FROM tsindex._indexes i JOIN tsindex._watch_status w USING (watch)
 UNION ALL
 SELECT 'model', m.name, w.table_name::text, f.readings, w.pending, w.pending_since, m.refreshed_at,

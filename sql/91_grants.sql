@@ -100,7 +100,7 @@ DECLARE
 BEGIN
     FOR stored IN
         SELECT oid::regclass AS name, oid IN (SELECT tsindex._recorded_tables()) AS is_recorded FROM pg_catalog.pg_class c
-        WHERE relnamespace = 'tsindex'::regnamespace AND relrowsecurity
+        WHERE relnamespace = 'tsindex'::regnamespace AND relrowsecurity AND relname <> '_relay'
           AND NOT EXISTS (SELECT FROM pg_catalog.pg_policy WHERE polrelid = c.oid AND polname = 'refreshes')
     LOOP
         EXECUTE format($sql$CREATE POLICY refreshes ON %s USING ((SELECT tsindex._has_privilege('refresh')))$sql$,

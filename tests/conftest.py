@@ -11,6 +11,7 @@ pytest_plugins = [
     "fixtures.databases",
     "fixtures.extension",
     "fixtures.plpython",
+    "fixtures.relay",
     "fixtures.timescale",
 ]
 

@@ -16,7 +16,7 @@ from tsindex.errors import InputError
 from tsindex.forecasting.options import LearnOptions
 from tsindex.loading import tables
 from tsindex.loading.options import FileOptions
-from tsindex.postgres import changes, install, plpython_switch
+from tsindex.postgres import changes, install, plpython_switch, relay_switch
 from tsindex.postgres.catalog import INDEXES, MODELS
 from tsindex.postgres.client import Borrowed, ClientSession, Pool
 from tsindex.postgres.columns import Length
@@ -73,19 +73,35 @@ class Database(Host):
         return self._sessions.session()
 
     def install(
-        self, *, extension: bool = False, plpython: bool | None = None, python_path: Sequence[str] | None = None
+        self,
+        *,
+        extension: bool = False,
+        plpython: bool | None = None,
+        python_path: Sequence[str] | None = None,
+        relay: str | Literal[False] | None = None,
     ) -> bool:
-        """Add or upgrade schema `tsindex`, as plain SQL or by `CREATE EXTENSION`. Says whether that was needed.
+        """Add or upgrade schema `tsindex`, and choose how searches from SQL run.
 
-        `plpython` turns the planner inside the server on or off. `python_path` names the folders, on the server's
-        machine, from which it imports tsindex; by default they are this process's own, if the server can use them.
+        Args:
+            extension: Whether to install by `CREATE EXTENSION`, and not as plain SQL.
+            plpython: Turns the planner inside the server on or off.
+            python_path: The folders, on the server's machine, from which PL/Python imports tsindex. By default they are
+                this process's own, if the server can use them.
+            relay: The URL by which the server reaches itself, which lets `tsindex serve` answer searches from SQL.
+                False turns that off.
+
+        Returns:
+            Whether anything changed.
         """
         with self.session() as session:
             changed = install.install(session, extension=extension)
-            if plpython is None:
-                return changed
-            switched = plpython_switch.turn_on(session, python_path) if plpython else plpython_switch.turn_off(session)
-            return switched or changed
+            if plpython:
+                changed |= plpython_switch.turn_on(session, python_path)
+            elif plpython is not None:
+                changed |= plpython_switch.turn_off(session)
+            if relay is not None:
+                changed |= relay_switch.turn_off(session) if relay is False else relay_switch.turn_on(session, relay)
+            return changed
 
     def uninstall(self) -> bool:
         """Remove every index, model and trigger, and the schema. Says whether tsindex was installed."""

@@ -42,7 +42,7 @@ def answer(installed_format: int, index_name: str | None, query: list[Any] | Non
         with catalog_first():
             return requests.answer(host, index_name or "", query, options)
     except TsindexError as error:
-        return SqlAnswer(error=[error.sqlstate, error.message, error.hint or r"\df+ tsindex.* lists the arguments"])
+        return SqlAnswer.of_error(error)
 
 
 def _threads(setting: str | None) -> int:

@@ -1,16 +1,11 @@
 """Poolers, standbys, subscribers, threads and forks."""
 
-import os
-import shutil
-import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import psycopg
 import pytest
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from fixtures.pgbouncer import pooled
 from safety.common import (
     INDEX,
     MODEL,
@@ -30,29 +25,8 @@ import tsindex
 
 @pytest.fixture
 def pooled_url(server, url):
-    """The database through PgBouncer in transaction mode, which hands out its backends in turn."""
-    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-    if not (program and server.cluster):
-        pytest.skip("needs PgBouncer and a local server")
-    account, database = server.cluster.account, conninfo_to_dict(url)["dbname"]
-    with tempfile.TemporaryDirectory() as folder:
-        os.chown(folder, account.uid, account.gid)
-        Path(folder, "users").write_text('"postgres" ""')
-        Path(folder, "ini").write_text(
-            f"[databases]\n{database} = host={server.cluster.host}\n[pgbouncer]\nunix_socket_dir = {folder}\n"
-            f"auth_type = trust\nauth_file = {folder}/users\npool_mode = transaction\nserver_round_robin = 1\n"
-            "server_reset_query_always = 1\n"
-        )
-        user = {"user": account.uid, "group": account.gid} if os.geteuid() == 0 else {}
-        with subprocess.Popen([program, "--quiet", f"{folder}/ini"], **user) as bouncer:
-            try:
-                pooled = make_conninfo(host=folder, port=6432, user="postgres", dbname=database)
-                wait_until(lambda: psycopg.pq.PGconn.ping(pooled.encode()) == psycopg.pq.Ping.OK)
-                with psycopg.connect(pooled) as one, psycopg.connect(pooled) as other:
-                    assert len({c.execute("SELECT pg_backend_pid()").fetchone() for c in (one, other)}) == 2
-                yield pooled
-            finally:
-                bouncer.kill()
+    with pooled(server, url) as through:
+        yield through
 
 
 def test_pgbouncer_in_transaction_mode(pooled_url, sql, tmp_path):

@@ -17,7 +17,7 @@ from safety.common import indexed
 
 from tsindex.cli.main import main
 from tsindex.serving.log import Log
-from tsindex.serving.loop import RefreshLoop
+from tsindex.serving.loop import Companion, RefreshLoop
 from tsindex.serving.metrics import Metrics
 
 
@@ -107,7 +107,9 @@ def test_a_failure_is_reported_until_its_index_is_dropped(db, sql, behind):
 
 def test_work_after_a_round_cannot_stop_the_loop(db, behind):
     entries, pending = [], []
-    steps = [lambda db: 1 / 0, lambda db: pending.append(db.status()[0].pending)]
-    RefreshLoop(Log(entries.append), after_round=steps).run_round(db)
+    failing, looking = Companion(), Companion()
+    failing.after_round = lambda db: 1 / 0
+    looking.after_round = lambda db: pending.append(db.status()[0].pending)
+    RefreshLoop(Log(entries.append), companions=[failing, looking]).run_round(db)
     assert entries[-1].error == "ZeroDivisionError: division by zero"
     assert pending == [0]

@@ -138,7 +138,7 @@ def test_channels_on_separate_rows_meet(db, sql, ways, step, lag):
     sql.execute(f"INSERT INTO readings SELECT site, time + {lag}, a, b FROM late WHERE time > 99; DROP TABLE late")
     for nearest in ways():
         table_scan.assert_same(nearest(QUERY), expected)
-    assert db.status()[0][-3:-1] == (None, None)
+    assert db.status()[0][7:9] == (None, None)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
-"""tsindex.nearest as SQL users meet it, by both the scan and the planner."""
+"""tsindex.nearest as SQL users meet it, by the scan and by the planner, in the backend and in a worker."""
 
 import subprocess
+from contextlib import ExitStack
 
 import numpy as np
 import psycopg
 import pytest
 import table_scan
+from fixtures.relay import relayed
 from interfaces import sql_nearest
 
 import tsindex
@@ -13,10 +15,13 @@ import tsindex
 QUERY = np.array([[0, 0], [1, 8], [2, 15], [1, 9], [0, 2.0]])
 
 
-@pytest.fixture(scope="module", params=["plpgsql", "plpython"])
+@pytest.fixture(scope="module", params=["plpgsql", "plpython", "worker"])
 def backend(request, fresh_database):
     """The tests share a connection, since each backend takes a second to import the planner."""
-    with fresh_database() as url, psycopg.connect(url, autocommit=True) as connection:
+    with fresh_database() as url, psycopg.connect(url, autocommit=True) as connection, ExitStack() as stack:
+        if request.param == "worker":
+            stack.enter_context(relayed(url, request.getfixturevalue("logins")))
+            connection.execute(f"ALTER DATABASE {connection.info.dbname} SET tsindex.max_scan_cost = 0")
         if request.param == "plpython":
             tsindex.connect(connection).install(plpython=True, python_path=request.getfixturevalue("python_path"))
         assert connection.execute("SELECT tsindex.sql_search()").fetchone() == (request.param,)
@@ -30,6 +35,8 @@ def url(backend):
 
 @pytest.fixture
 def sql(backend, _role_names):
+    if backend[1].execute("SELECT WHERE tsindex.sql_search() = 'worker'").rowcount:
+        backend[1].execute("SET tsindex.max_scan_cost = 0")  # Every answer must be the worker's.
     yield backend[1]
     backend[1].execute("RESET ROLE; RESET ALL; SELECT tsindex.drop_all(); DROP SCHEMA public CASCADE")
     backend[1].execute("CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC")

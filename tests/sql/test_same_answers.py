@@ -1,5 +1,6 @@
-"""One set of searches gives the naive scan's answers through Python, the ORM, PL/Python and PL/pgSQL."""
+"""One set of searches gives the naive scan's answers through Python, the ORM, PL/Python, PL/pgSQL and a worker."""
 
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -7,7 +8,10 @@ import psycopg
 import pytest
 import sqlalchemy as sa
 import table_scan
+from fixtures.pgbouncer import pooled
+from fixtures.relay import relayed
 from interfaces import engine, sql_nearest
+from psycopg.conninfo import make_conninfo
 
 import tsindex
 from tsindex.normalisations import NORMALISATIONS
@@ -78,8 +82,8 @@ def table(request, fresh_database):
         yield db, sql, declared
 
 
-@pytest.fixture(scope="module", params=["python", "orm", "plpython", "plpgsql"])
-def nearest(request, table):
+@pytest.fixture(scope="module", params=["python", "orm", "plpython", "plpgsql", "worker", "worker behind a pooler"])
+def nearest(request, table, server):
     db, sql, declared = table
     if request.param == "python":
         yield lambda name, query, **options: db.index(name).nearest(query, **options)
@@ -88,6 +92,20 @@ def nearest(request, table):
             yield lambda name, query, **options: connection.execute(
                 sa.select(declared[name].nearest(query, **options))
             ).all()
+    elif request.param.startswith("worker"):
+        logins = request.getfixturevalue("logins")
+        reader, name = make_conninfo(db.url, **logins.reader), logins.reader["user"]
+        tsindex.connect(sql).install(plpython=False)
+        # The reader may not scan, so every answer is the worker's.
+        sql.execute(f"""GRANT USAGE ON SCHEMA tsindex TO {name}; GRANT SELECT ON readings TO {name};
+                        ALTER ROLE {name} IN DATABASE {sql.info.dbname} SET tsindex.max_scan_cost = 0""")
+        route = pooled(server, reader) if "pooler" in request.param else nullcontext(reader)
+        with (
+            relayed(db.url, logins),
+            route as url,
+            psycopg.connect(url, autocommit=True, prepare_threshold=None) as connection,
+        ):
+            yield lambda name, query, **options: sql_nearest(connection, name, query, typed=True, **options)
     else:
         planned = request.param == "plpython"
         folders = request.getfixturevalue("python_path") if planned else None

@@ -29,6 +29,7 @@ _COMMANDS = [
     monitoring.episodes,
     monitoring.event,
     refresh.refresh,
+    refresh.serve,
     refresh.status,
     server.install,
     server.uninstall,

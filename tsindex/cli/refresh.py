@@ -62,10 +62,30 @@ def refresh(every: float | None, **options: Any) -> None:
     _fail_on([f"{row.kind} {row.name}: {row.error}" for row in outcomes if row.error])
 
 
+@click.command()
+@click.option(
+    "--every", callback=_parse_seconds, default="10s", show_default=True, metavar="LENGTH", help="How often to refresh."
+)
+@_worker_options
+def serve(every: float, **options: Any) -> None:
+    """Keep refreshing, and answer searches from SQL.
+
+    This is `refresh --every` and, once `tsindex install --relay` has been run, the worker behind tsindex.nearest. It
+    opens no port for that. Several may run at once.
+    """
+    _run_worker(every, answers_searches=True, **options)
+
+
 def _run_worker(
-    every: float, *, output_format: str, metrics_port: int | None, metrics_host: str | None, **connection: Any
+    every: float,
+    *,
+    answers_searches: bool = False,
+    output_format: str,
+    metrics_port: int | None,
+    metrics_host: str | None,
+    **connection: Any,
 ) -> None:
-    from tsindex.serving.loop import RefreshLoop
+    from tsindex.serving.loop import Companion, RefreshLoop
     from tsindex.serving.metrics import Metrics
 
     if metrics_host and metrics_port is None:
@@ -80,7 +100,12 @@ def _run_worker(
             metrics, host = Metrics(), metrics_host or _LOOPBACK
             message += f", with metrics on {host} port {stack.enter_context(metrics.served(host, metrics_port))}"
         log("started", message)
-        RefreshLoop(log, metrics).run(lambda: connect(connection), every)
+        companions: list[Companion] = []
+        if answers_searches:
+            from tsindex.serving.searches import SearchService
+
+            companions.append(SearchService(log, metrics))
+        RefreshLoop(log, metrics, companions).run(lambda: connect(connection), every)
     log("stopped", "stopped")
 
 

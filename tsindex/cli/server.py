@@ -50,11 +50,26 @@ def _only_write_extension(context: click.Context, option: click.Parameter, folde
     metavar="FOLDER",
     help="A folder on the server from which PL/Python imports tsindex. Default: this command's own.",
 )
+@click.option(
+    "--relay",
+    metavar="URL",
+    help="Let `tsindex serve` answer searches from SQL. Needs dblink, and the URL by which the server reaches itself.",
+)
+@click.option("--no-relay", is_flag=True, help="Turn the relay off, and forget its URL.")
 @with_db
-def install(db: "Database", extension: bool, plpython: bool | None, python_path: tuple[str, ...]) -> None:
+def install(
+    db: "Database",
+    extension: bool,
+    plpython: bool | None,
+    python_path: tuple[str, ...],
+    relay: str | None,
+    no_relay: bool,
+) -> None:
     """Add schema tsindex to a database, or upgrade it."""
     from tsindex.postgres.install import extension_folder
 
+    if relay is not None and no_relay:
+        raise click.UsageError("give --relay or --no-relay, not both")
     try:
         changed = db.install(extension=extension)
     except NotFoundError:
@@ -68,7 +83,25 @@ def install(db: "Database", extension: bool, plpython: bool | None, python_path:
         note("searches from SQL use the planner, through PL/Python")
     elif plpython is False:
         db.install(plpython=False)
-        note("searches from SQL use the PL/pgSQL scan")
+        note("searches from SQL do not use PL/Python")
+    if relay is not None:
+        _turn_relay_on(db, relay)
+    elif no_relay:
+        db.install(relay=False)
+        note("the relay is off")
+
+
+def _turn_relay_on(db: "Database", url: str) -> None:
+    from tsindex.postgres.relay_switch import privileged_login
+
+    db.install(relay=url)
+    note("the relay is on; start `tsindex serve` to answer searches from SQL")
+    with db.session() as session:
+        if login := privileged_login(session):
+            note(
+                f'role "{login}" has rights of its own, so other roles will connect anew for each search; '
+                "it is faster to give the relay a new role that can only log in"
+            )
 
 
 _PRIVILEGES = click.Choice(["refresh", "record", "monitor"])

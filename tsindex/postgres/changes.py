@@ -19,6 +19,7 @@ class Status(NamedTuple):
         problem: What is stale or failing, or None when all is well.
         note: Something worth knowing that is no fault.
         sql_search: How `tsindex.nearest` runs in SQL.
+        heartbeat_at: When any worker last showed that it was alive.
     """
 
     kind: str
@@ -31,6 +32,7 @@ class Status(NamedTuple):
     problem: str | None
     note: str | None
     sql_search: str | None
+    heartbeat_at: datetime | None
 
 
 class Refreshed(NamedTuple):

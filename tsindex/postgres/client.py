@@ -168,18 +168,23 @@ class Borrowed:
         """The connection is the caller's to close."""
 
 
+def parse_url(url: str) -> dict[str, Any]:
+    """Return libpq's settings for a URL. No error quotes any part of it."""
+    try:
+        settings = conninfo_to_dict(url)
+    except psycopg.Error:
+        # libpq's message would quote the URL, password and all.
+        raise InputError("the database URL is not valid", "write it as postgresql://user@host/database") from None
+    if _SPLIT_PASSWORD.match(url):
+        raise InputError("the database URL is not valid", "write / as %2F and @ as %40 in its password and names")
+    return settings
+
+
 class Pool:
     """Autocommit connections, one for each thread at work. It has no thread of its own, so it survives a fork."""
 
     def __init__(self, url: str) -> None:
-        try:
-            settings = conninfo_to_dict(url)
-        except psycopg.Error:
-            # libpq's message would quote the URL, password and all.
-            raise InputError("the database URL is not valid", "write it as postgresql://user@host/database") from None
-        if _SPLIT_PASSWORD.match(url):
-            raise InputError("the database URL is not valid", "write / as %2F and @ as %40 in its password and names")
-        self._settings: dict[str, Any] = _DEFAULTS | settings
+        self._settings: dict[str, Any] = _DEFAULTS | parse_url(url)
         self._idle: dict[int, list[ClientSession]] = {}
         weakref.finalize(self, _close_own, self._idle)
 

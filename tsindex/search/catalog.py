@@ -20,7 +20,7 @@ from tsindex.errors import InputError
 from tsindex.postgres.catalog import read_definition
 from tsindex.postgres.columns import Length, length_text
 from tsindex.postgres.session import Session, query
-from tsindex.postgres.source import Ranges, Readings, Source, Span, array_literal, look_up, spans_of
+from tsindex.postgres.source import Ranges, Readings, Source, Span, array_literal, spans_of
 
 Scale = Sequence[float] | Mapping[str, float] | None
 
@@ -227,29 +227,16 @@ def read_pending(session: Session, index: IndexState, known_tokens: Ints | None)
     It is one statement, so the rows belong to the version token at every isolation level.
     """
     source = index.source
-    if known_tokens is None:
-        reading, params = source.statement("source.read_all"), ["{}"]
-    else:
-        spans = index.scanned_spans or []
-        params = [array_literal(known_tokens), "{" + ",".join(f"[{start},{stop})" for start, stop in spans) + "}"]
-        ranges = query("search.catalog.pending_ranges")
-        ranges = ranges.format(margin=index.margin, most_bytes=limits.UNBUILT_TABLE_BYTES)
-        reading = source.statement("source.read_ranges", ranges=ranges, margin=index.margin)
-        if spans:
-            scanned = query("search.catalog.scanned_spans")
-            reading += " UNION ALL " + source.statement("source.read_spans", spans=scanned, margin=index.margin)
-    padding = ", ".join(["NULL"] * source.channels)
-    statement = query("search.catalog.with_tokens").format(reading=reading, padding=padding)
-    params = [index.name, str(index.watch), *params]
+    known = None if known_tokens is None else array_literal(known_tokens)
+    scanned = "{" + ",".join(f"[{start},{stop})" for start, stop in index.scanned_spans or []) + "}"
+    params = index.name, index.watch, json.dumps(source.sql, ensure_ascii=False), known, scanned
     with session.guarded():
-        if known_tokens is None:
-            rows = session.fetch(statement, *params)
-        else:
-            rows = look_up(session, statement, source.shape, params)
+        rows = session.fetch(query("search.catalog.read_pending"), *params, index.margin, limits.UNBUILT_TABLE_BYTES)
     header = next(place for place, row in enumerate(rows) if row[1] is None)
-    token, _, truncations, packed_tokens, *_ = rows.pop(header)
+    token, _, truncations, (packed_tokens,) = rows.pop(header)
     change_tokens = np.frombuffer(packed_tokens or b"", ">i8").astype(np.int64)
-    return PendingRows(token, change_tokens, truncations > 0, source.decode(rows, index.margin))
+    readings = source.decode([(key, start, stop, *packed) for key, start, stop, packed in rows], index.margin)
+    return PendingRows(token, change_tokens, truncations > 0, readings)
 
 
 def claim_changes(session: Session, watch: int) -> ClaimedChanges:

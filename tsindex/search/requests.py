@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tsindex.errors import TsindexError
 from tsindex.postgres.columns import key_text
 from tsindex.postgres.session import Host, Session, query
 from tsindex.search import discovery
@@ -24,7 +25,7 @@ _FLOAT_OPTIONS = ("max_distance", "slope", "p", "overlap")
 
 
 class SqlAnswer(NamedTuple):
-    """The results of `tsindex._plan`. Times are in ticks, for a time column of this `kind`.
+    """The fields of the SQL type `tsindex._answer`. Times are in ticks, for a time column of this `kind`.
 
     An `error` is its SQLSTATE, message and hint.
     """
@@ -35,6 +36,10 @@ class SqlAnswer(NamedTuple):
     distances: list[float] | None = None
     kind: str | None = None
     error: list[str] | None = None
+
+    @classmethod
+    def of_error(cls, error: TsindexError) -> "SqlAnswer":
+        return cls(error=[error.sqlstate, error.message, error.hint or r"\df+ tsindex.* lists the arguments"])
 
 
 def answer(host: Host, index_name: str, query_rows: list[Any] | None, options: Mapping[str, Any]) -> SqlAnswer:

@@ -44,8 +44,8 @@ class Log:
         self._write = write
 
     def __call__(self, event: str, message: str, **fields: Any) -> None:
-        rounded = {name: round(value, 4) if isinstance(value, float) else value for name, value in fields.items()}
-        self._write(LogEntry(datetime.now().astimezone(), event, message, **rounded))
+        fields |= {name: round(value, 4) for name, value in fields.items() if isinstance(value, float)}
+        self._write(LogEntry(datetime.now().astimezone(), event, message, **fields))
 
     def error(self, cause: str) -> None:
         self("error", f"error: {cause}", error=cause)

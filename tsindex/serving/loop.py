@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import NamedTuple, NoReturn
 from uuid import uuid4
 
@@ -18,9 +18,29 @@ from tsindex.serving.metrics import Metrics
 # While the server cannot be reached, it is tried at least this often.
 _RETRY_SECONDS = 10
 
-# Work that follows every round, such as delivering what the refreshes found. An error in it is logged, and the loop
-# goes on. The next round waits for it, so it must bound its own time.
-AfterRound = Callable[[Database], None]
+
+class Companion:
+    """Other work that a worker does beside its refreshes. A subclass overrides either method, or both."""
+
+    def running(self, db: Database) -> AbstractContextManager[object]:
+        """Return a context that the loop holds open from its first connection to its end, as for a thread."""
+        return nullcontext()
+
+    def after_round(self, db: Database) -> None:
+        """Act on what a round of refreshes has committed.
+
+        An error is logged, and the loop goes on. The next round waits for this, so it must bound its own time.
+        """
+
+
+class _StatusGauges(Companion):
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
+
+    def after_round(self, db: Database) -> None:
+        with db.session() as session, session.transaction():
+            session.fetch(query("serving.loop.limit_lock_waits"))
+            self._metrics.end_round(changes.status(session))
 
 
 class _Backlog(NamedTuple):
@@ -35,12 +55,12 @@ class RefreshLoop:
     Args:
         log: Where each refresh that had work to do, and each error, is reported.
         metrics: Where every refresh is counted, if anywhere.
-        after_round: What to run after each round, in order.
+        companions: The worker's other work, in the order in which it follows each round.
     """
 
-    def __init__(self, log: Log, metrics: Metrics | None = None, after_round: Sequence[AfterRound] = ()) -> None:
+    def __init__(self, log: Log, metrics: Metrics | None = None, companions: Sequence[Companion] = ()) -> None:
         self._log, self._metrics, self._id = log, metrics, str(uuid4())
-        self._after_round = [*after_round, *([self._measure_status] if metrics else [])]
+        self._companions = [*companions, *([_StatusGauges(metrics)] if metrics else [])]
 
     def run(self, open_database: Callable[[], Database], every: float) -> NoReturn:
         """Start a round every `every` seconds until interrupted, which does no harm since refreshes are transactions.
@@ -54,7 +74,10 @@ class RefreshLoop:
                 due = time.monotonic() + every
                 try:
                     # One handle serves every round, since its cache holds the states of the models.
-                    db = db or stack.enter_context(open_database())
+                    if db is None:
+                        db = stack.enter_context(open_database())
+                        for companion in self._companions:
+                            stack.enter_context(companion.running(db))
                     self.run_round(db)
                 except ServerError as error:
                     self._log.error(str(error))
@@ -65,9 +88,9 @@ class RefreshLoop:
         self._beat(db)
         for catalog, name in refreshing.list_jobs(db):
             self._refresh(db, catalog, name)
-        for follow in self._after_round:
+        for companion in self._companions:
             try:
-                follow(db)
+                companion.after_round(db)
             except Exception as error:
                 self._log.error(refreshing.cause_of(error))
 
@@ -93,12 +116,6 @@ class RefreshLoop:
         message = f"{catalog.kind} {name}: {outcome} ({', '.join(figures)})"
         fields = {"seconds": seconds, "lag_seconds": lag, "changes": before.changes, "rows": rows}
         self._log("refresh", message, **refreshed._asdict(), **fields)
-
-    def _measure_status(self, db: Database) -> None:
-        assert self._metrics
-        with db.session() as session, session.transaction():
-            session.fetch(query("serving.loop.limit_lock_waits"))
-            self._metrics.end_round(changes.status(session))
 
 
 def _backlog(db: Database, catalog: Catalog, name: str) -> _Backlog:

@@ -2,7 +2,7 @@
 SELECT key, start, stop FROM tsindex._claim($1::integer) WHERE NOT erases OR key IS NULL;
 
 -- name: status
-SELECT kind, name, table_name, rows, pending, pending_since, refreshed_at, problem, note, sql_search
+SELECT kind, name, table_name, rows, pending, pending_since, refreshed_at, problem, note, sql_search, heartbeat_at
 FROM tsindex.status ORDER BY kind, name;
 
 -- name: hidden_from_status

@@ -29,18 +29,9 @@ SELECT tsindex._version_token($1::text);
 -- name: read
 SELECT tsindex.format_version(), tsindex._try_index($1::text)::text;
 
--- name: with_tokens
--- The row that has no start says which version of the index the other rows belong to.
-SELECT tsindex._version_token($1::text), NULL::int8, truncations, tokens, {padding}
-FROM tsindex._pending_changes($2::text::integer, $3::text::int8[])
-UNION ALL
-{reading};
-
--- name: pending_ranges
-tsindex._pending_ranges($2::text::integer, $3::text::int8[], {margin}, $4::text::int8multirange, {most_bytes});
-
--- name: scanned_spans
-(SELECT lower(span), upper(span) FROM unnest($4::text::int8multirange) span);
+-- name: read_pending
+SELECT * FROM tsindex._pending_rows($1::text, $2::integer, $3::text::jsonb, $4::text::int8[], $5::text::int8multirange,
+                                    $6::int8, $7::int8);
 
 -- name: claim
 SELECT * FROM tsindex._claim($1::integer);

@@ -29,3 +29,20 @@ BEGIN
     RETURN (SELECT max(heartbeat_at) FROM tsindex._workers);
 END $$;
 COMMENT ON FUNCTION tsindex._last_heartbeat IS 'When any worker last showed that it was alive.';
+GRANT EXECUTE ON FUNCTION tsindex._last_heartbeat TO PUBLIC;
+
+CREATE OR REPLACE FUNCTION tsindex._searching_workers(at timestamptz) RETURNS SETOF uuid
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+BEGIN
+    IF pg_is_in_recovery() THEN
+        RETURN;
+    END IF;
+    -- A worker that is killed loses its connection at once. The heartbeat catches one that is frozen or cut off.
+    PERFORM pg_stat_clear_snapshot();
+    RETURN QUERY SELECT id FROM tsindex._workers
+                 WHERE backend IS NOT NULL AND heartbeat_at > at - interval '5 s'
+                   AND EXISTS (SELECT FROM pg_stat_get_activity(backend) JOIN pg_database d ON d.oid = datid
+                               WHERE datname = current_database());
+END $$;
+COMMENT ON FUNCTION tsindex._searching_workers IS 'The workers that answer searches from SQL, as of a recent time.';
+GRANT EXECUTE ON FUNCTION tsindex._searching_workers TO PUBLIC;

@@ -1,0 +1,71 @@
+-- Reading the rows that an index's segments lack.
+--
+-- The statement is built here and not in Python, because a search through the relay must build it in the caller's
+-- session, which runs no SQL that a worker has written.
+
+CREATE OR REPLACE FUNCTION tsindex._pending_rows_sql(source jsonb, is_whole boolean, has_spans boolean, margin bigint,
+                                                     most_growth bigint) RETURNS text[]
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    packed constant text := (
+        SELECT format('ARRAY[%s]', string_agg(format('string_agg(%s, ''''::bytea)', bytes), ', ' ORDER BY place))
+        FROM (SELECT source ->> 'time_bytes', 0
+              UNION ALL
+              SELECT format('float8send(coalesce(%s, ''NaN''))', channel), place
+              FROM jsonb_array_elements_text(source -> 'channels') WITH ORDINALITY c (channel, place)
+             ) columns (bytes, place));
+    by_series constant text := format('%s GROUP BY %s HAVING count(*) > 0', source ->> 'has_key', source ->> 'grouping');
+    statement text := 'SELECT tsindex._version_token($1), NULL::int8, truncations, ARRAY[tokens]
+                       FROM tsindex._pending_changes($2::integer, $3::int8[])';
+    parts text[] := '{}';
+    reading record;
+BEGIN
+    IF is_whole THEN
+        RETURN ARRAY[format('%s UNION ALL SELECT %s, %s, %s + 1, %s FROM %s WHERE %s AND %s', statement,
+                            source ->> 'key', source ->> 'first_tick', source ->> 'last_tick', packed,
+                            source ->> 'rows', source ->> 'has_time', by_series)];
+    END IF;
+    -- A changed range is looked up by its key. A span has no key, and is scanned for every series.
+    FOR reading IN
+        SELECT format('tsindex._pending_ranges($2::integer, $3::int8[], %s, $4::int8multirange, %s)',
+                      margin, most_growth) AS ranges,
+               'r.key' AS key, source ->> 'is_key' AS series
+        UNION ALL
+        SELECT '(SELECT NULL::text, lower(span), upper(span) FROM unnest($4::int8multirange) span)',
+               source ->> 'key', by_series
+        WHERE has_spans
+    LOOP
+        statement := statement || format('
+            UNION ALL SELECT found.key, given.start, given.stop, found.packed
+            FROM %1$s given (key, start, stop),
+            LATERAL (SELECT given.key, given.start - %2$s AS start, given.stop + %2$s AS stop) r,
+            LATERAL (SELECT %3$s, %4$s FROM %5$s WHERE %6$s AND %7$s AND ',
+            reading.ranges, margin, reading.key, packed, source ->> 'rows', source ->> 'in_range',
+            source ->> 'has_time');
+        IF source ->> 'partitioned' IS NOT NULL THEN
+            parts := parts || statement || format(
+                'SELECT tsindex._partition_filter(%1$s, array_agg(key), range_agg(int8range(start - %2$s, stop + %2$s)))
+                 FROM %3$s r (key, start, stop)', source ->> 'partitioned', margin, reading.ranges);
+            statement := ' AND ';
+        END IF;
+        statement := statement || reading.series || ') found (key, packed)';
+    END LOOP;
+    RETURN parts || statement;
+END $$;
+COMMENT ON FUNCTION tsindex._pending_rows_sql IS
+    'The statement of _pending_rows, for _look_up. Its parameters are the index, its watch, the tokens of the changes '
+    'that are known, and the spans to scan.';
+
+-- This keeps the caller's search path, on which a row security policy may depend. It is inlined into its query.
+CREATE OR REPLACE FUNCTION tsindex._pending_rows(index_name text, watch_id integer, source jsonb, known bigint[],
+                                                 scanned int8multirange, margin bigint, most_growth bigint)
+RETURNS TABLE (key text, start bigint, stop bigint, packed bytea[])
+LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT * FROM tsindex._look_up(
+        tsindex._pending_rows_sql(source, known IS NULL, NOT isempty(scanned), margin, most_growth),
+        ARRAY[index_name, watch_id::text, coalesce(known, '{}')::text, scanned::text]
+    ) found (key text, start bigint, stop bigint, packed bytea[]);
+END;
+COMMENT ON FUNCTION tsindex._pending_rows IS
+    'The times and channels of the scanned spans and of the changes that are not known or, if known is NULL, of the '
+    'whole table. One row has no start. It holds the version token, the number of truncations and the change tokens.';
