@@ -1,11 +1,11 @@
-"""What an index costs besides the planner: its round trip, its build, a first search, and appended rows."""
+"""What an index costs besides the planner: its round trip, its build, a first search, changes and patterns."""
 
 import os
 import subprocess
 import sys
 import tempfile
 from itertools import count, islice
-from statistics import mean
+from statistics import mean, median
 
 import tsindex
 from benchmarks import tables
@@ -85,14 +85,44 @@ def appended(db, sites, steps):
     yield row(f"{label}: mean next search", mean(singles), "the search before", before)
 
 
+def standing_patterns(sites=1000, steps=300, patterns=1000, length=24):
+    """Each pattern is a stored stretch, and its distance is the one within which it has ten matches."""
+    with scratch_database() as db:
+        tables.create(db, sites, steps)
+        plain, watched = (db.create_index(name, **COLUMNS, match="windows") for name in ("plain", "watched"))
+        for number in range(patterns):
+            shape = watched.stretch(number % sites, length=length + number % 250).values[:length]
+            watched.add_pattern(str(number), shape, max_distance=watched.nearest(shape)[-1].distance)
+        watched.refresh()
+        rounds = []
+        for step in range(steps, steps + 7):
+            tables.append(db, sites, step, 1)
+            rounds.append((timed(watched.refresh), timed(plain.refresh)))
+        with_patterns, without = map(median, zip(*rounds, strict=True))
+        label = f"refresh of a step of {sites:,} series, with {patterns:,} patterns of {length} rows"
+        yield row(label, with_patterns, "the same with none", without)
+
+
+def rolling_retention(db, sites):
+    index, seconds = db.index("large"), []
+    for _ in range(20):
+        execute(db, "DELETE FROM readings WHERE time = (SELECT min(time) FROM readings WHERE site = 0)")
+        seconds.append(timed(index.refresh))
+    label, rebuild = f"the oldest row of each of {sites:,} series deleted", timed(index.rebuild)
+    yield row(f"{label}: first refresh", seconds[0], "a rebuild", rebuild)
+    yield row(f"{label}: mean of the next 19", mean(seconds[1:]), "a rebuild", rebuild)
+
+
 def rows():
     yield from round_trip()
+    yield from standing_patterns()
     for sites, steps in ((1000, 500), (1000, 5000)):
         with scratch_database() as db:
             tables.create(db, sites, steps)
             yield from build(db, sites * steps)
             yield from first_search(db)
             yield from appended(db, sites, steps)
+            yield from rolling_retention(db, sites)
 
 
 if __name__ == "__main__":

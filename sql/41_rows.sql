@@ -80,13 +80,18 @@ EXCEPTION WHEN invalid_text_representation OR numeric_value_out_of_range OR inva
 END $$;
 COMMENT ON FUNCTION tsindex._given_keys IS 'Writes the series that a caller named in the one way that results do.';
 
+CREATE OR REPLACE FUNCTION tsindex._channel_names(state jsonb) RETURNS text[]
+LANGUAGE sql STABLE
+RETURN ARRAY(SELECT name || coalesce('[' || part || ']', '')
+             FROM jsonb_array_elements_text(state #> '{watch,columns}') WITH ORDINALITY c(name, place)
+             LEFT JOIN generate_series(1, (state ->> 'width')::integer) part ON true ORDER BY place, part);
+COMMENT ON FUNCTION tsindex._channel_names IS
+    'The names of an index''s channels. Those of a two-dimensional array are such as "xy[1]".';
+
 CREATE OR REPLACE FUNCTION tsindex._comparing(state jsonb, channels text[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    names constant text[] := ARRAY(
-        SELECT name || coalesce('[' || part || ']', '')
-        FROM jsonb_array_elements_text(state #> '{watch,columns}') WITH ORDINALITY c(name, place)
-        LEFT JOIN generate_series(1, (state ->> 'width')::integer) part ON true ORDER BY place, part);
+    names constant text[] := tsindex._channel_names(state);
     places constant integer[] := ARRAY(SELECT array_position(names, name) FROM unnest(coalesce(channels, names)) name);
 BEGIN
     IF places = '{}' OR (SELECT count(DISTINCT place) FROM unnest(places) place) < cardinality(places) THEN

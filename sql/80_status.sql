@@ -38,6 +38,8 @@ SELECT kind, name, table_name, CASE WHEN is_readable THEN rows END AS rows, pend
 FROM (
 SELECT 'index' AS kind, i.name, w.table_name::text, i.row_count AS rows, w.pending, w.pending_since, i.refreshed_at,
        coalesce('failing: ' || i.error, w.problem, 'unsearchable: ' || i.problem,
+                (SELECT min(format('failing: pattern "%s": %s', p.name, p.problem)) FROM tsindex._patterns p
+                 WHERE index_id = i.id AND p.problem IS NOT NULL),
                 CASE WHEN (SELECT tsindex._relay_is_on() AND tsindex.sql_search() = 'plpgsql')
                      THEN 'no worker: searches from SQL are scans until `tsindex serve` runs' END) AS problem,
        (SELECT CASE WHEN sum(repeats) > 0 THEN format('%s readings repeat a time and are averaged', sum(repeats))

@@ -21,6 +21,7 @@ _COMMANDS = [
     search.search,
     search.discords,
     search.motifs,
+    search.pattern,
     models.learn,
     models.model,
     forecast.forecast,

@@ -1,4 +1,4 @@
-"""The commands for search by shape: `tsindex index`, `search`, `discords` and `motifs`."""
+"""The commands for search by shape: `tsindex index`, `search`, `discords`, `motifs` and `pattern`."""
 
 import warnings
 from pathlib import Path
@@ -110,6 +110,35 @@ filter_options = stacked(
 )
 
 
+# The query: a file, or a stored stretch. `_read_query` takes these out of a command's options.
+query_options = stacked(
+    click.argument("file", metavar="[QUERY]", required=False),
+    click.option(
+        "--series", metavar="KEY", help="Query with a stretch of this series. Several columns: '[\"M1\", 2]'."
+    ),
+    click.option("--start", metavar="TIME", help="The stretch's first time."),
+    click.option("--end", metavar="TIME", help="Its last time."),
+    click.option("--length", type=int, help="Its number of rows: from --start, up to --end, or the latest."),
+    text_options,
+    decimal_option,
+)
+overlap_option = click.option(
+    "--overlap", type=float, help="The share of their rows that matches may have in common. Default: 0."
+)
+
+
+def _read_query(db: "Database", index_name: str, options: dict[str, Any]) -> tuple["Index", Any]:
+    file, file_options = options.pop("file"), pop_file_options(options)
+    stretch = {option: options.pop(option) for option in _STRETCH_OPTIONS}
+    if (file is not None) == any(value is not None for value in stretch.values()):
+        raise click.UsageError("give either a QUERY file or a stored stretch (--series, --start, --end, --length)")
+    index, channels = db.index(index_name), options["channels"]
+    _note_unknown_series(index, options["among"], channels)
+    if file is None:
+        return index, index.stretch(**stretch, channels=channels)
+    return index, tsindex.read_query(file, channels or index.channels, time=index.definition.time, **file_options)
+
+
 @click.group()
 def index() -> None:
     """Create, drop or rebuild an index for search.
@@ -162,14 +191,10 @@ def rebuild(db: "Database", /, name: str) -> None:
 
 @click.command()
 @click.argument("name", metavar="INDEX")
-@click.argument("file", metavar="[QUERY]", required=False)
-@click.option("--series", metavar="KEY", help="Query with a stretch of this series. Several columns: '[\"M1\", 2]'.")
-@click.option("--start", metavar="TIME", help="The stretch's first time.")
-@click.option("--end", metavar="TIME", help="Its last time.")
-@click.option("--length", type=int, help="Its number of rows: from --start, up to --end, or the latest.")
+@query_options
 @click.option("-k", "--k", type=int, help="How many matches. Default: 10, or all within --max-distance.")
 @click.option("--max-distance", type=float, help="The greatest distance of a match.")
-@click.option("--overlap", type=float, help="The share of their rows that matches may have in common. Default: 0.")
+@overlap_option
 @distance_options
 @filter_options
 @click.option("--explain", is_flag=True, help="Print the candidates and time at each stage, not the matches.")
@@ -177,12 +202,8 @@ def rebuild(db: "Database", /, name: str) -> None:
 @plot_option("Save a picture of the best matches over the query.")
 @plot_option("Save a picture of where the matches lie in their series.", name="--plot-record")
 @names_option("--show", help="The channels to draw. Default: all, up to twelve.")
-@text_options
-@decimal_option
 @with_db
-def search(
-    db: "Database", /, name: str, file: str | None, explain: bool, output_format: str, plot: Path | None, **options: Any
-) -> None:
+def search(db: "Database", /, name: str, explain: bool, output_format: str, plot: Path | None, **options: Any) -> None:
     """Find the nearest matches to a pattern.
 
     QUERY is a CSV or Parquet file, or - for standard input, with a row for each step and a column for each channel.
@@ -192,24 +213,10 @@ def search(
     tsindex search traffic jam.csv -k 5 --plot matches.png
     tsindex search traffic --series a --start '2024-03-05 08:00' --length 24
     """
-    file_options = pop_file_options(options)
     record_plot, show = options.pop("plot_record"), options.pop("show")
-    stretch = {option: options.pop(option) for option in _STRETCH_OPTIONS}
-    has_file, has_stretch = file is not None, any(value is not None for value in stretch.values())
-    if has_file == has_stretch:
-        raise click.UsageError("give either a QUERY file or a stored stretch (--series, --start, --end, --length)")
     if explain and (plot or record_plot):
         raise click.UsageError("give either --explain or --plot")
-
-    index = db.index(name)
-    query: Any
-    if file is None:
-        query = index.stretch(**stretch, channels=options["channels"])
-    else:
-        query = tsindex.read_query(
-            file, options["channels"] or index.channels, time=index.definition.time, **file_options
-        )
-    _note_unknown_series(index, options["among"], options["channels"])
+    index, query = _read_query(db, name, options)
     if explain:
         print_rows(index.explain(query, **options), output_format)
         return
@@ -286,6 +293,64 @@ def _discover(index: "Index", kind: str, output_format: str, plot: Path | None, 
 
         plot_discoveries(index, found, title=f"{kind.capitalize()} in {index.name}", file=plot, **options)
         note(f"saved {plot}")
+
+
+@click.group()
+def pattern() -> None:
+    """Add, drop or list standing patterns.
+
+    Each refresh records their matches, as occurrences.
+    """
+
+
+@pattern.command("add")
+@click.argument("index_name", metavar="INDEX")
+@click.argument("name")
+@query_options
+@click.option("--max-distance", type=float, required=True, help="The greatest distance of an occurrence.")
+@overlap_option
+@distance_options
+@filter_options
+@with_db
+def add_pattern(db: "Database", /, index_name: str, name: str, **options: Any) -> None:
+    """Save a search, from a QUERY file or a stored stretch.
+
+    \b
+    tsindex pattern add traffic jam jam.csv --max-distance 2.5
+    """
+    index, query = _read_query(db, index_name, options)
+    index.add_pattern(name, query, **options)
+    note(f"added pattern {name}; the next refresh finds its occurrences")
+
+
+@pattern.command("drop")
+@click.argument("index_name", metavar="INDEX")
+@click.argument("name")
+@click.option("--if-exists", is_flag=True, help="Do not fail if there is no such pattern.")
+@with_db
+def drop_pattern(db: "Database", /, index_name: str, name: str, if_exists: bool) -> None:
+    """Drop a pattern and its occurrences."""
+    db.index(index_name).drop_pattern(name, if_exists=if_exists)
+    note(f"pattern {name} is gone")
+
+
+@pattern.command("list")
+@click.argument("index_name", metavar="INDEX")
+@format_option
+@with_db
+def list_patterns(db: "Database", /, index_name: str, output_format: str) -> None:
+    """List the patterns of an index."""
+    print_rows(db.index(index_name).patterns(), output_format)
+
+
+@pattern.command()
+@click.argument("index_name", metavar="INDEX")
+@click.argument("name", required=False)
+@format_option
+@with_db
+def occurrences(db: "Database", /, index_name: str, name: str | None, output_format: str) -> None:
+    """List the occurrences of one pattern, or of all, as of the last refresh."""
+    print_rows(db.index(index_name).occurrences(name), output_format)
 
 
 def _note_unknown_series(index: "Index", among: list[str] | None, channels: list[str] | None) -> None:

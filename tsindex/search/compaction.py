@@ -58,6 +58,7 @@ class Compaction(NamedTuple):
     """What one refresh does.
 
     Attributes:
+        changed: The disjoint ranges whose rows may have changed.
         dropped: The segments to delete.
         groups: The disjoint ranges to read from the table.
         kept: The rows of the other segments.
@@ -65,6 +66,7 @@ class Compaction(NamedTuple):
         erases_most: Whether more than half of the rows were deleted or overwritten.
     """
 
+    changed: Ranges
     dropped: list[SegmentEntry]
     groups: list[RangeGroup]
     kept: StoredRows
@@ -98,7 +100,7 @@ def plan(index: IndexState, changes: ClaimedChanges, unseen: dict[Span, list[str
     ranges = _joined_across_empty_gaps(kept, _union(changed, *_ranges_of(index, dropped)))
     kept_rows = kept.complete.size - int(kept.complete.count_rows(ranges).sum())
     if not tainted:
-        return Compaction(dropped, [RangeGroup(ranges)], kept, kept_rows, erases_most=False)
+        return Compaction(changed, dropped, [RangeGroup(ranges)], kept, kept_rows, erases_most=False)
 
     survivors = layout.without_ranges(erased)
     carried = _difference(_joined_across_empty_gaps(kept, _union(*_ranges_of(index, tainted))), changed)
@@ -107,7 +109,7 @@ def plan(index: IndexState, changes: ClaimedChanges, unseen: dict[Span, list[str
     after = Ranges(changed.keys, changed.stop, np.full(len(changed.keys), LATEST))
     groups.append(RangeGroup(changed.take(np.flatnonzero(layout.count_rows(after) == 0))))
     groups.append(RangeGroup(_difference(ranges, _union(*(group.ranges for group in groups)))))
-    return Compaction(dropped, groups, kept, kept_rows, erases_most=2 * survivors.size < layout.size)
+    return Compaction(changed, dropped, groups, kept, kept_rows, erases_most=2 * survivors.size < layout.size)
 
 
 def _worth_merging(index: IndexState, unchanged: Layout, dropped: list[SegmentEntry]) -> list[SegmentEntry]:

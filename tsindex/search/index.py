@@ -12,9 +12,9 @@ from tsindex.postgres.catalog import Handle
 from tsindex.postgres.changes import Refreshed
 from tsindex.postgres.session import Session
 from tsindex.rows import Rows
-from tsindex.search import catalog, discovery, engine, filters, maintenance
+from tsindex.search import catalog, discovery, engine, filters, maintenance, patterns
 from tsindex.search.query import Search, SearchOptions, as_query, channel_names, channel_positions, check_options
-from tsindex.search.results import Discovery, Match, Stretch
+from tsindex.search.results import Discovery, Match, Occurrence, Pattern, Stretch
 from tsindex.search.snapshot import Snapshot, with_snapshot
 
 
@@ -233,6 +233,45 @@ class Index(Handle[catalog.IndexState]):
             return engine.normalised(array, snapshot.spec, None if scale is None else scale[chosen or slice(None)])
 
         return with_snapshot(self._host, self.name, normalise)
+
+    def add_pattern(self, name: str, query: ArrayLike | Stretch, **options: Unpack[SearchOptions]) -> None:
+        """Save a search. From the next refresh on, `occurrences` has each of its matches once, past ones included.
+
+        Args:
+            name: The pattern's name within this index.
+            query: As for `nearest`.
+            **options: As for `nearest`, without `exclude`. `max_distance` is required.
+
+        Raises:
+            AlreadyExistsError: If the index has a different pattern of that name.
+            InputError: If the query or an option is not valid.
+        """
+        with self._host.session() as session:
+            patterns.add(session, catalog.read_state(session, self.name), name, query, _repeatable(options))
+
+    def drop_pattern(self, name: str, *, if_exists: bool = False) -> None:
+        """Drop a standing pattern and its occurrences.
+
+        Args:
+            name: The pattern's name.
+            if_exists: Whether to do nothing if there is no such pattern.
+        """
+        with self._host.session() as session:
+            patterns.drop(session, self.name, name, if_exists=if_exists)
+
+    def patterns(self) -> Rows[Pattern]:
+        """List the index's standing patterns."""
+        with self._host.session() as session:
+            return patterns.listed(session, self.name)
+
+    def occurrences(self, pattern: str | None = None) -> Rows[Occurrence]:
+        """List the matches of standing patterns as of the last refresh, in order of their starts.
+
+        Args:
+            pattern: The name of one pattern. The default is all of them.
+        """
+        with self._host.session() as session:
+            return patterns.occurrences(session, catalog.read_state(session, self.name), pattern)
 
     def refresh(self) -> Refreshed:
         """Fold the pending changes into the stored segments. Searches are exact without this, but slow down."""

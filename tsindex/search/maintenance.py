@@ -15,8 +15,8 @@ from tsindex.postgres.catalog import INDEXES
 from tsindex.postgres.changes import Outcome
 from tsindex.postgres.session import Host, Session
 from tsindex.postgres.source import Ranges
-from tsindex.search import catalog, compaction, measurements, segments
-from tsindex.search.catalog import ClaimedChanges, IndexState
+from tsindex.search import catalog, compaction, measurements, patterns, segments
+from tsindex.search.catalog import IndexState
 from tsindex.search.compaction import Compaction, StoredRows
 from tsindex.search.layout import Layout
 from tsindex.search.measurements import ChannelMoments
@@ -89,30 +89,37 @@ def refresh(
             return "busy"
         changes = catalog.claim_changes(session, index.watch)
         INDEXES.record(session, name)
-        # Segments of format 1 may hold deleted readings, and follow older rules, so they are all replaced once.
-        rebuild = rebuild or index.measured_rows is None
-        if not (rebuild or changes.changed.keys or changes.unseen != []):
+        has_changed = rebuild or index.measured_rows is None or bool(changes.changed.keys) or changes.unseen != []
+        if not (has_changed or patterns.any_are_new(session, index)):
             return "current"
-        if rebuild or changes.unseen != []:
+        if index.measured_rows is None or changes.unseen != []:
             catalog.retype(session, name)
         index = catalog.read_state(session, name)
         host.cache.retain(index.id, {entry.id for entry in index.segments})
-        repeats = _write_segments(session, index, changes, helpers, rebuild=rebuild)
-        if repeats and refuse_repeats:
+        # Segments that were made by format 1, or before the index was altered, follow other rules.
+        rebuild = rebuild or changes.was_truncated or index.measured_rows is None or not index.deviations
+        plan = None
+        if not rebuild and changes.unseen is not None:
+            present = {span: source.keys_between(session, index.source, span) for span in changes.unseen}
+            plan = compaction.plan(index, changes, present)
+        pattern_update = patterns.PatternUpdate(host, session, index, is_incremental=plan is not None)
+        if _write_segments(session, index, plan, helpers, must_measure=rebuild) and refuse_repeats:
             catalog.refuse_repeats(session, name)
+        pattern_update.finish(plan and plan.changed)
     return "refreshed"
 
 
 def _write_segments(
-    session: Session, index: IndexState, changes: ClaimedChanges, helpers: Host | None, *, rebuild: bool
+    session: Session, index: IndexState, plan: Compaction | None, helpers: Host | None, *, must_measure: bool
 ) -> int:
-    """Store a new generation of segments, and what was measured of it. Gives its number of repeated times."""
-    must_measure = rebuild or changes.was_truncated or not index.deviations
-    if must_measure or changes.unseen is None:
+    """Store a new generation of segments, and what was measured of it. With no `plan`, it replaces all the others.
+
+    Returns:
+        The number of its readings that repeated a time.
+    """
+    if plan is None:
         dropped, rows, batches = index.segments, 0, _read_everything(session, index, helpers)
     else:
-        present = {span: source.keys_between(session, index.source, span) for span in changes.unseen}
-        plan = compaction.plan(index, changes, present)
         dropped, rows, batches = plan.dropped, plan.kept_rows, _read_groups(session, index, plan)
         must_measure = plan.erases_most
 

@@ -36,6 +36,27 @@ class Discovery(NamedTuple):
         return *self[:-1], *self.neighbour[:3]
 
 
+class Pattern(NamedTuple):
+    """A standing pattern. `length` is that of its query, and `problem` says why it could not be searched for."""
+
+    name: str
+    length: int
+    max_distance: float
+    options: dict[str, Any]
+    problem: str | None
+
+
+class Occurrence(NamedTuple):
+    """A match of a standing pattern. Its `id` stays the same if later rows move it to a window that overlaps it."""
+
+    series: Any
+    start: Any
+    end: Any
+    distance: float
+    pattern: str
+    id: int
+
+
 @dataclass(frozen=True, eq=False)
 class Stretch:
     """Consecutive rows of a stored series. Used as a query, it is left out of its own answer.

@@ -61,8 +61,25 @@ class IssuedForecast(_ForecastColumns, _ViewBase):
     __tablename__ = "forecast_history"
 
 
+class PatternOccurrence(_ViewBase):
+    """A match of a standing pattern. If the time column holds numbers, the times are in the `numeric_` columns."""
+
+    __tablename__ = "occurrences"
+
+    id: Mapped[int] = mapped_column(BigInteger, primary_key=True)
+    index_name: Mapped[str]
+    pattern: Mapped[str]
+    series: Mapped[str | None] = mapped_column(_KeyText)
+    start_at: Mapped[datetime | None]
+    end_at: Mapped[datetime | None]
+    distance: Mapped[float]
+    recorded_at: Mapped[datetime]
+    numeric_start: Mapped[Decimal | None]
+    numeric_end: Mapped[Decimal | None]
+
+
 @event.listens_for(_ViewBase, "before_insert", propagate=True)
 @event.listens_for(_ViewBase, "before_update", propagate=True)
 @event.listens_for(_ViewBase, "before_delete", propagate=True)
 def _refuse_write(mapper: object, connection: object, target: _ViewBase) -> None:
-    raise InputError(f"{type(target).__name__} is read-only", "`tsindex refresh` writes the forecasts")
+    raise InputError(f"{type(target).__name__} is read-only", "`tsindex refresh` writes it")

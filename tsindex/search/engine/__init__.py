@@ -35,4 +35,5 @@ from tsindex.search.engine.pairs import lb_mv as lb_mv
 from tsindex.search.engine.planner import merge as merge
 from tsindex.search.engine.planner import search as search
 from tsindex.search.engine.planner import search_many as search_many
+from tsindex.search.engine.query import match_spacing as match_spacing
 from tsindex.search.engine.query import search_radius as search_radius

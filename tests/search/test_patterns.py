@@ -1,0 +1,185 @@
+"""After each refresh, a standing pattern's occurrences are the matches of its search."""
+
+import json
+from datetime import datetime
+
+import numpy as np
+import psycopg
+import pytest
+import sqlalchemy as sa
+from click.testing import CliRunner
+from interfaces import engine as orm_engine
+from search.test_changes import ROUNDS, random_write
+from table_scan import COLUMNS, CREATE, assert_same, fill
+
+import tsindex
+from tsindex import limits
+from tsindex.cli.main import main
+from tsindex.search import engine
+from tsindex.sqlalchemy import PatternOccurrence
+
+BUMP = [0, 2, 5, 9, 5, 2, 0]
+
+
+def assert_current(index, searches):
+    for name, (query, options) in searches.items():
+        matches = sorted(index.nearest(query, **options), key=lambda match: (match.start, match.series))
+        assert_same(index.occurrences(name), [tuple(match) for match in matches])
+    assert all(pattern.problem is None for pattern in index.patterns())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"match": "windows", "normalize": "none"},
+        {"match": "windows", "normalize": "center", "step": 2, "max_gap": 4},
+        {"match": "windows"},
+        {"match": "series", "normalize": "zscore"},
+    ],
+    ids=str,
+)
+def test_random_history(db, sql, settings):
+    rng = np.random.default_rng(2)
+    sql.execute(f"{CREATE}; SELECT setseed(0.5)")
+    fill(sql, rng, "abc", range(90))
+    fill(sql, rng, "d", [*range(0, 30, 6), *range(30, 90, 12)])
+    # Equal distances make the longest chains of windows that rule each other out.
+    sql.execute("INSERT INTO readings SELECT 'e', generate_series(0, 90), 0.5, 0.5")
+    index, searches = db.create_index("i", **COLUMNS, **settings), {}
+    overlap = 0.5 if settings["match"] == "windows" else 0
+    for length, options in [(4, {}), (7, {"overlap": overlap}), (3, {"channels": ["a"], "among": ["a", "e"]}), (1, {})]:
+        query = rng.random((length, len(options.get("channels", "ab"))))
+        distances = [match.distance for match in index.nearest(query, 1000, **options)]
+        for share in (0.3, 1):
+            limit = {"max_distance": float(np.quantile(distances, share)) * 1.001}
+            searches[f"{length} {share}"] = query, options | limit
+            index.add_pattern(f"{length} {share}", query, **options, **limit)
+    for _ in range(ROUNDS // 2):
+        index.refresh()
+        assert_current(index, searches)
+        for _ in range(rng.integers(1, 4)):
+            random_write(sql, rng)
+
+
+def test_a_gap_that_closes_far_from_the_new_rows_is_searched(db, sql):
+    sql.execute(f"{CREATE}; INSERT INTO readings SELECT 'a', t, t, 0 FROM unnest('{{0,1,2,3,10,11,12}}'::int[]) t")
+    index = db.create_index("i", **COLUMNS, match="windows", normalize="none")
+    index.add_pattern("jump", [3, 10], max_distance=0, channels="a")
+    for statement, starts in [
+        ("SELECT", []),
+        ("INSERT INTO readings SELECT 'a', generate_series(20, 200, 5), 0, 0", [3]),
+        ("DELETE FROM readings WHERE time > 22", []),
+    ]:
+        sql.execute(statement)
+        index.refresh()
+        assert [occurrence.start for occurrence in index.occurrences()] == starts
+
+
+@pytest.fixture
+def bumps(db, sql):
+    sql.execute("CREATE TABLE readings (site int, time timestamp, a float8)")
+    sql.execute(
+        "INSERT INTO readings SELECT s, '2024-01-01'::date + n * interval '1 h', 0"
+        " FROM generate_series(1, 2) s, generate_series(0, 2399) n"
+    )
+    index = db.create_index("i", **COLUMNS | {"channels": "a"}, match="windows", normalize="none")
+    index.add_pattern("bump", BUMP, max_distance=9, radius=0)
+    index.refresh()
+
+    def append(value):
+        sql.execute("INSERT INTO readings SELECT 2, max(time) + '1 h', %s FROM readings", [value])
+        index.refresh()
+        return index.occurrences()
+
+    return index, append
+
+
+def test_an_event_is_recorded_once_as_it_unfolds_and_withdrawn_by_a_correction(sql, bumps, monkeypatch):
+    (index, append), searched, search = bumps, [], engine.search
+    monkeypatch.setattr(
+        engine,
+        "search",
+        lambda parts, *more: searched.extend(sum(p.stop - p.start) for p in parts) or search(parts, *more),
+    )
+    seen = [row for value in [*BUMP, 0, 0] for row in append(value)]
+    assert len({row.id for row in seen}) == 1 and len({row.start for row in seen}) == 2
+    assert seen[-1][:5] == (2, datetime(2024, 4, 10), datetime(2024, 4, 10, 6), 0, "bump")
+    assert max(searched) < 50
+    joined = (
+        "SELECT a FROM tsindex.occurrences JOIN readings ON series = site::text AND time BETWEEN start_at AND end_at"
+    )
+    sql.execute("SET TimeZone = 'Asia/Tokyo'")
+    assert sorted(a for (a,) in sql.execute(joined)) == sorted(BUMP)
+    index.rebuild()
+    assert index.occurrences() == seen[-1:]
+    sql.execute("UPDATE readings SET a = 0")
+    index.refresh()
+    assert index.occurrences() == []
+
+
+def test_patterns_from_sql_the_command_line_and_the_orm(db, sql, url, bumps, tmp_path):
+    index, append = bumps
+    for value in BUMP:
+        append(value)
+    (tmp_path / "bump.csv").write_text("a\n" + "\n".join(map(str, BUMP)))
+
+    def run(line):
+        return CliRunner().invoke(main, line, env={"TSINDEX_DB": url}, catch_exceptions=False).stdout
+
+    run(f"pattern add i typed {tmp_path}/bump.csv --max-distance 1 --among 2 --weekdays 3")
+    sql.execute(
+        "SELECT tsindex.add_pattern('i', 'sql', %s, 1, since => '2024-04-01', starts_between => '{0:00,1:00}')", [BUMP]
+    )
+    sql.execute("SELECT tsindex.add_pattern('i', 'never', %s, 1, among => '{1}')", [BUMP])
+    assert [row.outcome for row in (index.refresh(), index.refresh())] == ["refreshed", "current"]
+    assert [row["pattern"] for row in json.loads(run("pattern occurrences i --format json"))] == [
+        "bump",
+        "sql",
+        "typed",
+    ]
+    run("pattern drop i typed")
+    sql.execute("SELECT tsindex.drop_pattern('i', 'bump')")
+    assert [row["name"] for row in json.loads(run("pattern list i --format json"))] == ["never", "sql"]
+    with sa.orm.Session(orm_engine(url)) as session:
+        found = session.scalars(sa.select(PatternOccurrence).where(PatternOccurrence.series == 2))
+        assert [(row.pattern, row.distance) for row in found] == [("sql", 0)]
+    db.drop_index("i")
+    assert sql.execute("SELECT FROM tsindex._patterns UNION ALL SELECT FROM tsindex._occurrences").rowcount == 0
+
+
+def test_bad_patterns_are_refused_or_set_aside(db, bumps, monkeypatch):
+    index, append = bumps
+    index.add_pattern("bump", BUMP, max_distance=9, radius=0)
+    for call, error, words in [
+        (lambda: index.add_pattern("bump", BUMP, max_distance=1), tsindex.AlreadyExistsError, "another pattern"),
+        (lambda: index.add_pattern("p", BUMP), tsindex.InputError, "needs a max_distance"),
+        (lambda: index.add_pattern("p", BUMP, max_distance=1, p=0), tsindex.InputError, "p must be"),
+        (lambda: index.add_pattern("p", BUMP, max_distance=1, among=["x"]), tsindex.InputError, "series of type"),
+        (lambda: index.drop_pattern("p"), tsindex.NotFoundError, "no pattern"),
+    ]:
+        with pytest.raises(error, match=words):
+            call()
+    monkeypatch.setattr(limits, "MATCHES", 100)
+    index.add_pattern("flat", [0, 0], max_distance=1)
+    assert [append(value) for value in BUMP][-1][0].pattern == "bump"
+    assert "above the limit" in index.patterns()[1].problem
+    assert "above the limit" in db.status()[0].problem
+
+
+def test_who_may_record_and_see(db, sql, url, bumps, make_role):
+    bumps[0].add_pattern("flat", np.zeros(2000), max_distance=0)
+    bumps[0].refresh()
+    role = make_role()
+    sql.execute(f"GRANT USAGE ON SCHEMA tsindex TO {role.name}")
+    with psycopg.connect(role.url(url), autocommit=True) as own:
+        assert own.execute("SELECT FROM tsindex.occurrences UNION ALL SELECT FROM tsindex.patterns").rowcount == 0
+        sql.execute(f"GRANT SELECT ON readings TO {role.name}")
+        index = tsindex.connect(own).index("i")
+        assert len(index.occurrences()) == 2
+        for call in (lambda: index.add_pattern("mine", BUMP, max_distance=1), lambda: index.drop_pattern("flat")):
+            with pytest.raises(tsindex.AccessError):
+                call()
+        sql.execute("SELECT tsindex.grant('record', %s)", [role.name])
+        index.add_pattern("mine", BUMP, max_distance=1)
+        index.drop_pattern("flat")
+    assert sql.execute("SELECT FROM tsindex._occurrences").rowcount == 0

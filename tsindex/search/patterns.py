@@ -1,0 +1,369 @@
+"""Standing patterns: keeping the stored occurrences of each equal to the answer of its search.
+
+That answer depends only on the table, so it is the same however the rows were batched. A refresh first searches only
+the windows that have changed. Where one of those matches, or an occurrence was, it searches the neighbourhood too,
+because windows are chosen best first and each rules out those that overlap it. The neighbourhood grows until it has an
+*anchor* on each side: a start at which the choice is the same whatever happens beyond it.
+"""
+
+import json
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import tzinfo
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from tsindex.arrays import Floats, Ints
+from tsindex.errors import InputError
+from tsindex.normalisations import normalisation
+from tsindex.postgres.columns import key_text
+from tsindex.postgres.session import Host, Session, query
+from tsindex.postgres.source import EARLIEST, LATEST, Ranges, array_literal
+from tsindex.rows import Rows
+from tsindex.search import catalog, engine
+from tsindex.search.catalog import IndexState
+from tsindex.search.intervals import Intervals, union
+from tsindex.search.layout import Layout
+from tsindex.search.measurements import max_gaps, stretch_edges
+from tsindex.search.query import Search, as_query, channel_names, channel_positions, locate, weights_by_name
+from tsindex.search.results import Occurrence, Pattern
+from tsindex.search.snapshot import Snapshot
+
+# A neighbourhood first reaches this many times the spacing of matches to each side of a change.
+_FIRST_REACH = 3
+
+
+class _StoredPattern(NamedTuple):
+    id: str
+    query: Floats
+    options: dict[str, Any]
+    is_examined: bool
+
+
+class _TimedMatch(NamedTuple):
+    """An occurrence of one pattern in one series, with its times in ticks. It has an `id` once it is stored."""
+
+    start: Any
+    end: Any
+    distance: float
+    id: int | None = None
+
+
+def add(session: Session, index: IndexState, name: str, pattern: Any, options: Mapping[str, Any]) -> None:
+    """Save a pattern, with its options converted to the plain types that SQL takes."""
+    given = {option: value for option, value in options.items() if value is not None}
+    if "exclude" in given:
+        raise InputError("a pattern takes no exclude", "limit it with among, since and until")
+    channels = channel_positions(index, given.get("channels"))
+    rows = as_query(pattern, index, channels)
+    given["channels"] = channel_names(index, channels)
+    if isinstance(given.get("weights"), Mapping):
+        given["weights"] = weights_by_name(given["weights"], given["channels"])
+    for option in given.keys() & {"among", "weekdays"}:
+        value = given[option]
+        given[option] = list(value) if np.iterable(value) and not isinstance(value, str) else [value]
+    if "among" in given:
+        given["among"] = list(map(key_text, given["among"]))
+    if isinstance(given.get("timezone"), tzinfo):
+        given["timezone"] = str(given["timezone"])
+    plain = json.dumps(given, ensure_ascii=False, default=lambda value: getattr(value, "tolist", value.__str__)())
+    literal = str(rows.tolist()).replace("[", "{").replace("]", "}")
+    with session.transaction():
+        session.fetch(query("search.patterns.add"), index.name, name, literal, plain)
+
+
+def drop(session: Session, index_name: str, name: str, *, if_exists: bool) -> None:
+    with session.transaction():
+        session.fetch(query("search.patterns.drop"), index_name, name, if_exists)
+
+
+def listed(session: Session, index_name: str) -> Rows[Pattern]:
+    rows = session.fetch(query("search.patterns.list"), index_name)
+    return Rows(Pattern, (Pattern._make((*row[:3], json.loads(row[3]), row[4])) for row in rows))
+
+
+def occurrences(session: Session, index: IndexState, pattern: str | None) -> Rows[Occurrence]:
+    rows = session.fetch(query("search.patterns.occurrences"), index.name, pattern)
+    source = index.source
+    keys = source.key_type.values([row[2] for row in rows])
+    starts, ends = (source.time_type.values(np.array([row[n] for row in rows], source.time_type.dtype)) for n in (3, 4))
+    located = zip(rows, keys, starts, ends, strict=True)
+    return Rows(Occurrence, (Occurrence._make((*where, row[5], row[1], row[0])) for row, *where in located))
+
+
+def any_are_new(session: Session, index: IndexState) -> bool:
+    """Whether a pattern waits for its first search, which needs a refresh even if the table has not changed."""
+    return bool(session.value(query("search.patterns.has_new"), index.id))
+
+
+class PatternUpdate:
+    """The part of one refresh that concerns patterns. Make it before any segment is replaced, and `finish` it after.
+
+    Args:
+        is_incremental: Whether the refresh reads only some ranges. If not, every pattern is searched for everywhere.
+    """
+
+    def __init__(self, host: Host, session: Session, index: IndexState, *, is_incremental: bool) -> None:
+        self._host, self._session, self._before = host, session, index
+        self._patterns = [
+            _StoredPattern(
+                id_, np.frombuffer(values, ">f8").astype(float).reshape(length, -1), json.loads(options), is_examined
+            )
+            for id_, length, values, options, is_examined in session.fetch(query("search.patterns.load"), index.id)
+        ]
+        # A change can move a series' spacing, and with it a gap far from the change. So the old limits are noted here.
+        self._gaps_before: dict[frozenset[str], dict[Any, float]] = {}
+        if self._patterns and is_incremental and index.match == "windows" and index.max_gap is None:
+            snapshot = Snapshot.of_segments(index, None)
+            for channels in {_channels_of(pattern) for pattern in self._patterns if pattern.is_examined}:
+                layout = snapshot.searchable(channel_positions(index, list(channels))).layout
+                self._gaps_before[channels] = dict(zip(layout.keys.values, max_gaps(layout).tolist(), strict=True))
+        # For each pattern and series, the occurrences that were found, by their starts.
+        self._found: dict[tuple[str, str], dict[Any, _TimedMatch]] = defaultdict(dict)
+        # The spans of start times, by pattern and series, in which those replace the stored ones.
+        self._spans: list[dict[str, Any]] = []
+
+    def finish(self, changed: Ranges | None) -> None:
+        """Bring the occurrences up to date, given the ranges that the refresh has read, or None if it read all."""
+        if not self._patterns:
+            return
+        index = catalog.read_state(self._session, self._before.name)
+        snapshot = Snapshot.of_segments(index, None)
+        has_new_scale = index.deviations != self._before.deviations and not index.scale
+        is_all_changed = changed is None or (has_new_scale and normalisation(index.normalize).uses_scale)
+        changes: dict[frozenset[str], _ChangedRows] = {}
+        outcomes: dict[str, str | None] = {}
+        for pattern in self._patterns:
+            try:
+                search = Search(self._host, self._session, snapshot, None, pattern.options)
+                if changed is None or is_all_changed or not pattern.is_examined:
+                    self._search_everything(pattern, search)
+                else:
+                    if (channels := _channels_of(pattern)) not in changes:
+                        layout, gaps = search.searchable.layout, self._gaps_before.get(channels)
+                        changes[channels] = _ChangedRows(self._session, layout, changed, gaps)
+                    self._search_changes(pattern, search, changes[channels])
+                if not pattern.is_examined:
+                    outcomes[pattern.id] = None
+            except InputError as error:
+                # One pattern must not stop the refresh. It keeps no occurrences, since they could not be kept right.
+                outcomes[pattern.id] = str(error)
+                self._found = defaultdict(dict, {key: own for key, own in self._found.items() if key[0] != pattern.id})
+                self._spans.append({"pattern": pattern.id})
+        if outcomes:
+            self._session.fetch(query("search.patterns.mark"), json.dumps(outcomes, ensure_ascii=False))
+        if self._spans:
+            self._store(index)
+
+    def _search_everything(self, pattern: _StoredPattern, search: Search) -> None:
+        parts = search.filters.parts(search.searchable, len(pattern.query))
+        self._note(pattern, search, *_matches(pattern, search, parts))
+        self._spans.append({"pattern": pattern.id})
+
+    def _search_changes(self, pattern: _StoredPattern, search: Search, changes: "_ChangedRows") -> None:
+        layout, length = search.searchable.layout, len(pattern.query)
+        positions, distances = _matches(pattern, search, changes.parts(search, length))
+        touched = changes.ranges_with_occurrences.get(pattern.id, [])
+        if not (len(positions) or touched):
+            return
+        numbers = np.union1d(touched, changes.ranges_holding(positions, length)).astype(np.int64)
+        has_rows = changes.series_start[numbers] < changes.series_stop[numbers]
+        is_whole = ~has_rows if layout.index.match == "windows" else np.ones(len(numbers), bool)
+        self._spans += [_span(pattern, changes.ranges.keys[number]) for number in numbers[is_whole].tolist()]
+        if layout.index.match != "windows":
+            self._note(pattern, search, positions, distances)
+            return
+        low, high = changes.starts(length)
+        changed = low[numbers[has_rows]], high[numbers[has_rows]]
+        for (first, last), positions, distances in _search_around(pattern, search, changed):
+            self._note(pattern, search, positions, distances)
+            (series,), times = layout.series_at(np.array([first])), layout.times_at(np.array([first, last])).tolist()
+            start, stop = layout.extent(series)
+            # At the ends of a series, the span takes in the times of any rows that have been deleted.
+            bounds = EARLIEST if first == start else times[0], LATEST if last == stop - 1 else times[1]
+            self._spans.append(_span(pattern, layout.key_texts[series], *bounds))
+
+    def _note(self, pattern: _StoredPattern, search: Search, positions: Ints, distances: Floats) -> None:
+        if not len(positions):
+            return
+        layout = search.searchable.layout
+        _, starts, ends = locate(layout, positions, len(pattern.query))
+        columns = layout.series_at(positions), starts, ends, distances
+        for series, start, end, distance in zip(*(column.tolist() for column in columns), strict=True):
+            self._found[pattern.id, layout.key_texts[series]][start] = _TimedMatch(start, end, distance)
+
+    def _store(self, index: IndexState) -> None:
+        """Write the differences between the stored occurrences and those found."""
+        number = float if index.source.time_type.is_fractional else int
+        stored: dict[tuple[str, str], dict[Any, _TimedMatch]] = defaultdict(dict)
+        for id_, pattern, series, start, end, distance in self._fetch("stored", self._spans):
+            stored[pattern, series][number(start)] = _TimedMatch(number(start), number(end), distance, id_)
+        withdrawn, moved, new = [], [], []
+        for pattern, series in sorted(stored.keys() | self._found.keys()):
+            for old, now in _paired(stored[pattern, series], self._found[pattern, series]):
+                if old and not now:
+                    withdrawn.append(old.id)
+                elif now and not old:
+                    new.append(now._asdict() | {"pattern": pattern, "series": series})
+                elif old and now and old[:3] != now[:3]:
+                    moved.append(now._replace(id=old.id)._asdict())
+        if withdrawn:
+            self._session.fetch(query("search.patterns.withdraw"), array_literal(np.array(withdrawn)))
+        if moved:
+            self._fetch("move", moved)
+        if new:
+            self._fetch("record", sorted(new, key=lambda occurrence: occurrence["end"]), index.id)
+
+    def _fetch(self, title: str, records: list[dict[str, Any]], *first_params: str) -> list[tuple[Any, ...]]:
+        as_json = json.dumps(records, ensure_ascii=False)
+        return self._session.fetch(query(f"search.patterns.{title}"), *first_params, as_json)
+
+
+def _channels_of(pattern: _StoredPattern) -> frozenset[str]:
+    return frozenset(pattern.options["channels"])
+
+
+def _span(pattern: _StoredPattern, series: str, low: Any = EARLIEST, high: Any = LATEST) -> dict[str, Any]:
+    return {"pattern": pattern.id, "series": series, "low": low, "high": high}
+
+
+def _matches(pattern: _StoredPattern, search: Search, parts: list[engine.Part], **options: Any) -> tuple[Ints, Floats]:
+    found = engine.search(parts, pattern.query, search.snapshot.spec, search.engine_options._replace(**options))
+    return found.position, found.distance
+
+
+class _ChangedRows:
+    """The ranges that a refresh has changed, as positions in the new layout of one set of channels.
+
+    Attributes:
+        ranges: Those ranges, and one for each step that has become a gap or ceased to be one.
+        series_start, series_stop: The positions of each range's series.
+        ranges_with_occurrences: For each pattern's id, the numbers of the ranges that its stored occurrences reach.
+    """
+
+    def __init__(self, session: Session, layout: Layout, changed: Ranges, gaps_before: dict[Any, float] | None) -> None:
+        if gaps_before is not None:
+            old_limits = np.array([gaps_before.get(key, np.inf) for key in layout.keys.values])
+            after = np.setxor1d(stretch_edges(layout, old_limits), stretch_edges(layout, max_gaps(layout)))
+            keys = [layout.key_texts[series] for series in layout.series_at(after).tolist()]
+            ticks = (layout.times_at(after) // 1).astype(np.int64)
+            changed = Ranges(changed.keys + keys, np.append(changed.start, ticks), np.append(changed.stop, ticks + 1))
+        self.ranges, series = changed, layout.codes_of(changed)
+        self._is_windows = layout.index.match == "windows"
+        self._low, self._high = layout.locate(series, changed.start), layout.locate(series, changed.stop)
+        self.series_start, self.series_stop = layout.extent(series)
+        self._parts: dict[tuple[int, str], list[engine.Part]] = {}
+        # A whole series' occurrence depends on all its rows, even those outside the times that it had.
+        whole = Ranges(changed.keys, np.full(len(series), EARLIEST), np.full(len(series), LATEST))
+        self.ranges_with_occurrences: dict[str, list[int]] = defaultdict(list)
+        params = (changed if self._is_windows else whole).params()
+        for pattern, number in session.fetch(query("search.patterns.touched"), layout.index.id, *params):
+            self.ranges_with_occurrences[pattern].append(number)
+
+    def starts(self, length: int) -> Intervals:
+        """For each range, the starts of the candidates that it may have changed. If its series has rows, it has one."""
+        if not self._is_windows:
+            return self.series_start, self.series_stop
+        low = np.clip(self._low - length + 1, self.series_start, np.maximum(self.series_stop - 1, self.series_start))
+        return low, np.minimum(np.maximum(self._high, low + 1), self.series_stop)
+
+    def parts(self, search: Search, length: int) -> list[engine.Part]:
+        """The changed candidates that pass a search's filters. Patterns of one length mostly share them."""
+        key = length if self._is_windows else 0, repr(search.filters)
+        if key not in self._parts:
+            self._parts[key] = search.filters.parts(search.searchable, length, union(self.starts(length)))
+        return self._parts[key]
+
+    def ranges_holding(self, positions: Ints, length: int) -> Ints:
+        """The numbers of the ranges that have one of these positions, or one that overlaps it, among their starts."""
+        (low, high), ordered = self.starts(length), np.sort(positions)
+        reach = length - 1 if self._is_windows else 0
+        is_near = ordered.searchsorted(np.maximum(low - reach, self.series_start)) < ordered.searchsorted(
+            np.minimum(high + reach, self.series_stop)
+        )
+        return np.flatnonzero(is_near)
+
+
+def _search_around(
+    pattern: _StoredPattern, search: Search, changed: Intervals
+) -> Iterator[tuple[tuple[int, int], Ints, Floats]]:
+    """Choose the occurrences around intervals of changed starts, none of which leaves its series.
+
+    Yields:
+        The first and last start of a neighbourhood, and the positions and distances of the occurrences in it.
+    """
+    layout, length = search.searchable.layout, len(pattern.query)
+    spacing = engine.match_spacing(length, search.snapshot.spec, search.engine_options)
+    (low, high), reach = changed, _FIRST_REACH * spacing
+    while len(low):
+        series_start, series_stop = layout.extent(layout.series_at(low))
+        start, stop = np.maximum(low - reach, series_start), np.minimum(high + reach, series_stop)
+        parts = search.filters.parts(search.searchable, length, union((start, stop)))
+        positions, distances = _matches(pattern, search, parts, overlap=1.0)
+        order = np.argsort(positions)
+        positions, distances = positions[order], distances[order]
+        unsettled = []
+        for number in range(len(low)):
+            own = slice(*positions.searchsorted([start[number], stop[number]]))
+            # Beyond the ends of its series there is no match, so those are anchors too.
+            first = start[number] - 2 * spacing * (start[number] == series_start[number])
+            last = stop[number] + 2 * spacing * (stop[number] == series_stop[number])
+            profile = np.full(last - first, np.inf)
+            profile[positions[own] - first] = distances[own]
+            anchors = first + _anchors(profile, spacing)
+            # An anchor must have been one before the change too, so it may not overlap a changed window.
+            before, after = anchors[anchors <= low[number] - spacing], anchors[anchors >= high[number] - 1 + spacing]
+            if not (len(before) and len(after)):
+                unsettled.append(number)
+                continue
+            chosen = before[-1] + _choose(profile[before[-1] - first : after[0] + 1 - first], spacing)
+            bounds = max(before[-1], series_start[number]), min(after[0], series_stop[number] - 1)
+            yield bounds, chosen, profile[chosen - first]
+        low, high, reach = low[unsettled], high[unsettled], 4 * reach
+
+
+def _anchors(profile: Floats, spacing: int) -> Ints:
+    """Find the starts that are chosen for certain, or near which nothing matches, given the distance at each start.
+
+    A window is chosen for certain if it is nearer than every window that it rules out. A tie goes to the earlier one.
+    """
+    if spacing == 1:
+        return np.arange(len(profile))
+    if len(profile) < 2 * spacing - 1:
+        return np.empty(0, np.int64)
+    least = sliding_window_view(profile, spacing - 1).min(axis=1)
+    own, left, right = profile[spacing - 1 : 1 - spacing], least[:-spacing], least[spacing:]
+    is_anchor: NDArray[np.bool_] = ((own < left) | (left == np.inf)) & (own <= right)
+    return np.flatnonzero(is_anchor) + spacing - 1
+
+
+def _choose(profile: Floats, spacing: int) -> Ints:
+    """Choose matches best first, as a search does."""
+    candidates, is_free, chosen = np.flatnonzero(profile < np.inf), np.ones(len(profile), bool), []
+    for start in candidates[np.argsort(profile[candidates], kind="stable")].tolist():
+        if is_free[start]:
+            chosen.append(start)
+            is_free[max(start - spacing + 1, 0) : start + spacing] = False
+    return np.array(chosen, np.int64)
+
+
+def _paired(
+    stored: dict[Any, _TimedMatch], found: dict[Any, _TimedMatch]
+) -> Iterator[tuple[_TimedMatch | None, _TimedMatch | None]]:
+    """Pair each occurrence that was found with the stored one that has its start or, failing that, that it overlaps.
+
+    As an event unfolds, each new row may give a window that fits it better. That is still the same occurrence.
+    """
+    for start in stored.keys() & found.keys():
+        yield stored[start], found[start]
+    unpaired = sorted(stored[start] for start in stored.keys() - found.keys())
+    for start in sorted(found.keys() - stored.keys()):
+        place = bisect_left(unpaired, start, key=lambda old: old.end)
+        overlaps = place < len(unpaired) and unpaired[place].start <= found[start].end
+        yield unpaired.pop(place) if overlaps else None, found[start]
+    for old in unpaired:
+        yield old, None

@@ -1,0 +1,57 @@
+-- name: add
+SELECT tsindex._add_pattern($1::text, $2::text, $3::text::float8[],
+                            jsonb_populate_record(NULL::tsindex._search_options, $4::text::jsonb));
+
+-- name: drop
+SELECT tsindex.drop_pattern($1::text, $2::text, $3::boolean);
+
+-- name: list
+SELECT name, array_length(query, 1), max_distance, options::text, problem
+FROM tsindex.patterns WHERE index_name = $1::text ORDER BY name;
+
+-- name: occurrences
+SELECT id, pattern, series, first_at, last_at, distance FROM tsindex._visible_occurrences
+WHERE index_name = $1::text AND pattern = coalesce($2::text, pattern) ORDER BY first_at, series, pattern;
+
+-- name: has_new
+SELECT EXISTS (SELECT FROM tsindex._patterns WHERE index_id = $1::text::uuid AND NOT is_examined AND problem IS NULL);
+
+-- name: load
+-- The lock makes drop_pattern wait for the refresh, which would otherwise leave occurrences of no pattern.
+SELECT id::text, array_length(query, 1), (SELECT string_agg(float8send(value), '') FROM unnest(query) value),
+       options::text, is_examined
+FROM tsindex._patterns WHERE index_id = $1::text::uuid ORDER BY id FOR KEY SHARE;
+
+-- name: touched
+-- Each pattern that has an occurrence in one of the ranges, with the number of that range.
+SELECT found.pattern::text, r.number - 1
+FROM ROWS FROM (json_array_elements_text($2::text::json), unnest($3::text::int8[]), unnest($4::text::int8[]))
+     WITH ORDINALITY r(key, start, stop, number),
+LATERAL (SELECT DISTINCT pattern FROM tsindex._occurrences
+         WHERE index_id = $1::text::uuid AND series = r.key AND last_at >= r.start AND first_at < r.stop) found;
+
+-- name: stored
+-- The occurrences that start in any of the spans. A span with no series stands for all of its pattern.
+WITH spans AS (SELECT * FROM json_to_recordset($1::text::json) r(pattern uuid, series text, low numeric, high numeric))
+SELECT id, o.pattern::text, o.series, first_at, last_at, distance
+FROM spans, LATERAL (SELECT * FROM tsindex._occurrences WHERE pattern = spans.pattern AND series = spans.series
+                     AND first_at BETWEEN low AND high OFFSET 0) o
+UNION
+SELECT id, pattern::text, series, first_at, last_at, distance FROM tsindex._occurrences
+WHERE pattern = ANY (ARRAY(SELECT pattern FROM spans WHERE series IS NULL));
+
+-- name: withdraw
+DELETE FROM tsindex._occurrences WHERE id = ANY ($1::text::int8[]);
+
+-- name: move
+UPDATE tsindex._occurrences o SET first_at = r.start, last_at = r.end, distance = r.distance
+FROM json_to_recordset($1::text::json) r(id bigint, start numeric, "end" numeric, distance float8) WHERE o.id = r.id;
+
+-- name: record
+INSERT INTO tsindex._occurrences (index_id, pattern, series, first_at, last_at, distance)
+SELECT $1::text::uuid, pattern, series, start, "end", distance
+FROM json_to_recordset($2::text::json) r(pattern uuid, series text, start numeric, "end" numeric, distance float8);
+
+-- name: mark
+UPDATE tsindex._patterns p SET is_examined = r.value IS NULL, problem = r.value
+FROM json_each_text($1::text::json) r WHERE p.id = r.key::uuid;
