@@ -12,7 +12,7 @@ demo: $(VENV)/.embedded
 
 # Tests run one to a core, so each keeps BLAS to one thread. For some of them: make test ARGS=tests/search
 test: $(VENV)/.dev
-	$(BIN)/python tests/compile_kernels.py
+	$(BIN)/tsindex compile --native
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --dist=loadfile $(ARGS)
 
 lint: $(VENV)/.dev
@@ -23,6 +23,7 @@ lint: $(VENV)/.dev
 
 # For some of them: make bench ARGS=search
 bench: $(VENV)/.bench
+	$(BIN)/tsindex compile --native
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:

@@ -103,3 +103,23 @@ def cases(folder: Path | None) -> Iterator[Case]:
     yield Case("NATOPS", lambda: labelled(folder / "labelled", "NATOPS"), "series", "none", 51, 1)
     yield Case("FiftyWords", lambda: labelled(folder / "labelled", "FiftyWords"), "series", "none", 27, 1)
     yield Case("JapaneseVowels", lambda: labelled(folder / "labelled", "JapaneseVowels"), "series", "none", 29, 1)
+
+
+def hard_cases(folder: Path | None) -> Iterator[Case]:
+    """Short queries, narrow bands and small sets, where a scan is at its best."""
+    yield Case("walks", lambda: walks(20, 5_000, 10, 12), "windows", "channel", 1, 10)
+    yield Case("walks", lambda: walks(20, 3_000, 10, 60), "windows", "channel", 6, 10)
+    yield Case("walks", lambda: walks(20, 5_000, 2, 12), "windows", "zscore", 1, 10)
+    yield Case("walks", lambda: walks(20, 5_000, 2, 64), "windows", "zscore", 0, 10)
+    yield Case("walks", lambda: walks(20_000, 128, 3), "series", "channel", 0, 10)
+    yield Case("walks", lambda: walks(20_000, 64, 2), "series", "zscore", 0, 10)
+    yield Case("walks", lambda: walks(10_000, 90, 4), "series", "zscore", 5, 10)
+    yield Case("walks", lambda: walks(1_000, 90, 4), "series", "zscore", 5, 10)
+    if folder is None:
+        return
+    ecg, watch = folder / "recordings/mitdb100.csv.gz", folder / "recordings/watch.csv.gz"
+    traffic, loads = folder / "utah_i15/flows.csv.gz", folder / "recordings/ETTh1.csv.gz"
+    yield Case("traffic", lambda: recorded(traffic, 12), "windows", "channel", 1, 10)
+    yield Case("transformer", lambda: recorded(loads, 24), "windows", "channel", 2, 10)
+    yield Case("ECG", lambda: recorded(ecg, 128, 32), "series", "zscore", 0, 10)
+    yield Case("smartwatch", lambda: recorded(watch, 50), "windows", "channel", 0, 10)

@@ -16,9 +16,9 @@ from tsindex.postgres.embedded import Account
 @contextmanager
 def readable_package() -> Iterator[list[str]]:
     """The `python_path` for a local server. The copy includes the compiled kernels, so the server need not compile."""
-    from tsindex.search.warming import compile_kernels
+    from tsindex import jit, precompile
 
-    compile_kernels()
+    precompile.compile_all([jit.this_processor()])
     with tempfile.TemporaryDirectory(prefix="tsindex-package-") as name:
         folder = Path(name)
         account = Account.for_folder(folder / "tsindex")

@@ -13,4 +13,5 @@ DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
 # Debian's own Python, since PL/Python is built against that one.
 /usr/bin/python3 -m venv "$prefix"
 "$prefix/bin/pip" install --quiet --no-cache-dir "$(cd "$(dirname "$0")/.." && pwd)"
+"$prefix/bin/tsindex" compile
 "$prefix/bin/tsindex" install --extension-files "$extensions"

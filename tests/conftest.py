@@ -5,6 +5,8 @@ import signal
 
 from hypothesis import settings
 
+from tsindex.kernel_cache import PACKAGE_FOLDER
+
 pytest_plugins = [
     "fixtures.environment",
     "fixtures.servers",
@@ -14,6 +16,9 @@ pytest_plugins = [
     "fixtures.relay",
     "fixtures.timescale",
 ]
+
+# Each run has a new TSINDEX_CACHE, so kernels are kept with the package, as `tsindex compile` keeps them.
+os.environ["TSINDEX_KERNELS"] = str(PACKAGE_FOLDER)
 
 # A background job inherits an ignored SIGINT, and would pass that on to the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -174,10 +174,15 @@ def forget(owner: str) -> None:
     shutil.rmtree(_folder() / owner, ignore_errors=True)
 
 
-def _folder() -> Path:
+def cache_folder() -> Path:
+    """The folder that `TSINDEX_CACHE` names, or else this user's usual one."""
     import platformdirs
 
-    return Path(os.environ.get("TSINDEX_CACHE") or platformdirs.user_cache_dir("tsindex")) / "arrays"
+    return Path(os.environ.get("TSINDEX_CACHE") or platformdirs.user_cache_dir("tsindex"))
+
+
+def _folder() -> Path:
+    return cache_folder() / "arrays"
 
 
 def _setting_in_bytes(setting: str, default_megabytes: int) -> int:

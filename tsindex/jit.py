@@ -5,19 +5,31 @@ raised. A *kernel* is a compiled function that Python calls. It runs without the
 with the compiled functions that it calls.
 """
 
-import zlib
+import gc
+import pickle
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
+import llvmlite
+import numba
+import xxhash
 from numba import njit, types
-from numba.core.caching import FunctionCache
+from numba.core import serialize
+from numba.core.caching import NullCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 from numba.core.runtime.nrt import rtsys
 from numba.extending import overload, register_jitable
 from numba.np.arrayobj import populate_array
 
-from tsindex import progress
+from tsindex import kernel_cache, precompile, progress
+from tsindex.precompile import Processor
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,37 +40,80 @@ _USUAL: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _UNCOUNTED: dict[str, Any] = _USUAL | {"_nrt": False}
 
 
-class _QuickCache(FunctionCache):
-    """Loads a kernel without first importing all of numba's compiler and scipy, which takes half a second."""
+def this_processor() -> Processor:
+    """The processor that kernels are compiled for."""
+    return Processor(*cpu_target.target_context.codegen().magic_tuple()[1:])
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        cache: Any = self
-        rtsys.initialize(target_context)
-        with cache._guard_against_spurious_io_errors():
-            return cache._load_overload(sig, target_context)
+
+def _digest(*parts: object) -> str:
+    return xxhash.xxh3_64_hexdigest(repr(parts).encode())
 
 
 @cache
-def _checksum(folder: Path) -> int:
-    return zlib.crc32(b"".join(path.read_bytes() for path in [Path(__file__), *sorted(folder.glob("*.py"))]))
+def _checksum(folder: Path) -> str:
+    sources = [Path(__file__), *sorted(folder.glob("*.py"))]
+    return xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sources))
 
 
-def _compile_with_progress(compile_for: Callable[[Any], Any], signature: Any) -> Any:
-    with progress.task("compiling kernels, this once"):
-        return compile_for(signature)
+class _KernelCache(NullCache):
+    """Keeps the compiled forms of one kernel in `kernel_cache`.
+
+    Numba's own cache is ignored where it cannot be written, fails on a damaged file and serves only one processor.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        releases = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
+        self._prefix = f"{function.__module__}.{function.__name__}-{_digest(function.__qualname__, releases)}"
+
+    def _name(self, signature: Any, context: Any, processor: Processor) -> str:
+        return f"{self._prefix}-{_digest(str(signature), context.codegen().magic_tuple()[0], processor)}.nbc"
+
+    def find(self, signature: Any, context: Any) -> bytes | None:
+        """The kernel as it was saved for this processor, or else for the best that can stand in for it."""
+        processors = this_processor(), *precompile.stand_ins(this_processor())
+        names = (self._name(signature, context, processor) for processor in processors)
+        return next(filter(None, map(kernel_cache.read, names)), None)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        if (content := self.find(sig, target_context)) is None:
+            return None
+        # Numba would first import all of its compiler and scipy, which takes half a second. This is enough.
+        rtsys.initialize(target_context)
+        return cast(Any, CompileResult)._rebuild(target_context, *pickle.loads(content))
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        if not cres.library.has_dynamic_globals:
+            content = cast(Any, serialize).dumps(cres._reduce())
+            kernel_cache.write(self._name(sig, cres.target_context, this_processor()), content)
+
+
+def _load_or_compile(compiled: Any, signature: Any) -> Any:
+    """Replaces a kernel's method `compile`, to show progress and to compile the rest of its family."""
+    lock: Any = global_compiler_lock
+    # The lock is held if this kernel is being compiled as a part of another.
+    if lock.is_locked() or compiled._cache.find(signature, compiled.targetctx):
+        return type(compiled).compile(compiled, signature)
+    with progress.task("compiling kernels, this once"), precompile.with_family_of(compiled.__module__), lock:
+        # Collecting garbage as often as usual would take an eighth of the time.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(max(thresholds[0], 500_000))
+        try:
+            return type(compiled).compile(compiled, signature)
+        finally:
+            gc.set_threshold(*thresholds)
+
+
+def compile_for(kernel: Any, *args: Any) -> None:
+    """Compile a kernel for arguments of the same types as these, without calling it."""
+    kernel.compile(tuple(map(numba.typeof, args)))
 
 
 def cached(function: F, **options: Any) -> F:
     """Compile a kernel with these options of `njit`, and keep it on disk until any source file beside it changes."""
-    # Numba's cache notices edits only to the function's own file, not to those of the functions that it calls.
-    function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
-    try:
-        compiled: Any = njit(cache=True, nogil=True, **options)(function)
-    except RuntimeError:  # No folder for the cache is writable, so each process compiles for itself.
-        return cast(F, njit(nogil=True, **options)(function))
-    if isinstance(getattr(compiled, "_cache", None), FunctionCache):
-        compiled._cache.__class__ = _QuickCache
-        compiled.compile = partial(_compile_with_progress, compiled.compile)
+    function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent)}"
+    compiled: Any = njit(nogil=True, **options)(function)
+    if compiled is not function:  # They are the same under NUMBA_DISABLE_JIT.
+        compiled._cache, compiled.compile = _KernelCache(function), partial(_load_or_compile, compiled)
     return cast(F, compiled)
 
 
@@ -70,8 +125,41 @@ def kernel(function: F, *, allocates: bool = True) -> F:
     return cached(function, **(_USUAL if allocates else _UNCOUNTED))
 
 
+class _LinkedLibrary(JITCodeLibrary):
+    """The LLVM code of a function that only kernels call.
+
+    Numba optimises each function together with all that it calls, and makes machine code of the result, and then does
+    both again for each caller. Here both are left to the kernel, which halves the time to compile.
+    """
+
+    def _optimize_functions(self, ll_module: Any) -> None:
+        ll_module.data_layout = self._codegen._data_layout
+        for function in ll_module.functions:
+            if not function.is_declaration:
+                passes, builder = cast(Any, self._codegen)._function_pass_manager(opt=1)
+                passes.run(function, builder)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    @property
+    def codegen(self) -> Any:
+        """Numba would store the address of the function's Python objects in its machine code, and there is none."""
+        return SimpleNamespace(set_env=lambda name, environment: None)
+
+
+class _LinkedCompiler(Compiler):
+    def compile_extra(self, func: Any) -> Any:
+        state: Any = self.state
+        state.library = cast(Any, _LinkedLibrary)(state.targetctx.codegen(), func.__qualname__)
+        return cast(Any, super()).compile_extra(func)
+
+
 def _for_kernels(function: F, **options: Any) -> F:
-    options["no_cpython_wrapper"] = True
+    options |= {"no_cpython_wrapper": True, "pipeline_class": _LinkedCompiler}
     compiled: Any = njit(**options)(function)
     if template := getattr(compiled, "get_call_template", None):
         # Numba would otherwise compile the function again for each constant that is passed to it.
@@ -96,22 +184,16 @@ def inlined(function: F) -> F:
 
 def jitable(function: F, *, inline: bool = False) -> F:
     """Let kernels call a function that makes no arrays. Python can still call it too, uncompiled."""
-    return register_jitable(forceinline=inline, **_UNCOUNTED)(function)
+    return register_jitable(forceinline=inline, pipeline_class=_LinkedCompiler, **_UNCOUNTED)(function)
 
 
 def chosen_by_type(function: Callable[..., Any]) -> Callable[[F], F]:
     """Decorate a chooser, which is given the types of a call to `function` and returns the function to compile."""
-    options: dict[str, Any] = {"jit_options": {"_nrt": False}, "strict": False}
+    options: dict[str, Any] = {"jit_options": {"_nrt": False, "pipeline_class": _LinkedCompiler}, "strict": False}
     return cast(Callable[[F], F], overload(function, **options))
 
 
 # The rest serves intrinsics, which write LLVM code with numba's `context` and llvmlite's `builder`.
-
-
-def target_processor(context: Any) -> tuple[str, str]:
-    """The name of the processor that is compiled for, and its features, as LLVM spells them."""
-    _, name, features = context.codegen().magic_tuple()
-    return name, features
 
 
 def array_data(context: Any, builder: Any, array_type: Any, array: Any) -> Any:

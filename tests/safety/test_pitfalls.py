@@ -84,16 +84,3 @@ with event.install_recorder("numba:compile") as compiled:
 print([event.data["dispatcher"] for _, event in compiled.buffer])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
-
-
-def test_kernels_import_where_no_cache_folder_is_writable():
-    """As in a read-only container. Numba then finds no place for any function."""
-    program = """
-import importlib, pkgutil, numba.core.caching, tsindex
-
-numba.core.caching.CacheImpl._locator_classes = []
-for package in ("search", "forecasting"):
-    for module in pkgutil.walk_packages([f"{tsindex.__path__[0]}/{package}"], f"tsindex.{package}."):
-        importlib.import_module(module.name)
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)

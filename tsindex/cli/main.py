@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from tsindex import progress
-from tsindex.cli import demo, forecast, load, models, monitoring, output, refresh, search, server
+from tsindex.cli import compile, demo, forecast, load, models, monitoring, output, refresh, search, server
 from tsindex.cli.options import connection_options
 from tsindex.errors import TsindexError
 
@@ -38,6 +38,7 @@ _COMMANDS = [
     server.revoke,
     server.psql,
     server.server,
+    compile.compile_kernels,
 ]
 
 

@@ -1,27 +1,71 @@
-"""Filling numba's cache ahead of time, for a server, where nothing can cancel a statement while numba compiles."""
+"""Small searches of every kind, which between them call every kernel. `precompile` runs them to compile those."""
 
 from functools import partial
 
 import numpy as np
 
-from tsindex.arrays import frozen
+from tsindex.arrays import Floats, frozen
+from tsindex.jit import compile_for
 from tsindex.normalisations import NORMALISATIONS
 from tsindex.search import engine
+from tsindex.search.engine.exact import verify, verify_one
+from tsindex.search.engine.paa import bound_windows, make_queue
+from tsindex.search.engine.query import make_query, prepare_query
+from tsindex.search.engine.segment_table import make_table
+from tsindex.search.engine.topk import HIT, drop_overlapped, make_top_k
 from tsindex.search.intervals import copy_rows
 from tsindex.search.segments import prepare
 
+_LENGTH = 64
+
+
+def _walks() -> Floats:
+    return np.random.default_rng(0).normal(size=(128 * _LENGTH, 2)).cumsum(axis=0)
+
+
+def _sample(match: str) -> tuple[list[engine.Part], engine.Spec]:
+    """A few of the series of one segment, under the normalisation that reaches every kernel that the others do."""
+    values, spec = _walks(), engine.Spec(match, max(NORMALISATIONS, key=NORMALISATIONS.__getitem__))
+    offsets = np.arange(0, len(values) + 1, _LENGTH)
+    start = offsets[:-1:16]
+    return [engine.Part(partial(prepare, values, offsets, spec), start, start + _LENGTH, start)], spec
+
+
+def warm_searches() -> None:
+    """Call the kernels that build an index and search it."""
+    values, no_rows = _walks(), np.empty(0, np.int64)
+    copy_rows(frozen(values), no_rows, no_rows, values, no_rows)
+    for parts, spec in map(_sample, ("series", "windows")):
+        for k in (1, 10):
+            engine.search(parts, values[: _LENGTH // 2], spec, engine.Options(k))
+
+
+def compile_last_stages() -> None:
+    """Compile the kernels that a first search wants after the cascade's, which takes the longest and is left out."""
+    query, table = make_query(np.zeros((1, 1)), engine.Spec(), engine.Options(), 1), make_table([], 0)
+    prepared, top_k, hits = prepare_query(query, table.parts, table.extent), make_top_k(1, 0.0), np.empty(0, HIT)
+    for measure in (verify, verify_one):
+        compile_for(measure, query, prepared, table.parts, top_k, hits)
+    compile_for(bound_windows, query, prepared, table.parts, make_queue(query, table), top_k.signals, 0, 0)
+    compile_for(drop_overlapped, hits, 0, 0, hits)
+
+
+def warm_discovery() -> None:
+    """Call the kernels of discords, motifs and classifiers."""
+    parts, spec = _sample("windows")
+    engine.discords(parts, _LENGTH // 2, spec, engine.Options(1))
+
+
+def warm_pairs() -> None:
+    """Call the kernels that compare series without an index."""
+    values = _walks()[: 2 * _LENGTH]
+    for compare in (engine.dtw, partial(engine.dtw, p=1), engine.align, engine.lb_mv):
+        compare(values[:_LENGTH], values[_LENGTH:])
+    offsets = np.array([0, _LENGTH, len(values)])
+    engine.distance_matrix(values, offsets, None, engine.Spec(), engine.Options(radius=1))
+
 
 def compile_kernels() -> None:
-    """Run small searches of each kind, which between them call every kernel."""
-    values = np.random.default_rng(0).normal(size=(8192, 2)).cumsum(axis=0)
-    offsets = np.arange(0, len(values) + 1, 64)
-    no_rows, start = offsets[:0], offsets[:-1:16]
-    copy_rows(frozen(values), no_rows, no_rows, values, no_rows)
-    # The normalisation that does the most reaches every kernel that the others do.
-    normalize = max(NORMALISATIONS, key=NORMALISATIONS.__getitem__)
-    for match in ("series", "windows"):
-        spec = engine.Spec(match, normalize)
-        part = engine.Part(partial(prepare, values, offsets, spec), start, start + 64, start)
-        for k in (1, 10):
-            engine.search([part], values[:32], spec, engine.Options(k))
-        engine.discords([part], 32 if match == "windows" else None, spec, engine.Options(1))
+    """Compile all that SQL can call, for a server, where nothing can cancel a statement while numba compiles."""
+    warm_searches()
+    warm_discovery()

@@ -12,7 +12,7 @@ import numpy as np
 from tsindex.arrays import Floats, Ints
 from tsindex.forecasting.structure.families import FamilyScores
 from tsindex.forecasting.structure.scoring import Terms
-from tsindex.jit import cached
+from tsindex.jit import allocating, cached
 
 _ONE_WINDOW = 14
 _WINDOW = 11
@@ -104,7 +104,7 @@ class GraphSearch:
         return np.array(window, np.int64)
 
 
-@cached
+@allocating
 def _reached_from(sets: ParentSets, choice: Ints, window: Ints) -> Ints:
     """Return, for each series, a bit for each member of the window that must come before any child of it."""
     bits, inside = np.zeros(len(choice), np.int64), np.zeros(len(choice), np.int64)

@@ -32,12 +32,8 @@ if "tsindex.plpython" not in sys.modules:
     sys.path[:0] = [folder for folder in {folders} if folder not in sys.path]
     # Base backups leave out what is named pgsql_tmp. The server may be unable to reach its own folder by name.
     data = os.getcwd() if os.access(os.getcwd(), os.W_OK) else "/proc/self/cwd"
-    cache = os.environ.setdefault("TSINDEX_CACHE", data + "/pgsql_tmp_tsindex")
+    os.environ.setdefault("TSINDEX_CACHE", data + "/pgsql_tmp_tsindex")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from importlib.util import find_spec
-    package = find_spec("tsindex")
-    if package and package.origin and not os.access(os.path.dirname(package.origin), os.W_OK):
-        os.environ.setdefault("NUMBA_CACHE_DIR", cache + "/kernels")
 try:
     from tsindex import plpython
 except Exception as cause:

@@ -21,7 +21,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
-from tsindex.jit import allocating, array_data, array_from_address, target_processor
+from tsindex.jit import allocating, array_data, array_from_address, this_processor
 from tsindex.search.engine.interface import Floats32
 
 WIDTH = 16
@@ -157,7 +157,7 @@ def _choice(sign: str, one_is_positive: bool) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b = _operands(context, builder, signature.args, args)
-        is_amd = target_processor(context)[0].startswith("znver")
+        is_amd = this_processor().name.startswith("znver")
         if one_is_positive and is_amd and signature.return_type == _FLOAT32_LANES:
             first, second = builder.bitcast(a, _INT32_VECTOR), builder.bitcast(b, _INT32_VECTOR)
             return builder.bitcast(builder.select(builder.icmp_signed(sign, first, second), first, second), a.type)
@@ -486,6 +486,6 @@ def fits_a_register(typing: Any, tile: Any) -> Any:
     """Whether a cell of the tile takes only one register, as sixteen float32 do with AVX-512."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return ir.IntType(1)("+avx512f" in target_processor(context)[1] and tile.dtype == types.float32)
+        return ir.IntType(1)("+avx512f" in this_processor().features and tile.dtype == types.float32)
 
     return types.boolean(tile), emit
