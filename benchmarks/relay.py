@@ -75,7 +75,7 @@ def measure(rows: int, owner_url: str, reader_url: str, relay_url: str) -> Itera
         index = db.create_index("i", **columns, match="windows")
         query = index.stretch(1, 100, length=64).values + np.random.default_rng(0).normal(0, 0.1, (64, 2))
         listed = query.tolist()
-        stack.enter_context(serving(owner_url, "--threads=1", "--every=1h"))
+        worker = stack.enter_context(serving(owner_url, "--threads=1", "--every=1h"))
 
         def relayed(connection: psycopg.Connection = reader) -> None:
             assert len(connection.execute(SEARCH, [listed]).fetchall()) == 10
@@ -106,6 +106,33 @@ def measure(rows: int, owner_url: str, reader_url: str, relay_url: str) -> Itera
             seconds = [one for own in pool.map(client, range(CLIENTS)) for one in own]
         case = f"{CLIENTS} clients, no error, {len(seconds) / (time.perf_counter() - began):.0f} searches a second"
         yield rows, case, "", 1000 * statistics.median(seconds), ""
+
+        if rows > 100_000:
+            reader.execute("RESET tsindex.max_scan_cost")
+            yield rows, "from killing the worker in a search to the error", "", 1000 * killed(worker, owner, reader), ""
+            # A new worker's first round fits this model.
+            fill(owner, "more", 3 * rows)
+            owner.execute("SELECT tsindex.create_model('m', 'more', 'site', 'time', 'a', '1')")
+            stack.enter_context(serving(owner_url, "--threads=1", "--every=1h"))
+            relayed()
+            seconds = []
+            while owner.execute("SELECT FROM tsindex._models WHERE refreshed_at IS NULL").rowcount:
+                seconds.append(timed(relayed))
+                time.sleep(0.02)
+            case = f"during a refresh; the slowest of {len(seconds)} took {1000 * max(seconds):.0f} ms"
+            yield rows, case, "", 1000 * statistics.median(seconds), ""
+
+
+def killed(worker: subprocess.Popen[str], owner: psycopg.Connection, reader: psycopg.Connection) -> float:
+    """Kill the worker in a long search, and give the seconds until its caller has the error."""
+    with ThreadPoolExecutor() as pool:
+        search = pool.submit(reader.execute, "SELECT tsindex.nearest('i', array_fill(0, '{500,2}'), 1000, p => 3)")
+        while not owner.execute("SELECT FROM tsindex._relay_requests WHERE state = 'taken'").rowcount:
+            time.sleep(0.01)
+        worker.kill()
+        seconds = timed(search.exception)
+    assert "tsindex serve" in str(search.exception())
+    return seconds
 
 
 def measurements() -> Iterator[tuple[object, ...]]:

@@ -24,17 +24,37 @@ services:
       interval: 5s
       start_period: 5m
 
-  refresh:
+  # This runs once at each start, so that the worker never has the superuser's password.
+  setup:
     <<: *image
-    command: [tsindex, refresh, --every, 1min]
+    restart: "no"
+    command: [tsindex-worker-role, /var/lib/tsindex-worker/pgpass]
     user: postgres
     environment:
-      TSINDEX_DB: postgresql://postgres@database/postgres
+      PGHOST: database
+      PGUSER: postgres
+      PGDATABASE: postgres
       PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password}
-    stop_signal: SIGTERM
+    volumes:
+      - worker:/var/lib/tsindex-worker
     depends_on:
       database:
         condition: service_healthy
 
+  worker:
+    <<: *image
+    command: [tsindex, serve]
+    user: postgres
+    environment:
+      TSINDEX_DB: postgresql://tsindex_worker@database/postgres
+      PGPASSFILE: /var/lib/tsindex-worker/pgpass
+    volumes:
+      - worker:/var/lib/tsindex-worker:ro
+    stop_signal: SIGTERM
+    depends_on:
+      setup:
+        condition: service_completed_successfully
+
 volumes:
   data:
+  worker:

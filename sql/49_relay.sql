@@ -51,8 +51,11 @@ BEGIN
         RETURN (SELECT json_agg(ARRAY[tsindex._given_time(pair ->> 1, pair ->> 0, arguments ->> 1)])
                 FROM json_array_elements((arguments ->> 0)::json) pair);
     END IF;
-    state := tsindex._index(index_name);
-    IF NOT state ? 'segments' THEN
+    -- Two calls need only this part of _index, which is quicker. The rights are checked when the table is read.
+    SELECT jsonb_build_object('watch', watch, 'source', tsindex._describe_watch(watch, width)) INTO state
+    FROM tsindex._index_catalog WHERE name = index_name AND call IN ('read_pending', 'canonical_keys');
+    state := coalesce(state, tsindex._index(index_name));
+    IF NOT tsindex._sees_segments(index_name) THEN
         -- A row security policy may depend on the caller's search path.
         PERFORM set_config('search_path', concat_ws(', ', 'pg_catalog', nullif(turn ->> 'path', ''), 'pg_temp'), true);
     END IF;

@@ -12,6 +12,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Container
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
+from uuid import uuid4
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -158,7 +159,17 @@ class _RoleCache(Cache):
 
     def __init__(self, segments: _SegmentCache) -> None:
         super().__init__()
-        self._segments = segments
+        self._segments, self._suffix = segments, f".{uuid4()}"
+
+    def get(self, name: str) -> Any:
+        return super().get(name) or self._segments.cache.get(name + self._suffix)
+
+    def put(self, owner: str, name: str, value: Any, size: int = 0) -> None:
+        """Keep what has a size in the worker's one cache, so that its limit on memory holds for all roles together."""
+        if size:
+            self._segments.cache.put(owner, name + self._suffix, value, size)
+        else:
+            super().put(owner, name, value)
 
     def arrays(self, owner: str, name: str, make: Callable[[], Arrays]) -> Arrays:
         return self._segments.arrays(owner, name, make)

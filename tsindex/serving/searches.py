@@ -132,6 +132,7 @@ class SearchService(Companion):
     def __init__(self, log: Log, metrics: Metrics | None = None) -> None:
         self._log, self._metrics = log, metrics
         self._stopping, self._is_broken = threading.Event(), threading.Event()
+        self._requests: dict[str, _Request] = {}
         self._counting = threading.Lock()
         self._searches, self._seconds = 0, 0.0
 
@@ -147,6 +148,12 @@ class SearchService(Companion):
             self._stopping.set()
             # It may be compiling the kernels, which cannot be interrupted.
             thread.join(2 * _BEAT_SECONDS)
+            self._abandon_all()
+
+    def _abandon_all(self) -> None:
+        requests, self._requests = self._requests, {}
+        for request in list(requests.values()):
+            request.abandon()
 
     def after_round(self, db: Database) -> None:
         """Log the number of searches since the last round, if there were any."""
@@ -175,12 +182,12 @@ class SearchService(Companion):
 
     def _serve(self, db: Database, queue: _Queue, searches: RelayedSearches, threads: ThreadPoolExecutor) -> None:
         """Hand out messages until the worker stops or a connection fails."""
-        requests: dict[str, _Request] = {}
+        requests = self._requests
         self._is_broken.clear()
         # The connection is closed at the end, so that it does not return to the pool still listening.
         with db.session() as session, closing(session.connection):
             try:
-                for request_id in self._posted(queue, _Listener(session.connection), requests):
+                for request_id in self._posted(queue, _Listener(session.connection)):
                     [(message,)] = queue.run("take", request_id, queue.worker)
                     if message is None:
                         continue
@@ -190,12 +197,11 @@ class SearchService(Companion):
                         requests[request_id] = _Request(queue, request_id)
                         threads.submit(self._answer, searches, requests[request_id], message)
             finally:
-                for request in requests.values():
-                    request.abandon()
+                self._abandon_all()
                 with suppress(TsindexError):
                     queue.run("retire", queue.worker)
 
-    def _posted(self, queue: _Queue, listener: _Listener, requests: dict[str, _Request]) -> Iterator[str]:
+    def _posted(self, queue: _Queue, listener: _Listener) -> Iterator[str]:
         """Yield the requests that may have a message. Meanwhile, send heartbeats and stop the abandoned searches."""
         queue.run("beat", queue.worker, listener.backend())
         how = "" if listener.is_notified else ", by polling, since a pooler may not pass notifications on"
@@ -207,8 +213,8 @@ class SearchService(Companion):
                 last_beat = time.monotonic()
             if is_due or not listener.is_notified:
                 is_posted = dict(queue.run("requests", queue.worker))
-                for request_id in requests.keys() - is_posted.keys():
-                    requests.pop(request_id).abandon()
+                for request_id in self._requests.keys() - is_posted.keys():
+                    self._requests.pop(request_id).abandon()
                 for request_id in filter(is_posted.get, is_posted):
                     last_message = time.monotonic()
                     yield request_id
