@@ -14,7 +14,8 @@ DECLARE
               SELECT format('float8send(coalesce(%s, ''NaN''))', channel), place
               FROM jsonb_array_elements_text(source -> 'channels') WITH ORDINALITY c (channel, place)
              ) columns (bytes, place));
-    by_series constant text := format('%s GROUP BY %s HAVING count(*) > 0', source ->> 'has_key', source ->> 'grouping');
+    by_series constant text := format('%s GROUP BY %s HAVING count(*) > 0',
+                                      source ->> 'has_key', source ->> 'grouping');
     statement text := 'SELECT tsindex._version_token($1), NULL::int8, truncations, ARRAY[tokens]
                        FROM tsindex._pending_changes($2::integer, $3::int8[])';
     parts text[] := '{}';

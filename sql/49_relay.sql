@@ -5,7 +5,7 @@
 -- first message already has the version token, so an unchanged index takes one exchange.
 --
 -- Neither side trusts the other. The worker sends only data. The caller can have a message signed only by selecting
--- from the view _relay_exchanges, which works out the rows itself. docs/architecture.md has the whole picture.
+-- from the view _relay_exchanges, which works out the rows itself. docs/relay.md has the whole picture.
 
 CREATE OR REPLACE FUNCTION tsindex._segment_as_json(index_name text, segment_id uuid, columns text[]) RETURNS json
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -92,8 +92,8 @@ BEGIN
           AND NOT EXISTS (
               SELECT FROM pg_shdepend d
               WHERE refclassid = 'pg_authid'::regclass AND refobjid = r.oid AND dbid IN (0, here.oid)
-                AND NOT (deptype = 'a' AND (classid = 'pg_database'::regclass
-                                            OR classid = 'pg_namespace'::regclass AND objid = 'tsindex'::regnamespace))));
+                AND NOT (deptype = 'a' AND classid = 'pg_database'::regclass)
+                AND NOT (deptype = 'a' AND classid = 'pg_namespace'::regclass AND objid = 'tsindex'::regnamespace)));
 END $$;
 COMMENT ON FUNCTION tsindex._has_no_rights IS
     'Whether a role has been given nothing in this database but the rights to connect and to use schema tsindex.';
@@ -184,8 +184,8 @@ COMMENT ON FUNCTION tsindex._relay_exchange IS
     'Signs a message, posts it over dblink and waits for the reply. The outcome is that of _relay_collect.';
 GRANT EXECUTE ON FUNCTION tsindex._relay_exchange TO PUBLIC;
 
--- A view reads its tables as their owner, but calls functions as its reader. So this one alone can pass the key together
--- with the caller's own name and rows. A setting stands in for the argument that a view cannot have.
+-- A view reads its tables as their owner, but calls functions as its reader. So this one alone can pass the key
+-- together with the caller's own name and rows. A setting stands in for the argument that a view cannot have.
 CREATE OR REPLACE VIEW tsindex._relay_exchanges WITH (security_barrier) AS
 SELECT exchange.outcome, exchange.reply
 FROM tsindex._relay,
@@ -219,7 +219,8 @@ BEGIN
                 PERFORM set_config('tsindex.relay_turn', turn::text, true);
                 SELECT * INTO exchange FROM tsindex._relay_exchanges;
                 EXIT WHEN exchange.outcome IS DISTINCT FROM 'asked';
-                turn := jsonb_build_object('call', exchange.reply -> 'call', 'arguments', exchange.reply -> 'arguments');
+                turn := jsonb_build_object('call', exchange.reply -> 'call',
+                                           'arguments', exchange.reply -> 'arguments');
             END LOOP;
             PERFORM set_config('tsindex.relay_turn', '', true), pg_advisory_unlock(ticket);
         EXCEPTION WHEN query_canceled OR OTHERS THEN
@@ -230,7 +231,7 @@ BEGIN
     END LOOP;
     IF exchange.outcome = 'unreachable' THEN
         RAISE WARNING 'the relay cannot reach this database'
-        USING HINT = 'run `tsindex install --relay URL` again, which reports the cause';
+        USING HINT = 'unless the server is out of connections, run `tsindex install --relay URL` to see the cause';
     END IF;
     RETURN exchange.reply;
 END $$;
@@ -256,7 +257,7 @@ CREATE OR REPLACE FUNCTION tsindex._set_relay(new_connection text) RETURNS name
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     callers_role constant text := current_setting('role');
-    owner constant name := (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = 'tsindex._relay'::regclass);
+    owner constant name := pg_get_userbyid(tsindex._owner());
     ticket constant bigint := hashtextextended(gen_random_uuid()::text, 0);
     old_login name; new_login name; is_elsewhere boolean; detail text;
 BEGIN
@@ -286,12 +287,17 @@ BEGIN
                                   'give the URL by which this server reaches itself');
         END IF;
     END IF;
-    DELETE FROM tsindex._relay RETURNING login INTO old_login;
+    SELECT login INTO old_login FROM tsindex._relay;
     IF old_login IS DISTINCT FROM new_login AND tsindex._has_no_rights(old_login) THEN
         EXECUTE format('REVOKE USAGE ON SCHEMA tsindex FROM %I', old_login);
     END IF;
-    IF new_connection IS NOT NULL THEN
-        INSERT INTO tsindex._relay (connection, login) VALUES (new_connection, new_login);
+    IF new_connection IS NULL THEN
+        DELETE FROM tsindex._relay;
+        PERFORM tsindex._relay_clear();
+    ELSE
+        -- The key stays, since searches that are under way sign with it.
+        INSERT INTO tsindex._relay (connection, login) VALUES (new_connection, new_login)
+        ON CONFLICT (is_on) DO UPDATE SET connection = new_connection, login = new_login;
         EXECUTE format('GRANT USAGE ON SCHEMA tsindex TO %I', new_login);
     END IF;
     PERFORM set_config('role', callers_role, true);

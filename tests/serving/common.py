@@ -1,5 +1,8 @@
+import urllib.request
+
 import psycopg
 from interfaces import sql_nearest
+from prometheus_client.parser import text_string_to_metric_families
 from safety.common import QUERY
 from table_scan import assert_same, scan
 
@@ -20,3 +23,10 @@ def queued(connection):
     return connection.execute(
         "SELECT FROM tsindex._relay_requests UNION ALL SELECT FROM tsindex._relay_messages"
     ).rowcount
+
+
+def scrape(port):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://127.0.0.1:{port}/metrics") as response:
+        families = text_string_to_metric_families(response.read().decode())
+    return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}

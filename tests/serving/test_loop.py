@@ -7,13 +7,12 @@ import os
 import re
 import signal
 import socket
-import urllib.request
 
 import psutil
 import pytest
 from click.testing import CliRunner
-from prometheus_client.parser import text_string_to_metric_families
 from safety.common import indexed
+from serving.common import scrape
 
 from tsindex.cli.main import main
 from tsindex.serving.log import Log
@@ -49,16 +48,11 @@ def run_one_round(url, monkeypatch):
     return run
 
 
-def scrape(port):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://127.0.0.1:{port}/metrics") as response:
-        families = text_string_to_metric_families(response.read().decode())
-    return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
-
-
-def test_the_log_as_text(behind, run_one_round):
+def test_the_log_as_text_and_the_heartbeat(db, behind, run_one_round):
+    assert db.status()[0].heartbeat_at is None
     result = run_one_round()
     assert (result.exit_code, result.stdout) == (0, "")
+    assert db.status()[0].heartbeat_at
     assert re.search(rf"index i: refreshed \([\d.]+ s, changes 2, lag \d\d+\.\d s, rows {behind}\)", result.stderr)
 
 

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import psycopg
 import pytest
 from click.testing import CliRunner
@@ -14,7 +15,7 @@ from fixtures.relay import answering
 from interfaces import sql_nearest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from safety.common import PATIENCE, QUERY, wait_until
-from serving.common import assert_relayed, connect, queued
+from serving.common import assert_relayed, connect, queued, scrape
 from table_scan import fill
 
 import tsindex
@@ -25,6 +26,7 @@ from tsindex.cli.main import main
 from tsindex.search import requests
 from tsindex.serving.log import Log
 from tsindex.serving.loop import RefreshLoop
+from tsindex.serving.metrics import Metrics
 from tsindex.serving.searches import SearchService
 
 
@@ -98,6 +100,7 @@ def test_another_worker_takes_over_a_search(managed, reader, endless):
 def test_the_command_serves_until_it_is_killed_in_a_search(managed, owner, reader):
     with serving(managed.owner, "--every=0.2s") as process, ThreadPoolExecutor() as pool:
         assert_relayed(reader)
+        assert psutil.CONN_LISTEN not in [socket.status for socket in psutil.Process(process.pid).net_connections()]
         owner.execute("UPDATE readings SET a = a + 1")
         assert any("searches from SQL: 1," in line for line in process.stderr)
         wait_until(lambda: tsindex.connect(owner).status()[0].pending == 0)
@@ -165,6 +168,21 @@ def test_segments_that_the_worker_cannot_see_come_from_the_caller(managed, owner
     assert_relayed(reader)
 
 
+def test_searches_are_counted_by_outcome(managed, reader):
+    entries, metrics = [], Metrics()
+    service = SearchService(Log(entries.append), metrics)
+    with tsindex.connect(managed.owner) as db, metrics.served("127.0.0.1", 0) as port:
+        with service.running(db):
+            wait_until(lambda: entries)
+            assert_relayed(reader)
+            with pytest.raises(psycopg.errors.InvalidParameterValue):
+                sql_nearest(reader, "i", QUERY, k=-1)
+        service.after_round(db)
+        figures = scrape(port)
+    assert [figures["tsindex_search_seconds_count", outcome] for outcome in ("answered", "failed")] == [1, 1]
+    assert (entries[-1].event, entries[-1].searches) == ("searches", 2)
+
+
 def test_discords_and_motifs(managed, owner, reader):
     with pytest.raises(psycopg.Error, match="start a worker with `tsindex serve`"):
         reader.execute("SELECT tsindex.discords('i', 5)")
@@ -217,7 +235,10 @@ def test_the_commands_that_turn_it_on_and_off(managed, logins, owner, reader, wo
     ]:
         assert words in install("--relay", make_conninfo(managed.relay, **wrong), status=1)
     assert "not valid" in install("--relay", f"postgresql://x:{logins.relay['password']}@[", status=1)
-    assert_relayed(reader)
+    with reader.transaction():
+        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT FROM readings")
+        install("--relay", managed.relay)
+        assert_relayed(reader)
 
     install("--no-relay")
     assert sql_search(reader) == "plpgsql"
