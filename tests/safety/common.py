@@ -71,9 +71,11 @@ def between_statements(db, action):
     with db.session() as session:
         fetch = session.fetch
 
-    def fetch_later(*arguments):
-        action()
-        return fetch(*arguments)
+    def fetch_later(statement, *params):
+        # This one belongs to the BEGIN before it.
+        if not statement.startswith("SET TRANSACTION"):
+            action()
+        return fetch(statement, *params)
 
     session.fetch = fetch_later
     try:

@@ -232,7 +232,12 @@ class Client:
         return tuple((site.lower().strip() if isinstance(site, str) else site, *rest) for site, *rest in cursor)
 
     def search(self, name, among=None):
-        return self.indexes[name].nearest(QUERY, 100, among=among)
+        try:
+            return self.indexes[name].nearest(QUERY, 100, among=among)
+        except tsindex.InputError as error:
+            # This refusal stands for an empty answer, which the scan must then give too.
+            assert "can match nothing" in str(error)
+            return []
 
     def assert_scan_gives(self, got, name, states, among=None):
         """`states` are the ones that the table went through during the search."""

@@ -49,7 +49,7 @@ def test_bad_input_leaves_the_transaction_usable(db, sql, lent, tmp_path):
         lambda: own.index("a\0b"),
         lambda: own.index("\ud800"),
         lambda: own.drop_index("none"),
-        lambda: own.create_index("i", **INDEX),
+        lambda: own.create_index("i", **INDEX | {"radius": 1}),
         lambda: own.create_index("j", **INDEX | {"table": "a.b.c.d"}),
         lambda: own.create_index("j", **INDEX | {"table": '"'}),
         lambda: own.create_index("j", **INDEX | {"series": None}),

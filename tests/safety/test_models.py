@@ -156,7 +156,7 @@ def test_bad_input_leaves_a_borrowed_transaction_usable(url, model):
         for call in [
             lambda: db.model("none"),
             lambda: db.drop_model("none"),
-            lambda: db.create_model("m", **MODEL),
+            lambda: db.create_model("m", **MODEL | {"horizon": 4}),
             lambda: db.create_model("n", **MODEL | {"edges": [("a", "b"), ("b", "a")]}),
             lambda: db.create_model("n", **MODEL | {"timezone": "Mars"}),
             lambda: db.create_model("n", **MODEL | {"horizon": 10**30}),
