@@ -27,7 +27,8 @@ COMMENT ON TABLE tsindex._indexes IS 'Each index. Its version changes whenever i
 COMMENT ON COLUMN tsindex._indexes.width IS 'The number of channels in each array, if arrays have two dimensions.';
 COMMENT ON COLUMN tsindex._indexes.spacing IS 'Unused. It is kept so that a dump of format 1 can be restored.';
 COMMENT ON COLUMN tsindex._indexes.measured_rows IS
-    'The number of rows when the deviations were measured. While it is NULL, the next refresh rebuilds the index.';
+    'The number of rows when the deviations were measured. While it is NULL, the summaries in the segments are not '
+    'used, and the next refresh rebuilds the index.';
 COMMENT ON COLUMN tsindex._indexes.problem IS 'Why the last refresh found that nothing in the table can match.';
 
 CREATE TABLE IF NOT EXISTS tsindex._segments (
@@ -58,7 +59,9 @@ COMMENT ON TABLE tsindex._segments IS
 
 CREATE OR REPLACE VIEW tsindex.indexes AS
 SELECT name, relation AS table_name, series, time_column, columns AS channels, match, "normalize", radius, step,
-       max_gap, scale, match_given
+       max_gap, scale, match_given, derivation -> 'expressions' AS expressions, derivation ->> 'where' AS "where",
+       derivation ->> 'metric' AS metric, derivation ->> 'value' AS value, derivation ->> 'time_unit' AS time_unit,
+       derivation ->> 'row_security' AS row_security
 FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch;
 COMMENT ON VIEW tsindex.indexes IS 'The settings of each index. match_given is false if match was left out.';
 
@@ -103,7 +106,7 @@ BEGIN
              FROM tsindex.indexes));
     END IF;
     watch := entry.watch;
-    source := tsindex._describe(watch.relation, watch.series, watch.time_column, watch.columns, entry.width);
+    source := tsindex._describe_watch(watch, entry.width);
     IF tsindex._may_select((SELECT relnamespace FROM pg_class WHERE oid = watch.relation LIMIT 1),
                            watch.relation, watch.used) IS NOT TRUE THEN
         PERFORM tsindex._fail('42501', format('permission denied for index "%s"', index_name),

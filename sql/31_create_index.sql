@@ -1,4 +1,5 @@
--- Declaring and dropping indexes. A new index is one in which everything has changed, so this needs no Python.
+-- Declaring, altering and dropping indexes. A new index is one in which everything has changed, so this needs no
+-- Python.
 
 CREATE OR REPLACE FUNCTION tsindex._names(relation regclass, list text) RETURNS text[]
 LANGUAGE sql STABLE
@@ -41,10 +42,42 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._with_defaults IS 'Fills in the settings of an index that were left out.';
 
+-- This function has no SET clause, so that it finds the names in expressions on the caller's search path.
+CREATE OR REPLACE FUNCTION tsindex._derivation_of(wanted tsindex.indexes) RETURNS jsonb
+LANGUAGE sql
+RETURN tsindex._derivation(wanted.table_name, wanted.channels, wanted.expressions, wanted."where", wanted.metric,
+                           wanted.value, wanted.time_unit, wanted.row_security);
+COMMENT ON FUNCTION tsindex._derivation_of IS 'Checks and prepares the settings by which an index reads its table.';
+
+CREATE OR REPLACE FUNCTION tsindex._check_index_columns(wanted tsindex.indexes, derivation jsonb, OUT width integer)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    used constant text[] := wanted.series || array_remove(ARRAY[wanted.time_column], NULL) || wanted.channels;
+BEGIN
+    IF coalesce(cardinality(wanted.channels), 0) = 0 THEN
+        PERFORM tsindex._fail('22023', 'no channels are given', 'name the columns that hold the readings');
+    ELSIF (SELECT count(DISTINCT name) FROM unnest(used) name) < cardinality(used) THEN
+        PERFORM tsindex._fail('22023', format('a column is named twice in %s', used),
+                              'use each as series, time or channel, once');
+    END IF;
+    PERFORM tsindex._describe(wanted.table_name, wanted.series, wanted.time_column, wanted.channels, NULL, derivation);
+    IF wanted.time_column IS NULL THEN
+        IF wanted.series = '{}' THEN
+            PERFORM tsindex._fail('22023', 'a table with one array a row needs series',
+                                  'name the column that tells its rows apart');
+        END IF;
+        EXECUTE format('SELECT array_length(t.%1$I, 2) FROM %2$s t WHERE cardinality(t.%1$I) > 0 LIMIT 1',
+                       wanted.channels[1], wanted.table_name)
+        INTO width;
+    END IF;
+END $$;
+COMMENT ON FUNCTION tsindex._check_index_columns IS
+    'Refuses columns that cannot be indexed. If they are arrays of two dimensions, it gives their width.';
+
 CREATE OR REPLACE FUNCTION tsindex._check_index_settings(wanted tsindex.indexes, width integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    time_column constant jsonb := tsindex._describe_time(wanted.table_name, wanted.time_column);
+    time_column constant jsonb := tsindex._describe_time(wanted.table_name, wanted.time_column, wanted.time_unit);
     time_kind constant text := time_column ->> 'time_kind';
     step constant float8 := tsindex._ticks('step', wanted.step, time_kind);
     max_gap constant float8 := tsindex._ticks('max_gap', wanted.max_gap, time_kind);
@@ -79,10 +112,9 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._check_index_settings IS 'Refuses settings that do not suit each other or the table.';
 
-CREATE OR REPLACE FUNCTION tsindex._declare_index(wanted tsindex.indexes) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._declare_index(wanted tsindex.indexes, derivation jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    used constant text[] := wanted.series || array_remove(ARRAY[wanted.time_column], NULL) || wanted.channels;
     width integer;
 BEGIN
     IF octet_length(wanted.name) BETWEEN 1 AND 55 IS NOT TRUE THEN
@@ -90,26 +122,13 @@ BEGIN
                               'choose another name');
     ELSIF EXISTS (SELECT FROM tsindex.indexes WHERE name = wanted.name) THEN
         PERFORM tsindex._fail('42710', format('index "%s" already exists', wanted.name),
-                              'drop it, or choose another name');
-    ELSIF coalesce(cardinality(wanted.channels), 0) = 0 THEN
-        PERFORM tsindex._fail('22023', 'no channels are given', 'name the columns that hold the readings');
-    ELSIF (SELECT count(DISTINCT name) FROM unnest(used) name) < cardinality(used) THEN
-        PERFORM tsindex._fail('22023', format('a column is named twice in %s', used),
-                              'use each as series, time or channel, once');
+                              'alter it, drop it, or choose another name');
     END IF;
-    PERFORM tsindex._describe(wanted.table_name, wanted.series, wanted.time_column, wanted.channels);
-    IF wanted.time_column IS NULL THEN
-        IF wanted.series = '{}' THEN
-            PERFORM tsindex._fail('22023', 'a table with one array a row needs series',
-                                  'name the column that tells its rows apart');
-        END IF;
-        EXECUTE format('SELECT array_length(t.%1$I, 2) FROM %2$s t WHERE cardinality(t.%1$I) > 0 LIMIT 1',
-                       wanted.channels[1], wanted.table_name)
-        INTO width;
-    END IF;
+    width := tsindex._check_index_columns(wanted, derivation);
     PERFORM tsindex._check_index_settings(wanted, width);
     INSERT INTO tsindex._indexes (name, watch, width, match, match_given, "normalize", radius, step, max_gap, scale)
-    VALUES (wanted.name, tsindex._watch(wanted.table_name, wanted.series, wanted.time_column, wanted.channels), width,
+    VALUES (wanted.name,
+            tsindex._watch(wanted.table_name, wanted.series, wanted.time_column, wanted.channels, derivation), width,
             wanted.match, wanted.match_given, wanted."normalize", wanted.radius, wanted.step, wanted.max_gap,
             wanted.scale);
     PERFORM tsindex.retype_index(wanted.name);
@@ -119,14 +138,16 @@ COMMENT ON FUNCTION tsindex._declare_index IS 'Checks the settings of a new inde
 CREATE OR REPLACE FUNCTION tsindex.create_index(
     name text, table_name text, series text DEFAULT NULL, time_column text DEFAULT NULL, channels text[] DEFAULT NULL,
     match text DEFAULT NULL, "normalize" text DEFAULT NULL, radius integer DEFAULT NULL, step text DEFAULT NULL,
-    max_gap text DEFAULT NULL, scale float8[] DEFAULT NULL) RETURNS void
-LANGUAGE plpgsql AS $$
+    max_gap text DEFAULT NULL, scale float8[] DEFAULT NULL, expressions jsonb DEFAULT NULL, "where" text DEFAULT NULL,
+    metric text DEFAULT NULL, value text DEFAULT NULL, time_unit text DEFAULT NULL, row_security text DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     relation constant regclass := tsindex._table(table_name);
-BEGIN
-    PERFORM tsindex._declare_index(tsindex._with_defaults(ROW(
+    wanted constant tsindex.indexes := tsindex._with_defaults(ROW(
         name, relation, tsindex._names(relation, series), time_column, channels, match, "normalize", radius, step,
-        max_gap, scale, NULL)));
+        max_gap, scale, NULL, expressions, "where", metric, value, time_unit, row_security));
+BEGIN
+    PERFORM tsindex._declare_index(wanted, tsindex._derivation_of(wanted));
     IF step IS NULL THEN
         PERFORM tsindex._refuse_repeats(name);
     END IF;
@@ -134,6 +155,83 @@ END $$;
 COMMENT ON FUNCTION tsindex.create_index IS
     'Declares an index for searching a table by shape. It answers at once, and is fast after the next refresh. '
     'Several series columns are written ''{a,b}''.';
+
+-- This function has no SET clause, so that it finds the names in expressions on the caller's search path.
+CREATE OR REPLACE FUNCTION tsindex._alter_index(index_name text, given jsonb, reset text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- These settings say how the table is read, and with the step they say what the index's rows are.
+    reading constant text[] := '{channels, expressions, where, metric, value}';
+    stored tsindex._indexes; old tsindex.indexes; new tsindex.indexes; changed text[]; new_derivation jsonb;
+BEGIN
+    -- This waits for a refresh that is under way.
+    SELECT * INTO stored FROM tsindex._indexes WHERE name = index_name FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        PERFORM tsindex._index(index_name);
+    END IF;
+    PERFORM tsindex._check_choice('setting', setting,
+                                  reading || '{match, normalize, radius, step, max_gap, scale, row_security}'::text[])
+    FROM unnest(reset) setting;
+    SELECT * INTO old FROM tsindex.indexes WHERE name = index_name;
+    new := old;
+    new.match := CASE WHEN old.match_given THEN old.match END;
+    -- Channels that are given again have only the expressions that are given with them.
+    new.expressions := CASE WHEN given ->> 'channels' IS NULL THEN old.expressions END;
+    new := tsindex._with_defaults(jsonb_populate_record(
+        new, (SELECT coalesce(jsonb_object_agg(setting, NULL), '{}') FROM unnest(reset) setting)
+             || jsonb_strip_nulls(given)));
+    changed := ARRAY(SELECT key FROM jsonb_each(to_jsonb(new)) WHERE value <> to_jsonb(old) -> key);
+    IF changed = '{}' THEN
+        RETURN;
+    ELSIF changed && (reading || '{row_security}'::text[]) THEN
+        new_derivation := tsindex._derivation_of(new);
+        stored.width := tsindex._check_index_columns(new, new_derivation);
+        UPDATE tsindex._watches
+        SET columns = new.channels, derivation = new_derivation,
+            used = array_remove(series || time_column, NULL)
+                || ARRAY(SELECT c FROM unnest(new.channels) c WHERE (new_derivation -> 'channels' -> c) IS NULL)
+                || ARRAY(SELECT jsonb_object_keys(new_derivation -> 'inputs'))
+        WHERE id = stored.watch;
+        PERFORM tsindex._drop_unused_expressions();
+    END IF;
+    PERFORM tsindex._check_index_settings(new, stored.width);
+
+    IF changed && (reading || '{step}'::text[]) THEN
+        -- The segments hold other rows, so searches read the table until the next refresh.
+        DELETE FROM tsindex._segments WHERE index_id = stored.id;
+        stored.deviations := NULL;
+        stored.measured_rows := NULL;
+    ELSIF changed && '{match, max_gap}' OR new.match = 'series' AND changed && '{normalize, radius}' THEN
+        -- The segments still serve, but their summaries or the index's problem may not.
+        stored.measured_rows := NULL;
+    END IF;
+    UPDATE tsindex._indexes
+    SET (match, match_given, "normalize", radius, step, max_gap, scale, width, deviations, measured_rows, version)
+      = (new.match, new.match_given, new."normalize", new.radius, new.step, new.max_gap, new.scale, stored.width,
+         stored.deviations, stored.measured_rows, gen_random_uuid())
+    WHERE id = stored.id;
+    UPDATE tsindex._patterns SET is_examined = false, problem = NULL WHERE index_id = stored.id;
+    IF new.step IS NULL AND old.step IS NOT NULL THEN
+        PERFORM tsindex._refuse_repeats(index_name);
+    END IF;
+END $$;
+COMMENT ON FUNCTION tsindex._alter_index IS 'Checks and records the changed settings of an index.';
+
+CREATE OR REPLACE FUNCTION tsindex.alter_index(
+    name text, channels text[] DEFAULT NULL, match text DEFAULT NULL, "normalize" text DEFAULT NULL,
+    radius integer DEFAULT NULL, step text DEFAULT NULL, max_gap text DEFAULT NULL, scale float8[] DEFAULT NULL,
+    expressions jsonb DEFAULT NULL, "where" text DEFAULT NULL, metric text DEFAULT NULL, value text DEFAULT NULL,
+    row_security text DEFAULT NULL, reset text[] DEFAULT '{}') RETURNS void
+LANGUAGE plpgsql SET extra_float_digits = 1 AS $$
+BEGIN
+    PERFORM tsindex._alter_index(name, jsonb_build_object(
+        'channels', channels, 'match', match, 'normalize', "normalize", 'radius', radius, 'step', step,
+        'max_gap', max_gap, 'scale', scale, 'expressions', nullif(expressions, '{}'), 'where', "where",
+        'metric', metric, 'value', value, 'row_security', row_security), reset);
+END $$;
+COMMENT ON FUNCTION tsindex.alter_index IS
+    'Changes the given settings of an index, and returns those named in reset to their defaults. Its patterns, its '
+    'own function and the views over that stay. Searches use the new settings at once.';
 
 CREATE OR REPLACE FUNCTION tsindex.drop_index(name text, if_exists boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$

@@ -118,6 +118,7 @@ class AsyncDatabase(_AsyncHandle[Database]):
     load = _awaited(Database.load)
     columns = _awaited(Database.columns)
     create_index = _awaited_as(AsyncIndex, Database.create_index)
+    alter_index = _awaited_as(AsyncIndex, Database.alter_index)
     index = _awaited_as(AsyncIndex, Database.index)
     drop_index = _awaited(Database.drop_index)
     create_model = _awaited_as(AsyncModel, Database.create_model)

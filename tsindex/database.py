@@ -129,7 +129,7 @@ class Database(Host):
         name: str,
         *,
         table: str,
-        channels: str | Sequence[str],
+        channels: str | Sequence[str] | Mapping[str, str],
         series: str | Sequence[str] | None = None,
         time: str | None = None,
         match: str | None = None,
@@ -138,13 +138,18 @@ class Database(Host):
         step: Length = None,
         max_gap: Length = None,
         scale: Sequence[float] | Mapping[str, float] | None = None,
+        where: str | None = None,
+        metric: str | None = None,
+        value: str | None = None,
+        time_unit: str | None = None,
+        row_security: str | None = None,
     ) -> "Index":
         """Index a table for search by shape, and build the index.
 
         Args:
             name: The index's name in the database.
             table: An ordinary or partitioned table that you own.
-            channels: The numeric columns to compare.
+            channels: The numeric columns to compare, or a mapping from names to SQL expressions.
             series: The columns that tell one series from another. Leave it out if the table holds only one.
             time: The column that orders each series. Leave it out if each row is a series whose channels are arrays.
             match: "windows" finds a pattern inside long series, and "series" compares whole ones. Left out, it is
@@ -155,6 +160,11 @@ class Database(Host):
             step: Average the readings into buckets of this length, such as "5 min".
             max_gap: The longest jump in time within a window. By default it is five times each series' median spacing.
             scale: What to divide each channel by, in place of its measured deviation: a list, or by channel name.
+            where: An SQL condition. Only the rows for which it is true are indexed.
+            metric: In a narrow table, the column that says which channel a row belongs to.
+            value: In a narrow table, the column that holds the reading.
+            time_unit: "s", "ms", "us" or "ns", if the time column is a number of those since 1970.
+            row_security: "series" declares that the table's policies show or hide whole series.
 
         Raises:
             AlreadyExistsError: If the name is taken.
@@ -165,7 +175,30 @@ class Database(Host):
 
         columns: dict[str, Any] = {"table": table, "channels": channels, "series": series, "time": time}
         settings: dict[str, Any] = {"match": match, "normalize": normalize, "radius": radius, "scale": scale}
+        settings |= {
+            "where": where,
+            "metric": metric,
+            "value": value,
+            "time_unit": time_unit,
+            "row_security": row_security,
+        }
         create(self, sql_arguments(name, **columns, **settings, step=step, max_gap=max_gap))
+        return self.index(name)
+
+    def alter_index(self, /, name: str, **settings: Any) -> "Index":
+        """Change an index's settings, and rebuild it if they need that.
+
+        Its patterns, its own SQL function and the views over that stay. Other sessions search with the old settings
+        until this returns, and if it fails nothing has changed.
+
+        Args:
+            name: The index's name.
+            **settings: Any keywords of `create_index` but `table`, `series`, `time` and `time_unit`. None returns a
+                setting to its default, and a setting that is left out stays as it is.
+        """
+        from tsindex.search.maintenance import alter
+
+        alter(self, name, settings)
         return self.index(name)
 
     def index(self, name: str) -> "Index":

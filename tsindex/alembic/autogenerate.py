@@ -13,12 +13,14 @@ from alembic.util import DispatchPriority, PriorityDispatchResult
 
 from tsindex.alembic import internals
 from tsindex.alembic.operations import CreateOp, DropOp, InstallOp, TsindexOp, UninstallOp
+from tsindex.arguments import with_expressions
 from tsindex.postgres.session import query
 from tsindex.sqlalchemy.ddl import IndexDDL, ModelDDL, ObjectDDL
 from tsindex.sqlalchemy.declarations import declared
 
 _LOG = logging.getLogger("alembic.autogenerate.tsindex")
 _OWN_BTREE = re.compile(r"tsindex_\d+_\d+_btree")
+_COLUMN_SETTINGS = ("channels", "target", "predictors", "known")
 _DDL_TYPES = {"index": IndexDDL, "model": ModelDDL}
 _OPERATION_NOUNS = {"index": "search_index", "model": "forecast_model"}
 
@@ -87,7 +89,8 @@ def _stored_objects(connection: sa.Connection) -> list[ObjectDDL]:
         row = json.loads(text)
         name, options = row.pop("name"), row.pop("options", {})
         del row["table_name"]
-        row["time"] = row.pop("time_column")
+        row["time"], expressions = row.pop("time_column"), row.pop("expressions", None)
+        row |= {role: with_expressions(row[role], expressions) for role in _COLUMN_SETTINGS if role in row}
         if not row.pop("match_given", True):
             del row["match"]
         settings = {key: value for key, value in row.items() if value not in (None, [], {})} | options
@@ -153,4 +156,7 @@ def _plain_settings(item: ObjectDDL) -> dict[str, Any]:
     plain = arguments | arguments.get("options", {})
     # Edges that were learned or read from a file may bring groups with them.
     names = [*item.settings, *(["groups"] if plain.get("groups") else [])]
-    return {name: item.settings[name] if name in ("series", "time", "target") else plain[name] for name in names}
+    as_given = {"series", "time", "target"} | {
+        role for role in _COLUMN_SETTINGS if isinstance(item.settings.get(role), dict)
+    }
+    return {name: item.settings[name] if name in as_given else plain[name] for name in names}

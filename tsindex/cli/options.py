@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import click
 
 import tsindex
+from tsindex.arguments import with_expressions
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -120,3 +121,36 @@ def pop_file_options(arguments: dict[str, Any]) -> dict[str, Any]:
         for name in ("encoding", "separator", "header_line", "sheet", "decimal")
         if name in arguments
     }
+
+
+# How an index or a model reads its table. `with_column_expressions` moves the expressions into their columns.
+source_options = stacked(
+    click.option(
+        "--expression",
+        "expressions",
+        multiple=True,
+        metavar="NAME=SQL",
+        help="Gives one of the named columns its values by an SQL expression. May be repeated.",
+    ),
+    click.option("--where", metavar="SQL", help="Read only the rows for which this condition is true."),
+    click.option("--metric", metavar="COLUMN", help="In a narrow table, the column that says what a row measures."),
+    click.option("--value", metavar="COLUMN", help="In a narrow table, the column that holds the reading."),
+    click.option(
+        "--time-unit", type=click.Choice(["s", "ms", "us", "ns"]), help="The time column counts these since 1970."
+    ),
+    click.option(
+        "--row-security", type=click.Choice(["series"]), help="The table's policies show or hide whole series."
+    ),
+)
+
+
+def with_column_expressions(settings: dict[str, Any], *roles: str) -> dict[str, Any]:
+    """The settings as Python takes them, where the columns in each of `roles` are a mapping if any is an expression."""
+    expressions = {}
+    listed = {name for role in roles for name in settings.get(role) or ()}
+    for text in settings.pop("expressions"):
+        name, _, expressions[name] = text.partition("=")
+        if name not in listed or not expressions[name]:
+            options = " or ".join(f"--{role}" for role in roles)
+            raise click.BadParameter(f"expected NAME=SQL with a name from {options}, got {text!r}")
+    return settings | {role: with_expressions(settings[role], expressions) for role in roles if settings.get(role)}

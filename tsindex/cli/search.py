@@ -15,9 +15,11 @@ from tsindex.cli.options import (
     parse_names,
     plot_option,
     pop_file_options,
+    source_options,
     stacked,
     table_option,
     text_options,
+    with_column_expressions,
     with_db,
     without_none,
 )
@@ -77,6 +79,7 @@ index_options = stacked(
         metavar="S,S",
         help="What to divide each channel by, or by name: flow=100,speed=10. Default: its deviation.",
     ),
+    source_options,
 )
 
 
@@ -141,7 +144,7 @@ def _read_query(db: "Database", index_name: str, options: dict[str, Any]) -> tup
 
 @click.group()
 def index() -> None:
-    """Create, drop or rebuild an index for search.
+    """Create, alter, drop or rebuild an index for search.
 
     `tsindex status` lists the indexes.
     """
@@ -164,10 +167,27 @@ def create(db: "Database", /, name: str, **settings: Any) -> None:
     """
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        db.create_index(name, **without_none(settings))
+        db.create_index(name, **without_none(with_column_expressions(settings, "channels")))
     note(f"created index {name}")
     for warning in caught:
         note(str(warning.message))
+
+
+@index.command()
+@click.argument("name")
+@names_option("--channels", help="The columns to compare.")
+@index_options
+@names_option("--reset", help="Settings to return to their defaults.")
+@with_db
+def alter(db: "Database", /, name: str, reset: list[str] | None, **settings: Any) -> None:
+    """Change the given settings of an index, and keep its patterns.
+
+    \b
+    tsindex index alter traffic --radius 8 --reset max-gap
+    """
+    defaults = dict.fromkeys(setting.replace("-", "_") for setting in reset or ())
+    db.alter_index(name, **defaults | without_none(with_column_expressions(settings, "channels")))
+    note(f"altered index {name}")
 
 
 @index.command()

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsindex import limits
-from tsindex.arguments import names, whole_number
+from tsindex.arguments import Columns, expressions, names, whole_number
 from tsindex.arrays import Ints
 from tsindex.errors import InputError
 from tsindex.postgres.catalog import read_definition
@@ -50,7 +50,7 @@ class IndexState:
         match_given: Whether the user chose `match`, or left it at its default.
         scale: What the user fixed for each channel to be divided by.
         deviations: Each channel's deviation at the last measurement, or None if the segments cannot be used.
-        measured_rows: The number of rows at that measurement, or None for an index of format 1.
+        measured_rows: The number of rows at that measurement, or None if the index awaits a rebuild.
         is_young: Whether those rows were so few that each search measures the deviations again.
         problem: Why the last refresh found that nothing can match.
         unseen: The spans of time in which the table may have changed without firing a trigger.
@@ -127,7 +127,7 @@ def sql_arguments(
     name: str,
     *,
     table: str,
-    channels: str | Sequence[str],
+    channels: Columns,
     series: str | Sequence[str] | None = None,
     time: str | None = None,
     match: str | None = None,
@@ -136,6 +136,11 @@ def sql_arguments(
     step: Length = None,
     max_gap: Length = None,
     scale: Scale = None,
+    where: str | None = None,
+    metric: str | None = None,
+    value: str | None = None,
+    time_unit: str | None = None,
+    row_security: str | None = None,
 ) -> dict[str, Any]:
     """Convert the arguments of `Database.create_index` to those of `tsindex.create_index`, in plain JSON types."""
     return {
@@ -150,7 +155,29 @@ def sql_arguments(
         "step": length_text(step),
         "max_gap": length_text(max_gap),
         "scale": _scale_by_position(scale, names(channels)),
+        "expressions": expressions(channels) or None,
+        "where": where,
+        "metric": metric,
+        "value": value,
+        "time_unit": time_unit,
+        "row_security": row_security,
     }
+
+
+def alter_arguments(current_channels: Sequence[str] = (), /, **settings: Any) -> dict[str, Any]:
+    """Convert the settings of `Database.alter_index` to the arguments of `tsindex.alter_index`.
+
+    Args:
+        current_channels: The index's channels, to which a `scale` by name refers unless `channels` is given.
+    """
+    if fixed := sorted(settings.keys() & {"table", "series", "time", "time_unit"}):
+        raise InputError(f"an index's {fixed[0]} cannot be altered", "drop the index and create another")
+    if unknown := sorted(settings.keys() - sql_arguments.__annotations__.keys() | settings.keys() & {"name"}):
+        raise InputError(f"unknown setting {unknown[0]!r}", "use those of create_index")
+    given = {setting: value for setting, value in settings.items() if value is not None}
+    every = sql_arguments("", table="", **{"channels": current_channels} | given)
+    changes = {setting: every[setting] for setting in [*given, "expressions"] if every[setting] is not None}
+    return changes | {"reset": sorted(settings.keys() - given.keys())}
 
 
 def _scale_by_position(scale: Any, channels: list[str]) -> list[float] | None:
@@ -249,6 +276,10 @@ def claim_changes(session: Session, watch: int) -> ClaimedChanges:
         unseen=spans_of([row[1:3] for row in of_all_series]),
         was_truncated=any(row[3] for row in of_all_series),
     )
+
+
+def alter(session: Session, name: str, arguments: Mapping[str, Any]) -> None:
+    session.fetch(query("search.catalog.alter"), name, json.dumps(arguments, ensure_ascii=False, default=str))
 
 
 def retype(session: Session, name: str) -> None:

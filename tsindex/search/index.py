@@ -75,14 +75,18 @@ class Index(Handle[catalog.IndexState]):
         Returns:
             The matches of each query.
         """
-        if getattr(queries, "ndim", None) == 2 and len(self.channels) > 1 and options.get("channels") is None:
-            raise InputError("expected several queries, got one array of two dimensions", "nearest takes a single one")
         listed, given = list(queries), _repeatable(options)
-        return with_snapshot(
-            self._host,
-            self.name,
-            lambda snapshot, session: Search(self._host, session, snapshot, k, given).nearest(listed),
-        )
+
+        def answer(snapshot: Snapshot, session: Session) -> list[Rows[Match]]:
+            # The index may have been altered since this handle last read its settings.
+            self._definition = snapshot.index
+            search = Search(self._host, session, snapshot, k, given)
+            if getattr(queries, "ndim", None) == 2 and len(search.channels or self.channels) > 1:
+                hint = "nearest takes a single one"
+                raise InputError("expected several queries, got one array of two dimensions", hint)
+            return search.nearest(listed)
+
+        return with_snapshot(self._host, self.name, answer)
 
     def explain(
         self, query: ArrayLike | Stretch, k: int | None = None, **options: Unpack[SearchOptions]

@@ -56,6 +56,14 @@ def create(host: Host, arguments: Mapping[str, Any]) -> None:
         warnings.warn(doubt, stacklevel=3)
 
 
+def alter(host: Host, name: str, settings: Mapping[str, Any]) -> None:
+    """Change an index's settings and refresh it, in one transaction. Until it commits, searches use the old ones."""
+    with host.session() as session, session.transaction():
+        current_channels = catalog.read_state(session, name).channels if "channels" not in settings else []
+        catalog.alter(session, name, catalog.alter_arguments(current_channels, **settings))
+        refresh(host, session, name, wait=True)
+
+
 def _doubt_about(index: IndexState) -> str | None:
     """Say why a new index is unlikely to do what its user wants, if there is a reason."""
     if index.problem or index.match_given or not index.measured_rows:

@@ -166,16 +166,20 @@ class StoredSegment(Segment):
         return _fetching.get()[1].arrays(self.index.id, f"{self.id}.{self._prefix}values", self._fetch_values)[0]
 
     def uncached_values(self) -> Floats:
-        """The same as `values`, for a refresh, which reads them once and has no use for the engine's arrays."""
+        """The same as `values`, fetched for a caller that reads them once and has no use for the engine's arrays."""
         return self._fetch_values()[0]
 
     def prepared(self) -> engine.PreparedSegment:
         def fetch() -> Arrays:
+            if self.index.measured_rows is None:
+                # The index has been altered since its summaries were stored, so they are made here until its rebuild.
+                return list(prepare(self.uncached_values(), self.outline.offsets, spec))
             values, *summary = self._fetch_floats("readings", "paa", "paa_lower", "paa_upper")
             values = values.reshape(-1, self.index.source.channels)
-            return list(engine.prepare(values, self.outline.offsets, engine.Summary(*summary), spec_of(self.index)))
+            return list(engine.prepare(values, self.outline.offsets, engine.Summary(*summary), spec))
 
-        name = f"{self.id}.{engine.LAYOUT_VERSION}"
+        spec = spec_of(self.index)
+        name = f"{self.id}.{engine.LAYOUT_VERSION}.{spec.match}.{spec.normalize}.{spec.radius}"
         return engine.PreparedSegment(*_fetching.get()[1].arrays(self.index.id, name, fetch))
 
     def _fetch_values(self) -> Arrays:

@@ -44,11 +44,14 @@ class TableDeclaration(internals.TableItem):
 
     ddl_type: ClassVar[type[ddl.ObjectDDL]]
 
-    def __init__(self, name: str, columns: Mapping[str, ColumnsOrNames | None], settings: Mapping[str, Any]) -> None:
+    def __init__(self, name: str, columns: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         self.name = name
         self._table: sa.Table | None = None
-        self._columns = {setting: _as_list(given) for setting, given in columns.items()}
-        self._settings = {}
+        # A mapping gives SQL expressions in place of columns, and is passed on as it is.
+        self._settings = {setting: dict(given) for setting, given in columns.items() if isinstance(given, Mapping)}
+        self._columns = {
+            setting: _as_list(given) for setting, given in columns.items() if setting not in self._settings
+        }
         for setting, value in settings.items():
             # Any other setting that names columns may be given the columns themselves too.
             if any(isinstance(item, sa.ColumnClause) for item in _as_list(value)):
@@ -110,7 +113,7 @@ class SearchIndex(TableDeclaration):
 
     Args:
         name: The index's name in the database.
-        channels: The columns to compare.
+        channels: The columns to compare, or a mapping from names to SQL expressions.
         series: The columns that tell one series from another. Leave it out if the table holds only one.
         time: The column that orders each series. Leave it out if each row holds arrays.
         **settings: Any other keywords of `Database.create_index`, such as `match`, `normalize` and `step`.
@@ -125,7 +128,7 @@ class SearchIndex(TableDeclaration):
         self,
         name: str,
         *,
-        channels: ColumnsOrNames,
+        channels: ColumnsOrNames | Mapping[str, str],
         series: ColumnsOrNames | None = None,
         time: ColumnOrName | None = None,
         **settings: Any,
@@ -166,6 +169,8 @@ class SearchIndex(TableDeclaration):
     def _match_columns(self) -> MatchColumns:
         _ = self.table  # Without a table, the columns are only names and have no types.
         time = self._columns["time"][0].type if self._columns["time"] else sa.BigInteger()
+        if self._settings.get("time_unit"):
+            time = sa.DateTime(timezone=True)
         return MatchColumns([column.type for column in self._columns["series"]], time)
 
 

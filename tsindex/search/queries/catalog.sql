@@ -1,12 +1,16 @@
 -- name: declare
 -- This gives no row if an index with this name and these settings exists.
-SELECT tsindex._declare_index(wanted)
+SELECT tsindex._declare_index(wanted, tsindex._derivation_of(wanted))
 FROM (SELECT tsindex._with_defaults(jsonb_populate_record(
     NULL::tsindex.indexes, $2::text::jsonb || jsonb_build_object(
         'name', $1::text, 'table_name', tsindex._table($2::text::jsonb ->> 'table_name')::oid))) AS wanted) given
 WHERE NOT EXISTS (
     SELECT FROM tsindex.indexes i JOIN tsindex._readable_indexes r USING (name)
     WHERE to_jsonb(i) = to_jsonb(wanted));
+
+-- name: alter
+SELECT tsindex._alter_index($1::text, $2::text::jsonb - 'reset',
+                            ARRAY(SELECT jsonb_array_elements_text($2::text::jsonb -> 'reset')));
 
 -- name: refuse_repeats
 SELECT tsindex._refuse_repeats($1::text);
