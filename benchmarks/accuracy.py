@@ -85,6 +85,14 @@ def incident_rows(folder):
                 yield name, drop, where, f"{flagged:.1%}", f"{elsewhere:.2f}", f"{panels.alerts_a_day(panel):.2f}"
 
 
+def major_incident_rows(folder):
+    for name in ROADS:
+        panel = panels.road(folder / name, "flow")
+        for where, reach in ("one site", 0), ("and all below it", len(panel.names)):
+            opened, elsewhere = panels.halvings(panel, last_third(panel), reach)
+            yield name, where, f"{opened:.1%}", f"{elsewhere:.2f}", f"{panels.major_incidents_a_day(panel):.3f}"
+
+
 def main():
     folder = data_folder()
     print_table(
@@ -109,6 +117,11 @@ def main():
         "Injected incidents",
         ["Road", "Drop", "At", "Flagged", "Alerts elsewhere", "Alerts a site a day, untouched"],
         incident_rows(folder),
+    )
+    print_table(
+        "Major incidents",
+        ["Road", "Halved at", "Opened in three readings", "Opened elsewhere", "A site a day, untouched"],
+        major_incident_rows(folder),
     )
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.signal import lfilter
 
 from tsindex.forecasting.adaptive import Forecaster, Marginals, Network, Settings, calendar_of
+from tsindex.forecasting.incidents import Durations, group
 
 MONDAY = np.datetime64("2024-01-01T00:00:00")
 
@@ -138,3 +139,39 @@ def incidents(panel, start, kept, reach, seed=0):
 def alerts_a_day(panel):
     """For each site, and for each 24 hours of readings."""
     return len(panel.fit(panel.chain())[3].alerts) / np.isfinite(panel.values[..., 0]).sum() * 86_400 / panel.seconds
+
+
+def major_incidents(panel, readings, signals, first=0):
+    """The major incidents that `signals` open in `readings`, which begin at step `first`."""
+    durations = Durations(panel.names)
+    durations.observe(first, readings[:, :, 0], signals)
+    return [found for found in group(durations.alerts) if found.severity == "major"]
+
+
+def major_incidents_a_day(panel):
+    """For each site, and for each 24 hours of readings."""
+    majors = major_incidents(panel, panel.values, panel.fit(panel.chain())[3].alerts)
+    return len(majors) / np.isfinite(panel.values[..., 0]).sum() * 86_400 / panel.seconds
+
+
+def halvings(panel, start, reach, seed=0):
+    """Halves flow from each daytime step in turn, at a random site and `reach` below it.
+
+    Returns the share that have opened a major incident at that site after three readings, and the major incidents that
+    have opened elsewhere for each. One that only adds to an incident that was open already counts as missed.
+    """
+    random, (forecaster, state, calendar) = np.random.default_rng(seed), panel.model(panel.chain())
+    history, earlier, opened, elsewhere = 100, [], [], []
+    for step in range(start, len(panel.values) - 2):
+        earlier += forecaster.advance(state, panel.values[state.steps : step], calendar.rows(state.steps)).alerts
+        earlier = [signal for signal in earlier if signal.step >= step - history]
+        site, readings = random.integers(len(panel.names)), panel.values[step - history : step + 3].copy()
+        if 7 <= calendar.phase[step] * 24 < 19 and (readings[history:, site] > 0).all():
+            cut = readings[history:, site : site + reach + 1]
+            cut[:] = np.round(cut / 2)
+            signals = earlier + forecaster.advance(state.copy(), readings[history:], calendar.rows(step)).alerts
+            majors = major_incidents(panel, readings, signals, step - history)
+            sites = [found.lead.series for found in majors if found.lead.step >= step]
+            opened.append(panel.names[site] in sites)
+            elsewhere.append(len(sites) - sites.count(panel.names[site]))
+    return float(np.mean(opened)), float(np.mean(elsewhere))

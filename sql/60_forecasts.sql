@@ -92,9 +92,13 @@ CREATE TABLE IF NOT EXISTS tsindex._alerts (
     expected float8,
     evidence float8,
     raised_at timestamptz NOT NULL DEFAULT statement_timestamp(),
+    until bigint,
+    ended bigint,
     PRIMARY KEY (model, step, series, kind)
 );
 COMMENT ON TABLE tsindex._alerts IS 'What the monitor has signalled. A replay withdraws those that no longer hold.';
+COMMENT ON COLUMN tsindex._alerts.until IS 'The step after the last abnormal reading. Format 1 did not store it.';
+COMMENT ON COLUMN tsindex._alerts.ended IS 'The step at which the series was back to normal.';
 
 CREATE OR REPLACE VIEW tsindex._readable_alerts WITH (security_barrier) AS
 SELECT m.name, m.timezone, a.* FROM tsindex._readable_models m JOIN tsindex._alerts a ON a.model = m.id;

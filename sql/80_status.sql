@@ -51,7 +51,16 @@ FROM tsindex._indexes i JOIN tsindex._watch_status w USING (watch)
 UNION ALL
 SELECT 'model', m.name, w.table_name::text, f.readings, w.pending, w.pending_since, m.refreshed_at,
        coalesce('failing: ' || m.error, w.problem, CASE WHEN f.due_at < statement_timestamp() - tsindex._stale_after()
-           THEN format('stale: a step has waited %s for a refresh', date_trunc('second', statement_timestamp() - f.due_at)) END),
+           THEN format('stale: a step has waited %s for a refresh', date_trunc('second', statement_timestamp() - f.due_at)) END,
+           -- Changes that wait for a refresh may be the readings that are overdue.
+           (SELECT format('stopped: readings have been overdue for %s',
+                          date_trunc('second', statement_timestamp() - deadline))
+            FROM tsindex._feeds feed
+            LEFT JOIN tsindex._incidents stop ON stop.model = feed.model AND stop.ended IS NULL AND stop.series IS NULL
+            WHERE feed.model = m.id AND deadline < statement_timestamp() AND (w.pending = 0 OR stop.id IS NOT NULL)
+              AND NOT EXISTS (SELECT FROM tsindex._acknowledgements a
+                              WHERE a.model = m.id AND action = 'mute' AND a.series IS NULL
+                                AND coalesce(until > statement_timestamp(), incident = stop.id)))),
        CASE WHEN f.origin IS NULL AND m.refreshed_at IS NOT NULL THEN 'there are no readings to forecast from yet'
             WHEN f.awaited <> '{}' THEN format('its graph waits for the first readings of %s%s',
                 array_to_string(f.awaited[:10], ', '), CASE WHEN cardinality(f.awaited) > 10 THEN ', ...' END)

@@ -3,7 +3,7 @@
 CREATE OR REPLACE FUNCTION tsindex._recorded_tables() RETURNS SETOF regclass
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT oid::regclass FROM pg_class
-    WHERE relnamespace = 'tsindex'::regnamespace AND relname IN ('_events', '_patterns')
+    WHERE relnamespace = 'tsindex'::regnamespace AND relname IN ('_events', '_acknowledgements', '_patterns')
 $$;
 COMMENT ON FUNCTION tsindex._recorded_tables IS 'The tables that hold what users record, rather than what a refresh does.';
 

@@ -15,6 +15,7 @@ pytest_plugins = [
     "fixtures.plpython",
     "fixtures.relay",
     "fixtures.timescale",
+    "fixtures.webhooks",
 ]
 
 # Each run has a new TSINDEX_CACHE, so kernels are kept with the package, as `tsindex compile` keeps them.

@@ -9,7 +9,7 @@ import tsindex
 from tsindex.cache import process_cache
 
 VIEWS = [
-    *("forecasts", "forecast_history", "alerts", "events", "models", "status"),
+    *("forecasts", "forecast_history", "alerts", "incidents", "events", "models", "status"),
     *("_readable_forecasts", "_readable_fits", "_readable_checkpoints", "_readable_journal"),
 ]
 

@@ -1,15 +1,21 @@
-"""The commands for monitoring: `tsindex alerts`, `tsindex episodes` and `tsindex event`."""
+"""The commands for monitoring: incidents, alerts, similar episodes and known events."""
 
+import json
+from time import sleep
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from tsindex.cli.options import format_option, keys_option, with_db
+from tsindex.cli.options import format_option, keys_option, stacked, with_db
 from tsindex.cli.output import note, print_rows
+from tsindex.cli.refresh import until_stopped
+from tsindex.errors import ServerError
 from tsindex.rows import Rows
 
 if TYPE_CHECKING:
     from tsindex.database import Database
+
+_RECONNECT_SECONDS = 2
 
 
 class _PrintedEpisode(NamedTuple):
@@ -22,16 +28,122 @@ class _PrintedEpisode(NamedTuple):
     after: list[float]
 
 
+class _PrintedNotification(NamedTuple):
+    """The fields that incidents and occurrences share. An occurrence's `kind` is its pattern."""
+
+    type: str
+    name: str
+    id: int
+    event: str
+    severity: str | None
+    series: str | None
+    kind: str | None
+    time: Any
+
+
+_filter_options = stacked(
+    click.option("--since", metavar="TIME", help="Only from this time."),
+    click.option("--until", metavar="TIME", help="Only up to this time."),
+    keys_option("--series", help="Only at these series."),
+)
+_incident_arguments = stacked(click.argument("name", metavar="MODEL"), click.argument("id", type=int))
+
+
 @click.command()
 @click.argument("name", metavar="MODEL")
-@click.option("--since", metavar="TIME", help="Only from this time.")
-@click.option("--until", metavar="TIME", help="Only up to this time.")
-@keys_option("--series", help="Only at these series.")
+@_filter_options
+@click.option("--severity", type=click.Choice(["minor", "major", "sensor"]), help="Only of this severity.")
+@click.option("--open-only", is_flag=True, help="Only those that have not closed.")
 @format_option
 @with_db
-def alerts(db: "Database", /, name: str, output_format: str, **options: Any) -> None:
-    """List outliers, lasting changes, and faulty or silent sensors."""
-    print_rows(db.model(name).alerts(**options), output_format)
+def incidents(db: "Database", /, name: str, output_format: str, **options: Any) -> None:
+    """List incidents: alerts grouped, and ranked by size and duration."""
+    print_rows(db.model(name).incidents(**options), output_format)
+
+
+@click.command()
+@_incident_arguments
+@with_db
+def acknowledge(db: "Database", /, name: str, id: int) -> None:
+    """Record that you are dealing with an incident."""
+    db.model(name).acknowledge(id)
+    note(f"incident {id} is acknowledged")
+
+
+@click.command()
+@_incident_arguments
+@click.option("--duration", metavar="LENGTH", help="Mute its whole series for this long, such as '2 days'.")
+@with_db
+def mute(db: "Database", /, name: str, id: int, duration: str | None) -> None:
+    """Stop the notifications of an incident."""
+    db.model(name).mute(id, duration)
+    note(f"incident {id} is muted")
+
+
+@click.command()
+@_incident_arguments
+@with_db
+def unmute(db: "Database", /, name: str, id: int) -> None:
+    """End the mute of an incident and of its series."""
+    db.model(name).unmute(id)
+    note(f"incident {id} is not muted")
+
+
+@click.command()
+@click.argument("name", metavar="[MODEL]", required=False)
+@_filter_options
+@click.option("--follow", is_flag=True, help="Print each notification of an incident or an occurrence, until stopped.")
+@format_option
+@with_db
+def alerts(db: "Database", /, name: str | None, follow: bool, output_format: str, **options: Any) -> None:
+    """List outliers, lasting changes, and faulty or silent sensors.
+
+    With --follow, MODEL may also name an index, or be left out to follow them all.
+    """
+    if not follow:
+        if name is None:
+            raise click.UsageError("name a model, or give --follow")
+        print_rows(db.model(name).alerts(**options), output_format)
+    elif options["since"] or options["until"]:
+        raise click.UsageError("--follow takes no --since or --until")
+    else:
+        _follow(db, name, options["series"], output_format)
+
+
+def _follow(db: "Database", name: str | None, series: list[str] | None, output_format: str) -> None:
+    from tsindex.postgres.notifications import Follower, check_followed
+
+    with db.session() as session:
+        check_followed(session, name)
+    header = Rows(_PrintedNotification, []).csv()
+    if output_format == "csv":
+        click.echo(header, nl=False)
+
+    def write(body: dict[str, Any]) -> None:
+        owner, kind = body.get("model") or body["index"], body.get("kind", body.get("pattern"))
+        time = body.get("closed_at") if body["event"] == "closed" else body.get("opened_at", body.get("start"))
+        row = _PrintedNotification(
+            body["type"], owner, body["id"], body["event"], body.get("severity"), body["series"], kind, time
+        )
+        if name not in (None, row.name) or (series and row.series not in [*series, None]):
+            return
+        if output_format == "json":
+            click.echo(json.dumps(body, ensure_ascii=False))
+        elif output_format == "csv":
+            click.echo(Rows(_PrintedNotification, [row]).csv().removeprefix(header), nl=False, color=True)
+        else:
+            click.echo(Rows(_PrintedNotification, [row]).table().splitlines()[1].strip())
+
+    follower = Follower()
+    with until_stopped():
+        while True:
+            try:
+                with db.session() as session:
+                    for body in follower.follow(session, on_start=lambda: note("waiting for notifications")):
+                        write(body)
+            except ServerError as error:
+                note(f"error: {error}")
+                sleep(_RECONNECT_SECONDS)
 
 
 @click.command()

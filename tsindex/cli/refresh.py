@@ -2,10 +2,11 @@
 
 import gc
 import json
+import os
 import re
 import signal
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,15 @@ def _parse_seconds(context: click.Context, option: click.Parameter, text: str | 
 _worker_options = stacked(
     click.option("--metrics-port", type=click.IntRange(0, 65535), metavar="N", help="Serve metrics for Prometheus."),
     click.option("--metrics-host", metavar="ADDRESS", help=f"The address to serve them on. Default: {_LOOPBACK}."),
+    click.option("--webhook", metavar="URL", help="Post incidents and occurrences here. Default: TSINDEX_WEBHOOK."),
+    click.option(
+        "--webhook-timeout",
+        callback=_parse_seconds,
+        default="10s",
+        show_default=True,
+        metavar="LENGTH",
+        help="How long to wait for the webhook's answer.",
+    ),
     format_option,
     connection_options,
 )
@@ -56,6 +66,8 @@ def refresh(every: float | None, **options: Any) -> None:
         return
     if options["metrics_port"] is not None or options["metrics_host"]:
         raise click.UsageError("metrics need --every")
+    if options["webhook"] is not None:
+        raise click.UsageError("--webhook needs --every")
     with connect(options) as db:
         outcomes = db.refresh()
     print_rows(outcomes, options["output_format"])
@@ -76,6 +88,17 @@ def serve(every: float, **options: Any) -> None:
     _run_worker(every, answers_searches=True, **options)
 
 
+@contextmanager
+def until_stopped() -> Iterator[None]:
+    """Let SIGTERM or Ctrl-C end the block without an error."""
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
 def _run_worker(
     every: float,
     *,
@@ -83,24 +106,27 @@ def _run_worker(
     output_format: str,
     metrics_port: int | None,
     metrics_host: str | None,
+    webhook: str | None,
+    webhook_timeout: float,
     **connection: Any,
 ) -> None:
     from tsindex.serving.loop import Companion, RefreshLoop
     from tsindex.serving.metrics import Metrics
+    from tsindex.serving.webhook import Webhook
 
     if metrics_host and metrics_port is None:
         raise click.UsageError("--metrics-host needs --metrics-port")
     # The command line collects garbage rarely, which suits only a short process.
     gc.set_threshold(2000)
     log = Log(_log_writer(output_format))
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
-        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+    webhook = webhook or os.environ.get("TSINDEX_WEBHOOK")
+    companions: list[Companion] = [Webhook(webhook, log, webhook_timeout)] if webhook else []
+    with until_stopped(), ExitStack() as stack:
         metrics, message = None, f"refreshing every {every:g} s"
         if metrics_port is not None:
             metrics, host = Metrics(), metrics_host or _LOOPBACK
             message += f", with metrics on {host} port {stack.enter_context(metrics.served(host, metrics_port))}"
         log("started", message)
-        companions: list[Companion] = []
         if answers_searches:
             from tsindex.serving.searches import SearchService
 

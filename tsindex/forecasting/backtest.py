@@ -12,12 +12,12 @@ import numpy as np
 from tsindex import limits, progress
 from tsindex.arrays import Floats
 from tsindex.errors import InputError
-from tsindex.forecasting import catalog, planning, results
+from tsindex.forecasting import catalog, incidents, planning, results
 from tsindex.forecasting.adaptive import Marginals, RollingForecasts, Settings, Signal
 from tsindex.forecasting.adaptive.calendar import DAY, YEAR
 from tsindex.forecasting.buckets import Block, BucketReader
 from tsindex.forecasting.catalog import FitRecord, StoredModel
-from tsindex.forecasting.results import Backtest, PastForecast, Score
+from tsindex.forecasting.results import Backtest, Incident, PastForecast, Score
 from tsindex.forecasting.state import ModelState
 from tsindex.postgres.session import Host
 from tsindex.rows import Rows
@@ -56,7 +56,9 @@ def backtest(
     for position in positions:
         own = Marginals._make(field[:, :, position] for field in run.forecasts)
         rows += results.past_forecast_rows(state.names.keys[position], times, own, level, actual[:, position])
-    return Backtest(rows, _scores(run, actual, level), results.alert_rows(state.names.key, state.grid, run.alerts))
+    alerts = results.alert_rows(state.names.key, state.grid, run.alerts)
+    found = results.incident_rows(state.names.key, state.grid, run.incidents())
+    return Backtest(rows, _scores(run, actual, level), alerts, found)
 
 
 def _with_learned_graph(model: StoredModel, fit: FitRecord) -> FitRecord:
@@ -105,6 +107,7 @@ class _RollingOrigins:
         self.actual = np.full((stop - self.first_origin, series), np.nan)
         self.naive = _naive_methods(state.settings, series)
         self.alerts: list[Signal] = []
+        self.durations = incidents.Durations(state.network.series)
         self.joint_log_likelihood = 0.0
 
     def jobs(self, reader: BucketReader) -> Iterator[_BlockJob]:
@@ -112,15 +115,27 @@ class _RollingOrigins:
         size = max(_LEAST_JOB_STEPS, _JOB_FORECASTS // (self.horizon * len(self.state.network.names)))
         for block in reader.walk(None, self.stop):
             if block.first < self.first_origin:
-                _, actual = self.state.advance(block.between(block.first, self.first_origin))
+                part = block.between(block.first, self.first_origin)
+                alerts, actual = self.state.advance(part)
+                self.durations.observe(part.first, part.values[:, :, 0], alerts)
                 for method in self.naive.values():
                     method.observe(block.first, actual)
             for first in range(max(block.first, self.first_origin), block.stop, size):
                 part = block.between(first, first + size)
                 yield _BlockJob(self.state.copy(), part, self.horizon)
                 alerts, actual = self.state.advance(part)
+                self.durations.observe(part.first, part.values[:, :, 0], alerts)
                 self.actual[part.numbers - self.first_origin] = actual
                 self.alerts += [alert for alert in alerts if alert.step >= self.start]
+
+    def incidents(self) -> list[Incident]:
+        """Return the incidents that opened in the tested steps, numbered from 1."""
+        groups = [group for group in incidents.group(self.durations.alerts) if group.lead.step >= self.start]
+        rows = []
+        for number, group in enumerate(groups, 1):
+            lead, ended = group.lead, None if group.is_open_at(self.stop) else group.ended
+            rows.append(Incident(number, lead.series, lead.kind, group.severity, lead.step, ended, len(group.alerts)))
+        return rows
 
     def collect(self, first_origin: int, result: RollingForecasts) -> None:
         """File a job's forecasts, which are listed by origin, under the steps that they are for."""

@@ -4,6 +4,7 @@ Reading what a refresh has published needs no compiled code. The methods that do
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,10 +14,10 @@ from tsindex import limits
 from tsindex.arguments import whole_number
 from tsindex.arrays import Floats
 from tsindex.errors import InputError, NotFoundError
-from tsindex.forecasting import catalog, publish, results
+from tsindex.forecasting import catalog, incident_log, publish, results
 from tsindex.forecasting.catalog import StoredModel
 from tsindex.forecasting.grid import Step, grid_of
-from tsindex.forecasting.results import Alert, Backtest, Episode, Event, Forecast, Paths
+from tsindex.forecasting.results import Alert, Backtest, Episode, Event, Forecast, Incident, Paths
 from tsindex.postgres.catalog import Handle
 from tsindex.postgres.changes import Refreshed
 from tsindex.postgres.columns import key_text
@@ -142,7 +143,7 @@ class Model(Handle[StoredModel]):
             series: The series and totals whose rows to return. The scores always cover all of them.
 
         Returns:
-            The forecasts beside what happened, with `.scores` and `.alerts`.
+            The forecasts beside what happened, with `.scores`, `.alerts` and `.incidents`.
         """
         from tsindex.forecasting.backtest import backtest
 
@@ -202,9 +203,76 @@ class Model(Handle[StoredModel]):
             ]
         return results.alert_rows(names.key, grid, found)
 
+    def incidents(
+        self,
+        since: Any = None,
+        until: Any = None,
+        *,
+        series: Iterable[Any] | None = None,
+        severity: str | None = None,
+        open_only: bool = False,
+    ) -> Rows[Incident]:
+        """Return the incidents that were under way at some time from `since` to `until`, oldest first.
+
+        Args:
+            since: The earliest time.
+            until: The latest time.
+            series: The series. The default is all of them, and the feed as a whole.
+            severity: Only those that are "minor", "major" or "sensor".
+            open_only: Whether to leave out those that have closed.
+        """
+        if severity not in (None, "minor", "major", "sensor"):
+            raise InputError(f"severity must be minor, major or sensor, got {severity!r}")
+        with self._host.session() as session:
+            model = catalog.read_model(session, self.name)
+            if (fit := model.fit_with_readings()) is None:
+                return Rows(Incident)
+            grid, names = model.grid(fit), model.names(fit.series)
+            first = EARLIEST if since is None else grid.first_step_from(since, "since")
+            last = LATEST if until is None else grid.step_holding(until, "until")
+            wanted = {*names.texts_of(series), *([None] if series is None else [])}
+            found = [
+                row
+                for row in map(Incident._make, incident_log.read(session, model, first, last))
+                if row.series in wanted
+                and severity in (None, row.severity)
+                and (row.closed_at is None or not open_only)
+            ]
+        return results.incident_rows(names.key, grid, found)
+
+    def acknowledge(self, id: int) -> None:
+        """Record that the current role is dealing with an incident. That lapses if its severity changes.
+
+        Args:
+            id: The incident's id.
+        """
+        self._record_of_incident("acknowledge", id)
+
+    def mute(self, id: int, duration: str | timedelta | None = None) -> None:
+        """Stop the notifications of an incident.
+
+        Args:
+            id: The incident's id.
+            duration: If it is given, such as "2 days", every incident of that series is muted for this long.
+        """
+        length = f"{duration.total_seconds():f} seconds" if isinstance(duration, timedelta) else duration
+        self._record_of_incident("mute", id, None if length is None else str(length))
+
+    def unmute(self, id: int) -> None:
+        """End the mute of an incident, and any mute of its series.
+
+        Args:
+            id: The incident's id.
+        """
+        self._record_of_incident("unmute", id)
+
+    def _record_of_incident(self, action: str, id: int, *arguments: str | None) -> None:
+        with self._host.session() as session, session.transaction():
+            session.fetch(query(f"forecasting.incidents.{action}"), self.name, str(id), *arguments)
+
     def episodes(
         self,
-        alert: Alert | tuple[Any, Any],
+        alert: Alert | Incident | tuple[Any, Any],
         k: int = 5,
         *,
         index: "Index | str | None" = None,
@@ -215,7 +283,7 @@ class Model(Handle[StoredModel]):
         """Find the earlier stretches that are most like the run-up to an alert, with what followed each.
 
         Args:
-            alert: An alert, or any (series, time).
+            alert: An alert, an incident, or any (series, time).
             k: The number of stretches.
             index: An index of windows over the same table. The default is one that holds the target, if there is one.
             length: The number of rows in the run-up.
@@ -227,6 +295,8 @@ class Model(Handle[StoredModel]):
         """
         from tsindex.search.index import Index
 
+        if isinstance(alert, Incident):
+            alert = alert.series, alert.opened_at
         if not isinstance(alert, tuple | list) or len(alert) < 2:
             raise InputError(f"expected an alert or (series, time), got {alert!r}")
         after = whole_number(after, "after", 1)
@@ -313,7 +383,7 @@ class Model(Handle[StoredModel]):
         self._refresh(rebuild=True)
 
     def forget(self, series: Any) -> None:
-        """Erase what the model has learned of one series, with its forecasts and alerts.
+        """Erase what the model has learned of one series, with its forecasts, alerts and incidents.
 
         The table is not changed. The series starts afresh if it gets new readings, and a rebuild learns from its old
         ones again.

@@ -11,6 +11,8 @@ import numpy as np
 
 from tsindex.arrays import Floats, Ints
 from tsindex.forecasting.catalog import FitRecord, StoredModel
+from tsindex.forecasting.grid import Grid
+from tsindex.forecasting.incidents import TimedAlert
 from tsindex.forecasting.results import finite_or_none, forecast_columns
 from tsindex.postgres.session import Session, query
 from tsindex.postgres.source import array_literal
@@ -62,9 +64,9 @@ def read_forecasts(
 
 
 def replace_alerts(
-    session: Session, model: StoredModel, fit: FitRecord, alerts: Sequence["adaptive.Signal"], start: int, oldest: int
+    session: Session, model: StoredModel, fit: FitRecord, alerts: Sequence[TimedAlert], start: int, oldest: int
 ) -> None:
-    """Make `alerts` the only ones from step `start` on, and delete those before step `oldest`.
+    """Store `alerts`, delete any others from step `start` on, and delete those before step `oldest`.
 
     A series keeps the alerts of its purged steps, since no replay can raise them again.
     """
@@ -72,10 +74,22 @@ def replace_alerts(
     steps = np.array([(alert.step, alert.since) for alert in alerts], np.int64).reshape(-1)
     records = []
     for alert, (time, since) in zip(alerts, grid.instants(grid.labels(steps)).reshape(-1, 2).tolist(), strict=True):
+        record = {name: getattr(alert, name) for name in ("step", "series", "kind", "until", "ended")}
         sizes = {size: finite_or_none(getattr(alert, size)) for size in ("actual", "expected", "evidence")}
-        records.append(alert._asdict() | sizes | {"time": time, "since": since})
+        records.append(record | sizes | {"time": time, "since": since})
     purged = {key: step for key, step in fit.purged_until.items() if step > start}
     _fetch(session, "replace_alerts", model.id, oldest, start, grid.time_type.is_clock, _json(records), _json(purged))
+
+
+def read_timed_alerts(
+    session: Session, model: StoredModel, grid: Grid, keys: list[tuple[str, int]]
+) -> list[TimedAlert]:
+    """Return the alerts of each series and step in `keys`."""
+    rows = _fetch(session, "read_timed_alerts", model.id, _json(keys)) if keys else []
+    return [
+        TimedAlert(series, kind, step, grid.number_at(grid.time_type.dtype.type(since)), *rest)
+        for series, kind, step, since, *rest in rows
+    ]
 
 
 def read_alerts(session: Session, model: StoredModel, first: int, last: int) -> list[tuple[Any, ...]]:

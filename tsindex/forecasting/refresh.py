@@ -2,8 +2,8 @@
 
 A refresh claims the table's changes, applies the `deletions` among them, and asks `planning` for the first step that
 changed. It recovers the state before that step from the `checkpoints`, feeds it the table's `buckets` up to the new
-origin, and has the forecasts and alerts stored by `publish`. All this is one transaction, so a refresh that is killed
-leaves no trace.
+origin, and has the results stored by `publish` and `incident_log`. All this is one transaction, so a refresh that is
+killed leaves no trace.
 """
 
 import json
@@ -15,7 +15,7 @@ from uuid import uuid4
 
 from tsindex import progress
 from tsindex.errors import InputError
-from tsindex.forecasting import adaptive, catalog, checkpoints, planning, publish
+from tsindex.forecasting import catalog, checkpoints, incident_log, planning, publish
 from tsindex.forecasting.buckets import Block
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.checkpoints import CHECKPOINT_STEPS, Checkpoints, Journal
@@ -27,7 +27,7 @@ from tsindex.postgres.catalog import MODELS
 from tsindex.postgres.session import Host, Session
 from tsindex.postgres.source import EARLIEST, Ranges, Span
 
-# Alerts are kept for this many steps.
+# Alerts and incidents are kept for this many steps.
 _ALERT_STEPS = 100_000
 # A replay that is no longer than this leaves its checkpoints to a later refresh.
 _SHORT_REPLAY_STEPS = 1_100
@@ -63,6 +63,7 @@ def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: boo
             after = _fit_afresh(host, session, model)
             model = replace(model, fit=None)
         catalog.save_fit(session, model, after)
+        incident_log.check_feed(session, model)
         MODELS.record(session, name)
     has_advanced = after is not None and (before is None or after.version != before.version)
     return "refreshed" if has_advanced or ranges.keys or spans != [] else "current"
@@ -134,6 +135,7 @@ class _Advance:
         self._host, self._session, self._model, self._plan = host, session, model, plan
         self._checkpoints, self._journal = Checkpoints(session, model), Journal(session, model)
         self._first_unseen = planning.next_step(before) if before else EARLIEST
+        self._incidents = incident_log.IncidentUpdate(session, model, before, plan.fit, plan.start)
         self._stale_after = plan.fit.stale_after
         if plan.is_replay:
             self._stale_after = plan.start if self._stale_after is None else min(plan.start, self._stale_after)
@@ -143,21 +145,20 @@ class _Advance:
         session, model, (fit, start, is_replay) = self._session, self._model, self._plan
         fit = fit._replace(version=str(uuid4()), issue=None)
         state = None if fit.origin is None else checkpoints.take_cached_state(self._host, model, self._plan.fit, start)
-        alerts: list[adaptive.Signal] = []
         wanted = None
         if fit.origin is not None:
             close = state is None and not is_replay and self._first_unseen > EARLIEST
             state = state or self._checkpoints.load(fit, start)
             window_steps = model.replay_ticks(state.grid) / state.grid.step.ticks
             wanted = checkpoints.wanted_steps(fit.origin, fit.replay_from, window_steps, close=close)
-            alerts = self._feed(state, fit.origin, [] if self._defers_checkpoints(state, fit.origin) else wanted)
+            self._feed(state, fit.origin, [] if self._defers_checkpoints(state, fit.origin) else wanted)
         stop = start if state is None or state.stop is None else state.stop
         if stop < self._first_unseen:  # The latest readings have been deleted.
             self._journal.delete_from(stop)
             self._delete_stale_checkpoints()
         if wanted and self._stale_after is None:
             self._checkpoints.prune(wanted)
-        publish.replace_alerts(session, model, fit, alerts, start, oldest=max(stop - 1 - _ALERT_STEPS, EARLIEST))
+        self._incidents.store(stop - 1, oldest=max(stop - 1 - _ALERT_STEPS, EARLIEST))
 
         fit = fit._replace(stale_after=self._stale_after)
         if state is None or state.stop is None:
@@ -176,13 +177,12 @@ class _Advance:
         is_due = origin // CHECKPOINT_STEPS != (self._first_unseen - 1) // CHECKPOINT_STEPS
         return self._plan.is_replay and is_short and not is_due and self._plan.fit.replay_from <= self._first_unseen
 
-    def _feed(self, state: ModelState, origin: int, checkpoint_steps: list[int]) -> list[adaptive.Signal]:
-        """Feed `state` from the journal up to the plan's start, and then from the table. Return the new alerts."""
+    def _feed(self, state: ModelState, origin: int, checkpoint_steps: list[int]) -> None:
+        """Feed `state` from the journal up to the plan's start, and then from the table."""
         start, series = self._plan.start, len(self._plan.fit.series)
         journal = self._journal.blocks(EARLIEST if state.stop is None else state.stop, start, series)
         # The table is read lazily, once the journal has brought the state up to `start`.
         blocks = chain(journal, self._read_and_journal(state, origin))
-        alerts = []
         with progress.task(f"fitting {self._model.name}", 1.0) as report:
             done = 0.0
             for block in chain.from_iterable(block.split_at(checkpoint_steps) for block in blocks):
@@ -190,11 +190,11 @@ class _Advance:
                     self._delete_stale_checkpoints()
                     if state.stop not in self._checkpoints.stops():
                         self._checkpoints.save(state)
-                alerts += [alert for alert in state.feed(block) if alert.step >= max(start, origin - _ALERT_STEPS)]
+                alerts = [alert for alert in state.feed(block) if alert.step >= max(start, origin - _ALERT_STEPS)]
+                self._incidents.observe(block, alerts)
                 share = (1 - done) * len(block.values) / (origin + 1 - block.first)
                 report(share)
                 done += share
-        return alerts
 
     def _read_and_journal(self, state: ModelState, origin: int) -> Iterator[Block]:
         """Yield the table's buckets from the plan's start to the origin, and keep those that a replay may need."""

@@ -76,6 +76,24 @@ class Alert(NamedTuple):
     evidence: float | None
 
 
+class Incident(NamedTuple):
+    """Trouble at one series, from the reading that opened it to the first that was normal again.
+
+    `severity` is "minor", "major" or "sensor". `kind` is that of its first alert, and `alerts` counts them all. A feed
+    that has stopped has the kind "stopped" and no series. `closed_at` is None while the incident is open.
+    """
+
+    id: int
+    series: Any
+    kind: str
+    severity: str
+    opened_at: Any
+    closed_at: Any
+    alerts: int
+    acknowledged_by: str | None = None
+    muted: bool = False
+
+
 class Event(NamedTuple):
     """From `start` until `end`, a series reads `factor * usual + shift`, give or take `sd`."""
 
@@ -109,11 +127,13 @@ class Paths(NamedTuple):
 
 
 class Backtest(Rows[PastForecast]):
-    """Past forecasts, with `scores` that sum them up and the `alerts` that the monitor would have raised."""
+    """Past forecasts, with `scores` that sum them up and the `alerts` and `incidents` that there would have been."""
 
-    def __init__(self, rows: Iterable[PastForecast], scores: Rows[Score], alerts: Rows[Alert]) -> None:
+    def __init__(
+        self, rows: Iterable[PastForecast], scores: Rows[Score], alerts: Rows[Alert], incidents: Rows[Incident]
+    ) -> None:
         super().__init__(PastForecast, rows)
-        self.scores, self.alerts = scores, alerts
+        self.scores, self.alerts, self.incidents = scores, alerts, incidents
 
 
 def forecast_columns(marginals: "Marginals", level: float) -> list[Floats]:
@@ -154,6 +174,17 @@ def alert_rows(keys: Mapping[str, Any], grid: Grid, signals: Sequence[tuple[Any,
         for (series, kind, _, _, *sizes), time, since in zip(signals, times, beginnings, strict=True)
     )
     return Rows(Alert, alerts)
+
+
+def incident_rows(keys: Mapping[str, Any], grid: Grid, incidents: Sequence[Incident]) -> Rows[Incident]:
+    """Convert incidents whose series are texts and whose times are steps."""
+    openings = grid.values([row.opened_at for row in incidents])
+    closings = iter(grid.values([row.closed_at for row in incidents if row.closed_at is not None]))
+    rows: Rows[Incident] = Rows(Incident)
+    for row, opened_at in zip(incidents, openings, strict=True):
+        closed_at = None if row.closed_at is None else next(closings)
+        rows.append(row._replace(series=keys.get(row.series), opened_at=opened_at, closed_at=closed_at))
+    return rows
 
 
 def with_none_for_nan(values: Floats) -> list[float | None]:

@@ -5,6 +5,6 @@ Importing this package changes no engine and no statement.
 
 from tsindex.sqlalchemy.declarations import ForecastModel, SearchIndex
 from tsindex.sqlalchemy.sessions import connect
-from tsindex.sqlalchemy.views import Forecast, IssuedForecast, PatternOccurrence
+from tsindex.sqlalchemy.views import Forecast, Incident, IssuedForecast, PatternOccurrence
 
-__all__ = ["Forecast", "ForecastModel", "IssuedForecast", "PatternOccurrence", "SearchIndex", "connect"]
+__all__ = ["Forecast", "ForecastModel", "Incident", "IssuedForecast", "PatternOccurrence", "SearchIndex", "connect"]

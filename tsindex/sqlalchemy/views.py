@@ -78,6 +78,29 @@ class PatternOccurrence(_ViewBase):
     numeric_end: Mapped[Decimal | None]
 
 
+class Incident(_ViewBase):
+    """Trouble at one series, or a whole feed that has stopped, in which case `series` is None."""
+
+    __tablename__ = "incidents"
+
+    model: Mapped[str]
+    id: Mapped[int] = mapped_column(BigInteger, primary_key=True)
+    series: Mapped[str | None] = mapped_column(_KeyText)
+    kind: Mapped[str]
+    severity: Mapped[str]
+    opened_at: Mapped[datetime | None]
+    closed_at: Mapped[datetime | None]
+    is_open: Mapped[bool]
+    alerts: Mapped[int]
+    acknowledged_at: Mapped[datetime | None]
+    acknowledged_by: Mapped[str | None]
+    muted: Mapped[bool]
+    local_opened_at: Mapped[datetime | None] = mapped_column(DateTime)
+    local_closed_at: Mapped[datetime | None] = mapped_column(DateTime)
+    numeric_opened_at: Mapped[Decimal | None]
+    numeric_closed_at: Mapped[Decimal | None]
+
+
 @event.listens_for(_ViewBase, "before_insert", propagate=True)
 @event.listens_for(_ViewBase, "before_update", propagate=True)
 @event.listens_for(_ViewBase, "before_delete", propagate=True)

@@ -35,24 +35,34 @@ ORDER BY place;
 -- name: replace_alerts
 -- An alert that a replay raises again keeps the time at which it was first raised, and is rewritten only if it differs.
 WITH raised AS (
-    SELECT * FROM json_to_recordset($5::text::json) a(
-        step int8, series text, kind text, time numeric, since numeric, actual float8, expected float8, evidence float8)
-), expired AS (
-    DELETE FROM tsindex._alerts WHERE model = $1::text::uuid AND step < least($2::int8, $3::int8)
+    SELECT * FROM json_populate_recordset(NULL::tsindex._alerts, $5::text::json)
 ), withdrawn AS (
     DELETE FROM tsindex._alerts a
-    WHERE model = $1::text::uuid AND step >= $3::int8 AND step >= coalesce(($6::text::jsonb ->> series)::int8, $3::int8)
+    WHERE model = $1::text::uuid
+      AND (step < least($2::int8, $3::int8)
+           OR step >= $3::int8 AND step >= coalesce(($6::text::jsonb ->> series)::int8, $3::int8))
       AND NOT EXISTS (SELECT FROM raised r WHERE (r.step, r.series, r.kind) = (a.step, a.series, a.kind))
 )
-INSERT INTO tsindex._alerts (model, step, series, kind, has_clock, time, since, actual, expected, evidence)
-SELECT $1::text::uuid, step, series, kind, $4::boolean, time, since, actual, expected, evidence FROM raised r
+INSERT INTO tsindex._alerts (model, step, series, kind, has_clock, time, since, actual, expected, evidence, until, ended)
+SELECT $1::text::uuid, step, series, kind, $4::boolean, time, since, actual, expected, evidence, until, ended
+FROM raised r
 WHERE NOT EXISTS (
     SELECT FROM tsindex._alerts a
     WHERE (a.model, a.step, a.series, a.kind) = ($1::text::uuid, r.step, r.series, r.kind)
-      AND (a.has_clock, a.time, a.since, a.actual, a.expected, a.evidence)
-          IS NOT DISTINCT FROM ($4::boolean, r.time, r.since, r.actual, r.expected, r.evidence))
-ON CONFLICT (model, step, series, kind) DO UPDATE SET (has_clock, time, since, actual, expected, evidence)
-    = (excluded.has_clock, excluded.time, excluded.since, excluded.actual, excluded.expected, excluded.evidence);
+      AND (a.has_clock, a.time, a.since, a.actual, a.expected, a.evidence, a.until, a.ended)
+          IS NOT DISTINCT FROM ($4::boolean, r.time, r.since, r.actual, r.expected, r.evidence, r.until, r.ended)
+    OFFSET 0)
+ON CONFLICT (model, step, series, kind) DO UPDATE
+SET (has_clock, time, since, actual, expected, evidence, until, ended)
+    = (excluded.has_clock, excluded.time, excluded.since, excluded.actual, excluded.expected, excluded.evidence,
+       excluded.until, excluded.ended);
+
+-- name: read_timed_alerts
+SELECT a.* FROM json_array_elements($2::text::json) wanted, LATERAL (
+    SELECT series, kind, step, since, coalesce(actual, 'NaN'), coalesce(expected, 'NaN'), coalesce(evidence, 'NaN'),
+           until, ended
+    FROM tsindex._alerts
+    WHERE model = $1::text::uuid AND series = wanted ->> 0 AND step = (wanted ->> 1)::int8 OFFSET 0) a;
 
 -- name: read_alerts
 SELECT series, step, kind, since, actual, expected, evidence FROM tsindex._readable_alerts
@@ -75,10 +85,24 @@ WITH erased AS (
     SELECT json_array_elements_text($2::text::json) AS series
 ), alerts AS (
     DELETE FROM tsindex._alerts WHERE model = $1::text::uuid AND series IN (TABLE erased)
+), incidents AS (
+    DELETE FROM tsindex._incidents WHERE model = $1::text::uuid AND series IN (TABLE erased)
+), acknowledgements AS (
+    DELETE FROM tsindex._acknowledgements WHERE model = $1::text::uuid AND series IN (TABLE erased)
+), notifications AS (
+    DELETE FROM tsindex._notifications WHERE model = $1::text::uuid AND series IN (TABLE erased)
+), arrivals AS (
+    UPDATE tsindex._feeds SET arrivals = arrivals || jsonb_build_object(
+        'behind', (arrivals -> 'behind') - ARRAY(TABLE erased), 'delays', (arrivals -> 'delays') - ARRAY(TABLE erased))
+    WHERE model = $1::text::uuid
 )
 DELETE FROM tsindex._forecasts
 WHERE issue IN (SELECT id FROM tsindex._issues WHERE model = $1::text::uuid) AND series IN (TABLE erased);
 
 -- name: delete_all
-WITH alerts AS (DELETE FROM tsindex._alerts WHERE model = $1::text::uuid)
+WITH alerts AS (DELETE FROM tsindex._alerts WHERE model = $1::text::uuid),
+     incidents AS (DELETE FROM tsindex._incidents WHERE model = $1::text::uuid),
+     acknowledgements AS (DELETE FROM tsindex._acknowledgements WHERE model = $1::text::uuid),
+     notifications AS (DELETE FROM tsindex._notifications WHERE model = $1::text::uuid),
+     feed AS (DELETE FROM tsindex._feeds WHERE model = $1::text::uuid)
 DELETE FROM tsindex._issues WHERE model = $1::text::uuid;

@@ -1,0 +1,332 @@
+"""Incidents: how alerts are grouped, and how stored incidents follow refreshes, replays and deletions."""
+
+import json
+from datetime import timedelta
+
+import numpy as np
+import psycopg
+import pytest
+from click.testing import CliRunner
+from sqlalchemy import create_engine, select
+from sqlalchemy.orm import Session
+
+import tsindex
+from tsindex.cli.main import main
+from tsindex.forecasting.adaptive import Signal
+from tsindex.forecasting.incidents import Durations, group
+from tsindex.sqlalchemy import Incident
+
+NAN = float("nan")
+MODEL = {"table": "readings", "series": "site", "time": "time", "target": "flow", "edges": [("a", "b"), ("b", "c")]}
+MODEL["seasonal"] = False
+START, STEP, FITTED = np.datetime64("2024-03-04T00:00"), np.timedelta64(5, "m"), 300
+
+
+def at(step):
+    return (START + step * STEP).item()
+
+
+class Road:
+    """Sites a, b and c in a row. Tests change `flows` before they send them."""
+
+    def __init__(self, db, sql, listener):
+        random = np.random.default_rng(1)
+        self.flows = 400 + random.uniform(-8, 8, (600, 1)) + random.uniform(-4, 4, (600, 3))
+        self.db, self.sql, self.listener, self.sent = db, sql, listener, dict.fromkeys("abc", 0)
+        sql.execute("CREATE TABLE readings (site text, time timestamp, flow float8)")
+
+    def insert(self, stop, sites="abc"):
+        with self.sql.cursor().copy("COPY readings FROM STDIN") as copy:
+            for site in sites:
+                for step in range(self.sent[site], stop):
+                    if not np.isnan(flow := self.flows[step, "abc".index(site)]):
+                        copy.write_row((site, at(step), flow))
+                self.sent[site] = stop
+
+    def fit(self, **settings):
+        self.insert(FITTED)
+        self.model = self.db.create_model("m", **MODEL, **settings)
+        return self.model
+
+    def send(self, stop, sites="abc"):
+        self.insert(stop, sites)
+        self.model.refresh()
+        return self.model.incidents()
+
+    def payloads(self):
+        self.listener.execute("SELECT")
+        return [json.loads(message.payload) for message in self.listener.notifies(timeout=0)]
+
+    def events(self):
+        return [(payload["id"], payload["event"]) for payload in self.payloads()]
+
+
+@pytest.fixture
+def road(db, sql, url):
+    with psycopg.connect(url, autocommit=True) as listener:
+        listener.execute("LISTEN tsindex")
+        yield Road(db, sql, listener)
+
+
+def summary(incidents):
+    return [row[1:7] for row in incidents]
+
+
+def grouped(readings, *alerts):
+    """Group alerts, each given as (step, kind, expected, evidence), in every way of splitting the readings in two."""
+    values = np.array(readings, float)[:, None]
+    signals = [Signal("a", kind, step, step, values[step, 0], *sizes) for step, kind, *sizes in alerts]
+    results = set()
+    for cut in range(len(values)):
+        durations = Durations(["a"])
+        durations.observe(0, values[:cut], [signal for signal in signals if signal.step < cut])
+        durations.observe(cut, values[cut:], [signal for signal in signals if signal.step >= cut])
+        results.add(tuple((found.severity, found.lead.step, found.ended) for found in group(durations.alerts)))
+    (result,) = results
+    return list(result)
+
+
+def test_severity_comes_from_size_and_duration():
+    first = 0, "outlier", 100, 9
+    assert grouped([10, 100], first) == [("minor", 0, 1)]
+    assert grouped([10, NAN, 100], first) == [("minor", 0, 2)]
+    assert grouped([50, 50], first) == [("major", 0, None)]
+    assert grouped([50, NAN, 50, 90], first) == [("major", 0, 3)]
+    assert grouped([80] * 60, first) == [("minor", 0, 48)]
+    assert grouped([1010, 1010, 1000], (0, "outlier", 1000, 90)) == [("major", 0, 2)]
+    assert grouped([-50, -50, -100], (0, "outlier", -100, 9)) == [("major", 0, 2)]
+
+
+def test_alerts_join_an_incident_unless_they_are_new_trouble():
+    first = 0, "outlier", 100, 9
+    assert grouped([50, 50, 50, 100, 100, 100], first, (3, "change", 55, 99)) == [("major", 0, 3)]
+    assert grouped([80, 80, 40, 40, 100], first, (2, "outlier", 85, 9)) == [("major", 0, 4)]
+    assert grouped([80, 100, 80, 100], first, (2, "outlier", 100, 9)) == [("minor", 0, 3)]
+    assert grouped([80, 100, 50, 50], first, (2, "outlier", 100, 9)) == [("minor", 0, 1), ("major", 2, None)]
+    assert grouped([120, 50, 50], first, (1, "outlier", 110, 9)) == [("minor", 0, 1), ("major", 1, None)]
+
+
+def test_faults_are_kept_apart():
+    zero = 0, "zero", 100, 99
+    assert grouped([0, 0, 0, 0, 100, 100], zero, (2, "change", 100, 99), (4, "change", 5, 99)) == [("sensor", 0, 4)]
+    assert grouped([0, 0, 0, 100], zero, (1, "change", 100, 99)) == [("major", 0, 3)]
+    assert grouped([7] * 60, (0, "frozen", 9, 20)) == [("sensor", 0, None)]
+    silent = 0, "silent", 100, NAN
+    assert grouped([NAN, NAN, 50, 50], silent, (2, "outlier", 100, 9)) == [("sensor", 0, 2), ("major", 2, None)]
+
+
+def test_an_incident_opens_grows_and_closes_under_one_id(road, db):
+    road.flows[305:311, 1:] /= 2
+    model = road.fit()
+    assert road.send(305) == []
+    (opened,) = road.send(306)
+    assert opened[1:6] == ("b", "outlier", "minor", at(305), None)
+    assert road.payloads() == [
+        {"type": "incident", "model": "m", "id": opened.id, "event": "opened", "severity": "minor"}
+    ]
+    model.acknowledge(opened.id)
+    assert [(row.id, row.severity, row.acknowledged_by) for row in road.send(307)] == [(opened.id, "major", None)]
+    assert road.events() == [(opened.id, "escalated")]
+    for stop in range(308, 317):
+        assert [(row.id, row.closed_at) for row in road.send(stop)] == [(opened.id, None)]
+    assert road.events() == []
+    (closed,) = road.send(317)
+    assert (closed.id, closed.closed_at, road.events()) == (opened.id, at(311), [(opened.id, "closed")])
+
+    assert summary(model.backtest(at(290), horizon=1).incidents) == summary([closed])
+    assert model.incidents(at(310), severity="major", series=["b"]) == [closed]
+    for other in ({"since": at(311)}, {"until": at(304)}, {"series": "a"}, {"severity": "minor"}, {"open_only": True}):
+        assert model.incidents(**other) == []
+
+
+def test_the_past_and_replays_never_notify(road, db, sql):
+    road.flows[200:206, 1:] /= 2
+    road.flows[297:303, 0] /= 2
+    model = road.fit()
+    first = model.incidents()
+    assert {("b", "major", at(200)), ("a", "major", at(297))} <= {(i.series, i.severity, i.opened_at) for i in first}
+    sql.execute("UPDATE readings SET flow = flow + 1 WHERE time = %s", [at(150)])
+    model.refresh()
+    model.rebuild()
+    assert model.incidents() == first
+    road.send(303)
+    assert road.events() == []
+
+
+def test_an_explained_incident_is_withdrawn(road, sql):
+    road.flows[305:308, 2] /= 2
+    model = road.fit()
+    (incident,) = road.send(308)
+    sql.execute("UPDATE readings SET flow = flow * 2 WHERE flow < 300")
+    model.refresh()
+    assert model.incidents() == []
+    assert road.events() == [(incident.id, "opened"), (incident.id, "withdrawn")]
+
+
+@pytest.mark.parametrize(("order", "size", "stagger"), [("cba", 1, 0), ("bca", 12, 0), ("cab", 12, 4), ("abc", 24, 0)])
+def test_sites_in_separate_batches_do_not_flap(road, db, order, size, stagger):
+    road.flows[314:320] /= 2
+    road.fit()
+    seen = {}
+    if size == 1:
+        road.send(312)
+    for stop in range(312 + size % 12, 330 if size == 1 else 349, size):
+        for place, site in enumerate(order):
+            seen |= {row.id: row.series for row in road.send(stop + place * stagger, site)}
+    (incident,) = road.send(360)
+    assert seen == {incident.id: "a"}
+    assert [event for event in road.events() if event[1] != "escalated"] == [
+        (incident.id, "opened"),
+        (incident.id, "closed"),
+    ]
+    assert summary([incident]) == summary(db.create_model("clean", **MODEL).incidents())
+
+
+def test_long_batches_are_learned_and_a_dead_sensor_is_still_found(road):
+    road.flows[420:540, 2] = NAN
+    road.fit()
+    road.send(360, "ab")
+    assert road.send(360, "c") == road.send(420, "ab") == road.send(420, "c") == road.send(480) == road.events() == []
+    road.send(540)
+    (incident,) = road.send(541, "ab")
+    assert incident[1:4] == ("c", "silent", "sensor")
+    assert road.send(560)[0].closed_at == at(540)
+    assert road.events() == [(incident.id, "opened"), (incident.id, "closed")]
+
+
+def test_muting(road, sql):
+    for step in (305, 330, 355):
+        road.flows[step : step + 3, 2] /= 2
+    model = road.fit()
+    (first,) = road.send(308)
+    road.events()
+    model.mute(first.id)
+    assert road.send(325)[0].muted and road.events() == []
+    model.mute(first.id, timedelta(hours=1))
+    second = road.send(333)[1]
+    assert second.muted and road.events() == []
+    model.unmute(second.id)
+    assert not any(row.muted for row in road.send(334))
+    assert road.events() == [(second.id, "opened")]
+    for call, error in [
+        (lambda: model.acknowledge(999), tsindex.NotFoundError),
+        (lambda: model.mute(first.id, "soon"), tsindex.InputError),
+        (lambda: model.mute(first.id, "-1 day"), tsindex.InputError),
+        (lambda: model.incidents(severity="grave"), tsindex.InputError),
+    ]:
+        with pytest.raises(error):
+            call()
+
+
+def test_a_purge_keeps_an_incident_and_forgetting_leaves_nothing(road, sql):
+    road.flows[305:311, 2] /= 2
+    model = road.fit()
+    (incident,) = road.send(308)
+    model.mute(incident.id, "1 day")
+    sql.execute("DELETE FROM readings WHERE time < %s", [at(307)])
+    assert [(row.id, row.severity) for row in road.send(309)] == [(incident.id, "major")]
+    model.forget("c")
+    for table in ("_incidents", "_acknowledgements", "_notifications"):
+        assert sql.execute(f"SELECT FROM tsindex.{table}").rowcount == 0
+
+
+def test_rights_and_row_security(road, db, sql, url, make_role):
+    road.flows[305:308, 2] /= 2
+    road.fit()
+    role = make_role()
+    sql.execute(f"GRANT USAGE ON SCHEMA tsindex TO {role.name}; GRANT SELECT ON readings TO {role.name}")
+    sql.execute("ALTER TABLE readings ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON readings USING (site = 'a')")
+    (incident,) = road.send(308)
+    assert road.payloads() == [{"type": "incident", "model": "m", "id": incident.id, "event": "opened"}]
+    with psycopg.connect(role.url(url), autocommit=True) as reader:
+        for view in ("incidents", "_visible_notifications"):
+            assert reader.execute(f"SELECT FROM tsindex.{view}").rowcount == 0
+        sql.execute("ALTER TABLE readings DISABLE ROW LEVEL SECURITY")
+        theirs = tsindex.connect(reader).model("m")
+        with pytest.raises(tsindex.AccessError):
+            theirs.acknowledge(incident.id)
+        db.grant("record", role.name)
+        theirs.acknowledge(incident.id)
+        theirs.mute(incident.id)
+        assert theirs.incidents()[0][-2:] == (role.name, True)
+
+
+def test_the_orm_and_the_command_line(road, url):
+    road.flows[200:206, 2] /= 2
+    (incident,) = road.fit().incidents()
+
+    def run(*arguments):
+        return CliRunner().invoke(main, ["--db", url, *map(str, arguments)], catch_exceptions=False).stdout
+
+    run("acknowledge", "m", incident.id)
+    run("mute", "m", incident.id, "--duration", "1 hour")
+    (printed,) = json.loads(run("incidents", "m", "--severity", "major", "--format", "json"))
+    assert (printed["id"], printed["opened_at"], printed["muted"]) == (incident.id, at(200).isoformat(), True)
+    run("unmute", "m", incident.id)
+    engine = create_engine("postgresql+psycopg://", creator=lambda: psycopg.connect(url))
+    with Session(engine) as session:
+        row = session.scalars(select(Incident).where(Incident.series == "c")).one()
+        assert (row.id, row.local_closed_at, row.muted, bool(row.acknowledged_at)) == (
+            incident.id,
+            at(206),
+            False,
+            True,
+        )
+    engine.dispose()
+
+
+def live_feed(db, sql, age, where="true"):
+    """A model of five days of readings, the last of which is `age` old."""
+    sql.execute(f"""CREATE TABLE readings AS SELECT site, time, 400 + random() AS flow
+                    FROM unnest('{{a,b,c}}'::text[]) site, generate_series(0, 1440) n,
+                         date_bin('5 min', now() - interval '{age}' - n * interval '5 min', '2000-01-01') time
+                    WHERE {where}""")
+    return db.create_model("m", **MODEL, monitor=False)
+
+
+def let_pass(sql, length):
+    sql.execute("UPDATE tsindex._feeds SET deadline = deadline - %s::interval", [length])
+
+
+def check(url):
+    return CliRunner().invoke(main, ["status", "--check", "--db", url]).exit_code
+
+
+def test_a_live_feed_that_stops_opens_one_incident(db, sql, url):
+    model = live_feed(db, sql, "15 min")
+    let_pass(sql, "25 min")
+    model.refresh()
+    assert (check(url), model.incidents()) == (0, [])
+    let_pass(sql, "15 min")
+    assert check(url) == 1 and db.status()[0].problem.startswith("stopped: ")
+    model.refresh()
+    sql.execute("UPDATE readings SET flow = 401 WHERE time > now() - interval '1 hour'")
+    model.refresh()
+    model.rebuild()
+    (incident,) = model.incidents()
+    assert (incident[1:4], incident.closed_at, check(url)) == ((None, "stopped", "major"), None, 1)
+    model.mute(incident.id)
+    assert check(url) == 0
+    model.unmute(incident.id)
+    sql.execute("INSERT INTO readings SELECT 'a', max(time) + interval '5 min', 400 FROM readings")
+    model.refresh()
+    assert model.incidents()[0].closed_at and check(url) == 0
+    sent = sql.execute("SELECT body ->> 'event' FROM tsindex._notifications ORDER BY id").fetchall()
+    assert sent == [("opened",), ("closed",)]
+
+
+def test_an_old_file_never_stops(db, sql, url):
+    model = live_feed(db, sql, "5 hours")
+    sql.execute("INSERT INTO readings SELECT 'a', max(time) + interval '1 hour', 400 FROM readings")
+    model.refresh()
+    let_pass(sql, "30 days")
+    model.refresh()
+    assert (check(url), model.incidents()) == (0, [])
+
+
+def test_a_feed_may_rest_at_night(db, sql, url):
+    live_feed(db, sql, "5 min", where="n % 288 < 144")
+    let_pass(sql, "13 hours")
+    assert check(url) == 0
+    let_pass(sql, "5 hours")
+    assert check(url) == 1

@@ -1,0 +1,136 @@
+"""The webhook and `tsindex alerts --follow`, against a receiver on loopback."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+import road
+from click.testing import CliRunner
+from safety.common import PATIENCE, wait_until
+
+from tsindex.cli.main import main
+from tsindex.serving.log import Log
+from tsindex.serving.webhook import Webhook
+
+
+@pytest.fixture
+def notify(db, sql):
+    road.create(sql, 30)
+    db.create_model("m", **road.COLUMNS)
+
+    def notify(*events):
+        listed = [{"id": id, "event": event, "series": "a", "severity": "major"} for id, event in events]
+        sql.execute("SELECT tsindex._notify(id, NULL, %s) FROM tsindex._models", [json.dumps(listed)])
+
+    return notify
+
+
+def events(receiver):
+    return [(body["id"], body["event"]) for body in receiver.bodies]
+
+
+def waiting(sql):
+    return sql.execute("SELECT count(*) FROM tsindex._deliveries").fetchone()[0]
+
+
+@contextmanager
+def command(url, *arguments):
+    line = [sys.executable, "-m", "tsindex", *arguments, "--db", url]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        watchdog = threading.Timer(PATIENCE, process.kill)
+        watchdog.start()
+        try:
+            yield process
+        finally:
+            watchdog.cancel()
+            process.kill()
+
+
+@pytest.mark.parametrize("failure", [500, 302, "hang"])
+def test_a_failure_is_retried_and_holds_up_only_its_own_incident(db, sql, notify, receiver, failure):
+    entries = []
+    webhook = Webhook(receiver.url.replace("//", "//me:s%40cret@"), Log(entries.append), 0.5)
+    notify((1, "opened"), (1, "closed"), (2, "opened"))
+    receiver.answers = [failure]
+    webhook.deliver(db)
+    sql.execute("UPDATE tsindex._deliveries SET due_at = due_at + interval '1 hour' WHERE attempts = 1")
+    webhook.deliver(db)
+    assert events(receiver) == [(1, "opened"), (2, "opened")]
+    sql.execute("UPDATE tsindex._deliveries SET due_at = now()")
+    webhook.deliver(db)
+    assert events(receiver)[2:] == [(1, "opened"), (1, "closed")] and waiting(sql) == 0
+    assert receiver.bodies[0] == receiver.bodies[2]
+    assert receiver.headers[0]["Idempotency-Key"] == f"tsindex-{receiver.bodies[0]['notification']}"
+    assert receiver.headers[0]["Authorization"] == "Basic bWU6c0BjcmV0"
+    assert [entry.event for entry in entries] == ["error", "delivered", "delivered", "delivered"]
+    assert "cret" not in str(entries) + str(sql.execute("TABLE tsindex._webhooks").fetchall())
+
+
+def test_workers_share_one_url_and_each_url_gets_everything(db, sql, notify, receiver):
+    urls = [receiver.url] * 3 + [receiver.url + "/other"]
+    webhooks = [Webhook(url, Log(lambda entry: None), 10) for url in urls]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda webhook: webhook.deliver(db), webhooks))
+        notify(*((id, "opened") for id in range(20)))
+        list(pool.map(lambda webhook: webhook.deliver(db), webhooks))
+    assert sorted(events(receiver)) == sorted([(id, "opened") for id in range(20)] * 2)
+
+
+def test_only_what_a_webhook_waits_for_outlasts_the_hour(db, sql, notify, receiver):
+    webhook = Webhook(receiver.url, Log(lambda entry: None), 10)
+    notify((1, "opened"))
+    webhook.deliver(db)
+    notify((2, "opened"))
+    sql.execute("UPDATE tsindex._notifications SET sent_at = sent_at - interval '2 hours'")
+    notify((3, "opened"))
+    assert sql.execute("SELECT body -> 'id' FROM tsindex._notifications ORDER BY id").fetchall() == [(2,), (3,)]
+    db.drop_model("m")
+    assert waiting(sql) == 0
+
+
+def test_a_worker_that_is_killed_while_posting_loses_nothing(db, sql, url, notify, receiver, make_role):
+    role = make_role()
+    db.grant("refresh", role.name)
+    sql.execute(f"GRANT SELECT ON readings TO {role.name}")
+    notify((1, "opened"))
+    receiver.answers = ["hang"]
+    with command(role.url(url), "serve", "--webhook", receiver.url):
+        wait_until(lambda: receiver.bodies)
+    webhook = Webhook(receiver.url, Log(lambda entry: None), 10)
+    with webhook.running(db):
+        wait_until(lambda: waiting(sql) == 0)
+    assert events(receiver) == [(1, "opened")] * 2
+
+
+def test_following_outlasts_a_lost_connection(sql, url, notify):
+    notify((1, "opened"))
+    with command(url, "alerts", "--follow", "--format", "json") as process:
+        assert "waiting" in process.stderr.readline()
+        notify((2, "opened"))
+        assert json.loads(process.stdout.readline()).items() >= {"id": 2, "model": "m", "series": "a"}.items()
+        sql.execute("""SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                       WHERE datname = current_database() AND application_name = 'tsindex'""")
+        notify((2, "closed"))
+        assert json.loads(process.stdout.readline())["event"] == "closed"
+        process.send_signal(signal.SIGTERM)
+        assert process.wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["serve", "--webhook", "hooks/secret"], "URL is not valid"),
+        (["serve", "--webhook", "http://127.0.0.1:port/secret"], "URL is not valid"),
+        (["refresh", "--webhook", "secret"], "needs --every"),
+        (["alerts"], "name a model"),
+        (["alerts", "absent", "--follow"], 'no model or index "absent"'),
+    ],
+)
+def test_bad_arguments(url, arguments, message):
+    result = CliRunner().invoke(main, [*arguments, "--db", url])
+    assert result.exit_code and message in result.stderr and "secret" not in result.stderr

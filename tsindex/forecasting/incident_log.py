@@ -1,0 +1,293 @@
+"""Keeping a model's stored incidents in step with its alerts, and notifying of what is news.
+
+A refresh groups the alerts of the incidents that it could affect again, and matches the groups with the stored rows.
+An incident thus keeps its id through replays and rebuilds, and each change in it is announced once.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict
+from functools import cached_property
+from math import isnan
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tsindex.arrays import Ints
+from tsindex.forecasting import incidents, publish
+from tsindex.forecasting.arrivals import Arrivals, Delivery
+from tsindex.forecasting.buckets import Block
+from tsindex.forecasting.catalog import FitRecord, StoredModel
+from tsindex.forecasting.incidents import QUIET_STEPS, AlertGroup, Durations, TimedAlert
+from tsindex.postgres.session import Session, query
+from tsindex.postgres.source import EARLIEST
+
+# A silence that goes on opens an incident after the first of these many steps. If the series may be in a batch that is
+# still to come, the incident is listed after the second, and is announced only once that batch is overdue.
+_SILENCE_STEPS, _DOUBTFUL_SILENCE_STEPS = 12, 24
+# What a correction brings to light is news if it ended no more than this many steps before the series' latest reading.
+_RECENT_STEPS = 288
+
+
+class _StoredIncident(NamedTuple):
+    """A row of `tsindex._incidents`, whose comments describe the fields."""
+
+    id: int | None
+    series: str
+    kind: str
+    severity: str
+    step: int
+    ended: int | None
+    alert_steps: list[int]
+    is_held: bool
+    announced: str | None
+
+
+def _fetch(session: Session, title: str, *params: Any) -> list[tuple[Any, ...]]:
+    return session.fetch(query(f"forecasting.incidents.{title}"), *params)
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+class _Mutes:
+    """The incidents and the series that are muted. The feed as a whole is the series None."""
+
+    def __init__(self, session: Session, model: StoredModel) -> None:
+        rows = _fetch(session, "read_mutes", model.id)
+        self._ids = {id for id, _, covers_series in rows if not covers_series}
+        self._series = {series for _, series, covers_series in rows if covers_series}
+
+    def cover(self, id: int | None, series: str | None) -> bool:
+        return id in self._ids or series in self._series
+
+
+class IncidentUpdate:
+    """Watches the buckets that a refresh feeds to a model, and then stores its alerts and incidents.
+
+    Args:
+        session: The refresh's transaction.
+        model: The model as it was read at the start of the refresh.
+        before: The fit that the refresh goes on from, or None if it fits afresh.
+        fit: The fit that the refresh makes.
+        start: The first step that is fed from the table.
+    """
+
+    def __init__(
+        self, session: Session, model: StoredModel, before: FitRecord | None, fit: FitRecord, start: int
+    ) -> None:
+        self._session, self._model, self._fit, self._start = session, model, fit, start
+        self._grid = model.grid(fit)
+        self._is_fresh, self._is_refit = before is None, before is None or before.origin is None
+        self._before = self._arrivals = self._read_arrivals()
+        self._stored = [
+            _StoredIncident(*row) for row in _fetch(session, "read_unsettled", model.id, start - QUIET_STEPS)
+        ]
+
+        known = set(model.fit.series if model.fit else ())
+        last_steps = np.array(
+            [self._before.last_step(key) if key in known else EARLIEST for key in fit.series], np.int64
+        )
+        read_from = np.array([self._first_read(key) for key in fit.series], np.int64)
+        self._delivery = Delivery(self._before, last_steps, read_from)
+        self._durations = Durations(fit.series, self._earlier_alerts())
+
+    def observe(self, block: Block, signals: Iterable[Any]) -> None:
+        """Take the next buckets that the model has been fed, and the new alerts that they raised."""
+        block = block.between(self._start, block.stop)
+        if len(block.values):
+            self._delivery.observe(block.first, block.values[:, :, 0])
+            self._durations.observe(block.first, block.values[:, :, 0], signals)
+
+    def store(self, origin: int, oldest: int) -> None:
+        """Store what has been found up to `origin`, and delete the alerts and incidents from before step `oldest`."""
+        session, model, fit = self._session, self._model, self._fit
+        publish.replace_alerts(session, model, fit, self._durations.alerts, self._start, oldest)
+        present = self._grid.number_at(model.now - int(model.lateness)) if self._grid.time_type.is_clock else origin
+        self._arrivals = self._delivery.arrivals(fit.series, origin, self._grid, present)
+        self._store_arrivals()
+
+        pairs, withdrawn = _match(incidents.group(self._durations.alerts), self._stored)
+        changes = [(row, events) for group, old in pairs for row, events in [self._revise(group, old)] if row != old]
+        announced = [old for old in withdrawn if old.announced == "open" and not self._mutes.cover(old.id, old.series)]
+        self._notify([(old.id, "withdrawn") for old in announced])
+        _fetch(session, "delete", model.id, _json([old.id for old in withdrawn]), oldest)
+        if changes:
+            ids = self._write([row for row, _ in changes])
+            self._notify([(id, event) for id, (_, events) in zip(ids, changes, strict=True) for event in events])
+
+    def _first_read(self, series: str) -> int:
+        return max(self._start, self._fit.purged_until.get(series, EARLIEST))
+
+    def _read_arrivals(self) -> Arrivals:
+        old = self._model.fit
+        if old is None or old.origin is None or old.step != self._fit.step:
+            _fetch(self._session, "forget_steps", self._model.id)
+            return Arrivals()
+        rows = _fetch(self._session, "read_arrivals", self._model.id)
+        return Arrivals(**json.loads(rows[0][0])) if rows else Arrivals(old.origin)
+
+    def _store_arrivals(self) -> None:
+        model, grid, arrivals = self._model, self._grid, self._arrivals
+        has_delivered = self._delivery.has_new_readings
+        if arrivals.origin <= EARLIEST:
+            return
+        deadline = arrivals.deadline(grid, model.now, int(model.lateness)) if has_delivered else None
+        next_time, latest_time = self._instants([arrivals.origin + 1, arrivals.origin])
+        _fetch(self._session, "store_arrivals", model.id, _json(asdict(arrivals)), deadline, str(next_time))
+        if has_delivered:
+            closed = _fetch(self._session, "close_stop", model.id, arrivals.origin, str(latest_time))
+            self._notify([(id, "closed") for (id,) in closed if not self._mutes.cover(id, None)])
+
+    def _earlier_alerts(self) -> list[TimedAlert]:
+        """Read those alerts of the stored incidents that this refresh will not raise again."""
+        wanted = {(old.series, s) for old in self._stored for s in old.alert_steps if s < self._first_read(old.series)}
+        alerts = publish.read_timed_alerts(self._session, self._model, self._grid, sorted(wanted))
+        for alert in alerts:
+            alert.rewind(self._first_read(alert.series))
+        return alerts
+
+    def _revise(self, group: AlertGroup, old: _StoredIncident | None) -> tuple[_StoredIncident, list[str]]:
+        """Return the row that an incident should now have, and the events to announce."""
+        lead, severity = group.lead, group.severity
+        if old and old.severity == "major" and any(isnan(alert.actual) for alert in group.alerts):
+            severity = "major"  # The reading that made it so has been purged.
+        is_held = (old is None or old.is_held) and self._may_be_explained(group)
+        ended = None if is_held or group.is_open_at(self._arrivals.final_until(lead.series) + 1) else group.ended
+        announced = old.announced if old else None if self._is_news(group, lead.step, ended) else "past"
+        steps = [alert.step for alert in group.alerts]
+        row = _StoredIncident(
+            old and old.id, lead.series, lead.kind, severity, lead.step, ended, steps, is_held, announced
+        )
+        if is_held or (announced is None and _is_silent(group) and self._arrivals.is_awaited(lead.series)):
+            return row, []
+        if self._mutes.cover(row.id, row.series):  # It is announced after all if the mute ends while it is open.
+            return row._replace(announced=announced if ended is None else "closed"), []
+
+        events = []
+        is_news = self._is_news(group, group.until - 1, ended)
+        has_escalated = is_news and old is not None and old.severity != severity == "major"
+        has_reopened = is_news and announced == "closed" and ended is None
+        if announced is None or has_reopened or (announced == "past" and has_escalated):
+            events, announced = ["opened"], "open"
+        elif announced == "open" and has_escalated:
+            events = ["escalated"]
+        if announced == "open" and ended is not None:
+            events, announced = [*events, "closed"], "closed"
+        return row._replace(announced=announced), events
+
+    def _is_news(self, group: AlertGroup, step: int, ended: int | None) -> bool:
+        """Tell whether what happened to an incident at `step` is worth a notification."""
+        if self._before.origin == EARLIEST:
+            return False
+        seen = self._before.last_step(group.lead.series)
+        if self._is_refit:
+            was_silent = group.lead.kind == "silent" and step <= self._before.origin
+            return step > seen and not was_silent and (ended is None or not self._is_fresh)
+        return ended is None or ended > (self._before.origin if seen == EARLIEST else seen) - _RECENT_STEPS
+
+    def _may_be_explained(self, group: AlertGroup) -> bool:
+        """Tell whether readings that are still awaited could undo an incident, so that it should not open yet."""
+        arrivals, series = self._arrivals, group.lead.series
+        if _is_silent(group):
+            doubtful = max(_DOUBTFUL_SILENCE_STEPS, arrivals.usual_lag(series))
+            patience = doubtful if arrivals.is_awaited(series) else _SILENCE_STEPS
+            return arrivals.origin - arrivals.last_step(series) <= patience
+        of_parents, of_neighbourhood = self._final_steps
+        final = of_neighbourhood if group.severity == "minor" else of_parents
+        return group.lead.step > final.get(series, arrivals.origin)
+
+    @cached_property
+    def _final_steps(self) -> tuple[dict[str, int], dict[str, int]]:
+        """The last step that each series' parents have all reported, and likewise all those that it is regressed on.
+
+        A major incident waits only for the parents, since the others move a forecast too little to undo it.
+        """
+        arrivals, graph = self._arrivals, self._model.graph(self._fit)
+        if not any(map(arrivals.is_awaited, arrivals.behind)):
+            return {}, {}
+        names = [*self._fit.series, *graph.totals]
+        number = {name: position for position, name in enumerate(names)}
+        final = np.array([arrivals.final_until(name) for name in names], np.int64)
+        for total, members in graph.totals.items():
+            final[number[total]] = final[[number[member] for member in members]].min()
+
+        def least_over(pairs: list[Any], hops: int) -> dict[str, int]:
+            sources, targets = np.array([(number[a], number[b]) for a, b in pairs], np.int64).reshape(-1, 2).T
+            least: Ints = final.copy()
+            for _ in range(hops):
+                np.minimum.at(least, targets, least[sources])
+            return dict(zip(names, least.tolist(), strict=True))
+
+        parents = [edge[:2] for edge in graph.edges] + [(a, b) for group in graph.groups for a in group for b in group]
+        links = parents + [tuple(pair) for pair in getattr(graph, "neighbours", [])]
+        both_ways = links + [(b, a) for a, b in links]
+        return least_over(parents, 1), least_over(both_ways, max(1, int(self._fit.options["hops"])))
+
+    @cached_property
+    def _mutes(self) -> _Mutes:
+        return _Mutes(self._session, self._model)
+
+    def _instants(self, steps: list[int]) -> list[Any]:
+        return list(self._grid.instants(self._grid.labels(np.array(steps, np.int64))).tolist())
+
+    def _write(self, rows: list[_StoredIncident]) -> list[int]:
+        """Insert or update the rows, and return their ids."""
+        opened = self._instants([row.step for row in rows])
+        closed = self._instants([row.step if row.ended is None else row.ended for row in rows])
+        records = [
+            row._asdict() | {"opened": start, "closed": None if row.ended is None else end}
+            for row, start, end in zip(rows, opened, closed, strict=True)
+        ]
+        inserted = _fetch(self._session, "write", self._model.id, self._grid.time_type.is_clock, _json(records))
+        ids = {(series, step, kind): id for id, series, step, kind in inserted}
+        return [row.id or ids[row.series, row.step, row.kind] for row in rows]
+
+    def _notify(self, events: list[tuple[Any, str]]) -> None:
+        if events:
+            _fetch(self._session, "notify", self._model.id, _json(events))
+
+
+def _is_silent(group: AlertGroup) -> bool:
+    return group.lead.kind == "silent" and group.lead.ended is None
+
+
+def _match(
+    groups: list[AlertGroup], stored: list[_StoredIncident]
+) -> tuple[list[tuple[AlertGroup, _StoredIncident | None]], list[_StoredIncident]]:
+    """Pair each group with the stored incident that opened at the same step, or else with one that it overlaps.
+
+    Also return the stored incidents that are left over.
+    """
+    left = {(old.series, old.step): old for old in stored}
+    exact = [left.pop((group.lead.series, group.lead.step), None) for group in groups]
+    similar = defaultdict(list)
+    for old in left.values():
+        similar[old.series, old.severity == "sensor"].append(old)
+    pairs = []
+    for group, match in zip(groups, exact, strict=True):
+        candidates = similar[group.lead.series, group.is_fault]
+        if match is None and (match := next((old for old in candidates if _overlap(group, old)), None)):
+            candidates.remove(match)
+        pairs.append((group, match))
+    matched = {old.id for _, old in pairs if old}
+    return pairs, [old for old in stored if old.id not in matched]
+
+
+def _overlap(group: AlertGroup, old: _StoredIncident) -> bool:
+    old_end = old.alert_steps[-1] + 1 if old.ended is None else old.ended
+    return group.is_open_at(old.step) and group.lead.step < old_end + QUIET_STEPS
+
+
+def check_feed(session: Session, model: StoredModel) -> None:
+    """Open an incident if the model's feed was live and its next readings are overdue, unless one is open already."""
+    for (id,) in _fetch(session, "open_stop", model.id, model.now):
+        if not _Mutes(session, model).cover(id, None):
+            _fetch(session, "notify", model.id, _json([(id, "opened")]))
+
+
+def read(session: Session, model: StoredModel, first: int, last: int) -> list[tuple[Any, ...]]:
+    """Return the incidents that were open at some step from `first` to `last`, with steps in place of times."""
+    return _fetch(session, "read", model.id, first, last)

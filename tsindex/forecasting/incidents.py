@@ -1,0 +1,175 @@
+"""Grouping the monitor's alerts into incidents, and judging how severe each one is.
+
+An alert marks the reading at which trouble was noticed. The model then adapts, so its later errors do not show how long
+the trouble lasts. `Durations` therefore follows each alert through the readings until they are back to normal, and
+`group` joins the alerts of a series that overlap or nearly do. Both work on arrays alone, so that a refresh, a replay
+and a backtest find the same incidents. Times are steps.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import isnan
+from typing import Any
+
+import numpy as np
+
+from tsindex.arrays import Floats
+
+# An incident closes once its series has been normal for this many steps. An alert before then joins it.
+QUIET_STEPS = 6
+# An alert is followed for at most this many steps, after which the new level counts as normal. Faults have no limit.
+_LONGEST_DEPARTURE = 48
+# A departure is major if it reaches one of these sizes, as a share of the larger of the reading and its forecast, and
+# lasts for the number of steps beside it.
+_MAJOR = ((0.4, 2), (0.3, 12))
+# A departure with this much evidence, about ten standard deviations, is large however small a share it is.
+_OVERWHELMING_EVIDENCE = 50.0
+# The monitor believes a zero this soon only if a neighbour has fallen to nothing too.
+_CONFIRMED_ZERO_STEPS = 1
+
+
+@dataclass(slots=True)
+class TimedAlert:
+    """The fields of an `adaptive.Signal`, and how long its trouble lasts. A reading that has been deleted is NaN."""
+
+    series: str
+    kind: str
+    step: int
+    since: int
+    actual: float
+    expected: float
+    evidence: float
+    until: int
+    """The step after the last reading that is known to be abnormal."""
+    ended: int | None = None
+    """The step at which the series was back to normal, or None if it has not been yet."""
+
+    @property
+    def is_fault(self) -> bool:
+        """Whether the trouble seems to be the sensor's. The monitor gives no evidence for a code such as 9999."""
+        return self.kind in ("zero", "frozen", "silent") or isnan(self.evidence)
+
+    @property
+    def error(self) -> float:
+        return self.actual - self.expected
+
+    @property
+    def size(self) -> float:
+        if self.evidence >= _OVERWHELMING_EVIDENCE:
+            return 1.0
+        return abs(self.error) / (max(abs(self.actual), abs(self.expected)) or 1.0)
+
+    def rewind(self, step: int) -> None:
+        """Forget what the readings from `step` on have shown, so that they can be followed again."""
+        if self.ended is None or self.ended >= step:
+            self.until, self.ended = min(self.until, step), None
+
+    def follow(self, first: int, readings: Floats) -> None:
+        """Follow the series through its readings from step `first` on. A missing one is NaN."""
+        start, stop = max(first, self.step + 1), first + len(readings)
+        limit = stop + 1 if self.is_fault else self.step + _LONGEST_DEPARTURE
+        later = readings[start - first : max(limit - first, 0)]
+        is_read = ~np.isnan(later)
+        if self.kind == "silent":
+            is_normal = is_read
+        elif self.is_fault:
+            is_normal = is_read & (later != self.actual)
+        else:  # A normal reading is more than half of the way back to the forecast.
+            is_normal = is_read & ~((later - self.expected - self.error / 2) * np.sign(self.error) > 0)
+        length = int(is_normal.argmax()) if is_normal.any() else len(later)
+        if not self.is_fault and is_read[:length].any():
+            self.until = start + int(np.flatnonzero(is_read[:length])[-1]) + 1
+        if length < len(later) or limit <= stop:
+            self.ended = min(start + length, limit)
+
+
+class Durations:
+    """Collects alerts, and follows each one until its series is back to normal.
+
+    Args:
+        series: The series, in the order of the readings' columns.
+        earlier: Alerts from before the readings that are to come.
+    """
+
+    def __init__(self, series: Sequence[str], earlier: Iterable[TimedAlert] = ()) -> None:
+        self._columns = {name: column for column, name in enumerate(series)}
+        self.alerts = [alert for alert in earlier if alert.series in self._columns]
+        self._ongoing = [alert for alert in self.alerts if alert.ended is None]
+
+    def observe(self, first: int, readings: Floats, signals: Iterable[Any]) -> None:
+        """Take the readings from step `first` on, as [step, series], and the signals that they raised."""
+        raised = [TimedAlert(**signal._asdict(), until=signal.step + 1) for signal in signals]
+        self.alerts += raised
+        self._ongoing += raised
+        for alert in self._ongoing:
+            alert.follow(first, readings[:, self._columns[alert.series]])
+        self._ongoing = [alert for alert in self._ongoing if alert.ended is None]
+
+
+class AlertGroup:
+    """The alerts that make up one incident. The first of them is its `lead`."""
+
+    def __init__(self, lead: TimedAlert) -> None:
+        self.lead, self.alerts = lead, [lead]
+        self.is_fault, self.is_major = lead.is_fault, _is_major(lead)
+        self.until, self.ended = lead.until, lead.ended
+
+    @property
+    def severity(self) -> str:
+        return "sensor" if self.is_fault else "major" if self.is_major else "minor"
+
+    def is_open_at(self, step: int) -> bool:
+        """Tell whether the incident is still open after the readings before `step`."""
+        return self.ended is None or step < self.ended + QUIET_STEPS
+
+    def take(self, alert: TimedAlert) -> bool:
+        """Add the series' next alert if it belongs to this incident, and tell whether it does."""
+        if not self.is_open_at(alert.step):
+            return False
+        lead, is_ongoing = self.lead, self.ended is None or alert.step < self.ended
+        if alert.is_fault:
+            if not self.is_fault:
+                return False
+            self._extend(alert)
+        elif self._is_recovery(alert):
+            if is_ongoing:
+                self.ended = alert.step
+        elif self.is_fault:
+            # The model also stumbles over the first good reading after a fault.
+            if lead.kind == "silent" or not (is_ongoing or alert.step == self.ended):
+                return False
+            if lead.kind == "zero" and is_ongoing and alert.step - lead.step <= _CONFIRMED_ZERO_STEPS:
+                self.is_fault, self.is_major, self.until = False, True, alert.until
+        else:
+            is_new_trouble = not is_ongoing and not self.is_major and alert.size >= _MAJOR[0][0]
+            if is_new_trouble or alert.error * lead.error < 0:
+                return False
+            self._extend(alert)
+        self.alerts.append(alert)
+        return True
+
+    def _is_recovery(self, alert: TimedAlert) -> bool:
+        """Tell whether an alert is only the return to normal, which surprises a model that has adapted."""
+        is_near_old_forecast = abs(alert.actual - self.lead.expected) < abs(alert.error) * 2 / 3
+        return alert.error * self.lead.error < 0 and is_near_old_forecast
+
+    def _extend(self, alert: TimedAlert) -> None:
+        self.is_major |= _is_major(alert)
+        self.until = max(self.until, alert.until)
+        self.ended = None if self.ended is None or alert.ended is None else max(self.ended, alert.ended)
+
+
+def _is_major(alert: TimedAlert) -> bool:
+    return any(alert.size >= size and alert.until - alert.since >= steps for size, steps in _MAJOR)
+
+
+def group(alerts: Iterable[TimedAlert]) -> list[AlertGroup]:
+    """Group alerts into incidents, in order of opening. A series may have one fault and one other incident open."""
+    groups: list[AlertGroup] = []
+    latest: dict[tuple[str, bool], AlertGroup] = {}
+    for alert in sorted(alerts, key=lambda alert: (alert.step, alert.series, alert.kind)):
+        candidates = (latest.get((alert.series, is_fault)) for is_fault in (True, False))
+        if not any(candidate and candidate.take(alert) for candidate in candidates):
+            groups.append(AlertGroup(alert))
+            latest[alert.series, alert.is_fault] = groups[-1]
+    return groups
