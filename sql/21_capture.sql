@@ -89,6 +89,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $outer$
 DECLARE
     signature constant text := format('tsindex._capture_%s()', source.id);
     owner constant regrole := tsindex._owner();
+    watch_ids constant integer[] := source.watches;
     body text;
 BEGIN
     -- The watches are in the text, because a writer's snapshot may be older than their rows. After a restore of the
@@ -112,7 +113,7 @@ BEGIN
             RETURN NULL;
         END$$, tsindex._capture_statements(source),
         (SELECT string_agg(format('(%s, token, keys, starts, lengths, TG_OP = ''INSERT'')', w), ', ')
-         FROM unnest(source.watches) w));
+         FROM unnest(watch_ids) w));
     -- The plan made for a few rows is kept for bulk loads, so it must hash rather than sort.
     EXECUTE format('CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
                     SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS %L', signature, body);
@@ -125,5 +126,8 @@ BEGIN
     END IF;
     UPDATE tsindex._sources s SET types = tsindex._captured_types(s), format = tsindex.format_version()
     WHERE id = source.id;
+    -- An earlier format had fewer triggers. Nothing else will notice that, now that the source has this format.
+    UPDATE tsindex._watches w SET triggers = tsindex._trigger_names(w.source)
+    WHERE w.id = ANY (watch_ids) AND w.triggers <> tsindex._trigger_names(w.source);
 END $outer$;
 COMMENT ON FUNCTION tsindex._write_capture IS 'Writes the trigger function of a source.';

@@ -100,8 +100,6 @@ BEGIN
     END IF;
     IF must_rewrite THEN
         PERFORM tsindex._write_capture(source);
-        UPDATE tsindex._watches w SET triggers = tsindex._trigger_names(source_id)
-        WHERE w.source = source_id AND triggers <> tsindex._trigger_names(source_id);
     END IF;
     -- This waits for the writers that have not logged to the new triggers or watches.
     IF (SELECT every(tsindex._owns(member)) FROM unnest(locked) member) THEN

@@ -119,6 +119,14 @@ def test_an_upgrade_keeps_everything(released, mode):
     assert old.sql.execute("SELECT tgname FROM pg_trigger").fetchall() == []
 
 
+def test_a_drop_before_the_first_refresh_leaves_the_rest_of_a_partitioned_table_followed(released):
+    old = released("plain")
+    old.db.install()
+    old.db.drop_model("daily")
+    old.db.refresh()
+    assert [row.problem for row in old.db.status()] == [None] * 3
+
+
 def test_a_dump_of_the_old_extension_restores_into_the_new_one(released):
     old = released("extension", extension_version=FORMAT)
     assert_opens_whole(old.db, old.sql, old.expected)
