@@ -65,6 +65,7 @@ SAME = {
     "two-row header": "Where,,What,\n" + CLEAN,
     "dashes under the header": CLEAN.replace("speed\n", "speed\n,,-,-\n"),
     "units": CLEAN.replace("speed\n", "speed\n,,veh/h,km/h\n"),
+    "units as ocean data has them": CLEAN.replace("speed\n", "speed\n,UTC,degrees_north,mmol m-3\n"),
     "a unit of one": CLEAN.replace("speed\n", "speed\n,,1,m s-1\n"),
     "units in brackets": CLEAN.replace("speed\n", "speed\n[id],[local],[cars],[miles an hour]\n"),
     "units with a format": CLEAN.replace("speed\n", "speed\nid,yyyy-mm-dd hh:mm:ss,cars,mph\n"),
@@ -254,6 +255,20 @@ def test_numbered_ids_do_not_merge(load, usual, last, rows):
     assert load(text, decimal=".")[1][-1] == load(text.replace("x\n", "x\n0.05,0\n"))[1][-1] == (1.1, 2)
 
 
+@pytest.mark.parametrize(("usual", "last"), [("1E3", "1000"), ("1000", "1E3"), ("1e3", "1E3")])
+@pytest.mark.parametrize("rows", [1, 5000])
+def test_ids_that_look_like_powers_do_not_merge(load, usual, last, rows):
+    text = "id,x\n" + f"{usual},1\n" * rows + f"{last},2\n"
+    with pytest.raises(InputError, match=f"both {usual} and {last}.*--text"):
+        load(text)
+    assert load(text, decimal=".")[1][-1] == load(text.replace(usual, "7"))[1][-1] == (1000, 2)
+
+
+def test_numbered_ids_in_a_workbook_do_not_merge(load):
+    with pytest.raises(InputError, match=r"both 1\.1 and 1\.10"):
+        load(workbook(ids=[["id", "x"], ["1.1", 1.234], ["1.10", 2]]), "a.xlsx")
+
+
 def test_faults_far_down_a_file(load):
     start = "n,x\n" + "1,2024-03-04 05:06\n" * 30_000
     with pytest.raises(InputError, match="none on"):
@@ -366,6 +381,13 @@ def test_times_from_an_epoch_keep_their_digits(load):
         load("t\n1700000000.0000001\n1700000000.0000002\n", time_format={"t": "unix"})
     rows = load("t\n1700000000123456000\n", time_format={"t": "unix_ns"})[1]
     assert rows == [(datetime(2023, 11, 14, 22, 13, 20, 123456, UTC),)]
+
+
+def test_numbered_sensors_over_seconds_as_pandas_saves_them(load):
+    assert load(",7,9\n0.5,71,1\n1.0,72,2\n") == (
+        {"column1": "float8", "7": "bigint", "9": "bigint"},
+        [(0.5, 71, 1), (1, 72, 2)],
+    )
 
 
 def test_a_first_reading_is_not_taken_for_units(load):

@@ -322,3 +322,23 @@ def test_ctrl_c_loads_nothing(url, sql, tmp_path, separator):
         finally:
             process.kill()
     assert flows(sql) == []
+
+
+@pytest.mark.parametrize(
+    ("index", "columns"),
+    [
+        ([date(2024, 3, 1), date(2024, 3, 2)], {"index": "date"}),
+        (["2024-03-01 08:00", "2024-03-01 09:00"], {"index": "timestamp"}),
+        ([0.0, 0.5], {"index": "float8"}),
+        (pandas.MultiIndex.from_product([["a"], DATA["time"][:2]]), {"level_0": "text", "level_1": "timestamp"}),
+        ([3, 8], {}),
+    ],
+)
+def test_an_index_with_no_name_is_kept_if_it_holds_times(db, index, columns):
+    db.load(pandas.DataFrame({"flow": [1, 2]}, index=index), "t")
+    assert db.columns("t") == columns | {"flow": "bigint"}
+
+
+def test_an_index_that_is_also_a_column_is_loaded_once(db):
+    db.load(pandas.DataFrame({"time": DATA["time"]}).set_index("time", drop=False), "t")
+    assert db.columns("t") == {"time": "timestamp"}

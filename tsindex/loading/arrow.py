@@ -21,7 +21,7 @@ from pyarrow import types
 
 from tsindex import progress
 from tsindex.errors import InputError
-from tsindex.loading.cells import CellCounts
+from tsindex.loading.cells import CellCounts, form_of, is_time
 from tsindex.loading.columns import InputColumn, cell_rewriter, infer
 from tsindex.loading.files import refuse_nul
 from tsindex.loading.options import FileOptions, listed
@@ -236,7 +236,8 @@ def _table_of_frame(frame: Any) -> Any:
             raise InputError("the frame's columns need one name each, all different")
         # An index that has a name or holds times is data. Any other only numbers the rows.
         is_named = any(name is not None and name not in frame for name in frame.index.names)
-        holds_times = frame.index.dtype.kind in "Mm" or frame.index.dtype.name.startswith("period")
+        unnamed = [level for level, name in enumerate(frame.index.names) if name is None]
+        holds_times = any(_holds_times(frame.index.get_level_values(level)) for level in unnamed)
         frame = frame.reset_index(drop=not (is_named or holds_times))
         return pa.table([_array_of_pandas(column) for _, column in frame.items()], list(map(str, frame.columns)))
     if hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "columns"):
@@ -244,6 +245,13 @@ def _table_of_frame(frame: Any) -> Any:
     raise InputError(
         f"expected the path of a file, a data frame, a NumPy array or a list of arrays, got {type(frame).__name__}"
     )
+
+
+def _holds_times(index: Any) -> bool:
+    """Whether a level of a pandas index holds times: of any type, as text, or as fractions such as seconds."""
+    if index.dtype.kind in "Mmf" or index.dtype.name.startswith("period"):
+        return True
+    return any(is_time(form_of(str(first))) for first in index.dropna()[:1])
 
 
 def _array_of_pandas(column: Any) -> Any:

@@ -247,17 +247,42 @@ def _number_column(name: str, counts: CellCounts, options: FileOptions, mark: st
             fraction = ORDINARY_FRACTION.replace("[.]", f"[{mark}]")
             plain = rf"(?:-?+(?:{fraction})(?:[eE][-+]?+\d++)?+|{plain})"
     column = _checked_column(name, kind, plain, {"integer", *forms}, options, lambda cell: standard_number(cell, mark))
-    return _guard_numbering(column, counts.numbering) if counts.numbering and not options.get("decimal") else column
+    if options.get("decimal"):
+        return column
+    if (
+        "exponent" in forms
+        and forms.keys() <= {"integer", "exponent"}
+        and re.search(r"[eE]\d", forms["exponent"].example)
+    ):
+        return _guard_exponents(column)
+    return _guard_numbering(column, counts.numbering) if counts.numbering else column
+
+
+def _two_spellings(name: str, one: str, other: str) -> InputError:
+    return InputError(
+        f"column {name!r} has both {one} and {other}, which could be one number or two IDs",
+        f"list the column under {option('text')} for IDs, or set {option('decimal')} to '.' for numbers",
+    )
+
+
+def _guard_exponents(column: InputColumn) -> InputColumn:
+    """Refuse a column that could be IDs such as 1E3 and 1000, if two of them would become equal."""
+    spellings: dict[float, str] = {}
+
+    def read(cell: str) -> str:
+        number = (column.read or str)(cell)
+        if number and (first := spellings.setdefault(float(number), cell)) != cell:
+            raise _two_spellings(column.name, first, cell)
+        return number
+
+    return column._replace(plain=_MATCHES_NOTHING, read=read)
 
 
 def _guard_numbering(column: InputColumn, seen: set[str]) -> InputColumn:
     """Refuse a column that could be IDs such as 1.1, 1.2 and so on to 1.10, if two of them would become equal."""
     shortened = sorted(cell[:-1] for cell in seen if cell.endswith("0"))
     if both := [cell for cell in shortened if cell in seen]:
-        raise InputError(
-            f"column {column.name!r} has both {both[0]} and {both[0]}0, which could be one number or two IDs",
-            f"list the column under {option('text')} for IDs, or set {option('decimal')} to '.' for numbers",
-        )
+        raise _two_spellings(column.name, both[0], f"{both[0]}0")
     could_merge = rf"(?:{'|'.join([_NUMBERING_WITH_ZERO, *map(re.escape, shortened)])})(?!\d)"
 
     def read(cell: str) -> str:

@@ -79,7 +79,13 @@ def _write_sheet(path: Path, output: Any, options: FileOptions) -> FileOptions:
     csv.writer(output, lineterminator="\n").writerows([_cell_text(cell, mark) for cell in row] for row in rows)
     options = options | {"encoding": "utf-8", "separator": ","}
     # A number that was stored as 1.234 is a fraction, whatever mark the numbers that were typed as text have.
-    if any(isinstance(cell, float) and re.fullmatch(r"-?\d{1,3}\.\d{3}", repr(cell)) for row in rows for cell in row):
+    # Setting the mark also lets IDs such as 1.1 and 1.10 merge, so it is left alone unless such text casts doubt on it.
+    has_commas = any(
+        isinstance(cell, str) and "," in cell and form_of(cell.strip()) in NUMBERS for row in rows for cell in row
+    )
+    if has_commas and any(
+        isinstance(cell, float) and re.fullmatch(r"-?\d{1,3}\.\d{3}", repr(cell)) for row in rows for cell in row
+    ):
         options["decimal"] = mark
     return options
 

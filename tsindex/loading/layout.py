@@ -7,6 +7,7 @@ one short row for a single column, and reports neither.
 import csv
 import re
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,8 +24,9 @@ SEPARATORS = "\t;|,"  # In a tie the comma loses, since it may be a decimal mark
 # What loggers write under a column's name: a unit, a format of time, or how the readings were aggregated.
 _UNIT = re.compile(
     r"""[\[(].*[\])] | [^\s#]*[/%°º\xb5\u03bc²³^€$£]\S*(\ \S{1,3})? | [ymdhs]{2,4}([-/.:\ T]+[ymdhsf]{1,4})+
-    | [kmcdnugh]?(m[23]?|g|s|l|v|a|w|wh|va|varh?|j|n|nm|pa|bar|hz|ohms?|t)(\ ?[a-z]{1,2}-[123])*
-    | deg(rees?)?[\ _]?[a-z]? | c | f | k | h | celsius | fahrenheit | kelvin | volts? | amps? | watts? | met(er|re)s?
+    | [kmcdnugh]?(m[23]?|g|s|l|v|a|w|wh|va|varh?|j|n|nm|pa|bar|hz|ohms?|t|mol)(\ ?[a-z]{1,2}-[123])*
+    | deg(rees?)?[\ _]?([a-z]?|north|east|true|celsius)
+    | c | f | k | h | celsius | fahrenheit | kelvin | volts? | amps? | watts? | met(er|re)s?
     | sec(onds?)? | min(utes?)? | hours? | hrs? | days? | pp[mbt] | psi | rpm | bpm | mph | kph | kmh | knots | kts?
     | db[am]? | lux | lx | ntu | ph | psu | ft | in | cfs | gpm | lbs? | mmhg | inhg | veh(icles)? | vph | counts?
     | pct | percent | usd | eur | gbp | units? | unitless | utc | gmt | ts | rn | avg | smp | max | tot | std""",
@@ -173,7 +175,16 @@ def _is_pandas_header(rows: list[_ParsedRow], kinds: list[str]) -> bool:
     corner, *names = rows[0].cells
     index = [row.cells[0] for row in rows[1:]]
     is_index = kinds[0] == "date" or index == [str(number) for number in range(len(index))]
+    # Seconds or epochs could also be a first column whose first value is missing, so the names must be whole numbers.
+    is_index |= len(index) > 1 and all(map(str.isdigit, names)) and _are_rising_numbers(index)
     return not corner and bool(index) and is_index and all(names) and len(set(names)) == len(names)
+
+
+def _are_rising_numbers(cells: list[str]) -> bool:
+    try:
+        return all(earlier < later for earlier, later in pairwise(map(float, cells)))
+    except ValueError:
+        return False
 
 
 def _is_units(row: _ParsedRow, below: list[_ParsedRow], kinds: list[str]) -> bool:
