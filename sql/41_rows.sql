@@ -133,6 +133,10 @@ BEGIN
     IF among IS NOT NULL THEN
         conditions := conditions || format('EXISTS (SELECT FROM unnest(%L::text[]) r(key) WHERE %s)',
                                            array_remove(among, NULL), source ->> 'is_key');
+        IF source ->> 'partitioned' IS NOT NULL THEN
+            EXECUTE format('SELECT $1 || tsindex._partition_filter(%s, $2, $3)', source ->> 'partitioned')
+            INTO conditions USING conditions, among, int8multirange(int8range(-4.1e18::int8, 4.1e18::int8));
+        END IF;
     END IF;
     IF since IS NOT NULL OR until IS NOT NULL THEN
         conditions := conditions || (source ->> 'in_range');

@@ -17,10 +17,12 @@ BEGIN
           WINDOW up AS (ORDER BY level), down AS (ORDER BY level DESC)) levels
     WHERE level / 10 > previous AND previous > abs(median) * 1e-9::float8 AND levels_left < levels_before
       AND (rows_left <= total * 0.02 OR levels_left <= 3 AND level > abs(median) AND 2 * rows_left < total);
-    SELECT min(x), nullif(max(x) - min(x), 0) INTO low, size FROM unnest(readings) x WHERE abs(x - median) < wild_from;
+    IF wild_from < 'infinity' THEN
+        RETURN tsindex._deviation(ARRAY(SELECT x FROM unnest(readings) x WHERE abs(x - median) < wild_from));
+    END IF;
+    SELECT min(x), nullif(max(x) - min(x), 0) INTO low, size FROM unnest(readings) x;
     -- Scaled to the range from 0 to 1, no square overflows.
-    RETURN (SELECT coalesce(stddev_pop(tsindex._divided(x - low, size)) * size, 1)
-            FROM unnest(readings) x WHERE abs(x - median) < wild_from);
+    RETURN (SELECT coalesce(stddev_pop(tsindex._divided(x - low, size)) * size, 1) FROM unnest(readings) x);
 END $$;
 COMMENT ON FUNCTION tsindex._deviation IS
     'The standard deviation of a channel without its wild values. One that is zero or has no values counts as one.';
@@ -54,9 +56,9 @@ COMMENT ON FUNCTION tsindex._has_current_deviations IS
 
 CREATE OR REPLACE FUNCTION tsindex._steps_sql(state jsonb, readings_sql text) RETURNS text
 LANGUAGE sql STABLE
-RETURN format('SELECT key, at - lag(at) OVER (PARTITION BY key ORDER BY at) AS step FROM (%s) complete',
+RETURN format('SELECT key, at, at - lag(at) OVER (PARTITION BY key ORDER BY at) AS step FROM (%s) complete',
               tsindex._rows_sql(state, readings_sql));
-COMMENT ON FUNCTION tsindex._steps_sql IS 'A query for the key of each row, and the time since the row before it.';
+COMMENT ON FUNCTION tsindex._steps_sql IS 'A query for the key and time of each row, and the time since the last.';
 
 CREATE OR REPLACE FUNCTION tsindex._max_gaps(state jsonb, among text[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET extra_float_digits = 1 AS $$
@@ -72,6 +74,27 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._max_gaps IS
     'The default max_gap of each of these series, by key. It is five times the series'' median spacing.';
+
+CREATE OR REPLACE FUNCTION tsindex._refuse_parted_records(state jsonb, max_gaps jsonb, n integer) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    longest_stretch bigint; longest_series bigint;
+BEGIN
+    EXECUTE format('SELECT max(stretch_rows), max(series_rows)
+                    FROM (SELECT count(*) AS stretch_rows, sum(count(*)) OVER (PARTITION BY key) AS series_rows
+                          FROM (SELECT key, count(*) FILTER (WHERE step > ($1 ->> key)::float8)
+                                            OVER (PARTITION BY key ORDER BY at) AS stretch FROM (%s) steps) numbered
+                          GROUP BY key, stretch) stretches', tsindex._steps_sql(state, tsindex._readings_sql(state)))
+    INTO longest_stretch, longest_series USING max_gaps;
+    IF longest_stretch < n AND longest_series > greatest(50, 4 * n) THEN
+        PERFORM tsindex._fail('22023',
+            format('the query has %s rows, and the default max_gap of index "%s" leaves at most %s together',
+                   n, state ->> 'name', longest_stretch),
+            'give the index a max_gap, such as "inf", or a step that makes its spacing even');
+    END IF;
+END $$;
+COMMENT ON FUNCTION tsindex._refuse_parted_records IS
+    'Raises an error if the default max_gap parts long series so often that no window of n rows is left.';
 
 CREATE OR REPLACE FUNCTION tsindex._why_nothing_matches(state jsonb, has_rows boolean, OUT cause text, OUT hint text)
 LANGUAGE plpgsql STABLE AS $$

@@ -329,6 +329,8 @@ BEGIN
     END LOOP;
     IF NOT FOUND THEN
         PERFORM tsindex._refuse_if_nothing_can_match(state);
+        PERFORM tsindex._refuse_parted_records(state, max_gaps, n)
+        WHERE max_gaps IS NOT NULL AND num_nonnulls(among, since, until) = 0;
     END IF;
     RETURN QUERY
     SELECT CASE WHEN state #> '{source,key_kinds}' <> '[]' THEN keys[i] END,

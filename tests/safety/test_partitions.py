@@ -134,6 +134,23 @@ def test_a_search_locks_only_the_partitions_that_it_reads(db, sql, url, level, s
         assert reader.execute(HELD_LOCKS).fetchone()[0] <= 4
 
 
+@pytest.mark.parametrize(
+    ("scheme", "bounds"), [("LIST (site)", "IN ('{}')"), ("HASH (site)", "WITH (MODULUS 20, REMAINDER {})")]
+)
+def test_the_scan_locks_only_the_partitions_of_its_series(db, sql, scheme, bounds):
+    sql.execute(f"{CREATE} PARTITION BY {scheme}")
+    for part in range(20):
+        sql.execute(f"CREATE TABLE part_{part} PARTITION OF readings FOR VALUES {bounds.format(part)}")
+    sql.execute("INSERT INTO readings SELECT n % 20, n / 20, n, n FROM generate_series(0, 199) n")
+    db.create_index("i", **INDEX | {"max_gap": None, "normalize": "none"})
+    with sql.transaction():
+        found = sql.execute("""
+            SELECT series, distance FROM tsindex.stretch('i', '7', length => 3) s,
+                                         tsindex.nearest('i', s.query, k => 1, among => '{7}')""").fetchall()
+        assert found == [("7", 0)]
+        assert sql.execute(HELD_LOCKS).fetchone()[0] <= 2
+
+
 def test_partitions_that_pg_partman_keeps(db, sql):
     if not sql.execute("SELECT FROM pg_available_extensions WHERE name = 'pg_partman'").rowcount:
         pytest.skip("the server has no pg_partman")

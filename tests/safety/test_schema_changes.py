@@ -117,6 +117,21 @@ def test_changes_that_are_named_until_undone(db, sql, change, undo, message):
     assert db.status()[0].problem is None
 
 
+@pytest.mark.parametrize(
+    ("change", "is_erased"),
+    [
+        ("DROP TABLE readings", True),
+        ("ALTER TABLE readings DROP a", True),
+        ("ALTER TABLE readings RENAME a TO c", False),
+    ],
+)
+def test_the_readings_of_a_dropped_table_or_column_are_erased(db, sql, change, is_erased):
+    indexed(db, sql)
+    sql.execute(change)
+    assert db.refresh()[0].outcome == "failed"
+    assert (sql.execute("SELECT FROM tsindex._segments").rowcount == 0) == is_erased
+
+
 def test_an_index_follows_its_table_through_a_swap_and_says_when_it_is_dropped(db, sql):
     index = indexed(db, sql)
     before = index.nearest(QUERY)

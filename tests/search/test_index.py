@@ -74,11 +74,16 @@ def test_a_frame_is_read_in_order_of_its_times(db, readings):
         frame.assign(time=days.astype(str)),
         frame.assign(when=days.tz_localize("CET")),
         frame.set_index(days),
+        frame.set_index(days.astype(str)),
+        frame.set_index(days - days[0]),
+        frame.assign(site="a", when=days.astype(str)),
+        frame.assign(when=days, loaded=days[0]),
         frame.assign(site="a", time=range(12)).set_index(["site", "time"]),
     ]:
         for order in (timed[::-1], timed.sample(frac=1, random_state=0)):
             assert index.nearest(order) == index.nearest(QUERY)
     assert index.nearest(pl.from_dict({"time": range(12), **frame.to_dict("list")}).reverse()) == index.nearest(QUERY)
+    assert index.nearest(frame.assign(time=days.strftime("%m/%d/%Y"))[::-1]) == index.nearest(QUERY)
     assert index.nearest(frame[::-1]) == index.nearest(QUERY[::-1])
     with pytest.raises(tsindex.InputError, match="pass one series"):
         index.nearest(frame.assign(time=[*range(6)] * 2))

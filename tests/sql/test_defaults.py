@@ -120,6 +120,7 @@ def test_only_wild_values_are_left_out(sql):
     clean += [is_on * rng.exponential(5, 1000), is_on * 900 + rng.normal(size=1000), ~is_on * rng.normal(230, 1, 1000)]
     dirty = [[65535], [65535] * 400, [-9999, 32767] * 30, rng.uniform(1e5, 1e9, 15), [1.7e308, -1.7e308]]
     cases = [(values, []) for values in clean] + [(normal, wild) for wild in dirty] + [(is_on, [255])]
+    cases += [(is_on, [65535, -1000]), (rng.normal(20, 3, 1000), [255, 999, 9999, 65535, -32768] * 10)]
     for kept, wild in cases:
         values, expected = rng.permutation(np.append(kept, wild)), np.std(np.subtract(kept, kept[0], dtype=float))
         assert ChannelMoments.of(values[:, None]).deviation[0] == pytest.approx(expected, rel=1e-12)
@@ -163,6 +164,18 @@ def test_an_index_that_can_match_nothing_says_so(db, sql, ways, settings, damage
     fill(sql, np.random.default_rng(0), "z")
     assert all(nearest(QUERY) for nearest in ways())
     assert db.status()[0].problem is None
+
+
+def test_bursts_that_the_default_gap_parts_are_not_silently_empty(db, sql, ways):
+    fill(sql, np.random.default_rng(0), "a", [3600 * (row // 3) + row % 3 for row in range(90)])
+    db.create_index("i", **COLUMNS, match="windows")
+    for nearest in ways():
+        with pytest.raises(ERRORS, match=r"has 4 rows.*max_gap.*at most 3 together"):
+            nearest(QUERY)
+        assert nearest(QUERY[:3])
+        assert not nearest(QUERY[:3], max_distance=0)
+        assert not nearest(QUERY, among=["a"])
+        assert not nearest(np.ones((91, 2)))
 
 
 def test_a_short_query_is_compared_with_long_records_only_on_request(db, sql, ways):

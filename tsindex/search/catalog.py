@@ -292,6 +292,12 @@ def refuse_repeats(session: Session, name: str) -> None:
     session.fetch(query("search.catalog.refuse_repeats"), name)
 
 
+def erase_if_dropped(session: Session, name: str) -> None:
+    """Delete an index's copies of readings, and leave it unbuilt, if their table or column has been dropped."""
+    with session.transaction():
+        session.fetch(query("search.catalog.erase_if_dropped"), name)
+
+
 def why_nothing_matches(session: Session, name: str, has_rows: bool) -> tuple[str, str] | None:
     """The cause and a hint for an index with no two rows in a stretch, or None if its table is merely empty."""
     cause, hint = session.fetch(query("search.catalog.why_nothing_matches"), name, has_rows)[0]

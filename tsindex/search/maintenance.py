@@ -3,13 +3,14 @@
 import json
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tsindex import progress
 from tsindex.arrays import Floats
-from tsindex.errors import TsindexError
+from tsindex.errors import NotFoundError, TsindexError
 from tsindex.postgres import source, upkeep
 from tsindex.postgres.catalog import INDEXES
 from tsindex.postgres.changes import Outcome
@@ -87,7 +88,12 @@ def refresh(
         rebuild: Read the whole table and measure it again, whatever has changed.
         refuse_repeats: Raise an error if a time occurs twice in a series, instead of averaging its readings.
     """
-    index = catalog.read_state(session, name)
+    try:
+        index = catalog.read_state(session, name)
+    except NotFoundError:
+        with suppress(TsindexError):
+            catalog.erase_if_dropped(session, name)
+        raise
     if not upkeep.maintain(session, index.watch, wait=wait):
         return "busy"
     # Other connections cannot see what an open transaction has written, so they help only outside one.

@@ -61,7 +61,15 @@ def _without_wild_values(ordered: Floats) -> Floats:
     it, then it and all after it are wild, provided that they are few. They are few if they make up no more than 2% of
     the rows, or if they have at most three different values, none of them zero, and make up less than half. Long tails
     have no such jump, and the other state of an on-off signal is not few, so those keep all their values.
+
+    The rule is applied again to what is left, since a large sentinel may have hidden a smaller one.
     """
+    while len(kept := _without_wildest_values(ordered)) < len(ordered):
+        ordered = kept
+    return ordered
+
+
+def _without_wildest_values(ordered: Floats) -> Floats:
     count = len(ordered)
     median = ordered[(count - 1) // 2]
     distances = np.abs(ordered - median)

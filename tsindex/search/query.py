@@ -25,7 +25,7 @@ from tsindex.search.snapshot import Snapshot
 DEFAULT_K = 10
 
 # A series is a long record, for a query, if it has more than this many rows and this many times the query's.
-# tsindex._refuse_long_records has the same numbers.
+# tsindex._refuse_long_records and tsindex._refuse_parted_records have the same numbers.
 _LONG_RECORD_ROWS, _LONG_RECORD_TIMES = 50, 4
 
 
@@ -130,6 +130,7 @@ class Search:
             found.update(zip(places, self._search_parts(parts, [arrays[place] for place in places]), strict=True))
             if not parts:
                 self.refuse_if_nothing_can_match()
+                self._refuse_parted_records(length)
         return [(len(array), found[place]) for place, array in enumerate(arrays)]
 
     def as_matches(self, length: int, found: engine.Found) -> Rows[Match]:
@@ -144,6 +145,24 @@ class Search:
             reason = catalog.why_nothing_matches(self._session, layout.index.name, has_rows=layout.size > 0)
             if reason:
                 raise InputError(*reason)
+
+    def _refuse_parted_records(self, length: int) -> None:
+        """Raise an error if the default `max_gap` parts long series, such as bursts, so often that no window is left.
+
+        A search of only some series or times is exempt, since the PL/pgSQL scan would have to read the rest to know.
+        """
+        layout, filters = self.searchable.layout, self.filters
+        is_narrowed = any(limit is not None for limit in (filters.among, filters.since, filters.until))
+        if layout.index.match != "windows" or layout.index.max_gap is not None or is_narrowed or not layout.size:
+            return
+        start, stop = layout.extent(layout.all_series)
+        longest = np.diff(self.searchable.stretch_edges).max()
+        if longest < length and (stop - start).max() > max(_LONG_RECORD_ROWS, _LONG_RECORD_TIMES * length):
+            raise InputError(
+                f'the query has {length} rows, and the default max_gap of index "{layout.index.name}" leaves at most '
+                f"{longest} together",
+                'give the index a max_gap, such as "inf", or a step that makes its spacing even',
+            )
 
     def _search_parts(self, parts: list[engine.Part], queries: list[Floats]) -> list[engine.Found]:
         if self._host.cluster:
@@ -242,17 +261,36 @@ def _times_of_frame(frame: Any, columns: list[Any], time_column: str | None) -> 
         if len(times) and isinstance(times[0], str):
             return _parsed_times(times)
         return None if times.dtype.kind == "O" and None in times.tolist() else times
-    dated = [
-        array
-        for array in map(np.asarray, arrays.values())
-        if array.dtype.kind == "M" or (array.dtype.kind == "O" and len(array) and hasattr(array[0], "toordinal"))
-    ]
+    # A constant, such as when the rows were loaded, says nothing of their order.
+    varying = [array for array in map(np.asarray, arrays.values()) if _varies(array)]
+    dated = [array for array in varying if array.dtype.kind == "M" or hasattr(array[0], "toordinal")]
+    dated = dated or [times for array in varying if (times := _iso_times(array)) is not None]
+    if not dated and getattr(getattr(getattr(frame, "index", None), "dtype", None), "kind", None) == "m":
+        return np.asarray(frame.index)
     return dated[0] if len(dated) == 1 else None
 
 
-def _parsed_times(texts: NDArray[Any]) -> NDArray[Any] | None:
-    """Times that a frame holds as ISO 8601 text. Other text is left alone, since its order cannot be known."""
+def _varies(array: NDArray[Any]) -> bool:
+    return array.dtype.kind in "MOU" and len(set(map(str, array))) > 1
+
+
+def _iso_times(texts: NDArray[Any]) -> NDArray[Any] | None:
     try:
         return np.array([datetime.fromisoformat(text) for text in texts.tolist()])
     except (TypeError, ValueError):
+        return None
+
+
+def _parsed_times(texts: NDArray[Any]) -> NDArray[Any] | None:
+    """Times that a frame holds as text. Other than in ISO 8601, they count only if no reading of them rises."""
+    if (times := _iso_times(texts)) is not None:
+        return times
+    from dateutil import parser
+
+    try:
+        readings = [[parser.parse(text, dayfirst=dayfirst) for text in texts.tolist()] for dayfirst in (False, True)]
+        if any(reading == sorted(reading) for reading in readings):
+            return None
+        return next((np.array(reading) for reading in readings if reading == sorted(reading, reverse=True)), None)
+    except (TypeError, ValueError, OverflowError):
         return None

@@ -46,6 +46,20 @@ SELECT watch FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE;
 -- name: try_lock
 SELECT watch FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE SKIP LOCKED;
 
+-- name: erase_if_dropped
+-- A column that is missing may only have been renamed, unless the table has had one dropped.
+WITH emptied AS (
+    UPDATE tsindex._indexes SET version = gen_random_uuid(), deviations = NULL, measured_rows = NULL, row_count = NULL
+    WHERE deviations IS NOT NULL AND name IN (
+        SELECT name FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch
+        WHERE name = $1::text AND (
+            NOT EXISTS (SELECT FROM pg_class WHERE oid = relation)
+            OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND attisdropped)
+               AND NOT used <@ ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = relation))
+        FOR NO KEY UPDATE OF i SKIP LOCKED)
+    RETURNING id)
+DELETE FROM tsindex._segments WHERE index_id IN (SELECT id FROM emptied);
+
 -- name: save_version
 UPDATE tsindex._indexes
 SET version = gen_random_uuid(), row_count = $2::int8, time_kind = $3::text, table_bytes = $4::int8
