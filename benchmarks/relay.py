@@ -17,7 +17,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 import tsindex
-from benchmarks.support import new_database, print_table, private_server, side_by_side, timed
+from benchmarks.support import new_database, print_table, private_server, timed
 from tsindex.postgres.embedded import LocalServer
 
 CLIENTS = 20
@@ -80,21 +80,23 @@ def measure(rows: int, owner_url: str, reader_url: str, relay_url: str) -> Itera
         def relayed(connection: psycopg.Connection = reader) -> None:
             assert len(connection.execute(SEARCH, [listed]).fetchall()) == 10
 
-        def compared(case: str, seconds: list[float]) -> tuple[object, ...]:
-            return rows, case, 1000 * seconds[0], 1000 * seconds[1], 1000 * (seconds[1] - seconds[0])
+        def compared(case: str, repeats: int, write: str | None = None) -> tuple[object, ...]:
+            """The two take turns. The fastest of each shows what a machine with a core to spare would give."""
+            rounds = []
+            for step in range(repeats):
+                if write:
+                    owner.execute(write, [step])
+                rounds.append((timed(lambda: index.nearest(query)), timed(relayed)))
+            python, relay = 1000 * np.array(rounds).T
+            medians = statistics.median(python.tolist()), statistics.median(relay.tolist())
+            return rows, case, *medians, medians[1] - medians[0], float(relay.min() - python.min())
 
         reader.execute("SET tsindex.max_scan_cost = 0")  # A search that the worker did not answer is an error.
-        yield compared("unchanged", side_by_side(lambda: index.nearest(query), relayed, repeats=101))
-
-        after_write = []
-        for step in range(31):
-            owner.execute("INSERT INTO readings VALUES (0, %s, 0, 0)", [1000 + step])
-            after_write.append((timed(lambda: index.nearest(query)), timed(relayed)))
-        yield compared("after each insert", [statistics.median(own) for own in zip(*after_write, strict=True)])
+        yield compared("unchanged", 201)
+        yield compared("after each insert", 61, "INSERT INTO readings VALUES (0, 1000 + %s, 0, 0)")
         index.refresh()
-
         db.install(relay=owner_url)
-        yield compared("the owner's URL as the relay", side_by_side(lambda: index.nearest(query), relayed, repeats=21))
+        yield compared("the connection not kept", 21)
         db.install(relay=relay_url)
 
         def client(_: int) -> list[float]:
@@ -105,11 +107,18 @@ def measure(rows: int, owner_url: str, reader_url: str, relay_url: str) -> Itera
         with ThreadPoolExecutor(CLIENTS) as pool:
             seconds = [one for own in pool.map(client, range(CLIENTS)) for one in own]
         case = f"{CLIENTS} clients, no error, {len(seconds) / (time.perf_counter() - began):.0f} searches a second"
-        yield rows, case, "", 1000 * statistics.median(seconds), ""
+        yield rows, case, "", 1000 * statistics.median(seconds), "", ""
 
         if rows > 100_000:
             reader.execute("RESET tsindex.max_scan_cost")
-            yield rows, "from killing the worker in a search to the error", "", 1000 * killed(worker, owner, reader), ""
+            yield (
+                rows,
+                "from killing the worker in a search to the error",
+                "",
+                1000 * killed(worker, owner, reader),
+                "",
+                "",
+            )
             # A new worker's first round fits this model.
             fill(owner, "more", 3 * rows)
             owner.execute("SELECT tsindex.create_model('m', 'more', 'site', 'time', 'a', '1')")
@@ -120,7 +129,7 @@ def measure(rows: int, owner_url: str, reader_url: str, relay_url: str) -> Itera
                 seconds.append(timed(relayed))
                 time.sleep(0.02)
             case = f"during a refresh; the slowest of {len(seconds)} took {1000 * max(seconds):.0f} ms"
-            yield rows, case, "", 1000 * statistics.median(seconds), ""
+            yield rows, case, "", 1000 * statistics.median(seconds), "", ""
 
 
 def killed(worker: subprocess.Popen[str], owner: psycopg.Connection, reader: psycopg.Connection) -> float:
@@ -145,5 +154,5 @@ def measurements() -> Iterator[tuple[object, ...]]:
 
 
 if __name__ == "__main__":
-    columns = ["Rows", "Case", "Python, ms", "Relay, ms", "Difference, ms"]
+    columns = ["Rows", "Case", "Python, ms", "Relay, ms", "Difference", "Of the fastest"]
     print_table("The ten best windows of 64 rows and 2 channels, on one thread", columns, measurements())
