@@ -134,6 +134,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET lock_timeout = '250ms' AS $$
 DECLARE
     began constant timestamptz := clock_timestamp();
+    next_check float8 := 0.01;
     waited float8; its_state text; its_worker uuid;
 BEGIN
     LOOP
@@ -145,8 +146,9 @@ BEGIN
             RETURN;
         ELSIF its_state IN ('asked', 'answered') THEN
             outcome := its_state;
-        -- Most replies come before it is worth looking for the worker.
-        ELSIF waited > 0.01 THEN
+        -- Looking for the worker costs several times as much as looking for its reply.
+        ELSIF waited > next_check THEN
+            next_check := waited + 0.04;
             PERFORM FROM tsindex._searching_workers(clock_timestamp()) id WHERE its_worker IS NULL OR id = its_worker;
             outcome := CASE WHEN FOUND THEN NULL WHEN its_worker IS NULL THEN 'no worker' ELSE 'lost' END;
         END IF;
@@ -156,7 +158,8 @@ BEGIN
             outcome := 'waiting';
             RETURN;
         END IF;
-        PERFORM pg_sleep(greatest(waited / 8, 0.0005));
+        -- The server rounds this up to a millisecond. It grows, so that many waiting callers leave the worker a core.
+        PERFORM pg_sleep(0.0005 + waited / 40);
     END LOOP;
     IF outcome = 'asked' THEN
         UPDATE tsindex._relay_requests SET state = 'collected' WHERE id = request_id;
