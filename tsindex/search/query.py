@@ -264,7 +264,7 @@ def _times_of_frame(frame: Any, columns: list[Any], time_column: str | None) -> 
     # A constant, such as when the rows were loaded, says nothing of their order.
     varying = [array for array in map(np.asarray, arrays.values()) if _varies(array)]
     dated = [array for array in varying if array.dtype.kind == "M" or hasattr(array[0], "toordinal")]
-    dated = dated or [times for array in varying if (times := _iso_times(array)) is not None]
+    dated = dated or [parsed for array in varying if (parsed := _iso_times(array)) is not None]
     if not dated and getattr(getattr(getattr(frame, "index", None), "dtype", None), "kind", None) == "m":
         return np.asarray(frame.index)
     return dated[0] if len(dated) == 1 else None

@@ -50,7 +50,7 @@ SELECT watch FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE SKIP 
 -- A column that is missing may only have been renamed, unless the table has had one dropped.
 WITH emptied AS (
     UPDATE tsindex._indexes SET version = gen_random_uuid(), deviations = NULL, measured_rows = NULL, row_count = NULL
-    WHERE deviations IS NOT NULL AND name IN (
+    WHERE id IN (SELECT index_id FROM tsindex._segments) AND name IN (
         SELECT name FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch
         WHERE name = $1::text AND (
             NOT EXISTS (SELECT FROM pg_class WHERE oid = relation)
