@@ -42,7 +42,11 @@ def test_install_writes_the_extensions_files_where_the_server_looks():
 
 def test_the_extensions_files_need_no_server(home, tmp_path):
     assert run("install", "--extension-files", tmp_path)[0] == 0
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["tsindex--1--2.sql", f"tsindex--{FORMAT}.sql", "tsindex.control"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "tsindex--1--2.sql",
+        f"tsindex--{FORMAT}.sql",
+        "tsindex.control",
+    ]
     status, output = run("install", "--extension-files", tmp_path / "absent")
     assert status == 1 and "there is no folder" in output
 

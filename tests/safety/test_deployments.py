@@ -44,7 +44,7 @@ def test_pgbouncer_in_transaction_mode(pooled_url, sql, tmp_path):
         # The model still knows the oldest rows, which those writes purged, and a clean fit cannot.
         model.rebuild()
         sql.execute("UPDATE readings SET a = a + 1 WHERE time = 50; DELETE FROM readings WHERE time = 55")
-        model.refresh()
+        db.refresh()
         assert_equals_a_clean_fit(db, sql)
         assert [row.outcome for row in db.refresh()] == ["current", "current"]
         db.drop_index("i")
