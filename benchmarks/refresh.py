@@ -17,7 +17,7 @@ INSERT INTO {table} SELECT 's' || site, timestamptz '2024-03-04 00:00Z' + step *
 FROM generate_series({first}, {stop} - 1) step, generate_series(1, {series}) site
 """
 _ROWS = "SELECT model, series, time, horizon, mean, sd, lower, upper, issued_at FROM tsindex.forecasts"
-_STORED = "SELECT * FROM tsindex._forecasts WHERE issue = (SELECT issue FROM tsindex._fits)"
+_STORED = "SELECT issue, series, mean, sd, lower, upper FROM tsindex._latest_forecasts"
 
 
 class Feed:

@@ -1,4 +1,4 @@
--- The forecasts and alerts that a refresh publishes.
+-- The latest forecasts and the alerts that a refresh publishes. 60_history.sql has the earlier forecasts.
 --
 -- The forecasts of one refresh are a forecast run, whose id is called issue. A time that is stored as a number is in
 -- microseconds since 1970 in UTC if the model has a clock, and is the table's own number otherwise.
@@ -20,10 +20,18 @@ CREATE TABLE IF NOT EXISTS tsindex._issues (
     model uuid NOT NULL,
     issued_at timestamptz NOT NULL,
     times timestamptz[],
-    numeric_times numeric[]
+    numeric_times numeric[],
+    first_step bigint,
+    grid integer,
+    horizon integer,
+    is_superseded boolean NOT NULL DEFAULT false
 );
 CREATE INDEX IF NOT EXISTS _issues_model ON tsindex._issues (model, issued_at);
-COMMENT ON TABLE tsindex._issues IS 'Each forecast run, with the times that it forecasts.';
+CREATE INDEX IF NOT EXISTS _issues_first_step ON tsindex._issues (model, first_step);
+COMMENT ON TABLE tsindex._issues IS
+    'Each forecast run. It covers horizon steps from first_step, or if it is of format 1, the times that it lists.';
+COMMENT ON COLUMN tsindex._issues.grid IS 'A checksum of the buckets that the steps number.';
+COMMENT ON COLUMN tsindex._issues.is_superseded IS 'A later run has the same first step, or other buckets.';
 
 CREATE TABLE IF NOT EXISTS tsindex._forecasts (
     issue bigint,
@@ -32,53 +40,32 @@ CREATE TABLE IF NOT EXISTS tsindex._forecasts (
     sd float8[] NOT NULL,
     lower float8[] NOT NULL,
     upper float8[] NOT NULL,
-    median float8[],
     PRIMARY KEY (issue, series)
 );
-COMMENT ON TABLE tsindex._forecasts IS 'The forecasts of one series in one run, by horizon. They are never changed.';
-COMMENT ON COLUMN tsindex._forecasts.median IS 'NULL if it equals the mean.';
+COMMENT ON TABLE tsindex._forecasts IS
+    'The forecasts of one series in a run of format 1, by horizon. They stay as they are until they expire.';
 
-CREATE OR REPLACE FUNCTION tsindex._delete_forecasts_of_run() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    DELETE FROM tsindex._forecasts WHERE issue = OLD.id;
-    RETURN NULL;
-END $$;
-COMMENT ON FUNCTION tsindex._delete_forecasts_of_run IS 'Deletes the forecasts of a deleted run.';
-CREATE OR REPLACE TRIGGER drop_forecasts AFTER DELETE ON tsindex._issues
-FOR EACH ROW EXECUTE FUNCTION tsindex._delete_forecasts_of_run();
+-- Half of each page is left free, so that a refresh can replace the rows in place without waiting for a vacuum.
+CREATE TABLE IF NOT EXISTS tsindex._latest_forecasts (
+    model uuid,
+    series text,
+    issue bigint NOT NULL,
+    mean float8[] NOT NULL,
+    sd float8[] NOT NULL,
+    lower float8[] NOT NULL,
+    upper float8[] NOT NULL,
+    median float8[] NOT NULL,
+    PRIMARY KEY (model, series)
+) WITH (fillfactor = 45);
+COMMENT ON TABLE tsindex._latest_forecasts IS 'The exact forecasts of one series in the latest run, by horizon.';
 
-CREATE OR REPLACE VIEW tsindex._readable_forecasts WITH (security_barrier) AS
-SELECT f.* FROM tsindex._readable_models m
-JOIN tsindex._issues i ON i.model = m.id
-JOIN tsindex._forecasts f ON f.issue = i.id;
-COMMENT ON VIEW tsindex._readable_forecasts IS 'The forecasts that the current role may see, as they are stored.';
-
-CREATE OR REPLACE VIEW tsindex.forecast_history WITH (security_barrier) AS
-SELECT m.name AS model, f.series, s.time, s.horizon::integer, s.mean, s.sd, s.lower, s.upper, i.issued_at,
-       tsindex._local_time(s.time, m.timezone) AS local_time, s.numeric_time, i.id AS issue,
-       coalesce(s.median, s.mean) AS median
-FROM tsindex._readable_models m
-JOIN tsindex._issues i ON i.model = m.id
-JOIN tsindex._forecasts f ON f.issue = i.id,
-unnest(i.times, i.numeric_times, f.mean, f.sd, f.lower, f.upper, f.median)
-    WITH ORDINALITY s(time, numeric_time, mean, sd, lower, upper, median, horizon);
-COMMENT ON VIEW tsindex.forecast_history IS 'Every forecast as it was issued, for as long as its model keeps them.';
-
--- This is not built on the view above, where a condition could not reach the index and would read the whole history.
-CREATE OR REPLACE VIEW tsindex.forecasts WITH (security_barrier) AS
-SELECT m.name AS model, f.series, s.time, s.horizon::integer, s.mean, s.sd, s.lower, s.upper, i.issued_at,
-       tsindex._local_time(s.time, m.timezone) AS local_time, s.numeric_time, i.id AS issue,
-       coalesce(s.median, s.mean) AS median
-FROM tsindex._readable_models m
-JOIN tsindex._fits fit ON fit.model = m.id
-JOIN tsindex._issues i ON i.id = fit.issue
-JOIN tsindex._forecasts f ON f.issue = i.id,
-unnest(i.times, i.numeric_times, f.mean, f.sd, f.lower, f.upper, f.median)
-    WITH ORDINALITY s(time, numeric_time, mean, sd, lower, upper, median, horizon);
-COMMENT ON VIEW tsindex.forecasts IS
-    'The latest forecasts of each model. local_time is on the model''s clock. A model over plain numbers has only '
-    'numeric_time.';
+CREATE OR REPLACE VIEW tsindex._visible_forecasts WITH (security_barrier) AS
+SELECT f.*, m.id AS model FROM tsindex._visible_models m, LATERAL (
+    SELECT issue, series, mean, sd, lower, upper, median FROM tsindex._latest_forecasts WHERE model = m.id
+    UNION ALL
+    SELECT old.*, mean FROM tsindex._fits JOIN tsindex._forecasts old USING (issue) WHERE model = m.id) f
+WHERE tsindex._is_visible(f.series, m.visible);
+COMMENT ON VIEW tsindex._visible_forecasts IS 'The latest forecasts that the current role may see, as they are stored.';
 
 CREATE TABLE IF NOT EXISTS tsindex._alerts (
     model uuid,
@@ -100,15 +87,16 @@ COMMENT ON TABLE tsindex._alerts IS 'What the monitor has signalled. A replay wi
 COMMENT ON COLUMN tsindex._alerts.until IS 'The step after the last abnormal reading. Format 1 did not store it.';
 COMMENT ON COLUMN tsindex._alerts.ended IS 'The step at which the series was back to normal.';
 
-CREATE OR REPLACE VIEW tsindex._readable_alerts WITH (security_barrier) AS
-SELECT m.name, m.timezone, a.* FROM tsindex._readable_models m JOIN tsindex._alerts a ON a.model = m.id;
-COMMENT ON VIEW tsindex._readable_alerts IS 'The alerts that the current role may see.';
+CREATE OR REPLACE VIEW tsindex._visible_alerts WITH (security_barrier) AS
+WITH m AS MATERIALIZED (TABLE tsindex._visible_models)
+SELECT m.name, m.timezone, a.* FROM m JOIN tsindex._alerts a ON a.model = m.id AND tsindex._is_visible(series, visible);
+COMMENT ON VIEW tsindex._visible_alerts IS 'The alerts that the current role may see.';
 
 CREATE OR REPLACE VIEW tsindex.alerts AS
 SELECT name AS model, series, tsindex._moment(time, has_clock) AS time, kind,
        tsindex._moment(since, has_clock) AS since, actual, expected, evidence, raised_at,
        tsindex._local_time(tsindex._moment(time, has_clock), timezone) AS local_time,
        CASE WHEN NOT has_clock THEN time END AS numeric_time
-FROM tsindex._readable_alerts;
+FROM tsindex._visible_alerts;
 COMMENT ON VIEW tsindex.alerts IS
     'Outliers, lasting changes, sudden zeros, and frozen and silent sensors. evidence is a log Bayes factor.';

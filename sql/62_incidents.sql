@@ -62,6 +62,7 @@ CREATE OR REPLACE TRIGGER delete_acknowledgements AFTER DELETE ON tsindex._incid
 REFERENCING OLD TABLE AS deleted FOR EACH STATEMENT EXECUTE FUNCTION tsindex._delete_acknowledgements();
 
 CREATE OR REPLACE VIEW tsindex._visible_incidents WITH (security_barrier) AS
+WITH m AS MATERIALIZED (TABLE tsindex._visible_models)
 SELECT m.name, m.timezone, i.id, i.model, i.series, kind, i.severity, step, ended, has_clock, opened, closed,
        cardinality(alert_steps) AS alerts, seen.recorded_at AS acknowledged_at,
        seen.recorded_by::text AS acknowledged_by,
@@ -69,7 +70,7 @@ SELECT m.name, m.timezone, i.id, i.model, i.series, kind, i.severity, step, ende
                WHERE a.model = i.model AND action = 'mute'
                  AND CASE WHEN until IS NULL THEN incident = i.id
                           ELSE until > statement_timestamp() AND a.series IS NOT DISTINCT FROM i.series END) AS muted
-FROM tsindex._visible_models m
+FROM m
 JOIN tsindex._incidents i ON i.model = m.id AND tsindex._is_visible(i.series, m.visible)
 LEFT JOIN tsindex._acknowledgements seen
        ON (seen.model, seen.action, seen.incident, seen.severity) = (i.model, 'acknowledge', i.id, i.severity)

@@ -8,5 +8,3 @@ ALTER TABLE tsindex._fits
     ADD timetable jsonb,
     ADD has_strays boolean NOT NULL DEFAULT false,
     ADD awaited text[] NOT NULL DEFAULT '{}';
-
-ALTER TABLE tsindex._forecasts ADD median float8[];

@@ -9,8 +9,8 @@ import tsindex
 from tsindex.cache import process_cache
 
 VIEWS = [
-    *("forecasts", "forecast_history", "alerts", "incidents", "events", "models", "status"),
-    *("_readable_forecasts", "_readable_fits", "_readable_checkpoints", "_readable_journal"),
+    *("forecasts", "forecast_history", "forecasts_and_actuals", "alerts", "incidents", "events", "models", "status"),
+    *("_visible_forecasts", "_readable_fits", "_readable_checkpoints", "_readable_journal"),
 ]
 
 

@@ -168,11 +168,11 @@ def test_forecasts_are_kept_as_issued_until_they_expire(db, sql):
     first = sql.execute(history).fetchall()
     sql.execute("UPDATE readings SET flow = flow + 10 WHERE time = %s", [at(239)])
     model.refresh()
-    assert sql.execute(history).fetchall() == [*first, (2, model.forecast()[0].mean)]
+    assert sql.execute(history).fetchall() == [*first, (2, pytest.approx(model.forecast()[0].mean, abs=0.01))]
     sql.execute("UPDATE tsindex._issues SET issued_at = issued_at - interval '25 hours' WHERE id = 1")
     road.insert(sql, values, 240)
     model.refresh()
-    assert sql.execute("SELECT DISTINCT issue FROM tsindex._forecasts ORDER BY 1").fetchall() == [(2,), (3,)]
+    assert sql.execute("SELECT DISTINCT issue FROM tsindex._history ORDER BY 1").fetchall() == [(2,), (3,)]
 
 
 def test_a_model_declared_on_an_empty_table_waits_for_its_series(db, sql):

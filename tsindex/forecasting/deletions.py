@@ -216,7 +216,7 @@ class Deletions:
     def _erase_series_without_rows(self, changes: ChangedRanges, gone: set[str]) -> ChangedRanges:
         """Erase the series that have no rows left. Only those that others learned from leave changes to replay."""
         if gone and self.fit.origin is not None:
-            gone = set(publish.read_forecasts(self._session, self.fit.issue, sorted(gone), 1)[0])
+            gone = set(publish.read_forecasts(self._session, self._model, self.fit.issue, sorted(gone), 1)[0])
         if not gone:
             return changes
         linked = gone & self._model.graph(self.fit).series

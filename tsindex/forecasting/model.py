@@ -81,7 +81,7 @@ class Model(Handle[StoredModel]):
         names = model.names(fit.series)
         texts = names.texts_of(series)
         limits.check("the number of forecast rows", horizon * len(texts), limits.FORECAST_ROWS, "ask for fewer")
-        found, columns = publish.read_forecasts(session, fit.issue, texts, horizon)
+        found, columns = publish.read_forecasts(session, model, fit.issue, texts, horizon)
         times = model.grid(fit).values(fit.origin + 1 + np.arange(horizon))
         return results.forecast_rows([names.key[text] for text in found], times, columns) if found else None
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tsindex.arrays import Floats, Ints
+from tsindex.forecasting import history
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.grid import Grid
 from tsindex.forecasting.incidents import TimedAlert
@@ -33,32 +34,31 @@ def _json(value: Any) -> str:
 
 
 def store_forecasts(
-    session: Session, model: StoredModel, state: "ModelState", marginals: "adaptive.Marginals"
+    session: Session, model: StoredModel, fit: FitRecord, state: "ModelState", marginals: "adaptive.Marginals"
 ) -> tuple[int, list[str]]:
-    """Store the forecasts of every series that has had a reading, and delete the runs that have expired.
+    """Store the forecasts of every series that has had a reading, as the latest and in the history.
 
     Return the id of the new run, and the series and totals that it has.
     """
     assert state.stop is not None
-    grid = state.grid
     begun = np.flatnonzero(~np.isnan(marginals.mean[0]))
     columns = [column.T[begun] for column in forecast_columns(marginals, model.level)]
     series = [state.network.names[position] for position in begun.tolist()]
-    instants = grid.instants(grid.labels(state.stop + np.arange(model.horizon)))
-    ((run,),) = _fetch(session, "start_run", model.id, array_literal(instants), grid.time_type.is_clock)
+    run = history.add_run(session, model, fit, state.stop, series, columns)
     size = max(1, _BATCH_FORECASTS // model.horizon)
     for first in range(0, len(series), size):
         batch = slice(first, first + size)
         values = [session.floats(np.ravel(column[batch])) for column in columns]
-        _fetch(session, "add_forecasts", run, _json(series[batch]), model.horizon, *values)
-    return int(run), series
+        _fetch(session, "store_forecasts", model.id, run, _json(series[batch]), model.horizon, *values)
+    _fetch(session, "delete_earlier_forecasts", model.id, run)
+    return run, series
 
 
 def read_forecasts(
-    session: Session, run: int | None, series: list[str], horizon: int
+    session: Session, model: StoredModel, run: int | None, series: list[str], horizon: int
 ) -> tuple[list[str], list[Floats]]:
-    """Return those of `series` that a run has, in the same order, and their columns as [series, horizon]."""
-    rows = _fetch(session, "read_forecasts", run, _json(series), horizon)
+    """Return those of `series` that the latest run has, in the same order, and their columns as [series, horizon]."""
+    rows = _fetch(session, "read_forecasts", run, _json(series), horizon, model.id)
     packed = np.frombuffer(b"".join(row[1] for row in rows), ">i4, >f8")["f1"].reshape(len(rows), 5, horizon)
     return [row[0] for row in rows], list(packed.astype(float).transpose(1, 0, 2))
 
@@ -114,6 +114,7 @@ def drop_actuals(session: Session, model: StoredModel, alerts: list[tuple[Any, .
 
 def delete_series(session: Session, model: StoredModel, series: list[str]) -> None:
     _fetch(session, "delete_series", model.id, _json(series))
+    history.delete_series(session, model, series)
 
 
 def delete_all(session: Session, model: StoredModel) -> None:

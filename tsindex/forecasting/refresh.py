@@ -15,7 +15,7 @@ from uuid import uuid4
 
 from tsindex import progress
 from tsindex.errors import InputError
-from tsindex.forecasting import catalog, checkpoints, incident_log, planning, publish
+from tsindex.forecasting import catalog, checkpoints, history, incident_log, planning, publish
 from tsindex.forecasting.buckets import Block
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.checkpoints import CHECKPOINT_STEPS, Checkpoints, Journal
@@ -91,7 +91,8 @@ def _update(
 ) -> FitRecord | None:
     """Bring an existing fit up to date. Return None if the model has to be fitted afresh instead."""
     deletions = Deletions(session, model, before)
-    changed = deletions.apply(planning.changed_ranges(session, model, before, ranges, spans))
+    every_change = planning.changed_ranges(session, model, before, ranges, spans)
+    changed = deletions.apply(every_change)
     fit = planning.with_revised_timetable(
         session, model, deletions.fit, changed, has_replaced_rows=deletions.has_replaced_rows
     )
@@ -103,6 +104,7 @@ def _update(
         return None  # The model has learned nothing, so nothing that it has assumed needs to stay.
     if after.origin is not None and after.origin + 1 < after.replay_from:
         return None  # No checkpoint is old enough to reach the new origin.
+    history.Actuals(session, model, after).reread(every_change, plan.start)
     if plan.is_replay or (after.version, after.origin, after.events) != (before.version, before.origin, before.events):
         return _Advance(host, session, model, fit, plan).run()
     return after
@@ -163,7 +165,7 @@ class _Advance:
         fit = fit._replace(stale_after=self._stale_after)
         if state is None or state.stop is None:
             return fit._replace(origin=None, readings=0)
-        run, begun = publish.store_forecasts(session, model, state, state.forecast(model.horizon).marginals)
+        run, begun = publish.store_forecasts(session, model, fit, state, state.forecast(model.horizon).marginals)
         awaited = sorted(model.graph(fit).series.difference(begun))
         checkpoints.cache_state(self._host, model, fit.version, state)
         return fit._replace(origin=state.stop - 1, issue=run, readings=state.readings, awaited=awaited)
@@ -200,7 +202,10 @@ class _Advance:
         """Yield the table's buckets from the plan's start to the origin, and keep those that a replay may need."""
         fit, start = self._plan.fit, self._plan.start
         reader = self._model.reader(self._session, state.grid, fit.series)
-        for block in map(state.without_purged, reader.walk(start, origin + 1, state.last_filled)):
+        actuals = history.Actuals(self._session, self._model, fit)
+        for block in map(
+            state.without_purged, actuals.recorded(reader.walk(start, origin + 1, state.last_filled), start)
+        ):
             if start < self._first_unseen:
                 if self._journal.overwrite(start, block):
                     self._delete_stale_checkpoints()  # They have seen a reading that is now deleted.

@@ -5,6 +5,15 @@ Importing this package changes no engine and no statement.
 
 from tsindex.sqlalchemy.declarations import ForecastModel, SearchIndex
 from tsindex.sqlalchemy.sessions import connect
-from tsindex.sqlalchemy.views import Forecast, Incident, IssuedForecast, PatternOccurrence
+from tsindex.sqlalchemy.views import Forecast, ForecastAndActual, Incident, IssuedForecast, PatternOccurrence
 
-__all__ = ["Forecast", "ForecastModel", "Incident", "IssuedForecast", "PatternOccurrence", "SearchIndex", "connect"]
+__all__ = [
+    "Forecast",
+    "ForecastAndActual",
+    "ForecastModel",
+    "Incident",
+    "IssuedForecast",
+    "PatternOccurrence",
+    "SearchIndex",
+    "connect",
+]

@@ -78,6 +78,14 @@ class PatternOccurrence(_ViewBase):
     numeric_end: Mapped[Decimal | None]
 
 
+class ForecastAndActual(_ForecastColumns, _ViewBase):
+    """The last forecast that was issued for one series, time and horizon, beside what the table has then."""
+
+    __tablename__ = "forecasts_and_actuals"
+
+    actual: Mapped[float | None]
+
+
 class Incident(_ViewBase):
     """Trouble at one series, or a whole feed that has stopped, in which case `series` is None."""
 

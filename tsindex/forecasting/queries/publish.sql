@@ -1,35 +1,24 @@
--- name: start_run
--- Records a forecast run for the instants in $2, and deletes the runs that are older than the model keeps them.
-WITH expired AS (
-    DELETE FROM tsindex._issues
-    WHERE model = $1::text::uuid AND issued_at < (
-        SELECT statement_timestamp() - tsindex._from_tick(least(tsindex._ticks('keep', keep, 'timestamp'), 1e16)::int8)
-        FROM tsindex._models WHERE id = $1::text::uuid)
-)
-INSERT INTO tsindex._issues (model, issued_at, times, numeric_times)
-SELECT $1::text::uuid, statement_timestamp(),
-       array_agg(tsindex._moment(instant, true) ORDER BY instant) FILTER (WHERE $3::boolean),
-       array_agg(instant ORDER BY instant) FILTER (WHERE NOT $3::boolean)
-FROM unnest($2::text::numeric[]) instant
-RETURNING id;
+-- name: store_forecasts
+-- Each of the arrays holds $4 values for one series after another.
+INSERT INTO tsindex._latest_forecasts (model, issue, series, mean, sd, lower, upper, median)
+SELECT $1::text::uuid, $2::int8, series, ($5::float8[])[low:high], ($6::float8[])[low:high], ($7::float8[])[low:high],
+       ($8::float8[])[low:high], ($9::float8[])[low:high]
+FROM (SELECT series, (place::integer - 1) * $4::integer + 1 AS low, place::integer * $4::integer AS high
+      FROM json_array_elements_text($3::text::json) WITH ORDINALITY s(series, place)) slices
+ON CONFLICT (model, series) DO UPDATE SET (issue, mean, sd, lower, upper, median)
+    = (excluded.issue, excluded.mean, excluded.sd, excluded.lower, excluded.upper, excluded.median);
 
--- name: add_forecasts
--- Each of the arrays holds $3 values for one series after another.
-INSERT INTO tsindex._forecasts (issue, series, mean, sd, lower, upper, median)
-SELECT $1::int8, series,
-       ($4::float8[])[low:high], ($5::float8[])[low:high], ($6::float8[])[low:high], ($7::float8[])[low:high],
-       nullif(($8::float8[])[low:high], ($4::float8[])[low:high])
-FROM (SELECT series, (place::integer - 1) * $3::integer + 1 AS low, place::integer * $3::integer AS high
-      FROM json_array_elements_text($2::text::json) WITH ORDINALITY s(series, place)) slices;
+-- name: delete_earlier_forecasts
+DELETE FROM tsindex._latest_forecasts WHERE model = $1::text::uuid AND issue <> $2::int8;
 
 -- name: read_forecasts
 -- After a header of 20 bytes, the binary form of an array holds the size and the value of each element.
 SELECT series,
        substring(array_send(mean[:$3::integer] || sd[:$3::integer] || lower[:$3::integer] || upper[:$3::integer]
-                            || (coalesce(median, mean))[:$3::integer]) FROM 21)
+                            || median[:$3::integer]) FROM 21)
 FROM json_array_elements_text($2::text::json) WITH ORDINALITY wanted(series, place)
-JOIN tsindex._readable_forecasts USING (series)
-WHERE issue = $1::int8
+JOIN tsindex._visible_forecasts USING (series)
+WHERE issue = $1::int8 AND model = $4::text::uuid
 ORDER BY place;
 
 -- name: replace_alerts
@@ -65,7 +54,7 @@ SELECT a.* FROM json_array_elements($2::text::json) wanted, LATERAL (
     WHERE model = $1::text::uuid AND series = wanted ->> 0 AND step = (wanted ->> 1)::int8 OFFSET 0) a;
 
 -- name: read_alerts
-SELECT series, step, kind, since, actual, expected, evidence FROM tsindex._readable_alerts
+SELECT series, step, kind, since, actual, expected, evidence FROM tsindex._visible_alerts
 WHERE model = $1::text::uuid AND step >= $2::int8 AND step <= $3::int8
 ORDER BY step, series COLLATE "C", kind;
 
@@ -91,6 +80,8 @@ WITH erased AS (
     DELETE FROM tsindex._acknowledgements WHERE model = $1::text::uuid AND series IN (TABLE erased)
 ), notifications AS (
     DELETE FROM tsindex._notifications WHERE model = $1::text::uuid AND series IN (TABLE erased)
+), latest AS (
+    DELETE FROM tsindex._latest_forecasts WHERE model = $1::text::uuid AND series IN (TABLE erased)
 ), arrivals AS (
     UPDATE tsindex._feeds SET arrivals = arrivals || jsonb_build_object(
         'behind', (arrivals -> 'behind') - ARRAY(TABLE erased), 'delays', (arrivals -> 'delays') - ARRAY(TABLE erased))
@@ -104,5 +95,8 @@ WITH alerts AS (DELETE FROM tsindex._alerts WHERE model = $1::text::uuid),
      incidents AS (DELETE FROM tsindex._incidents WHERE model = $1::text::uuid),
      acknowledgements AS (DELETE FROM tsindex._acknowledgements WHERE model = $1::text::uuid),
      notifications AS (DELETE FROM tsindex._notifications WHERE model = $1::text::uuid),
+     latest AS (DELETE FROM tsindex._latest_forecasts WHERE model = $1::text::uuid),
+     slots AS (DELETE FROM tsindex._history_slots WHERE model = $1::text::uuid),
+     times AS (DELETE FROM tsindex._history_times WHERE model = $1::text::uuid),
      feed AS (DELETE FROM tsindex._feeds WHERE model = $1::text::uuid)
 DELETE FROM tsindex._issues WHERE model = $1::text::uuid;
