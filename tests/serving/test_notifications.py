@@ -107,6 +107,31 @@ def test_a_worker_that_is_killed_while_posting_loses_nothing(db, sql, url, notif
     assert events(receiver) == [(1, "opened")] * 2
 
 
+def test_only_new_occurrences_are_announced(db, sql, receiver):
+    bump = """INSERT INTO readings SELECT 'a', timestamptz '2024-03-04 00:00Z' + n * interval '1 h',
+                                          9 * (n %% 10 = 5)::int FROM generate_series(%s::int, %s) n"""
+    sql.execute("CREATE TABLE readings (site text, time timestamptz, flow float8)")
+    sql.execute(bump, [0, 19])
+    columns = {"table": "readings", "series": "site", "time": "time", "channels": ["flow"]}
+    index = db.create_index("i", **columns, match="windows", normalize="none")
+    heard = []
+    sql.add_notify_handler(lambda message: heard.append(json.loads(message.payload)))
+    sql.execute("LISTEN tsindex")
+    index.add_pattern("bump", [0, 9, 0], max_distance=1)
+    sql.execute(bump, [20, 29])
+    index.refresh()
+    index.rebuild()
+    Webhook(receiver.url, Log(lambda entry: None), 10).deliver(db)
+    *past, new = index.occurrences("bump")
+    sql.execute("SELECT")
+    assert len(past) == 2 and heard == [{"type": "occurrence", "index": "i", "event": "occurred", "id": new.id}]
+    (body,) = receiver.bodies
+    assert (body["series"], body["pattern"], body["start"]) == ("a", "bump", "2024-03-05T00:00:00+00:00")
+    sql.execute("DELETE FROM readings")
+    index.refresh()
+    assert sql.execute("TABLE tsindex._notifications").rowcount == 0
+
+
 def test_following_outlasts_a_lost_connection(sql, url, notify):
     notify((1, "opened"))
     with command(url, "alerts", "--follow", "--format", "json") as process:

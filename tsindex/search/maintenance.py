@@ -119,7 +119,9 @@ def refresh(
         pattern_update = patterns.PatternUpdate(host, session, index, is_incremental=plan is not None)
         if _write_segments(session, index, plan, helpers, must_measure=rebuild) and refuse_repeats:
             catalog.refuse_repeats(session, name)
-        pattern_update.finish(plan and plan.changed)
+        pattern_update.finish(
+            plan and plan.changed, news=plan.changed if plan else None if rebuild else changes.changed
+        )
     return "refreshed"
 
 

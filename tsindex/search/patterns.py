@@ -127,8 +127,13 @@ class PatternUpdate:
         # The spans of start times, by pattern and series, in which those replace the stored ones.
         self._spans: list[dict[str, Any]] = []
 
-    def finish(self, changed: Ranges | None) -> None:
-        """Bring the occurrences up to date, given the ranges that the refresh has read, or None if it read all."""
+    def finish(self, changed: Ranges | None, news: Ranges | None) -> None:
+        """Bring the occurrences up to date, and announce those that new rows have made.
+
+        Args:
+            changed: The ranges that the refresh has read, or None if it read all.
+            news: The ranges in which rows have changed, or None for a build, which finds only the past.
+        """
         if not self._patterns:
             return
         index = catalog.read_state(self._session, self._before.name)
@@ -157,7 +162,7 @@ class PatternUpdate:
         if outcomes:
             self._session.fetch(query("search.patterns.mark"), json.dumps(outcomes, ensure_ascii=False))
         if self._spans:
-            self._store(index)
+            self._store(index, news)
 
     def _search_everything(self, pattern: _StoredPattern, search: Search) -> None:
         parts = search.filters.parts(search.searchable, len(pattern.query))
@@ -196,7 +201,7 @@ class PatternUpdate:
         for series, start, end, distance in zip(*(column.tolist() for column in columns), strict=True):
             self._found[pattern.id, layout.key_texts[series]][start] = _TimedMatch(start, end, distance)
 
-    def _store(self, index: IndexState) -> None:
+    def _store(self, index: IndexState, news: Ranges | None) -> None:
         """Write the differences between the stored occurrences and those found."""
         number = float if index.source.time_type.is_fractional else int
         stored: dict[tuple[str, str], dict[Any, _TimedMatch]] = defaultdict(dict)
@@ -212,15 +217,29 @@ class PatternUpdate:
                 elif old and now and old[:3] != now[:3]:
                     moved.append(now._replace(id=old.id)._asdict())
         if withdrawn:
-            self._session.fetch(query("search.patterns.withdraw"), array_literal(np.array(withdrawn)))
+            self._session.fetch(query("search.patterns.withdraw"), index.id, array_literal(np.array(withdrawn)))
         if moved:
             self._fetch("move", moved)
         if new:
-            self._fetch("record", sorted(new, key=lambda occurrence: occurrence["end"]), index.id)
+            recorded = self._fetch("record", sorted(new, key=lambda occurrence: occurrence["end"]), index.id)
+            if news and (ids := _overlapping(recorded, news)):
+                self._session.fetch(query("search.patterns.notify"), index.id, array_literal(np.array(ids)))
 
     def _fetch(self, title: str, records: list[dict[str, Any]], *first_params: str) -> list[tuple[Any, ...]]:
         as_json = json.dumps(records, ensure_ascii=False)
         return self._session.fetch(query(f"search.patterns.{title}"), *first_params, as_json)
+
+
+def _overlapping(occurrences: list[tuple[Any, ...]], ranges: Ranges) -> list[int]:
+    """Return the ids of the occurrences, given as (id, series, start, end), that overlap a range of their series."""
+    by_series = defaultdict(list)
+    for key, start, stop in zip(ranges.keys, ranges.start.tolist(), ranges.stop.tolist(), strict=True):
+        by_series[key].append((start, stop))
+    return [
+        id_
+        for id_, series, first, last in occurrences
+        if any(start <= last and first < stop for start, stop in by_series[series])
+    ]
 
 
 def _channels_of(pattern: _StoredPattern) -> frozenset[str]:

@@ -41,7 +41,11 @@ SELECT id, pattern::text, series, first_at, last_at, distance FROM tsindex._occu
 WHERE pattern = ANY (ARRAY(SELECT pattern FROM spans WHERE series IS NULL));
 
 -- name: withdraw
-DELETE FROM tsindex._occurrences WHERE id = ANY ($1::text::int8[]);
+WITH notifications AS (
+    DELETE FROM tsindex._notifications
+    WHERE index_id = $1::text::uuid AND (body ->> 'id')::int8 IN (SELECT unnest($2::text::int8[]))
+)
+DELETE FROM tsindex._occurrences WHERE id = ANY ($2::text::int8[]);
 
 -- name: move
 UPDATE tsindex._occurrences o SET first_at = r.start, last_at = r.end, distance = r.distance
@@ -50,7 +54,16 @@ FROM json_to_recordset($1::text::json) r(id bigint, start numeric, "end" numeric
 -- name: record
 INSERT INTO tsindex._occurrences (index_id, pattern, series, first_at, last_at, distance)
 SELECT $1::text::uuid, pattern, series, start, "end", distance
-FROM json_to_recordset($2::text::json) r(pattern uuid, series text, start numeric, "end" numeric, distance float8);
+FROM json_to_recordset($2::text::json) r(pattern uuid, series text, start numeric, "end" numeric, distance float8)
+RETURNING id, series, first_at, last_at;
+
+-- name: notify
+SELECT tsindex._notify(NULL, $1::text::uuid, jsonb_agg(jsonb_build_object(
+           'event', 'occurred', 'id', id, 'series', series, 'pattern', pattern,
+           'start', tsindex._json_time(coalesce(numeric_start, extract(epoch FROM start_at) * 1e6), start_at IS NOT NULL),
+           'end', tsindex._json_time(coalesce(numeric_end, extract(epoch FROM end_at) * 1e6), end_at IS NOT NULL))
+           ORDER BY id))
+FROM tsindex.occurrences WHERE id = ANY ($2::text::int8[]);
 
 -- name: mark
 UPDATE tsindex._patterns p SET is_examined = r.value IS NULL, problem = r.value
