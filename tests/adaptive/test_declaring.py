@@ -56,7 +56,10 @@ def test_weeks_and_months_keep_their_slots_from_year_to_year():
         (lambda f, s, c: f.advance(s, np.zeros((5, 1, 2)), c), r"\[steps, 2, 1\], got \[5, 1, 2\]"),
         (lambda f, s, c: f.advance(s, np.zeros((5, 2, 1)), c.rows(0, 5)), "must cover 17 steps, got 5"),
         (lambda f, s, c: f.advance(s, np.zeros((5, 2, 1)), c._replace(kind=c.kind + 9)), "other settings"),
-        (lambda f, s, c: f.forecast(s._replace(pending=s.pending[:, :3]), c), "another model"),
+        (
+            lambda f, s, c: f.forecast(s._replace(network=s.network._replace(pending=s.network.pending[:, :3])), c),
+            "another model",
+        ),
         (lambda f, s, c: f.forecast(s, c, given={"x": 1}), "unknown series 'x' in given"),
         (lambda f, s, c: f.forecast(s, c, given={"a": np.nan}), "finite number"),
         (lambda f, s, c: f.forecast(s, c, 2, forced={"a": [1, 2, 3]}), "3 steps, but the horizon is 2"),
@@ -76,4 +79,4 @@ def test_a_model_runs_on_the_constants_that_it_stored():
     assert Settings.from_json(stored).tuning == Tuning()
     stored["tuning"]["level_gain"] = 1
     _, state, _, _ = panel_of(np.array([[1.0], [5.0], [3.0]])).fit(tuning=Settings.from_json(stored).tuning)
-    assert state.channels["offset"] + state.channels["level"] == 3
+    assert state.network.channels["offset"] + state.network.channels["level"] == 3

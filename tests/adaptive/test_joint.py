@@ -34,27 +34,29 @@ def forecast():
 
 def test_marginals_agree_with_drawing_coefficients_and_then_series():
     """So few readings that the coefficients' uncertainty, times the parents', is much of the variance."""
-    forecaster, state, calendar, _ = diamond(14).fit(EDGES, hops=0)
+    forecaster, state, calendar, _ = diamond(14).fit(EDGES, terms=["level", "baseline", "parents", "lags"])
     result = forecaster.forecast(state, calendar, 1)
     plan, random, draws = forecaster._plan, np.random.default_rng(1), 400_000
     work = new_workspace(plan)
     with np.errstate(invalid="ignore", divide="ignore"):
-        one_step.forecast_means(plan, state, work, locate(plan, calendar, 0, state.steps, work.kernel_weights))
-    scale, residuals = state.channels[:, 0]["scale"], np.zeros((5, draws))
+        one_step.forecast_means(plan, state.network, work, locate(plan, calendar, 0, state.steps, work.kernel_weights))
+    scale, residuals = state.network.channels[:, 0]["scale"], np.zeros((5, draws))
     for series in range(5):
-        slots, node, own = range(plan.one_step.size[series]), plan.graph.nodes[series], state.series[series]
-        unit = np.array([[state.covariance[series, cell_of(max(i, j), min(i, j))] for j in slots] for i in slots])
-        dof = one_step.forecast_dof(plan, state, series)
+        slots, node, own = range(plan.one_step.size[series]), plan.graph.nodes[series], state.network.series[series]
+        unit = np.array(
+            [[state.network.covariance[series, cell_of(max(i, j), min(i, j))] for j in slots] for i in slots]
+        )
+        dof = one_step.forecast_dof(plan, state.network, series)
         deviation = np.sqrt(own["variance"] * own["inflation"] * dof / random.chisquare(dof, draws))
         wobble = random.multivariate_normal(np.zeros(len(slots)), unit, draws, method="eigh")
-        coefficients = scale[series] * state.mean[series, slots] + deviation[:, None] * wobble
+        coefficients = scale[series] * state.network.mean[series, slots] + deviation[:, None] * wobble
         regressors = np.tile(work.regressors[series, slots], (draws, 1))
         for link in range(node["first_link"], node["end_link"]):
             parent = plan.graph.links[link]["source"]
             regressors[:, one_step.parent_column(plan, link)] = residuals[parent] / scale[parent]
         noise = deviation * np.sqrt(work.current[series]["variance_law"]) * random.normal(size=draws)
         residuals[series] = (regressors * coefficients).sum(axis=1) + noise
-    values, sd = residuals.T + state.channels[:, 0]["offset"] + work.current["baseline"], result.marginals.sd[0]
+    values, sd = residuals.T + state.network.channels[:, 0]["offset"] + work.current["baseline"], result.marginals.sd[0]
     np.testing.assert_allclose((values.mean(axis=0) - result.marginals.mean[0]) / sd, 0, atol=0.006)
     np.testing.assert_allclose((np.cov(values.T) - result.covariance("abcde")) / np.outer(sd, sd), 0, atol=0.012)
 
@@ -80,12 +82,13 @@ def test_paths_have_the_forecasts_moments_and_persist(forecast, given):
     assert np.array_equal(result.sample(3, seed=1), result.sample(3, seed=1))
 
 
-def test_quantiles_and_densities_are_student_t(forecast):
+def test_quantiles_and_densities_are_student_t_on_each_side(forecast):
     marginals = forecast().marginals
-    law = stats.t(marginals.dof, marginals.mean, marginals.sd * np.sqrt(1 - 2 / marginals.dof))
-    np.testing.assert_allclose(law.std(), marginals.sd)
-    np.testing.assert_allclose(marginals.interval(0.8), law.interval(0.8))
-    np.testing.assert_allclose(marginals.log_density(marginals.mean + 3), law.logpdf(marginals.mean + 3))
+    for side, probability in (-1, 0.1), (1, 0.9):
+        sd = marginals.sd * (1 + side * marginals.skew) / np.sqrt(1 + marginals.skew**2)
+        law = stats.t(marginals.dof, marginals.median, sd * np.sqrt(1 - 2 / marginals.dof))
+        np.testing.assert_allclose(marginals.quantile(probability), law.ppf(probability))
+        np.testing.assert_allclose(marginals.log_density(marginals.median + side), law.logpdf(marginals.median + side))
 
 
 def test_given_values_inform_parents_children_and_later_steps(forecast):
@@ -160,7 +163,7 @@ def test_a_group_beats_independent_roots_when_they_share_a_cause():
 def test_a_matrix_component_shares_one_covariance():
     panel = shared_cause(2)
     forecaster, state, calendar, _ = panel.fit((), [list("abcd")], component="matrix", variance_discount=0.99)
-    assert (state.covariance[:4] == state.covariance[0]).all()
+    assert (state.network.covariance[:4] == state.network.covariance[0]).all()
     result = forecaster.forecast(state, calendar)
     correlations = result.covariance("abcd") / np.outer(*[result.marginals.sd[0, :4]] * 2)
     np.testing.assert_allclose(correlations[np.triu_indices(4, 1)], 0.8, atol=0.1)

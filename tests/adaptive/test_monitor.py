@@ -47,7 +47,7 @@ def test_a_faulty_reading_is_flagged_and_does_no_harm(value, kind):
     panel.values[AT, 1] = value
     assert alerts(panel, 20) == [("b", kind, 0)]
     assert np.abs(errors(panel, road()) - errors(road(), road())).max() < 5
-    assert not panel.fit()[1].series["has_been_negative"].any()
+    assert not panel.fit()[1].network.series["has_been_negative"].any()
     assert alerts(panel, 20, monitor=False) == []
 
 

@@ -33,6 +33,8 @@ def random_case(seed):
         "share_spline": random.choice([0, 4]),
         "period": 24 if random.random() < 0.2 else None,
     }
+    if random.random() < 0.2:
+        model["terms"] = ["level", "trend", "parents", "lags", "lagged_parents", "predictors"]
     unit = 10.0 ** random.integers(-20, 20)
     guess = unit * random.choice([9, 1e12])  # None of the events really happens.
     events = [
@@ -88,7 +90,7 @@ def test_a_series_added_later_is_as_if_it_had_been_there(seed):
     _, whole, _, _ = panel.fit(events=events, **model)
     _, before, _, _ = Panel(panel.names[:-1], panel.values[:150, :-1], panel.seconds).fit(events=events, **model)
     forecaster, state, calendar = panel.model(**model)
-    for array, old in zip(state, before, strict=True):
+    for array, old in zip(state.named().values(), before.named().values(), strict=True):
         array[: len(old)] = old
     forecaster.advance(state, panel.values[150:], calendar.rows(150), events)
     assert_same(state, whole)

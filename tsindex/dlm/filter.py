@@ -14,7 +14,7 @@ import numpy as np
 
 from tsindex.arrays import Floats
 from tsindex.dlm.compiling import inlined
-from tsindex.dlm.tiles import cell_of, downdate_and_discount, multiply
+from tsindex.dlm.tiles import cell_of, downdate_and_discount, get_entry, multiply, set_entry
 
 
 @inlined
@@ -61,6 +61,41 @@ def update(mean: Floats, covariance: Floats, gain: Floats, growth: Floats, error
         gain[row] *= root
         mean[row] += gain[row] * step
     downdate_and_discount(covariance, gain, growth, size)
+
+
+@inlined
+def evolve(mean: Floats, covariance: Floats, evolution: Floats, moving: int, scratch: Floats, size: int) -> None:
+    """Replace m by Gm and R by GRG'.
+
+    G is `evolution` for the first `moving` coefficients, and the identity for the rest. `scratch` is [moving, moving].
+    """
+    for row in range(moving):
+        scratch[row, 0] = mean[row]
+    for row in range(moving):
+        total = 0.0
+        for inner in range(moving):
+            total += evolution[row, inner] * scratch[inner, 0]
+        mean[row] = total
+    for row in range(moving):
+        for column in range(moving):
+            total = 0.0
+            for inner in range(moving):
+                total += get_entry(covariance, row, inner) * evolution[column, inner]
+            scratch[row, column] = total
+    for row in range(moving):
+        for column in range(row + 1):
+            total = 0.0
+            for inner in range(moving):
+                total += evolution[row, inner] * scratch[inner, column]
+            set_entry(covariance, row, column, total)
+    for row in range(moving, size):
+        for column in range(moving):
+            scratch[0, column] = covariance[cell_of(row, column)]
+        for column in range(moving):
+            total = 0.0
+            for inner in range(moving):
+                total += scratch[0, inner] * evolution[column, inner]
+            set_entry(covariance, row, column, total)
 
 
 @inlined

@@ -32,8 +32,21 @@ def padded(size: Size) -> Size:
 @inlined
 def cell_of(row: int, column: int) -> int:
     """The index of an entry on or below the diagonal. `cell_of(size, 0)` is the length of a whole matrix."""
-    band = row // SIDE
-    return (band * (band + 1) // 2 + column // SIDE) * AREA + row % SIDE * SIDE + column % SIDE
+    band = row >> 2  # Shifts and masks are quicker than signed division by SIDE.
+    return ((band * (band + 1) >> 1) + (column >> 2)) * AREA + (row & 3) * SIDE + (column & 3)
+
+
+@inlined
+def get_entry(matrix: Floats, row: int, column: int) -> float:
+    return float(matrix[cell_of(max(row, column), min(row, column))])
+
+
+@inlined
+def set_entry(matrix: Floats, row: int, column: int, value: float) -> None:
+    """Set an entry on or below the diagonal, and its mirror image if that is stored too."""
+    matrix[cell_of(row, column)] = value
+    if row >> 2 == column >> 2:
+        matrix[cell_of(column, row)] = value
 
 
 def set_diagonals(matrices: Floats, diagonals: Floats) -> None:

@@ -2,40 +2,49 @@
 
 Start reading at `forecaster`, which is the interface, and then `step`, which shows the order of one time step.
 
-    settings, tuning   what the user chose, and the constants that were chosen for them
-    calendar           where each step falls in the seasons
-    network, graph     the declared chain graph, and the same as flat tables
-    terms              the regressors of each series
-    state              the arrays that hold what has been learned
-    baseline           the seasonal profile, running level and trend that the regressions start from
-    one_step           the multiregression dynamic model of the next step
-    multi_step         the direct models of later steps
-    monitor            alerts, faulty readings and lasting changes
-    events             interventions that are known in advance
-    projection         the forecasts of all those steps, as linear networks
-    joint, results     the distributions that come out
+    settings, tuning    what the user chose, and the constants that were chosen for them
+    terms, calendar     the regressors of each series, and where each step falls in the seasons
+    network, graph      the declared chain graph, and the same as flat tables
+
+The network model forecasts all series jointly:
+
+    state               the arrays that hold what it has learned
+    baseline            the seasonal profile, running level and trend that its regressions start from
+    one_step            the multiregression dynamic model of the next step
+    multi_step          the direct models of later steps
+    projection          the forecasts of all those steps, as linear networks
+    monitor, breaks     alerts, faulty readings and lasting changes
+    events, known       interventions and regressors that are known in advance
+    support             floors and counts
+
+It is one member of an average that each series keeps for itself:
+
+    members             the other members, and the arrays that hold what they have learned
+    structural          DLMs with a level, trend, seasons, holidays and known regressors
+    seasonal_lags       regressions on earlier cycles
+    averaging           the members' weights, and the calibration of the average
+
+What comes out is in `results`, `joint` and `coefficients`. `adoption` moves learning from one model to another.
 """
 
 from tsindex.forecasting.adaptive.calendar import Calendar, calendar_of
-from tsindex.forecasting.adaptive.forecaster import Forecaster
+from tsindex.forecasting.adaptive.forecaster import Forecaster, State
 from tsindex.forecasting.adaptive.joint import JointForecast
 from tsindex.forecasting.adaptive.network import Network
-from tsindex.forecasting.adaptive.results import Filtered, Intervention, Marginals, RollingForecasts, Signal
+from tsindex.forecasting.adaptive.results import (
+    Filtered,
+    Intervention,
+    Marginals,
+    RollingForecasts,
+    Signal,
+)
 from tsindex.forecasting.adaptive.settings import Settings, default_options
-from tsindex.forecasting.adaptive.state import State
-
-Alert = Signal
-Backtest = RollingForecasts
-Event = Intervention
-Forecast = JointForecast
+from tsindex.forecasting.adaptive.terms import TERM_NAMES
 
 __all__ = [
-    "Alert",
-    "Backtest",
+    "TERM_NAMES",
     "Calendar",
-    "Event",
     "Filtered",
-    "Forecast",
     "Forecaster",
     "Intervention",
     "JointForecast",

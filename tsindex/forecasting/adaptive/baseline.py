@@ -13,7 +13,7 @@ import numpy as np
 from tsindex.arrays import Floats
 from tsindex.dlm.compiling import inlined, subroutine
 from tsindex.forecasting.adaptive.calendar import Calendar
-from tsindex.forecasting.adaptive.state import KERNEL_SLOTS, Plan, State, Workspace
+from tsindex.forecasting.adaptive.state import KERNEL_SLOTS, NetworkState, Plan, Workspace
 from tsindex.forecasting.adaptive.terms import FAST_AVERAGE, FIRST_LAG, SLOW_AVERAGE
 from tsindex.forecasting.adaptive.tuning import Tuning
 
@@ -69,9 +69,11 @@ def locate(plan: Plan, calendar: Calendar, row: int, step: int, kernel_weights: 
 
 @inlined
 def baseline_at(
-    plan: Plan, state: State, series: int, channel: int, at: SeasonalTime, kernel_weights: Floats
+    plan: Plan, state: NetworkState, series: int, channel: int, at: SeasonalTime, kernel_weights: Floats
 ) -> BaselineValue:
     """The profile of this type of day if it has been seen, else that of its fallback, else that of all days."""
+    if not plan.settings.has_baseline:
+        return BaselineValue(0.0, 0.0, 0.0, 0.0, 1.0, False)
     slope = _slope(plan.tuning, state, series) if channel == 0 else 0.0
     all_days = len(plan.fallbacks)
     pooled, mass = _smoothed_profile(state, series, channel, all_days, at.slot, kernel_weights)
@@ -94,7 +96,7 @@ def baseline_at(
 
 @inlined
 def _baseline_without_profile(
-    tuning: Tuning, state: State, series: int, channel: int, at: SeasonalTime, slope: float
+    tuning: Tuning, state: NetworkState, series: int, channel: int, at: SeasonalTime, slope: float
 ) -> BaselineValue:
     """At a slot that has never had a reading, hold the profile's last value, or else use the running level."""
     own, all_days = state.series[series], state.profile.shape[2] - 1
@@ -113,7 +115,7 @@ def _baseline_without_profile(
 
 
 @inlined
-def _slope(tuning: Tuning, state: State, series: int) -> float:
+def _slope(tuning: Tuning, state: NetworkState, series: int) -> float:
     """The trend's slope, shrunk towards zero by how little of the residuals it explains."""
     own = state.series[series]
     if own["trend_xx"] * own["trend_yy"] <= 0:
@@ -127,7 +129,7 @@ def _slope(tuning: Tuning, state: State, series: int) -> float:
 
 @inlined
 def _smoothed_profile(
-    state: State, series: int, channel: int, kind: int, slot: int, kernel_weights: Floats
+    state: NetworkState, series: int, channel: int, kind: int, slot: int, kernel_weights: Floats
 ) -> tuple[float, float]:
     """The kernel average of a profile around a slot, and the total weight of the readings in it."""
     total = mass = 0.0
@@ -139,7 +141,7 @@ def _smoothed_profile(
 
 
 @inlined
-def _profile_age(state: State, series: int, kind: int, at: SeasonalTime) -> float:
+def _profile_age(state: NetworkState, series: int, kind: int, at: SeasonalTime) -> float:
     """The mean age, in cycles, of the readings in the profile at a slot."""
     sectors, slots = state.profile_cycle.shape[2], state.profile.shape[3]
     sector = at.slot * sectors // slots
@@ -155,7 +157,7 @@ def _middle_slot(sector: int, sectors: int, slots: int) -> int:
 
 
 @subroutine
-def _slots_since_profile(state: State, series: int, channel: int, at: SeasonalTime) -> int:
+def _slots_since_profile(state: NetworkState, series: int, channel: int, at: SeasonalTime) -> int:
     """How many slots back the profile ends. It is zero if it has this slot, or if the running level is more recent."""
     own, all_days, slots = state.series[series], state.profile.shape[2] - 1, state.profile.shape[3]
     if not own["has_profile"]:
@@ -169,7 +171,7 @@ def _slots_since_profile(state: State, series: int, channel: int, at: SeasonalTi
 
 
 @inlined
-def extrapolation_variance(tuning: Tuning, state: State, series: int, at: SeasonalTime) -> float:
+def extrapolation_variance(tuning: Tuning, state: NetworkState, series: int, at: SeasonalTime) -> float:
     """The variance due to holding a profile past its end, at a time of day that has never had a reading.
 
     The held value may be wrong by as much as the profile varies elsewhere, and by more as time passes. The series may
@@ -188,7 +190,7 @@ def extrapolation_variance(tuning: Tuning, state: State, series: int, at: Season
 
 
 @inlined
-def relative_level(tuning: Tuning, state: State, series: int, value: float) -> float:
+def relative_level(tuning: Tuning, state: NetworkState, series: int, value: float) -> float:
     """A value as a share of the series' typical level. It is 1 for a series that has no natural zero."""
     own = state.series[series]
     if own["has_been_negative"] or not own["typical_level"] > 0:
@@ -197,14 +199,14 @@ def relative_level(tuning: Tuning, state: State, series: int, value: float) -> f
 
 
 @inlined
-def variance_law(tuning: Tuning, state: State, series: int, value: float) -> float:
+def variance_law(tuning: Tuning, state: NetworkState, series: int, value: float) -> float:
     """The factor k on the observation variance when the series is expected to have this value."""
     factor = relative_level(tuning, state, series, value) ** state.series[series]["power"]
     return float(min(factor, tuning.max_variance_law))
 
 
 @inlined
-def level_shift(tuning: Tuning, state: State, series: int, baseline: float) -> float:
+def level_shift(tuning: Tuning, state: NetworkState, series: int, baseline: float) -> float:
     """The monitor's shift of the baseline. A fall is in proportion to the baseline, as the loss of a lane is."""
     own = state.series[series]
     if own["shift"] < 0:
@@ -213,7 +215,14 @@ def level_shift(tuning: Tuning, state: State, series: int, baseline: float) -> f
 
 
 @inlined
-def record_target(plan: Plan, state: State, work: Workspace, series: int, at: SeasonalTime) -> bool:
+def plausible_size(tuning: Tuning, state: NetworkState, series: int) -> float:
+    """A bound on the values that a plain DLM feeds back into its own lags, whose coefficients may be explosive."""
+    channel = state.channels[series, 0]
+    return float(abs(channel["last_reading"]) + tuning.absurd_score * sqrt(channel["long_variance"]))
+
+
+@inlined
+def record_target(plan: Plan, state: NetworkState, work: Workspace, series: int, at: SeasonalTime) -> bool:
     """Add the step's value, or its nowcast, to the lags, the running statistics and the current cycle.
 
     Returns whether this was the series' first reading to be compared with a profile.
@@ -228,8 +237,14 @@ def record_target(plan: Plan, state: State, work: Workspace, series: int, at: Se
     gain = tuning.fast_gain if baseline.seasonal and own["has_profile"] else 1.0
     own["mean_baseline"] += (baseline.value - own["mean_baseline"]) * gain
     if not was_read:
-        residual = clip(residual, max(abs(features[FIRST_LAG]), tuning.imputed_clip_score * channel["scale"]))
-        _push_residual(tuning, features, residual * (tuning.imputed_decay if baseline.seasonal else 1.0))
+        bound = max(abs(features[FIRST_LAG]), tuning.imputed_clip_score * channel["scale"])
+        residual = clip(residual, bound if plan.settings.has_baseline else plausible_size(tuning, state, series))
+        push_residual(tuning, features, residual * (tuning.imputed_decay if baseline.seasonal else 1.0))
+        return False
+    if state.breaks[series]["length"]:  # Only the lags see a break, since they soon forget it.
+        push_residual(tuning, features, clip(residual, tuning.clip_score * channel["scale"]))
+        if baseline.seasonal and baseline.weight == 1:  # A slot that missed a cycle would fall behind a trend.
+            _add_to_cycle(state, series, 0, at.slot, baseline.value + state.breaks[series]["residual"])
         return False
     is_first_with_profile = baseline.seasonal and not own["has_profile"]
     if is_first_with_profile:  # Residuals from the running level say little about those from a profile.
@@ -241,39 +256,43 @@ def record_target(plan: Plan, state: State, work: Workspace, series: int, at: Se
         bound = tuning.profile_clip_score * channel["scale"] * sqrt(now["variance_law"])
         excess = _excess(tuning, state, series, baseline, residual, bound)
         _add_to_cycle(state, series, 0, at.slot, now["value"] - excess / 2)
-    _update_channel_statistics(tuning, state, series, 0, now["value"], now["shift"], residual)
-    _push_residual(tuning, features, residual)
+    _update_channel_statistics(plan, state, series, 0, now["value"], now["shift"], residual)
+    push_residual(tuning, features, residual)
     return bool(is_first_with_profile)
 
 
 @inlined
 def record_predictor(
-    plan: Plan, state: State, work: Workspace, series: int, number: int, reading: float, at: SeasonalTime
+    plan: Plan, state: NetworkState, work: Workspace, series: int, number: int, reading: float, at: SeasonalTime
 ) -> None:
     """Like `record_target`, for the predictor in channel `number`."""
     tuning, channel, features = plan.tuning, state.channels[series, number], state.features[series, number]
     if not is_usable(reading):
         if channel["count"]:
-            _push_residual(tuning, features, tuning.predictor_decay * features[FIRST_LAG])
+            decay = tuning.predictor_decay if plan.settings.has_baseline else 1.0
+            push_residual(tuning, features, decay * features[FIRST_LAG])
         return
-    if channel["count"] == 0:
+    if channel["count"] == 0 and plan.settings.has_baseline:
         channel["offset"] = reading
     channel["last_reading"] = reading
     value = reading - channel["offset"]
     baseline = baseline_at(plan, state, series, number, at, work.kernel_weights)
     residual = value - baseline.value
-    if channel["count"] > tuning.monitor_after and channel["scale"] > 0:  # No monitor screens a predictor.
+    # No monitor screens a predictor, so its outliers are clipped instead.
+    if channel["count"] > tuning.monitor_after and channel["scale"] > 0 and plan.settings.has_baseline:
         residual = clip(residual, tuning.wild_score * channel["scale"])
         value = baseline.value + residual
     if plan.settings.slots:
         excess = _excess(tuning, state, series, baseline, residual, tuning.profile_clip_score * channel["scale"])
         _add_to_cycle(state, series, number, at.slot, value - excess / 2)
-    _update_channel_statistics(tuning, state, series, number, value, 0.0, residual)
-    _push_residual(tuning, features, residual)
+    _update_channel_statistics(plan, state, series, number, value, 0.0, residual)
+    push_residual(tuning, features, residual)
 
 
 @inlined
-def _excess(tuning: Tuning, state: State, series: int, baseline: BaselineValue, residual: float, bound: float) -> float:
+def _excess(
+    tuning: Tuning, state: NetworkState, series: int, baseline: BaselineValue, residual: float, bound: float
+) -> float:
     """The part of a residual beyond `bound`. It is zero until the profile is settled enough to judge by."""
     is_settled = baseline.seasonal and baseline.weight == 1 and state.series[series]["updates"] > tuning.monitor_after
     return residual - clip(residual, bound) if is_settled else 0.0
@@ -287,7 +306,7 @@ def push_lag(features: Floats, value: float) -> None:
 
 
 @inlined
-def _push_residual(tuning: Tuning, features: Floats, residual: float) -> None:
+def push_residual(tuning: Tuning, features: Floats, residual: float) -> None:
     push_lag(features, residual)
     features[FAST_AVERAGE] += (residual - features[FAST_AVERAGE]) * tuning.fast_gain
     features[SLOW_AVERAGE] += (residual - features[SLOW_AVERAGE]) * tuning.slow_gain
@@ -295,7 +314,7 @@ def _push_residual(tuning: Tuning, features: Floats, residual: float) -> None:
 
 @inlined
 def _update_series_statistics(
-    plan: Plan, state: State, series: int, value: float, baseline: BaselineValue, at: SeasonalTime
+    plan: Plan, state: NetworkState, series: int, value: float, baseline: BaselineValue, at: SeasonalTime
 ) -> None:
     """Update the trend and the variance law's reference level, and start S at the first change of value."""
     tuning, own, channel = plan.tuning, state.series[series], state.channels[series, 0]
@@ -309,7 +328,8 @@ def _update_series_statistics(
         own["trend_xx"] += (baseline.age**2 - own["trend_xx"]) * gain
         own["trend_yy"] += (without_trend**2 - own["trend_yy"]) * gain
     if channel["scale"] == 0:
-        own["variance"] = own["mean_variance"] = (value - baseline.value) ** 2
+        q = 1.0 if plan.settings.has_baseline else tuning.vague_prior
+        own["variance"] = own["mean_variance"] = (value - baseline.value) ** 2 / q
     else:
         channel["scale"] = max(channel["scale"], sqrt(own["variance"]) / tuning.scale_below_noise)
     own["level_time"] += (at.time - own["level_time"]) * max(1 / count, tuning.level_gain)
@@ -321,15 +341,18 @@ def _update_series_statistics(
 
 @inlined
 def _update_channel_statistics(
-    tuning: Tuning, state: State, series: int, number: int, value: float, shift: float, residual: float
+    plan: Plan, state: NetworkState, series: int, number: int, value: float, shift: float, residual: float
 ) -> None:
     """Each average is a plain mean at first, and exponential once its gain is the larger."""
-    channel = state.channels[series, number]
+    tuning, channel = plan.tuning, state.channels[series, number]
     channel["count"] += 1
+    if channel["count"] == 1 and not plan.settings.has_baseline:  # Lags of zero would be wild regressors.
+        for feature in range(state.features.shape[2]):
+            state.features[series, number, feature] = value
     count, square = channel["count"], channel["scale"] ** 2
     if square == 0:
         channel["scale"] = sqrt(residual**2)  # Unlike abs(), this underflows to zero exactly when S does.
-    else:
+    elif plan.settings.has_baseline:  # A plain DLM keeps its first scale, so that its regressors keep their units.
         clipped = residual**2 if count < tuning.scale_clip_after else min(residual**2, tuning.scale_clip_z2 * square)
         channel["scale"] = sqrt(square + (clipped - square) * max(2 / count, tuning.scale_gain))
     channel["level"] += (value - channel["level"]) * max(1 / count, tuning.level_gain)
@@ -339,14 +362,14 @@ def _update_channel_statistics(
 
 
 @inlined
-def _add_to_cycle(state: State, series: int, channel: int, slot: int, value: float) -> None:
+def _add_to_cycle(state: NetworkState, series: int, channel: int, slot: int, value: float) -> None:
     count = min(state.cycle_count[series, channel, slot] + 1, _MAX_SLOT_READINGS)
     state.cycle_count[series, channel, slot] = count
     state.cycle_mean[series, channel, slot] += (value - state.cycle_mean[series, channel, slot]) / count
 
 
 @subroutine
-def close_cycle(plan: Plan, state: State, at: SeasonalTime) -> None:
+def close_cycle(plan: Plan, state: NetworkState, at: SeasonalTime) -> None:
     """Fold the cycle that has just ended into the profile of its type of day, and into that of all days."""
     decay, sectors = plan.settings.profile_decay, state.profile_cycle.shape[2]
     count, channels, slots = state.cycle_mean.shape

@@ -1,16 +1,21 @@
 """Where each step falls in the seasons. The caller deals with time zones, so every time here is on the local clock."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
-from tsindex.forecasting.adaptive.settings import Settings
+from tsindex.errors import InputError
+from tsindex.forecasting.adaptive.settings import DAY, HOUR, YEAR, Settings
+from tsindex.forecasting.adaptive.terms import CalendarColumn, ClockReadings, calendar_columns
 
-HOUR = 3_600.0
-DAY = 24 * HOUR
-YEAR = 365.25 * DAY
+__all__ = ["DAY", "YEAR", "Calendar", "calendar_of", "seasons_of"]
+
+# Holidays are told apart by their half of a month, in which even "the last Monday of May" always falls. Each also has
+# a day before and a day after. Number 0 is for all other days.
+HOLIDAY_NUMBERS = 1 + 3 * 24
 
 # For each type of day, the type whose profile it uses until it has its own. Daily steps have a type for each weekday.
 # Shorter steps have four: Monday to Thursday and Friday stand in for each other, and so do Saturday and Sunday.
@@ -27,6 +32,12 @@ class Calendar(NamedTuple):
     """How far through that cycle the step is, from 0 to 1."""
     kind: Ints
     """The step's type of day."""
+    design: Floats
+    """[step, column]: the regressors of the calendar terms."""
+    table_slots: Ints
+    """[step, table]: the step's place in each table of seasonal lags, counted through all the tables."""
+    holiday: Ints
+    """Which holiday, or day beside one, a daily step is."""
 
     def rows(self, start: int, stop: int | None = None) -> "Calendar":
         return Calendar._make(field[start:stop] for field in self)
@@ -73,6 +84,40 @@ def _with_holidays(fallbacks: tuple[int, ...], settings: Settings) -> tuple[int,
     return (*fallbacks, sunday) if settings.holidays else fallbacks
 
 
+class LagTable(NamedTuple):
+    """A table of running averages, one for each slot of some cycle."""
+
+    slots: int
+    gain: float
+    """The weight of a new reading in its slot."""
+    steps_between: float
+    """The mean number of steps for each reading that a slot gets."""
+
+
+def lag_tables(settings: Settings) -> list[LagTable]:
+    """The four tables of seasonal lags, or none for a model whose seasons are short or absent."""
+    slots, step, tuning = seasons_of(settings).slots, settings.step_seconds, settings.tuning
+    last, average, by_type, by_weekday = tuning.table_gains
+    if slots and settings.period:
+        gains = (last, average, by_type / 2, by_weekday) if slots >= tuning.min_lag_period else ()
+        return [LagTable(slots, gain, slots) for gain in gains]
+    if not slots or step is None or step >= DAY:
+        return []
+    share = min(step * slots / DAY, 1.0)  # Where several steps fall in a slot, they share its gain.
+    tables = [LagTable(slots, last * share, slots), LagTable(slots, average * share, slots)]
+    tables.append(LagTable(2 * slots, by_type * share, 3.5 * slots))
+    if slots <= tuning.max_weekly_slots:
+        return [*tables, LagTable(7 * slots, by_weekday, 7 * slots)]
+    return [*tables, LagTable(round(slots / 24), tuning.hour_table_gain * share, slots / 24)]
+
+
+def design_columns(settings: Settings) -> list[CalendarColumn]:
+    """The columns of `Calendar.design`, with their names and priors but no values."""
+    return calendar_columns(
+        settings, _read_clock(settings, np.zeros(0, "datetime64[us]" if settings.step_seconds else int))
+    )
+
+
 def calendar_of(settings: Settings, times: NDArray[Any]) -> Calendar:
     """Place consecutive steps in the seasons.
 
@@ -80,30 +125,107 @@ def calendar_of(settings: Settings, times: NDArray[Any]) -> Calendar:
         settings: The model's settings.
         times: The start of each step on the local clock, as datetime64, so an hour may be skipped or repeated.
             Where `settings.step_seconds` is None they are step numbers, counted from any fixed point.
+
+    Raises:
+        InputError: If `settings.holidays` names an unknown country or region.
     """
+    clock = _read_clock(settings, times)
+    cycle, phase, kind = _place_in_profile(settings, times, clock)
+    columns = calendar_columns(settings, clock)
+    design = np.column_stack([np.empty((len(times), 0)), *(column.values for column in columns)])
+    return Calendar(cycle, phase, kind, design, _table_slots(settings, phase, clock), _holiday_numbers(settings, clock))
+
+
+def _read_clock(settings: Settings, times: NDArray[Any]) -> ClockReadings:
+    step = settings.step_seconds
+    starts = times.astype("datetime64[us]") if step else np.zeros(len(times), "datetime64[us]")
+    # The quarter step keeps months, whose lengths vary about the nominal one, in their own places.
+    number = np.floor(starts.astype(np.int64) / 1e6 / step + 0.25) if step else np.floor(times + 0.25)
+    if step == DAY and settings.days_per_week < 7:  # Days are counted from a Monday, without the last of each week.
+        weeks, weekday = np.divmod(number + 3, 7)
+        number = weeks * settings.days_per_week + np.minimum(weekday, settings.days_per_week - 1)
+    day = starts.astype("datetime64[D]")
+    middle = starts + np.timedelta64(round((step or 0) * 5e5), "us")
+    year_phase = (middle - middle.astype("datetime64[Y]")) / np.timedelta64(1, "s") / YEAR
+    if step and step > 27 * DAY and (slots := round(YEAR / step)):  # Months and quarters keep exact places.
+        year_phase = (np.minimum(year_phase * slots // 1, slots - 1) + 0.5) / slots
+    holidays = _holiday_dates(settings, day)
+    return ClockReadings(
+        number=number.astype(np.int64),
+        day=day,
+        day_phase=(starts - day) / np.timedelta64(1, "s") / DAY,
+        weekday=(day.astype(np.int64) + 3) % 7,  # Day 0 was a Thursday.
+        year_phase=year_phase,
+        is_holiday=np.isin(day, holidays),
+        is_before_holiday=np.isin(day + 1, holidays),
+        is_after_holiday=np.isin(day - 1, holidays),
+    )
+
+
+def _holiday_dates(settings: Settings, days: NDArray[Any]) -> NDArray[Any]:
+    """The dates in `settings.holidays`, and those of its countries in the years around `days`."""
+    dates = [entry for entry in settings.holidays if not entry[:1].isalpha()]
+    if countries := [entry for entry in settings.holidays if entry[:1].isalpha()]:
+        years = np.unique(np.concatenate([days - 1, days + 1]).astype("datetime64[Y]").astype(int) + 1970).tolist()
+        dates += [date for code in countries for year in years or [2000] for date in _public_holidays(code, year)]
+    return np.array(dates, "datetime64[D]")
+
+
+@lru_cache(maxsize=1024)
+def _public_holidays(code: str, year: int) -> list[str]:
+    import holidays  # It takes a tenth of a second to import.
+
+    country, _, region = code.partition("-")
+    try:
+        return [date.isoformat() for date in holidays.country_holidays(country, region or None, year)]
+    except NotImplementedError:
+        hint = 'give an ISO 3166 code such as "US" or "GB-ENG", or dates as YYYY-MM-DD'
+        raise InputError(f"no holidays are known for {code!r}", hint) from None
+
+
+def _place_in_profile(settings: Settings, times: NDArray[Any], clock: ClockReadings) -> tuple[Ints, Floats, Ints]:
+    """The cycle, the phase and the type of day."""
     slots, step = seasons_of(settings).slots, settings.step_seconds
     zeros = np.zeros(len(times), np.int64)
     if not slots:
-        return Calendar(zeros, np.zeros(len(times)), zeros)
+        return zeros, np.zeros(len(times)), zeros
     if step is None or settings.period:
-        seconds = times.astype("datetime64[us]").astype(np.int64) / 1e6 if step else times
-        # The quarter step keeps months, whose lengths vary about the nominal one, in their own slots.
-        cycle, slot = np.divmod(np.floor(seconds / (step or 1) + 0.25).astype(np.int64), slots)
-        return Calendar(cycle, (slot + 0.5) / slots, zeros)
-    starts = times.astype("datetime64[us]")
+        cycle, slot = np.divmod(clock.number, slots)
+        return cycle, (slot + 0.5) / slots, zeros
     if step >= 7 * DAY:
-        middle = starts + np.timedelta64(round(step * 5e5), "us")
-        year = middle.astype("datetime64[Y]")
-        slot = np.minimum((middle - year) / np.timedelta64(1, "s") / YEAR * slots // 1, slots - 1)
-        return Calendar(year.astype(np.int64), (slot + 0.5) / slots, zeros)
-    day = starts.astype("datetime64[D]")
-    phase = (starts - day) / np.timedelta64(1, "s") / DAY
+        middle = times.astype("datetime64[us]") + np.timedelta64(round(step * 5e5), "us")
+        slot = np.minimum(clock.year_phase * slots // 1, slots - 1)
+        return middle.astype("datetime64[Y]").astype(np.int64), (slot + 0.5) / slots, zeros
+    phase = clock.day_phase
     if DAY / step <= settings.tuning.max_slots:
         phase = (np.floor(phase * slots + 1e-6) + 0.5) / slots
-    weekday = (day.astype(np.int64) + 3) % 7  # Day 0 was a Thursday, and Monday is to be 0.
     if step >= DAY:
-        kind, holiday = weekday, len(_WEEKDAY_FALLBACKS)
+        kind, holiday = clock.weekday, len(_WEEKDAY_FALLBACKS)
     else:
-        kind, holiday = np.maximum(weekday - 3, 0), len(_INTRADAY_FALLBACKS)
-    kind = np.where(np.isin(day, np.array(settings.holidays, "datetime64[D]")), holiday, kind)
-    return Calendar(day.astype(np.int64), phase, kind)
+        kind, holiday = np.maximum(clock.weekday - 3, 0), len(_INTRADAY_FALLBACKS)
+    return clock.day.astype(np.int64), phase, np.where(clock.is_holiday, holiday, kind)
+
+
+def _table_slots(settings: Settings, phase: Floats, clock: ClockReadings) -> Ints:
+    """A holiday counts as a Sunday."""
+    tables = lag_tables(settings)
+    if not tables:
+        return np.zeros((len(phase), 0), np.int64)
+    slots, sizes = tables[0].slots, np.array([table.slots for table in tables])
+    slot, weekday = np.minimum(phase * slots, slots - 1).astype(np.int64), np.where(clock.is_holiday, 6, clock.weekday)
+    # A table that is no longer than the cycle ignores the day, and one that is shorter wraps around within it.
+    days = np.column_stack([0 * slot, 0 * slot, weekday > 4, weekday]) * (sizes > slots)
+    return np.asarray((days * slots + slot[:, None]) % sizes + np.cumsum(sizes) - sizes)
+
+
+def _holiday_numbers(settings: Settings, clock: ClockReadings) -> Ints:
+    numbers = np.zeros(len(clock.day), np.int64)
+    if settings.step_seconds == DAY and settings.holidays:
+        for side, (applies, to_holiday) in enumerate(
+            [(clock.is_before_holiday, 1), (clock.is_after_holiday, -1), (clock.is_holiday, 0)]
+        ):
+            date = clock.day + to_holiday
+            month = date.astype("datetime64[M]")
+            half_month = month.astype(np.int64) % 12 * 2 + ((date - month).astype(np.int64) >= 14)
+            numbers = np.where(applies & (clock.weekday < 5), 1 + 24 * side + half_month, numbers)
+    return numbers

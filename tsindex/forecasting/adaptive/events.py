@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tsindex.arrays import Floats
 from tsindex.dlm.compiling import inlined, subroutine
 from tsindex.forecasting.adaptive.baseline import clip
-from tsindex.forecasting.adaptive.state import Plan, State, Workspace
+from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
 from tsindex.forecasting.adaptive.terms import FAST_AVERAGE
 
 # The fields of `Intervention`, with the series as a number.
@@ -51,7 +51,7 @@ def any_effect(past_effects: Floats, events: NDArray[np.void]) -> bool:
 
 
 @subroutine
-def start_forecast(state: State, work: Workspace) -> None:
+def start_forecast(state: NetworkState, work: Workspace) -> None:
     """Copy the past effects, so that a forecast can run them forward without changing the state."""
     for series in range(len(state.effects)):
         for feature in range(state.effects.shape[1]):
@@ -59,7 +59,7 @@ def start_forecast(state: State, work: Workspace) -> None:
 
 
 @subroutine
-def inherit_effect(plan: Plan, state: State, work: Workspace, past_effects: Floats, series: int) -> float:
+def inherit_effect(plan: Plan, state: NetworkState, work: Workspace, past_effects: Floats, series: int) -> float:
     """The effect that reaches a series through its one-step coefficients. It is also noted in `past_effects`."""
     node, table, scale = plan.graph.nodes[series], plan.one_step, state.channels[series, 0]["scale"]
     total = 0.0
@@ -79,7 +79,9 @@ def inherit_effect(plan: Plan, state: State, work: Workspace, past_effects: Floa
 
 
 @inlined
-def _effect_at_source(plan: Plan, state: State, work: Workspace, past_effects: Floats, series: int, link: int) -> float:
+def _effect_at_source(
+    plan: Plan, state: NetworkState, work: Workspace, past_effects: Floats, series: int, link: int
+) -> float:
     """The same-time effect that passes along one of a series' links.
 
     On a plain chain the grandparent is only a second reading of the traffic at the parent. Its link therefore carries

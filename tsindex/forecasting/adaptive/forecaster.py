@@ -2,27 +2,71 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tsindex import limits
-from tsindex.arrays import Floats
+from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
-from tsindex.forecasting.adaptive.calendar import Calendar
+from tsindex.forecasting.adaptive import breaks, coefficients
+from tsindex.forecasting.adaptive.adoption import ModelArrays, adopt
+from tsindex.forecasting.adaptive.calendar import HOLIDAY_NUMBERS, Calendar
 from tsindex.forecasting.adaptive.events import EVENT
 from tsindex.forecasting.adaptive.joint import JointForecast
+from tsindex.forecasting.adaptive.members import (
+    DYNAMIC_COLUMNS,
+    MemberState,
+    build_member_plan,
+    initial_member_state,
+    member_layout,
+    new_member_workspace,
+    transform_members,
+)
 from tsindex.forecasting.adaptive.monitor import KINDS, SIGNAL, SignalBuffer
 from tsindex.forecasting.adaptive.network import Network
 from tsindex.forecasting.adaptive.projection import LinearNetworks
-from tsindex.forecasting.adaptive.results import Filtered, Intervention, Marginals, RollingForecasts, Signal
+from tsindex.forecasting.adaptive.results import (
+    Filtered,
+    Intervention,
+    Marginals,
+    RollingForecasts,
+    Signal,
+)
 from tsindex.forecasting.adaptive.settings import Settings
-from tsindex.forecasting.adaptive.state import Plan, State, build_plan, initial_state, new_workspace, state_layout
+from tsindex.forecasting.adaptive.state import (
+    STORED_NAMES,
+    NetworkState,
+    Plan,
+    build_plan,
+    initial_network_state,
+    network_layout,
+    new_workspace,
+)
 from tsindex.forecasting.adaptive.step import StepInputs, StepOutputs, run_steps
+from tsindex.forecasting.adaptive.terms import check_terms
 
 # One call of the kernel touches about this many numbers. That takes a tenth of a second, so Python soon sees a Ctrl-C.
 CHUNK_CELLS = 50_000_000
+
+
+class State(NamedTuple):
+    """All that a model has learned. The first axis of every array but the clock runs over the series."""
+
+    network: NetworkState
+    members: MemberState
+
+    @property
+    def steps(self) -> int:
+        return int(self.network.clock[0])
+
+    def named(self) -> dict[str, NDArray[Any]]:
+        """The arrays themselves, under the names by which they are stored."""
+        return {STORED_NAMES.get(name, name): array for part in self for name, array in part._asdict().items()}
+
+    def copy(self) -> "State":
+        return State(NetworkState._make(map(np.copy, self.network)), MemberState._make(map(np.copy, self.members)))
 
 
 class Forecaster:
@@ -34,15 +78,27 @@ class Forecaster:
 
     def __init__(self, settings: Settings, network: Network) -> None:
         self.settings, self.network = settings, network
+        check_terms(settings)
         self._plan = build_plan(settings, network)
+        self._members = build_member_plan(settings, self._plan)
         self.lookahead = max(int(self._plan.direct_models["horizon"][-1]), settings.horizon)
 
     def start(self) -> State:
         """The state before any reading."""
-        return initial_state(self._plan)
+        return self._initial_state(np.arange(len(self.network.series)))
+
+    def _initial_state(self, series: Ints) -> State:
+        return State(
+            initial_network_state(self._plan, series), initial_member_state(self.settings, self._members, series)
+        )
 
     def advance(
-        self, state: State, readings: Floats, calendar: Calendar, events: Sequence[Intervention] = ()
+        self,
+        state: State,
+        readings: Floats,
+        calendar: Calendar,
+        events: Sequence[Intervention] = (),
+        known: Floats | None = None,
     ) -> Filtered:
         """Filter some readings. However the steps are split between calls, the state ends the same to the bit.
 
@@ -51,8 +107,10 @@ class Forecaster:
             readings: [step, series, channel], with NaN for a missing one. The target comes before the predictors.
             calendar: The calendar from the state's next step.
             events: The known events. Those outside these steps are ignored.
+            known: The regressors that are known ahead, from the state's next step, as [step, series, regressor]. One
+                column serves all series. NaN and steps past the end are unknown.
         """
-        signals, outputs = self._run(self._plan, state, readings, calendar, events, origins=0, horizon=0)
+        signals, outputs = self._run(self._plan, state, readings, calendar, events, known, origins=0, horizon=0)
         return Filtered(signals, outputs.scores)
 
     def backtest(
@@ -62,10 +120,11 @@ class Forecaster:
         calendar: Calendar,
         horizon: int | None = None,
         events: Sequence[Intervention] = (),
+        known: Floats | None = None,
     ) -> RollingForecasts:
         """Like `advance`, but also forecast `horizon` steps from before each row."""
         horizon = horizon or self.settings.horizon
-        signals, outputs = self._run(self._plan, state, readings, calendar, events, len(readings), horizon)
+        signals, outputs = self._run(self._plan, state, readings, calendar, events, known, len(readings), horizon)
         return RollingForecasts(outputs.forecasts, signals, outputs.scores)
 
     def forecast(
@@ -76,6 +135,7 @@ class Forecaster:
         given: Mapping[str, float] | None = None,
         forced: Mapping[str, ArrayLike] | None = None,
         events: Sequence[Intervention] = (),
+        known: Floats | None = None,
     ) -> JointForecast:
         """Forecast the steps after the state's last.
 
@@ -87,13 +147,14 @@ class Forecaster:
             forced: Values that are imposed, and so move only descendants. Each is one number for all steps, or one for
                 each step with NaN where nothing is imposed.
             events: The known events.
+            known: The regressors that are known ahead, as for `advance`.
 
         Raises:
             InputError: If a given or forced value names no series, or is not a finite number.
         """
         horizon = horizon or self.settings.horizon
         events = [*events, *self._forcing_events(forced or {}, state.steps, horizon)]
-        forecast = self._project(state, calendar, horizon, events)
+        forecast = self._project(state, calendar, horizon, events, known)
         if given:
             for name, value in given.items():
                 if not isinstance(value, Real) or not np.isfinite(float(value)):
@@ -101,12 +162,53 @@ class Forecaster:
             unconditional = forecast.marginals.mean[0].copy()
             forecast.condition(given)
             if horizon > 1:
-                self._carry_forward(forecast.marginals, unconditional, state, calendar, events)
+                self._carry_forward(forecast.marginals, unconditional, state, calendar, events, known)
         return forecast
 
-    def _project(self, state: State, calendar: Calendar, horizon: int, events: Sequence[Intervention]) -> JointForecast:
+    def coefficient_labels(
+        self, predictors: Sequence[str] = (), known: Sequence[str] = ()
+    ) -> tuple[list[str], list[str], list[str | None]]:
+        """Three lists: the series, the term and the source of each coefficient. No state changes them.
+
+        Args:
+            predictors: The names of the predictors, if their numbers are not enough.
+            known: The same for the regressors that are known ahead.
+        """
+        predictors = predictors or [f"predictor {number + 1}" for number in range(self.settings.predictors)]
+        known = known or [f"known {number + 1}" for number in range(self.settings.known)]
+        return coefficients.labels(self.settings, self.network, self._plan, self._members, predictors, known)
+
+    def coefficient_values(self, state: State) -> tuple[Floats, Floats]:
+        """The posterior means and standard deviations of those coefficients, in the data's own units.
+
+        A coefficient that has no value yet has a mean of NaN. The weights of the average have no standard deviation.
+        """
+        return coefficients.values(self._with_state(state))
+
+    def adopt(self, state: State, other: "Forecaster", theirs: State) -> list[str]:
+        """Copy what another model has learned about the same series, wherever it still has a meaning here.
+
+        A series keeps its baseline if the two models have the same seasons and predictors, each regression if its
+        regressors are the same, and the members of its average if those are the same and have started.
+
+        Args:
+            state: This model's state, which is changed in place.
+            other: The other model, which must have the same step.
+            theirs: Its state, which must stand before the same step. The two clocks may differ.
+
+        Returns:
+            The series that kept their one-step regression.
+        """
+        return adopt(self._with_state(state), other._with_state(theirs))
+
+    def _with_state(self, state: State) -> ModelArrays:
+        return ModelArrays(self.settings, self.network, self._plan, self._members, *state)
+
+    def _project(
+        self, state: State, calendar: Calendar, horizon: int, events: Sequence[Intervention], known: Floats | None
+    ) -> JointForecast:
         no_readings = np.empty((0, len(self.network.series), 1 + self.settings.predictors))
-        _, outputs = self._run(self._plan, state, no_readings, calendar, events, origins=1, horizon=horizon)
+        _, outputs = self._run(self._plan, state, no_readings, calendar, events, known, origins=1, horizon=horizon)
         marginals = Marginals(*(field[0] for field in outputs.forecasts))
         return JointForecast(marginals, self.network, self._plan.graph, outputs.networks)
 
@@ -117,6 +219,7 @@ class Forecaster:
         state: State,
         calendar: Calendar,
         events: Sequence[Intervention],
+        known: Floats | None,
     ) -> None:
         """Pass the effect of conditioning the first step on to the later means.
 
@@ -125,16 +228,22 @@ class Forecaster:
         """
         count, horizon = len(self.network.series), len(marginals.mean)
         passive = self._plan._replace(settings=self._plan.settings._replace(monitor=False, learning=False))
-        longer = Calendar._make(np.pad(field, (0, self.lookahead), mode="edge") for field in calendar)
+        longer = Calendar._make(
+            field[np.minimum(np.arange(horizon + self.lookahead), horizon - 1)] for field in calendar
+        )
         later = []
         for first_step in (marginals.mean[0], unconditional):
             readings = np.full((1, count, 1 + self.settings.predictors), np.nan)
             readings[0, :, 0] = np.where(np.isnan(unconditional), np.nan, first_step)[:count]
             trial = state.copy()
-            self._run(passive, trial, readings, longer, events, origins=0, horizon=0)
-            later.append(self._project(trial, longer.rows(1), horizon - 1, events).marginals.mean[:, :count])
-        moved = np.maximum(marginals.mean[1:, :count] + (later[0] - later[1]), marginals.floor[1:, :count])
-        marginals.mean[1:] = self.network.with_totals(moved)
+            self._run(passive, trial, readings, longer, events, known, origins=0, horizon=0)
+            rest = self._project(trial, longer.rows(1), horizon - 1, events, None if known is None else known[1:])
+            later.append(rest.marginals)
+        for name in "mean", "median":
+            centres, change = getattr(marginals, name)[1:], getattr(later[0], name) - getattr(later[1], name)
+            centres[:] = np.clip(centres + change, marginals.floor[1:], marginals.ceiling[1:])
+        marginals.mean[1:] = self.network.with_totals(marginals.mean[1:, :count])
+        marginals.median[1:, count:] = marginals.mean[1:, count:]
 
     def _forcing_events(self, forced: Mapping[str, ArrayLike], step: int, horizon: int) -> list[Intervention]:
         """Write each forced value as an event of one step that replaces the series."""
@@ -162,41 +271,76 @@ class Forecaster:
         readings: Floats,
         calendar: Calendar,
         events: Sequence[Intervention],
+        known: Floats | None,
         origins: int,
         horizon: int,
     ) -> tuple[list[Signal], StepOutputs]:
         """Take in `readings`, and forecast `horizon` steps from before each of the first `origins` rows."""
         rows = max(len(readings), origins)
         read_until = rows + self.lookahead if len(readings) else 0
-        self._check_shapes(state, readings, calendar, max(read_until, origins + horizon - 1))
+        known = np.empty((0, 1, self.settings.known)) if known is None else known
+        self._check_shapes(state, readings, known, calendar, max(read_until, origins + horizon - 1))
         inputs = StepInputs(
             _for_kernel(readings, float),
-            Calendar(*map(_for_kernel, calendar, (np.int64, float, np.int64))),
+            _for_kernel(known, float),
+            Calendar(*map(_for_kernel, calendar, (np.int64, float, np.int64, float, np.int64, np.int64))),
             self._event_table(events, state.steps, state.steps + rows + horizon),
         )
         outputs = self._empty_outputs(len(readings), origins, horizon)
         rows_at_once, aheads_at_once = self._chunk_sizes(state, horizon)
-        work = new_workspace(plan)
+        network = plan, state.network, new_workspace(plan)
+        members = self._members, state.members, new_member_workspace(self.settings, self._members)
         signals: list[Signal] = []
         row = 0
         while row < rows:
             span = row, min(row + rows_at_once, rows)
             for ahead in range(0, horizon or 1, aheads_at_once):
-                row = run_steps(plan, state, work, inputs, outputs, span, (ahead, min(ahead + aheads_at_once, horizon)))
+                row = run_steps(network, members, inputs, outputs, span, (ahead, min(ahead + aheads_at_once, horizon)))
             signals += self._take_signals(outputs.signals)
+            self._serve_requests(state)
         return signals, outputs
 
-    def _check_shapes(self, state: State, readings: Floats, calendar: Calendar, steps: int) -> None:
+    def _serve_requests(self, state: State) -> None:
+        """Make the changes to a state that `breaks` has asked for."""
+        requests = state.network.breaks["request"]
+        if not requests.any():
+            return
+        kinds = breaks.RECENTRE, breaks.TRANSFORM, breaks.RESTART
+        recentred, transformed, restarted = (np.flatnonzero(requests == kind) for kind in kinds)
+        requests[:] = breaks.NO_REQUEST
+        if len(recentred):
+            breaks.recentre(state.network, recentred)
+        if len(transformed):
+            change = breaks.affine_change(state.network, transformed)
+            breaks.transform(self._plan, state.network, transformed, *change)
+            transform_members(state.members, transformed, *change)
+        if len(restarted):
+            arrays, network = state.named(), state.network
+            latest = network.channels["last_reading"][restarted, 0], network.series["level_time"][restarted]
+            for name, initial in self._initial_state(restarted).named().items():
+                if name != "clock":
+                    arrays[name][restarted] = initial
+            breaks.resume_from(network, restarted, *latest)
+
+    def _check_shapes(self, state: State, readings: Floats, known: Floats, calendar: Calendar, steps: int) -> None:
         """The kernels check no bounds, so everything that they index is checked here."""
         count, channels = len(self.network.series), 1 + self.settings.predictors
         if readings.shape[1:] != (count, channels):
             raise InputError(f"readings must be [steps, {count}, {channels}], got {list(readings.shape)}")
+        if known.shape[1:] not in ((count, self.settings.known), (1, self.settings.known)):
+            raise InputError(f"known must be [steps, {count}, {self.settings.known}], got {list(known.shape)}")
         if min(map(len, calendar)) < steps:
             raise InputError(f"the calendar must cover {steps} steps, got {min(map(len, calendar))}")
-        kinds, phases = calendar.kind[:steps], calendar.phase[:steps]
-        if not ((kinds >= 0) & (kinds < len(self._plan.fallbacks)) & (phases >= 0) & (phases <= 1)).all():
+        used, table_slots = calendar.rows(0, steps), state.members.lag_tables.shape[2]
+        indices = [(used.kind, len(self._plan.fallbacks) - 1), (used.phase, 1), (used.holiday, HOLIDAY_NUMBERS - 1)]
+        indices += [(used.table_slots, table_slots - 1)] if table_slots else []
+        is_in_range = all(((field >= 0) & (field <= most)).all() for field, most in indices)
+        has_tables = used.table_slots.shape[1] >= len(self._members.tables)
+        has_design = DYNAMIC_COLUMNS + used.design.shape[1] == self._members.first_known_column
+        if not (is_in_range and has_tables and has_design):
             raise InputError("the calendar was made for other settings")
-        for array, (name, (shape, _)) in zip(state, state_layout(self._plan).items(), strict=True):
+        layout = network_layout(self._plan, count) | member_layout(self.settings, self._members, count)
+        for array, (name, (shape, _)) in zip(state.named().values(), layout.items(), strict=True):
             if array.shape != shape:
                 raise InputError(f"the state is of another model: its {name} is {array.shape}, expected {shape}")
 
@@ -210,17 +354,22 @@ class Forecaster:
         return StepOutputs(
             np.empty((steps, count)),
             SignalBuffer(np.empty(2 * count + 256, SIGNAL), np.zeros(1, np.int64)),
-            Marginals(*np.empty((4, origins, horizon, names))),
-            LinearNetworks(np.empty((horizon, len(self._plan.graph.links))), *np.empty((5, horizon, count))),
+            Marginals(*np.empty((len(Marginals._fields), origins, horizon, names))),
+            LinearNetworks(
+                np.empty((horizon or 1, len(self._plan.graph.links))),
+                *np.empty((len(LinearNetworks._fields) - 1, horizon or 1, count)),
+            ),
         )
 
     def _chunk_sizes(self, state: State, horizon: int) -> tuple[int, int]:
         """How many rows, and how many steps ahead of one row, a single call of the kernel may take."""
         count = len(self.network.series)
         links = len(self._plan.graph.lookups) + len(self.network.totals) * count
-        step_cells = state.covariance.size + state.direct_covariance.size + links
-        ahead_cells = 500 * (count + 1) + links
-        return CHUNK_CELLS // (step_cells + (1 + horizon) * ahead_cells) + 1, CHUNK_CELLS // ahead_cells + 1
+        step_cells = sum(array.size for name, array in state.named().items() if "covariance" in name) + links
+        ahead_cells = 1000 * (count + 1) + links
+        # A plain DLM is iterated, so its horizon cannot be split.
+        aheads = CHUNK_CELLS // ahead_cells + 1 if self._plan.settings.has_baseline else horizon or 1
+        return CHUNK_CELLS // (step_cells + (1 + horizon) * ahead_cells) + 1, aheads
 
     def _take_signals(self, buffer: SignalBuffer) -> list[Signal]:
         found = buffer.rows[: buffer.used[0]].tolist()

@@ -112,10 +112,11 @@ def _same_time_parents(network: Network, settings: Settings) -> Ints:
     On a plain chain the grandparent is added. Readings are noisy, so two of them say more about the traffic that is
     on its way than one does.
     """
-    edges, only_parent = network.same_time_edges, np.full(len(network.names), -1)
+    edges = network.same_time_edges if settings.uses("parents") else network.same_time_edges[:0]
+    only_parent = np.full(len(network.names), -1)
     is_only = np.bincount(edges[:, 1])[edges[:, 1]] == 1
     only_parent[edges[is_only, 1]] = edges[is_only, 0]
-    chained = np.flatnonzero((only_parent >= 0) & (only_parent[only_parent] >= 0))
+    chained = np.flatnonzero((only_parent >= 0) & (only_parent[only_parent] >= 0) & settings.uses("grandparent"))
     edges = np.vstack([edges, np.c_[only_parent[only_parent[chained]], chained]])
     if settings.component == "matrix":  # The members share their regressors, so each takes the parents of them all.
         parents: dict[int, list[int]] = {child: [] for child in range(len(network.series))}
@@ -175,7 +176,11 @@ class Neighbours(NamedTuple):
 
 
 def find_neighbours(network: Network, graph: GraphTables, settings: Settings) -> list[Neighbours]:
-    """Each series' nearest ancestors, its nearest descendants and, if it is in a group, the nearest either way."""
+    """Four sets of neighbours for each series.
+
+    They are its nearest ancestors, its nearest descendants, the nearest in any direction if it is in a group, and the
+    nearest along the pairs that were declared as neighbours.
+    """
     edge, member = members_of(graph.first_member, network.same_time_edges[:, 0])
     down = np.stack([graph.members[member], network.same_time_edges[edge, 1]], axis=1)
     up = down[:, ::-1]
@@ -191,6 +196,7 @@ def find_neighbours(network: Network, graph: GraphTables, settings: Settings) ->
         _nearest(up, count, settings),
         _nearest(down, count, settings),
         Neighbours(*around[:, np.isin(around[0], across)]),
+        _nearest(network.neighbours, count, settings),
     ]
 
 

@@ -10,7 +10,7 @@ from tsindex.arrays import Floats
 from tsindex.forecasting.adaptive.graph import GraphTables, propagate_noises, to_noise_loadings
 from tsindex.forecasting.adaptive.network import Network
 from tsindex.forecasting.adaptive.projection import LinearNetworks
-from tsindex.forecasting.adaptive.results import Marginals
+from tsindex.forecasting.adaptive.results import Marginals, count_quantiles
 
 _SAMPLED_AT_ONCE = 1_000_000
 
@@ -42,7 +42,7 @@ class JointForecast:
         return np.asarray((covariance + covariance.T) / 2 + unknown + unknown[:, None])
 
     def sample(self, paths: int, seed: int | None = None) -> Floats:
-        """Draw paths, as [path, ahead, name]. Each step has the forecast's moments, before any cut at the floor.
+        """Draw paths, as [path, ahead, name]. Each step has the forecast's moments, before any cut at its bounds.
 
         A series' noise is a moving average of one shock a step. Its weights are chosen to make the variance grow as
         the forecast's does, and that sets the correlation between the steps.
@@ -61,7 +61,8 @@ class JointForecast:
 
     def _fill_paths(self, values: Floats, added: Floats, random: np.random.Generator) -> None:
         paths, horizon, count = values.shape
-        mean, _, dof, floor = (field[:, :count] for field in self.marginals)
+        marginals = Marginals._make(field[:, :count] for field in self.marginals)
+        mean, dof = marginals.mean, marginals.dof
         shocks = random.standard_normal((2, horizon, paths, count))
         # One draw of the variance for a whole path makes it a multivariate t, so that its sums are t as well.
         least = dof.min(initial=dof.max(initial=3), where=~np.isnan(mean))
@@ -76,12 +77,16 @@ class JointForecast:
             if ahead == 0 and self._given:
                 known, regression = self._given
                 deviations -= deviations @ known.T @ regression
-            values[:, ahead] = np.maximum(mean[ahead] + deviations * tails, floor[ahead])
+            values[:, ahead] = _with_shape(
+                Marginals._make(field[ahead] for field in marginals), deviations * tails, least
+            )
 
     def condition(self, given: Mapping[str, float]) -> None:
         """Replace the first step by its best linear prediction from the given values of some series or totals."""
         limits.check("the number of given series", len(given), limits.GIVEN_SERIES)
-        mean, sd, _, floor = (field[0] for field in self.marginals)
+        first = Marginals._make(field[0] for field in self.marginals)
+        mean, sd, floor, ceiling = first.mean, first.sd, first.floor, first.ceiling
+        mean_less_median, unconditional_sd = mean - first.median, sd.copy()
         fixed = {self._network.find(name, "given"): value for name, value in given.items()}
         numbers = [number for number in fixed if not np.isnan(mean[number])]
         known = self._sums(numbers)
@@ -94,11 +99,15 @@ class JointForecast:
         regression = precision @ with_names
         count = known.shape[1]
         moved = mean + (np.array([fixed[number] for number in numbers]) - mean[numbers]) @ regression
-        moved[:count] = np.maximum(moved[:count], floor[:count])
+        moved[:count] = np.clip(moved[:count], floor[:count], ceiling[:count])
         mean[:] = self._network.with_totals(moved[:count])
         sd[:] = np.sqrt(np.maximum(sd**2 - (with_names * regression).sum(axis=0), 0))
         for number, value in fixed.items():
-            mean[number], sd[number], floor[number] = value, 0, min(floor[number], value)
+            mean[number], sd[number], first.skew[number] = value, 0, 0
+            floor[number], ceiling[number] = min(floor[number], value), max(ceiling[number], value)
+        kept = np.divide(sd, unconditional_sd, out=np.zeros_like(sd), where=unconditional_sd > 0)
+        first.is_count[kept < 1 - 1e-12] = 0
+        first.median[:] = np.clip(mean - mean_less_median * kept, floor, ceiling)
         self._given = known, regression[:, :count]
 
     def _sums(self, numbers: Sequence[int]) -> Floats:
@@ -112,9 +121,26 @@ class JointForecast:
 
     def _covariance_with_series(self, sums: Floats, step: int) -> Floats:
         """The covariance of each weighted sum with every series."""
-        weights, _, noise, private, common, _ = (field[step] for field in self._steps)
+        weights, _, noise, private, common, *_ = (field[step] for field in self._steps)
         covariances = sums.copy()
         to_noise_loadings(self._graph, weights, noise, covariances)
         covariances *= noise
         propagate_noises(self._graph, weights, covariances)
         return np.asarray(covariances + sums * private + np.outer(sums @ common, common))
+
+
+def _with_shape(marginals: Marginals, deviations: Floats, dof: float) -> Floats:
+    """Turn Student-t deviations, as [path, series], into values with the skew or the counts of their marginals."""
+    from scipy.special import beta, stdtr
+
+    standard = deviations / np.where(marginals.sd > 0, marginals.sd, 1)
+    # Stretching one side moves the mean and narrows the spread, and both are put back.
+    mean_absolute = 2 * np.sqrt(dof - 2) / (dof - 1) / beta(0.5, dof / 2)
+    moved = mean_absolute * marginals.skew / np.sqrt(1 + marginals.skew**2)
+    values = marginals.mean + (marginals.stretch(standard) - moved * marginals.sd) / np.sqrt(1 - moved**2)
+    if (counts := np.broadcast_to(marginals.is_count == 1, values.shape)).any():
+        found = stdtr(dof, standard[counts] / np.sqrt(1 - 2 / dof))
+        means, variances = (np.broadcast_to(field, values.shape)[counts] for field in (marginals.mean, marginals.sd**2))
+        count_quantiles(means, variances, found)
+        values[counts] = found
+    return np.asarray(np.clip(values, marginals.floor, marginals.ceiling))

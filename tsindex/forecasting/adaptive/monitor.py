@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
 from tsindex.dlm.compiling import inlined, subroutine
+from tsindex.dlm.tiles import cell_of
 from tsindex.forecasting.adaptive.baseline import relative_level
 from tsindex.forecasting.adaptive.results import AlertKind
-from tsindex.forecasting.adaptive.state import Plan, State, Workspace
+from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
 from tsindex.forecasting.adaptive.tuning import Tuning
 
 KINDS: tuple[AlertKind, ...] = get_args(AlertKind)
@@ -36,7 +37,12 @@ class SignalBuffer(NamedTuple):
 
 @inlined
 def _signal(
-    signals: SignalBuffer, state: State, series: int, kind: int, run_length: float, values: tuple[float, float, float]
+    signals: SignalBuffer,
+    state: NetworkState,
+    series: int,
+    kind: int,
+    run_length: float,
+    values: tuple[float, float, float],
 ) -> None:
     """`values` are the reading, its forecast and the evidence."""
     row, step = signals.rows[signals.used[0]], state.clock[0]
@@ -46,7 +52,7 @@ def _signal(
 
 
 @subroutine
-def begin_step(plan: Plan, state: State, work: Workspace, readings: Floats) -> None:
+def begin_step(plan: Plan, state: NetworkState, work: Workspace, readings: Floats) -> None:
     """Age the recent alerts, and find the series that have collapsed together with a parent or child.
 
     One sensor that reads next to nothing has probably failed, but two neighbours that do have seen a real closure.
@@ -70,7 +76,7 @@ def begin_step(plan: Plan, state: State, work: Workspace, readings: Floats) -> N
 
 @inlined
 def check_reading(
-    plan: Plan, state: State, work: Workspace, signals: SignalBuffer, series: int, reading: float, sd: float
+    plan: Plan, state: NetworkState, work: Workspace, signals: SignalBuffer, series: int, reading: float, sd: float
 ) -> None:
     """Signal any trouble with a reading, and set it aside in `work.current` if it seems faulty.
 
@@ -85,15 +91,25 @@ def check_reading(
     )
     if not is_absurd and own["updates"] < tuning.monitor_after:
         return
-    if not _is_credible(plan, state, work, signals, series, reading, sd):
+    # A season that has not been seen may hold a spike, which would never be learned if it were always set aside.
+    is_new_season = plan.settings.has_baseline and plan.settings.slots > 0 and not now["has_own_slot"]
+    may_be_seasonal = is_new_season and reading > 0 and not state.breaks[series]["length"]
+    if not _is_credible(plan, state, work, signals, series, reading, sd) and not may_be_seasonal:
         now["accepted"] = np.nan
         if reading <= 0 and not own["has_been_negative"]:
             now["error"] = np.nan
 
 
+@inlined
+def note_sentinel(state: NetworkState, signals: SignalBuffer, series: int, reading: float, expected: float) -> None:
+    """Signal an absurd value that has been seen before, once for each run of it."""
+    if reading != state.channels[series, 0]["last_reading"]:
+        _signal(signals, state, series, _OUTLIER, 1.0, (reading, expected, np.nan))
+
+
 @subroutine
 def _is_frozen(
-    tuning: Tuning, state: State, signals: SignalBuffer, series: int, reading: float, expected: float
+    tuning: Tuning, state: NetworkState, signals: SignalBuffer, series: int, reading: float, expected: float
 ) -> bool:
     """Whether a reading has repeated more often than this series makes likely.
 
@@ -117,7 +133,7 @@ def _is_frozen(
 
 @subroutine
 def _is_credible(
-    plan: Plan, state: State, work: Workspace, signals: SignalBuffer, series: int, reading: float, sd: float
+    plan: Plan, state: NetworkState, work: Workspace, signals: SignalBuffer, series: int, reading: float, sd: float
 ) -> bool:
     """Test a reading for a change and then for an outlier, and return whether to use it."""
     own, now, tuning = state.series[series], work.current[series], plan.tuning
@@ -140,7 +156,11 @@ def _is_credible(
             evidence = max(own["change_evidence"], own["outlier_evidence"])
             _signal(signals, state, series, _CHANGE, own["run_length"], (reading, expected, evidence))
         jump = error if is_sudden_change else own["run_error"]
-        _shift_baseline(tuning, state, work, series, -now["shift"] if shift_is_over else jump)
+        if plan.settings.has_baseline:
+            _shift_baseline(tuning, state, work, series, -now["shift"] if shift_is_over else jump)
+        else:
+            _reopen_coefficients(plan, state, work, series)
+        own["outlier_evidence"], own["change_evidence"], own["suspect_steps"] = 0.0, 0.0, 0.0
         own["alert_steps_left"], own["alert_score"] = tuning.alert_quiet_steps, max(known_score, score)
         own["change_steps_left"] = tuning.change_quiet_steps
         return True
@@ -167,7 +187,9 @@ def _log_bayes_factor(score: float, shift: float) -> float:
 
 
 @inlined
-def _accumulate_evidence(tuning: Tuning, state: State, series: int, error: float, expected: float, sd: float) -> None:
+def _accumulate_evidence(
+    tuning: Tuning, state: NetworkState, series: int, error: float, expected: float, sd: float
+) -> None:
     """Add an error to the evidence for an outlier and for a change. A change of sign starts both again."""
     own = state.series[series]
     score, sign = abs(error) / sd, 1.0 if error > 0 else -1.0
@@ -193,7 +215,7 @@ def _accumulate_evidence(tuning: Tuning, state: State, series: int, error: float
 
 
 @inlined
-def _parents_alerts(plan: Plan, state: State, series: int) -> tuple[float, float, bool]:
+def _parents_alerts(plan: Plan, state: NetworkState, series: int) -> tuple[float, float, bool]:
     """The most steps left of a parent's recent alert, the worst score of one, and whether one was a change."""
     node = plan.graph.nodes[series]
     steps_left, score, has_changed = 0.0, 0.0, False
@@ -206,20 +228,20 @@ def _parents_alerts(plan: Plan, state: State, series: int) -> tuple[float, float
 
 
 @inlined
-def _is_in_range(tuning: Tuning, state: State, series: int, reading: float) -> bool:
+def _is_in_range(tuning: Tuning, state: NetworkState, series: int, reading: float) -> bool:
     channel = state.channels[series, 0]
     distance = reading - channel["offset"] - channel["long_mean"]
     return bool(distance**2 < tuning.range_score**2 * channel["long_variance"])
 
 
 @inlined
-def _shift_baseline(tuning: Tuning, state: State, work: Workspace, series: int, jump: float) -> None:
+def _shift_baseline(tuning: Tuning, state: NetworkState, work: Workspace, series: int, jump: float) -> None:
     """Move the baseline after a change, unless the residual is still of a usual size, which the lags can follow."""
     own, now, channel = state.series[series], work.current[series], state.channels[series, 0]
     residual = now["accepted"] - now["baseline"] - now["shift"]
     if jump != -now["shift"]:  # Unless a shift is ending, the baseline moves towards the reading and no further.
         jump = min(max(jump, min(residual, 0.0)), max(residual, 0.0))
-    if not now["seasonal"] and not now["shift"]:  # A running level can simply be moved.
+    if not (now["seasonal"] or now["shift"] or state.breaks[series]["length"]):  # A running level can simply be moved.
         channel["level"] += jump
         channel["long_mean"] += jump
         now["baseline"] += jump
@@ -229,11 +251,18 @@ def _shift_baseline(tuning: Tuning, state: State, work: Workspace, series: int, 
             own["shift_age"] = own["run_length"]
         own["shift"] = now["shift"]
     now["error"], now["updates_coefficients"] = now["error"] - jump, 0.0
-    own["outlier_evidence"], own["change_evidence"], own["suspect_steps"] = 0.0, 0.0, 0.0
 
 
 @inlined
-def track_shift(tuning: Tuning, state: State, work: Workspace, series: int) -> None:
+def _reopen_coefficients(plan: Plan, state: NetworkState, work: Workspace, series: int) -> None:
+    """A plain DLM has no baseline to move, so its coefficients get their prior variance back, and are learned again."""
+    for column in range(plan.one_step.size[series]):
+        state.covariance[series, cell_of(column, column)] += plan.one_step.prior[series, column]
+    work.current[series]["error"], work.current[series]["updates_coefficients"] = np.nan, 0.0
+
+
+@inlined
+def track_shift(tuning: Tuning, state: NetworkState, work: Workspace, series: int) -> None:
     """Follow an open level shift as a local level, and close it once it is small beside the usual residuals."""
     own, now = state.series[series], work.current[series]
     if now["shift"] == 0 or np.isnan(now["accepted"]):
@@ -248,7 +277,7 @@ def track_shift(tuning: Tuning, state: State, work: Workspace, series: int) -> N
 
 @inlined
 def check_silence(
-    tuning: Tuning, state: State, signals: SignalBuffer, series: int, reading: float, expected: float
+    tuning: Tuning, state: NetworkState, signals: SignalBuffer, series: int, reading: float, expected: float
 ) -> None:
     """Signal once when a series has gone too long without a reading. One that is always slow is given longer."""
     own = state.series[series]

@@ -24,7 +24,7 @@ from tsindex.forecasting.adaptive.baseline import (
     variance_law,
 )
 from tsindex.forecasting.adaptive.graph import inherit_covariances
-from tsindex.forecasting.adaptive.state import Plan, State, Workspace
+from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
 from tsindex.forecasting.adaptive.terms import ONE_STEP_FORECAST
 from tsindex.forecasting.adaptive.tuning import Tuning
 
@@ -44,7 +44,13 @@ def bracket(plan: Plan, horizon: int) -> tuple[int, float]:
 
 @inlined
 def forecast(
-    plan: Plan, state: State, work: Workspace, series: int, at: SeasonalTime, horizon: int, between: tuple[int, float]
+    plan: Plan,
+    state: NetworkState,
+    work: Workspace,
+    series: int,
+    at: SeasonalTime,
+    horizon: int,
+    between: tuple[int, float],
 ) -> tuple[float, float, float, float, float]:
     """Forecast one series at a horizon of 2 or more, whose `bracket` is `between`.
 
@@ -70,7 +76,7 @@ def forecast(
 
 @inlined
 def _fill_regressors(
-    plan: Plan, state: State, work: Workspace, series: int, at: SeasonalTime, horizon: int
+    plan: Plan, state: NetworkState, work: Workspace, series: int, at: SeasonalTime, horizon: int
 ) -> tuple[float, float, float]:
     """Leave the regressors in `work.row`. Returns the shifted baseline, its weight, and the variance of its shift."""
     baseline = baseline_at(plan, state, series, 0, at, work.kernel_weights)
@@ -84,7 +90,7 @@ def _fill_regressors(
 
 
 @subroutine
-def _predict(plan: Plan, state: State, work: Workspace, series: int, model: int) -> tuple[float, float]:
+def _predict(plan: Plan, state: NetworkState, work: Workspace, series: int, model: int) -> tuple[float, float]:
     """A direct model's forecast of the residual from the regressors in `work.row`, and its F'RF."""
     size = plan.direct.size[series]
     residual = state.channels[series, 0]["scale"] * dlm.dot(work.row, state.direct_mean[series, model], size)
@@ -92,7 +98,7 @@ def _predict(plan: Plan, state: State, work: Workspace, series: int, model: int)
 
 
 @inlined
-def error_variance(plan: Plan, state: State, series: int, model: int) -> float:
+def error_variance(plan: Plan, state: NetworkState, series: int, model: int) -> float:
     """A direct model's S. Its first errors overlap and say little, so it starts from that of a random walk."""
     noise, horizon = state.direct_noise[series, model], plan.direct_models[model]["horizon"]
     prior_share = 1 / (1 + noise["count"] / horizon) ** 2
@@ -100,7 +106,7 @@ def error_variance(plan: Plan, state: State, series: int, model: int) -> float:
 
 
 @inlined
-def _interpolate_variance(plan: Plan, state: State, series: int, model: int, fraction: float) -> float:
+def _interpolate_variance(plan: Plan, state: NetworkState, series: int, model: int, fraction: float) -> float:
     """S is geometric between models. Past the last it keeps growing as it did, but no faster than a random walk's."""
     low = error_variance(plan, state, series, model) * state.direct_noise[series, model]["inflation"]
     high = error_variance(plan, state, series, model + 1) * state.direct_noise[series, model + 1]["inflation"]
@@ -113,14 +119,14 @@ def _interpolate_variance(plan: Plan, state: State, series: int, model: int, fra
 
 
 @inlined
-def _volatility(state: State, series: int) -> float:
+def _volatility(state: NetworkState, series: int) -> float:
     """A factor on later variances. If one-step errors are larger than usual now, part of that is expected to last."""
     own = state.series[series]
     return sqrt(own["variance"] / own["mean_variance"]) if own["mean_variance"] > 0 else 1.0
 
 
 @inlined
-def _borrowed_inflation(tuning: Tuning, state: State, series: int, weight: float) -> float:
+def _borrowed_inflation(tuning: Tuning, state: NetworkState, series: int, weight: float) -> float:
     """A borrowed profile widens a forecast, in proportion to how much of the series its profile explains."""
     channel = state.channels[series, 0]
     if weight == 1 or not channel["long_variance"] > channel["scale"] ** 2:
@@ -130,7 +136,13 @@ def _borrowed_inflation(tuning: Tuning, state: State, series: int, weight: float
 
 @inlined
 def link_to_parents(
-    plan: Plan, state: State, work: Workspace, series: int, between: tuple[int, float], variance: float, weights: Floats
+    plan: Plan,
+    state: NetworkState,
+    work: Workspace,
+    series: int,
+    between: tuple[int, float],
+    variance: float,
+    weights: Floats,
 ) -> float:
     """Set the `weights` of a series' links in a later step, and its covariances with the earlier series.
 
@@ -159,18 +171,17 @@ def link_to_parents(
 
 
 @inlined
-def pending_place(plan: Plan, model: int, issued: int) -> int:
-    """Where a direct model keeps the forecast that it issued at a step, or -1 if it issued none then."""
-    schedule = plan.direct_models[model]
+def place_in_schedule(schedule: np.void, issued: int) -> int:
+    """Where a model with this schedule keeps the forecast that it issued at a step, or -1 if it issued none then."""
     if issued < 0 or issued % schedule["stride"]:
         return -1
     return int(schedule["first_pending"] + issued // schedule["stride"] % schedule["pending"])
 
 
 @subroutine
-def issue(plan: Plan, state: State, work: Workspace, model: int, at: SeasonalTime) -> None:
+def issue(plan: Plan, state: NetworkState, work: Workspace, model: int, at: SeasonalTime) -> None:
     """Make a direct model's forecasts of the step `at`, and keep them with their regressors to learn from."""
-    place = pending_place(plan, model, state.clock[0])
+    place = place_in_schedule(plan.direct_models[model], state.clock[0])
     if place < 0:
         return
     for series in range(len(work.current)):
@@ -184,23 +195,35 @@ def issue(plan: Plan, state: State, work: Workspace, model: int, at: SeasonalTim
         pending["variance_law"] = variance_law(plan.tuning, state, series, pending["mean"])
         pending["weight"] = min(weight, work.current[series]["weight"])
         noise_q = pending["variance_law"] * _borrowed_inflation(plan.tuning, state, series, weight)
-        pending["q"] = (noise_q + state_q) * _volatility(state, series)
+        pending["q"] = 0.0 if state.breaks[series]["length"] else (noise_q + state_q) * _volatility(state, series)
         for column in range(np.uint64(plan.direct.size[series])):
             state.pending_regressors[series, place, column] = work.row[column]
 
 
+@inlined
+def just_issued(plan: Plan, state: NetworkState, series: int, model: int) -> tuple[float, float, float]:
+    """The mean, the variance before inflation and the weight of the forecast that `issue` has just made."""
+    pending = state.pending[series, place_in_schedule(plan.direct_models[model], state.clock[0])]
+    dof = one_step.forecast_dof(plan, state, series)
+    return (
+        pending["mean"],
+        error_variance(plan, state, series, model) * pending["q"] * dof / (dof - 2),
+        pending["weight"],
+    )
+
+
 @subroutine
-def update(plan: Plan, state: State, work: Workspace, model: int) -> None:
+def update(plan: Plan, state: NetworkState, work: Workspace, model: int) -> None:
     """Learn from a direct model's forecasts of the current step. Their standardised errors go in `work.deviations`."""
     schedule, tuning = plan.direct_models[model], plan.tuning
-    place = pending_place(plan, model, state.clock[0] - schedule["horizon"] + 1)
+    place = place_in_schedule(schedule, state.clock[0] - schedule["horizon"] + 1)
     if place < 0:
         return
     overlap = (schedule["horizon"] / schedule["stride"]) ** tuning.overlap_power
     growth = plan.settings.growth * tuning.direct_growth
     for series in range(len(work.current)):
         pending, now, size = state.pending[series, place], work.current[series], plan.direct.size[series]
-        if pending["q"] == 0 or np.isnan(now["accepted"]):
+        if pending["q"] == 0 or np.isnan(now["accepted"]) or state.breaks[series]["length"]:
             work.deviations[series] = np.nan
             continue
         error, noise = now["accepted"] - pending["mean"], state.direct_noise[series, model]
@@ -229,7 +252,7 @@ def update(plan: Plan, state: State, work: Workspace, model: int) -> None:
 
 
 @inlined
-def _update_links(plan: Plan, state: State, work: Workspace, series: int, model: int, growth: float) -> None:
+def _update_links(plan: Plan, state: NetworkState, work: Workspace, series: int, model: int, growth: float) -> None:
     """Regress a series' standardised error on its parents'. If it is missing, its children see the fitted value."""
     node, score = plan.graph.nodes[series], work.deviations[series]
     mean, covariance = state.link_mean[series, model], state.link_covariance[series, model]
@@ -254,7 +277,7 @@ def _update_links(plan: Plan, state: State, work: Workspace, series: int, model:
 
 
 @subroutine
-def reset(plan: Plan, state: State, series: int) -> None:
+def reset(plan: Plan, state: NetworkState, series: int) -> None:
     """Return a series' direct models to their priors, and drop their pending forecasts."""
     for model in range(len(plan.direct_models)):
         mean, covariance = state.direct_mean[series, model], state.direct_covariance[series, model]

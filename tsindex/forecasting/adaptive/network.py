@@ -14,8 +14,9 @@ class Network:
     """Series, the edges between them, chain components (`groups`), and sums and differences (`totals`).
 
     An edge is (parent, child) or (parent, child, lag), where lag 0 means the same step. A total may be a parent,
-    and may be made of other totals. `names` lists the series and then the totals, and `number` gives the place of a
-    name in that list. All other attributes refer to series and totals by those numbers.
+    and may be made of other totals. `neighbours` are pairs of series that are regressed on each other's past, so they
+    may form cycles. `names` lists the series and then the totals, and `number` gives the place of a name in that list.
+    All other attributes refer to series and totals by those numbers.
     """
 
     def __init__(
@@ -24,6 +25,7 @@ class Network:
         edges: Iterable[Sequence[Any]] = (),
         groups: Iterable[Sequence[str]] = (),
         totals: Mapping[str, Mapping[str, float]] | None = None,
+        neighbours: Iterable[Sequence[str]] = (),
     ) -> None:
         self.series = tuple(series)
         self.names = (*self.series, *(totals or {}))
@@ -32,6 +34,11 @@ class Network:
         self.groups = [[number[name] for name in group] for group in groups if len(group) > 1]
         distinct = dict.fromkeys((number[parent], number[child], lag[0] if lag else 0) for parent, child, *lag in edges)
         self.edges: Ints = np.array(list(distinct), np.int64).reshape(-1, 3)
+        pairs = [(self.find(one, "neighbours"), self.find(other, "neighbours")) for one, other in neighbours]
+        both_ways = dict.fromkeys(pair for pair in [*pairs, *(pair[::-1] for pair in pairs)] if pair[0] != pair[1])
+        self.neighbours: Ints = np.array(list(both_ways), np.int64).reshape(-1, 2)
+        if self.neighbours.max(initial=-1) >= len(self.series):
+            raise InputError(f"total {self.names[self.neighbours.max()]!r} cannot be a neighbour", "name its members")
 
     @property
     def same_time_edges(self) -> Ints:

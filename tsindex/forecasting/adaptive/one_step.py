@@ -28,7 +28,7 @@ from tsindex.forecasting.adaptive.baseline import (
     variance_law,
 )
 from tsindex.forecasting.adaptive.graph import inherit_covariances, source_covariance
-from tsindex.forecasting.adaptive.state import Plan, State, Workspace
+from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
 from tsindex.forecasting.adaptive.terms import (
     BASELINE_COLUMNS,
     FIRST_LAG,
@@ -46,7 +46,13 @@ from tsindex.forecasting.adaptive.tuning import Tuning
 
 @inlined
 def fill_regressors(
-    table: RegressorTable, state: State, series: int, baseline: BaselineValue, horizon: int, row: Floats, units: Floats
+    table: RegressorTable,
+    state: NetworkState,
+    series: int,
+    baseline: BaselineValue,
+    horizon: int,
+    row: Floats,
+    units: Floats,
 ) -> None:
     """Write a series' baseline and lagged regressors into `row`, and the scale of each into `units`.
 
@@ -92,7 +98,7 @@ def _add_spline(row: Floats, first: int, count: int, position: float) -> None:
 
 
 @inlined
-def _add_predictor_splines(plan: Plan, state: State, series: int, row: Floats) -> None:
+def _add_predictor_splines(plan: Plan, state: NetworkState, series: int, row: Floats) -> None:
     bases = plan.settings.predictor_spline
     for predictor in range(1, state.channels.shape[1]):
         channel = state.channels[series, predictor]
@@ -123,12 +129,12 @@ def _end_of_regressed_links(plan: Plan, series: int) -> int:
 
 
 @inlined
-def forecast_dof(plan: Plan, state: State, series: int) -> float:
+def forecast_dof(plan: Plan, state: NetworkState, series: int) -> float:
     return float(min(max(state.series[series]["dof"], plan.tuning.min_dof), plan.settings.tail_dof))
 
 
 @subroutine
-def forecast_means(plan: Plan, state: State, work: Workspace, at: SeasonalTime) -> None:
+def forecast_means(plan: Plan, state: NetworkState, work: Workspace, at: SeasonalTime) -> None:
     """Work out each series' marginal mean, with its parents at theirs, and the weights of its links."""
     settings, tuning, graph, basis = plan.settings, plan.tuning, plan.graph, work.share_basis
     if settings.share_spline:
@@ -150,6 +156,8 @@ def forecast_means(plan: Plan, state: State, work: Workspace, at: SeasonalTime) 
         standardise(tuning, row, units, size)
         if settings.predictor_spline:
             _add_predictor_splines(plan, state, series, row)
+        for column in range(work.design.shape[1]):
+            row[settings.first_design_column + column] = work.design[series, column]
         first_member = graph.order[node["rank"] - node["earlier_members"]]
         if in_matrix_component(plan, series):  # The members share one F. Its later columns already agree.
             for column in range(settings.first_parent_column):
@@ -160,6 +168,7 @@ def forecast_means(plan: Plan, state: State, work: Workspace, at: SeasonalTime) 
                 coefficient += mean[column + term] * basis[term]
             work.link_weights[link] = scale * coefficient * graph.links[link]["weight"] / units[column]
         now["baseline"], now["seasonal"], now["weight"] = baseline.value, baseline.seasonal, baseline.weight
+        now["has_own_slot"] = settings.slots and state.profile_count[series, 0, -1, at.slot]
         now["shift"] = level_shift(tuning, state, series, baseline.value)
         now["residual_mean"] = scale * dlm.dot(row, mean, size)
         now["variance_law"] = variance_law(tuning, state, series, baseline.value + now["shift"] + now["residual_mean"])
@@ -172,7 +181,7 @@ def forecast_means(plan: Plan, state: State, work: Workspace, at: SeasonalTime) 
 
 
 @subroutine
-def forecast_variance(plan: Plan, state: State, work: Workspace, series: int) -> None:
+def forecast_variance(plan: Plan, state: NetworkState, work: Workspace, series: int) -> None:
     """Set q = k + F'RF + tr(R Cov(F)), and the variance inherited from the parents that have not been read.
 
     `work.covariances` must hold the covariances of the earlier series, which are zero for those that have been read.
@@ -204,7 +213,7 @@ def _add_regressor_uncertainty(plan: Plan, work: Workspace, series: int, covaria
 
 
 @inlined
-def noise_variance(plan: Plan, state: State, work: Workspace, series: int) -> float:
+def noise_variance(plan: Plan, state: NetworkState, work: Workspace, series: int) -> float:
     """The variance of the series' own Student-t error, without what it inherits from its parents."""
     now, dof = work.current[series], forecast_dof(plan, state, series)
     return float(now["variance"] * now["q"] * state.series[series]["inflation"] * dof / (dof - 2))
@@ -221,7 +230,7 @@ def condition_on_parents(plan: Plan, work: Workspace, series: int) -> None:
 
 
 @inlined
-def own_persistence(plan: Plan, state: State, series: int) -> float:
+def own_persistence(plan: Plan, state: NetworkState, series: int) -> float:
     """The share of a sustained rise in a series' own residuals that its next forecast keeps."""
     table, total = plan.one_step, 0.0
     for number in range(table.first_entry[series], table.first_entry[series + 1]):
@@ -233,7 +242,7 @@ def own_persistence(plan: Plan, state: State, series: int) -> float:
 
 
 @inlined
-def update(plan: Plan, state: State, work: Workspace, series: int) -> None:
+def update(plan: Plan, state: NetworkState, work: Workspace, series: int) -> None:
     """Learn from a series' error: its variance inflation, its coefficients, its variance and its variance law."""
     now, own, scale = work.current[series], state.series[series], state.channels[series, 0]["scale"]
     tuning, dof = plan.tuning, forecast_dof(plan, state, series)
@@ -257,7 +266,9 @@ def update(plan: Plan, state: State, work: Workspace, series: int) -> None:
 
 
 @subroutine
-def _update_coefficients(plan: Plan, state: State, work: Workspace, series: int, error: float, extra_q: float) -> None:
+def _update_coefficients(
+    plan: Plan, state: NetworkState, work: Workspace, series: int, error: float, extra_q: float
+) -> None:
     """`extra_q` is added to q, to give less weight to an outlier or to a step whose regressors are uncertain."""
     size, covariance, prior = plan.one_step.size[series], state.covariance[series], plan.one_step.prior[series]
     q = work.current[series]["q"] + extra_q
@@ -267,7 +278,7 @@ def _update_coefficients(plan: Plan, state: State, work: Workspace, series: int,
 
 
 @inlined
-def _update_power(tuning: Tuning, state: State, work: Workspace, series: int, z2: float) -> None:
+def _update_power(tuning: Tuning, state: NetworkState, work: Workspace, series: int, z2: float) -> None:
     """Take one step of Fisher scoring for the power of the variance law."""
     own, now = state.series[series], work.current[series]
     level = relative_level(tuning, state, series, now["baseline"] + now["shift"] + now["residual_mean"])
@@ -286,12 +297,18 @@ def mean_variance_gain(tuning: Tuning, count: float) -> float:
 
 
 @inlined
+def upper_quantile(dof: float) -> float:
+    """The 97.5% point of a Student-t, as a series in 1 / dof."""
+    return 1.96 + (2.37 + (2.82 + 3.5 / dof) / dof) / dof
+
+
+@inlined
 def recalibrate(tuning: Tuning, inflation: float, z2: float, dof: float, rate: float) -> float:
     """Nudge a variance inflation towards the value at which 95% intervals miss one reading in twenty.
 
     Tails differ between series, so those of a fixed Student-t would be too thin for some and too thick for others.
     """
-    quantile = 1.96 + (2.37 + (2.82 + 3.5 / dof) / dof) / dof  # The 97.5% point of a t, as a series in 1 / dof.
+    quantile = upper_quantile(dof)
     missed = z2 > inflation * quantile * quantile
     return min(max(inflation * (1 + rate * (missed - 0.05)), tuning.min_inflation), tuning.max_inflation)
 
@@ -305,7 +322,7 @@ def reset_regression(mean: Floats, covariance: Floats, prior: Floats) -> None:
 
 
 @subroutine
-def reset(plan: Plan, state: State, series: int) -> None:
+def reset(plan: Plan, state: NetworkState, series: int) -> None:
     """Return a series' coefficients to their prior."""
     reset_regression(state.mean[series], state.covariance[series], plan.one_step.prior[series])
     for member in range(state.scatter.shape[1]):
@@ -319,7 +336,7 @@ def starts_matrix_component(plan: Plan, rank: int) -> bool:
 
 
 @subroutine
-def _link_members(plan: Plan, state: State, work: Workspace, rank: int) -> None:
+def _link_members(plan: Plan, state: NetworkState, work: Workspace, rank: int) -> None:
     """Regress each member of the matrix-normal component that starts at `rank` on the earlier ones, by sweeping S."""
     graph, swept, weights, ridge = plan.graph, work.swept, work.link_weights, plan.tuning.component_ridge
     size = graph.nodes[graph.order[rank]]["group_size"]
@@ -351,7 +368,7 @@ def _link_members(plan: Plan, state: State, work: Workspace, rank: int) -> None:
 
 
 @subroutine
-def update_matrix_component(plan: Plan, state: State, work: Workspace, rank: int) -> None:
+def update_matrix_component(plan: Plan, state: NetworkState, work: Workspace, rank: int) -> None:
     """Update the component that starts at `rank`. A missing member adds its nowcast and its variance to S."""
     graph, errors, tail_dof = plan.graph, work.row, plan.settings.tail_dof
     size = graph.nodes[graph.order[rank]]["group_size"]

@@ -6,6 +6,10 @@ from typing import Any, Literal, Self
 
 from tsindex.forecasting.adaptive.tuning import Tuning
 
+HOUR = 3_600.0
+DAY = 24 * HOUR
+YEAR = 365.25 * DAY
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -15,12 +19,20 @@ class Settings:
     """How many steps ahead the model checks its own forecasts. Longer forecasts are extrapolated."""
     predictors: int = 0
     """How many channels follow the target in each reading."""
+    known: int = 0
+    """How many regressors are known ahead."""
+    days_per_week: int = 7
+    """How many days of the week have steps: 5 for business days."""
+    terms: Sequence[str] | None = None
+    """The names of the model's terms (see `terms`), or None for all that apply."""
+    bounds: Sequence[float | None] | None = None
+    """The lowest and highest possible value, with None for no limit. By default a floor at zero may be learned."""
     seasonal: bool = True
     """Whether the model has seasons at all."""
     period: int | None = None
     """The number of steps in a season. It replaces the clock's days, weeks and years."""
     holidays: Sequence[str] = ()
-    """Local dates, as YYYY-MM-DD, that share a profile of their own."""
+    """Local dates as YYYY-MM-DD, and codes of countries or regions such as "US" or "GB-ENG"."""
     component: Literal["recursive", "matrix"] = "recursive"
     """Whether a group's members are regressed on each other in turn, or form one matrix-normal DLM."""
     hops: int = 6
@@ -42,6 +54,9 @@ class Settings:
     tuning: Tuning = field(default_factory=Tuning)
     """The constants, which users do not set."""
 
+    def uses(self, term: str) -> bool:
+        return self.terms is None or term in self.terms
+
     @classmethod
     def from_json(cls, options: dict[str, Any]) -> Self:
         """Read a model's stored options. JSON does not tell 4 from 4.0, so whole numbers become integers."""
@@ -52,5 +67,5 @@ class Settings:
 
 def default_options() -> dict[str, Any]:
     """The options that a model stores at its first fit, as JSON. The other settings follow from its definition."""
-    from_definition = ("step_seconds", "horizon", "predictors")
+    from_definition = ("step_seconds", "horizon", "predictors", "known", "days_per_week")
     return {name: value for name, value in asdict(Settings(holidays=[])).items() if name not in from_definition}

@@ -1,6 +1,6 @@
-"""The three groups of arrays that the kernels work on.
+"""The three groups of arrays that the network model works on. `members` has those of the rest of the average.
 
-A `Plan` is fixed by the model's definition. A `State` is all that has been learned from readings, and is what gets
+A `Plan` is fixed by the model's definition. A `NetworkState` is all that has been learned from readings, and is
 stored. A `Workspace` holds what the parts of one step hand to each other.
 
 A state is stored as the raw bytes of its arrays, by name, so the shapes here and the order of the records' fields are
@@ -9,7 +9,8 @@ value. A series' rows stay at their initial values until its first reading, so a
 state as having had it all along.
 """
 
-from math import ceil, log, sqrt
+from dataclasses import replace
+from math import ceil, exp, log, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,16 +18,16 @@ from numpy.typing import DTypeLike, NDArray
 
 from tsindex.arrays import Floats, Ints
 from tsindex.dlm.tiles import cell_of, padded, set_diagonals
-from tsindex.forecasting.adaptive.calendar import seasons_of
+from tsindex.forecasting.adaptive.calendar import design_columns, seasons_of
 from tsindex.forecasting.adaptive.graph import GraphTables, build_graph
 from tsindex.forecasting.adaptive.network import Network
-from tsindex.forecasting.adaptive.settings import Settings
+from tsindex.forecasting.adaptive.settings import DAY, HOUR, Settings
 from tsindex.forecasting.adaptive.terms import (
     ONE_STEP_FORECAST,
     RegressorTable,
     build_regressors,
     feature_count,
-    first_parent_column,
+    first_design_column,
 )
 from tsindex.forecasting.adaptive.tuning import Tuning
 
@@ -38,7 +39,7 @@ def record(*names: str, dtype: str = "f8") -> np.dtype[np.void]:
 DIRECT_MODEL = record(
     "horizon",
     "stride",  # It issues a forecast to learn from once in this many steps.
-    "first_pending",  # Where its forecasts start in `State.pending`.
+    "first_pending",  # Where its forecasts start in `NetworkState.pending`.
     "pending",  # How many of them await their readings at any time.
     dtype="i8",
 )
@@ -56,6 +57,14 @@ class KernelSettings(NamedTuple):
     matrix_components: bool
     predictor_spline: int
     share_spline: int
+    has_baseline: bool  # Without one, each series is a plain DLM on the readings themselves.
+    has_trend: bool
+    known: int
+    known_fast_gain: float
+    known_slow_gain: float
+    floor: float  # NaN where a floor at zero is to be learned.
+    ceiling: float
+    first_design_column: int
     first_parent_column: int
     channels: int
     features: int
@@ -77,8 +86,22 @@ class Plan(NamedTuple):
     fallbacks: Ints
 
 
+# A plain DLM has no clipping, variance law, variance inflation or running level.
+_PLAIN_DLM: dict[str, Any] = {
+    **dict.fromkeys(("clip_score", "scale_below_noise"), np.inf),
+    **dict.fromkeys(("initial_power", "min_power", "max_power", "inflation_rate", "level_gain"), 0.0),
+    "min_noise": 1e-12,
+}
+
+
 def build_plan(settings: Settings, network: Network) -> Plan:
     seasons, graph, tuning = seasons_of(settings), build_graph(network, settings), settings.tuning
+    has_baseline, known = settings.uses("baseline"), settings.known * settings.uses("known")
+    design_width = 0 if has_baseline else len(design_columns(settings)) + settings.uses("trend") + known
+    if not has_baseline:
+        tuning = replace(tuning, **_PLAIN_DLM)
+    step = settings.step_seconds or DAY
+    low, high = (np.nan, None) if settings.bounds is None else settings.bounds
     for_kernels = KernelSettings(
         growth=sqrt(1 / settings.discount - 1),
         variance_discount=float(settings.variance_discount),
@@ -89,15 +112,23 @@ def build_plan(settings: Settings, network: Network) -> Plan:
         matrix_components=settings.component == "matrix",
         predictor_spline=settings.predictor_spline,
         share_spline=settings.share_spline,
-        first_parent_column=first_parent_column(settings),
+        has_baseline=has_baseline,
+        has_trend=settings.uses("trend"),
+        known=known,
+        known_fast_gain=1 - exp(-step / HOUR / tuning.known_fast_hours) if step < DAY else 0.5,
+        known_slow_gain=1 - exp(-step / HOUR / tuning.known_slow_hours),
+        floor=-np.inf if low is None else float(low),
+        ceiling=np.inf if high is None else float(high),
+        first_design_column=first_design_column(settings),
+        first_parent_column=first_design_column(settings) + design_width,
         channels=1 + settings.predictors,
         features=feature_count(network, settings),
-        slots=seasons.slots,
+        slots=seasons.slots if has_baseline or settings.share_spline else 0,
         smoothing=seasons.smoothing,
         profile_decay=seasons.decay,
         trend_gain=1 / max(seasons.trend_steps, tuning.min_trend_steps),
     )
-    one_step, direct = build_regressors(network, settings, graph)
+    one_step, direct = build_regressors(network, settings, graph, design_width)
     fallbacks = np.array(seasons.fallbacks, np.int64)
     return Plan(for_kernels, tuning.for_kernels(), graph, one_step, direct, _direct_models(settings), fallbacks)
 
@@ -178,8 +209,50 @@ DIRECT_NOISE = record("variance", "count", "inflation")
 # A direct forecast that awaits its reading. `q` is zero where there is none.
 PENDING = record("baseline", "mean", "scale", "variance_law", "q", "weight")
 
+# What `breaks` tracks.
+BREAK = record(
+    "length",  # The number of readings in the open break, or zero.
+    "has_jumped",  # Whether the series jumped away from its baseline, and has yet to come back.
+    "moves",  # How many of them differed from the one before.
+    "distance",  # The largest distance of one of them from the baseline.
+    "residual",  # The residual that was expected when it began.
+    "variance",  # S before the break.
+    *(
+        "sum_x",
+        "sum_y",
+        "sum_xx",
+        "sum_xy",
+        "sum_yy",
+    ),  # Over those that moved: the baseline (x), and reading less it (y).
+    "burst",  # The size of recent breaks that passed.
+    "last_shift",  # The size of the last lasting step.
+    "sentinel",  # A hash of the last absurd reading.
+    "smallest",  # The smallest recent magnitude, other than zero.
+    "youth",  # How many times the series has changed its value, up to a limit.
+    "quiet_moves",  # How many changes in a row have been tiny beside the scale.
+    "recentred",
+    "request",  # What the kernel asks Python to do to the series.
+)
+# Evidence about the values that a series can take.
+SUPPORT = record(
+    "age",  # The number of steps since the first reading.
+    "count",
+    "floor_evidence",  # The log Bayes factor for a floor at zero.
+    "has_fractions",
+    "mean",
+    "noise",  # Half the mean square of the change between readings.
+    "last",
+)
+# A regressor that is known ahead.
+KNOWN = record(
+    *("count", "mean", "variance"),
+    *("centre", "unit"),  # These are fixed early, so that coefficients keep their meaning.
+    *("last", "other", "is_continuous"),  # Its last two different values, and whether it has had a third.
+    *("fast", "slow"),  # Its smoothed copies.
+)
+
 # The arrays that are stored under another name than they have here.
-_STORED_NAMES = {
+STORED_NAMES = {
     "features": "memory",
     "direct_noise": "layer_noise",
     "direct_mean": "layer_mean",
@@ -189,8 +262,8 @@ _STORED_NAMES = {
 }
 
 
-class State(NamedTuple):
-    """All that a model has learned. The first axis of every array but `clock` runs over the series."""
+class NetworkState(NamedTuple):
+    """All that the network model has learned. The first axis of every array but `clock` runs over the series."""
 
     clock: Ints  # The number of steps taken.
     series: NDArray[np.void]
@@ -212,24 +285,16 @@ class State(NamedTuple):
     profile: NDArray[np.float32]  # [series, channel, type of day, slot]. The last type pools all days.
     profile_count: NDArray[np.uint8]
     profile_cycle: Floats  # [series, type of day, sector]: the weighted mean number of the cycles in the profile.
-
-    @property
-    def steps(self) -> int:
-        return int(self.clock[0])
-
-    def named(self) -> dict[str, NDArray[Any]]:
-        """The arrays themselves, under the names by which they are stored."""
-        return {_STORED_NAMES.get(name, name): array for name, array in self._asdict().items()}
-
-    def copy(self) -> "State":
-        return State._make(array.copy() for array in self)
+    # Format 1 has none of the following.
+    breaks: NDArray[np.void]
+    support: NDArray[np.void]
+    known: NDArray[np.void]  # [series, regressor]
 
 
-def state_layout(plan: Plan) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
-    """The shape and type of each of a state's arrays."""
+def network_layout(plan: Plan, count: int) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
+    """The shape and type of each array, for `count` of the series."""
     settings, tuning, nodes = plan.settings, plan.tuning, plan.graph.nodes
-    count, width = plan.one_step.prior.shape
-    direct_width = plan.direct.prior.shape[1]
+    width, direct_width = plan.one_step.prior.shape[1], plan.direct.prior.shape[1]
     models, pending = len(plan.direct_models), int(plan.direct_models["pending"].sum())
     parents = padded(int(nodes["parents"].max(initial=0)))
     members = int(nodes["group_size"].max(initial=0)) if settings.matrix_components else 0
@@ -258,14 +323,18 @@ def state_layout(plan: Plan) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
         "profile": (profile, np.float32),
         "profile_count": (profile, np.uint8),
         "profile_cycle": ((count, day_types, sectors), float),
+        "breaks": ((count,), BREAK),
+        "support": ((count,), SUPPORT),
+        "known": ((count, settings.known), KNOWN),
     }
 
 
-def initial_state(plan: Plan) -> State:
-    state = State(**{name: np.zeros(*form) for name, form in state_layout(plan).items()})
-    is_parent = np.arange(state.link_mean.shape[2]) < plan.graph.nodes["parents"][:, None, None]
-    set_diagonals(state.covariance, plan.one_step.prior)
-    set_diagonals(state.direct_covariance, plan.direct.prior[:, None])
+def initial_network_state(plan: Plan, series: Ints) -> NetworkState:
+    """The state of some series before any reading."""
+    state = NetworkState(**{name: np.zeros(*form) for name, form in network_layout(plan, len(series)).items()})
+    is_parent = np.arange(state.link_mean.shape[2]) < plan.graph.nodes["parents"][series, None, None]
+    set_diagonals(state.covariance, plan.one_step.prior[series])
+    set_diagonals(state.direct_covariance, plan.direct.prior[series, None])
     set_diagonals(state.link_covariance, np.where(is_parent, plan.tuning.link_prior, 0.0))
     state.direct_mean[:, :, ONE_STEP_FORECAST] = plan.tuning.one_step_share
     state.series["inflation"] = state.direct_noise["inflation"] = 1.0
@@ -279,10 +348,13 @@ CURRENT = record(
     # The marginal forecast, whose mean is baseline + shift + residual_mean.
     "baseline",
     "seasonal",  # Whether the baseline comes from the profile.
+    "has_own_slot",  # Whether this very slot has had a reading on any type of day.
     "weight",  # The weight of this step in learning, which is below 1 where the profile is borrowed.
     "shift",
     "residual_mean",
     "variance_law",  # k
+    "marginal_variance",
+    "own_noise",  # The part of that variance that is not inherited from the parents.
     # The forecast given what has been read of the parents.
     "q",
     "parent_variance",  # The variance inherited from parents that have not been read.
@@ -293,6 +365,9 @@ CURRENT = record(
     "value",  # The same, but with the nowcast in place of NaN.
     "error",  # The error for the variance to learn from, or NaN.
     "updates_coefficients",
+    "is_special",  # Whether it is a holiday, or a known regressor has a rare value.
+    "is_disturbed",  # Whether an event has moved the series.
+    "for_members",  # The value for the other members of the average, who are robust enough to see outliers.
     "collapsed",  # Whether the reading is a small fraction of its forecast.
     "confirmed",  # Whether a parent or child has collapsed too.
     # Under this step's events the series reads event_factor * usual + event_shift, give or take event_sd.
@@ -309,11 +384,14 @@ class Workspace(NamedTuple):
     regressors: Floats  # [series, column]: the one-step model's F.
     units: Floats  # [series, column]: the scale by which each regressor was divided.
     gains: Floats  # [series, column]: RF.
+    design: Floats  # [series, column]: a plain DLM's calendar, trend and known regressors.
+    known: Floats  # [series, regressor, 3]: a known regressor in some step, and its two smoothed copies.
+    saved_features: Floats  # A plain DLM's features, while a forecast runs them forward.
     link_weights: Floats  # The coefficient of each link, in the series' own units.
     covariances: Floats  # One for each pair of `GraphTables`.
     deviations: Floats  # Each series' deviation from its marginal mean.
     effects: Floats  # What events add to each series in this step.
-    future_effects: Floats  # A copy of `State.effects` that a forecast can run forward.
+    future_effects: Floats  # A copy of `NetworkState.effects` that a forecast can run forward.
     row: Floats  # The next four serve one regression at a time.
     row_units: Floats
     gain: Floats
@@ -324,7 +402,7 @@ class Workspace(NamedTuple):
 
 
 def new_workspace(plan: Plan) -> Workspace:
-    count, width = plan.one_step.prior.shape
+    settings, (count, width) = plan.settings, plan.one_step.prior.shape
     group = int(plan.graph.nodes["group_size"].max(initial=0))
     widest = max(width, plan.direct.prior.shape[1], group)
     return Workspace(
@@ -332,16 +410,19 @@ def new_workspace(plan: Plan) -> Workspace:
         regressors=np.zeros((count, width)),
         units=np.zeros((count, width)),
         gains=np.zeros((count, width)),
+        design=np.zeros((count, settings.first_parent_column - settings.first_design_column)),
+        known=np.zeros((count, settings.known, 3)),
+        saved_features=np.zeros((0 if settings.has_baseline else count, settings.channels, settings.features)),
         link_weights=np.zeros(len(plan.graph.links)),
         covariances=np.zeros(len(plan.graph.first_lookup)),
         deviations=np.zeros(count),
         effects=np.zeros(count),
-        future_effects=np.zeros((count, plan.settings.features)),
+        future_effects=np.zeros((count, settings.features)),
         row=np.zeros(widest),
         row_units=np.zeros(widest),
         gain=np.zeros(widest),
         growth=np.zeros(widest),
-        share_basis=np.ones(1 + plan.settings.share_spline),
+        share_basis=np.ones(1 + settings.share_spline),
         kernel_weights=np.zeros(KERNEL_SLOTS),
         swept=np.zeros((group, group)),
     )

@@ -12,18 +12,31 @@ from numpy.typing import NDArray
 from tsindex.arrays import Floats
 from tsindex.dlm import filter as dlm
 from tsindex.dlm.compiling import inlined, kernel, subroutine
-from tsindex.forecasting.adaptive import baseline, events, monitor, multi_step, one_step, projection
+from tsindex.forecasting.adaptive import (
+    averaging,
+    baseline,
+    breaks,
+    events,
+    known,
+    monitor,
+    multi_step,
+    one_step,
+    projection,
+    support,
+)
+from tsindex.forecasting.adaptive.averaging import MemberArrays, NetworkArrays
 from tsindex.forecasting.adaptive.baseline import SeasonalTime, is_usable, locate
 from tsindex.forecasting.adaptive.calendar import Calendar
 from tsindex.forecasting.adaptive.graph import sum_over_links
 from tsindex.forecasting.adaptive.monitor import SignalBuffer
 from tsindex.forecasting.adaptive.projection import LinearNetworks, Span
 from tsindex.forecasting.adaptive.results import Marginals
-from tsindex.forecasting.adaptive.state import Plan, State, Workspace
+from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
 
 
 class StepInputs(NamedTuple):
     readings: Floats
+    known: Floats
     calendar: Calendar
     events: NDArray[np.void]
 
@@ -37,61 +50,113 @@ class StepOutputs(NamedTuple):
 
 @kernel
 def run_steps(
-    plan: Plan, state: State, work: Workspace, inputs: StepInputs, outputs: StepOutputs, rows: Span, aheads: Span
+    network: NetworkArrays, members: MemberArrays, inputs: StepInputs, outputs: StepOutputs, rows: Span, aheads: Span
 ) -> int:
     """For each of `rows`, forecast the steps `aheads` from before it, and then take in its readings if it has any.
 
     A long horizon is split over several calls, and only the last of them takes in the readings. Returns the row that
-    was reached, which is short of the end if the buffer of signals must be emptied first.
+    was reached. That is short of the end if the buffer of signals must be emptied, or if `breaks` has left a request.
     """
-    calendar, networks = inputs.calendar, outputs.networks
+    (plan, state, work), calendar = network, inputs.calendar
     for row in range(rows[0], rows[1]):
         if outputs.signals.used[0] + len(work.current) > len(outputs.signals.rows):
             return row
         step, has_effects = state.clock[0], events.any_effect(state.effects, inputs.events)
-        at = locate(plan, calendar, row, step, work.kernel_weights)
-        one_step.forecast_means(plan, state, work, at)
-
-        if has_effects and aheads[0] == 0:
-            events.start_forecast(state, work)
-        projection.forecast_later_steps(plan, state, work, calendar, row, aheads, networks)
-        for ahead in range(aheads[0], aheads[1]):
-            events.select(work, inputs.events, step + ahead)
-            if ahead == 0:
-                projection.forecast_first_step(plan, state, work, at, networks)
-            else:
-                projection.link_step(plan, state, work, ahead, networks)
-            if has_effects:
-                projection.apply_events(plan, state, work, ahead, networks)
-            projection.write_marginals(plan, state, work, row, ahead, networks, outputs.forecasts)
-        if row >= len(inputs.readings) or aheads[1] < len(networks.noise):
+        _forecast(network, members, inputs, outputs, row, aheads, has_effects)
+        if row >= len(inputs.readings) or aheads[1] < outputs.forecasts.mean.shape[1]:
             continue
 
-        for model in range(len(plan.direct_models)):
+        direct_models = len(plan.direct_models) if plan.settings.has_baseline else 0
+        for model in range(direct_models):
             ahead = plan.direct_models[model]["horizon"] - 1
             target = locate(plan, calendar, row + ahead, step + ahead, work.kernel_weights)
             multi_step.issue(plan, state, work, model, target)
+        for scored in range(len(members[0].horizons)):
+            averaging.issue(network, members, calendar, row, scored)
+
         events.select(work, inputs.events, step)
+        for series in range(len(work.current)):
+            is_rare = known.is_rare(plan, state, inputs.known, series, row)
+            work.current[series]["is_special"] = is_rare or calendar.holiday[row] > 0
         _observe(plan, state, work, outputs.signals, inputs.readings[row], outputs.scores[row], has_effects)
         if plan.settings.learning:
             for rank in range(len(plan.graph.order)):
                 if one_step.starts_matrix_component(plan, rank):
                     one_step.update_matrix_component(plan, state, work, rank)
-            for model in range(len(plan.direct_models)):
+            for model in range(direct_models):
                 multi_step.update(plan, state, work, model)
+        if len(members[0].priors):
+            averaging.update(network, members, calendar, inputs.known, row)
 
-        at = locate(plan, calendar, row, step, work.kernel_weights)  # This restores the step's smoothing weights.
-        _record(plan, state, work, inputs.readings[row], at)
+        at = locate(plan, calendar, row, step, work.kernel_weights)
+        has_request = _record(plan, state, work, inputs.readings[row], inputs.known, row, at)
         if calendar.cycle[row + 1] != calendar.cycle[row]:
             baseline.close_cycle(plan, state, at)
         state.clock[0] += 1
+        if has_request:
+            return row + 1
     return rows[1]
+
+
+@inlined
+def _forecast(
+    network: NetworkArrays,
+    members: MemberArrays,
+    inputs: StepInputs,
+    outputs: StepOutputs,
+    row: int,
+    aheads: Span,
+    has_effects: bool,
+) -> None:
+    """Write the forecasts of the steps `aheads` from before a row, and leave the one-step model ready to read it."""
+    (plan, state, work), calendar, networks = network, inputs.calendar, outputs.networks
+    is_plain, averages = not plan.settings.has_baseline, len(members[0].priors) > 0
+    at = _forecast_means(network, inputs, row, 0)
+    if aheads[0] == 0 and (aheads[1] > 0 or averages):  # The average scores the first step, even when only filtering.
+        projection.forecast_next_step(plan, state, work, at, 0, networks)
+    if aheads[1] == 0:
+        return
+    if has_effects and aheads[0] == 0:
+        events.start_forecast(state, work)
+    if is_plain:
+        projection.copy_features(state.features, work.saved_features)
+    else:
+        projection.forecast_later_steps(plan, state, work, calendar, row, aheads, networks)
+    if averages:
+        averaging.forecast(network, members, calendar, inputs.known, row, aheads, networks)
+    for ahead in range(aheads[0], aheads[1]):
+        events.select(work, inputs.events, state.clock[0] + ahead)
+        if ahead == 0:
+            projection.rescale_first_step(plan, work, networks)
+        elif is_plain:
+            projection.assume_forecasts_read(plan, state, work)
+            at = _forecast_means(network, inputs, row, ahead)
+            projection.forecast_next_step(plan, state, work, at, ahead, networks)
+        else:
+            projection.link_step(plan, state, work, ahead, networks)
+        if has_effects:
+            projection.apply_events(plan, state, work, ahead, networks)
+        projection.write_marginals(plan, state, work, row, ahead, networks, outputs.forecasts)
+    if is_plain:
+        projection.copy_features(work.saved_features, state.features)
+        _forecast_means(network, inputs, row, 0)
+
+
+@inlined
+def _forecast_means(network: NetworkArrays, inputs: StepInputs, row: int, ahead: int) -> SeasonalTime:
+    """Apply the one-step model to the step `ahead` of a row, and return that step's place in the profile."""
+    plan, state, work = network
+    at = locate(plan, inputs.calendar, row + ahead, state.clock[0] + ahead, work.kernel_weights)
+    if not plan.settings.has_baseline:
+        projection.fill_design(plan, state, work, inputs.calendar, inputs.known, row, ahead)
+    one_step.forecast_means(plan, state, work, at)
+    return at
 
 
 @subroutine
 def _observe(
     plan: Plan,
-    state: State,
+    state: NetworkState,
     work: Workspace,
     signals: SignalBuffer,
     readings: Floats,
@@ -107,7 +172,7 @@ def _observe(
     for series in graph.order:
         now, own, channel = work.current[series], state.series[series], state.channels[series, 0]
         reading = readings[series, 0] if is_usable(readings[series, 0]) else np.nan
-        if channel["count"] == 0 and is_usable(reading):
+        if channel["count"] == 0 and is_usable(reading) and plan.settings.has_baseline:
             channel["offset"] = reading
 
         # The forecast given the parents, as it would be without events.
@@ -134,14 +199,14 @@ def _observe(
             error = np.nan if is_misjudged else error * factor * usual_variance / total_variance
         now["accepted"] = now["conditional_mean"] + error if factor != 0 else np.nan
         now["error"] = error if channel["scale"] > 0 and not is_disturbed else np.nan
-        now["updates_coefficients"] = not np.isnan(now["error"])
+        now["updates_coefficients"], now["for_members"] = not np.isnan(now["error"]), now["accepted"]
+        now["is_disturbed"] = is_disturbed
 
         # When no series at all reports, the fault is in the feed and not in each sensor.
         if plan.settings.monitor and any_reading and channel["count"] > 0:
             monitor.check_silence(tuning, state, signals, series, reading, expected)
             if now["updates_coefficients"]:
-                sd = sqrt(total_variance / own["inflation"])
-                monitor.check_reading(plan, state, work, signals, series, reading, sd)
+                _screen(plan, state, work, signals, series, reading, sqrt(total_variance / own["inflation"]))
         if is_usable(reading):
             channel["last_reading"] = reading
         _pass_to_children(plan, state, work, series, from_parents, variance)
@@ -154,8 +219,26 @@ def _observe(
 
 
 @inlined
+def _screen(
+    plan: Plan, state: NetworkState, work: Workspace, signals: SignalBuffer, series: int, reading: float, sd: float
+) -> None:
+    """Look for a break, show the reading to the monitor, and decide what may learn from it."""
+    now, node = work.current[series], plan.graph.nodes[series]
+    if plan.settings.has_baseline and breaks.check_reading(plan, state, work, series, reading):
+        monitor.note_sentinel(state, signals, series, reading, reading - now["error"])
+        now["accepted"], now["error"] = np.nan, np.nan
+    else:
+        monitor.check_reading(plan, state, work, signals, series, reading, sd)
+    if np.isnan(now["error"]) or state.breaks[series]["length"]:
+        now["for_members"], now["updates_coefficients"] = np.nan, 0.0
+    for link in range(node["first_link"], node["end_link"]):
+        if state.breaks[plan.graph.links[link]["source"]]["length"]:  # A parent's new unit says nothing of its weight.
+            now["updates_coefficients"] = 0.0
+
+
+@inlined
 def _pass_to_children(
-    plan: Plan, state: State, work: Workspace, series: int, from_parents: float, variance: float
+    plan: Plan, state: NetworkState, work: Workspace, series: int, from_parents: float, variance: float
 ) -> None:
     """Let the children see the reading, with no variance, or else the nowcast with its variance."""
     now, own, node = work.current[series], state.series[series], plan.graph.nodes[series]
@@ -173,9 +256,15 @@ def _pass_to_children(
 
 
 @subroutine
-def _record(plan: Plan, state: State, work: Workspace, readings: Floats, at: SeasonalTime) -> None:
-    """Add the step's values to each series' lags and baseline."""
+def _record(
+    plan: Plan, state: NetworkState, work: Workspace, readings: Floats, known_values: Floats, row: int, at: SeasonalTime
+) -> bool:
+    """Add the step's values to each series' lags, baseline and support. Returns whether any series has a request."""
+    has_request = False
     for series in range(len(readings)):
+        now, offset = work.current[series], state.channels[series, 0]["offset"]
+        if not np.isnan(now["accepted"]) and not state.breaks[series]["length"] and not now["is_disturbed"]:
+            support.record(plan.tuning, state, series, readings[series, 0], offset + now["conditional_mean"])
         baseline.push_lag(state.effects[series], work.effects[series])
         is_first_with_profile = baseline.record_target(plan, state, work, series, at)
         if is_first_with_profile:  # The regressions have so far described residuals from a running level.
@@ -183,3 +272,8 @@ def _record(plan: Plan, state: State, work: Workspace, readings: Floats, at: Sea
             multi_step.reset(plan, state, series)
         for channel in range(1, readings.shape[1]):
             baseline.record_predictor(plan, state, work, series, channel, readings[series, channel], at)
+        if plan.settings.known:
+            known.record(plan, state, work, known_values, series, row)
+        state.support[series]["age"] += state.channels[series, 0]["count"] > 0
+        has_request |= breaks.has_request(plan, state, series)
+    return has_request

@@ -8,8 +8,8 @@ remembers about 1 / gain steps. A `prior` is the scale-free prior variance of a 
 regressor, so that 1 / 50 weighs as much as 50 readings. A `score` is an error divided by its standard deviation.
 """
 
-from collections.abc import Mapping
-from dataclasses import astuple, dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any, Self, cast
 
 import numpy as np
@@ -320,17 +320,204 @@ class Tuning:
     min_lookups: int = 2_000_000
     """This much is always allowed, so that all but very large graphs are exact."""
 
+    # Breaks: readings so far from the baseline that learning from them would spoil a series for months.
+
+    break_score: float = 12.0
+    """A break starts at this many of the residuals' scale, which jams and spikes seldom reach."""
+    break_share: float = 0.9
+    """Unless it is absurd, it must also be this share of the baseline. Jams and lesser changes heal by themselves."""
+    break_hold_share: float = 0.5
+    """It goes on while readings stay beyond this share of that distance."""
+    break_fall_share: float = 0.25
+    """A noisy series may shrink a lot within its scale, so a new low below this share of the baseline is a break."""
+    break_steps: int = 12
+    """A break with this many different readings is lasting. They measure its size to about a third of the noise."""
+    burst_margin: float = 2.0
+    """A break must also be this many times recent bursts, so that bursts that recur become ordinary and are learned."""
+    burst_growth: float = 4.0
+    """One burst counts as at most this many times the threshold that it passed."""
+    burst_gain: float = 0.002
+    """Bursts are forgotten at this rate, or at the trend's if that is slower, so that weekly ones are remembered."""
+    unfamiliar_break: float = 30.0
+    """In a season that has not been seen, a break must be this many times the size of the series."""
+    smallest_growth: float = 1.002
+    """The smallest magnitude seen grows by this factor a step, so that it follows a growing series."""
+    youth_moves: int = 40
+    """A wild reading among this many first changes of value sets the scale, so a young series may be started again."""
+    youth_ratio: float = 50.0
+    """That happens when its changes are this many times smaller than its scale ..."""
+    youth_steps: int = 5
+    """... this many times in a row."""
+    recentre_after: int = 8
+    """After this many readings the offset moves from the first of them to their mean, so that none is kept verbatim."""
+
+    # Evidence about the values that a series can take.
+
+    floor_evidence: float = 6.0
+    """The log Bayes factor for a floor at zero. A series that falls steadily towards zero gathers about 2."""
+    count_dispersion: float = 0.3
+    """Whole numbers are taken for counts if their noise's variance is this share of their mean. A Poisson's is 1."""
+    small_count: float = 10.0
+    """Counts with a mean below this get negative binomial forecasts. Larger ones are nearly continuous."""
+    count_gain: float = 0.01
+    """The gain of that mean and that variance."""
+
+    # Models without a baseline.
+
+    vague_prior: float = 1e8
+    """Their coefficients are in the data's own terms, so the prior says as little as double precision allows."""
+
+    # The structural DLMs. Variances are relative to the observation variance, and `drift` is an evolution variance.
+    # A variant is (level drift, slope prior, autoregression drift, factor on seasonal priors, seasonal drift).
+
+    short_variants: Sequence[Sequence[float]] = (
+        (0.3, 0.005, 0.5, 0.5, 2e-3),
+        (5.0, 1.0, 0.0, 100.0, 1e-2),
+        (0.02, 3e-4, 0.0, 0.1, 3e-4),
+    )
+    """For weeks, months or plain steps: a wandering level, a random walk with a strong season, noise about a line."""
+    daily_variant: Sequence[float] = (0.01, 1e-5, 0.5, 1.0, 5e-5)
+    """Daily DLMs are large, so there is one variant. Their accuracy changes little within a factor of five of these."""
+    intraday_variant: Sequence[float] = (0.01, 0.0, 1.0, 1.0, 1e-4)
+    """The same for hours. The drifts are scaled to other steps."""
+    structural_cells: int = 700
+    """The variants of one transform may have this many cells of covariance between them, which bounds the state."""
+    autoregression: float = 0.6
+    """The coefficient of the AR(1) component, which takes up disturbances that pass in a few steps."""
+    level_prior: float = 100.0
+    """The level starts at the first reading, which says little about it until the seasons are known."""
+    weekday_prior: float = 10.0
+    """Weekdays and hours of the day often differ by far more than the noise."""
+    harmonic_decay: float = 1.5
+    """The prior of the k-th harmonic is k to minus this power, since most seasons are smooth."""
+    yearly_harmonics: int = 10
+    """These resolve about two and a half weeks."""
+    daily_harmonics: int = 4
+    """Below a day the seasonal lags supply the detail, so few harmonics are needed."""
+    holiday_prior: float = 10.0
+    """A holiday on a working day can differ as much as a weekend does."""
+    beside_holiday_prior: float = 1.0
+    """The day before or after a holiday, or a holiday on a weekend."""
+    holiday_gain: float = 0.25
+    """Each holiday also has a correction of its own, which ends up averaging about four years."""
+    structural_dof: float = 4.0
+    """Their errors are Student-t with these degrees of freedom, so that spikes move them little."""
+    structural_variance_gain: float = 0.01
+    """Their S only sets those robust weights, so it can move slowly."""
+    long_horizon_days: float = 7.0
+    """Steps under a day get a yearly season from this horizon on. Before that, recent days already show it."""
+
+    # Regressors that are known ahead.
+
+    known_prior: float = 5.0
+    """The prior of each basis function of a standardised known regressor, which the user expects to matter."""
+    known_after: int = 8
+    """A regressor's unit is fixed once it has varied and has this many values."""
+    known_gain: float = 1e-4
+    """Its mean and variance place the hinges, which should span the year and then stay put."""
+    known_clip_score: float = 30.0
+    """Its values are clipped to this score, which limits the harm of a sentinel."""
+    hinge_spacing: float = 0.7
+    """The four hinges are this many standard deviations apart, and the second is at the mean."""
+    rare_known_score: float = 2.5
+    """A value beyond this score is rare, so a large error that comes with it is taken to be its effect."""
+    known_fast_hours: float = 6.0
+    """Smoothed copies give a regressor a delayed effect, as a building's heat does. This is the quick one's memory."""
+    known_slow_hours: float = 33.0
+    """The slow one's memory. Steps of a day or more have only one copy, with a gain of a half."""
+    max_interacting: int = 2
+    """Up to this many known regressors have effects that vary over the day, which triples their columns."""
+
+    # The regressions on seasonal lags.
+
+    min_lag_period: int = 14
+    """A given `period` shorter than this is left to the structural DLMs, whose harmonics then span it exactly."""
+    max_weekly_slots: int = 96
+    """A day of up to this many slots has a table of the whole week. Finer ones have a table of the hour instead."""
+    table_gains: Sequence[float] = (1.0, 0.25, 0.2, 0.4)
+    """The gains of the tables: the last cycle, its average, that by working day and day off, and that by weekday."""
+    hour_table_gain: float = 0.1
+    """The gain of the table of the hour, which finds jobs that run on the clock."""
+    lag_prior: float = 0.03
+    """The prior variance of a coefficient. The regressors are differences in the target's own units."""
+    lag_persistence: float = 0.5
+    """The prior mean of the share of the last residual that lasts."""
+    lag_discount: float = 0.998
+    lag_fast_gain: float = 0.2
+    lag_slow_gain: float = 0.04
+    lag_variance_gain: float = 0.02
+    lag_smoothing: float = 0.1
+    """Errors are weighted by 1 / sqrt(this + z2). That is a smoothed absolute loss, so the forecast is a median."""
+    lag_missing_decay: float = 0.9
+    """While readings are missing, the last residual decays towards its slow average by this factor."""
+    lag_drift_decay: float = 0.999
+    """That average carries a trend through a gap, and decays by this factor so that a long silence ends level."""
+
+    # Averaging the members.
+
+    averaging_after: int = 3
+    """The members start after this many readings, from which they take their origin and unit."""
+    short_window: int = 5
+    """The two running medians take this many readings ..."""
+    long_window: int = 15
+    """... and this many. They suit series that rest at one level between bursts."""
+    running_mean_gain: float = 0.1
+    """The running mean is the discounted gamma-Poisson level for counts."""
+    max_member_pending: int = 7
+    """At most this many forecasts of one horizon await scoring, since those that overlap say much the same."""
+    loss_steps: float = 400.0
+    """The memory of the members' losses, in steps."""
+    max_loss_gain: float = 0.02
+    """A far horizon, which is seldom scored, still remembers about fifty errors."""
+    loss_unit_gain: float = 0.005
+    """Losses are measured in units of a recent loss, so that neither a noisy spell nor the start dominates."""
+    max_loss: float = 10.0
+    """One loss counts as at most this many of those units."""
+    sharpness: float = 1.0
+    """A member's log weight falls by this times its relative excess loss, times the root of the steps remembered."""
+    pooled_share: float = 0.5
+    """This share of a member's loss at one horizon is its mean loss over all horizons, which is less noisy."""
+    network_prior: float = 2.0
+    """The prior weight of the network model, where the others have 1. It alone draws on other series."""
+    simple_prior: float = 0.15
+    """The prior weight of the running mean and medians, which have no season or trend."""
+    blind_share: float = 0.02
+    """On a holiday or with a rare known value, members that have no term for it keep this share of their weight."""
+    count_mean_prior: float = 10.0
+    """The prior weight of the running mean for small counts, which seldom have enough events to show more."""
+    dispersion_caution: float = 20.0
+    """A few events understate a count's variance, so it is doubled at first, and raised by half at this many steps."""
+    trimmed_share: float = 0.2
+    """This share of the weight is trimmed from each end of the members' forecasts, so that a wild one does no harm."""
+    probation_steps: int = 64
+    """Members that join an older network model, as after an upgrade, get no weight for this many steps."""
+    tail_rate: float = 0.07
+    """How far one miss moves that side of the interval."""
+    ratio_caution: float = 8.0
+    """The weights flatter the average at first, so after this many independent errors it narrows only half as far."""
+    max_tail_factor: float = 20.0
+    """Each side of an interval stays within this factor of the network model's."""
+    bias_gain: float = 0.002
+    """The gain of the average error, by which the mean differs from the median."""
+    bias_significance: float = 6.0
+    """That difference is used only so far as its squared t statistic exceeds this."""
+
     @classmethod
     def from_json(cls, stored: Mapping[str, Any] | None) -> Self:
         """The constants of a stored model. A format 1 model stored none."""
-        return cls(**(_FORMAT_1 | dict(stored or {})))
+        return cls(**{name: _frozen(value) for name, value in (_FORMAT_1 | dict(stored or {})).items()})
 
     def for_kernels(self) -> "Tuning":
-        """The same attributes as a numpy record, which kernels pass to each other as a single pointer."""
-        return cast(Tuning, np.array([astuple(self)], _RECORD)[0])
+        """The scalar attributes as a numpy record, which kernels pass to each other as a single pointer."""
+        return cast(Tuning, np.array([tuple(getattr(self, name) for name in _SCALARS)], _RECORD)[0])
 
 
-_RECORD = np.dtype((np.record, [(field.name, field.type) for field in fields(Tuning)]))
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+_SCALARS = {field.name: field.type for field in fields(Tuning) if field.type in (int, float)}
+_RECORD = np.dtype((np.record, list(_SCALARS.items())))
 
 # The constants of format 1, wherever they differ from the defaults.
 _FORMAT_1: dict[str, Any] = {}

@@ -1,0 +1,165 @@
+"""What the average adds to the network model: seasons, holidays, known regressors, skew, counts and bounds."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from benchmarks.panels import autoregression, coverage, panel_of
+from tsindex.errors import InputError
+from tsindex.forecasting.adaptive import Forecaster, Network, Settings, calendar_of
+
+HOUR, DAY, MONTH = 3600, 86_400, 2_629_800
+
+
+def noise(*shape):
+    return np.random.default_rng(0).normal(size=shape)
+
+
+def error(values, seconds, start, ahead=12, **options):
+    return np.abs(panel_of(values, seconds).rolling(start, **options)[ahead].median - values[start:]).mean()
+
+
+def test_days_have_a_weekly_and_a_yearly_season():
+    day = np.arange(1500)[:, None]
+    values = 100 + 10 * (day % 7 > 4) + 20 * np.sin(day * 2 * np.pi / 365.25) + 8 * np.cos(day * 8 * np.pi / 365.25)
+    assert error(values + noise(1500, 4), DAY, 1100) < 1.1  # The best possible is 0.8.
+
+
+def test_a_season_may_multiply():
+    month = np.arange(144)[:, None]
+    values = 100 * np.exp(0.02 * month + 0.4 * np.sin(month * np.pi / 6) + 0.02 * noise(144, 8))
+    assert error(values, MONTH, 120) < 0.03 * values[120:].mean()
+
+
+def test_there_is_no_sunshine_at_night():
+    hour = np.arange(24 * 90)[:, None]
+    clouds = 1 / (1 + np.exp(-1 - 0.4 * autoregression(np.random.default_rng(0), (len(hour), 2), 0.95)))
+    values = np.round(900 * np.maximum(-np.cos(hour * np.pi / 12), 0) * clouds)
+    forecasts = panel_of(values, HOUR).rolling(24 * 60, horizon=24)
+    assert max(each.median[3::24].mean() for each in forecasts.values()) < 10
+    assert forecasts[8].interval()[0].min() == 0
+
+
+def test_a_countrys_holidays_each_have_their_own_effect():
+    panel = panel_of(100 + noise(365 * 7, 2), DAY)
+    days = np.array([str(day)[5:10] for day in panel.times()])
+    panel.values[days == "12-25"] -= 40
+    panel.values[days == "07-04"] -= 15
+    missed = np.abs(panel.rolling(365 * 6, holidays=["US"])[12].median - panel.values[365 * 6 :, :, 0])
+    assert missed[np.isin(days[365 * 6 :], ["12-25", "07-04", "11-11"])].max() < 12
+
+
+def test_an_unknown_country_is_refused():
+    with pytest.raises(InputError, match="no holidays are known for 'XX'"):
+        Forecaster(Settings(step_seconds=DAY, holidays=["XX"]), Network("a"))
+
+
+def weather_and_demand(steps):
+    weather = 15 + 2 * autoregression(np.random.default_rng(1), (steps, 1, 1), 0.9)
+    return weather, 100 + 4 * np.abs(weather[:, 0] - 15) + noise(steps, 2)
+
+
+@pytest.mark.parametrize("seconds", [HOUR, DAY])
+def test_a_known_regressor_may_bend(seconds):
+    weather, values = weather_and_demand(2000)
+    forecaster, state, calendar = panel_of(values, seconds).model(known=1)
+    forecasts = forecaster.backtest(state, values[:, :, None], calendar, known=weather).forecasts
+    assert np.abs(forecasts.median[1500:-11, 11] - values[1511:]).mean() < 0.3 * error(values, seconds, 1511)
+
+    def next_steps(known):
+        return forecaster.forecast(state, calendar.rows(2000), known=known).marginals
+
+    mild, hot, unknown = next_steps(np.full((12, 1, 1), 15.0)), next_steps(np.full((12, 2, 1), 22.0)), next_steps(None)
+    np.testing.assert_allclose(hot.mean - mild.mean, 28, atol=6)
+    assert (unknown.sd[-1] > 2 * mild.sd[-1]).all()
+
+
+def test_a_rare_flag_is_learned_and_later_values_change_no_state():
+    flag = (np.random.default_rng(1).random((900, 1, 1)) < 0.02).astype(float)
+    values = 100 + 30 * flag[:800, 0] + noise(800, 1)
+    forecaster, state, calendar = panel_of(values, DAY).model(known=1)
+    twin = state.copy()
+    forecaster.advance(state, values[:, :, None], calendar, known=flag)
+    forecaster.advance(twin, values[:, :, None], calendar, known=flag[:800])
+    assert all(array.tobytes() == twin.named()[name].tobytes() for name, array in state.named().items())
+    means = forecaster.forecast(state, calendar.rows(800), 3, known=np.array([0.0, 1, 0])[:, None, None]).marginals.mean
+    np.testing.assert_allclose(means[:, 0], [100, 130, 100], atol=3)
+
+
+def test_skewed_errors_get_skewed_intervals():
+    values = 50 + 5 * np.exp(0.7 * noise(6000, 4))
+    forecasts = panel_of(values).rolling(4000)[1]
+    lower, upper = forecasts.interval()
+    assert (values[4000:] < lower).mean() == pytest.approx(0.025, abs=0.015)
+    assert (values[4000:] > upper).mean() == pytest.approx(0.025, abs=0.015)
+    assert forecasts.median.mean() == pytest.approx(55, abs=0.6)
+    assert forecasts.mean.mean() == pytest.approx(values.mean(), abs=0.4)
+
+
+@pytest.mark.parametrize("rate", [0.2, 3.0])
+def test_small_counts_are_negative_binomial(rate):
+    values = np.random.default_rng(0).poisson(rate, (400, 20)).astype(float)
+    panel = panel_of(values, DAY)
+    forecasts = panel.rolling(300)[6]
+    assert forecasts.mean.mean() == pytest.approx(rate, rel=0.15) and np.median(forecasts.median) == int(rate)
+    assert 0.95 < coverage(forecasts, values[300:]) < 0.999
+    dispersion = np.maximum(forecasts.sd**2 / forecasts.mean, 1.0001)
+    law = stats.nbinom(forecasts.mean / (dispersion - 1), 1 / dispersion)
+    assert np.array_equal(forecasts.interval(0.9), law.interval(0.9))
+    np.testing.assert_allclose(forecasts.log_density(values[300:]), law.logpmf(values[300:]), atol=1e-6)
+    forecaster, state, calendar, _ = panel.fit()
+    paths = forecaster.forecast(state, calendar).sample(500, seed=0)
+    assert np.array_equal(paths, np.round(paths)) and paths.mean() == pytest.approx(rate, rel=0.2)
+
+
+def test_intermittent_amounts_have_a_median_of_zero_and_a_mean_above_it():
+    random = np.random.default_rng(0)
+    values = (random.random((1500, 6)) < 0.25) * random.gamma(2, 5, (1500, 6))
+    forecasts = panel_of(values, DAY).rolling(1000)[3]
+    assert forecasts.median.mean() < 0.5 and forecasts.mean.mean() == pytest.approx(2.5, rel=0.25)
+    assert coverage(forecasts, values[1000:]) > 0.93 and forecasts.interval()[0].min() == 0
+
+
+def test_a_floor_needs_evidence():
+    step = np.arange(100)
+    falling = 20 - 0.195 * step + 0.3 * noise(100)
+    resting, counts = np.maximum(5 * np.sin(step / 3) + noise(100), 0), np.random.default_rng(0).poisson(40, 100)
+    forecaster, state, calendar, _ = panel_of(np.column_stack([falling, np.round(falling), resting, counts]), DAY).fit()
+    marginals = forecaster.forecast(state, calendar, 14).marginals
+    assert marginals.floor[0].tolist() == [-np.inf, -np.inf, 0, 0]
+    assert marginals.interval()[0][-1, 0] < -2 < marginals.interval()[1][-1, 0]
+
+
+def test_bounds_hold_for_series_totals_and_paths():
+    panel = panel_of(np.clip(95 + 10 * noise(300, 2), 0, 100))
+    forecaster, state, calendar, _ = panel.fit((), (), {"both": {"a": 1, "b": 1}}, bounds=(0, 100))
+    forecast = forecaster.forecast(state, calendar)
+    assert forecast.marginals.quantile(0.9999).max(axis=0).tolist() == [100, 100, 200]
+    assert forecast.sample(200, seed=0)[:, :, :2].max() == 100
+    forecaster, state, calendar, _ = panel_of(np.maximum(noise(300, 1), 0)).fit(bounds=(None, None))
+    assert forecaster.forecast(state, calendar).marginals.floor.max() == -np.inf
+
+
+def test_neighbours_may_form_a_cycle():
+    values = noise(2000, 3)
+    for step in range(1, 2000):
+        values[step] += 0.9 * np.roll(values[step - 1], 1)
+    settings = Settings()
+    forecaster = Forecaster(settings, Network("abc", neighbours=["ab", "bc", "ca"]))
+    rolling = forecaster.backtest(forecaster.start(), values[:, :, None], calendar_of(settings, np.arange(2020)))
+    assert np.abs(rolling.forecasts.mean[1000:, 0] - values[1000:]).mean() < 0.85 < 1.2 < error(values, None, 1000, 1)
+
+
+def test_a_state_without_the_members_keeps_its_forecasts_while_they_start():
+    """This is how a format 1 state opens."""
+    values = 100 + 10 * np.sin(np.arange(900)[:, None] * np.pi / 12) + noise(900, 2)
+    network_only = ["level", "baseline", "trend", "parents", "lags", "neighbours"]
+    old, old_state, calendar, _ = panel_of(values[:800], HOUR).fit([("a", "b")], terms=network_only)
+    new, state, new_calendar = panel_of(values, HOUR).model([("a", "b")])
+    for name, array in old_state.network._asdict().items():
+        getattr(state.network, name)[:] = array
+    before = old.backtest(old_state, values[800:, :, None], calendar).forecasts
+    after = new.backtest(state, values[800:, :, None], new_calendar.rows(800)).forecasts
+    assert np.array_equal(np.array(before)[:, :60], np.array(after)[:, :60])
+    assert not np.array_equal(before.mean[-1], after.mean[-1])
+    assert np.abs(after.mean[:, 0] - values[800:]).mean() < 1.05 * np.abs(before.mean[:, 0] - values[800:]).mean()

@@ -1,0 +1,101 @@
+"""Faults and lasting changes must not spoil later forecasts."""
+
+import numpy as np
+import pytest
+
+from benchmarks.panels import columns, coverage, panel_of
+
+HOUR, DAY = 3600, 86_400
+# Which readings become factor * reading + shift.
+FAULTS = {
+    "a wild first reading": (slice(1), 0, 350_000),
+    "wild second and third readings": (slice(1, 3), 0, -9999),
+    "sentinels at the start": (slice(50), 0, 65_535),
+    "three sentinels": (slice(2100, 2103), 0, 2**32 - 1),
+    "forty sentinels": (slice(2100, 2140), 0, -9999),
+    "a short run of garbage": (slice(2100, 2106), 1e5, 0),
+    "a long run of garbage": (slice(2100, 2130), 1e4, 0),
+    "a step up": (slice(2100, None), 1, 3000),
+    "a step below zero": (slice(2100, None), 1, -3000),
+    "a smaller unit": (slice(2100), 1e-3, 0),
+    "a larger unit": (slice(2100), 1000, 0),
+    "a unit ten times larger": (slice(2100), 10, 0),
+}
+
+
+def wave(period, steps=3000):
+    return 500 + 300 * np.sin(np.arange(steps) * 2 * np.pi / period) + 20 * np.random.default_rng(0).normal(size=steps)
+
+
+@pytest.mark.parametrize(("seconds", "period"), [(300, 288), (HOUR, 24), (DAY, 7), (None, np.inf)])
+def test_errors_and_intervals_recover_from_each_fault(seconds, period):
+    values = np.tile(wave(period)[:, None], 1 + len(FAULTS))
+    for column, (where, factor, shift) in enumerate(FAULTS.values(), 1):
+        values[where, column] = values[where, column] * factor + shift
+    forecasts = panel_of(values, seconds).rolling(2500)[12]
+    errors, spreads = np.abs(forecasts.mean - values[2500:]).mean(axis=0), forecasts.sd.mean(axis=0)
+    for column, fault in enumerate(FAULTS, 1):
+        assert errors[column] < 1.2 * errors[0] and spreads[column] < 1.5 * spreads[0], fault
+        assert coverage(columns(forecasts, column), values[2500:, column]) > 0.9, fault
+
+
+@pytest.mark.parametrize(("seconds", "period"), [(HOUR, 24), (DAY, 7)])
+def test_a_counter_is_followed_through_a_restart(seconds, period):
+    values = np.tile(np.cumsum(wave(period))[:, None], 2)
+    values[2100:, 1] -= values[2099, 1]
+    steady, restarted = np.abs(panel_of(values, seconds).rolling(2150)[12].mean - values[2150:]).mean(axis=0)
+    assert steady < 500 and restarted < 1.3 * steady  # It rises by 6,000 in those steps.
+
+
+@pytest.mark.parametrize(("factor", "shift"), [(1 / 3.6, 0), (2.2, 0), (1, 300)])
+def test_a_lesser_change_is_absorbed_within_three_weeks(factor, shift):
+    values = np.tile(wave(24)[:, None], 2)
+    values[:2000, 1] = (values[:2000, 1] - shift) / factor
+    clean, changed = np.abs(panel_of(values, HOUR).rolling(2500)[12].mean - values[2500:]).mean(axis=0)
+    assert changed < 1.3 * clean
+
+
+def test_a_sentinel_is_never_forecast():
+    values = wave(24)[:, None]
+    values[2100:2140] = values[2200::50] = 65_535
+    panel = panel_of(values, HOUR)
+    assert panel.rolling(2100)[1].mean.max() < 900
+    assert {alert.step for alert in panel.fit()[3].alerts} >= {2100, 2200, 2250}
+
+
+def test_a_change_of_unit_keeps_what_was_learned():
+    """The peak comes once a year, and the unit changes a month before it."""
+    day = np.arange(1650)
+    values = 100 + 50 * np.exp(-(((day % 365.25 - 170) / 20) ** 2)) + np.random.default_rng(0).normal(size=1650)
+    values = np.column_stack([values * 1000, values * np.where(day < 1560, 1, 1000)])
+    steady, changed = np.abs(panel_of(values, DAY).rolling(1590)[12].mean - values[1590:]).mean(axis=0)
+    assert changed < 1.2 * steady < 4000
+
+
+def test_a_parents_new_unit_leaves_its_child_alone():
+    noise = np.random.default_rng(1).normal(size=3000)
+    values = np.column_stack([wave(24), 0.5 * wave(24) + noise])
+    clean = panel_of(values, HOUR).fit([("a", "b")])[3].scores[2200:2400, 1].mean()
+    values[2100:, 0] *= 1000
+    assert panel_of(values, HOUR).fit([("a", "b")])[3].scores[2200:2400, 1].mean() > clean - 0.5
+
+
+def test_weekends_that_start_to_differ_are_learned_as_a_season():
+    step = np.arange(24 * 7 * 16)
+    values = 100 - 80 * ((step // 24 % 7 > 4) & (step > 24 * 7 * 6)) + np.random.default_rng(0).normal(size=len(step))
+    start = 24 * 7 * 14
+    assert np.abs(panel_of(values[:, None], HOUR).rolling(start)[12].mean[:, 0] - values[start:]).mean() < 4
+
+
+def test_the_first_reading_is_not_kept():
+    values = wave(24, 200)[:, None]
+    state = panel_of(values, HOUR).fit()[1]
+    assert not any(values[0].tobytes() in array.tobytes() for array in state.named().values())
+
+
+@pytest.mark.parametrize("first_day", [0, 10])
+def test_a_spike_that_comes_every_day_is_learned(first_day):
+    hour = np.arange(24 * 30)
+    values = 100 + 400 * ((hour % 24 == 8) & (hour >= 24 * first_day)) + np.random.default_rng(0).normal(size=len(hour))
+    forecaster, state, calendar, _ = panel_of(values[:, None], HOUR).fit()
+    np.testing.assert_allclose(forecaster.forecast(state, calendar).marginals.median[:, 0], values[-24:-12], rtol=0.2)

@@ -1,0 +1,115 @@
+"""Carries learning from one model's state into another's, when a model is altered or its series are renumbered."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex.forecasting.adaptive.calendar import design_columns
+from tsindex.forecasting.adaptive.members import MemberPlan, MemberState
+from tsindex.forecasting.adaptive.network import Network
+from tsindex.forecasting.adaptive.settings import Settings
+from tsindex.forecasting.adaptive.state import NetworkState, Plan
+from tsindex.forecasting.adaptive.terms import RegressorTable
+
+# The arrays of `NetworkState`, by what they depend on.
+_BASELINE = ("series", "channels", "features", "effects", "breaks", "support")
+_PROFILE = ("cycle_mean", "cycle_count", "profile", "profile_count", "profile_cycle")
+_ONE_STEP = ("mean", "covariance", "scatter")
+_DIRECT = ("direct_noise", "direct_mean", "direct_covariance")
+_LINKS = ("link_mean", "link_covariance")
+
+
+class ModelArrays(NamedTuple):
+    """A model's definition together with one of its states."""
+
+    settings: Settings
+    network: Network
+    plan: Plan
+    member_plan: MemberPlan
+    state: NetworkState
+    members: MemberState
+
+
+def adopt(new: ModelArrays, old: ModelArrays) -> list[str]:
+    """See `Forecaster.adopt`."""
+    if _baseline_form(new) != _baseline_form(old):
+        return []
+    clock_change = int(new.state.clock[0] - old.state.clock[0])
+    same_horizons = np.array_equal(new.plan.direct_models, old.plan.direct_models)
+    same_design = _design_form(new) == _design_form(old)
+    member_arrays: list[tuple[Any, Any]] = list(zip(new.members, old.members, strict=True))
+    same_members = same_design and all(target.shape[1:] == source.shape[1:] for target, source in member_arrays)
+    kept = []
+    for series, name in enumerate(new.network.series):
+        theirs = old.network.number.get(name, len(old.network.series))
+        if theirs >= len(old.network.series) or old.state.channels["count"][theirs, 0] == 0:
+            continue
+        names = [*_BASELINE, *_PROFILE]
+        if same_design and old.state.known["count"][theirs].any():
+            names.append("known")
+        same_parents = _parents(new, series) == _parents(old, theirs)
+        same_columns = new.plan.settings.first_parent_column == old.plan.settings.first_parent_column
+        same_lags = _regressors(new, new.plan.one_step, series) == _regressors(old, old.plan.one_step, theirs)
+        if same_parents and same_columns and same_lags and (same_design or new.plan.settings.has_baseline):
+            names += _ONE_STEP
+            kept.append(name)
+        new.state.pending["q"][series] = 0  # The places of pending forecasts follow from the clock.
+        if same_horizons and _regressors(new, new.plan.direct, series) == _regressors(old, old.plan.direct, theirs):
+            names += [
+                *_DIRECT,
+                *(_LINKS if same_parents else ()),
+                *(() if clock_change else ("pending", "pending_regressors")),
+            ]
+        for array in names:
+            _copy_row(getattr(new.state, array), series, getattr(old.state, array), theirs)
+        if new.plan.settings.slots == 0:  # Without seasons, time is the clock.
+            new.state.series["level_time"][series] += clock_change
+        if same_members and same_horizons and old.members.members["count"][theirs]:
+            for target, source in member_arrays:
+                target[series] = source[theirs]
+            if clock_change:
+                new.members.member_pending[series] = 0
+    return kept
+
+
+def _baseline_form(model: ModelArrays) -> tuple[Any, ...]:
+    return (
+        model.plan.settings.has_baseline,
+        model.settings.step_seconds,
+        model.settings.period,
+        model.state.profile.shape[1::2],
+    )
+
+
+def _design_form(model: ModelArrays) -> tuple[Any, ...]:
+    columns = [(column.term, column.name) for column in design_columns(model.settings)]
+    return columns, model.plan.settings.known, model.plan.settings.has_trend
+
+
+def _parents(model: ModelArrays, series: int) -> list[tuple[Any, ...]]:
+    node, settings = model.plan.graph.nodes[series], model.plan.settings
+    form = settings.share_spline, settings.matrix_components and node["group_size"] > 0
+    links = model.plan.graph.links[node["first_link"] : node["end_link"]]
+    return [(model.network.names[link["source"]], link["parent"], link["weight"], form) for link in links]
+
+
+def _regressors(model: ModelArrays, table: RegressorTable, series: int) -> list[Any]:
+    """What a series' regression is made of, in terms that do not depend on how the series are numbered."""
+    entries = table.entries[table.first_entry[series] : table.first_entry[series + 1]].tolist()
+    in_use = np.flatnonzero(table.prior[series]).tolist()
+    return [in_use, *((model.network.names[source], *rest) for source, *rest in entries)]
+
+
+def _copy_row(target: NDArray[Any], row: int, source: NDArray[Any], source_row: int) -> None:
+    """Copy as much as both have room for. What is left out is padding, or the oldest lags."""
+    if target.ndim > 2 and target.dtype.names is None and target.shape[-2] != source.shape[-2]:
+        # One model has holidays as a type of day, which comes just before the profile of all days.
+        types = min(target.shape[-2], source.shape[-2]) - 1
+        target[row, ..., :types, :], target[row, ..., -1, :] = (
+            source[source_row, ..., :types, :],
+            source[source_row, ..., -1, :],
+        )
+        return
+    shared = tuple(slice(min(sizes)) for sizes in zip(target.shape[1:], source.shape[1:], strict=True))
+    target[row : row + 1][:, *shared] = source[source_row : source_row + 1][:, *shared]

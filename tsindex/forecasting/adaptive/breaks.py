@@ -1,0 +1,208 @@
+"""Breaks: runs of readings so far from the baseline that learning from them would spoil a series for months.
+
+Sentinels, a large step, a change of unit and a counter's restart all begin alike. While a break is open, the monitor's
+level shift makes the forecasts follow it, but nothing with a long memory learns from it. If the series comes back, no
+trace is left. If it does not, the break is taken for an affine change of the series, y -> a y + b, and the same change
+is made to the state, so that all its learning carries over.
+
+A wild reading among the very first has no scale to be judged by, and becomes the scale. A young series whose changes
+turn out to be tiny beside its scale is therefore started again.
+
+The kernel only detects these cases, and leaves a request in the state. They are rare, so Python carries them out.
+"""
+
+from math import floor, frexp, sqrt
+
+import numpy as np
+
+from tsindex.arrays import Floats, Ints
+from tsindex.dlm.compiling import inlined
+from tsindex.forecasting.adaptive.baseline import clip
+from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
+
+NO_REQUEST, RECENTRE, TRANSFORM, RESTART = range(4)
+_HASH_FACTOR = 1e8 * (1 + sqrt(5))
+
+
+@inlined
+def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int, reading: float) -> bool:
+    """Open, extend or close a series' break. Returns whether the reading is a sentinel: an absurd value seen before."""
+    tuning, own, channel, now = plan.tuning, state.breaks[series], state.channels[series, 0], work.current[series]
+    _check_youth(plan, state, series, reading)
+    baseline = channel["offset"] + now["baseline"]
+    distance, threshold = abs(reading - baseline), tuning.break_score * channel["scale"]
+    threshold = min(max(threshold, tuning.break_share * abs(baseline)), tuning.absurd_score * channel["scale"])
+    # A break starts with a jump in the readings. Without one, it is the baseline that has gone astray.
+    has_jumped = own["has_jumped"] or abs(reading - channel["last_reading"]) > tuning.break_hold_share * threshold
+    own["has_jumped"] = has_jumped and distance > tuning.break_hold_share * threshold
+    # A season that has not been seen, a holiday or a rare known value may bring almost anything.
+    is_familiar = now["weight"] == 1 and not now["is_special"] and (now["seasonal"] or plan.settings.slots == 0)
+    is_familiar = is_familiar and channel["count"] >= tuning.monitor_after
+    if not is_familiar:
+        size = abs(channel["offset"] + channel["long_mean"]) + sqrt(channel["long_variance"])
+        threshold = max(tuning.absurd_score * channel["scale"], tuning.unfamiliar_break * size)
+    is_absurd = distance > max(tuning.absurd_score * channel["scale"], threshold) and reading != 0
+    is_sentinel = is_absurd and _fingerprint(reading) == own["sentinel"] and state.series[series]["repeat_rate"] < 0.5
+    threshold = max(threshold, tuning.burst_margin * own["burst"])
+    has_shrunk = 0 < abs(reading) < min(tuning.break_fall_share * abs(baseline), own["smallest"])
+    if own["length"]:
+        is_break = distance > tuning.break_hold_share * threshold or has_shrunk
+    else:
+        is_break = (distance > threshold and has_jumped) or (
+            has_shrunk and is_familiar and 2 * abs(reading) < own["smallest"]
+        )
+    if channel["count"] < tuning.absurd_after or not (is_break or is_sentinel):
+        if own["length"]:
+            own["burst"] = max(own["burst"], min(own["distance"], tuning.burst_growth * threshold))
+            _forget_sums(own)
+        own["length"], own["burst"] = 0.0, own["burst"] * (1 - min(tuning.burst_gain, plan.settings.trend_gain))
+        if reading != 0:
+            own["smallest"] = min(own["smallest"] * tuning.smallest_growth or np.inf, abs(reading))
+        return False
+
+    if own["length"] == 0:
+        _forget_sums(own)
+        own["residual"] = clip(now["residual_mean"], tuning.imputed_clip_score * channel["scale"])
+        own["variance"] = state.series[series]["variance"]
+    own["length"] += 1
+    is_lasting = own["length"] > tuning.frozen_steps
+    if is_absurd:
+        own["sentinel"] = _fingerprint(reading)
+    if is_sentinel and not is_lasting:
+        own["distance"] = 0.0  # Sentinels must never become ordinary.
+        return True
+    own["distance"] = max(own["distance"], distance)
+    if reading != channel["last_reading"] or state.series[series]["repeat_rate"] >= 0.5 or is_lasting:
+        baseline += own["residual"]
+        change = reading - baseline
+        own["moves"] += 1
+        own["sum_x"], own["sum_xx"] = own["sum_x"] + baseline, own["sum_xx"] + baseline**2
+        own["sum_y"], own["sum_yy"] = own["sum_y"] + change, own["sum_yy"] + change**2
+        own["sum_xy"] += baseline * change
+        if own["moves"] >= tuning.break_steps:
+            has_little_to_lose = plan.settings.slots and not state.series[series]["has_profile"]
+            own["request"] = RESTART if has_little_to_lose else TRANSFORM
+    return False
+
+
+@inlined
+def _fingerprint(reading: float) -> float:
+    """A hash of twenty bits. It recognises a reading without keeping it, since its row may be deleted."""
+    return 1.0 + floor(frexp(reading)[0] * _HASH_FACTOR % 1 * 2**20)
+
+
+@inlined
+def _forget_sums(own: np.void) -> None:
+    own["moves"], own["distance"], own["residual"] = 0.0, 0.0, 0.0
+    own["sum_x"], own["sum_y"], own["sum_xx"], own["sum_xy"], own["sum_yy"] = 0.0, 0.0, 0.0, 0.0, 0.0
+
+
+@inlined
+def _check_youth(plan: Plan, state: NetworkState, series: int, reading: float) -> None:
+    tuning, own, channel = plan.tuning, state.breaks[series], state.channels[series, 0]
+    change = abs(reading - channel["last_reading"])
+    if change == 0 or own["youth"] >= tuning.youth_moves:
+        return
+    own["youth"] = max(own["youth"] + 1, 0.0 if state.support[series]["count"] else channel["count"])
+    own["quiet_moves"] = own["quiet_moves"] + 1 if change * tuning.youth_ratio < channel["scale"] else 0.0
+    if own["quiet_moves"] >= tuning.youth_steps:
+        own["request"] = RESTART
+
+
+@inlined
+def has_request(plan: Plan, state: NetworkState, series: int) -> bool:
+    """Whether Python must act on a series before the next step."""
+    own = state.breaks[series]
+    is_due = plan.settings.has_baseline and state.channels[series, 0]["count"] >= plan.tuning.recentre_after
+    if is_due and not own["recentred"] and not own["request"]:
+        own["request"] = RECENTRE
+    return bool(own["request"])
+
+
+def affine_change(state: NetworkState, series: Ints) -> tuple[Floats, Floats]:
+    """The factor and the shift of each series' lasting break. It is a step or a change of unit, whichever is likelier.
+
+    A step leaves the noise as it was, and a change of unit multiplies it, so they differ even on a flat series.
+    """
+    own, variance = state.breaks[series], state.channels["scale"][series, 0] ** 2
+    count, shift = own["moves"], own["sum_y"] / own["moves"]
+    with np.errstate(all="ignore"):
+        factor = 1 + own["sum_xy"] / own["sum_xx"]
+        step_misfit = (own["sum_yy"] / count - shift**2) / variance
+        unit_misfit = (own["sum_yy"] - own["sum_xy"] ** 2 / own["sum_xx"]) / count / (factor**2 * variance)
+        is_unit = (factor > 1e-12) & (np.log(factor**2) + np.maximum(unit_misfit, 0) < step_misfit)
+    return np.where(is_unit, factor, 1.0), np.where(is_unit, 0.0, shift)
+
+
+def transform(plan: Plan, state: NetworkState, series: Ints, factor: Floats, shift: Floats) -> None:
+    """Change the state of some series to what it would be had every reading y been factor * y + shift."""
+
+    def multiply(array: Floats, power: int = 1) -> None:
+        array[series] *= (factor**power).reshape(-1, *[1] * (array.ndim - 1))
+
+    own, target, breaks = state.series, state.channels[:, 0], state.breaks
+    own["variance"][series] = breaks["variance"][series]
+    # A step that undoes the last one makes both a burst, so that a series which switches on and off is learned so.
+    is_return = np.abs(shift + breaks["last_shift"][series]) < np.abs(shift) / 2
+    breaks["burst"][series], breaks["last_shift"][series] = np.abs(shift) * is_return, shift
+    for values in target["offset"], own["typical_level"], state.support["mean"]:
+        values[series] = factor * values[series] + shift
+    own["typical_level"][series] = np.maximum(own["typical_level"][series], target["last_reading"][series])
+    for values in (
+        *(target[name] for name in ("scale", "level", "long_mean")),
+        *(own[name] for name in ("last_baseline", "mean_baseline", "last_pooled_contrast", "trend_xy")),
+        *(state.profile[:, 0], state.cycle_mean[:, 0], state.scatter),
+    ):
+        with np.errstate(over="ignore"):
+            multiply(values)
+    for values in (
+        *(own[name] for name in ("variance", "mean_variance", "trend_yy")),
+        *(target["long_variance"], state.direct_noise["variance"], state.support["noise"]),
+    ):
+        multiply(values, 2)
+    if plan.settings.matrix_components:  # The later members of a component hold the rest of a series' covariances.
+        for node, by in zip(plan.graph.nodes[series], factor, strict=True):
+            later = plan.graph.order[node["rank"] + 1 : node["rank"] - node["earlier_members"] + node["group_size"]]
+            if len(later):
+                state.scatter[later, node["earlier_members"]] *= by
+    for values in (
+        *(own[name] for name in ("shift", "shift_age", "imputed_variance", "change_evidence", "suspect_steps")),
+        *(breaks[name] for name in ("length", "has_jumped", "smallest", "sentinel")),
+        *(state.features[:, 0], state.pending["q"]),
+    ):
+        values[series] = 0
+
+
+def recentre(state: NetworkState, series: Ints) -> None:
+    """Move each channel's offset from its first reading to its long-run mean. No forecast changes."""
+    change = state.channels["long_mean"][series]
+    state.channels["offset"][series] += change
+    for values in state.channels["level"], state.channels["long_mean"]:
+        values[series] -= change
+    for values in state.series["last_baseline"], state.series["mean_baseline"]:
+        values[series] -= change[:, 0]
+    for values in state.pending["baseline"], state.pending["mean"]:
+        values[series] -= change[:, :1]
+    state.cycle_mean[series] -= change[:, :, None] * (state.cycle_count[series] > 0)
+    state.profile[series] -= change[:, :, None, None] * (state.profile_count[series] > 0)
+    state.breaks["recentred"][series] = 1
+
+
+def resume_from(state: NetworkState, series: Ints, readings: Floats, level_time: Floats) -> None:
+    """Give series that have just been started again their latest readings, so that they still have forecasts.
+
+    They are no longer young, or else a spike that comes every day would start them again every day.
+    """
+    state.breaks["youth"][series] = np.inf
+    target, own = state.channels[:, 0], state.series
+    for values in (
+        target["offset"],
+        target["last_reading"],
+        own["typical_level"],
+        state.support["mean"],
+        state.support["last"],
+    ):
+        values[series] = readings
+    for values in target["count"], own["dof"], own["power"], state.support["count"]:
+        values[series] = 1
+    own["has_been_negative"][series], own["level_time"][series] = readings < 0, level_time

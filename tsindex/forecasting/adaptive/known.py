@@ -1,0 +1,131 @@
+"""Regressors that are known ahead, such as a weather forecast or a planned promotion.
+
+A structural DLM sees each through a small basis: the value, four hinges, and smoothed copies with a hinge each. That
+lets an effect bend and be delayed, as that of temperature on demand is. A plain DLM sees the value alone. Learning
+uses only the values of steps that have been read, so a revised forecast of the weather changes no state.
+"""
+
+from math import cos, pi, sin, sqrt
+
+from tsindex.arrays import Floats
+from tsindex.dlm.compiling import inlined, subroutine
+from tsindex.forecasting.adaptive.baseline import clip, is_usable
+from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
+
+# The last axis of `Workspace.known`.
+VALUE, FAST, SLOW = range(3)
+# Steps of a day or more leave out the last two.
+BASIS_NAMES = ("", "hinge 1", "hinge 2", "hinge 3", "hinge 4", "smoothed", "smoothed hinge", "slow", "slow hinge")
+
+
+@subroutine
+def load(plan: Plan, state: NetworkState, work: Workspace, known: Floats, series: int, row: int, ahead: int) -> bool:
+    """Put a series' known regressors for the step `ahead` of `row` into `work.known`.
+
+    The smoothed copies carry on from the last call, so `ahead` must count up from zero. A value that was not given is
+    replaced by its slow average. Returns whether all that matter were given.
+    """
+    is_complete = True
+    for number in range(plan.settings.known):
+        own, now = state.known[series, number], work.known[series, number]
+        if ahead == 0:
+            now[FAST], now[SLOW] = own["fast"], own["slow"]
+        value = now[SLOW]
+        if _is_given(known, series, row + ahead, number):
+            value = known[row + ahead, min(series, known.shape[1] - 1), number]
+            if own["is_continuous"] and own["unit"] and plan.settings.has_baseline:
+                value = own["mean"] + clip(value - own["mean"], plan.tuning.known_clip_score * sqrt(own["variance"]))
+            if own["count"] == 0:
+                now[FAST], now[SLOW] = value, value
+        elif own["unit"]:
+            is_complete = False
+        now[VALUE] = value
+        now[FAST] += (value - now[FAST]) * plan.settings.known_fast_gain
+        now[SLOW] += (value - now[SLOW]) * plan.settings.known_slow_gain
+    return is_complete
+
+
+@inlined
+def _is_given(known: Floats, series: int, row: int, number: int) -> bool:
+    return row < len(known) and is_usable(known[row, min(series, known.shape[1] - 1), number])
+
+
+@inlined
+def is_rare(plan: Plan, state: NetworkState, known: Floats, series: int, row: int) -> bool:
+    """Whether any of a series' known regressors has a rare value in a step."""
+    for number in range(plan.settings.known):
+        own = state.known[series, number]
+        if _is_given(known, series, row, number):
+            distance = known[row, min(series, known.shape[1] - 1), number] - own["mean"]
+            if distance**2 > plan.tuning.rare_known_score**2 * own["variance"]:
+                return True
+    return False
+
+
+@subroutine
+def record(plan: Plan, state: NetworkState, work: Workspace, known: Floats, series: int, row: int) -> None:
+    """Add a step's values to the running statistics, once the series has had a reading."""
+    if state.channels[series, 0]["count"] == 0:
+        return
+    load(plan, state, work, known, series, row, 0)
+    for number in range(plan.settings.known):
+        own, now = state.known[series, number], work.known[series, number]
+        value, own["fast"], own["slow"] = now[VALUE], now[FAST], now[SLOW]
+        if not _is_given(known, series, row, number):
+            continue
+        if value != own["last"]:
+            if value != own["other"] and own["variance"] > 0:
+                own["is_continuous"] = 1.0
+            own["last"], own["other"] = value, own["last"]
+        own["count"] += 1
+        gain, change = max(1 / own["count"], plan.tuning.known_gain), value - own["mean"]
+        own["mean"] += change * gain
+        own["variance"] = (1 - gain) * (own["variance"] + gain * change * change)
+        if own["unit"] == 0 and not plan.settings.has_baseline:
+            own["unit"] = abs(value)
+        elif own["unit"] == 0 and own["count"] >= plan.tuning.known_after:
+            own["centre"], own["unit"] = own["mean"], sqrt(own["variance"])
+
+
+@inlined
+def standardised(state: NetworkState, series: int, number: int, value: float) -> float:
+    own = state.known[series, number]
+    return float((value - own["centre"]) / own["unit"]) if own["unit"] else 0.0
+
+
+@subroutine
+def fill_basis(
+    plan: Plan, state: NetworkState, work: Workspace, series: int, phase: float, sizes: tuple[int, int], row: Floats
+) -> None:
+    """Write the basis of each regressor in `work.known` into `row`.
+
+    `sizes` are the number of basis functions and the number of copies of them. With three copies, the second and the
+    third are multiplied by the cosine and the sine of the time of day.
+    """
+    functions, copies = sizes
+    for number in range(plan.settings.known):
+        own, now, first = state.known[series, number], work.known[series, number], number * functions * copies
+        sd = sqrt(own["variance"])
+        slope = 1 / own["unit"] if own["unit"] and own["is_continuous"] else 0.0  # A flag has no use for hinges.
+        spacing = plan.tuning.hinge_spacing * sd
+        row[first] = standardised(state, series, number, now[VALUE])
+        for hinge in range(4):
+            row[first + 1 + hinge] = slope * max(now[VALUE] - own["mean"] - (hinge - 1) * spacing, 0.0)
+        for copy in range((functions - 5) // 2):
+            row[first + 5 + 2 * copy] = standardised(state, series, number, now[FAST + copy])
+            row[first + 6 + 2 * copy] = slope * max(now[FAST + copy] - own["mean"] - spacing / 2, 0.0)
+        if copies == 3:
+            cosine, sine = cos(2 * pi * phase), sin(2 * pi * phase)
+            for column in range(first, first + functions):
+                row[column + functions], row[column + 2 * functions] = row[column] * cosine, row[column] * sine
+
+
+@inlined
+def drift_share(state: NetworkState, series: int) -> float:
+    """A factor on the drift of the coefficients, for regressors that have come to vary by far more than their unit."""
+    share = 1.0
+    for number in range(state.known.shape[1]):
+        own = state.known[series, number]
+        if own["unit"]:
+            share = min(share, own["unit"] ** 2 / own["variance"])
+    return share

@@ -1,0 +1,291 @@
+"""The members of a series' average, and the arrays that hold what they have learned.
+
+No one form suits every series, so each series runs several, and `averaging` weights them by their errors. They are,
+in this order:
+
+- the network model, which alone draws on other series;
+- a running mean and two running medians;
+- structural DLMs with a level, a slope, an AR(1), seasons, holidays and known regressors (`structural`);
+- for long seasons, two regressions on seasonal lags (`seasonal_lags`).
+
+The last two come in an additive and a multiplicative form, which differ only in how the readings are transformed. All
+that the members keep is in transformed units, so a change of a series' unit or origin changes only the transforms.
+"""
+
+from math import asinh, sinh
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tsindex import limits
+from tsindex.arrays import Floats, Ints
+from tsindex.dlm.compiling import inlined
+from tsindex.dlm.tiles import cell_of, padded, set_diagonals
+from tsindex.forecasting.adaptive.calendar import HOLIDAY_NUMBERS, design_columns, lag_tables
+from tsindex.forecasting.adaptive.known import BASIS_NAMES
+from tsindex.forecasting.adaptive.settings import DAY, HOUR, Settings
+from tsindex.forecasting.adaptive.state import Plan, record
+from tsindex.forecasting.adaptive.terms import has_design
+
+NETWORK, RUNNING_MEAN, SHORT_MEDIAN, LONG_MEDIAN, FIRST_STRUCTURAL = range(5)
+# Structural DLMs and regressions on seasonal lags alternate between these transforms.
+ADDITIVE, MULTIPLICATIVE = range(2)
+# The first coefficients of a structural DLM, which are the only ones that G moves. The calendar's come next.
+LEVEL, SLOPE, AUTOREGRESSION, DYNAMIC_COLUMNS = range(4)
+# A regression on seasonal lags has this many tables and regressors.
+TABLES, LAG_COLUMNS = 4, 12
+# The multiplicative transform is asinh(y / unit): a logarithm well above the unit, but defined at zero and below it.
+# The unit is the series' first size divided by this.
+SIZE_IN_UNITS = 8.0
+
+# The members are scored at the first step, and at the horizon of each direct model.
+SCORED_HORIZON = record(
+    "horizon",
+    "stride",  # Forecasts are issued for scoring once in this many steps.
+    "first_pending",
+    "pending",
+    dtype="i8",
+)
+
+
+class MemberPlan(NamedTuple):
+    """Everything about the members that no reading changes."""
+
+    priors: Floats
+    """The prior weight of each member. There are none if the model does not average."""
+    horizons: NDArray[np.void]
+    overlaps: Floats
+    """How many errors at each of those horizons are worth one."""
+    fractions: Floats
+    """For each step ahead: how far it lies from the scored horizon below it to the next, on a log scale."""
+    evolution: Floats
+    """The part of the structural DLMs' G that is not the identity."""
+    structural_prior: Floats
+    """[DLM, column]"""
+    structural_drift: Floats
+    """The diagonal of each structural DLM's W."""
+    first_known_column: int
+    known_sizes: tuple[int, int]
+    """The number of basis functions of a known regressor, and of copies of them."""
+    needs_known: bool
+    """Whether the DLMs are useless where known regressors are not given, because no average has their daily cycle."""
+    tables: Floats
+    """A row of (slots, gain, steps between readings) for each table of seasonal lags."""
+
+
+def build_member_plan(settings: Settings, plan: Plan) -> MemberPlan:
+    tuning, step, columns = settings.tuning, settings.step_seconds or np.inf, design_columns(settings)
+    tables = lag_tables(settings) if settings.uses("average") else []
+    known_sizes = len(BASIS_NAMES) - 2, 1
+    if step < DAY:
+        interacts = plan.settings.known <= tuning.max_interacting and settings.seasonal and not settings.period
+        known_sizes = len(BASIS_NAMES), 3 if interacts else 1
+    known = plan.settings.known * known_sizes[0] * known_sizes[1]
+    size = padded(DYNAMIC_COLUMNS + len(columns) + known)
+    limits.check("the number of a series' regressors", size, limits.REGRESSORS, "use fewer known regressors")
+
+    variants, drift_share = list(tuning.short_variants[: max(tuning.structural_cells // cell_of(size, 0), 1)]), 1.0
+    if not (settings.uses("average") and has_design(settings)):
+        variants = []
+    elif tables:
+        variants, drift_share = [tuning.intraday_variant], min(step / HOUR, 1.0)
+    elif step < 7 * DAY and settings.seasonal and not settings.period:
+        variants = [tuning.daily_variant]
+    prior, drift = np.zeros((2, 2 * len(variants), size))
+    for dlm, (level_drift, slope_prior, ar_drift, seasonal_prior, seasonal_drift) in enumerate(
+        np.repeat(variants, 2, axis=0)
+    ):
+        own_prior = [tuning.level_prior, slope_prior * settings.uses("trend"), ar_drift]
+        own_prior += [seasonal_prior * column.prior for column in columns] + [tuning.known_prior] * known
+        own_drift = [level_drift * drift_share, 0.0, ar_drift]
+        own_drift += [
+            seasonal_drift * drift_share * share for share in [column.drift for column in columns] + [1.0] * known
+        ]
+        prior[dlm, : len(own_prior)], drift[dlm, : len(own_drift)] = own_prior, own_drift
+
+    priors = [tuning.network_prior, *[tuning.simple_prior] * 3, *[1.0] * (len(prior) + 2 * bool(tables))]
+    horizons = _scored_horizons(settings, plan)
+    steps = np.arange(1, horizons["horizon"][-1] + 1)
+    return MemberPlan(
+        priors=np.array(priors if settings.uses("average") else []),
+        horizons=horizons if settings.uses("average") else horizons[:0],
+        overlaps=(horizons["horizon"] / horizons["stride"]) ** tuning.overlap_power,
+        fractions=np.interp(np.log(steps), np.log(horizons["horizon"]), np.arange(len(horizons))) % 1,
+        evolution=np.array([[1, 1, 0], [0, 1, 0], [0, 0, tuning.autoregression]], float),
+        structural_prior=prior,
+        structural_drift=drift,
+        first_known_column=DYNAMIC_COLUMNS + len(columns),
+        known_sizes=known_sizes,
+        needs_known=bool(step < DAY),
+        tables=np.array(tables, float).reshape(-1, 3),
+    )
+
+
+def _scored_horizons(settings: Settings, plan: Plan) -> NDArray[np.void]:
+    """Each stride is a multiple of the direct model's, whose forecasts are scored too.
+
+    The multiples share no factor with a day's hours or a week's days, so that every season gets scored.
+    """
+    horizons = np.zeros(1 + len(plan.direct_models), SCORED_HORIZON)
+    horizons["horizon"], horizons["stride"] = [1, *plan.direct_models["horizon"]], [1, *plan.direct_models["stride"]]
+    multiples = np.array([1, 5, 11, 23])
+    least = horizons["horizon"] / horizons["stride"] / settings.tuning.max_member_pending
+    horizons["stride"] *= multiples[np.searchsorted(multiples[:-1], least)]
+    horizons["pending"] = -(-horizons["horizon"] // horizons["stride"])
+    horizons["first_pending"] = np.cumsum(horizons["pending"]) - horizons["pending"]
+    return horizons
+
+
+MEMBER_SERIES = record(
+    "age",  # The number of steps since the members started.
+    "count",  # The number of readings in them.
+    "probation",  # The number of steps until the members get any weight.
+    "running_mean",
+    "short_median",
+    "long_median",
+)
+TRANSFORM = record("origin", "unit")
+# How the average has done at one horizon.
+CALIBRATION = record(
+    "count",
+    "loss_unit",  # A recent loss, by which the members' losses are divided.
+    "loss",  # The average's own loss, on the same footing as the members'.
+    *("below", "above"),  # The factors on the two sides of its intervals.
+    *("mean_error", "mean_square", "mean_sd", "mean_forecast"),
+)
+NOISE = record("variance", "count")
+# What a regression on seasonal lags remembers of the last two steps.
+LAG_MEMORY = np.dtype(
+    [
+        ("value", "f8"),
+        ("last_residual", "f8"),  # The residual before the latest.
+        ("fast_average", "f8"),
+        ("slow_average", "f8"),
+        ("entries", "f8", TABLES),  # What each table said of the latest step.
+    ]
+)
+
+
+class MemberState(NamedTuple):
+    """All that the members have learned. The first axis of every array runs over the series."""
+
+    members: NDArray[np.void]
+    transforms: NDArray[np.void]  # [series, transform]
+    recent: NDArray[np.float32]  # The latest readings, for the running medians.
+    losses: NDArray[np.float32]  # [series, horizon, member]
+    weights: NDArray[np.float32]
+    calibration: NDArray[np.void]  # [series, horizon]
+    # [series, forecast, member]: forecasts that await scoring, without the effect of known regressors. After the
+    # members comes the network model's standard deviation. That is zero where there is no forecast, and negative
+    # for one that is only to be learned from.
+    member_pending: NDArray[np.float32]
+    structural_mean: Floats  # [series, DLM, column]
+    structural_covariance: Floats
+    structural_noise: NDArray[np.void]
+    holiday_effects: NDArray[np.float32]  # [series, DLM, holiday, 2]: a correction, and the number of readings in it.
+    lag_tables: NDArray[np.float32]  # [series, transform, slot], with NaN for a slot that has had no reading.
+    lag_memory: NDArray[np.void]  # [series, transform]
+    lag_mean: Floats  # [series, transform, horizon, column]
+    lag_covariance: Floats
+    lag_noise: NDArray[np.void]
+    lag_pending: NDArray[np.float32]  # [series, transform, forecast, column]: the regressors, and then their base.
+
+
+def member_layout(settings: Settings, members: MemberPlan, count: int) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
+    """The shape and type of each array, for `count` of the series."""
+    horizons, pending, size = len(members.horizons), int(members.horizons["pending"].sum()), len(members.priors)
+    dlms, width = members.structural_prior.shape
+    lags = count, 2 if len(members.tables) else 0
+    holidays = (
+        HOLIDAY_NUMBERS if settings.holidays and settings.step_seconds == DAY and settings.uses("holidays") else 0
+    )
+    return {
+        "members": ((count,), MEMBER_SERIES),
+        "transforms": ((count, 2), TRANSFORM),
+        "recent": ((count, int(settings.tuning.long_window) if size else 0), np.float32),
+        "losses": ((count, horizons, size), np.float32),
+        "weights": ((count, horizons, size), np.float32),
+        "calibration": ((count, horizons), CALIBRATION),
+        "member_pending": ((count, pending, size + 1), np.float32),
+        "structural_mean": ((count, dlms, width), float),
+        "structural_covariance": ((count, dlms, cell_of(width, 0)), float),
+        "structural_noise": ((count, dlms), NOISE),
+        "holiday_effects": ((count, dlms, holidays, 2), np.float32),
+        "lag_tables": ((*lags, int(members.tables[:, 0].sum())), np.float32),
+        "lag_memory": (lags, LAG_MEMORY),
+        "lag_mean": ((*lags, horizons, LAG_COLUMNS), float),
+        "lag_covariance": ((*lags, horizons, cell_of(LAG_COLUMNS, 0)), float),
+        "lag_noise": ((*lags, horizons), NOISE),
+        "lag_pending": ((*lags, pending, LAG_COLUMNS + 1), np.float32),
+    }
+
+
+def initial_member_state(settings: Settings, members: MemberPlan, series: Ints) -> MemberState:
+    """The state of some series before any reading."""
+    state = MemberState(
+        **{name: np.zeros(*form) for name, form in member_layout(settings, members, len(series)).items()}
+    )
+    state.weights[:, :, : NETWORK + 1] = state.calibration["below"] = state.calibration["above"] = 1
+    set_diagonals(state.structural_covariance, members.structural_prior)
+    set_diagonals(state.lag_covariance, np.full(LAG_COLUMNS, settings.tuning.lag_prior))
+    state.lag_tables[:] = state.lag_pending[..., -1] = np.nan
+    state.lag_mean[..., TABLES] = settings.tuning.lag_persistence
+    return state
+
+
+def transform_members(state: MemberState, series: Ints, factor: Floats, shift: Floats) -> None:
+    """Change the members of some series to what they would be had every reading y been factor * y + shift."""
+    origin, unit = state.transforms["origin"], state.transforms["unit"]
+    origin[series] = factor[:, None] * origin[series] + shift[:, None]
+    unit[series] *= factor[:, None]
+    state.member_pending[series] = 0
+
+
+class MemberWorkspace(NamedTuple):
+    """Scratch arrays, which serve one series at a time."""
+
+    forecasts: Floats  # Each member's forecast.
+    known_effects: Floats  # The part of each structural DLM's forecast that is due to known regressors.
+    calendar_effects: Floats  # The same for the calendar terms.
+    weights: Floats
+    order: Ints
+    row: Floats  # A structural DLM's F.
+    lag_row: Floats
+    gain: Floats
+    growth: Floats
+    no_growth: Floats
+    lag_prior: Floats
+    evolving: Floats
+
+
+def new_member_workspace(settings: Settings, members: MemberPlan) -> MemberWorkspace:
+    size, (dlms, width) = len(members.priors), members.structural_prior.shape
+    return MemberWorkspace(
+        forecasts=np.zeros(size),
+        known_effects=np.zeros(max(dlms, 2)),
+        calendar_effects=np.zeros(max(dlms, 2)),
+        weights=np.zeros(size),
+        order=np.zeros(size, np.int64),
+        row=np.zeros(width),
+        lag_row=np.zeros(LAG_COLUMNS),
+        gain=np.zeros(max(width, LAG_COLUMNS)),
+        growth=np.zeros(LAG_COLUMNS),
+        no_growth=np.zeros(width),
+        lag_prior=np.full(LAG_COLUMNS, float(settings.tuning.lag_prior)),
+        evolving=np.zeros((DYNAMIC_COLUMNS, DYNAMIC_COLUMNS)),
+    )
+
+
+@inlined
+def to_units(state: MemberState, series: int, transform: int, value: float) -> float:
+    own = state.transforms[series, transform]
+    scaled = float((value - own["origin"]) / own["unit"])
+    return asinh(scaled) if transform == MULTIPLICATIVE else scaled
+
+
+@inlined
+def from_units(state: MemberState, series: int, transform: int, value: float) -> float:
+    own = state.transforms[series, transform]
+    scaled = sinh(min(max(value, -60.0), 60.0)) if transform == MULTIPLICATIVE else value
+    return float(own["origin"] + own["unit"] * scaled)

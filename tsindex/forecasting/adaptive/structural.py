@@ -1,0 +1,108 @@
+"""Structural DLMs: a series is a level with a slope, plus an AR(1), plus calendar and known effects, plus noise.
+
+Each DLM has fixed evolution variances, in proportion to its observation variance. The variants differ in them and in
+their transform, so averaging the variants estimates both.
+"""
+
+from tsindex.arrays import Floats
+from tsindex.dlm import filter as dlm
+from tsindex.dlm.compiling import inlined
+from tsindex.dlm.tiles import cell_of
+from tsindex.forecasting.adaptive.members import (
+    AUTOREGRESSION,
+    DYNAMIC_COLUMNS,
+    LEVEL,
+    SLOPE,
+    MemberPlan,
+    MemberState,
+    MemberWorkspace,
+)
+from tsindex.forecasting.adaptive.tuning import Tuning
+
+
+@inlined
+def fill_calendar(work: MemberWorkspace, design: Floats) -> None:
+    """Write F into `work.row`, up to the known regressors."""
+    work.row[LEVEL], work.row[SLOPE], work.row[AUTOREGRESSION] = 1.0, 0.0, 1.0
+    for column in range(len(design)):
+        work.row[DYNAMIC_COLUMNS + column] = design[column]
+
+
+@inlined
+def find_calendar_effects(
+    members: MemberPlan, state: MemberState, work: MemberWorkspace, series: int, design: Floats, holiday: int
+) -> None:
+    """Set each DLM's entry of `work.calendar_effects`, for a step with this row of the calendar."""
+    for number in range(len(members.structural_prior)):
+        mean, effect = state.structural_mean[series, number, DYNAMIC_COLUMNS:], 0.0
+        for column in range(len(design)):
+            effect += design[column] * mean[column]
+        if holiday and state.holiday_effects.shape[2]:
+            effect += state.holiday_effects[series, number, holiday, 0]
+        work.calendar_effects[number] = effect
+
+
+@inlined
+def find_known_effects(members: MemberPlan, state: MemberState, work: MemberWorkspace, series: int) -> None:
+    """Set each DLM's entry of `work.known_effects`, from the known regressors in `work.row`."""
+    for number in range(len(members.structural_prior)):
+        effect = 0.0
+        for column in range(members.first_known_column, len(work.row)):
+            effect += work.row[column] * state.structural_mean[series, number, column]
+        work.known_effects[number] = effect
+
+
+@inlined
+def dynamic_part(state: MemberState, series: int, number: int, ahead: int, ar_share: float) -> float:
+    """A DLM's level and AR(1), `ahead` steps after the next, when `ar_share` of the AR(1) is left."""
+    mean = state.structural_mean[series, number]
+    return float(mean[LEVEL] + ahead * mean[SLOPE] + ar_share * mean[AUTOREGRESSION])
+
+
+@inlined
+def update(
+    tuning: Tuning,
+    state: MemberState,
+    work: MemberWorkspace,
+    series: int,
+    number: int,
+    value: float,
+    holiday: int,
+    dof: float,
+) -> None:
+    """Learn from a transformed reading whose F is in `work.row`. Its error is Student-t with this `dof`."""
+    mean, covariance = state.structural_mean[series, number], state.structural_covariance[series, number]
+    noise, size = state.structural_noise[series, number], len(mean)
+    is_holiday = holiday > 0 and state.holiday_effects.shape[2] > 0
+    if is_holiday:
+        value -= state.holiday_effects[series, number, holiday, 0]
+    if state.members[series]["count"] == 0:
+        mean[LEVEL] = value
+    error = value - dlm.dot(work.row, mean, size)
+    q = dlm.state_variance(covariance, work.row, work.gain, size) + 1
+    weight = 1.0
+    if noise["count"] > tuning.robust_after and noise["variance"] > 0:
+        weight = min(dlm.tail_weight(error * error / (noise["variance"] * q), dof), 1.0)
+    if error != 0 or noise["count"]:
+        noise["count"] += 1
+        gain = max(1 / noise["count"], tuning.structural_variance_gain)
+        noise["variance"] += (weight * error * error / q - noise["variance"]) * gain
+    if is_holiday:  # The holiday's own correction takes its share of the error first, as a random effect would.
+        own = state.holiday_effects[series, number, holiday]
+        own[1] += 1
+        share = max(1 / (own[1] + 1), tuning.holiday_gain)
+        own[0] += share * error
+        weight *= 1 - share
+    dlm.update(mean, covariance, work.gain, work.no_growth, error, q / weight, size)
+
+
+@inlined
+def evolve(
+    members: MemberPlan, state: MemberState, work: MemberWorkspace, series: int, number: int, known_drift: float
+) -> None:
+    """Move a DLM on to the next step. `known_drift` multiplies the drift of the known regressors' coefficients."""
+    mean, covariance = state.structural_mean[series, number], state.structural_covariance[series, number]
+    dlm.evolve(mean, covariance, members.evolution, DYNAMIC_COLUMNS, work.evolving, len(mean))
+    for column in range(len(mean)):
+        share = known_drift if column >= members.first_known_column else 1.0
+        covariance[cell_of(column, column)] += share * members.structural_drift[number, column]
