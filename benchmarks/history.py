@@ -9,7 +9,7 @@ from functools import partial
 from benchmarks.refresh import Feed
 from benchmarks.support import print_table, scratch_database, side_by_side
 
-CASES = (19, 2016), (100, 2016), (1000, 288), (1000, 2016)
+CASES = (4, 2016), (19, 2016), (100, 2016), (1000, 288), (1000, 2016)
 TABLES = "_issues", "_history", "_history_times", "_history_slots", "_latest_forecasts"
 # Format 1 had a row of four arrays for each series and run, and listed the times of each run.
 _AS_FORMAT_1 = """

@@ -7,6 +7,7 @@ import numpy as np
 import psycopg
 import pytest
 from click.testing import CliRunner
+from safety.common import LONG
 from sqlalchemy import create_engine, select
 from sqlalchemy.orm import Session
 
@@ -192,6 +193,27 @@ def test_long_batches_are_learned_and_a_dead_sensor_is_still_found(road):
     assert incident[1:4] == ("c", "silent", "sensor")
     assert road.send(560)[0].closed_at == at(540)
     assert road.events() == [(incident.id, "opened"), (incident.id, "closed")]
+
+
+@pytest.mark.parametrize("seed", range(20 if LONG else 1))
+def test_any_history_ends_with_the_incidents_of_a_clean_fit(road, db, sql, seed):
+    random = np.random.default_rng(seed)
+    for step in random.integers(280, 560, 20):
+        road.flows[step : step + random.integers(1, 16), random.integers(3)] *= random.choice([0, 0.5, 0.8, 1.3, NAN])
+    road.fit()
+    while min(road.sent.values()) < 570:
+        site = random.choice(list("abc"))
+        if random.random() < 0.2:
+            change = random.choice(["DELETE FROM readings", "UPDATE readings SET flow = 400"])
+            sql.execute(f"{change} WHERE site = %s AND time = %s", [site, at(road.sent[site] - random.integers(2, 20))])
+        road.send(min(road.sent[site] + int(random.integers(1, 40)), 590), site)
+    incidents = road.send(600)
+    assert len(incidents) > 8
+    assert summary(incidents) == summary(db.create_model("clean", **MODEL).incidents())
+    events = road.events()
+    assert {row.id for row in incidents if row.opened_at > at(FITTED)} <= {id for id, _ in events}
+    still_open = {id for id, event in dict(events).items() if event not in ("closed", "withdrawn")}
+    assert still_open <= {row.id for row in incidents if row.closed_at is None}
 
 
 def test_muting(road, sql):
