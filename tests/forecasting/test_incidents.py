@@ -12,6 +12,7 @@ from sqlalchemy import create_engine, select
 from sqlalchemy.orm import Session
 
 import tsindex
+from benchmarks import accuracy, panels
 from tsindex.cli.main import main
 from tsindex.forecasting.adaptive import Signal
 from tsindex.forecasting.incidents import Durations, group
@@ -94,7 +95,7 @@ def test_severity_comes_from_size_and_duration():
     assert grouped([50, 50], first) == [("major", 0, None)]
     assert grouped([50, NAN, 50, 90], first) == [("major", 0, 3)]
     assert grouped([80] * 60, first) == [("minor", 0, 48)]
-    assert grouped([1010, 1010, 1000], (0, "outlier", 1000, 90)) == [("major", 0, 2)]
+    assert grouped([1010, 1010, 1000], (0, "outlier", 1000, 150)) == [("major", 0, 2)]
     assert grouped([-50, -50, -100], (0, "outlier", -100, 9)) == [("major", 0, 2)]
 
 
@@ -114,6 +115,13 @@ def test_faults_are_kept_apart():
     assert grouped([7] * 60, (0, "frozen", 9, 20)) == [("sensor", 0, None)]
     silent = 0, "silent", 100, NAN
     assert grouped([NAN, NAN, 50, 50], silent, (2, "outlier", 100, 9)) == [("sensor", 0, 2), ("major", 2, None)]
+
+
+@pytest.mark.parametrize(("name", "alerts_a_day_in_0_1_0"), [("utah_i15", 0.98), ("pems_i405", 0.63)])
+def test_major_incidents_on_real_roads(data_dir, name, alerts_a_day_in_0_1_0):
+    panel = panels.road(data_dir / name, "flow")
+    assert panels.major_incidents_a_day(panel) <= alerts_a_day_in_0_1_0 / 5
+    assert panels.halvings(panel, accuracy.last_third(panel), reach=0)[0] >= 0.9
 
 
 def test_an_incident_opens_grows_and_closes_under_one_id(road, db):

@@ -21,9 +21,9 @@ QUIET_STEPS = 6
 _LONGEST_DEPARTURE = 48
 # A departure is major if it reaches one of these sizes, as a share of the larger of the reading and its forecast, and
 # lasts for the number of steps beside it.
-_MAJOR = ((0.4, 2), (0.3, 12))
-# A departure with this much evidence, about ten standard deviations, is large however small a share it is.
-_OVERWHELMING_EVIDENCE = 50.0
+_MAJOR = ((0.4, 2), (0.35, 12))
+# A departure with this much evidence, about fifteen standard deviations, is large however small a share it is.
+_OVERWHELMING_EVIDENCE = 100.0
 # The monitor believes a zero this soon only if a neighbour has fallen to nothing too.
 _CONFIRMED_ZERO_STEPS = 1
 
