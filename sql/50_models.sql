@@ -22,10 +22,18 @@ CREATE TABLE IF NOT EXISTS tsindex._models (
     totals jsonb NOT NULL,
     options jsonb NOT NULL,
     refreshed_at timestamptz,
-    error text
+    error text,
+    known text[] NOT NULL DEFAULT '{}',
+    known_watch integer,
+    neighbours jsonb NOT NULL DEFAULT '[]',
+    fitted_as jsonb
 );
 COMMENT ON TABLE tsindex._models IS 'The definition of each model. A refresh holds the lock on its row.';
 COMMENT ON COLUMN tsindex._models.aggregate IS 'NULL stands for a mean that the user did not ask for.';
+COMMENT ON COLUMN tsindex._models.known_watch IS
+    'The watch over known_table, if the known columns are in another table.';
+COMMENT ON COLUMN tsindex._models.fitted_as IS
+    'After alter_model and until the next refresh, this row as it was when the state was fitted.';
 
 CREATE TABLE IF NOT EXISTS tsindex._fits (
     model uuid PRIMARY KEY,
@@ -49,7 +57,8 @@ CREATE TABLE IF NOT EXISTS tsindex._fits (
     stale_after bigint,
     timetable jsonb,
     has_strays boolean NOT NULL DEFAULT false,
-    awaited text[] NOT NULL DEFAULT '{}'
+    awaited text[] NOT NULL DEFAULT '{}',
+    known_steps integer NOT NULL DEFAULT 1
 );
 COMMENT ON TABLE tsindex._fits IS
     'How far each model has been fitted. The class FitRecord in the Python package describes each column.';
@@ -83,7 +92,9 @@ CREATE OR REPLACE VIEW tsindex._model_catalog AS SELECT name, watch FROM tsindex
 COMMENT ON VIEW tsindex._model_catalog IS 'What any role may know of a model.';
 
 CREATE OR REPLACE VIEW tsindex._readable_models WITH (security_barrier) AS
-SELECT * FROM tsindex._models m WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = m.watch);
+SELECT * FROM tsindex._models m
+WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = m.watch)
+  AND (known_watch IS NULL OR EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = m.known_watch));
 COMMENT ON VIEW tsindex._readable_models IS 'The models whose contents the current role may see.';
 
 -- A model whose table was truncated has no origin. It keeps a checkpoint in case the rows return, and until they do
@@ -109,7 +120,8 @@ COMMENT ON VIEW tsindex._readable_journal IS 'The journals that the current role
 -- A graph names series, which are data, so a definition is not public.
 CREATE OR REPLACE VIEW tsindex.models WITH (security_barrier) AS
 SELECT name, relation AS table_name, series, time_column, target, step, edges, groups, predictors, totals,
-       timezone, horizon, coalesce(aggregate, 'mean') AS aggregate, lateness, replay, keep, level, options
+       timezone, horizon, coalesce(aggregate, 'mean') AS aggregate, lateness, replay, keep, level, options,
+       known, (SELECT relation FROM tsindex._watches WHERE id = known_watch) AS known_table, neighbours
 FROM tsindex._models m JOIN tsindex._watches w ON w.id = m.watch
 WHERE EXISTS (SELECT FROM tsindex._readable_watches r WHERE r.id = w.id)
    OR tsindex._has_privilege('refresh');
@@ -172,6 +184,9 @@ BEGIN
     ELSIF EXISTS (SELECT FROM tsindex.models m
                   WHERE name = model_name AND NOT EXISTS (SELECT FROM pg_class WHERE oid = m.table_name)) THEN
         PERFORM tsindex._fail('42P01', 'the table has been dropped', 'drop what was declared over it');
+    ELSIF EXISTS (SELECT FROM tsindex.models m WHERE name = model_name AND known_table IS NOT NULL
+                  AND NOT EXISTS (SELECT FROM pg_class WHERE oid = m.known_table)) THEN
+        PERFORM tsindex._fail('42P01', 'the table of known values has been dropped', 'alter the model, or drop it');
     END IF;
     PERFORM tsindex._fail('42501', format('permission denied for model "%s"', model_name),
                           'it needs SELECT on its columns of the table, with no row security in force');
@@ -184,20 +199,26 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET extra_float_di
 DECLARE
     entry tsindex._readable_models;
     watched tsindex._watches;
+    known tsindex._watches;
     source jsonb;
     time_kind text;
     hint text;
 BEGIN
     entry := tsindex._readable_model(model_name);
     SELECT * INTO watched FROM tsindex._readable_watches w WHERE w.id = entry.watch;
+    SELECT * INTO known FROM tsindex._readable_watches w WHERE w.id = entry.known_watch;
     source := tsindex._describe(watched.relation, watched.series, watched.time_column, watched.columns);
     time_kind := source ->> 'time_kind';
     RETURN json_build_object(
         'model', entry,
         'watch', watched,
         'source', source,
+        'known_watch', CASE WHEN known.id IS NOT NULL THEN known END,
+        'known_source', CASE WHEN known.id IS NOT NULL
+                        THEN tsindex._describe(known.relation, known.series, known.time_column, known.columns) END,
         'fit', (SELECT f FROM tsindex._readable_fits f WHERE f.model = entry.id),
         'step', tsindex._step(entry.step, time_kind),
+        'fitted_step', tsindex._step(entry.fitted_as ->> 'step', time_kind),
         'lateness', tsindex._lateness(entry.lateness, time_kind),
         'replay', tsindex._ticks('replay', entry.replay, time_kind),
         'now', (extract(epoch FROM statement_timestamp()) * 1000000)::int8,

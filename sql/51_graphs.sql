@@ -151,19 +151,39 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._check_graph_order IS 'Refuses edges, groups and totals that are not a chain graph.';
 
+CREATE OR REPLACE FUNCTION tsindex._check_neighbours(neighbours jsonb, totals jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF jsonb_typeof(neighbours) <> 'array' THEN
+        PERFORM tsindex._fail('22023', format('neighbours must be a JSON array, got %s', neighbours),
+                              'for example [["a", "b"], ["b", "c"]]');
+    END IF;
+    PERFORM tsindex._fail('22023', format('neighbours come in pairs of series, got %s', pair),
+                          'give a list of such pairs')
+    FROM jsonb_array_elements(neighbours) pair
+    WHERE jsonb_typeof(pair) <> 'array' OR pair ->> 0 IS NULL OR pair ->> 1 IS NULL OR pair -> 2 IS NOT NULL;
+    PERFORM tsindex._fail('22023', format('total %L is fixed by its members, so it cannot be a neighbour', name),
+                          'a total may only be a parent')
+    FROM jsonb_array_elements(neighbours) pair, jsonb_array_elements_text(pair) name WHERE totals ? name;
+END $$;
+COMMENT ON FUNCTION tsindex._check_neighbours IS 'Refuses neighbours of the wrong shape. They may form cycles.';
+
 CREATE OR REPLACE FUNCTION tsindex._checked_graph(
-    relation regclass, series text[], target text[], INOUT edges jsonb, INOUT groups jsonb, INOUT totals jsonb)
+    relation regclass, series text[], target text[],
+    INOUT edges jsonb, INOUT groups jsonb, INOUT totals jsonb, INOUT neighbours jsonb)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     mentioned_in jsonb;
     names text[];
     texts jsonb;
 BEGIN
-    PERFORM tsindex._check_graph_form(edges, groups, totals);
+    PERFORM tsindex._check_graph_form(edges, groups, totals), tsindex._check_neighbours(neighbours, totals);
     SELECT jsonb_object_agg(name, place), array_agg(DISTINCT name) INTO mentioned_in, names
     FROM (SELECT edge ->> side, 'the edges' FROM jsonb_array_elements(edges) edge, generate_series(0, 1) side
           UNION ALL
           SELECT member, 'a group' FROM jsonb_array_elements(groups) members, jsonb_array_elements_text(members) member
+          UNION ALL
+          SELECT pair ->> side, 'the neighbours' FROM jsonb_array_elements(neighbours) pair, generate_series(0, 1) side
           UNION ALL
           SELECT part, format('total %L', key) FROM jsonb_each(totals), jsonb_object_keys(value) part
          ) mention(name, place)
@@ -190,6 +210,10 @@ BEGIN
     SELECT coalesce(jsonb_object_agg(total.key, (SELECT jsonb_object_agg(coalesce(texts ->> key, key), value)
                                                  FROM jsonb_each(total.value))), '{}')
     INTO totals FROM jsonb_each(totals) total;
+    SELECT coalesce(jsonb_agg(jsonb_build_array(one, other)), '[]') INTO neighbours
+    FROM jsonb_array_elements(neighbours) pair,
+         LATERAL (SELECT coalesce(texts ->> (pair ->> 0), pair ->> 0), coalesce(texts ->> (pair ->> 1), pair ->> 1)
+                 ) spelled(one, other);
     PERFORM tsindex._check_graph_order(edges, groups, totals);
 END $$;
 COMMENT ON FUNCTION tsindex._checked_graph IS

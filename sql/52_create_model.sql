@@ -5,9 +5,16 @@ LANGUAGE sql IMMUTABLE AS $$
     VALUES ('seasonal', 'true or false', '@.type() == "boolean"'),
            ('monitor', 'true or false', '@.type() == "boolean"'),
            ('component', 'recursive or matrix', '@ == "recursive" || @ == "matrix"'),
-           ('holidays', 'a list of dates such as 2024-12-25',
-            '@.type() == "array" && !exists(@[*] ? (!(@ like_regex "^[0-9]{4}-[0-9]{2}-[0-9]{2}$")
-                                                    || (@.datetime("YYYY-MM-DD") == @.datetime()) is unknown))'),
+           ('holidays', 'a list of dates such as 2024-12-25, or of countries such as US or GB-ENG',
+            '@.type() == "array" && !exists(@[*] ? (@.type() != "string" || !(
+                 @ like_regex "^[A-Za-z]{2,3}(-.+)?$" || @ like_regex "^[0-9]{4}-[0-9]{2}-[0-9]{2}$"
+                 && !((@.datetime("YYYY-MM-DD") == @.datetime()) is unknown))))'),
+           ('terms', 'a list of names of terms, such as level and parents',
+            '@.type() == "null" || @.type() == "array" && @.size() > 0 && !exists(@[*] ? (@.type() != "string"))'),
+           ('bounds', 'a lower and a higher number, either of which may be null',
+            '@.type() == "null" || @.type() == "array" && @.size() == 2
+             && !exists(@[*] ? (@.type() != "null" && (@.type() != "number" || @.abs() > 1e300)))
+             && (@[0] == null || @[1] == null || @[0] < @[1])'),
            ('period', 'a whole number from 2 to 10000', '@ == null || @ >= 2 && @ <= 10000 && @ == @.floor()'),
            ('hops', 'a whole number from 0 to 32', '@ >= 0 && @ <= 32 && @ == @.floor()'),
            ('predictor_spline', '0 or a whole number from 4 to 24', '@ == 0 || @ >= 4 && @ <= 24 && @ == @.floor()'),
@@ -38,14 +45,38 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._check_options IS 'Refuses an option of a model that is unknown or impossible.';
 
+CREATE OR REPLACE FUNCTION tsindex._own_columns(model tsindex._models, known_table regclass) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN (model).target || (model).predictors || CASE WHEN known_table IS NULL THEN (model).known END;
+COMMENT ON FUNCTION tsindex._own_columns IS 'Lists the columns of values that a model reads from its own table.';
+
+CREATE OR REPLACE FUNCTION tsindex._known_series(known_table regclass, series text[]) RETURNS text[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(SELECT name FROM unnest(series) WITH ORDINALITY s(name, place)
+                 JOIN pg_attribute ON attrelid = known_table AND attname = name AND attnum > 0 ORDER BY place)
+$$;
+COMMENT ON FUNCTION tsindex._known_series IS
+    'Lists those of a model''s series columns that its table of known values has too. All series share a table that '
+    'has none.';
+
+CREATE OR REPLACE FUNCTION tsindex._watch_known(
+    model tsindex._models, known_table regclass, series text[], time_column text) RETURNS integer
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT tsindex._watch(known_table, tsindex._known_series(known_table, series), time_column, (model).known)
+    WHERE known_table IS NOT NULL
+$$;
+COMMENT ON FUNCTION tsindex._watch_known IS 'Begins to follow a model''s table of known values, if it has one.';
+
 CREATE OR REPLACE FUNCTION tsindex._checked_model(
-    model tsindex._models, relation regclass, series text[], time_column text) RETURNS tsindex._models
+    model tsindex._models, relation regclass, series text[], time_column text, known_table regclass)
+RETURNS tsindex._models
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    used constant text[] := series || time_column || model.target || model.predictors;
+    used constant text[] := series || time_column || tsindex._own_columns(model, known_table);
     learns constant boolean := model.edges = '"learn"';
     zone text := 'UTC';
     time_kind text;
+    known_kind text;
 BEGIN
     -- Listing the zones is slow, and a server may have none.
     IF upper(model.timezone) IS DISTINCT FROM zone THEN
@@ -59,7 +90,7 @@ BEGIN
                               'give the others as predictors, or leave out series if each column is a series');
     ELSIF (SELECT count(DISTINCT name) FROM unnest(used) name) < cardinality(used) THEN
         PERFORM tsindex._fail('22023', format('a column is named twice in %s', used),
-                              'use each as series, time, target or predictor, once');
+                              'use each as series, time, target, predictor or known, once');
     ELSIF (model.horizon >= 1) IS NOT TRUE THEN
         PERFORM tsindex._fail('22023', format('horizon must be a whole number of at least 1, got %s', model.horizon),
                               'it counts steps');
@@ -71,27 +102,43 @@ BEGIN
                               'use a name such as Europe/London');
     ELSIF learns AND model.groups <> '[]' THEN
         PERFORM tsindex._fail('22023', 'groups cannot be given when the edges are learned', 'they are learned too');
+    ELSIF known_table IS NOT NULL AND model.known = '{}' THEN
+        PERFORM tsindex._fail('22023', 'known_table is given, but no known columns', 'name them in known');
     END IF;
     model.timezone := zone;
+    IF jsonb_typeof(model.options -> 'holidays') = 'string' THEN
+        model.options := jsonb_set(model.options, '{holidays}', jsonb_build_array(model.options -> 'holidays'));
+    END IF;
     PERFORM tsindex._check_limit('horizon', model.horizon, 10000),
             tsindex._check_limit('predictors', cardinality(model.predictors), 16),
+            tsindex._check_limit('known columns', cardinality(model.known), 16),
             tsindex._check_choice('aggregate', coalesce(model.aggregate, 'mean'), '{mean, sum}'),
             tsindex._check_options(model.options);
 
-    time_kind := tsindex._describe(relation, series, time_column, model.target || model.predictors) ->> 'time_kind';
+    time_kind := tsindex._describe(relation, series, time_column, tsindex._own_columns(model, known_table))
+                 ->> 'time_kind';
+    IF known_table IS NOT NULL THEN
+        known_kind := tsindex._describe(known_table, tsindex._known_series(known_table, series), time_column,
+                                        model.known) ->> 'time_kind';
+        IF known_kind <> time_kind AND NOT ARRAY[known_kind, time_kind] <@ '{date, timestamp}' THEN
+            PERFORM tsindex._fail('42804', format('column "%s" holds %s values in table %s, but %s values in table %s',
+                                                  time_column, time_kind, relation, known_kind, known_table),
+                                  'give both the same type');
+        END IF;
+    END IF;
     PERFORM tsindex._step(model.step, time_kind), tsindex._lateness(model.lateness, time_kind),
             tsindex._ticks('replay', model.replay, time_kind), tsindex._ticks('keep', model.keep, 'timestamp');
 
-    SELECT CASE WHEN learns THEN model.edges ELSE graph.edges END, graph.groups, graph.totals
-    INTO model.edges, model.groups, model.totals
+    SELECT CASE WHEN learns THEN model.edges ELSE graph.edges END, graph.groups, graph.totals, graph.neighbours
+    INTO model.edges, model.groups, model.totals, model.neighbours
     FROM tsindex._checked_graph(relation, series, model.target, CASE WHEN learns THEN '[]' ELSE model.edges END,
-                                model.groups, model.totals) graph;
+                                model.groups, model.totals, model.neighbours) graph;
     RETURN model;
 END $$;
 COMMENT ON FUNCTION tsindex._checked_model IS 'Checks the settings of a model, and returns them as they are stored.';
 
 CREATE OR REPLACE FUNCTION tsindex._declare_model(
-    model tsindex._models, relation regclass, series text[], time_column text) RETURNS void
+    model tsindex._models, relation regclass, series text[], time_column text, known_table regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF octet_length(model.name) BETWEEN 1 AND 55 IS NOT TRUE THEN
@@ -101,9 +148,10 @@ BEGIN
         PERFORM tsindex._fail('42710', format('model "%s" already exists', model.name),
                               'drop it, or choose another name');
     END IF;
-    model := tsindex._checked_model(model, relation, series, time_column);
+    model := tsindex._checked_model(model, relation, series, time_column, known_table);
     model.id := gen_random_uuid();
-    model.watch := tsindex._watch(relation, series, time_column, model.target || model.predictors);
+    model.watch := tsindex._watch(relation, series, time_column, tsindex._own_columns(model, known_table));
+    model.known_watch := tsindex._watch_known(model, known_table, series, time_column);
     INSERT INTO tsindex._models SELECT model.*;
 END $$;
 COMMENT ON FUNCTION tsindex._declare_model IS 'Checks a new model, records it, and begins to follow its table.';
@@ -114,10 +162,12 @@ CREATE OR REPLACE FUNCTION tsindex.create_model(
     step text DEFAULT NULL, edges jsonb DEFAULT '[]', groups jsonb DEFAULT '[]', predictors text[] DEFAULT '{}',
     totals jsonb DEFAULT '{}', timezone text DEFAULT 'UTC', horizon integer DEFAULT 12, aggregate text DEFAULT NULL,
     lateness text DEFAULT NULL, replay text DEFAULT NULL, keep text DEFAULT '7 days', level float8 DEFAULT 0.95,
-    options jsonb DEFAULT '{}') RETURNS void
+    options jsonb DEFAULT '{}', known text[] DEFAULT '{}', known_table text DEFAULT NULL, neighbours jsonb DEFAULT '[]')
+RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     relation constant regclass := tsindex._table(table_name);
+    known_relation constant regclass := CASE WHEN known_table IS NOT NULL THEN tsindex._table(known_table) END;
     model tsindex._models;
 BEGIN
     model.name := name;
@@ -135,7 +185,10 @@ BEGIN
     model.groups := coalesce(groups, '[]');
     model.totals := coalesce(totals, '{}');
     model.options := coalesce(options, '{}');
-    PERFORM tsindex._declare_model(model, relation, tsindex._names(relation, series), time_column);
+    model.known := coalesce(known, '{}');
+    model.neighbours := coalesce(neighbours, '[]');
+    PERFORM tsindex._declare_model(model, relation, tsindex._names(relation, series), time_column,
+                                   nullif(known_relation, relation));
 END $$;
 COMMENT ON FUNCTION tsindex.create_model IS
     'Declares a forecast model over a table. The next refresh fits it. Several series or target columns are written '
@@ -144,12 +197,13 @@ COMMENT ON FUNCTION tsindex.create_model IS
 CREATE OR REPLACE FUNCTION tsindex.drop_model(name text, if_exists boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    watch_id integer;
+    dropped tsindex._models;
 BEGIN
     -- This waits for a refresh and deletes the model's rows before the table is locked, so writers do not wait too.
-    DELETE FROM tsindex._models m WHERE m.name = drop_model.name RETURNING watch INTO watch_id;
-    IF watch_id IS NOT NULL THEN
-        PERFORM tsindex._unwatch(watch_id);
+    DELETE FROM tsindex._models m WHERE m.name = drop_model.name RETURNING * INTO dropped;
+    IF FOUND THEN
+        PERFORM tsindex._unwatch(watch) FROM (VALUES (dropped.watch), (dropped.known_watch)) w(watch)
+        WHERE watch IS NOT NULL;
     ELSIF NOT if_exists THEN
         PERFORM tsindex._readable_model(name);
     END IF;

@@ -19,7 +19,8 @@ SELECT w.id AS watch, w.relation AS table_name, c.pending, c.pending_since, CASE
     END AS problem, is_readable
 FROM tsindex._watches w, tsindex._unseen(w) unseen,
 LATERAL (SELECT coalesce((SELECT refreshed_at FROM tsindex._indexes WHERE watch = w.id),
-                         (SELECT refreshed_at FROM tsindex._models WHERE watch = w.id)) AS refreshed_at) last,
+                         (SELECT refreshed_at FROM tsindex._models WHERE w.id IN (watch, known_watch))
+                        ) AS refreshed_at) last,
 LATERAL (SELECT count(*) AS pending, min(changed_at) AS pending_since FROM tsindex._changes WHERE watch = w.id) c,
 LATERAL (SELECT min(name::text) AS name FROM unnest(w.used) name
          WHERE NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = w.relation AND attname = name)) lost,
@@ -50,8 +51,11 @@ SELECT 'index' AS kind, i.name, w.table_name::text, i.row_count AS rows, w.pendi
 FROM tsindex._indexes i JOIN tsindex._watch_status w USING (watch)
 UNION ALL
 SELECT 'model', m.name, w.table_name::text, f.readings, w.pending, w.pending_since, m.refreshed_at,
-       coalesce('failing: ' || m.error, w.problem, CASE WHEN f.due_at < statement_timestamp() - tsindex._stale_after()
-           THEN format('stale: a step has waited %s for a refresh', date_trunc('second', statement_timestamp() - f.due_at)) END,
+       coalesce('failing: ' || m.error, w.problem,
+                (SELECT k.problem FROM tsindex._watch_status k WHERE k.watch = m.known_watch), CASE
+           WHEN f.due_at < statement_timestamp() - tsindex._stale_after()
+           THEN format('stale: a step has waited %s for a refresh',
+                       date_trunc('second', statement_timestamp() - f.due_at)) END,
            -- Changes that wait for a refresh may be the readings that are overdue.
            (SELECT format('stopped: readings have been overdue for %s',
                           date_trunc('second', statement_timestamp() - deadline))

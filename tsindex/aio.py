@@ -126,6 +126,7 @@ class AsyncDatabase(_AsyncHandle[Database]):
     index = _awaited_as(AsyncIndex, Database.index)
     drop_index = _awaited(Database.drop_index)
     create_model = _awaited_as(AsyncModel, Database.create_model)
+    alter_model = _awaited_as(AsyncModel, Database.alter_model)
     model = _awaited_as(AsyncModel, Database.model)
     drop_model = _awaited(Database.drop_model)
     learn_graph = _awaited(Database.learn_graph)

@@ -211,7 +211,20 @@ class Database(Host):
             INDEXES.drop(session, name, if_exists=if_exists)
 
     def learn_graph(self, *, table: str, time: str, **options: Unpack[LearnOptions]) -> "Graph":
-        """Learn which series drive which. The result can be passed to `create_model`. See docs/learning.md."""
+        """Learn which series drive which, at the same time or some steps later.
+
+        Args:
+            table: The table of readings.
+            time: Its column of timestamps, dates or numbers.
+            **options: `series` and `target` name the columns, as for `create_model`, and `replicate` the column that
+                tells repeated experiments apart. `since` and `until` choose the period. `step`, `aggregate`,
+                `timezone`, `seasonal`, `period` and `holidays` are as for a model. `lags` is the longest lag of an
+                edge, `max_parents` the most same-time parents of a series, and `penalty` adds to the log odds against
+                each edge. `require` and `forbid` list edges, and `rank` asks for the odds of every lagged edge.
+
+        Returns:
+            The edges, with `.groups`. They can be passed to `create_model` as `edges`.
+        """
         from tsindex.forecasting.structure.learning import learn_graph
 
         with self.session() as session:
@@ -222,8 +235,20 @@ class Database(Host):
     ) -> "Model":
         """Declare a forecast model over a table, and fit it.
 
-        The main options are `series`, `step`, `edges`, `groups`, `predictors`, `totals`, `timezone` and `horizon`.
-        With no `series`, each `target` column is a series. See docs/forecasting.md.
+        Args:
+            name: The model's name.
+            table: The table of readings.
+            time: Its column of timestamps, dates or numbers.
+            target: The column to forecast. With no `series`, each of several columns is a series.
+            **options: `series` names the columns that tell series apart. `step`, `aggregate` and `timezone` define
+                the buckets. `edges`, `groups`, `neighbours` and `totals` link the series. `predictors` are columns
+                whose past helps, and `known` those whose future is known, in `known_table` or in the table itself.
+                `horizon`, `level`, `lateness`, `replay` and `keep` govern each refresh. The forecaster's own settings,
+                such as `holidays`, `bounds` and `terms`, are listed in docs/forecasting.md.
+
+        Raises:
+            InputError: A setting is impossible, or the table does not suit it.
+            AlreadyExistsError: The name is taken.
         """
         from tsindex.forecasting.options import sql_arguments
         from tsindex.forecasting.refresh import create
@@ -231,7 +256,25 @@ class Database(Host):
         create(self, name, sql_arguments(name, table=table, time=time, target=target, **options))
         return self.model(name)
 
+    def alter_model(self, name: str, **settings: Any) -> "Model":
+        """Change a model's settings, and refresh it.
+
+        Its forecast history, alerts and events stay, and so does what it has learned wherever that still applies. If
+        the change fails, the model stays as it was.
+
+        Args:
+            name: The model's name.
+            **settings: Any keywords of `create_model` but `table`, `series` and `time`. None returns a setting to its
+                default, and a setting that is left out stays as it is.
+        """
+        from tsindex.forecasting.options import alter_arguments
+        from tsindex.forecasting.refresh import alter
+
+        alter(self, name, alter_arguments(**settings))
+        return self.model(name)
+
     def model(self, name: str) -> "Model":
+        """Open the model `name`."""
         from tsindex.forecasting.model import Model
 
         return Model(self, name).checked()

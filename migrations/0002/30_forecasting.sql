@@ -1,10 +1,18 @@
 -- The columns that format 2 adds to the tables of models.
 
-ALTER TABLE tsindex._models ALTER aggregate DROP NOT NULL;
-
 ALTER TABLE tsindex._fits
     ADD purged_until jsonb NOT NULL DEFAULT '{}',
     ADD stale_after bigint,
     ADD timetable jsonb,
     ADD has_strays boolean NOT NULL DEFAULT false,
-    ADD awaited text[] NOT NULL DEFAULT '{}';
+    ADD awaited text[] NOT NULL DEFAULT '{}',
+    ADD known_steps integer NOT NULL DEFAULT 1;
+
+ALTER TABLE tsindex._models
+    ALTER aggregate DROP NOT NULL,
+    ADD known text[] NOT NULL DEFAULT '{}',
+    ADD known_watch integer,
+    ADD neighbours jsonb NOT NULL DEFAULT '[]',
+    ADD fitted_as jsonb;
+
+SELECT tsindex._format_1_set_aside('create_model');

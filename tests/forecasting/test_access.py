@@ -10,7 +10,7 @@ from tsindex.cache import process_cache
 
 VIEWS = [
     *("forecasts", "forecast_history", "forecasts_and_actuals", "alerts", "incidents", "events", "models", "status"),
-    *("_visible_forecasts", "_readable_fits", "_readable_checkpoints", "_readable_journal"),
+    *("coefficients", "_visible_forecasts", "_readable_fits", "_readable_checkpoints", "_readable_journal"),
 ]
 
 

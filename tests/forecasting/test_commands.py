@@ -57,6 +57,19 @@ def test_alerts_episodes_and_events(run, sql):
     assert run("event list m --format json") == []
 
 
+def test_known_values_neighbours_altering_and_forgetting(run, db, tmp_path):
+    (tmp_path / "roads.csv").write_text("from,to\na,b\nb,a\n")
+    run(f"{CREATE} --known speed --neighbours roads.csv --bounds 0, --holidays GB-ENG --lateness 1h")
+    rows = run("forecast m --known speed=50,55 --format json")
+    assert [row["median"] for row in rows] == [row.median for row in db.model("m").forecast(known={"speed": [50, 55]})]
+    run("model alter m --horizon 2 --terms level,neighbours --reset lateness,known")
+    definition = db.model("m").definition
+    assert (definition.horizon, definition.lateness, definition.known, len(definition.neighbours)) == (2, 0, [], 2)
+    assert definition.options == {"bounds": [0, None], "holidays": ["GB-ENG"], "terms": ["level", "neighbours"]}
+    run("model forget m --series d")
+    assert {row["series"] for row in run("forecast m --format json")} == set("abc")
+
+
 def test_mistakes_get_one_line(run, tmp_path):
     (tmp_path / "edges.csv").write_text("parent,child\na,b\nb,a\n")
     assert run(f"{CREATE} --edges edges.csv", status=1).startswith("error: edges form a cycle: a -> b -> a")

@@ -27,6 +27,8 @@ REFUSED = [
     ({"edges": [("a", "t")], "totals": {"t": {"b": 1}}}, "total 't' is fixed by its members"),
     ({"totals": {"t": {"u": 1}, "u": {"t": 1}}}, "totals form a cycle: t -> u -> t"),
     ({"groups": [["a", "b"], ["b", "c"]]}, "series 'b' is in the groups twice"),
+    ({"neighbours": [("a",)]}, "neighbours come in pairs"),
+    ({"neighbours": [("a", "t")], "totals": {"t": {"b": 1}}}, "cannot be a neighbour"),
     ({"groups": ["ab"]}, "a group must be a list of series"),
     ({"groups": [[str(n) for n in range(limits.GROUP_SIZE + 1)]]}, "the size of a group is 65, above the limit of 64"),
     ({"edges": ["ab"]}, r"an edge must be \(parent, child\)"),
@@ -61,6 +63,9 @@ IMPOSSIBLE = [
     ),
     ({"totals": {"t": {"a": 1}, "u": {"t": 1, "a": -1}}}, "the parts of total 'u' cancel out"),
     ({"series": None, "target": ["flow", "speed"], "groups": [["flow", "x"]]}, "unknown series 'x' in a group"),
+    ({"known": "flow"}, "named twice"),
+    ({"known": "wind"}, 'no column "wind"'),
+    ({"known": "wind", "known_table": "absent"}, 'table "absent" does not exist'),
     ({"edges": "edges.csv"}, "edges must be a list"),
     ({"discont": 0.9}, "unknown model setting 'discont'"),
 ]
@@ -91,7 +96,12 @@ EDGE_CASES = {
     "seasonal": ([False], [0, "no"]),
     "monitor": ([False], [0]),
     "component": (["matrix"], ["both"]),
-    "holidays": ([[], [np.datetime64("2024-12-25")]], [["2024-13-01"], ["2024-1-5"], ["2024- 1- 5"], ["soon"], [3]]),
+    "holidays": (
+        [[], [np.datetime64("2024-12-25")], "US", ["GB-ENG", "2024-03-05"]],
+        [["2024-13-01"], ["2024-1-5"], ["2024- 1- 5"], ["soon"], [3]],
+    ),
+    "terms": ([["level"], "level"], [[], [1]]),
+    "bounds": ([(0, 1e4), (None, None), (-np.inf, 1e4)], [(1, 1), (0,), "0,1", (0, "x"), (np.nan, 1)]),
     "period": ([2, 24.0, np.int64(10_000)], [1, 2.5, 10_001]),
     "hops": ([0, 32.0], [-1, 33, False]),
     "predictor_spline": ([4, 24], [3, 25]),
@@ -177,7 +187,17 @@ def test_dropping_leaves_no_rows_behind(db, sql):
     road.create(sql)
     db.create_model("m", **COLUMNS).add_event("a", road.at(200), road.at(300), factor=0)
     db.drop_model("m")
-    for table in ("fits", "checkpoints", "journal", "issues", "forecasts", "alerts", "events", "watches"):
+    for table in (
+        "fits",
+        "checkpoints",
+        "journal",
+        "issues",
+        "forecasts",
+        "alerts",
+        "events",
+        "watches",
+        "coefficients",
+    ):
         assert sql.execute(f"SELECT count(*) FROM tsindex._{table}").fetchone() == (0,)
     db.drop_model("m", if_exists=True)
     for call in (db.drop_model, db.model):

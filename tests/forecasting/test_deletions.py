@@ -73,6 +73,15 @@ def test_a_series_with_no_rows_left_is_erased(db, sql, settings):
     road.assert_equals_clean_fit(db, sql, **settings)
 
 
+def test_a_series_that_came_and_went_between_refreshes_leaves_no_trace(db, sql):
+    road.create(sql)
+    model = db.create_model("m", **COLUMNS)
+    sql.execute("INSERT INTO readings VALUES ('a person', %s, 1, 1)", [at(239)])
+    sql.execute("DELETE FROM readings WHERE site = 'a person'")
+    model.refresh()
+    assert "a person" not in stored_text(sql)
+
+
 def test_an_erased_parent_is_replayed_out_of_its_children(db, sql):
     road.create(sql)
     model = db.create_model("m", **COLUMNS, edges=EDGES)
@@ -176,3 +185,37 @@ def test_a_forgotten_series_starts_afresh_and_unlinked_ones_go_on(db, sql, graph
     assert not holds_secret(sql)
     with pytest.raises(tsindex.InputError, match="unknown series 'x'"):
         model.forget("x")
+
+
+@pytest.mark.parametrize("seed", range(40 if LONG else 2))
+def test_after_any_history_every_process_recovers_the_state_that_was_published(db, sql, seed):
+    random, hours = np.random.default_rng(seed), 100
+    values = road.create(sql, hours, spare=600)
+    model = db.create_model("m", **COLUMNS, **list(GRAPHS.values())[seed % 3], replay=["5 hours", "3 days"][seed % 2])
+    for _ in range(25):
+        site, hour = str(random.choice(list("abcde"))), at(hours - int(random.integers(1, 90)))
+        match random.integers(12):
+            case 0:
+                sql.execute("DELETE FROM readings WHERE time < %s", [hour])
+            case 1:
+                sql.execute("DELETE FROM readings WHERE site = %s AND time < %s", [site, hour])
+            case 2:
+                sql.execute("DELETE FROM readings WHERE site = %s", [site])
+            case 3:
+                sql.execute("DELETE FROM readings WHERE time > %s", [hour])
+            case 4:
+                sql.execute("INSERT INTO readings VALUES (%s, %s, 250, 60)", [site, hour])
+            case 5:
+                sql.execute(random.choice(["VACUUM FULL readings", "TRUNCATE readings"], p=[0.8, 0.2]).item())
+            case 6 if issued(sql):
+                model.forget(issued(sql)[0][0])
+            case 7:
+                db.alter_model("m", edges=list(GRAPHS.values())[random.integers(3)].get("edges"))
+            case _:
+                road.insert(sql, values, hours, hours := hours + int(random.integers(1, 24)))
+        if random.random() < 0.7:
+            model.refresh()
+            road.clear_cache(db)
+            assert model.forecast(given={}) == issued(sql)
+            present = {site for (site,) in sql.execute("SELECT site FROM readings")}
+            assert {site for (site,) in sql.execute("SELECT series FROM tsindex.forecast_history")} <= present

@@ -40,9 +40,7 @@ def test_forecasts_are_those_of_the_array_model(db, model, values, sql):
         rows = model.forecast(5, 0.8, **options)
         assert [row[:3] for row in rows] == [(name, at(240 + h), h + 1) for name in [*"abcd", "in"] for h in range(5)]
         found = np.array([row[3:] for row in rows]).reshape(5, 5, 5).T
-        np.testing.assert_array_equal(
-            found, [expected.mean, expected.sd, *expected.interval(0.8), expected.quantile(0.5)]
-        )
+        np.testing.assert_array_equal(found, [expected.mean, expected.sd, *expected.interval(0.8), expected.median])
     assert road.issued(sql) == model.forecast() == model.forecast(given={})
     assert model.forecast(2, series=["in", "b"]) == model.forecast(2, series=["in", "b"], given={})
 

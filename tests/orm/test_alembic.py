@@ -91,6 +91,30 @@ def declared(url):
         ).fetchall()
 
 
+def test_a_changed_model_is_altered_and_keeps_its_history(history, empty_url):
+    def metadata(channels=("flow",), **model):
+        made = schema(channels=channels, index=False, model=model)
+        sa.Table("Weather", made, sa.Column("time", sa.DateTime), sa.Column("rain", sa.Float))
+        return made
+
+    history.revise(metadata(keep="1 day", hops=2))
+    with psycopg.connect(empty_url, autocommit=True) as sql, tsindex.connect(empty_url) as db:
+        sql.execute("""INSERT INTO readings SELECT site, timestamp '2024-01-01' + n * interval '1 hour', sin(n + site)
+                       FROM generate_series(1, 2) site, generate_series(1, 99) n""")
+        db.model("ahead").add_event(1, "2024-03-01", "2024-03-02", factor=0)
+        stored = "SELECT (SELECT array_agg(id) FROM tsindex.events), min(issue) FROM tsindex.forecast_history"
+        before, settings = sql.execute(stored).fetchone(), sql.execute("TABLE tsindex.models").fetchall()
+        text = history.revise(metadata(keep="30 days", edges=[(1, 3)]))
+        assert "op.alter_forecast_model('ahead', edges=[['1', '3', 0]], hops=None, keep='30 days')" in text
+        more = {"predictors": "speed", "known": "rain", "known_table": 'public."Weather"', "neighbours": [(1, 2)]}
+        history.revise(metadata(("flow", "speed"), **more, bounds=(None, 9)))
+        assert db.refresh()[0].outcome == "refreshed"
+        history.revise(metadata())
+        command.downgrade(history.config, "-3")
+        assert db.refresh()[0].outcome == "refreshed"
+        assert (sql.execute(stored).fetchone(), sql.execute("TABLE tsindex.models").fetchall()) == (before, settings)
+
+
 def test_added_changed_and_removed_and_back_again(history, empty_url, pg_bin):
     states = [declared(empty_url)]
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,8 +13,8 @@ from alembic.operations.ops import DropTableOp, UpgradeOps
 from alembic.util import DispatchPriority, PriorityDispatchResult
 
 from tsindex.alembic import internals
-from tsindex.alembic.operations import CreateOp, DropOp, InstallOp, TsindexOp, UninstallOp
-from tsindex.arguments import with_expressions
+from tsindex.alembic.operations import AlterOp, CreateOp, DropOp, InstallOp, TsindexOp, UninstallOp
+from tsindex.arguments import names, with_expressions
 from tsindex.postgres.session import query
 from tsindex.sqlalchemy.ddl import IndexDDL, ModelDDL, ObjectDDL
 from tsindex.sqlalchemy.declarations import declared
@@ -58,7 +59,14 @@ def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatc
     creates: list[TsindexOp] = []
     for key in sorted(stored.keys() | wanted.keys()):
         old, new = stored.get(key), wanted.get(key)
-        if _is_included(context, old, new) and not (old and new and _are_same(connection, old, new)):
+        changed = _changed_settings(connection, old, new) if old and new else None
+        if changed == [] or not _is_included(context, old, new):
+            continue
+        if old and new and changed and old.kind == "model" and not {"table", "series", "time"}.intersection(changed):
+            _LOG.info("Detected changed tsindex %s %r", *key)
+            alteration = AlterOp(_only_settings(new, changed), _only_settings(old, changed))
+            (creates if _needs_new_columns(old, new) else drops).append(alteration)
+        else:
             change = "removed" if not new else "changed" if old else "added"
             remark = ", which will be dropped and made anew" if old and new else ""
             _LOG.info("Detected %s tsindex %s %r%s", change, *key, remark)
@@ -99,23 +107,44 @@ def _stored_objects(connection: sa.Connection) -> list[ObjectDDL]:
     return found
 
 
-def _are_same(connection: sa.Connection, stored: ObjectDDL, wanted: ObjectDDL) -> bool:
+def _changed_settings(connection: sa.Connection, stored: ObjectDDL, wanted: ObjectDDL) -> list[str]:
+    """The names of the settings that differ, as `Database.create_index` or `create_model` takes them."""
     default = connection.dialect.default_schema_name
     if (stored.table, stored.schema or default) != (wanted.table, wanted.schema or default):
-        return False
+        return ["table"]
     old, new = stored.arguments(), wanted.arguments() | {"table_name": stored.relation}
     if stored.kind == "model" and old["series"] == new["series"]:
         old, new = (_canonical_model(connection, arguments) for arguments in (old, new))
     if stored.kind == "index" and (old["match"], new["match"]) == ("series", None):
         # Format 1 did not record that `match` was left out, and that alone is no reason to change an index.
         new["match"] = "series"
-    return old == new
+    old, new = (
+        {"time": arguments.pop("time_column"), **arguments.pop("options", {}), **arguments} for arguments in (old, new)
+    )
+    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+
+
+def _only_settings(item: ObjectDDL, settings: list[str]) -> ObjectDDL:
+    """The index or model with just these settings. One that it leaves at its default is None."""
+    plain = _plain_settings(item)
+    return replace(item, settings={name: plain.get(name) for name in settings})
+
+
+def _needs_new_columns(old: ObjectDDL, new: ObjectDDL) -> bool:
+    """Whether an alteration must follow the other operations. One that only gives up columns must precede them."""
+
+    def columns(item: ObjectDDL) -> set[tuple[Any, str]]:
+        own = [(None, name) for setting in ("target", "predictors") for name in names(item.settings.get(setting))]
+        return {*own, *((item.settings.get("known_table"), name) for name in names(item.settings.get("known")))}
+
+    return not columns(new) < columns(old)
 
 
 def _canonical_model(connection: sa.Connection, model: dict[str, Any]) -> dict[str, Any]:
     """A model's arguments, with keys spelled as the database spells them, and edges sorted and given their lags."""
     edges, groups, totals = ([] if model["edges"] == "learn" else model["edges"]), model["groups"], model["totals"]
-    keys = {key for part in (*(edge[:2] for edge in edges), *groups, *totals.values()) for key in part} - totals.keys()
+    parts = *(edge[:2] for edge in edges), *groups, *totals.values(), *model["neighbours"]
+    keys = {key for part in parts for key in part} - totals.keys()
     given = {"name": model["name"], "keys": json.dumps(list(keys))}
     texts = json.loads(connection.scalar(sa.text(query("declarations.key_texts")), given))
 
@@ -127,8 +156,18 @@ def _canonical_model(connection: sa.Connection, model: dict[str, Any]) -> dict[s
         "aggregate": model["aggregate"] or "mean",
         "edges": (model["edges"] == "learn", sorted((*spelled(edge[:2]), int([*edge, 0][2])) for edge in edges)),
         "groups": list(map(spelled, groups)),
+        "neighbours": sorted(map(spelled, model["neighbours"])),
+        "known_table": model["known_table"] and _other_table(connection, model["known_table"], model["table_name"]),
         "totals": {name: dict(zip(spelled(parts), parts.values(), strict=True)) for name, parts in totals.items()},
     }
+
+
+def _other_table(connection: sa.Connection, name: str, own_table: str) -> str | None:
+    """A table's name as the database spells it, or as given if it does not exist yet. None if it is `own_table`."""
+    spelled, own = (
+        connection.scalar(sa.text(query("declarations.table_name")), {"name": n}) for n in (name, own_table)
+    )
+    return None if spelled == own else str(spelled or name)
 
 
 @renderers.dispatch_for(TsindexOp)
@@ -138,6 +177,10 @@ def _render(context: AutogenContext, operation: TsindexOp) -> list[str]:
         settings = ({"schema": item.schema} if item.schema else {}) | _plain_settings(item)
         arguments = [repr(item.name), repr(item.table), *(f"{name}={value!r}" for name, value in settings.items())]
         call = f"create_{_OPERATION_NOUNS[item.kind]}({', '.join(arguments)})"
+    elif isinstance(operation, AlterOp):
+        item = operation.item
+        arguments = [repr(item.name), *(f"{name}={value!r}" for name, value in item.settings.items())]
+        call = f"alter_{_OPERATION_NOUNS[item.kind]}({', '.join(arguments)})"
     elif isinstance(operation, DropOp):
         call = f"drop_{_OPERATION_NOUNS[operation.item.kind]}({operation.item.name!r})"
     elif isinstance(operation, UninstallOp):
@@ -155,8 +198,8 @@ def _plain_settings(item: ObjectDDL) -> dict[str, Any]:
     arguments = item.arguments()
     plain = arguments | arguments.get("options", {})
     # Edges that were learned or read from a file may bring groups with them.
-    names = [*item.settings, *(["groups"] if plain.get("groups") else [])]
+    given = [*item.settings, *(["groups"] if plain.get("groups") else [])]
     as_given = {"series", "time", "target"} | {
         role for role in _COLUMN_SETTINGS if isinstance(item.settings.get(role), dict)
     }
-    return {name: item.settings[name] if name in as_given else plain[name] for name in names}
+    return {name: item.settings[name] if name in as_given else plain[name] for name in given}

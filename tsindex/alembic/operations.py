@@ -122,6 +122,35 @@ class CreateOp(TsindexOp):
         return f"add_tsindex_{self.item.kind}", self.item
 
 
+@Operations.register_operation("alter_forecast_model")
+@dataclass
+class AlterOp(TsindexOp):
+    """The settings of `item` are those to change. `undo` has their earlier values, if autogenerate has seen them."""
+
+    item: ddl.ObjectDDL
+    undo: ddl.ObjectDDL | None = None
+
+    @classmethod
+    def alter_forecast_model(cls, operations: Operations, name: str, **settings: Any) -> None:
+        """Change a model's settings, and keep its forecasts, alerts, events and learning. The next refresh applies it.
+
+        Args:
+            name: The model's name.
+            **settings: The keywords of `Database.alter_model`. None returns a setting to its default.
+        """
+        operations.invoke(cls(ddl.ModelDDL(name, "", None, settings)))
+
+    def statement(self) -> str:
+        return self.item.alter()
+
+    def reverse(self) -> "AlterOp":
+        assert self.undo is not None
+        return AlterOp(self.undo, self.item)
+
+    def to_diff_tuple(self) -> tuple[Any, ...]:
+        return f"modify_tsindex_{self.item.kind}", self.item
+
+
 @Operations.register_operation("drop_search_index")
 @Operations.register_operation("drop_forecast_model")
 @dataclass

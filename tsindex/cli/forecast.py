@@ -25,6 +25,17 @@ def _parse_values(context: click.Context, option: click.Parameter, texts: tuple[
         raise click.BadParameter(f"expected SERIES=VALUE, got {','.join(texts)!r}") from None
 
 
+def _parse_known(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any] | None:
+    known: dict[str, Any] = {}
+    for text in texts:
+        try:
+            column, values = text.rsplit("=", 1)
+            known[column] = list(map(float, values.split(","))) if "," in values else float(values)
+        except ValueError:
+            raise click.BadParameter(f"expected COLUMN=VALUE or COLUMN=FIRST,SECOND,..., got {text!r}") from None
+    return known or None
+
+
 @click.command()
 @click.argument("name", metavar="MODEL")
 @_horizon_option
@@ -35,6 +46,9 @@ def _parse_values(context: click.Context, option: click.Parameter, texts: tuple[
 )
 @click.option(
     "--forced", multiple=True, callback=_parse_values, metavar="A=0", help="What if a series were held at a value?"
+)
+@click.option(
+    "--known", multiple=True, callback=_parse_known, metavar="COLUMN=31,33", help="What if a known column read so?"
 )
 @format_option
 @plot_option("Save a fan chart.")

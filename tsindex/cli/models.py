@@ -45,6 +45,13 @@ def _parse_totals(
     return totals or None
 
 
+def _parse_bounds(context: click.Context, option: click.Parameter, text: str | None) -> list[float | None] | None:
+    try:
+        return None if text is None else [float(end) if end.strip() else None for end in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"expected LOW,HIGH, where either may be empty, got {text!r}") from None
+
+
 # How readings become buckets and seasons. A model and the learning of its graph share these.
 bucket_options = stacked(
     click.option(
@@ -54,7 +61,7 @@ bucket_options = stacked(
     click.option("--timezone", metavar="ZONE", help="The local clock, such as Europe/London. Default: UTC."),
     click.option("--seasonal/--no-seasonal", default=None, help="Whether to follow the clock's seasons. Default: yes."),
     click.option("--period", type=int, help="Steps in a season, in place of the clock's days, weeks and years."),
-    names_option("--holidays", help="Dates that share a profile of their own."),
+    names_option("--holidays", help="Dates, or countries such as US or GB-ENG."),
 )
 
 # The settings of a model. Each is passed on as the keyword of its name, so a new one needs only a line here.
@@ -70,7 +77,14 @@ model_options = stacked(
         metavar="A,B",
         help="Series that move together, with no direction between them. May be repeated.",
     ),
+    click.option("--neighbours", metavar="FILE", help="A file like that of --edges, whose pairs may form cycles."),
     names_option("--predictors", help="Other columns that help to forecast the target."),
+    names_option("--known", help="Columns whose future values are known, such as a price or the weather."),
+    click.option("--known-table", metavar="TABLE", help="The table that has them. Default: the model's own."),
+    click.option(
+        "--bounds", callback=_parse_bounds, metavar="LOW,HIGH", help="The target's limits, as in 0,100 or 0,."
+    ),
+    names_option("--terms", help="Exactly these terms, such as level,parents. Default: the model chooses."),
     click.option(
         "--total",
         "--totals",
@@ -101,7 +115,7 @@ model_options = stacked(
 
 @click.group()
 def model() -> None:
-    """Create, drop, rebuild or draw a forecast model.
+    """Create, alter, drop, rebuild or draw a forecast model.
 
     `tsindex status` lists the models.
     """
@@ -117,20 +131,54 @@ def model() -> None:
 @plot_option("Save a picture of the graph.")
 @text_options
 @with_db
-def create(db: "Database", /, name: str, edges: str | None, plot: Path | None, **settings: Any) -> None:
+def create(db: "Database", /, name: str, plot: Path | None, **settings: Any) -> None:
     """Declare a model over a table, and fit it.
 
     \b
     tsindex model create m60 --table readings --series site --time time --target flow \\
         --step 5min --edges edges.csv --predictors speed --total inflow=a,b
     """
-    file_options = pop_file_options(settings)
-    if edges:
-        settings["edges"] = edges if edges == "learn" else tsindex.read_edges(edges, **file_options)
-    db.create_model(name, **without_none(settings))
+    db.create_model(name, **_with_graph_files(settings))
     note(f"created model {name}")
     if plot:
         _draw_graph(db, name, plot)
+
+
+@model.command()
+@click.argument("name")
+@names_option("--target", help="The column to forecast, or the columns of a wide table.")
+@model_options
+@names_option("--reset", help="Settings to return to their defaults.")
+@text_options
+@with_db
+def alter(db: "Database", /, name: str, reset: list[str] | None, **settings: Any) -> None:
+    """Change the given settings of a model, and keep its forecasts, alerts, events and learning.
+
+    \b
+    tsindex model alter m60 --keep "30 days" --edges edges.csv --reset lateness
+    """
+    defaults = dict.fromkeys(setting.replace("-", "_") for setting in reset or ())
+    db.alter_model(name, **defaults | _with_graph_files(settings))
+    note(f"altered model {name}")
+
+
+def _with_graph_files(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that were given, with the contents of each file of edges in place of its name."""
+    file_options = pop_file_options(settings)
+    for setting in "edges", "neighbours":
+        if settings[setting] and (setting, settings[setting]) != ("edges", "learn"):
+            settings[setting] = tsindex.read_edges(settings[setting], **file_options)
+    return without_none(settings)
+
+
+@model.command()
+@click.argument("name")
+@click.option("--series", required=True, metavar="KEY", help="The series to erase.")
+@with_db
+def forget(db: "Database", /, name: str, series: str) -> None:
+    """Erase one series' state, forecasts and alerts. Its rows stay in the table."""
+    db.model(name).forget(series)
+    note(f"model {name} has forgotten {series}")
 
 
 @model.command()

@@ -4,7 +4,8 @@ Feeding the state is sequential but cheap. Forecasting is not, so each block is 
 of the state.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,15 +40,16 @@ def backtest(
             raise InputError(f'model "{name}" has no readings to test on')
         fit = _with_learned_graph(model, plan.fit) if model.edges == "learn" else plan.fit
         state = ModelState(model, fit)
-        reader = model.reader(session, state.grid, fit.series)
+        reader = model.reader(session, fit)
         first, stop = _tested_steps(reader, plan.fit.origin, start, end)
         positions, count = state.names.positions(series), (stop - first) * horizon
         hint = "give a later start, a shorter horizon or fewer series"
         limits.check("the number of backtest rows", count * len(positions), limits.FORECAST_ROWS, hint)
         limits.check("the number of backtest forecasts", count * len(state.names.keys), limits.BACKTEST_VALUES, hint)
+        read_known = partial(model.known_values, session, fit)
         run = _RollingOrigins(state, first, stop, horizon)
         with progress.task(f"testing {name}", stop - first + horizon - 1) as report:
-            for first_origin, result in host.map(_forecast_block, run.jobs(reader)):
+            for first_origin, result in host.map(_forecast_block, run.jobs(reader, read_known)):
                 run.collect(first_origin, result)
                 report(len(result.scores))
     actual = state.network.with_totals(run.actual[horizon - 1 :])
@@ -63,7 +65,7 @@ def backtest(
 
 def _with_learned_graph(model: StoredModel, fit: FitRecord) -> FitRecord:
     stored = model.fit_with_readings()
-    if stored is None:
+    if stored is None or stored.learned is None:
         raise InputError(f'model "{model.name}" has not learned its graph yet', "refresh it")
     return fit._replace(learned=stored.learned, series=list(dict.fromkeys(stored.series + fit.series)))
 
@@ -87,10 +89,11 @@ class _BlockJob(NamedTuple):
     state: ModelState
     block: Block
     horizon: int
+    known_after: Floats
 
 
 def _forecast_block(job: _BlockJob) -> tuple[int, RollingForecasts]:
-    return job.block.first, job.state.backtest(job.block, job.horizon)
+    return job.block.first, job.state.backtest(job.block, job.horizon, job.known_after)
 
 
 class _RollingOrigins:
@@ -110,7 +113,7 @@ class _RollingOrigins:
         self.durations = incidents.Durations(state.network.series)
         self.joint_log_likelihood = 0.0
 
-    def jobs(self, reader: BucketReader) -> Iterator[_BlockJob]:
+    def jobs(self, reader: BucketReader, read_known: Callable[[int, int], Floats]) -> Iterator[_BlockJob]:
         """Feed the whole table to the state, and yield a job for each block of origins on the way."""
         size = max(_LEAST_JOB_STEPS, _JOB_FORECASTS // (self.horizon * len(self.state.network.names)))
         for block in reader.walk(None, self.stop):
@@ -122,7 +125,7 @@ class _RollingOrigins:
                     method.observe(block.first, actual)
             for first in range(max(block.first, self.first_origin), block.stop, size):
                 part = block.between(first, first + size)
-                yield _BlockJob(self.state.copy(), part, self.horizon)
+                yield _BlockJob(self.state.copy(), part, self.horizon, read_known(part.stop, self.horizon))
                 alerts, actual = self.state.advance(part)
                 self.durations.observe(part.first, part.values[:, :, 0], alerts)
                 self.actual[part.numbers - self.first_origin] = actual

@@ -73,6 +73,8 @@ class BucketReader:
     keys: list[str]
     targets: int = 1
     aggregate: str = "mean"
+    known: "KnownReader | None" = None
+    """Reads the values that are known ahead, which become further channels after the predictors."""
 
     def first_filled(self, start: int | None = None) -> int | None:
         """Return the earliest bucket from `start` on that has a reading."""
@@ -114,9 +116,13 @@ class BucketReader:
         """Return the time of each series' first reading, or None if it has none."""
         return self._first_times(self._ranges(None, None))
 
+    def have_rows(self) -> list[bool]:
+        """Tell whether each series has any row, even one with no reading."""
+        return [time is not None for time in self._first_times(self._ranges(None, None), has_value="true")]
+
     def first_time_in_each(self, keys: list[str], steps: Ints) -> list[Any]:
         """Return the time of the first reading of each key in the bucket beside it, or None if it has none."""
-        return self._first_times(Ranges(keys, self._first_ticks(steps), self._first_ticks(steps + 1)))
+        return self._first_times(Ranges(keys, self.first_ticks(steps), self.first_ticks(steps + 1)))
 
     def read(self, start: int, stop: int) -> Block:
         """Read the buckets from `start` to `stop`."""
@@ -147,20 +153,21 @@ class BucketReader:
             per_step = max(width, rows * self.source.channels // len(block.values))
             steps = max(1, min(8 * steps, _BATCH_VALUES // per_step))
 
-    def _first_ticks(self, steps: Ints) -> Ints:
+    def first_ticks(self, steps: Ints) -> Ints:
+        """Return the first tick that belongs to each bucket."""
         earliest = self.grid.edges(steps) - self.grid.earliness
         return np.asarray(np.floor(earliest) if self.grid.time_type.is_fractional else earliest, np.int64)
 
     def _ranges(self, start: int | None, stop: int | None) -> Ranges:
         # A fractional time is rounded on its way to a tick, and again on its way to a bucket.
         room = 1 + ceil(self.grid.step.ticks / 100) if self.grid.time_type.is_fractional else 0
-        low = EARLIEST if start is None or start <= EARLIEST else self._first_ticks(np.array([start]))[0] - room
-        high = LATEST if stop is None or stop >= LATEST else self._first_ticks(np.array([stop]))[0] + room
+        low = EARLIEST if start is None or start <= EARLIEST else self.first_ticks(np.array([start]))[0] - room
+        high = LATEST if stop is None or stop >= LATEST else self.first_ticks(np.array([stop]))[0] + room
         return Ranges(self.keys, np.full(len(self.keys), low), np.full(len(self.keys), high))
 
     def _statement(self, title: str, **pieces: object) -> str:
         has_value = " OR ".join(f"abs({value}) < 'Infinity'" for value in self.source.sql["channels"][: self.targets])
-        return self.source.statement(f"forecasting.buckets.{title}", has_value=has_value, **pieces)
+        return self.source.statement(f"forecasting.buckets.{title}", **{"has_value": has_value} | pieces)
 
     def _outermost_buckets(self, start: int | None, stop: int | None, direction: str, readings: int) -> list[int]:
         """Return the buckets of the first or last few `readings` between two steps, from the outside in."""
@@ -169,8 +176,10 @@ class BucketReader:
         times = self.grid.time_type.decode(b"".join(sent for (sent,) in rows))
         return list(dict.fromkeys(self.grid.numbers(times).tolist()))
 
-    def _first_times(self, ranges: Ranges) -> list[Any]:
-        rows = source.look_up(self.session, self._statement("first_time_of_each"), "time bytea", ranges.params())
+    def _first_times(self, ranges: Ranges, **pieces: object) -> list[Any]:
+        rows = source.look_up(
+            self.session, self._statement("first_time_of_each", **pieces), "time bytea", ranges.params()
+        )
         return [sent and self.grid.time_type.decode(sent)[0].item() for (sent,) in rows]
 
     def _read(self, start: int, stop: int) -> tuple[Block, int]:
@@ -179,7 +188,31 @@ class BucketReader:
         steps = np.where(self.grid.exist(rows.times), self.grid.numbers(rows.times) - start, -1)
         shape = stop - start, len(self.keys)
         values = into_buckets(rows, self.grid, steps, rows.owners, shape, self.targets, self.aggregate)
+        if self.known:
+            own = 1 + self.source.channels - self.targets
+            values = np.concatenate([values[:, :, :own], self.known.read(start, stop), values[:, :, own:]], axis=2)
         return Block(start, values), len(rows.times)
+
+
+@dataclass(frozen=True)
+class KnownReader:
+    """Reads the columns whose future values are known, such as a price or the weather.
+
+    Several series may share one key of their table, so `positions` gives each series' position in `reader.keys`.
+    Values that come less often than the model's steps hold for `held_steps`.
+    """
+
+    reader: BucketReader
+    positions: Ints
+    held_steps: int
+
+    def read(self, start: int, stop: int) -> Floats:
+        """Return the values from `start` to `stop`, as [step, series, column]."""
+        values = self.reader.read(start - self.held_steps + 1, stop).values
+        steps = np.arange(len(values))[:, None, None]
+        latest = np.maximum.accumulate(np.where(np.isnan(values), 0, steps))
+        held = np.where(steps - latest < self.held_steps, np.take_along_axis(values, latest, axis=0), np.nan)
+        return held[self.held_steps - 1 :, self.positions]
 
 
 def into_buckets(

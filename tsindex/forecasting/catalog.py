@@ -6,12 +6,15 @@ Nothing here needs the forecaster, so reading published forecasts loads no compi
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Literal, NamedTuple, TypeVar
 
+import numpy as np
+
+from tsindex.arrays import Floats
 from tsindex.errors import InputError, TsindexError
-from tsindex.forecasting.buckets import BucketReader
+from tsindex.forecasting.buckets import BucketReader, KnownReader
 from tsindex.forecasting.grid import DAY, Grid, Step, Timetable, grid_of
 from tsindex.forecasting.options import checked_horizon, checked_level
 from tsindex.postgres.catalog import check_format, read_definition
@@ -74,6 +77,8 @@ class FitRecord(NamedTuple):
     """Whether a reading that lies alone, far after the origin, is being left out."""
     awaited: Sequence[str] = ()
     """The series that the graph names and that have had no reading."""
+    known_steps: int = 1
+    """The number of steps for which a value from the table of known values holds."""
 
     @property
     def step(self) -> Step:
@@ -86,11 +91,12 @@ class GraphDefinition(NamedTuple):
     edges: list[list[Any]]
     groups: list[list[str]]
     totals: dict[str, dict[str, float]]
+    neighbours: list[list[str]]
 
     @property
     def series(self) -> set[str]:
         """The series that the graph mentions."""
-        ends = (edge[:2] for edge in self.edges)
+        ends = (edge[:2] for edge in self.edges + self.neighbours)
         return set(chain(*ends, *self.groups, *self.totals.values())) - self.totals.keys()
 
 
@@ -105,7 +111,13 @@ class StoredModel:
     time: str
     target: list[str]
     predictors: list[str]
-    step: tuple[float, float] | None
+    known: list[str]
+    known_source: Source
+    known_series: list[str]
+    """The series columns that the table of known values has."""
+    known_watch: int | None
+    """The id under which that table's changes are logged, or None if it is the model's own."""
+    step: Step | None
     aggregate: Literal["mean", "sum"] | None
     """None stands for a mean that the user did not ask for."""
     timezone: str
@@ -116,11 +128,19 @@ class StoredModel:
     edges: list[list[Any]] | Literal["learn"]
     groups: list[list[str]]
     totals: dict[str, dict[str, float]]
+    neighbours: list[list[str]]
     options: dict[str, Any]
     events: list[list[Any]]
     refreshed_at: str | None
     fit: FitRecord | None
     now: int
+    before_alteration: "StoredModel | None" = None
+    """The settings that `fit` was made with, if they have been altered since the last refresh."""
+
+    @property
+    def as_fitted(self) -> "StoredModel":
+        """The model with the settings that go with its state and its latest forecasts."""
+        return self.before_alteration or self
 
     @property
     def layout(self) -> str:
@@ -157,8 +177,9 @@ class StoredModel:
     def graph(self, fit: FitRecord | None) -> GraphDefinition:
         """Return the graph that `fit` has learned, or else the declared one."""
         if fit and fit.learned:
-            return GraphDefinition(fit.learned["edges"], fit.learned["groups"], self.totals)
-        return GraphDefinition([] if isinstance(self.edges, str) else self.edges, self.groups, self.totals)
+            return GraphDefinition(fit.learned["edges"], fit.learned["groups"], self.totals, self.neighbours)
+        edges = [] if isinstance(self.edges, str) else self.edges
+        return GraphDefinition(edges, self.groups, self.totals, self.neighbours)
 
     def grid(self, fit: FitRecord) -> Grid:
         return grid_of(self.source.time_type.kind, fit.step, self.timezone, Timetable(**fit.timetable or {}))
@@ -167,9 +188,35 @@ class StoredModel:
         """Return the keys under which the table holds these series. With no series column, all share the empty key."""
         return series if self.series else [""]
 
-    def reader(self, session: Session, grid: Grid, series: list[str]) -> BucketReader:
-        keys, aggregate = self.keys_of(series), self.aggregate or "mean"
-        return BucketReader(session, self.source, grid, keys, len(self.target), aggregate)
+    def known_keys_of(self, series: list[str]) -> list[str]:
+        """Return the key under which the table of known values holds each of these series."""
+        if not self.known_series:
+            return [""] * len(series)
+        if self.known_series == self.series:
+            return series
+        columns = [self.series.index(column) for column in self.known_series]
+        keys = [[parts[column] for column in columns] for parts in map(json.loads, series)]
+        return [key[0] if len(key) == 1 else json.dumps(key, ensure_ascii=False) for key in keys]
+
+    def reader(self, session: Session, fit: FitRecord, series: list[str] | None = None) -> BucketReader:
+        """Return a reader of the fit's buckets, for `series` or else for all the series of the fit."""
+        series = fit.series if series is None else series
+        keys, known = self.keys_of(series), self.known_reader(session, fit, series) if self.known else None
+        return BucketReader(
+            session, self.source, self.grid(fit), keys, len(self.target), self.aggregate or "mean", known
+        )
+
+    def known_reader(self, session: Session, fit: FitRecord, series: list[str]) -> KnownReader:
+        distinct: dict[str, int] = {}
+        positions = [distinct.setdefault(key, len(distinct)) for key in self.known_keys_of(series)]
+        reader = BucketReader(session, self.known_source, self.grid(fit), list(distinct))
+        return KnownReader(reader, np.array(positions, np.int64), fit.known_steps)
+
+    def known_values(self, session: Session, fit: FitRecord, start: int, steps: int) -> Floats:
+        """Read what is known of the `steps` from `start`, as [step, series, column] with NaN for the unknown."""
+        if not self.known:
+            return np.empty((steps, len(fit.series), 0))
+        return self.known_reader(session, fit, fit.series).read(start, start + steps)
 
     def names(self, series: Iterable[str]) -> "SeriesNames":
         own = [text for text in series if text not in self.totals]
@@ -232,27 +279,50 @@ class SeriesNames:
 
 def read_model(session: Session, name: str) -> StoredModel:
     found = read_definition(session, "forecasting.catalog", name)
-    declared, fit = found["model"], found["fit"]
+    declared = found["model"]
+    model = _model_from(found, declared, found["step"])
+    if declared["fitted_as"] is None:
+        return model
+    earlier = declared["fitted_as"] | {"refreshed_at": declared["refreshed_at"]}
+    return replace(model, before_alteration=_model_from(found, earlier, found["fitted_step"]))
+
+
+def _model_from(found: dict[str, Any], declared: dict[str, Any], step: list[float] | None) -> StoredModel:
+    """Make a model from the result of `tsindex._try_model`, with the settings in `declared`."""
+
+    def source_of(watch: dict[str, Any], description: dict[str, Any], columns: list[str]) -> Source:
+        # A column that an alteration has removed reads as NULL.
+        channels = dict(zip(watch["columns"], description["channels"], strict=True))
+        chosen = [channels.get(column, "NULL::float8") for column in columns]
+        return Source.of(description | {"channels": chosen}, declared["timezone"])
+
+    own_table = found["watch"], found["source"]
+    known_table = (found["known_watch"], found["known_source"]) if found["known_watch"] else own_table
+    as_declared = "name id target predictors known known_watch aggregate timezone horizon level refreshed_at"
+    fit = found["fit"]
     return StoredModel(
-        **{field: declared[field] for field in ("name", "id", "target", "predictors", "aggregate", "timezone")},
-        **{field: declared[field] for field in ("horizon", "level", "edges", "groups", "totals", "options")},
-        **{field: found[field] for field in ("step", "lateness", "now")},
-        source=Source.of(found["source"], declared["timezone"]),
+        **{field: declared[field] for field in as_declared.split()},
+        **{field: declared[field] for field in ("edges", "groups", "totals", "neighbours", "options")},
+        source=source_of(*own_table, declared["target"] + declared["predictors"]),
         series=found["watch"]["series"],
         time=found["watch"]["time_column"],
+        known_source=source_of(*known_table, declared["known"]),
+        known_series=known_table[0]["series"],
+        step=Step(step[0], int(step[1])) if step else None,
+        lateness=found["lateness"],
         replay=None if found["replay"] is None else float(found["replay"]),
         events=found["events"] or [],
-        refreshed_at=declared["refreshed_at"],
         fit=fit and FitRecord(*(fit[field] for field in FitRecord._fields)),
+        now=found["now"],
     )
 
 
-def watch_id(session: Session, name: str) -> int:
-    """Return the id under which the changes to the model's table are logged."""
+def watch_ids(session: Session, name: str) -> list[int]:
+    """Return the ids under which the changes to the model's table, and to any table of known values, are logged."""
     with session.guarded():
-        installed, watch = session.fetch(query("forecasting.catalog.watch"), name)[0]
+        installed, *watches = session.fetch(query("forecasting.catalog.watch"), name)[0]
     check_format(installed)
-    return int(watch)
+    return [watch for watch in watches if watch is not None]
 
 
 def is_still_current(session: Session, model: StoredModel, fit: FitRecord) -> bool:

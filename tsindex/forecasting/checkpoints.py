@@ -225,7 +225,7 @@ def latest_state(host: Host, session: Session, name: str) -> Iterator[tuple[Stor
 def _read_latest_state(host: Host, session: Session, name: str) -> tuple[StoredModel, ModelState | None] | None:
     """Return None if a refresh committed between these statements, as it can in a READ COMMITTED transaction."""
     with session.transaction(snapshot=True):
-        model = catalog.read_model(session, name)
+        model = catalog.read_model(session, name).as_fitted
         fit = model.fit_with_readings()
         if fit is None or fit.origin is None:
             return model, None

@@ -55,13 +55,32 @@ class Deletions:
         is_every_series = suspects.issuperset(set(known).difference(self.fit.awaited))
         self.has_replaced_rows = is_every_series and min(first_steps, default=LATEST) >= planning.next_step(self.fit)
         rest, purged_until = self._split_off_purges(changes, first_times)
-        self._purge(purged_until)
+        self._purge(purged_until, slice(None))
         rest = self._erase_series_without_rows(rest, gone)
         is_too_old = rest.steps(self._grid)[0] < self.fit.replay_from
         if (rest.steps(self._grid)[1][is_too_old] >= self._first_in_journal()).any():
             self._start_history_at(self.fit.replay_from)
         self._drop_deleted_actuals(changes.where(is_seen))
         return rest
+
+    def apply_known(self, changes: ChangedRanges) -> ChangedRanges:
+        """Do as `apply` does for the table of known values, whose oldest rows may be purged too."""
+        (first, last), unseen = changes.steps(self._grid), planning.next_step(self.fit)
+        if not (first < unseen).any():
+            return changes
+        known = self._model.known_reader(self._session, self.fit, self.fit.series)
+        first_times = dict(zip(known.reader.keys, known.reader.first_time_of_each(), strict=True))
+        first_steps = {key: unseen if time is None else self._grid.number(time) for key, time in first_times.items()}
+        until = dict.fromkeys(first_steps, EARLIEST)
+        for key, low, high in zip(changes.keys, first.tolist(), last.tolist(), strict=True):
+            if low < first_steps.get(key, EARLIEST):
+                until[key] = max(until[key], min(high + known.held_steps, first_steps[key]))
+        own = 1 + len(self._model.predictors)
+        self._purge(np.array(list(until.values()), np.int64)[known.positions], slice(own, own + len(self._model.known)))
+        is_used = np.array([key in first_steps for key in changes.keys])
+        remaining = np.array([first_steps.get(key, unseen) for key in changes.keys], np.int64)
+        start = np.maximum(changes.start, known.reader.first_ticks(remaining))
+        return changes._replace(start=start).where(is_used & (last >= remaining))
 
     def forget(self, key: str) -> None:
         """Erase a series whose rows the table still has. It starts afresh at its next reading."""
@@ -70,11 +89,11 @@ class Deletions:
 
     def _first_times(self, keys: list[str]) -> dict[str, float | None]:
         """Return the time of each key's first remaining reading."""
-        reader = self._model.reader(self._session, self._grid, keys)
+        reader = self._model.reader(self._session, self.fit, keys)
         return dict(zip(keys, reader.first_time_of_each(), strict=True))
 
     def _has_any_reading(self, keys: list[str]) -> bool:
-        return self._model.reader(self._session, self._grid, sorted(set(keys))).first_filled() is not None
+        return self._model.reader(self._session, self.fit, sorted(set(keys))).first_filled() is not None
 
     def _first_in_journal(self) -> int:
         first = self._journal.first_step()
@@ -121,15 +140,15 @@ class Deletions:
         step = int(first_steps.min())
         is_earliest = self._by_series(dict(zip(keys, first_steps.tolist(), strict=True)), LATEST) == step
         for seen in self._journal.blocks(step, step + 2, len(self.fit.series)):
-            table = self._model.reader(self._session, self._grid, self.fit.series).read(seen.first, seen.stop)
+            table = self._model.reader(self._session, self.fit).read(seen.first, seen.stop)
             return bool((table.values[:, is_earliest, 0] == seen.values[:, is_earliest, 0]).any())
         return step < min(self.fit.replay_from, self._first_in_journal()) and self.fit.origin is not None
 
-    def _purge(self, until: Ints) -> None:
-        """Move past those readings in the journal that lie before each series' step in `until`."""
+    def _purge(self, until: Ints, channels: slice) -> None:
+        """Move past those values of `channels` in the journal that lie before each series' step in `until`."""
         after_last = np.full(len(until), EARLIEST)
         for block in self._journal.blocks(EARLIEST, int(until.max()), len(until)):
-            is_purged = ~np.isnan(block.values).all(axis=2) & (block.numbers[:, None] < until)
+            is_purged = ~np.isnan(block.values[:, :, channels]).all(axis=2) & (block.numbers[:, None] < until)
             after_last = np.maximum(after_last, np.where(is_purged, block.numbers[:, None] + 1, EARLIEST).max(axis=0))
         if after_last.max() > EARLIEST:
             self._move_past(after_last)
@@ -193,8 +212,8 @@ class Deletions:
         """Label each series with its connected component. A total links its members only if it is a parent."""
         from scipy.sparse import coo_array, csgraph
 
-        edges, groups, totals = self._model.graph(self.fit)
-        links = [(parent, child) for parent, child, _ in edges]
+        edges, groups, totals, neighbours = self._model.graph(self.fit)
+        links = [(one, other) for one, other, *_ in edges + neighbours]
         links += [(group[0], member) for group in groups for member in group]
         linked_totals = {parent for parent, _ in links} & totals.keys()
         while linked_totals:
@@ -271,7 +290,7 @@ class Deletions:
         alerts = publish.alerts_with_actuals(self._session, self._model, changes.keys, first, last)
         keys = [key if self._model.series else "" for key, _ in alerts]
         steps = np.array([step for _, step in alerts], np.int64)
-        reader = self._model.reader(self._session, self._grid, self.fit.series)
+        reader = self._model.reader(self._session, self.fit)
         remaining = reader.first_time_in_each(keys, steps)
         publish.drop_actuals(
             self._session, self._model, [alert for alert, time in zip(alerts, remaining, strict=True) if time is None]

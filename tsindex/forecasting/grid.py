@@ -65,6 +65,11 @@ class Timetable(NamedTuple):
     zone: str | None = None
     """The zone whose clock the readings follow, if it is not the model's."""
 
+    def is_like(self, other: "Timetable") -> bool:
+        """Tell whether two timetables differ only as two samples of the same readings would."""
+        has_like_gap = other.usual_gap / 2 <= self.usual_gap <= 2 * other.usual_gap
+        return has_like_gap and self._replace(usual_gap=0) == other._replace(usual_gap=0)
+
 
 class Zone:
     """A time zone as a table of its clock changes, so that whole arrays are converted at once.

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 Given = Mapping[Any, float] | None
 Forced = Mapping[Any, ArrayLike] | None
+Known = Mapping[str, ArrayLike | Mapping[Any, ArrayLike]] | None
 
 
 class Model(Handle[StoredModel]):
@@ -45,6 +46,7 @@ class Model(Handle[StoredModel]):
         *,
         given: Given = None,
         forced: Forced = None,
+        known: Known = None,
         series: Iterable[Any] | None = None,
     ) -> Rows[Forecast]:
         """Forecast the steps after the latest reading. Nothing is stored.
@@ -55,6 +57,8 @@ class Model(Handle[StoredModel]):
             given: Values that have already been seen in the first step, by series. They inform every other series.
             forced: Values to impose, by series: one for all steps, or a list with one for each step. They move only
                 the series' descendants.
+            known: Values to assume for the model's known columns, by column: one for all steps, a list for the first
+                steps, or a mapping from series to either. The table supplies the rest.
             series: The series and totals to return. The default is all of them.
 
         Returns:
@@ -62,18 +66,18 @@ class Model(Handle[StoredModel]):
         """
         series = list(series) if isinstance(series, Iterator) else series
         with self._host.session() as session:
-            is_plain = given is None and forced is None
+            is_plain = given is None and forced is None and known is None
             if is_plain and (rows := self._published_forecasts(session, horizon, level, series)) is not None:
                 return rows
             from tsindex.forecasting.scenarios import Scenario
 
-            return Scenario(self._host, session, self.name, given, forced).forecasts(horizon, level, series)
+            return Scenario(self._host, session, self.name, given, forced, known).forecasts(horizon, level, series)
 
     def _published_forecasts(
         self, session: Session, horizon: int | None, level: float | None, series: Iterable[Any] | None
     ) -> Rows[Forecast] | None:
         """Read forecasts from the latest run. Return None if it does not hold them."""
-        model = catalog.read_model(session, self.name)
+        model = catalog.read_model(session, self.name).as_fitted
         horizon, level = model.horizon_and_level(horizon, level)
         fit = model.fit_with_readings()
         if fit is None or fit.origin is None or horizon > model.horizon or level != model.level:
@@ -86,7 +90,13 @@ class Model(Handle[StoredModel]):
         return results.forecast_rows([names.key[text] for text in found], times, columns) if found else None
 
     def covariance(
-        self, series: Iterable[Any], horizon: int = 1, *, given: Given = None, forced: Forced = None
+        self,
+        series: Iterable[Any],
+        horizon: int = 1,
+        *,
+        given: Given = None,
+        forced: Forced = None,
+        known: Known = None,
     ) -> Floats:
         """Return the covariance matrix of the forecasts for one step.
 
@@ -95,11 +105,12 @@ class Model(Handle[StoredModel]):
             horizon: How many steps ahead that step lies.
             given: As for `forecast`.
             forced: As for `forecast`.
+            known: As for `forecast`.
         """
         from tsindex.forecasting.scenarios import Scenario
 
         with self._host.session() as session:
-            return Scenario(self._host, session, self.name, given, forced).covariance(series, horizon)
+            return Scenario(self._host, session, self.name, given, forced, known).covariance(series, horizon)
 
     def sample(
         self,
@@ -109,6 +120,7 @@ class Model(Handle[StoredModel]):
         seed: int | None = None,
         given: Given = None,
         forced: Forced = None,
+        known: Known = None,
     ) -> Paths:
         """Draw possible futures from the joint forecast of all series.
 
@@ -118,11 +130,12 @@ class Model(Handle[StoredModel]):
             seed: A number that makes the draws repeatable.
             given: As for `forecast`.
             forced: As for `forecast`.
+            known: As for `forecast`.
         """
         from tsindex.forecasting.scenarios import Scenario
 
         with self._host.session() as session:
-            return Scenario(self._host, session, self.name, given, forced).sample(paths, horizon, seed)
+            return Scenario(self._host, session, self.name, given, forced, known).sample(paths, horizon, seed)
 
     def backtest(
         self,
@@ -160,13 +173,13 @@ class Model(Handle[StoredModel]):
 
         steps = whole_number(steps, "steps", 1)
         with self._host.session() as session:
-            model = catalog.read_model(session, self.name)
+            model = catalog.read_model(session, self.name).as_fitted
             fit = model.fit_with_readings()
             if fit is None or fit.origin is None:
                 return {}
             limits.check("the number of recent values", steps * len(fit.series), limits.FORECAST_ROWS)
             grid, names = model.grid(fit), model.names(fit.series)
-            block = model.reader(session, grid, fit.series).read(fit.origin + 1 - steps, fit.origin + 1)
+            block = model.reader(session, fit).read(fit.origin + 1 - steps, fit.origin + 1)
         values = Network(fit.series, totals=model.totals).with_totals(block.values[:, :, 0])
         times = grid.values(block.numbers)
         return {names.keys[i]: (times, results.with_none_for_nan(values[:, i])) for i in names.positions(series)}
@@ -175,7 +188,7 @@ class Model(Handle[StoredModel]):
         """Return the edges, as (parent, child, lag), and the groups, whether they were declared or learned."""
         with self._host.session() as session:
             model = catalog.read_model(session, self.name)
-        graph = model.graph(model.fit)
+        graph = model.graph(model.fit if model.edges == "learn" else None)
         key = model.names(graph.series).key
         edges = [(key[parent], key[child], lag) for parent, child, lag in graph.edges]
         return edges, [[key[member] for member in group] for group in graph.groups]
@@ -189,7 +202,7 @@ class Model(Handle[StoredModel]):
             series: The series. The default is all of them.
         """
         with self._host.session() as session:
-            model = catalog.read_model(session, self.name)
+            model = catalog.read_model(session, self.name).as_fitted
             if (fit := model.fit_with_readings()) is None:
                 return Rows(Alert)
             grid, names = model.grid(fit), model.names(fit.series)
@@ -301,7 +314,7 @@ class Model(Handle[StoredModel]):
             raise InputError(f"expected an alert or (series, time), got {alert!r}")
         after = whole_number(after, "after", 1)
         with self._host.session() as session:
-            model = catalog.read_model(session, self.name)
+            model = catalog.read_model(session, self.name).as_fitted
             suitable = [name for (name,) in session.fetch(query("forecasting.catalog.window_indexes"), self.name)]
         chosen = index.name if isinstance(index, Index) else index or next(iter(suitable), None)
         if chosen is None or chosen not in suitable:
@@ -364,7 +377,7 @@ class Model(Handle[StoredModel]):
     def events(self) -> Rows[Event]:
         """Return the recorded events, in order of their start."""
         with self._host.session() as session:
-            model = catalog.read_model(session, self.name)
+            model = catalog.read_model(session, self.name).as_fitted
             rows = session.fetch(query("forecasting.catalog.events"), self.name)
         keys = model.names(series for _, series, *_ in rows).key
         # Any step will do for turning instants into times, and the model may not know its own yet.

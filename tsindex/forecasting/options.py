@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
+from math import inf
 from numbers import Real
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -27,6 +28,9 @@ class ModelOptions(TypedDict, total=False):
     groups: Iterable[Sequence[Any]] | None
     predictors: str | Sequence[str] | None
     totals: Mapping[str, Mapping[Any, float]] | None
+    neighbours: Iterable[Sequence[Any]] | Mapping[Any, Iterable[Any]] | None
+    known: str | Sequence[str] | None
+    known_table: str | None
     timezone: str
     horizon: int
     aggregate: str
@@ -36,7 +40,9 @@ class ModelOptions(TypedDict, total=False):
     level: float
     seasonal: bool
     period: int | None
-    holidays: Iterable[date | str]
+    holidays: Iterable[date | str] | str | None
+    terms: Sequence[str] | None
+    bounds: tuple[float | None, float | None] | None
     component: str
     hops: int
     discount: float
@@ -61,7 +67,7 @@ class LearnOptions(TypedDict, total=False):
     timezone: str
     seasonal: bool
     period: int | None
-    holidays: Sequence[str | date] | None
+    holidays: Iterable[date | str] | str | None
     lags: int
     max_parents: int
     penalty: float
@@ -80,7 +86,11 @@ def sql_arguments(
     if not isinstance(totals, Mapping):
         raise InputError(f"totals must map names to their series and weights, got {totals!r}")
     if "holidays" in options:
-        options["holidays"] = [str(day).removesuffix(" 00:00:00") for day in _listed("holidays", options["holidays"])]
+        options["holidays"] = plain_holidays(options["holidays"])
+    if "terms" in options:
+        options["terms"] = names(options["terms"]) if _is_list(options["terms"]) else [options["terms"]]
+    if _is_list(options.get("bounds")):
+        options["bounds"] = [None if bound in (-inf, inf) else bound for bound in options["bounds"]]
     arguments = {
         "name": name,
         "table_name": table,
@@ -97,10 +107,32 @@ def sql_arguments(
         **{length: length_text(options.pop(length, None)) for length in ("step", "lateness", "replay")},
         "keep": length_text(options.pop("keep", "7 days")),
         "level": checked_level(options.pop("level", 0.95)),
+        "known": names(options.pop("known", None)),
+        "known_table": options.pop("known_table", None),
+        "neighbours": _plain_neighbours(options.pop("neighbours", ())),
         "options": options,
     }
     plain: dict[str, Any] = json.loads(as_json(arguments))
     return plain
+
+
+def alter_arguments(**settings: Any) -> dict[str, Any]:
+    """Return the arguments of `tsindex.alter_model` for these settings. None returns a setting to its default."""
+    if fixed := sorted(settings.keys() & {"table", "series", "time"}):
+        raise InputError(f"a model's {fixed[0]} cannot be altered", "drop the model and create another")
+    given = {name: value for name, value in settings.items() if value is not None}
+    every = sql_arguments("", table="", time="", **{"target": "", **given})
+    # A learned graph brings its own groups.
+    has_groups = "edges" in given and (every["edges"] == "learn" or hasattr(given["edges"], "groups"))
+    wanted = given.keys() | {"options"} | ({"groups"} if has_groups else set())
+    reset = sorted(settings.keys() - given.keys())
+    return {name: value for name, value in every.items() if name in wanted} | {"reset": reset}
+
+
+def plain_holidays(holidays: Any) -> list[str]:
+    """Write dates and the codes of countries as a list of text."""
+    days = [holidays] if isinstance(holidays, str) else _listed("holidays", holidays)
+    return [str(day).removesuffix(" 00:00:00") for day in days]
 
 
 def as_json(value: Any) -> str:
@@ -149,6 +181,14 @@ def _plain_edge(edge: Any) -> Any:
         return edge
     parent, child, *lag = parts
     return [key_text(parent), key_text(child), *(lag or [0])]
+
+
+def _plain_neighbours(neighbours: Any) -> list[Any]:
+    """Write an adjacency as pairs. It may map each series to its neighbours, and a pair may carry a weight or a lag."""
+    if isinstance(neighbours, Mapping):
+        neighbours = [(one, other) for one, others in neighbours.items() for other in _listed("neighbours", others)]
+    pairs = [list(pair) if _is_list(pair) else pair for pair in _listed("neighbours", neighbours)]
+    return [list(map(key_text, pair[:2])) if _is_list(pair) and len(pair) <= 3 else pair for pair in pairs]
 
 
 def _plain_group(group: Any) -> Any:

@@ -19,7 +19,7 @@ from tsindex.forecasting.grid import Grid
 from tsindex.postgres import source
 from tsindex.postgres.columns import TimeType
 from tsindex.postgres.session import Session
-from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Span
+from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Source, Span
 
 _SERIES_PROBED_FIRST = 8
 # A model is young until it has this many readings a series.
@@ -59,25 +59,38 @@ class RefreshPlan(NamedTuple):
     start: int
     is_replay: bool = False
     """Whether the model has already seen the step `start`."""
+    changes_forecasts: bool = False
+    """Whether there are new forecasts to publish even if the state stays as it is."""
+
+
+NO_CHANGES = ChangedRanges([], np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, bool))
 
 
 def changed_ranges(
-    session: Session, model: StoredModel, fit: FitRecord, logged: Ranges, spans: list[Span] | None
+    session: Session, table: Source, claimed: tuple[Ranges, list[Span] | None], keys_in_use: list[str]
 ) -> ChangedRanges:
-    """Combine the ranges that triggers logged with the `spans` in which any series may have changed.
+    """Combine the ranges that triggers have logged with the spans of time in which any series may have changed.
 
-    `spans` is None if anything may have changed at any time.
+    `claimed` is the result of `changes.claim`, and `keys_in_use` are the keys that the model has read before.
     """
+    logged, spans = claimed
     # Triggers widen their ranges by a margin, which would put a reading at the start of a bucket into the one before,
     # and so make each new step a replay. Without it they are exact for whole seconds, and for any time up to 2105.
-    margin = model.source.sql["tick_margin"]
+    margin = table.sql["tick_margin"]
     keys, start, stop = list(logged.keys), [logged.start + margin], [logged.stop - margin]
     for span in [(EARLIEST, LATEST)] if spans is None else spans:
-        found = sorted({*model.keys_of(fit.series), *source.keys_between(session, model.source, span)})
+        found = sorted({*keys_in_use, *source.keys_between(session, table, span)})
         keys += found
         start.append(np.full(len(found), span[0]))
         stop.append(np.full(len(found), span[1]))
     return ChangedRanges(keys, np.concatenate(start), np.concatenate(stop), np.arange(len(keys)) < len(logged.keys))
+
+
+def options_for(model: StoredModel) -> dict[str, Any]:
+    """Return every option of the model. It keeps the defaults of the release that first fitted it."""
+    fitted = model.fit.options if model.fit else {}
+    kept = {name: value for name, value in fitted.items() if name not in model.as_fitted.options}
+    return default_options() | kept | model.options
 
 
 def next_step(fit: FitRecord) -> int:
@@ -103,10 +116,11 @@ def plan_first_fit(session: Session, model: StoredModel) -> RefreshPlan | None:
         return None
     step, timetable = found
     series = sorted(model.graph(None).series) if model.series else model.target
-    options = default_options() | (model.fit.options if model.fit else model.options)
+    options = options_for(model)
     empty = FitRecord(str(uuid4()), model.layout, *step, options, series, learned=None, events=[], purged_until={})
-    empty = empty._replace(timetable=timetable._asdict())
-    return plan_update(session, model, empty, ChangedRanges(*extents, np.ones(len(counts), bool)))
+    known_steps = spacing.known_steps(session, model, step, longest if model.series else series)
+    empty = empty._replace(timetable=timetable._asdict(), known_steps=known_steps)
+    return plan_update(session, model, empty, ChangedRanges(*extents, np.ones(len(counts), bool)), NO_CHANGES)
 
 
 def with_revised_timetable(
@@ -125,7 +139,8 @@ def with_revised_timetable(
     if not (changes.keys and (is_young or has_replaced_rows or is_off_timetable)):
         return fit
     keys = sorted({*model.keys_of(fit.series), *changes.keys}.difference(model.totals))
-    if spacing.step_and_timetable(session, model, keys) in (None, (fit.step, grid.timetable)):
+    found = spacing.step_and_timetable(session, model, keys)
+    if found is None or (found[0] == fit.step and found[1].is_like(grid.timetable)):
         return fit
     # That was a quick look at any series. A fresh fit would judge by the longest ones.
     extents, counts = source.survey(session, model.source)
@@ -140,17 +155,20 @@ def with_revised_timetable(
     return None if is_young or has_replaced_rows or gains_a_day else fit
 
 
-def plan_update(session: Session, model: StoredModel, before: FitRecord, changes: ChangedRanges) -> RefreshPlan:
-    """Plan the work that `changes`, changed events and the passing of time make for the fit `before`."""
+def plan_update(
+    session: Session, model: StoredModel, before: FitRecord, changes: ChangedRanges, known_changes: ChangedRanges
+) -> RefreshPlan:
+    """Plan the work that the passing of time, and changes to the tables, events and settings, make for a fit."""
     grid, unseen = model.grid(before), next_step(before)
     open_from = grid.number_at(model.now - int(model.lateness)) if grid.time_type.is_clock else LATEST
     bucket_has_ended = before.open_from < open_from and before.open_from <= before.data_until
-    if not (changes.keys or bucket_has_ended or model.events != before.events):
+    is_altered = model.before_alteration is not None
+    if not (changes.keys or known_changes.keys or bucket_has_ended or is_altered or model.events != before.events):
         return RefreshPlan(before, unseen)
 
-    series = before.series + _new_series(session, model, grid, before.series, changes.keys)
+    series = before.series + _new_series(session, model, before, changes.keys)
     limits.check("the number of series", len(series), limits.MODEL_SERIES, "check the series columns")
-    reader = model.reader(session, grid, series)
+    reader = model.reader(session, before, series)
     first, last = changes.steps(grid)
     data_until = int(last.max(initial=before.data_until))
     if data_until >= grid.number(LATEST - 1):
@@ -162,9 +180,11 @@ def plan_update(session: Session, model: StoredModel, before: FitRecord, changes
         origin = reader.without_strays(latest, trusted=before.origin)
 
     event_keys, event_first, event_last = _changed_events(grid, before.events, model.events)
-    first, last = np.append(first, event_first), np.append(last, event_last)
-    is_certain = np.append(changes.is_logged, np.ones(len(event_keys), bool))
+    known_first, known_last = known_changes.steps(grid)
+    first, last = np.concatenate([first, event_first, known_first]), np.concatenate([last, event_last, known_last])
+    is_certain = np.concatenate([changes.is_logged, np.ones(len(event_keys), bool), known_changes.is_logged])
     replayable = first_replayable_steps(model, before, changes.keys + event_keys)
+    replayable = np.append(replayable, np.full(len(known_first), before.replay_from))
     start = int(np.maximum(first, replayable)[last >= replayable].min(initial=unseen))
     start = max(min(start, _or_earliest(origin) + 1), before.replay_from)
     after = before._replace(
@@ -178,7 +198,8 @@ def plan_update(session: Session, model: StoredModel, before: FitRecord, changes
         due_at=_end_of_wait(model, grid, open_from) if data_until >= open_from else None,
         waiting=before.waiting or bool((is_certain & (first < replayable)).any()),
     )
-    return RefreshPlan(after, start, is_replay=start < unseen)
+    has_new_known = bool(model.known and (first < unseen + model.horizon)[last + before.known_steps > unseen].any())
+    return RefreshPlan(after, start, is_replay=start < unseen, changes_forecasts=is_altered or has_new_known)
 
 
 def _changed_events(grid: Grid, before: list[list[Any]], after: list[list[Any]]) -> tuple[list[str], Ints, Ints]:
@@ -190,15 +211,21 @@ def _changed_events(grid: Grid, before: list[list[Any]], after: list[list[Any]])
     return [event[0] for event in changed], first, stop - 1
 
 
-def _new_series(session: Session, model: StoredModel, grid: Grid, known: list[str], changed: list[str]) -> list[str]:
+def _new_series(session: Session, model: StoredModel, fit: FitRecord, changed: list[str]) -> list[str]:
     """Return the series that the changes and the events add. One with the name of a total is refused."""
     if not model.series:
         return []
-    new = {*changed, *(key for key, *_ in model.events)}.difference(known)
+    new = {*changed, *(key for key, *_ in model.events)}.difference(fit.series)
     for name in sorted(new & model.totals.keys()):
-        if model.reader(session, grid, [name]).last_filled() is not None:
+        if model.reader(session, fit, [name]).last_filled() is not None:
             raise InputError(f"the name {name!r} is used for two series or totals", "a total needs a name of its own")
-    return sorted(new - model.totals.keys())
+    keys = sorted(new - model.totals.keys())
+    if not keys or fit.origin is None:
+        return keys
+    # A series that came and went between two refreshes must leave no trace.
+    has_rows = model.reader(session, fit, keys).have_rows()
+    with_events = {key for key, *_ in model.events}
+    return [key for key, is_there in zip(keys, has_rows, strict=True) if is_there or key in with_events]
 
 
 def _or_earliest(step: int | None) -> int:

@@ -15,17 +15,17 @@ from uuid import uuid4
 
 from tsindex import progress
 from tsindex.errors import InputError
-from tsindex.forecasting import catalog, checkpoints, history, incident_log, planning, publish
+from tsindex.forecasting import alterations, catalog, checkpoints, coefficients, history, incident_log, planning, publish
 from tsindex.forecasting.buckets import Block
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.checkpoints import CHECKPOINT_STEPS, Checkpoints, Journal
 from tsindex.forecasting.deletions import Deletions
-from tsindex.forecasting.planning import RefreshPlan
+from tsindex.forecasting.planning import NO_CHANGES, ChangedRanges, RefreshPlan
 from tsindex.forecasting.state import ModelState
 from tsindex.postgres import changes, upkeep
 from tsindex.postgres.catalog import MODELS
-from tsindex.postgres.session import Host, Session
-from tsindex.postgres.source import EARLIEST, Ranges, Span
+from tsindex.postgres.session import Host, Session, query
+from tsindex.postgres.source import EARLIEST
 
 # Alerts and incidents are kept for this many steps.
 _ALERT_STEPS = 100_000
@@ -49,30 +49,50 @@ def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: boo
         wait: Whether to wait for another refresh of this model, instead of returning "busy".
         rebuild: Whether to fit afresh to the table as it is now.
     """
-    watch = catalog.watch_id(session, name)
-    if not upkeep.maintain(session, watch, wait=wait):
+    watch, *known_watch = catalog.watch_ids(session, name)
+    if not all(upkeep.maintain(session, each, wait=wait) for each in (watch, *known_watch)):
         return "busy"
     with session.transaction():
         if not MODELS.lock(session, name, watch, wait=wait):
             return "busy"
-        ranges, spans = changes.claim(session, watch)
+        # Claiming a table's changes keeps it from being altered, so the model is read after that.
+        claimed, known_claimed = changes.claim(session, watch), None
         model = catalog.read_model(session, name)
-        before = None if rebuild else model.resumable_fit()
-        after = before and _update(host, session, model, before, ranges, spans)
+        if model.known_watch:
+            known_claimed = changes.claim(session, model.known_watch)
+            model = catalog.read_model(session, name)
+
+        before = after = None if rebuild else model.resumable_fit()
+        changed = known_changed = NO_CHANGES
+        if before:
+            changed = planning.changed_ranges(session, model.source, claimed, model.keys_of(before.series))
+            if known_claimed:
+                known_keys = model.known_keys_of(before.series)
+                known_changed = planning.changed_ranges(session, model.known_source, known_claimed, known_keys)
+            after = _update(host, session, model, before, changed, known_changed)
         if after is None:
             after = _fit_afresh(host, session, model)
             model = replace(model, fit=None)
         catalog.save_fit(session, model, after)
+        if model.before_alteration:
+            session.fetch(query("forecasting.catalog.finish_alteration"), model.id)
         incident_log.check_feed(session, model)
         MODELS.record(session, name)
     has_advanced = after is not None and (before is None or after.version != before.version)
-    return "refreshed" if has_advanced or ranges.keys or spans != [] else "current"
+    return "refreshed" if has_advanced or changed.keys or known_changed.keys else "current"
+
+
+def alter(host: Host, name: str, arguments: dict[str, Any]) -> None:
+    """Change a model's settings and refresh it. `arguments` are those of `tsindex.alter_model` in SQL."""
+    with host.session() as session, session.transaction():
+        session.fetch(query("forecasting.catalog.alter"), name, json.dumps(arguments, ensure_ascii=False))
+        refresh(host, session, name, wait=True)
 
 
 def forget(host: Host, session: Session, name: str, series: Any) -> None:
     """Refresh a model, and erase one of its series."""
     with session.transaction():
-        model = catalog.read_model(session, name)
+        model = catalog.read_model(session, name).as_fitted
         names = model.names(model.fit.series if model.fit else [])
         key = names.texts[names.position(series, "")]
         if key in model.totals:
@@ -87,25 +107,37 @@ def forget(host: Host, session: Session, name: str, series: Any) -> None:
 
 
 def _update(
-    host: Host, session: Session, model: StoredModel, before: FitRecord, ranges: Ranges, spans: list[Span] | None
+    host: Host,
+    session: Session,
+    model: StoredModel,
+    before: FitRecord,
+    changed: ChangedRanges,
+    known_changed: ChangedRanges,
 ) -> FitRecord | None:
     """Bring an existing fit up to date. Return None if the model has to be fitted afresh instead."""
-    deletions = Deletions(session, model, before)
-    every_change = planning.changed_ranges(session, model, before, ranges, spans)
-    changed = deletions.apply(every_change)
-    fit = planning.with_revised_timetable(
-        session, model, deletions.fit, changed, has_replaced_rows=deletions.has_replaced_rows
+    if not alterations.has_same_buckets(model, before):
+        return None
+    deletions = Deletions(session, model.as_fitted, before)
+    every_change, changed = changed, deletions.apply(changed)
+    if model.known_watch == model.as_fitted.known_watch:
+        known_changed = deletions.apply_known(known_changed)
+    fit: FitRecord | None = deletions.fit
+    if not alterations.has_same_state(model):
+        fit = alterations.convert(host, session, model, deletions.fit)
+    fit = fit and planning.with_revised_timetable(
+        session, model, fit, changed, has_replaced_rows=deletions.has_replaced_rows
     )
     if fit is None:
         return None
-    plan = planning.plan_update(session, model, fit, changed)
+    plan = planning.plan_update(session, model, fit, changed, known_changed)
     after = plan.fit
     if fit.origin is None and after != before and not Checkpoints(session, model).stops():
         return None  # The model has learned nothing, so nothing that it has assumed needs to stay.
     if after.origin is not None and after.origin + 1 < after.replay_from:
         return None  # No checkpoint is old enough to reach the new origin.
     history.Actuals(session, model, after).reread(every_change, plan.start)
-    if plan.is_replay or (after.version, after.origin, after.events) != (before.version, before.origin, before.events):
+    has_moved = (after.version, after.origin, after.events) != (before.version, before.origin, before.events)
+    if has_moved or plan.is_replay or plan.changes_forecasts:
         return _Advance(host, session, model, fit, plan).run()
     return after
 
@@ -115,6 +147,7 @@ def _fit_afresh(host: Host, session: Session, model: StoredModel) -> FitRecord |
     catalog.save_fit(session, model, None)
     Checkpoints(session, model).delete_after(EARLIEST)
     Journal(session, model).delete_from(EARLIEST)
+    coefficients.delete(session, model)
     plan = planning.plan_first_fit(session, model)
     if plan is None:
         publish.delete_all(session, model)
@@ -144,7 +177,7 @@ class _Advance:
 
     def run(self) -> FitRecord:
         """Do the work, and return the new record of the fit."""
-        session, model, (fit, start, is_replay) = self._session, self._model, self._plan
+        session, model, (fit, start, is_replay, _) = self._session, self._model, self._plan
         fit = fit._replace(version=str(uuid4()), issue=None)
         state = None if fit.origin is None else checkpoints.take_cached_state(self._host, model, self._plan.fit, start)
         wanted = None
@@ -164,8 +197,11 @@ class _Advance:
 
         fit = fit._replace(stale_after=self._stale_after)
         if state is None or state.stop is None:
+            coefficients.delete(session, model)
             return fit._replace(origin=None, readings=0)
-        run, begun = publish.store_forecasts(session, model, fit, state, state.forecast(model.horizon).marginals)
+        known = model.known_values(session, fit, state.stop, model.horizon)
+        run, begun = publish.store_forecasts(session, model, fit, state, state.forecast(model.horizon, known).marginals)
+        coefficients.store(session, model, fit, state)
         awaited = sorted(model.graph(fit).series.difference(begun))
         checkpoints.cache_state(self._host, model, fit.version, state)
         return fit._replace(origin=state.stop - 1, issue=run, readings=state.readings, awaited=awaited)
@@ -201,7 +237,7 @@ class _Advance:
     def _read_and_journal(self, state: ModelState, origin: int) -> Iterator[Block]:
         """Yield the table's buckets from the plan's start to the origin, and keep those that a replay may need."""
         fit, start = self._plan.fit, self._plan.start
-        reader = self._model.reader(self._session, state.grid, fit.series)
+        reader = self._model.reader(self._session, fit)
         actuals = history.Actuals(self._session, self._model, fit)
         for block in map(
             state.without_purged, actuals.recorded(reader.walk(start, origin + 1, state.last_filled), start)

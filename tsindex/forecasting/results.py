@@ -138,7 +138,7 @@ class Backtest(Rows[PastForecast]):
 
 def forecast_columns(marginals: "Marginals", level: float) -> list[Floats]:
     """Return the numeric columns of `Forecast`, in order."""
-    return [marginals.mean, marginals.sd, *marginals.interval(level), marginals.quantile(0.5)]
+    return [marginals.mean, marginals.sd, *marginals.interval(level), marginals.median]
 
 
 def forecast_rows(keys: list[Any], times: list[Any], columns: Sequence[Floats]) -> Rows[Forecast]:

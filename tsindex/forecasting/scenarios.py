@@ -14,6 +14,7 @@ from tsindex.arrays import Floats
 from tsindex.errors import InputError
 from tsindex.forecasting import results
 from tsindex.forecasting.adaptive import JointForecast, Marginals
+from tsindex.forecasting.catalog import StoredModel
 from tsindex.forecasting.checkpoints import latest_state
 from tsindex.forecasting.results import Forecast, Paths
 from tsindex.forecasting.state import ModelState
@@ -30,6 +31,7 @@ class Scenario:
     name: str
     given: Mapping[Any, float] | None
     forced: Mapping[Any, ArrayLike] | None
+    known: Mapping[str, Any] | None
 
     def forecasts(self, horizon: int | None, level: float | None, series: Iterable[Any] | None) -> Rows[Forecast]:
         with latest_state(self.host, self.session, self.name) as (model, state):
@@ -38,37 +40,70 @@ class Scenario:
                 return Rows(Forecast)
             positions = state.names.positions(series)
             limits.check("the number of forecast rows", horizon * len(positions), limits.FORECAST_ROWS, "ask for fewer")
-            marginals = self._joint_forecast(state, horizon).marginals
+            marginals = self._joint_forecast(model, state, horizon).marginals
             positions = [position for position in positions if not np.isnan(marginals.mean[0, position])]
             columns = results.forecast_columns(Marginals._make(field[:, positions].T for field in marginals), level)
             keys = [state.names.keys[position] for position in positions]
             return results.forecast_rows(keys, _next_times(state, horizon), columns)
 
     def covariance(self, series: Iterable[Any], horizon: int) -> Floats:
-        with self._state_and_horizon(horizon) as (state, horizon):
+        with self._model_with_readings(horizon) as (model, state, horizon):
             texts = state.names.texts_of(series, "the covariance")
             limits.check("the number of series in a covariance", len(texts), limits.GIVEN_SERIES)
-            return self._joint_forecast(state, horizon).covariance(texts, horizon)
+            return self._joint_forecast(model, state, horizon).covariance(texts, horizon)
 
     def sample(self, paths: int, horizon: int | None, seed: int | None) -> Paths:
         paths = whole_number(paths, "paths", 1)
         seed = None if seed is None else whole_number(seed, "seed", 0)
-        with self._state_and_horizon(horizon) as (state, horizon):
+        with self._model_with_readings(horizon) as (model, state, horizon):
             positions = state.names.positions(None)
-            values = self._joint_forecast(state, horizon).sample(paths, seed)
+            values = self._joint_forecast(model, state, horizon).sample(paths, seed)
             keys = [state.names.keys[position] for position in positions]
             return Paths(keys, _next_times(state, horizon), values[:, :, positions])
 
     @contextmanager
-    def _state_and_horizon(self, horizon: int | None) -> Iterator[tuple[ModelState, int]]:
+    def _model_with_readings(self, horizon: int | None) -> Iterator[tuple[StoredModel, ModelState, int]]:
         with latest_state(self.host, self.session, self.name) as (model, state):
             if state is None:
                 raise InputError(f'model "{self.name}" has no readings to forecast from')
-            yield state, model.horizon_and_level(horizon, None)[0]
+            yield model, state, model.horizon_and_level(horizon, None)[0]
 
-    def _joint_forecast(self, state: ModelState, horizon: int) -> JointForecast:
+    def _joint_forecast(self, model: StoredModel, state: ModelState, horizon: int) -> JointForecast:
         given, forced = state.names.by_text(self.given, "given"), state.names.by_text(self.forced, "forced")
-        return state.forecast(horizon, given, forced)
+        return state.forecast(horizon, self._known_values(model, state, horizon), given, forced)
+
+    def _known_values(self, model: StoredModel, state: ModelState, horizon: int) -> Floats:
+        """Read the known values of the next steps, and put the caller's own in their place."""
+        assert model.fit and state.stop is not None
+        values = model.known_values(self.session, model.fit, state.stop, horizon)
+        if self.known is not None and not hasattr(self.known, "items"):
+            raise InputError(f"known must map columns to values, got {self.known!r}")
+        for column, assumed in ({} if self.known is None else self.known).items():
+            if column not in model.known:
+                hint = f"they are {', '.join(model.known)}" if model.known else "it has none"
+                raise InputError(f"{column!r} is not one of the model's known columns", hint)
+            is_by_series = isinstance(assumed, Mapping)
+            for key, path in assumed.items() if is_by_series else [(None, assumed)]:
+                series = state.names.position(key, "known") if is_by_series else slice(None)
+                if isinstance(series, int) and series >= values.shape[1]:
+                    raise InputError(f"total {key!r} has no known values of its own", "give them to its members")
+                steps = _path_of(column, path, horizon)
+                given = np.flatnonzero(~np.isnan(steps))
+                values[given, series, model.known.index(column)] = steps[given] if is_by_series else steps[given, None]
+        return values
+
+
+def _path_of(column: str, values: Any, horizon: int) -> Floats:
+    """Return one number for all steps, or a list of them, as a value for each of the first steps."""
+    try:
+        path = np.asarray(values, float)
+    except (TypeError, ValueError):
+        raise InputError(f"the known values of {column!r} must be numbers, got {values!r}") from None
+    if path.ndim > 1 or np.isinf(path).any():
+        raise InputError(f"the known values of {column!r} must be a finite number, or one for each step")
+    if path.size > horizon:
+        raise InputError(f"{column!r} has known values for {path.size} steps, but the horizon is {horizon}")
+    return path if path.ndim else np.full(horizon, path)
 
 
 def _next_times(state: ModelState, horizon: int) -> list[Any]:

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import product
+from math import ceil
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -15,6 +16,7 @@ from tsindex.forecasting.catalog import StoredModel
 from tsindex.forecasting.grid import DAY, HOUR, MONTH, SECOND, Grid, Step, Timetable, grid_of, zone_named
 from tsindex.postgres.columns import TimeType
 from tsindex.postgres.session import Session, query
+from tsindex.postgres.source import Source
 
 Times = NDArray[Any]
 
@@ -54,15 +56,15 @@ def step_and_timetable(session: Session, model: StoredModel, keys: list[str]) ->
     Raises:
         InputError: The declared step is so short that nearly every bucket would be empty.
     """
-    earliest = _sample(session, model, keys, "ASC")
+    earliest = _sample(session, model.source, keys, "ASC")
     usual = step_between(np.concatenate([np.empty(0), *map(np.diff, earliest)]), model.source.time_type)
-    step = Step(model.step[0], int(model.step[1])) if model.step else usual
+    step = model.step or usual
     if step is None or usual is None:
         return step and (step, Timetable())
     if usual.ticks > _MOST_STEPS_BETWEEN_READINGS * step.ticks:
         steps = f"{usual.ticks / step.ticks:,.0f}"
         raise InputError(f"the step is too short: the readings are {steps} steps apart", "give a longer one")
-    times = np.concatenate([*earliest, *_sample(session, model, keys, "DESC")])
+    times = np.concatenate([*earliest, *_sample(session, model.source, keys, "DESC")])
     timetable = Timetable(usual_gap=usual.ticks)
     if len(np.unique(times)) < _FEWEST_TIMES:
         return step, timetable
@@ -84,10 +86,21 @@ def step_and_timetable(session: Session, model: StoredModel, keys: list[str]) ->
     return step, timetable
 
 
-def _sample(session: Session, model: StoredModel, keys: list[str], direction: str) -> list[Times]:
-    statement = model.source.statement("forecasting.spacing.sample_times", direction=direction)
+def known_steps(session: Session, model: StoredModel, step: Step, series: list[str]) -> int:
+    """Return for how many steps a known value holds. Hourly weather, say, serves twelve steps of five minutes."""
+    if model.known_watch is None or not model.source.time_type.is_clock:
+        return 1
+    keys = sorted(set(model.known_keys_of(series)))
+    gaps = np.concatenate([np.empty(0), *map(np.diff, _sample(session, model.known_source, keys, "DESC"))])
+    usual = step_between(gaps, model.known_source.time_type)
+    # Rows that are days apart mark occasions, such as promotions, and say nothing of the days between them.
+    return ceil(usual.ticks / step.ticks) if usual and usual.ticks <= DAY else 1
+
+
+def _sample(session: Session, table: Source, keys: list[str], direction: str) -> list[Times]:
+    statement = table.statement("forecasting.spacing.sample_times", direction=direction)
     rows = session.fetch(statement, json.dumps(keys[:_SAMPLED_SERIES], ensure_ascii=False))
-    return [model.source.time_type.decode(sent) for (sent,) in rows if sent]
+    return [table.time_type.decode(sent) for (sent,) in rows if sent]
 
 
 def _commonest(values: Times) -> tuple[Any, float]:
@@ -203,7 +216,7 @@ def may_be_off_timetable(grid: Grid, first: Times, last: Times) -> bool:
 
 def have_same_buckets(session: Session, model: StoredModel, keys: list[str], one: Grid, other: Grid) -> bool:
     """Tell whether two grids give the same numbers to a sample of the table's readings."""
-    sample = _sample(session, model, keys, "ASC") + _sample(session, model, keys, "DESC")
+    sample = _sample(session, model.source, keys, "ASC") + _sample(session, model.source, keys, "DESC")
     return all(np.array_equal(one.numbers(times), other.numbers(times)) for times in sample)
 
 

@@ -26,7 +26,13 @@ class ModelState:
 
     def __init__(self, model: StoredModel, fit: FitRecord) -> None:
         self.grid, self._key_type = model.grid(fit), model.source.key_type
-        fixed = {"step_seconds": self.grid.step_seconds, "horizon": model.horizon, "predictors": len(model.predictors)}
+        fixed = {
+            "step_seconds": self.grid.step_seconds,
+            "days_per_week": 7 if fit.step_months else self.grid.timetable.weekmask.count("1"),
+            "horizon": model.horizon,
+            "predictors": len(model.predictors),
+            "known": len(model.known),
+        }
         self.settings = adaptive.Settings.from_json(fit.options | fixed)
         self.network = adaptive.Network(fit.series, *model.graph(fit))
         self._forecaster = adaptive.Forecaster(self.settings, self.network)
@@ -49,12 +55,12 @@ class ModelState:
     @property
     def stop(self) -> int | None:
         """The next step to be fed, or None before the first."""
-        return int(self._position[_STOP]) if self._learned.steps else None
+        return int(self._position[_STOP]) if self._position[_STOP] > EARLIEST else None
 
     @property
     def last_filled(self) -> int | None:
         """The last step in which some series had a reading."""
-        return int(self._position[_LAST_FILLED]) if self._learned.steps else None
+        return int(self._position[_LAST_FILLED]) if self._position[_STOP] > EARLIEST else None
 
     @property
     def readings(self) -> int:
@@ -80,6 +86,23 @@ class ModelState:
             self.arrays()[name][:] = other.arrays()[name]
         ours, theirs = (np.array([state.network.number[key] for key in series], np.int64) for state in (self, other))
         self.set_rows(ours, other.rows(theirs))
+
+    def adopt(self, other: "ModelState") -> None:
+        """Move to the step of a state that has other settings, and take over all its learning that still applies."""
+        self._forecaster.adopt(self._learned, other._forecaster, other._learned)
+        self._position[:] = other._position
+        if self._recent_counts is not None and other._recent_counts is not None:
+            for position, key in enumerate(self.network.series):
+                if other.network.number.get(key, np.inf) < len(other.network.series):
+                    self._recent_counts[position] = other._recent_counts[other.network.number[key]]
+
+    def coefficient_labels(self, predictors: list[str], known: list[str]) -> tuple[Any, ...]:
+        """Return the series, the term and the source of each coefficient, as three lists."""
+        return self._forecaster.coefficient_labels(predictors=predictors, known=known)
+
+    def coefficient_values(self) -> tuple[Floats, Floats]:
+        """Return the mean and the standard deviation of each coefficient."""
+        return self._forecaster.coefficient_values(self._learned)
 
     def copy(self) -> Self:
         twin = copy(self)
@@ -111,35 +134,42 @@ class ModelState:
     def advance(self, block: Block) -> tuple[list[adaptive.Signal], Floats]:
         """Feed the next buckets to every series. Return the alerts, and the actual values as [step, series]."""
         shift = block.first - self._learned.steps
-        readings, actual = self._move_past(block)
+        readings, known, actual = self._move_past(block)
         context = self._calendar_and_events(block.first, len(readings), 0)
-        raised = self._forecaster.advance(self._learned, readings, *context).alerts
+        raised = self._forecaster.advance(self._learned, readings, *context, known=known).alerts
         return [alert._replace(step=alert.step + shift, since=alert.since + shift) for alert in raised], actual
 
-    def backtest(self, block: Block, horizon: int) -> adaptive.RollingForecasts:
-        """Feed the next buckets, and forecast from before each of them."""
-        readings, _ = self._move_past(block)
+    def backtest(self, block: Block, horizon: int, known_after: Floats) -> adaptive.RollingForecasts:
+        """Feed the next buckets, and forecast from before each. `known_after` has the known values that follow."""
+        readings, known, _ = self._move_past(block)
         calendar, events = self._calendar_and_events(block.first, len(readings), horizon)
-        return self._forecaster.backtest(self._learned, readings, calendar, horizon, events)
+        return self._forecaster.backtest(
+            self._learned, readings, calendar, horizon, events, known=np.concatenate([known, known_after])
+        )
 
     def forecast(
-        self, horizon: int, given: Mapping[str, float] | None = None, forced: Mapping[str, ArrayLike] | None = None
+        self,
+        horizon: int,
+        known: Floats,
+        given: Mapping[str, float] | None = None,
+        forced: Mapping[str, ArrayLike] | None = None,
     ) -> adaptive.JointForecast:
         calendar, events = self._calendar_and_events(self.stop or 0, 0, horizon)
-        return self._forecaster.forecast(self._learned, calendar, horizon, given, forced, events)
+        return self._forecaster.forecast(self._learned, calendar, horizon, given, forced, events, known=known)
 
-    def _move_past(self, block: Block) -> tuple[Floats, Floats]:
-        """Count a block as seen. Return its readings as the forecaster should get them, and its actual values."""
-        readings = block.values
+    def _move_past(self, block: Block) -> tuple[Floats, Floats, Floats]:
+        """Count a block as seen. Return its readings for the forecaster, its known values and its actual values."""
+        own = 1 + self.settings.predictors
+        readings, known = block.values[:, :, :own], block.values[:, :, own : own + self.settings.known]
         actual = readings[:, :, 0]
         if self._recent_counts is not None:
-            buckets, lengths = np.require(readings, float, ("C", "W")), self.grid.lengths(block.numbers)
+            buckets, lengths = np.require(block.values, float, ("C", "W")), self.grid.lengths(block.numbers)
             adjusted, actual = sums.adjust(buckets, lengths, self._recent_counts, not self.grid.step.months)
-            readings = np.concatenate([adjusted[:, :, None], readings[:, :, 1 : -sums.EXTRA_CHANNELS]], axis=2)
+            readings = np.concatenate([adjusted[:, :, None], readings[:, :, 1:]], axis=2)
         self._position[_STOP] = block.stop
         self._position[_LAST_FILLED] = block.filled.max(initial=self._position[_LAST_FILLED])
         self._position[_READINGS] += np.count_nonzero(~np.isnan(block.values[:, :, 0]))
-        return readings, actual
+        return readings, known, actual
 
     def _calendar_and_events(
         self, first: int, steps: int, horizon: int

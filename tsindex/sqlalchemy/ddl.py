@@ -79,6 +79,15 @@ class ObjectDDL:
             statement += " " + query("declarations.if_missing").format_map(pieces)
         return statement
 
+    def alter_arguments(self) -> dict[str, Any]:
+        """The arguments of the SQL function that alters it, where `settings` are the ones to change."""
+        raise NotImplementedError
+
+    def alter(self) -> str:
+        given = {name: value for name, value in self.alter_arguments().items() if name != "reset" or value}
+        named = "".join(f', "{name}" => {self._literal(name, value)}' for name, value in given.items())
+        return f"SELECT tsindex.alter_{self.kind}({sql.quote(self.name).strip()}{named})"
+
     @classmethod
     def drop(cls, name: str, *, if_exists: bool = False) -> str:
         if if_exists:
@@ -101,9 +110,14 @@ class IndexDDL(ObjectDDL):
 
 
 class ModelDDL(ObjectDDL):
-    kind, view, json_lists = "model", "models", ("edges", "groups")
+    kind, view, json_lists = "model", "models", ("edges", "groups", "neighbours")
 
     def arguments(self) -> dict[str, Any]:
         from tsindex.forecasting.options import sql_arguments
 
         return sql_arguments(self.name, table=self.relation, **self.settings)
+
+    def alter_arguments(self) -> dict[str, Any]:
+        from tsindex.forecasting.options import alter_arguments
+
+        return alter_arguments(**self.settings)

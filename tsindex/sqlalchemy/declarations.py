@@ -184,6 +184,7 @@ class ForecastModel(TableDeclaration):
         series: The columns that tell one series from another.
         predictors: Other columns that help to forecast the target.
         **settings: Any other keywords of `Database.create_model`, such as `step`, `edges` and `horizon`.
+            `known_table` may be a table or a mapped class, and `known` may then be its columns.
 
     Raises:
         InputError: If a column belongs to another table, or a setting has the wrong form.
@@ -201,6 +202,11 @@ class ForecastModel(TableDeclaration):
         predictors: ColumnsOrNames | None = None,
         **settings: Any,
     ) -> None:
+        if isinstance(
+            other := getattr(settings.get("known_table"), "__table__", settings.get("known_table")), sa.Table
+        ):
+            known = [getattr(column, "name", column) for column in _as_list(settings.get("known"))]
+            settings |= {"known": known, "known_table": ddl.ModelDDL(name, other.name, other.schema, {}).relation}
         super().__init__(name, {"series": series, "time": time, "target": target, "predictors": predictors}, settings)
 
     def forecasts(self) -> Any:

@@ -1,11 +1,12 @@
 -- name: declare
 -- Returns no row if a model with this name and these settings exists. The graph and the zone are compared as stored.
 SELECT tsindex.create_model(name, table_name, series, time_column, target, step, edges, groups, predictors, totals,
-                            timezone, horizon, aggregate, lateness, replay, keep, level, options)
+                            timezone, horizon, aggregate, lateness, replay, keep, level, options,
+                            known, known_table, neighbours)
 FROM jsonb_to_record($2::text::jsonb) given(
     name text, table_name text, series text, time_column text, target text, step text, edges jsonb, groups jsonb,
     predictors text[], totals jsonb, timezone text, horizon integer, aggregate text, lateness text, replay text,
-    keep text, level float8, options jsonb)
+    keep text, level float8, options jsonb, known text[], known_table text, neighbours jsonb)
 WHERE NOT EXISTS (
     SELECT FROM tsindex.models m JOIN tsindex._readable_models r USING (name)
     WHERE name = $1::text AND m.table_name = tsindex._table(given.table_name)
@@ -13,13 +14,25 @@ WHERE NOT EXISTS (
       AND m.target = tsindex._names(m.table_name, given.target)
       AND r.aggregate IS NOT DISTINCT FROM given.aggregate
       AND lower(m.timezone) = lower(given.timezone)
-      AND to_jsonb(m) - '{table_name, series, target, aggregate, timezone}'::text[] = (
-          SELECT (to_jsonb(given) - '{table_name, series, target, aggregate, timezone}'::text[])
+      AND coalesce(m.known_table, m.table_name) = tsindex._table(coalesce(given.known_table, given.table_name))
+      AND to_jsonb(m) - '{table_name, series, target, aggregate, timezone, known_table}'::text[] = (
+          SELECT (to_jsonb(given) - '{table_name, series, target, aggregate, timezone, known_table}'::text[])
                  || CASE given.edges WHEN '"learn"' THEN to_jsonb(graph) - 'edges' ELSE to_jsonb(graph) END
           FROM tsindex._checked_graph(m.table_name, tsindex._names(m.table_name, given.series),
                                       tsindex._names(m.table_name, given.target),
                                       CASE given.edges WHEN '"learn"' THEN '[]' ELSE given.edges END,
-                                      given.groups, given.totals) graph));
+                                      given.groups, given.totals, given.neighbours) graph));
+
+-- name: alter
+SELECT tsindex.alter_model($1::text, target, step, edges, groups, predictors, totals, timezone, horizon, aggregate,
+                           lateness, replay, keep, level, options, known, known_table, neighbours, reset)
+FROM jsonb_to_record($2::text::jsonb) given(
+    target text, step text, edges jsonb, groups jsonb, predictors text[], totals jsonb, timezone text, horizon integer,
+    aggregate text, lateness text, replay text, keep text, level float8, options jsonb, known text[], known_table text,
+    neighbours jsonb, reset text[]);
+
+-- name: finish_alteration
+UPDATE tsindex._models SET fitted_as = NULL WHERE id = $1::text::uuid;
 
 -- name: drop
 SELECT (SELECT id::text FROM tsindex._models WHERE name = $1::text), tsindex.drop_model($1::text, $2::boolean);
@@ -28,7 +41,7 @@ SELECT (SELECT id::text FROM tsindex._models WHERE name = $1::text), tsindex.dro
 SELECT name FROM tsindex.models ORDER BY name;
 
 -- name: watch
-SELECT tsindex.format_version(), watch FROM tsindex._readable_model($1::text);
+SELECT tsindex.format_version(), watch, known_watch FROM tsindex._readable_model($1::text);
 
 -- name: read
 SELECT tsindex.format_version(), tsindex._try_model($1::text)::text;
@@ -55,9 +68,9 @@ INSERT INTO tsindex._fits SELECT * FROM json_populate_record(NULL::tsindex._fits
 -- The fields that the JSON leaves out keep their values.
 UPDATE tsindex._fits f
 SET (version, series, learned, events, origin, replay_from, open_from, data_until, due_at, readings, waiting, issue,
-     purged_until, stale_after, timetable, has_strays, awaited) = (
+     purged_until, stale_after, timetable, has_strays, awaited, known_steps, options) = (
     SELECT version, series, learned, events, origin, replay_from, open_from, data_until, due_at, readings, waiting,
-           issue, purged_until, stale_after, timetable, has_strays, awaited
+           issue, purged_until, stale_after, timetable, has_strays, awaited, known_steps, options
     FROM json_populate_record(f, $2::text::json))
 WHERE model = $1::text::uuid;
 

@@ -18,7 +18,7 @@ from tsindex.forecasting.adaptive.calendar import seasons_of
 from tsindex.forecasting.buckets import into_buckets
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.grid import Step, grid_of
-from tsindex.forecasting.options import LearnOptions, as_json
+from tsindex.forecasting.options import LearnOptions, as_json, plain_holidays
 from tsindex.forecasting.spacing import step_between, with_earliness
 from tsindex.forecasting.structure import search
 from tsindex.forecasting.structure.design import SHORT_RUN, Panel, without_seasons
@@ -166,8 +166,8 @@ def _ranked_edges(ranking: search.EdgeRanking, keys: list[Any]) -> Rows[RankedEd
 
 def _read_panel(session: Session, selection: ReadingSelection, seasons: dict[str, Any]) -> KeyedPanel:
     """Read the table as one array without its seasons. `seasons` holds the model settings that describe them."""
-    if isinstance(seasons.get("holidays"), Iterable) and not isinstance(seasons["holidays"], str):
-        seasons = seasons | {"holidays": list(map(str, seasons["holidays"]))}
+    if "holidays" in seasons:
+        seasons = seasons | {"holidays": plain_holidays(seasons["holidays"])}
     session.fetch(query("forecasting.catalog.check_options"), as_json(seasons), str(selection.aggregate))
     series, replicate = names(selection.series), names(selection.replicate)
     targets = _target_columns(session, selection)

@@ -27,3 +27,6 @@ ORDER BY kind, name;
 -- name: key_texts
 SELECT tsindex._key_texts(table_name, series, ARRAY(SELECT json_array_elements_text(CAST(CAST(:keys AS text) AS json))))::text
 FROM tsindex.models WHERE name = :name;
+
+-- name: table_name
+SELECT CAST(coalesce(to_regclass(quote_ident(:name)), to_regclass(:name)) AS text);

@@ -1,0 +1,112 @@
+"""Changing a model's settings keeps its history, and whatever it has learned that still applies."""
+
+import psycopg
+import pytest
+import road
+from road import COLUMNS, EDGES, at, issued
+
+import tsindex
+
+BASE = {"edges": [("a", "b")], "replay": "3 days"}
+HISTORY = "SELECT issue, series, horizon, mean FROM tsindex.forecast_history WHERE model = 'm'"
+CHANGES = [
+    {"keep": "30 days", "level": 0.8},
+    {"edges": EDGES},
+    {"edges": None, "groups": [["c", "d"]], "totals": {"t": {"a": 1, "c": 1}}},
+    {"neighbours": [("c", "d"), ("d", "c")]},
+    {"predictors": ["speed"]},
+    {"known": ["speed"]},
+    {"horizon": 30},
+    {"hops": 2, "holidays": ["2024-03-08"]},
+    {"step": "2 hours", "aggregate": "sum"},
+    {"timezone": "Asia/Tokyo"},
+    {"target": "speed"},
+    {"edges": "learn"},
+]
+
+
+@pytest.fixture
+def values(sql):
+    values = road.create(sql, 300, spare=2)
+    sql.execute("UPDATE readings SET flow = 3 * flow WHERE site = 'a' AND time IN (%s, %s)", [at(100), at(280)])
+    return values
+
+
+@pytest.mark.parametrize("change", CHANGES, ids=lambda change: ",".join(change))
+def test_an_altered_model_keeps_its_history_and_equals_one_declared_so(db, sql, values, change):
+    model = db.create_model("m", **COLUMNS, **BASE | {"replay": "30 days"})
+    event, history = model.add_event("d", at(400), at(401), factor=0), sql.execute(HISTORY).fetchall()
+    db.alter_model("m", **change)
+    assert set(history) < set(sql.execute(HISTORY))
+    assert [row.id for row in model.events()] == [event]
+    clean = db.create_model("clean", **COLUMNS | BASE | {"replay": "30 days"} | change)
+    assert model.forecast() == clean.forecast()
+    declared, twin = sql.execute("SELECT to_jsonb(m) - 'name' FROM tsindex.models m").fetchall()
+    assert declared == twin
+    road.insert(sql, values, 300)
+    road.clear_cache(db)
+    db.refresh()
+    assert issued(sql) == issued(sql, "clean")
+
+
+@pytest.mark.parametrize("purged_hours", [0, 120, 270])
+@pytest.mark.parametrize("change", [{"keep": "1 day"}, {"edges": [("a", "b"), ("c", "d"), ("new", "d")]}])
+def test_series_that_a_change_does_not_touch_keep_what_purged_rows_taught(db, sql, values, change, purged_hours):
+    model = db.create_model("m", **COLUMNS, **BASE)
+    sql.execute("CREATE TABLE whole AS TABLE readings")
+    whole = db.create_model("whole", **COLUMNS | {"table": "whole"}, **BASE)
+    raised = "SELECT time, raised_at FROM tsindex.alerts WHERE model = 'm' AND series = 'a' ORDER BY time, kind"
+    alerts = sql.execute(raised).fetchall()
+    sql.execute("DELETE FROM readings WHERE time < %s", [at(purged_hours)])
+    db.alter_model("m", **change)
+    assert sql.execute(raised).fetchall() == alerts != []
+    for table in ("readings", "whole"):
+        sql.execute(f"UPDATE {table} SET flow = flow + 20 WHERE time = %s", [at(290)])
+    road.clear_cache(db)
+    db.refresh()
+    assert model.forecast(series=["a", "b"]) == whole.forecast(series=["a", "b"])
+    touched, untouched = (which.forecast(1, series="d")[0] for which in (model, whole))
+    assert touched.mean == pytest.approx(untouched.mean, rel=0.15)
+
+
+def test_forecasts_go_on_between_an_alteration_in_sql_and_the_next_refresh(db, sql, values):
+    model = db.create_model("m", **COLUMNS, **BASE, predictors="speed", hops=2, lateness="1 hour")
+    before = model.forecast(), model.forecast(given={"a": 300}), model.alerts(), model.recent(2), issued(sql)
+    sql.execute("""SELECT tsindex.alter_model('m', edges => '[["c", "d"]]', horizon => 20, predictors => '{}');
+                   SELECT tsindex.alter_model('m', options => '{"discount": 0.99}', reset => '{hops, lateness}');
+                   ALTER TABLE readings DROP speed""")
+    road.clear_cache(db)
+    assert (model.forecast(), model.forecast(given={"a": 300}), model.alerts(), model.recent(2), issued(sql)) == before
+    assert db.refresh()[0].outcome == "refreshed"
+    settings = sql.execute("SELECT edges, options, lateness, replay FROM tsindex.models").fetchone()
+    assert settings == ([["c", "d", 0]], {"discount": 0.99}, None, "3 days")
+    assert (len(model.forecast()), db.status()[0].problem, db.refresh()[0].outcome) == (80, None, "current")
+
+
+def test_a_wide_table_gains_and_loses_columns(db, sql):
+    sql.execute("CREATE TABLE wide AS SELECT t AS time, sin(t) a, cos(t) b, t % 5 c FROM generate_series(1, 300) t")
+    model = db.create_model("m", table="wide", time="time", target=["a", "b"], replay=50)
+    before = model.forecast(series="b")
+    sql.execute("DELETE FROM wide WHERE time < 200")
+    db.alter_model("m", target=["c", "b"])
+    assert {row.series for row in model.forecast()} == {"b", "c"}
+    assert model.forecast(series="b") == before
+
+
+def test_a_change_that_fails_changes_nothing(db, sql, values):
+    model = db.create_model("m", **COLUMNS, **BASE)
+    before = model.forecast(), sql.execute("TABLE tsindex.models").fetchall()
+    for change, message in [
+        ({"edges": [("a", "a")]}, "cycle"),
+        ({"step": "1 s"}, "too short"),
+        ({"totals": {"c": {"a": 1}}}, "used for two"),
+        ({"discont": 1}, "unknown model setting"),
+        ({"discont": None}, "unknown model setting"),
+        ({"series": "speed"}, "cannot be altered"),
+        ({"predictors": "volume"}, "no column"),
+    ]:
+        with pytest.raises(tsindex.TsindexError, match=message):
+            db.alter_model("m", **change)
+    assert (model.forecast(), sql.execute("TABLE tsindex.models").fetchall()) == before
+    with pytest.raises(psycopg.errors.UndefinedObject):
+        sql.execute("SELECT tsindex.alter_model('absent', keep => '1 day')")

@@ -1,0 +1,87 @@
+"""Carrying what a model has learned over a change of its settings.
+
+`tsindex.alter_model` only records the new settings. The next refresh then converts the fit in one of three ways.
+
+- Settings such as `keep` and `level` do not affect the state, which stays as it is.
+- Settings such as `step` change the buckets, so that nothing learned from the old ones applies. The model is refitted.
+- For the rest, such as the graph, a new state is fitted to the rows that are left before the replay window. It adopts
+  all that still has a meaning from the old state, and the window is then replayed.
+"""
+
+from typing import Any
+from uuid import uuid4
+
+from tsindex.errors import InputError
+from tsindex.forecasting import planning, spacing
+from tsindex.forecasting.catalog import FitRecord, StoredModel
+from tsindex.forecasting.checkpoints import Checkpoints, Journal
+from tsindex.forecasting.state import ModelState
+from tsindex.postgres.session import Host, Session
+from tsindex.postgres.source import EARLIEST
+
+
+def has_same_buckets(model: StoredModel, fit: FitRecord) -> bool:
+    """Tell whether the model reads the same values into the same buckets as it did when it was fitted."""
+    old = model.as_fitted
+    return (
+        (model.step == old.step or model.step == fit.step)
+        and (model.timezone, model.aggregate or "mean") == (old.timezone, old.aggregate or "mean")
+        and not set(model.target).isdisjoint(old.target)
+    )
+
+
+def has_same_state(model: StoredModel) -> bool:
+    """Tell whether the settings that the state depends on are those that it was fitted with."""
+
+    def settings(of: StoredModel) -> tuple[Any, ...]:
+        columns = of.target, of.predictors, of.known, of.known_watch
+        return *columns, of.edges, of.groups, of.totals, of.neighbours, of.horizon, of.options
+
+    return settings(model) == settings(model.as_fitted)
+
+
+def convert(host: Host, session: Session, model: StoredModel, old_fit: FitRecord) -> FitRecord | None:
+    """Replace the model's history by one checkpoint for its new settings, at the start of the replay window.
+
+    Return the record of that state, or None if the model has learned nothing that a fresh fit would lose.
+    """
+    old, start = model.as_fitted, old_fit.replay_from
+    old_state = Checkpoints(session, old).restore(old_fit, start)
+    if old_state.stop is None:
+        return None
+    fit = _converted_record(host, session, model, old_fit)
+    state = ModelState(model, fit._replace(purged_until={}))
+    for block in model.reader(session, fit).walk(None, old_state.stop):
+        state.advance(block)
+    state.adopt(old_state)
+
+    Journal(session, model).delete_from(EARLIEST)
+    checkpoints = Checkpoints(session, model)
+    checkpoints.delete_after(EARLIEST)
+    checkpoints.save(state)
+    return fit
+
+
+def _converted_record(host: Host, session: Session, model: StoredModel, old_fit: FitRecord) -> FitRecord:
+    if clashes := sorted(model.totals.keys() & (set(old_fit.series).difference(old_fit.awaited))):
+        hint = "a total needs a name of its own"
+        raise InputError(f"the name {clashes[0]!r} is used for two series or totals", hint)
+    series = [key for key in old_fit.series if key not in model.totals] if model.series else model.target
+    series = series + sorted(model.graph(None).series.difference(series))
+    fit = old_fit._replace(
+        version=str(uuid4()),
+        options=planning.options_for(model),
+        series=series,
+        learned=None,
+        purged_until={key: step for key, step in old_fit.purged_until.items() if key in series},
+        known_steps=spacing.known_steps(session, model, old_fit.step, series),
+        origin=None,
+        stale_after=None,
+    )
+    if model.edges != "learn":
+        return fit
+    if old_fit.learned and model.target == model.as_fitted.target:
+        return fit._replace(learned=old_fit.learned)
+    from tsindex.forecasting.structure.learning import learn_for_model
+
+    return fit._replace(learned=learn_for_model(host, session, model, fit))
