@@ -33,7 +33,7 @@ COMMENT ON COLUMN tsindex._models.aggregate IS 'NULL stands for a mean that the 
 COMMENT ON COLUMN tsindex._models.known_watch IS
     'The watch over known_table, if the known columns are in another table.';
 COMMENT ON COLUMN tsindex._models.fitted_as IS
-    'After alter_model and until the next refresh, this row as it was when the state was fitted.';
+    'After alter_model and until the next refresh, this row and its watch''s derivation as they were at the last one.';
 
 CREATE TABLE IF NOT EXISTS tsindex._fits (
     model uuid PRIMARY KEY,
@@ -119,10 +119,16 @@ COMMENT ON VIEW tsindex._readable_journal IS 'The journals that the current role
 
 -- A graph names series, which are data, so a definition is not public.
 CREATE OR REPLACE VIEW tsindex.models WITH (security_barrier) AS
-SELECT name, relation AS table_name, series, time_column, target, step, edges, groups, predictors, totals,
+SELECT name, w.relation AS table_name, w.series, w.time_column, target, step, edges, groups, predictors, totals,
        timezone, horizon, coalesce(aggregate, 'mean') AS aggregate, lateness, replay, keep, level, options,
-       known, (SELECT relation FROM tsindex._watches WHERE id = known_watch) AS known_table, neighbours
-FROM tsindex._models m JOIN tsindex._watches w ON w.id = m.watch
+       known, k.relation AS known_table, neighbours,
+       nullif(coalesce(w.derivation -> 'expressions', '{}') || coalesce(k.derivation -> 'expressions', '{}'), '{}')
+           AS expressions,
+       w.derivation ->> 'where' AS "where", w.derivation ->> 'metric' AS metric, w.derivation ->> 'value' AS value,
+       w.derivation ->> 'time_unit' AS time_unit, w.derivation ->> 'row_security' AS row_security
+FROM tsindex._models m
+JOIN tsindex._watches w ON w.id = m.watch
+LEFT JOIN tsindex._watches k ON k.id = m.known_watch
 WHERE EXISTS (SELECT FROM tsindex._readable_watches r WHERE r.id = w.id)
    OR tsindex._has_privilege('refresh');
 COMMENT ON VIEW tsindex.models IS
@@ -207,15 +213,14 @@ BEGIN
     entry := tsindex._readable_model(model_name);
     SELECT * INTO watched FROM tsindex._readable_watches w WHERE w.id = entry.watch;
     SELECT * INTO known FROM tsindex._readable_watches w WHERE w.id = entry.known_watch;
-    source := tsindex._describe(watched.relation, watched.series, watched.time_column, watched.columns);
+    source := tsindex._describe_watch(watched);
     time_kind := source ->> 'time_kind';
     RETURN json_build_object(
         'model', entry,
         'watch', watched,
         'source', source,
         'known_watch', CASE WHEN known.id IS NOT NULL THEN known END,
-        'known_source', CASE WHEN known.id IS NOT NULL
-                        THEN tsindex._describe(known.relation, known.series, known.time_column, known.columns) END,
+        'known_source', CASE WHEN known.id IS NOT NULL THEN tsindex._describe_watch(known) END,
         'fit', (SELECT f FROM tsindex._readable_fits f WHERE f.model = entry.id),
         'step', tsindex._step(entry.step, time_kind),
         'fitted_step', tsindex._step(entry.fitted_as ->> 'step', time_kind),

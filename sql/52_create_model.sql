@@ -45,38 +45,17 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._check_options IS 'Refuses an option of a model that is unknown or impossible.';
 
-CREATE OR REPLACE FUNCTION tsindex._own_columns(model tsindex._models, known_table regclass) RETURNS text[]
-LANGUAGE sql IMMUTABLE
-RETURN (model).target || (model).predictors || CASE WHEN known_table IS NULL THEN (model).known END;
-COMMENT ON FUNCTION tsindex._own_columns IS 'Lists the columns of values that a model reads from its own table.';
-
-CREATE OR REPLACE FUNCTION tsindex._known_series(known_table regclass, series text[]) RETURNS text[]
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(SELECT name FROM unnest(series) WITH ORDINALITY s(name, place)
-                 JOIN pg_attribute ON attrelid = known_table AND attname = name AND attnum > 0 ORDER BY place)
-$$;
-COMMENT ON FUNCTION tsindex._known_series IS
-    'Lists those of a model''s series columns that its table of known values has too. All series share a table that '
-    'has none.';
-
-CREATE OR REPLACE FUNCTION tsindex._watch_known(
-    model tsindex._models, known_table regclass, series text[], time_column text) RETURNS integer
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT tsindex._watch(known_table, tsindex._known_series(known_table, series), time_column, (model).known)
-    WHERE known_table IS NOT NULL
-$$;
-COMMENT ON FUNCTION tsindex._watch_known IS 'Begins to follow a model''s table of known values, if it has one.';
+CREATE OR REPLACE FUNCTION tsindex._aggregates() RETURNS text[]
+LANGUAGE sql IMMUTABLE RETURN ARRAY['mean', 'sum', 'min', 'max', 'last', 'increase'];
+COMMENT ON FUNCTION tsindex._aggregates IS 'Lists the ways in which the readings in a bucket can be combined.';
 
 CREATE OR REPLACE FUNCTION tsindex._checked_model(
-    model tsindex._models, relation regclass, series text[], time_column text, known_table regclass)
-RETURNS tsindex._models
+    model tsindex._models, relation regclass, series text[], time_column text) RETURNS tsindex._models
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    used constant text[] := series || time_column || tsindex._own_columns(model, known_table);
+    used constant text[] := series || time_column || model.target || model.predictors || model.known;
     learns constant boolean := model.edges = '"learn"';
     zone text := 'UTC';
-    time_kind text;
-    known_kind text;
 BEGIN
     -- Listing the zones is slow, and a server may have none.
     IF upper(model.timezone) IS DISTINCT FROM zone THEN
@@ -102,8 +81,6 @@ BEGIN
                               'use a name such as Europe/London');
     ELSIF learns AND model.groups <> '[]' THEN
         PERFORM tsindex._fail('22023', 'groups cannot be given when the edges are learned', 'they are learned too');
-    ELSIF known_table IS NOT NULL AND model.known = '{}' THEN
-        PERFORM tsindex._fail('22023', 'known_table is given, but no known columns', 'name them in known');
     END IF;
     model.timezone := zone;
     IF jsonb_typeof(model.options -> 'holidays') = 'string' THEN
@@ -112,22 +89,9 @@ BEGIN
     PERFORM tsindex._check_limit('horizon', model.horizon, 10000),
             tsindex._check_limit('predictors', cardinality(model.predictors), 16),
             tsindex._check_limit('known columns', cardinality(model.known), 16),
-            tsindex._check_choice('aggregate', coalesce(model.aggregate, 'mean'), '{mean, sum}'),
+            tsindex._check_choice('aggregate', coalesce(model.aggregate, 'mean'), tsindex._aggregates()),
             tsindex._check_options(model.options);
-
-    time_kind := tsindex._describe(relation, series, time_column, tsindex._own_columns(model, known_table))
-                 ->> 'time_kind';
-    IF known_table IS NOT NULL THEN
-        known_kind := tsindex._describe(known_table, tsindex._known_series(known_table, series), time_column,
-                                        model.known) ->> 'time_kind';
-        IF known_kind <> time_kind AND NOT ARRAY[known_kind, time_kind] <@ '{date, timestamp}' THEN
-            PERFORM tsindex._fail('42804', format('column "%s" holds %s values in table %s, but %s values in table %s',
-                                                  time_column, time_kind, relation, known_kind, known_table),
-                                  'give both the same type');
-        END IF;
-    END IF;
-    PERFORM tsindex._step(model.step, time_kind), tsindex._lateness(model.lateness, time_kind),
-            tsindex._ticks('replay', model.replay, time_kind), tsindex._ticks('keep', model.keep, 'timestamp');
+    PERFORM tsindex._ticks('keep', model.keep, 'timestamp');
 
     SELECT CASE WHEN learns THEN model.edges ELSE graph.edges END, graph.groups, graph.totals, graph.neighbours
     INTO model.edges, model.groups, model.totals, model.neighbours
@@ -137,40 +101,96 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._checked_model IS 'Checks the settings of a model, and returns them as they are stored.';
 
-CREATE OR REPLACE FUNCTION tsindex._declare_model(
-    model tsindex._models, relation regclass, series text[], time_column text, known_table regclass) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_lengths(model tsindex._models) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own constant jsonb := (SELECT tsindex._describe_watch(w) FROM tsindex._watches w WHERE id = model.watch);
+    known constant jsonb := (SELECT tsindex._describe_watch(w) FROM tsindex._watches w WHERE id = model.known_watch);
+    time_kind constant text := own ->> 'time_kind';
 BEGIN
-    IF octet_length(model.name) BETWEEN 1 AND 55 IS NOT TRUE THEN
-        PERFORM tsindex._fail('22023', format('a model name has 1 to 55 bytes, got "%s"', model.name),
-                              'choose another name');
-    ELSIF EXISTS (SELECT FROM tsindex._model_catalog WHERE name = model.name) THEN
-        PERFORM tsindex._fail('42710', format('model "%s" already exists', model.name),
-                              'drop it, or choose another name');
+    PERFORM tsindex._step(model.step, time_kind), tsindex._lateness(model.lateness, time_kind),
+            tsindex._ticks('replay', model.replay, time_kind);
+    IF known ->> 'time_kind' <> time_kind AND NOT ARRAY[known ->> 'time_kind', time_kind] <@ '{date, timestamp}' THEN
+        PERFORM tsindex._fail('42804', format('the times are %s values in table %s, but %s values in table %s',
+                                              time_kind, own ->> 'table', known ->> 'time_kind', known ->> 'table'),
+                              'give both columns the same type');
     END IF;
-    model := tsindex._checked_model(model, relation, series, time_column, known_table);
-    model.id := gen_random_uuid();
-    model.watch := tsindex._watch(relation, series, time_column, tsindex._own_columns(model, known_table));
-    model.known_watch := tsindex._watch_known(model, known_table, series, time_column);
-    INSERT INTO tsindex._models SELECT model.*;
 END $$;
-COMMENT ON FUNCTION tsindex._declare_model IS 'Checks a new model, records it, and begins to follow its table.';
+COMMENT ON FUNCTION tsindex._check_lengths IS
+    'Refuses lengths of time, or a table of known values, that do not suit a model''s time column.';
 
--- This function has no SET clause, so that it finds the table on the caller's search path.
+-- This function has no SET clause, so that it finds the names in expressions on the caller's search path.
+CREATE OR REPLACE FUNCTION tsindex._watch_columns(
+    relation regclass, series text[], time_column text, columns text[], reading jsonb) RETURNS integer
+LANGUAGE plpgsql AS $$
+DECLARE
+    derivation constant jsonb := tsindex._derivation(
+        relation, columns, nullif(reading -> 'expressions', 'null'), reading ->> 'where', reading ->> 'metric',
+        reading ->> 'value', reading ->> 'time_unit', reading ->> 'row_security');
+BEGIN
+    PERFORM tsindex._describe(relation, series, time_column, columns, NULL, derivation);
+    RETURN tsindex._watch(relation, series, time_column, columns, derivation);
+END $$;
+COMMENT ON FUNCTION tsindex._watch_columns IS
+    'Checks some columns of a table and begins to follow them. reading holds the settings that say how to read them: '
+    'expressions, where, metric, value, time_unit and row_security.';
+
+CREATE OR REPLACE FUNCTION tsindex._with_watches(
+    model tsindex._models, relation regclass, series text[], time_column text, known_table regclass, reading jsonb)
+RETURNS tsindex._models
+LANGUAGE plpgsql AS $$
+DECLARE
+    expressions constant jsonb := reading -> 'expressions';
+BEGIN
+    model.known_watch := NULL;
+    IF known_table IS NULL THEN
+        model.watch := tsindex._watch_columns(relation, series, time_column,
+                                              model.target || model.predictors || model.known, reading);
+        RETURN model;
+    ELSIF model.known = '{}' THEN
+        PERFORM tsindex._fail('22023', 'known_table is given, but no known columns', 'name them in known');
+    END IF;
+    model.watch := tsindex._watch_columns(
+        relation, series, time_column, model.target || model.predictors,
+        reading || pg_catalog.jsonb_build_object('expressions', nullif(expressions, 'null') - model.known));
+    -- The table of known values has some or none of the series columns, and series that agree in those share its rows.
+    model.known_watch := tsindex._watch_columns(
+        known_table,
+        ARRAY(SELECT name FROM pg_catalog.unnest(series) WITH ORDINALITY s(name, place)
+              JOIN pg_catalog.pg_attribute ON attrelid = known_table AND attname = name AND attnum > 0 ORDER BY place),
+        time_column, model.known,
+        pg_catalog.jsonb_build_object('expressions', nullif(expressions, 'null') - (model.target || model.predictors),
+                                      'time_unit', reading -> 'time_unit'));
+    RETURN model;
+END $$;
+COMMENT ON FUNCTION tsindex._with_watches IS
+    'Begins to follow a model''s table and any table of known values. Returns the model with the ids of those watches.';
+
+-- This function has no SET clause, so that it finds tables on the caller's search path.
 CREATE OR REPLACE FUNCTION tsindex.create_model(
     name text, table_name text, series text DEFAULT NULL, time_column text DEFAULT NULL, target text DEFAULT NULL,
     step text DEFAULT NULL, edges jsonb DEFAULT '[]', groups jsonb DEFAULT '[]', predictors text[] DEFAULT '{}',
     totals jsonb DEFAULT '{}', timezone text DEFAULT 'UTC', horizon integer DEFAULT 12, aggregate text DEFAULT NULL,
     lateness text DEFAULT NULL, replay text DEFAULT NULL, keep text DEFAULT '7 days', level float8 DEFAULT 0.95,
-    options jsonb DEFAULT '{}', known text[] DEFAULT '{}', known_table text DEFAULT NULL, neighbours jsonb DEFAULT '[]')
-RETURNS void
+    options jsonb DEFAULT '{}', known text[] DEFAULT '{}', known_table text DEFAULT NULL, neighbours jsonb DEFAULT '[]',
+    expressions jsonb DEFAULT NULL, "where" text DEFAULT NULL, metric text DEFAULT NULL, value text DEFAULT NULL,
+    time_unit text DEFAULT NULL, row_security text DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     relation constant regclass := tsindex._table(table_name);
     known_relation constant regclass := CASE WHEN known_table IS NOT NULL THEN tsindex._table(known_table) END;
+    series_columns constant text[] := tsindex._names(relation, series);
     model tsindex._models;
 BEGIN
+    IF pg_catalog.octet_length(name) BETWEEN 1 AND 55 IS NOT TRUE THEN
+        PERFORM tsindex._fail('22023', pg_catalog.format('a model name has 1 to 55 bytes, got "%s"', name),
+                              'choose another name');
+    ELSIF EXISTS (SELECT FROM tsindex._model_catalog m WHERE m.name = create_model.name) THEN
+        PERFORM tsindex._fail('42710', pg_catalog.format('model "%s" already exists', name),
+                              'alter it, drop it, or choose another name');
+    END IF;
     model.name := name;
+    model.id := pg_catalog.gen_random_uuid();
     model.target := tsindex._names(relation, target);
     model.predictors := coalesce(predictors, '{}');
     model.step := step;
@@ -187,8 +207,13 @@ BEGIN
     model.options := coalesce(options, '{}');
     model.known := coalesce(known, '{}');
     model.neighbours := coalesce(neighbours, '[]');
-    PERFORM tsindex._declare_model(model, relation, tsindex._names(relation, series), time_column,
-                                   nullif(known_relation, relation));
+    model := tsindex._with_watches(
+        tsindex._checked_model(model, relation, series_columns, time_column),
+        relation, series_columns, time_column, nullif(known_relation, relation),
+        pg_catalog.jsonb_build_object('expressions', expressions, 'where', "where", 'metric', metric, 'value', value,
+                                      'time_unit', time_unit, 'row_security', row_security));
+    PERFORM tsindex._check_lengths(model);
+    INSERT INTO tsindex._models SELECT model.*;
 END $$;
 COMMENT ON FUNCTION tsindex.create_model IS
     'Declares a forecast model over a table. The next refresh fits it. Several series or target columns are written '

@@ -82,8 +82,7 @@ DECLARE
     event_id bigint;
 BEGIN
     SELECT * INTO watched FROM tsindex._readable_watches w WHERE w.id = entry.watch;
-    has_clock := tsindex._describe_time(watched.relation, watched.time_column) ->> 'time_kind'
-                 IN ('date', 'timestamp', 'timestamptz');
+    has_clock := tsindex._describe_watch(watched) ->> 'time_kind' IN ('date', 'timestamp', 'timestamptz');
     start := tsindex._parse_instant('start', start_at::text, has_clock, entry.timezone);
     stop := tsindex._parse_instant('end', end_at::text, has_clock, entry.timezone);
     IF stop <= start THEN

@@ -10,7 +10,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from tsindex import workers
-from tsindex.arguments import whole_number
+from tsindex.arguments import Columns, whole_number
 from tsindex.cache import Cache, process_cache
 from tsindex.errors import InputError
 from tsindex.forecasting.options import LearnOptions
@@ -231,7 +231,7 @@ class Database(Host):
             return learn_graph(self, session, table=table, time=time, **options)
 
     def create_model(
-        self, name: str, *, table: str, time: str, target: str | Sequence[str], **options: "Unpack[ModelOptions]"
+        self, name: str, *, table: str, time: str, target: Columns, **options: "Unpack[ModelOptions]"
     ) -> "Model":
         """Declare a forecast model over a table, and fit it.
 
@@ -239,10 +239,12 @@ class Database(Host):
             name: The model's name.
             table: The table of readings.
             time: Its column of timestamps, dates or numbers.
-            target: The column to forecast. With no `series`, each of several columns is a series.
+            target: The column to forecast. With no `series`, each of several columns is a series. A mapping gives
+                each name an SQL expression, here and in `predictors` and `known`.
             **options: `series` names the columns that tell series apart. `step`, `aggregate` and `timezone` define
                 the buckets. `edges`, `groups`, `neighbours` and `totals` link the series. `predictors` are columns
                 whose past helps, and `known` those whose future is known, in `known_table` or in the table itself.
+                `where`, `metric`, `value`, `time_unit` and `row_security` say how to read the table, as for an index.
                 `horizon`, `level`, `lateness`, `replay` and `keep` govern each refresh. The forecaster's own settings,
                 such as `holidays`, `bounds` and `terms`, are listed in docs/forecasting.md.
 
@@ -264,8 +266,8 @@ class Database(Host):
 
         Args:
             name: The model's name.
-            **settings: Any keywords of `create_model` but `table`, `series` and `time`. None returns a setting to its
-                default, and a setting that is left out stays as it is.
+            **settings: Any keywords of `create_model` but `table`, `series`, `time` and `time_unit`. None returns a
+                setting to its default, and a setting that is left out stays as it is.
         """
         from tsindex.forecasting.options import alter_arguments
         from tsindex.forecasting.refresh import alter

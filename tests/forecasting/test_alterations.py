@@ -21,7 +21,10 @@ CHANGES = [
     {"step": "2 hours", "aggregate": "sum"},
     {"timezone": "Asia/Tokyo"},
     {"target": "speed"},
-    {"edges": "learn"},
+    {"edges": "learn", "target": {"half": "flow / 2"}},
+    {"target": {"flow": "flow * 2"}},
+    {"predictors": {"kmh": "speed * 1.6"}},
+    {"where": "site <> 'x' AND speed > 52"},
 ]
 
 

@@ -66,6 +66,8 @@ def test_known_values_neighbours_altering_and_forgetting(run, db, tmp_path):
     definition = db.model("m").definition
     assert (definition.horizon, definition.lateness, definition.known, len(definition.neighbours)) == (2, 0, [], 2)
     assert definition.options == {"bounds": [0, None], "holidays": ["GB-ENG"], "terms": ["level", "neighbours"]}
+    run("model alter m --predictors kmh --expression kmh=speed*1.6 --where speed>0")
+    assert db.model("m").definition.derivation["expressions"] == {"kmh": "speed*1.6"}
     run("model forget m --series d")
     assert {row["series"] for row in run("forecast m --format json")} == set("abc")
 

@@ -50,7 +50,7 @@ IMPOSSIBLE = [
     ({"step": "1 s"}, "the readings are 3,600 steps apart"),
     ({"series": None}, "most times occur more than once"),
     ({"lateness": "soon"}, "lateness must be a positive"),
-    ({"aggregate": "max"}, 'unknown aggregate "max"'),
+    ({"aggregate": "mode"}, 'unknown aggregate "mode"'),
     ({"timezone": "Mars/Olympus"}, 'unknown timezone "Mars/Olympus"'),
     ({"target": "volume"}, 'no column "volume"'),
     ({"target": ["flow", "speed"]}, "has one target"),

@@ -152,3 +152,34 @@ def test_a_system_with_no_zone_database_uses_the_packaged_one(url, sql):
 print(tsindex.connect({url!r}).create_model("m", **{COLUMNS}, timezone="Europe/London").forecast()[0].time)"""
     printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONTZPATH": ""}, text=True)
     assert printed.strip() == "2024-07-02 01:05:00+01:00"
+
+
+@pytest.mark.parametrize(
+    ("aggregate", "expected"),
+    [("min", "min(flow)"), ("max", "max(flow)"), ("last", "(array_agg(flow ORDER BY time DESC))[1]")],
+)
+def test_aggregates_agree_with_sql(db, sql, aggregate, expected):
+    sql.execute("""CREATE TABLE readings AS SELECT site, time, CASE WHEN time % 7 > 0 THEN sin(site * time) END flow
+                   FROM generate_series(1, 2) site, generate_series(0, 299) time""")
+    found = db.create_model("m", **COLUMNS, step=10, aggregate=aggregate).recent(30)[2][1]
+    buckets = (
+        f"SELECT {expected} FROM readings WHERE site = 2 AND flow IS NOT NULL GROUP BY time / 10 ORDER BY time / 10"
+    )
+    assert found == [value for (value,) in sql.execute(buckets)]
+
+
+@pytest.mark.parametrize("step", [1, 10])
+def test_the_increase_of_a_counter_survives_restarts_gaps_and_purges(db, sql, step):
+    sql.execute("""CREATE TABLE readings AS SELECT site, time, site * (1 + time % 73) flow
+                   FROM generate_series(1, 2) site, generate_series(0, 399) time
+                   WHERE time NOT IN (150, 205, 206, 207)""")
+    model = db.create_model("m", **COLUMNS, step=step, aggregate="increase")
+    sql.execute("INSERT INTO readings SELECT site, time, site * (1 + time % 73)"
+                " FROM generate_series(1, 2) site, generate_series(400, 409) time")  # fmt: skip
+    model.refresh()
+    assert set(model.recent(400 // step)[2][1]) - {None} == {2 * step}
+    before = model.forecast()
+    assert before == db.create_model("clean", **COLUMNS, step=step, aggregate="increase").forecast()
+    sql.execute("DELETE FROM readings WHERE time < 300; UPDATE readings SET flow = flow WHERE time = 320")
+    model.refresh()
+    assert model.forecast() == before

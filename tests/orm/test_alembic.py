@@ -109,8 +109,10 @@ def test_a_changed_model_is_altered_and_keeps_its_history(history, empty_url):
         more = {"predictors": "speed", "known": "rain", "known_table": 'public."Weather"', "neighbours": [(1, 2)]}
         history.revise(metadata(("flow", "speed"), **more, bounds=(None, 9)))
         assert db.refresh()[0].outcome == "refreshed"
+        history.revise(metadata(("flow", "speed"), predictors={"kmh": "speed * 1.6"}, where="site < 9"))
+        assert "kmh" in history.revise(metadata(("flow", "speed"), predictors={"kmh": "speed * 1.609"}))
         history.revise(metadata())
-        command.downgrade(history.config, "-3")
+        command.downgrade(history.config, "-5")
         assert db.refresh()[0].outcome == "refreshed"
         assert (sql.execute(stored).fetchone(), sql.execute("TABLE tsindex.models").fetchall()) == (before, settings)
 

@@ -22,6 +22,8 @@ from tsindex.sqlalchemy.declarations import declared
 _LOG = logging.getLogger("alembic.autogenerate.tsindex")
 _OWN_BTREE = re.compile(r"tsindex_\d+_\d+_btree")
 _COLUMN_SETTINGS = ("channels", "target", "predictors", "known")
+# A model that differs in one of these is another model.
+_FIXED_SETTINGS = {"table", "series", "time", "time_unit"}
 _DDL_TYPES = {"index": IndexDDL, "model": ModelDDL}
 _OPERATION_NOUNS = {"index": "search_index", "model": "forecast_model"}
 
@@ -62,7 +64,7 @@ def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatc
         changed = _changed_settings(connection, old, new) if old and new else None
         if changed == [] or not _is_included(context, old, new):
             continue
-        if old and new and changed and old.kind == "model" and not {"table", "series", "time"}.intersection(changed):
+        if old and new and changed and old.kind == "model" and _FIXED_SETTINGS.isdisjoint(changed):
             _LOG.info("Detected changed tsindex %s %r", *key)
             alteration = AlterOp(_only_settings(new, changed), _only_settings(old, changed))
             (creates if _needs_new_columns(old, new) else drops).append(alteration)
@@ -121,7 +123,11 @@ def _changed_settings(connection: sa.Connection, stored: ObjectDDL, wanted: Obje
     old, new = (
         {"time": arguments.pop("time_column"), **arguments.pop("options", {}), **arguments} for arguments in (old, new)
     )
-    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+    changed = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
+    if "expressions" in changed:  # They are given with the columns that they define.
+        changed ^= {"expressions"}
+        changed |= {role for role in _COLUMN_SETTINGS if role in stored.settings or role in wanted.settings}
+    return sorted(changed)
 
 
 def _only_settings(item: ObjectDDL, settings: list[str]) -> ObjectDDL:

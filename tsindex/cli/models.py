@@ -12,9 +12,11 @@ from tsindex.cli.options import (
     parse_names,
     plot_option,
     pop_file_options,
+    source_options,
     stacked,
     table_option,
     text_options,
+    with_column_expressions,
     with_db,
     without_none,
 )
@@ -57,7 +59,11 @@ bucket_options = stacked(
     click.option(
         "--step", metavar="LENGTH", help="The length of a bucket, such as 5min. Default: the readings' spacing."
     ),
-    click.option("--aggregate", type=click.Choice(["mean", "sum"]), help="Of the readings in a bucket. Default: mean."),
+    click.option(
+        "--aggregate",
+        type=click.Choice(["mean", "sum", "min", "max", "last", "increase"]),
+        help="Of the readings in a bucket. Default: mean.",
+    ),
     click.option("--timezone", metavar="ZONE", help="The local clock, such as Europe/London. Default: UTC."),
     click.option("--seasonal/--no-seasonal", default=None, help="Whether to follow the clock's seasons. Default: yes."),
     click.option("--period", type=int, help="Steps in a season, in place of the clock's days, weeks and years."),
@@ -66,6 +72,7 @@ bucket_options = stacked(
 
 # The settings of a model. Each is passed on as the keyword of its name, so a new one needs only a line here.
 model_options = stacked(
+    source_options,
     bucket_options,
     click.option("--edges", metavar="FILE", help="A CSV file of parent, child and optionally lag; or 'learn'."),
     click.option(
@@ -138,7 +145,7 @@ def create(db: "Database", /, name: str, plot: Path | None, **settings: Any) -> 
     tsindex model create m60 --table readings --series site --time time --target flow \\
         --step 5min --edges edges.csv --predictors speed --total inflow=a,b
     """
-    db.create_model(name, **_with_graph_files(settings))
+    db.create_model(name, **_given_settings(settings))
     note(f"created model {name}")
     if plot:
         _draw_graph(db, name, plot)
@@ -158,17 +165,17 @@ def alter(db: "Database", /, name: str, reset: list[str] | None, **settings: Any
     tsindex model alter m60 --keep "30 days" --edges edges.csv --reset lateness
     """
     defaults = dict.fromkeys(setting.replace("-", "_") for setting in reset or ())
-    db.alter_model(name, **defaults | _with_graph_files(settings))
+    db.alter_model(name, **defaults | _given_settings(settings))
     note(f"altered model {name}")
 
 
-def _with_graph_files(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings that were given, with the contents of each file of edges in place of its name."""
+def _given_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that were given, as Python takes them. A file of edges is replaced by its contents."""
     file_options = pop_file_options(settings)
     for setting in "edges", "neighbours":
         if settings[setting] and (setting, settings[setting]) != ("edges", "learn"):
             settings[setting] = tsindex.read_edges(settings[setting], **file_options)
-    return without_none(settings)
+    return without_none(with_column_expressions(settings, "target", "predictors", "known"))
 
 
 @model.command()

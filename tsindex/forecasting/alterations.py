@@ -23,10 +23,12 @@ from tsindex.postgres.source import EARLIEST
 def has_same_buckets(model: StoredModel, fit: FitRecord) -> bool:
     """Tell whether the model reads the same values into the same buckets as it did when it was fitted."""
     old = model.as_fitted
+    kept_targets = [target for target in model.target if target in old.target]
     return (
         (model.step == old.step or model.step == fit.step)
         and (model.timezone, model.aggregate or "mean") == (old.timezone, old.aggregate or "mean")
-        and not set(model.target).isdisjoint(old.target)
+        and bool(kept_targets)
+        and _definitions(model, kept_targets) == _definitions(old, kept_targets)
     )
 
 
@@ -34,10 +36,16 @@ def has_same_state(model: StoredModel) -> bool:
     """Tell whether the settings that the state depends on are those that it was fitted with."""
 
     def settings(of: StoredModel) -> tuple[Any, ...]:
-        columns = of.target, of.predictors, of.known, of.known_watch
+        columns = of.target, _definitions(of, of.predictors + of.known), of.predictors, of.known_watch
         return *columns, of.edges, of.groups, of.totals, of.neighbours, of.horizon, of.options
 
     return settings(model) == settings(model.as_fitted)
+
+
+def _definitions(model: StoredModel, columns: list[str]) -> list[Any]:
+    """Return what decides the values of each of these columns."""
+    narrow = model.derivation.get("metric"), model.derivation.get("value")
+    return [model.derivation.get("expressions", {}).get(column, (column, *narrow)) for column in columns]
 
 
 def convert(host: Host, session: Session, model: StoredModel, old_fit: FitRecord) -> FitRecord | None:

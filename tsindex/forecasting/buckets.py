@@ -19,6 +19,8 @@ from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Readings, Source
 LONGEST_SILENCE = 5_000
 # A reading is a stray if no other lies within this many steps of it, nor within this many of the usual gaps.
 _STRAY_STEPS, _STRAY_GAPS = 100, 20
+# A counter's increase is known across this many of the usual gaps.
+_COUNTER_GAPS = 2.5
 _BATCH_VALUES = 2**20
 _FIRST_BATCH_VALUES = 2**14
 
@@ -166,7 +168,7 @@ class BucketReader:
         return Ranges(self.keys, np.full(len(self.keys), low), np.full(len(self.keys), high))
 
     def _statement(self, title: str, **pieces: object) -> str:
-        has_value = " OR ".join(f"abs({value}) < 'Infinity'" for value in self.source.sql["channels"][: self.targets])
+        has_value = has_value_sql(self.source, self.targets)
         return self.source.statement(f"forecasting.buckets.{title}", **{"has_value": has_value} | pieces)
 
     def _outermost_buckets(self, start: int | None, stop: int | None, direction: str, readings: int) -> list[int]:
@@ -184,7 +186,8 @@ class BucketReader:
 
     def _read(self, start: int, stop: int) -> tuple[Block, int]:
         """Return the buckets, and the number of rows that went into them."""
-        rows = source.read(self.session, self.source, self._ranges(start, stop))
+        lookback = counter_lookback(self.grid) if self.aggregate == "increase" else 0
+        rows = source.read(self.session, self.source, self._ranges(start - lookback, stop))
         steps = np.where(self.grid.exist(rows.times), self.grid.numbers(rows.times) - start, -1)
         shape = stop - start, len(self.keys)
         values = into_buckets(rows, self.grid, steps, rows.owners, shape, self.targets, self.aggregate)
@@ -215,6 +218,16 @@ class KnownReader:
         return held[self.held_steps - 1 :, self.positions]
 
 
+def has_value_sql(table: Source, targets: int) -> str:
+    """Return the SQL condition that one of the first `targets` channels of a row holds a reading."""
+    return " OR ".join(f"abs({value}) < 'Infinity'" for value in table.sql["channels"][:targets])
+
+
+def counter_lookback(grid: Grid) -> int:
+    """Return how many steps before a counter's reading the one that it is compared with may lie."""
+    return max(1, ceil(_COUNTER_GAPS * grid.timetable.usual_gap / grid.step.ticks))
+
+
 def into_buckets(
     rows: Readings, grid: Grid, steps: Ints, owners: Ints, shape: tuple[int, int], targets: int, aggregate: str
 ) -> Floats:
@@ -235,10 +248,42 @@ def into_buckets(
         elif aggregate == "sum":
             delays = (rows.times[good] - grid.edges(grid.numbers(rows.times[good]))) / grid.step.ticks
             by_target.append([total, count, *_gaps_and_delays(cells[good], delays, size)])
-        else:
+        elif aggregate == "increase":
+            by_target.append([_increases(rows, channel, grid, np.where(wanted, cells, -1), size)])
+        elif aggregate == "mean":
             by_target.append([total / np.maximum(count, 1)])
+        else:
+            by_target.append([_chosen_readings(aggregate, cells[good], values[good], size)])
     series = [np.stack([target, *predictors, *extras], axis=1).reshape(*shape, -1) for target, *extras in by_target]
     return np.concatenate(series, axis=1)
+
+
+def _chosen_readings(aggregate: str, cells: Ints, values: Floats, size: int) -> Floats:
+    """Return the "min", the "max" or the "last" of each cell's values, which are in order of time."""
+    chosen = np.full(size, np.nan)
+    if aggregate == "last":
+        filled, from_end = np.unique(cells[::-1], return_index=True)
+        chosen[filled] = values[::-1][from_end]
+    else:
+        (np.fmin if aggregate == "min" else np.fmax).at(chosen, cells, values)
+    return chosen
+
+
+def _increases(rows: Readings, channel: int, grid: Grid, cells: Ints, size: int) -> Floats:
+    """Return how much a counter has risen in each cell. A row whose cell is -1 only serves as an earlier reading.
+
+    A counter that falls to under half its value has restarted from zero. After a smaller fall the rise is unknown. If
+    the known rises cover clearly more or less than a step, as after a gap, their sum is scaled to one step.
+    """
+    good = np.isfinite(rows.values[:, channel])
+    values, times, owners, cells = rows.values[good, channel], rows.times[good], rows.owners[good], cells[good][1:]
+    has_restarted = values[1:] < values[:-1] / 2
+    rises = np.where(has_restarted, values[1:], np.diff(values))
+    is_near = np.diff(grid.numbers(times)) <= counter_lookback(grid)
+    known = (cells >= 0) & (np.diff(owners) == 0) & is_near & (rises >= 0)
+    covered = np.bincount(cells[known], np.diff(times)[known] / grid.step.ticks, size)
+    divisor = np.where(covered > 0, np.where(np.abs(covered - 1) > 0.1, covered, 1), np.nan)
+    return np.asarray(np.bincount(cells[known], rises[known], size) / divisor)
 
 
 def _gaps_and_delays(cells: Ints, delays: Floats, size: int) -> tuple[Floats, Floats]:

@@ -111,6 +111,8 @@ class StoredModel:
     time: str
     target: list[str]
     predictors: list[str]
+    derivation: dict[str, Any]
+    """The settings that say how the table is read, such as `expressions` and `where`."""
     known: list[str]
     known_source: Source
     known_series: list[str]
@@ -118,7 +120,7 @@ class StoredModel:
     known_watch: int | None
     """The id under which that table's changes are logged, or None if it is the model's own."""
     step: Step | None
-    aggregate: Literal["mean", "sum"] | None
+    aggregate: str | None
     """None stands for a mean that the user did not ask for."""
     timezone: str
     horizon: int
@@ -304,6 +306,7 @@ def _model_from(found: dict[str, Any], declared: dict[str, Any], step: list[floa
         **{field: declared[field] for field in as_declared.split()},
         **{field: declared[field] for field in ("edges", "groups", "totals", "neighbours", "options")},
         source=source_of(*own_table, declared["target"] + declared["predictors"]),
+        derivation=declared.get("derivation", found["watch"]["derivation"]),
         series=found["watch"]["series"],
         time=found["watch"]["time_column"],
         known_source=source_of(*known_table, declared["known"]),

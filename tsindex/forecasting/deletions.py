@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from tsindex.arrays import Ints
 from tsindex.forecasting import planning, publish
-from tsindex.forecasting.buckets import Block
+from tsindex.forecasting.buckets import Block, counter_lookback
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.checkpoints import Checkpoints, Journal
 from tsindex.forecasting.planning import ChangedRanges
@@ -125,6 +125,8 @@ class Deletions:
         # A bucket that has lost its earlier rows is purged as a whole.
         cuts_bucket = (changes.start < first_tick) & (grid.edges(first_step) < first_time) & (changes.stop < LATEST)
         until = np.minimum(last_step + 1, first_step + cuts_bucket)
+        if self._model.aggregate == "increase":  # The first remaining reading has lost the one that it rose from.
+            until = np.minimum(last_step + 1 + counter_lookback(grid), first_step + 1)
 
         purged_until: dict[str, int] = {}
         for key, step in zip(changes.where(is_purge).keys, until[is_purge].tolist(), strict=True):

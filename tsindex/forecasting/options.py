@@ -13,7 +13,7 @@ from numbers import Real
 from typing import Any, Literal, TypedDict, Unpack
 
 from tsindex import limits
-from tsindex.arguments import names, whole_number
+from tsindex.arguments import Columns, expressions, names, whole_number
 from tsindex.errors import InputError
 from tsindex.forecasting.structure.graph import edges_and_groups
 from tsindex.postgres.columns import Length, key_text, length_text
@@ -26,11 +26,16 @@ class ModelOptions(TypedDict, total=False):
     step: Length
     edges: Iterable[Sequence[Any]] | Literal["learn"] | None
     groups: Iterable[Sequence[Any]] | None
-    predictors: str | Sequence[str] | None
+    predictors: Columns | None
     totals: Mapping[str, Mapping[Any, float]] | None
     neighbours: Iterable[Sequence[Any]] | Mapping[Any, Iterable[Any]] | None
-    known: str | Sequence[str] | None
+    known: Columns | None
     known_table: str | None
+    where: str | None
+    metric: str | None
+    value: str | None
+    time_unit: str | None
+    row_security: str | None
     timezone: str
     horizon: int
     aggregate: str
@@ -63,7 +68,7 @@ class LearnOptions(TypedDict, total=False):
     since: Any
     until: Any
     step: Length
-    aggregate: Literal["mean", "sum"]
+    aggregate: str
     timezone: str
     seasonal: bool
     period: int | None
@@ -77,7 +82,7 @@ class LearnOptions(TypedDict, total=False):
 
 
 def sql_arguments(
-    name: str, *, table: str, time: str, target: str | Sequence[str], **settings: Unpack[ModelOptions]
+    name: str, *, table: str, time: str, target: Columns, **settings: Unpack[ModelOptions]
 ) -> dict[str, Any]:
     """Return every argument of `tsindex.create_model` by name, in plain JSON types."""
     options: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
@@ -93,6 +98,10 @@ def sql_arguments(
         options["bounds"] = [None if bound in (-inf, inf) else bound for bound in options["bounds"]]
     arguments = {
         "name": name,
+        "expressions": expressions(target, options.get("predictors"), options.get("known")) or None,
+        **{
+            setting: options.pop(setting, None) for setting in ("where", "metric", "value", "time_unit", "row_security")
+        },
         "table_name": table,
         "series": _column_list(options.pop("series", None)),
         "time_column": time,
@@ -118,13 +127,14 @@ def sql_arguments(
 
 def alter_arguments(**settings: Any) -> dict[str, Any]:
     """Return the arguments of `tsindex.alter_model` for these settings. None returns a setting to its default."""
-    if fixed := sorted(settings.keys() & {"table", "series", "time"}):
+    if fixed := sorted(settings.keys() & {"table", "series", "time", "time_unit"}):
         raise InputError(f"a model's {fixed[0]} cannot be altered", "drop the model and create another")
     given = {name: value for name, value in settings.items() if value is not None}
     every = sql_arguments("", table="", time="", **{"target": "", **given})
     # A learned graph brings its own groups.
     has_groups = "edges" in given and (every["edges"] == "learn" or hasattr(given["edges"], "groups"))
-    wanted = given.keys() | {"options"} | ({"groups"} if has_groups else set())
+    wanted = given.keys() | {setting for setting in ("options", "expressions") if every[setting]}
+    wanted |= {"groups"} if has_groups else set()
     reset = sorted(settings.keys() - given.keys())
     return {name: value for name, value in every.items() if name in wanted} | {"reset": reset}
 
@@ -205,7 +215,7 @@ def _plain_weights(weights: Any) -> Any:
     return {key_text(key): weight for key, weight in weights.items()} if isinstance(weights, Mapping) else weights
 
 
-def _column_list(columns: str | Sequence[str] | None) -> str | None:
+def _column_list(columns: Columns | None) -> str | None:
     """Write column names as SQL takes them, which is one name or an array literal."""
     listed = names(columns)
     if len(listed) < 2:

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.errors import InputError
+from tsindex.forecasting.buckets import has_value_sql
 from tsindex.forecasting.catalog import StoredModel
 from tsindex.forecasting.grid import DAY, HOUR, MONTH, SECOND, Grid, Step, Timetable, grid_of, zone_named
 from tsindex.postgres.columns import TimeType
 from tsindex.postgres.session import Session, query
-from tsindex.postgres.source import Source
 
 Times = NDArray[Any]
 
@@ -56,7 +56,7 @@ def step_and_timetable(session: Session, model: StoredModel, keys: list[str]) ->
     Raises:
         InputError: The declared step is so short that nearly every bucket would be empty.
     """
-    earliest = _sample(session, model.source, keys, "ASC")
+    earliest = _sample(session, model, keys, "ASC")
     usual = step_between(np.concatenate([np.empty(0), *map(np.diff, earliest)]), model.source.time_type)
     step = model.step or usual
     if step is None or usual is None:
@@ -64,7 +64,7 @@ def step_and_timetable(session: Session, model: StoredModel, keys: list[str]) ->
     if usual.ticks > _MOST_STEPS_BETWEEN_READINGS * step.ticks:
         steps = f"{usual.ticks / step.ticks:,.0f}"
         raise InputError(f"the step is too short: the readings are {steps} steps apart", "give a longer one")
-    times = np.concatenate([*earliest, *_sample(session, model.source, keys, "DESC")])
+    times = np.concatenate([*earliest, *_sample(session, model, keys, "DESC")])
     timetable = Timetable(usual_gap=usual.ticks)
     if len(np.unique(times)) < _FEWEST_TIMES:
         return step, timetable
@@ -78,7 +78,7 @@ def step_and_timetable(session: Session, model: StoredModel, keys: list[str]) ->
     timetable = with_earliness(grid(), times, usual).timetable
     if is_clock and step == Step(DAY) and usual.ticks <= DAY and _weekmask(grid(), times) != _EVERY_DAY:
         # No series may have readings on a day that is skipped, so the sample is not enough.
-        hours = session.fetch(model.source.statement("forecasting.spacing.distinct_hours"))
+        hours = session.fetch(_statement(model, "distinct_hours"))
         timetable = timetable._replace(weekmask=_weekmask(grid(), np.array(hours, np.int64).ravel()))
     # A declared step of less than a day asks for round times.
     if abs(usual.ticks / step.ticks - 1) < 0.05 and (not model.step or (is_clock and step.ticks >= DAY)):
@@ -91,16 +91,24 @@ def known_steps(session: Session, model: StoredModel, step: Step, series: list[s
     if model.known_watch is None or not model.source.time_type.is_clock:
         return 1
     keys = sorted(set(model.known_keys_of(series)))
-    gaps = np.concatenate([np.empty(0), *map(np.diff, _sample(session, model.known_source, keys, "DESC"))])
+    gaps = np.concatenate([np.empty(0), *map(np.diff, _sample(session, model, keys, "DESC", known=True))])
     usual = step_between(gaps, model.known_source.time_type)
     # Rows that are days apart mark occasions, such as promotions, and say nothing of the days between them.
     return ceil(usual.ticks / step.ticks) if usual and usual.ticks <= DAY else 1
 
 
-def _sample(session: Session, table: Source, keys: list[str], direction: str) -> list[Times]:
-    statement = table.statement("forecasting.spacing.sample_times", direction=direction)
+def _statement(model: StoredModel, title: str, *, known: bool = False, **pieces: str) -> str:
+    """Return a statement about the rows that hold a reading, in the model's table or in that of its known values."""
+    table, channels = (model.known_source, len(model.known)) if known else (model.source, len(model.target))
+    return table.statement(f"forecasting.spacing.{title}", has_value=has_value_sql(table, channels), **pieces)
+
+
+def _sample(
+    session: Session, model: StoredModel, keys: list[str], direction: str, *, known: bool = False
+) -> list[Times]:
+    statement = _statement(model, "sample_times", known=known, direction=direction)
     rows = session.fetch(statement, json.dumps(keys[:_SAMPLED_SERIES], ensure_ascii=False))
-    return [table.time_type.decode(sent) for (sent,) in rows if sent]
+    return [model.source.time_type.decode(sent) for (sent,) in rows if sent]
 
 
 def _commonest(values: Times) -> tuple[Any, float]:
@@ -216,7 +224,7 @@ def may_be_off_timetable(grid: Grid, first: Times, last: Times) -> bool:
 
 def have_same_buckets(session: Session, model: StoredModel, keys: list[str], one: Grid, other: Grid) -> bool:
     """Tell whether two grids give the same numbers to a sample of the table's readings."""
-    sample = _sample(session, model.source, keys, "ASC") + _sample(session, model.source, keys, "DESC")
+    sample = _sample(session, model, keys, "ASC") + _sample(session, model, keys, "DESC")
     return all(np.array_equal(one.numbers(times), other.numbers(times)) for times in sample)
 
 
@@ -228,20 +236,17 @@ def check_series_columns(session: Session, model: StoredModel, key: str) -> None
     if model.aggregate and (model.step or model.series):
         return
 
-    def first_rows(value: str) -> tuple[Times, Times]:
-        sent, hashes = session.fetch(model.source.statement("forecasting.spacing.first_rows", value=value), key)[0]
-        return model.source.time_type.decode(sent), np.array(hashes)
+    def first_rows(**pieces: str) -> tuple[Times, Times]:
+        sent, hashes = session.fetch(_statement(model, "first_rows", **pieces), key)[0]
+        return model.source.time_type.decode(sent or b""), np.array(hashes)
 
-    gaps = np.diff(first_rows("''")[0])
+    gaps = np.diff(first_rows(value="''")[0])
     # Even two feeds make half of the gaps short.
     if len(gaps) < _FEWEST_TIMES or (short_gap := np.quantile(gaps, 0.3)) > gaps.mean() / 10:
         return
-    table, used = model.source.sql["table"], [*model.series, model.time, *model.target, *model.predictors]
-    columns = session.fetch(
-        query("forecasting.spacing.possible_key_columns"), table, json.dumps(used, ensure_ascii=False)
-    )
-    for name, quoted in columns:
-        times, values = first_rows(f"t.{quoted}")
+    table = model.source.sql["table"]
+    for name, value, rows in session.fetch(query("forecasting.spacing.possible_key_columns"), model.name):
+        times, values = first_rows(value=value, rows=rows)
         order = np.argsort(values, kind="stable")
         own_gaps = np.diff(times[order])[np.diff(values[order]) == 0]
         feeds = len(times) - len(own_gaps)

@@ -197,9 +197,9 @@ class ForecastModel(TableDeclaration):
         name: str,
         *,
         time: ColumnOrName,
-        target: ColumnsOrNames,
+        target: ColumnsOrNames | Mapping[str, str],
         series: ColumnsOrNames | None = None,
-        predictors: ColumnsOrNames | None = None,
+        predictors: ColumnsOrNames | Mapping[str, str] | None = None,
         **settings: Any,
     ) -> None:
         if isinstance(

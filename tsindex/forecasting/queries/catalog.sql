@@ -2,11 +2,13 @@
 -- Returns no row if a model with this name and these settings exists. The graph and the zone are compared as stored.
 SELECT tsindex.create_model(name, table_name, series, time_column, target, step, edges, groups, predictors, totals,
                             timezone, horizon, aggregate, lateness, replay, keep, level, options,
-                            known, known_table, neighbours)
+                            known, known_table, neighbours, expressions, "where", metric, value, time_unit,
+                            row_security)
 FROM jsonb_to_record($2::text::jsonb) given(
     name text, table_name text, series text, time_column text, target text, step text, edges jsonb, groups jsonb,
     predictors text[], totals jsonb, timezone text, horizon integer, aggregate text, lateness text, replay text,
-    keep text, level float8, options jsonb, known text[], known_table text, neighbours jsonb)
+    keep text, level float8, options jsonb, known text[], known_table text, neighbours jsonb, expressions jsonb,
+    "where" text, metric text, value text, time_unit text, row_security text)
 WHERE NOT EXISTS (
     SELECT FROM tsindex.models m JOIN tsindex._readable_models r USING (name)
     WHERE name = $1::text AND m.table_name = tsindex._table(given.table_name)
@@ -25,11 +27,12 @@ WHERE NOT EXISTS (
 
 -- name: alter
 SELECT tsindex.alter_model($1::text, target, step, edges, groups, predictors, totals, timezone, horizon, aggregate,
-                           lateness, replay, keep, level, options, known, known_table, neighbours, reset)
+                           lateness, replay, keep, level, options, known, known_table, neighbours,
+                           expressions, "where", metric, value, row_security, reset)
 FROM jsonb_to_record($2::text::jsonb) given(
     target text, step text, edges jsonb, groups jsonb, predictors text[], totals jsonb, timezone text, horizon integer,
     aggregate text, lateness text, replay text, keep text, level float8, options jsonb, known text[], known_table text,
-    neighbours jsonb, reset text[]);
+    neighbours jsonb, expressions jsonb, "where" text, metric text, value text, row_security text, reset text[]);
 
 -- name: finish_alteration
 UPDATE tsindex._models SET fitted_as = NULL WHERE id = $1::text::uuid;
@@ -78,7 +81,7 @@ WHERE model = $1::text::uuid;
 DELETE FROM tsindex._fits WHERE model = $1::text::uuid;
 
 -- name: check_options
-SELECT tsindex._check_options($1::text::jsonb), tsindex._check_choice('aggregate', $2::text, '{mean, sum}');
+SELECT tsindex._check_options($1::text::jsonb), tsindex._check_choice('aggregate', $2::text, tsindex._aggregates());
 
 -- name: check_edge_form
 SELECT tsindex._check_graph_form($1::text::jsonb, '[]', '{}');

@@ -1,6 +1,7 @@
 """Learning the graph of a table: reading it into one array, running the search, and naming the result."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from math import floor, isfinite
@@ -39,7 +40,8 @@ _LATEST_VALUES = 10_000_000
 class ReadingSelection(NamedTuple):
     """Which readings to learn from, and how to put them into buckets."""
 
-    table: str
+    table: str | Source
+    """The name of a table, or a model's description of its targets."""
     time: str
     series: str | Sequence[str] | None = None
     target: str | Sequence[str] | None = None
@@ -59,7 +61,9 @@ class KeyedPanel(NamedTuple):
     key_type: KeyType
 
 
-def learn_graph(host: Host, session: Session, *, table: str, time: str, **options: Unpack[LearnOptions]) -> Graph:
+def learn_graph(
+    host: Host, session: Session, *, table: str | Source, time: str, **options: Unpack[LearnOptions]
+) -> Graph:
     """Learn a table's graph. It is read through `session`, and `host` shares out the work."""
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if unknown := sorted(options.keys() - LearnOptions.__annotations__.keys()):
@@ -81,7 +85,9 @@ def learn_for_model(host: Host, session: Session, model: StoredModel, fit: FitRe
     graph = learn_graph(
         host,
         session,
-        table=model.source.sql["table"],
+        table=replace(
+            model.source, sql=model.source.sql | {"channels": model.source.sql["channels"][: len(model.target)]}
+        ),
         time=model.time,
         series=model.series or None,
         target=model.target,
@@ -171,7 +177,9 @@ def _read_panel(session: Session, selection: ReadingSelection, seasons: dict[str
     session.fetch(query("forecasting.catalog.check_options"), as_json(seasons), str(selection.aggregate))
     series, replicate = names(selection.series), names(selection.replicate)
     targets = _target_columns(session, selection)
-    table = source.describe(session, selection.table, series + replicate, selection.time, targets)
+    table = selection.table
+    if isinstance(table, str):
+        table = source.describe(session, table, series + replicate, selection.time, targets)
     rows = _scan(session, table, selection)
     series_keys, column, run = _series_and_replicates(table, rows, len(series))
     keys = series_keys if series else targets
@@ -218,7 +226,7 @@ def _series_and_replicates(table: Source, rows: Readings, series_columns: int) -
 def _target_columns(session: Session, selection: ReadingSelection) -> list[str]:
     targets, series = names(selection.target), names(selection.series)
     roles = [*series, *names(selection.replicate), selection.time]
-    if not targets:
+    if not targets and isinstance(selection.table, str):
         found = tables.find(session, selection.table)
         numeric = [name for name, kind in found.types.items() if kind in ("bigint", "float8", "numeric")]
         targets = [name for name in numeric if name not in roles]
@@ -244,7 +252,7 @@ def _scan(session: Session, table: Source, selection: ReadingSelection) -> Readi
     rows = rows.where((rows.times >= low) & (rows.times <= high) & np.isfinite(rows.values).any(axis=1))
     if not len(rows.times):
         period = "" if since is None and until is None else " in the period asked for"
-        raise InputError(f"table {selection.table!r} has no readings{period}")
+        raise InputError(f"table {table.sql['table']!r} has no readings{period}")
     return rows
 
 

@@ -1,0 +1,105 @@
+-- Changing a model's settings without losing its forecasts, alerts, events or learning.
+--
+-- This only records the new settings, beside those that the state was fitted with. Forecasts go on from that state
+-- until the next refresh converts it.
+
+CREATE OR REPLACE FUNCTION tsindex._altered_settings(current jsonb, given jsonb, reset text[]) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    defaults constant jsonb := '{"step": null, "edges": [], "groups": [], "predictors": [], "totals": {},
+        "timezone": "UTC", "horizon": 12, "aggregate": null, "lateness": null, "replay": null, "keep": "7 days",
+        "level": 0.95, "options": {}, "known": [], "known_table": null, "neighbours": [], "expressions": null,
+        "where": null, "metric": null, "value": null, "row_security": null}';
+    altered jsonb;
+    kept_expressions jsonb;
+BEGIN
+    PERFORM tsindex._fail('22023', format('unknown model setting %L', setting), 'reset takes the names of settings')
+    FROM unnest(reset) setting
+    WHERE NOT defaults ? setting AND setting NOT IN (SELECT name FROM tsindex._option_rules());
+    PERFORM tsindex._check_options(given -> 'options') WHERE jsonb_typeof(given -> 'options') NOT IN ('object', 'null');
+    SELECT coalesce(jsonb_object_agg(key, value), '{}') INTO given FROM jsonb_each(given) WHERE value <> 'null';
+    SELECT current || coalesce(jsonb_object_agg(key, value), '{}') INTO current
+    FROM jsonb_each(defaults) WHERE key = ANY (reset);
+
+    altered := current || given;
+    -- A column keeps its expression unless the setting that lists it is given again.
+    SELECT coalesce(jsonb_object_agg(key, value), '{}') INTO kept_expressions
+    FROM jsonb_each(nullif(current -> 'expressions', 'null')), unnest('{target, predictors, known}'::text[]) setting
+    WHERE current -> setting ? key AND NOT given ? setting;
+    RETURN altered || jsonb_build_object(
+        'options', ((current -> 'options') - reset) || coalesce(given -> 'options', '{}'),
+        'expressions', nullif(kept_expressions || coalesce(given -> 'expressions', '{}'), '{}'),
+        'known_table', CASE WHEN altered -> 'known' <> '[]' OR given ? 'known_table' THEN altered -> 'known_table' END);
+END $$;
+COMMENT ON FUNCTION tsindex._altered_settings IS
+    'Applies the given settings, and the defaults of those in reset, to the current settings of a model.';
+
+-- This function has no SET clause, so that it finds tables and the names in expressions on the caller's search path.
+CREATE OR REPLACE FUNCTION tsindex._alter_model(model_name text, given jsonb, reset text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    old tsindex._models;
+    new tsindex._models;
+    watched tsindex._watches;
+    current jsonb;
+    altered jsonb;
+BEGIN
+    -- This waits for a refresh that is under way.
+    SELECT * INTO old FROM tsindex._models WHERE name = model_name FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        PERFORM tsindex._readable_model(model_name);
+    END IF;
+    SELECT * INTO watched FROM tsindex._watches WHERE id = old.watch;
+    SELECT to_jsonb(m) || jsonb_build_object('aggregate', old.aggregate, 'known_table', m.known_table::oid)
+    INTO current FROM tsindex.models m WHERE name = model_name;
+    altered := tsindex._altered_settings(current, given, reset);
+    IF altered = current THEN
+        RETURN;
+    END IF;
+
+    new := tsindex._checked_model(jsonb_populate_record(old, altered), watched.relation, watched.series,
+                                  watched.time_column);
+    -- Other columns, or another way of reading them, need new watches. Those count everything as changed.
+    IF EXISTS (SELECT FROM unnest(ARRAY['target', 'predictors', 'known', 'known_table', 'expressions', 'where',
+                                        'metric', 'value', 'row_security']) setting
+               WHERE altered -> setting <> current -> setting) THEN
+        new := tsindex._with_watches(new, watched.relation, watched.series, watched.time_column,
+                                     nullif((altered ->> 'known_table')::oid, watched.relation), altered);
+    END IF;
+    PERFORM tsindex._check_lengths(new);
+    UPDATE tsindex._models
+    SET (watch, target, predictors, step, aggregate, timezone, horizon, level, lateness, replay, keep, edges, groups,
+         totals, options, known, known_watch, neighbours)
+      = (new.watch, new.target, new.predictors, new.step, new.aggregate, new.timezone, new.horizon, new.level,
+         new.lateness, new.replay, new.keep, new.edges, new.groups, new.totals, new.options, new.known,
+         new.known_watch, new.neighbours),
+        fitted_as = coalesce(old.fitted_as, to_jsonb(old) || jsonb_build_object('derivation', watched.derivation))
+    WHERE name = model_name;
+    PERFORM tsindex._unwatch(watch) FROM (VALUES (old.watch), (old.known_watch)) w(watch)
+    WHERE watch IS NOT NULL AND new.watch <> old.watch;
+END $$;
+COMMENT ON FUNCTION tsindex._alter_model IS 'Checks and records the changed settings of a model.';
+
+CREATE OR REPLACE FUNCTION tsindex.alter_model(
+    name text, target text DEFAULT NULL, step text DEFAULT NULL, edges jsonb DEFAULT NULL, groups jsonb DEFAULT NULL,
+    predictors text[] DEFAULT NULL, totals jsonb DEFAULT NULL, timezone text DEFAULT NULL, horizon integer DEFAULT NULL,
+    aggregate text DEFAULT NULL, lateness text DEFAULT NULL, replay text DEFAULT NULL, keep text DEFAULT NULL,
+    level float8 DEFAULT NULL, options jsonb DEFAULT NULL, known text[] DEFAULT NULL, known_table text DEFAULT NULL,
+    neighbours jsonb DEFAULT NULL, expressions jsonb DEFAULT NULL, "where" text DEFAULT NULL, metric text DEFAULT NULL,
+    value text DEFAULT NULL, row_security text DEFAULT NULL, reset text[] DEFAULT '{}') RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    targets constant text[] := (SELECT tsindex._names(m.table_name, alter_model.target) FROM tsindex.models m
+                                WHERE m.name = alter_model.name AND alter_model.target IS NOT NULL);
+    known_relation constant oid := CASE WHEN known_table IS NOT NULL THEN tsindex._table(known_table) END;
+BEGIN
+    PERFORM tsindex._alter_model(name, jsonb_build_object(
+        'target', targets, 'step', step, 'edges', edges, 'groups', groups, 'predictors', predictors, 'totals', totals,
+        'timezone', timezone, 'horizon', horizon, 'aggregate', aggregate, 'lateness', lateness, 'replay', replay,
+        'keep', keep, 'level', level, 'options', options, 'known', known, 'known_table', known_relation,
+        'neighbours', neighbours, 'expressions', expressions, 'where', "where", 'metric', metric, 'value', value,
+        'row_security', row_security), coalesce(reset, '{}'));
+END $$;
+COMMENT ON FUNCTION tsindex.alter_model IS
+    'Changes the given settings of a model, and returns those named in reset to their defaults. The entries of options '
+    'are added to the model''s own. The next refresh applies the change.';
