@@ -59,7 +59,10 @@ def convert(host: Host, session: Session, model: StoredModel, old_fit: FitRecord
         return None
     fit = _converted_record(host, session, model, old_fit)
     state = ModelState(model, fit._replace(purged_until={}))
-    for block in model.reader(session, fit).walk(None, old_state.stop):
+    reader = model.reader(session, fit)
+    first = reader.first_filled()
+    state.count_steps_like(old_state, old_state.stop if first is None else first)
+    for block in reader.walk(None, old_state.stop):
         state.advance(block)
     state.adopt(old_state)
 

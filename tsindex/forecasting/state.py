@@ -87,6 +87,14 @@ class ModelState:
         ours, theirs = (np.array([state.network.number[key] for key in series], np.int64) for state in (self, other))
         self.set_rows(ours, other.rows(theirs))
 
+    def count_steps_like(self, other: "ModelState", first: int) -> None:
+        """Before step `first` is fed, set the forecaster's clock so that it will agree with `other`'s on reaching it.
+
+        The forecasts that are still waiting for their readings are filed by that clock, and can then be adopted too.
+        """
+        steps_to_go = max(0, int(other._position[_STOP]) - first)
+        self.arrays()["clock"][:] = max(0, other._learned.steps - steps_to_go)
+
     def adopt(self, other: "ModelState") -> None:
         """Move to the step of a state that has other settings, and take over all its learning that still applies."""
         self._forecaster.adopt(self._learned, other._forecaster, other._learned)
