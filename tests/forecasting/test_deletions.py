@@ -82,6 +82,16 @@ def test_a_series_that_came_and_went_between_refreshes_leaves_no_trace(db, sql):
     assert "a person" not in stored_text(sql)
 
 
+def test_the_readings_of_a_dropped_table_are_gone_after_the_next_refresh(db, sql):
+    road.create(sql)
+    sql.execute("UPDATE readings SET flow = %s WHERE time = %s", [SECRET, at(239)])
+    db.create_model("m", **COLUMNS)
+    sql.execute("DROP TABLE readings")
+    assert holds_secret(sql)
+    assert "dropped" in db.refresh()[0].error
+    assert not holds_secret(sql)
+
+
 def test_an_erased_parent_is_replayed_out_of_its_children(db, sql):
     road.create(sql)
     model = db.create_model("m", **COLUMNS, edges=EDGES)

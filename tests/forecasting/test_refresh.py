@@ -297,7 +297,15 @@ def test_a_late_row_writes_little_more_than_a_punctual_step(db, sql):
         with sql.transaction():
             tsindex.connect(sql).model("m").refresh()
             written = """SELECT sum(pg_column_size(t.*)) FROM tsindex._{} t WHERE age(xmin) <= 0"""
-            tables = ("checkpoints", "journal", "latest_forecasts", "history", "history_times", "alerts", "coefficients")
+            tables = (
+                "checkpoints",
+                "journal",
+                "latest_forecasts",
+                "history",
+                "history_times",
+                "alerts",
+                "coefficients",
+            )
             return sum(sql.execute(written.format(table)).fetchone()[0] or 0 for table in tables)
 
     sql.execute(rows, [600, 600])

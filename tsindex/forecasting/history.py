@@ -138,7 +138,7 @@ class Actuals:
         stored = self._stored_steps(int(first.min()), stop)
         # A step lies in some range if more ranges have begun than have ended by then.
         steps = stored[np.searchsorted(np.sort(first), stored, "right") > np.searchsorted(np.sort(last), stored)]
-        reader = self._model.reader(self._session, self._model.grid(self._fit), self._fit.series)
+        reader = self._model.reader(self._session, self._fit)
         while len(steps):
             near = steps[steps < steps[0] + max(1, _REREAD_VALUES // max(1, len(self._fit.series)))]
             self._store(reader.read(int(near[0]), int(near[-1]) + 1), near)

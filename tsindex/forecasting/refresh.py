@@ -8,14 +8,24 @@ killed leaves no trace.
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 from uuid import uuid4
 
 from tsindex import progress
-from tsindex.errors import InputError
-from tsindex.forecasting import alterations, catalog, checkpoints, coefficients, history, incident_log, planning, publish
+from tsindex.errors import AccessError, InputError, NotFoundError
+from tsindex.forecasting import (
+    alterations,
+    catalog,
+    checkpoints,
+    coefficients,
+    history,
+    incident_log,
+    planning,
+    publish,
+)
 from tsindex.forecasting.buckets import Block
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.checkpoints import CHECKPOINT_STEPS, Checkpoints, Journal
@@ -49,7 +59,11 @@ def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: boo
         wait: Whether to wait for another refresh of this model, instead of returning "busy".
         rebuild: Whether to fit afresh to the table as it is now.
     """
-    watch, *known_watch = catalog.watch_ids(session, name)
+    try:
+        watch, *known_watch = catalog.watch_ids(session, name)
+    except NotFoundError:
+        _erase_if_table_dropped(session, name)
+        raise
     if not all(upkeep.maintain(session, each, wait=wait) for each in (watch, *known_watch)):
         return "busy"
     with session.transaction():
@@ -104,6 +118,13 @@ def forget(host: Host, session: Session, name: str, series: Any) -> None:
             deletions.forget(key)
             plan = RefreshPlan(deletions.fit, planning.next_step(deletions.fit))
             catalog.save_fit(session, model, _Advance(host, session, model, deletions.fit, plan).run())
+
+
+def _erase_if_table_dropped(session: Session, name: str) -> None:
+    """Delete all that a model has made of its table's readings, if the table is gone. Its definition stays."""
+    with suppress(AccessError), session.transaction():
+        if model_id := session.value(query("forecasting.catalog.erase_if_table_dropped"), name):
+            session.fetch(query("forecasting.publish.delete_all"), model_id)
 
 
 def _update(

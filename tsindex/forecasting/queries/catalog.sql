@@ -10,11 +10,11 @@ FROM jsonb_to_record($2::text::jsonb) given(
     keep text, level float8, options jsonb, known text[], known_table text, neighbours jsonb, expressions jsonb,
     "where" text, metric text, value text, time_unit text, row_security text)
 WHERE NOT EXISTS (
-    SELECT FROM tsindex.models m JOIN tsindex._readable_models r USING (name)
+    SELECT FROM tsindex.models m JOIN tsindex._readable_models USING (name)
     WHERE name = $1::text AND m.table_name = tsindex._table(given.table_name)
       AND m.series = tsindex._names(m.table_name, given.series)
       AND m.target = tsindex._names(m.table_name, given.target)
-      AND r.aggregate IS NOT DISTINCT FROM given.aggregate
+      AND m.aggregate = coalesce(given.aggregate, 'mean')
       AND lower(m.timezone) = lower(given.timezone)
       AND coalesce(m.known_table, m.table_name) = tsindex._table(coalesce(given.known_table, given.table_name))
       AND to_jsonb(m) - '{table_name, series, target, aggregate, timezone, known_table}'::text[] = (
@@ -60,6 +60,21 @@ SELECT watch FROM tsindex._models WHERE name = $1::text FOR NO KEY UPDATE SKIP L
 UPDATE tsindex._models
 SET error = $2::text, refreshed_at = CASE WHEN $2::text IS NULL THEN statement_timestamp() ELSE refreshed_at END
 WHERE name IN (SELECT name FROM tsindex._models WHERE name = $1::text FOR NO KEY UPDATE SKIP LOCKED);
+
+-- name: erase_if_table_dropped
+-- Returns the model's id if its table has been dropped and it still had a fit.
+WITH orphan AS (
+    SELECT m.id FROM tsindex._models m JOIN tsindex._watches w ON w.id = m.watch
+    WHERE name = $1::text AND NOT EXISTS (SELECT FROM pg_class WHERE oid = relation)
+    FOR NO KEY UPDATE OF m SKIP LOCKED
+), journal AS (
+    DELETE FROM tsindex._journal WHERE model IN (TABLE orphan)
+), checkpoints AS (
+    DELETE FROM tsindex._checkpoints WHERE model IN (TABLE orphan)
+), coefficients AS (
+    DELETE FROM tsindex._coefficients WHERE model IN (TABLE orphan)
+)
+DELETE FROM tsindex._fits WHERE model IN (TABLE orphan) RETURNING model::text;
 
 -- name: fit_version
 SELECT version::text, replay_from, purged_until::text FROM tsindex._readable_fits WHERE model = $1::text::uuid;

@@ -69,7 +69,8 @@ def learn_graph(
     if unknown := sorted(options.keys() - LearnOptions.__annotations__.keys()):
         raise InputError(f"unknown option {unknown[0]!r}", f"the options are {', '.join(LearnOptions.__annotations__)}")
     settings = SearchSettings(**_only(given, "lags", "max_parents", "penalty", "rank")).checked()
-    with session.guarded():
+    # In a transaction of its own, the server's timeouts for an idle connection do not apply between the statements.
+    with session.transaction(snapshot=True):
         selection = ReadingSelection(table, time, **_only(given, *ReadingSelection._fields))
         keyed = _read_panel(session, selection, _only(given, "seasonal", "period", "holidays"))
         settings = _with_rules(session, settings, keyed, given.get("require", ()), given.get("forbid", ()))
