@@ -141,6 +141,7 @@ RETURNS tsindex._models
 LANGUAGE plpgsql AS $$
 DECLARE
     expressions constant jsonb := reading -> 'expressions';
+    known_series text[];
 BEGIN
     model.known_watch := NULL;
     IF known_table IS NULL THEN
@@ -154,13 +155,15 @@ BEGIN
         relation, series, time_column, model.target || model.predictors,
         reading || pg_catalog.jsonb_build_object('expressions', nullif(expressions, 'null') - model.known));
     -- The table of known values has some or none of the series columns, and series that agree in those share its rows.
+    known_series := ARRAY(
+        SELECT name FROM pg_catalog.unnest(series) WITH ORDINALITY s(name, place)
+        JOIN pg_catalog.pg_attribute ON attrelid = known_table AND attname = name AND attnum > 0 ORDER BY place);
     model.known_watch := tsindex._watch_columns(
-        known_table,
-        ARRAY(SELECT name FROM pg_catalog.unnest(series) WITH ORDINALITY s(name, place)
-              JOIN pg_catalog.pg_attribute ON attrelid = known_table AND attname = name AND attnum > 0 ORDER BY place),
-        time_column, model.known,
+        known_table, known_series, time_column, model.known,
         pg_catalog.jsonb_build_object('expressions', nullif(expressions, 'null') - (model.target || model.predictors),
-                                      'time_unit', reading -> 'time_unit'));
+                                      'time_unit', reading -> 'time_unit',
+                                      'row_security',
+                                      CASE WHEN known_series = series THEN reading -> 'row_security' END));
     RETURN model;
 END $$;
 COMMENT ON FUNCTION tsindex._with_watches IS

@@ -15,7 +15,7 @@ COMMENT ON TABLE tsindex._coefficients IS
     'The coefficients of each model, as parallel arrays. The mean is NaN for one that has not been fitted.';
 
 CREATE OR REPLACE VIEW tsindex.coefficients WITH (security_barrier) AS
-SELECT m.name AS model, one.series, one.term, one.source, one.mean, one.sd
+SELECT m.name AS model, one.series, one.term, one.source, one.mean, nullif(one.sd, 'NaN') AS sd
 FROM tsindex._readable_models m JOIN tsindex._coefficients c ON c.model = m.id,
      unnest(c.series, c.terms, c.sources, c.mean, c.sd) one(series, term, source, mean, sd)
 WHERE one.mean <> 'NaN';

@@ -114,11 +114,7 @@ EDGE_CASES = {
 
 
 def test_each_option_is_refused_or_fitted(db, sql):
-    assert (
-        EDGE_CASES.keys()
-        == default_options().keys() - {"tuning", "terms", "bounds"}
-        <= ModelOptions.__annotations__.keys()
-    )
+    assert EDGE_CASES.keys() == default_options().keys() - {"tuning"} <= ModelOptions.__annotations__.keys()
     road.create(sql, 30)
     for name, (allowed, refused) in EDGE_CASES.items():
         for value in allowed:

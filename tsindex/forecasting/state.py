@@ -34,7 +34,10 @@ class ModelState:
             "known": len(model.known),
         }
         self.settings = adaptive.Settings.from_json(fit.options | fixed)
-        self.network = adaptive.Network(fit.series, *model.graph(fit))
+        edges, groups, totals, neighbours = model.graph(fit)
+        # In order, so that the way in which an adjacency was written does not even change the rounding.
+        pairs = sorted({(min(pair), max(pair)) for pair in neighbours})
+        self.network = adaptive.Network(fit.series, edges, groups, totals, pairs)
         self._forecaster = adaptive.Forecaster(self.settings, self.network)
         self._learned = self._forecaster.start()
         self._position = np.array([EARLIEST, EARLIEST, 0], np.int64)
