@@ -258,7 +258,7 @@ class Database(Host):
         create(self, name, sql_arguments(name, table=table, time=time, target=target, **options))
         return self.model(name)
 
-    def alter_model(self, name: str, **settings: Any) -> "Model":
+    def alter_model(self, /, name: str, **settings: Any) -> "Model":
         """Change a model's settings, and refresh it.
 
         Its forecast history, alerts and events stay, and so does what it has learned wherever that still applies. If

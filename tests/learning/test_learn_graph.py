@@ -129,7 +129,7 @@ def test_rules(shared):
         ({"until": "2024-01-01 00:00"}, "several times"),
         ({"step": "often"}, "often"),
         ({"timezone": "Mars"}, "unknown timezone"),
-        ({"aggregate": "max"}, 'unknown aggregate "max"'),
+        ({"aggregate": "mode"}, 'unknown aggregate "mode"'),
         ({"period": 1}, "period must be a whole number from 2"),
         ({"holidays": ["soon"]}, "holidays must be a list of dates"),
         ({"require": [("a", "b", -1)]}, "the lag of edge a -> b"),

@@ -120,9 +120,9 @@ def _changed_settings(connection: sa.Connection, stored: ObjectDDL, wanted: Obje
     if stored.kind == "index" and (old["match"], new["match"]) == ("series", None):
         # Format 1 did not record that `match` was left out, and that alone is no reason to change an index.
         new["match"] = "series"
-    old, new = (
-        {"time": arguments.pop("time_column"), **arguments.pop("options", {}), **arguments} for arguments in (old, new)
-    )
+    for arguments in old, new:
+        arguments["time"] = arguments.pop("time_column")
+        arguments.update(arguments.pop("options", {}))
     changed = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
     if "expressions" in changed:  # They are given with the columns that they define.
         changed ^= {"expressions"}

@@ -236,7 +236,7 @@ def check_series_columns(session: Session, model: StoredModel, key: str) -> None
     if model.aggregate and (model.step or model.series):
         return
 
-    def first_rows(**pieces: str) -> tuple[Times, Times]:
+    def first_rows(**pieces: Any) -> tuple[Times, Times]:
         sent, hashes = session.fetch(_statement(model, "first_rows", **pieces), key)[0]
         return model.source.time_type.decode(sent or b""), np.array(hashes)
 
