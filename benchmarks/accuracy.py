@@ -6,9 +6,12 @@ import pandas as pd
 from benchmarks import panels
 from benchmarks.ridge_var import ridge_var
 from benchmarks.support import data_folder, print_table
+from tsindex.forecasting.adaptive import Forecaster, Marginals, Network, Settings, calendar_of
 
 ROADS = "utah_i15", "pems_i405"
 AHEADS = 1, 12
+# The general sets that no default was chosen on.
+HELD_OUT = "solar_hourly", "births_daily"
 
 
 def last_third(panel):
@@ -67,6 +70,57 @@ def transformer_scores(panel):
         yield *errors, panels.coverage(forecasts[ahead], values[start:])
 
 
+def general_forecasts(data):
+    """The default model's forecasts from each origin of a general set, as [origin, ahead, series]."""
+    values, times, horizon = data["y"].astype(float)[:, :, None], pd.DatetimeIndex(data["times"]), int(data["horizon"])
+    is_monthly, extra = (times[1] - times[0]).days > 27, 2 * horizon
+    seconds = 2_629_800 if is_monthly else (times[1] - times[0]).total_seconds()
+    times = pd.date_range(times[0], periods=len(times) + extra, freq="MS" if is_monthly else times[1] - times[0])
+    if "zone" in data:
+        times = times.tz_localize("UTC").tz_convert(str(data["zone"])).tz_localize(None)
+    known = data["known"][:, None].astype(float) if "known" in data else np.empty((len(values), 1, 0))
+    holidays, pairs = (
+        [str(day) for day in data.get("holidays", [])],
+        np.argwhere(data.get("adjacency", [[]])).astype(str),
+    )
+    settings = Settings(step_seconds=seconds, horizon=horizon, holidays=holidays, known=known.shape[2])
+    forecaster = Forecaster(settings, Network([str(number) for number in range(values.shape[1])], neighbours=pairs))
+    state, calendar, found = forecaster.start(), calendar_of(settings, times.to_numpy()), []
+    for origin in data["origins"]:
+        forecaster.advance(state, values[state.steps : origin], calendar.rows(state.steps), known=known[state.steps :])
+        found.append(forecaster.forecast(state, calendar.rows(origin), known=known[origin:]).marginals)
+    return Marginals._make(np.swapaxes(found, 0, 1))
+
+
+def general_scores(path, score="mase", series=slice(None)):
+    """The error of the medians, and the coverage of 95% intervals, for some of a set's series.
+
+    MASE is a mean over the series, each scaled by its mean seasonal difference before the first origin.
+    """
+    data = dict(np.load(path))
+    values, origins, season = data["y"].astype(float)[:, series], data["origins"], int(data["season"])
+    forecasts, truth = (
+        panels.columns(general_forecasts(data), series),
+        values[origins[:, None] + np.arange(data["horizon"])],
+    )
+    errors = np.nanmean(np.abs(forecasts.median - truth), axis=(0, 1))
+    scales = np.nanmean(np.abs(values[season : origins[0]] - values[: origins[0] - season]), axis=0)
+    return float(
+        (errors[scales > 0] / scales[scales > 0]).mean() if score == "mase" else errors.mean()
+    ), panels.coverage(forecasts, truth)
+
+
+def general_rows(folder):
+    ratios = []
+    for name, others in pd.read_csv(folder / "anchors.csv", index_col="name").iterrows():
+        error, covered = general_scores(folder / f"{name}.npz", others.score)
+        best = others.chronos2 if others.score == "mase" else others.stid
+        ratios += [error / best] * (others.score == "mase")
+        figures = (f"{figure:.3f}" for figure in (error, others.seasonal_naive, others.lightgbm, best, error / best))
+        yield name, "no" if name in HELD_OUT else "yes", *figures, f"{covered:.1%}"
+    yield "geometric mean, without los_loop", *[""] * 5, f"{np.exp(np.log(ratios).mean()):.3f}", ""
+
+
 def component_rows(folder):
     cases = {"simulated, with a shared cause": panels.shared_cause(0)}
     for name in ROADS if folder else ():
@@ -102,6 +156,11 @@ def main():
     )
     if not folder:
         return
+    print_table(
+        "General series",
+        ["Set", "Tuned on", "tsindex", "Seasonal naive", "LightGBM", "Chronos-2 or STID", "Ratio", "Covered"],
+        general_rows(folder / "forecasting"),
+    )
     print_table(
         "Roads",
         ["Road", "Target", "Steps", "MAE", "Ridge VAR", "Ratio", "Sites covered", "Total covered"],

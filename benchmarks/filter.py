@@ -1,44 +1,87 @@
-"""The filter beside statsmodels' on one core, and how a network's cost grows with its series."""
+"""The forecaster on one core: its cost for a series and a step, beside statsforecast, and as a network grows."""
 
 import time
 import tracemalloc
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
-from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
 
-from benchmarks.panels import Panel
+from benchmarks.panels import Panel, autoregression
 from benchmarks.support import print_table, side_by_side
-from tsindex.dlm.regression import filter_regression
 
-STEPS = 20_000
 ROAD_LENGTH = 50
+HOUR, DAY, MONTH = 3600, 86_400, 2_629_800
+ORIGINS = 5
 
 
-def statsmodels_filter(target, regressors):
-    """Constant coefficients with a standard normal prior, and unit noise."""
-    states = regressors.shape[1]
-    model = KalmanFilter(1, states, obs_cov=[[1.0]], transition=np.eye(states), selection=np.eye(states))
-    model.bind(target[:, None].copy())
-    model["design"] = np.asfortranarray(regressors.T[None])
-    model.initialize_known(np.zeros(states), np.eye(states))
-    return model
+def noise_panel(count, steps, seconds):
+    values = 100 + np.random.default_rng(0).normal(size=(steps, count, 1))
+    return Panel([f"site {number}" for number in range(count)], values, seconds)
 
 
-def filter_rows():
-    random = np.random.default_rng(0)
-    for states in 4, 16, 40:
-        regressors = random.normal(size=(STEPS, states))
-        target = regressors @ random.normal(size=states) + random.normal(size=STEPS)
-        ours, theirs = partial(filter_regression, target, regressors), statsmodels_filter(target, regressors)
-        np.testing.assert_allclose(ours().centre, theirs.filter().forecasts[0], atol=1e-8)
-        own, *peers = side_by_side(ours, theirs.filter, theirs.loglike, clock=time.process_time)
-        yield states, own / STEPS * 1e9, *(peer / own for peer in peers)
+def step_row(name, seconds):
+    panel = noise_panel(100, 600, seconds)
+    forecaster, state, calendar, _ = panel._replace(values=panel.values[:500]).fit()
+    times = side_by_side(
+        lambda: forecaster.advance(state.copy(), panel.values[500:], calendar),
+        lambda: forecaster.backtest(state.copy(), panel.values[500:], calendar),
+        clock=time.process_time,
+    )
+    return name, *(each / 100 / 100 * 1e6 for each in times), state_bytes(state) / 100 / 1000
+
+
+def state_bytes(state):
+    return sum(array.nbytes for array in state.named().values())
+
+
+def seasonal_panel(seconds, steps, periods):
+    """Four series with a wandering level, the given seasons and correlated noise."""
+    random, step = np.random.default_rng(0), np.arange(steps)[:, None]
+    seasons = sum(10 * np.sin(2 * np.pi * step / period + random.uniform(0, 6, 4)) for period in periods)
+    values = 200 + seasons + 0.2 * autoregression(random, (steps, 4), 1) + autoregression(random, (steps, 4), 0.6)
+    return Panel(list("abcd"), values[:, :, None], seconds)
+
+
+def own_forecasts(panel, origins, horizon):
+    """The medians from each origin, as [origin, ahead, series]. The time includes setting the model up."""
+    (forecaster, state, calendar), medians = panel.model(horizon=horizon), []
+    for origin in origins:
+        forecaster.advance(state, panel.values[state.steps : origin], calendar.rows(state.steps))
+        medians.append(forecaster.forecast(state, calendar.rows(origin)).marginals.median)
+    return np.array(medians)
+
+
+def peer_forecasts(model, panel, origins, horizon):
+    """The same from a statsforecast model, which is fitted only once and then run forward to each origin."""
+    means = []
+    for values in panel.values[:, :, 0].T:
+        fitted = model.new().fit(values[: origins[0]])
+        means.append([fitted.forward(values[:origin], horizon)["mean"] for origin in origins])
+    return np.transpose(means, (1, 2, 0))
+
+
+def peer_rows():
+    from statsforecast.models import MSTL, AutoETS
+
+    for name, seconds, steps, periods, horizon in (
+        ("hours", HOUR, 2016, [24, 168], 24),
+        ("days", DAY, 1460, [7, 365], 14),
+    ):
+        panel, origins = seasonal_panel(seconds, steps, periods), steps - horizon * np.arange(ORIGINS, 0, -1)
+        truth = panel.values[origins[:, None] + np.arange(horizon), :, 0]
+        for label, model in ("AutoETS", AutoETS(season_length=periods[0])), ("MSTL", MSTL(season_length=periods)):
+            calls = (
+                partial(own_forecasts, panel, origins, horizon),
+                partial(peer_forecasts, model, panel, origins, horizon),
+            )
+            own, peer = side_by_side(*calls, repeats=3, clock=time.process_time)
+            errors = [float(np.abs(call() - truth).mean()) for call in calls]
+            yield f"{steps:,} {name}", label, own * 1e3, peer * 1e3, peer / own, *errors
 
 
 def network_row(count):
-    values = 100 + np.random.default_rng(0).normal(size=(30, count, 1))
-    panel = Panel([f"site {number}" for number in range(count)], values, 300)
+    panel = noise_panel(count, 30, 300)
     edges = [edge for number, edge in enumerate(panel.chain(), 1) if number % ROAD_LENGTH]
     tracemalloc.start()
     forecaster, state, calendar, _ = panel.fit(edges)
@@ -47,21 +90,31 @@ def network_row(count):
     tracemalloc.stop()
     seconds = side_by_side(
         lambda: panel.model(edges),
-        lambda: forecaster.advance(state, values[:1], calendar),
+        lambda: forecaster.advance(state, panel.values[:1], calendar),
         lambda: forecaster.forecast(state, calendar),
         clock=time.process_time,
     )
-    sizes = sum(array.nbytes for array in state), peak
-    return count, *(each / count * 1e6 for each in seconds), *(size / count / 1000 for size in sizes)
+    return (
+        count,
+        *(each / count * 1e6 for each in seconds),
+        *(size / count / 1000 for size in (state_bytes(state), peak)),
+    )
 
 
 def main():
     print_table(
-        "One regression",
-        ["States", "ns a step", "Times statsmodels' filter", "Times its likelihood alone"],
-        filter_rows(),
+        "The default model, for each series and step",
+        ["Step", "Filtering, µs", "With 12 forecasts, µs", "State, kB"],
+        (step_row(*case) for case in [("5 minutes", 300), ("hour", HOUR), ("day", DAY), ("month", MONTH)]),
     )
-    network_row(ROAD_LENGTH)  # Loads the kernels, whose memory is not the network's.
+    if find_spec("statsforecast"):
+        print_table(
+            f"Fitting four series and forecasting from {ORIGINS} origins",
+            ["Length", "Peer", "tsindex, ms", "Peer, ms", "Ratio", "MAE", "The peer's MAE"],
+            peer_rows(),
+        )
+    else:
+        print("\nstatsforecast is not installed, so it is left out.")
     print_table(
         f"Roads of {ROAD_LENGTH} sites at 5-minute steps, for each series",
         ["Series", "Set-up, µs", "One step, µs", "12 forecasts, µs", "State, kB", "Peak memory, kB"],

@@ -179,3 +179,12 @@ def test_scattered_gaps_in_the_profile_leave_intervals_narrow():
     whole = panel_of(values, 300).rolling(400)[1].sd.mean()
     values[1:288:3] = np.nan
     assert panel_of(values, 300).rolling(400)[1].sd.mean() < 1.3 * whole
+
+
+@pytest.mark.parametrize(
+    ("name", "allowed"),
+    [("vic_hourly", 0.372), ("m4_hourly", 0.924), ("vic_daily", 0.5), ("wiki_daily", 0.65), ("m3_monthly", 0.84)],
+)
+def test_general_series_are_forecast_well_with_honest_intervals(data_dir, name, allowed):
+    error, covered = accuracy.general_scores(data_dir / "forecasting" / f"{name}.npz")
+    assert error < allowed and 0.92 <= covered <= 0.98

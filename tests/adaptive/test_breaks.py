@@ -39,7 +39,7 @@ def test_errors_and_intervals_recover_from_each_fault(seconds, period):
         assert coverage(columns(forecasts, column), values[2500:, column]) > 0.9, fault
 
 
-@pytest.mark.parametrize(("seconds", "period"), [(HOUR, 24), (DAY, 7)])
+@pytest.mark.parametrize(("seconds", "period"), [(300, 288), (HOUR, 24), (DAY, 7)])
 def test_a_counter_is_followed_through_a_restart(seconds, period):
     values = np.tile(np.cumsum(wave(period))[:, None], 2)
     values[2100:, 1] -= values[2099, 1]
@@ -53,6 +53,14 @@ def test_a_lesser_change_is_absorbed_within_three_weeks(factor, shift):
     values[:2000, 1] = (values[:2000, 1] - shift) / factor
     clean, changed = np.abs(panel_of(values, HOUR).rolling(2500)[12].mean - values[2500:]).mean(axis=0)
     assert changed < 1.3 * clean
+
+
+@pytest.mark.parametrize("shift", [120, 300])
+def test_days_follow_a_step_within_three_weeks(shift):
+    values = np.tile(wave(7, 1100)[:, None], 2)
+    values[1000:, 1] += shift
+    clean, changed = np.abs(panel_of(values, DAY).rolling(1033)[12].mean - values[1033:]).mean(axis=0)
+    assert changed < 1.5 * clean
 
 
 def test_a_sentinel_is_never_forecast():

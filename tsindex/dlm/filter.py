@@ -64,11 +64,8 @@ def update(mean: Floats, covariance: Floats, gain: Floats, growth: Floats, error
 
 
 @inlined
-def evolve(mean: Floats, covariance: Floats, evolution: Floats, moving: int, scratch: Floats, size: int) -> None:
-    """Replace m by Gm and R by GRG'.
-
-    G is `evolution` for the first `moving` coefficients, and the identity for the rest. `scratch` is [moving, moving].
-    """
+def evolve_mean(mean: Floats, evolution: Floats, moving: int, scratch: Floats) -> None:
+    """The part of `evolve` that replaces m by Gm."""
     for row in range(moving):
         scratch[row, 0] = mean[row]
     for row in range(moving):
@@ -76,6 +73,15 @@ def evolve(mean: Floats, covariance: Floats, evolution: Floats, moving: int, scr
         for inner in range(moving):
             total += evolution[row, inner] * scratch[inner, 0]
         mean[row] = total
+
+
+@inlined
+def evolve(mean: Floats, covariance: Floats, evolution: Floats, moving: int, scratch: Floats, size: int) -> None:
+    """Replace m by Gm and R by GRG'.
+
+    G is `evolution` for the first `moving` coefficients, and the identity for the rest. `scratch` is [moving, moving].
+    """
+    evolve_mean(mean, evolution, moving, scratch)
     for row in range(moving):
         for column in range(moving):
             total = 0.0

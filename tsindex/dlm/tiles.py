@@ -30,10 +30,11 @@ def padded(size: Size) -> Size:
 
 
 @inlined
-def cell_of(row: int, column: int) -> int:
+def cell_of(row: Size, column: Size) -> Size:
     """The index of an entry on or below the diagonal. `cell_of(size, 0)` is the length of a whole matrix."""
     band = row >> 2  # Shifts and masks are quicker than signed division by SIDE.
-    return ((band * (band + 1) >> 1) + (column >> 2)) * AREA + (row & 3) * SIDE + (column & 3)
+    cell: Size = ((band * (band + 1) >> 1) + (column >> 2)) * AREA + (row & 3) * SIDE + (column & 3)
+    return cell
 
 
 @inlined

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tsindex.arrays import Floats
-from tsindex.dlm.regression import filter_regression
+from tsindex.dlm import DLM
 from tsindex.forecasting import sums
 from tsindex.forecasting.adaptive import Forecaster, Network, Settings, calendar_of
 from tsindex.forecasting.structure.design import Panel
@@ -27,7 +27,7 @@ def warm_models() -> None:
     forecaster.advance(state, _counts()[:, :, None], calendar_of(settings, days))
     forecast = forecaster.forecast(state, calendar_of(settings, days[_STEPS:]))
     forecast.covariance(["a", "b"])
-    forecast.marginals.interval()
+    forecast.marginals.interval()  # These are small counts, whose quantiles have a kernel.
     sums.adjust(np.ones((2, 2, 1 + sums.EXTRA_CHANNELS)), np.ones(2), sums.no_recent_counts(2), to_nominal_step=True)
 
 
@@ -37,5 +37,5 @@ def warm_learning() -> None:
 
 
 def warm_regression() -> None:
-    """Call the kernel of the plain regression."""
-    filter_regression(np.ones(2), np.ones((2, 1)))
+    """Call the kernel of the public DLM."""
+    DLM(1).filter(np.ones(2), np.ones((2, 1)))

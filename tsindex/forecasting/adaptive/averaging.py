@@ -327,7 +327,10 @@ def update(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, kno
             _NORMAL_DOF if is_count or network_work.current[series]["is_special"] else tuning.structural_dof,
             known.drift_share(network_state, series),
         )
+        has_changed = network_state.series[series]["change_steps_left"] == tuning.change_quiet_steps
         for number in range(dlms):
+            if is_read and has_changed and not network_work.current[series]["is_special"]:
+                structural.allow_change(tuning, state, work, series, number, values[number % 2])
             if is_read:
                 structural.update(tuning, state, work, series, number, values[number % 2], holiday, dof)
             structural.evolve(members, state, work, series, number, known_drift)

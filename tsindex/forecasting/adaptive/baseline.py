@@ -236,6 +236,9 @@ def record_target(plan: Plan, state: NetworkState, work: Workspace, series: int,
     own["last_baseline"], own["last_pooled_contrast"] = baseline.value, baseline.pooled_contrast
     gain = tuning.fast_gain if baseline.seasonal and own["has_profile"] else 1.0
     own["mean_baseline"] += (baseline.value - own["mean_baseline"]) * gain
+    if state.breaks[series]["length"] and baseline.seasonal and baseline.weight == 1:
+        # The profile gets what was expected, since a slot that missed a cycle would fall behind a trend.
+        _add_to_cycle(state, series, 0, at.slot, baseline.value + state.breaks[series]["residual"])
     if not was_read:
         bound = max(abs(features[FIRST_LAG]), tuning.imputed_clip_score * channel["scale"])
         residual = clip(residual, bound if plan.settings.has_baseline else plausible_size(tuning, state, series))
@@ -243,8 +246,6 @@ def record_target(plan: Plan, state: NetworkState, work: Workspace, series: int,
         return False
     if state.breaks[series]["length"]:  # Only the lags see a break, since they soon forget it.
         push_residual(tuning, features, clip(residual, tuning.clip_score * channel["scale"]))
-        if baseline.seasonal and baseline.weight == 1:  # A slot that missed a cycle would fall behind a trend.
-            _add_to_cycle(state, series, 0, at.slot, baseline.value + state.breaks[series]["residual"])
         return False
     is_first_with_profile = baseline.seasonal and not own["has_profile"]
     if is_first_with_profile:  # Residuals from the running level say little about those from a profile.

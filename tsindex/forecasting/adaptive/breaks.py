@@ -31,7 +31,7 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
     _check_youth(plan, state, series, reading)
     baseline = channel["offset"] + now["baseline"]
     distance, threshold = abs(reading - baseline), tuning.break_score * channel["scale"]
-    threshold = min(max(threshold, tuning.break_share * abs(baseline)), tuning.absurd_score * channel["scale"])
+    threshold = min(max(threshold, plan.settings.break_share * abs(baseline)), tuning.absurd_score * channel["scale"])
     # A break starts with a jump in the readings. Without one, it is the baseline that has gone astray.
     has_jumped = own["has_jumped"] or abs(reading - channel["last_reading"]) > tuning.break_hold_share * threshold
     own["has_jumped"] = has_jumped and distance > tuning.break_hold_share * threshold

@@ -60,6 +60,7 @@ class KernelSettings(NamedTuple):
     has_baseline: bool  # Without one, each series is a plain DLM on the readings themselves.
     has_trend: bool
     known: int
+    break_share: float
     known_fast_gain: float
     known_slow_gain: float
     floor: float  # NaN where a floor at zero is to be learned.
@@ -115,6 +116,7 @@ def build_plan(settings: Settings, network: Network) -> Plan:
         has_baseline=has_baseline,
         has_trend=settings.uses("trend"),
         known=known,
+        break_share=tuning.break_share if step < HOUR else 0.0,
         known_fast_gain=1 - exp(-step / HOUR / tuning.known_fast_hours) if step < DAY else 0.5,
         known_slow_gain=1 - exp(-step / HOUR / tuning.known_slow_hours),
         floor=-np.inf if low is None else float(low),

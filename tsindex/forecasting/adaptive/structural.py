@@ -60,6 +60,19 @@ def dynamic_part(state: MemberState, series: int, number: int, ahead: int, ar_sh
 
 
 @inlined
+def allow_change(
+    tuning: Tuning, state: MemberState, work: MemberWorkspace, series: int, number: int, value: float
+) -> None:
+    """Make a DLM's level uncertain enough to move to a transformed reading, whose F is in `work.row`."""
+    mean, variance = state.structural_mean[series, number], state.structural_noise[series, number]["variance"]
+    if variance > 0:
+        z2 = (value - dlm.dot(work.row, mean, len(mean))) ** 2 / variance
+        state.structural_covariance[series, number, cell_of(LEVEL, LEVEL)] += min(
+            tuning.change_variance * z2, tuning.level_prior
+        )
+
+
+@inlined
 def update(
     tuning: Tuning,
     state: MemberState,

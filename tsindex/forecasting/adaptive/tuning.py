@@ -325,7 +325,7 @@ class Tuning:
     break_score: float = 12.0
     """A break starts at this many of the residuals' scale, which jams and spikes seldom reach."""
     break_share: float = 0.9
-    """Unless it is absurd, it must also be this share of the baseline. Jams and lesser changes heal by themselves."""
+    """At steps under an hour it must also be absurd, or this share of the baseline. A jam can outlast `break_steps`."""
     break_hold_share: float = 0.5
     """It goes on while readings stay beyond this share of that distance."""
     break_fall_share: float = 0.25
@@ -372,7 +372,7 @@ class Tuning:
 
     short_variants: Sequence[Sequence[float]] = (
         (0.3, 0.005, 0.5, 0.5, 2e-3),
-        (5.0, 1.0, 0.0, 100.0, 1e-2),
+        (5.0, 0.5, 0.0, 50.0, 1e-2),
         (0.02, 3e-4, 0.0, 0.1, 3e-4),
     )
     """For weeks, months or plain steps: a wandering level, a random walk with a strong season, noise about a line."""
@@ -404,6 +404,8 @@ class Tuning:
     """Their errors are Student-t with these degrees of freedom, so that spikes move them little."""
     structural_variance_gain: float = 0.01
     """Their S only sets those robust weights, so it can move slowly."""
+    change_variance: float = 0.02
+    """After a change, the level's variance grows by this share of the squared error. More would chase spikes."""
     long_horizon_days: float = 7.0
     """Steps under a day get a yearly season from this horizon on. Before that, recent days already show it."""
 
