@@ -211,6 +211,13 @@ END $$;
 COMMENT ON FUNCTION tsindex._drop_abandoned_sources IS
     'Drops the triggers, B-trees and changes that no source owns, as after the last drop or a restore without data.';
 
+CREATE OR REPLACE FUNCTION tsindex._used_columns(series text[], time_column text, columns text[], derivation jsonb)
+RETURNS text[] LANGUAGE sql IMMUTABLE
+RETURN array_remove(series || time_column, NULL)
+    || ARRAY(SELECT name FROM unnest(columns) name WHERE (derivation -> 'channels' -> name) IS NULL)
+    || ARRAY(SELECT jsonb_object_keys(derivation -> 'inputs'));
+COMMENT ON FUNCTION tsindex._used_columns IS 'The columns that a watch reads, directly or through expressions.';
+
 CREATE OR REPLACE FUNCTION tsindex._watch(relation regclass, series text[], time_column text, columns text[],
                                           derivation jsonb DEFAULT '{}') RETURNS integer
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -237,9 +244,7 @@ BEGIN
     INSERT INTO tsindex._watches (id, source, relation, series, time_column, columns, used, triggers, derivation)
     OVERRIDING SYSTEM VALUE
     VALUES (watch_id, source_id, _watch.relation, _watch.series, _watch.time_column, _watch.columns,
-            array_remove(_watch.series || _watch.time_column, NULL)
-                || ARRAY(SELECT c FROM unnest(_watch.columns) c WHERE (_watch.derivation -> 'channels' -> c) IS NULL)
-                || ARRAY(SELECT jsonb_object_keys(_watch.derivation -> 'inputs')),
+            tsindex._used_columns(_watch.series, _watch.time_column, _watch.columns, _watch.derivation),
             tsindex._trigger_names(source_id), _watch.derivation);
     PERFORM tsindex._add_triggers(source_id);
     -- A larger table gets its B-tree from the first refresh, which need not hold up writers.

@@ -188,9 +188,7 @@ BEGIN
         stored.width := tsindex._check_index_columns(new, new_derivation);
         UPDATE tsindex._watches
         SET columns = new.channels, derivation = new_derivation,
-            used = array_remove(series || time_column, NULL)
-                || ARRAY(SELECT c FROM unnest(new.channels) c WHERE (new_derivation -> 'channels' -> c) IS NULL)
-                || ARRAY(SELECT jsonb_object_keys(new_derivation -> 'inputs'))
+            used = tsindex._used_columns(series, time_column, new.channels, new_derivation)
         WHERE id = stored.watch;
         PERFORM tsindex._drop_unused_expressions();
     END IF;

@@ -91,6 +91,23 @@ def declared(url):
         ).fetchall()
 
 
+def test_a_changed_index_is_altered_and_keeps_its_patterns_and_views(history, empty_url):
+    history.revise(schema())
+    with psycopg.connect(empty_url, autocommit=True) as sql:
+        sql.execute("""CREATE VIEW best AS SELECT * FROM tsindex."100% :jams_nearest"('{1}', channels => '{flow}')""")
+        sql.execute("SELECT tsindex.add_pattern('100% :jams', 'p', '{1}', 1)")
+        stored = "SELECT * FROM tsindex.indexes JOIN tsindex.patterns ON index_name = indexes.name"
+        before = sql.execute(stored).fetchall()
+        text = history.revise(schema(match="series", radius=8))
+        assert "op.alter_search_index('100% :jams', match='series', radius=8)" in text
+        more = {"scale": {"speed": 2, "flow": 0.1}, "where": "site < 9", "step": timedelta(minutes=5)}
+        history.revise(schema(channels=("flow", "speed"), match="windows", normalize="channel", **more))
+        history.revise(schema(normalize="center"))
+        command.downgrade(history.config, "-3")
+        assert sql.execute(stored).fetchall() == before
+        assert sql.execute("TABLE best").fetchall() == []
+
+
 def test_a_changed_model_is_altered_and_keeps_its_history(history, empty_url):
     def metadata(channels=("flow",), **model):
         made = schema(channels=channels, index=False, model=model)
@@ -189,7 +206,7 @@ def test_the_log_says_what_was_detected(history, caplog, monkeypatch):
         history.revise(metadata)
     assert [message for message in caplog.messages if "tsindex index" in message] == [
         "Detected added tsindex index '100% :jams'",
-        "Detected changed tsindex index '100% :jams', which will be dropped and made anew",
+        "Detected changed tsindex index '100% :jams'",
         "Detected removed tsindex index '100% :jams'",
     ]
 

@@ -22,7 +22,7 @@ from tsindex.sqlalchemy.declarations import declared
 _LOG = logging.getLogger("alembic.autogenerate.tsindex")
 _OWN_BTREE = re.compile(r"tsindex_\d+_\d+_btree")
 _COLUMN_SETTINGS = ("channels", "target", "predictors", "known")
-# A model that differs in one of these is another model.
+# An index or a model that differs in one of these is another one.
 _FIXED_SETTINGS = {"table", "series", "time", "time_unit"}
 _DDL_TYPES = {"index": IndexDDL, "model": ModelDDL}
 _OPERATION_NOUNS = {"index": "search_index", "model": "forecast_model"}
@@ -64,7 +64,7 @@ def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatc
         changed = _changed_settings(connection, old, new) if old and new else None
         if changed == [] or not _is_included(context, old, new):
             continue
-        if old and new and changed and old.kind == "model" and _FIXED_SETTINGS.isdisjoint(changed):
+        if old and new and changed and _FIXED_SETTINGS.isdisjoint(changed):
             _LOG.info("Detected changed tsindex %s %r", *key)
             alteration = AlterOp(_only_settings(new, changed), _only_settings(old, changed))
             (creates if _needs_new_columns(old, new) else drops).append(alteration)
@@ -140,7 +140,11 @@ def _needs_new_columns(old: ObjectDDL, new: ObjectDDL) -> bool:
     """Whether an alteration must follow the other operations. One that only gives up columns must precede them."""
 
     def columns(item: ObjectDDL) -> set[tuple[Any, str]]:
-        own = [(None, name) for setting in ("target", "predictors") for name in names(item.settings.get(setting))]
+        own = [
+            (None, name)
+            for setting in ("channels", "target", "predictors")
+            for name in names(item.settings.get(setting))
+        ]
         return {*own, *((item.settings.get("known_table"), name) for name in names(item.settings.get("known")))}
 
     return not columns(new) < columns(old)

@@ -122,6 +122,7 @@ class CreateOp(TsindexOp):
         return f"add_tsindex_{self.item.kind}", self.item
 
 
+@Operations.register_operation("alter_search_index")
 @Operations.register_operation("alter_forecast_model")
 @dataclass
 class AlterOp(TsindexOp):
@@ -129,6 +130,17 @@ class AlterOp(TsindexOp):
 
     item: ddl.ObjectDDL
     undo: ddl.ObjectDDL | None = None
+
+    @classmethod
+    def alter_search_index(cls, operations: Operations, name: str, **settings: Any) -> None:
+        """Change an index's settings, and keep its patterns and the views over its function.
+
+        Args:
+            name: The index's name.
+            **settings: The keywords of `Database.alter_index`. None returns a setting to its default. A `scale` by
+                name needs `channels` too.
+        """
+        operations.invoke(cls(ddl.IndexDDL(name, "", None, settings)))
 
     @classmethod
     def alter_forecast_model(cls, operations: Operations, name: str, **settings: Any) -> None:

@@ -175,7 +175,8 @@ def alter_arguments(current_channels: Sequence[str] = (), /, **settings: Any) ->
     if unknown := sorted(settings.keys() - sql_arguments.__annotations__.keys() | settings.keys() & {"name"}):
         raise InputError(f"unknown setting {unknown[0]!r}", "use those of create_index")
     given = {setting: value for setting, value in settings.items() if value is not None}
-    every = sql_arguments("", table="", **{"channels": current_channels} | given)
+    required: dict[str, Any] = {"table": "", "channels": current_channels}
+    every = sql_arguments("", **required | given)
     changes = {setting: every[setting] for setting in [*given, "expressions"] if every[setting] is not None}
     return changes | {"reset": sorted(settings.keys() - given.keys())}
 

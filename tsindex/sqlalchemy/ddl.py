@@ -19,7 +19,7 @@ from sqlalchemy.schema import ExecutableDDLElement
 from tsindex.database import Database
 from tsindex.postgres import install
 from tsindex.postgres.session import query
-from tsindex.search.catalog import sql_arguments as index_arguments
+from tsindex.search import catalog
 from tsindex.sqlalchemy import internals
 
 
@@ -106,7 +106,10 @@ class IndexDDL(ObjectDDL):
         # Binding refuses an unknown setting, and supplies the defaults that a stored index is compared with.
         call = inspect.signature(Database.create_index).bind(None, self.name, table=self.relation, **self.settings)
         call.apply_defaults()
-        return index_arguments(self.name, **call.kwargs)
+        return catalog.sql_arguments(self.name, **call.kwargs)
+
+    def alter_arguments(self) -> dict[str, Any]:
+        return catalog.alter_arguments(**self.settings)
 
 
 class ModelDDL(ObjectDDL):

@@ -32,7 +32,8 @@ SELECT tsindex._partition_filter({partitioned}, array_agg(key), range_agg(int8ra
 FROM {ranges} r(key, start, stop);
 
 -- name: given_ranges
-(SELECT * FROM ROWS FROM (json_array_elements_text($1::text::json), unnest($2::text::int8[]), unnest($3::text::int8[])));
+(SELECT * FROM ROWS FROM (json_array_elements_text($1::text::json),
+                          unnest($2::text::int8[]), unnest($3::text::int8[])));
 
 -- name: given_span
 (SELECT $1::text::int8, $2::text::int8);
