@@ -195,7 +195,7 @@ BEGIN
         PERFORM tsindex._fail('42P01', 'the table of known values has been dropped', 'alter the model, or drop it');
     END IF;
     PERFORM tsindex._fail('42501', format('permission denied for model "%s"', model_name),
-                          'it needs SELECT on its columns of the table, with no row security in force');
+                          'it needs SELECT on its columns in every row, or row_security "series" for a tenant');
 END $$;
 COMMENT ON FUNCTION tsindex._readable_model IS
     'Returns a model, or raises the reason why the current role cannot have it.';
@@ -206,13 +206,28 @@ DECLARE
     entry tsindex._readable_models;
     watched tsindex._watches;
     known tsindex._watches;
+    fit tsindex._readable_fits;
+    tenant record;
+    is_tenant boolean := false;
     source jsonb;
     time_kind text;
     hint text;
 BEGIN
-    entry := tsindex._readable_model(model_name);
-    SELECT * INTO watched FROM tsindex._readable_watches w WHERE w.id = entry.watch;
-    SELECT * INTO known FROM tsindex._readable_watches w WHERE w.id = entry.known_watch;
+    IF NOT EXISTS (SELECT FROM tsindex._readable_models WHERE name = model_name) THEN
+        SELECT * INTO tenant FROM tsindex._tenant_models WHERE name = model_name;
+        is_tenant := FOUND;
+    END IF;
+    IF is_tenant THEN
+        entry := tenant.entry;
+        watched := tenant.watch;
+        known := tenant.known_watch;
+        fit := tenant.fit;
+    ELSE
+        entry := tsindex._readable_model(model_name);
+        SELECT * INTO watched FROM tsindex._readable_watches w WHERE w.id = entry.watch;
+        SELECT * INTO known FROM tsindex._readable_watches w WHERE w.id = entry.known_watch;
+        SELECT * INTO fit FROM tsindex._readable_fits f WHERE f.model = entry.id;
+    END IF;
     source := tsindex._describe_watch(watched);
     time_kind := source ->> 'time_kind';
     RETURN json_build_object(
@@ -221,7 +236,8 @@ BEGIN
         'source', source,
         'known_watch', CASE WHEN known.id IS NOT NULL THEN known END,
         'known_source', CASE WHEN known.id IS NOT NULL THEN tsindex._describe_watch(known) END,
-        'fit', (SELECT f FROM tsindex._readable_fits f WHERE f.model = entry.id),
+        'fit', CASE WHEN fit.layout IS NOT NULL THEN fit END,
+        'is_tenant', is_tenant,
         'step', tsindex._step(entry.step, time_kind),
         'fitted_step', tsindex._step(entry.fitted_as ->> 'step', time_kind),
         'lateness', tsindex._lateness(entry.lateness, time_kind),

@@ -9,3 +9,23 @@ FROM tsindex._models m, LATERAL (SELECT visible FROM tsindex._visible_watches WH
 WHERE m.known_watch IS NULL OR EXISTS (SELECT FROM tsindex._visible_watches WHERE id = m.known_watch);
 COMMENT ON VIEW tsindex._visible_models IS
     'The models of which the current role may see some series. If visible is NULL, it may see them all.';
+
+-- Each field is listed, so that a new column stays hidden until it is known to say nothing of other series.
+CREATE OR REPLACE VIEW tsindex._tenant_models WITH (security_barrier) AS
+SELECT m.name, w AS watch, k AS known_watch,
+       jsonb_populate_record(NULL::tsindex._readable_models, jsonb_build_object(
+           'name', m.name, 'id', m.id, 'target', target, 'predictors', predictors, 'step', step, 'aggregate', aggregate,
+           'timezone', m.timezone, 'horizon', coalesce((fitted_as ->> 'horizon')::integer, horizon),
+           'level', coalesce((fitted_as ->> 'level')::float8, level), 'lateness', lateness, 'replay', replay,
+           'refreshed_at', refreshed_at, 'known', known, 'known_watch', known_watch)
+           || '{"edges": [], "groups": [], "totals": {}, "neighbours": [], "options": {}}') AS entry,
+       (SELECT jsonb_populate_record(NULL::tsindex._readable_fits, jsonb_build_object(
+                   'layout', layout, 'step_ticks', step_ticks, 'step_months', step_months, 'origin', origin,
+                   'issue', issue, 'timetable', timetable, 'known_steps', known_steps,
+                   'series', ARRAY(SELECT key FROM unnest(f.series) key WHERE key = ANY (visible))))
+        FROM tsindex._fits f WHERE f.model = m.id AND origin IS NOT NULL) AS fit
+FROM tsindex._visible_models v JOIN tsindex._models m USING (id)
+JOIN tsindex._watches w ON w.id = m.watch
+LEFT JOIN tsindex._watches k ON k.id = m.known_watch
+WHERE visible IS NOT NULL;
+COMMENT ON VIEW tsindex._tenant_models IS 'What a tenant must know of a model to read what it has published.';

@@ -16,7 +16,8 @@ CREATE INDEX IF NOT EXISTS _events_model ON tsindex._events (model);
 COMMENT ON TABLE tsindex._events IS 'Spans of time in which a series reads factor * usual + shift, give or take sd.';
 
 CREATE OR REPLACE VIEW tsindex._readable_events WITH (security_barrier) AS
-SELECT m.name, e.* FROM tsindex._readable_models m JOIN tsindex._events e ON e.model = m.id;
+SELECT m.name, e.* FROM tsindex._visible_models m
+JOIN tsindex._events e ON e.model = m.id AND tsindex._is_visible(e.series, m.visible);
 COMMENT ON VIEW tsindex._readable_events IS 'The events that the current role may see.';
 
 CREATE OR REPLACE VIEW tsindex.events AS

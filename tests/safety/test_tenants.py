@@ -3,8 +3,8 @@
 import numpy as np
 import psycopg
 import pytest
-from safety.common import QUERY, assert_exact, between_statements, indexed, visible_relations
-from table_scan import fill
+from safety.common import INDEX, MODEL, QUERY, assert_exact, between_statements, visible_relations
+from table_scan import CREATE, fill
 
 import tsindex
 
@@ -12,18 +12,19 @@ POLICY = """
     CREATE TABLE members (tenant text, site text); INSERT INTO members VALUES ('x', 'a'), ('y', 'b'), ('y', 'c');
     CREATE FUNCTION own_sites() RETURNS text[] LANGUAGE plpgsql STABLE
         AS $$ BEGIN RETURN ARRAY(SELECT site FROM members WHERE tenant = current_setting('app.tenant')); END $$;
-    ALTER TABLE readings ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON readings USING (site = ANY (own_sites()));
+    ALTER TABLE readings ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON readings USING ({1});
     GRANT USAGE ON SCHEMA tsindex TO {0}; GRANT SELECT ON members TO {0}; GRANT ALL ON readings TO {0}
 """
 
 
-@pytest.fixture
-def tenant(db, sql, url, make_role):
+@pytest.fixture(params=["site = ANY (own_sites())", "site IN (SELECT unnest(own_sites()))"])
+def tenant(db, sql, url, make_role, request):
     """A connection of tenant x, who has site a. The same role can become tenant y, who has the others."""
-    indexed(db, sql)
-    sql.execute("""UPDATE tsindex._watches SET derivation = '{"row_security": "series"}'""")
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0))
+    db.create_index("i", **INDEX, row_security="series")
     role = make_role()
-    sql.execute(POLICY.format(role.name))
+    sql.execute(POLICY.format(role.name, request.param))
     with psycopg.connect(role.url(url), autocommit=True, options="-c app.tenant=x") as connection:
         yield connection
 
@@ -64,3 +65,29 @@ def test_a_tenant_searches_exactly_its_own_series_without_reading_them_again(db,
     assert_exact(index, tenant)
     assert_exact(db.index("i"), sql)
     assert not {"_readable_segments", "_readable_changes", "_readable_indexes", "status"} & visible_relations(tenant)
+
+
+def test_a_tenant_gets_what_a_model_published_for_its_series_and_no_trace_of_others(db, sql, tenant):
+    sql.execute("UPDATE readings SET site = 'secret' WHERE site = 'b'; UPDATE readings SET a = a + 90 WHERE time = 57")
+    graph = {"edges": [("secret", "c")], "totals": {"sum": {"a": 1, "secret": 1}}}
+    model = db.create_model("m", **MODEL | graph, row_security="series")
+    db.create_model("closed", **MODEL | graph)
+    db.index("i").add_pattern("anything", QUERY, max_distance=1e9)
+    for site in ("a", "secret"):
+        model.add_event(site, 61, 62, shift=1)
+    sql.execute("INSERT INTO members VALUES ('x', 'sum'); INSERT INTO readings VALUES ('sum', NULL, 0, 0)")
+    db.refresh()
+    own = tsindex.connect(tenant).model("m")
+    for read in ("forecast", "alerts", "incidents", "events"):
+        assert getattr(own, read)() == [row for row in getattr(model, read)() if row.series == "a"] != [], read
+    for view in ("forecasts", "forecast_history", "alerts", "incidents", "events"):
+        assert set(tenant.execute(f"SELECT model, series FROM tsindex.{view}")) == {("m", "a")}, view
+    assert set(tenant.execute("SELECT series FROM tsindex.occurrences")) == {("a",)}
+    for name in visible_relations(tenant):
+        assert "secret" not in str(tenant.execute(f"SELECT t::text FROM tsindex.{name} t").fetchall()), name
+    assert not {"coefficients", "models", "_readable_checkpoints"} & visible_relations(tenant)
+    for refused in (own.graph, own.backtest, own.refresh, lambda: own.sample(1), lambda: own.forecast(given={})):
+        with pytest.raises(tsindex.AccessError):
+            refused()
+    with pytest.raises(tsindex.AccessError):
+        tsindex.connect(tenant).model("closed")

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from tsindex.arrays import Floats
-from tsindex.errors import InputError, TsindexError
+from tsindex.errors import AccessError, InputError, TsindexError
 from tsindex.forecasting.buckets import BucketReader, KnownReader
 from tsindex.forecasting.grid import DAY, Grid, Step, Timetable, grid_of
 from tsindex.forecasting.options import checked_horizon, checked_level
@@ -279,8 +279,18 @@ class SeriesNames:
         return {self.texts[self.position(key, argument)]: value for key, value in values.items()}
 
 
-def read_model(session: Session, name: str) -> StoredModel:
+def read_model(session: Session, name: str, *, for_tenants: bool = False) -> StoredModel:
+    """Read a model's settings and the record of its fit.
+
+    Args:
+        for_tenants: Whether the caller can do with a tenant's part of them: its own series, and no graph or state.
+    """
     found = read_definition(session, "forecasting.catalog", name)
+    if found["is_tenant"] and not for_tenants:
+        raise AccessError(
+            f'this needs the state or graph of model "{name}", which covers series that row security hides',
+            "a tenant can read the issued forecasts, at the model's own level and up to its horizon",
+        )
     declared = found["model"]
     model = _model_from(found, declared, found["step"])
     if declared["fitted_as"] is None:

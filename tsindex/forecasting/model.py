@@ -37,7 +37,7 @@ class Model(Handle[StoredModel]):
     """Forecasts the series of a table. Answers are as of the last refresh, and a total is named like a series."""
 
     def _read_definition(self, session: Session) -> StoredModel:
-        return catalog.read_model(session, self.name)
+        return catalog.read_model(session, self.name, for_tenants=True)
 
     def forecast(
         self,
@@ -77,7 +77,7 @@ class Model(Handle[StoredModel]):
         self, session: Session, horizon: int | None, level: float | None, series: Iterable[Any] | None
     ) -> Rows[Forecast] | None:
         """Read forecasts from the latest run. Return None if it does not hold them."""
-        model = catalog.read_model(session, self.name).as_fitted
+        model = catalog.read_model(session, self.name, for_tenants=True).as_fitted
         horizon, level = model.horizon_and_level(horizon, level)
         fit = model.fit_with_readings()
         if fit is None or fit.origin is None or horizon > model.horizon or level != model.level:
@@ -173,7 +173,7 @@ class Model(Handle[StoredModel]):
 
         steps = whole_number(steps, "steps", 1)
         with self._host.session() as session:
-            model = catalog.read_model(session, self.name).as_fitted
+            model = catalog.read_model(session, self.name, for_tenants=True).as_fitted
             fit = model.fit_with_readings()
             if fit is None or fit.origin is None:
                 return {}
@@ -202,7 +202,7 @@ class Model(Handle[StoredModel]):
             series: The series. The default is all of them.
         """
         with self._host.session() as session:
-            model = catalog.read_model(session, self.name).as_fitted
+            model = catalog.read_model(session, self.name, for_tenants=True).as_fitted
             if (fit := model.fit_with_readings()) is None:
                 return Rows(Alert)
             grid, names = model.grid(fit), model.names(fit.series)
@@ -237,7 +237,7 @@ class Model(Handle[StoredModel]):
         if severity not in (None, "minor", "major", "sensor"):
             raise InputError(f"severity must be minor, major or sensor, got {severity!r}")
         with self._host.session() as session:
-            model = catalog.read_model(session, self.name)
+            model = catalog.read_model(session, self.name, for_tenants=True)
             if (fit := model.fit_with_readings()) is None:
                 return Rows(Incident)
             grid, names = model.grid(fit), model.names(fit.series)
@@ -377,7 +377,7 @@ class Model(Handle[StoredModel]):
     def events(self) -> Rows[Event]:
         """Return the recorded events, in order of their start."""
         with self._host.session() as session:
-            model = catalog.read_model(session, self.name).as_fitted
+            model = catalog.read_model(session, self.name, for_tenants=True).as_fitted
             rows = session.fetch(query("forecasting.catalog.events"), self.name)
         keys = model.names(series for _, series, *_ in rows).key
         # Any step will do for turning instants into times, and the model may not know its own yet.

@@ -1,0 +1,136 @@
+"""Expressions, conditions, narrow tables and epoch columns give what a plain table of the same readings gives."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+import tsindex
+
+QUERY = [[230.0, 2.0], [231.0, 3.0], [229.0, 1.0]]
+PLAIN = """
+    CREATE TABLE plain AS
+    SELECT device, to_timestamp(1700000100 + 300 * n) AS ts, round(230 + 3 * sin(n * n))::float8 AS volts,
+           round((2 + cos(n * ascii(device)))::numeric, 3)::float8 AS power
+    FROM unnest('{a,b}'::text[]) device, generate_series(0, 299) n
+"""
+COLUMNS = {"series": "device", "time": "ts"}
+# Each is a table made from "plain", the settings that read it, its channels, and a row that changes the best match.
+SOURCES = {
+    "jsonb": (
+        "SELECT device, ts, jsonb_build_object('volts', volts, 'mw', power * 1000) AS key FROM plain",
+        {},
+        {"volts": "(key ->> 'volts')::float8", "power": "(key ->> 'mw')::numeric / 1000 -- milliwatts"},
+    ),
+    "narrow": (
+        """SELECT device, ts, metric, value
+           FROM plain, LATERAL (VALUES ('volts', volts), ('power', power), ('hertz', 50)) m(metric, value)""",
+        {"metric": "metric", "value": "value"},
+        ["volts", "power"],
+    ),
+    "condition": (
+        """SELECT device, ts, volts + start AS volts, power, start, CASE start WHEN 0 THEN 'ok' END AS quality
+           FROM plain, generate_series(0, 1) start""",
+        {"where": "quality = 'ok' AND start < 1"},
+        ["volts", "power"],
+    ),
+    **{
+        f"{type} {unit}": (
+            f"SELECT device, (extract(epoch FROM ts) * {factor})::{type} AS ts, volts, power FROM plain",
+            {"time_unit": unit},
+            ["volts", "power"],
+        )
+        for type, unit, factor in [("int4", "s", 1), ("float8", "s", 1), ("numeric", "ms", 1000), ("int8", "ns", 10**9)]
+    },
+}
+
+
+def named(channels, name):
+    return {name: channels[name]} if isinstance(channels, dict) else name
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+def test_a_source_equals_its_plain_table(db, sql, kind):
+    rows, settings, channels = SOURCES[kind]
+    sql.execute(f"{PLAIN}; CREATE TABLE source AS {rows}")
+    for name, more, these in (("plain", {}, ["volts", "power"]), ("source", settings, channels)):
+        db.create_index(name, table=name, **COLUMNS, channels=these, match="windows", max_gap="10 min", **more)
+        db.create_model(name, table=name, **COLUMNS, target=named(these, "volts"), lateness="1 min", **more)
+
+    def answers(name):
+        scanned = sql.execute(f"SELECT series, start_at, end_at FROM tsindex.{name}_nearest(%s, 5)", [QUERY]).fetchall()
+        found = db.index(name).nearest(QUERY, 5, since="2023-11-15 01:00Z")
+        return scanned, [(*match[:3], round(match.distance, 9)) for match in found], db.model(name).forecast()
+
+    assert answers("source") == answers("plain")
+    sql.execute(
+        "DELETE FROM plain; INSERT INTO plain SELECT 'c', to_timestamp(1700200200 + 300 * n), 230 + n, 2 + n"
+        " FROM generate_series(0, 2) n"
+    )
+    sql.execute(f"INSERT INTO source {rows}")
+    for _ in range(2):
+        found = db.index("source").nearest([[230, 2], [231, 3], [232, 4]], 1)
+        assert found == [("c", datetime.fromtimestamp(1700200200, UTC), datetime.fromtimestamp(1700200800, UTC), 0)]
+        assert [row.error for row in db.refresh()] == [None] * 4
+    assert db.uninstall()
+
+
+def test_an_expression_that_fails_on_a_row_fails_no_write_and_no_search(db, sql):
+    rows, _, channels = SOURCES["jsonb"]
+    sql.execute(f"{PLAIN}; CREATE TABLE source AS {rows}")
+    settings = {"table": "source", **COLUMNS, "where": "1 / (key ->> 'volts')::float8 > 0"}
+    index = db.create_index("i", **settings, channels=channels, match="windows")
+    db.create_model("m", **settings, target=named(channels, "power"))
+    before = index.stretch("a").times
+    for place, key in enumerate([{"volts": "n/a", "mw": 1}, {"volts": 0, "mw": 1}, {"volts": 1, "mw": []}, []]):
+        sql.execute("INSERT INTO source VALUES ('a', to_timestamp(%s), %s)", [1700090100 + place, json.dumps(key)])
+    for _ in range(2):
+        assert index.stretch("a").times == before
+        assert sql.execute("SELECT FROM tsindex.nearest('i', %s, 3)", [QUERY]).rowcount == 3
+        assert [row.error for row in db.refresh()] == [None, None]
+    db.drop_index("i")
+    db.drop_model("m")
+    assert sql.execute("SELECT FROM pg_proc WHERE proname ~ '^_expression_'").rowcount == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"channels": {"x": "random()"}}, "IMMUTABLE"),
+        ({"channels": {"x": "(SELECT 1)"}}, "subquery"),
+        ({"channels": {"x": "sum(volts)"}}, "aggregate"),
+        ({"channels": {"x": "amps * 2"}}, '"amps" does not exist'),
+        ({"channels": {"x": "device"}}, "of type text"),
+        ({"channels": {"x": "1) FROM plain)); DROP TABLE plain; SELECT (((1"}}, "cannot be used"),
+        ({"channels": "volts", "where": "volts"}, "boolean"),
+        ({"channels": "volts", "where": "ts > now()"}, "IMMUTABLE"),
+        ({"channels": "volts", "metric": "device"}, "together"),
+        ({"channels": "volts", "time_unit": "s"}, "column of numbers"),
+        ({"channels": "volts", "time_unit": "min"}, "unknown time_unit"),
+    ],
+)
+def test_what_cannot_be_derived_is_refused(db, sql, settings, message):
+    sql.execute(PLAIN)
+    with pytest.raises(tsindex.InputError, match=message):
+        db.create_index("i", table="plain", **COLUMNS, match="windows", **settings)
+    assert db.status() == [] and sql.execute("SELECT FROM plain").rowcount == 600
+
+
+def test_rights_and_types_are_checked_on_every_column_that_is_used(db, sql, url, make_role):
+    sql.execute(f"{PLAIN}; CREATE SCHEMA units; SET search_path = units, public")
+    sql.execute("CREATE FUNCTION doubled(float8) RETURNS float8 IMMUTABLE RETURN 2 * $1")
+    settings = {"table": "plain", **COLUMNS, "channels": {"x": "doubled(volts)"}, "where": "power > 1.5"}
+    tsindex.connect(sql).create_index("i", **settings, match="windows")
+    role = make_role()
+    sql.execute(
+        f"GRANT USAGE ON SCHEMA tsindex, units TO {role.name}; GRANT SELECT (device, ts) ON plain TO {role.name}"
+    )
+    with tsindex.connect(role.url(url)) as reader:
+        for column in ("volts", "power"):
+            with pytest.raises(tsindex.AccessError):
+                reader.index("i")
+            sql.execute(f"GRANT SELECT ({column}) ON plain TO {role.name}")
+        assert reader.index("i").nearest([460, 462], 1)[0].distance == 0
+    sql.execute("ALTER TABLE plain ALTER volts TYPE integer; INSERT INTO plain VALUES ('a', now(), 1, 1)")
+    with pytest.raises(tsindex.InputError, match='"volts", which an expression uses'):
+        db.index("i")
