@@ -20,6 +20,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@! grep -rnE --include='*.sql' --exclude-dir=0001 '.{121}' sql migrations tsindex  # SQL wraps like the Python.
 
 # For some of them: make bench ARGS=search
 bench: $(VENV)/.bench

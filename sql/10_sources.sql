@@ -257,7 +257,8 @@ BEGIN
         ELSIF time_column IS NULL AND element = ANY (numbers) THEN
             FOR place IN 1 .. coalesce(width, 1) LOOP
                 arrays := arrays || format(CASE WHEN width IS NULL THEN 'tsindex._shaped(t.%I, NULL)'
-                                                ELSE '(tsindex._shaped(t.%I, %s))[:][%3$s:%3$s]' END, name, width, place);
+                                                ELSE '(tsindex._shaped(t.%I, %s))[:][%3$s:%3$s]' END,
+                                           name, width, place);
                 channels := channels || tsindex._as_float('a.c' || cardinality(arrays), element);
             END LOOP;
         ELSIF type = ANY (numbers) THEN

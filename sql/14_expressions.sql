@@ -24,7 +24,8 @@ $$;
 COMMENT ON FUNCTION tsindex._can_fail IS 'Whether a parsed expression might raise an error for some row.';
 
 -- It has no SET clause, so that names in the expression are found on the caller's search path.
-CREATE OR REPLACE FUNCTION tsindex._parse_expression(relation regclass, what text, expression text, is_condition boolean,
+CREATE OR REPLACE FUNCTION tsindex._parse_expression(
+    relation regclass, what text, expression text, is_condition boolean,
     OUT type regtype, OUT columns text[], OUT can_fail boolean, OUT inline text, OUT numbered text)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -37,7 +38,8 @@ BEGIN
         FROM pg_catalog.pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped));
     scratch := 'tsindex._scratch';
     -- A cursor refuses text that holds more than one statement.
-    OPEN statement FOR EXECUTE format(E'SELECT pg_catalog.pg_typeof((SELECT (%s\n) FROM tsindex._scratch))', expression);
+    OPEN statement FOR EXECUTE
+        format(E'SELECT pg_catalog.pg_typeof((SELECT (%s\n) FROM tsindex._scratch))', expression);
     FETCH statement INTO type;
     CLOSE statement;
     type := tsindex._base_type(type);
@@ -71,7 +73,7 @@ EXCEPTION
                    CASE WHEN is_condition THEN 'boolean' ELSE 'number' END));
 END $$;
 COMMENT ON FUNCTION tsindex._parse_expression IS
-    'Checks a user''s expression. Gives the columns that it uses, and its text with their names and with numbered ones.';
+    'Checks a user''s expression. Gives the columns that it uses, and its text with them named and numbered.';
 
 CREATE OR REPLACE FUNCTION tsindex._compile_expression(relation regclass, what text, expression text,
                                                        is_condition boolean, OUT sql text, OUT columns text[])
@@ -102,7 +104,7 @@ BEGIN
     sql := format('%s(%s)', name, (SELECT string_agg(quote_ident(c), ', ') FROM unnest(columns) c));
 END $outer$;
 COMMENT ON FUNCTION tsindex._compile_expression IS
-    'SQL for a user''s expression that raises no error. Catching errors is slow, so only one that can fail pays for it.';
+    'SQL for a user''s expression that raises no error. Only one that can fail gets the slow error handler.';
 
 CREATE OR REPLACE FUNCTION tsindex._derivation(relation regclass, channels text[], expressions jsonb, "where" text,
                                                metric text, value text, time_unit text,
@@ -134,7 +136,8 @@ BEGIN
             expression := format('CASE %I WHEN %L THEN %I END', metric, channel, value);
         END IF;
         IF expression IS NOT NULL THEN
-            compiled := tsindex._compile_expression(relation, format('the expression of "%s"', channel), expression, false);
+            compiled := tsindex._compile_expression(relation, format('the expression of "%s"', channel),
+                                                    expression, false);
             derived := derived || jsonb_build_object(channel, compiled.sql);
             inputs := inputs || compiled.columns;
         END IF;

@@ -115,7 +115,8 @@ BEGIN
     END IF;
     FOR wanted IN
         -- A chunk's triggers are made and enabled through its hypertable.
-        SELECT DISTINCT CASE tsindex._table_kind(m.member) WHEN 'chunk' THEN source.relation ELSE m.member END AS member,
+        SELECT DISTINCT
+               CASE tsindex._table_kind(m.member) WHEN 'chunk' THEN source.relation ELSE m.member END AS member,
                m.name, m.event, m.clause, m.argument, m.firing
         FROM tsindex._missing_triggers(source) m WHERE m.member = ANY (locked)
     LOOP
@@ -231,7 +232,8 @@ BEGIN
     PERFORM tsindex._fail('42501', format('table %s has no B-tree on its series and time columns', member),
         format('its owner can CREATE INDEX ON %s (%s)', relation,
                (SELECT string_agg(quote_ident(name), ', ') FROM unnest(_watch.series || _watch.time_column) name)))
-    FROM tsindex._lacking_btree(_watch.relation, _watch.series, _watch.time_column) member WHERE NOT tsindex._owns(member);
+    FROM tsindex._lacking_btree(_watch.relation, _watch.series, _watch.time_column) member
+    WHERE NOT tsindex._owns(member);
     -- Otherwise triggers left by a restore would log to whichever source came to have their number.
     PERFORM tsindex._drop_abandoned_sources();
     watch_id := nextval('tsindex._watches_id_seq');

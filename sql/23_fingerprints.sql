@@ -65,7 +65,8 @@ LANGUAGE sql STABLE BEGIN ATOMIC
                       AND cardinality(enabled) = CASE WHEN relkind = 'p' THEN 6 WHEN relispartition THEN 7 ELSE 5 END
                       AND cardinality(attached) = relispartition::integer
                 THEN enabled::text
-                WHEN cardinality(attached) >= relispartition::integer THEN tsindex._trigger_versions(member, triggers) END)
+                WHEN cardinality(attached) >= relispartition::integer
+                THEN tsindex._trigger_versions(member, triggers) END)
              || concat(' ', attached, ' ', ARRAY(
                 SELECT concat_ws(' ', attname, attnum, atttypid, atttypmod,
                                  CASE WHEN atttypid >= 16384 THEN tsindex._type_signature(atttypid) END)

@@ -1,6 +1,7 @@
 -- Incidents, which a refresh makes from the alerts, and what operators record about them.
 --
--- An incident holds no reading, so deleting readings leaves nothing of them here. Times are stored as in 60_forecasts.sql.
+-- An incident holds no reading, so deleting readings leaves nothing of them here. Times are stored as in
+-- 60_forecasts.sql.
 
 CREATE TABLE IF NOT EXISTS tsindex._incidents (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -91,7 +92,8 @@ COMMENT ON VIEW tsindex.incidents IS
 CREATE OR REPLACE FUNCTION tsindex._json_time(instant numeric, has_clock boolean) RETURNS jsonb
 LANGUAGE sql STABLE SET TimeZone = 'GMT'
 RETURN CASE WHEN has_clock THEN to_jsonb(tsindex._moment(instant, true)) ELSE to_jsonb(instant) END;
-COMMENT ON FUNCTION tsindex._json_time IS 'Converts a stored time to ISO text in UTC, or to a number if it has no clock.';
+COMMENT ON FUNCTION tsindex._json_time IS
+    'Converts a stored time to ISO text in UTC, or to a number if it has no clock.';
 
 CREATE OR REPLACE FUNCTION tsindex._incident(model_name text, incident_id bigint) RETURNS tsindex._visible_incidents
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -106,7 +108,8 @@ BEGIN
     END IF;
     RETURN incident;
 END $$;
-COMMENT ON FUNCTION tsindex._incident IS 'Returns an incident, or raises the reason why the current role cannot have it.';
+COMMENT ON FUNCTION tsindex._incident IS
+    'Returns an incident, or raises the reason why the current role cannot have it.';
 
 CREATE OR REPLACE FUNCTION tsindex.acknowledge(model text, id bigint) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$

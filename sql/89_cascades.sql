@@ -27,13 +27,3 @@ FOR EACH ROW EXECUTE FUNCTION tsindex._delete_dependent_rows('index_id');
 
 CREATE OR REPLACE TRIGGER delete_dependent_rows AFTER DELETE ON tsindex._models
 FOR EACH ROW EXECUTE FUNCTION tsindex._delete_dependent_rows('model');
-
-DO $$
-DECLARE
-    foreign_key record;
-BEGIN
-    FOR foreign_key IN SELECT conrelid::regclass AS owner, conname FROM pg_catalog.pg_constraint
-                       WHERE connamespace = 'tsindex'::regnamespace AND contype = 'f' LOOP
-        EXECUTE format('ALTER TABLE %s DROP CONSTRAINT %I', foreign_key.owner, foreign_key.conname);
-    END LOOP;
-END $$;

@@ -5,7 +5,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT oid::regclass FROM pg_class
     WHERE relnamespace = 'tsindex'::regnamespace AND relname IN ('_events', '_acknowledgements', '_patterns')
 $$;
-COMMENT ON FUNCTION tsindex._recorded_tables IS 'The tables that hold what users record, rather than what a refresh does.';
+COMMENT ON FUNCTION tsindex._recorded_tables IS
+    'The tables that hold what users record, rather than what a refresh does.';
 
 CREATE OR REPLACE FUNCTION tsindex._rights(privilege text) RETURNS TABLE (rights text, object text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -99,7 +100,8 @@ DECLARE
     stored record;
 BEGIN
     FOR stored IN
-        SELECT oid::regclass AS name, oid IN (SELECT tsindex._recorded_tables()) AS is_recorded FROM pg_catalog.pg_class c
+        SELECT oid::regclass AS name, oid IN (SELECT tsindex._recorded_tables()) AS is_recorded
+        FROM pg_catalog.pg_class c
         WHERE relnamespace = 'tsindex'::regnamespace AND relrowsecurity AND relname <> '_relay'
           AND NOT EXISTS (SELECT FROM pg_catalog.pg_policy WHERE polrelid = c.oid AND polname = 'refreshes')
     LOOP

@@ -20,7 +20,8 @@ RETURNING id;
 -- name: expire_runs
 -- Deletes the runs that are older than the model keeps them, except run $2, and the times that only they forecast.
 WITH cutoff AS (
-    SELECT statement_timestamp() - tsindex._from_tick(least(tsindex._ticks('keep', keep, 'timestamp'), 1e16)::int8) AS at
+    SELECT statement_timestamp()
+           - tsindex._from_tick(least(tsindex._ticks('keep', keep, 'timestamp'), 1e16)::int8) AS at
     FROM tsindex._models WHERE id = $1::text::uuid
 ), expired AS (
     DELETE FROM tsindex._issues WHERE model = $1::text::uuid AND issued_at < (TABLE cutoff) AND id <> $2::int8

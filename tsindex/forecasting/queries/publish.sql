@@ -32,7 +32,8 @@ WITH raised AS (
            OR step >= $3::int8 AND step >= coalesce(($6::text::jsonb ->> series)::int8, $3::int8))
       AND NOT EXISTS (SELECT FROM raised r WHERE (r.step, r.series, r.kind) = (a.step, a.series, a.kind))
 )
-INSERT INTO tsindex._alerts (model, step, series, kind, has_clock, time, since, actual, expected, evidence, until, ended)
+INSERT INTO tsindex._alerts
+    (model, step, series, kind, has_clock, time, since, actual, expected, evidence, until, ended)
 SELECT $1::text::uuid, step, series, kind, $4::boolean, time, since, actual, expected, evidence, until, ended
 FROM raised r
 WHERE NOT EXISTS (

@@ -25,7 +25,8 @@ LEFT JOIN pg_class c ON c.oid = table_name LEFT JOIN pg_namespace n ON n.oid = c
 ORDER BY kind, name;
 
 -- name: key_texts
-SELECT tsindex._key_texts(table_name, series, ARRAY(SELECT json_array_elements_text(CAST(CAST(:keys AS text) AS json))))::text
+SELECT tsindex._key_texts(table_name, series,
+                          ARRAY(SELECT json_array_elements_text(CAST(CAST(:keys AS text) AS json))))::text
 FROM tsindex.models WHERE name = :name;
 
 -- name: table_name

@@ -95,7 +95,8 @@ BEGIN
         FROM ours JOIN pg_catalog.pg_depend AS d ON (d.refclassid, d.refobjid) = (ours.classid, ours.objid)
         WHERE d.deptype <> 'n' OR d.refclassid = 'pg_catalog.pg_namespace'::regclass
     )
-    SELECT string_agg(DISTINCT replace(pg_describe_object(d.classid, d.objid, d.objsubid), 'rule _RETURN on ', ''), ', ')
+    SELECT string_agg(DISTINCT replace(pg_describe_object(d.classid, d.objid, d.objsubid), 'rule _RETURN on ', ''),
+                      ', ')
     INTO dependents
     FROM ours JOIN pg_catalog.pg_depend AS d ON (d.refclassid, d.refobjid) = (ours.classid, ours.objid)
     WHERE (d.classid, d.objid) NOT IN (SELECT * FROM ours);

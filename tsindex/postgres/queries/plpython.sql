@@ -1,13 +1,15 @@
 -- name: unsafe_path
 -- Temporary types come first unless the path says otherwise.
-SELECT pg_catalog.current_setting('search_path') WHERE (pg_catalog.current_schemas(true))[1] OPERATOR(pg_catalog.<>) 'pg_catalog';
+SELECT pg_catalog.current_setting('search_path')
+WHERE (pg_catalog.current_schemas(true))[1] OPERATOR(pg_catalog.<>) 'pg_catalog';
 
 -- name: set_path
 SELECT pg_catalog.set_config('search_path', $1::pg_catalog.text, true);
 
 -- name: prerequisites
 SELECT current_user::text, current_setting('is_superuser')::boolean,
-       EXISTS (SELECT FROM pg_available_extensions WHERE name = 'plpython3u'), current_setting('server_version_num')::int / 10000;
+       EXISTS (SELECT FROM pg_available_extensions WHERE name = 'plpython3u'),
+       current_setting('server_version_num')::int / 10000;
 
 -- name: ask
 SELECT set_config('tsindex.probe', $1::text, true);
@@ -40,14 +42,16 @@ except Exception as cause:
     plpython = None
     while cause.__cause__:
         cause = cause.__cause__
-    failure = ["55000", "the server's Python %d.%d cannot import tsindex: %s" % (*sys.version_info[:2], str(cause).strip().split("\n")[0]),
-               "install tsindex for that Python in a folder that the server's user can read, then run `tsindex install --plpython`, "
-               "with --python-path if need be; `tsindex install --no-plpython` goes back to the PL/pgSQL scan"];
+    reason = str(cause).strip().split("\n")[0]
+    failure = ["55000", "the server's Python %d.%d cannot import tsindex: %s" % (*sys.version_info[:2], reason),
+               "install tsindex for that Python in a folder that the server's user can read, then run "
+               "`tsindex install --plpython`, with --python-path if need be; "
+               "`tsindex install --no-plpython` goes back to the PL/pgSQL scan"];
 
 -- name: create
 CREATE OR REPLACE FUNCTION tsindex._plan(
-    index_name text, query float8[], k bigint, max_distance float8, radius bigint, band text, slope float8, p float8, weights float8[],
-    among text[], since text, until text, exclude text[],
+    index_name text, query float8[], k bigint, max_distance float8, radius bigint, band text, slope float8, p float8,
+    weights float8[], among text[], since text, until text, exclude text[],
     threads text DEFAULT current_setting('tsindex.threads', true),
     OUT keys text[], OUT firsts text[], OUT lasts text[], OUT distances float8[], OUT kind text, OUT error text[])
 LANGUAGE plpython3u STABLE AS $tsindex_python$
@@ -58,7 +62,8 @@ return plpython.answer({format}, *args)
 $tsindex_python$;
 
 -- name: describe
-COMMENT ON FUNCTION tsindex._plan IS 'tsindex.nearest by the Python planner, with an error as a value. With no arguments it compiles the kernels.';
+COMMENT ON FUNCTION tsindex._plan IS
+    'tsindex.nearest by the Python planner, with an error as a value. With no arguments it compiles the kernels.';
 
 -- name: grant
 GRANT EXECUTE ON FUNCTION tsindex._plan TO PUBLIC;

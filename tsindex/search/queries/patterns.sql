@@ -60,7 +60,8 @@ RETURNING id, series, first_at, last_at;
 -- name: notify
 SELECT tsindex._notify(NULL, $1::text::uuid, jsonb_agg(jsonb_build_object(
            'event', 'occurred', 'id', id, 'series', series, 'pattern', pattern,
-           'start', tsindex._json_time(coalesce(numeric_start, extract(epoch FROM start_at) * 1e6), start_at IS NOT NULL),
+           'start', tsindex._json_time(coalesce(numeric_start, extract(epoch FROM start_at) * 1e6),
+                                       start_at IS NOT NULL),
            'end', tsindex._json_time(coalesce(numeric_end, extract(epoch FROM end_at) * 1e6), end_at IS NOT NULL))
            ORDER BY id))
 FROM tsindex.occurrences WHERE id = ANY ($2::text::int8[]);

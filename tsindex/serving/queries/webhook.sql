@@ -15,7 +15,8 @@ WHERE sent_at > statement_timestamp() - interval '1 hour' ORDER BY n.id;
 
 -- name: claim
 SELECT notification, subject,
-       (SELECT (body || jsonb_build_object('notification', id))::text FROM tsindex._notifications WHERE id = notification)
+       (SELECT (body || jsonb_build_object('notification', id))::text
+        FROM tsindex._notifications WHERE id = notification)
 FROM tsindex._deliveries d
 WHERE webhook = $1::text AND due_at <= clock_timestamp()
   AND NOT EXISTS (SELECT FROM tsindex._deliveries earlier
