@@ -75,17 +75,35 @@ END $$;
 COMMENT ON FUNCTION tsindex._max_gaps IS
     'The default max_gap of each of these series, by key. It is five times the series'' median spacing.';
 
-CREATE OR REPLACE FUNCTION tsindex._refuse_parted_records(state jsonb, max_gaps jsonb, n integer) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._default_gaps(state jsonb, among text[]) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    gaps jsonb;
+BEGIN
+    EXECUTE format($sql$
+        SELECT coalesce(jsonb_object_agg(at || ' ' || key, true), '{}')
+        FROM (SELECT key, at, step, ($1 ->> key)::float8 AS max_gap,
+                     least(lag(step) OVER series, lead(step) OVER series)::float8 AS shorter_beside
+              FROM (%s) steps WINDOW series AS (PARTITION BY key ORDER BY at)) steps
+        WHERE step > max_gap AND NOT (shorter_beside > max_gap AND step <= 5 * shorter_beside)$sql$,
+        tsindex._steps_sql(state, tsindex._readings_sql(state, among)))
+    INTO gaps USING tsindex._max_gaps(state, among);
+    RETURN gaps;
+END $$;
+COMMENT ON FUNCTION tsindex._default_gaps IS
+    'An object that has "time key" for each row that follows a gap. A long step among others like it is no gap.';
+
+CREATE OR REPLACE FUNCTION tsindex._refuse_parted_records(state jsonb, gaps jsonb, n integer) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     longest_stretch bigint; longest_series bigint;
 BEGIN
     EXECUTE format('SELECT max(stretch_rows), max(series_rows)
                     FROM (SELECT count(*) AS stretch_rows, sum(count(*)) OVER (PARTITION BY key) AS series_rows
-                          FROM (SELECT key, count(*) FILTER (WHERE step > ($1 ->> key)::float8)
+                          FROM (SELECT key, count(*) FILTER (WHERE $1 ? (at || '' '' || key))
                                             OVER (PARTITION BY key ORDER BY at) AS stretch FROM (%s) steps) numbered
                           GROUP BY key, stretch) stretches', tsindex._steps_sql(state, tsindex._readings_sql(state)))
-    INTO longest_stretch, longest_series USING max_gaps;
+    INTO longest_stretch, longest_series USING gaps;
     IF longest_stretch < n AND longest_series > greatest(50, 4 * n) THEN
         PERFORM tsindex._fail('22023',
             format('the query has %s rows, and the default max_gap of index "%s" leaves at most %s together',

@@ -145,7 +145,7 @@ CREATE OR REPLACE FUNCTION tsindex._candidates_sql(state jsonb, readings_sql tex
 LANGUAGE sql STABLE RETURN format($sql$
     WITH flagged AS (
         SELECT key, at, ARRAY[%1$s] AS readings, %2$s AS is_allowed,
-               at - lag(at) OVER (PARTITION BY key ORDER BY at) > coalesce($6, ($7 ->> key)::float8) AS follows_gap
+               coalesce($7 ? (at || ' ' || key), at - lag(at) OVER (PARTITION BY key ORDER BY at) > $6) AS follows_gap
         FROM (%3$s) complete
     ), numbered AS (
         SELECT *, count(*) FILTER (WHERE $5 AND (follows_gap OR NOT is_allowed))
@@ -180,7 +180,7 @@ LANGUAGE sql STABLE RETURN format($sql$
     allowed_starts_sql);
 COMMENT ON FUNCTION tsindex._candidates_sql IS
     'A query for the candidates in order of LB_MV. Its parameters are the query, the metric, the scale, the query''s '
-    'length, whether to match windows, the index''s max_gap, and else that of each series.';
+    'length, whether to match windows, the index''s max_gap, and else the result of _default_gaps.';
 
 CREATE OR REPLACE FUNCTION tsindex._choose_matches(distances float8[], places integer[], k bigint, apart integer)
 RETURNS integer[] LANGUAGE plpgsql IMMUTABLE AS $$
@@ -274,7 +274,7 @@ DECLARE
                                                         CASE WHEN is_windows THEN until END);
     cutoff float8 := coalesce(options.max_distance, 'infinity');
     next_tightening bigint := k;
-    metric tsindex._metric; scale float8[]; max_gaps jsonb; candidate record; best integer[];
+    metric tsindex._metric; scale float8[]; gaps jsonb; candidate record; best integer[];
     distances float8[] := '{}'; places integer[] := '{}';
     keys text[] := '{}'; firsts text[] := '{}'; lasts text[] := '{}';
 BEGIN
@@ -297,7 +297,7 @@ BEGIN
         PERFORM tsindex._check_scan_cost(state, tsindex._readings_sql(state, among), 10,
             'narrow it with among, or give the index a max_gap, without which each series is read whole')
         WHERE since IS NOT NULL OR until IS NOT NULL;
-        max_gaps := tsindex._max_gaps(state, among);
+        gaps := tsindex._default_gaps(state, among);
     END IF;
     scale := tsindex._scale(state);
     query := tsindex._as_series(query, ARRAY(SELECT scale[c::integer]
@@ -309,7 +309,7 @@ BEGIN
         EXECUTE tsindex._candidates_sql(state, readings_sql,
                                         tsindex._allowed_rows_sql(state, since, until, options.exclude),
                                         allowed_starts_sql)
-        USING query, metric, scale, n, is_windows, (state ->> 'gap_ticks')::float8, max_gaps
+        USING query, metric, scale, n, is_windows, (state ->> 'gap_ticks')::float8, gaps
     LOOP
         -- The bound is summed in another order than the distance, so it needs room for rounding.
         EXIT WHEN candidate.bound * 0.999999999::float8 > cutoff;
@@ -329,8 +329,8 @@ BEGIN
     END LOOP;
     IF NOT FOUND THEN
         PERFORM tsindex._refuse_if_nothing_can_match(state);
-        PERFORM tsindex._refuse_parted_records(state, max_gaps, n)
-        WHERE max_gaps IS NOT NULL AND num_nonnulls(among, since, until) = 0;
+        PERFORM tsindex._refuse_parted_records(state, gaps, n)
+        WHERE gaps IS NOT NULL AND num_nonnulls(among, since, until) = 0;
     END IF;
     RETURN QUERY
     SELECT CASE WHEN state #> '{source,key_kinds}' <> '[]' THEN keys[i] END,

@@ -32,6 +32,14 @@ def rows_by_series(connection, step=None, channels="ab"):
     return {site: (np.array(list(rows)), np.array(list(rows.values()))) for site, rows in series.items()}
 
 
+def are_gaps(steps, max_gap):
+    longest = max_gap or 5 * np.median(steps or [0])
+    for place, step in enumerate(steps):
+        shorter = min(steps[max(place - 1, 0) : place] + steps[place + 1 : place + 2], default=0)
+        is_slower_rate = max_gap is None and shorter > longest and step <= 5 * shorter
+        yield step > longest and not is_slower_rate
+
+
 def scan(
     connection,
     query,
@@ -46,15 +54,15 @@ def scan(
     channels="ab",
     **options,
 ):
-    """The matches as (site, start, end, distance). A `max_gap` of None is five times each series' median spacing."""
+    """The matches as (site, start, end, distance). A `max_gap` of None is the index's default."""
     stretches = []
     for site, (times, values) in rows_by_series(connection, step, channels).items():
         inside = (times >= (-np.inf if since is None else since)) & (times <= (np.inf if until is None else until))
         if (among is not None and site not in among) or not (inside.all() if match == "series" else inside.any()):
             continue
-        longest = max_gap or (5 * np.median(np.diff(times)) if len(times) > 1 else 0)
+        follows_gap = np.array([False, *are_gaps(np.diff(times).tolist(), max_gap)])[inside]
         times, values = times[inside], values[inside]
-        gaps = np.flatnonzero(np.diff(times) > longest) + 1 if match == "windows" else []
+        gaps = np.flatnonzero(follows_gap[1:]) + 1 if match == "windows" else []
         stretches += [(site, *part) for part in zip(np.split(times, gaps), np.split(values, gaps), strict=True)]
     found = []
     for place, start, distance in naive.search([s[2] for s in stretches], query, k, match=match, **options):

@@ -75,6 +75,21 @@ def test_a_gap_that_closes_far_from_the_new_rows_is_searched(db, sql):
         assert [occurrence.start for occurrence in index.occurrences()] == starts
 
 
+def test_occurrences_follow_a_series_whose_rate_changes(db, sql):
+    rng = np.random.default_rng(0)
+    sql.execute(CREATE)
+    fill(sql, rng, "a", [*range(-60, 0), *range(0, 400, 20)])
+    index = db.create_index("i", **COLUMNS, match="windows", normalize="none")
+    searches = {f"{n}": (rng.random((n, 2)), {"max_distance": 1e3, "overlap": 1}) for n in (2, 3)}
+    for name, (query, options) in searches.items():
+        index.add_pattern(name, query, **options)
+    for time in rng.choice(range(1, 440, 20), 10).tolist():
+        for statement in ("INSERT INTO readings VALUES ('a', %s, 0, 0)", "DELETE FROM readings WHERE time = %s - 1"):
+            sql.execute(statement, [time])
+            index.refresh()
+            assert_current(index, searches)
+
+
 @pytest.fixture
 def bumps(db, sql):
     sql.execute("CREATE TABLE readings (site int, time timestamp, a float8)")

@@ -82,6 +82,19 @@ def test_each_series_has_its_own_gaps(db, sql, ways):
     assert_scale(ways, sql, deviations(sql), k=200, since=28, until=41)
 
 
+def test_a_series_is_searched_at_each_rate_that_it_has_had(db, sql, ways):
+    rng = np.random.default_rng(0)
+    fill(sql, rng, "a", [*range(0, 100, 20), *range(100, 170), *range(200, 400, 20), *range(900, 1000, 20)])
+    db.create_index("i", **COLUMNS, match="windows")
+    fill(sql, rng, "b", rng.choice([1, 8, 30, 90], 200, p=[0.6, 0.2, 0.1, 0.1]).cumsum().tolist())
+    slow_starts = {0, 20, *range(200, 340, 20), 900, 920}
+    for nearest in ways():
+        starts = {int(match[1]) for match in nearest(QUERY, k=500, among=["a"], overlap=1)}
+        assert starts == slow_starts | set(range(100, 167))
+    assert_scale(ways, sql, deviations(sql), k=200)
+    assert_scale(ways, sql, deviations(sql), k=200, since=169, until=390)
+
+
 def test_deviations_follow_a_young_table_and_then_only_its_growth(db, sql, ways):
     rng, narrow = np.random.default_rng(0), {"among": ["a"]}
     db.create_index("i", **COLUMNS, match="windows")

@@ -120,7 +120,7 @@ def median_spacings(layout: Layout, series: Ints) -> Floats:
 
 
 def max_gaps(layout: Layout, earlier: tuple[Layout, Floats] | None = None) -> Floats:
-    """For each series, by code, the longest step that a window may span.
+    """For each series, by code, the limit above which a step is long, and so usually a gap.
 
     Unless the index has a `max_gap`, this is five times the series' median spacing. It is given as infinity for a
     series that is seen to have no longer step without fetching its times.
@@ -159,6 +159,30 @@ def stretch_edges(layout: Layout, limits: Floats) -> Ints:
     Returns:
         The first position of each stretch, and then the number of rows.
     """
+    edges = long_steps(layout, limits)
+    return edges if layout.index.max_gap is not None else np.delete(edges, _at_slower_rate(layout, edges))
+
+
+def _at_slower_rate(layout: Layout, edges: Ints) -> Ints:
+    """The places in the result of `long_steps` of those that are no gaps, because the sensor's rate had changed.
+
+    The steps on both sides of such a step are long too, and at least a fifth as long as it. At either end of a series,
+    the one step beside it decides.
+    """
+    is_next = np.diff(edges) == 1
+    places = np.flatnonzero(is_next[:-1] & is_next[1:]) + 1
+    if not len(places):
+        return places
+    after = edges[places]
+    start, stop = layout.extent(layout.series_at(after))
+    two_before, before, here, following = (layout.times_at(np.clip(after + by, start, stop - 1)) for by in range(-2, 2))
+    beside = np.stack([before - two_before, following - here])
+    shorter = np.where(beside > 0, beside, np.inf).min(axis=0)
+    return places.compress((after > start) & (here - before <= GAP_IN_SPACINGS * shorter))
+
+
+def long_steps(layout: Layout, limits: Floats) -> Ints:
+    """The first position of each series, each position after a step above its limit, and then the number of rows."""
     runs, edges, limit = layout.runs, layout.edges, limits[layout.runs.series]
     is_break = (runs.series[1:] != runs.series[:-1]) | (runs.first[1:] - runs.last[:-1] > limit[1:])
     found = [edges[:1], edges[1:-1][is_break], edges[1:][-1:]]

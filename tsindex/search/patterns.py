@@ -28,7 +28,7 @@ from tsindex.search import catalog, engine
 from tsindex.search.catalog import IndexState
 from tsindex.search.intervals import Intervals, union
 from tsindex.search.layout import Layout
-from tsindex.search.measurements import max_gaps, stretch_edges
+from tsindex.search.measurements import long_steps, max_gaps, stretch_edges
 from tsindex.search.query import Search, as_query, channel_names, channel_positions, locate, weights_by_name
 from tsindex.search.results import Occurrence, Pattern
 from tsindex.search.snapshot import Snapshot
@@ -259,7 +259,7 @@ class _ChangedRows:
     """The ranges that a refresh has changed, as positions in the new layout of one set of channels.
 
     Attributes:
-        ranges: Those ranges, and one for each step that has become a gap or ceased to be one.
+        ranges: Those ranges, and one for each step that may have become a gap or ceased to be one.
         series_start, series_stop: The positions of each range's series.
         ranges_with_occurrences: For each pattern's id, the numbers of the ranges that its stored occurrences reach.
     """
@@ -267,7 +267,13 @@ class _ChangedRows:
     def __init__(self, session: Session, layout: Layout, changed: Ranges, gaps_before: dict[Any, float] | None) -> None:
         if gaps_before is not None:
             old_limits = np.array([gaps_before.get(key, np.inf) for key in layout.keys.values])
-            after = np.setxor1d(stretch_edges(layout, old_limits), stretch_edges(layout, max_gaps(layout)))
+            limits, series = max_gaps(layout), layout.codes_of(changed)
+            after = np.setxor1d(stretch_edges(layout, old_limits), stretch_edges(layout, limits))
+            # Whether a long step is a gap depends on the steps beside it, and so on one more row at each end.
+            beside = np.append(layout.locate(series, changed.start) - 1, layout.locate(series, changed.stop) + 1)
+            long = np.union1d(long_steps(layout, old_limits), long_steps(layout, limits))[:-1]
+            beside = np.intersect1d(beside, long)
+            after = np.union1d(after, beside[beside > layout.extent(layout.series_at(beside))[0]])
             keys = [layout.key_texts[series] for series in layout.series_at(after).tolist()]
             ticks = (layout.times_at(after) // 1).astype(np.int64)
             changed = Ranges(changed.keys + keys, np.append(changed.start, ticks), np.append(changed.stop, ticks + 1))
