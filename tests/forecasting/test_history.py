@@ -115,6 +115,19 @@ def test_a_forgotten_series_is_overwritten(model, sql):
     assert_actuals_are_the_tables(sql)
 
 
+def test_history_outlasts_changes_of_horizon_and_step(model, db, sql):
+    history = "SELECT * FROM tsindex.forecast_history WHERE issue <= 7 ORDER BY issue, series, horizon"
+    before = sql.execute(history).fetchall()
+    for horizon in (14, 1):
+        db.alter_model("road", horizon=horizon)
+        assert_actuals_are_the_tables(sql)
+    db.alter_model("road", step="2 hours")
+    assert sql.execute(history).fetchall() == before
+    assert sql.execute("SELECT count(*) FROM tsindex.forecast_history WHERE issue = 8").fetchone() == (5 * 14,)
+    assert sql.execute("SELECT DISTINCT issue FROM tsindex.forecasts_and_actuals").fetchall() == [(10,)]
+    assert sql.execute("SELECT FROM tsindex._history_times WHERE actuals IS NOT NULL").rowcount == 0
+
+
 def test_times_expire_with_their_runs(model, sql):
     sql.execute("UPDATE tsindex._issues SET issued_at = issued_at - interval '8 days' WHERE id <= 4")
     model.rebuild()

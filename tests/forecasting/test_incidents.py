@@ -158,8 +158,32 @@ def test_the_past_and_replays_never_notify(road, db, sql):
     model.refresh()
     model.rebuild()
     assert model.incidents() == first
+    db.alter_model("m", edges=[("a", "b")])
+    altered = model.incidents()
+    assert {row.id for row in first} < {row.id for row in altered}
     road.send(303)
+    db.alter_model("m", step="10 min")
+    assert model.incidents()
     assert road.events() == []
+
+
+def test_a_refit_keeps_what_was_announced(road, db, sql):
+    road.flows[305:311, 1:] /= 2
+    road.flows[330:340, 1:] /= 2
+    road.insert(FITTED)
+    road.model = model = db.create_model("m", **MODEL | {"edges": []})
+    before = road.send(335)
+    assert [(row.series, row.closed_at) for row in before] == [("b", at(311)), ("c", at(311)), ("b", None), ("c", None)]
+    road.events()
+    db.alter_model("m", edges=MODEL["edges"])
+    assert road.events() == [(before[3].id, "closed")]
+    assert [row[:5] for row in road.send(350)] == [row[:5] for row in before]
+    sql.execute("DELETE FROM readings WHERE time < %s", [at(320)])
+    model.rebuild()
+    assert [row[:5] for row in model.incidents()] == [row[:5] for row in before]
+    db.alter_model("m", step="10 min")
+    assert [(row.id, row.opened_at) for row in model.incidents()[:2]] == [(row.id, at(304)) for row in before[:2]]
+    assert road.events() == [(before[2].id, "closed")]
 
 
 def test_an_explained_incident_is_withdrawn(road, sql):
@@ -262,15 +286,19 @@ def test_a_purge_keeps_an_incident_and_forgetting_leaves_nothing(road, sql):
 
 def test_rights_and_row_security(road, db, sql, url, make_role):
     road.flows[305:308, 2] /= 2
-    road.fit()
+    road.fit(row_security="series")
     role = make_role()
     sql.execute(f"GRANT USAGE ON SCHEMA tsindex TO {role.name}; GRANT SELECT ON readings TO {role.name}")
     sql.execute("ALTER TABLE readings ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON readings USING (site = 'a')")
     (incident,) = road.send(308)
     assert road.payloads() == [{"type": "incident", "model": "m", "id": incident.id, "event": "opened"}]
     with psycopg.connect(role.url(url), autocommit=True) as reader:
-        for view in ("incidents", "_visible_notifications"):
-            assert reader.execute(f"SELECT FROM tsindex.{view}").rowcount == 0
+        for site in "ac":
+            sql.execute(f"ALTER POLICY p ON readings USING (site = '{site}')")
+            for view in ("incidents", "alerts", "_visible_notifications"):
+                assert bool(reader.execute(f"SELECT FROM tsindex.{view}").rowcount) == (site == "c")
+            for view in ("forecasts", "forecast_history", "forecasts_and_actuals"):
+                assert reader.execute(f"SELECT DISTINCT series FROM tsindex.{view}").fetchall() == [(site,)]
         sql.execute("ALTER TABLE readings DISABLE ROW LEVEL SECURITY")
         theirs = tsindex.connect(reader).model("m")
         with pytest.raises(tsindex.AccessError):

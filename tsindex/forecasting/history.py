@@ -38,10 +38,11 @@ def _fetch(session: Session, title: str, *params: Any) -> list[tuple[Any, ...]]:
 
 
 def _grid_id(model: StoredModel, fit: FitRecord) -> int:
-    """Return a number for the model's present buckets, since the same step means another time if they change."""
+    """Return a checksum of the model's buckets. If it changes, a step means another time or holds another quantity."""
     grid = model.grid(fit)
-    probes = grid.instants(grid.labels(grid.number(0) + np.array([0, 1, 2, 3, 5, 7, 200, 500])))
-    return zlib.crc32(json.dumps([grid.time_type.is_clock, grid.time_type.zone, probes.tolist()]).encode()) >> 1
+    times = grid.instants(grid.labels(grid.number(0) + np.array([0, 1, 2, 3, 5, 7, 200, 500]))).tolist()
+    quantity = model.aggregate or "mean", model.target if model.series else None
+    return zlib.crc32(json.dumps([grid.time_type.is_clock, times, *quantity]).encode()) >> 1
 
 
 def pack(columns: Floats) -> tuple[Floats, Floats]:

@@ -82,9 +82,8 @@ class IncidentUpdate:
         self._grid = model.grid(fit)
         self._is_fresh, self._is_refit = before is None, before is None or before.origin is None
         self._before = self._arrivals = self._read_arrivals()
-        self._stored = [
-            _StoredIncident(*row) for row in _fetch(session, "read_unsettled", model.id, start - QUIET_STEPS)
-        ]
+        self._has_new_step = model.fit is not None and model.fit.step != fit.step
+        self._stored = self._read_incidents()
 
         known = set(model.fit.series if model.fit else ())
         last_steps = np.array(
@@ -109,8 +108,11 @@ class IncidentUpdate:
         self._arrivals = self._delivery.arrivals(fit.series, origin, self._grid, present)
         self._store_arrivals()
 
-        pairs, withdrawn = _match(incidents.group(self._durations.alerts), self._stored)
-        changes = [(row, events) for group, old in pairs for row, events in [self._revise(group, old)] if row != old]
+        pairs, unmatched = _match(incidents.group(self._durations.alerts), self._stored)
+        revised = [(old, *self._revise(group, old)) for group, old in pairs]
+        revised += [(old, *self._keep(old)) for old in unmatched if self._stays_on_record(old)]
+        changes = [(row, events) for old, row, events in revised if row != old or self._has_new_step]
+        withdrawn = [old for old in unmatched if not self._stays_on_record(old)]
         announced = [old for old in withdrawn if old.announced == "open" and not self._mutes.cover(old.id, old.series)]
         self._notify([(old.id, "withdrawn") for old in announced])
         _fetch(session, "delete", model.id, _json([old.id for old in withdrawn]), oldest)
@@ -120,6 +122,20 @@ class IncidentUpdate:
 
     def _first_read(self, series: str) -> int:
         return max(self._start, self._fit.purged_until.get(series, EARLIEST))
+
+    def _read_incidents(self) -> list[_StoredIncident]:
+        """Read the incidents that the steps from the start on could change."""
+        stored, grid = [], self._grid
+        rows = _fetch(self._session, "read_unsettled", self._model.id, self._start - QUIET_STEPS)
+        for *fields, has_clock, opened, closed in rows:
+            old = _StoredIncident(*fields)
+            if has_clock != grid.time_type.is_clock:
+                old = old._replace(is_held=True, announced=None)  # Its times no longer mean anything.
+            elif self._has_new_step:
+                step, ended = (grid.number_at(grid.time_type.dtype.type(time)) for time in (opened, closed or opened))
+                old = old._replace(step=step, ended=None if closed is None else ended, alert_steps=[step])
+            stored.append(old)
+        return stored
 
     def _read_arrivals(self) -> Arrivals:
         old = self._model.fit
@@ -169,7 +185,7 @@ class IncidentUpdate:
         events = []
         is_news = self._is_news(group, group.until - 1, ended)
         has_escalated = is_news and old is not None and old.severity != severity == "major"
-        has_reopened = is_news and announced == "closed" and ended is None
+        has_reopened = is_news and announced in ("closed", "kept") and ended is None
         if announced is None or has_reopened or (announced == "past" and has_escalated):
             events, announced = ["opened"], "open"
         elif announced == "open" and has_escalated:
@@ -177,6 +193,20 @@ class IncidentUpdate:
         if announced == "open" and ended is not None:
             events, announced = [*events, "closed"], "closed"
         return row._replace(announced=announced), events
+
+    def _stays_on_record(self, old: _StoredIncident) -> bool:
+        """Tell whether to keep an incident whose alerts are gone.
+
+        A correction or an event shows that it did not happen. A refit only sees the same readings in another way, so a
+        change of settings keeps every incident, and a rebuild keeps those that people have been told of.
+        """
+        is_announced = old.announced in ("open", "closed")
+        return old.announced == "kept" or (self._is_refit and not old.is_held and (is_announced or not self._is_fresh))
+
+    def _keep(self, old: _StoredIncident) -> tuple[_StoredIncident, list[str]]:
+        ended = old.alert_steps[-1] + 1 if old.ended is None else old.ended
+        is_told = old.announced == "open" and not self._mutes.cover(old.id, old.series)
+        return old._replace(ended=ended, announced="kept"), ["closed"] if is_told else []
 
     def _is_news(self, group: AlertGroup, step: int, ended: int | None) -> bool:
         """Tell whether what happened to an incident at `step` is worth a notification."""
@@ -222,7 +252,7 @@ class IncidentUpdate:
             return dict(zip(names, least.tolist(), strict=True))
 
         parents = [edge[:2] for edge in graph.edges] + [(a, b) for group in graph.groups for a in group for b in group]
-        links = parents + [tuple(pair) for pair in getattr(graph, "neighbours", [])]
+        links = parents + [tuple(pair) for pair in graph.neighbours]
         both_ways = links + [(b, a) for a, b in links]
         return least_over(parents, 1), least_over(both_ways, max(1, int(self._fit.options["hops"])))
 

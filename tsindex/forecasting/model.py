@@ -237,7 +237,7 @@ class Model(Handle[StoredModel]):
         if severity not in (None, "minor", "major", "sensor"):
             raise InputError(f"severity must be minor, major or sensor, got {severity!r}")
         with self._host.session() as session:
-            model = catalog.read_model(session, self.name, for_tenants=True)
+            model = catalog.read_model(session, self.name, for_tenants=True).as_fitted
             if (fit := model.fit_with_readings()) is None:
                 return Rows(Incident)
             grid, names = model.grid(fit), model.names(fit.series)

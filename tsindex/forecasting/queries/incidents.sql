@@ -1,6 +1,7 @@
 -- name: read_unsettled
 -- Reads the incidents of single series that are open, or that ended after step $2.
-SELECT id, series, kind, severity, step, ended, alert_steps, is_held, announced FROM tsindex._incidents
+SELECT id, series, kind, severity, step, ended, alert_steps, is_held, announced, has_clock, opened, closed
+FROM tsindex._incidents
 WHERE model = $1::text::uuid AND (ended IS NULL OR ended > $2::int8) AND series IS NOT NULL
 ORDER BY id;
 
@@ -47,7 +48,7 @@ ON CONFLICT (model) DO UPDATE
 SET (arrivals, deadline, next_time) = (excluded.arrivals, coalesce(excluded.deadline, f.deadline), excluded.next_time);
 
 -- name: forget_steps
--- The model's steps are about to be numbered afresh. The incidents of single series are replaced along with the alerts.
+-- The model's steps are about to be numbered afresh.
 WITH feed AS (DELETE FROM tsindex._feeds WHERE model = $1::text::uuid)
 DELETE FROM tsindex._incidents WHERE model = $1::text::uuid AND series IS NULL;
 
