@@ -114,7 +114,8 @@ def _changed_settings(connection: sa.Connection, stored: ObjectDDL, wanted: Obje
     default = connection.dialect.default_schema_name
     if (stored.table, stored.schema or default) != (wanted.table, wanted.schema or default):
         return ["table"]
-    old, new = stored.arguments(), wanted.arguments() | {"table_name": stored.relation}
+    old, new = stored.arguments(), wanted.arguments()
+    new["table_name"] = stored.relation
     if stored.kind == "model" and old["series"] == new["series"]:
         old, new = (_canonical_model(connection, arguments) for arguments in (old, new))
     if stored.kind == "index" and (old["match"], new["match"]) == ("series", None):

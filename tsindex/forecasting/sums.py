@@ -6,10 +6,9 @@ replay and a backtest decide alike.
 """
 
 import numpy as np
-from numba import njit
 
 from tsindex.arrays import Floats
-from tsindex.jit import cached
+from tsindex.jit import cached, inner
 
 # After its channels, a summed bucket carries its count of readings, the least gap between them, and the delay of the
 # first. The last two are in steps.
@@ -24,7 +23,7 @@ def no_recent_counts(series: int) -> Floats:
     return np.zeros((series, _REMEMBERED_BUCKETS, 2))
 
 
-@njit
+@inner
 def _usual_count(recent: Floats) -> float:
     """Return the count that a third of the buckets reach, or 0 unless two thirds of them share one interval."""
     known = 0
@@ -67,7 +66,7 @@ def _adjust(
             if not count > 0:
                 continue
             is_odd_length = to_nominal_step and length != 1
-            usual: float = _usual_count(recent)
+            usual = _usual_count(recent)
             share = count / (usual * length) if usual * length - count > 0.5 else 1.0
             # A reading from the edge of the next bucket or the last has strayed into this one.
             if usual and count == usual + 1 and length == 1 and abs(usual * gap - 1) < gap / 10:
