@@ -208,7 +208,7 @@ COMMENT ON FUNCTION tsindex._describe_time IS
     'SQL for the time of a row t, and for whether it lies in the ticks from start up to stop. A number with a '
     'time_unit counts from 1970, and is read as a timestamptz.';
 
-CREATE OR REPLACE FUNCTION tsindex._shaped(readings anyarray, width integer) RETURNS anyarray
+CREATE OR REPLACE FUNCTION tsindex._checked_shape(readings anyarray, width integer) RETURNS anyarray
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
     IF cardinality(readings) > 0 AND (array_length(readings, 2) IS DISTINCT FROM width OR array_ndims(readings) > 2)
@@ -219,7 +219,7 @@ BEGIN
     END IF;
     RETURN readings;
 END $$;
-COMMENT ON FUNCTION tsindex._shaped IS 'An array, once it is known to have this many channels.';
+COMMENT ON FUNCTION tsindex._checked_shape IS 'An array, once it is known to have this many channels.';
 
 CREATE OR REPLACE FUNCTION tsindex._derived_rows(relation regclass, columns text[], derivation jsonb) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -256,8 +256,8 @@ BEGIN
             channels := channels || tsindex._as_float(format('t.%I', name), type);
         ELSIF time_column IS NULL AND element = ANY (numbers) THEN
             FOR place IN 1 .. coalesce(width, 1) LOOP
-                arrays := arrays || format(CASE WHEN width IS NULL THEN 'tsindex._shaped(t.%I, NULL)'
-                                                ELSE '(tsindex._shaped(t.%I, %s))[:][%3$s:%3$s]' END,
+                arrays := arrays || format(CASE WHEN width IS NULL THEN 'tsindex._checked_shape(t.%I, NULL)'
+                                                ELSE '(tsindex._checked_shape(t.%I, %s))[:][%3$s:%3$s]' END,
                                            name, width, place);
                 channels := channels || tsindex._as_float('a.c' || cardinality(arrays), element);
             END LOOP;

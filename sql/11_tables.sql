@@ -19,7 +19,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._table IS 'The table with exactly this name, or else the one it names in SQL syntax.';
 
-CREATE OR REPLACE FUNCTION tsindex._hold(relation regclass) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._lock_for_reading(relation regclass) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET row_security = on AS $$
 DECLARE
     name text;
@@ -30,7 +30,7 @@ BEGIN
         EXECUTE format('SELECT FROM ONLY %s LIMIT 0', name);
     END LOOP;
 END $$;
-COMMENT ON FUNCTION tsindex._hold IS
+COMMENT ON FUNCTION tsindex._lock_for_reading IS
     'Keeps a table from being altered, renamed or truncated until the transaction ends, as reading it does.';
 
 CREATE OR REPLACE FUNCTION tsindex._lock(relations regclass[], mode text, attempts integer,
@@ -86,7 +86,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._latest_partitions IS 'The partitions or chunks of a table. It keeps no lock on them.';
 
-CREATE OR REPLACE FUNCTION tsindex._tree(relation regclass) RETURNS regclass[]
+CREATE OR REPLACE FUNCTION tsindex._partition_tree(relation regclass) RETURNS regclass[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     is_readable boolean;
@@ -97,16 +97,16 @@ BEGIN
         RETURN ARRAY[relation];
     ELSIF is_readable THEN
         -- Whatever drops or detaches a partition locks the table first, so doing the same avoids deadlocks.
-        PERFORM tsindex._hold(relation);
+        PERFORM tsindex._lock_for_reading(relation);
     END IF;
     RETURN ARRAY(SELECT relation UNION SELECT unnest(tsindex._latest_partitions(relation)));
 END $$;
-COMMENT ON FUNCTION tsindex._tree IS 'A table and its partitions, at every level.';
+COMMENT ON FUNCTION tsindex._partition_tree IS 'A table and its partitions, at every level.';
 
 CREATE OR REPLACE FUNCTION tsindex._family(relation regclass) RETURNS regclass[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN ARRAY(SELECT unnest(tsindex._tree(relation))
+    RETURN ARRAY(SELECT unnest(tsindex._partition_tree(relation))
                  UNION SELECT relid FROM pg_partition_ancestors(relation) ORDER BY 1);
 END $$;
 COMMENT ON FUNCTION tsindex._family IS
@@ -138,7 +138,7 @@ COMMENT ON FUNCTION tsindex._holds_no_rows IS
 CREATE OR REPLACE FUNCTION tsindex._table_bytes(relation regclass) RETURNS bigint
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN (SELECT sum(pg_table_size(relid)) FROM unnest(tsindex._tree(relation)) relid)
+    RETURN (SELECT sum(pg_table_size(relid)) FROM unnest(tsindex._partition_tree(relation)) relid)
         + CASE WHEN tsindex._is_hypertable(relation) THEN tsindex._compressed_bytes(relation) ELSE 0 END;
 END $$;
 COMMENT ON FUNCTION tsindex._table_bytes IS 'The size of a table and its partitions, uncompressed.';

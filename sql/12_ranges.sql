@@ -11,7 +11,7 @@ DECLARE
     most_terms constant integer := 32;
     sql constant jsonb := tsindex._describe_key(relation, series);
     partition_columns constant text[] := ARRAY(
-        SELECT DISTINCT attname FROM unnest(tsindex._tree(relation)) member
+        SELECT DISTINCT attname FROM unnest(tsindex._partition_tree(relation)) member
         JOIN pg_partitioned_table ON partrelid = member
         JOIN pg_attribute ON attrelid = partrelid AND attnum = ANY (partattrs));
     conditions text[] := '{true}';

@@ -78,7 +78,7 @@ CREATE OR REPLACE VIEW tsindex._readable_changes WITH (security_barrier) AS
 SELECT * FROM tsindex._changes c WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = c.watch);
 COMMENT ON VIEW tsindex._readable_changes IS 'The changes that the current role may see.';
 
-CREATE OR REPLACE FUNCTION tsindex._claim(watch_id integer)
+CREATE OR REPLACE FUNCTION tsindex._claim_changes(watch_id integer)
 RETURNS TABLE (key text, start bigint, stop bigint, erases boolean)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -90,10 +90,10 @@ BEGIN
         PERFORM tsindex._fail('42501', format('role "%s" cannot read every row of the table', current_user),
             'grant it SELECT on the columns and, under row security, BYPASSRLS or a policy USING (true)');
     END IF;
-    PERFORM tsindex._hold(watch.relation);
+    PERFORM tsindex._lock_for_reading(watch.relation);
     IF (tsindex._fingerprint(watch) = watch.fingerprint) IS NOT TRUE THEN
         -- The catalog is read once, so that what is recorded is what was compared.
-        new_members := tsindex._members(watch);
+        new_members := tsindex._ticks_by_member(watch);
         new_fingerprint := tsindex._digest(ARRAY(SELECT jsonb_object_keys(new_members)));
         unseen := tsindex._ticks_between(watch.members, new_members);
         -- A snapshot older than the triggers lacks rows that they never saw, so it leaves everything unseen. So do
@@ -117,7 +117,7 @@ BEGIN
          ) merged (series, changed, erased),
          LATERAL (VALUES (false, changed), (true, erased)) kind (erases, spans), unnest(spans) span;
 END $$;
-COMMENT ON FUNCTION tsindex._claim IS
+COMMENT ON FUNCTION tsindex._claim_changes IS
     'Takes a watch''s changes as disjoint ranges of ticks. No key means every series, and no ticks all time. The '
     'ranges of updates and deletes come a second time, marked as erasing, and so is the one row for TRUNCATE. Read '
     'the table after this, in the same transaction.';

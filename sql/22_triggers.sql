@@ -1,6 +1,6 @@
 -- Putting the triggers on a user's table, and taking them off again.
 
--- The order matters: tsindex._mark knows the first five, which a plain table has, by their positions.
+-- The order matters: tsindex._table_signature knows the first five, which a plain table has, by their positions.
 CREATE OR REPLACE FUNCTION tsindex._triggers(source_id integer)
 RETURNS TABLE (place bigint, name name, kinds text[], event text, clause text, argument text, firing text)
 LANGUAGE sql IMMUTABLE BEGIN ATOMIC

@@ -53,7 +53,7 @@ COMMENT ON FUNCTION tsindex._trigger_versions IS
     'The versions of the triggers that a table of its kind needs. NULL if one is not enabled.';
 
 -- As a set-returning function with no SET clause, this is inlined into the query that calls it.
-CREATE OR REPLACE FUNCTION tsindex._mark(member regclass, used name[], triggers name[])
+CREATE OR REPLACE FUNCTION tsindex._table_signature(member regclass, used name[], triggers name[])
 RETURNS TABLE (mark text, is_alone boolean, schema oid)
 LANGUAGE sql STABLE BEGIN ATOMIC
     -- The xmins move when a trigger is disabled and enabled again, or a partition detached and attached again.
@@ -81,7 +81,7 @@ LANGUAGE sql STABLE BEGIN ATOMIC
                  ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = member) AS attached
           FROM pg_class WHERE oid = member OFFSET 0) c;
 END;
-COMMENT ON FUNCTION tsindex._mark IS
+COMMENT ON FUNCTION tsindex._table_signature IS
     'Text that starts with a table''s OID and changes when rows may have changed unseen. NULL while they still may.';
 
 CREATE OR REPLACE FUNCTION tsindex._family_signatures(watch tsindex._watches)
@@ -98,7 +98,7 @@ BEGIN
     END IF;
     RETURN QUERY SELECT relation, coalesce(CASE WHEN is_trusted THEN m.mark END, 'untracked ' || relation::oid)
                  FROM unnest(tsindex._family(watch.relation)) relation
-                 LEFT JOIN tsindex._mark(relation, watch.used, watch.triggers) m ON true;
+                 LEFT JOIN tsindex._table_signature(relation, watch.used, watch.triggers) m ON true;
 END $$;
 COMMENT ON FUNCTION tsindex._family_signatures IS
     'The signature of each member of a watch''s family, or "untracked" and its OID if it has none.';
@@ -152,7 +152,7 @@ END $$;
 COMMENT ON FUNCTION tsindex._time_bounds IS
     'The ticks that a partition can hold, which are all of them unless it is a range of time.';
 
-CREATE OR REPLACE FUNCTION tsindex._members(watch tsindex._watches) RETURNS jsonb
+CREATE OR REPLACE FUNCTION tsindex._ticks_by_member(watch tsindex._watches) RETURNS jsonb
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     -- An untracked member keeps its name when it is attached again with other bounds, so those are read each time.
     SELECT jsonb_object_agg(signature, coalesce(CASE WHEN signature NOT LIKE 'untracked%'
@@ -160,7 +160,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                                                 tsindex._time_bounds(watch, member)::text))
     FROM tsindex._family_signatures(watch)
 $$;
-COMMENT ON FUNCTION tsindex._members IS 'The ticks that each member of the family can hold, by its signature.';
+COMMENT ON FUNCTION tsindex._ticks_by_member IS 'The ticks that each member of the family can hold, by its signature.';
 
 CREATE OR REPLACE FUNCTION tsindex._ticks_between(earlier jsonb, present jsonb) RETURNS int8multirange
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -175,7 +175,7 @@ $$;
 COMMENT ON FUNCTION tsindex._ticks_between IS
     'The ticks at which rows may have changed unseen between two states of a family''s members.';
 
-CREATE OR REPLACE FUNCTION tsindex._unseen(watch tsindex._watches) RETURNS int8multirange
+CREATE OR REPLACE FUNCTION tsindex._unlogged_ticks(watch tsindex._watches) RETURNS int8multirange
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF watch.members IS NULL THEN
@@ -183,6 +183,7 @@ BEGIN
     ELSIF tsindex._fingerprint(watch) = watch.fingerprint THEN
         RETURN '{}';
     END IF;
-    RETURN tsindex._ticks_between(watch.members, tsindex._members(watch));
+    RETURN tsindex._ticks_between(watch.members, tsindex._ticks_by_member(watch));
 END $$;
-COMMENT ON FUNCTION tsindex._unseen IS 'The ticks at which any series may have changed unseen since the last refresh.';
+COMMENT ON FUNCTION tsindex._unlogged_ticks IS
+    'The ticks at which any series may have changed unseen since the last refresh.';

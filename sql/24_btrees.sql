@@ -8,7 +8,7 @@ BEGIN
     SELECT c.oid::regclass FROM pg_class c
     -- A hypertable gives each chunk its own indexes.
     WHERE c.oid IN (SELECT unnest(CASE WHEN tsindex._is_hypertable(relation) THEN ARRAY[relation]
-                                       ELSE tsindex._tree(relation) END))
+                                       ELSE tsindex._partition_tree(relation) END))
       AND c.relkind IN ('r', 'v', 'm', 'f')
       AND NOT EXISTS (
         SELECT FROM pg_index i JOIN pg_class ic ON ic.oid = i.indexrelid JOIN pg_am am ON am.oid = ic.relam,

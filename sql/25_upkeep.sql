@@ -21,7 +21,7 @@ BEGIN
     -- A worker must not be able to lock any other table, or hold up writers for a long build.
     PERFORM tsindex._keep_up(task, id, member) FROM tsindex._sources
     WHERE id = source_id
-      AND (member IS NULL OR member = ANY (tsindex._tree(relation)) AND tsindex._is_quick_to_index(member));
+      AND (member IS NULL OR member = ANY (tsindex._partition_tree(relation)) AND tsindex._is_quick_to_index(member));
     IF NOT FOUND THEN
         PERFORM tsindex._fail('42501', format('only the owner of table %s can build its B-tree', member),
                               'refresh once as that role');

@@ -126,7 +126,7 @@ BEGIN
         'source', source,
         'version_token', tsindex._version_token(index_name),
         'zone', current_setting('TimeZone'),
-        'unseen', ARRAY(SELECT ARRAY[lower(span), upper(span)] FROM unnest(tsindex._unseen(watch)) span),
+        'unseen', ARRAY(SELECT ARRAY[lower(span), upper(span)] FROM unnest(tsindex._unlogged_ticks(watch)) span),
         'unindexed', ARRAY(SELECT ARRAY[lower(span), upper(span)]
                            FROM tsindex._lacking_btree(watch.relation, watch.series, watch.time_column) member,
                                 tsindex._time_bounds(watch, member) span),

@@ -1,13 +1,13 @@
 -- Declaring, altering and dropping indexes. A new index is one in which everything has changed, so this needs no
 -- Python.
 
-CREATE OR REPLACE FUNCTION tsindex._names(relation regclass, list text) RETURNS text[]
+CREATE OR REPLACE FUNCTION tsindex._column_names(relation regclass, list text) RETURNS text[]
 LANGUAGE sql STABLE
 RETURN CASE WHEN list IS NULL THEN '{}'
             WHEN list LIKE '{%}' AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND attname = list)
                 THEN list::text[]
             ELSE ARRAY[list] END;
-COMMENT ON FUNCTION tsindex._names IS 'Reads one column''s name, or several that are written as an array.';
+COMMENT ON FUNCTION tsindex._column_names IS 'Reads one column''s name, or several that are written as an array.';
 
 CREATE OR REPLACE FUNCTION tsindex._refuse_repeats(index_name text) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -144,8 +144,8 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     relation constant regclass := tsindex._table(table_name);
     wanted constant tsindex.indexes := tsindex._with_defaults(ROW(
-        name, relation, tsindex._names(relation, series), time_column, channels, match, "normalize", radius, step,
-        max_gap, scale, NULL, expressions, "where", metric, value, time_unit, row_security));
+        name, relation, tsindex._column_names(relation, series), time_column, channels, match, "normalize", radius,
+        step, max_gap, scale, NULL, expressions, "where", metric, value, time_unit, row_security));
 BEGIN
     PERFORM tsindex._declare_index(wanted, tsindex._derivation_of(wanted));
     IF step IS NULL THEN

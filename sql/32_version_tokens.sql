@@ -6,7 +6,7 @@
 CREATE OR REPLACE FUNCTION tsindex._table_version(index_name text) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN (SELECT coalesce(tsindex._fingerprint(watch), '!' || tsindex._unseen(watch)::text)
+    RETURN (SELECT coalesce(tsindex._fingerprint(watch), '!' || tsindex._unlogged_ticks(watch)::text)
             FROM tsindex._index_catalog WHERE name = index_name);
 END $$;
 COMMENT ON FUNCTION tsindex._table_version IS
@@ -22,7 +22,7 @@ SELECT name, concat(
     (SELECT concat('/', count(*), ' ', bit_xor(token)) FROM tsindex._changes WHERE watch = w.id),
     -- A trigger can see rows that are not logged until their statement ends.
     CASE WHEN pg_trigger_depth() > 0 THEN '!' END) AS version_token
-FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch, tsindex._mark(relation, used, triggers)
+FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch, tsindex._table_signature(relation, used, triggers)
 WHERE tsindex._may_select(schema, relation, used) AND tsindex._sees_every_row(relation);
 COMMENT ON VIEW tsindex._version_tokens IS 'The version token of each index whose contents the current role may see.';
 
@@ -47,7 +47,7 @@ DECLARE
 BEGIN
     -- TRUNCATE and rewrites ignore snapshots, so a search must hold them off, as a scan does, to be repeatable.
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        PERFORM tsindex._hold(w.relation)
+        PERFORM tsindex._lock_for_reading(w.relation)
         FROM tsindex._index_catalog i JOIN tsindex._readable_watches w ON w.id = (i.watch).id WHERE name = index_name;
     END IF;
     SELECT version_token INTO found_token FROM tsindex._version_tokens WHERE name = index_name;

@@ -14,21 +14,22 @@ RETURN CASE WHEN abs(reading) < 1e-290::float8 THEN 0
             WHEN abs(reading) > 8e307::float8 THEN sign(reading) * 8e307::float8 ELSE reading END;
 COMMENT ON FUNCTION tsindex._clamped IS 'Holds a reading to the range in which differences and means raise no error.';
 
-CREATE OR REPLACE FUNCTION tsindex._divided(reading float8, scale float8) RETURNS float8
+CREATE OR REPLACE FUNCTION tsindex._safe_divide(reading float8, scale float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN scale > 1 THEN CASE WHEN abs(reading) < scale * 1e-300::float8 THEN 0 ELSE reading / scale END
             WHEN abs(reading) > scale * 8e307::float8 THEN sign(reading) * 8e307::float8 ELSE reading / scale END;
-COMMENT ON FUNCTION tsindex._divided IS 'Divides without overflow or underflow.';
+COMMENT ON FUNCTION tsindex._safe_divide IS 'Divides without overflow or underflow.';
 
-CREATE OR REPLACE FUNCTION tsindex._cost(gap float8, weight float8, p float8, tiny float8, huge float8) RETURNS float8
-LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION tsindex._channel_cost(gap float8, weight float8, p float8, tiny float8, huge float8)
+RETURNS float8 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN gap <= tiny THEN 0 WHEN gap >= huge THEN CASE weight WHEN 0 THEN 0 ELSE 'infinity'::float8 END
             WHEN p = 2 THEN weight * (gap * gap) ELSE weight * gap ^ p END;
-COMMENT ON FUNCTION tsindex._cost IS 'What a difference on one channel adds to a sum. A negative one adds nothing.';
+COMMENT ON FUNCTION tsindex._channel_cost IS
+    'What a difference on one channel adds to a sum. A negative one adds nothing.';
 
-CREATE OR REPLACE FUNCTION tsindex._root(cost float8, p float8) RETURNS float8
+CREATE OR REPLACE FUNCTION tsindex._cost_to_distance(cost float8, p float8) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN CASE WHEN p = 2 THEN sqrt(cost) ELSE cost ^ (1 / p) END;
-COMMENT ON FUNCTION tsindex._root IS 'Converts a sum of costs to a distance.';
+COMMENT ON FUNCTION tsindex._cost_to_distance IS 'Converts a sum of costs to a distance.';
 
 CREATE OR REPLACE FUNCTION tsindex._check_series(readings float8[], name text, channels integer DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
@@ -71,7 +72,7 @@ BEGIN
     FOREACH reading IN ARRAY readings LOOP
         reading := tsindex._clamped(reading);
         series[place / width + 1][place % width + 1] :=
-            tsindex._divided(reading, coalesce(scale[place % width + 1], 1));
+            tsindex._safe_divide(reading, coalesce(scale[place % width + 1], 1));
         place := place + 1;
     END LOOP;
     RETURN series;
@@ -180,11 +181,11 @@ BEGIN
     FOR c IN 1 .. array_length(candidate, 2) LOOP
         weight := (metric.weights)[c];
         FOR j IN 1 .. array_length(candidate, 1) LOOP
-            total := total + tsindex._cost(greatest(candidate[j][c] - high[j][c], low[j][c] - candidate[j][c]),
+            total := total + tsindex._channel_cost(greatest(candidate[j][c] - high[j][c], low[j][c] - candidate[j][c]),
                                            weight, p, tiny, huge);
         END LOOP;
     END LOOP;
-    RETURN tsindex._root(total, p);
+    RETURN tsindex._cost_to_distance(total, p);
 END $$;
 COMMENT ON FUNCTION tsindex._lower_bound IS 'LB_MV: how far a candidate lies outside an envelope.';
 
@@ -213,18 +214,18 @@ BEGIN
             cost := 0;
             FOR c IN 1 .. width LOOP
                 gap := abs(candidate[j][c] - query[i][c]);
-                cost := cost + tsindex._cost(gap, weights[c], p, tiny, huge);
+                cost := cost + tsindex._channel_cost(gap, weights[c], p, tiny, huge);
             END LOOP;
             total := cost + least(total, diagonal, totals[i]);
             diagonal := totals[i];
             totals[i] := total;
             best := least(best, total);
         END LOOP;
-        IF best = 'infinity' OR tsindex._root(best, p) > cutoff THEN
+        IF best = 'infinity' OR tsindex._cost_to_distance(best, p) > cutoff THEN
             RETURN 'infinity';
         END IF;
     END LOOP;
-    RETURN tsindex._root(totals[n], p);
+    RETURN tsindex._cost_to_distance(totals[n], p);
 END $$;
 COMMENT ON FUNCTION tsindex._bounded_dtw IS
     'The DTW distance, or infinity as soon as it is known to be above the cutoff.';
@@ -285,7 +286,7 @@ BEGIN
         size := CASE size WHEN 0 THEN 1 ELSE 2 ^ floor(ln(size) / ln(2::float8)) END;
         mean := 0;
         FOR i IN 1 .. n LOOP
-            value := tsindex._divided(series[i][c] - origin, size);
+            value := tsindex._safe_divide(series[i][c] - origin, size);
             series[i][c] := value;
             mean := mean + value;
         END LOOP;
@@ -293,14 +294,14 @@ BEGIN
         IF standardise THEN
             deviation := 0;
             FOR i IN 1 .. n LOOP
-                deviation := deviation + tsindex._cost(abs(series[i][c] - mean), 1, 2, 1e-150, 1e150);
+                deviation := deviation + tsindex._channel_cost(abs(series[i][c] - mean), 1, 2, 1e-150, 1e150);
             END LOOP;
             deviation := CASE deviation WHEN 0 THEN 1 ELSE sqrt(deviation / n) END;
         ELSE
             deviation := 1 / size;
         END IF;
         FOR i IN 1 .. n LOOP
-            series[i][c] := tsindex._divided(series[i][c] - mean, deviation);
+            series[i][c] := tsindex._safe_divide(series[i][c] - mean, deviation);
         END LOOP;
     END LOOP;
     RETURN series;

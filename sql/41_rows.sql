@@ -88,7 +88,7 @@ RETURN ARRAY(SELECT name || coalesce('[' || part || ']', '')
 COMMENT ON FUNCTION tsindex._channel_names IS
     'The names of an index''s channels. Those of a two-dimensional array are such as "xy[1]".';
 
-CREATE OR REPLACE FUNCTION tsindex._comparing(state jsonb, channels text[]) RETURNS jsonb
+CREATE OR REPLACE FUNCTION tsindex._with_channels(state jsonb, channels text[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     names constant text[] := tsindex._channel_names(state);
@@ -101,7 +101,7 @@ BEGIN
     END IF;
     RETURN state || jsonb_build_object('compared', places);
 END $$;
-COMMENT ON FUNCTION tsindex._comparing IS
+COMMENT ON FUNCTION tsindex._with_channels IS
     'Adds to an index''s state the numbers of the channels that are compared. NULL stands for all of them.';
 
 CREATE OR REPLACE FUNCTION tsindex._each_channel(state jsonb, template text, separator text DEFAULT ', ') RETURNS text
@@ -176,7 +176,7 @@ CREATE OR REPLACE FUNCTION tsindex.stretch(
     length bigint DEFAULT NULL, channels text[] DEFAULT NULL, OUT query float8[], OUT itself text[])
 LANGUAGE plpgsql STABLE SET DateStyle = ISO SET extra_float_digits = 1 SET jit = off AS $$
 DECLARE
-    state constant jsonb := tsindex._comparing(tsindex._index(index_name), channels);
+    state constant jsonb := tsindex._with_channels(tsindex._index(index_name), channels);
     kind constant text := state #>> '{source,time_kind}';
     keys constant text[] := tsindex._given_keys(state, ARRAY[series]);
     since constant numeric := tsindex._given_ticks(start_at::text, 'start_at', kind);

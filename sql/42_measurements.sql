@@ -22,7 +22,7 @@ BEGIN
     END IF;
     SELECT min(x), nullif(max(x) - min(x), 0) INTO low, size FROM unnest(readings) x;
     -- Scaled to the range from 0 to 1, no square overflows.
-    RETURN (SELECT coalesce(stddev_pop(tsindex._divided(x - low, size)) * size, 1) FROM unnest(readings) x);
+    RETURN (SELECT coalesce(stddev_pop(tsindex._safe_divide(x - low, size)) * size, 1) FROM unnest(readings) x);
 END $$;
 COMMENT ON FUNCTION tsindex._deviation IS
     'The standard deviation of a channel without its wild values. One that is zero or has no values counts as one.';
@@ -32,7 +32,7 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     only_complete boolean; deviations float8[]; has_rows boolean;
 BEGIN
-    state := tsindex._comparing(state, NULL);
+    state := tsindex._with_channels(state, NULL);
     -- Incomplete rows count only if there are no others.
     FOREACH only_complete IN ARRAY ARRAY[true, false] LOOP
         EXECUTE format('SELECT ARRAY[%s], count(*) > 0 FROM (%s) measured',

@@ -167,7 +167,7 @@ LANGUAGE sql STABLE RETURN format($sql$
     SELECT key, place, first_at::text, last_at::text, readings, band,
            tsindex._lower_bound(readings, low, high, $2) AS bound
     FROM candidates JOIN envelopes USING (m) ORDER BY bound, place$sql$,
-    tsindex._each_channel(state, 'tsindex._divided(c%1$s, coalesce($3[%1$s], 1))'),
+    tsindex._each_channel(state, 'tsindex._safe_divide(c%1$s, coalesce($3[%1$s], 1))'),
     allowed_rows_sql,
     tsindex._rows_sql(state, readings_sql),
     -- Ties go to the lower key, in the order in which Python sorts keys.
@@ -259,7 +259,7 @@ CREATE OR REPLACE FUNCTION tsindex._scan(index_name text, query float8[], option
 RETURNS TABLE (series text, start_at text, end_at text, distance float8)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    state constant jsonb := tsindex._comparing(tsindex._index(index_name), options.channels);
+    state constant jsonb := tsindex._with_channels(tsindex._index(index_name), options.channels);
     kind constant text := state #>> '{source,time_kind}';
     is_windows constant boolean := state ->> 'match' = 'windows';
     n constant integer := array_length(query, 1);

@@ -53,7 +53,7 @@ LANGUAGE sql STABLE BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION tsindex._matches_in IS 'The rows of the planner''s answer.';
 
-CREATE OR REPLACE FUNCTION tsindex._flattened(options tsindex._search_options) RETURNS tsindex._search_options
+CREATE OR REPLACE FUNCTION tsindex._normalised_options(options tsindex._search_options) RETURNS tsindex._search_options
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     exclude constant text[] := CASE array_ndims(options.exclude) WHEN 1 THEN ARRAY[options.exclude[:]]
@@ -70,7 +70,8 @@ BEGIN
     END IF;
     RETURN options;
 END $$;
-COMMENT ON FUNCTION tsindex._flattened IS 'Gives among one dimension and exclude two, whichever way they were written.';
+COMMENT ON FUNCTION tsindex._normalised_options IS
+    'Gives among one dimension and exclude two, whichever way they were written.';
 
 CREATE OR REPLACE FUNCTION tsindex.nearest(
     index_name text, query float8[], k bigint DEFAULT NULL, max_distance float8 DEFAULT NULL,
@@ -82,7 +83,7 @@ CREATE OR REPLACE FUNCTION tsindex.nearest(
 RETURNS TABLE (series text, start_at text, end_at text, distance float8)
 LANGUAGE plpgsql STABLE COST 100000 ROWS 10 SET DateStyle = ISO SET extra_float_digits = 1 SET jit = off AS $$
 DECLARE
-    options constant tsindex._search_options := tsindex._flattened(ROW(
+    options constant tsindex._search_options := tsindex._normalised_options(ROW(
         k, max_distance, radius, band, slope, p, weights, among, since::text, until::text, exclude, starts_between,
         weekdays, timezone, channels, overlap));
     answer tsindex._answer;

@@ -9,7 +9,7 @@ CREATE OR REPLACE FUNCTION tsindex._discover(kind text, index_name text, length 
                                              options tsindex._search_options) RETURNS SETOF tsindex._discovery
 LANGUAGE plpgsql STABLE SET DateStyle = ISO SET extra_float_digits = 1 SET jit = off AS $$
 DECLARE
-    request constant jsonb := to_jsonb(tsindex._flattened(options))
+    request constant jsonb := to_jsonb(tsindex._normalised_options(options))
         || jsonb_build_object('find', kind, 'length', length, 'within_series', within_series);
     answer constant tsindex._answer := tsindex._ask_planner(index_name, NULL, request);
 BEGIN

@@ -10,7 +10,7 @@ CREATE UNLOGGED TABLE IF NOT EXISTS tsindex._workers (
 COMMENT ON TABLE tsindex._workers IS
     'Recent heartbeats. A worker that answers searches gives the process id of a connection that ends when it does.';
 
-CREATE OR REPLACE FUNCTION tsindex._beat(worker uuid, its_backend integer) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._record_heartbeat(worker uuid, its_backend integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     INSERT INTO tsindex._workers VALUES (worker, clock_timestamp(), its_backend)
@@ -18,7 +18,7 @@ BEGIN
     DELETE FROM tsindex._workers WHERE id IN (
         SELECT id FROM tsindex._workers WHERE heartbeat_at < now() - interval '1 min' FOR UPDATE SKIP LOCKED);
 END $$;
-COMMENT ON FUNCTION tsindex._beat IS 'Records a heartbeat, and removes the old ones.';
+COMMENT ON FUNCTION tsindex._record_heartbeat IS 'Records a heartbeat, and removes the old ones.';
 
 CREATE OR REPLACE FUNCTION tsindex._last_heartbeat() RETURNS timestamptz
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

@@ -74,7 +74,7 @@ CREATE OR REPLACE FUNCTION tsindex._add_pattern(index_name text, pattern_name te
                                                 options tsindex._search_options) RETURNS void
 LANGUAGE plpgsql SET DateStyle = ISO SET extra_float_digits = 1 AS $$
 DECLARE
-    state constant jsonb := tsindex._comparing(tsindex._index(index_name), options.channels);
+    state constant jsonb := tsindex._with_channels(tsindex._index(index_name), options.channels);
     kind constant text := state #>> '{source,time_kind}';
     saved jsonb;
 BEGIN
@@ -96,7 +96,7 @@ BEGIN
             tsindex._check_order(tsindex._given_ticks(options.since, 'since', kind),
                                  tsindex._given_ticks(options.until, 'until', kind), 'since is after until');
     -- The options must mean the same to any later session, and after the index has gained a channel.
-    options := tsindex._flattened(options);
+    options := tsindex._normalised_options(options);
     options.among := array_remove(tsindex._given_keys(state, options.among), NULL);
     options.since := tsindex._given_time(options.since, 'since', kind);
     options.until := tsindex._given_time(options.until, 'until', kind);

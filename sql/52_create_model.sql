@@ -182,7 +182,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     relation constant regclass := tsindex._table(table_name);
     known_relation constant regclass := CASE WHEN known_table IS NOT NULL THEN tsindex._table(known_table) END;
-    series_columns constant text[] := tsindex._names(relation, series);
+    series_columns constant text[] := tsindex._column_names(relation, series);
     model tsindex._models;
 BEGIN
     IF pg_catalog.octet_length(name) BETWEEN 1 AND 55 IS NOT TRUE THEN
@@ -194,7 +194,7 @@ BEGIN
     END IF;
     model.name := name;
     model.id := pg_catalog.gen_random_uuid();
-    model.target := tsindex._names(relation, target);
+    model.target := tsindex._column_names(relation, target);
     model.predictors := coalesce(predictors, '{}');
     model.step := step;
     model.aggregate := aggregate;

@@ -89,7 +89,7 @@ CREATE OR REPLACE FUNCTION tsindex.alter_model(
     value text DEFAULT NULL, row_security text DEFAULT NULL, reset text[] DEFAULT '{}') RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    targets constant text[] := (SELECT tsindex._names(m.table_name, alter_model.target) FROM tsindex.models m
+    targets constant text[] := (SELECT tsindex._column_names(m.table_name, alter_model.target) FROM tsindex.models m
                                 WHERE m.name = alter_model.name AND alter_model.target IS NOT NULL);
     known_relation constant oid := CASE WHEN known_table IS NOT NULL THEN tsindex._table(known_table) END;
 BEGIN

@@ -3,10 +3,11 @@
 -- The forecasts of one refresh are a forecast run, whose id is called issue. A time that is stored as a number is in
 -- microseconds since 1970 in UTC if the model has a clock, and is the table's own number otherwise.
 
-CREATE OR REPLACE FUNCTION tsindex._moment(instant numeric, has_clock boolean) RETURNS timestamptz
+CREATE OR REPLACE FUNCTION tsindex._stored_time(instant numeric, has_clock boolean) RETURNS timestamptz
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN CASE WHEN has_clock THEN timestamptz 'epoch' + tsindex._from_tick(instant::int8) END;
-COMMENT ON FUNCTION tsindex._moment IS 'Converts a stored time to a timestamp, or to NULL if the model has no clock.';
+COMMENT ON FUNCTION tsindex._stored_time IS
+    'Converts a stored time to a timestamp, or to NULL if the model has no clock.';
 
 -- AT TIME ZONE reads a name such as CET as an abbreviation with no summer time. A leading colon makes it look only in
 -- the zone database. UTC stays an abbreviation, so that it works on a server that has no such database.
@@ -93,9 +94,9 @@ SELECT m.name, m.timezone, a.* FROM m JOIN tsindex._alerts a ON a.model = m.id A
 COMMENT ON VIEW tsindex._visible_alerts IS 'The alerts that the current role may see.';
 
 CREATE OR REPLACE VIEW tsindex.alerts AS
-SELECT name AS model, series, tsindex._moment(time, has_clock) AS time, kind,
-       tsindex._moment(since, has_clock) AS since, actual, expected, evidence, raised_at,
-       tsindex._local_time(tsindex._moment(time, has_clock), timezone) AS local_time,
+SELECT name AS model, series, tsindex._stored_time(time, has_clock) AS time, kind,
+       tsindex._stored_time(since, has_clock) AS since, actual, expected, evidence, raised_at,
+       tsindex._local_time(tsindex._stored_time(time, has_clock), timezone) AS local_time,
        CASE WHEN NOT has_clock THEN time END AS numeric_time
 FROM tsindex._visible_alerts;
 COMMENT ON VIEW tsindex.alerts IS

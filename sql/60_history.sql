@@ -54,7 +54,7 @@ COMMENT ON FUNCTION tsindex._delete_forecasts_of_run IS 'Deletes the forecasts o
 CREATE OR REPLACE TRIGGER drop_forecasts AFTER DELETE ON tsindex._issues
 FOR EACH ROW EXECUTE FUNCTION tsindex._delete_forecasts_of_run();
 
-CREATE OR REPLACE FUNCTION tsindex._overwritten(slots anyarray, places integer[], width integer, blank anyelement)
+CREATE OR REPLACE FUNCTION tsindex._blank_places(slots anyarray, places integer[], width integer, blank anyelement)
 RETURNS anyarray
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -66,7 +66,7 @@ BEGIN
     END LOOP;
     RETURN slots;
 END $$;
-COMMENT ON FUNCTION tsindex._overwritten IS 'Blanks some places of an array that has width elements for each.';
+COMMENT ON FUNCTION tsindex._blank_places IS 'Blanks some places of an array that has width elements for each.';
 
 CREATE OR REPLACE FUNCTION tsindex._unpacked(code smallint, exponent smallint) RETURNS float8
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN (nullif(code::integer, -32768) + 32767) * 2::float8 ^ exponent::float8;

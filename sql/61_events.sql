@@ -22,7 +22,7 @@ COMMENT ON VIEW tsindex._readable_events IS 'The events that the current role ma
 
 CREATE OR REPLACE VIEW tsindex.events AS
 SELECT name AS model, id, series,
-       tsindex._moment(start, has_clock) AS start_at, tsindex._moment(stop, has_clock) AS end_at,
+       tsindex._stored_time(start, has_clock) AS start_at, tsindex._stored_time(stop, has_clock) AS end_at,
        shift, factor, sd, label,
        CASE WHEN NOT has_clock THEN start END AS numeric_start, CASE WHEN NOT has_clock THEN stop END AS numeric_end
 FROM tsindex._readable_events;

@@ -80,10 +80,11 @@ WHERE NOT is_held;
 COMMENT ON VIEW tsindex._visible_incidents IS 'The incidents that the current role may see.';
 
 CREATE OR REPLACE VIEW tsindex.incidents AS
-SELECT name AS model, id, series, kind, severity, tsindex._moment(opened, has_clock) AS opened_at,
-       tsindex._moment(closed, has_clock) AS closed_at, ended IS NULL AS is_open, alerts, acknowledged_at,
-       acknowledged_by, muted, tsindex._local_time(tsindex._moment(opened, has_clock), timezone) AS local_opened_at,
-       tsindex._local_time(tsindex._moment(closed, has_clock), timezone) AS local_closed_at,
+SELECT name AS model, id, series, kind, severity, tsindex._stored_time(opened, has_clock) AS opened_at,
+       tsindex._stored_time(closed, has_clock) AS closed_at, ended IS NULL AS is_open, alerts, acknowledged_at,
+       acknowledged_by, muted,
+       tsindex._local_time(tsindex._stored_time(opened, has_clock), timezone) AS local_opened_at,
+       tsindex._local_time(tsindex._stored_time(closed, has_clock), timezone) AS local_closed_at,
        CASE WHEN NOT has_clock THEN opened END AS numeric_opened_at,
        CASE WHEN NOT has_clock THEN closed END AS numeric_closed_at
 FROM tsindex._visible_incidents;
@@ -92,7 +93,7 @@ COMMENT ON VIEW tsindex.incidents IS
 
 CREATE OR REPLACE FUNCTION tsindex._json_time(instant numeric, has_clock boolean) RETURNS jsonb
 LANGUAGE sql STABLE SET TimeZone = 'GMT'
-RETURN CASE WHEN has_clock THEN to_jsonb(tsindex._moment(instant, true)) ELSE to_jsonb(instant) END;
+RETURN CASE WHEN has_clock THEN to_jsonb(tsindex._stored_time(instant, true)) ELSE to_jsonb(instant) END;
 COMMENT ON FUNCTION tsindex._json_time IS
     'Converts a stored time to ISO text in UTC, or to a number if it has no clock.';
 

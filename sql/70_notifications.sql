@@ -35,9 +35,9 @@ CREATE INDEX IF NOT EXISTS _deliveries_due_at ON tsindex._deliveries (webhook, d
 COMMENT ON TABLE tsindex._deliveries IS
     'The notifications that a webhook has not accepted yet. Those of one subject are delivered in order.';
 
-CREATE OR REPLACE FUNCTION tsindex._subject(body jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION tsindex._notification_subject(body jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE RETURN (body ->> 'type') || ' ' || (body ->> 'id');
-COMMENT ON FUNCTION tsindex._subject IS 'Names the incident or occurrence that a notification is about.';
+COMMENT ON FUNCTION tsindex._notification_subject IS 'Names the incident or occurrence that a notification is about.';
 
 CREATE OR REPLACE FUNCTION tsindex._notify(model_id uuid, searched_id uuid, events jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -57,7 +57,7 @@ BEGIN
         RETURNING id, body
     )
     INSERT INTO tsindex._deliveries (notification, webhook, subject)
-    SELECT stored.id, w.id, tsindex._subject(body) FROM stored, tsindex._webhooks w
+    SELECT stored.id, w.id, tsindex._notification_subject(body) FROM stored, tsindex._webhooks w
     WHERE seen_at > statement_timestamp() - interval '7 days';
 
     PERFORM pg_notify('tsindex', jsonb_strip_nulls(owner.heading || jsonb_build_object(

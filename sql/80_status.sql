@@ -17,7 +17,7 @@ SELECT w.id AS watch, w.relation AS table_name, c.pending, c.pending_since, CASE
         THEN format('stale: changes have waited %s for a refresh',
                     date_trunc('second', statement_timestamp() - c.pending_since))
     END AS problem, is_readable
-FROM tsindex._watches w, tsindex._unseen(w) unseen,
+FROM tsindex._watches w, tsindex._unlogged_ticks(w) unseen,
 LATERAL (SELECT coalesce((SELECT refreshed_at FROM tsindex._indexes WHERE watch = w.id),
                          (SELECT refreshed_at FROM tsindex._models WHERE w.id IN (watch, known_watch))
                         ) AS refreshed_at) last,

@@ -8,7 +8,7 @@ $$;
 COMMENT ON FUNCTION tsindex._recorded_tables IS
     'The tables that hold what users record, rather than what a refresh does.';
 
-CREATE OR REPLACE FUNCTION tsindex._rights(privilege text) RETURNS TABLE (rights text, object text)
+CREATE OR REPLACE FUNCTION tsindex._rights_of_privilege(privilege text) RETURNS TABLE (rights text, object text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('REFERENCES (%I)', privilege), 'tsindex._privileges'
     UNION ALL
@@ -25,7 +25,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     UNION ALL
     SELECT 'SELECT, INSERT, DELETE', name::text FROM tsindex._recorded_tables() name WHERE privilege = 'record'
 $$;
-COMMENT ON FUNCTION tsindex._rights IS 'The rights in PostgreSQL that make up one of tsindex''s privileges.';
+COMMENT ON FUNCTION tsindex._rights_of_privilege IS
+    'The rights in PostgreSQL that make up one of tsindex''s privileges.';
 
 CREATE OR REPLACE FUNCTION tsindex._apply_privileges() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -33,7 +34,8 @@ DECLARE
     needed record;
 BEGIN
     FOR needed IN
-        SELECT grantee::regrole AS role, r.* FROM pg_attribute, aclexplode(attacl), tsindex._rights(attname) r
+        SELECT grantee::regrole AS role, r.*
+        FROM pg_attribute, aclexplode(attacl), tsindex._rights_of_privilege(attname) r
         WHERE attrelid = 'tsindex._privileges'::regclass AND grantee <> 0
     LOOP
         EXECUTE format('GRANT %s ON %s TO %s', needed.rights, needed.object, needed.role);
@@ -77,7 +79,7 @@ DECLARE
     grantee constant regrole := tsindex._grantee(privilege, role);
     needed record;
 BEGIN
-    FOR needed IN SELECT * FROM tsindex._rights(privilege) LOOP
+    FOR needed IN SELECT * FROM tsindex._rights_of_privilege(privilege) LOOP
         EXECUTE format('REVOKE %s ON %s FROM %s', needed.rights, needed.object, grantee);
     END LOOP;
     -- The role's other privileges may need some of the same rights.

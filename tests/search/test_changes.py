@@ -103,7 +103,7 @@ def test_an_insert_of_any_shape_is_read_back_as_one_stretch_a_series(db, sql, ro
     assert sql.execute("SELECT cardinality(keys) FROM tsindex._changes").fetchall() == [(logged,)]
     added = "SELECT site, min(time), max(time) + 1 FROM readings WHERE site < 'a' GROUP BY site"
     assert index.stretch("1").times == list(rows_by_series(sql)["1"][0])
-    assert sorted(sql.execute("SELECT key, start, stop FROM tsindex._claim(1)")) == sorted(sql.execute(added))
+    assert sorted(sql.execute("SELECT key, start, stop FROM tsindex._claim_changes(1)")) == sorted(sql.execute(added))
 
 
 @pytest.mark.parametrize("match", ["windows", "series"])

@@ -71,6 +71,7 @@ class ModelState:
 
     def arrays(self) -> Arrays:
         """Return the arrays themselves, by the names under which a checkpoint stores them."""
+        # Format 1 gave the recent counts this name.
         counts = {} if self._recent_counts is None else {"habits": self._recent_counts}
         return {"position": self._position, **counts, **self._learned.named()}
 

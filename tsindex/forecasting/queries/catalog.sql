@@ -12,16 +12,16 @@ FROM jsonb_to_record($2::text::jsonb) given(
 WHERE NOT EXISTS (
     SELECT FROM tsindex.models m JOIN tsindex._readable_models USING (name)
     WHERE name = $1::text AND m.table_name = tsindex._table(given.table_name)
-      AND m.series = tsindex._names(m.table_name, given.series)
-      AND m.target = tsindex._names(m.table_name, given.target)
+      AND m.series = tsindex._column_names(m.table_name, given.series)
+      AND m.target = tsindex._column_names(m.table_name, given.target)
       AND m.aggregate = coalesce(given.aggregate, 'mean')
       AND lower(m.timezone) = lower(given.timezone)
       AND coalesce(m.known_table, m.table_name) = tsindex._table(coalesce(given.known_table, given.table_name))
       AND to_jsonb(m) - '{table_name, series, target, aggregate, timezone, known_table}'::text[] = (
           SELECT (to_jsonb(given) - '{table_name, series, target, aggregate, timezone, known_table}'::text[])
                  || CASE given.edges WHEN '"learn"' THEN to_jsonb(graph) - 'edges' ELSE to_jsonb(graph) END
-          FROM tsindex._checked_graph(m.table_name, tsindex._names(m.table_name, given.series),
-                                      tsindex._names(m.table_name, given.target),
+          FROM tsindex._checked_graph(m.table_name, tsindex._column_names(m.table_name, given.series),
+                                      tsindex._column_names(m.table_name, given.target),
                                       CASE given.edges WHEN '"learn"' THEN '[]' ELSE given.edges END,
                                       given.groups, given.totals, given.neighbours) graph));
 

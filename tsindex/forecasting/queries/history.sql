@@ -37,7 +37,7 @@ WHERE t.model = $1::text::uuid AND t.grid = e.grid AND t.step >= low AND t.step 
 -- name: add_times
 INSERT INTO tsindex._history_times AS t (model, grid, step, slot_group, reach, time, numeric_time)
 SELECT $1::text::uuid, $2::integer, $3::int8 + horizon - 1, slot_group, count(*) OVER (PARTITION BY slot_group),
-       tsindex._moment(instant, $5::boolean), CASE WHEN NOT $5::boolean THEN instant END
+       tsindex._stored_time(instant, $5::boolean), CASE WHEN NOT $5::boolean THEN instant END
 FROM unnest($4::text::numeric[]) WITH ORDINALITY s(instant, horizon), generate_series(0, $6::integer - 1) slot_group
 ON CONFLICT (model, grid, step, slot_group) DO UPDATE SET reach = excluded.reach WHERE t.reach < excluded.reach;
 
@@ -88,9 +88,9 @@ WITH blocks AS (
     SELECT slot / 224 AS slot_group, array_agg(slot % 224) AS places FROM unnest($2::text::integer[]) slot GROUP BY 1
 ), forecasts AS (
     UPDATE tsindex._history h
-    SET bases = tsindex._overwritten(bases, places, 1, 'NaN'),
-        codes = tsindex._overwritten(codes, places, 2 + 5 * horizons, 0::int2)
+    SET bases = tsindex._blank_places(bases, places, 1, 'NaN'),
+        codes = tsindex._blank_places(codes, places, 2 + 5 * horizons, 0::int2)
     FROM tsindex._issues i, blocks b WHERE i.model = $1::text::uuid AND h.issue = i.id AND h.block = b.block
 )
-UPDATE tsindex._history_times t SET actuals = tsindex._overwritten(actuals, places, 1, 'NaN')
+UPDATE tsindex._history_times t SET actuals = tsindex._blank_places(actuals, places, 1, 'NaN')
 FROM groups g WHERE t.model = $1::text::uuid AND t.slot_group = g.slot_group AND actuals IS NOT NULL;

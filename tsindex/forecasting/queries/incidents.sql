@@ -43,7 +43,7 @@ SELECT arrivals::text FROM tsindex._feeds WHERE model = $1::text::uuid;
 -- name: store_arrivals
 -- A refresh that brought no new reading gives no deadline, and the earlier one stands.
 INSERT INTO tsindex._feeds AS f (model, arrivals, deadline, next_time)
-VALUES ($1::text::uuid, $2::text::jsonb, tsindex._moment($3::int8, true), $4::text::numeric)
+VALUES ($1::text::uuid, $2::text::jsonb, tsindex._stored_time($3::int8, true), $4::text::numeric)
 ON CONFLICT (model) DO UPDATE
 SET (arrivals, deadline, next_time) = (excluded.arrivals, coalesce(excluded.deadline, f.deadline), excluded.next_time);
 
@@ -56,7 +56,7 @@ DELETE FROM tsindex._incidents WHERE model = $1::text::uuid AND series IS NULL;
 INSERT INTO tsindex._incidents (model, has_clock, kind, severity, step, opened, alert_steps, is_held)
 SELECT model, true, 'stopped', 'major', (arrivals ->> 'origin')::int8 + 1, next_time, '{}', false
 FROM tsindex._feeds f
-WHERE model = $1::text::uuid AND deadline < tsindex._moment($2::int8, true)
+WHERE model = $1::text::uuid AND deadline < tsindex._stored_time($2::int8, true)
   AND NOT EXISTS (SELECT FROM tsindex._incidents i WHERE i.model = f.model AND ended IS NULL AND series IS NULL)
 RETURNING id;
 

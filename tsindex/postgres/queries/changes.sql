@@ -1,5 +1,5 @@
 -- name: claim
-SELECT key, start, stop FROM tsindex._claim($1::integer) WHERE NOT erases OR key IS NULL;
+SELECT key, start, stop FROM tsindex._claim_changes($1::integer) WHERE NOT erases OR key IS NULL;
 
 -- name: status
 SELECT kind, name, table_name, rows, pending, pending_since, refreshed_at, problem, note, sql_search, heartbeat_at

@@ -38,7 +38,7 @@ SELECT * FROM tsindex._pending_rows($1::text, $2::integer, $3::text::jsonb, $4::
                                     $6::int8, $7::int8);
 
 -- name: claim
-SELECT * FROM tsindex._claim($1::integer);
+SELECT * FROM tsindex._claim_changes($1::integer);
 
 -- name: lock
 SELECT watch FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE;

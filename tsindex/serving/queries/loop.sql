@@ -1,5 +1,5 @@
 -- name: beat
-SELECT tsindex._beat($1::text::uuid, NULL);
+SELECT tsindex._record_heartbeat($1::text::uuid, NULL);
 
 -- name: backlog
 -- Unlike tsindex.status, this takes no lock on a user's table.

@@ -2,7 +2,7 @@
 SELECT tsindex._relay_is_on();
 
 -- name: beat
-SELECT tsindex._beat($1::text::uuid, $2::integer), tsindex._relay_clear();
+SELECT tsindex._record_heartbeat($1::text::uuid, $2::integer), tsindex._relay_clear();
 
 -- name: retire
 UPDATE tsindex._workers SET backend = NULL WHERE id = $1::text::uuid;

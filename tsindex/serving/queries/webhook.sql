@@ -10,7 +10,7 @@ WITH added AS (
     INSERT INTO tsindex._webhooks VALUES ($1::text, statement_timestamp()) ON CONFLICT DO NOTHING RETURNING id
 )
 INSERT INTO tsindex._deliveries (notification, webhook, subject)
-SELECT n.id, added.id, tsindex._subject(body) FROM added, tsindex._notifications n
+SELECT n.id, added.id, tsindex._notification_subject(body) FROM added, tsindex._notifications n
 WHERE sent_at > statement_timestamp() - interval '1 hour' ORDER BY n.id;
 
 -- name: claim
