@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs docs-rewrite bench
 
 demo: $(VENV)/.embedded
 	$(BIN)/tsindex demo
@@ -21,6 +21,14 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	@! grep -rnE --include='*.sql' --exclude-dir=0001 '.{121}' sql migrations tsindex  # SQL wraps like the Python.
+
+# Builds the manual into site/, and fails on a broken link or anchor.
+docs: $(VENV)/.dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
+# Writes the SQL reference again, with the output and the pictures of the examples.
+docs-rewrite: $(VENV)/.dev
+	TSINDEX_REWRITE_DOCS=1 $(BIN)/python -m pytest tests/docs
 
 # For some of them: make bench ARGS=search
 bench: $(VENV)/.bench

@@ -35,10 +35,16 @@ Privilege = Literal["refresh", "record", "monitor"]
 def connect(
     target: "str | psycopg.Connection[Any] | None" = None, *, threads: int | None = None, cluster: Any = None
 ) -> "Database":
-    """Open a database: a libpq URL, a psycopg connection, else `TSINDEX_DB`, else the embedded server.
+    """Open a database.
 
-    A connection that you pass in is never committed, rolled back or closed. `threads` defaults to all cores.
-    `cluster` is the address of a Dask scheduler, or a Dask client, whose workers share the work.
+    Args:
+        target: A libpq URL, or a psycopg connection, which is never committed, rolled back or closed. The default is
+            `TSINDEX_DB`, or else the embedded server.
+        threads: How many threads to work on. The default is all cores.
+        cluster: The address of a Dask scheduler, or a Dask client, whose workers share the work.
+
+    Raises:
+        ServerError: If the server cannot be reached.
     """
     if isinstance(target, psycopg.Connection):
         url = make_conninfo(target.info.dsn, password=target.info.password or None) if cluster else None
@@ -120,7 +126,12 @@ class Database(Host):
             session.fetch("SELECT tsindex.grant($1::text, $2::text)", privilege, role)
 
     def revoke(self, privilege: Privilege, role: str) -> None:
-        """Take back a privilege that `grant` gave."""
+        """Take back a privilege that `grant` gave.
+
+        Args:
+            privilege: "refresh", "record" or "monitor".
+            role: The role's name.
+        """
         with self.session() as session, session.transaction():
             session.fetch("SELECT tsindex.revoke($1::text, $2::text)", privilege, role)
 
@@ -202,11 +213,25 @@ class Database(Host):
         return self.index(name)
 
     def index(self, name: str) -> "Index":
+        """Open an index.
+
+        Args:
+            name: The index's name.
+
+        Raises:
+            NotFoundError: If there is no such index.
+        """
         from tsindex.search.index import Index
 
         return Index(self, name).checked()
 
     def drop_index(self, name: str, *, if_exists: bool = False) -> None:
+        """Drop an index with its patterns. The table keeps its rows.
+
+        Args:
+            name: The index's name.
+            if_exists: Whether to do nothing if there is no such index.
+        """
         with self.session() as session:
             INDEXES.drop(session, name, if_exists=if_exists)
 
@@ -276,12 +301,25 @@ class Database(Host):
         return self.model(name)
 
     def model(self, name: str) -> "Model":
-        """Open the model `name`."""
+        """Open a model.
+
+        Args:
+            name: The model's name.
+
+        Raises:
+            NotFoundError: If there is no such model.
+        """
         from tsindex.forecasting.model import Model
 
         return Model(self, name).checked()
 
     def drop_model(self, name: str, *, if_exists: bool = False) -> None:
+        """Drop a model with its forecasts, incidents and events. The table keeps its rows.
+
+        Args:
+            name: The model's name.
+            if_exists: Whether to do nothing if there is no such model.
+        """
         with self.session() as session:
             MODELS.drop(session, name, if_exists=if_exists)
 
@@ -292,6 +330,7 @@ class Database(Host):
         return refresh_all(self)
 
     def status(self) -> Rows[changes.Status]:
+        """List the indexes and models that the current role may see, and say how each is doing."""
         with self.session() as session:
             return changes.status(session)
 
@@ -338,11 +377,16 @@ class Database(Host):
             return load(session, source, table, settings, options)
 
     def columns(self, table: str) -> dict[str, str]:
-        """The columns of a table, each with its kind of type, such as `bigint` for any integer. Empty for no table."""
+        """List the columns of a table, each with its kind of type, such as `bigint` for any integer.
+
+        Args:
+            table: The table's name. The result is empty if there is no such table.
+        """
         with self.session() as session:
             return tables.find(session, table).types
 
     def close(self) -> None:
+        """Close the connections that tsindex opened, and free the memory of the local cache."""
         self._sessions.close()
         if self.cache is not process_cache():
             self.cache.clear()

@@ -151,7 +151,12 @@ class KNeighborsClassifier(ClassifierMixin, _Predictor):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Keep the training series `X` and their classes `y`."""
+        """Keep the training series and their classes.
+
+        Args:
+            X: The training series, as [series, length, channels], [series, length] or a list of arrays.
+            y: The class of each.
+        """
         y = column_or_1d(y, warn=True)
         check_classification_targets(y)
         self._fit(X, y)
@@ -159,14 +164,22 @@ class KNeighborsClassifier(ClassifierMixin, _Predictor):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> Floats:
-        """Each class's share of the vote for each series, in the order of `classes_`."""
+        """Return each class's share of the vote for each series, in the order of `classes_`.
+
+        Args:
+            X: The series, in any form that `fit` takes.
+        """
         index, votes = self._votes(X)
         shares = np.zeros((len(index), len(self.classes_)))
         np.add.at(shares, (np.arange(len(index))[:, None], self._class_of[index]), votes)
         return shares
 
     def predict(self, X: Any) -> Any:
-        """The class of each series."""
+        """Return the class of each series.
+
+        Args:
+            X: The series, in any form that `fit` takes.
+        """
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
 
@@ -175,14 +188,23 @@ class KNeighborsRegressor(RegressorMixin, _Predictor):  # type: ignore[misc]
     """Predicts the mean target of a series' nearest training series. It takes what `KNeighborsClassifier` does."""
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Keep the training series `X` and their targets `y`, which are [series] or [series, target]."""
+        """Keep the training series and their targets.
+
+        Args:
+            X: The training series, as [series, length, channels], [series, length] or a list of arrays.
+            y: The targets, as [series] or [series, target].
+        """
         y = check_array(y, ensure_2d=False, dtype=np.float64, copy=True, input_name="y")
         self._fit(X, y)
         self._targets = y
         return self
 
     def predict(self, X: Any) -> Any:
-        """The predicted target of each series."""
+        """Return the predicted target of each series.
+
+        Args:
+            X: The series, in any form that `fit` takes.
+        """
         index, votes = self._votes(X)
         return np.einsum("qk,qk...->q...", votes, self._targets[index])
 
@@ -219,7 +241,12 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _
         self.band, self.slope, self.p, self.channel_weights, self.n_jobs = band, slope, p, channel_weights, n_jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Keep the training series `X`. `y` is ignored."""
+        """Keep the training series.
+
+        Args:
+            X: The training series, as [series, length, channels], [series, length] or a list of arrays.
+            y: This is ignored.
+        """
         if self.mode not in ("distance", "connectivity"):
             raise InputError(f"mode must be 'distance' or 'connectivity', got {self.mode!r}")
         self._fit(X)
@@ -227,7 +254,11 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _
         return self
 
     def transform(self, X: Any) -> Any:
-        """The graph, as a sparse matrix of [series, training series]."""
+        """Return the graph, as a sparse matrix of [series, training series].
+
+        Args:
+            X: The series, in any form that `fit` takes.
+        """
         k = self.n_neighbors + (self.mode == "distance")
         distance, index = self.kneighbors(X, k)
         entries = distance.ravel() if self.mode == "distance" else np.ones(index.size)

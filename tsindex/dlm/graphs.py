@@ -127,7 +127,11 @@ class JointMoments:
         return np.asarray(np.sqrt(np.maximum(np.diagonal(self.covariance, axis1=1, axis2=2), 0)))
 
     def given(self, values: Mapping[Any, float]) -> "JointMoments":
-        """The best linear prediction of the first step, from the values that some series have in it."""
+        """Return the best linear prediction of the first step, once some of its values are known.
+
+        Args:
+            values: The values that are known, by series.
+        """
         if unknown := [name for name in values if name not in self.series]:
             raise InputError(f"unknown series {unknown[0]!r} in given")
         seen, mean, covariance = [self.series.index(name) for name in values], self.mean[0], self.covariance[0]
@@ -157,7 +161,12 @@ class GraphFit:
         return float(self.scores.sum())
 
     def update(self, observations: ArrayLike, designs: Mapping[Any, ArrayLike] | None = None) -> "GraphFit":
-        """Carry on through more observations, as `DCGM.filter` does. The result describes only the new steps."""
+        """Carry on through more observations. The result describes only the new steps.
+
+        Args:
+            observations: As for `DCGM.filter`.
+            designs: As for `DCGM.filter`.
+        """
         return self.model._run({key: fit.update for key, fit in self.components.items()}, observations, designs)
 
     def forecast(self, steps: int = 1, designs: Mapping[Any, ArrayLike] | None = None) -> JointMoments:

@@ -35,7 +35,11 @@ class Prediction(NamedTuple):
         return np.asarray((self.squared_scale.T * variance_factor(self.dof)).T)
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        """The lower and upper ends of each series' central interval with this probability."""
+        """Return the lower and upper ends of each series' central interval.
+
+        Args:
+            level: The probability of the interval.
+        """
         from scipy.special import stdtrit
 
         if not 0 < level < 1:
@@ -258,13 +262,22 @@ class DLMFit:
         return self._next.dof
 
     def update(self, observations: ArrayLike, design: ArrayLike, variance_law: ArrayLike = 1.0) -> "DLMFit":
-        """Carry on through more observations, as `DLM.filter` does. The result describes only the new steps."""
+        """Carry on through more observations. The result describes only the new steps.
+
+        Args:
+            observations: As for `DLM.filter`.
+            design: As for `DLM.filter`.
+            variance_law: As for `DLM.filter`.
+        """
         return self.model._run(self._next, observations, design, variance_law)
 
     def future_states(self, steps: int) -> list[tuple[Floats, Floats]]:
         """The mean, as [coefficient, series], and the scale-free covariance of θ in each of the next steps.
 
         W is held at its value for the next step, as West and Harrison advise.
+
+        Args:
+            steps: The number of steps.
         """
         if not isinstance(steps, int | np.integer) or steps < 1:
             raise InputError(f"steps must be a whole number of at least 1, got {steps!r}")

@@ -219,7 +219,16 @@ def dtw(
 def align(
     a: Any, b: Any, radius: Radius = None, *, band: str = BANDS[0], slope: float = 2, p: float = 2, weights: Any = None
 ) -> Alignment:
-    """Find the warping path behind `dtw`, which takes the same arguments.
+    """Find the warping path behind `dtw`.
+
+    Args:
+        a: A series of shape [length, channels], or [length] for one channel.
+        b: Another with the same channels.
+        radius: As for `dtw`.
+        band: As for `dtw`.
+        slope: As for `dtw`.
+        p: As for `dtw`.
+        weights: As for `dtw`.
 
     Returns:
         The path, from `(0, 0)` to the last rows of both series, and its distance.
@@ -261,7 +270,16 @@ def lb_mv(
     p: float = 2,
     weights: Any = None,
 ) -> float:
-    """Compute Rath and Manmatha's lower bound on `dtw`, which takes the same arguments.
+    """Compute Rath and Manmatha's lower bound on `dtw`.
+
+    Args:
+        query: The series whose envelope is taken, as [length, channels], or [length] for one channel.
+        candidate: Another with the same channels.
+        radius: As for `dtw`.
+        band: As for `dtw`.
+        slope: As for `dtw`.
+        p: As for `dtw`.
+        weights: As for `dtw`.
 
     Returns:
         How far `candidate` lies outside the envelope of `query`. This is never above their DTW distance.

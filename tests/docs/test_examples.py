@@ -13,7 +13,7 @@ import pytest
 
 from tsindex.demo import load_readings, simulate
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CODE = re.compile(r"^```(python|sql)\n(.*?)^```", re.M | re.S)
 COMMANDS = re.compile(r"^```sh\n(tsindex (?!server|install|psql|refresh).*?)^```", re.M | re.S)
