@@ -1,6 +1,7 @@
 """`tsindex.nearest` through the relay, beside the Python client, and under 20 clients at once.
 
-The schema's owner, the worker and the callers are not superusers. The tests share the set-up here.
+The schema's owner, the worker and the callers are not superusers. As on a managed server, the owner may create roles,
+and it gives the relay its own URL. The tests share the set-up here.
 """
 
 import secrets
@@ -25,15 +26,31 @@ SEARCH = "SELECT * FROM tsindex.nearest('i', %s)"
 
 
 @contextmanager
-def password_role(cluster: LocalServer) -> Iterator[dict[str, str]]:
+def password_role(cluster: LocalServer, options: str = "") -> Iterator[dict[str, str]]:
     """The user and password of a new role that cannot log in without it, as dblink demands."""
     login = {"user": f"tsindex_role_{secrets.token_hex(6)}", "password": secrets.token_hex(8)}
     rules = cluster.data / "pg_hba.conf"
     rules.write_text(f"local all {login['user']} scram-sha-256\n{rules.read_text()}")
     with psycopg.connect(cluster.url, autocommit=True) as admin:
-        admin.execute("CREATE ROLE {user} LOGIN PASSWORD '{password}'; SELECT pg_reload_conf()".format(**login))
+        admin.execute("CREATE ROLE {user} LOGIN PASSWORD '{password}' {}".format(options, **login))
+        admin.execute("SELECT pg_reload_conf()")
         yield login
         admin.execute("DROP ROLE {user}".format(**login))
+
+
+@contextmanager
+def asking_for_passwords(cluster: LocalServer) -> Iterator[None]:
+    """Have every role but the superuser log in by its password, as on a managed server."""
+    rules = cluster.data / "pg_hba.conf"
+    before = rules.read_text()
+    with psycopg.connect(cluster.url, autocommit=True) as admin:
+        try:
+            rules.write_text(f"local all {admin.info.user} trust\nlocal all all scram-sha-256\n")
+            admin.execute("SELECT pg_reload_conf()")
+            yield
+        finally:
+            rules.write_text(before)
+            admin.execute("SELECT pg_reload_conf()")
 
 
 def add_dblink(url: str) -> None:
@@ -64,11 +81,11 @@ def fill(sql: psycopg.Connection, table: str, rows: int) -> None:
         GRANT SELECT ON {table} TO PUBLIC""")
 
 
-def measure(rows: int, owner_url: str, reader_url: str, relay_url: str) -> Iterator[tuple[object, ...]]:
+def measure(rows: int, owner_url: str, reader_url: str) -> Iterator[tuple[object, ...]]:
     with ExitStack() as stack:
         db = stack.enter_context(tsindex.connect(owner_url, threads=1))
         owner, reader = (stack.enter_context(psycopg.connect(url, autocommit=True)) for url in (owner_url, reader_url))
-        db.install(relay=relay_url)
+        db.install(relay=owner_url)
         owner.execute("GRANT USAGE ON SCHEMA tsindex TO PUBLIC")
         fill(owner, "readings", rows)
         columns = {"table": "readings", "series": "site", "time": "time", "channels": ["a", "b"]}
@@ -95,9 +112,9 @@ def measure(rows: int, owner_url: str, reader_url: str, relay_url: str) -> Itera
         yield compared("unchanged", 201)
         yield compared("after each insert", 61, "INSERT INTO readings VALUES (0, 1000 + %s, 0, 0)")
         index.refresh()
+        owner.execute("SELECT tsindex._set_relay(%s)", [owner_url])
+        yield compared("as a role that has rights", 21)
         db.install(relay=owner_url)
-        yield compared("the connection not kept", 21)
-        db.install(relay=relay_url)
 
         def client(_: int) -> list[float]:
             with psycopg.connect(reader_url, autocommit=True, options="-c tsindex.max_scan_cost=0") as connection:
@@ -146,11 +163,12 @@ def killed(worker: subprocess.Popen[str], owner: psycopg.Connection, reader: psy
 
 def measurements() -> Iterator[tuple[object, ...]]:
     with private_server() as cluster, ExitStack() as stack:
-        owner, reader, relay = (stack.enter_context(password_role(cluster)) for _ in range(3))
+        owner, reader = (stack.enter_context(password_role(cluster, options)) for options in ("CREATEROLE", ""))
+        stack.enter_context(asking_for_passwords(cluster))
         for rows in (2_000, 1_000_000):
             with new_database(cluster.url, f"OWNER {owner['user']}") as url:
                 add_dblink(url)
-                yield from measure(rows, *(make_conninfo(url, **login) for login in (owner, reader, relay)))
+                yield from measure(rows, *(make_conninfo(url, **login) for login in (owner, reader)))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import psutil
@@ -19,7 +20,7 @@ from serving.common import assert_relayed, connect, queued, scrape
 from table_scan import fill
 
 import tsindex
-from benchmarks.relay import serving
+from benchmarks.relay import asking_for_passwords, serving
 from benchmarks.support import new_database
 from tsindex import refreshing
 from tsindex.cli.main import main
@@ -256,6 +257,37 @@ def test_the_commands_that_turn_it_on_and_off(managed, logins, owner, reader, wo
     monkeypatch.setenv("TSINDEX_RELAY_PASSWORD", settings.pop("password"))
     assert "has rights" not in install("--relay", make_conninfo(**settings))
     assert_relayed(reader)
+
+
+def test_a_url_with_rights_gives_way_to_a_role_made_without_any(server, managed, logins, owner, reader, worker):
+    def made():
+        return [name for (name,) in owner.execute("SELECT rolname FROM pg_roles WHERE rolname ~ '^tsindex_relay_'")]
+
+    def connected_as():
+        assert_relayed(reader)
+        return reader.execute("SELECT * FROM links.dblink('tsindex_relay', 'SELECT user') found (role text)").fetchone()
+
+    db, name = tsindex.connect(owner), logins.owner["user"]
+    owner.execute(f"REVOKE CONNECT ON DATABASE {owner.info.dbname} FROM PUBLIC")
+    with connect(managed.admin) as admin, ExitStack() as stack:
+        admin.execute(f"ALTER ROLE {name} CREATEROLE")
+        stack.callback(admin.execute, f"ALTER ROLE {name} NOCREATEROLE")
+        # So far the server would not ask a new role for its password, and dblink refuses that.
+        assert db.install(relay=managed.owner) and made() == []
+        stack.enter_context(asking_for_passwords(server.cluster))
+
+        assert db.install(relay=managed.owner) and not db.install(relay=managed.owner)
+        [first] = made()
+        assert connected_as() == (first,)
+        assert logins.owner["password"] not in owner.execute("SELECT connection FROM tsindex._relay").fetchone()[0]
+        admin.execute(f"ALTER ROLE {first} PASSWORD 'changed'")
+        assert db.install(relay=managed.owner)
+        [second] = made()
+        assert connected_as() == (second,) != (first,)
+
+        for remove in (lambda: db.install(relay=False), db.uninstall):
+            db.install(relay=managed.owner)
+            assert made() and remove() and made() == []
 
 
 def test_it_needs_dblink_and_this_server(managed, start_server, logins):

@@ -92,16 +92,19 @@ def install(
 
 
 def _turn_relay_on(db: "Database", url: str) -> None:
-    from tsindex.postgres.relay_switch import privileged_login
+    from tsindex.postgres.relay_switch import stored
 
     db.install(relay=url)
-    note("the relay is on; start `tsindex serve` to answer searches from SQL")
     with db.session() as session:
-        if login := privileged_login(session):
-            note(
-                f'role "{login}" has rights of its own, so other roles will connect anew for each search; '
-                "it is faster to give the relay a new role that can only log in"
-            )
+        relay = stored(session)
+    assert relay
+    made = ", which was made for it and can only log in" if relay.is_ours else ""
+    note(f'the relay is on, as role "{relay.role}"{made}; start `tsindex serve` to answer searches from SQL')
+    if relay.has_rights:
+        note(
+            f'role "{relay.role}" has rights, and no role without any could be made and logged in as, so other roles '
+            "will connect anew for each search; it is faster to give the URL of a role that can only log in"
+        )
 
 
 _PRIVILEGES = click.Choice(["refresh", "record", "monitor"])

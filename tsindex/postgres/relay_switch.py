@@ -1,6 +1,8 @@
-"""Turning the relay on and off. It is on while the table `tsindex._relay` has its row."""
+"""Turning the relay on and off. sql/49_relay_setup.sql says why it prefers a role of its own to one that has rights."""
 
 import os
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from psycopg.conninfo import make_conninfo
 
@@ -10,6 +12,20 @@ from tsindex.postgres.session import Session, query
 
 # The settings are stored in one row, which must fit a page.
 _MOST_BYTES = 4000
+
+
+class Relay(NamedTuple):
+    """How the relay connects, and as which role. That role `is_ours` if tsindex made it."""
+
+    connection: str
+    role: str
+    has_rights: bool
+    is_ours: bool
+
+
+def stored(session: Session) -> Relay | None:
+    """The relay's settings, or None if it is off."""
+    return next(map(Relay._make, session.fetch(query("relay.stored"))), None)
 
 
 def turn_on(session: Session, url: str) -> bool:
@@ -26,26 +42,45 @@ def turn_on(session: Session, url: str) -> bool:
             raise InputError("the relay's URL names another database", f'name "{database}", or none')
         if not has_dblink:
             _create_dblink(session, is_available)
-        return _set(session, make_conninfo("", **settings))
+        has_rights = session.value(query("relay.has_rights"), make_conninfo("", **settings))
+        before = stored(session)
+    if not (has_rights and _use_own_role(session, settings, before)):
+        _set(session, settings)
+    return stored(session) != before
 
 
 def turn_off(session: Session) -> bool:
-    """Remove the URL. Says whether there was one."""
+    """Remove the URL, and the role if it was made for the relay. Says whether there was one."""
+    return _set(session, None) is not None
+
+
+def _use_own_role(session: Session, settings: dict[str, Any], before: Relay | None) -> bool:
+    """Connect as the role that was made before, or else as a new one. Says whether the server let either log in."""
+    if before and before.is_ours and not before.has_rights:
+        with suppress(InputError):
+            _set(session, settings | {"user": before.role, "password": parse_url(before.connection).get("password")})
+            return True
+    # A role cannot log in until its creation is committed.
+    with session.transaction():
+        [(role, password)] = session.fetch(query("relay.create_role"))
+    if role is None:
+        return False
+    try:
+        _set(session, settings | {"user": role, "password": password})
+    except InputError:
+        with session.transaction():
+            session.fetch(query("relay.release_role"), role)
+        return False
+    return True
+
+
+def _set(session: Session, settings: dict[str, Any] | None) -> Relay | None:
+    """Store new settings, and return the old ones."""
     with session.transaction():
         session.fetch(query("install.lock"))
-        return _set(session, None)
-
-
-def privileged_login(session: Session) -> str | None:
-    """The role in the relay's URL, if it has rights that keep other roles from holding its connection open."""
-    login: str | None = session.value(query("relay.privileged_login"))
-    return login
-
-
-def _set(session: Session, connection: str | None) -> bool:
-    before = session.value(query("relay.connection"))
-    session.fetch(query("relay.set"), connection)
-    return bool(connection != before)
+        before = stored(session)
+        session.fetch(query("relay.set"), None if settings is None else make_conninfo("", **settings))
+        return before
 
 
 def _create_dblink(session: Session, is_available: bool) -> None:

@@ -87,6 +87,9 @@ BEGIN
         RETURN;
     END IF;
     PERFORM tsindex.drop_all();
+    IF pg_catalog.to_regclass('tsindex._relay') IS NOT NULL THEN
+        PERFORM tsindex._release_relay_role(login) FROM tsindex._relay;
+    END IF;
     -- CASCADE must not reach the user's own views, columns or functions.
     WITH RECURSIVE ours (classid, objid) AS (
         SELECT 'pg_catalog.pg_namespace'::regclass::oid, 'tsindex'::regnamespace::oid
