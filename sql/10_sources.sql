@@ -243,7 +243,7 @@ CREATE OR REPLACE FUNCTION tsindex._describe(relation regclass, series text[], t
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     numbers constant regtype[] := '{int2, int4, int8, float4, float8, numeric}';
-    name text; type regtype; element regtype; sql jsonb; rows_from text;
+    name text; type regtype; element regtype; sql jsonb; alias text := ' t';
     channels text[] := '{}'; arrays text[] := '{}';
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_class WHERE oid = relation) THEN
@@ -270,14 +270,16 @@ BEGIN
     END LOOP;
     sql := tsindex._describe_key(relation, series)
         || tsindex._describe_time(relation, time_column, derivation ->> 'time_unit');
-    rows_from := tsindex._derived_rows(relation, series || time_column || columns, derivation) || ' t';
+    columns := series || time_column || columns;
     IF arrays <> '{}' THEN
-        rows_from := format('%s CROSS JOIN LATERAL unnest(%s) WITH ORDINALITY a(%s, place)',
-                            rows_from, array_to_string(arrays, ', '),
-                            (SELECT string_agg('c' || c, ', ') FROM generate_series(1, cardinality(arrays)) c));
+        alias := format(' t CROSS JOIN LATERAL unnest(%s) WITH ORDINALITY a(%s, place)', array_to_string(arrays, ', '),
+                        (SELECT string_agg('c' || c, ', ') FROM generate_series(1, cardinality(arrays)) c));
     END IF;
     RETURN sql || jsonb_build_object(
-        'table', relation::text, 'rows', rows_from, 'channels', channels,
+        'table', relation::text, 'channels', channels,
+        'rows', tsindex._derived_rows(relation, columns, derivation) || alias,
+        'unguarded_rows', CASE WHEN derivation ? 'unguarded'
+                               THEN tsindex._derived_rows(relation, columns, derivation -> 'unguarded') || alias END,
         -- These are the first arguments of tsindex._partition_filter, if the table has partitions.
         'partitioned', CASE WHEN tsindex._table_kind(relation) IN ('parent', 'hypertable') THEN
             format('%s, %L, %L, %L', relation::oid, series, time_column, derivation ->> 'time_unit') END);

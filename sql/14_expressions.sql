@@ -4,6 +4,7 @@
 -- where, metric, value, time_unit and row_security. It also holds what is made of them here:
 --   channels   the SQL of each channel that is not a column, by name
 --   filter     the SQL of the condition
+--   unguarded  channels and filter again, as SQL that is quicker but may raise an error
 --   inputs     the type of each column that those use
 -- The triggers evaluate none of it, so it can never fail a write.
 
@@ -76,15 +77,17 @@ COMMENT ON FUNCTION tsindex._parse_expression IS
     'Checks a user''s expression. Gives the columns that it uses, and its text with them named and numbered.';
 
 CREATE OR REPLACE FUNCTION tsindex._compile_expression(relation regclass, what text, expression text,
-                                                       is_condition boolean, OUT sql text, OUT columns text[])
+                                                       is_condition boolean,
+                                                       OUT sql text, OUT unguarded text, OUT columns text[])
 LANGUAGE plpgsql AS $outer$
 DECLARE
     parsed constant record := tsindex._parse_expression(relation, what, expression, is_condition);
     definition text; name text;
 BEGIN
     columns := parsed.columns;
+    unguarded := CASE WHEN is_condition THEN parsed.inline ELSE tsindex._as_float(parsed.inline, parsed.type) END;
     IF NOT parsed.can_fail THEN
-        sql := CASE WHEN is_condition THEN parsed.inline ELSE tsindex._as_float(parsed.inline, parsed.type) END;
+        sql := unguarded;
         RETURN;
     END IF;
     -- One row with "n/a" where a number should be must not stop every search, so an error gives a missing value.
@@ -115,7 +118,7 @@ DECLARE
         'expressions', nullif(expressions, '{}'), 'where', "where", 'metric', metric, 'value', value,
         'time_unit', time_unit, 'row_security', row_security));
     channel text; expression text; compiled record;
-    derived jsonb := '{}'; filter text; inputs text[] := '{}';
+    derived jsonb := '{}'; unguarded jsonb := '{}'; filter text; unguarded_filter text; inputs text[] := '{}';
 BEGIN
     IF jsonb_typeof(expressions) <> 'object' OR expressions @? 'strict $.* ? (@.type() != "string")' THEN
         PERFORM tsindex._fail('22023', format('expressions must map names to SQL, got %s', expressions),
@@ -139,16 +142,20 @@ BEGIN
             compiled := tsindex._compile_expression(relation, format('the expression of "%s"', channel),
                                                     expression, false);
             derived := derived || jsonb_build_object(channel, compiled.sql);
+            unguarded := unguarded || jsonb_build_object(channel, compiled.unguarded);
             inputs := inputs || compiled.columns;
         END IF;
     END LOOP;
     IF "where" IS NOT NULL THEN
         compiled := tsindex._compile_expression(relation, 'the condition', "where", true);
         filter := compiled.sql;
+        unguarded_filter := compiled.unguarded;
         inputs := inputs || compiled.columns;
     END IF;
     RETURN given || jsonb_strip_nulls(jsonb_build_object(
         'channels', nullif(derived, '{}'), 'filter', filter,
+        'unguarded', CASE WHEN (unguarded, unguarded_filter) IS DISTINCT FROM (derived, filter)
+                          THEN jsonb_build_object('channels', unguarded, 'filter', unguarded_filter) END,
         'inputs', (SELECT jsonb_object_agg(c, tsindex._type_name(relation, c)) FROM unnest(inputs) c)));
 END $$;
 COMMENT ON FUNCTION tsindex._derivation IS

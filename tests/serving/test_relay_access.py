@@ -63,7 +63,7 @@ def test_the_callers_rights_decide(logins, owner, reader, worker):
 
 def test_tenants_of_one_role_each_search_their_own_series(logins, owner, reader, worker):
     owner.execute("""UPDATE tsindex._watches SET derivation = '{"row_security": "series"}'""")
-    owner.execute(POLICY.format(logins.reader["user"]))
+    owner.execute(POLICY.format(logins.reader["user"], "site = ANY (own_sites())"))
     for time, tenant in enumerate("xyxy"):
         reader.execute(f"SET app.tenant = {tenant}")
         assert_relayed(reader)

@@ -5,7 +5,7 @@ Each column of each series arrives as one packed `bytea`, which is faster than C
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tsindex.arguments import names
 from tsindex.arrays import Floats, Ints
+from tsindex.errors import TsindexError
 from tsindex.postgres.columns import KeyType, Length, TimeType, length_text
 from tsindex.postgres.session import Session, query
 
@@ -26,6 +27,9 @@ Span = tuple[int, int]
 
 # This encloses a query whose result is part of a statement's text. No name in PostgreSQL can contain it.
 _NESTED_QUERY = "\0"
+
+# The classes of SQLSTATE for which tsindex._compile_expression gives a missing value.
+_EXPRESSION_ERRORS = "22", "23", "P0"
 
 
 class Ranges(NamedTuple):
@@ -172,6 +176,15 @@ def look_up(session: Session, statement: str, shape: str, params: Sequence[str])
 
 def read(session: Session, source: Source, ranges: Ranges | None = None, margin: int = 0) -> Readings:
     """Read `ranges`, and `margin` ticks on either side, through the B-tree. With no ranges, scan the whole table."""
+    # Catching an expression's errors row by row more than doubles the time, and few reads meet a row that fails.
+    if unguarded := source.sql["unguarded_rows"]:
+        try:
+            with session.guarded():
+                quick = replace(source, sql=source.sql | {"rows": unguarded, "unguarded_rows": None})
+                return read(session, quick, ranges, margin)
+        except TsindexError as error:
+            if not error.sqlstate.startswith(_EXPRESSION_ERRORS):
+                raise
     if ranges is None:
         return source.decode(session.fetch(source.statement("source.read_all")))
     rows = look_up(session, source.statement("source.read_ranges", margin=margin), source.shape, ranges.params())
