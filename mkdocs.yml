@@ -9,6 +9,7 @@ watch: [README.md, CHANGELOG.md, tsindex]
 nav:
   - Home: README.md
   - Installing: docs/install.md
+  - docs/tutorial.md
   - Guide:
       - docs/loading.md
       - docs/sources.md
