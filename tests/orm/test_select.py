@@ -210,3 +210,40 @@ def test_a_write_with_many_sets_of_parameters(app, session, sql):
     session.connection().execute(update.values(road="found"), [{"site": site} for site in "abcd"])
     found = session.scalars(select(sites.c.id).where(sites.c.road == "found")).all()
     assert found == [best(sql, lambda site, start: True)[0][0]]
+
+
+@pytest.mark.parametrize("kind", ["discords", "motifs"])
+def test_conditions_limit_discoveries_and_their_neighbours(app, session, db, kind):
+    def selected(statement, found):
+        return [row[:7] for row in session.execute(statement.order_by(found.c.rank))]
+
+    Site, found, direct = app.Site, getattr(app.shapes, kind)(6, radius=1), getattr(db.index("shapes"), kind)
+    joined = select(found).join(Site, Site.id == found.c.series)
+    for statement, options in [
+        (select(found), {}),
+        (select(found).limit(5), {"k": 5}),
+        (joined.where(Site.road == "M60"), {"among": ["c", "d"]}),
+        (joined.where(Site.road == "M1", found.c.start_at >= 640), {"among": ["a", "b"], "since": 640}),
+        (select(found).where(found.c.end_at + 1 <= 51), {"until": 50}),
+        (joined.where(Site.road == "A1"), {"among": []}),
+    ]:
+        assert selected(statement, found) == direct(6, radius=1, **options).cells()
+    best = direct(6, radius=1).cells()
+    for column, place in ((found.c.neighbour_start_at, 5), (found.c.distance, 3)):
+        assert selected(select(found).where(column != best[0][place]), found) == best[1:]
+    found = getattr(app.whole, kind)(k=1, radius=1)
+    expected = getattr(db.index("whole"), kind)(k=1, radius=1, among=["b", "c", "d"]).cells()
+    assert selected(select(found).where(found.c.series > "a"), found) == expected
+
+
+def test_a_neighbour_has_each_column_of_its_key(app, session, sql):
+    sql.execute("CREATE TABLE lanes AS SELECT site, time % 2 AS lane, time, a FROM readings WHERE time < 40")
+    lanes = sa.Table("lanes", sa.MetaData(), autoload_with=app.engine)
+    key = [lanes.c.site, lanes.c.lane]
+    index = tsindex.sqlalchemy.SearchIndex("lanes", series=key, time="time", channels="a", match="windows")
+    lanes.metadata.create_all(app.engine)
+    found = index.motifs(4, k=2)
+    rows = session.execute(select(found).where(found.c.series_2 == 1).order_by(found.c.rank)).all()
+    expected = tsindex.sqlalchemy.connect(session).index("lanes").motifs(4, 2, among=[(site, 1) for site in "abcd"])
+    assert [(row.neighbour_series_1, row.neighbour_series_2) for row in rows] == [e.neighbour.series for e in expected]
+    assert [row.distance for row in rows] == [one.distance for one in expected]

@@ -1,6 +1,6 @@
 """Discords and motifs of an index: the engine's search without a query, over the candidates that pass the filters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -9,6 +9,7 @@ from tsindex.errors import InputError
 from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
 from tsindex.search import cluster, engine
+from tsindex.search.intervals import Intervals
 from tsindex.search.query import Search
 from tsindex.search.results import Discovery
 from tsindex.search.snapshot import Snapshot
@@ -27,8 +28,12 @@ def find_pairs(
     k: int | None,
     within_series: bool,
     options: Mapping[str, Any],
+    allowed_starts: Callable[[Search], Intervals | None] = lambda search: None,
 ) -> tuple[Search, engine.FoundPairs]:
-    """Find discords or motifs as positions, which refer to the layout of the search that is returned with them."""
+    """Find discords or motifs as positions, which refer to the layout of the search that is returned with them.
+
+    `allowed_starts` may limit the candidates further than the options do.
+    """
     index = snapshot.index
     if index.match == "windows":
         length = whole_number(length, "length", 1)
@@ -38,7 +43,10 @@ def find_pairs(
             "create the index with match='windows' to look inside series",
         )
     search = Search(host, session, snapshot, _DEFAULT_K if k is options.get("max_distance") is None else k, options)
-    layout, parts = search.searchable.layout, search.filters.parts(search.searchable, length or 0)
+    layout, parts = (
+        search.searchable.layout,
+        search.filters.parts(search.searchable, length or 0, allowed_starts(search)),
+    )
     if not parts:
         search.refuse_if_nothing_can_match()
     series_starts = layout.extent(layout.all_series)[0] if within_series else None

@@ -3,6 +3,8 @@
 The answer is that of testing every candidate first, but few are tested. If the best matches of a search all pass, they
 are also the best among those that pass. If one fails, the windows around it are tested, those that fail are rejected,
 and the search runs again. Each round tests further around a failure, and asks for more matches.
+
+Discords and motifs depend on every candidate, so for those every one is tested.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -17,10 +19,11 @@ from tsindex.arrays import Ints
 from tsindex.errors import InputError
 from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
+from tsindex.search import discovery
 from tsindex.search.filters import Filters
 from tsindex.search.intervals import Intervals, complement, intersect, spread, union
 from tsindex.search.query import Search, SearchOptions, as_query, check_options
-from tsindex.search.results import Match
+from tsindex.search.results import Discovery, Match
 from tsindex.search.snapshot import Snapshot, with_snapshot
 
 Predicate = Callable[[Sequence[Sequence[Any]]], list[int]]
@@ -57,7 +60,33 @@ def nearest(
         whole_number(k, "k", 1)
 
     def search(snapshot: Snapshot, session: Session) -> Rows[Match]:
-        return _PredicateSearch(Search(host, session, snapshot, k, options), query, predicates).nearest()
+        planned = Search(host, session, snapshot, k, options)
+        return _PredicateSearch(planned, len(as_query(query, snapshot.index, planned.channels)), predicates).nearest(
+            query
+        )
+
+    return with_snapshot(host, name, search)
+
+
+def discover(
+    host: Host,
+    name: str,
+    kind: discovery.DiscoveryKind,
+    length: int | None,
+    within_series: bool,
+    k: int | None,
+    options: Mapping[str, Any],
+    predicates: Predicates,
+) -> Rows[Discovery]:
+    """Find discords or motifs among the candidates that pass. The predicate on distances is not used."""
+    check_options(options, SearchOptions.__annotations__)
+
+    def passing(search: Search) -> Intervals | None:
+        return _PredicateSearch(search, length or 0, predicates).test_everything()
+
+    def search(snapshot: Snapshot, session: Session) -> Rows[Discovery]:
+        planned, found = discovery.find_pairs(host, session, snapshot, kind, length, k, within_series, options, passing)
+        return discovery.as_discoveries(planned, found, length)
 
     return with_snapshot(host, name, search)
 
@@ -65,17 +94,16 @@ def nearest(
 class _PredicateSearch:
     """The state of one such search. A candidate is known by its first position, and a set of them by intervals."""
 
-    def __init__(self, search: Search, query: Any, predicates: Predicates) -> None:
-        self._search, self._query, self._predicates = search, query, predicates
+    def __init__(self, search: Search, length: int, predicates: Predicates) -> None:
+        self._search, self._predicates = search, predicates
         self._layout = search.searchable.layout
         self._is_windows = self._layout.index.match == "windows"
-        length = len(as_query(query, self._layout.index, search.channels))
         self._rows_after_first = length - 1 if self._is_windows else 0
         self._rejected = self._tested = np.empty(0, np.int64), np.empty(0, np.int64)
         # The predicate that accepts or rejects a whole series, until it has been applied to all of them.
         self._series_predicate = predicates.series if self._is_windows else predicates.window or predicates.series
 
-    def nearest(self) -> Rows[Match]:
+    def nearest(self, query: Any) -> Rows[Match]:
         search, predicates = self._search, self._predicates
         k = wanted = search.engine_options.k
         reach = max(_FIRST_REACH, 2 * self._rows_after_first)
@@ -85,7 +113,7 @@ class _PredicateSearch:
             self._test_every_series()
         while True:
             search.engine_options = search.engine_options._replace(k=wanted)
-            [(length, found)] = search.run([self._query], self._allowed_starts())
+            [(length, found)] = search.run([query], self._allowed_starts())
             matches = search.as_matches(length, found)
             failed = _failing((predicates.window if self._is_windows else None) or self._series_predicate, matches)
             # A failed match may have ruled out overlapping windows that pass, so only the matches before it are sure.
@@ -95,10 +123,20 @@ class _PredicateSearch:
             if len(kept) == k or not (failed or len(matches) == wanted):
                 return Rows(Match, kept)
             if failed and not self._test_every_series():
-                self._test_windows_around(found.position[failed], reach)
+                failures = found.position[failed]
+                self._test_windows((np.maximum(failures - reach, 0), failures + reach))
+                self._reject((failures, failures + 1))
                 reach *= 2
             if wanted:
                 wanted *= 2
+
+    def test_everything(self) -> Intervals | None:
+        """Give the starts of the candidates that pass, or None for all."""
+        self._test_every_series()
+        if self._is_windows and self._predicates.window:
+            self._apply_bounds()
+            self._test_windows(self._layout.extent(self._search.filters.chosen_series(self._layout)))
+        return self._allowed_starts()
 
     def _allowed_starts(self) -> Intervals | None:
         return union(complement(self._rejected, self._layout.size)) if len(self._rejected[0]) else None
@@ -125,16 +163,14 @@ class _PredicateSearch:
         self._reject((start[failed], stop[failed]))
         return True
 
-    def _test_windows_around(self, failures: Ints, reach: int) -> None:
+    def _test_windows(self, starts: Intervals) -> None:
         assert self._predicates.window
-        around = union((np.maximum(failures - reach, 0), failures + reach))
         edges = self._search.searchable.stretch_edges
-        windows = intersect(around, (edges[:-1], edges[1:] - self._rows_after_first))[2:]
+        windows = intersect(union(starts), (edges[:-1], edges[1:] - self._rows_after_first))[2:]
         untested = complement(union(self._rejected, self._tested), self._layout.size)
         first = spread(*intersect(windows, untested)[2:])
         passed = self._passing(self._predicates.window, first, first + self._rows_after_first)
-        failed = np.append(first[~passed], failures)
-        self._reject((failed, failed + 1))
+        self._reject((first[~passed], first[~passed] + 1))
         self._tested = union(self._tested, windows)
 
     def _passing(self, predicate: Predicate, first: Ints, last: Ints | None) -> NDArray[np.bool_]:

@@ -158,10 +158,12 @@ class SelectConditions:
         names: list[str] = []
         for part in visitors.iterate(element):
             if isinstance(part, sa.TextClause) or (isinstance(part, sa.ColumnClause) and part.table is None):
-                names += re.findall(r"\b(?:series|start_at|end_at|distance|rank)\b", str(part).lower())
+                text = str(part).lower()
+                names += re.findall(r"\b(?:(?:neighbour_)?(?:series|start_at|end_at)|distance|rank)\b", text)
             elif isinstance(part, sa.ColumnClause) and self._is_match_column(part):
                 names.append(part.name)
-        return max((_STAGES.index(_STAGE_OF_COLUMN.get(name, "series")) for name in names), default=-1)
+        stages = ("answer" if "neighbour_" in name else _STAGE_OF_COLUMN.get(name, "series") for name in names)
+        return max(map(_STAGES.index, stages), default=-1)
 
 
 def _is_constant(expression: Any) -> bool:

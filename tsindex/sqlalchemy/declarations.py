@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from tsindex.errors import InputError
 from tsindex.sqlalchemy import ddl, internals
-from tsindex.sqlalchemy.matches import MatchColumns, PendingSearch, PendingStretch
+from tsindex.sqlalchemy.matches import MatchColumns, PendingDiscovery, PendingSearch, PendingStretch
 from tsindex.sqlalchemy.views import Forecast
 
 if TYPE_CHECKING:
@@ -151,6 +151,38 @@ class SearchIndex(TableDeclaration):
         """
         return PendingSearch(self.name, self._match_columns, query, dict(options)).table
 
+    def discords(
+        self, length: int | None = None, *, within_series: bool = False, **options: Unpack["_NearestOptions"]
+    ) -> sa.TableValuedAlias:
+        """Make a search for the most unusual windows or series, to select from as from `nearest`.
+
+        Conditions on `series`, `start_at` and `end_at` limit both the discords and their neighbours. Those on the
+        other columns apply after `k`.
+
+        Args:
+            length: The number of rows in a window. Leave it out for an index of whole series.
+            within_series: Seek a window's neighbour only in its own series.
+            **options: The keywords of `Index.discords`. `k` defaults to 3, or to the SELECT's LIMIT if that is more.
+
+        Returns:
+            The columns of `nearest`, with `neighbour_series`, `neighbour_start_at` and `neighbour_end_at`.
+        """
+        discovery = PendingDiscovery("discords", length, within_series)
+        return PendingSearch(self.name, self._discovery_columns, discovery, dict(options)).table
+
+    def motifs(
+        self, length: int | None = None, *, within_series: bool = False, **options: Unpack["_NearestOptions"]
+    ) -> sa.TableValuedAlias:
+        """Make a search for the closest pairs of windows or series. It is used as `discords` is.
+
+        Args:
+            length: The number of rows in a window. Leave it out for an index of whole series.
+            within_series: Pair windows only with others of their own series.
+            **options: The keywords of `Index.motifs`.
+        """
+        discovery = PendingDiscovery("motifs", length, within_series)
+        return PendingSearch(self.name, self._discovery_columns, discovery, dict(options)).table
+
     def stretch(
         self, series: Any = None, start: Any = None, end: Any = None, *, length: int | None = None, channels: Any = None
     ) -> Any:
@@ -167,11 +199,18 @@ class SearchIndex(TableDeclaration):
 
     @cached_property
     def _match_columns(self) -> MatchColumns:
+        return self._result_columns(has_neighbour=False)
+
+    @cached_property
+    def _discovery_columns(self) -> MatchColumns:
+        return self._result_columns(has_neighbour=True)
+
+    def _result_columns(self, *, has_neighbour: bool) -> MatchColumns:
         _ = self.table  # Without a table, the columns are only names and have no types.
         time = self._columns["time"][0].type if self._columns["time"] else sa.BigInteger()
         if self._settings.get("time_unit"):
             time = sa.DateTime(timezone=True)
-        return MatchColumns([column.type for column in self._columns["series"]], time)
+        return MatchColumns([column.type for column in self._columns["series"]], time, has_neighbour=has_neighbour)
 
 
 class ForecastModel(TableDeclaration):

@@ -11,7 +11,8 @@ over every other statement without looking into it.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
@@ -25,7 +26,7 @@ from tsindex.sqlalchemy.conditions import SelectConditions, enclosing_selects
 _Arrays = Mapping["PendingSearch", list[str]]
 """For each search, the text of the array that each of its parameters takes."""
 
-_DEFAULT_K = 10
+_DEFAULT_K, _DEFAULT_DISCOVERIES = 10, 3
 
 
 class PendingStretch(NamedTuple):
@@ -36,6 +37,14 @@ class PendingStretch(NamedTuple):
     end: Any
     length: int | None
     channels: Any
+
+
+class PendingDiscovery(NamedTuple):
+    """What takes the place of the query in a search for discords or motifs."""
+
+    kind: Literal["discords", "motifs"]
+    length: int | None
+    within_series: bool
 
 
 class _ArrayText(sa.TypeDecorator[str]):
@@ -58,19 +67,23 @@ class _ArrayText(sa.TypeDecorator[str]):
 class MatchColumns:
     """The columns of an index's matches. Its searches share them, since a new type's cache key is slow to make."""
 
-    def __init__(self, keys: Sequence[TypeEngine[Any]], time: TypeEngine[Any]) -> None:
-        self.has_several_keys = len(keys) > 1
-        series = [f"series_{place + 1}" for place in range(len(keys))] if self.has_several_keys else ["series"]
-        types = [*(keys or [sa.Text()]), time, time, sa.Double(), sa.BigInteger()]
-        names = [*series, "start_at", "end_at", "distance", "rank"]
+    def __init__(self, keys: Sequence[TypeEngine[Any]], time: TypeEngine[Any], *, has_neighbour: bool) -> None:
+        self._key_columns = len(keys)
+        series = [f"series_{place + 1}" for place in range(len(keys))] if len(keys) > 1 else ["series"]
+        window = dict(zip([*series, "start_at", "end_at"], [*(keys or [sa.Text()]), time, time], strict=True))
+        neighbour = {f"neighbour_{name}": kind for name, kind in window.items() if has_neighbour}
+        columns = {**window, "distance": sa.Double(), **neighbour, "rank": sa.BigInteger()}
+        names, types = list(columns), list(columns.values())
         self.row_type = internals.TableValueType(*map(sa.column, names, types))
         self.array_types = list(map(_ArrayText, types))
 
     def arrays(self, columns: Sequence[Sequence[Any]]) -> list[str]:
         """The parameters for matches, given their leading columns. The rest are NULL, but for the ranks."""
         count = len(columns[0]) if columns else 0
-        if self.has_several_keys and count:
-            columns = [*zip(*columns[0], strict=True), *columns[1:]]
+        if self._key_columns > 1 and count:
+            # The keys are the first column, and a neighbour's keys follow the distance.
+            split = (zip(*column, strict=True) if place % 4 == 0 else [column] for place, column in enumerate(columns))
+            columns = list(chain.from_iterable(split))
         unknown = ["{}"] * (len(self.array_types) - 1 - len(columns))
         return [*map(_array_text, columns), *unknown, "{" + ",".join(map(str, range(1, count + 1))) + "}"]
 
@@ -99,11 +112,14 @@ class PendingSearch:
         """Search under the conditions of the enclosing `select`, and return the matches as parameters."""
         conditions, options = SelectConditions(select, self.table), dict(self._options)
         bounds, max_distance = conditions.bounds(partial(scalars, {}))
+        discovery = self._query if isinstance(self._query, PendingDiscovery) else None
+        if discovery and discovery.kind == "discords":
+            max_distance = None
         if "k" in options or options.get("max_distance") is not None:
             k = options.pop("k", None)
         else:
             row_limit = conditions.row_limit(partial(scalars, {}))
-            k = max(row_limit, _DEFAULT_K) if row_limit else None
+            k = max(row_limit, _DEFAULT_DISCOVERIES if discovery else _DEFAULT_K) if row_limit else None
         if max_distance is not None and options.get("max_distance") is None:
             options["max_distance"] = max_distance
 
@@ -117,13 +133,16 @@ class PendingSearch:
             from tsindex.search.index import Index
 
             index, query = Index(database, self.index), self._query
+            tests = {stage: partial(passing, statement) for stage, statement in conditions.filters.items()}
+            required = predicates.Predicates(**tests, bounds=bounds)
             if isinstance(query, PendingStretch):
                 query = index.stretch(*query[:3], length=query.length, channels=query.channels)
-            if tests := {stage: partial(passing, statement) for stage, statement in conditions.filters.items()}:
-                required = predicates.Predicates(**tests, bounds=bounds)
-                matches = predicates.nearest(database, self.index, query, k, options, required)
+            if discovery:
+                matches = predicates.discover(database, self.index, *discovery, k, options, required).cells()
+            elif tests:
+                matches = predicates.nearest(database, self.index, query, k, options, required).cells()
             else:
-                matches = index.nearest(query, k, **options)
+                matches = index.nearest(query, k, **options).cells()
             return self._columns.arrays(list(zip(*matches, strict=True)))
 
         return sessions.run(connection, search)
