@@ -10,6 +10,14 @@ nav:
   - Home: README.md
   - Installing: docs/install.md
   - docs/tutorial.md
+  - How to:
+      - docs/how-to/managed-server.md
+      - docs/how-to/timescaledb.md
+      - docs/how-to/narrow-table.md
+      - docs/how-to/tenants.md
+      - docs/how-to/container.md
+      - docs/how-to/change-a-model.md
+      - docs/how-to/upgrade.md
   - Guide:
       - docs/loading.md
       - docs/sources.md
