@@ -63,6 +63,20 @@ COMMENT ON FUNCTION tsindex._delete_acknowledgements IS
 CREATE OR REPLACE TRIGGER delete_acknowledgements AFTER DELETE ON tsindex._incidents
 REFERENCING OLD TABLE AS deleted FOR EACH STATEMENT EXECUTE FUNCTION tsindex._delete_acknowledgements();
 
+CREATE OR REPLACE FUNCTION tsindex._withdraw_erased_incidents() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM tsindex._notify(model, NULL, jsonb_agg(jsonb_build_object(
+        'event', 'withdrawn', 'id', d.id, 'series', NULL, 'kind', kind, 'severity', severity, 'opened_at', NULL,
+        'closed_at', NULL) ORDER BY d.id))
+    FROM deleted d JOIN tsindex._models m ON m.id = d.model WHERE announced = 'open' GROUP BY model;
+    RETURN NULL;
+END $$;
+COMMENT ON FUNCTION tsindex._withdraw_erased_incidents IS
+    'Tells listeners that an open incident has gone with its series or its table, without naming the series.';
+CREATE OR REPLACE TRIGGER withdraw_erased AFTER DELETE ON tsindex._incidents
+REFERENCING OLD TABLE AS deleted FOR EACH STATEMENT EXECUTE FUNCTION tsindex._withdraw_erased_incidents();
+
 CREATE OR REPLACE VIEW tsindex._visible_incidents WITH (security_barrier) AS
 WITH m AS MATERIALIZED (TABLE tsindex._visible_models)
 SELECT m.name, m.timezone, i.id, i.model, i.series, kind, i.severity, step, ended, has_clock, opened, closed,
@@ -100,11 +114,12 @@ COMMENT ON FUNCTION tsindex._json_time IS
 CREATE OR REPLACE FUNCTION tsindex._incident(model_name text, incident_id bigint) RETURNS tsindex._visible_incidents
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    entry constant tsindex._readable_models := tsindex._readable_model(model_name);
     incident tsindex._visible_incidents;
 BEGIN
-    SELECT * INTO incident FROM tsindex._visible_incidents WHERE model = entry.id AND id = incident_id;
+    SELECT * INTO incident FROM tsindex._visible_incidents WHERE name = model_name AND id = incident_id;
     IF NOT FOUND THEN
+        PERFORM tsindex._readable_model(model_name)
+        WHERE NOT EXISTS (SELECT FROM tsindex._visible_models WHERE name = model_name);
         PERFORM tsindex._fail('42704', format('model "%s" has no incident %s', model_name, incident_id),
                               'tsindex.incidents lists them');
     END IF;

@@ -49,7 +49,7 @@ BEGIN
           UNION ALL
           SELECT jsonb_build_object('type', 'occurrence', 'index', name), watch FROM tsindex._indexes
           WHERE id = searched_id) o(heading, watch)
-    JOIN tsindex._watches w ON w.id = o.watch JOIN pg_class c ON c.oid = w.relation;
+    JOIN tsindex._watches w ON w.id = o.watch LEFT JOIN pg_class c ON c.oid = w.relation;
 
     WITH stored AS (
         INSERT INTO tsindex._notifications (model, index_id, series, body)

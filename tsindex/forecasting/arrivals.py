@@ -24,6 +24,8 @@ _GAP_TICKS = 35 * DAY
 _GAPS_KEPT = 12
 # A feed that keeps pace with the clock is live if its readings are no older than this when they arrive.
 _LONGEST_LIVE_LAG = 2 * DAY
+# Any other is live if they are from the last two steps, or if they are within its patience and no older than this.
+_RECENT_STEPS, _RECENT_TICKS = 2, 3600 * SECOND
 # However short the steps are, readings this old are from the present, and a pause this long is no stop.
 _FRESH_TICKS, _SHORTEST_STOP = 60 * SECOND, 5 * SECOND
 
@@ -138,7 +140,9 @@ class Delivery:
         interval = max(min(waited, batch), int(before.interval * _MEMORY))
         after = replace(after, arrived=present, interval=interval, gaps=sorted(recent, reverse=True)[:_GAPS_KEPT])
         keeps_pace = 0 < waited / 2 <= after.origin - before.origin <= 2 * waited
-        is_fresh = lag <= after.feed_patience or lag * grid.step.ticks <= (
-            _LONGEST_LIVE_LAG if keeps_pace else _FRESH_TICKS
-        )
+        age = lag * grid.step.ticks
+        if keeps_pace:
+            is_fresh = lag <= after.feed_patience or age <= _LONGEST_LIVE_LAG
+        else:
+            is_fresh = lag <= _RECENT_STEPS or age <= (_RECENT_TICKS if lag <= after.feed_patience else _FRESH_TICKS)
         return replace(after, is_live=before.is_live or is_fresh)

@@ -81,9 +81,12 @@ class IncidentUpdate:
         self._session, self._model, self._fit, self._start = session, model, fit, start
         self._grid = model.grid(fit)
         self._is_fresh, self._is_refit = before is None, before is None or before.origin is None
+        self._is_renumbered = False  # The next two steps may find that the buckets have changed.
         self._before = self._arrivals = self._read_arrivals()
-        self._has_new_step = model.fit is not None and model.fit.step != fit.step
-        self._stored = self._read_incidents()
+        if self._is_refit:
+            self._renumber_incidents()
+        rows = _fetch(session, "read_unsettled", model.id, start - QUIET_STEPS)
+        self._stored = [_StoredIncident(*row) for row in rows]
 
         known = set(model.fit.series if model.fit else ())
         last_steps = np.array(
@@ -104,17 +107,18 @@ class IncidentUpdate:
         """Store what has been found up to `origin`, and delete the alerts and incidents from before step `oldest`."""
         session, model, fit = self._session, self._model, self._fit
         publish.replace_alerts(session, model, fit, self._durations.alerts, self._start, oldest)
-        present = self._grid.number_at(model.now - int(model.lateness)) if self._grid.time_type.is_clock else origin
-        self._arrivals = self._delivery.arrivals(fit.series, origin, self._grid, present)
+        self._arrivals = self._delivery.arrivals(fit.series, origin, self._grid, self._present(origin))
         self._store_arrivals()
 
         pairs, unmatched = _match(incidents.group(self._durations.alerts), self._stored)
         revised = [(old, *self._revise(group, old)) for group, old in pairs]
         revised += [(old, *self._keep(old)) for old in unmatched if self._stays_on_record(old)]
-        changes = [(row, events) for old, row, events in revised if row != old or self._has_new_step]
+        changes = [(row, events) for old, row, events in revised if row != old]
         withdrawn = [old for old in unmatched if not self._stays_on_record(old)]
         announced = [old for old in withdrawn if old.announced == "open" and not self._mutes.cover(old.id, old.series)]
         self._notify([(old.id, "withdrawn") for old in announced])
+        if withdrawn:
+            _fetch(session, "mark_withdrawn", _json([old.id for old in withdrawn]))
         _fetch(session, "delete", model.id, _json([old.id for old in withdrawn]), oldest)
         if changes:
             ids = self._write([row for row, _ in changes])
@@ -123,34 +127,49 @@ class IncidentUpdate:
     def _first_read(self, series: str) -> int:
         return max(self._start, self._fit.purged_until.get(series, EARLIEST))
 
-    def _read_incidents(self) -> list[_StoredIncident]:
-        """Read the incidents that the steps from the start on could change."""
-        stored, grid = [], self._grid
-        rows = _fetch(self._session, "read_unsettled", self._model.id, self._start - QUIET_STEPS)
-        for *fields, has_clock, opened, closed in rows:
-            old = _StoredIncident(*fields)
-            if has_clock != grid.time_type.is_clock:
-                old = old._replace(is_held=True, announced=None)  # Its times no longer mean anything.
-            elif self._has_new_step:
-                step, ended = (grid.number_at(grid.time_type.dtype.type(time)) for time in (opened, closed or opened))
-                old = old._replace(step=step, ended=None if closed is None else ended, alert_steps=[step])
-            stored.append(old)
-        return stored
+    def _step_at(self, instant: Any) -> int:
+        return self._grid.number_at(self._grid.time_type.dtype.type(instant))
 
     def _read_arrivals(self) -> Arrivals:
-        old = self._model.fit
-        if old is None or old.origin is None or old.step != self._fit.step:
-            _fetch(self._session, "forget_steps", self._model.id)
+        old, model = self._model.fit, self._model
+        if old is None or old.origin is None or old.layout != self._fit.layout:
+            _fetch(self._session, "forget_feed", model.id)
             return Arrivals()
-        rows = _fetch(self._session, "read_arrivals", self._model.id)
-        return Arrivals(**json.loads(rows[0][0])) if rows else Arrivals(old.origin)
+        if not (rows := _fetch(self._session, "read_arrivals", model.id)):
+            return Arrivals(old.origin) if old.step == self._fit.step else Arrivals()
+        arrivals, next_step = Arrivals(**json.loads(rows[0][0])), self._step_at(rows[0][1])
+        if not self._is_refit or (next_step == arrivals.origin + 1 and old.step == self._fit.step):
+            return arrivals
+        # The habits were counted in other steps. A live feed stays live, and what it had delivered is not new.
+        self._is_renumbered = True
+        return Arrivals(next_step, arrived=self._present(next_step), is_live=arrivals.is_live)
+
+    def _renumber_incidents(self) -> None:
+        """Move each stored incident to the steps that its times now have, as after a change of the model's step."""
+        moved, has_clock = [], self._grid.time_type.is_clock
+        _fetch(self._session, "delete_of_other_clock", self._model.id, has_clock)
+        for *fields, opened, closed in _fetch(self._session, "read_with_times", self._model.id):
+            old, step = _StoredIncident(*fields), self._step_at(opened)
+            ended = None if closed is None else self._step_at(closed)
+            if (step, ended) != (old.step, old.ended):
+                moved.append(old._replace(step=step, ended=ended, alert_steps=[step][: len(old.alert_steps)]))
+        if moved:
+            self._is_renumbered = True
+            self._write(moved)
+
+    def _present(self, origin: int) -> int:
+        """Return the step that the server's clock is in, allowing for lateness. With no clock, that is the origin."""
+        model, grid = self._model, self._grid
+        return grid.number_at(model.now - int(model.lateness)) if grid.time_type.is_clock else origin
 
     def _store_arrivals(self) -> None:
         model, grid, arrivals = self._model, self._grid, self._arrivals
         has_delivered = self._delivery.has_new_readings
         if arrivals.origin <= EARLIEST:
             return
-        deadline = arrivals.deadline(grid, model.now, int(model.lateness)) if has_delivered else None
+        # A feed that is not overdue yet is given the patience of its new steps.
+        is_on_time = has_delivered or (self._is_renumbered and not _fetch(self._session, "is_overdue", model.id))
+        deadline = arrivals.deadline(grid, model.now, int(model.lateness)) if is_on_time else None
         next_time, latest_time = self._instants([arrivals.origin + 1, arrivals.origin])
         _fetch(self._session, "store_arrivals", model.id, _json(asdict(arrivals)), deadline, str(next_time))
         if has_delivered:
@@ -201,7 +220,8 @@ class IncidentUpdate:
         change of settings keeps every incident, and a rebuild keeps those that people have been told of.
         """
         is_announced = old.announced in ("open", "closed")
-        return old.announced == "kept" or (self._is_refit and not old.is_held and (is_announced or not self._is_fresh))
+        is_rebuild = self._is_fresh and self._model.before_alteration is None and not self._is_renumbered
+        return old.announced == "kept" or (self._is_refit and not old.is_held and (is_announced or not is_rebuild))
 
     def _keep(self, old: _StoredIncident) -> tuple[_StoredIncident, list[str]]:
         ended = old.alert_steps[-1] + 1 if old.ended is None else old.ended

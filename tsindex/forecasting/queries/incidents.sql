@@ -1,9 +1,17 @@
 -- name: read_unsettled
 -- Reads the incidents of single series that are open, or that ended after step $2.
-SELECT id, series, kind, severity, step, ended, alert_steps, is_held, announced, has_clock, opened, closed
+SELECT id, series, kind, severity, step, ended, alert_steps, is_held, announced
 FROM tsindex._incidents
 WHERE model = $1::text::uuid AND (ended IS NULL OR ended > $2::int8) AND series IS NOT NULL
 ORDER BY id;
+
+-- name: read_with_times
+SELECT id, series, kind, severity, step, ended, alert_steps, is_held, announced, opened, closed
+FROM tsindex._incidents WHERE model = $1::text::uuid;
+
+-- name: delete_of_other_clock
+-- The time column has changed between timestamps and plain numbers, so these times no longer mean anything.
+DELETE FROM tsindex._incidents WHERE model = $1::text::uuid AND has_clock <> $2::boolean;
 
 -- name: write
 WITH given AS (
@@ -18,6 +26,11 @@ INSERT INTO tsindex._incidents (
 SELECT $1::text::uuid, $2::boolean, series, kind, severity, step, ended, alert_steps, is_held, announced, opened, closed
 FROM given WHERE id IS NULL ORDER BY ordinality
 RETURNING id, series, step, kind;
+
+-- name: mark_withdrawn
+-- The refresh announces these itself, with their details, so the trigger must not.
+UPDATE tsindex._incidents SET announced = 'closed'
+WHERE id = ANY (ARRAY(SELECT json_array_elements_text($1::text::json)::int8));
 
 -- name: delete
 DELETE FROM tsindex._incidents
@@ -38,7 +51,10 @@ SELECT incident, series, until IS NOT NULL FROM tsindex._acknowledgements
 WHERE model = $1::text::uuid AND action = 'mute' AND (until IS NULL OR until > statement_timestamp());
 
 -- name: read_arrivals
-SELECT arrivals::text FROM tsindex._feeds WHERE model = $1::text::uuid;
+SELECT arrivals::text, next_time FROM tsindex._feeds WHERE model = $1::text::uuid;
+
+-- name: is_overdue
+SELECT true FROM tsindex._feeds WHERE model = $1::text::uuid AND deadline < statement_timestamp();
 
 -- name: store_arrivals
 -- A refresh that brought no new reading gives no deadline, and the earlier one stands.
@@ -47,21 +63,20 @@ VALUES ($1::text::uuid, $2::text::jsonb, tsindex._stored_time($3::int8, true), $
 ON CONFLICT (model) DO UPDATE
 SET (arrivals, deadline, next_time) = (excluded.arrivals, coalesce(excluded.deadline, f.deadline), excluded.next_time);
 
--- name: forget_steps
--- The model's steps are about to be numbered afresh.
-WITH feed AS (DELETE FROM tsindex._feeds WHERE model = $1::text::uuid)
-DELETE FROM tsindex._incidents WHERE model = $1::text::uuid AND series IS NULL;
+-- name: forget_feed
+DELETE FROM tsindex._feeds WHERE model = $1::text::uuid;
 
 -- name: open_stop
-INSERT INTO tsindex._incidents (model, has_clock, kind, severity, step, opened, alert_steps, is_held)
-SELECT model, true, 'stopped', 'major', (arrivals ->> 'origin')::int8 + 1, next_time, '{}', false
+INSERT INTO tsindex._incidents (model, has_clock, kind, severity, step, opened, alert_steps, is_held, announced)
+SELECT model, true, 'stopped', 'major', (arrivals ->> 'origin')::int8 + 1, next_time, '{}', false, 'open'
 FROM tsindex._feeds f
 WHERE model = $1::text::uuid AND deadline < tsindex._stored_time($2::int8, true)
   AND NOT EXISTS (SELECT FROM tsindex._incidents i WHERE i.model = f.model AND ended IS NULL AND series IS NULL)
 RETURNING id;
 
 -- name: close_stop
-UPDATE tsindex._incidents SET ended = greatest($2::int8, step), closed = greatest($3::text::numeric, opened)
+UPDATE tsindex._incidents
+SET ended = greatest($2::int8, step), closed = greatest($3::text::numeric, opened), announced = 'closed'
 WHERE model = $1::text::uuid AND ended IS NULL AND series IS NULL
 RETURNING id;
 
