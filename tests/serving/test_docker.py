@@ -16,7 +16,7 @@ from benchmarks.relay import password_role
 SCRIPT = Path(__file__).parents[2] / "docker" / "worker-role.sh"
 
 
-def test_the_worker_can_refresh_old_and_new_tables_and_change_none(server, pg_bin, db, sql, url, tmp_path):
+def test_the_worker_reads_only_the_old_and_new_sources_and_changes_none(server, pg_bin, db, sql, url, tmp_path):
     if sql.info.server_version < 150000:
         pytest.skip("the script needs the psql of PostgreSQL 15")
     indexed(db, sql)
@@ -27,10 +27,13 @@ def test_the_worker_can_refresh_old_and_new_tables_and_change_none(server, pg_bi
         subprocess.run([SCRIPT, tmp_path / "pgpass"], env=os.environ | environment, check=True)
         sql.execute("UPDATE readings SET a = 0; CREATE SCHEMA later; CREATE TABLE later.copy AS TABLE readings")
         db.create_index("j", table="later.copy", series="site", time="time", channels="b")
-        sql.execute("UPDATE later.copy SET b = 0")
+        sql.execute("UPDATE later.copy SET b = 0; ALTER TABLE later.copy ENABLE ROW LEVEL SECURITY")
+        sql.execute("CREATE TABLE later.accounts ()")
         worker = make_conninfo(url, user=login["user"], passfile=str(tmp_path / "pgpass"))
         with psycopg.connect(worker, autocommit=True) as connection:
             assert [row.outcome for row in tsindex.connect(connection).refresh()] == ["refreshed"] * 2
-            with pytest.raises(psycopg.errors.InsufficientPrivilege):
-                connection.execute("DELETE FROM readings")
+            for refused in ("DELETE FROM readings", "TABLE later.accounts"):
+                with pytest.raises(psycopg.errors.InsufficientPrivilege):
+                    connection.execute(refused)
+        assert db.uninstall()
         sql.execute(f"DROP OWNED BY {login['user']}")
