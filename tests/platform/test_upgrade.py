@@ -24,7 +24,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures" / "format_1"
 SHAPE = [[300.0, 62], [340, 61], [370, 61], [400, 60]]
 # A restore gives the tables new OIDs. This makes the database as it was before the dump, with its segments in use.
 AS_IF_NEVER_DUMPED = (
-    "UPDATE tsindex._watches w SET fingerprint = tsindex._fingerprint(w), members = tsindex._ticks_by_member(w)"
+    "UPDATE tsindex._watches w SET fingerprint = tsindex._fingerprint(w), members = tsindex._members(w)"
 )
 
 both_modes = pytest.mark.parametrize("mode", ["plain", "extension"])
