@@ -195,7 +195,8 @@ BEGIN
         PERFORM tsindex._fail('42P01', 'the table of known values has been dropped', 'alter the model, or drop it');
     END IF;
     PERFORM tsindex._fail('42501', format('permission denied for model "%s"', model_name),
-                          'it needs SELECT on its columns in every row, or row_security "series" for a tenant');
+                          'it needs SELECT on its columns and, under row security, BYPASSRLS or a policy USING (true); '
+                          'with row_security "series", a tenant may read the results for its own series');
 END $$;
 COMMENT ON FUNCTION tsindex._readable_model IS
     'Returns a model, or raises the reason why the current role cannot have it.';

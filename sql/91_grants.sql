@@ -12,10 +12,12 @@ CREATE OR REPLACE FUNCTION tsindex._rights_of_privilege(privilege text) RETURNS 
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('REFERENCES (%I)', privilege), 'tsindex._privileges'
     UNION ALL
-    -- A worker may not define anything. The owner runs SQL that is made from the sources and watches.
+    -- A worker may not define or alter anything. The owner runs SQL that is made from the sources and watches.
     SELECT CASE relname WHEN '_sources' THEN 'SELECT'
                         WHEN '_watches' THEN 'SELECT, UPDATE (fingerprint, members)'
-                        WHEN '_indexes' THEN 'SELECT, UPDATE' WHEN '_models' THEN 'SELECT, UPDATE'
+                        WHEN '_indexes' THEN 'SELECT, UPDATE (version, deviations, measured_rows, spacing, time_kind, '
+                                             'row_count, table_bytes, refreshed_at, error, problem)'
+                        WHEN '_models' THEN 'SELECT, UPDATE (fitted_as, refreshed_at, error)'
                         ELSE 'SELECT, INSERT, UPDATE, DELETE' END, oid::regclass::text
     FROM pg_class
     WHERE privilege = 'refresh' AND relnamespace = 'tsindex'::regnamespace AND relkind = 'r'
@@ -97,6 +99,19 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._may_record IS 'Whether the current role may record things for this model or index.';
 
+CREATE OR REPLACE FUNCTION tsindex._may_acknowledge(model_id uuid, key text, incident_id bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT tsindex._has_privilege('record') THEN
+        RETURN false;
+    ELSIF incident_id IS NULL THEN
+        RETURN EXISTS (SELECT FROM tsindex._visible_models WHERE id = model_id AND key = ANY (visible));
+    END IF;
+    RETURN EXISTS (SELECT FROM tsindex._visible_incidents WHERE (model, series, id) = (model_id, key, incident_id));
+END $$;
+COMMENT ON FUNCTION tsindex._may_acknowledge IS
+    'Whether the current role, as a tenant, may acknowledge and mute this incident, or with none those of this series.';
+
 DO $$
 DECLARE
     stored record;
@@ -115,6 +130,11 @@ BEGIN
                             WHERE attrelid = stored.name AND attname IN ('model', 'index_id')));
         END IF;
     END LOOP;
+    -- A tenant's mute may outlive its incident, so only a new row has to name an incident that the tenant sees.
+    DROP POLICY IF EXISTS tenant_records ON tsindex._acknowledgements;
+    CREATE POLICY tenant_records ON tsindex._acknowledgements
+    USING (tsindex._may_acknowledge(model, series, NULL))
+    WITH CHECK (tsindex._may_acknowledge(model, series, incident));
     -- An upgrade may have added tables.
     PERFORM tsindex._apply_privileges();
 END $$;

@@ -186,6 +186,29 @@ def test_a_refit_keeps_what_was_announced(road, db, sql):
     assert road.events() == [(before[2].id, "closed")]
 
 
+def test_incidents_outlast_any_change_of_step(road, db):
+    road.flows[[*range(200, 206), *range(305, 311)], 1:] /= 2
+    model = road.fit()
+    before = {row.id: (row.series, row.opened_at) for row in road.send(340)}
+    road.events()
+    assert len(before) == 2
+    for step in ("1 min", "5 min"):
+        db.alter_model("m", step=step)
+        assert before.items() <= {row.id: (row.series, row.opened_at) for row in model.incidents()}.items()
+    assert road.events() == []
+
+
+@pytest.mark.parametrize("erase", ["forget", "TRUNCATE readings", "DROP TABLE readings"])
+def test_an_open_incident_that_is_erased_is_withdrawn_without_its_series(road, db, sql, erase):
+    road.flows[305:311, 2] /= 2
+    model = road.fit()
+    (incident,) = road.send(308)
+    model.forget("c") if erase == "forget" else sql.execute(erase)
+    db.refresh()
+    assert road.events() == [(incident.id, "opened"), (incident.id, "withdrawn")]
+    assert sql.execute("SELECT series, body ->> 'series' FROM tsindex._notifications").fetchall() == [(None, None)]
+
+
 def test_an_explained_incident_is_withdrawn(road, sql):
     road.flows[305:308, 2] /= 2
     model = road.fit()
@@ -281,7 +304,7 @@ def test_a_purge_keeps_an_incident_and_forgetting_leaves_nothing(road, sql):
     assert [(row.id, row.severity) for row in road.send(309)] == [(incident.id, "major")]
     model.forget("c")
     for table in ("_incidents", "_acknowledgements", "_notifications"):
-        assert sql.execute(f"SELECT FROM tsindex.{table}").rowcount == 0
+        assert sql.execute(f"SELECT FROM tsindex.{table} WHERE series IS NOT NULL").rowcount == 0
 
 
 def test_rights_and_row_security(road, db, sql, url, make_role):
@@ -307,6 +330,30 @@ def test_rights_and_row_security(road, db, sql, url, make_role):
         theirs.acknowledge(incident.id)
         theirs.mute(incident.id)
         assert theirs.incidents()[0][-2:] == (role.name, True)
+
+
+def test_a_tenant_acknowledges_and_mutes_only_its_own_incidents(road, db, sql, url, make_role):
+    road.flows[200:206, 2] /= 2
+    road.flows[250:256] /= 2
+    model, role = road.fit(row_security="series"), make_role()
+    own, other = model.incidents(series="c")[0].id, model.incidents(series="a")[0].id
+    model.mute(other, "1 day")
+    db.grant("record", role.name)
+    sql.execute(f"""GRANT SELECT ON readings TO {role.name}; ALTER TABLE readings ENABLE ROW LEVEL SECURITY;
+                    CREATE POLICY p ON readings USING (site = 'c')""")
+    with psycopg.connect(role.url(url), autocommit=True) as tenant:
+        theirs = tsindex.connect(tenant).model("m")
+        theirs.acknowledge(own)
+        theirs.mute(own, "1 day")
+        assert theirs.incidents()[0][-2:] == (role.name, True)
+        with pytest.raises(tsindex.NotFoundError):
+            theirs.unmute(other)
+        assert set(tenant.execute("SELECT series FROM tsindex._acknowledgements")) == {("c",)}
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            tenant.execute(f"""INSERT INTO tsindex._acknowledgements (incident, action, severity, model, series)
+                               SELECT {other}, 'mute', 'minor', id, 'c' FROM tsindex._visible_models""")
+        theirs.unmute(own)
+    assert {row.series for row in model.incidents() if row.muted} == {"a"}
 
 
 def test_the_orm_and_the_command_line(road, url):
@@ -371,6 +418,28 @@ def test_a_live_feed_that_stops_opens_one_incident(db, sql, url):
     assert model.incidents()[0].closed_at and check(url) == 0
     sent = sql.execute("SELECT body ->> 'event' FROM tsindex._notifications ORDER BY id").fetchall()
     assert sent == [("opened",), ("closed",)]
+
+
+def test_a_change_of_step_neither_hides_a_stop_nor_makes_one(db, sql, url):
+    model = live_feed(db, sql, "15 min")
+    db.alter_model("m", step="1 hour")
+    let_pass(sql, "2 hours")
+    assert check(url) == 0
+    let_pass(sql, "6 hours")
+    model.refresh()
+    (incident,) = model.incidents()
+    db.alter_model("m", step="2 hours")
+    assert ([(row.id, row.closed_at) for row in model.incidents()], check(url)) == ([(incident.id, None)], 1)
+
+
+@pytest.mark.parametrize(("unit", "age", "is_live"), [("day", 1, True), ("day", 4, False), ("month", 4, False)])
+def test_a_file_of_long_steps_is_live_only_if_it_reaches_the_present(db, sql, url, unit, age, is_live):
+    sql.execute(f"""CREATE TABLE readings AS
+                    SELECT site, date_trunc('{unit}', now()) - n * interval '1 {unit}' AS time, 400 + random() AS flow
+                    FROM unnest('{{a,b,c}}'::text[]) site, generate_series({age}, 40) n""")
+    db.create_model("m", **MODEL)
+    let_pass(sql, "1 year")
+    assert check(url) == is_live
 
 
 def test_an_old_file_never_stops(db, sql, url):

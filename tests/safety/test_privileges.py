@@ -68,6 +68,7 @@ def test_a_worker_refreshes_and_can_harm_no_table(owner, login):
     owner.execute("CREATE TABLE second PARTITION OF readings FOR VALUES FROM (100) TO (200)")
     fill(owner, np.random.default_rng(1), times=range(60, 130))
     owner.execute("UPDATE readings SET a = 0 WHERE time = 7")
+    owner.execute("SELECT tsindex.alter_index('i', max_gap => '5'), tsindex.alter_model('m', keep => '9 days')")
     assert [(row.outcome, row.error) for row in tsindex.connect(worker).refresh()] == [("refreshed", None)] * 2
     assert [(row.pending, row.problem) for row in db.status()] == [(0, None)] * 2
     owner.execute("UPDATE second SET a = 1 WHERE time = 101")
@@ -82,6 +83,8 @@ def test_a_worker_refreshes_and_can_harm_no_table(owner, login):
             "DELETE FROM readings",
             "SELECT tsindex.drop_index('i')",
             "SELECT tsindex.drop_model('m')",
+            "SELECT tsindex.alter_index('i', radius => 1)",
+            "SELECT tsindex.alter_model('m', keep => '1 min')",
             "SELECT tsindex.grant('record', current_user)",
             """UPDATE tsindex._watches SET derivation = '{"filter": "false"}'""",
             "UPDATE tsindex._sources SET relation = 'first'",
@@ -96,7 +99,7 @@ def test_a_worker_with_a_policy_of_its_own_refreshes_under_forced_row_security(o
     worker = granted(owner, login, "refresh")
     owner.execute("""ALTER TABLE readings ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
                      CREATE POLICY one ON readings USING (site = 'a'); UPDATE readings SET a = 0 WHERE time = 7""")
-    assert "a policy USING (true)" in tsindex.connect(worker).refresh()[0].error
+    assert ["a policy USING (true)" in row.error for row in tsindex.connect(worker).refresh()] == [True, True]
     owner.execute(f"CREATE POLICY all_rows ON readings FOR SELECT TO {worker.info.user} USING (true)")
     assert [row.outcome for row in tsindex.connect(worker).refresh()] == ["refreshed"] * 2
     for each in (worker, owner):
@@ -108,8 +111,9 @@ def test_a_worker_with_a_policy_of_its_own_refreshes_under_forced_row_security(o
 def test_a_recorder_adds_events_only_to_what_it_may_read(owner, login):
     recorder, blind = granted(owner, login, "record"), granted(owner, login, "record", reads=False)
     first = recorder.execute("SELECT tsindex.add_event('m', 'a', 70, 72, shift => 5)").fetchone()[0]
-    recorder.execute("SELECT tsindex.add_event('m', 'b', 70, 72, shift => 5)")
-    recorder.execute("SELECT tsindex.drop_event('m', %s)", [first])
+    theirs = tsindex.connect(recorder).model("m")
+    theirs.add_event("b", 70, 72, shift=5)
+    theirs.drop_event(first)
     assert [event.series for event in tsindex.connect(owner).model("m").events()] == ["b"]
     assert_all_refused(recorder, ["SELECT tsindex.drop_model('m')", "DELETE FROM tsindex._changes"])
     assert_all_refused(blind, ["SELECT tsindex.add_event('m', 'a', 70, 72)"])
@@ -125,6 +129,7 @@ def test_a_monitor_sees_health_and_no_data(owner, login):
         ("m", None, True),
     ]
     assert visible_relations(monitor) == {"status", "_watch_status"}
+    assert [row.outcome for row in tsindex.connect(monitor).refresh()] == ["failed"] * 2
 
 
 def test_an_index_needs_only_the_rights_of_its_triggers_and_btree(login):

@@ -72,6 +72,7 @@ def test_a_tenant_gets_what_a_model_published_for_its_series_and_no_trace_of_oth
     graph = {"edges": [("secret", "c")], "totals": {"sum": {"a": 1, "secret": 1}}}
     model = db.create_model("m", **MODEL | graph, row_security="series")
     db.create_model("closed", **MODEL | graph)
+    db.alter_index("i", normalize="channel")
     db.index("i").add_pattern("anything", QUERY, max_distance=1e9)
     for site in ("a", "secret"):
         model.add_event(site, 61, 62, shift=1)
@@ -82,7 +83,7 @@ def test_a_tenant_gets_what_a_model_published_for_its_series_and_no_trace_of_oth
         assert getattr(own, read)() == [row for row in getattr(model, read)() if row.series == "a"] != [], read
     for view in ("forecasts", "forecast_history", "alerts", "incidents", "events"):
         assert set(tenant.execute(f"SELECT model, series FROM tsindex.{view}")) == {("m", "a")}, view
-    assert set(tenant.execute("SELECT series FROM tsindex.occurrences")) == {("a",)}
+    assert set(tenant.execute("SELECT series, distance FROM tsindex.occurrences")) == {("a", None)}
     for name in visible_relations(tenant):
         assert "secret" not in str(tenant.execute(f"SELECT t::text FROM tsindex.{name} t").fetchall()), name
     assert not {"coefficients", "models", "_readable_checkpoints"} & visible_relations(tenant)

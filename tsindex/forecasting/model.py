@@ -346,6 +346,8 @@ class Model(Handle[StoredModel]):
     ) -> int:
         """Record a time during which a series reads `factor * usual + shift`, and refresh the model.
 
+        If this role may record but not refresh, the next refresh applies the event.
+
         Args:
             series: The series at which the event happens.
             start: When it begins. A time without a zone is on the model's clock.
@@ -361,18 +363,24 @@ class Model(Handle[StoredModel]):
         as_text = map(str, (start, end, shift, factor, sd))  # SQL checks them.
         with self._host.session() as session, session.transaction():
             event = session.value(query("forecasting.catalog.add_event"), self.name, key_text(series), *as_text, label)
-        self.refresh()
+        self._refresh_if_allowed()
         return int(event)
 
     def drop_event(self, id: int) -> None:
-        """Delete an event, and refresh the model.
+        """Delete an event, and refresh the model if this role may.
 
         Args:
             id: The event's id, as `add_event` and `events` give it.
         """
         with self._host.session() as session, session.transaction():
             session.fetch(query("forecasting.catalog.drop_event"), self.name, str(id))
-        self.refresh()
+        self._refresh_if_allowed()
+
+    def _refresh_if_allowed(self) -> None:
+        with self._host.session() as session:
+            is_allowed = session.value(query("forecasting.catalog.may_refresh"))
+        if is_allowed:
+            self.refresh()
 
     def events(self) -> Rows[Event]:
         """Return the recorded events, in order of their start."""

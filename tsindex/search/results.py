@@ -47,12 +47,15 @@ class Pattern(NamedTuple):
 
 
 class Occurrence(NamedTuple):
-    """A match of a standing pattern. Its `id` stays the same if later rows move it to a window that overlaps it."""
+    """A match of a standing pattern. Its `id` stays the same if later rows move it to a window that overlaps it.
+
+    A tenant gets no `distance` if that depends on the deviations of the whole table.
+    """
 
     series: Any
     start: Any
     end: Any
-    distance: float
+    distance: float | None
     pattern: str
     id: int
 

@@ -72,7 +72,7 @@ class PatternOccurrence(_ViewBase):
     series: Mapped[str | None] = mapped_column(_KeyText)
     start_at: Mapped[datetime | None]
     end_at: Mapped[datetime | None]
-    distance: Mapped[float]
+    distance: Mapped[float | None]
     recorded_at: Mapped[datetime]
     numeric_start: Mapped[Decimal | None]
     numeric_end: Mapped[Decimal | None]

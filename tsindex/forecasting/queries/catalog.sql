@@ -41,7 +41,11 @@ UPDATE tsindex._models SET fitted_as = NULL WHERE id = $1::text::uuid;
 SELECT (SELECT id::text FROM tsindex._models WHERE name = $1::text), tsindex.drop_model($1::text, $2::boolean);
 
 -- name: names
-SELECT name FROM tsindex.models ORDER BY name;
+-- A model that this role cannot read is listed too, so that its refresh fails instead of being left out.
+SELECT name FROM tsindex._model_catalog ORDER BY name;
+
+-- name: may_refresh
+SELECT tsindex._has_privilege('refresh');
 
 -- name: watch
 SELECT tsindex.format_version(), watch, known_watch FROM tsindex._readable_model($1::text);
