@@ -164,6 +164,13 @@ def test_pandas_habits(db, sql):
     assert sql.execute("TABLE u").fetchall() == [(3,), (1,)]
 
 
+@pytest.mark.parametrize("marker", [-999, "-999.0"])
+def test_a_missing_marker_applies_to_a_frame_of_any_types(db, sql, marker):
+    columns = {"i": [-999, -9990], "f": [-999.0, -999.5], "d": [Decimal("-999.00"), Decimal(1)], "s": ["none", " a "]}
+    db.load(pandas.DataFrame(columns), "t", missing=[marker, "none"])
+    assert sql.execute("TABLE t").fetchall() == [(None, None, None, None), (-9990, -999.5, 1, " a ")]
+
+
 def test_options_apply_to_frames(db, sql):
     frame = polars.DataFrame({"at": [86400, None], "id": [7, -999], "flow": [12.0, None]})
     sql.execute("CREATE TABLE t (at timestamptz, id text, flow int)")
@@ -331,10 +338,13 @@ def test_ctrl_c_loads_nothing(url, sql, tmp_path, separator):
         (["2024-03-01 08:00", "2024-03-01 09:00"], {"index": "timestamp"}),
         ([0.0, 0.5], {"index": "float8"}),
         (pandas.MultiIndex.from_product([["a"], DATA["time"][:2]]), {"level_0": "text", "level_1": "timestamp"}),
+        (["north", "south"], {"index": "text"}),
+        (pandas.MultiIndex.from_product([["a", "b"], [0]]), {"level_0": "text", "level_1": "bigint"}),
+        ([1700000000, 1700000060], {"index": "bigint"}),
         ([3, 8], {}),
     ],
 )
-def test_an_index_with_no_name_is_kept_if_it_holds_times(db, index, columns):
+def test_an_index_with_no_name_is_kept_unless_it_numbers_the_rows(db, index, columns):
     db.load(pandas.DataFrame({"flow": [1, 2]}, index=index), "t")
     assert db.columns("t") == columns | {"flow": "bigint"}
 

@@ -21,13 +21,15 @@ from pyarrow import types
 
 from tsindex import progress
 from tsindex.errors import InputError
-from tsindex.loading.cells import CellCounts, form_of, is_time
-from tsindex.loading.columns import InputColumn, cell_rewriter, infer
+from tsindex.loading.cells import CellCounts
+from tsindex.loading.columns import InputColumn, cell_rewriter, infer, number_markers, own_markers
 from tsindex.loading.files import refuse_nul
 from tsindex.loading.options import FileOptions, listed
 from tsindex.loading.source import CellBatches, CsvBlocks, RowSource
 
 _BATCH_ROWS = 4096
+_NUMBER_TYPES = ("bigint", "float8", "numeric")
+_MOST_ROWS = 10**8  # A frame is taken to have fewer rows than this, and a count of seconds since 1970 is larger.
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -112,8 +114,16 @@ class _ArrowSource(RowSource):
         self.rows_read = 0
         for batch in filter(len, self._read_batches()):
             self.rows_read += len(batch)
-            yield {place: _decoded(batch.column(place), self._fields[place]) for place in places}
+            yield {place: self._without_markers(_decoded(batch.column(place), self._fields[place])) for place in places}
             advance(len(batch))
+
+    def _without_markers(self, values: Any) -> Any:
+        """Put NULL in place of the texts and numbers that the user has said are missing."""
+        is_text = types.is_string(values.type)
+        if not self.options.get("missing") or not (is_text or _postgres_type(values.type) in _NUMBER_TYPES):
+            return values
+        markers = (own_markers if is_text else number_markers)(self.options)
+        return pc.if_else(pc.is_in(_texts(values), pa.array(markers, pa.string())), None, values)
 
 
 # From Arrow's types to PostgreSQL's
@@ -234,11 +244,9 @@ def _table_of_frame(frame: Any) -> Any:
     if dependencies.is_pandas_dataframe(frame):
         if frame.columns.nlevels > 1 or frame.columns.has_duplicates:
             raise InputError("the frame's columns need one name each, all different")
-        # An index that has a name or holds times is data. Any other only numbers the rows.
         is_named = any(name is not None and name not in frame for name in frame.index.names)
-        unnamed = [level for level, name in enumerate(frame.index.names) if name is None]
-        holds_times = any(_holds_times(frame.index.get_level_values(level)) for level in unnamed)
-        frame = frame.reset_index(drop=not (is_named or holds_times))
+        unnamed = [frame.index.get_level_values(level) for level, name in enumerate(frame.index.names) if name is None]
+        frame = frame.reset_index(drop=not is_named and all(map(_numbers_the_rows, unnamed)))
         return pa.table([_array_of_pandas(column) for _, column in frame.items()], list(map(str, frame.columns)))
     if hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "columns"):
         return pa.RecordBatchReader.from_stream(frame).read_all()
@@ -247,11 +255,9 @@ def _table_of_frame(frame: Any) -> Any:
     )
 
 
-def _holds_times(index: Any) -> bool:
-    """Whether a level of a pandas index holds times: of any type, as text, or as fractions such as seconds."""
-    if index.dtype.kind in "Mmf" or index.dtype.name.startswith("period"):
-        return True
-    return any(is_time(form_of(str(first))) for first in index.dropna()[:1])
+def _numbers_the_rows(index: Any) -> bool:
+    """Whether an unnamed level of a pandas index could be row numbers, as filtering or sorting leaves them."""
+    return len(index) == 0 or (index.inferred_type == "integer" and index.min() >= 0 and index.max() < _MOST_ROWS)
 
 
 def _array_of_pandas(column: Any) -> Any:

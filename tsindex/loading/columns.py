@@ -40,6 +40,7 @@ _PLAIN_DATES = {
     "ymd": r"\d\d[-/.]\d\d[-/.]\d\d",
 }
 _NUMBERING_WITH_ZERO = r"\d{1,2}[.][1-9]0"
+_MOST_DECIMAL_PLACES = 18
 _MATCHES_NOTHING = "(?!)"
 
 _POINT_FORMS = {"decimal_point", "grouping_commas"}
@@ -75,9 +76,26 @@ class InputColumn(NamedTuple):
     date_order: str | None = None
 
 
+def own_markers(options: FileOptions) -> set[str]:
+    """The user's spellings of a missing value, as they were given."""
+    return {marker.strip() for marker in listed(options.get("missing"))}
+
+
+def number_markers(options: FileOptions) -> set[str]:
+    """The user's markers, with each one that is a number also written to every other count of decimal places."""
+    markers, grouping = own_markers(options), "." if options.get("decimal") == "," else ","
+    for number in filter(None, [re.fullmatch(r"(-?\d+)(?:[.,](\d*?)0*)?", marker) for marker in markers]):
+        whole, fraction = number[1], number[2] or ""
+        padded = [fraction.ljust(places, "0") for places in range(1, _MOST_DECIMAL_PLACES + 1)]
+        # Three digits after the other mark are thousands.
+        markers |= {whole + mark + end for mark in ".," for end in padded if (mark, len(end)) != (grouping, 3)}
+        markers |= set() if fraction else {whole}
+    return markers
+
+
 def missing_markers(options: FileOptions) -> set[str]:
     """The spellings of a missing number or time, in lower case."""
-    return {"", *MISSING, *(marker.strip().lower() for marker in listed(options.get("missing")))}
+    return {"", *MISSING, *map(str.lower, number_markers(options))}
 
 
 def with_conventions(options: FileOptions, columns: Collection[CellCounts], separator: str) -> FileOptions:
@@ -158,7 +176,7 @@ def _refuse_strays(name: str, kind: str, forms: dict[str, FormCount], is_of_kind
 
 def text_column(name: str, options: FileOptions) -> InputColumn:
     """A column of text. NA may be a name here, so only the user's own markers mean that a value is missing."""
-    markers = {marker.strip() for marker in listed(options.get("missing"))}
+    markers = own_markers(options)
     return InputColumn(name, "text", _except_markers(PLAIN_TEXT, options), lambda cell: "" if cell in markers else cell)
 
 
@@ -200,7 +218,7 @@ def for_integers(column: InputColumn) -> InputColumn:
 
 def _except_markers(plain: str, options: FileOptions) -> str:
     """Exclude from a pattern the user's markers of missing values, which may look plain, as -999 does."""
-    markers = [re.escape(marker.strip()) for marker in listed(options.get("missing")) if marker.strip()]
+    markers = [re.escape(marker) for marker in sorted(number_markers(options)) if marker]
     return f"(?!(?i:{'|'.join(markers)}))(?:{plain})" if markers else plain
 
 
