@@ -45,27 +45,32 @@ CREATE TABLE IF NOT EXISTS tsindex._changes (
     keys text[] COLLATE "C",
     starts bigint[],
     lengths bigint[],
-    is_insert boolean NOT NULL DEFAULT false
+    is_insert boolean NOT NULL DEFAULT false,
+    writer bigint NOT NULL DEFAULT pg_current_xact_id()::text::bigint,
+    writer_snapshot text NOT NULL DEFAULT pg_current_snapshot()::text
 ) WITH (vacuum_truncate = false, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 ALTER TABLE tsindex._changes REPLICA IDENTITY FULL,
     ALTER keys SET STORAGE EXTERNAL, ALTER starts SET STORAGE EXTERNAL, ALTER lengths SET STORAGE EXTERNAL;
-CREATE INDEX IF NOT EXISTS _changes_watch ON tsindex._changes (watch);
+CREATE INDEX IF NOT EXISTS _changes_writer ON tsindex._changes (watch, writer, token);
 COMMENT ON TABLE tsindex._changes IS
     'For each statement not yet refreshed, a random token and the ticks that it touched. One length may serve all '
     'keys. A row with no keys means that everything changed.';
+COMMENT ON COLUMN tsindex._changes.writer_snapshot IS
+    'Which transactions had ended when the writer logged this. sql/27_bookmarks.sql says what that is for.';
 
 CREATE OR REPLACE FUNCTION tsindex._describe_watch(watch tsindex._watches, width integer DEFAULT NULL) RETURNS jsonb
 LANGUAGE sql STABLE
 RETURN tsindex._describe(watch.relation, watch.series, watch.time_column, watch.columns, width, watch.derivation);
 COMMENT ON FUNCTION tsindex._describe_watch IS 'The pieces of SQL that read what a watch follows.';
 
-CREATE OR REPLACE FUNCTION tsindex._stretches(keys text[], starts bigint[], lengths bigint[])
+CREATE OR REPLACE FUNCTION tsindex._stretches(keys text[], starts bigint[], lengths bigint[], width bigint)
 RETURNS TABLE (key text, start bigint, stop bigint)
 LANGUAGE sql IMMUTABLE BEGIN ATOMIC
     SELECT k, min(s), max(s + coalesce(l, lengths[1])) FROM unnest(keys, starts, lengths) c(k, s, l)
-    WHERE k IS NOT NULL GROUP BY k;
+    WHERE k IS NOT NULL GROUP BY k, s / width;
 END;
-COMMENT ON FUNCTION tsindex._stretches IS 'The ticks that one change spans in each of its series.';
+COMMENT ON FUNCTION tsindex._stretches IS
+    'The ticks that one change spans in each of its series, within each period of this width or, given NULL, in all.';
 
 CREATE OR REPLACE VIEW tsindex._readable_watches WITH (security_barrier) AS
 SELECT * FROM tsindex._watches
@@ -78,7 +83,7 @@ CREATE OR REPLACE VIEW tsindex._readable_changes WITH (security_barrier) AS
 SELECT * FROM tsindex._changes c WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = c.watch);
 COMMENT ON VIEW tsindex._readable_changes IS 'The changes that the current role may see.';
 
-CREATE OR REPLACE FUNCTION tsindex._claim_changes(watch_id integer)
+CREATE OR REPLACE FUNCTION tsindex._claim_changes(watch_id integer, width bigint)
 RETURNS TABLE (key text, start bigint, stop bigint, erases boolean)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -113,11 +118,11 @@ BEGIN
     SELECT series, lower(span), upper(span), kind.erases
     FROM (SELECT s.key, range_agg(int8range(s.start, s.stop)),
                  range_agg(int8range(s.start, s.stop)) FILTER (WHERE NOT is_insert)
-          FROM taken, tsindex._stretches(keys, starts, lengths) s GROUP BY s.key ORDER BY s.key
+          FROM taken, tsindex._stretches(keys, starts, lengths, width) s GROUP BY s.key ORDER BY s.key
          ) merged (series, changed, erased),
          LATERAL (VALUES (false, changed), (true, erased)) kind (erases, spans), unnest(spans) span;
 END $$;
 COMMENT ON FUNCTION tsindex._claim_changes IS
     'Takes a watch''s changes as disjoint ranges of ticks. No key means every series, and no ticks all time. The '
     'ranges of updates and deletes come a second time, marked as erasing, and so is the one row for TRUNCATE. Read '
-    'the table after this, in the same transaction.';
+    'the table after this, in the same transaction. The width is that of tsindex._stretches.';

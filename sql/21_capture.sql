@@ -27,6 +27,7 @@ DECLARE
     columns constant text := (SELECT string_agg(format('t.%I', c), ', ')
                               FROM unnest(array_remove(source.series || source.time_column, NULL)) c);
     sql jsonb; readable text; row_length bigint; one_row text; row_by_row text; grouped_from text; grouped_end text;
+    few_inserted text; few_erased text;
 BEGIN
     sql := tsindex._describe_key(source.relation, source.series)
         || tsindex._describe_time(source.relation, source.time_column, source.time_unit);
@@ -42,14 +43,15 @@ BEGIN
         SELECT ARRAY[%s], ARRAY[%s], '{%s}'::int8[] INTO keys, starts, lengths FROM new_rows t
         WHERE %s AND NOT EXISTS (SELECT FROM new_rows OFFSET 1);$$,
         sql ->> 'key', sql ->> 'tick_below', row_length, readable);
+    row_by_row := format($$SELECT array_agg(%s), array_agg(%s), '{%s}'::int8[] INTO keys, starts, lengths FROM$$,
+                         sql ->> 'key', sql ->> 'tick_below', row_length);
     -- Grouping by series takes longer than all the rest. It pays only for many rows, and not if each series has just
     -- one of them, which is judged by the first series.
-    row_by_row := format($$
-        SELECT array_agg(%1$s), array_agg(%2$s), '{%3$s}'::int8[] INTO keys, starts, lengths FROM new_rows t
-        WHERE %4$s AND NOT (EXISTS (SELECT FROM new_rows OFFSET 5000) AND (
+    few_inserted := format($$t WHERE %2$s AND NOT (EXISTS (SELECT FROM new_rows OFFSET 5000) AND (
             EXISTS (SELECT FROM new_rows t WHERE %1$s = (SELECT %1$s FROM new_rows t LIMIT 1) OFFSET 1)
-            OR EXISTS (SELECT FROM new_rows OFFSET 200000)));$$,
-        sql ->> 'key', sql ->> 'tick_below', row_length, readable);
+            OR EXISTS (SELECT FROM new_rows OFFSET 200000)));$$, sql ->> 'key', readable);
+    -- Corrections are often far apart in time, and once they are grouped, readers must read all that lies between.
+    few_erased := format('t WHERE %s AND NOT EXISTS (SELECT FROM old_rows OFFSET 20000);', readable);
     grouped_from := format($$
         SELECT array_agg(c.k), array_agg(c.f), array_agg(c.l - c.f + 1) INTO keys, starts, lengths
         FROM (SELECT %s AS k, %s AS f, %s AS l FROM$$, sql ->> 'key', sql ->> 'first_tick', sql ->> 'last_tick');
@@ -58,12 +60,14 @@ BEGIN
     RETURN format($$
         IF TG_LEVEL = 'ROW' THEN %1$s (SELECT OLD.* UNION ALL SELECT NEW.*) %2$s
         ELSIF TG_OP = 'INSERT' THEN %4$s
-            IF NOT FOUND THEN %5$s
+            IF NOT FOUND THEN %5$s new_rows %6$s
                 IF keys IS NULL THEN %1$s new_rows %2$s END IF;
             END IF;
-        ELSIF TG_OP = 'DELETE' THEN %1$s old_rows %2$s
-        ELSIF TG_OP = 'UPDATE' THEN %1$s (SELECT %3$s FROM old_rows t UNION ALL SELECT %3$s FROM new_rows t) %2$s
-        END IF;$$, grouped_from, grouped_end, columns, one_row, row_by_row);
+        ELSIF TG_OP = 'DELETE' THEN %5$s old_rows %7$s
+            IF keys IS NULL THEN %1$s old_rows %2$s END IF;
+        ELSIF TG_OP = 'UPDATE' THEN %5$s (SELECT %3$s FROM old_rows t UNION SELECT %3$s FROM new_rows t) %7$s
+            IF keys IS NULL THEN %1$s (SELECT %3$s FROM old_rows t UNION ALL SELECT %3$s FROM new_rows t) %2$s END IF;
+        END IF;$$, grouped_from, grouped_end, columns, one_row, row_by_row, few_inserted, few_erased);
 EXCEPTION WHEN undefined_column OR datatype_mismatch THEN
     -- The columns are gone, so every statement counts as changing everything.
     RETURN 'NULL;';

@@ -87,16 +87,6 @@ SELECT id, visible FROM tsindex._tenant_watches;
 COMMENT ON VIEW tsindex._visible_watches IS
     'The watches of which the current role may see some series. If visible is NULL, it may see them all.';
 
-CREATE OR REPLACE VIEW tsindex._visible_changes WITH (security_barrier) AS
-SELECT watch, token, keys, starts, lengths FROM tsindex._readable_changes
-UNION ALL
-SELECT watch, token, own.keys COLLATE "C", own.starts, own.lengths
-FROM tsindex._tenant_watches w JOIN tsindex._changes c ON c.watch = w.id,
-LATERAL (SELECT array_agg(key) AS keys, array_agg(start) AS starts, array_agg(stop - start) AS lengths
-         FROM tsindex._stretches(c.keys, c.starts, c.lengths) WHERE key = ANY (visible)) own
-WHERE c.keys IS NULL OR own.keys IS NOT NULL;
-COMMENT ON VIEW tsindex._visible_changes IS 'The changes to the series that the current role may see.';
-
 CREATE OR REPLACE FUNCTION tsindex._is_visible(series text, visible text[]) RETURNS boolean
 LANGUAGE sql IMMUTABLE RETURN visible IS NULL OR series = ANY (visible);
 COMMENT ON FUNCTION tsindex._is_visible IS 'Whether a series is among those that a role may see.';

@@ -25,7 +25,7 @@ CREATE TABLE IF NOT EXISTS tsindex._indexes (
 );
 COMMENT ON TABLE tsindex._indexes IS 'Each index. Its version changes whenever its segments or deviations do.';
 COMMENT ON COLUMN tsindex._indexes.width IS 'The number of channels in each array, if arrays have two dimensions.';
-COMMENT ON COLUMN tsindex._indexes.spacing IS 'Unused. It is kept so that a dump of format 1 can be restored.';
+COMMENT ON COLUMN tsindex._indexes.spacing IS 'The usual number of ticks from one row to the next.';
 COMMENT ON COLUMN tsindex._indexes.measured_rows IS
     'The number of rows when the deviations were measured. While it is NULL, the summaries in the segments are not '
     'used, and the next refresh rebuilds the index.';

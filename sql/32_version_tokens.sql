@@ -19,7 +19,8 @@ SELECT name, concat(
     coalesce(CASE WHEN is_alone AND pg_current_xact_id_if_assigned() IS NULL THEN mark END,
              tsindex._table_version(name)),
     ' ', version, ' ', relation, ' ', current_setting('TimeZone'),
-    (SELECT concat('/', count(*), ' ', bit_xor(token)) FROM tsindex._changes WHERE watch = w.id),
+    '/', CASE WHEN EXISTS (SELECT FROM tsindex._changes WHERE watch = w.id)
+              THEN encode(sha256(array_send(tsindex._bookmark(w.id))), 'hex') END,
     -- A trigger can see rows that are not logged until their statement ends.
     CASE WHEN pg_trigger_depth() > 0 THEN '!' END) AS version_token
 FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch, tsindex._table_signature(relation, used, triggers)
@@ -31,11 +32,10 @@ CREATE OR REPLACE VIEW tsindex._tenant_version_tokens WITH (security_barrier) AS
 SELECT name, concat(
     tsindex._table_version(name), ' ', version, ' ', relation, ' ', current_setting('TimeZone'), ' ',
     encode(sha256(textsend((current_user::text || visible)::text)), 'hex'),
-    (SELECT concat('/', count(*), ' ', bit_xor(token)) FROM tsindex._changes
-     WHERE watch = w.id AND (keys IS NULL OR keys && visible COLLATE "C")),
+    '/', encode(sha256(array_send(bookmark)), 'hex'),
     CASE WHEN pg_trigger_depth() > 0 THEN '!' END) AS version_token
 FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch,
-LATERAL (SELECT visible FROM tsindex._tenant_watches t WHERE t.id = i.watch OFFSET 0) tenant;
+LATERAL (SELECT * FROM tsindex._bookmarks b WHERE b.watch = i.watch AND visible IS NOT NULL OFFSET 0) tenant;
 COMMENT ON VIEW tsindex._tenant_version_tokens IS
     'The version token of each index of which the current role is a tenant.';
 
@@ -60,22 +60,36 @@ COMMENT ON FUNCTION tsindex._version_token IS
     'Text that identifies the contents of an index, unless it starts or ends with "!". The part after its last slash '
     'stands for the pending changes. It is NULL under row security, except for a tenant.';
 
-CREATE OR REPLACE FUNCTION tsindex._pending_changes(watch_id integer, known bigint[],
-                                                    OUT tokens bytea, OUT truncations bigint)
+CREATE OR REPLACE FUNCTION tsindex._can_follow(watch_id integer, known bigint[]) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
-SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_memoize = off AS $$
 BEGIN
-    SELECT string_agg(int8send(token), ''), count(*) FILTER (WHERE keys IS NULL AND token <> ALL (known))
-    INTO tokens, truncations FROM tsindex._visible_changes WHERE watch = watch_id;
+    RETURN (SELECT count(*) > 0 AND count(*) FILTER (WHERE is_known) = cardinality(known) - 2
+                   AND count(*) FILTER (WHERE changes_all AND NOT is_known) = 0
+            FROM (SELECT token IN (SELECT unnest(known[3:])) AS is_known,
+                         token IS NOT NULL AND keys IS NULL AS changes_all
+                  FROM tsindex._visible_changes
+                  WHERE watch = watch_id AND anchor_writer = known[1] AND anchor_token = known[2]) changes);
 END $$;
-COMMENT ON FUNCTION tsindex._pending_changes IS
-    'The tokens of a watch''s changes, and how many of those that are not known changed everything, as TRUNCATE does.';
+COMMENT ON FUNCTION tsindex._can_follow IS
+    'Whether the caller sees all the changes of a bookmark, and no later one has changed everything, as TRUNCATE does.';
+
+CREATE OR REPLACE FUNCTION tsindex._stretch_width(watch_id integer) RETURNS bigint
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- Reading this many rows in order costs about as much as a few more look-ups in the B-tree.
+    RETURN least(greatest(64 * (SELECT spacing FROM tsindex._readable_indexes WHERE watch = watch_id), 1), 1e18);
+END $$;
+COMMENT ON FUNCTION tsindex._stretch_width IS
+    'The ticks within which an index reads the rows that a statement touched as one range.';
 
 CREATE OR REPLACE FUNCTION tsindex._pending_ranges(watch_id integer, known bigint[], margin bigint,
                                                    scanned int8multirange, most_growth bigint)
 RETURNS TABLE (key text, start bigint, stop bigint)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
-SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_memoize = off AS $$
+DECLARE
+    width constant bigint := tsindex._stretch_width(watch_id);
 BEGIN
     PERFORM tsindex._check_limit('the table''s growth in bytes since its last refresh',
                                  tsindex._table_bytes(relation) - table_bytes, most_growth, 'run `tsindex refresh`')
@@ -84,10 +98,11 @@ BEGIN
     RETURN QUERY
     SELECT series, lower(span), upper(span)
     FROM (SELECT s.key, unnest(range_agg(int8range(s.start - margin, s.stop + margin)) - scanned)
-          FROM tsindex._visible_changes, tsindex._stretches(keys, starts, lengths) s
-          WHERE watch = watch_id AND token NOT IN (SELECT unnest(known))
+          FROM tsindex._visible_changes, tsindex._stretches(keys, starts, lengths, width) s
+          WHERE watch = watch_id AND anchor_writer = known[1] AND anchor_token = known[2]
+            AND token NOT IN (SELECT unnest(known[3:]))
           GROUP BY s.key ORDER BY s.key) merged (series, span);
 END $$;
 COMMENT ON FUNCTION tsindex._pending_ranges IS
-    'The ranges of the changes that are not known, outside the ticks that are scanned anyway. It raises an error if '
+    'The ranges of the changes after a bookmark, outside the ticks that are scanned anyway. It raises an error if '
     'the table has grown too much for a search to hold them.';

@@ -16,8 +16,9 @@ DECLARE
              ) columns (bytes, place));
     by_series constant text := format('%s GROUP BY %s HAVING count(*) > 0',
                                       source ->> 'has_key', source ->> 'grouping');
-    statement text := 'SELECT tsindex._version_token($1), NULL::int8, truncations, ARRAY[tokens]
-                       FROM tsindex._pending_changes($2::integer, $3::int8[])';
+    statement text := 'SELECT tsindex._version_token($1), NULL::int8,
+                              tsindex._can_follow($2::integer, $3::int8[])::integer::int8,
+                              ARRAY[textsend(tsindex._bookmark($2::integer)::text)]';
     parts text[] := '{}';
     reading record;
 BEGIN
@@ -54,8 +55,8 @@ BEGIN
     RETURN parts || statement;
 END $$;
 COMMENT ON FUNCTION tsindex._pending_rows_sql IS
-    'The statement of _pending_rows, for _look_up. Its parameters are the index, its watch, the tokens of the changes '
-    'that are known, and the spans to scan.';
+    'The statement of _pending_rows, for _look_up. Its parameters are the index, its watch, the bookmark of the '
+    'changes that are known, and the spans to scan.';
 
 -- This keeps the caller's search path, on which a row security policy may depend. It is inlined into its query.
 CREATE OR REPLACE FUNCTION tsindex._pending_rows(index_name text, watch_id integer, source jsonb, known bigint[],
@@ -64,9 +65,9 @@ RETURNS TABLE (key text, start bigint, stop bigint, packed bytea[])
 LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT * FROM tsindex._look_up(
         tsindex._pending_rows_sql(source, known IS NULL, NOT isempty(scanned), margin, most_growth),
-        ARRAY[index_name, watch_id::text, coalesce(known, '{}')::text, scanned::text]
+        ARRAY[index_name, watch_id::text, coalesce(known, '{0,0}')::text, scanned::text]
     ) found (key text, start bigint, stop bigint, packed bytea[]);
 END;
 COMMENT ON FUNCTION tsindex._pending_rows IS
-    'The times and channels of the scanned spans and of the changes that are not known or, if known is NULL, of the '
-    'whole table. One row has no start. It holds the version token, the number of truncations and the change tokens.';
+    'The times and channels of the scanned spans and of the changes after a bookmark or, given none, of the whole '
+    'table. One row has no start. It holds the version token, the result of _can_follow and the new bookmark.';

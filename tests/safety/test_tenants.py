@@ -46,7 +46,7 @@ def test_a_tenant_searches_exactly_its_own_series_without_reading_them_again(db,
     tenant.execute("SET app.tenant = x")
     sql.execute("UPDATE readings SET a = 0 WHERE site = 'b'")
     assert statements_of_a_search(own) == 1
-    assert tenant.execute("TABLE tsindex._visible_changes").fetchall() == []
+    assert tenant.execute("SELECT FROM tsindex._visible_changes WHERE token IS NOT NULL").fetchall() == []
     for change in [
         "UPDATE readings SET a = 1 WHERE time = 7",
         "DELETE FROM readings WHERE time > 50",

@@ -6,10 +6,12 @@ import string
 import weakref
 
 import numpy as np
+import psycopg
 import pytest
 from table_scan import COLUMNS, CREATE, assert_same, fill, rows_by_series, scan
 
 import tsindex
+from tsindex.postgres.source import Source
 from tsindex.search import candidates, compaction, maintenance, segments
 
 ROUNDS = 1500 if os.environ.get("TSINDEX_LONG") == "1" else 60
@@ -103,7 +105,94 @@ def test_an_insert_of_any_shape_is_read_back_as_one_stretch_a_series(db, sql, ro
     assert sql.execute("SELECT cardinality(keys) FROM tsindex._changes").fetchall() == [(logged,)]
     added = "SELECT site, min(time), max(time) + 1 FROM readings WHERE site < 'a' GROUP BY site"
     assert index.stretch("1").times == list(rows_by_series(sql)["1"][0])
-    assert sorted(sql.execute("SELECT key, start, stop FROM tsindex._claim_changes(1)")) == sorted(sql.execute(added))
+    claimed = sql.execute("SELECT key, start, stop FROM tsindex._claim_changes(1, NULL)")
+    assert sorted(claimed) == sorted(sql.execute(added))
+
+
+def rows_read(monkeypatch):
+    """A list that gets the number of readings in each later read of a table."""
+    counts, decode = [], Source.decode
+
+    def counting(*arguments):
+        readings = decode(*arguments)
+        counts.append(len(readings.times))
+        return readings
+
+    monkeypatch.setattr(Source, "decode", counting)
+    return counts
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE readings SET a = 0 WHERE time % 1000 = 500",
+        "DELETE FROM readings WHERE time % 1000 = 500",
+        "INSERT INTO readings SELECT site, time, 0, 0 FROM readings WHERE time % 1000 = 500",
+    ],
+)
+def test_a_search_reads_only_around_scattered_changes(db, sql, monkeypatch, statement):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0), "ab", range(3000))
+    index, counts = db.create_index("i", **COLUMNS, match="windows"), rows_read(monkeypatch)
+    sql.execute(statement)
+    for site, (times, values) in rows_by_series(sql).items():
+        stretch = index.stretch(site)
+        assert stretch.times == list(times)
+        np.testing.assert_allclose(stretch.values, values)
+    assert sum(counts) <= 12
+
+
+def changes_read(sql):
+    """How many rows of the change log this connection has fetched and not yet reported to the statistics."""
+    counts = "pg_stat_get_xact_tuples_returned(oid) FROM pg_class WHERE relname IN ('_changes', '_changes_writer')"
+    return sum(count for (count,) in sql.execute(f"SELECT {counts}"))
+
+
+@pytest.mark.parametrize("commits", ["", "COMMIT;"])
+def test_a_search_does_not_go_through_the_backlog_that_it_has_seen(db, sql, url, commits):
+    sql.execute(f"{CREATE}; SET synchronous_commit = off")
+    fill(sql, np.random.default_rng(0))
+    db.create_index("i", **COLUMNS, match="windows")
+    index = tsindex.connect(sql).index("i")
+    with psycopg.connect(url) as slow:
+        slow.execute("INSERT INTO readings VALUES ('b', 60, 1, 1)")
+        insert = "INSERT INTO readings VALUES ('a', n, n, 1);"
+        sql.execute(f"DO $$ BEGIN FOR n IN 60 .. 1059 LOOP {insert} {commits} END LOOP; END $$")
+        assert index.stretch("a").end == 1059
+        sql.execute("INSERT INTO readings VALUES ('a', 1060, 1, 1)")
+        with sql.transaction():
+            before = changes_read(sql)
+            assert index.stretch("a").end == 1060
+            assert 0 < changes_read(sql) - before < 30
+        assert index.stretch("b").end == 59
+    assert index.stretch("b").end == 60
+
+
+@pytest.mark.parametrize(
+    "lost_history",
+    [
+        # After a failover, other changes can have the transaction ids of those that were lost.
+        "UPDATE tsindex._changes SET token = token + 1, keys = '{b}'",
+        # A restored change has the transaction id and the snapshot that it had on another server.
+        "UPDATE tsindex._changes SET keys = '{b}', token = token + 1, writer = writer + 5,"
+        " writer_snapshot = format('%1$s:%1$s:', writer + 99)",
+    ],
+)
+def test_transaction_ids_from_another_history_hide_no_change(db, sql, lost_history):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0))
+    index = db.create_index("i", **COLUMNS, match="windows")
+    sql.execute("INSERT INTO readings VALUES ('a', 60, 1, 1)")
+    assert index.stretch("a").end == 60
+    with sql.transaction():
+        (token,) = sql.execute("SELECT token FROM tsindex._changes").fetchone()
+        sql.execute("UPDATE readings SET site = 'b' WHERE time = 60")
+        sql.execute("DELETE FROM tsindex._changes WHERE token <> %s", [token])
+        sql.execute(lost_history)
+    assert (index.stretch("a").end, index.stretch("b").end) == (59, 60)
+    for time in range(60, 70):
+        sql.execute("INSERT INTO readings VALUES ('c', %s, 1, 1)", [time])
+        assert index.stretch("c").end == time
 
 
 @pytest.mark.parametrize("match", ["windows", "series"])

@@ -17,9 +17,10 @@ from tsindex.forecasting.buckets import BucketReader
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.grid import Grid
 from tsindex.postgres import source
+from tsindex.postgres.changes import ClaimedChanges
 from tsindex.postgres.columns import TimeType
 from tsindex.postgres.session import Session
-from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Source, Span
+from tsindex.postgres.source import EARLIEST, LATEST, Source
 
 _SERIES_PROBED_FIRST = 8
 # A model is young until it has this many readings a series.
@@ -66,14 +67,12 @@ class RefreshPlan(NamedTuple):
 NO_CHANGES = ChangedRanges([], np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, bool))
 
 
-def changed_ranges(
-    session: Session, table: Source, claimed: tuple[Ranges, list[Span] | None], keys_in_use: list[str]
-) -> ChangedRanges:
+def changed_ranges(session: Session, table: Source, claimed: ClaimedChanges, keys_in_use: list[str]) -> ChangedRanges:
     """Combine the ranges that triggers have logged with the spans of time in which any series may have changed.
 
-    `claimed` is the result of `changes.claim`, and `keys_in_use` are the keys that the model has read before.
+    `keys_in_use` are the keys that the model has read before.
     """
-    logged, spans = claimed
+    logged, spans = claimed.changed, claimed.unseen
     # Triggers widen their ranges by a margin, which would put a reading at the start of a bucket into the one before,
     # and so make each new step a replay. Without it they are exact for whole seconds, and for any time up to 2105.
     margin = table.sql["tick_margin"]

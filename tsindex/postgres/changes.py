@@ -44,13 +44,35 @@ class Refreshed(NamedTuple):
     error: str | None = None
 
 
-def claim(session: Session, watch: int) -> tuple[Ranges, list[Span] | None]:
-    """Take the pending changes: disjoint ranges, and the spans in which any series may have changed (None for all).
+class ClaimedChanges(NamedTuple):
+    """The changes that one refresh has taken from the log.
 
-    They come back if the transaction fails. A later read may see more, whose changes then stay pending.
+    Attributes:
+        changed: The disjoint ranges that statements have touched.
+        erased: Those of them in which readings may have been deleted or overwritten.
+        unseen: The spans of time in which any series may have changed, or None for all of time.
     """
-    rows = session.fetch(query("changes.claim"), watch)
-    return Ranges.of([row for row in rows if row[0] is not None]), spans_of([row[1:] for row in rows if row[0] is None])
+
+    changed: Ranges
+    erased: Ranges
+    unseen: list[Span] | None
+    was_truncated: bool
+
+
+def claim(session: Session, watch: int, *, is_index: bool = False) -> ClaimedChanges:
+    """Take the pending changes out of the log.
+
+    They come back if the transaction fails. A later read may see more, whose changes then stay pending. A model reads
+    all that follows a change anyway, so it gets one range for all that a statement did to a series.
+    """
+    rows = session.fetch(query("changes.claim"), watch, is_index)
+    of_all_series = [row for row in rows if row[0] is None]
+    return ClaimedChanges(
+        changed=Ranges.of([row for row in rows if row[0] is not None and not row[3]]),
+        erased=Ranges.of([row for row in rows if row[0] is not None and row[3]]),
+        unseen=spans_of([row[1:3] for row in of_all_series]),
+        was_truncated=any(row[3] for row in of_all_series),
+    )
 
 
 def status(session: Session) -> Rows[Status]:

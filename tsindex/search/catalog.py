@@ -15,14 +15,16 @@ import numpy as np
 
 from tsindex import limits
 from tsindex.arguments import Columns, expressions, names, whole_number
-from tsindex.arrays import Ints
 from tsindex.errors import InputError
 from tsindex.postgres.catalog import read_definition
 from tsindex.postgres.columns import Length, length_text
 from tsindex.postgres.session import Session, query
-from tsindex.postgres.source import Ranges, Readings, Source, Span, array_literal, spans_of
+from tsindex.postgres.source import Readings, Source, Span, spans_of
 
 Scale = Sequence[float] | Mapping[str, float] | None
+
+NO_CHANGES = "{0,0}"
+"""The bookmark of an empty change log."""
 
 
 class SegmentEntry(NamedTuple):
@@ -100,27 +102,17 @@ class IndexState:
 
 
 class PendingRows(NamedTuple):
-    """Rows read from the table, with the version token and the change tokens that the same statement saw."""
-
-    version_token: str | None
-    change_tokens: Ints
-    was_truncated: bool
-    readings: Readings
-
-
-class ClaimedChanges(NamedTuple):
-    """The changes that one refresh has taken from the log.
+    """Rows read from the table, with what the same statement saw of the change log.
 
     Attributes:
-        changed: The ranges that statements have touched.
-        erased: Those of them in which readings may have been deleted or overwritten.
-        unseen: The spans of time in which any series may have changed, or None for all of time.
+        bookmark: Stands for the pending changes that it saw. Only the server reads this (sql/27_bookmarks.sql).
+        follows: Whether those include all of the bookmark that it started from, with no TRUNCATE since.
     """
 
-    changed: Ranges
-    erased: Ranges
-    unseen: list[Span] | None
-    was_truncated: bool
+    version_token: str | None
+    bookmark: str
+    follows: bool
+    readings: Readings
 
 
 def sql_arguments(
@@ -241,7 +233,7 @@ def stored_part(token: str | None) -> str:
 
 def with_nothing_pending(token: str) -> str:
     """The version token that the same segments have when no change waits for a refresh."""
-    return f"{stored_part(token)}/0 "
+    return f"{stored_part(token)}/"
 
 
 def is_reusable(token: str) -> bool:
@@ -249,34 +241,20 @@ def is_reusable(token: str) -> bool:
     return "!" not in (token[0], token[-1])
 
 
-def read_pending(session: Session, index: IndexState, known_tokens: Ints | None) -> PendingRows:
-    """Read the scanned spans and the ranges of the changes that are not known or, given None, the whole table.
+def read_pending(session: Session, index: IndexState, known: str | None) -> PendingRows:
+    """Read the scanned spans and the ranges of the changes after a bookmark or, given None, the whole table.
 
     It is one statement, so the rows belong to the version token at every isolation level.
     """
     source = index.source
-    known = None if known_tokens is None else array_literal(known_tokens)
     scanned = "{" + ",".join(f"[{start},{stop})" for start, stop in index.scanned_spans or []) + "}"
     params = index.name, index.watch, json.dumps(source.sql, ensure_ascii=False), known, scanned
     with session.guarded():
         rows = session.fetch(query("search.catalog.read_pending"), *params, index.margin, limits.UNBUILT_TABLE_BYTES)
     header = next(place for place, row in enumerate(rows) if row[1] is None)
-    token, _, truncations, (packed_tokens,) = rows.pop(header)
-    change_tokens = np.frombuffer(packed_tokens or b"", ">i8").astype(np.int64)
+    token, _, follows, (bookmark,) = rows.pop(header)
     readings = source.decode([(key, start, stop, *packed) for key, start, stop, packed in rows], index.margin)
-    return PendingRows(token, change_tokens, truncations > 0, readings)
-
-
-def claim_changes(session: Session, watch: int) -> ClaimedChanges:
-    """Take the pending changes out of the log. They come back if the transaction fails."""
-    rows = session.fetch(query("search.catalog.claim"), watch)
-    of_all_series = [row for row in rows if row[0] is None]
-    return ClaimedChanges(
-        changed=Ranges.of([row for row in rows if row[0] is not None and not row[3]]),
-        erased=Ranges.of([row for row in rows if row[0] is not None and row[3]]),
-        unseen=spans_of([row[1:3] for row in of_all_series]),
-        was_truncated=any(row[3] for row in of_all_series),
-    )
+    return PendingRows(token, bookmark.decode() if bookmark else NO_CHANGES, bool(follows), readings)
 
 
 def alter(session: Session, name: str, arguments: Mapping[str, Any]) -> None:
@@ -312,8 +290,8 @@ def save_version(session: Session, index: IndexState, rows: int) -> None:
     )
 
 
-def save_deviations(session: Session, name: str, deviations: list[float]) -> None:
-    session.fetch(query("search.catalog.save_deviations"), name, json.dumps(deviations))
+def save_measurements(session: Session, name: str, deviations: list[float], spacing: float | None) -> None:
+    session.fetch(query("search.catalog.save_measurements"), name, json.dumps(deviations), spacing)
 
 
 def save_problem(session: Session, name: str, problem: str | None) -> None:

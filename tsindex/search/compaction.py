@@ -17,8 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Ints
+from tsindex.postgres.changes import ClaimedChanges
 from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Span
-from tsindex.search.catalog import ClaimedChanges, IndexState, SegmentEntry
+from tsindex.search.catalog import IndexState, SegmentEntry
 from tsindex.search.intervals import union_by_group
 from tsindex.search.layout import Layout
 from tsindex.search.segments import StoredSegment, most_rows

@@ -13,7 +13,7 @@ from tsindex.arrays import Floats
 from tsindex.errors import NotFoundError, TsindexError
 from tsindex.postgres import source, upkeep
 from tsindex.postgres.catalog import INDEXES
-from tsindex.postgres.changes import Outcome
+from tsindex.postgres.changes import Outcome, claim
 from tsindex.postgres.session import Host, Session
 from tsindex.postgres.source import Ranges
 from tsindex.search import catalog, compaction, measurements, patterns, segments
@@ -101,7 +101,7 @@ def refresh(
     with session.transaction(), fetching_through(session, host.cache):
         if not INDEXES.lock(session, name, index.watch, wait=wait):
             return "busy"
-        changes = catalog.claim_changes(session, index.watch)
+        changes = claim(session, index.watch, is_index=True)
         INDEXES.record(session, name)
         has_changed = rebuild or index.measured_rows is None or bool(changes.changed.keys) or changes.unseen != []
         if not (has_changed or patterns.any_are_new(session, index)):
@@ -153,7 +153,8 @@ def _write_segments(
     must_measure = must_measure or index.is_young or not _SHRINKAGE * measured_rows <= rows <= _GROWTH * measured_rows
     if must_measure:
         written = catalog.read_state(session, index.name)
-        catalog.save_deviations(session, index.name, _deviations(written, moments if rows else []))
+        spacing = measurements.usual_spacing(Layout.stored(written, written.segments))
+        catalog.save_measurements(session, index.name, _deviations(written, moments if rows else []), spacing)
     if index.problem or (must_measure and (not rows or index.max_gap is not None)):
         _record_problem(session, catalog.read_state(session, index.name))
     return repeats

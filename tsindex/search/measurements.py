@@ -15,6 +15,7 @@ from tsindex.search.layout import Layout
 from tsindex.search.segments import MOST_VALUES, Segment
 
 GAP_IN_SPACINGS = 5
+_SAMPLED_STEPS = 15
 
 # The rule for wild values, which `_without_wild_values` states.
 _WILD_FACTOR = 10
@@ -117,6 +118,13 @@ def median_spacings(layout: Layout, series: Ints) -> Floats:
         steps.sort()
         spacings.append(steps[(len(steps) - 1) // 2] / 2 + steps[len(steps) // 2] / 2)
     return np.array(spacings, float)
+
+
+def usual_spacing(layout: Layout) -> float | None:
+    """The median of a few steps from all over the index, or None if it finds no series with two rows."""
+    positions = np.linspace(0, layout.size - 2, _SAMPLED_STEPS if layout.size > 1 else 0).astype(np.int64)
+    positions = positions[layout.series_at(positions) == layout.series_at(positions + 1)]
+    return float(np.median(layout.times_at(positions + 1) - layout.times_at(positions))) if len(positions) else None
 
 
 def max_gaps(layout: Layout, earlier: tuple[Layout, Floats] | None = None) -> Floats:

@@ -8,6 +8,7 @@ changed, and they are laid over an earlier snapshot.
 from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import compress, pairwise
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from tsindex.arrays import Floats, Ints
 from tsindex.cache import Cache
 from tsindex.normalisations import normalisation
 from tsindex.postgres.session import Host, Session
-from tsindex.postgres.source import Span, spans_of
+from tsindex.postgres.source import Ranges, Readings, Span, spans_of
 from tsindex.search import catalog, measurements
 from tsindex.search.candidates import Candidates
 from tsindex.search.catalog import IndexState, PendingRows
@@ -80,7 +81,7 @@ class Snapshot:
 
     Attributes:
         layout: The rows that have a value for every channel.
-        change_tokens: The tokens of the pending changes that it includes.
+        bookmark: Stands for the pending changes that it includes.
         earlier: The snapshots that it was made from, oldest first. Each includes fewer of the pending changes.
     """
 
@@ -89,13 +90,13 @@ class Snapshot:
         layout: Layout,
         make_incomplete: Callable[[], Layout],
         version_token: str | None,
-        change_tokens: Ints,
+        bookmark: str,
         earlier: tuple["Snapshot", ...] = (),
         *,
         was_truncated: bool = False,
     ) -> None:
         self.index, self.spec, self.layout = layout.index, spec_of(layout.index), layout
-        self.version_token, self.change_tokens, self.earlier = version_token, change_tokens, earlier
+        self.version_token, self.bookmark, self.earlier = version_token, bookmark, earlier
         self._make_incomplete, self._was_truncated = make_incomplete, was_truncated
         self._all_channels: Searchable = Searchable(layout, tuple(one._all_channels for one in earlier))
         self._by_channels: dict[frozenset[int], Searchable] = {}
@@ -104,7 +105,7 @@ class Snapshot:
     def of_segments(cls, index: IndexState, version_token: str | None) -> "Snapshot":
         """The stored segments alone."""
         incomplete = partial(Layout.stored, index, index.segments, incomplete=True)
-        return cls(Layout.stored(index, index.segments), incomplete, version_token, np.empty(0, np.int64))
+        return cls(Layout.stored(index, index.segments), incomplete, version_token, catalog.NO_CHANGES)
 
     @classmethod
     def of_table(cls, index: IndexState, pending: PendingRows) -> "Snapshot":
@@ -114,18 +115,24 @@ class Snapshot:
             Layout.empty(index).overridden_by(layer),
             lambda: Layout.empty(index).overridden_by([segment.incomplete for segment in layer]),
             pending.version_token,
-            pending.change_tokens,
-            was_truncated=pending.was_truncated,
+            pending.bookmark,
+            was_truncated=not pending.follows,
         )
 
     def with_changes(self, pending: PendingRows, scanned_spans: list[Span]) -> "Snapshot":
         """This snapshot, overridden by the changed ranges and the scanned spans that `pending` has read."""
-        layer = segments_of(self.index, rows_of(self.index, pending.readings, whole_series=False)[0])
+        rows = rows_of(self.index, pending.readings, whole_series=False)[0]
+
+        def incomplete() -> Layout:
+            layer = [segment.incomplete for segment in segments_of(self.index, rows)]
+            return self.incomplete.without_spans(scanned_spans).overridden_by(layer)
+
+        layer = segments_of(self.index, rows if scanned_spans else _joined_across_empty_gaps(self.layout, rows))
         return Snapshot(
             self.layout.without_spans(scanned_spans).overridden_by(layer),
-            lambda: self.incomplete.without_spans(scanned_spans).overridden_by([one.incomplete for one in layer]),
+            incomplete,
             pending.version_token,
-            pending.change_tokens,
+            pending.bookmark,
             (*self.earlier, self),
             was_truncated=self._was_truncated,
         )
@@ -157,6 +164,18 @@ class Snapshot:
             layout = self.layout if self.layout.size else self.incomplete
             scale = measurements.measure_deviations(layout, lambda segment: segment.values())
         return np.array(scale, float)
+
+
+def _joined_across_empty_gaps(layout: Layout, rows: Readings) -> Readings:
+    """Join a series' ranges where the layout has no row between them, so that a long backlog makes few pieces."""
+    keys, start, stop = rows.ranges
+    before = np.flatnonzero(np.fromiter(map(eq, keys, keys[1:]), bool))
+    if not len(before):
+        return rows
+    gaps = Ranges(rows.ranges.take(before).keys, stop[before], start[before + 1])
+    first = np.delete(np.arange(len(keys) + 1), before[layout.count_rows(gaps) == 0] + 1)
+    ranges = rows.ranges.take(first[:-1])._replace(stop=stop[first[1:] - 1])
+    return rows._replace(ranges=ranges, offsets=rows.offsets[first])
 
 
 def with_snapshot(host: Host, name: str, work: Callable[[Snapshot, Session], Result]) -> Result:
@@ -210,8 +229,8 @@ def _read_changes(session: Session, index: IndexState, latest: Snapshot | None) 
     if latest is not None and (index.deviations or not index.sees_all_rows) and spans is not None:
         chain = [*latest.earlier, latest]
         for base in dict.fromkeys([latest if len(chain) < _MOST_LAYERS else _base_for_merging(chain), chain[0]]):
-            pending = _read_pending(session, index, base.change_tokens)
-            if not pending.was_truncated and np.isin(base.change_tokens, pending.change_tokens).all():
+            pending = _read_pending(session, index, base.bookmark)
+            if pending.follows:
                 return base.with_changes(pending, spans)
     if index.sees_all_rows:
         hint = "it has to be read whole until `tsindex refresh` has built the index"
@@ -229,8 +248,8 @@ def _base_for_merging(chain: list[Snapshot]) -> Snapshot:
     return next(compress(chain, is_outweighed), chain[-3])
 
 
-def _read_pending(session: Session, index: IndexState, known_tokens: Ints | None) -> PendingRows:
-    pending = catalog.read_pending(session, index, known_tokens)
+def _read_pending(session: Session, index: IndexState, bookmark: str | None) -> PendingRows:
+    pending = catalog.read_pending(session, index, bookmark)
     if catalog.stored_part(pending.version_token) != catalog.stored_part(index.version_token):
         raise ConcurrentRefreshError
     return pending

@@ -37,9 +37,6 @@ SELECT tsindex.format_version(), tsindex._try_index($1::text)::text;
 SELECT * FROM tsindex._pending_rows($1::text, $2::integer, $3::text::jsonb, $4::text::int8[], $5::text::int8multirange,
                                     $6::int8, $7::int8);
 
--- name: claim
-SELECT * FROM tsindex._claim_changes($1::integer);
-
 -- name: lock
 SELECT watch FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE;
 
@@ -65,8 +62,9 @@ UPDATE tsindex._indexes
 SET version = gen_random_uuid(), row_count = $2::int8, time_kind = $3::text, table_bytes = $4::int8
 WHERE name = $1::text;
 
--- name: save_deviations
-UPDATE tsindex._indexes SET deviations = tsindex._floats($2::text::jsonb), measured_rows = row_count, spacing = NULL
+-- name: save_measurements
+UPDATE tsindex._indexes
+SET deviations = tsindex._floats($2::text::jsonb), spacing = $3::float8, measured_rows = row_count
 WHERE name = $1::text;
 
 -- name: save_problem
