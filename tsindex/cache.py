@@ -100,6 +100,16 @@ class Cache:
         self._add(name, _CacheEntry(owner, arrays, sum(array.nbytes for array in arrays), mapped_file))
         return arrays
 
+    def find(self, owner: str, name: str) -> Arrays | None:
+        """The arrays cached under `name`, in memory or in a file, or None."""
+
+        def refuse() -> Arrays:
+            raise KeyError(name)
+
+        with suppress(KeyError):
+            return self.arrays(owner, name, refuse)
+        return None
+
     def retain(self, owner: str, ids: Container[str]) -> None:
         """Remove an owner's entries and files, except those whose name, up to its first dot, is one of `ids`."""
         for name, entry in list(self._entries.items()):
@@ -117,7 +127,7 @@ class Cache:
     def _add(self, name: str, entry: _CacheEntry) -> None:
         self._entries.pop(name, None)
         held = list(self._entries.items())
-        extra_bytes = entry.size + sum(old.size for _, old in held) - _setting_in_bytes("TSINDEX_CACHE_MEMORY", 768)
+        extra_bytes = entry.size + sum(old.size for _, old in held) - _memory_bytes()
         extra_entries = len(held) + 1 - _MOST_ENTRIES
         extra_mapped = bool(entry.mapped_file) + sum(bool(old.mapped_file) for _, old in held) - _MOST_MAPPED
         for old_name, old in held:
@@ -181,6 +191,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("TSINDEX_CACHE") or platformdirs.user_cache_dir("tsindex"))
 
 
+def capacity() -> int:
+    """The most bytes of arrays that can be cached at once."""
+    return max(_memory_bytes(), _disk_bytes())
+
+
+def _memory_bytes() -> int:
+    return _setting_in_bytes("TSINDEX_CACHE_MEMORY", 768)
+
+
+def _disk_bytes() -> int:
+    return _setting_in_bytes("TSINDEX_CACHE_DISK", 8192)
+
+
 def _folder() -> Path:
     return cache_folder() / "arrays"
 
@@ -232,7 +255,7 @@ def _save(path: Path, arrays: Arrays) -> None:
 def _evict_files_for(size: int) -> bool:
     """Remove expired files, and the least recently used until `size` more bytes fit. Says whether they do."""
     files = sorted((status.st_atime, status.st_size, path) for path in _folder().glob("*/*") if (status := path.stat()))
-    excess = size + sum(file[1] for file in files) - _setting_in_bytes("TSINDEX_CACHE_DISK", 8192)
+    excess = size + sum(file[1] for file in files) - _disk_bytes()
     for used, file_size, path in files:
         if time.time() - used > (_PROTECTED_SECONDS if excess > 0 else _EXPIRY_SECONDS):
             path.unlink(missing_ok=True)

@@ -46,7 +46,7 @@ def _in_engine(*modules: str) -> tuple[str, ...]:
 
 _SEARCHES = Family(
     "tsindex.search.warming:warm_searches",
-    _in_engine("cascade", "exact", "paa", "query", "topk"),
+    _in_engine("cascade", "coarse", "exact", "paa", "query", "topk"),
     "tsindex.search.warming:compile_last_stages",
 )
 _DISCOVERY = Family("tsindex.search.warming:warm_discovery", _in_engine("neighbours"))

@@ -11,6 +11,7 @@ ALTER TABLE tsindex._segments
     ADD is_expiring boolean NOT NULL DEFAULT false,
     ADD incomplete_pieces bytea NOT NULL DEFAULT '',
     ADD incomplete_times bytea NOT NULL DEFAULT '',
-    ADD incomplete_readings bytea NOT NULL DEFAULT '';
+    ADD incomplete_readings bytea NOT NULL DEFAULT '',
+    ADD coarse bytea NOT NULL DEFAULT '';
 
 SELECT tsindex._format_1_set_aside(name) FROM unnest('{create_index, nearest, stretch}'::name[]) name;

@@ -7,6 +7,7 @@ covers the segments and the table's catalog entries, and the rest covers the cha
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import ceil
 from numbers import Real
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ class SegmentEntry(NamedTuple):
         repeats: How many of its readings repeated a time, and were averaged.
         is_expiring: Whether it was cut to hold rows that retention will soon delete. Those are never merged.
         incomplete_rows: How many of its rows lack a value for some channel.
+        coarse_bytes: The size of its coarse tier, or zero if it has none.
     """
 
     id: str
@@ -42,6 +44,7 @@ class SegmentEntry(NamedTuple):
     repeats: int
     is_expiring: bool
     incomplete_rows: int
+    coarse_bytes: int
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,11 @@ class IndexState:
     def origin(self) -> tuple[str | None, ...]:
         """The table, time column and series columns, which together say what a key and a time refer to."""
         return self.source.sql["table"], self.time, *self.series
+
+    @cached_property
+    def coarse_bytes(self) -> dict[str, int]:
+        """The size of each segment's coarse tier, by its id."""
+        return {entry.id: entry.coarse_bytes for entry in self.segments}
 
     @property
     def margin(self) -> int:

@@ -20,7 +20,8 @@ from tsindex.arrays import Floats, Ints
 from tsindex.cache import process_cache
 from tsindex.errors import TsindexError
 from tsindex.postgres.session import Host
-from tsindex.search import engine
+from tsindex.search import engine, tiers
+from tsindex.search.engine import coarse
 from tsindex.search.segments import StoredSegment, fetching_through
 
 _POLL_SECONDS = 0.5
@@ -29,13 +30,14 @@ _LEAST_QUERIES_EACH = 256
 
 
 class _WorkerSearch(NamedTuple):
-    """One worker's share of a search."""
+    """One worker's share of a search, which it has in common with so many `workers`."""
 
     url: str
     parts: list[engine.Part]
     queries: Sequence[Floats]
     spec: engine.Spec
     options: engine.Options
+    workers: int
 
 
 def search_many(
@@ -48,21 +50,20 @@ def search_many(
     local: list[engine.Part] = []
     shares: dict[str, list[engine.Part]] = {}
     for part in parts:
-        segment = getattr(part.load, "__self__", None)
-        if alive and isinstance(segment, StoredSegment):
+        if alive and (segment := tiers.stored_segment(part)):
             sent = replace(part, load=_portable_loader(part))
             shares.setdefault(workers.owner(segment.id, alive), []).append(sent)
         else:
             local.append(part)
-    remote = unmerged._replace(poll=None, threads=None)
+    remote = _WorkerSearch(host.url, [], queries, spec, unmerged._replace(poll=None, threads=None), len(alive))
     running = [
-        (share, host.cluster.submit(worker, _search_on_worker, _WorkerSearch(host.url, share, queries, spec, remote)))
+        (share, host.cluster.submit(worker, _search_on_worker, remote._replace(parts=share)))
         for worker, share in shares.items()
     ]
-    found = [engine.search_many(local, queries, spec, unmerged)]
+    found = [tiers.search_many(local, queries, spec, unmerged)]
     for share, future in running:
-        found.append(_wait_for(host.cluster, future) or engine.search_many(share, queries, spec, unmerged))
-    return [engine.merge(answers, len(query), spec, options) for query, *answers in zip(queries, *found, strict=True)]
+        found.append(_wait_for(host.cluster, future) or tiers.search_many(share, queries, spec, unmerged))
+    return [coarse.merge(answers, len(query), spec, options) for query, *answers in zip(queries, *found, strict=True)]
 
 
 def _wait_for(cluster: workers.Cluster, future: Any) -> Any:
@@ -87,7 +88,7 @@ def _search_on_worker(search: _WorkerSearch) -> list[engine.Found] | None:
     process_cache().retain(index.id, {entry.id for entry in index.segments})
     try:
         with shared_pool(search.url).session() as session, fetching_through(session, process_cache()):
-            return engine.search_many(search.parts, search.queries, search.spec, search.options)
+            return tiers.search_many(search.parts, search.queries, search.spec, search.options, search.workers)
     except TsindexError:
         return None
 
@@ -152,8 +153,7 @@ class ClusterCandidates(engine.CandidateSet):
 
 def _portable_loader(part: engine.Part) -> Any:
     """A part's loader that can be pickled. A worker fetches a stored segment itself, and is sent any other."""
-    segment = getattr(part.load, "__self__", None)
-    if isinstance(segment, StoredSegment):
+    if segment := tiers.stored_segment(part):
         # A new handle is made, so that the segment's outline is not pickled with it.
         return StoredSegment(segment.index, segment.id).prepared
     return partial(engine.PreparedSegment, *part.load())

@@ -16,7 +16,7 @@ from tsindex.arrays import Floats, Ints, frozen
 from tsindex.postgres.source import Ranges, Readings, Span
 from tsindex.search.catalog import IndexState, SegmentEntry
 from tsindex.search.intervals import Intervals, bisect, complement, copy_rows, distinct, intersect
-from tsindex.search.segments import MemorySegment, Segment, StoredSegment
+from tsindex.search.segments import MemorySegment, Segment, StoredSegment, fetch_rows
 
 
 class Keys:
@@ -256,7 +256,14 @@ class Layout:
         run, _, start, stop = intersect(self.run_intervals, (start, stop))
         segments, rows, lengths = self.runs.segment[run], self.runs.row[run] + start - self.edges[run], stop - start
         values, places = np.empty((lengths.sum(), self.index.source.channels)), np.cumsum(lengths) - lengths
+        is_remote = np.zeros(len(segments), bool)
         for segment in distinct(segments):
-            own = segments == segment
-            copy_rows(frozen(self.segments[segment].values()), rows[own], lengths[own], values, places[own])
+            own, held = segments == segment, self.segments[segment].values_at_hand()
+            if held is None:
+                is_remote |= own
+            else:
+                copy_rows(frozen(held), rows[own], lengths[own], values, places[own])
+        if is_remote.any():
+            fetched = fetch_rows(self.segments, segments[is_remote], rows[is_remote], (rows + lengths)[is_remote])
+            values[np.repeat(is_remote, lengths)] = fetched
         return values

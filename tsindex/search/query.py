@@ -13,7 +13,7 @@ from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
 from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
-from tsindex.search import catalog, cluster, engine
+from tsindex.search import catalog, cluster, engine, tiers
 from tsindex.search.catalog import IndexState
 from tsindex.search.filters import Filters
 from tsindex.search.intervals import Intervals
@@ -167,7 +167,7 @@ class Search:
     def _search_parts(self, parts: list[engine.Part], queries: list[Floats]) -> list[engine.Found]:
         if self._host.cluster:
             return cluster.search_many(self._host, parts, queries, self.snapshot.spec, self.engine_options)
-        return engine.search_many(parts, queries, self.snapshot.spec, self.engine_options)
+        return tiers.search_many(parts, queries, self.snapshot.spec, self.engine_options)
 
     def _refuse_long_records(self, length: int) -> None:
         """Refuse to compare a short query with whole long records, which a user who left `match` out cannot mean."""

@@ -12,16 +12,17 @@ These are the columns of a stored segment. Every number is little-endian.
     readings    float64 [rows, channels]
     paa, paa_lower, paa_upper    float64, as `engine.Summary` describes
     incomplete_pieces, incomplete_times, incomplete_readings    the same for incomplete rows, or empty if it has none
+    coarse      the readings in eight bits, as `engine/coarse/codes.py` describes, or empty if the segment is small
 """
 
 import json
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from uuid import uuid4
 
 import numpy as np
@@ -31,13 +32,16 @@ from tsindex.arrays import Floats, Ints
 from tsindex.cache import Arrays, Cache
 from tsindex.errors import TsindexError
 from tsindex.postgres.session import Session, query
-from tsindex.postgres.source import Ranges, Readings
+from tsindex.postgres.source import Ranges, Readings, array_literal
 from tsindex.search import engine
 from tsindex.search.catalog import IndexState
+from tsindex.search.engine import coarse
 from tsindex.search.intervals import chunks
 
 MOST_ROWS = 2**20
 MOST_VALUES = 2**22
+# Fewer values than this take less time to fetch than the round trips of a search on the coarse tier.
+LEAST_COARSE_VALUES = 2**15
 
 # The shares of a step by which a fractional time may fall short of its bucket. tsindex._readings_sql has the same.
 _LEAST_SLACK, _MOST_SLACK = 1e-9, 0.25
@@ -121,17 +125,27 @@ class Segment(ABC):
     def values(self) -> Floats:
         """The rows, as [row, channel]."""
 
+    def values_at_hand(self) -> Floats | None:
+        """The same as `values`, or None if they are many and not cached, so that `fetch_rows` would be quicker."""
+        return self.values()
+
     @abstractmethod
     def prepared(self) -> engine.PreparedSegment: ...
 
 
 class StoredSegment(Segment):
-    """A row of `tsindex._segments`. Its contents are fetched when they are first needed, and then cached."""
+    """A row of `tsindex._segments`. Its contents are fetched when they are first needed, and then cached.
+
+    Attributes:
+        may_use_coarse: Whether it has a coarse tier that suits the index's settings. `tiers.py` clears this once the
+            segment is to be searched whole.
+    """
 
     def __init__(self, index: IndexState, segment_id: str, *, has_incomplete: bool = False, prefix: str = "") -> None:
         self.index, self.id, self._has_incomplete = index, segment_id, has_incomplete
         # The columns that hold the incomplete rows have the same names as the others, after this prefix.
         self._prefix = prefix
+        self.may_use_coarse = not prefix and index.measured_rows is not None and index.coarse_bytes[segment_id] > 0
 
     @cached_property
     def outline(self) -> Outline:
@@ -165,6 +179,16 @@ class StoredSegment(Segment):
             return self.prepared().values
         return _fetching.get()[1].arrays(self.index.id, f"{self.id}.{self._prefix}values", self._fetch_values)[0]
 
+    def values_at_hand(self) -> Floats | None:
+        if not self.may_use_coarse:
+            return self.values()
+        arrays = _fetching.get()[1].find(self.index.id, self._prepared_name)
+        return engine.PreparedSegment(*arrays).values if arrays else None
+
+    def is_cached(self) -> bool:
+        """Whether either tier has been fetched before."""
+        return any(_fetching.get()[1].find(self.index.id, name) for name in (self._prepared_name, self._coarse_name))
+
     def uncached_values(self) -> Floats:
         """The same as `values`, fetched for a caller that reads them once and has no use for the engine's arrays."""
         return self._fetch_values()[0]
@@ -174,28 +198,56 @@ class StoredSegment(Segment):
             if self.index.measured_rows is None:
                 # The index has been altered since its summaries were stored, so they are made here until its rebuild.
                 return list(prepare(self.uncached_values(), self.outline.offsets, spec))
-            values, *summary = self._fetch_floats("readings", "paa", "paa_lower", "paa_upper")
+            values, *summary = self._fetch_arrays(np.float64, "readings", "paa", "paa_lower", "paa_upper")
             values = values.reshape(-1, self.index.source.channels)
             return list(engine.prepare(values, self.outline.offsets, engine.Summary(*summary), spec))
 
         spec = spec_of(self.index)
-        name = f"{self.id}.{engine.LAYOUT_VERSION}.{spec.match}.{spec.normalize}.{spec.radius}"
-        return engine.PreparedSegment(*_fetching.get()[1].arrays(self.index.id, name, fetch))
+        return engine.PreparedSegment(*_fetching.get()[1].arrays(self.index.id, self._prepared_name, fetch))
+
+    def coarse(self) -> coarse.CoarseSegment:
+        def fetch() -> Arrays:
+            return list(coarse.unpack(self._fetch_arrays(np.uint8, "coarse")[0], self.index.source.channels))
+
+        return coarse.CoarseSegment(*_fetching.get()[1].arrays(self.index.id, self._coarse_name, fetch))
+
+    @cached_property
+    def _prepared_name(self) -> str:
+        return f"{self.id}.{engine.LAYOUT_VERSION}.{self.index.match}.{self.index.normalize}.{self.index.radius}"
+
+    @property
+    def _coarse_name(self) -> str:
+        return f"{self.id}.{engine.LAYOUT_VERSION}.coarse"
 
     def _fetch_values(self) -> Arrays:
-        return [self._fetch_floats(f"{self._prefix}readings")[0].reshape(-1, self.index.source.channels)]
+        return [self._fetch_arrays(np.float64, f"{self._prefix}readings")[0].reshape(-1, self.index.source.channels)]
 
-    def _fetch_floats(self, *columns: str) -> list[Floats]:
-        """Fetch columns of float64, of which the first must be the longest."""
+    def _fetch_arrays(self, dtype: type, *columns: str) -> Arrays:
+        """Fetch columns of numbers, of which the first must be the longest."""
         slices = ", ".join(f"substr({column}, at, size)" for column in columns)
         _, *fetched = zip(*sorted(self._fetch("slices", slices=slices, longest=columns[0])), strict=True)
-        return [np.concatenate([np.frombuffer(part, np.float64) for part in column]) for column in fetched]
+        return [np.concatenate([np.frombuffer(part, dtype) for part in column]) for column in fetched]
 
     def _fetch(self, title: str, **pieces_of_sql: str) -> list[tuple[Any, ...]]:
         rows = _fetching.get()[0].fetch(query(f"search.segments.{title}").format_map(pieces_of_sql), self.id)
         if not rows:
             raise ConcurrentRefreshError
         return rows
+
+
+def fetch_rows(segments: Sequence[Segment], which: Ints, start: Ints, stop: Ints) -> Floats:
+    """Fetch the rows from `start[i]` up to `stop[i]` of the stored `segments[which[i]]`, for each i in turn."""
+    stored = [cast(StoredSegment, segments[number]) for number in which.tolist()]
+    channels, found = stored[0].index.source.channels, dict[int, bytes]()
+    # One statement is enough, except through the relay, which has only the first of the segments that it cannot see.
+    while missing := [place for place in range(len(stored)) if place not in found]:
+        ids, places = [stored[place].id for place in missing], np.array(missing)
+        slices = map(array_literal, (places, start[places] * 8 * channels, (stop - start)[places] * 8 * channels))
+        rows = _fetching.get()[0].fetch(query("search.segments.rows"), ids[0], "{" + ",".join(ids) + "}", *slices)
+        if not rows:
+            raise ConcurrentRefreshError
+        found.update(rows)
+    return np.frombuffer(b"".join(found[place] for place in range(len(stored)))).reshape(-1, channels)
 
 
 class EncodedSegment(NamedTuple):
@@ -244,11 +296,12 @@ class MemorySegment(Segment):
         return prepare(self.values(), self.outline.offsets, spec_of(self._index))
 
     def encode(self, repeats: int) -> EncodedSegment:
-        rows = len(self.times())
-        summary = engine.summarise(self.values(), self.outline.offsets, spec_of(self._index)) if rows else None
+        rows, contents = len(self.times()), (self.values(), self.outline.offsets, spec_of(self._index))
+        summary = engine.summarise(*contents) if rows else None
         columns = [json.dumps(self.outline.keys).encode(), *self._encode_rows()]
         columns += [array.tobytes() for array in summary] if summary else [b""] * 3
         columns += self.incomplete._encode_rows() if self._incomplete_rows else [b""] * 3
+        columns.append(coarse.encode(*contents) if self.values().size >= LEAST_COARSE_VALUES else b"")
         return EncodedSegment(rows, repeats, columns)
 
     def _encode_rows(self) -> list[bytes]:

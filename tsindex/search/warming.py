@@ -4,16 +4,17 @@ from functools import partial
 
 import numpy as np
 
-from tsindex.arrays import Floats, frozen
+from tsindex.arrays import Floats, Ints, frozen
 from tsindex.jit import compile_for
 from tsindex.normalisations import NORMALISATIONS
 from tsindex.search import engine
+from tsindex.search.engine import coarse
 from tsindex.search.engine.exact import verify, verify_one
 from tsindex.search.engine.paa import bound_windows, make_queue
 from tsindex.search.engine.query import make_query, prepare_query
 from tsindex.search.engine.segment_table import make_table
 from tsindex.search.engine.topk import HIT, drop_overlapped, make_top_k
-from tsindex.search.intervals import copy_rows
+from tsindex.search.intervals import copy_rows, spread
 from tsindex.search.segments import prepare
 
 _LENGTH = 64
@@ -38,6 +39,19 @@ def warm_searches() -> None:
     for parts, spec in map(_sample, ("series", "windows")):
         for k in (1, 10):
             engine.search(parts, values[: _LENGTH // 2], spec, engine.Options(k))
+        _search_coarse(parts, spec)
+
+
+def _search_coarse(parts: list[engine.Part], spec: engine.Spec) -> None:
+    segment = parts[0].load()
+    values, channels = segment.values, segment.values.shape[1]
+    tier = coarse.unpack(np.frombuffer(coarse.encode(values, segment.offsets, spec), np.uint8), channels)
+
+    def fetch(part: Ints, start: Ints, stop: Ints) -> Floats:
+        return values[spread(start, stop)]
+
+    on_tier = coarse.CoarseParts(parts, [lambda: tier], fetch, channels)
+    coarse.search_many([], on_tier, [values[: _LENGTH // 2].copy()], spec, engine.Options(1))
 
 
 def compile_last_stages() -> None:
