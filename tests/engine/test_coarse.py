@@ -80,8 +80,7 @@ def test_values_and_frames_are_within_their_errors(trouble):
     values = TROUBLES[trouble](rng.normal(size=(2003, 3)).cumsum(0), rng)
     tier, rows = tier_of(values, np.array([0, len(values)]), Spec("windows")), np.arange(len(values))
     decoded, errors = np.empty((2, *values.shape))
-    codes.decode(tier, rows, rows + 1, decoded)
-    margins.fill_errors(tier, rows, rows + 1, errors)
+    codes.decode(tier, rows, rows + 1, decoded, errors)
     assert (np.abs(decoded - values) <= errors).all()
     means = values[:2000].reshape(-1, 8, 3).mean(axis=1).T
     is_known = np.isfinite(errors[:2000:8].T)
@@ -102,7 +101,7 @@ def test_a_margin_covers_the_worst_errors(normalize):
         stack = naive.normalised(np.concatenate([decoded[None], true]), normalize)
         measured, *distances = naive.dtw_many(target, stack, radius, p=p)
         checked, rows = make_query(query, spec, Options(radius=radius, p=p), 1), (np.array([0]), np.array([12]))
-        (relative,), (slack,) = margins.margins_of(checked, target, decoded, *rows, np.array([[error]]))
+        (relative,), (slack,) = margins.margins_of(checked, target, decoded, np.full((12, 1), error), *rows)
         closest = max(closest, np.abs(distances - measured).max() / (relative * measured + slack))
     assert 0.5 < closest <= 1
 

@@ -54,13 +54,15 @@ DAMAGE = {
 }
 
 
-def test_damage_to_files_that_this_process_has_mapped(check, db, cache_dir):
+def test_damage_to_files_that_this_process_has_mapped(check, db, cache_dir, monkeypatch):
+    # The coarse tier then gets a file too.
+    monkeypatch.setattr(cache, "_SMALLEST_FILE", 2**16)
     for name, damage in DAMAGE.items():
         for afresh in (False, True):
             shutil.rmtree(cache_dir, ignore_errors=True)
-            check(afresh=True)
-            check(afresh=True)
-            assert len(files(cache_dir)) >= 2, name
+            for _ in range(3):
+                check(afresh=True)
+            assert len(files(cache_dir)) == 3, name
             assert sum(bool(entry.mapped_file) for entry in db.cache._entries.values()) == 2
             for path in files(cache_dir):
                 damage(path)
@@ -95,6 +97,7 @@ def test_a_full_disk(check, cache_dir):
     def search():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
         check(afresh=True)
+        check()
 
     assert succeeded(forked(search))
     assert files(cache_dir) == []

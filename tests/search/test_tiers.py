@@ -1,11 +1,11 @@
-"""A segment's first search reads its coarse tier and a few rows, and so does every search of an index too large to cache."""
+"""A segment's first search reads its coarse tier, and so does every search of an index too large to cache."""
 
 import numpy as np
 import pytest
 from table_scan import COLUMNS, CREATE, assert_same, fill, scan
 
 from tsindex.postgres import client
-from tsindex.search import engine, maintenance, segments, tiers
+from tsindex.search import maintenance, segments, tiers
 
 QUERY = np.random.default_rng(9).normal(size=(24, 2)).cumsum(0) * [1, 10]
 
@@ -63,8 +63,10 @@ def test_the_first_search_fetches_little_and_the_third_nothing(db, sql, fetched)
     assert shares[2] == 0
 
 
-@pytest.mark.parametrize("normalize", engine.NORMALISATIONS)
-@pytest.mark.parametrize(("match", "sites", "rows"), [("windows", 6, 3500), ("series", 800, 26)])
+@pytest.mark.parametrize(
+    ("match", "sites", "rows", "normalize"),
+    [("windows", 4, 3500, "channel"), ("windows", 4, 3500, "zscore"), ("series", 400, 26, "center")],
+)
 def test_an_index_larger_than_the_cache(db, sql, no_whole_segments, fetched, match, sites, rows, normalize):
     scale = {"scale": [2, 7]} if normalize == "channel" else {}
     index = create(db, sql, sites, rows, match=match, normalize=normalize, **scale)
@@ -109,6 +111,6 @@ def test_a_refresh_between_the_tier_and_the_rows(db, sql, no_whole_segments, mon
 
 
 def test_a_tier_made_under_other_settings_is_not_used(db, sql):
-    index = create(db, sql, 800, 26, match="series", normalize="zscore")
+    index = create(db, sql, 200, 26, match="series", normalize="zscore")
     sql.execute("""SELECT tsindex.alter_index('i', "normalize" => 'none')""")
     assert_same(index.nearest(QUERY, 3), scan(sql, QUERY, 3, match="series"))

@@ -93,8 +93,8 @@ def frame_table(query: Query, values: Floats, shortest: int, longest: int) -> Fr
     means[len(rows) :, :, 2] = values[-1]
     grouped = means.reshape(frames, FRAME // shared, shared, channels, 3).transpose(4, 1, 3, 0, 2)
     table = np.stack([grouped[0].min(axis=3), grouped[1].max(axis=3), grouped[2].mean(axis=3)], 3, dtype=np.float32)
-    gains = np.where(gains > gains.max() / LARGEST, gains / gains.max(), 0).astype(np.float32)
-    return FrameTable(np.ascontiguousarray(table), gains, float(unit), lost_to_underflow(metric))
+    relative = np.where(gains > gains.max() / LARGEST, gains / gains.max(), 0).astype(np.float32)
+    return FrameTable(np.ascontiguousarray(table), relative, float(unit), lost_to_underflow(metric))
 
 
 @inlined
@@ -106,7 +106,7 @@ def _add_frame(sums: tuple[Any, Any], lower: Any, upper: Any, means: Floats32, c
 
 
 @inlined
-def _record(block: Any, start: int, stop: int, position: int, bound: float, priority: float, table: FrameTable) -> None:
+def _record(block: Any, start: int, stop: int, position: int, bound: Any, priority: Any, table: FrameTable) -> None:
     block.start, block.stop, block.position, block.priority = start, stop, position, priority
     # The sum may have overflowed, or have been rounded up from underflow.
     block.bound = np.sqrt(max(min(np.float64(bound), LARGEST) - 1 / LARGEST, 0.0)) * table.unit - table.slack

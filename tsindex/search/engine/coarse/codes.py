@@ -18,7 +18,7 @@ from tsindex.jit import kernel
 from tsindex.normalisations import normalisation
 from tsindex.search.engine.interface import Floats32, Spec
 from tsindex.search.engine.moments import normalised_pieces
-from tsindex.search.engine.simd import ROUNDING, WIDTH, groups_of
+from tsindex.search.engine.simd import ROUNDING, WIDTH, at, groups_of, put
 
 SCALED_ROWS = 64
 """The number of rows that share a `low` and a `step`."""
@@ -69,26 +69,27 @@ def encode(values: Floats, offsets: Ints, spec: Spec) -> bytes:
     scaled -= low[..., None]
     scaled /= np.where(step > 0, step, 1)[..., None]
     step[is_unknown] = np.inf
-    return low.tobytes() + step.tobytes() + np.rint(scaled, out=scaled).astype(np.uint8).tobytes()
+    return b"".join(array.tobytes() for array in (low, step, np.rint(scaled, out=scaled).astype(np.uint8)))
 
 
 def unpack(stored: NDArray[np.uint8], channels: int) -> CoarseSegment:
     """Take the result of `encode` apart, and add the bounds on its frames."""
     count = len(stored) // (channels * (SCALED_ROWS + 8))
-    low, step = stored[: 8 * channels * count].view(np.float32).reshape(2, channels, count)
-    codes = stored[8 * channels * count :].reshape(channels, -1)
+    low, step = frozen(stored[: 8 * channels * count]).view(np.float32).reshape(2, channels, count)
+    codes = frozen(stored[8 * channels * count :]).reshape(channels, -1)
     frames = np.zeros((channels, 2, codes.shape[1] // FRAME + WIDTH + 1), np.float32)
-    _fill_frames(*map(frozen, (low, step, codes)), frames)
-    return CoarseSegment(*map(frozen, (low, step, codes, frames)))
+    _fill_frames(low, step, codes, frames)
+    return CoarseSegment(low, step, codes, frozen(frames))
 
 
 @kernel
 def _fill_frames(low: Floats32, step: Floats32, codes: NDArray[np.uint8], frames: Floats32) -> None:
     for channel in range(len(codes)):
-        for frame in range(codes.shape[1] // FRAME):
-            own, total = frame * FRAME // SCALED_ROWS, 0
+        own_codes = codes[channel]
+        for frame in range(len(own_codes) // FRAME):
+            own, total = frame * FRAME // SCALED_ROWS, 0.0
             for row in range(FRAME):
-                total += codes[channel, np.uint64(frame * FRAME + row)]
+                total += at(own_codes, frame * FRAME + row)
             mean, error = 0.0, 2 * LARGEST
             if step[channel, own] < np.inf:
                 mean = low[channel, own] + step[channel, own] * (total / FRAME)
@@ -97,14 +98,15 @@ def _fill_frames(low: Floats32, step: Floats32, codes: NDArray[np.uint8], frames
 
 
 @kernel
-def decode(segment: CoarseSegment, start: Ints, stop: Ints, values: Floats) -> None:
-    """Fill `values` with the rows of each interval in turn. Those of which the tier says nothing are zero."""
-    done = 0
-    for interval in range(len(start)):
-        for channel in range(values.shape[1]):
-            for row in range(np.uint64(start[interval]), np.uint64(stop[interval])):
-                own = row // np.uint64(SCALED_ROWS)
-                step = min(np.float64(segment.step[channel, own]), LARGEST)
-                value = segment.low[channel, own] + step * segment.codes[channel, row]
-                values[np.uint64(done + np.int64(row) - start[interval]), channel] = value
-        done += stop[interval] - start[interval]
+def decode(segment: CoarseSegment, start: Ints, stop: Ints, values: Floats, errors: Floats) -> None:
+    """Fill `values` with the rows of each interval in turn, and `errors` with the most by which each may be off."""
+    channels, flat_values, flat_errors = values.shape[1], values.reshape(-1), errors.reshape(-1)
+    for channel in range(channels):
+        codes, cell = segment.codes[channel], channel
+        for interval in range(len(start)):
+            for own in range(start[interval] // SCALED_ROWS, groups_of(SCALED_ROWS, stop[interval])):
+                low, step = segment.low[channel, own], np.float64(segment.step[channel, own])
+                for row in range(max(own * SCALED_ROWS, start[interval]), min((own + 1) * SCALED_ROWS, stop[interval])):
+                    put(flat_values, cell, low + min(step, LARGEST) * at(codes, row))
+                    put(flat_errors, cell, step * ERROR_IN_STEPS)
+                    cell += channels

@@ -1,7 +1,7 @@
 """How far the distance to a candidate's decoded values can be from its true distance.
 
 DTW is a minimum of p-norms over warping paths. So an error in the values moves it by at most the p-norm of the error
-along a path, which visits each of the candidate's rows once, and makes fewer further steps than the query has rows.
+along a path. A path enters each of the candidate's rows once, and each further step enters a new row of the query.
 
 If each decoded value of a channel is off by at most `e`, then its normalised values are off as follows.
 
@@ -9,10 +9,11 @@ If each decoded value of a channel is off by at most `e`, then its normalised va
 |---|---|---|
 | as it is | `e` | `e` |
 | centred | `e` | `2 e` |
-| z-scored, where `r = e / (deviation - e)` | `r` | `r (2 + abs(q) + abs(g))` |
+| z-scored, where `r = e / (deviation - e)` | `r` | `r (1 + sqrt(1 + q * q) + abs(g))` |
 
-The part `r abs(g)` is an error relative to the distance, and all the rest is its *slack*. Whole series are normalised
-before they are encoded, so the first line holds for them.
+The last holds because the squares of the errors in the mean and in the deviation add up to at most `e * e`. Its part
+`r abs(g)` is an error relative to the distance, and all the rest is its *slack*. Whole series are normalised before
+they are encoded, so the first line holds for them.
 """
 
 from typing import NamedTuple
@@ -21,9 +22,9 @@ import numpy as np
 
 from tsindex.arrays import Floats, Ints
 from tsindex.jit import inlined, kernel
-from tsindex.search.engine.coarse.codes import ERROR_IN_STEPS, SCALED_ROWS, CoarseSegment
 from tsindex.search.engine.interface import Metric
 from tsindex.search.engine.query import Query
+from tsindex.search.engine.simd import at, greater
 
 _ROUNDING = 1e-9
 """More than the relative error of a distance in float64."""
@@ -33,24 +34,13 @@ _MOST_RELATIVE = 0.5
 
 
 class Margins(NamedTuple):
-    """For each block, a true distance is within `relative * d + slack` of the decoded one, `d`.
+    """For each span of rows, a true distance is within `relative * d + slack` of the decoded one, `d`.
 
     The slack is infinite where nothing is known.
     """
 
     relative: Floats
     slack: Floats
-
-
-@kernel
-def fill_errors(segment: CoarseSegment, start: Ints, stop: Ints, errors: Floats) -> None:
-    """Fill `errors[interval, channel]` with the most by which a decoded value in those rows is off."""
-    for interval in range(len(start)):
-        for channel in range(errors.shape[1]):
-            step = 0.0
-            for own in range(start[interval] // SCALED_ROWS, (stop[interval] - 1) // SCALED_ROWS + 1):
-                step = max(step, segment.step[channel, own])
-            errors[interval, channel] = step * ERROR_IN_STEPS
 
 
 @inlined
@@ -68,12 +58,18 @@ def _least_deviation(values: Floats, start: int, stop: int, channel: int, length
 
 
 @kernel
-def _standardise_errors(values: Floats, start: Ints, stop: Ints, length: int, errors: Floats) -> None:
-    for interval in range(len(start)):
-        for channel in range(errors.shape[1]):
-            if error := errors[interval, channel]:
-                deviation = _least_deviation(values, start[interval], stop[interval], channel, length)
-                errors[interval, channel] = error / (deviation - error) if deviation > error else np.inf
+def _fill_worst_errors(values: Floats, errors: Floats, start: Ints, stop: Ints, z_scored: int, worst: Floats) -> None:
+    """Fill `worst[span, channel]` with `e`, or with `r` if the windows of `z_scored` rows are z-scored."""
+    channels, flat = errors.shape[1], errors.reshape(-1)
+    for span in range(len(start)):
+        for channel in range(channels):
+            error = 0.0
+            for row in range(start[span], stop[span]):
+                error = greater(error, at(flat, row * channels + channel))
+            if z_scored and error > 0:
+                deviation = _least_deviation(values, start[span], stop[span], channel, z_scored)
+                error = error / (deviation - error) if deviation > error else np.inf
+            worst[span, channel] = error
 
 
 def lost_to_underflow(metric: Metric) -> float:
@@ -81,30 +77,34 @@ def lost_to_underflow(metric: Metric) -> float:
     return float((1e-300 * max(metric.weights.max(), 1)) ** (1 / metric.p))
 
 
-def margins_of(query: Query, normalised: Floats, values: Floats, start: Ints, stop: Ints, errors: Floats) -> Margins:
-    """The margins of some blocks.
+def margins_of(query: Query, normalised: Floats, values: Floats, errors: Floats, start: Ints, stop: Ints) -> Margins:
+    """The margins that hold for all the candidates in each of some spans.
 
     Args:
         query: The query and its options.
         normalised: Its values, centred or z-scored if the index does that.
         values: Decoded rows.
-        start: The first of those rows in each block.
+        errors: The most by which each of them is off.
+        start: The first of those rows in each span.
         stop: The row after the last.
-        errors: The result of `fill_errors`, which is overwritten.
     """
-    (length, channels), metric, p = normalised.shape, query.metric, query.metric.p
-    errors[:, metric.weights == 0] = 0
-    relative, peak = np.zeros(len(start)), np.full(channels, 2.0 if query.window and query.centres else 1.0)
-    if query.window and query.standardises:
-        _standardise_errors(values, start, stop, length, errors)
-        relative, peak = errors.max(axis=1), peak + np.abs(normalised).max(axis=0)
-    # A root mean square limits the mean of a power only up to the square.
-    typical = np.ones(channels) if p <= 2 else peak
-    rows = query.window or (stop - start)[:, None]
-    further = 0 if query.window and not metric.radius else length - 1
+    metric, p, z_scored = query.metric, query.metric.p, query.window * query.standardises
+    worst = np.empty((len(start), values.shape[1]))
+    _fill_worst_errors(values, errors, start, stop, z_scored, worst)
+    worst[:, metric.weights == 0] = 0
+    relative = worst.max(axis=1) if z_scored else np.zeros(len(start))
+    peaks = (
+        1 + np.hypot(1, normalised)
+        if z_scored
+        else np.full(normalised.shape, 2.0 if query.window and query.centres else 1.0)
+    )
     with np.errstate(all="ignore"):
-        errors /= query.scale
-        terms = (rows * (errors * typical) ** p + further * (errors * peak) ** p) @ metric.weights
+        # A root mean square limits the mean of a power only up to the square.
+        steps = (query.window or (stop - start)[:, None]) * (peaks.max(axis=0) ** p if p > 2 else 1.0)
+        if metric.radius or not query.window:
+            steps = steps + (peaks[1:] ** p).sum(axis=0)
+        # Taking each channel's root first keeps a power of a small error from underflowing before it is multiplied.
+        terms = (worst / query.scale * steps ** (1 / p)) ** p @ metric.weights
         slack = terms ** (1 / p) * (1 + _ROUNDING) + 2 * lost_to_underflow(metric)
     slack[~((slack < np.inf) & (relative <= _MOST_RELATIVE))] = np.inf
     return Margins(np.minimum(relative, _MOST_RELATIVE) + _ROUNDING, slack)

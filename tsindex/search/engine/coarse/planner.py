@@ -21,7 +21,7 @@ from tsindex.arrays import Floats, Ints
 from tsindex.search.engine import planner
 from tsindex.search.engine.coarse.blocks import BLOCK, BLOCK_WINDOWS, Blocks, frame_table, list_blocks
 from tsindex.search.engine.coarse.codes import CoarseSegment, decode
-from tsindex.search.engine.coarse.margins import Margins, fill_errors, margins_of
+from tsindex.search.engine.coarse.margins import Margins, margins_of
 from tsindex.search.engine.interface import Found, Options, Part, Spec, Stage, distance_limit, thread_count
 from tsindex.search.engine.layout import prepare, summarise
 from tsindex.search.engine.moments import normalised
@@ -157,8 +157,7 @@ class _CoarseSearch:
         if not options.with_stages:
             return found
         spared = sum(map(self._count_candidates, self._coarse.parts)) - searched
-        left = found.stages[0].candidates
-        return found._replace(stages=[Stage(STAGE, left + spared, left, self._seconds), *found.stages])
+        return _with_own_stage(found, spared, self._seconds)
 
     def _count_candidates(self, part: Part) -> int:
         window = self._query.window
@@ -202,20 +201,16 @@ class _CoarseSearch:
         threads.in_ranges(list_some, len(numbers), 1, self._table.means.size * tiers[numbers[0]].frames.shape[2])
         return np.concatenate([listed[number] for number in numbers], dtype=BLOCK)
 
-    def _decode(self, tiers: dict[int, CoarseSegment], own: _Round) -> tuple[Floats, Margins]:
-        (part, start, stop), channels = own.pieces, self._coarse.channels
-        values, errors = np.empty((own.offsets[-1], channels)), np.empty((len(own.blocks), channels))
-        for number, places in _groups(part):
-            decode(tiers[number], start[places], stop[places], values[own.offsets[places.start] :])
-        start, stop = own.blocks["start"].copy(), own.blocks["stop"].copy()
-        for number, places in _groups(own.blocks["part"]):
-            fill_errors(tiers[number], start[places], stop[places], errors[places])
-        return values, margins_of(self._query, self._normalised, values, own.start, own.stop, errors)
-
     def _search_decoded(self, tiers: dict[int, CoarseSegment], own: _Round) -> Blocks:
         """Give the blocks that may hold a match, each cut down to the candidates that may be one."""
-        values, margins = self._decode(tiers, own)
-        measure = partial(self._measure, own.whole_part(values, self._decoded_spec), margins)
+        part, start, stop = own.pieces
+        values, errors = np.empty((2, own.offsets[-1], self._coarse.channels))
+        for number, places in _groups(part):
+            first = own.offsets[places.start]
+            decode(tiers[number], start[places], stop[places], values[first:], errors[first:])
+        margins_between = partial(margins_of, self._query, self._normalised, values, errors)
+        margins = margins_between(own.start, own.stop)
+        measure = partial(self._measure, own.whole_part(values, self._decoded_spec), margins_between)
         if self._threshold == np.inf:
             measure(np.flatnonzero(margins.slack < np.inf), k=self._query.k or 1)
         p, weights = self._query.metric.p, self._query.metric.weights
@@ -232,7 +227,12 @@ class _CoarseSearch:
         return np.concatenate(survivors, dtype=BLOCK)
 
     def _measure(
-        self, part: Part, margins: Margins, chosen: Ints, k: int | None, max_distance: float | None = None
+        self,
+        part: Part,
+        margins_between: Callable[[Ints, Ints], Margins],
+        chosen: Ints,
+        k: int | None,
+        max_distance: float | None = None,
     ) -> tuple[Ints, Ints, Floats]:
         """Search the `chosen` spans of a decoded part. Returns the span, position and lower bound of each hit."""
         options = self._options._replace(k=k, max_distance=max_distance, partial=True, with_stages=False)
@@ -241,7 +241,10 @@ class _CoarseSearch:
         )
         chosen = chosen[np.argsort(part.position[chosen])]
         span = chosen[np.searchsorted(part.position[chosen], position, "right") - 1]
-        error = distance * margins.relative[span] + margins.slack[span]
+        # A window's own margin is often far narrower than that of its block.
+        start = part.start[span] + position - part.position[span]
+        relative, slack = margins_between(start, start + self._query.window if self._query.window else part.stop[span])
+        error = distance * relative + slack
         self._tighten((position, distance + error))
         return span, position, distance - error
 
@@ -298,7 +301,10 @@ def merge(founds: Sequence[Found], length: int, spec: Spec, options: Options) ->
         merged = merged._replace(position=position, distance=distance)
     if not on_tier:
         return merged
-    left, spared = merged.stages[0].candidates, sum(stage.candidates - stage.left for stage in on_tier)
-    return merged._replace(
-        stages=[Stage(STAGE, left + spared, left, sum(stage.seconds for stage in on_tier)), *merged.stages]
-    )
+    spared = sum(stage.candidates - stage.left for stage in on_tier)
+    return _with_own_stage(merged, spared, sum(stage.seconds for stage in on_tier))
+
+
+def _with_own_stage(found: Found, spared: int, seconds: float) -> Found:
+    left = found.stages[0].candidates
+    return found._replace(stages=[Stage(STAGE, left + spared, left, seconds), *found.stages])
