@@ -7,7 +7,8 @@ import polars
 import pytest
 from matplotlib.patches import FancyArrowPatch
 
-from tsindex.plots import plot_forecasts, plot_graph, plot_matches, plot_record
+import tsindex
+from tsindex.plots import plot_discoveries, plot_forecasts, plot_graph, plot_matches, plot_record
 
 Forecast = namedtuple("Forecast", "series time horizon mean lower upper")
 Checked = namedtuple("Checked", [*Forecast._fields, "actual"])
@@ -94,4 +95,35 @@ def test_a_search_of_some_channels_with_a_frame(db):
     matches = index.nearest(query, k=1, channels=["y"])
     figure = plot_matches(index, query, matches, channels=["y"])
     assert [line.get_ydata().tolist() for line in figure.axes[0].lines] == [[3, 4, 5]] * 2
+    assert figure.get_suptitle() == "Channels not shown: x"
     assert plot_record(index, matches).axes[-1].lines[0].get_ydata().tolist() == [3, 4, 5]
+
+
+def test_the_results_of_arrays_are_drawn_with_their_neighbours():
+    frame = polars.DataFrame({"site": ["a"] * 12, "x": [0, 9, 0, 0, None, 3, 0, 0, 9, 0, 5, 7]})
+    options = {"length": 4, "k": 1, "radius": 1, "channels": "x"}
+    (motif,) = tsindex.motifs(frame, **options)
+    (panel,) = plot_discoveries(frame, motif, **options).axes
+    assert [line.get_ydata().tolist() for line in panel.lines] == [[0, 9, 0, 0], [0, 0, 9, 0]]
+    assert [[1, 9], [2, 9]] in [link.tolist() for link in panel.collections[0].get_segments()]
+    (panel,) = plot_record(frame, [motif], show="x").axes
+    assert [span.get_x() for span in panel.patches] == [0, 6] and 4 not in panel.lines[0].get_xdata()
+
+    matrix = np.arange(12.0).reshape(4, 3)
+    figure = plot_matches(matrix, [7, 7, 7], tsindex.nearest(matrix, [7, 7, 7], k=1))
+    assert figure.axes[0].lines[1].get_ydata().tolist() == [6, 7, 8]
+    # A notebook calls this to show the figure.
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_what_cannot_be_drawn_is_named():
+    record = np.arange(9.0)
+    matches = tsindex.nearest(record, [7, 8], match="windows")
+    for draw, words in [
+        (lambda: plot_discoveries(record, matches), "expected the discords or motifs"),
+        (lambda: plot_record(record, matches.to_pandas()), "expected the matches"),
+        (lambda: plot_record(record[:5], matches), "no rows 7 to 8"),
+        (lambda: plot_matches(record, [7, 8], matches, raduis=1), "unknown option 'raduis'"),
+    ]:
+        with pytest.raises(tsindex.InputError, match=words):
+            draw()

@@ -3,6 +3,7 @@
 import naive
 import numpy as np
 import pandas as pd
+import polars
 import pytest
 
 import tsindex
@@ -157,3 +158,14 @@ def test_the_ventricular_beat_is_the_first_discord(ecg):
     first = beats["V"] - 30_000
     (discord,) = tsindex.discords(record[first : first + 50_000], 250, 1, radius=12, normalize="zscore")
     assert discord.start - 50 <= 30_000 <= discord.end
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, polars.DataFrame])
+def test_a_frames_times_are_never_taken_for_a_channel(convert):
+    values = np.sin(np.arange(40.0) ** 2)
+    frame = convert({"time": np.arange(40).astype("datetime64[ms]"), "x": values})
+    assert tsindex.discords(frame, 5, channels="x") == tsindex.discords(values, 5)
+    with pytest.raises(tsindex.InputError, match=r"\['time'\].*name the columns to compare"):
+        tsindex.discords(frame, 5)
+    with pytest.raises(tsindex.InputError, match=r"\['time'\]"):
+        tsindex.dtw(frame, frame)

@@ -137,6 +137,8 @@ def test_numpy_arrays(db, sql):
     for wrong in np.ones((1, 1, 1, 1)), [np.ones((2, 2)), np.ones((2, 3))], np.array(["a"]):
         with pytest.raises(InputError, match="expected numbers of shape"):
             db.load(wrong, "u")
+    with pytest.raises(InputError, match="count from 0"):
+        db.load([np.array([8])], "t", "append")
 
 
 def test_a_database_with_old_settings(url, sql, csv):

@@ -75,6 +75,14 @@ def test_a_source_equals_its_plain_table(db, sql, kind):
     assert db.uninstall()
 
 
+def test_each_metric_of_a_narrow_table_can_be_a_target(db, sql):
+    rows, settings, targets = SOURCES["narrow"]
+    sql.execute(f"{PLAIN}; CREATE TABLE source AS {rows}")
+    common = {"time": "ts", "target": targets, "where": "device = 'a'"}
+    narrow = db.create_model("narrow", table="source", **common, **settings)
+    assert narrow.forecast() == db.create_model("plain", table="plain", **common).forecast()
+
+
 def test_an_expression_that_fails_on_a_row_fails_no_write_and_no_search(db, sql):
     rows, _, channels = SOURCES["jsonb"]
     sql.execute(f"{PLAIN}; CREATE TABLE source AS {rows}")

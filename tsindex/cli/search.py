@@ -129,6 +129,11 @@ overlap_option = click.option(
     "--overlap", type=float, help="The share of their rows that matches may have in common. Default: 0."
 )
 
+record_plot_options = stacked(
+    plot_option("Save a picture of where the results lie in their series.", name="--plot-record"),
+    names_option("--show", help="The channels to draw. Default: all, up to twelve."),
+)
+
 
 def _read_query(db: "Database", index_name: str, options: dict[str, Any]) -> tuple["Index", Any]:
     file, file_options = options.pop("file"), pop_file_options(options)
@@ -220,8 +225,7 @@ def rebuild(db: "Database", /, name: str) -> None:
 @click.option("--explain", is_flag=True, help="Print the candidates and time at each stage, not the matches.")
 @format_option
 @plot_option("Save a picture of the best matches over the query.")
-@plot_option("Save a picture of where the matches lie in their series.", name="--plot-record")
-@names_option("--show", help="The channels to draw. Default: all, up to twelve.")
+@record_plot_options
 @with_db
 def search(db: "Database", /, name: str, explain: bool, output_format: str, plot: Path | None, **options: Any) -> None:
     """Find the nearest matches to a pattern.
@@ -256,11 +260,15 @@ def search(db: "Database", /, name: str, explain: bool, output_format: str, plot
 
         plot_matches(index, query, matches, title=f"Nearest matches in {name}", file=plot, show=show, **options)
         note(f"saved {plot}")
-    if record_plot:
+    _plot_record(index, matches, "matches", record_plot, show)
+
+
+def _plot_record(index: "Index", results: Any, things: str, file: Path | None, show: list[str] | None) -> None:
+    if file:
         from tsindex.plots import plot_record
 
-        plot_record(index, matches, title=f"Where the matches lie in {name}", file=record_plot, show=show)
-        note(f"saved {record_plot}")
+        plot_record(index, results, title=f"Where the {things} lie in {index.name}", file=file, show=show)
+        note(f"saved {file}")
 
 
 discovery_options = stacked(
@@ -272,6 +280,7 @@ discovery_options = stacked(
     filter_options,
     format_option,
     plot_option("Save a picture of the first results over their neighbours."),
+    record_plot_options,
 )
 
 
@@ -303,16 +312,20 @@ def motifs(db: "Database", /, name: str, **options: Any) -> None:
 
 
 def _discover(index: "Index", kind: str, output_format: str, plot: Path | None, **options: Any) -> None:
+    record_plot, show = options.pop("plot_record"), options.pop("show")
     _note_unknown_series(index, options["among"], options["channels"])
     found = getattr(index, kind)(**options)
     print_rows(found, output_format)
     if not found:
-        note(f"there are no {kind}{', so no picture was saved' if plot else ''}; check --length and the filters")
-    elif plot:
+        unsaved = ", so no picture was saved" if plot or record_plot else ""
+        note(f"there are no {kind}{unsaved}; check --length and the filters")
+        return
+    if plot:
         from tsindex.plots import plot_discoveries
 
-        plot_discoveries(index, found, title=f"{kind.capitalize()} in {index.name}", file=plot, **options)
+        plot_discoveries(index, found, title=f"{kind.capitalize()} in {index.name}", file=plot, show=show, **options)
         note(f"saved {plot}")
+    _plot_record(index, found, kind, record_plot, show)
 
 
 @click.group()

@@ -100,7 +100,7 @@ def known_steps(session: Session, model: StoredModel, step: Step, series: list[s
 def _statement(model: StoredModel, title: str, *, known: bool = False, **pieces: str) -> str:
     """Return a statement about the rows that hold a reading, in the model's table or in that of its known values."""
     table, channels = (model.known_source, len(model.known)) if known else (model.source, len(model.target))
-    return table.statement(f"forecasting.spacing.{title}", has_value=has_value_sql(table, channels), **pieces)
+    return table.statement(f"forecasting.spacing.{title}", **{"has_value": has_value_sql(table, channels)} | pieces)
 
 
 def _sample(
@@ -237,7 +237,9 @@ def check_series_columns(session: Session, model: StoredModel, key: str) -> None
         return
 
     def first_rows(**pieces: Any) -> tuple[Times, Times]:
-        sent, hashes = session.fetch(_statement(model, "first_rows", **pieces), key)[0]
+        # Only one target is looked at, because in a narrow table each has rows of its own at the same times.
+        statement = _statement(model, "first_rows", has_value=has_value_sql(model.source, 1), **pieces)
+        sent, hashes = session.fetch(statement, key)[0]
         return model.source.time_type.decode(sent or b""), np.array(hashes)
 
     gaps = np.diff(first_rows(value="''")[0])

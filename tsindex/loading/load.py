@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tsindex import limits, progress
 from tsindex.errors import InputError
 from tsindex.loading import tables, transforms
@@ -44,6 +46,11 @@ def load(session: Session, origin: Any, name: str, settings: LoadSettings, optio
     check_choice("duplicates", settings.duplicates, ("fail", "skip", "keep"))
     check_options(options)
     table = tables.find(session, name, settings.if_exists)
+    if settings.if_exists == "append" and table.exists and isinstance(origin, np.ndarray | list | tuple):
+        raise InputError(
+            f"an array's series and times count from 0, so in table {name!r} they would mix with those that it has",
+            "append a data frame that has series and times of its own",
+        )
     with _opened(origin, options) as source:
         _check_header(source, settings)
         # When appending, the table's types count for more than the look of the cells.

@@ -1,5 +1,6 @@
 """What the pictures share. They avoid pyplot, so they need no display and leave the caller's settings alone."""
 
+import io
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,15 @@ File = str | os.PathLike[str] | None
 INK, BLUE, ORANGE, GREY = "#222222", "#0072b2", "#d55e00", "#999999"
 
 
+class _NotebookFigure(Figure):
+    """A notebook shows a plain `Figure` only once pyplot has been set up there."""
+
+    def _repr_png_(self) -> bytes:
+        picture = io.BytesIO()
+        self.savefig(picture, format="png")
+        return picture.getvalue()
+
+
 @contextmanager
 def drawing(width: float, height: float, title: str, file: File) -> Iterator[Figure]:
     """Give a figure to draw on, with its size in inches, and then save it if there is a `file`."""
@@ -29,7 +39,7 @@ def drawing(width: float, height: float, title: str, file: File) -> Iterator[Fig
         "text.parse_math": False,  # A dollar sign in a name must not start a formula.
     }
     with matplotlib.rc_context(style):
-        figure = Figure(figsize=(width, height), layout="constrained", dpi=110)
+        figure = _NotebookFigure(figsize=(width, height), layout="constrained", dpi=110)
         if title:
             figure.suptitle(title, fontweight="bold", wrap=True)
         yield figure

@@ -79,6 +79,8 @@ class SeriesArrays(NamedTuple):
         columns = like.columns if like else engine.column_names(series[0])
         columns = columns or list(range(engine.as_series(series[0], f"{name}[0]", **_LENIENT).shape[1]))
         chosen = like.chosen if like else _channel_indexes(channels, columns)
+        if engine.column_names(series[0]):
+            series = [_frame_values(one, columns, chosen, f"{name}[{at}]") for at, one in enumerate(series)]
         if isinstance(series, np.ndarray) and series.ndim > 1:
             # Checking the first series for its shape, and then all the values at once, is much quicker.
             engine.as_series(series[0], f"{name}[0]", len(columns), **_LENIENT)
@@ -162,7 +164,21 @@ def _channel_indexes(channels: Any, columns: list[Any]) -> list[int]:
     return chosen
 
 
-def _as_records(arrays: Any) -> Any:
+def _frame_values(frame: Any, columns: list[Any], chosen: list[int], name: str) -> Any:
+    """A data frame as an array of these columns. Those that are not chosen may hold anything, and become zeros."""
+    own = set(engine.column_names(frame) or ())
+    if not {columns[at] for at in chosen} <= own or len(chosen) == len(columns) < len(own):
+        return frame
+    values = np.zeros((len(frame), len(columns)))
+    for at in chosen:
+        try:
+            values[:, at : at + 1] = engine.as_series(frame[columns[at]], f"{name}[{columns[at]!r}]", 1, **_LENIENT)
+        except InputError as error:
+            raise type(error)(error.message, error.hint or "name the columns to compare as channels") from None
+    return values
+
+
+def as_records(arrays: Any) -> Any:
     """Where windows are compared, a single series need not be put in a list."""
     if hasattr(arrays, "shape"):
         is_ragged = len(arrays.shape) == 1 and len(arrays) and not np.isscalar(next(iter(arrays)))
@@ -214,7 +230,7 @@ def nearest(
     if match == "windows" and not (
         is_matrix and options.get("channels") is None and engine.as_series(query, "the query").shape[1] == 1
     ):
-        arrays = _as_records(arrays)
+        arrays = as_records(arrays)
     series = SeriesArrays.of(arrays, "arrays", options.get("channels"), gaps=True)
     values, (spec, chosen) = series.query(query), series.settings(match, radius, options)
     if length := len(values) if match == "windows" else None:
@@ -228,7 +244,7 @@ def nearest(
 def _discover(
     find: Any, arrays: Any, length: int | None, radius: int | None, within_series: bool, options: Any, **limit: Any
 ) -> Rows[Discovery]:
-    arrays = arrays if length is None else _as_records(arrays)
+    arrays = arrays if length is None else as_records(arrays)
     series = SeriesArrays.of(arrays, "arrays", options.get("channels"), gaps=True)
     if length is not None:
         _check_windows_fit(series, length := whole_number(length, "length", 1))

@@ -203,6 +203,10 @@ def as_series(
         longest: The limit on its length.
         gaps: Allow NaN, which marks a missing reading. Infinity is never allowed.
     """
+    if type(values) is not np.ndarray:
+        # Converted whole, a polars frame would turn its times into numbers.
+        for column in column_names(values) or ():
+            _as_array(values[column], f"{name}[{column!r}]")
     given = _as_array(values, name)
     if given.ndim not in (1, 2):
         hint = "nearest_many takes several queries" if given.ndim == 3 and channels and name == "the query" else None
