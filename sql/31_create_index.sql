@@ -197,6 +197,7 @@ BEGIN
     IF changed && (reading || '{step}'::text[]) THEN
         -- The segments hold other rows, so searches read the table until the next refresh.
         DELETE FROM tsindex._segments WHERE index_id = stored.id;
+        UPDATE tsindex._patterns SET deviations = NULL WHERE index_id = stored.id;
         stored.deviations := NULL;
         stored.measured_rows := NULL;
     ELSIF changed && '{match, max_gap}' OR new.match = 'series' AND changed && '{normalize, radius}' THEN

@@ -8,9 +8,13 @@ CREATE TABLE IF NOT EXISTS tsindex._patterns (
     options jsonb NOT NULL,
     is_examined boolean NOT NULL DEFAULT false,
     problem text,
+    deviations float8[],
     UNIQUE (index_id, name)
 );
 COMMENT ON TABLE tsindex._patterns IS 'Each standing pattern, with the options of its search.';
+COMMENT ON COLUMN tsindex._patterns.deviations IS
+    'What it divides the channels by in place of the index''s deviations, which change as the table grows. If there '
+    'were none when it was added, it follows the index until a refresh finds that they have settled.';
 COMMENT ON COLUMN tsindex._patterns.is_examined IS
     'Whether its occurrences are those of the last refresh. If not, the next refresh searches the whole index.';
 
@@ -73,11 +77,26 @@ SELECT index_name, pattern, id, CASE WHEN has_series THEN series END COLLATE "de
 FROM tsindex._visible_occurrences;
 COMMENT ON VIEW tsindex.occurrences IS 'Each occurrence of a standing pattern, once, as of the last refresh.';
 
+CREATE OR REPLACE FUNCTION tsindex._deviations_to_keep(state jsonb) RETURNS float8[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    has_rows boolean;
+BEGIN
+    EXECUTE format('SELECT EXISTS (%s)', tsindex._readings_sql(state)) INTO has_rows;
+    RETURN CASE WHEN has_rows AND state ->> 'scale' IS NULL THEN tsindex._scale(state) END;
+EXCEPTION WHEN program_limit_exceeded THEN
+    -- The table is too large to measure here, so the next refresh will find settled deviations.
+    RETURN NULL;
+END $$;
+COMMENT ON FUNCTION tsindex._deviations_to_keep IS
+    'The deviations that a search would use now, which gave a new pattern''s max_distance its meaning.';
+
 CREATE OR REPLACE FUNCTION tsindex._add_pattern(index_name text, pattern_name text, query float8[],
                                                 options tsindex._search_options) RETURNS void
 LANGUAGE plpgsql SET DateStyle = ISO SET extra_float_digits = 1 AS $$
 DECLARE
-    state constant jsonb := tsindex._with_channels(tsindex._index(index_name), options.channels);
+    whole constant jsonb := tsindex._index(index_name);
+    state constant jsonb := tsindex._with_channels(whole, options.channels);
     kind constant text := state #>> '{source,time_kind}';
     saved jsonb;
 BEGIN
@@ -113,8 +132,9 @@ BEGIN
         PERFORM tsindex._fail('42710', format('index "%s" already has another pattern "%s"', index_name, pattern_name),
                               'drop it, or choose another name');
     END IF;
-    INSERT INTO tsindex._patterns (index_id, name, query, options)
-    VALUES ((state ->> 'id')::uuid, pattern_name, query, saved) ON CONFLICT DO NOTHING;
+    INSERT INTO tsindex._patterns (index_id, name, query, options, deviations)
+    VALUES ((state ->> 'id')::uuid, pattern_name, query, saved, tsindex._deviations_to_keep(whole))
+    ON CONFLICT DO NOTHING;
 END $$;
 COMMENT ON FUNCTION tsindex._add_pattern IS 'Checks and saves a pattern, unless the very same one is there already.';
 

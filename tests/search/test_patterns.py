@@ -21,9 +21,9 @@ from tsindex.sqlalchemy import PatternOccurrence
 BUMP = [0, 2, 5, 9, 5, 2, 0]
 
 
-def assert_current(index, searches):
+def assert_current(index, searches, searched=None):
     for name, (query, options) in searches.items():
-        matches = sorted(index.nearest(query, **options), key=lambda match: (match.start, match.series))
+        matches = sorted((searched or index).nearest(query, **options), key=lambda match: (match.start, match.series))
         assert_same(index.occurrences(name), [tuple(match) for match in matches])
     assert all(pattern.problem is None for pattern in index.patterns())
 
@@ -54,11 +54,41 @@ def test_random_history(db, sql, settings):
             limit = {"max_distance": float(np.quantile(distances, share)) * 1.001}
             searches[f"{length} {share}"] = query, options | limit
             index.add_pattern(f"{length} {share}", query, **options, **limit)
+    # The patterns keep today's deviations, while the index's own move with every write.
+    scale = {} if "normalize" in settings else {"scale": index.definition.deviations}
+    unmoved = db.create_index("unmoved", **COLUMNS, **settings, **scale)
     for _ in range(ROUNDS // 2):
         index.refresh()
-        assert_current(index, searches)
+        assert_current(index, searches, unmoved)
         for _ in range(rng.integers(1, 4)):
             random_write(sql, rng)
+
+
+def test_a_pattern_keeps_its_meaning_when_the_deviations_change(db, sql):
+    def grow(site, rows, size):
+        sql.execute(
+            "INSERT INTO readings SELECT %s, t, %s * sin(t), 0 FROM generate_series(1, %s) t", [site, size, rows]
+        )
+
+    def found(name):
+        index.refresh()
+        return [row for row in index.occurrences(name) if row.series == "a"]
+
+    sql.execute(CREATE)
+    index = db.create_index("i", **COLUMNS | {"channels": "a"}, match="windows")
+    index.add_pattern("before any rows", np.sin([1, 2, 3]), max_distance=0.3)
+    grow("a", 200, 1)
+    index.add_pattern("calibrated", np.sin([1, 2, 3]), max_distance=0.3)
+    expected = sorted(index.nearest(np.sin([1, 2, 3]), max_distance=0.3))
+    assert_same(first := found("calibrated"), expected)
+    assert_same(found("before any rows"), expected)
+    grow("b", 20_000, 2)
+    assert found("calibrated") == first and len(settled := found("before any rows")) > len(first) > 0
+    grow("c", 6000, 1000)
+    assert (found("calibrated"), found("before any rows")) == (first, settled)
+    # In other units the old deviations would mean nothing.
+    db.alter_index("i", channels={"a": "a * 1000"})
+    assert_same(found("calibrated"), sorted(index.nearest(np.sin([1, 2, 3]), max_distance=0.3, among="a")))
 
 
 def test_a_gap_that_closes_far_from_the_new_rows_is_searched(db, sql):

@@ -1,9 +1,12 @@
 """Standing patterns: keeping the stored occurrences of each equal to the answer of its search.
 
-That answer depends only on the table, so it is the same however the rows were batched. A refresh first searches only
-the windows that have changed. Where one of those matches, or an occurrence was, it searches the neighbourhood too,
-because windows are chosen best first and each rules out those that overlap it. The neighbourhood grows until it has an
-*anchor* on each side: a start at which the choice is the same whatever happens beyond it.
+A pattern keeps the deviations that its index had when it was added. So that answer depends only on the table, and is
+the same however the rows were batched.
+
+A refresh first searches only the windows that have changed. Where one of those matches, or an occurrence was, it
+searches the neighbourhood too, because windows are chosen best first and each rules out those that overlap it. The
+neighbourhood grows until it has an *anchor* on each side: a start at which the choice is the same whatever happens
+beyond it.
 """
 
 import json
@@ -11,7 +14,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import tzinfo
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -42,6 +45,15 @@ class _StoredPattern(NamedTuple):
     query: Floats
     options: dict[str, Any]
     is_examined: bool
+    deviations: Floats | None
+
+    @classmethod
+    def of(cls, id_: str, length: int, rows: bytes, options: str, is_examined: bool, deviations: bytes | None) -> Self:
+        def floats(packed: bytes) -> Floats:
+            return np.frombuffer(packed, ">f8").astype(float)
+
+        kept = floats(deviations) if deviations else None
+        return cls(id_, floats(rows).reshape(length, -1), json.loads(options), is_examined, kept)
 
 
 class _TimedMatch(NamedTuple):
@@ -109,12 +121,7 @@ class PatternUpdate:
 
     def __init__(self, host: Host, session: Session, index: IndexState, *, is_incremental: bool) -> None:
         self._host, self._session, self._before = host, session, index
-        self._patterns = [
-            _StoredPattern(
-                id_, np.frombuffer(values, ">f8").astype(float).reshape(length, -1), json.loads(options), is_examined
-            )
-            for id_, length, values, options, is_examined in session.fetch(query("search.patterns.load"), index.id)
-        ]
+        self._patterns = [_StoredPattern.of(*row) for row in session.fetch(query("search.patterns.load"), index.id)]
         # A change can move a series' spacing, and with it a gap far from the change. So the old limits are noted here.
         self._gaps_before: dict[frozenset[str], dict[Any, float]] = {}
         if self._patterns and is_incremental and index.match == "windows" and index.max_gap is None:
@@ -138,14 +145,17 @@ class PatternUpdate:
             return
         index = catalog.read_state(self._session, self._before.name)
         snapshot = Snapshot.of_segments(index, None)
-        has_new_scale = index.deviations != self._before.deviations and not index.scale
-        is_all_changed = changed is None or (has_new_scale and normalisation(index.normalize).uses_scale)
+        uses_deviations = normalisation(index.normalize).uses_scale and not index.scale
+        following = {pattern.id for pattern in self._patterns if uses_deviations and pattern.deviations is None}
+        rescaled = following if index.deviations != self._before.deviations else set()
         changes: dict[frozenset[str], _ChangedRows] = {}
         outcomes: dict[str, str | None] = {}
         for pattern in self._patterns:
             try:
                 search = Search(self._host, self._session, snapshot, None, pattern.options)
-                if changed is None or is_all_changed or not pattern.is_examined:
+                if uses_deviations and pattern.deviations is not None:
+                    search.engine_options = search.engine_options._replace(scale=pattern.deviations)
+                if changed is None or pattern.id in rescaled or not pattern.is_examined:
                     self._search_everything(pattern, search)
                 else:
                     if (channels := _channels_of(pattern)) not in changes:
@@ -159,6 +169,8 @@ class PatternUpdate:
                 outcomes[pattern.id] = str(error)
                 self._found = defaultdict(dict, {key: own for key, own in self._found.items() if key[0] != pattern.id})
                 self._spans.append({"pattern": pattern.id})
+        if following and not index.is_young:
+            self._session.fetch(query("search.patterns.keep_deviations"), f"{{{','.join(following)}}}")
         if outcomes:
             self._session.fetch(query("search.patterns.mark"), json.dumps(outcomes, ensure_ascii=False))
         if self._spans:

@@ -19,7 +19,7 @@ SELECT EXISTS (SELECT FROM tsindex._patterns WHERE index_id = $1::text::uuid AND
 -- name: load
 -- The lock makes drop_pattern wait for the refresh, which would otherwise leave occurrences of no pattern.
 SELECT id::text, array_length(query, 1), (SELECT string_agg(float8send(value), '') FROM unnest(query) value),
-       options::text, is_examined
+       options::text, is_examined, (SELECT string_agg(float8send(value), '') FROM unnest(deviations) value)
 FROM tsindex._patterns WHERE index_id = $1::text::uuid ORDER BY id FOR KEY SHARE;
 
 -- name: touched
@@ -65,6 +65,10 @@ SELECT tsindex._notify(NULL, $1::text::uuid, jsonb_agg(jsonb_build_object(
            'end', tsindex._json_time(coalesce(numeric_end, extract(epoch FROM end_at) * 1e6), end_at IS NOT NULL))
            ORDER BY id))
 FROM tsindex.occurrences WHERE id = ANY ($2::text::int8[]);
+
+-- name: keep_deviations
+UPDATE tsindex._patterns p SET deviations = i.deviations FROM tsindex._indexes i
+WHERE i.id = p.index_id AND p.id = ANY ($1::text::uuid[]);
 
 -- name: mark
 UPDATE tsindex._patterns p SET is_examined = r.value IS NULL, problem = r.value
