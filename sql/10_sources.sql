@@ -54,12 +54,22 @@ RETURN format(CASE type
 COMMENT ON FUNCTION tsindex._as_float IS
     'SQL for a number as float8. One that is too large becomes infinite, and one that is too small becomes zero.';
 
+-- Under row security, an index can serve a condition only if it calls no function that might leak. A subquery makes a
+-- bound into a plain parameter. It would only hide the bound from the planner for any other role.
+CREATE OR REPLACE FUNCTION tsindex._bound_prefix(relation regclass) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN CASE WHEN tsindex._sees_every_row(relation) THEN '' ELSE 'SELECT ' END;
+END $$;
+COMMENT ON FUNCTION tsindex._bound_prefix IS
+    'What goes first inside the brackets of each bound, in a lateral subquery that looks a range up in this table.';
+
 CREATE OR REPLACE FUNCTION tsindex._describe_key(relation regclass, series text[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     name text; type regtype; type_name text; kind text; equals text; given text;
     kinds text[] := '{}'; types text[] := '{}'; columns text[] := '{}'; texts text[] := '{}';
-    operators text[] := '{}'; comparisons text[] := '{}'; present text[] := '{true}';
+    operators text[] := '{}'; comparisons text[] := '{}'; lookups text[] := '{}'; present text[] := '{true}';
 BEGIN
     FOREACH name IN ARRAY series LOOP
         type := tsindex._column_type(relation, name);
@@ -94,6 +104,8 @@ BEGIN
         given := CASE cardinality(series) WHEN 1 THEN 'r.key'
                       ELSE format('(r.key::jsonb ->> %s)', cardinality(kinds)) END;
         comparisons := comparisons || format('%s %s::%s', operators[cardinality(operators)], given, type_name);
+        lookups := lookups || format('%s (%s%s::%s)', operators[cardinality(operators)],
+                                     tsindex._bound_prefix(relation), given, type_name);
         columns := columns || format('t.%I', name);
         present := present || format(CASE
             WHEN kind IN ('float', 'numeric') THEN 't.%I <> ''NaN'''
@@ -109,6 +121,7 @@ BEGIN
                     ELSE format('to_jsonb(ARRAY[%s])::text', array_to_string(texts, ', ')) END,
         'grouping', coalesce(nullif(array_to_string(columns, ', '), ''), '()'),
         'has_key', array_to_string(present, ' AND '),
+        'lateral_is_key', coalesce(nullif(array_to_string(lookups, ' AND '), ''), 'true'),
         'is_key', coalesce(nullif(array_to_string(comparisons, ' AND '), ''), 'true'));
 END $$;
 COMMENT ON FUNCTION tsindex._describe_key IS 'SQL for the key of a row t, as text, and for finding the rows of r.key.';
@@ -137,7 +150,7 @@ BEGIN
                         WHEN ticks < 1 THEN '((%s + 500) / 1000)' ELSE '((%s)::int8 * %s)' END, held, ticks);
     has_time := format('%%1$s BETWEEN %s AND %s', low, high);
     -- The first test is the one that a B-tree can serve, and the others are exact.
-    in_range := format('%%1$s BETWEEN %1$s - %3$s AND %2$s + %3$s AND %4$s >= %%2$s AND %4$s < %%3$s',
+    in_range := format('%%1$s BETWEEN (%%4$s%1$s - %3$s) AND (%%4$s%2$s + %3$s) AND %4$s >= %%2$s AND %4$s < %%3$s',
                        format(in_units, 2), format(in_units, 3), CASE WHEN ticks <= 1 THEN 2000 ELSE 1 END, tick);
 END $$;
 COMMENT ON FUNCTION tsindex._epoch_templates IS
@@ -155,7 +168,7 @@ DECLARE
                               WHEN typname IN ('numeric', 'date', 'timestamp', 'timestamptz') THEN typname END
                   FROM pg_type WHERE oid = type AND typtype = 'b');
     -- The templates take a time as %1$s. The rough tick also takes the sign of its margin, and the range its start and
-    -- stop. Its bounds are immutable, so that the planner can prune partitions when the ticks are constants.
+    -- stop, and the prefix of a bound. Bounds are immutable, so that constant ticks let the planner prune partitions.
     tick text; rough_tick text; margin integer := 0; bytes text; in_range text;
     has_time text := '%1$s BETWEEN -4000000000000000000 AND 4000000000000000000';
 BEGIN
@@ -173,12 +186,12 @@ BEGIN
     ELSIF kind = 'integer' THEN
         tick := '%1$s::int8';
         bytes := 'int8send(%1$s)';
-        in_range := '%1$s >= %2$s AND %1$s < %3$s';
+        in_range := '%1$s >= (%4$s%2$s) AND %1$s < (%4$s%3$s)';
     ELSIF kind IN ('float', 'numeric') THEN
         tick := format('floor(%s)::int8', tsindex._as_float('%1$s', type));
         bytes := format('float8send(%s)', tsindex._as_float('%1$s', type));
         -- A fractional time is rounded on its way to a tick, so its range is read with some room.
-        in_range := '%1$s BETWEEN %2$s - 1 - (abs(%2$s) >> 50) AND %3$s + (abs(%3$s) >> 50)';
+        in_range := '%1$s BETWEEN (%4$s%2$s - 1 - (abs(%2$s) >> 50)) AND (%4$s%3$s + (abs(%3$s) >> 50))';
     ELSE
         tick := '(extract(epoch FROM %1$s) * 1000000)::int8';
         -- Bounds need only contain the time. float8 is far quicker than numeric, and off by under 64 microseconds.
@@ -186,8 +199,8 @@ BEGIN
         rough_tick := '((date_part(''epoch'', %1$s) * 1000000)::int8 %2$s 64)';
         bytes := CASE kind WHEN 'timestamptz' THEN 'timestamptz_send(%1$s)' ELSE 'timestamp_send(%1$s::timestamp)' END;
         has_time := '%1$s >= ''0001-01-01 00:00Z'' AND %1$s < ''10000-01-01 00:00Z''';
-        in_range := replace('%1$s >= (timestamp ''epoch'' + tsindex._from_tick(%2$s))ZONE'
-                            ' AND %1$s < (timestamp ''epoch'' + tsindex._from_tick(%3$s))ZONE',
+        in_range := replace('%1$s >= (%4$s(timestamp ''epoch'' + tsindex._from_tick(%2$s))ZONE)'
+                            ' AND %1$s < (%4$s(timestamp ''epoch'' + tsindex._from_tick(%3$s))ZONE)',
                             'ZONE', CASE kind WHEN 'timestamptz' THEN ' AT TIME ZONE interval ''0''' ELSE '' END);
     END IF;
     rough_tick := coalesce(rough_tick, tick);
@@ -202,7 +215,8 @@ BEGIN
         'time_bytes', format(bytes, value), 'time_as_float', tsindex._as_float(value, type),
         -- This leaves out NULL, NaN and infinite times.
         'has_time', format(has_time, value),
-        'in_range', format(in_range, value, start, stop));
+        'lateral_in_range', format(in_range, value, start, stop, tsindex._bound_prefix(relation)),
+        'in_range', format(in_range, value, start, stop, ''));
 END $$;
 COMMENT ON FUNCTION tsindex._describe_time IS
     'SQL for the time of a row t, and for whether it lies in the ticks from start up to stop. A number with a '

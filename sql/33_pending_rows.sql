@@ -31,7 +31,7 @@ BEGIN
     FOR reading IN
         SELECT format('tsindex._pending_ranges($2::integer, $3::int8[], %s, $4::int8multirange, %s)',
                       margin, most_growth) AS ranges,
-               'r.key' AS key, source ->> 'is_key' AS series
+               'r.key' AS key, source ->> 'lateral_is_key' AS series
         UNION ALL
         SELECT '(SELECT NULL::text, lower(span), upper(span) FROM unnest($4::int8multirange) span)',
                source ->> 'key', by_series
@@ -42,7 +42,7 @@ BEGIN
             FROM %1$s given (key, start, stop),
             LATERAL (SELECT given.key, given.start - %2$s AS start, given.stop + %2$s AS stop) r,
             LATERAL (SELECT %3$s, %4$s FROM %5$s WHERE %6$s AND %7$s AND ',
-            reading.ranges, margin, reading.key, packed, source ->> 'rows', source ->> 'in_range',
+            reading.ranges, margin, reading.key, packed, source ->> 'rows', source ->> 'lateral_in_range',
             source ->> 'has_time');
         IF source ->> 'partitioned' IS NOT NULL THEN
             parts := parts || statement || format(

@@ -67,6 +67,27 @@ def test_a_tenant_searches_exactly_its_own_series_without_reading_them_again(db,
     assert not {"_readable_segments", "_readable_changes", "_readable_indexes", "status"} & visible_relations(tenant)
 
 
+@pytest.mark.parametrize(
+    ("time", "unit"), [("to_timestamp(n)", None), ("n", None), ("n::float8", None), ("n * 1000", "ms")]
+)
+def test_a_tenant_looks_a_change_up_by_both_key_and_time(db, sql, url, make_role, time, unit):
+    rows = f"SELECT site, {time} AS time, random() AS a FROM generate_series(1, 2) site, generate_series"
+    role = make_role()
+    sql.execute(f"""CREATE TABLE readings AS {rows}(1, 5000) n; ALTER TABLE readings ENABLE ROW LEVEL SECURITY;
+                    CREATE POLICY own ON readings USING (site + 0 = 1); ANALYZE readings;
+                    GRANT USAGE ON SCHEMA tsindex TO {role.name}; GRANT SELECT ON readings TO {role.name}""")
+    columns = {"table": "readings", "series": "site", "time": "time", "channels": "a", "time_unit": unit}
+    db.create_index("i", **columns, match="windows", row_security="series")
+    fetched = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'readings'"
+    with psycopg.connect(role.url(url)) as connection:
+        index = tsindex.connect(connection).index("i")
+        index.stretch(1)
+        sql.execute(f"INSERT INTO readings {rows}(5001, 5001) n")
+        (before,) = connection.execute(fetched).fetchone()
+        assert len(index.stretch(1).values) == 5001
+        assert connection.execute(fetched).fetchone()[0] - before < 100
+
+
 def test_a_tenant_gets_what_a_model_published_for_its_series_and_no_trace_of_others(db, sql, tenant):
     sql.execute("UPDATE readings SET site = 'secret' WHERE site = 'b'; UPDATE readings SET a = a + 90 WHERE time = 57")
     graph = {"edges": [("secret", "c")], "totals": {"sum": {"a": 1, "secret": 1}}}
