@@ -9,12 +9,12 @@ from typing import Any
 import sqlalchemy as sa
 from alembic.autogenerate import comparators, renderers
 from alembic.autogenerate.api import AutogenContext
-from alembic.operations.ops import DropTableOp, UpgradeOps
+from alembic.operations.ops import DropColumnOp, DropTableOp, MigrateOperation, ModifyTableOps, UpgradeOps
 from alembic.util import DispatchPriority, PriorityDispatchResult
 
 from tsindex.alembic import internals
 from tsindex.alembic.operations import AlterOp, CreateOp, DropOp, InstallOp, TsindexOp, UninstallOp
-from tsindex.arguments import names, with_expressions
+from tsindex.arguments import with_expressions
 from tsindex.postgres.session import query
 from tsindex.sqlalchemy.ddl import IndexDDL, ModelDDL, ObjectDDL
 from tsindex.sqlalchemy.declarations import declared
@@ -58,6 +58,7 @@ def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatc
     tables |= {(op.schema or default, op.table_name) for op in operations.ops if isinstance(op, DropTableOp)}
     stored = {key: old for key, old in stored.items() if key in wanted or (old.schema or default, old.table) in tables}
     drops: list[TsindexOp] = []
+    alterations: list[AlterOp] = []
     creates: list[TsindexOp] = []
     for key in sorted(stored.keys() | wanted.keys()):
         old, new = stored.get(key), wanted.get(key)
@@ -66,8 +67,7 @@ def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatc
             continue
         if old and new and changed and _FIXED_SETTINGS.isdisjoint(changed):
             _LOG.info("Detected changed tsindex %s %r", *key)
-            alteration = AlterOp(_only_settings(new, changed), _only_settings(old, changed))
-            (creates if _needs_new_columns(old, new) else drops).append(alteration)
+            alterations.append(AlterOp(_only_settings(new, changed), _only_settings(old, changed)))
         else:
             change = "removed" if not new else "changed" if old else "added"
             remark = ", which will be dropped and made anew" if old and new else ""
@@ -77,9 +77,25 @@ def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatc
     # The database that a revision is written against may have tsindex when those that it will run on do not.
     if creates and not stored:
         creates.insert(0, InstallOp(is_new=not is_installed))
-    # An index must be dropped before its columns are, and created after them.
-    operations.ops[:] = [*drops, *operations.ops, *creates]
+    # An index must be dropped before its columns are, and created after them. An alteration and its reverse need both
+    # the old columns and the new.
+    others, removals = _split_off_removals(operations.ops) if alterations else (operations.ops, [])
+    operations.ops[:] = [*drops, *others, *alterations, *removals, *creates]
     return PriorityDispatchResult.CONTINUE
+
+
+def _split_off_removals(operations: list[MigrateOperation]) -> tuple[list[MigrateOperation], list[MigrateOperation]]:
+    """The operations that leave every table and column in place, and those that drop one."""
+    others: list[MigrateOperation] = []
+    removals: list[MigrateOperation] = []
+    for operation in operations:
+        if not isinstance(operation, ModifyTableOps):
+            (removals if isinstance(operation, DropTableOp) else others).append(operation)
+            continue
+        for group, is_removal in (others, False), (removals, True):
+            if own := [step for step in operation.ops if isinstance(step, DropColumnOp) == is_removal]:
+                group.append(ModifyTableOps(operation.table_name, own, schema=operation.schema))
+    return others, removals
 
 
 def _is_included(context: AutogenContext, old: Any, new: Any) -> bool:
@@ -135,20 +151,6 @@ def _only_settings(item: ObjectDDL, settings: list[str]) -> ObjectDDL:
     """The index or model with just these settings. One that it leaves at its default is None."""
     plain = _plain_settings(item)
     return replace(item, settings={name: plain.get(name) for name in settings})
-
-
-def _needs_new_columns(old: ObjectDDL, new: ObjectDDL) -> bool:
-    """Whether an alteration must follow the other operations. One that only gives up columns must precede them."""
-
-    def columns(item: ObjectDDL) -> set[tuple[Any, str]]:
-        own = [
-            (None, name)
-            for setting in ("channels", "target", "predictors")
-            for name in names(item.settings.get(setting))
-        ]
-        return {*own, *((item.settings.get("known_table"), name) for name in names(item.settings.get("known")))}
-
-    return not columns(new) < columns(old)
 
 
 def _canonical_model(connection: sa.Connection, model: dict[str, Any]) -> dict[str, Any]:

@@ -8,11 +8,13 @@
   all that still has a meaning from the old state, and the window is then replayed.
 """
 
-from typing import Any
 from uuid import uuid4
 
+import numpy as np
+
 from tsindex.errors import InputError
-from tsindex.forecasting import planning, spacing
+from tsindex.forecasting import planning, publish, spacing
+from tsindex.forecasting.buckets import Block
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.checkpoints import Checkpoints, Journal
 from tsindex.forecasting.state import ModelState
@@ -20,32 +22,13 @@ from tsindex.postgres.session import Host, Session
 from tsindex.postgres.source import EARLIEST
 
 
-def has_same_buckets(model: StoredModel, fit: FitRecord) -> bool:
+def has_same_buckets(session: Session, model: StoredModel, fit: FitRecord) -> bool:
     """Tell whether the model reads the same values into the same buckets as it did when it was fitted."""
-    old = model.as_fitted
-    kept_targets = [target for target in model.target if target in old.target]
-    return (
-        (model.step == old.step or model.step == fit.step)
-        and (model.timezone, model.aggregate or "mean") == (old.timezone, old.aggregate or "mean")
-        and bool(kept_targets)
-        and _definitions(model, kept_targets) == _definitions(old, kept_targets)
-    )
-
-
-def has_same_state(model: StoredModel) -> bool:
-    """Tell whether the settings that the state depends on are those that it was fitted with."""
-
-    def settings(of: StoredModel) -> tuple[Any, ...]:
-        columns = of.target, _definitions(of, of.predictors + of.known), of.predictors, of.known_watch
-        return *columns, of.edges, of.groups, of.totals, of.neighbours, of.horizon, of.options
-
-    return settings(model) == settings(model.as_fitted)
-
-
-def _definitions(model: StoredModel, columns: list[str]) -> list[Any]:
-    """Return what decides the values of each of these columns."""
-    narrow = model.derivation.get("metric"), model.derivation.get("value")
-    return [model.derivation.get("expressions", {}).get(column, (column, *narrow)) for column in columns]
+    step = model.step
+    if step is None and model.as_fitted.step is not None:
+        found = spacing.step_and_timetable(session, model, model.keys_of(fit.series))
+        step = found and found[0]
+    return step in (None, fit.step) and model.has_same_values
 
 
 def convert(host: Host, session: Session, model: StoredModel, old_fit: FitRecord) -> FitRecord | None:
@@ -62,10 +45,15 @@ def convert(host: Host, session: Session, model: StoredModel, old_fit: FitRecord
     reader = model.reader(session, fit)
     first = reader.first_filled()
     state.count_steps_like(old_state, old_state.stop if first is None else first)
+    # A series that the old state has not learned from was forgotten, or has no rows here anyway.
+    unlearned = set(old_fit.series).difference(old_state.begun_series())
+    is_left_out = np.array([key in unlearned for key in fit.series])
     for block in reader.walk(None, old_state.stop):
-        state.advance(block)
+        state.advance(Block(block.first, np.where(is_left_out[:, None], np.nan, block.values)))
     state.adopt(old_state)
 
+    if removed := set(old_fit.series).difference(fit.series):
+        publish.delete_series(session, model, sorted(removed))
     Journal(session, model).delete_from(EARLIEST)
     checkpoints = Checkpoints(session, model)
     checkpoints.delete_after(EARLIEST)

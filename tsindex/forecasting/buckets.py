@@ -100,6 +100,7 @@ class BucketReader:
             trusted: A bucket that needs no company, such as the previous origin.
             forwards: Whether `outermost` is the first bucket.
         """
+        outermost = outermost if forwards else self._before_wild_stretches(outermost, trusted)
         candidate, count, distance = outermost, 1, self.stray_distance
         while trusted is None or candidate > trusted + distance:
             start, stop = (candidate + 1, None) if forwards else (None, candidate)
@@ -113,6 +114,28 @@ class BucketReader:
                 candidate = step
             count = min(8 * count, 512)
         return candidate
+
+    def _before_wild_stretches(self, latest: int, trusted: int | None) -> int:
+        """Move back from the last filled bucket over any stretch of readings that is too short for the gap before it.
+
+        A stretch needs one reading for each `LONGEST_SILENCE` of the gap, or as many as came before it. A burst of
+        milliseconds among seconds never has them, and a feed that has come back soon does.
+        """
+        reach = LONGEST_SILENCE
+        while (trusted is None or latest - reach > trusted) and (
+            before := self.last_filled(latest - reach)
+        ) is not None:
+            needed = ((self.first_filled(before + 1) or latest) - before) // LONGEST_SILENCE
+            later = self._count(before + 1, latest + 1, needed)
+            if later < needed and self._count(None, before + 1, later + 1) > later:
+                latest, reach = before, LONGEST_SILENCE
+            else:
+                reach = 2 * (latest - before)
+        return latest
+
+    def _count(self, start: int | None, stop: int, most: int) -> int:
+        """Count the readings between two steps, up to `most`."""
+        return int(self.session.value(self._statement("count", count=most), *self._ranges(start, stop).params()))
 
     def first_time_of_each(self) -> list[Any]:
         """Return the time of each series' first reading, or None if it has none."""

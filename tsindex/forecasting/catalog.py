@@ -145,6 +145,36 @@ class StoredModel:
         return self.before_alteration or self
 
     @property
+    def has_same_values(self) -> bool:
+        """Whether a bucket of a given step holds the same value as it did when the model was fitted."""
+        old = self.as_fitted
+        kept_targets = [target for target in self.target if target in old.target]
+        return (
+            (self.timezone, self.aggregate or "mean") == (old.timezone, old.aggregate or "mean")
+            and bool(kept_targets)
+            and self._definitions(kept_targets) == old._definitions(kept_targets)
+        )
+
+    @property
+    def has_same_state(self) -> bool:
+        """Whether the settings that the state depends on are those that it was fitted with."""
+
+        def settings(of: StoredModel) -> tuple[Any, ...]:
+            columns = of.target, of._definitions(of.predictors + of.known), of.predictors, of.known_watch
+            return *columns, of.edges, of.groups, of.totals, of.neighbours, of.horizon, of.options
+
+        return self.before_alteration is None or settings(self) == settings(self.before_alteration)
+
+    def keeps_alerts(self, fit: FitRecord) -> bool:
+        """Tell whether `fit` sees the same buckets under altered settings, which is no reason to withdraw an alert."""
+        return not self.has_same_state and self.has_same_values and self.fit is not None and self.fit.step == fit.step
+
+    def _definitions(self, columns: list[str]) -> list[Any]:
+        """Return what decides the values of each of these columns."""
+        narrow = self.derivation.get("metric"), self.derivation.get("value")
+        return [self.derivation.get("expressions", {}).get(column, (column, *narrow)) for column in columns]
+
+    @property
     def layout(self) -> str:
         """The layout that a fit made now would record."""
         return " ".join([str(STATE_VERSION), self.source.time_type.kind, *self.source.key_type.kinds])

@@ -287,13 +287,15 @@ class Deletions:
         """Take deleted readings out of the alerts that no replay will reach. The alerts themselves stay."""
         first, last = changes.steps(self._grid)
         last = np.minimum(last, planning.first_replayable_steps(self._model, self.fit, changes.keys) - 1)
-        if not (first <= last).any():
-            return
-        alerts = publish.alerts_with_actuals(self._session, self._model, changes.keys, first, last)
-        keys = [key if self._model.series else "" for key, _ in alerts]
-        steps = np.array([step for _, step in alerts], np.int64)
-        reader = self._model.reader(self._session, self.fit)
-        remaining = reader.first_time_in_each(keys, steps)
-        publish.drop_actuals(
-            self._session, self._model, [alert for alert, time in zip(alerts, remaining, strict=True) if time is None]
-        )
+        if (first <= last).any():
+            drop_deleted_actuals(self._session, self._model, self.fit, changes.keys, first, last)
+
+
+def drop_deleted_actuals(
+    session: Session, model: StoredModel, fit: FitRecord, keys: list[str], first: Ints, last: Ints
+) -> None:
+    """Take the reading out of each alert in these ranges of steps whose bucket the table no longer fills."""
+    alerts = publish.alerts_with_actuals(session, model, keys, first, last)
+    steps = np.array([step for _, step in alerts], np.int64)
+    remaining = model.reader(session, fit).first_time_in_each([key if model.series else "" for key, _ in alerts], steps)
+    publish.drop_actuals(session, model, [alert for alert, time in zip(alerts, remaining, strict=True) if time is None])

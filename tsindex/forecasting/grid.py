@@ -39,10 +39,13 @@ _ROUNDING = 1e-4
 
 
 class Step(NamedTuple):
-    """A bucket's nominal length in ticks and, if it is a number of calendar months, that number."""
+    """A bucket's nominal length in ticks and, if it follows the calendar's months, the number that it touches."""
 
     ticks: float
     months: int = 0
+
+
+HALF_MONTH = Step(MONTH // 2, 1)
 
 
 class Timetable(NamedTuple):
@@ -64,6 +67,8 @@ class Timetable(NamedTuple):
     """The days that have readings, from Monday. Daily steps skip the others, and monthly labels avoid them."""
     zone: str | None = None
     """The zone whose clock the readings follow, if it is not the model's."""
+    first_half: int = 15
+    """For steps of half a month, the number of days in the first half. `day` then counts within each half."""
 
     def is_like(self, other: "Timetable") -> bool:
         """Tell whether two timetables differ only as two samples of the same readings would."""
@@ -247,7 +252,10 @@ class ClockGrid(Grid):
 
     def _slots(self, walls: Ints) -> Ints:
         if self.step.months:
-            return walls.view("datetime64[us]").astype("datetime64[M]").astype(np.int64) // self.step.months
+            months = walls.view("datetime64[us]").astype("datetime64[M]").astype(np.int64)
+            if self.step == HALF_MONTH:
+                return np.asarray(2 * months + (walls >= self._slot_starts(2 * months + 1)))
+            return months // self.step.months
         if self._skips_days:
             # A day that is skipped belongs to the next bucket, so that Friday's ends on Friday night.
             days, weekmask = (walls // DAY).view("datetime64[D]"), self.timetable.weekmask
@@ -257,6 +265,8 @@ class ClockGrid(Grid):
 
     def _slot_starts(self, slots: Ints) -> Ints:
         """Return the wall time at which each slot begins, leaving out any days that are skipped before it."""
+        if self.step == HALF_MONTH:
+            return _ticks_of((slots // 2).view("datetime64[M]")) + slots % 2 * self.timetable.first_half * DAY
         if self.step.months:
             return _ticks_of((slots * self.step.months).view("datetime64[M]"))
         if self._skips_days:
@@ -289,8 +299,11 @@ class ClockGrid(Grid):
         slots, timetable = self._slots_of_numbers(numbers), self.timetable
         if not self.step.months:
             return self._column_times(self._slot_starts(slots) + self._offset)
-        months = (slots * self.step.months + timetable.month).view("datetime64[M]")
-        first, last = months.astype("datetime64[D]"), (months + 1).astype("datetime64[D]") - 1
+        if self.step == HALF_MONTH:
+            starts = [self._slot_starts(slots + ahead).view("datetime64[us]") for ahead in (0, 1)]
+        else:
+            starts = [(slots * self.step.months + timetable.month + ahead).view("datetime64[M]") for ahead in (0, 1)]
+        first, last = starts[0].astype("datetime64[D]"), starts[1].astype("datetime64[D]") - 1
         if timetable.day < 0:
             days = np.busday_offset(last + timetable.day + 1, 0, "backward", timetable.weekmask)
         else:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tsindex import limits
 from tsindex.arrays import Ints
 from tsindex.errors import InputError
-from tsindex.forecasting import spacing
+from tsindex.forecasting import key_columns, spacing
 from tsindex.forecasting.adaptive import default_options
 from tsindex.forecasting.buckets import BucketReader
 from tsindex.forecasting.catalog import FitRecord, StoredModel
@@ -107,10 +107,9 @@ def first_replayable_steps(model: StoredModel, fit: FitRecord, keys: list[str]) 
 
 def plan_first_fit(session: Session, model: StoredModel) -> RefreshPlan | None:
     """Plan a fit of the whole table. Return None while there are too few readings to tell the step."""
-    extents, counts = source.survey(session, model.source)
-    longest = [extents.keys[position] for position in np.argsort(-counts, kind="stable").tolist()]
+    extents, longest = _survey(session, model)
     if longest:
-        spacing.check_series_columns(session, model, longest[0])
+        key_columns.check(session, model, longest[0], key_columns.MANY_ROWS)
     if (found := spacing.step_and_timetable(session, model, longest)) is None:
         return None
     step, timetable = found
@@ -119,7 +118,7 @@ def plan_first_fit(session: Session, model: StoredModel) -> RefreshPlan | None:
     empty = FitRecord(str(uuid4()), model.layout, *step, options, series, learned=None, events=[], purged_until={})
     known_steps = spacing.known_steps(session, model, step, longest if model.series else series)
     empty = empty._replace(timetable=timetable._asdict(), known_steps=known_steps)
-    return plan_update(session, model, empty, ChangedRanges(*extents, np.ones(len(counts), bool)), NO_CHANGES)
+    return plan_update(session, model, empty, extents, NO_CHANGES)
 
 
 def with_revised_timetable(
@@ -129,29 +128,42 @@ def with_revised_timetable(
 
     The first rows of a table are often a test, and show neither a weekend nor a change of the clock. So a model follows
     the spacing while it is young, and whenever its rows have been replaced. Later it only corrects its labels, unless
-    readings begin to arrive on a day of the week that it skips.
+    readings begin to arrive on a day of the week that it skips. It keeps what purged rows have taught.
     """
     grid = model.grid(fit)
     is_young = fit.readings < _YOUNG_READINGS * len(fit.series) and not fit.purged_until
     logged = changes.is_logged
     is_off_timetable = spacing.may_be_off_timetable(grid, changes.start[logged], changes.stop[logged] - 1)
-    if not (changes.keys and (is_young or has_replaced_rows or is_off_timetable)):
+    is_unexamined = fit.timetable is None or model.step != model.as_fitted.step  # Format 1 had no timetables.
+    if not (is_unexamined or (changes.keys and (is_young or has_replaced_rows or is_off_timetable))):
         return fit
+    fit = fit._replace(timetable=grid.timetable._asdict())
     keys = sorted({*model.keys_of(fit.series), *changes.keys}.difference(model.totals))
     found = spacing.step_and_timetable(session, model, keys)
     if found is None or (found[0] == fit.step and found[1].is_like(grid.timetable)):
         return fit
     # That was a quick look at any series. A fresh fit would judge by the longest ones.
-    extents, counts = source.survey(session, model.source)
-    longest = [extents.keys[position] for position in np.argsort(-counts, kind="stable").tolist()]
+    extents, longest = _survey(session, model)
     if not longest or (found := spacing.step_and_timetable(session, model, longest)) is None:
         return fit
     step, timetable = found
     revised = fit._replace(step_ticks=step.ticks, step_months=step.months, timetable=timetable._asdict())
     if step == fit.step and spacing.have_same_buckets(session, model, longest, grid, model.grid(revised)):
-        return revised._replace(version=str(uuid4())) if timetable != grid.timetable else fit
+        has_new_labels = timetable._replace(usual_gap=0) != grid.timetable._replace(usual_gap=0)
+        return revised._replace(version=str(uuid4())) if has_new_labels else revised
+    first, last = extents.steps(grid)
+    has_all_rows = np.sum(last + 1.0 - first) * (1 if model.series else len(model.target)) >= fit.readings
     gains_a_day = step == fit.step and timetable.weekmask.count("1") > grid.timetable.weekmask.count("1")
-    return None if is_young or has_replaced_rows or gains_a_day else fit
+    if has_replaced_rows or (has_all_rows and (is_young or gains_a_day)):
+        return None
+    return fit._replace(waiting=fit.waiting or gains_a_day)
+
+
+def _survey(session: Session, model: StoredModel) -> tuple[ChangedRanges, list[str]]:
+    """Return the range of time that each series of the table covers, and their keys with the longest first."""
+    extents, counts = source.survey(session, model.source)
+    longest = [extents.keys[position] for position in np.argsort(-counts, kind="stable").tolist()]
+    return ChangedRanges(*extents, np.ones(len(counts), bool)), longest
 
 
 def plan_update(

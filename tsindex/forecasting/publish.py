@@ -16,7 +16,7 @@ from tsindex.forecasting.grid import Grid
 from tsindex.forecasting.incidents import TimedAlert
 from tsindex.forecasting.results import finite_or_none, forecast_columns
 from tsindex.postgres.session import Session, query
-from tsindex.postgres.source import array_literal
+from tsindex.postgres.source import LATEST, array_literal
 
 if TYPE_CHECKING:
     from tsindex.forecasting import adaptive
@@ -68,7 +68,8 @@ def replace_alerts(
 ) -> None:
     """Store `alerts`, delete any others from step `start` on, and delete those before step `oldest`.
 
-    A series keeps the alerts of its purged steps, since no replay can raise them again.
+    A series keeps the alerts of its purged steps, since no replay can raise them again. A change of settings adds
+    alerts, and withdraws none.
     """
     grid = model.grid(fit)
     steps = np.array([(alert.step, alert.since) for alert in alerts], np.int64).reshape(-1)
@@ -77,8 +78,9 @@ def replace_alerts(
         record = {name: getattr(alert, name) for name in ("step", "series", "kind", "until", "ended")}
         sizes = {size: finite_or_none(getattr(alert, size)) for size in ("actual", "expected", "evidence")}
         records.append(record | sizes | {"time": time, "since": since})
-    purged = {key: step for key, step in fit.purged_until.items() if step > start}
-    _fetch(session, "replace_alerts", model.id, oldest, start, grid.time_type.is_clock, _json(records), _json(purged))
+    kept = {key: step for key, step in fit.purged_until.items() if step > start}
+    kept = dict.fromkeys(fit.series, LATEST) if model.keeps_alerts(fit) else kept
+    _fetch(session, "replace_alerts", model.id, oldest, start, grid.time_type.is_clock, _json(records), _json(kept))
 
 
 def read_timed_alerts(

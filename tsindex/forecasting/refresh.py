@@ -14,6 +14,8 @@ from itertools import chain
 from typing import Any
 from uuid import uuid4
 
+import numpy as np
+
 from tsindex import progress
 from tsindex.errors import AccessError, InputError, NotFoundError
 from tsindex.forecasting import (
@@ -23,19 +25,20 @@ from tsindex.forecasting import (
     coefficients,
     history,
     incident_log,
+    key_columns,
     planning,
     publish,
 )
 from tsindex.forecasting.buckets import Block
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.checkpoints import CHECKPOINT_STEPS, Checkpoints, Journal
-from tsindex.forecasting.deletions import Deletions
+from tsindex.forecasting.deletions import Deletions, drop_deleted_actuals
 from tsindex.forecasting.planning import NO_CHANGES, ChangedRanges, RefreshPlan
 from tsindex.forecasting.state import ModelState
 from tsindex.postgres import changes, upkeep
 from tsindex.postgres.catalog import MODELS
 from tsindex.postgres.session import Host, Session, query
-from tsindex.postgres.source import EARLIEST
+from tsindex.postgres.source import EARLIEST, LATEST
 
 # Alerts and incidents are kept for this many steps.
 _ALERT_STEPS = 100_000
@@ -136,14 +139,17 @@ def _update(
     known_changed: ChangedRanges,
 ) -> FitRecord | None:
     """Bring an existing fit up to date. Return None if the model has to be fitted afresh instead."""
-    if not alterations.has_same_buckets(model, before):
+    if not alterations.has_same_buckets(session, model, before):
         return None
+    if changed.keys:  # The series take turns to be checked.
+        key = changed.keys[(before.origin or 0) % len(changed.keys)]
+        key_columns.check(session, model, key, key_columns.FEW_ROWS)
     deletions = Deletions(session, model.as_fitted, before)
     every_change, changed = changed, deletions.apply(changed)
     if model.known_watch == model.as_fitted.known_watch:
         known_changed = deletions.apply_known(known_changed)
     fit: FitRecord | None = deletions.fit
-    if not alterations.has_same_state(model):
+    if not model.has_same_state:
         fit = alterations.convert(host, session, model, deletions.fit)
     fit = fit and planning.with_revised_timetable(
         session, model, fit, changed, has_replaced_rows=deletions.has_replaced_rows
@@ -215,6 +221,9 @@ class _Advance:
         if wanted and self._stale_after is None:
             self._checkpoints.prune(wanted)
         self._incidents.store(stop - 1, oldest=max(stop - 1 - _ALERT_STEPS, EARLIEST))
+        if model.keeps_alerts(fit):
+            keys = model.keys_of(fit.series)
+            drop_deleted_actuals(session, model, fit, keys, np.full(len(keys), start), np.full(len(keys), LATEST))
 
         fit = fit._replace(stale_after=self._stale_after)
         if state is None or state.stop is None:

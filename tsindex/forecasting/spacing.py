@@ -1,8 +1,8 @@
-"""What the spacing of a table's readings says: their step, their timetable, and whether a key column was forgotten."""
+"""What the spacing of a table's readings says: their step and their timetable."""
 
 import json
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import product
 from math import ceil
 from typing import Any
@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from tsindex.errors import InputError
 from tsindex.forecasting.buckets import has_value_sql
 from tsindex.forecasting.catalog import StoredModel
-from tsindex.forecasting.grid import DAY, HOUR, MONTH, SECOND, Grid, Step, Timetable, grid_of, zone_named
+from tsindex.forecasting.grid import DAY, HALF_MONTH, HOUR, MONTH, SECOND, Grid, Step, Timetable, grid_of, zone_named
 from tsindex.postgres.columns import TimeType
-from tsindex.postgres.session import Session, query
+from tsindex.postgres.session import Session
 
 Times = NDArray[Any]
 
@@ -26,6 +26,8 @@ _MOST_STEPS_BETWEEN_READINGS = 1_000
 _MOST_READINGS = 0.9
 _FEWEST_TIMES = 3
 _EVERY_DAY, _WORKING_DAYS = "1111111", "1111100"
+# Readings that are usually earlier than this belong to the bucket that they are in, as an evening's do to its day.
+_USUAL_EARLINESS = HOUR // 4
 
 
 def step_between(gaps: Times, time_type: TimeType) -> Step | None:
@@ -65,16 +67,39 @@ def step_and_timetable(session: Session, model: StoredModel, keys: list[str]) ->
         steps = f"{usual.ticks / step.ticks:,.0f}"
         raise InputError(f"the step is too short: the readings are {steps} steps apart", "give a longer one")
     times = np.concatenate([*earliest, *_sample(session, model, keys, "DESC")])
-    timetable = Timetable(usual_gap=usual.ticks)
     if len(np.unique(times)) < _FEWEST_TIMES:
+        return step, Timetable(usual_gap=usual.ticks)
+    timetable = _timetable(session, model, times, step, usual)
+    if model.step or not model.source.time_type.is_clock or step.ticks < DAY:
         return step, timetable
+
+    def fits(step: Step, timetable: Timetable) -> bool:
+        grid = grid_of(model.source.time_type.kind, step, model.timezone, timetable)
+        hits = [(np.diff(grid.numbers(own)) == 1) & _is_on_label_day(grid, own[1:]) for own in earliest]
+        return bool(np.concatenate(hits).mean() >= _MOST_READINGS)
+
+    # Some calendars have no usual gap: Mondays and Thursdays, the 1st and the 15th, or the third Friday of the month.
+    if not fits(step, timetable) and max(map(len, earliest)) > 2 * _FEWEST_TIMES:
+        months = round(usual.ticks / MONTH)
+        other = Step(DAY) if usual.ticks < 7 * DAY else HALF_MONTH if usual.ticks < 20 * DAY else None
+        other = other or Step(months * MONTH, months)
+        if other != step and fits(other, others := _timetable(session, model, times, other, other)):
+            return other, others
+    return step, timetable
+
+
+def _timetable(session: Session, model: StoredModel, times: Times, step: Step, usual: Step) -> Timetable:
+    """Find how readings at `times`, which are usually `usual` apart, fall in buckets of `step`."""
+    timetable = Timetable(usual_gap=usual.ticks)
 
     def grid() -> Grid:
         return grid_of(model.source.time_type.kind, step, model.timezone, timetable)
 
     is_clock = model.source.time_type.is_clock
-    if model.source.time_type.kind == "timestamptz" and usual.ticks >= DAY:
-        timetable = timetable._replace(zone=_zone_of_readings(np.unique(times), model.timezone))
+    divides_day = not model.step and usual.ticks > HOUR and DAY % usual.ticks == 0
+    if model.source.time_type.kind == "timestamptz" and (usual.ticks >= DAY or divides_day):
+        zone = _zone_of_readings(np.unique(times), model.timezone, int(min(usual.ticks, DAY)))
+        timetable = timetable._replace(zone=zone)
     timetable = with_earliness(grid(), times, usual).timetable
     if is_clock and step == Step(DAY) and usual.ticks <= DAY and _weekmask(grid(), times) != _EVERY_DAY:
         # No series may have readings on a day that is skipped, so the sample is not enough.
@@ -83,7 +108,7 @@ def step_and_timetable(session: Session, model: StoredModel, keys: list[str]) ->
     # A declared step of less than a day asks for round times.
     if abs(usual.ticks / step.ticks - 1) < 0.05 and (not model.step or (is_clock and step.ticks >= DAY)):
         timetable = _with_labels(grid(), times)
-    return step, timetable
+    return timetable
 
 
 def known_steps(session: Session, model: StoredModel, step: Step, series: list[str]) -> int:
@@ -100,7 +125,7 @@ def known_steps(session: Session, model: StoredModel, step: Step, series: list[s
 def _statement(model: StoredModel, title: str, *, known: bool = False, **pieces: str) -> str:
     """Return a statement about the rows that hold a reading, in the model's table or in that of its known values."""
     table, channels = (model.known_source, len(model.known)) if known else (model.source, len(model.target))
-    return table.statement(f"forecasting.spacing.{title}", **{"has_value": has_value_sql(table, channels)} | pieces)
+    return table.statement(f"forecasting.spacing.{title}", has_value=has_value_sql(table, channels), **pieces)
 
 
 def _sample(
@@ -117,25 +142,30 @@ def _commonest(values: Times) -> tuple[Any, float]:
     return distinct[counts.argmax()].item(), float(counts.max() / len(values))
 
 
-def _zone_of_readings(instants: Times, model_zone: str) -> str | None:
-    """Find a zone in which daily readings keep one time of day, if a clock change moves them in the model's zone."""
-    times_of_day = zone_named(model_zone).wall(instants) % DAY
-    distinct, counts = np.unique(times_of_day, return_counts=True)
+def _zone_of_readings(instants: Times, model_zone: str, period: int) -> str | None:
+    """Find a zone in which readings keep one time within `period`, if a clock change moves them in the model's zone."""
+    phases = zone_named(model_zone).wall(instants) % period
+    distinct, counts = np.unique(phases, return_counts=True)
     two = distinct[np.argsort(-counts)[:2]]
-    if len(two) < 2 or (two[0] - two[1]) % DAY not in (HOUR, DAY - HOUR) or np.isin(times_of_day, two).mean() < 0.99:
+    moved_by, is_usual = int(np.ptp(two)), np.isin(phases, two)
+    if min(moved_by, period - moved_by) not in (HOUR, HOUR // 2) or is_usual.mean() < 0.99:
         return None
     # The readings on either side of each move tell apart the zones that change their clocks on different days.
-    instants, times_of_day = instants[np.isin(times_of_day, two)], times_of_day[np.isin(times_of_day, two)]
-    moves = np.flatnonzero(np.diff(times_of_day))[-20:]
-    epoch = datetime(1970, 1, 1, tzinfo=UTC)
-    moments = [epoch + timedelta(microseconds=tick) for tick in instants[np.append(moves, moves + 1)].tolist()]
+    moves = np.flatnonzero(np.diff(phases[is_usual]))[-20:]
+    ticks = instants[is_usual][np.append(moves, moves + 1)].tolist()
+
+    def local_phases(tick: int, zone: ZoneInfo) -> set[int]:
+        # A reading whose time the clock skips is stamped at the change itself, so the offset just before counts too.
+        offsets = (datetime.fromtimestamp(tick // SECOND - back, zone).utcoffset() or timedelta() for back in (0, 1))
+        return {(tick + offset // timedelta(microseconds=1)) % period for offset in offsets}
+
     fitting = []
     for name in available_timezones():
         with suppress(KeyError, ValueError, OSError):
             zone = ZoneInfo(name)
-            if len(local := {moment.astimezone(zone).time() for moment in moments}) == 1:
+            if common := set.intersection(*(local_phases(tick, zone) for tick in ticks)):
                 # Midnight is the likeliest time of day, and the name of a place is the most lasting kind.
-                fitting.append((local.pop(), not name.startswith(("Europe/", "America/", "UTC")), name))
+                fitting.append((min(common), not name.startswith(("Europe/", "America/", "UTC")), name))
     return min(fitting)[2] if fitting else None
 
 
@@ -149,9 +179,14 @@ def with_earliness(grid: Grid, times: Times, usual: Step | None) -> Grid:
     delays = times - grid.edges(grid.numbers(times))
     error = (delays + interval / 2) % interval - interval / 2
     rounding = 1e-3 * interval if grid.time_type.is_fractional else 0
+    centre = np.median(error)
+    # Stamps that are all equally early, such as 23:59:59, mark the end of their own bucket.
+    has_jitter = (error < -rounding).any() and np.ptp(error) > rounding
+    has_jitter = has_jitter and not (grid.time_type.is_clock and centre < -_USUAL_EARLINESS)
     # Midnight in another zone may yet move to the evening before, when summer time begins there.
-    may_move = grid.time_type.kind == "timestamptz" and interval == DAY
-    if (np.abs(error) <= interval / 8).mean() < _MOST_READINGS or not (may_move or (error < -rounding).any()):
+    may_move = grid.time_type.kind == "timestamptz" and interval == DAY and centre % (HOUR // 2) == 0
+    is_near = abs(centre) <= interval / 8 and (np.abs(error) < interval / 4).mean() >= _MOST_READINGS
+    if not (is_near and (has_jitter or may_move)):
         return grid
     timetable = grid.timetable._replace(earliness=float(interval / 4))
     return grid_of(grid.time_type.kind, grid.step, grid.time_type.zone, timetable)
@@ -172,13 +207,8 @@ def _weekmask(grid: Grid, times: Times) -> str:
 def _with_labels(grid: Grid, times: Times) -> Timetable:
     """Return the grid's timetable with labels at the readings' own times, if most of them follow one rule."""
     timetable, numbers = grid.timetable, grid.numbers(times)
-    kind, zone = grid.time_type.kind, grid.time_type.zone
-
-    def on_wall_clock(column_times: Times) -> Times:
-        return zone_named(zone).wall(column_times) if kind == "timestamptz" else column_times
-
-    walls = on_wall_clock(times)
-    delays = walls - on_wall_clock(grid.labels(numbers))
+    walls = _on_wall_clock(grid, times)
+    delays = walls - _on_wall_clock(grid, grid.labels(numbers))
     if grid.time_type.is_fractional:
         delays = np.round(delays / grid.step.ticks, 3) * grid.step.ticks
     if not (grid.time_type.is_clock and grid.step.ticks >= DAY):
@@ -197,17 +227,32 @@ def _with_labels(grid: Grid, times: Times) -> Timetable:
     months = dates.astype("datetime64[M]")
     month = _commonest(months.astype(np.int64) % grid.step.months)[0]
     from_start, from_end = (_commonest((dates - edge).astype(np.int64))[0] for edge in (months, months + 1))
+    rules = list(product((_EVERY_DAY, _WORKING_DAYS), (0, -1, from_start, from_end)))
+    # The third Friday is the first Friday from the 15th on.
+    weekday = _commonest((dates.astype(np.int64) + 3) % 7)[0]
+    rules += product(["0" * weekday + "1" + "0" * (6 - weekday)], (0, -1, 7, 14, 21))
     candidates = [
-        timetable._replace(month=month, day=day, weekmask=weekmask)
-        for weekmask, day in product((_EVERY_DAY, _WORKING_DAYS), (0, -1, from_start, from_end))
+        timetable._replace(month=month, day=day, weekmask=weekmask, first_half=first_half)
+        for first_half, (weekmask, day) in product((15, 14) if grid.step == HALF_MONTH else (15,), rules)
     ]
 
     def share_on_label(candidate: Timetable) -> float:
-        labels = on_wall_clock(grid_of(kind, grid.step, zone, candidate).labels(numbers))
-        return float(np.mean((labels + grid.earliness) // DAY == dates.astype(np.int64)))
+        labelled = grid_of(grid.time_type.kind, grid.step, grid.time_type.zone, candidate)
+        return float(_is_on_label_day(labelled, times).mean())
 
     best = max(candidates, key=share_on_label)
     return best if share_on_label(best) >= 0.8 else grid.timetable
+
+
+def _on_wall_clock(grid: Grid, times: Times) -> Times:
+    return zone_named(grid.time_type.zone).wall(times) if grid.time_type.kind == "timestamptz" else times
+
+
+def _is_on_label_day(grid: Grid, times: Times) -> NDArray[np.bool_]:
+    """Tell whether each time is on the same day as the label of its bucket."""
+    both = times, grid.labels(grid.numbers(times))
+    own, labels = ((_on_wall_clock(grid, which) + grid.earliness) // DAY for which in both)
+    return np.asarray(own == labels)
 
 
 def may_be_off_timetable(grid: Grid, first: Times, last: Times) -> bool:
@@ -226,38 +271,3 @@ def have_same_buckets(session: Session, model: StoredModel, keys: list[str], one
     """Tell whether two grids give the same numbers to a sample of the table's readings."""
     sample = _sample(session, model, keys, "ASC") + _sample(session, model, keys, "DESC")
     return all(np.array_equal(one.numbers(times), other.numbers(times)) for times in sample)
-
-
-def check_series_columns(session: Session, model: StoredModel, key: str) -> None:
-    """Refuse to average the rows of series `key` if they are really several series, unless a mean was asked for.
-
-    They are if another column splits them into steady feeds that report at the same moments.
-    """
-    if model.aggregate and (model.step or model.series):
-        return
-
-    def first_rows(**pieces: Any) -> tuple[Times, Times]:
-        # Only one target is looked at, because in a narrow table each has rows of its own at the same times.
-        statement = _statement(model, "first_rows", has_value=has_value_sql(model.source, 1), **pieces)
-        sent, hashes = session.fetch(statement, key)[0]
-        return model.source.time_type.decode(sent or b""), np.array(hashes)
-
-    gaps = np.diff(first_rows(value="''")[0])
-    # Even two feeds make half of the gaps short.
-    if len(gaps) < _FEWEST_TIMES or (short_gap := np.quantile(gaps, 0.3)) > gaps.mean() / 10:
-        return
-    table = model.source.sql["table"]
-    for name, value, rows in session.fetch(query("forecasting.spacing.possible_key_columns"), model.name):
-        times, values = first_rows(value=value, rows=rows)
-        order = np.argsort(values, kind="stable")
-        own_gaps = np.diff(times[order])[np.diff(values[order]) == 0]
-        feeds = len(times) - len(own_gaps)
-        interval = np.median(own_gaps) if 1 < feeds <= len(own_gaps) else 0
-        if interval > 10 * feeds * short_gap and np.mean(np.abs(own_gaps - interval) <= interval / 10) > 0.6:
-            raise InputError(
-                f'most times occur more than once in table {table}, once for each value of "{name}"',
-                f'add "{name}" to series, or give an aggregate to combine them',
-            )
-    if not (model.step or model.series) and np.mean(gaps == 0) > 1 / 3:
-        hint = "give as series the columns that tell the series apart, or a step to combine repeats"
-        raise InputError(f"most times occur more than once in table {table}", hint)

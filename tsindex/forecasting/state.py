@@ -69,6 +69,11 @@ class ModelState:
     def readings(self) -> int:
         return int(self._position[_READINGS])
 
+    def begun_series(self) -> list[str]:
+        """Return the series that have learned from some reading."""
+        counts = self._learned.network.channels["count"][:, 0]
+        return [key for key, count in zip(self.network.series, counts, strict=True) if count]
+
     def arrays(self) -> Arrays:
         """Return the arrays themselves, by the names under which a checkpoint stores them."""
         # Format 1 gave the recent counts this name.

@@ -8,6 +8,12 @@ FROM {ranges} r(key, start, stop),
               ORDER BY 1 {direction} LIMIT {count}) t
 ORDER BY {time} {direction} LIMIT {count};
 
+-- name: count
+SELECT count(*) FROM (
+    SELECT FROM {ranges} r(key, start, stop),
+           LATERAL (SELECT FROM {rows} WHERE {is_key} AND {in_range} AND {has_time} AND ({has_value}) LIMIT {count}) t
+    LIMIT {count}) readings;
+
 -- name: first_time_of_each
 SELECT (SELECT {time_bytes} FROM {rows} WHERE {is_key} AND {in_range} AND {has_time} AND ({has_value})
         ORDER BY {time} LIMIT 1)
