@@ -94,6 +94,7 @@ def test_a_wide_table_gains_and_loses_columns(db, sql):
     db.alter_model("m", target=["c", "b"])
     assert {row.series for row in model.forecast()} == {"b", "c"}
     assert model.forecast(series="b") == before
+    assert sql.execute("SELECT FROM tsindex.forecast_history WHERE series = 'a'").rowcount == 0
 
 
 def test_a_change_that_fails_changes_nothing(db, sql, values):
@@ -113,3 +114,43 @@ def test_a_change_that_fails_changes_nothing(db, sql, values):
     assert (model.forecast(), sql.execute("TABLE tsindex.models").fetchall()) == before
     with pytest.raises(psycopg.errors.UndefinedObject):
         sql.execute("SELECT tsindex.alter_model('absent', keep => '1 day')")
+
+
+@pytest.mark.parametrize("replay", ["3 days", "30 days"])
+@pytest.mark.parametrize("change", [{"monitor": False}, {"alert_threshold": 1e6, "edges": EDGES}])
+def test_alerts_that_new_settings_would_not_raise_stay_without_deleted_readings(db, sql, values, change, replay):
+    model = db.create_model("m", **COLUMNS, **BASE | {"replay": replay})
+    before, incidents = model.alerts(), [row.id for row in model.incidents()]
+    sql.execute("DELETE FROM readings WHERE site = 'a' AND time = %s", [at(280)])
+    db.alter_model("m", **change)
+    after = {alert[:3]: alert.actual for alert in model.alerts()}
+    assert after.keys() >= {alert[:3] for alert in before}
+    assert after["a", at(280), "outlier"] is None is not after["a", at(100), "outlier"]
+    assert {row.id for row in model.incidents()} >= set(incidents)
+
+
+@pytest.mark.parametrize("edges", [None, EDGES])
+def test_an_alteration_does_not_bring_back_a_forgotten_series(db, sql, values, edges):
+    model = db.create_model("m", **COLUMNS, edges=edges, replay="3 days")
+    model.forget("a")
+    db.alter_model("m", horizon=3)
+    assert {row.series for row in model.forecast()} == set("bcd")
+
+
+def test_declaring_the_step_that_was_guessed_and_undoing_that_keeps_the_learning(db, sql, values):
+    model = db.create_model("m", **COLUMNS, **BASE)
+    before = model.forecast()
+    sql.execute("DELETE FROM readings WHERE time < %s", [at(270)])
+    for step in ("1 hour", None):
+        assert db.alter_model("m", step=step).forecast() == before
+
+
+def test_an_edge_to_a_site_with_no_readings_waits_for_it(db, sql, values):
+    model = db.create_model("m", **COLUMNS, **BASE)
+    db.alter_model("m", edges=[("a", "b"), ("d", "planned")])
+    assert db.status()[0].problem is None and "planned" in db.status()[0].note
+    sql.execute(
+        "INSERT INTO readings SELECT 'planned', time, flow / 2 FROM readings WHERE site = 'd' AND time > %s", [at(250)]
+    )
+    model.refresh()
+    assert db.status()[0].note is None and model.forecast(series="planned")

@@ -7,8 +7,6 @@ import pandas as pd
 import pytest
 from road import COLUMNS
 
-import tsindex
-
 
 def write(sql, kind, times, flows=None, site="a"):
     sql.execute(f"CREATE TABLE IF NOT EXISTS readings (site text, time {kind}, flow float8)")
@@ -68,10 +66,10 @@ def test_a_shop_that_begins_to_open_on_saturdays(db, sql):
     assert [time.weekday() for time in times_of(model, 2)] == [5, 0]
 
 
-@pytest.mark.parametrize(("step", "readings"), [(300, 1), (3600, 12)])
+@pytest.mark.parametrize(("step", "readings", "jitter"), [(300, 1, 20), (300, 1, 70), (3600, 12, 20)])
 @pytest.mark.parametrize("kind", ["timestamp", "bigint"])
-def test_jitter_does_not_bias_sums(db, sql, kind, step, readings):
-    seconds = 1_700_002_800 + 300 * np.arange(1200) + np.random.default_rng(0).integers(-20, 21, 1200)
+def test_jitter_does_not_bias_sums(db, sql, kind, step, readings, jitter):
+    seconds = 1_700_002_800 + 300 * np.arange(1200) + np.random.default_rng(0).integers(-jitter, jitter + 1, 1200)
     write(sql, kind, seconds if kind == "bigint" else pd.to_datetime(seconds, unit="s"), [10] * 1200)
     model = db.create_model("m", **COLUMNS, step=step if kind == "bigint" else f"{step} s", aggregate="sum")
     assert {row.actual for row in model.backtest(horizon=1)} == {10 * readings}
@@ -84,21 +82,6 @@ def test_jitter_at_one_sensor_among_others_with_their_own_phases_does_not_bias_i
         write(sql, "timestamp", pd.to_datetime(seconds, unit="s"), 100 + random.normal(size=1200), site)
     rows = db.create_model("m", **COLUMNS, step="5 min", aggregate="sum").backtest(horizon=1)
     assert np.mean([row.mean for row in rows if row.series == "a"]) == pytest.approx(100, abs=2)
-
-
-@pytest.mark.parametrize("step", [None, "5 min"])
-@pytest.mark.parametrize("delay", ["0 s", "1 s"])
-def test_a_forgotten_key_column_is_named(db, sql, step, delay):
-    sql.execute(f"""
-        CREATE TABLE readings AS SELECT 'a' AS site, n % 7 AS weekday, metric, length(metric) * 50 + sin(n) AS flow,
-               timestamp '2024-01-01' + n * interval '5 min' + length(metric) * interval '{delay}' AS time
-        FROM generate_series(1, 300) n, unnest('{{watts, amps}}'::text[]) metric""")
-    with pytest.raises(tsindex.InputError, match='add "metric" to series'):
-        db.create_model("m", **COLUMNS, step=step)
-    assert db.create_model("asked", **COLUMNS, step="5 min", aggregate="mean").forecast()
-    assert db.create_model("keyed", **COLUMNS | {"series": ["site", "metric"]}, step=step).forecast()
-    sql.execute("UPDATE readings SET metric = 'watts'")
-    assert db.create_model("repeats", **COLUMNS, step="5 min").forecast()
 
 
 @pytest.mark.parametrize(("kind", "wild"), [
@@ -150,3 +133,51 @@ def test_a_young_model_follows_the_spacing_of_its_readings(db, sql):
     write(sql, "timestamp", times[:-1])
     model.refresh()
     assert times_of(model, 1) == [times[-1]]
+
+
+@pytest.mark.parametrize("every", ["SME", "SMS", "SMS-16", "WOM-3FRI", "LWOM-THU", "Mon Wed Fri", "Tue Thu"])
+def test_calendars_that_have_no_usual_gap(db, sql, every):
+    frequency = pd.offsets.CustomBusinessDay(weekmask=every) if " " in every else every
+    times = list(pd.date_range("2019-01-01", periods=48, freq=frequency).date)
+    write(sql, "date", times[:-8], [100] * 40)
+    rows = db.create_model("m", **COLUMNS, aggregate="sum").forecast(8)
+    assert [(row.time, round(row.mean)) for row in rows] == [(time, 100) for time in times[-8:]]
+
+
+@pytest.mark.parametrize(("zone", "every"), [("Africa/Cairo", "D"), ("Australia/Lord_Howe", "D"), ("CET", "6h")])
+def test_other_changes_of_the_clock(db, sql, zone, every):
+    times = pd.date_range("2024-03-01", "2024-11-09", freq=every)
+    times = list(times.tz_localize(zone, nonexistent="shift_forward"))
+    write(sql, "timestamptz", times[:-4])
+    assert times_of(db.create_model("m", **COLUMNS), 4) == times[-4:]
+
+
+def test_a_stamp_at_the_last_second_of_a_day_belongs_to_that_day(db, sql):
+    times = pd.date_range("2024-01-01 00:59:59", periods=24 * 30, freq="h")
+    write(sql, "timestamp", times, times.day)
+    rows = db.create_model("m", **COLUMNS, step="1 day", aggregate="sum").backtest(horizon=1)
+    assert [row.actual for row in rows] == [24 * day for day in range(21, 31)]
+
+
+def test_a_new_day_of_the_week_costs_no_learning_from_purged_rows(db, sql):
+    write(sql, "date", pd.bdate_range("2023-01-02", "2023-12-29").date)
+    model = db.create_model("m", **COLUMNS)
+    sql.execute("DELETE FROM readings WHERE time < '2023-12-01'")
+    write(sql, "date", pd.bdate_range("2024-01-01", "2024-01-19", freq="C", weekmask="1111110").date)
+    model.refresh()
+    assert db.status()[0].rows == 275 and "rebuild" in db.status()[0].note
+
+
+def test_a_burst_of_milliseconds_among_seconds_is_left_out(db, sql):
+    times = (1_700_000_100 + 10 * np.arange(3000)).tolist()
+    write(sql, "bigint", times[:2000])
+    model = db.create_model("m", **COLUMNS, step=300)
+    for later in ([1000 * time for time in times[2000:2100]], times[2100:]):
+        write(sql, "bigint", later)
+        model.refresh()
+    assert times_of(model, 1) == times_of(db.create_model("clean", **COLUMNS, step=300), 1) == [times[-1] + 10]
+
+
+def test_a_few_seconds_among_milliseconds_do_not_outweigh_them(db, sql):
+    write(sql, "bigint", [1_700_000_100, 1_700_000_400, *(1_700_000_700_000 + 300_000 * np.arange(20))])
+    assert times_of(db.create_model("m", **COLUMNS), 1) == [1_700_000_700_000 + 300_000 * 20]

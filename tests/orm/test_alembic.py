@@ -134,6 +134,28 @@ def test_a_changed_model_is_altered_and_keeps_its_history(history, empty_url):
         assert (sql.execute(stored).fetchone(), sql.execute("TABLE tsindex.models").fetchall()) == (before, settings)
 
 
+def test_a_column_or_table_is_swapped_for_another_and_back(history, empty_url):
+    def metadata(column, table):
+        model = {"predictors": column, "known": "rain", "known_table": table}
+        made = schema(channels=("flow", column), model=model)
+        sa.Table(table, made, sa.Column("time", sa.DateTime), sa.Column("rain", sa.Float))
+        return made
+
+    history.revise(metadata("mph", "weather"))
+    before = declared(empty_url)
+    assert "drop_forecast_model" not in history.revise(metadata("kmh", "climate"))
+    command.downgrade(history.config, "-1")
+    assert declared(empty_url) == before
+    with tsindex.connect(empty_url) as db:
+        assert [row.error for row in db.refresh()] == [None, None]
+
+
+def test_asking_for_the_mean_is_a_change_and_a_drop_says_what_it_erases(history):
+    history.revise(schema(model={}))
+    assert "op.alter_forecast_model('ahead', aggregate='mean')" in history.revise(schema(model={"aggregate": "mean"}))
+    assert "# This erases the model's" in history.revise(schema()).partition("def downgrade")[0]
+
+
 def test_added_changed_and_removed_and_back_again(history, empty_url, pg_bin):
     states = [declared(empty_url)]
 

@@ -11,14 +11,20 @@ from types import SimpleNamespace
 import numpy as np
 import psycopg
 import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 from fixtures.databases import Role
+from interfaces import engine
 from safety.common import wait_until
 
 import tsindex
+import tsindex.alembic
 from benchmarks.support import new_database
 from tsindex.postgres import embedded
 from tsindex.postgres.catalog import FORMAT
 from tsindex.postgres.install import install_statement, revision_source
+from tsindex.sqlalchemy import ForecastModel, SearchIndex
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format_1"
 SHAPE = [[300.0, 62], [340, 61], [370, 61], [400, 60]]
@@ -117,6 +123,24 @@ def test_an_upgrade_keeps_everything(released, mode):
     assert_goes_on(old.db, old.sql, old.expected)
     assert old.db.uninstall()
     assert old.sql.execute("SELECT tgname FROM pg_trigger").fetchall() == []
+
+
+def test_what_was_declared_before_the_upgrade_can_be_declared_again(released):
+    old = released("plain")
+    old.db.install()
+    stored = "SELECT id FROM tsindex._indexes UNION SELECT id FROM tsindex._models ORDER BY 1"
+    before, meters = old.sql.execute(stored).fetchall(), {"series": "meter", "time": "at"}
+    index, model = {"channels": "kwh"}, {"target": "kwh", "aggregate": "sum", "keep": "36500 days", "horizon": 3}
+    old.db.create_index("usage", table="meters", **meters, **index)
+    old.db.create_model("daily", table="meters", **meters, **model)
+    assert old.sql.execute(stored).fetchall() == before
+
+    columns = sa.Column("meter", sa.Integer), sa.Column("at", sa.DateTime(timezone=True)), sa.Column("kwh", sa.Numeric)
+    declared = SearchIndex("usage", **meters, **index), ForecastModel("daily", **meters, **model)
+    table = sa.Table("meters", sa.MetaData(), *columns, *declared)
+    only_meters = {"include_name": lambda name, kind, parents: kind != "table" or name == "meters"}
+    with engine(old.db.url).connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection, opts=only_meters), table.metadata) == []
 
 
 def test_a_drop_before_the_first_refresh_leaves_the_rest_of_a_partitioned_table_followed(released):

@@ -26,6 +26,10 @@ _COLUMN_SETTINGS = ("channels", "target", "predictors", "known")
 _FIXED_SETTINGS = {"table", "series", "time", "time_unit"}
 _DDL_TYPES = {"index": IndexDDL, "model": ModelDDL}
 _OPERATION_NOUNS = {"index": "search_index", "model": "forecast_model"}
+_DROP_REMARKS = {
+    "index": "# This erases the index's patterns and their occurrences.",
+    "model": "# This erases the model's forecasts, alerts, events and learning.",
+}
 
 
 @comparators.dispatch_for("autogenerate", qualifier="postgresql", priority=DispatchPriority.FIRST)
@@ -127,16 +131,17 @@ def _stored_objects(connection: sa.Connection) -> list[ObjectDDL]:
 
 def _changed_settings(connection: sa.Connection, stored: ObjectDDL, wanted: ObjectDDL) -> list[str]:
     """The names of the settings that differ, as `Database.create_index` or `create_model` takes them."""
-    default = connection.dialect.default_schema_name
-    if (stored.table, stored.schema or default) != (wanted.table, wanted.schema or default):
+    usual = connection.dialect.default_schema_name
+    if (stored.table, stored.schema or usual) != (wanted.table, wanted.schema or usual):
         return ["table"]
     old, new = stored.arguments(), wanted.arguments()
     new["table_name"] = stored.relation
     if stored.kind == "model" and old["series"] == new["series"]:
         old, new = (_canonical_model(connection, arguments) for arguments in (old, new))
-    if stored.kind == "index" and (old["match"], new["match"]) == ("series", None):
-        # Format 1 did not record that `match` was left out, and that alone is no reason to change an index.
-        new["match"] = "series"
+    # Format 1 did not record that these were left out, and that alone is no reason for a change.
+    for setting, default in ("match", "series"), ("aggregate", "mean"):
+        if (old.get(setting), new.get(setting)) == (default, None):
+            new[setting] = default
     for arguments in old, new:
         arguments["time"] = arguments.pop("time_column")
         arguments.update(arguments.pop("options", {}))
@@ -166,7 +171,6 @@ def _canonical_model(connection: sa.Connection, model: dict[str, Any]) -> dict[s
 
     return model | {
         "timezone": model["timezone"].lower(),
-        "aggregate": model["aggregate"] or "mean",
         "edges": (model["edges"] == "learn", sorted((*spelled(edge[:2]), int([*edge, 0][2])) for edge in edges)),
         "groups": list(map(spelled, groups)),
         "neighbours": sorted(map(spelled, model["neighbours"])),
@@ -203,7 +207,8 @@ def _render(context: AutogenContext, operation: TsindexOp) -> list[str]:
     else:
         call = "install_tsindex()"
     context.imports.add("import tsindex.alembic  # noqa: F401")
-    return [(context.opts.get("alembic_module_prefix") or "") + call]
+    remarks = [_DROP_REMARKS[operation.item.kind]] if isinstance(operation, DropOp) else []
+    return [*remarks, (context.opts.get("alembic_module_prefix") or "") + call]
 
 
 def _plain_settings(item: ObjectDDL) -> dict[str, Any]:

@@ -17,10 +17,13 @@ END;
 SELECT to_regclass('tsindex.indexes') IS NOT NULL;
 
 -- name: existing
--- A table that has been dropped has no name.
+-- A table that has been dropped has no name. A mean that the user did not ask for is left out.
 SELECT kind, n.nspname::text, c.relname::text, definition::text
 FROM (SELECT 'index' AS kind, name, table_name, to_jsonb(i) AS definition FROM tsindex.indexes i
-      UNION ALL SELECT 'model', name, table_name, to_jsonb(m) FROM tsindex.models m) declared
+      UNION ALL
+      SELECT 'model', name, table_name, to_jsonb(m) - ARRAY(SELECT 'aggregate' FROM tsindex._readable_models r
+                                                            WHERE r.name = m.name AND r.aggregate IS NULL)
+      FROM tsindex.models m) declared
 LEFT JOIN pg_class c ON c.oid = table_name LEFT JOIN pg_namespace n ON n.oid = c.relnamespace
 ORDER BY kind, name;
 
