@@ -19,7 +19,7 @@ from tsindex.errors import AccessError
 from tsindex.workers import all_cores
 
 
-class Family(NamedTuple):
+class KernelFamily(NamedTuple):
     """Kernels that are compiled together.
 
     Attributes:
@@ -44,16 +44,16 @@ def _in_engine(*modules: str) -> tuple[str, ...]:
     return tuple(f"tsindex.search.engine.{module}" for module in modules)
 
 
-_SEARCHES = Family(
+_SEARCHES = KernelFamily(
     "tsindex.search.warming:warm_searches",
     _in_engine("cascade", "coarse", "exact", "paa", "query", "topk"),
     "tsindex.search.warming:compile_last_stages",
 )
-_DISCOVERY = Family("tsindex.search.warming:warm_discovery", _in_engine("neighbours"))
-_PAIRS = Family("tsindex.search.warming:warm_pairs")
-_MODELS = Family("tsindex.forecasting.warming:warm_models", ("tsindex.forecasting.adaptive",))
-_LEARNING = Family("tsindex.forecasting.warming:warm_learning", ("tsindex.forecasting.structure",))
-_REGRESSION = Family("tsindex.forecasting.warming:warm_regression")
+_DISCOVERY = KernelFamily("tsindex.search.warming:warm_discovery", _in_engine("neighbours"))
+_PAIRS = KernelFamily("tsindex.search.warming:warm_pairs")
+_MODELS = KernelFamily("tsindex.forecasting.warming:warm_models", ("tsindex.forecasting.adaptive",))
+_LEARNING = KernelFamily("tsindex.forecasting.warming:warm_learning", ("tsindex.forecasting.structure",))
+_REGRESSION = KernelFamily("tsindex.forecasting.warming:warm_regression")
 
 # Each job is one process, and the longest come first. Discovery's kernels call those of a search.
 _JOBS = (_SEARCHES, _DISCOVERY), (_MODELS,), (_LEARNING, _REGRESSION), (_PAIRS,)
@@ -66,7 +66,7 @@ _PORTABLE = (
     else [Processor("generic", "")]
 )
 
-_begun: set[Family] = set()
+_begun: set[KernelFamily] = set()
 
 
 def stand_ins(processor: Processor) -> list[Processor]:
@@ -113,7 +113,7 @@ def work(*functions: str) -> None:
         resolve_name(function)()
 
 
-def _run_job(job: tuple[Family, ...], processor: Processor, folder: Path) -> None:
+def _run_job(job: tuple[KernelFamily, ...], processor: Processor, folder: Path) -> None:
     """Compile for this processor, accepting no stand-in. The process must not have imported numba yet."""
     _PORTABLE.clear()
     os.environ.update(NUMBA_CPU_NAME=processor.name, NUMBA_CPU_FEATURES=processor.features, TSINDEX_KERNELS=str(folder))

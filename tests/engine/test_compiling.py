@@ -16,7 +16,7 @@ only_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to give a 
 
 # A family of two small kernels takes the place of the real ones, which would take minutes to compile this often.
 SMALL_FAMILY = """
-_JOBS = ((Family("tsindex.small.kernels:warm", ("tsindex.small",), "tsindex.small.kernels:aside"),),)
+_JOBS = ((KernelFamily("tsindex.small.kernels:warm", ("tsindex.small",), "tsindex.small.kernels:aside"),),)
 FAMILIES = list(_JOBS[0])
 """
 SMALL_KERNELS = """

@@ -48,7 +48,7 @@ IMPOSSIBLE = [
     ({"step": "-1 hour"}, "step must be a positive"),
     ({"step": "1 month 1 day"}, "step must be a positive"),
     ({"step": "1 s"}, "the readings are 3,600 steps apart"),
-    ({"series": None}, "most times occur more than once"),
+    ({"series": None}, 'times occur more than once .* for each value of "site"'),
     ({"lateness": "soon"}, "lateness must be a positive"),
     ({"aggregate": "mode"}, 'unknown aggregate "mode"'),
     ({"timezone": "Mars/Olympus"}, 'unknown timezone "Mars/Olympus"'),

@@ -16,7 +16,7 @@ from benchmarks import accuracy, panels
 from tsindex.cli.main import main
 from tsindex.forecasting.adaptive import Signal
 from tsindex.forecasting.incidents import Durations, group
-from tsindex.sqlalchemy import Incident
+from tsindex.sqlalchemy import ModelIncident
 
 NAN = float("nan")
 MODEL = {"table": "readings", "series": "site", "time": "time", "target": "flow", "edges": [("a", "b"), ("b", "c")]}
@@ -370,7 +370,7 @@ def test_the_orm_and_the_command_line(road, url):
     run("unmute", "m", incident.id)
     engine = create_engine("postgresql+psycopg://", creator=lambda: psycopg.connect(url))
     with Session(engine) as session:
-        row = session.scalars(select(Incident).where(Incident.series == "c")).one()
+        row = session.scalars(select(ModelIncident).where(ModelIncident.series == "c")).one()
         assert (row.id, row.local_closed_at, row.muted, bool(row.acknowledged_at)) == (
             incident.id,
             at(206),

@@ -17,7 +17,7 @@ from tsindex.errors import InputError, NotFoundError
 from tsindex.forecasting import catalog, incident_log, publish, results
 from tsindex.forecasting.catalog import StoredModel
 from tsindex.forecasting.grid import Step, grid_of
-from tsindex.forecasting.results import Alert, Backtest, Episode, Event, Forecast, Incident, Paths
+from tsindex.forecasting.results import Alert, Backtest, Episode, Event, ForecastRow, Incident, Paths
 from tsindex.postgres.catalog import Handle
 from tsindex.postgres.changes import Refreshed
 from tsindex.postgres.columns import key_text
@@ -48,7 +48,7 @@ class Model(Handle[StoredModel]):
         forced: Forced = None,
         known: Known = None,
         series: Iterable[Any] | None = None,
-    ) -> Rows[Forecast]:
+    ) -> Rows[ForecastRow]:
         """Forecast the steps after the latest reading. Nothing is stored.
 
         Args:
@@ -75,7 +75,7 @@ class Model(Handle[StoredModel]):
 
     def _published_forecasts(
         self, session: Session, horizon: int | None, level: float | None, series: Iterable[Any] | None
-    ) -> Rows[Forecast] | None:
+    ) -> Rows[ForecastRow] | None:
         """Read forecasts from the latest run. Return None if it does not hold them."""
         model = catalog.read_model(session, self.name, for_tenants=True).as_fitted
         horizon, level = model.horizon_and_level(horizon, level)

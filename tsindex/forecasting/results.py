@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tsindex.forecasting.adaptive import Marginals
 
 
-class Forecast(NamedTuple):
+class ForecastRow(NamedTuple):
     """The forecast of one series, `horizon` steps ahead. `lower` and `upper` are the ends of its interval."""
 
     series: Any
@@ -137,16 +137,16 @@ class Backtest(Rows[PastForecast]):
 
 
 def forecast_columns(marginals: "Marginals", level: float) -> list[Floats]:
-    """Return the numeric columns of `Forecast`, in order."""
+    """Return the numeric columns of `ForecastRow`, in order."""
     return [marginals.mean, marginals.sd, *marginals.interval(level), marginals.median]
 
 
-def forecast_rows(keys: list[Any], times: list[Any], columns: Sequence[Floats]) -> Rows[Forecast]:
+def forecast_rows(keys: list[Any], times: list[Any], columns: Sequence[Floats]) -> Rows[ForecastRow]:
     """Make rows from columns of [key, horizon]."""
     values = [column.ravel().tolist() for column in columns]
     series = [key for key in keys for _ in times]
     horizons = list(range(1, len(times) + 1))
-    return Rows(Forecast, _rows_of(Forecast, series, times * len(keys), horizons * len(keys), *values))
+    return Rows(ForecastRow, _rows_of(ForecastRow, series, times * len(keys), horizons * len(keys), *values))
 
 
 def past_forecast_rows(

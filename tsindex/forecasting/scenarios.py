@@ -16,7 +16,7 @@ from tsindex.forecasting import results
 from tsindex.forecasting.adaptive import JointForecast, Marginals
 from tsindex.forecasting.catalog import StoredModel
 from tsindex.forecasting.checkpoints import latest_state
-from tsindex.forecasting.results import Forecast, Paths
+from tsindex.forecasting.results import ForecastRow, Paths
 from tsindex.forecasting.state import ModelState
 from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
@@ -33,11 +33,11 @@ class Scenario:
     forced: Mapping[Any, ArrayLike] | None
     known: Mapping[str, Any] | None
 
-    def forecasts(self, horizon: int | None, level: float | None, series: Iterable[Any] | None) -> Rows[Forecast]:
+    def forecasts(self, horizon: int | None, level: float | None, series: Iterable[Any] | None) -> Rows[ForecastRow]:
         with latest_state(self.host, self.session, self.name) as (model, state):
             horizon, level = model.horizon_and_level(horizon, level)
             if state is None:
-                return Rows(Forecast)
+                return Rows(ForecastRow)
             positions = state.names.positions(series)
             limits.check("the number of forecast rows", horizon * len(positions), limits.FORECAST_ROWS, "ask for fewer")
             marginals = self._joint_forecast(model, state, horizon).marginals

@@ -5,14 +5,14 @@ Importing this package changes no engine and no statement.
 
 from tsindex.sqlalchemy.declarations import ForecastModel, SearchIndex
 from tsindex.sqlalchemy.sessions import connect
-from tsindex.sqlalchemy.views import Forecast, ForecastAndActual, Incident, IssuedForecast, PatternOccurrence
+from tsindex.sqlalchemy.views import Forecast, ForecastAndActual, IssuedForecast, ModelIncident, PatternOccurrence
 
 __all__ = [
     "Forecast",
     "ForecastAndActual",
     "ForecastModel",
-    "Incident",
     "IssuedForecast",
+    "ModelIncident",
     "PatternOccurrence",
     "SearchIndex",
     "connect",

@@ -86,7 +86,7 @@ class ForecastAndActual(_ForecastColumns, _ViewBase):
     actual: Mapped[float | None]
 
 
-class Incident(_ViewBase):
+class ModelIncident(_ViewBase):
     """Trouble at one series, or a whole feed that has stopped, in which case `series` is None."""
 
     __tablename__ = "incidents"
