@@ -4,7 +4,7 @@ site_description: Exact DTW search and Bayesian network forecasts over a Postgre
 strict: true
 use_directory_urls: false  # The pages then open straight from the folder, with no web server.
 hooks: [docs/mkdocs_hook.py]
-watch: [README.md, CHANGELOG.md, tsindex]
+watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, tsindex]
 
 nav:
   - Home: README.md
@@ -45,6 +45,7 @@ nav:
       - docs/forecast-methods.md
       - docs/performance.md
       - docs/architecture.md
+      - CONTRIBUTING.md
 
 validation:
   omitted_files: warn
@@ -59,6 +60,7 @@ theme:
 
 markdown_extensions:
   - pymdownx.superfences
+  - sane_lists
   - toc:
       permalink: true
 

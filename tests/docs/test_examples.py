@@ -88,10 +88,15 @@ def worker_log(lines):
             worker.terminate()
 
 
-def words(output):
+def words(output, number=float):
     """What must stay the same in an output, which excludes its layout, the present time and durations."""
     found = re.sub(r"\S+T\d\d:\S+|[\d.]+ s\b|^[-+]+$", "", output, flags=re.M).split()
-    return [float(word) if re.fullmatch(r"-?\d+(\.\d+)?", word) else word for word in found]
+    return [number(word) if re.fullmatch(r"-?\d+(\.\d+)?", word) else word for word in found]
+
+
+def roughly(number):
+    """A forecast moves a little with the processor, and with the tuning of the defaults."""
+    return pytest.approx(float(number), rel=0.1)
 
 
 @pytest.mark.database
@@ -124,8 +129,7 @@ def test_examples_run(page, request, tmp_path, monkeypatch, _role_names, is_rewr
         _role_names.extend(re.findall(r"^CREATE ROLE (\w+)", block["code"], re.M))
         if block["output"] is None:
             return block[0]
-        # The last digits of a forecast depend on the processor, and on the tuning of the defaults.
-        assert is_rewriting or words(printed) == pytest.approx(words(block["output"]), rel=0.1), printed
+        assert is_rewriting or words(printed) == words(block["output"], roughly), printed
         trimmed = "".join(f"{line.rstrip()}\n" for line in printed.rstrip().splitlines())
         return f"{text[block.start() : block.start('output')]}{trimmed}```\n"
 
