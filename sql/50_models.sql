@@ -105,16 +105,27 @@ WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = f.model)
   AND (origin IS NOT NULL OR tsindex._has_privilege('refresh'));
 COMMENT ON VIEW tsindex._readable_fits IS 'The fits that the current role may see.';
 
+-- A grant on a table covers no column that it has lost, though a model keeps its copy of one until it is altered.
+CREATE OR REPLACE VIEW tsindex._models_with_readable_copies WITH (security_barrier) AS
+SELECT id FROM tsindex._readable_models m
+WHERE tsindex._has_privilege('refresh')
+   OR NOT EXISTS (SELECT FROM tsindex._watches w, unnest(w.used) used(name)
+                  WHERE w.id IN (m.watch, m.known_watch)
+                    AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = w.relation AND attname = used.name));
+COMMENT ON VIEW tsindex._models_with_readable_copies IS
+    'The models whose checkpoints and journal the current role may see.';
+
 CREATE OR REPLACE VIEW tsindex._readable_checkpoints WITH (security_barrier) AS
 SELECT * FROM tsindex._checkpoints c
-WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = c.model)
+WHERE EXISTS (SELECT FROM tsindex._models_with_readable_copies m WHERE m.id = c.model)
   AND (tsindex._has_privilege('refresh')
        OR EXISTS (SELECT FROM tsindex._fits f
                   WHERE f.model = c.model AND f.origin IS NOT NULL AND c.stop <= coalesce(f.stale_after, c.stop)));
 COMMENT ON VIEW tsindex._readable_checkpoints IS 'The checkpoints that the current role may see.';
 
 CREATE OR REPLACE VIEW tsindex._readable_journal WITH (security_barrier) AS
-SELECT * FROM tsindex._journal j WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = j.model);
+SELECT * FROM tsindex._journal j
+WHERE EXISTS (SELECT FROM tsindex._models_with_readable_copies m WHERE m.id = j.model);
 COMMENT ON VIEW tsindex._readable_journal IS 'The journals that the current role may see.';
 
 -- A graph names series, which are data, so a definition is not public.

@@ -49,6 +49,21 @@ def test_privileges_row_security_and_revoke(model, sql, url, make_role):
                     call()
 
 
+def test_the_copy_of_a_dropped_column_is_hidden_until_the_model_is_altered(model, db, sql, url, make_role):
+    role = make_role()
+    sql.execute("ALTER TABLE readings DROP speed")
+    sql.execute(f"GRANT USAGE ON SCHEMA tsindex TO {role.name}; GRANT SELECT ON readings TO {role.name}")
+    copies = "SELECT EXISTS (TABLE tsindex._readable_journal), EXISTS (TABLE tsindex._readable_checkpoints)"
+    with psycopg.connect(role.url(url), autocommit=True) as reader:
+        theirs = tsindex.Model(tsindex.connect(reader), "m")
+        assert reader.execute(copies).fetchone() == (False, False)
+        with pytest.raises(tsindex.NotFoundError, match="speed"):
+            theirs.forecast(given={"a": 300})
+        db.alter_model("m", predictors=None)
+        assert reader.execute(copies).fetchone() == (True, True)
+        assert theirs.forecast(given={"a": 300}) == model.forecast(given={"a": 300})
+
+
 def test_a_reader_changes_nothing(model, sql, url, make_role):
     role = make_role()
     sql.execute(f"GRANT USAGE ON SCHEMA tsindex TO {role.name}; GRANT SELECT ON readings TO {role.name}")

@@ -172,7 +172,7 @@ def episodes(db: "Database", /, name: str, series: str, time: str, output_format
 
 @click.group()
 def event() -> None:
-    """Record, list or forget known events, such as closures."""
+    """Add, list or drop known events, such as closures."""
 
 
 @event.command()
@@ -208,6 +208,6 @@ def list_events(db: "Database", /, name: str, output_format: str) -> None:
 @click.argument("id", type=int)
 @with_db
 def drop(db: "Database", /, name: str, id: int) -> None:
-    """Forget an event, and refresh the model."""
+    """Drop an event, and refresh the model."""
     db.model(name).drop_event(id)
     note(f"event {id} is gone")

@@ -228,7 +228,7 @@ def rebuild(db: "Database", /, name: str) -> None:
 @record_plot_options
 @with_db
 def search(db: "Database", /, name: str, explain: bool, output_format: str, plot: Path | None, **options: Any) -> None:
-    """Find the nearest matches to a pattern.
+    """Find the nearest matches to a query.
 
     QUERY is a CSV or Parquet file, or - for standard input, with a row for each step and a column for each channel.
     Or name a stored stretch, which is then left out of the answer.
