@@ -68,6 +68,7 @@ BEGIN
     IF array_ndims(options.among) > 1 THEN
         options.among := ARRAY(SELECT unnest(options.among));
     END IF;
+    options.starts_between := tsindex._times_of_day(options.starts_between);
     RETURN options;
 END $$;
 COMMENT ON FUNCTION tsindex._normalised_options IS

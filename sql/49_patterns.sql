@@ -108,6 +108,9 @@ BEGIN
         PERFORM tsindex._fail('42501', format('role "%s" may not add patterns to index "%s"', current_user, index_name),
                               'the owner of tsindex can grant that with tsindex.grant(''record'', role)');
     END IF;
+    IF kind = 'timestamptz' AND num_nonnulls(options.starts_between, options.weekdays) > 0 THEN
+        options.timezone := coalesce(options.timezone, current_setting('TimeZone'));
+    END IF;
     -- These are the checks of a search, so that a refresh does not meet a pattern that it cannot search for.
     query := tsindex._compared_columns(state, query);
     PERFORM tsindex._check_at_least('max_distance', options.max_distance, 0),
@@ -123,9 +126,6 @@ BEGIN
     options.since := tsindex._given_time(options.since, 'since', kind);
     options.until := tsindex._given_time(options.until, 'until', kind);
     options.channels := coalesce(options.channels, tsindex._channel_names(state));
-    IF kind = 'timestamptz' AND num_nonnulls(options.starts_between, options.weekdays) > 0 THEN
-        options.timezone := coalesce(options.timezone, current_setting('TimeZone'));
-    END IF;
     saved := jsonb_strip_nulls(to_jsonb(options));
     IF EXISTS (SELECT FROM tsindex._patterns p WHERE index_id = (state ->> 'id')::uuid AND name = pattern_name
                AND (p.query, p.options) <> (_add_pattern.query, saved)) THEN

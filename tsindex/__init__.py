@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tsindex.forecasting.model import Model as Model
     from tsindex.loading.readers import read_edges as read_edges
     from tsindex.loading.readers import read_query as read_query
+    from tsindex.progress import show_progress as show_progress
     from tsindex.rows import Rows as Rows
     from tsindex.search.engine import align as align
     from tsindex.search.engine import dtw as dtw
@@ -49,6 +50,7 @@ _HOMES = {
     "read_edges": "loading.readers",
     "read_query": "loading.readers",
     "Model": "forecasting.model",
+    "show_progress": "progress",
     "Rows": "rows",
     "Index": "search.index",
     "Match": "search.results",

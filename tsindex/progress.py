@@ -1,11 +1,18 @@
-"""Progress of long work. It is silent unless a front end, such as the CLI, installs a display."""
+"""Progress of long work. It is silent unless the command line, or a caller of `show_progress`, installs a display."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
 
 Advance = Callable[[float], None]
 Display = Callable[[str, float | None], AbstractContextManager[Advance]]
+
+_BAR_DELAY = 0.3  # A task gets a progress bar after this many seconds.
 
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
@@ -23,3 +30,63 @@ def shown_by(display: Display) -> Iterator[None]:
         yield
     finally:
         _display.reset(token)
+
+
+def show_progress() -> AbstractContextManager[None]:
+    """Show bars for the long work within a `with` block, such as discords, motifs, builds and loads.
+
+    They go to standard error if that is a terminal. A notebook shows them if it has ipywidgets.
+    """
+    return shown_by(_ProgressBars().task)
+
+
+class _ProgressBars:
+    """Shows a bar for each task that turns out to be long. If all are quick, rich is never imported."""
+
+    def __init__(self) -> None:
+        self._bars: Progress | None = None
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def task(self, label: str, total: float | None) -> Iterator[Advance]:
+        done = 0.0
+        bar: TaskID | None = None
+
+        def show() -> None:
+            nonlocal bar
+            with self._lock:
+                bar = self._shown().add_task(label, total=total, completed=int(done))
+
+        def advance(amount: float) -> None:
+            nonlocal done
+            done += amount
+            if bar is not None and self._bars:
+                self._bars.update(bar, completed=done)
+
+        timer = threading.Timer(_BAR_DELAY, show)
+        timer.start()
+        try:
+            yield advance
+        finally:
+            timer.cancel()
+            timer.join()
+            with self._lock:
+                if bar is not None and self._bars:
+                    self._bars.remove_task(bar)
+                    if not self._bars.tasks:
+                        self._bars.stop()
+                        self._bars = None
+
+    def _shown(self) -> "Progress":
+        if self._bars is None:
+            from rich import console, progress
+
+            self._bars = progress.Progress(
+                progress.TextColumn("{task.description}", markup=False),
+                *progress.Progress.get_default_columns()[1:],
+                console=console.Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._bars.start()
+        return self._bars

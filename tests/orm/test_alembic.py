@@ -5,7 +5,7 @@ import logging
 import subprocess
 import sys
 import tomllib
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,8 @@ from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from alembic.script import ScriptDirectory
 from interfaces import engine
+from sqlalchemy import orm
+from sqlalchemy.dialects.postgresql import JSONB
 
 import tsindex
 from tsindex import cache
@@ -106,6 +108,36 @@ def test_a_changed_index_is_altered_and_keeps_its_patterns_and_views(history, em
         command.downgrade(history.config, "-3")
         assert sql.execute(stored).fetchall() == before
         assert sql.execute("TABLE best").fetchall() == []
+
+
+def test_expressions_and_narrow_tables(history, empty_url):
+    def metadata(factor):
+        class Base(orm.DeclarativeBase):
+            pass
+
+        class Event(Base):
+            __tablename__ = "events"
+            ms = orm.mapped_column(sa.BigInteger, primary_key=True)
+            kind = orm.mapped_column("metric", sa.Text, primary_key=True)
+            value, payload = orm.mapped_column(sa.Float), orm.mapped_column(JSONB)
+            __table_args__ = (
+                SearchIndex("narrow", time="ms", channels=["a%", "b"], metric="metric", value=value, where=value >= 0),
+            )
+
+        watts, where = Event.payload["w"].as_float() * factor, Event.kind.like("a\\%") & (Event.value > 0)
+        SearchIndex("json", time="ms", channels={"watts": watts, "value": Event.value}, where=where)
+        ForecastModel("narrow", time=Event.ms, time_unit="ms", target="b", metric=Event.kind, value=Event.value)
+        return Base.metadata
+
+    history.revise(metadata(1))
+    assert "op.alter_search_index('json'" in history.revise(metadata(2))
+    with psycopg.connect(empty_url, autocommit=True) as sql, tsindex.connect(empty_url) as db:
+        sql.execute("""INSERT INTO events SELECT 60000 * n, metric, n, jsonb_build_object('w', n * length(metric))
+                       FROM generate_series(0, 49) n, unnest('{a%,b,abc}'::text[]) metric""")
+        assert [row.error for row in db.refresh()] == [None] * 3
+        assert db.index("json").stretch().values.tolist() == [[4 * n, n] for n in range(1, 50)]
+        assert db.index("narrow").stretch().values.tolist() == [[n, n] for n in range(50)]
+        assert db.model("narrow").forecast()[0].time == datetime(1970, 1, 1, 0, 50, tzinfo=UTC)
 
 
 def test_a_changed_model_is_altered_and_keeps_its_history(history, empty_url):

@@ -97,6 +97,9 @@ def test_an_expression_that_fails_on_a_row_fails_no_write_and_no_search(db, sql)
         assert sql.execute("SELECT FROM tsindex.nearest('i', %s, 3)", [QUERY]).rowcount == 3
         assert [row.error for row in db.refresh()] == [None, None]
     db.drop_index("i")
+    with pytest.warns(UserWarning, match='count as missing: invalid input syntax.*"n/a"'):
+        assert db.create_index("i", **settings, channels=channels, match="windows").stretch("a").times == before
+    db.drop_index("i")
     db.drop_model("m")
     assert sql.execute("SELECT FROM pg_proc WHERE proname ~ '^_expression_'").rowcount == 0
 

@@ -232,3 +232,10 @@ def test_filters_by_time_of_day_and_weekday(db, sql, ways, kind):
         for options in cases:
             expected = [match for match in every if passes(match, **options)]
             assert instants(nearest(QUERY, k=25, overlap=1.0, **options)) == instants(expected[:25])
+    # Drivers may set the zone as an offset, and PostgreSQL reads more forms of a time than Python does.
+    sql.execute("SET TimeZone = 'GMT-05:30'")
+    expected = [match for match in every if passes(match, ("5:30", "18:30"))]
+    for setting in ("on", "off"):
+        sql.execute(f"SET tsindex.plpython = {setting}")
+        found = sql_nearest(sql, "i", QUERY, typed=True, k=25, overlap=1.0, starts_between=["5:30am", "6:30 pm"])
+        assert instants(found) == instants(expected[:25])

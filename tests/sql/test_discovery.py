@@ -102,7 +102,7 @@ def test_max_distance_alone_gives_every_motif(table):
 def test_bad_calls_are_named(table):
     db, sql = table
     for call, words in [
-        (db.index("windows").discords, "length must be"),
+        (db.index("windows").discords, "need a length"),
         (lambda: db.index("series").motifs(5), "match='windows'"),
         (lambda: db.index("windows").discords(5, max_distance=1), "no max_distance"),
         (lambda: db.index("windows").motifs(5, overlap=0.5), "no overlap"),

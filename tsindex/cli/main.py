@@ -93,4 +93,4 @@ def main(context: click.Context, /, **connection: Any) -> None:
     """Exact DTW search and network forecasts over a PostgreSQL table. Start with `tsindex demo`."""
     context.obj = connection
     if sys.stderr.isatty():
-        context.with_resource(progress.shown_by(output.ProgressBars().task))
+        context.with_resource(progress.show_progress())

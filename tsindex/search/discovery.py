@@ -36,6 +36,8 @@ def find_pairs(
     """
     index = snapshot.index
     if index.match == "windows":
+        if length is None:
+            raise InputError(f'index "{index.name}" compares windows, so its {kind} need a length', "give it in rows")
         length = whole_number(length, "length", 1)
     elif length is not None or within_series:
         raise InputError(

@@ -1,7 +1,9 @@
 """The series and times that a user names, as intervals of positions in a layout."""
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, time, timedelta, tzinfo
+from datetime import timezone as fixed_zone
 from math import ceil, floor, inf, nextafter
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -112,7 +114,7 @@ class Filters(NamedTuple):
         if not layout.size:
             return layout.run_intervals
         # A column with no zone is on the local clock already.
-        zone = (self.timezone or _zone(time_type.zone)) if time_type.kind == "timestamptz" else UTC
+        zone = (self.timezone or _session_zone(time_type.zone)) if time_type.kind == "timestamptz" else UTC
         assert zone
         ticks = self._allowed_ticks(zone, int(runs.first.min()), int(runs.last.max()) + 1)
         _, run, start, stop = intersect(ticks, (runs.first, runs.last + 1))
@@ -198,6 +200,14 @@ def _zone(given: Any) -> tzinfo | None:
             if name.lower() == str(given).lower():
                 return ZoneInfo(name)
         raise InputError(f"unknown timezone {given!r}", "give timezone a name such as Europe/London") from None
+
+
+def _session_zone(setting: str) -> tzinfo | None:
+    """PostgreSQL's setting may also be a fixed offset, such as `<+03>-03`, whose sign is positive west of Greenwich."""
+    if offset := re.fullmatch(r"(?:<[^>]*>|[A-Za-z]*)([-+]?)(\d\d?)(?::(\d\d))?", setting):
+        west = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        return fixed_zone(west if offset[1] == "-" else -west)
+    return _zone(setting)
 
 
 def stretch_positions(layout: Layout, key: Any, start: Any, end: Any, length: int | None) -> Ints:

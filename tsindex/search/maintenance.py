@@ -52,7 +52,10 @@ def create(host: Host, arguments: Mapping[str, Any]) -> None:
         with INDEXES.declared(session, name, settings):
             refresh(host, session, name, wait=True, refuse_repeats=True)
         with fetching_through(session, host.cache):
-            doubt = _doubt_about(catalog.read_state(session, name))
+            index = catalog.read_state(session, name)
+            doubt = _doubt_about(index)
+        if error := source.expression_error(session, index.source):
+            doubt = f"an expression of index {name!r} fails on some rows, which count as missing: {error}"
     if doubt:
         warnings.warn(doubt, stacklevel=3)
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import sqlalchemy as sa
+from sqlalchemy.sql import visitors
 
 from tsindex.errors import InputError
 from tsindex.sqlalchemy import ddl, internals
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 ColumnOrName = str | sa.SQLColumnExpression[Any]
 ColumnsOrNames = ColumnOrName | Sequence[ColumnOrName]
+Channels = ColumnsOrNames | Mapping[str, ColumnOrName]
+"""Columns, the metrics of a narrow table, or names with an expression for each."""
 
 # Declarations are kept in this attribute of their table. Alembic would copy `Table.info` into a revision.
 _ATTRIBUTE = "_tsindex_declarations"
@@ -35,6 +39,21 @@ def _as_list(columns: Any) -> list[Any]:
     return [column.__clause_element__() if hasattr(column, "__clause_element__") else column for column in given]
 
 
+def _columns_in(given: Any) -> list[Any]:
+    """The columns that an expression, or a mapping of them, uses. Those of SQL that is given as text are not known."""
+    expressions = _as_list(list(given.values()) if isinstance(given, Mapping) else given)
+    parts = (part for one in expressions if isinstance(one, sa.ClauseElement) for part in visitors.iterate(one))
+    return [part for part in parts if isinstance(part, sa.Column)]
+
+
+def _as_text(given: Any) -> Any:
+    """Write an expression, or those of a mapping, as SQL. Any other setting stays as it is."""
+    if isinstance(given, Mapping):
+        return {name: _as_text(value) for name, value in given.items()}
+    is_expression = isinstance(given, sa.ClauseElement) or hasattr(given, "__clause_element__")
+    return internals.as_plain_sql(_as_list(given)[0]) if is_expression else given
+
+
 class TableDeclaration(internals.TableItem):
     """What a declared index and a declared model share.
 
@@ -47,18 +66,20 @@ class TableDeclaration(internals.TableItem):
     def __init__(self, name: str, columns: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         self.name = name
         self._table: sa.Table | None = None
-        # A mapping gives SQL expressions in place of columns, and is passed on as it is.
-        self._settings = {setting: dict(given) for setting, given in columns.items() if isinstance(given, Mapping)}
-        self._columns = {
-            setting: _as_list(given) for setting, given in columns.items() if setting not in self._settings
-        }
-        for setting, value in settings.items():
+        self._columns: dict[str, list[Any]] = {}
+        self._settings: dict[str, Any] = {}
+        for setting, given in {**columns, **settings}.items():
+            # In a narrow table, the channels' names are values of its metric column.
+            is_metrics = settings.get("metric") is not None and setting not in ("series", "time")
+            names_columns = setting in columns and not (is_metrics or isinstance(given, Mapping))
             # Any other setting that names columns may be given the columns themselves too.
-            if any(isinstance(item, sa.ColumnClause) for item in _as_list(value)):
-                self._columns[setting] = _as_list(value)
-            elif value is not None:
-                self._settings[setting] = value
-        tables = (getattr(column, "table", None) for listed in self._columns.values() for column in listed)
+            has_columns = setting != "where" and any(isinstance(item, sa.ColumnClause) for item in _as_list(given))
+            if names_columns or has_columns:
+                self._columns[setting] = _as_list(given)
+            elif given is not None:
+                self._settings[setting] = given
+        used = [*self._columns.values(), *map(_columns_in, self._settings.values())]
+        tables = (getattr(column, "table", None) for listed in used for column in listed)
         if (table := next((table for table in tables if isinstance(table, sa.Table)), None)) is not None:
             # A mapped attribute gives an annotated copy of its table, and events need the original.
             self.attach(table.metadata.tables[table.key])
@@ -77,6 +98,8 @@ class TableDeclaration(internals.TableItem):
             return
         self._table = table
         self._columns = {setting: list(map(self._table_column, listed)) for setting, listed in self._columns.items()}
+        for column in chain.from_iterable(map(_columns_in, self._settings.values())):
+            self._table_column(column)
         self.as_ddl(None).arguments()  # A wrong setting is refused here, where it was written.
         vars(table).setdefault(_ATTRIBUTE, {})[self.ddl_type.kind, self.name] = self
         # The metadata's event also covers a table that exists already. The table's event covers `Table.create`.
@@ -88,7 +111,8 @@ class TableDeclaration(internals.TableItem):
         """The declaration with names in place of columns, for its table in `schema`."""
         names = {setting: [str(column.name) for column in listed] for setting, listed in self._columns.items()}
         columns = {setting: listed[0] if len(listed) == 1 else listed for setting, listed in names.items() if listed}
-        return self.ddl_type(self.name, str(self.table.name), schema and str(schema), columns | self._settings)
+        settings = _as_text(self._settings)
+        return self.ddl_type(self.name, str(self.table.name), schema and str(schema), columns | settings)
 
     def _table_column(self, given: Any) -> sa.Column[Any]:
         for column in self.table.columns:
@@ -113,7 +137,8 @@ class SearchIndex(TableDeclaration):
 
     Args:
         name: The index's name in the database.
-        channels: The columns to compare, or a mapping from names to SQL expressions.
+        channels: The columns to compare, or a mapping from names to expressions. Those, and `where`, may be
+            SQLAlchemy's expressions or SQL text.
         series: The columns that tell one series from another. Leave it out if the table holds only one.
         time: The column that orders each series. Leave it out if each row holds arrays.
         **settings: Any other keywords of `Database.create_index`, such as `match`, `normalize` and `step`.
@@ -128,7 +153,7 @@ class SearchIndex(TableDeclaration):
         self,
         name: str,
         *,
-        channels: ColumnsOrNames | Mapping[str, str],
+        channels: Channels,
         series: ColumnsOrNames | None = None,
         time: ColumnOrName | None = None,
         **settings: Any,
@@ -236,9 +261,9 @@ class ForecastModel(TableDeclaration):
         name: str,
         *,
         time: ColumnOrName,
-        target: ColumnsOrNames | Mapping[str, str],
+        target: Channels,
         series: ColumnsOrNames | None = None,
-        predictors: ColumnsOrNames | Mapping[str, str] | None = None,
+        predictors: Channels | None = None,
         **settings: Any,
     ) -> None:
         if isinstance(

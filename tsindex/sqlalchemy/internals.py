@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql.base import PGDialect
 from sqlalchemy.schema import SchemaItem
 from sqlalchemy.sql import operators
 from sqlalchemy.sql.elements import BooleanClauseList
@@ -36,6 +37,14 @@ def is_create_all(event_options: Mapping[str, Any]) -> bool:
 def stands_for(expression: Any, column: sa.Column[Any]) -> bool:
     """Whether an expression, such as an attribute of a mapped class, is this column of a table."""
     return column in getattr(expression, "proxy_set", ())
+
+
+def as_plain_sql(expression: Any) -> str:
+    """An expression over one table as PostgreSQL reads it, with its values in place and no table's name."""
+    dialect = PGDialect(paramstyle="named")  # type: ignore[no-untyped-call]
+    # Until it has connected, a dialect may assume that a backslash in a string must be doubled.
+    dialect._backslash_escapes = False
+    return str(expression.compile(dialect=dialect, compile_kwargs={"literal_binds": True, "include_table": False}))
 
 
 def escape_percent_signs(ddl_compiler: Any, text: str) -> str:
