@@ -72,7 +72,7 @@ BEGIN
     RETURN options;
 END $$;
 COMMENT ON FUNCTION tsindex._normalised_options IS
-    'Gives among one dimension and exclude two, whichever way they were written.';
+    'Gives among one dimension, exclude two and starts_between the ISO form, whichever way they were written.';
 
 CREATE OR REPLACE FUNCTION tsindex.nearest(
     index_name text, query float8[], k bigint DEFAULT NULL, max_distance float8 DEFAULT NULL,

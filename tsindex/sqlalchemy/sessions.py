@@ -97,7 +97,7 @@ class _DriverSession(Session):
             if hasattr(cause, "diag"):
                 raise server_error(state, cause.diag.message_primary, cause.diag.message_hint) from error
             raise server_error(state, cause.__cause__.message, cause.__cause__.hint) from error
-        return [tuple(bytes(value) if isinstance(value, memoryview) else value for value in row) for row in found]
+        return [tuple(map(_with_bytes, row)) for row in found]
 
     @contextmanager
     def transaction(self, *, snapshot: bool = False) -> Iterator[None]:
@@ -112,3 +112,10 @@ class _DriverSession(Session):
     def poll(self) -> None:
         if self._connection.dialect.is_async:
             loop.poll()
+
+
+def _with_bytes(value: Any) -> Any:
+    """psycopg2 gives a `bytea` as a memoryview, also in an array."""
+    if isinstance(value, list):
+        return list(map(_with_bytes, value))
+    return bytes(value) if isinstance(value, memoryview) else value
