@@ -154,3 +154,17 @@ def test_an_edge_to_a_site_with_no_readings_waits_for_it(db, sql, values):
     )
     model.refresh()
     assert db.status()[0].note is None and model.forecast(series="planned")
+
+
+@pytest.mark.parametrize("horizon", [6, 60])
+def test_a_new_horizon_keeps_the_yearly_season_of_purged_rows(db, sql, horizon):
+    sql.execute("""SELECT setseed(0); CREATE TABLE readings AS
+                   SELECT 'a' AS site, date '2020-01-01' + n AS time,
+                          500 + 300 * sin(n * 2 * pi() / 365.25) + 20 * random() AS flow
+                   FROM generate_series(0, 1460) n""")
+    model = db.create_model("m", **COLUMNS)
+    before = model.forecast(horizon)
+    sql.execute("DELETE FROM readings WHERE time < '2023-12-25'")
+    after = db.alter_model("m", horizon=horizon).forecast()
+    assert [row.mean for row in after] == pytest.approx([row.mean for row in before], rel=0.02)
+    assert [row.sd for row in after[:6]] == pytest.approx([row.sd for row in before[:6]], rel=0.3)

@@ -3,12 +3,14 @@
 from datetime import date, timedelta
 
 import numpy as np
+import pandas as pd
 import psycopg
 import pytest
 import road
 from road import COLUMNS, at, issued
 
 import tsindex
+from tsindex.forecasting.options import sql_arguments
 
 HOURS = 600
 TEMPERATURE = np.random.default_rng(0).normal(15, 5, HOURS + 40)
@@ -137,6 +139,30 @@ def test_neighbours_may_form_cycles(db, sql):
     mapped = db.create_model("mapped", **COLUMNS, neighbours={0: [1], 1: [2], 2: [0]})
     assert ring.forecast() == mapped.forecast()
     assert ring.forecast(1, series=1)[0].sd < db.create_model("alone", **COLUMNS).forecast(1, series=1)[0].sd / 2
+
+
+def test_neighbours_may_be_a_table_of_pairs_or_a_matrix():
+    pairs = pd.DataFrame({"from": [0, 1, 3], "to": [1, 2, 0], "cost": [0.5, 7, 2]})
+    matrix = np.eye(4)
+    matrix[pairs["from"], pairs["to"]] = pairs["cost"]
+    for given in (pairs, pairs.to_numpy(), matrix, pd.DataFrame(matrix, columns=list("0123"))):
+        assert sql_arguments("m", **COLUMNS, neighbours=given)["neighbours"] == [["0", "1"], ["1", "2"], ["3", "0"]]
+
+
+@pytest.mark.parametrize("is_purged", [False, True])
+@pytest.mark.parametrize("role", ["known", "predictors"])
+def test_a_column_that_replaces_another_inherits_nothing_from_it(db, sql, demand, role, is_purged):
+    sql.execute("""SELECT setseed(0); ALTER TABLE readings ADD noise float8, ADD useful float8;
+                   UPDATE readings SET noise = 1000 * random(), useful = temperature""")
+    if role == "predictors":
+        sql.execute("UPDATE readings r SET useful = w.temperature FROM weather w WHERE w.time = r.time + '1 hour'")
+    model = db.create_model("m", **COLUMNS, **{role: "noise"}, replay="10 days")
+    if is_purged:
+        sql.execute("DELETE FROM readings WHERE time < %s", [at(100)])
+    db.alter_model("m", **{role: "useful"})
+    clean = db.create_model("clean", **COLUMNS, **{role: "useful"})
+    assert is_purged or model.forecast() == clean.forecast()
+    assert means(model)[0] == pytest.approx(100 + 5 * TEMPERATURE[HOURS], abs=5)
 
 
 def test_bounds_hold_and_the_median_is_the_same_everywhere(db, sql):

@@ -5,7 +5,8 @@
 - Settings such as `keep` and `level` do not affect the state, which stays as it is.
 - Settings such as `step` change the buckets, so that nothing learned from the old ones applies. The model is refitted.
 - For the rest, such as the graph, a new state is fitted to the rows that are left before the replay window. It adopts
-  all that still has a meaning from the old state, and the window is then replayed.
+  all that still has a meaning from the old state, and the window is then replayed. If no rows have been purged, a
+  change that affects every series adopts nothing, and so gives exactly the model that a new declaration would.
 """
 
 from uuid import uuid4
@@ -50,7 +51,14 @@ def convert(host: Host, session: Session, model: StoredModel, old_fit: FitRecord
     is_left_out = np.array([key in unlearned for key in fit.series])
     for block in reader.walk(None, old_state.stop):
         state.advance(Block(block.first, np.where(is_left_out[:, None], np.nan, block.values)))
-    state.adopt(old_state)
+    same_predictors = model.definitions(model.predictors) == old.definitions(old.predictors)
+    same_known = model.definitions(model.known) == old.definitions(old.known)
+    touches_all = not (
+        same_predictors and same_known and (model.horizon, fit.options) == (old.horizon, old_fit.options)
+    )
+    has_all_rows = (state.stop, state.readings) == (old_state.stop, old_state.readings) and not old_fit.purged_until
+    if not (touches_all and has_all_rows):
+        state.adopt(old_state, same_predictors=same_predictors, same_known=same_known)
 
     if removed := set(old_fit.series).difference(fit.series):
         publish.delete_series(session, model, sorted(removed))

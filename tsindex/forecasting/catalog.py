@@ -152,7 +152,7 @@ class StoredModel:
         return (
             (self.timezone, self.aggregate or "mean") == (old.timezone, old.aggregate or "mean")
             and bool(kept_targets)
-            and self._definitions(kept_targets) == old._definitions(kept_targets)
+            and self.definitions(kept_targets) == old.definitions(kept_targets)
         )
 
     @property
@@ -160,7 +160,7 @@ class StoredModel:
         """Whether the settings that the state depends on are those that it was fitted with."""
 
         def settings(of: StoredModel) -> tuple[Any, ...]:
-            columns = of.target, of._definitions(of.predictors + of.known), of.predictors, of.known_watch
+            columns = of.target, of.definitions(of.predictors + of.known), of.predictors, of.known_watch
             return *columns, of.edges, of.groups, of.totals, of.neighbours, of.horizon, of.options
 
         return self.before_alteration is None or settings(self) == settings(self.before_alteration)
@@ -169,7 +169,7 @@ class StoredModel:
         """Tell whether `fit` sees the same buckets under altered settings, which is no reason to withdraw an alert."""
         return not self.has_same_state and self.has_same_values and self.fit is not None and self.fit.step == fit.step
 
-    def _definitions(self, columns: list[str]) -> list[Any]:
+    def definitions(self, columns: list[str]) -> list[Any]:
         """Return what decides the values of each of these columns."""
         narrow = self.derivation.get("metric"), self.derivation.get("value")
         return [self.derivation.get("expressions", {}).get(column, (column, *narrow)) for column in columns]

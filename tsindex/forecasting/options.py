@@ -12,6 +12,8 @@ from math import inf
 from numbers import Real
 from typing import Any, Literal, TypedDict, Unpack
 
+import numpy as np
+
 from tsindex import limits
 from tsindex.arguments import Columns, expressions, names, whole_number
 from tsindex.errors import InputError
@@ -195,10 +197,29 @@ def _plain_edge(edge: Any) -> Any:
 
 def _plain_neighbours(neighbours: Any) -> list[Any]:
     """Write an adjacency as pairs. It may map each series to its neighbours, and a pair may carry a weight or a lag."""
-    if isinstance(neighbours, Mapping):
+    if hasattr(neighbours, "to_numpy") or isinstance(neighbours, np.ndarray):
+        neighbours = _pairs_of_table(neighbours)
+    elif isinstance(neighbours, Mapping):
         neighbours = [(one, other) for one, others in neighbours.items() for other in _listed("neighbours", others)]
     pairs = [list(pair) if _is_list(pair) else pair for pair in _listed("neighbours", neighbours)]
     return [list(map(key_text, pair[:2])) if _is_list(pair) and len(pair) <= 3 else pair for pair in pairs]
+
+
+def _pairs_of_table(table: Any) -> list[Any]:
+    """Return the pairs in a data frame or an array. It has a row for each, or is a square matrix of weights."""
+    values = np.asarray(table.to_numpy() if hasattr(table, "to_numpy") else table)
+    if values.ndim != 2:
+        return list(values)
+    labels = list(getattr(table, "columns", range(values.shape[1])))
+    # Two or three columns are those of pairs, unless the rows have the same labels.
+    if len(values) == len(labels) and (len(labels) > 3 or list(getattr(table, "index", ())) == labels):
+        if values.dtype.kind not in "biuf":
+            raise InputError("a matrix of neighbours must hold numbers", "give 0 where two series are not neighbours")
+        linked = np.argwhere(np.isfinite(values) & (values != 0)).tolist()
+        return [(labels[one], labels[other]) for one, other in linked if one != other]
+    # A column of weights makes floats of whole numbers.
+    rows = values.tolist()
+    return [[int(key) if isinstance(key, float) and key.is_integer() else key for key in row] for row in rows]
 
 
 def _plain_group(group: Any) -> Any:

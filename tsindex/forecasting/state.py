@@ -104,9 +104,11 @@ class ModelState:
         steps_to_go = max(0, int(other._position[_STOP]) - first)
         self.arrays()["clock"][:] = max(0, other._learned.steps - steps_to_go)
 
-    def adopt(self, other: "ModelState") -> None:
+    def adopt(self, other: "ModelState", *, same_predictors: bool, same_known: bool) -> None:
         """Move to the step of a state that has other settings, and take over all its learning that still applies."""
-        self._forecaster.adopt(self._learned, other._forecaster, other._learned)
+        self._forecaster.adopt(
+            self._learned, other._forecaster, other._learned, same_predictors=same_predictors, same_known=same_known
+        )
         self._position[:] = other._position
         if self._recent_counts is not None and other._recent_counts is not None:
             for position, key in enumerate(self.network.series):

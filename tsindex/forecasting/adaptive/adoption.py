@@ -1,5 +1,6 @@
 """Carries learning from one model's state into another's, when a model is altered or its series are renumbered."""
 
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,17 @@ from tsindex.forecasting.adaptive.state import NetworkState, Plan
 from tsindex.forecasting.adaptive.terms import RegressorTable
 
 # The arrays of `NetworkState`, by what they depend on.
-_BASELINE = ("series", "channels", "features", "effects", "breaks", "support")
-_PROFILE = ("cycle_mean", "cycle_count", "profile", "profile_count", "profile_cycle")
+_SERIES = ("series", "effects", "breaks", "support", "profile_cycle")
+_CHANNELS = ("channels", "features", "cycle_mean", "cycle_count", "profile", "profile_count")
 _ONE_STEP = ("mean", "covariance", "scatter")
 _DIRECT = ("direct_noise", "direct_mean", "direct_covariance")
 _LINKS = ("link_mean", "link_covariance")
+_PENDING = ("pending", "pending_regressors")
+# The arrays of `MemberState` that have an axis of horizons, with its number, and those of forecasts to be scored.
+_HORIZON_AXES = {"losses": 1, "weights": 1, "calibration": 1, "lag_mean": 2, "lag_covariance": 2, "lag_noise": 2}
+_MEMBER_PENDING = ("member_pending", "lag_pending")
+# What was learned at one horizon serves for one that is up to this many times as far, or as near.
+_HORIZON_RATIO = 1.7
 
 
 class ModelArrays(NamedTuple):
@@ -31,46 +38,74 @@ class ModelArrays(NamedTuple):
     members: MemberState
 
 
-def adopt(new: ModelArrays, old: ModelArrays) -> list[str]:
+def adopt(new: ModelArrays, old: ModelArrays, *, same_predictors: bool, same_known: bool) -> list[str]:
     """See `Forecaster.adopt`."""
     if _baseline_form(new) != _baseline_form(old):
         return []
     clock_change = int(new.state.clock[0] - old.state.clock[0])
-    same_horizons = np.array_equal(new.plan.direct_models, old.plan.direct_models)
-    same_design = _design_form(new) == _design_form(old)
-    member_arrays: list[tuple[Any, Any]] = list(zip(new.members, old.members, strict=True))
-    same_members = same_design and all(target.shape[1:] == source.shape[1:] for target, source in member_arrays)
+    # The places of pending forecasts follow from the clock and the horizons.
+    same_places = not clock_change and np.array_equal(new.plan.direct_models, old.plan.direct_models)
+    same_design = same_known and _design_form(new) == _design_form(old)
+    same_members = same_design and _member_form(new) == _member_form(old)
+    direct = _similar_horizons(new.plan.direct_models, old.plan.direct_models)
+    scored = _similar_horizons(new.member_plan.horizons, old.member_plan.horizons)
+    channels = slice(None if same_predictors else 1)
     kept = []
     for series, name in enumerate(new.network.series):
         theirs = old.network.number.get(name, len(old.network.series))
         if theirs >= len(old.network.series) or old.state.channels["count"][theirs, 0] == 0:
             continue
-        names = [*_BASELINE, *_PROFILE]
+        names: list[str] = [*_SERIES]
         if same_design and old.state.known["count"][theirs].any():
             names.append("known")
         same_parents = _parents(new, series) == _parents(old, theirs)
         same_columns = new.plan.settings.first_parent_column == old.plan.settings.first_parent_column
         same_lags = _regressors(new, new.plan.one_step, series) == _regressors(old, old.plan.one_step, theirs)
-        if same_parents and same_columns and same_lags and (same_design or new.plan.settings.has_baseline):
+        same_inputs = same_predictors and same_lags and (same_design or new.plan.settings.has_baseline)
+        if same_parents and same_columns and same_inputs:
             names += _ONE_STEP
             kept.append(name)
-        new.state.pending["q"][series] = 0  # The places of pending forecasts follow from the clock.
-        if same_horizons and _regressors(new, new.plan.direct, series) == _regressors(old, old.plan.direct, theirs):
-            names += [
-                *_DIRECT,
-                *(_LINKS if same_parents else ()),
-                *(() if clock_change else ("pending", "pending_regressors")),
-            ]
+        new.state.pending["q"][series] = 0
+        same_direct = _regressors(new, new.plan.direct, series) == _regressors(old, old.plan.direct, theirs)
+        if same_predictors and same_direct:
+            names += _PENDING if same_places else ()
+            for array, (ours, similar) in product((*_DIRECT, *(_LINKS if same_parents else ())), direct):
+                _copy_row(getattr(new.state, array)[:, ours], series, getattr(old.state, array)[:, similar], theirs)
         for array in names:
             _copy_row(getattr(new.state, array), series, getattr(old.state, array), theirs)
+        for array in _CHANNELS:
+            _copy_row(getattr(new.state, array)[:, channels], series, getattr(old.state, array), theirs)
         if new.plan.settings.slots == 0:  # Without seasons, time is the clock.
             new.state.series["level_time"][series] += clock_change
-        if same_members and same_horizons and old.members.members["count"][theirs]:
-            for target, source in member_arrays:
-                target[series] = source[theirs]
-            if clock_change:
-                new.members.member_pending[series] = 0
+        if same_members and old.members.members["count"][theirs]:
+            _copy_members(new.members, series, old.members, theirs, scored, with_pending=same_places)
     return kept
+
+
+def _similar_horizons(new: NDArray[np.void], old: NDArray[np.void]) -> list[tuple[int, int]]:
+    """Pair the position of each new horizon with that of the nearest old one, if that is near enough."""
+    distances = np.abs(np.log(new["horizon"][:, None] / old["horizon"]))
+    is_near = distances.min(axis=1, initial=np.inf) <= np.log(_HORIZON_RATIO)
+    return [(ours, int(distances[ours].argmin())) for ours in np.flatnonzero(is_near).tolist()]
+
+
+def _copy_members(
+    new: MemberState, series: int, old: MemberState, theirs: int, horizons: list[tuple[int, int]], *, with_pending: bool
+) -> None:
+    new.member_pending[series] = 0
+    for name, target, source in zip(new._fields, new, old, strict=True):
+        if name in _HORIZON_AXES:
+            target, source = (np.moveaxis(array, _HORIZON_AXES[name], 1) for array in (target, source))
+            for ours, similar in horizons:
+                target[series, ours] = source[theirs, similar]
+        elif with_pending or name not in _MEMBER_PENDING:
+            target[series] = source[theirs]
+
+
+def _member_form(model: ModelArrays) -> list[Any]:
+    arrays = model.members._asdict().items()
+    shapes = [array.shape[1:] for name, array in arrays if name not in (*_HORIZON_AXES, *_MEMBER_PENDING)]
+    return [len(model.member_plan.priors), *shapes]
 
 
 def _baseline_form(model: ModelArrays) -> tuple[Any, ...]:

@@ -185,21 +185,28 @@ class Forecaster:
         """
         return coefficients.values(self._with_state(state))
 
-    def adopt(self, state: State, other: "Forecaster", theirs: State) -> list[str]:
+    def adopt(
+        self, state: State, other: "Forecaster", theirs: State, *, same_predictors: bool = True, same_known: bool = True
+    ) -> list[str]:
         """Copy what another model has learned about the same series, wherever it still has a meaning here.
 
-        A series keeps its baseline if the two models have the same seasons and predictors, each regression if its
-        regressors are the same, and the members of its average if those are the same and have started.
+        A series keeps its baseline if the two models have the same seasons, each regression if its regressors are the
+        same, and the members of its average if those are the same and have started. A horizon takes over from the
+        nearest of the other model's, unless that is far off.
 
         Args:
             state: This model's state, which is changed in place.
             other: The other model, which must have the same step.
             theirs: Its state, which must stand before the same step. The two clocks may differ.
+            same_predictors: Whether the two models' predictors are the same quantities, in the same order.
+            same_known: The same for the regressors that are known ahead.
 
         Returns:
             The series that kept their one-step regression.
         """
-        return adopt(self._with_state(state), other._with_state(theirs))
+        return adopt(
+            self._with_state(state), other._with_state(theirs), same_predictors=same_predictors, same_known=same_known
+        )
 
     def _with_state(self, state: State) -> ModelArrays:
         return ModelArrays(self.settings, self.network, self._plan, self._members, *state)
