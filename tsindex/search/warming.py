@@ -24,9 +24,11 @@ def _walks() -> Floats:
     return np.random.default_rng(0).normal(size=(128 * _LENGTH, 2)).cumsum(axis=0)
 
 
-def _sample(match: str) -> tuple[list[engine.Part], engine.Spec]:
-    """A few of the series of one segment, under the normalisation that reaches every kernel that the others do."""
-    values, spec = _walks(), engine.Spec(match, max(NORMALISATIONS, key=NORMALISATIONS.__getitem__))
+def _sample(
+    match: str, normalize: str = max(NORMALISATIONS, key=NORMALISATIONS.__getitem__)
+) -> tuple[list[engine.Part], engine.Spec]:
+    """A few of the series of one segment. The default normalisation reaches every kernel of the cascade."""
+    values, spec = _walks(), engine.Spec(match, normalize)
     offsets = np.arange(0, len(values) + 1, _LENGTH)
     start = offsets[:-1:16]
     return [engine.Part(partial(prepare, values, offsets, spec), start, start + _LENGTH, start)], spec
@@ -39,7 +41,8 @@ def warm_searches() -> None:
     for parts, spec in map(_sample, ("series", "windows")):
         for k in (1, 10):
             engine.search(parts, values[: _LENGTH // 2], spec, engine.Options(k))
-        _search_coarse(parts, spec)
+    for match in ("series", "windows"):
+        _search_coarse(*_sample(match, "none"))
 
 
 def _search_coarse(parts: list[engine.Part], spec: engine.Spec) -> None:
@@ -51,7 +54,7 @@ def _search_coarse(parts: list[engine.Part], spec: engine.Spec) -> None:
         return values[spread(start, stop)]
 
     on_tier = coarse.CoarseParts(parts, [lambda: tier], fetch, channels)
-    coarse.search_many([], on_tier, [values[: _LENGTH // 2].copy()], spec, engine.Options(1))
+    coarse.search_many([], on_tier, [values[: _LENGTH // 2].copy()], spec, engine.Options(1, 1e9))
 
 
 def compile_last_stages() -> None:

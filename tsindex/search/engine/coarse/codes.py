@@ -27,7 +27,7 @@ FRAME = 8
 """The number of rows in a frame of the tier's PAA. Frames count from the segment's first row."""
 
 ERROR_IN_STEPS = 0.501
-"""The most by which a decoded value is off. The excess over a half covers all rounding in float64."""
+"""The most by which a decoded value is off. The excess over a half covers the rounding of encoding and decoding."""
 
 LARGEST = 1e30
 """No code stands for a larger value."""

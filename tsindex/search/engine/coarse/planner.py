@@ -3,8 +3,9 @@
 A query goes through three stages, each of which leaves fewer blocks, with higher lower bounds.
 
 1. `blocks.py` lists the blocks that the tier's PAA cannot rule out.
-2. They are decoded, the most promising first, and searched by the usual planner as if those were their values. With
-   the margins of `margins.py`, the distances bound the true ones from below, and from above to lower the threshold.
+2. They are taken in rounds, the most promising first. What `groups.py` cannot discard is decoded, and searched by the
+   usual planner as if those were its values. With the margins of `margins.py`, the distances bound the true ones from
+   below, and from above to lower the threshold.
 3. The exact rows of the blocks that are left are fetched in order of their bounds, and searched by the usual planner,
    until the next bound is past the last match.
 """
@@ -16,17 +17,19 @@ from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
 from tsindex.search.engine import planner
 from tsindex.search.engine.coarse.blocks import BLOCK, BLOCK_WINDOWS, Blocks, frame_table, list_blocks
 from tsindex.search.engine.coarse.codes import CoarseSegment, decode
+from tsindex.search.engine.coarse.groups import bound_groups, group_query
 from tsindex.search.engine.coarse.margins import Margins, margins_of
 from tsindex.search.engine.interface import Found, Options, Part, Spec, Stage, distance_limit, thread_count
 from tsindex.search.engine.layout import prepare, summarise
 from tsindex.search.engine.moments import normalised
-from tsindex.search.engine.query import make_query
-from tsindex.search.engine.simd import groups_of
+from tsindex.search.engine.query import make_query, tile_cells
+from tsindex.search.engine.simd import WIDTH, groups_of
 from tsindex.search.engine.threads import CancellationCheck, ThreadGroup
 from tsindex.search.engine.topk import Hits, best_matches, concatenate_hits, safe_spacing
 
@@ -94,7 +97,14 @@ def _some_spans(part: Part, chosen: Ints) -> Part:
     return Part(part.load, part.start[chosen], part.stop[chosen], part.position[chosen])
 
 
-def _groups(keys: Ints) -> Iterator[tuple[int, slice]]:
+def _are_lowest(keys: Floats, count: int) -> NDArray[np.bool_]:
+    """Mark the `count` lowest keys."""
+    are_lowest = np.zeros(len(keys), bool)
+    are_lowest[np.argpartition(keys, count)[:count] if count < len(keys) else slice(None)] = True
+    return are_lowest
+
+
+def _runs_of(keys: Ints) -> Iterator[tuple[int, slice]]:
     """Each value of a sorted array, with the places that hold it."""
     edges = [0, *(np.flatnonzero(np.diff(keys)) + 1).tolist(), len(keys)]
     return ((int(keys[first]), slice(first, stop)) for first, stop in pairwise(edges))
@@ -116,6 +126,7 @@ class _CoarseSearch:
         if query.centres and not query.window:
             self._decoded_spec, self._decoded_query = spec._replace(normalize="none"), normalised(values, spec)
         self._check_cancelled = CancellationCheck(options.poll)
+        self._threads = ThreadGroup(thread_count(options.threads), np.zeros(1, np.int64), self._check_cancelled)
         self._exact, self._survivors, self._seconds = [found], [np.empty(0, BLOCK)], 0.0
         self._threshold, self._best = distance_limit(options.max_distance), concatenate_hits([])
         self._tighten((found.position, found.distance))
@@ -129,12 +140,15 @@ class _CoarseSearch:
         blocks = self._list_blocks(tiers)
         # The first round has enough neighbouring blocks to hold k well-spaced matches.
         wanted = 4 * query.k * groups_of(BLOCK_WINDOWS, safe_spacing(query.spacing))
-        if self._threshold < np.inf:
-            wanted = wanted * _GROWTH or len(blocks)
+        wanted = wanted * (_GROWTH if self._threshold < np.inf else 1) or len(blocks)
         while len(blocks):
-            chosen, blocks = self._best_blocks(blocks, "priority", wanted)
-            self._survivors.append(self._search_decoded(tiers, _Round.of(chosen)))
-            blocks, wanted = blocks.compress(blocks["bound"] <= self._threshold), _GROWTH * len(chosen)
+            is_chosen = _are_lowest(blocks["priority"], wanted)
+            chosen = self._live_groups(tiers, blocks.compress(is_chosen))
+            while len(chosen):
+                is_taken = self._fit_in_round(chosen, "priority", len(chosen))
+                self._survivors.append(self._search_decoded(tiers, _Round.of(chosen.compress(is_taken))))
+                chosen = chosen.compress(~is_taken & (chosen["bound"] <= self._threshold))
+            blocks, wanted = blocks.compress(~is_chosen & (blocks["bound"] <= self._threshold)), _GROWTH * wanted
         self._seconds += perf_counter() - began
 
     def found(self) -> Found:
@@ -143,10 +157,10 @@ class _CoarseSearch:
         blocks = np.concatenate(self._survivors, dtype=BLOCK)
         wanted, searched = 2 * query.k * groups_of(BLOCK_WINDOWS, query.spacing) or len(blocks), 0
         # A match that is found later may rule out two earlier ones, so a block that is too far now may yet be needed.
-        while (is_needed := blocks["bound"] <= self._last_match()).any():
-            chosen, left = self._best_blocks(blocks.compress(is_needed), "bound", wanted)
-            blocks, wanted = np.concatenate([left, blocks.compress(~is_needed)], dtype=BLOCK), _GROWTH * len(chosen)
-            began, own = perf_counter(), _Round.of(chosen)
+        while needed := np.count_nonzero(blocks["bound"] <= self._last_match()):
+            is_taken = self._fit_in_round(blocks, "bound", min(wanted, needed))
+            began, own = perf_counter(), _Round.of(blocks.compress(is_taken))
+            blocks, wanted = blocks.compress(~is_taken), _GROWTH * len(own.blocks)
             part = own.whole_part(self._coarse.fetch(*own.pieces), self._spec)
             self._seconds += perf_counter() - began
             limited = options._replace(max_distance=self._threshold, partial=True)
@@ -179,14 +193,12 @@ class _CoarseSearch:
         distance = best_matches(hits, k, self._query.spacing)[1]
         return min(float(distance[-1]), self._threshold) if len(distance) == k else self._threshold
 
-    def _best_blocks(self, blocks: Blocks, field: str, wanted: int) -> tuple[Blocks, Blocks]:
-        """Part the `wanted` lowest in a field from the others, or as many of them as fit in a round."""
+    def _fit_in_round(self, blocks: Blocks, field: str, wanted: int) -> NDArray[np.bool_]:
+        """Mark the `wanted` blocks that are lowest in a field, or as many of them as a round has room for."""
         self._check_cancelled()
         most_rows = min(_MOST_ROUND_ROWS, _MOST_ROUND_VALUES // self._coarse.channels)
-        order = np.argsort(blocks[field], kind="stable")
-        rows = np.cumsum((blocks["stop"] - blocks["start"])[order[:wanted]])
-        count = max(int(np.searchsorted(rows, most_rows)), 1)
-        return blocks.take(order[:count]), blocks.take(order[count:])
+        room = most_rows // int((blocks["stop"] - blocks["start"]).max())
+        return _are_lowest(blocks[field], min(wanted, max(room, 1)))
 
     def _list_blocks(self, tiers: dict[int, CoarseSegment]) -> Blocks:
         numbers, listed = list(tiers), dict[int, Blocks]()
@@ -197,15 +209,38 @@ class _CoarseSearch:
                 listed[number] = list_blocks(tiers[number], part, window, self._table, self._threshold).copy()
                 listed[number]["part"] = number
 
-        threads = ThreadGroup(thread_count(self._options.threads), np.zeros(1, np.int64), self._check_cancelled)
-        threads.in_ranges(list_some, len(numbers), 1, self._table.means.size * tiers[numbers[0]].frames.shape[2])
+        self._threads.in_ranges(list_some, len(numbers), 1, self._table.means.size * tiers[numbers[0]].frames.shape[2])
         return np.concatenate([listed[number] for number in numbers], dtype=BLOCK)
+
+    def _live_groups(self, tiers: dict[int, CoarseSegment], blocks: Blocks) -> Blocks:
+        """Cut blocks, which are in order of part, into groups of 16 windows, and keep those that may hold a match."""
+        window, prepared = self._query.window, group_query(self._query, self._threshold)
+        if prepared is None:
+            return blocks
+        counts = groups_of(WIDTH, blocks["stop"] - blocks["start"] - window + 1)
+        owner = np.repeat(np.arange(len(blocks)), counts)
+        first = np.repeat(blocks["start"] - WIDTH * (np.cumsum(counts) - counts), counts) + WIDTH * np.arange(
+            len(owner)
+        )
+        part, is_live = np.repeat(blocks["part"], counts), np.empty(len(owner), bool)
+
+        def bound_some(low: int, high: int) -> None:
+            for number, own in _runs_of(part[low:high]):
+                bound_groups(
+                    tiers[number], prepared, first[low:high][own], self._threads.signals, is_live[low:high][own]
+                )
+
+        self._threads.in_ranges(bound_some, len(owner), WIDTH, tile_cells(self._query, (window, window)))
+        groups, first = blocks.take(owner[is_live]), first[is_live]
+        groups["position"] += first - groups["start"]
+        groups["start"], groups["stop"] = first, np.minimum(groups["stop"], first + window + WIDTH - 1)
+        return groups
 
     def _search_decoded(self, tiers: dict[int, CoarseSegment], own: _Round) -> Blocks:
         """Give the blocks that may hold a match, each cut down to the candidates that may be one."""
         part, start, stop = own.pieces
         values, errors = np.empty((2, own.offsets[-1], self._coarse.channels))
-        for number, places in _groups(part):
+        for number, places in _runs_of(part):
             first = own.offsets[places.start]
             decode(tiers[number], start[places], stop[places], values[first:], errors[first:])
         margins_between = partial(margins_of, self._query, self._normalised, values, errors)
