@@ -83,6 +83,15 @@ def test_the_bytes_of_a_segment_are_those_of_format_1(db, sql):
     assert zlib.crc32(b"".join([zlib.decompress(times), *rest])) == 2362661384
 
 
+def test_the_bytes_of_a_coarse_tier_are_those_of_format_2(db, sql):
+    sql.execute(
+        "CREATE TABLE t AS SELECT n AS time, n % 1009 / 7.0 AS x, n * n % 17 AS y FROM generate_series(0, 19999) n"
+    )
+    db.create_index("i", table="t", time="time", channels=["x", "y"], match="windows")
+    (stored,) = sql.execute("SELECT coarse FROM tsindex._segments").fetchone()
+    assert (len(stored), zlib.crc32(stored)) == (313 * 2 * (64 + 8), 1246329378)
+
+
 def test_the_arrays_of_a_model_are_those_of_format_1(db, sql):
     road.create(sql, 48)
     db.create_model("m", **COLUMNS, edges=EDGES, groups=[["a", "b"]], predictors=["speed"], aggregate="sum")

@@ -48,6 +48,17 @@ def test_workers_keep_disjoint_shares(index, sql, client):
     assert len(first | second) == sql.execute("SELECT count(*) FROM tsindex._segments").fetchone()[0]
 
 
+def test_workers_search_the_coarse_tier(url, sql, client):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0), "ab", range(9000))
+    index = tsindex.connect(url, cluster=client).create_index("i", **COLUMNS, match="windows", normalize="none")
+    fill(sql, np.random.default_rng(1), "c", range(100))
+    _, tier, *_ = index.explain(QUERY)
+    assert (tier.stage, tier.candidates) == ("coarse tier", 18_100 - 3 * 8)
+    client.run(lambda: cache.process_cache().clear())
+    assert_same(index.nearest(QUERY), scan(sql, QUERY, match="windows"))
+
+
 def test_answers_are_those_of_the_callers_snapshot(index, url, sql, client):
     with psycopg.connect(url) as connection:
         connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from table_scan import COLUMNS, CREATE, assert_same, fill, scan
+from table_scan import COLUMNS, CREATE, assert_same, fill, rows_by_series, scan
 
 from tsindex.postgres import client
 from tsindex.search import maintenance, segments, tiers
@@ -108,6 +108,19 @@ def test_a_refresh_between_the_tier_and_the_rows(db, sql, no_whole_segments, mon
     monkeypatch.setattr(tiers, "fetch_rows", overtaken)
     assert_same(index.nearest(QUERY, 3), scan(sql, QUERY, 3, match="windows"))
     assert not changes
+
+
+@pytest.mark.parametrize("step", [None, 7])
+def test_a_build_that_reads_period_by_period(db, sql, monkeypatch, step):
+    monkeypatch.setattr(maintenance, "_ROWS_PER_PERIOD", 50)
+    sql.execute(CREATE)
+    for place, site in enumerate("abcde"):
+        fill(sql, np.random.default_rng(place), site, range(place * 100, 500 + place * 130))
+    index = db.create_index("i", **COLUMNS, match="windows", step=step)
+    for site, (times, values) in rows_by_series(sql, step).items():
+        stored = index.stretch(site)
+        assert stored.times == times.tolist()
+        np.testing.assert_allclose(stored.values, values, rtol=1e-12)
 
 
 def test_a_tier_made_under_other_settings_is_not_used(db, sql):

@@ -155,8 +155,19 @@ def test_lost_connections_are_opened_again(managed, owner, reader, worker):
     assert_relayed(reader)
 
 
-def test_segments_that_the_worker_cannot_see_come_from_the_caller(managed, owner, reader, worker):
+@pytest.mark.parametrize("is_coarse", [False, True])
+def test_segments_that_the_worker_cannot_see_come_from_the_caller(
+    managed, owner, reader, worker, monkeypatch, is_coarse
+):
     index = tsindex.connect(owner).index("i")
+    if is_coarse:
+        for name, value in {
+            "segments.LEAST_COARSE_VALUES": 1,
+            "segments.MOST_ROWS": 70,
+            "tiers._ROWS_PER_MATCHED_ROW": 0,
+        }.items():
+            monkeypatch.setattr(f"tsindex.search.{name}", value)
+        index.rebuild()
     with reader.transaction():
         reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SELECT FROM readings")
         owner.execute("UPDATE readings SET a = -a")

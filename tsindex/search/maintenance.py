@@ -9,22 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsindex import progress
-from tsindex.arrays import Floats
+from tsindex.arrays import Floats, Ints
 from tsindex.errors import NotFoundError, TsindexError
 from tsindex.postgres import source, upkeep
 from tsindex.postgres.catalog import INDEXES
 from tsindex.postgres.changes import Outcome, claim
 from tsindex.postgres.session import Host, Session
-from tsindex.postgres.source import Ranges
+from tsindex.postgres.source import Ranges, Readings
 from tsindex.search import catalog, compaction, measurements, patterns, segments
 from tsindex.search.catalog import IndexState
 from tsindex.search.compaction import Compaction, StoredRows
+from tsindex.search.intervals import spread
 from tsindex.search.layout import Layout
 from tsindex.search.measurements import ChannelMoments
 from tsindex.search.segments import EncodedSegment, Segment, StoredSegment, fetching_through, most_rows
 
 # A table up to this size is read by one scan, which is quicker than series by series through the B-tree.
 _ONE_SCAN_BYTES = 2**27
+# About how many rows of a series are read together. Each may lie in a page of its own, so these can be 16 MB.
+_ROWS_PER_PERIOD = 2048
 # The deviations are measured again once the number of rows has grown or shrunk by this factor.
 _GROWTH, _SHRINKAGE = 1.25, 0.5
 # Whole series of this many rows are probably a sensor's records, since gestures and heartbeats are shorter.
@@ -216,8 +219,11 @@ def _read_groups(session: Session, index: IndexState, plan: Compaction) -> Itera
 
 def _read_batch(session: Session, index: IndexState, ranges: Ranges | None, kept: StoredRows | None = None) -> _Batch:
     """Read some ranges, or by one scan the whole table, and encode them. `kept` is None for a full build."""
-    readings = source.read(session, index.source, ranges, index.margin)
-    rows, repeats = segments.rows_of(index, readings, whole_series=ranges is None)
+    if ranges and not kept and (periods := most_rows(index) // (len(ranges.keys) * _ROWS_PER_PERIOD)) > 1:
+        rows, repeats = _read_period_by_period(session, index, ranges, periods)
+    else:
+        readings = source.read(session, index.source, ranges, index.margin)
+        rows, repeats = segments.rows_of(index, readings, whole_series=ranges is None)
     # A range with no rows becomes a piece only if it has older rows to hide.
     is_needed = np.diff(rows.offsets) > 0
     if kept:
@@ -230,6 +236,28 @@ def _read_batch(session: Session, index: IndexState, ranges: Ranges | None, kept
     if kept or not made:
         return _Batch(encoded)
     return _Batch(encoded, moments=ChannelMoments.of(np.concatenate([one.values() for one in made])))
+
+
+def _read_period_by_period(session: Session, index: IndexState, ranges: Ranges, periods: int) -> tuple[Readings, Ints]:
+    """Give what `rows_of` would for a few long ranges, but read a period of each before the next period of any.
+
+    Series that were written at the same time share the table's pages. Read whole, each would push those out of the
+    server's buffers before the next series came to them.
+    """
+    first, last = int(ranges.start.min()), int(ranges.stop.max())
+    cuts = np.array([first + (last - first) * period // periods for period in range(periods + 1)])
+    edges = cuts[:, None].clip(ranges.start, ranges.stop)
+    period, owner = np.nonzero(edges[:-1] < edges[1:])
+    parts = Ranges(ranges.take(owner).keys, edges[period, owner], edges[period + 1, owner])
+    rows, repeats = segments.rows_of(index, source.read(session, index.source, parts, index.margin), whole_series=False)
+    order = np.argsort(owner, kind="stable")
+    taken = spread(rows.offsets[order], rows.offsets[order + 1])
+    counts, repeats = (
+        np.bincount(owner, own, len(ranges.keys)).astype(np.int64) for own in (np.diff(rows.offsets), repeats)
+    )
+    return Readings(
+        ranges, np.append(0, np.cumsum(counts)), rows.times[taken], rows.values.take(taken, axis=0)
+    ), repeats
 
 
 def _read_on_own_connection(job: _BatchJob) -> _Batch | None:

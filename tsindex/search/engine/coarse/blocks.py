@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints, frozen
-from tsindex.jit import inlined, kernel
+from tsindex.jit import chosen_by_type, inlined, kernel
 from tsindex.search.engine.coarse.codes import FRAME, LARGEST, CoarseSegment
 from tsindex.search.engine.coarse.margins import lost_to_underflow
 from tsindex.search.engine.interface import Floats32, Part
@@ -22,6 +22,7 @@ from tsindex.search.engine.recurrence import gap_between_intervals
 from tsindex.search.engine.simd import (
     ROUNDING,
     WIDTH,
+    Lanes,
     as_cell,
     at,
     bits,
@@ -53,15 +54,17 @@ class FrameTable(NamedTuple):
     """What the frames of candidates are compared with.
 
     Attributes:
-        means: The means of the query's lower envelope, of its upper one and of itself, as [offset, channel, frame, 3].
-            A candidate's offset is the number of its rows before its first whole frame. Neighbouring offsets of windows
+        envelope: The means of the edges of the query's envelope, as [offset, channel, frame, lower and upper]. A
+            candidate's offset is the number of its rows before its first whole frame. Neighbouring offsets of windows
             share one entry, which is the widest of theirs. A frame that runs past the query's end has no limits.
-        gains: What each channel's gaps are multiplied by.
+        query: The same of the query itself, for a middling offset.
+        gains: What each channel's squared gaps are multiplied by.
         unit: The distance for which a sum of one stands.
         slack: What a bound is then lowered by.
     """
 
-    means: Floats32
+    envelope: Floats32
+    query: Floats32
     gains: Floats32
     unit: float
     slack: float
@@ -81,28 +84,57 @@ def frame_table(query: Query, values: Floats, shortest: int, longest: int) -> Fr
         rounding = np.exp(-ROUNDING * (frames * channels + 16))
         unit = gains.max() * FRAME**0.5 * (length * channels) ** min(1 / metric.p - 0.5, 0) * rounding
     if not (frames and 0 < unit < np.inf and np.abs(values).max() <= LARGEST):
-        return FrameTable(np.empty((1, channels, 0, 3), np.float32), np.ones(channels, np.float32), 1.0, 0.0)
+        empty = np.empty((1, channels, 0, 2), np.float32)
+        return FrameTable(empty, empty[0], np.ones(channels, np.float32), 1.0, 0.0)
     uneven = max(length - shortest, longest - length)
     if metric.slope and not uneven:
         edges = envelope(values, band="itakura", slope=metric.slope)
     else:
         edges = envelope(values, min(metric.radius + uneven, length))
-    rows = sliding_window_view(np.stack([*edges, values], axis=2), FRAME, axis=0)
-    means = np.tile([-np.inf, np.inf, 0], (frames * FRAME, channels, 1))
-    means[: len(rows)] = rows.mean(axis=3) + np.abs(rows).mean(axis=3) * (np.array([-2, 2, 0]) * ROUNDING)
-    means[len(rows) :, :, 2] = values[-1]
-    grouped = means.reshape(frames, FRAME // shared, shared, channels, 3).transpose(4, 1, 3, 0, 2)
-    table = np.stack([grouped[0].min(axis=3), grouped[1].max(axis=3), grouped[2].mean(axis=3)], 3, dtype=np.float32)
-    relative = np.where(gains > gains.max() / LARGEST, gains / gains.max(), 0).astype(np.float32)
-    return FrameTable(np.ascontiguousarray(table), relative, float(unit), lost_to_underflow(metric))
+    relative = np.where(gains > gains.max() / LARGEST**0.5, gains / gains.max(), 0) ** 2
+    means = _frame_means(edges, shared), _frame_means((values, values), 1)[FRAME // 2]
+    return FrameTable(*means, relative.astype(np.float32), float(unit), lost_to_underflow(metric))
+
+
+def _frame_means(edges: tuple[Floats, Floats], shared: int) -> Floats32:
+    """`FrameTable.envelope` for these edges, rounded outwards."""
+    (length, channels), rows = edges[0].shape, sliding_window_view(np.stack(edges, axis=2), FRAME, axis=0)
+    means = np.tile([-np.inf, np.inf], (length // FRAME * FRAME, channels, 1))
+    means[: len(rows)] = rows.mean(axis=3) + np.abs(rows).mean(axis=3) * (np.array([-2, 2]) * ROUNDING)
+    lower, upper = means.reshape(-1, FRAME // shared, shared, channels, 2).transpose(4, 1, 3, 0, 2)
+    return np.ascontiguousarray(np.stack([lower.min(axis=3), upper.max(axis=3)], axis=3), np.float32)
+
+
+def _read(array: Floats32, place: int, like: Any) -> Any:
+    """Read one number, or a vector of them if `like` is one."""
+    return array[place]
+
+
+@chosen_by_type(_read)
+def _choose_read(array: Any, place: Any, like: Any) -> Any:
+    if isinstance(like, Lanes):
+        return lambda array, place, like: load(array, place)
+    return lambda array, place, like: at(array, place)
 
 
 @inlined
-def _add_frame(sums: tuple[Any, Any], lower: Any, upper: Any, means: Floats32, cell: int, gain: Any) -> tuple[Any, Any]:
-    """Add one frame's terms to the bound and to the unwarped distance."""
-    outside = gap_between_intervals(lower, upper, at(means, 3 * cell), at(means, 3 * cell + 1)) * gain
-    gap = (lower - at(means, 3 * cell + 2)) * gain
-    return sums[0] + outside * outside, sums[1] + gap * gap
+def _sum_squares(frames: Floats32, first: int, count: int, edges: Floats32, gains: Floats32, limit: Any) -> Any:
+    """Sum the squared gaps between `count` frames from `first` on and `edges`, stopping once all are above `limit`.
+
+    If `limit` has lanes, they stand for candidates that begin in successive frames.
+    """
+    side, flat, zero = frames.shape[2], frames[0, 0], lesser(limit, 0)
+    total = zero
+    for channel in range(len(edges)):
+        own, place, frame, some = edges[np.uint64(channel), 0], 2 * channel * side + first, 0, zero
+        while opaque(frame) < count:
+            lower, upper = _read(flat, place + frame, zero), _read(flat, place + side + frame, zero)
+            gap = gap_between_intervals(lower, upper, at(own, 2 * frame), at(own, 2 * frame + 1))
+            some, frame = some + gap * gap, frame + 1
+        total = total + lesser(some, LARGEST) * at(gains, channel)
+        if not bits(total <= limit):
+            break
+    return total
 
 
 @inlined
@@ -117,21 +149,13 @@ def _list_windows(
     frames: Floats32, spans: tuple[Ints, Ints, Ints], length: int, table: FrameTable, limit: float, blocks: Blocks
 ) -> int:
     """List the blocks that have a sum within `limit`. A lane holds the 8 windows that have the same first frame."""
-    (offsets, channels, count, _), means, found = table.means.shape, table.means.reshape(-1), 0
-    flat, side, zero = frames.reshape(-1), frames.shape[2], as_cell(frames, 0)
+    count, found, limits = table.envelope.shape[2], 0, as_cell(frames, limit)
     for span in range(len(spans[0])):
         first, last = spans[0][span], spans[1][span] - length
         for frame in range(groups_of(FRAME, first), groups_of(FRAME, last) + 1 if first <= last else 0, WIDTH):
-            least = priority = zero + np.inf
-            cell = 0
-            for _ in range(offsets):
-                sums = zero, zero
-                for channel in range(channels):
-                    gain, place, stop = at(table.gains, channel), 2 * channel * side + frame, cell + count
-                    while opaque(cell) < stop:
-                        sums = _add_frame(sums, load(flat, place), load(flat, place + side), means, cell, gain)
-                        cell, place = cell + 1, place + 1
-                least, priority = lesser(least, sums[0]), lesser(sums[0] + sums[1] * _UNWARPED_SHARE, priority)
+            least = as_cell(frames, np.inf)
+            for offset in range(len(table.envelope)):
+                least = lesser(least, _sum_squares(frames, frame, count, table.envelope[offset], table.gains, limits))
             lanes = bits(least <= limit) & ((1 << min(groups_of(FRAME, last) + 1 - frame, WIDTH)) - 1)
             if lanes:
                 top = WIDTH - 1
@@ -139,6 +163,8 @@ def _list_windows(
                     top -= 1
                 start = max((frame + lowest_bit(lanes) - 1) * FRAME + 1, first)
                 stop, live = min((frame + top) * FRAME, last) + length, mask_of(lanes)
+                unwarped = _sum_squares(frames, frame, count, table.query, table.gains, as_cell(frames, np.inf))
+                priority = least + unwarped * _UNWARPED_SHARE
                 bound, best = min_of_lanes(where(live, least, np.inf)), min_of_lanes(where(live, priority, np.inf))
                 _record(blocks[found], start, stop, spans[2][span] + start - first, bound, best, table)
                 found += 1
@@ -150,18 +176,15 @@ def _list_series(
     frames: Floats32, spans: tuple[Ints, Ints, Ints], table: FrameTable, limit: float, blocks: Blocks
 ) -> int:
     """List the whole series that have a sum within `limit`."""
-    (offsets, channels, most, _), means, found = table.means.shape, table.means.reshape(-1), 0
-    flat, side = frames.reshape(-1), frames.shape[2]
+    found = 0
     for span in range(len(spans[0])):
         start, stop = spans[0][span], spans[1][span]
-        first, sums = groups_of(FRAME, start), (np.float32(0), np.float32(0))
-        for channel in range(channels):
-            cell, place = (-start % offsets * channels + channel) * most, 2 * channel * side + first
-            for frame in range(min(stop // FRAME - first, most)):
-                lower, upper = at(flat, place + frame), at(flat, place + side + frame)
-                sums = _add_frame(sums, lower, upper, means, cell + frame, at(table.gains, channel))
-        if sums[0] <= limit:
-            _record(blocks[found], start, stop, spans[2][span], sums[0], sums[0] + sums[1] * _UNWARPED_SHARE, table)
+        first, edges = groups_of(FRAME, start), table.envelope[-start % len(table.envelope)]
+        count = min(stop // FRAME - first, edges.shape[1])
+        bound = _sum_squares(frames, first, count, edges, table.gains, np.float32(limit))
+        if bound <= np.float32(limit):
+            unwarped = _sum_squares(frames, first, count, table.query, table.gains, np.float32(np.inf))
+            _record(blocks[found], start, stop, spans[2][span], bound, bound + unwarped * _UNWARPED_SHARE, table)
             found += 1
     return found
 

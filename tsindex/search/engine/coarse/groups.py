@@ -4,7 +4,7 @@ The PAA leaves a few in a hundred windows, and laying those out for the usual pl
 large index. This discards nearly all of them first. It does not apply to centred windows.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numba import types
@@ -30,6 +30,7 @@ from tsindex.search.engine.simd import (
     lesser,
     load,
     new_tile,
+    prefetch,
     put,
     store,
     transpose,
@@ -72,7 +73,7 @@ def group_query(query: Query, threshold: float) -> GroupQuery | None:
     return GroupQuery(flat, centre, gain, metric, float(threshold / unit))
 
 
-@intrinsic
+@cast(Any, intrinsic)
 def _as_float32(typing: Any, codes: Any) -> Any:
     """Convert lanes of unsigned integers to float32."""
 
@@ -95,8 +96,17 @@ def _decode_lane(
         low, step = np.float32((at(lows, own) - centre) * gain), np.float32(at(steps, own) * gain if gain else 0.0)
         for row in range(0, SCALED_ROWS, WIDTH):
             store(out, done + row, _as_float32(load(codes, own * SCALED_ROWS + row)) * step + low)
-        error, done = max(error, step * ERROR_IN_STEPS), done + SCALED_ROWS
+        error, done = max(error, float(step) * ERROR_IN_STEPS), done + SCALED_ROWS
     return error
+
+
+@inlined
+def _prefetch_lane(segment: CoarseSegment, channel: int, first: int) -> None:
+    own = channel * segment.step.shape[1] + first // SCALED_ROWS
+    prefetch(segment.low.ctypes.data + 4 * own)
+    prefetch(segment.step.ctypes.data + 4 * own)
+    for ahead in range(3):
+        prefetch(segment.codes.ctypes.data + (own + ahead) * SCALED_ROWS)
 
 
 @kernel
@@ -127,6 +137,7 @@ def bound_groups(
             for lane in range(WIDTH):
                 row = first[done + min(lane, count - 1)]
                 errors[0, lane] = max(errors[0, lane], _decode_lane(segment, query, channel, row, rows, decoded[lane]))
+                _prefetch_lane(segment, channel, first[min(done + WIDTH + lane, len(first) - 1)])
                 sources[lane] = decoded[lane].ctypes.data + 4 * (row % SCALED_ROWS)
             for row in range(0, rows, WIDTH):
                 transpose(sources, row, one_channel, unscaled, column)

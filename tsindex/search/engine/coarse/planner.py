@@ -97,6 +97,11 @@ def _some_spans(part: Part, chosen: Ints) -> Part:
     return Part(part.load, part.start[chosen], part.stop[chosen], part.position[chosen])
 
 
+def _joined(lists: list[Blocks]) -> Blocks:
+    # As records, numpy would copy them a field at a time.
+    return np.concatenate([blocks.view(np.uint8) for blocks in lists]).view(BLOCK)
+
+
 def _are_lowest(keys: Floats, count: int) -> NDArray[np.bool_]:
     """Mark the `count` lowest keys."""
     are_lowest = np.zeros(len(keys), bool)
@@ -154,10 +159,10 @@ class _CoarseSearch:
     def found(self) -> Found:
         """Run the last stage, once every part has been through the others."""
         query, options = self._query, self._options
-        blocks = np.concatenate(self._survivors, dtype=BLOCK)
+        blocks = _joined(self._survivors)
         wanted, searched = 2 * query.k * groups_of(BLOCK_WINDOWS, query.spacing) or len(blocks), 0
         # A match that is found later may rule out two earlier ones, so a block that is too far now may yet be needed.
-        while needed := np.count_nonzero(blocks["bound"] <= self._last_match()):
+        while needed := int((blocks["bound"] <= self._last_match()).sum()):
             is_taken = self._fit_in_round(blocks, "bound", min(wanted, needed))
             began, own = perf_counter(), _Round.of(blocks.compress(is_taken))
             blocks, wanted = blocks.compress(~is_taken), _GROWTH * len(own.blocks)
@@ -206,11 +211,13 @@ class _CoarseSearch:
         def list_some(first: int, stop: int) -> None:
             for number in numbers[first:stop]:
                 part, window = self._coarse.parts[number], self._query.window
-                listed[number] = list_blocks(tiers[number], part, window, self._table, self._threshold).copy()
+                listed[number] = list_blocks(tiers[number], part, window, self._table, self._threshold)
                 listed[number]["part"] = number
 
-        self._threads.in_ranges(list_some, len(numbers), 1, self._table.means.size * tiers[numbers[0]].frames.shape[2])
-        return np.concatenate([listed[number] for number in numbers], dtype=BLOCK)
+        self._threads.in_ranges(
+            list_some, len(numbers), 1, self._table.envelope.size * tiers[numbers[0]].frames.shape[2]
+        )
+        return _joined([listed[number] for number in numbers])
 
     def _live_groups(self, tiers: dict[int, CoarseSegment], blocks: Blocks) -> Blocks:
         """Cut blocks, which are in order of part, into groups of 16 windows, and keep those that may hold a match."""
@@ -259,7 +266,7 @@ class _CoarseSearch:
             chosen = np.flatnonzero(can_bound & (level == similar))
             hits = measure(chosen, k=None, max_distance=float(reach[chosen].max()))
             survivors.append(self._cut_down(own.blocks, *hits))
-        return np.concatenate(survivors, dtype=BLOCK)
+        return _joined(survivors)
 
     def _measure(
         self,
