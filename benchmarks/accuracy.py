@@ -10,8 +10,8 @@ from tsindex.forecasting.adaptive import Forecaster, Marginals, Network, Setting
 
 ROADS = "utah_i15", "pems_i405"
 AHEADS = 1, 12
-# The general sets that no default was chosen on.
-HELD_OUT = "solar_hourly", "births_daily"
+# The general set that no default was chosen on.
+HELD_OUT = "births_daily"
 
 
 def last_third(panel):
@@ -117,7 +117,7 @@ def general_rows(folder):
         best = others.chronos2 if others.score == "mase" else others.stid
         ratios += [error / best] * (others.score == "mase")
         figures = (f"{figure:.3f}" for figure in (error, others.seasonal_naive, others.lightgbm, best, error / best))
-        yield name, "no" if name in HELD_OUT else "yes", *figures, f"{covered:.1%}"
+        yield name, "no" if name == HELD_OUT else "yes", *figures, f"{covered:.1%}"
     yield "geometric mean, without los_loop", *[""] * 5, f"{np.exp(np.log(ratios).mean()):.3f}", ""
 
 

@@ -183,7 +183,14 @@ def test_scattered_gaps_in_the_profile_leave_intervals_narrow():
 
 @pytest.mark.parametrize(
     ("name", "allowed"),
-    [("vic_hourly", 0.372), ("m4_hourly", 0.924), ("vic_daily", 0.5), ("wiki_daily", 0.65), ("m3_monthly", 0.84)],
+    [
+        ("vic_hourly", 0.372),
+        ("m4_hourly", 0.924),
+        ("solar_hourly", 0.821),
+        ("vic_daily", 0.5),
+        ("wiki_daily", 0.65),
+        ("m3_monthly", 0.84),
+    ],
 )
 def test_general_series_are_forecast_well_with_honest_intervals(data_dir, name, allowed):
     error, covered = accuracy.general_scores(data_dir / "forecasting" / f"{name}.npz")

@@ -7,6 +7,7 @@ from scipy import stats
 from benchmarks.panels import autoregression, coverage, panel_of
 from tsindex.errors import InputError
 from tsindex.forecasting.adaptive import Forecaster, Network, Settings, calendar_of
+from tsindex.forecasting.adaptive.members import LAST_READING
 
 HOUR, DAY, MONTH = 3600, 86_400, 2_629_800
 
@@ -29,6 +30,28 @@ def test_a_season_may_multiply():
     month = np.arange(144)[:, None]
     values = 100 * np.exp(0.02 * month + 0.4 * np.sin(month * np.pi / 6) + 0.02 * noise(144, 8))
     assert error(values, MONTH, 120) < 0.03 * values[120:].mean()
+
+
+def test_days_may_grow_by_a_fixed_share():
+    values = 10 * np.exp(0.015 * np.arange(330)[:, None] + 0.03 * noise(330, 8))
+    assert error(values, DAY, 300) < 0.035 * values[300:].mean()  # The best possible is 0.024.
+
+
+def test_a_week_of_hours_is_learned_in_a_few_weeks():
+    hour = np.arange(1100)[:, None]
+    values = 100 + 10 * np.sin(hour * 2 * np.pi / 24) + 8 * np.sin(hour * 6 * np.pi / 168) + 2 * noise(1100, 8)
+    assert error(values, HOUR, 1000, 48, horizon=48) < 0.9 * np.abs(values[1000:] - values[832:-168]).mean()
+
+
+def test_minutes_show_a_job_that_runs_on_the_clock():
+    values = 10 + 20 * (np.arange(3000)[:, None] % 15 == 0) + noise(3000, 4)
+    assert error(values, 60, 2700) < 1.4  # The best possible is 0.8, and 2.1 without the job.
+
+
+def test_the_last_reading_gets_weight_on_a_random_walk_and_none_on_noise():
+    values = 100 + np.hstack([autoregression(np.random.default_rng(0), (600, 8), 1), noise(600, 8)])
+    weights = panel_of(values, HOUR).fit()[1].members.weights[:, 0, LAST_READING]
+    assert weights[:8].mean() > 0.15 and weights[8:].max() < 0.01
 
 
 def test_there_is_no_sunshine_at_night():

@@ -92,7 +92,7 @@ def test_weekends_that_start_to_differ_are_learned_as_a_season():
     step = np.arange(24 * 7 * 16)
     values = 100 - 80 * ((step // 24 % 7 > 4) & (step > 24 * 7 * 6)) + np.random.default_rng(0).normal(size=len(step))
     start = 24 * 7 * 14
-    assert np.abs(panel_of(values[:, None], HOUR).rolling(start)[12].mean[:, 0] - values[start:]).mean() < 4
+    assert np.abs(panel_of(values[:, None], HOUR).rolling(start)[12].mean[:, 0] - values[start:]).mean() < 2
 
 
 def test_the_first_reading_is_not_kept():

@@ -20,6 +20,7 @@ from tsindex.forecasting.adaptive.calendar import Calendar
 from tsindex.forecasting.adaptive.members import (
     ADDITIVE,
     FIRST_STRUCTURAL,
+    LAST_READING,
     LONG_MEDIAN,
     MULTIPLICATIVE,
     NETWORK,
@@ -68,7 +69,7 @@ def _forecast_members(
     """
     (members, state, work), (ahead, scored, fraction, ar_share) = arrays, horizon
     own, dlms = state.members[series], len(members.structural_prior)
-    work.forecasts[RUNNING_MEAN] = own["running_mean"]
+    work.forecasts[RUNNING_MEAN], work.forecasts[LAST_READING] = own["running_mean"], state.recent[series, 0]
     work.forecasts[SHORT_MEDIAN], work.forecasts[LONG_MEDIAN] = own["short_median"], own["long_median"]
     structural.find_calendar_effects(members, state, work, series, calendar.design[target], calendar.holiday[target])
     for number in range(dlms):
@@ -438,7 +439,7 @@ def _reweigh(tuning: Tuning, arrays: MemberArrays, series: int, scored: int, is_
     for member in range(len(blended)):
         own = state.losses[series, scored, member]
         blended[member] = own + (blended[member] / horizons - own) * tuning.pooled_share
-        gives_mean = member != SHORT_MEDIAN and member != LONG_MEDIAN and _transform_of(member) == ADDITIVE
+        gives_mean = not SHORT_MEDIAN <= member <= LAST_READING and _transform_of(member) == ADDITIVE
         if is_count and not gives_mean:
             blended[member] = np.inf
         best = min(best, blended[member])

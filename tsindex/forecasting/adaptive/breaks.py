@@ -54,8 +54,11 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
     if channel["count"] < tuning.absurd_after or not (is_break or is_sentinel):
         if own["length"]:
             own["burst"] = max(own["burst"], min(own["distance"], tuning.burst_growth * threshold))
+            own["last_burst"] = own["burst"]
             _forget_sums(own)
-        own["length"], own["burst"] = 0.0, own["burst"] * (1 - min(tuning.burst_gain, plan.settings.trend_gain))
+        # A burst that recurs no longer opens a break, but it must be remembered all the same.
+        faded = own["burst"] * (1 - min(tuning.burst_gain, plan.settings.trend_gain))
+        own["length"], own["burst"] = 0.0, max(faded, min(distance, own["last_burst"]))
         if reading != 0:
             own["smallest"] = min(own["smallest"] * tuning.smallest_growth or np.inf, abs(reading))
         return False
@@ -144,7 +147,8 @@ def transform(plan: Plan, state: NetworkState, series: Ints, factor: Floats, shi
     own["variance"][series] = breaks["variance"][series]
     # A step that undoes the last one makes both a burst, so that a series which switches on and off is learned so.
     is_return = np.abs(shift + breaks["last_shift"][series]) < np.abs(shift) / 2
-    breaks["burst"][series], breaks["last_shift"][series] = np.abs(shift) * is_return, shift
+    breaks["burst"][series] = breaks["last_burst"][series] = np.abs(shift) * is_return
+    breaks["last_shift"][series] = shift
     for values in target["offset"], own["typical_level"], state.support["mean"]:
         values[series] = factor * values[series] + shift
     own["typical_level"][series] = np.maximum(own["typical_level"][series], target["last_reading"][series])

@@ -21,6 +21,8 @@ HOLIDAY_NUMBERS = 1 + 3 * 24
 # Shorter steps have four: Monday to Thursday and Friday stand in for each other, and so do Saturday and Sunday.
 _WEEKDAY_FALLBACKS = tuple(range(7))
 _INTRADAY_FALLBACKS = 1, 0, 3, 2
+# Scheduled jobs start on a minute, so the table of the hour needs no finer slots.
+_MINUTES = 60
 
 
 class Calendar(NamedTuple):
@@ -108,7 +110,8 @@ def lag_tables(settings: Settings) -> list[LagTable]:
     tables.append(LagTable(2 * slots, by_type * share, 3.5 * slots))
     if slots <= tuning.max_weekly_slots:
         return [*tables, LagTable(7 * slots, by_weekday, 7 * slots)]
-    return [*tables, LagTable(round(slots / 24), tuning.hour_table_gain * share, slots / 24)]
+    in_hour = min(round(HOUR / step), _MINUTES)
+    return [*tables, LagTable(in_hour, tuning.hour_table_gain * min(step * in_hour / HOUR, 1.0), in_hour)]
 
 
 def design_columns(settings: Settings) -> list[CalendarColumn]:
@@ -213,9 +216,11 @@ def _table_slots(settings: Settings, phase: Floats, clock: ClockReadings) -> Int
         return np.zeros((len(phase), 0), np.int64)
     slots, sizes = tables[0].slots, np.array([table.slots for table in tables])
     slot, weekday = np.minimum(phase * slots, slots - 1).astype(np.int64), np.where(clock.is_holiday, 6, clock.weekday)
-    # A table that is no longer than the cycle ignores the day, and one that is shorter wraps around within it.
+    # A table that is no longer than the cycle ignores the day, and one that is shorter is the table of the hour.
     days = np.column_stack([0 * slot, 0 * slot, weekday > 4, weekday]) * (sizes > slots)
-    return np.asarray((days * slots + slot[:, None]) % sizes + np.cumsum(sizes) - sizes)
+    in_hours = np.floor(clock.day_phase[:, None] * 24 * sizes + 1e-6).astype(np.int64)
+    places = np.where(sizes < slots, in_hours, days * slots + slot[:, None])
+    return np.asarray(places % sizes + np.cumsum(sizes) - sizes)
 
 
 def _holiday_numbers(settings: Settings, clock: ClockReadings) -> Ints:

@@ -90,7 +90,7 @@ def _member_labels(members: MemberPlan, calendar: list[_Label], known: Sequence[
         for wave in ("", "cos", "sin")[:copies]
         for basis in BASIS_NAMES[:functions]
     ]
-    names = ["network", "running mean", "short median", "long median"]
+    names = ["network", "running mean", "short median", "long median", "last reading"]
     names += [f"structural {dlm // 2 + 1}, {_TRANSFORMS[dlm % 2]}" for dlm in range(len(members.structural_prior))]
     names += [f"seasonal lags, {transform}" for transform in _TRANSFORMS]
     weights: list[_Label] = [("average", name) for name in names[: len(members.priors)]]

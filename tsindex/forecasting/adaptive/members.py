@@ -4,7 +4,7 @@ No one form suits every series, so each series runs several, and `averaging` wei
 in this order:
 
 - the network model, which alone draws on other series;
-- a running mean and two running medians;
+- a running mean, two running medians and the last reading;
 - structural DLMs with a level, a slope, an AR(1), seasons, holidays and known regressors (`structural`);
 - for long seasons, two regressions on seasonal lags (`seasonal_lags`).
 
@@ -28,7 +28,7 @@ from tsindex.forecasting.adaptive.settings import DAY, HOUR, Settings
 from tsindex.forecasting.adaptive.state import Plan, record
 from tsindex.forecasting.adaptive.terms import has_design
 
-NETWORK, RUNNING_MEAN, SHORT_MEDIAN, LONG_MEDIAN, FIRST_STRUCTURAL = range(5)
+NETWORK, RUNNING_MEAN, SHORT_MEDIAN, LONG_MEDIAN, LAST_READING, FIRST_STRUCTURAL = range(6)
 # Structural DLMs and regressions on seasonal lags alternate between these transforms.
 ADDITIVE, MULTIPLICATIVE = range(2)
 # The first coefficients of a structural DLM, which are the only ones that G moves. The calendar's come next.
@@ -72,6 +72,8 @@ class MemberPlan(NamedTuple):
     """Whether the DLMs are useless where known regressors are not given, because no average has their daily cycle."""
     tables: Floats
     """A row of (slots, gain, steps between readings) for each table of seasonal lags."""
+    lag_prior: Floats
+    """The prior variances of a regression on them."""
 
 
 def build_member_plan(settings: Settings, plan: Plan) -> MemberPlan:
@@ -86,16 +88,18 @@ def build_member_plan(settings: Settings, plan: Plan) -> MemberPlan:
     limits.check("the number of a series' regressors", size, limits.REGRESSORS, "use fewer known regressors")
 
     variants, drift_share = list(tuning.short_variants[: max(tuning.structural_cells // cell_of(size, 0), 1)]), 1.0
+    growth_prior = 0.0
     if not (settings.uses("average") and has_design(settings)):
         variants = []
     elif tables:
         variants, drift_share = [tuning.intraday_variant], min(step / HOUR, 1.0)
     elif step < 7 * DAY and settings.seasonal and not settings.period:
-        variants = [tuning.daily_variant]
+        variants, growth_prior = [tuning.daily_variant], tuning.daily_growth_prior
     prior, drift = np.zeros((2, 2 * len(variants), size))
     for dlm, (level_drift, slope_prior, ar_drift, seasonal_prior, seasonal_drift) in enumerate(
         np.repeat(variants, 2, axis=0)
     ):
+        slope_prior += growth_prior * (dlm % 2 == MULTIPLICATIVE)
         own_prior = [tuning.level_prior, slope_prior * settings.uses("trend"), ar_drift]
         own_prior += [seasonal_prior * column.prior for column in columns] + [tuning.known_prior] * known
         own_drift = [level_drift * drift_share, 0.0, ar_drift]
@@ -104,7 +108,12 @@ def build_member_plan(settings: Settings, plan: Plan) -> MemberPlan:
         ]
         prior[dlm, : len(own_prior)], drift[dlm, : len(own_drift)] = own_prior, own_drift
 
-    priors = [tuning.network_prior, *[tuning.simple_prior] * 3, *[1.0] * (len(prior) + 2 * bool(tables))]
+    priors = [
+        tuning.network_prior,
+        *[tuning.simple_prior] * 3,
+        tuning.last_reading_prior,
+        *[1.0] * (len(prior) + 2 * bool(tables)),
+    ]
     horizons = _scored_horizons(settings, plan)
     steps = np.arange(1, horizons["horizon"][-1] + 1)
     return MemberPlan(
@@ -119,6 +128,7 @@ def build_member_plan(settings: Settings, plan: Plan) -> MemberPlan:
         known_sizes=known_sizes,
         needs_known=bool(step < DAY),
         tables=np.array(tables, float).reshape(-1, 3),
+        lag_prior=np.where(np.arange(LAG_COLUMNS) == TABLES - 1, tuning.last_table_prior, float(tuning.lag_prior)),
     )
 
 
@@ -155,13 +165,17 @@ CALIBRATION = record(
     *("mean_error", "mean_square", "mean_sd", "mean_forecast"),
 )
 NOISE = record("variance", "count")
-# What a regression on seasonal lags remembers of the last two steps.
+# What a regression on seasonal lags remembers besides its tables.
 LAG_MEMORY = np.dtype(
     [
         ("value", "f8"),
         ("last_residual", "f8"),  # The residual before the latest.
         ("fast_average", "f8"),
         ("slow_average", "f8"),
+        ("level", "f8"),  # The mean of the table of averages.
+        ("amplitude", "f8"),  # Its mean distance from that level.
+        ("noise", "f8"),  # The readings' mean distance from it.
+        ("mean_spread", "f8"),
         ("entries", "f8", TABLES),  # What each table said of the latest step.
     ]
 )
@@ -185,6 +199,7 @@ class MemberState(NamedTuple):
     structural_noise: NDArray[np.void]
     holiday_effects: NDArray[np.float32]  # [series, DLM, holiday, 2]: a correction, and the number of readings in it.
     lag_tables: NDArray[np.float32]  # [series, transform, slot], with NaN for a slot that has had no reading.
+    lag_spreads: NDArray[np.float32]  # [series, transform, slot]: the mean absolute residual in each slot of the cycle.
     lag_memory: NDArray[np.void]  # [series, transform]
     lag_mean: Floats  # [series, transform, horizon, column]
     lag_covariance: Floats
@@ -213,6 +228,7 @@ def member_layout(settings: Settings, members: MemberPlan, count: int) -> dict[s
         "structural_noise": ((count, dlms), NOISE),
         "holiday_effects": ((count, dlms, holidays, 2), np.float32),
         "lag_tables": ((*lags, int(members.tables[:, 0].sum())), np.float32),
+        "lag_spreads": ((*lags, int(members.tables[:1, 0].sum())), np.float32),
         "lag_memory": (lags, LAG_MEMORY),
         "lag_mean": ((*lags, horizons, LAG_COLUMNS), float),
         "lag_covariance": ((*lags, horizons, cell_of(LAG_COLUMNS, 0)), float),
@@ -228,7 +244,7 @@ def initial_member_state(settings: Settings, members: MemberPlan, series: Ints) 
     )
     state.weights[:, :, : NETWORK + 1] = state.calibration["below"] = state.calibration["above"] = 1
     set_diagonals(state.structural_covariance, members.structural_prior)
-    set_diagonals(state.lag_covariance, np.full(LAG_COLUMNS, settings.tuning.lag_prior))
+    set_diagonals(state.lag_covariance, members.lag_prior)
     state.lag_tables[:] = state.lag_pending[..., -1] = np.nan
     state.lag_mean[..., TABLES] = settings.tuning.lag_persistence
     return state
@@ -255,7 +271,6 @@ class MemberWorkspace(NamedTuple):
     gain: Floats
     growth: Floats
     no_growth: Floats
-    lag_prior: Floats
     evolving: Floats
 
 
@@ -272,7 +287,6 @@ def new_member_workspace(settings: Settings, members: MemberPlan) -> MemberWorks
         gain=np.zeros(max(width, LAG_COLUMNS)),
         growth=np.zeros(LAG_COLUMNS),
         no_growth=np.zeros(width),
-        lag_prior=np.full(LAG_COLUMNS, float(settings.tuning.lag_prior)),
         evolving=np.zeros((DYNAMIC_COLUMNS, DYNAMIC_COLUMNS)),
     )
 

@@ -50,18 +50,22 @@ def fill_regressors(state: MemberState, work: MemberWorkspace, series: int, tran
     row, memory, base_table = work.lag_row, state.lag_memory[series, transform], _base_table(transform)
     _look_up(state, work, series, transform, slots)
     base, typed, value, entries = row[base_table], row[_BY_TYPE], memory["value"], memory["entries"]
+    # Where the season is large beside the noise, so are the regressors that span it. They vanish at a horizon of one
+    # whole cycle, where their coefficients are then poorly known, so they are shrunk to the size of the noise.
+    shrinkage = min(memory["noise"] / memory["amplitude"], 1.0) if memory["amplitude"] > 0 else 1.0
+    # Under such a season, a residual at the origin also carries over in proportion to the target slot's spread.
+    spread = state.lag_spreads[series, transform, slots[_LAST_CYCLE]]
+    carried = 1 + (spread / memory["mean_spread"] - 1) * (1 - shrinkage) if memory["mean_spread"] > 0 else 1.0
     for table in range(TABLES):
         row[table] -= base
-        row[TABLES + table] = value - entries[(base_table + table) % TABLES]
-    row[base_table] = value - base
-    row[8], row[9] = memory["fast_average"], memory["slow_average"]
+        row[TABLES + table] = (value - entries[(base_table + table) % TABLES]) * carried
+    row[base_table] = (value - base) * shrinkage
+    row[8], row[9] = memory["fast_average"] * carried, memory["slow_average"] * carried
     if transform == ADDITIVE:
-        row[10], row[11] = max(typed - value, 0.0), max(typed - entries[_BY_TYPE], 0.0)
+        row[10], row[11] = max(typed - value, 0.0) * shrinkage, max(typed - entries[_BY_TYPE], 0.0) * shrinkage
     else:  # The residual's last change, and an intercept in units of the noise.
-        row[10], row[11] = (
-            row[TABLES] - memory["last_residual"],
-            sqrt(state.lag_noise[series, transform, 0]["variance"]) / 3,
-        )
+        row[10] = row[TABLES] - memory["last_residual"] * carried
+        row[11] = sqrt(state.lag_noise[series, transform, 0]["variance"]) / 3 * carried
     return float(base)
 
 
@@ -130,7 +134,7 @@ def update(
     q = dlm.state_variance(covariance, work.lag_row, work.gain, LAG_COLUMNS)
     q += max(noise["variance"] / weight * schedule["horizon"] / schedule["stride"], q * tuning.min_noise)
     growth = sqrt((1 / tuning.lag_discount - 1) * min(schedule["stride"], tuning.max_member_pending))
-    dlm.limit_discount(covariance, work.lag_row, work.lag_prior, growth, work.growth, LAG_COLUMNS)
+    dlm.limit_discount(covariance, work.lag_row, members.lag_prior, growth, work.growth, LAG_COLUMNS)
     dlm.update(mean, covariance, work.gain, work.growth, error, q, LAG_COLUMNS)
 
 
@@ -146,12 +150,9 @@ def record(
     value: float,
 ) -> None:
     """Add a step's value to the tables and the memory of residuals. NaN is imputed, so that no slot falls behind."""
-    memory, tables, base_table = (
-        state.lag_memory[series, transform],
-        state.lag_tables[series, transform],
-        _base_table(transform),
-    )
+    memory, tables = state.lag_memory[series, transform], state.lag_tables[series, transform]
     age, guesses, entries = state.members[series]["age"], work.lag_row, memory["entries"]
+    base_table, cycle = _base_table(transform), members.tables[_LAST_CYCLE, 2]
     if age == 0:
         memory["value"] = value
         for table in range(TABLES):
@@ -167,6 +168,16 @@ def record(
     residual = memory["value"] - guesses[base_table]
     memory["fast_average"] += (residual - memory["fast_average"]) * tuning.lag_fast_gain
     memory["slow_average"] += (residual - memory["slow_average"]) * tuning.lag_slow_gain
+    if is_read:
+        gain = max(1 / (age + 1), tuning.amplitude_gain / cycle)
+        memory["level"] += (guesses[_AVERAGE] - memory["level"]) * gain
+        memory["amplitude"] += (abs(guesses[_AVERAGE] - memory["level"]) - memory["amplitude"]) * gain
+        memory["noise"] += (abs(value - guesses[_AVERAGE]) - memory["noise"]) * gain
+    if is_read and age >= cycle:
+        spreads, slot = state.lag_spreads[series, transform], slots[_LAST_CYCLE]
+        spreads[slot] += (abs(residual) - spreads[slot]) * max(1 / (age // cycle), tuning.spread_gain)
+        gain = max(1 / (age - cycle + 1), tuning.amplitude_gain / cycle)
+        memory["mean_spread"] += (spreads[slot] - memory["mean_spread"]) * gain
     for table in range(TABLES):
         entries[table], slot = guesses[table], slots[table]
         if is_read or not np.isnan(tables[slot]):  # Each slot is about a plain mean at first.

@@ -227,6 +227,7 @@ BREAK = record(
         "sum_yy",
     ),  # Over those that moved: the baseline (x), and reading less it (y).
     "burst",  # The size of recent breaks that passed.
+    "last_burst",  # What that was after the last of them, before it began to fade.
     "last_shift",  # The size of the last lasting step.
     "sentinel",  # A hash of the last absurd reading.
     "smallest",  # The smallest recent magnitude, other than zero.

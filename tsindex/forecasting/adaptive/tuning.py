@@ -378,6 +378,8 @@ class Tuning:
     """For weeks, months or plain steps: a wandering level, a random walk with a strong season, noise about a line."""
     daily_variant: Sequence[float] = (0.01, 1e-5, 0.5, 1.0, 5e-5)
     """Daily DLMs are large, so there is one variant. Their accuracy changes little within a factor of five of these."""
+    daily_growth_prior: float = 0.01
+    """Added to the slope's prior in the multiplicative daily DLM, the only member that can follow compound growth."""
     intraday_variant: Sequence[float] = (0.01, 0.0, 1.0, 1.0, 1e-4)
     """The same for hours. The drifts are scaled to other steps."""
     structural_cells: int = 700
@@ -442,12 +444,18 @@ class Tuning:
     """The gain of the table of the hour, which finds jobs that run on the clock."""
     lag_prior: float = 0.03
     """The prior variance of a coefficient. The regressors are differences in the target's own units."""
+    last_table_prior: float = 1.0
+    """The same for the table of the week or the hour. No other knows its pattern, so it may need all the weight."""
     lag_persistence: float = 0.5
     """The prior mean of the share of the last residual that lasts."""
-    lag_discount: float = 0.998
+    lag_discount: float = 0.9995
     lag_fast_gain: float = 0.2
     lag_slow_gain: float = 0.04
     lag_variance_gain: float = 0.02
+    spread_gain: float = 0.1
+    """The gain of each slot's spread, which is nothing at night for sunshine and largest at a rush hour for traffic."""
+    amplitude_gain: float = 0.3
+    """The sizes of the season and of the noise are averaged with this gain for a whole cycle."""
     lag_smoothing: float = 0.1
     """Errors are weighted by 1 / sqrt(this + z2). That is a smoothed absolute loss, so the forecast is a median."""
     lag_missing_decay: float = 0.9
@@ -483,6 +491,8 @@ class Tuning:
     """The prior weight of the network model, where the others have 1. It alone draws on other series."""
     simple_prior: float = 0.15
     """The prior weight of the running mean and medians, which have no season or trend."""
+    last_reading_prior: float = 0.5
+    """The prior weight of the last reading. Nothing beats it on a random walk, but by too little to show quickly."""
     blind_share: float = 0.02
     """On a holiday or with a rare known value, members that have no term for it keep this share of their weight."""
     count_mean_prior: float = 10.0
