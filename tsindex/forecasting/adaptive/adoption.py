@@ -93,7 +93,8 @@ def _copy_members(
     new: MemberState, series: int, old: MemberState, theirs: int, horizons: list[tuple[int, int]], *, with_pending: bool
 ) -> None:
     new.member_pending[series] = 0
-    for name, target, source in zip(new._fields, new, old, strict=True):
+    for name, target in new._asdict().items():
+        source = getattr(old, name)
         if name in _HORIZON_AXES:
             target, source = (np.moveaxis(array, _HORIZON_AXES[name], 1) for array in (target, source))
             for ours, similar in horizons:
