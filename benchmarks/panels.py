@@ -141,16 +141,17 @@ def alerts_a_day(panel):
     return len(panel.fit(panel.chain())[3].alerts) / np.isfinite(panel.values[..., 0]).sum() * 86_400 / panel.seconds
 
 
-def major_incidents(panel, readings, signals, first=0):
+def major_incidents(panel, readings, profiles, signals, first=0):
     """The major incidents that `signals` open in `readings`, which begin at step `first`."""
     durations = Durations(panel.names)
-    durations.observe(first, readings[:, :, 0], signals)
+    durations.observe(first, readings[:, :, 0], profiles, signals)
     return [found for found in group(durations.alerts) if found.severity == "major"]
 
 
 def major_incidents_a_day(panel):
     """For each site, and for each 24 hours of readings."""
-    majors = major_incidents(panel, panel.values, panel.fit(panel.chain())[3].alerts)
+    filtered = panel.fit(panel.chain())[3]
+    majors = major_incidents(panel, panel.values, filtered.profiles, filtered.alerts)
     return len(majors) / np.isfinite(panel.values[..., 0]).sum() * 86_400 / panel.seconds
 
 
@@ -162,15 +163,18 @@ def halvings(panel, start, reach, seed=0):
     """
     random, (forecaster, state, calendar) = np.random.default_rng(seed), panel.model(panel.chain())
     history, earlier, opened, elsewhere = 100, [], [], []
+    profiles = np.empty((0, len(panel.names)))
     for step in range(start, len(panel.values) - 2):
-        earlier += forecaster.advance(state, panel.values[state.steps : step], calendar.rows(state.steps)).alerts
-        earlier = [signal for signal in earlier if signal.step >= step - history]
+        past = forecaster.advance(state, panel.values[state.steps : step], calendar.rows(state.steps))
+        earlier = [signal for signal in earlier + past.alerts if signal.step >= step - history]
+        profiles = np.vstack([profiles, past.profiles])[-history:]
         site, readings = random.integers(len(panel.names)), panel.values[step - history : step + 3].copy()
         if 7 <= calendar.phase[step] * 24 < 19 and (readings[history:, site] > 0).all():
             cut = readings[history:, site : site + reach + 1]
             cut[:] = np.round(cut / 2)
-            signals = earlier + forecaster.advance(state.copy(), readings[history:], calendar.rows(step)).alerts
-            majors = major_incidents(panel, readings, signals, step - history)
+            new = forecaster.advance(state.copy(), readings[history:], calendar.rows(step))
+            found = np.vstack([profiles, new.profiles]), earlier + new.alerts
+            majors = major_incidents(panel, readings, *found, step - history)
             sites = [found.lead.series for found in majors if found.lead.step >= step]
             opened.append(panel.names[site] in sites)
             elsewhere.append(len(sites) - sites.count(panel.names[site]))

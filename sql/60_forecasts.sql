@@ -82,11 +82,13 @@ CREATE TABLE IF NOT EXISTS tsindex._alerts (
     raised_at timestamptz NOT NULL DEFAULT statement_timestamp(),
     until bigint,
     ended bigint,
+    profile float8,
     PRIMARY KEY (model, step, series, kind)
 );
 COMMENT ON TABLE tsindex._alerts IS 'What the monitor has signalled. A replay withdraws those that no longer hold.';
 COMMENT ON COLUMN tsindex._alerts.until IS 'The step after the last abnormal reading. Format 1 did not store it.';
 COMMENT ON COLUMN tsindex._alerts.ended IS 'The step at which the series was back to normal.';
+COMMENT ON COLUMN tsindex._alerts.profile IS 'The series'' usual value at that time of the season.';
 
 CREATE OR REPLACE VIEW tsindex._visible_alerts WITH (security_barrier) AS
 WITH m AS MATERIALIZED (TABLE tsindex._visible_models)

@@ -74,15 +74,15 @@ def summary(incidents):
     return [row[1:7] for row in incidents]
 
 
-def grouped(readings, *alerts):
+def grouped(readings, *alerts, profile=NAN):
     """Group alerts, each given as (step, kind, expected, evidence), in every way of splitting the readings in two."""
     values = np.array(readings, float)[:, None]
     signals = [Signal("a", kind, step, step, values[step, 0], *sizes) for step, kind, *sizes in alerts]
-    results = set()
+    profiles, results = np.broadcast_to(profile, len(values))[:, None], set()
     for cut in range(len(values)):
         durations = Durations(["a"])
-        durations.observe(0, values[:cut], [signal for signal in signals if signal.step < cut])
-        durations.observe(cut, values[cut:], [signal for signal in signals if signal.step >= cut])
+        durations.observe(0, values[:cut], profiles[:cut], [signal for signal in signals if signal.step < cut])
+        durations.observe(cut, values[cut:], profiles[cut:], [signal for signal in signals if signal.step >= cut])
         results.add(tuple((found.severity, found.lead.step, found.ended) for found in group(durations.alerts)))
     (result,) = results
     return list(result)
@@ -106,6 +106,33 @@ def test_alerts_join_an_incident_unless_they_are_new_trouble():
     assert grouped([80, 100, 80, 100], first, (2, "outlier", 100, 9)) == [("minor", 0, 3)]
     assert grouped([80, 100, 50, 50], first, (2, "outlier", 100, 9)) == [("minor", 0, 1), ("major", 2, None)]
     assert grouped([120, 50, 50], first, (1, "outlier", 110, 9)) == [("minor", 0, 1), ("major", 1, None)]
+
+
+def test_the_level_to_return_to_follows_the_profile():
+    first = 0, "outlier", 100, 9
+    assert grouped([50, 70, 40], first, profile=[100, 70, 40]) == [("minor", 0, 1)]
+    assert grouped([50, 80, 100, 240], first, profile=[100, 160, 200, 240]) == [("major", 0, 3)]
+    assert grouped([200, 160, 220], first, profile=[100, 160, 220]) == [("minor", 0, 1)]
+    recovery = 2, "change", 100, 99
+    assert grouped([50, 80, 200, 240], first, recovery, profile=[100, 160, 200, 240]) == [("major", 0, 2)]
+
+
+def test_an_hourly_blip_in_the_evening_is_minor_in_a_refresh_and_a_backtest(db, sql):
+    flows = np.tile([1000.0] * 18 + [700, 500, 300, 200, 300, 600], 9) * np.random.default_rng(0).normal(1, 0.01, 216)
+    flows[209] /= 2
+    sql.execute("CREATE TABLE readings (site text, time timestamp, flow float8)")
+
+    def insert(hours):
+        rows = [(at(12 * hour), flows[hour]) for hour in hours]
+        sql.cursor().executemany("INSERT INTO readings VALUES ('a', %s, %s)", rows)
+
+    insert(range(209))
+    model = db.create_model("m", table="readings", series="site", time="time", target="flow")
+    for hours in ([209], range(210, 216)):
+        insert(hours)
+        model.refresh()
+    found = model.incidents(at(12 * 209)), model.backtest(at(12 * 209), horizon=1).incidents
+    assert [[(row.severity, row.opened_at) for row in rows] for rows in found] == [[("minor", at(12 * 209))]] * 2
 
 
 def test_faults_are_kept_apart():

@@ -39,6 +39,8 @@ class TimedAlert:
     actual: float
     expected: float
     evidence: float
+    profile: float
+    """The series' usual value at that time of the season, or NaN if it has none."""
     until: int
     """The step after the last reading that is known to be abnormal."""
     ended: int | None = None
@@ -64,23 +66,34 @@ class TimedAlert:
         if self.ended is None or self.ended >= step:
             self.until, self.ended = min(self.until, step), None
 
-    def follow(self, first: int, readings: Floats) -> None:
-        """Follow the series through its readings from step `first` on. A missing one is NaN."""
+    def follow(self, first: int, readings: Floats, profiles: Floats) -> None:
+        """Follow the series through its readings and its profile from step `first` on. A missing value is NaN."""
         start, stop = max(first, self.step + 1), first + len(readings)
         limit = stop + 1 if self.is_fault else self.step + _LONGEST_DEPARTURE
-        later = readings[start - first : max(limit - first, 0)]
+        steps = slice(start - first, max(limit - first, 0))
+        later = readings[steps]
         is_read = ~np.isnan(later)
         if self.kind == "silent":
             is_normal = is_read
         elif self.is_fault:
             is_normal = is_read & (later != self.actual)
-        else:  # A normal reading is more than half of the way back to the forecast.
-            is_normal = is_read & ~((later - self.expected - self.error / 2) * np.sign(self.error) > 0)
+        else:
+            halfway_back = self.moved(self.expected + self.error / 2, profiles[steps])
+            is_normal = is_read & ~((later - halfway_back) * np.sign(self.error) > 0)
         length = int(is_normal.argmax()) if is_normal.any() else len(later)
         if not self.is_fault and is_read[:length].any():
             self.until = start + int(np.flatnonzero(is_read[:length])[-1]) + 1
         if length < len(later) or limit <= stop:
             self.ended = min(start + length, limit)
+
+    def moved(self, level: float, profiles: Floats | float) -> Floats:
+        """Move a level as the series' profile has moved since the alert.
+
+        A fall is taken to be in proportion to the profile, as the loss of a lane is.
+        """
+        is_proportional = self.actual >= 0 > self.error and self.profile > 0
+        moved = level * profiles / self.profile if is_proportional else level + profiles - self.profile
+        return np.where(np.isnan(moved), level, moved)
 
 
 class Durations:
@@ -96,13 +109,17 @@ class Durations:
         self.alerts = [alert for alert in earlier if alert.series in self._columns]
         self._ongoing = [alert for alert in self.alerts if alert.ended is None]
 
-    def observe(self, first: int, readings: Floats, signals: Iterable[Any]) -> None:
-        """Take the readings from step `first` on, as [step, series], and the signals that they raised."""
-        raised = [TimedAlert(**signal._asdict(), until=signal.step + 1) for signal in signals]
+    def observe(self, first: int, readings: Floats, profiles: Floats, signals: Iterable[Any]) -> None:
+        """Take the readings and profiles from step `first` on, as [step, series], and the signals that they raised."""
+        raised = []
+        for signal in signals:
+            profile = float(profiles[signal.step - first, self._columns[signal.series]])
+            raised.append(TimedAlert(**signal._asdict(), profile=profile, until=signal.step + 1))
         self.alerts += raised
         self._ongoing += raised
         for alert in self._ongoing:
-            alert.follow(first, readings[:, self._columns[alert.series]])
+            column = self._columns[alert.series]
+            alert.follow(first, readings[:, column], profiles[:, column])
         self._ongoing = [alert for alert in self._ongoing if alert.ended is None]
 
 
@@ -150,7 +167,8 @@ class AlertGroup:
 
     def _is_recovery(self, alert: TimedAlert) -> bool:
         """Tell whether an alert is only the return to normal, which surprises a model that has adapted."""
-        is_near_old_forecast = abs(alert.actual - self.lead.expected) < abs(alert.error) * 2 / 3
+        old_forecast = float(self.lead.moved(self.lead.expected, alert.profile))
+        is_near_old_forecast = abs(alert.actual - old_forecast) < abs(alert.error) * 2 / 3
         return alert.error * self.lead.error < 0 and is_near_old_forecast
 
     def _extend(self, alert: TimedAlert) -> None:

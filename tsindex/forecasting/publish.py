@@ -76,7 +76,7 @@ def replace_alerts(
     records = []
     for alert, (time, since) in zip(alerts, grid.instants(grid.labels(steps)).reshape(-1, 2).tolist(), strict=True):
         record = {name: getattr(alert, name) for name in ("step", "series", "kind", "until", "ended")}
-        sizes = {size: finite_or_none(getattr(alert, size)) for size in ("actual", "expected", "evidence")}
+        sizes = {size: finite_or_none(getattr(alert, size)) for size in ("actual", "expected", "evidence", "profile")}
         records.append(record | sizes | {"time": time, "since": since})
     kept = {key: step for key, step in fit.purged_until.items() if step > start}
     kept = dict.fromkeys(fit.series, LATEST) if model.keeps_alerts(fit) else kept

@@ -258,8 +258,9 @@ class _Advance:
                     self._delete_stale_checkpoints()
                     if state.stop not in self._checkpoints.stops():
                         self._checkpoints.save(state)
-                alerts = [alert for alert in state.feed(block) if alert.step >= max(start, origin - _ALERT_STEPS)]
-                self._incidents.observe(block, alerts)
+                raised, profiles = state.feed(block)
+                alerts = [alert for alert in raised if alert.step >= max(start, origin - _ALERT_STEPS)]
+                self._incidents.observe(block, profiles, alerts)
                 share = (1 - done) * len(block.values) / (origin + 1 - block.first)
                 report(share)
                 done += share

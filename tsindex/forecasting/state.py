@@ -136,27 +136,29 @@ class ModelState:
         is_purged = block.numbers[:, None] < self.purged_until
         return Block(block.first, np.where(is_purged[:, :, None], np.nan, block.values))
 
-    def feed(self, block: Block) -> list[adaptive.Signal]:
-        """Learn from the next buckets, and return the alerts that they raise, with bucket numbers as steps.
+    def feed(self, block: Block) -> tuple[list[adaptive.Signal], Floats]:
+        """Learn from the next buckets. Return their alerts, with bucket numbers as steps, and their seasonal profiles.
 
         A series whose rows were purged already holds its state as of `purged_until`, so it stands still until then.
         """
-        alerts = []
+        alerts, profiles = [], np.empty(block.values.shape[:2])
         for part in block.split_at(self.purged_until):
             is_still = self.purged_until > part.first
             kept = self.rows(is_still)
-            raised, _ = self.advance(part)
+            filtered, _ = self.advance(part)
             self.set_rows(is_still, kept)
-            alerts += [alert for alert in raised if not is_still[self.network.number[alert.series]]]
-        return alerts
+            alerts += [alert for alert in filtered.alerts if not is_still[self.network.number[alert.series]]]
+            profiles[part.first - block.first : part.stop - block.first] = filtered.profiles
+        return alerts, profiles
 
-    def advance(self, block: Block) -> tuple[list[adaptive.Signal], Floats]:
-        """Feed the next buckets to every series. Return the alerts, and the actual values as [step, series]."""
+    def advance(self, block: Block) -> tuple[adaptive.Filtered, Floats]:
+        """Feed the next buckets to every series. Return what that found, and the actual values as [step, series]."""
         shift = block.first - self._learned.steps
         readings, known, actual = self._move_past(block)
         context = self._calendar_and_events(block.first, len(readings), 0)
-        raised = self._forecaster.advance(self._learned, readings, *context, known=known).alerts
-        return [alert._replace(step=alert.step + shift, since=alert.since + shift) for alert in raised], actual
+        filtered = self._forecaster.advance(self._learned, readings, *context, known=known)
+        alerts = [alert._replace(step=alert.step + shift, since=alert.since + shift) for alert in filtered.alerts]
+        return filtered._replace(alerts=alerts), actual
 
     def backtest(self, block: Block, horizon: int, known_after: Floats) -> adaptive.RollingForecasts:
         """Feed the next buckets, and forecast from before each. `known_after` has the known values that follow."""

@@ -111,7 +111,7 @@ class Forecaster:
                 column serves all series. NaN and steps past the end are unknown.
         """
         signals, outputs = self._run(self._plan, state, readings, calendar, events, known, origins=0, horizon=0)
-        return Filtered(signals, outputs.scores)
+        return Filtered(signals, outputs.scores, outputs.profiles)
 
     def backtest(
         self,
@@ -359,6 +359,7 @@ class Forecaster:
         count, names = len(self.network.series), len(self.network.names)
         limits.check("the number of forecasts", origins * horizon * names, limits.FORECAST_VALUES, "ask for fewer")
         return StepOutputs(
+            np.empty((steps, count)),
             np.empty((steps, count)),
             SignalBuffer(np.empty(2 * count + 256, SIGNAL), np.zeros(1, np.int64)),
             Marginals(*np.empty((len(Marginals._fields), origins, horizon, names))),

@@ -47,11 +47,13 @@ class Filtered(NamedTuple):
     """What filtering some readings found.
 
     `scores[step, series]` is the log density of a reading given the past and its parents, or NaN if it is missing.
-    The sum of the scores is the joint log predictive likelihood.
+    The sum of the scores is the joint log predictive likelihood. `profiles[step, series]` is the usual value at that
+    time of the season, before any adaptation to recent trouble, or NaN if there is none.
     """
 
     alerts: list[Signal]
     scores: Floats
+    profiles: Floats
 
 
 class Marginals(NamedTuple):

@@ -43,6 +43,7 @@ class StepInputs(NamedTuple):
 
 class StepOutputs(NamedTuple):
     scores: Floats
+    profiles: Floats
     signals: SignalBuffer
     forecasts: Marginals
     networks: LinearNetworks
@@ -78,6 +79,8 @@ def run_steps(
         for series in range(len(work.current)):
             is_rare = known.is_rare(plan, state, inputs.known, series, row)
             work.current[series]["is_special"] = is_rare or calendar.holiday[row] > 0
+            profile = state.channels[series, 0]["offset"] + work.current[series]["baseline"]
+            outputs.profiles[row, series] = profile if work.current[series]["seasonal"] else np.nan
         _observe(plan, state, work, outputs.signals, inputs.readings[row], outputs.scores[row], has_effects)
         if plan.settings.learning:
             for rank in range(len(plan.graph.order)):

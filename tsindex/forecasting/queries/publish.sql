@@ -33,24 +33,25 @@ WITH raised AS (
       AND NOT EXISTS (SELECT FROM raised r WHERE (r.step, r.series, r.kind) = (a.step, a.series, a.kind))
 )
 INSERT INTO tsindex._alerts
-    (model, step, series, kind, has_clock, time, since, actual, expected, evidence, until, ended)
-SELECT $1::text::uuid, step, series, kind, $4::boolean, time, since, actual, expected, evidence, until, ended
+    (model, step, series, kind, has_clock, time, since, actual, expected, evidence, profile, until, ended)
+SELECT $1::text::uuid, step, series, kind, $4::boolean, time, since, actual, expected, evidence, profile, until, ended
 FROM raised r
 WHERE NOT EXISTS (
     SELECT FROM tsindex._alerts a
     WHERE (a.model, a.step, a.series, a.kind) = ($1::text::uuid, r.step, r.series, r.kind)
-      AND (a.has_clock, a.time, a.since, a.actual, a.expected, a.evidence, a.until, a.ended)
-          IS NOT DISTINCT FROM ($4::boolean, r.time, r.since, r.actual, r.expected, r.evidence, r.until, r.ended)
+      AND (a.has_clock, a.time, a.since, a.actual, a.expected, a.evidence, a.profile, a.until, a.ended)
+          IS NOT DISTINCT FROM
+          ($4::boolean, r.time, r.since, r.actual, r.expected, r.evidence, r.profile, r.until, r.ended)
     OFFSET 0)
 ON CONFLICT (model, step, series, kind) DO UPDATE
-SET (has_clock, time, since, actual, expected, evidence, until, ended)
+SET (has_clock, time, since, actual, expected, evidence, profile, until, ended)
     = (excluded.has_clock, excluded.time, excluded.since, excluded.actual, excluded.expected, excluded.evidence,
-       excluded.until, excluded.ended);
+       excluded.profile, excluded.until, excluded.ended);
 
 -- name: read_timed_alerts
 SELECT a.* FROM json_array_elements($2::text::json) wanted, LATERAL (
     SELECT series, kind, step, since, coalesce(actual, 'NaN'), coalesce(expected, 'NaN'), coalesce(evidence, 'NaN'),
-           until, ended
+           coalesce(profile, 'NaN'), until, ended
     FROM tsindex._alerts
     WHERE model = $1::text::uuid AND series = wanted ->> 0 AND step = (wanted ->> 1)::int8 OFFSET 0) a;
 
