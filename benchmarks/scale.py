@@ -61,16 +61,21 @@ def _build(url, size, **options):
         return timed(lambda: db.create_index("i", **columns, match="windows"))
 
 
+def _mean_of_best(searches, clock):
+    rounds = [[timed(search, clock) for search in searches] for _ in range(7)]
+    return statistics.mean(map(min, zip(*rounds, strict=True)))
+
+
 def _search(url, size, **options):
-    """The seconds of the first search, and then the mean over the queries of each one's best, once warm."""
+    """The seconds of the first search, and then of a warm one: on the clock, and of this process's processor time."""
     with tsindex.connect(url, **options) as db:
         index = db.index("i")
         searches = [partial(index.nearest, query) for query in _queries(size)]
         first = timed(searches[0])
-        rounds = [list(map(timed, searches)) for _ in range(7)]
+        warm = [_mean_of_best(searches, clock) for clock in (time.perf_counter, time.process_time)]
         planted = index.stretch(_SITES - 1, length=_LENGTH)
         assert index.nearest(planted.values, 1)[0] == (planted.series, planted.start, planted.end, 0)
-    return first, statistics.mean(map(min, zip(*rounds, strict=True)))
+    return first, *warm
 
 
 def _client(job, url, size):
@@ -120,12 +125,12 @@ def _measure(size, cluster_rows):
         build, build_cpu, build_memory = _in_new_process("build", url, size)
         build_cpu += _cpu_seconds(server) - began
         tables.execute(db, "CHECKPOINT")
-        first, warm, warm_on_two, memory = _in_new_process("search", url, size)
+        first, *warm, memory = _in_new_process("search", url, size)
         ((stored,),) = tables.execute(db, "SELECT pg_total_relation_size('tsindex._segments') >> 20")
         label = "25 x 40" if size == "billion" else f"{size} x 2"
-        yield label, stored, build, build_cpu, first, 1000 * warm, 1000 * warm_on_two, max(memory, build_memory)
+        yield label, stored, build, build_cpu, first, *(1000 * seconds for seconds in warm), max(memory, build_memory)
         if size != "billion":
-            build, first, warm = _in_new_process("cluster", url, size)
+            build, first, warm, _ = _in_new_process("cluster", url, size)
             cluster_rows.append((label, build, first, 1000 * warm))
 
 
@@ -136,5 +141,5 @@ if __name__ == "__main__":
         label, on_cluster = "Million rows x channels", []
         columns = [label, "Index, MB", "Build, s", "Its processor time, s", "First search, s", "Warm search, ms"]
         rows = (row for size in sys.argv[1:] or ["1", "10"] for row in _measure(size, on_cluster))
-        print_table("Scale", [*columns, "On two threads, ms", "Peak memory, MB"], rows)
+        print_table("Scale", [*columns, "Its processor time, ms", "On two threads, ms", "Peak memory, MB"], rows)
         print_table("Two Dask workers", [label, "Build, s", "First search, s", "Warm search, ms"], on_cluster)

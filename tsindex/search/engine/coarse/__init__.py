@@ -1,7 +1,6 @@
 """Exact search of segments of which only an 8-bit copy, the *coarse tier*, is at hand.
 
-`codes.py` defines that copy. `blocks.py` bounds the candidates by its PAA, and `margins.py` says how far a distance to
-decoded values can be from the true one. `planner.py` runs the search, and asks for the few exact rows that it needs.
+`codes.py` defines that copy. `planner.py` outlines the search, which asks its caller for the few exact rows it needs.
 """
 
 from tsindex.search.engine.coarse.codes import CoarseSegment as CoarseSegment

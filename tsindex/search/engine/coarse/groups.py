@@ -4,7 +4,7 @@ The PAA leaves a few in a hundred windows, and laying those out for the usual pl
 large index. This discards nearly all of them first. It does not apply to centred windows.
 """
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
 from tsindex.jit import inlined, kernel
+from tsindex.search.engine.coarse.blocks import Blocks
 from tsindex.search.engine.coarse.codes import ERROR_IN_STEPS, LARGEST, SCALED_ROWS, CoarseSegment
 from tsindex.search.engine.coarse.margins import lost_to_underflow
+from tsindex.search.engine.coarse.rounds import runs_of
 from tsindex.search.engine.interface import Floats32, Metric
-from tsindex.search.engine.query import Query, float32_cost
+from tsindex.search.engine.query import Query, float32_cost, tile_cells
 from tsindex.search.engine.recurrence import STRIP, Band, DtwBuffers, PathEnds, dtw_tile, fill_band
 from tsindex.search.engine.simd import (
     ROUNDING,
@@ -35,6 +37,7 @@ from tsindex.search.engine.simd import (
     store,
     transpose,
 )
+from tsindex.search.engine.threads import ThreadGroup
 
 _CLIP = 4.0
 """Values are clipped to this size, which moves them towards the query's. A gap is then off by a fixed rounding."""
@@ -59,7 +62,7 @@ class GroupQuery(NamedTuple):
     threshold: float
 
 
-def group_query(query: Query, threshold: float) -> GroupQuery | None:
+def _group_query(query: Query, threshold: float) -> GroupQuery | None:
     """Prepare a query, or give None if this stage does not apply to it."""
     values, metric = query.values, query.metric
     with np.errstate(all="ignore"):
@@ -73,14 +76,16 @@ def group_query(query: Query, threshold: float) -> GroupQuery | None:
     return GroupQuery(flat, centre, gain, metric, float(threshold / unit))
 
 
-@cast(Any, intrinsic)
-def _as_float32(typing: Any, codes: Any) -> Any:
+def _define_as_float32(typing: Any, codes: Any) -> Any:
     """Convert lanes of unsigned integers to float32."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.uitofp(args[0], context.get_value_type(signature.return_type))
 
     return Lanes(types.float32)(codes), emit
+
+
+_as_float32: Any = intrinsic(_define_as_float32)
 
 
 @inlined
@@ -110,7 +115,7 @@ def _prefetch_lane(segment: CoarseSegment, channel: int, first: int) -> None:
 
 
 @kernel
-def bound_groups(
+def _bound_groups(
     segment: CoarseSegment, query: GroupQuery, first: Ints, signals: Ints, is_live: NDArray[np.bool_]
 ) -> None:
     """Say for each of the rows `first` whether any of the 16 windows from there on may be within the threshold."""
@@ -148,3 +153,26 @@ def bound_groups(
         dead = bits((dtw_tile(buffers, query.values, band, ends, cost, limit) > limit) & (limit < LARGEST))
         for lane in range(count):
             is_live[done + lane] = not dead >> lane & 1
+
+
+def live_groups(
+    tiers: dict[int, CoarseSegment], blocks: Blocks, query: Query, threshold: float, threads: ThreadGroup
+) -> Blocks:
+    """Cut blocks, which are in order of part, into groups of 16 windows, and keep those that may hold a match."""
+    window, prepared = query.window, _group_query(query, threshold)
+    if prepared is None:
+        return blocks
+    counts = groups_of(WIDTH, blocks["stop"] - blocks["start"] - window + 1)
+    owner, part = np.repeat(np.arange(len(blocks)), counts), np.repeat(blocks["part"], counts)
+    first = np.repeat(blocks["start"] - WIDTH * (np.cumsum(counts) - counts), counts) + WIDTH * np.arange(len(owner))
+    is_live = np.empty(len(owner), bool)
+
+    def bound_some(low: int, high: int) -> None:
+        for number, own in runs_of(part[low:high]):
+            _bound_groups(tiers[number], prepared, first[low:high][own], threads.signals, is_live[low:high][own])
+
+    threads.in_ranges(bound_some, len(owner), WIDTH, tile_cells(query, (window, window)))
+    groups, first = blocks.take(owner[is_live]), first[is_live]
+    groups["position"] += first - groups["start"]
+    groups["start"], groups["stop"] = first, np.minimum(groups["stop"], first + window + WIDTH - 1)
+    return groups

@@ -12,7 +12,6 @@ A query goes through three stages, each of which leaves fewer blocks, with highe
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
 from time import perf_counter
 from typing import NamedTuple
 
@@ -23,13 +22,13 @@ from tsindex.arrays import Floats, Ints
 from tsindex.search.engine import planner
 from tsindex.search.engine.coarse.blocks import BLOCK, BLOCK_WINDOWS, Blocks, frame_table, list_blocks
 from tsindex.search.engine.coarse.codes import CoarseSegment, decode
-from tsindex.search.engine.coarse.groups import bound_groups, group_query
+from tsindex.search.engine.coarse.groups import live_groups
 from tsindex.search.engine.coarse.margins import Margins, margins_of
+from tsindex.search.engine.coarse.rounds import Round, are_lowest, joined, runs_of, some_spans
 from tsindex.search.engine.interface import Found, Options, Part, Spec, Stage, distance_limit, thread_count
-from tsindex.search.engine.layout import prepare, summarise
 from tsindex.search.engine.moments import normalised
-from tsindex.search.engine.query import make_query, tile_cells
-from tsindex.search.engine.simd import WIDTH, groups_of
+from tsindex.search.engine.query import make_query
+from tsindex.search.engine.simd import groups_of
 from tsindex.search.engine.threads import CancellationCheck, ThreadGroup
 from tsindex.search.engine.topk import Hits, best_matches, concatenate_hits, safe_spacing
 
@@ -60,59 +59,6 @@ class CoarseParts(NamedTuple):
     tiers: Sequence[Callable[[], CoarseSegment]]
     fetch: Callable[[Ints, Ints, Ints], Floats]
     channels: int
-
-
-class _Round(NamedTuple):
-    """Some blocks in order of part and row, and how their rows are laid end to end. Overlapping blocks make one piece.
-
-    Attributes:
-        pieces: The part, start and stop of each piece in its segment.
-        offsets: The row at which each piece is laid, and then the number of rows.
-        start, stop: Where each block then lies.
-    """
-
-    blocks: Blocks
-    pieces: tuple[Ints, Ints, Ints]
-    offsets: Ints
-    start: Ints
-    stop: Ints
-
-    @classmethod
-    def of(cls, blocks: Blocks) -> "_Round":
-        blocks = blocks.take(np.lexsort((blocks["start"], blocks["part"])))
-        part, start, stop = blocks["part"], blocks["start"], blocks["stop"]
-        is_first = np.append(True, (part[1:] != part[:-1]) | (start[1:] >= stop[:-1]))
-        pieces = part[is_first], start[is_first], stop[np.roll(is_first, -1)]
-        offsets = np.append(0, np.cumsum(pieces[2] - pieces[1]))
-        shift = (offsets[:-1] - pieces[1])[np.cumsum(is_first) - 1]
-        return cls(blocks, pieces, offsets, start + shift, stop + shift)
-
-    def whole_part(self, values: Floats, spec: Spec) -> Part:
-        """All the blocks as one part, given the values of the pieces."""
-        segment = prepare(values, self.offsets, summarise(values, self.offsets, spec), spec)
-        return Part(lambda: segment, self.start, self.stop, self.blocks["position"])
-
-
-def _some_spans(part: Part, chosen: Ints) -> Part:
-    return Part(part.load, part.start[chosen], part.stop[chosen], part.position[chosen])
-
-
-def _joined(lists: list[Blocks]) -> Blocks:
-    # As records, numpy would copy them a field at a time.
-    return np.concatenate([blocks.view(np.uint8) for blocks in lists]).view(BLOCK)
-
-
-def _are_lowest(keys: Floats, count: int) -> NDArray[np.bool_]:
-    """Mark the `count` lowest keys."""
-    are_lowest = np.zeros(len(keys), bool)
-    are_lowest[np.argpartition(keys, count)[:count] if count < len(keys) else slice(None)] = True
-    return are_lowest
-
-
-def _runs_of(keys: Ints) -> Iterator[tuple[int, slice]]:
-    """Each value of a sorted array, with the places that hold it."""
-    edges = [0, *(np.flatnonzero(np.diff(keys)) + 1).tolist(), len(keys)]
-    return ((int(keys[first]), slice(first, stop)) for first, stop in pairwise(edges))
 
 
 class _CoarseSearch:
@@ -147,11 +93,11 @@ class _CoarseSearch:
         wanted = 4 * query.k * groups_of(BLOCK_WINDOWS, safe_spacing(query.spacing))
         wanted = wanted * (_GROWTH if self._threshold < np.inf else 1) or len(blocks)
         while len(blocks):
-            is_chosen = _are_lowest(blocks["priority"], wanted)
-            chosen = self._live_groups(tiers, blocks.compress(is_chosen))
+            is_chosen = are_lowest(blocks["priority"], wanted)
+            chosen = live_groups(tiers, blocks.compress(is_chosen), query, self._threshold, self._threads)
             while len(chosen):
                 is_taken = self._fit_in_round(chosen, "priority", len(chosen))
-                self._survivors.append(self._search_decoded(tiers, _Round.of(chosen.compress(is_taken))))
+                self._survivors.append(self._search_decoded(tiers, Round.of(chosen.compress(is_taken))))
                 chosen = chosen.compress(~is_taken & (chosen["bound"] <= self._threshold))
             blocks, wanted = blocks.compress(~is_chosen & (blocks["bound"] <= self._threshold)), _GROWTH * wanted
         self._seconds += perf_counter() - began
@@ -159,12 +105,12 @@ class _CoarseSearch:
     def found(self) -> Found:
         """Run the last stage, once every part has been through the others."""
         query, options = self._query, self._options
-        blocks = _joined(self._survivors)
+        blocks = joined(self._survivors)
         wanted, searched = 2 * query.k * groups_of(BLOCK_WINDOWS, query.spacing) or len(blocks), 0
         # A match that is found later may rule out two earlier ones, so a block that is too far now may yet be needed.
         while needed := int((blocks["bound"] <= self._last_match()).sum()):
             is_taken = self._fit_in_round(blocks, "bound", min(wanted, needed))
-            began, own = perf_counter(), _Round.of(blocks.compress(is_taken))
+            began, own = perf_counter(), Round.of(blocks.compress(is_taken))
             blocks, wanted = blocks.compress(~is_taken), _GROWTH * len(own.blocks)
             part = own.whole_part(self._coarse.fetch(*own.pieces), self._spec)
             self._seconds += perf_counter() - began
@@ -203,7 +149,7 @@ class _CoarseSearch:
         self._check_cancelled()
         most_rows = min(_MOST_ROUND_ROWS, _MOST_ROUND_VALUES // self._coarse.channels)
         room = most_rows // int((blocks["stop"] - blocks["start"]).max())
-        return _are_lowest(blocks[field], min(wanted, max(room, 1)))
+        return are_lowest(blocks[field], min(wanted, max(room, 1)))
 
     def _list_blocks(self, tiers: dict[int, CoarseSegment]) -> Blocks:
         numbers, listed = list(tiers), dict[int, Blocks]()
@@ -217,37 +163,13 @@ class _CoarseSearch:
         self._threads.in_ranges(
             list_some, len(numbers), 1, self._table.envelope.size * tiers[numbers[0]].frames.shape[2]
         )
-        return _joined([listed[number] for number in numbers])
+        return joined([listed[number] for number in numbers])
 
-    def _live_groups(self, tiers: dict[int, CoarseSegment], blocks: Blocks) -> Blocks:
-        """Cut blocks, which are in order of part, into groups of 16 windows, and keep those that may hold a match."""
-        window, prepared = self._query.window, group_query(self._query, self._threshold)
-        if prepared is None:
-            return blocks
-        counts = groups_of(WIDTH, blocks["stop"] - blocks["start"] - window + 1)
-        owner = np.repeat(np.arange(len(blocks)), counts)
-        first = np.repeat(blocks["start"] - WIDTH * (np.cumsum(counts) - counts), counts) + WIDTH * np.arange(
-            len(owner)
-        )
-        part, is_live = np.repeat(blocks["part"], counts), np.empty(len(owner), bool)
-
-        def bound_some(low: int, high: int) -> None:
-            for number, own in _runs_of(part[low:high]):
-                bound_groups(
-                    tiers[number], prepared, first[low:high][own], self._threads.signals, is_live[low:high][own]
-                )
-
-        self._threads.in_ranges(bound_some, len(owner), WIDTH, tile_cells(self._query, (window, window)))
-        groups, first = blocks.take(owner[is_live]), first[is_live]
-        groups["position"] += first - groups["start"]
-        groups["start"], groups["stop"] = first, np.minimum(groups["stop"], first + window + WIDTH - 1)
-        return groups
-
-    def _search_decoded(self, tiers: dict[int, CoarseSegment], own: _Round) -> Blocks:
+    def _search_decoded(self, tiers: dict[int, CoarseSegment], own: Round) -> Blocks:
         """Give the blocks that may hold a match, each cut down to the candidates that may be one."""
         part, start, stop = own.pieces
         values, errors = np.empty((2, own.offsets[-1], self._coarse.channels))
-        for number, places in _runs_of(part):
+        for number, places in runs_of(part):
             first = own.offsets[places.start]
             decode(tiers[number], start[places], stop[places], values[first:], errors[first:])
         margins_between = partial(margins_of, self._query, self._normalised, values, errors)
@@ -266,7 +188,7 @@ class _CoarseSearch:
             chosen = np.flatnonzero(can_bound & (level == similar))
             hits = measure(chosen, k=None, max_distance=float(reach[chosen].max()))
             survivors.append(self._cut_down(own.blocks, *hits))
-        return _joined(survivors)
+        return joined(survivors)
 
     def _measure(
         self,
@@ -279,7 +201,7 @@ class _CoarseSearch:
         """Search the `chosen` spans of a decoded part. Returns the span, position and lower bound of each hit."""
         options = self._options._replace(k=k, max_distance=max_distance, partial=True, with_stages=False)
         position, distance, _ = planner.search(
-            [_some_spans(part, chosen)], self._decoded_query, self._decoded_spec, options
+            [some_spans(part, chosen)], self._decoded_query, self._decoded_spec, options
         )
         chosen = chosen[np.argsort(part.position[chosen])]
         span = chosen[np.searchsorted(part.position[chosen], position, "right") - 1]
