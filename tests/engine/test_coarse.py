@@ -12,7 +12,7 @@ from tsindex.search.engine import NORMALISATIONS, Options, Spec, as_query, coars
 from tsindex.search.engine.coarse import codes, margins, planner
 from tsindex.search.engine.query import make_query
 
-CASES = 300 if os.environ.get("TSINDEX_LONG") else 4
+CASES = 300 if os.environ.get("TSINDEX_LONG") else 6
 
 
 def tier_of(values, offsets, spec):

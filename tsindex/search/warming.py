@@ -9,6 +9,7 @@ from tsindex.jit import compile_for
 from tsindex.normalisations import NORMALISATIONS
 from tsindex.search import engine
 from tsindex.search.engine import coarse
+from tsindex.search.engine.coarse.groups import compile_group_bound
 from tsindex.search.engine.exact import verify, verify_one
 from tsindex.search.engine.paa import bound_windows, make_queue
 from tsindex.search.engine.query import make_query, prepare_query
@@ -45,10 +46,14 @@ def warm_searches() -> None:
         _search_coarse(*_sample(match, "none"))
 
 
+def _tier_of(values: Floats, offsets: Ints, spec: engine.Spec) -> coarse.CoarseSegment:
+    return coarse.unpack(np.frombuffer(coarse.encode(values, offsets, spec), np.uint8), values.shape[1])
+
+
 def _search_coarse(parts: list[engine.Part], spec: engine.Spec) -> None:
     segment = parts[0].load()
     values, channels = segment.values, segment.values.shape[1]
-    tier = coarse.unpack(np.frombuffer(coarse.encode(values, segment.offsets, spec), np.uint8), channels)
+    tier = _tier_of(values, segment.offsets, spec)
 
     def fetch(part: Ints, start: Ints, stop: Ints) -> Floats:
         return values[spread(start, stop)]
@@ -65,6 +70,7 @@ def compile_last_stages() -> None:
         compile_for(measure, query, prepared, table.parts, top_k, hits)
     compile_for(bound_windows, query, prepared, table.parts, make_queue(query, table), top_k.signals, 0, 0)
     compile_for(drop_overlapped, hits, 0, 0, hits)
+    compile_group_bound(_tier_of(_walks(), np.array([0, _LENGTH]), engine.Spec()), query)
 
 
 def warm_discovery() -> None:
