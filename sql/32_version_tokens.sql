@@ -94,13 +94,22 @@ BEGIN
     PERFORM tsindex._check_limit('the table''s growth in bytes since its last refresh',
                                  tsindex._table_bytes(relation) - table_bytes, most_growth, 'run `tsindex refresh`')
     FROM tsindex._readable_indexes i JOIN tsindex._readable_watches w ON w.id = i.watch WHERE w.id = watch_id;
-    -- In order of key, neighbouring look-ups share the B-tree's pages.
     RETURN QUERY
+    WITH changes AS NOT MATERIALIZED (
+        SELECT * FROM tsindex._visible_changes
+        WHERE watch = watch_id AND anchor_writer = known[1] AND anchor_token = known[2]
+          AND token NOT IN (SELECT unnest(known[3:]))),
+    extents AS (
+        SELECT k, min(s) AS low, max(s) AS last_start, max(s + coalesce(l, first_length)) AS high
+        FROM (SELECT unnest(keys), unnest(starts), unnest(lengths), lengths[1] FROM changes) c (k, s, l, first_length)
+        WHERE k IS NOT NULL GROUP BY k),
+    -- Joining ranges costs as much as reading their rows. It is needless if each series changed in only one place.
+    choice AS (SELECT every(last_start - width <= low) AND isempty(scanned) AS are_close FROM extents)
+    SELECT k, low - margin, high + margin FROM extents WHERE (TABLE choice)
+    UNION ALL
     SELECT series, lower(span), upper(span)
     FROM (SELECT s.key, unnest(range_agg(int8range(s.start - margin, s.stop + margin)) - scanned)
-          FROM tsindex._visible_changes, tsindex._stretches(keys, starts, lengths, width) s
-          WHERE watch = watch_id AND anchor_writer = known[1] AND anchor_token = known[2]
-            AND token NOT IN (SELECT unnest(known[3:]))
+          FROM changes, tsindex._stretches(keys, starts, lengths, width) s WHERE NOT (TABLE choice)
           GROUP BY s.key ORDER BY s.key) merged (series, span);
 END $$;
 COMMENT ON FUNCTION tsindex._pending_ranges IS

@@ -7,18 +7,20 @@ CREATE OR REPLACE FUNCTION tsindex._pending_rows_sql(source jsonb, is_whole bool
                                                      most_growth bigint) RETURNS text[]
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    -- Most ranges have few rows, so one aggregate is quicker than one for each column. The brackets keep the expression
+    -- of a wide table shallow.
     packed constant text := (
-        SELECT format('ARRAY[%s]', string_agg(format('string_agg(%s, ''''::bytea)', bytes), ', ' ORDER BY place))
-        FROM (SELECT source ->> 'time_bytes', 0
-              UNION ALL
-              SELECT format('float8send(coalesce(%s, ''NaN''))', channel), place
-              FROM jsonb_array_elements_text(source -> 'channels') WITH ORDINALITY c (channel, place)
-             ) columns (bytes, place));
+        SELECT format('string_agg(%s || %s, ''''::bytea)', source ->> 'time_bytes',
+                      string_agg(bytes, ' || ' ORDER BY part))
+        FROM (SELECT place / 32, format('(%s)', string_agg(format('float8send(coalesce(%s, ''NaN''))', channel), ' || '
+                                                           ORDER BY place))
+              FROM jsonb_array_elements_text(source -> 'channels') WITH ORDINALITY c (channel, place) GROUP BY 1
+             ) bracketed (part, bytes));
     by_series constant text := format('%s GROUP BY %s HAVING count(*) > 0',
                                       source ->> 'has_key', source ->> 'grouping');
     statement text := 'SELECT tsindex._version_token($1), NULL::int8,
                               tsindex._can_follow($2::integer, $3::int8[])::integer::int8,
-                              ARRAY[textsend(tsindex._bookmark($2::integer)::text)]';
+                              textsend(tsindex._bookmark($2::integer)::text)';
     parts text[] := '{}';
     reading record;
 BEGIN
@@ -61,13 +63,13 @@ COMMENT ON FUNCTION tsindex._pending_rows_sql IS
 -- This keeps the caller's search path, on which a row security policy may depend. It is inlined into its query.
 CREATE OR REPLACE FUNCTION tsindex._pending_rows(index_name text, watch_id integer, source jsonb, known bigint[],
                                                  scanned int8multirange, margin bigint, most_growth bigint)
-RETURNS TABLE (key text, start bigint, stop bigint, packed bytea[])
+RETURNS TABLE (key text, start bigint, stop bigint, packed bytea)
 LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT * FROM tsindex._look_up(
         tsindex._pending_rows_sql(source, known IS NULL, NOT isempty(scanned), margin, most_growth),
         ARRAY[index_name, watch_id::text, coalesce(known, '{0,0}')::text, scanned::text]
-    ) found (key text, start bigint, stop bigint, packed bytea[]);
+    ) found (key text, start bigint, stop bigint, packed bytea);
 END;
 COMMENT ON FUNCTION tsindex._pending_rows IS
-    'The times and channels of the scanned spans and of the changes after a bookmark or, given none, of the whole '
-    'table. One row has no start. It holds the version token, the result of _can_follow and the new bookmark.';
+    'The rows, each a time and its channels, of the scanned spans and of the changes after a bookmark or, given none, '
+    'of the whole table. One row has no start. It holds the version token, _can_follow and the new bookmark.';

@@ -111,14 +111,14 @@ def test_an_insert_of_any_shape_is_read_back_as_one_stretch_a_series(db, sql, ro
 
 def rows_read(monkeypatch):
     """A list that gets the number of readings in each later read of a table."""
-    counts, decode = [], Source.decode
+    counts, decode = [], Source._in_order
 
     def counting(*arguments):
         readings = decode(*arguments)
         counts.append(len(readings.times))
         return readings
 
-    monkeypatch.setattr(Source, "decode", counting)
+    monkeypatch.setattr(Source, "_in_order", counting)
     return counts
 
 

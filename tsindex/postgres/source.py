@@ -129,7 +129,18 @@ class Source:
         values = np.empty((len(times), self.channels))
         for channel, column in enumerate(packed):
             values[:, channel] = np.frombuffer(column, ">f8")
-        readings = Readings(Ranges.of(rows), offsets, times, values)
+        return self._in_order(Readings(Ranges.of(rows), offsets, times, values), margin)
+
+    def decode_rows(self, rows: Sequence[Sequence[Any]], margin: int) -> Readings:
+        """Unpack the result of `tsindex._pending_rows`, in which each time is followed by its channels."""
+        packed = [row[3] or b"" for row in rows]
+        cells = np.frombuffer(b"".join(packed), ">f8").reshape(-1, 1 + self.channels)
+        offsets = np.append(0, np.cumsum(np.fromiter(map(len, packed), np.int64)) // (8 + 8 * self.channels))
+        times = self.time_type.decode(cells[:, 0].tobytes())
+        return self._in_order(Readings(Ranges.of(rows), offsets, times, cells[:, 1:].astype(float, "C")), margin)
+
+    def _in_order(self, readings: Readings, margin: int) -> Readings:
+        _, offsets, times, values = readings
         # Rows mostly arrive in order, and sorting in the server would cost more than the rest of the read.
         falls = np.flatnonzero(times[1:] < times[:-1]) + 1
         if (offsets[offsets.searchsorted(falls)] != falls).any():

@@ -260,8 +260,8 @@ def read_pending(session: Session, index: IndexState, known: str | None) -> Pend
     with session.guarded():
         rows = session.fetch(query("search.catalog.read_pending"), *params, index.margin, limits.UNBUILT_TABLE_BYTES)
     header = next(place for place, row in enumerate(rows) if row[1] is None)
-    token, _, follows, (bookmark,) = rows.pop(header)
-    readings = source.decode([(key, start, stop, *packed) for key, start, stop, packed in rows], index.margin)
+    token, _, follows, bookmark = rows.pop(header)
+    readings = source.decode_rows(rows, index.margin)
     return PendingRows(token, bookmark.decode() if bookmark else NO_CHANGES, bool(follows), readings)
 
 

@@ -89,7 +89,7 @@ class _CallerSession(Session):
         call, sent = _CALLS[statement]
         rows = self._call(call, [None if param is None else str(param) for param in params[sent]])
         if call == "read_pending":
-            return [(*row, [text and bytes.fromhex(text[2:]) for text in packed]) for *row, packed in rows]
+            return [(*row, packed and bytes.fromhex(packed[2:])) for *row, packed in rows]
         return list(map(tuple, rows))
 
     def transaction(self, *, snapshot: bool = False) -> AbstractContextManager[object]:
