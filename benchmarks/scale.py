@@ -126,7 +126,9 @@ def _measure(size, cluster_rows):
         build_cpu += _cpu_seconds(server) - began
         tables.execute(db, "CHECKPOINT")
         first, *warm, memory = _in_new_process("search", url, size)
-        ((stored,),) = tables.execute(db, "SELECT pg_total_relation_size('tsindex._segments') >> 20")
+        ((stored,),) = tables.execute(
+            db, "SELECT (pg_total_relation_size('tsindex._segments') + pg_total_relation_size('tsindex._pages')) >> 20"
+        )
         label = "25 x 40" if size == "billion" else f"{size} x 2"
         yield label, stored, build, build_cpu, first, *(1000 * seconds for seconds in warm), max(memory, build_memory)
         if size != "billion":

@@ -1,10 +1,9 @@
-"""What an index costs besides the planner: its round trip, its build, a first search, changes and patterns."""
+"""What an index costs besides the planner: its round trip, its build, a first search, retention and patterns."""
 
 import os
 import subprocess
 import sys
 import tempfile
-from itertools import count, islice
 from statistics import mean, median
 
 import tsindex
@@ -54,7 +53,8 @@ def build(db, rows):
 def first_search(db):
     execute(db, "CREATE TABLE few AS SELECT * FROM readings WHERE site = 0")
     db.create_index("small", **COLUMNS | {"table": "few"}, match="windows")
-    read = min(timed(lambda: execute(db, "SELECT * FROM tsindex._segments")) for _ in range(3))
+    stored = ("TABLE tsindex._segments", "SELECT bytes FROM tsindex._pages")
+    read = min(timed(lambda: [execute(db, statement) for statement in stored]) for _ in range(3))
     runs = []
     for _ in range(3):
         with tempfile.TemporaryDirectory() as cache:
@@ -62,27 +62,6 @@ def first_search(db):
             runs.append([float(subprocess.check_output(command, env=environment)) for _ in range(2)])
     for state, seconds in zip(("empty", "filled"), zip(*runs, strict=True), strict=True):
         yield row(f"a process's first search, cache {state}", min(seconds), "reading the index's bytes", read)
-
-
-def appended(db, sites, steps):
-    index, shape, next_step = db.index("large"), tables.query(64), count(steps)
-    (before,) = side_by_side(lambda: index.nearest(shape))
-    firsts, refreshes = [], []
-    for _ in range(5):
-        tables.append(db, sites, next(next_step), 1)
-        firsts.append(timed(lambda: index.nearest(shape)))
-        (later,) = side_by_side(lambda: index.nearest(shape))
-        refreshes.append(timed(index.refresh))
-    label = f"a row added to each of {sites:,} series of {steps:,}"
-    yield row(f"{label}: next search", sorted(firsts)[2], "the search before", before)
-    yield row(f"{label}: later searches", later, "the search before", before)
-    singles = []
-    for step in islice(next_step, 200):
-        tables.append(db, 1, step, 1)
-        singles.append(timed(lambda: index.nearest(shape)))
-    yield row(f"{label}: refresh", sorted(refreshes)[2], "a rebuild", timed(index.rebuild))
-    label = f"a row added to one of {sites:,} series of {steps:,}, 200 times with no refresh"
-    yield row(f"{label}: mean next search", mean(singles), "the search before", before)
 
 
 def standing_patterns(sites=1000, steps=300, patterns=1000, length=24):
@@ -121,7 +100,6 @@ def rows():
             tables.create(db, sites, steps)
             yield from build(db, sites * steps)
             yield from first_search(db)
-            yield from appended(db, sites, steps)
             yield from rolling_retention(db, sites)
 
 

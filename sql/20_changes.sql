@@ -45,7 +45,7 @@ CREATE TABLE IF NOT EXISTS tsindex._changes (
     keys text[] COLLATE "C",
     starts bigint[],
     lengths bigint[],
-    is_insert boolean NOT NULL DEFAULT false,
+    operation "char" NOT NULL DEFAULT 'D',
     writer bigint NOT NULL DEFAULT pg_current_xact_id()::text::bigint,
     writer_snapshot text NOT NULL DEFAULT pg_current_snapshot()::text
 ) WITH (vacuum_truncate = false, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
@@ -55,6 +55,7 @@ CREATE INDEX IF NOT EXISTS _changes_writer ON tsindex._changes (watch, writer, t
 COMMENT ON TABLE tsindex._changes IS
     'For each statement not yet refreshed, a random token and the ticks that it touched. One length may serve all '
     'keys. A row with no keys means that everything changed.';
+COMMENT ON COLUMN tsindex._changes.operation IS 'The first letter of INSERT, UPDATE, DELETE or TRUNCATE.';
 COMMENT ON COLUMN tsindex._changes.writer_snapshot IS
     'Which transactions had ended when the writer logged this. sql/27_bookmarks.sql says what that is for.';
 
@@ -84,7 +85,7 @@ SELECT * FROM tsindex._changes c WHERE EXISTS (SELECT FROM tsindex._readable_wat
 COMMENT ON VIEW tsindex._readable_changes IS 'The changes that the current role may see.';
 
 CREATE OR REPLACE FUNCTION tsindex._claim_changes(watch_id integer, width bigint)
-RETURNS TABLE (key text, start bigint, stop bigint, erases boolean)
+RETURNS TABLE (key text, start bigint, stop bigint, kind text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     watch tsindex._watches;
@@ -109,20 +110,22 @@ BEGIN
             new_members := NULL;
         END IF;
         UPDATE tsindex._watches SET fingerprint = new_fingerprint, members = new_members WHERE id = watch_id;
-        RETURN QUERY SELECT NULL, lower(span), upper(span), false FROM unnest(unseen) span;
+        RETURN QUERY SELECT NULL, lower(span), upper(span), 'changed' FROM unnest(unseen) span;
     END IF;
     RETURN QUERY
     WITH taken AS (DELETE FROM tsindex._changes c WHERE c.watch = watch_id RETURNING *)
-    SELECT NULL, NULL::bigint, NULL::bigint, true WHERE EXISTS (SELECT FROM taken WHERE keys IS NULL)
+    SELECT NULL, NULL::bigint, NULL::bigint, 'deleted' WHERE EXISTS (SELECT FROM taken WHERE keys IS NULL)
     UNION ALL
-    SELECT series, lower(span), upper(span), kind.erases
+    SELECT series, lower(span), upper(span), kinds.name
     FROM (SELECT s.key, range_agg(int8range(s.start, s.stop)),
-                 range_agg(int8range(s.start, s.stop)) FILTER (WHERE NOT is_insert)
+                 range_agg(int8range(s.start, s.stop)) FILTER (WHERE operation <> 'I'),
+                 range_agg(int8range(s.start, s.stop)) FILTER (WHERE operation = 'D')
           FROM taken, tsindex._stretches(keys, starts, lengths, width) s GROUP BY s.key ORDER BY s.key
-         ) merged (series, changed, erased),
-         LATERAL (VALUES (false, changed), (true, erased)) kind (erases, spans), unnest(spans) span;
+         ) merged (series, changed, erased, deleted),
+         LATERAL (VALUES ('changed', changed), ('erased', erased), ('deleted', deleted)) kinds (name, spans),
+         unnest(spans) span;
 END $$;
 COMMENT ON FUNCTION tsindex._claim_changes IS
     'Takes a watch''s changes as disjoint ranges of ticks. No key means every series, and no ticks all time. The '
-    'ranges of updates and deletes come a second time, marked as erasing, and so is the one row for TRUNCATE. Read '
-    'the table after this, in the same transaction. The width is that of tsindex._stretches.';
+    'ranges of updates and deletes come again as "erased", and those of deletes and TRUNCATE as "deleted". Read the '
+    'table after this, in the same transaction. The width is that of tsindex._stretches.';

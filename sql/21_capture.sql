@@ -113,10 +113,10 @@ BEGIN
             BEGIN %s
             EXCEPTION WHEN OTHERS THEN keys := NULL;
             END;
-            INSERT INTO tsindex._changes (watch, token, keys, starts, lengths, is_insert) VALUES %s;
+            INSERT INTO tsindex._changes (watch, token, keys, starts, lengths, operation) VALUES %s;
             RETURN NULL;
         END$$, tsindex._capture_statements(source),
-        (SELECT string_agg(format('(%s, token, keys, starts, lengths, TG_OP = ''INSERT'')', w), ', ')
+        (SELECT string_agg(format('(%s, token, keys, starts, lengths, TG_OP::"char")', w), ', ')
          FROM unnest(watch_ids) w));
     -- The plan made for a few rows is kept for bulk loads, so it must hash rather than sort.
     EXECUTE format('CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER

@@ -47,17 +47,21 @@ CREATE TABLE IF NOT EXISTS tsindex._segments (
     incomplete_pieces bytea NOT NULL DEFAULT '',
     incomplete_times bytea NOT NULL DEFAULT '',
     incomplete_readings bytea NOT NULL DEFAULT '',
-    coarse bytea NOT NULL DEFAULT ''
+    coarse bytea NOT NULL DEFAULT '',
+    paged_bytes jsonb,
+    earlier_ids uuid[] NOT NULL DEFAULT '{}'
 );
 -- Floats hardly compress, and an uncompressed value can be read in slices.
 ALTER TABLE tsindex._segments ALTER keys SET STORAGE EXTERNAL, ALTER pieces SET STORAGE EXTERNAL,
     ALTER times SET STORAGE EXTERNAL, ALTER readings SET STORAGE EXTERNAL, ALTER paa SET STORAGE EXTERNAL,
     ALTER paa_lower SET STORAGE EXTERNAL, ALTER paa_upper SET STORAGE EXTERNAL,
-    ALTER incomplete_times SET STORAGE EXTERNAL, ALTER incomplete_readings SET STORAGE EXTERNAL,
-    ALTER coarse SET STORAGE EXTERNAL;
+    ALTER incomplete_times SET STORAGE EXTERNAL, ALTER incomplete_readings SET STORAGE EXTERNAL;
 CREATE INDEX IF NOT EXISTS _segments_index ON tsindex._segments (index_id);
 COMMENT ON TABLE tsindex._segments IS
     'Immutable copies of parts of series. Where two cover the same time, the later generation holds.';
+COMMENT ON COLUMN tsindex._segments.paged_bytes IS
+    'The size of each column that is empty here because it is kept in tsindex._pages. NULL for a small segment.';
+COMMENT ON COLUMN tsindex._segments.earlier_ids IS 'Its ids before each time that rows were blanked, oldest first.';
 
 CREATE OR REPLACE VIEW tsindex.indexes AS
 SELECT name, relation AS table_name, series, time_column, columns AS channels, match, "normalize", radius, step,
@@ -120,8 +124,9 @@ BEGIN
         'measured_rows', measured_rows, 'is_young', measured_rows < mature_rows, 'problem', problem,
         'segments', (SELECT jsonb_agg(jsonb_build_array(
                                 s.id, generation, repeats, is_expiring,
-                                length(incomplete_readings) / 8 / jsonb_array_length(source -> 'channels'),
-                                length(coarse))
+                                coalesce((paged_bytes ->> 'incomplete_readings')::integer, length(incomplete_readings))
+                                    / 8 / jsonb_array_length(source -> 'channels'),
+                                coalesce((paged_bytes ->> 'coarse')::integer, 0), earlier_ids)
                             ORDER BY generation, s.id)
                      FROM tsindex._readable_segments s WHERE index_id = i.id))
     INTO contents FROM tsindex._readable_indexes i WHERE name = index_name;

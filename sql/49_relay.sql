@@ -15,13 +15,18 @@ BEGIN
     EXECUTE (SELECT format('SELECT to_json(chosen) FROM (
                                 SELECT %s FROM tsindex._readable_segments
                                 WHERE id = $1 AND index_id = (SELECT id FROM tsindex._index_catalog WHERE name = $2)
-                            ) chosen', string_agg(quote_ident(attname), ', '))
+                            ) chosen',
+                           string_agg(format(CASE WHEN atttypid <> 'bytea'::regtype THEN '%I' ELSE
+                               'coalesce(tsindex._joined_pages(coalesce(earlier_ids[1], id), %1$L), %1$I) AS %1$I' END,
+                               attname), ', '))
              FROM pg_attribute
-             WHERE attrelid = 'tsindex._readable_segments'::regclass AND attname::text = ANY (columns))
+             WHERE attrelid = 'tsindex._readable_segments'::regclass AND attname::text = ANY (columns)
+               AND attname <> 'paged_bytes')
     INTO segment USING segment_id, index_name;
     RETURN segment;
 END $$;
-COMMENT ON FUNCTION tsindex._segment_as_json IS 'Those of these columns that a segment of an index has.';
+COMMENT ON FUNCTION tsindex._segment_as_json IS
+    'Those of these columns that a segment of an index has, as if it had no pages.';
 
 CREATE OR REPLACE FUNCTION tsindex._sees_segments(index_name text) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$

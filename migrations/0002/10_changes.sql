@@ -3,7 +3,7 @@
 ALTER TABLE tsindex._sources ADD format integer NOT NULL DEFAULT 1, ADD time_unit text;
 DROP INDEX tsindex._sources_columns;
 ALTER TABLE tsindex._watches ADD derivation jsonb NOT NULL DEFAULT '{}';
-ALTER TABLE tsindex._changes ADD is_insert boolean NOT NULL DEFAULT false,
+ALTER TABLE tsindex._changes ADD operation "char" NOT NULL DEFAULT 'D',
     ADD writer bigint NOT NULL DEFAULT pg_current_xact_id()::text::bigint,
     ADD writer_snapshot text NOT NULL DEFAULT pg_current_snapshot()::text;
 DROP INDEX tsindex._changes_watch;

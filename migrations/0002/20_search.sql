@@ -12,6 +12,8 @@ ALTER TABLE tsindex._segments
     ADD incomplete_pieces bytea NOT NULL DEFAULT '',
     ADD incomplete_times bytea NOT NULL DEFAULT '',
     ADD incomplete_readings bytea NOT NULL DEFAULT '',
-    ADD coarse bytea NOT NULL DEFAULT '';
+    ADD coarse bytea NOT NULL DEFAULT '',
+    ADD paged_bytes jsonb,
+    ADD earlier_ids uuid[] NOT NULL DEFAULT '{}';
 
 SELECT tsindex._format_1_set_aside(name) FROM unnest('{create_index, nearest, stretch}'::name[]) name;

@@ -120,6 +120,7 @@ def test_interleaved_transactions(db, sql, url, monkeypatch, partitions, key_typ
     if EVERY_TABLE.index((partitions, key_type)) % 4 < 2:
         # A small table then has what a large one has: many segments, built in batches and merged late.
         monkeypatch.setattr(segments, "MOST_ROWS", 40)
+        monkeypatch.setattr(segments, "LEAST_COARSE_VALUES", 60)
         monkeypatch.setattr(maintenance, "_ONE_SCAN_BYTES", 0)
         monkeypatch.setattr(compaction, "_SHORT_SERIES", 0)
         monkeypatch.setattr(compaction, "_TRIVIAL_WEIGHT", 0)

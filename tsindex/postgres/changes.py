@@ -50,11 +50,13 @@ class ClaimedChanges(NamedTuple):
     Attributes:
         changed: The disjoint ranges that statements have touched.
         erased: Those of them in which readings may have been deleted or overwritten.
+        deleted: Those in which readings may have been deleted.
         unseen: The spans of time in which any series may have changed, or None for all of time.
     """
 
     changed: Ranges
     erased: Ranges
+    deleted: Ranges
     unseen: list[Span] | None
     was_truncated: bool
 
@@ -67,12 +69,12 @@ def claim(session: Session, watch: int, *, is_index: bool = False) -> ClaimedCha
     """
     rows = session.fetch(query("changes.claim"), watch, is_index)
     of_all_series = [row for row in rows if row[0] is None]
-    return ClaimedChanges(
-        changed=Ranges.of([row for row in rows if row[0] is not None and not row[3]]),
-        erased=Ranges.of([row for row in rows if row[0] is not None and row[3]]),
-        unseen=spans_of([row[1:3] for row in of_all_series]),
-        was_truncated=any(row[3] for row in of_all_series),
+    changed, erased, deleted = (
+        Ranges.of([row for row in rows if row[0] is not None and row[3] == kind])
+        for kind in ("changed", "erased", "deleted")
     )
+    was_truncated = any(row[3] == "deleted" for row in of_all_series)
+    return ClaimedChanges(changed, erased, deleted, spans_of([row[1:3] for row in of_all_series]), was_truncated)
 
 
 def status(session: Session) -> Rows[Status]:

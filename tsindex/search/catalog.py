@@ -36,7 +36,8 @@ class SegmentEntry(NamedTuple):
         repeats: How many of its readings repeated a time, and were averaged.
         is_expiring: Whether it was cut to hold rows that retention will soon delete. Those are never merged.
         incomplete_rows: How many of its rows lack a value for some channel.
-        coarse_bytes: The size of its coarse tier, or zero if it has none.
+        coarse_bytes: The size of its coarse tier, or zero if it has none. If it has one, it is kept in pages.
+        earlier_ids: Its ids before each time that `blanking.py` changed it, oldest first.
     """
 
     id: str
@@ -45,6 +46,11 @@ class SegmentEntry(NamedTuple):
     is_expiring: bool
     incomplete_rows: int
     coarse_bytes: int
+    earlier_ids: list[str]
+
+    @property
+    def first_id(self) -> str:
+        return self.earlier_ids[0] if self.earlier_ids else self.id
 
 
 @dataclass(frozen=True)
@@ -94,9 +100,18 @@ class IndexState:
         return self.source.sql["table"], self.time, *self.series
 
     @cached_property
-    def coarse_bytes(self) -> dict[str, int]:
-        """The size of each segment's coarse tier, by its id."""
-        return {entry.id: entry.coarse_bytes for entry in self.segments}
+    def entries(self) -> dict[str, SegmentEntry]:
+        """Each segment by its id."""
+        return {entry.id: entry for entry in self.segments}
+
+    @cached_property
+    def coarse_bytes(self) -> int:
+        return sum(entry.coarse_bytes for entry in self.segments)
+
+    @property
+    def cached_ids(self) -> set[str]:
+        """The ids under which a cache may hold something that is still of use."""
+        return {one for entry in self.segments for one in (entry.id, *entry.earlier_ids)}
 
     @property
     def margin(self) -> int:

@@ -52,7 +52,7 @@ def search_many(
     for part in parts:
         if alive and (segment := tiers.stored_segment(part)):
             sent = replace(part, load=_portable_loader(part))
-            shares.setdefault(workers.owner(segment.id, alive), []).append(sent)
+            shares.setdefault(workers.owner(segment.entry.first_id, alive), []).append(sent)
         else:
             local.append(part)
     remote = _WorkerSearch(host.url, [], queries, spec, unmerged._replace(poll=None, threads=None), len(alive))
@@ -85,7 +85,7 @@ def _search_on_worker(search: _WorkerSearch) -> list[engine.Found] | None:
 
     # Any part serves to name the index, and to let go of the segments that it no longer has.
     index = search.parts[0].load.__self__.index  # type: ignore[attr-defined]
-    process_cache().retain(index.id, {entry.id for entry in index.segments})
+    process_cache().retain(index.id, index.cached_ids)
     try:
         with shared_pool(search.url).session() as session, fetching_through(session, process_cache()):
             return tiers.search_many(search.parts, search.queries, search.spec, search.options, search.workers)

@@ -2,7 +2,8 @@
 
 A segment is dropped for one of three reasons, and its ranges are then read again, so merging needs no code of its own:
 
-- It holds a reading that has been deleted or overwritten, which must not stay readable.
+- It holds a reading that has been deleted or overwritten, which must not stay readable. If it is large and only a few
+  were overwritten, `blanking.py` erases those instead.
 - Most of its rows have been overridden by later segments.
 - It is small, and smaller ones outweigh it, as in a log-structured merge tree. A row is so rewritten log(n) times.
 
@@ -19,6 +20,8 @@ from numpy.typing import NDArray
 from tsindex.arrays import Ints
 from tsindex.postgres.changes import ClaimedChanges
 from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Span
+from tsindex.search import blanking
+from tsindex.search.blanking import Blanking
 from tsindex.search.catalog import IndexState, SegmentEntry
 from tsindex.search.intervals import union_by_group
 from tsindex.search.layout import Layout
@@ -28,6 +31,8 @@ from tsindex.search.segments import StoredSegment, most_rows
 _SHORT_SERIES = 2048
 # Segments this light are merged at once, which costs less than searching them apart.
 _TRIVIAL_WEIGHT = 256
+# Searches copy the windows around each blanked place, so a segment is rewritten once it has had this much of that.
+_MOST_BLANKED_SHARE, _MOST_BLANKINGS = 1 / 8, 100
 _TIER_GROWTH = 4
 # The least that the first tier holds: rows of each series that is losing its oldest, or rows of whole series.
 _FIRST_TIER_ROWS_EACH, _FIRST_TIER_ROWS = 16, 1024
@@ -61,6 +66,7 @@ class Compaction(NamedTuple):
     Attributes:
         changed: The disjoint ranges whose rows may have changed.
         dropped: The segments to delete.
+        blanked: What to erase from the others.
         groups: The disjoint ranges to read from the table.
         kept: The rows of the other segments.
         kept_rows: How many complete rows of those lie outside the ranges.
@@ -69,6 +75,7 @@ class Compaction(NamedTuple):
 
     changed: Ranges
     dropped: list[SegmentEntry]
+    blanked: list[Blanking]
     groups: list[RangeGroup]
     kept: StoredRows
     kept_rows: int
@@ -88,20 +95,18 @@ def plan(index: IndexState, changes: ClaimedChanges, unseen: dict[Span, list[str
         swept.append(Ranges(keys, np.full(len(keys), start), np.full(len(keys), stop)))
     changed = _union(changes.changed, *swept).widened(index.margin)
     erased = _union(_union(changes.erased, *swept).widened(index.margin))
-    if index.match == "series":
-        low, high = layout.extent(layout.codes_of(changed))
-        short = high - low <= _SHORT_SERIES
-        changed = Ranges(changed.keys, np.where(short, EARLIEST, changed.start), np.where(short, LATEST, changed.stop))
-    changed = _union(changed)
+    changed = _with_short_series_whole(layout, changed)
+    deleted = _union(changes.deleted, *swept).widened(index.margin)
 
-    # Each segment is examined alone, because rows that a later segment has overridden can still be read.
-    tainted = [entry for entry in index.segments if erased.keys and StoredRows.of(index, [entry]).are_in(erased).any()]
-    dropped = tainted + _worth_merging(index, layout.without_ranges(changed), tainted)
+    tainted, blanked = _choose_erasures(index, layout.without_ranges(changed), erased, deleted)
+    stale = _with_short_series_whole(layout, _union(changed, *(one.ranges for one in blanked))) if blanked else changed
+    dropped = tainted + _worth_merging(index, layout.without_ranges(stale), tainted)
+    blanked = [one for one in blanked if one.entry not in dropped]
     kept = StoredRows.of(index, [entry for entry in index.segments if entry not in dropped]) if dropped else stored
-    ranges = _joined_across_empty_gaps(kept, _union(changed, *_ranges_of(index, dropped)))
+    ranges = _joined_across_empty_gaps(kept, _union(stale, *_ranges_of(index, dropped)))
     kept_rows = kept.complete.size - int(kept.complete.count_rows(ranges).sum())
     if not tainted:
-        return Compaction(changed, dropped, [RangeGroup(ranges)], kept, kept_rows, erases_most=False)
+        return Compaction(changed, dropped, blanked, [RangeGroup(ranges)], kept, kept_rows, erases_most=False)
 
     survivors = layout.without_ranges(erased)
     carried = _difference(_joined_across_empty_gaps(kept, _union(*_ranges_of(index, tainted))), changed)
@@ -110,14 +115,50 @@ def plan(index: IndexState, changes: ClaimedChanges, unseen: dict[Span, list[str
     after = Ranges(changed.keys, changed.stop, np.full(len(changed.keys), LATEST))
     groups.append(RangeGroup(changed.take(np.flatnonzero(layout.count_rows(after) == 0))))
     groups.append(RangeGroup(_difference(ranges, _union(*(group.ranges for group in groups)))))
-    return Compaction(changed, dropped, groups, kept, kept_rows, erases_most=2 * survivors.size < layout.size)
+    return Compaction(changed, dropped, blanked, groups, kept, kept_rows, erases_most=2 * survivors.size < layout.size)
+
+
+def _with_short_series_whole(layout: Layout, ranges: Ranges) -> Ranges:
+    """The same ticks as disjoint ranges and, in an index of whole series, all of each short series among them."""
+    if layout.index.match == "series":
+        low, high = layout.extent(layout.codes_of(ranges))
+        short = high - low <= _SHORT_SERIES
+        ranges = Ranges(ranges.keys, np.where(short, EARLIEST, ranges.start), np.where(short, LATEST, ranges.stop))
+    return _union(ranges)
+
+
+def _live_rows(layout: Layout) -> list[int]:
+    """The number of rows that a layout uses of each of its segments."""
+    counts: list[int] = np.bincount(layout.runs.segment, layout.runs.length, len(layout.segments)).astype(int).tolist()
+    return counts
+
+
+def _choose_erasures(
+    index: IndexState, unchanged: Layout, erased: Ranges, deleted: Ranges
+) -> tuple[list[SegmentEntry], list[Blanking]]:
+    """Of the segments that hold an erased reading, choose those to drop, and plan to blank the others.
+
+    A blanked segment keeps its keys and times, and clients keep their copies of it, so a deletion always drops it.
+    """
+    dropped, blanked = [], []
+    for entry, live in zip(index.segments, _live_rows(unchanged), strict=True) if erased.keys else ():
+        # Each segment is examined alone, because rows that a later segment has overridden can still be read.
+        own = StoredRows.of(index, [entry])
+        if not own.are_in(erased).any():
+            continue
+        if entry.coarse_bytes and len(entry.earlier_ids) < _MOST_BLANKINGS and not own.are_in(deleted).any():
+            planned = blanking.plan(index, entry, *own, erased)
+            if own.complete.size - live + planned.rows <= _MOST_BLANKED_SHARE * own.complete.size:
+                blanked.append(planned)
+                continue
+        dropped.append(entry)
+    return dropped, blanked
 
 
 def _worth_merging(index: IndexState, unchanged: Layout, dropped: list[SegmentEntry]) -> list[SegmentEntry]:
     """Of the segments not yet `dropped`, choose the mostly overridden ones, and the small ones that others outweigh."""
-    live_rows = np.bincount(unchanged.runs.segment, unchanged.runs.length, len(index.segments)).astype(np.int64)
     chosen, small = [], []
-    for entry, segment, live in zip(index.segments, unchanged.segments, live_rows.tolist(), strict=True):
+    for entry, segment, live in zip(index.segments, unchanged.segments, _live_rows(unchanged), strict=True):
         rows, weight = int(segment.outline.rows.sum()), live + entry.incomplete_rows + len(segment.outline.keys)
         if entry in dropped:
             continue

@@ -207,6 +207,9 @@ class Layout:
         position = self.edges[run]
         inside = np.flatnonzero(run < stop)
         inside = inside[runs.first[run[inside]] < times[inside]]
+        is_even = self._is_evenly_spaced[run[inside]]
+        even, inside = inside[is_even], inside[~is_even]
+        position[even] -= ((runs.first[run[even]] - times[even]) // runs.longest_step[run[even]]).astype(np.int64)
         segments = runs.segment[run[inside]]
         for segment in distinct(segments):
             which = inside[segments == segment]

@@ -16,7 +16,7 @@ from tsindex.postgres.catalog import INDEXES
 from tsindex.postgres.changes import Outcome, claim
 from tsindex.postgres.session import Host, Session
 from tsindex.postgres.source import Ranges, Readings
-from tsindex.search import catalog, compaction, measurements, patterns, segments
+from tsindex.search import blanking, catalog, compaction, measurements, patterns, segments
 from tsindex.search.catalog import IndexState
 from tsindex.search.compaction import Compaction, StoredRows
 from tsindex.search.intervals import spread
@@ -115,7 +115,7 @@ def refresh(
         if index.measured_rows is None or changes.unseen != []:
             catalog.retype(session, name)
         index = catalog.read_state(session, name)
-        host.cache.retain(index.id, {entry.id for entry in index.segments})
+        host.cache.retain(index.id, index.cached_ids)
         # Segments that were made by format 1, or before the index was altered, follow other rules.
         rebuild = rebuild or changes.was_truncated or index.measured_rows is None or not index.deviations
         plan = None
@@ -153,6 +153,8 @@ def _write_segments(
             segments.insert(session, index.id, generation, segment, is_expiring=batch.is_expiring)
             rows, repeats = rows + segment.rows, repeats + segment.repeats
     segments.delete(session, [entry.id for entry in dropped])
+    for planned in plan.blanked if plan else ():
+        blanking.carry_out(session, planned)
     catalog.save_version(session, index, rows)
 
     measured_rows = index.measured_rows or 0

@@ -13,12 +13,14 @@ These are the columns of a stored segment. Every number is little-endian.
     paa, paa_lower, paa_upper    float64, as `engine.Summary` describes
     incomplete_pieces, incomplete_times, incomplete_readings    the same for incomplete rows, or empty if it has none
     coarse      the readings in eight bits, as `engine/coarse/codes.py` describes, or empty if the segment is small
+
+A segment that has a coarse tier keeps that, its readings and its PAA in `tsindex._pages`, for `blanking.py`.
 """
 
 import json
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
@@ -42,6 +44,10 @@ MOST_ROWS = 2**20
 MOST_VALUES = 2**22
 # Fewer values than this take less time to fetch than the round trips of a search on the coarse tier.
 LEAST_COARSE_VALUES = 2**15
+# Two pages fill one block of PostgreSQL's. This is part of the stored format.
+PAGE_BYTES = 4000
+_PAGED_COLUMNS = {3: "readings", 4: "paa", 5: "paa_lower", 6: "paa_upper", 9: "incomplete_readings", 10: "coarse"}
+_COARSE_NAME = f"{engine.LAYOUT_VERSION}.coarse"
 
 # The shares of a step by which a fractional time may fall short of its bucket. tsindex._readings_sql has the same.
 _LEAST_SLACK, _MOST_SLACK = 1e-9, 0.25
@@ -145,11 +151,13 @@ class StoredSegment(Segment):
         self.index, self.id, self._has_incomplete = index, segment_id, has_incomplete
         # The columns that hold the incomplete rows have the same names as the others, after this prefix.
         self._prefix = prefix
-        self.may_use_coarse = not prefix and index.measured_rows is not None and index.coarse_bytes[segment_id] > 0
+        self.entry = index.entries[segment_id]
+        self.may_use_coarse = not prefix and index.measured_rows is not None and self.entry.coarse_bytes > 0
+        self._last_found_under = self.entry.first_id
 
     @cached_property
     def outline(self) -> Outline:
-        cache, name = _fetching.get()[1], f"{self.id}.{self._prefix}outline"
+        cache, name = _fetching.get()[1], f"{self.entry.first_id}.{self._prefix}outline"
         outline: Outline | None = cache.get(name)
         if outline is None:
             keys, pieces = self._fetch("columns", columns=f"keys, {self._prefix}pieces")[0]
@@ -172,22 +180,22 @@ class StoredSegment(Segment):
             steps = np.frombuffer(zlib.decompress(deflated), np.int64)
             return [np.cumsum(steps).view(self.index.source.time_type.dtype)]
 
-        return _fetching.get()[1].arrays(self.index.id, f"{self.id}.{self._prefix}times", fetch)[0]
+        return _fetching.get()[1].arrays(self.index.id, f"{self.entry.first_id}.{self._prefix}times", fetch)[0]
 
     def values(self) -> Floats:
         if not self._prefix:
             return self.prepared().values
-        return _fetching.get()[1].arrays(self.index.id, f"{self.id}.{self._prefix}values", self._fetch_values)[0]
+        return self._cached(f"{self._prefix}values", self._fetch_values)[0]
 
     def values_at_hand(self) -> Floats | None:
         if not self.may_use_coarse:
             return self.values()
-        arrays = _fetching.get()[1].find(self.index.id, self._prepared_name)
+        arrays = self._find(self._prepared_name)
         return engine.PreparedSegment(*arrays).values if arrays else None
 
     def is_cached(self) -> bool:
         """Whether either tier has been fetched before."""
-        return any(_fetching.get()[1].find(self.index.id, name) for name in (self._prepared_name, self._coarse_name))
+        return any(map(self._find, (self._prepared_name, _COARSE_NAME)))
 
     def uncached_values(self) -> Floats:
         """The same as `values`, fetched for a caller that reads them once and has no use for the engine's arrays."""
@@ -203,28 +211,36 @@ class StoredSegment(Segment):
             return list(engine.prepare(values, self.outline.offsets, engine.Summary(*summary), spec))
 
         spec = spec_of(self.index)
-        return engine.PreparedSegment(*_fetching.get()[1].arrays(self.index.id, self._prepared_name, fetch))
+        return engine.PreparedSegment(*self._cached(self._prepared_name, fetch))
 
     def coarse(self) -> coarse.CoarseSegment:
         def fetch() -> Arrays:
             return list(coarse.unpack(self._fetch_arrays(np.uint8, "coarse")[0], self.index.source.channels))
 
-        return coarse.CoarseSegment(*_fetching.get()[1].arrays(self.index.id, self._coarse_name, fetch))
+        return coarse.CoarseSegment(*self._cached(_COARSE_NAME, fetch))
 
     @cached_property
     def _prepared_name(self) -> str:
-        return f"{self.id}.{engine.LAYOUT_VERSION}.{self.index.match}.{self.index.normalize}.{self.index.radius}"
+        return f"{engine.LAYOUT_VERSION}.{self.index.match}.{self.index.normalize}.{self.index.radius}"
 
-    @property
-    def _coarse_name(self) -> str:
-        return f"{self.id}.{engine.LAYOUT_VERSION}.coarse"
+    def _find(self, name: str) -> Arrays | None:
+        """The arrays of this name that were cached under the segment's id or an earlier one."""
+        for one in dict.fromkeys([self._last_found_under, self.id, *reversed(self.entry.earlier_ids)]):
+            if arrays := _fetching.get()[1].find(self.index.id, f"{one}.{name}"):
+                self._last_found_under = one
+                return arrays
+        return None
+
+    def _cached(self, name: str, fetch: Callable[[], Arrays]) -> Arrays:
+        found = self._find(name) if self.entry.earlier_ids else None
+        return found or _fetching.get()[1].arrays(self.index.id, f"{self.id}.{name}", fetch)
 
     def _fetch_values(self) -> Arrays:
         return [self._fetch_arrays(np.float64, f"{self._prefix}readings")[0].reshape(-1, self.index.source.channels)]
 
     def _fetch_arrays(self, dtype: type, *columns: str) -> Arrays:
         """Fetch columns of numbers, of which the first must be the longest."""
-        slices = ", ".join(f"substr({column}, at, size)" for column in columns)
+        slices = ", ".join(query("search.segments.slice").format(column=one, page_bytes=PAGE_BYTES) for one in columns)
         _, *fetched = zip(*sorted(self._fetch("slices", slices=slices, longest=columns[0])), strict=True)
         return [np.concatenate([np.frombuffer(part, dtype) for part in column]) for column in fetched]
 
@@ -243,7 +259,8 @@ def fetch_rows(segments: Sequence[Segment], which: Ints, start: Ints, stop: Ints
     while missing := [place for place in range(len(stored)) if place not in found]:
         ids, places = [stored[place].id for place in missing], np.array(missing)
         slices = map(array_literal, (places, start[places] * 8 * channels, (stop - start)[places] * 8 * channels))
-        rows = _fetching.get()[0].fetch(query("search.segments.rows"), ids[0], "{" + ",".join(ids) + "}", *slices)
+        params = ids[0], "{" + ",".join(ids) + "}", *slices, PAGE_BYTES
+        rows = _fetching.get()[0].fetch(query("search.segments.rows"), *params)
         if not rows:
             raise ConcurrentRefreshError
         found.update(rows)
@@ -311,8 +328,13 @@ class MemorySegment(Segment):
 
 
 def insert(session: Session, index_id: str, generation: int, segment: EncodedSegment, *, is_expiring: bool) -> None:
-    header = str(uuid4()), index_id, generation, segment.repeats, is_expiring
-    session.fetch(query("search.segments.insert"), *header, *segment.columns)
+    segment_id, columns, paged_bytes = str(uuid4()), list(segment.columns), {}
+    for place, name in _PAGED_COLUMNS.items() if columns[-1] else ():
+        if columns[place]:
+            session.fetch(query("search.segments.insert_pages"), segment_id, index_id, name, columns[place], PAGE_BYTES)
+        paged_bytes[name], columns[place] = len(columns[place]), b""
+    header = segment_id, index_id, generation, segment.repeats, is_expiring
+    session.fetch(query("search.segments.insert"), *header, *columns, json.dumps(paged_bytes) if paged_bytes else None)
 
 
 def delete(session: Session, ids: list[str]) -> None:

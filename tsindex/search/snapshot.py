@@ -202,7 +202,7 @@ def _current(session: Session, cache: Cache, name: str) -> Snapshot:
     index = snapshot.index if snapshot else catalog.read_state(session, name)
     if snapshot is None and index.version_token and index.sees_all_rows:
         # The segments have changed, so the earlier snapshot and the segments that are gone are of no more use.
-        cache.retain(index.id, {entry.id for entry in index.segments})
+        cache.retain(index.id, index.cached_ids)
         if index.deviations and spans_of(index.unseen) is not None:
             stored_token = None if index.unseen else catalog.with_nothing_pending(index.version_token)
             snapshot = Snapshot.of_segments(index, stored_token)

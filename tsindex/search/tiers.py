@@ -63,4 +63,4 @@ def _left_coarse(
 
 
 def _fits_in_cache(index: IndexState, caches: int) -> bool:
-    return _PREPARED_TIMES_COARSE * sum(index.coarse_bytes.values()) <= caches * cache.capacity()
+    return _PREPARED_TIMES_COARSE * index.coarse_bytes <= caches * cache.capacity()

@@ -72,6 +72,15 @@ def encode(values: Floats, offsets: Ints, spec: Spec) -> bytes:
     return b"".join(array.tobytes() for array in (low, step, np.rint(scaled, out=scaled).astype(np.uint8)))
 
 
+def bytes_of_blocks(first: Ints, stop: Ints, rows: int, channels: int) -> tuple[Ints, Ints]:
+    """The intervals of bytes in the tier of so many `rows` that hold these intervals of blocks of 64 rows."""
+    count, blocks = groups_of(SCALED_ROWS, rows), np.array([first, stop])[:, None]
+    scales = 4 * (np.arange(2 * channels)[:, None] * count + blocks)
+    codes = 8 * channels * count + SCALED_ROWS * (np.arange(channels)[:, None] * count + blocks)
+    start, stop = np.concatenate([scales, codes], axis=1).reshape(2, -1)
+    return start, stop
+
+
 def unpack(stored: NDArray[np.uint8], channels: int) -> CoarseSegment:
     """Take the result of `encode` apart, and add the bounds on its frames."""
     count = len(stored) // (channels * (SCALED_ROWS + 8))
