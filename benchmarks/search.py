@@ -9,7 +9,7 @@ ragged series cut or padded to the query's length, which also narrows its band.
 
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import tee
 
@@ -19,7 +19,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import tsindex
 from benchmarks import scalar_scan
-from benchmarks.search_cases import Case, cases
+from benchmarks.search_cases import Case, cases, hard_cases
 from benchmarks.support import data_folder, print_table, scratch_database, side_by_side
 
 
@@ -100,21 +100,23 @@ def measure(one, two, case: Case) -> list:
     assert list(map(list, answers)) == list(map(list, searches[1]()))
     for query, stack, matches in list(zip(queries, stacks, answers, strict=True))[:2]:
         check(case, series, query, scale, stack, matches)
+    batch = partial(index.nearest_many, queries, k=case.k, radius=case.radius, among=among)
+    assert list(map(list, answers)) == list(map(list, batch()))
     scan = partial(scan_all, case, stacks, [normalised(query, case, scale) for query in queries])
-    seconds = side_by_side(scan, *searches, repeats=3 if case.match == "windows" else 7, hot=True)
+    seconds = side_by_side(scan, *searches, batch, repeats=3 if case.match == "windows" else 7, hot=True)
     one.drop_index("bench")
     shape = " x ".join(f"{size:,}" for size in stacks[0].shape)
     scan_ms, search_ms = (1e3 * total / len(queries) for total in seconds[:2])
     described = [case.name, case.match, shape, case.normalize, case.radius, case.k]
-    return [*described, scan_ms, search_ms, seconds[0] / seconds[1], seconds[0] / seconds[2]]
+    return [*described, scan_ms, search_ms, *(seconds[0] / own for own in seconds[1:])]
 
 
-def rows() -> Iterator[list]:
+def rows(chosen: Iterable[Case]) -> Iterator[list]:
     ratios = []
     with scratch_database(threads=1) as one, tsindex.connect(one.url, threads=2) as two:
-        for case in cases(data_folder()):
+        for case in chosen:
             row = measure(one, two, case)
-            ratios.append(row[-2:])
+            ratios.append(row[-3:])
             yield row
     for name, summary in (("geometric mean", statistics.geometric_mean), ("lowest", min)):
         yield [f"**{name}**", *[""] * 7, *map(summary, zip(*ratios, strict=True))]
@@ -137,10 +139,10 @@ def plot(table: list[list], file: str) -> None:
 
 
 if __name__ == "__main__":
-    described, (printed, kept) = (
-        ["data", "match", "candidates x length x channels", "normalize", "radius", "k"],
-        tee(rows()),
-    )
-    print_table("Search", [*described, "scan, ms", "tsindex, ms", "one thread", "two threads"], printed)
+    described = ["data", "match", "candidates x length x channels", "normalize", "radius", "k"]
+    columns = [*described, "scan, ms", "tsindex, ms", "one thread", "two threads", "nearest_many"]
+    printed, kept = tee(rows(cases(data_folder())))
+    print_table("Search", columns, printed)
+    print_table("Short queries, narrow bands and small sets", columns, rows(hard_cases(data_folder())))
     if sys.argv[1:]:
         plot(list(kept), sys.argv[1])
