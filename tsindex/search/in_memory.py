@@ -86,6 +86,11 @@ class SeriesArrays(NamedTuple):
             engine.as_series(series[0], f"{name}[0]", len(columns), **_LENIENT)
             values = engine.as_series(series.reshape(-1, len(columns)), name, **_LENIENT)
             offsets = np.arange(len(series) + 1) * series.shape[1]
+        elif (
+            _are_plain(series, len(columns))
+            and not np.isinf(values := np.ascontiguousarray(np.concatenate(series))).any()
+        ):
+            offsets = np.cumsum([0, *map(len, series)])
         else:
             named = ((engine.by_name(one, columns, f"{name}[{at}]"), f"{name}[{at}]") for at, one in enumerate(series))
             checked = [engine.as_series(one, label, len(columns), **_LENIENT) for one, label in named]
@@ -151,6 +156,13 @@ class SeriesArrays(NamedTuple):
 
 _LENIENT: dict[str, Any] = {"longest": limits.ARRAY_ROWS, "gaps": True}
 """Options of `as_series` for data, which may be longer than a query and may hold NaN."""
+
+
+def _are_plain(series: Iterable[Any], channels: int) -> bool:
+    """Whether all are float64 arrays of [length, channels]. A full check of each can slow `pairwise` by a fifth."""
+    return all(
+        type(one) is np.ndarray and one.dtype == float and one.shape[1:] == (channels,) and len(one) for one in series
+    )
 
 
 def _channel_indexes(channels: Any, columns: list[Any]) -> list[int]:
