@@ -103,6 +103,43 @@ def test_long_windows_pass_through_every_bound(normalize):
     assert_equal_to_join(joined, parts_of(series, spec), 96, spec, {"radius": 4}, rng)
 
 
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_screening_keeps_every_window_that_has_a_neighbour(trouble):
+    for seed in range(CASES):
+        rng = np.random.default_rng([seed, *trouble.encode()])
+        channels, length = rng.choice([1, 1, 2]), int(rng.choice([16, 23, 50, 67]))
+        waves = np.sin(np.arange(600) / rng.uniform(2, 9))[:, None] * rng.choice([0, 5])
+        series = TROUBLES[trouble](waves + rng.normal(size=(600, channels)).cumsum(0) / 3, rng)
+        spec = Spec("windows", rng.choice(["none", "center", "zscore"]))
+        metric = {"radius": rng.choice([0, 1, 3, length // 2]), "p": rng.choice([2, 2, 1])}
+        metric["weights"] = np.append(rng.choice([0, 0.5, 1], channels - 1), 1)
+        print("case", seed, length, spec, metric)
+        windows = sliding_window_view(series, length, 0).transpose(0, 2, 1)
+        matrix = tsindex.pairwise(windows, normalize=spec.normalize, threads=1, **metric)
+        nearest = np.where(np.tri(len(matrix), k=length - 1, dtype=bool), np.inf, matrix).min(axis=1)
+        parts = spans_between_gaps(parts_of([series], spec)[0], length, rng)
+        candidates = CandidateSet([part for part in parts if len(part.start)], length, spec, Options(**metric))
+        index = np.arange(len(candidates))
+        for within in np.sort(nearest)[[3, 30, 200]]:
+            found = candidates.nearest(index, (0, candidates.around(index)[1]), within)[1]
+            np.testing.assert_array_equal(found, np.where(nearest <= within, nearest, np.inf))
+
+
+def test_motifs_start_again_if_the_guessed_threshold_is_too_low():
+    class Counting(CandidateSet):
+        def restore(self):
+            attempts[-1] += 1
+            super().restore()
+
+    spec, attempts = Spec("windows", "zscore"), []
+    for seed in range(85, 88):
+        series = [np.random.default_rng(seed).normal(size=(200, 1)).cumsum(0)]
+        attempts.append(0)
+        found = engine.motifs(parts_of(series, spec), 20, spec, Options(3, radius=1), make_set=Counting)
+        assert pairs_of(found) == naive.motifs(naive.join(series, 20, normalize="zscore", radius=1), 3)
+    assert set(attempts) == {1, 2}
+
+
 def test_a_sparse_choice_of_series_and_some_of_their_channels():
     rng, spec, among = np.random.default_rng(0), Spec("series", "zscore"), np.arange(3, 2000, 29)
     series = rng.normal(size=(2000, 12, 3)).cumsum(1)

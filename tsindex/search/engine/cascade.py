@@ -106,7 +106,7 @@ class CascadeState(NamedTuple):
         limits: For each part, the threshold as a float32 sum.
         points: The tile of candidates, as points.
         boxes: The same memory, as boxes.
-        spare: A tile for the points that boxes of 2 are made from, or for the moment ranges of the units in the tile.
+        spare: A tile for the points that boxes are made from, or for the moment ranges of the units in the tile.
         scratch: Two cells for numbers that are read or written one lane at a time.
         scaling: A tile with each lane's gain and shift for each channel.
         channels: The channel of each successive cell of a tile: row 0 for points, and row 1 for boxes.
@@ -135,15 +135,17 @@ class CascadeState(NamedTuple):
 
 
 @allocating
-def _make_state(query: Query, prepared: PreparedQuery, parts: Any, ranges: Floats32, signals: Ints) -> CascadeState:
+def make_state(query: Query, prepared: PreparedQuery, parts: Any, ranges: Floats32, signals: Ints) -> CascadeState:
     (length, channels), rows = query.values.shape, prepared.extent[1] + WIDTH + 2 * STRIP
-    tile = new_tile((rows * channels + WIDTH) // 2 * 2, np.float32)
+    # Centred windows are compared in groups as boxes of one row, which take twice the cells that points do.
+    sides = 2 if query.window and query.centres else 1
+    cells = (rows * channels + WIDTH) // 2 * 2
+    tile, spare_cells = new_tile(cells * sides, np.float32), cells if query.window else 0
     points = DtwBuffers(tile, new_tile(rows // STRIP, np.float32), new_tile(length, np.float32), signals)
     cycles, raw = np.empty((2, 2 * channels + WIDTH), np.int64), np.empty((1, length + 2 * WIDTH))
     for cell in range(2 * channels + WIDTH):
         cycles[0, cell], cycles[1, cell] = cell % channels, cell // 2 % channels
     raw[0, length:] = 0
-    spare_cells = len(tile) if query.window else 0
     return CascadeState(
         query=query,
         prepared=prepared,
@@ -200,12 +202,13 @@ def _load_part_scaling(state: CascadeState, units: Any) -> Any:
 
 
 @inlined
-def _pair_up(points: Floats32, rows: int, channels: int, boxes: Floats32) -> None:
-    """Make `rows` boxes, each from two consecutive rows of points."""
+def _enclose(points: Floats32, width: int, rows: int, channels: int, boxes: Floats32) -> None:
+    """Make `rows` boxes, each from `width` consecutive rows of points, which is one or two."""
+    step = (width - 1) * channels
     for row in range(rows):
         cell = row * channels
         while opaque(cell) < (row + 1) * channels:
-            a, b = at(points, cell + row * channels), at(points, cell + (row + 1) * channels)
+            a, b = at(points, cell + row * step), at(points, cell + (row + 1) * step)
             put(boxes, 2 * cell, lesser(a, b))
             put(boxes, 2 * cell + 1, greater(a, b))
             cell += 1
@@ -218,12 +221,12 @@ def _unit_in(units: Any, lane: int) -> Any:
 
 
 @inlined
-def _gather_units(state: CascadeState, width: int, units: Any, rows: int, is_ragged: bool) -> None:
-    """Fill the tile with the first 16 units, as points or as boxes of `width` rows, and prefetch the next 16.
+def _gather_units(state: CascadeState, level: QueryLevel, units: Any, rows: int, is_ragged: bool) -> None:
+    """Fill the tile with the first 16 units, as the level's points or boxes, and prefetch the next 16.
 
-    Boxes of two rows are not stored, but made here from points.
+    Boxes of one or two rows are not stored, but made here from points.
     """
-    channels, tile, sources = len(state.query.scale), state.points.tile, state.sources
+    channels, tile, sources, width = len(state.query.scale), state.points.tile, state.sources, level.band.width
     sides, stored = (2, width) if width > 2 else (1, 1)
     row_cells = channels * sides
     lane = 0
@@ -231,7 +234,7 @@ def _gather_units(state: CascadeState, width: int, units: Any, rows: int, is_rag
         unit = _unit_in(units, lane)
         put(sources, lane, at(state.origins, unit.part) + 4 * (unit.base >> lowest_bit(stored)) * row_cells)
         lane += 1
-    target, stored_rows = (state.spare, 2 * rows) if width == 2 else (tile, rows)
+    target, stored_rows = (state.spare, width * rows) if sides < level.sides else (tile, rows)
     # A transposition fills 16 cells, which may begin anywhere in a row. `phase` is where, and so gives their channels.
     cycle = state.channels[np.uint64(sides - 1)]
     phase, step = 0, WIDTH % row_cells
@@ -245,9 +248,9 @@ def _gather_units(state: CascadeState, width: int, units: Any, rows: int, is_rag
             prefetch(at(sources, lane) + 4 * offset)
         transpose(sources, offset, cycle[np.uint64(phase) :], state.scaling, target)
         phase = phase + step if phase + step < row_cells else phase + step - row_cells
-    if width == 2:
-        _pair_up(target, rows, channels, tile)
-    _clear_spare_rows(tile, rows, channels * min(width, 2))
+    if sides < level.sides:
+        _enclose(target, width, rows, channels, tile)
+    _clear_spare_rows(tile, rows, channels * level.sides)
 
 
 @inlined
@@ -379,13 +382,13 @@ def _bound_units(state: CascadeState, stage: int, level: QueryLevel, units: Any)
         fit_level(level, state.prepared.values32, query.metric, extent, shortest, longest)
     if stage == FLOAT32 and extent[0] < extent[1]:
         fit_band_to_lanes(band, query.metric, as_cell(state.rows64, lengths), shortest, longest)
-    last = floor(lengths * (1 / width)) - 1
+    first, last = floor((lengths - band.slack) * (1 / width)) - 1, floor(lengths * (1 / width)) - 1
     # The later windows of a group end in later rows.
     later = (longest + band.shift - 1) // width - longest // width + 1 if band.shift else 0
-    ends = PathEnds(last, last + later, min(shortest, longest) // width, longest // width + later)
+    ends = PathEnds(first, last + later, (min(shortest, longest) - band.slack) // width, longest // width + later)
     limit = _load_part_scaling(state, units[:WIDTH])
-    _gather_units(state, width, units, ends.rows, is_ragged)
-    if width == 1:
+    _gather_units(state, level, units, ends.rows, is_ragged)
+    if level.sides == 1:
         return _bound_tile(state, state.points, stage, level, ends, lanes, limit)
     if query.window and query.centres:
         _normalise_boxes(state, units, ends.rows)
@@ -412,7 +415,7 @@ def _locate_stage_arrays(state: CascadeState, stage: int, width: int) -> None:
 
 
 @inner
-def _filter_units(state: CascadeState, stage: int, level: QueryLevel, units: Any, hits: Any, statistics: Any) -> int:
+def filter_units(state: CascadeState, stage: int, level: QueryLevel, units: Any, hits: Any, statistics: Any) -> int:
     """Move the units that pass a stage to the front of `units`, or at the last stage to `hits`. Returns their number.
 
     Whenever an optional stage falls behind the share that it must discard, it lets some units pass untried, and twice
@@ -446,7 +449,7 @@ def _filter_units(state: CascadeState, stage: int, level: QueryLevel, units: Any
 
 
 @inner
-def _filter_windows(state: CascadeState, level: QueryLevel, units: Any, hits: Any) -> int:
+def filter_windows(state: CascadeState, level: QueryLevel, units: Any, hits: Any) -> int:
     """Run the last float32 stage on groups, with each window in a lane of its own. Returns the number of `hits`.
 
     A window that could not be normalised accurately becomes a hit with no bounds.
@@ -478,14 +481,14 @@ def _filter_windows(state: CascadeState, level: QueryLevel, units: Any, hits: An
 def _make_levels(query: Query, prepared: PreparedQuery) -> Any:
     """The query's level for each stage from `ENVELOPES` to `FLOAT32`. A stage that cannot apply gets the last one's."""
     points, channels, longest = prepared.values32, len(query.scale), prepared.extent[1]
-    fine = make_level(points, channels, 1, 0, longest)
+    fine = make_level(points, channels, 1, 1, 0, longest)
     shift = WIDTH - 1 if query.window else 0
     return (
         fine if shift else make_paa_level(points, channels, longest),
-        make_level(points, channels, 8, shift, longest),
-        make_level(points, channels, 4, shift, longest),
-        make_level(points, channels, 2, shift, longest) if shift else fine,
-        make_level(points, channels, 1, shift, longest) if shift else fine,
+        make_level(points, channels, 8, 2, shift, longest),
+        make_level(points, channels, 4, 2, shift, longest),
+        make_level(points, channels, 2, 2, shift, longest) if shift else fine,
+        make_level(points, channels, 1, 1 + query.centres, shift, longest) if shift else fine,
         fine,
     )
 
@@ -495,8 +498,10 @@ def _stage_applies(query: Query, stage: int, width: int, units: int) -> bool:
     """Whether an optional stage, with boxes of `width`, could repay its cost on this many units."""
     if query.window:
         if stage == GROUPS:
-            return not query.centres and units > 3
-        return width > 1 and query.window >= 6 * width and units > (3 if query.centres else WIDTH)
+            return units > 3
+        # A group of centred windows costs more at the last stage, and its boxes are looser.
+        fewest_boxes, fewest_units = (6, 3) if query.centres else (3, WIDTH)
+        return width > 1 and query.window >= fewest_boxes * width and units > fewest_units
     if stage == ENVELOPES:
         return units > WIDTH and not query.metric.slope
     # Boxes that are wider than the band give a weaker bound than the PAA did.
@@ -526,9 +531,9 @@ def _run_stages(state: CascadeState, levels: Any, units: Any, hits: Any, statist
             continue
         began = nanoseconds()
         if is_last and query.window:
-            kept = _filter_windows(state, level, units, hits)
+            kept = filter_windows(state, level, units, hits)
         else:
-            kept = _filter_units(state, stage, level, units, hits, own)
+            kept = filter_units(state, stage, level, units, hits, own)
         own.candidates += candidates
         if is_last:
             candidates = kept
@@ -586,7 +591,7 @@ def run_cascade(
     Returns:
         The number of hits, and `wanted` for the next call, which is zero when the share is finished.
     """
-    state = _make_state(query, prepared, parts, queue.ranges, top_k.signals)
+    state = make_state(query, prepared, parts, queue.ranges, top_k.signals)
     levels = _make_levels(query, prepared)
     size = min(BATCH, len(queue.owners) * WIDTH)
     units, listed = np.empty(size, UNIT), np.empty(size + 2 * WIDTH, np.int32)

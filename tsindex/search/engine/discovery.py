@@ -9,6 +9,7 @@ neighbour, moved on by a row, is usually close to the next window. So one search
 a whole run of windows. Only the windows whose bounds are still the highest are searched, until those bounds are exact.
 
 Motifs need a search from every window, but only among the later ones, and within a threshold that all of them share.
+`screening.py` spares most of those searches.
 """
 
 from collections import defaultdict
@@ -38,6 +39,7 @@ _FIRST_BATCH = 16
 """The first searches go in small batches, since each batch improves the threshold for the next."""
 
 _MOST_MOTIF_BATCH = 4096
+_SAMPLING = 64
 
 
 class FoundPairs(NamedTuple):
@@ -101,30 +103,44 @@ def _in_order(index: Ints, neighbour: Ints, distance: Floats) -> Ints:
     return index[np.lexsort((np.maximum(index, other), np.minimum(index, other), distance[index]))]
 
 
-def _motif_threshold(candidates: CandidateSet, pairs: Ints, neighbour: Ints, distance: Floats, k: int) -> float:
-    """A distance that the k-th motif cannot exceed, given some `pairs` in order.
-
-    Of pairs so far apart that no window shares rows with two of them, a motif rules out at most two. So among
-    `2 * k - 1` such pairs, one is left after the first `k - 1` motifs.
-    """
-    is_blocked, needed = np.zeros(len(candidates), bool), 2 * k - 1
+def _last_apart(candidates: CandidateSet, pairs: Ints, neighbour: Ints, needed: int, spacing: int) -> int | None:
+    """Choose `needed` of some pairs in order, with all their members `spacing` apart. Returns the last, if any."""
+    is_blocked = np.zeros(len(candidates), bool)
     for pair in zip(pairs.tolist(), neighbour[pairs].tolist(), strict=True) if len(pairs) >= needed else ():
         if not (is_blocked[pair[0]] or is_blocked[pair[1]]):
             if not (needed := needed - 1):
-                return float(distance[pair[0]])
+                return int(pair[0])
             for member in pair:
-                is_blocked[slice(*candidates.around(member, safe_spacing(candidates.spacing)))] = True
-    return np.inf
+                is_blocked[slice(*candidates.around(member, spacing))] = True
+    return None
 
 
-def _coarse_to_fine(count: int) -> Ints:
-    """The numbers below `count`, with the multiples of 64 first and then those of 8, to sample a record early."""
-    index = np.arange(count)
-    return np.concatenate([index[::64], index[(index % 8 == 0) & (index % 64 > 0)], index[index % 8 > 0]])
+def _promising_first(distance: Floats) -> Iterator[Ints]:
+    """All the indexes of `distance` in growing batches, each of which the caller fills in before taking the next.
+
+    A sample of the record goes first. The rest follow in runs, beginning around the nearest pairs of the sample.
+    """
+    index = np.arange(len(distance))
+    yield from _in_batches(index[::_SAMPLING])
+    rest = index[index % _SAMPLING > 0]
+    sampled = distance[::_SAMPLING].take((rest + _SAMPLING // 2) // _SAMPLING, mode="clip")
+    yield from _in_batches(rest[np.argsort(sampled, kind="stable")], 4 * _SAMPLING)
 
 
-def _motifs(candidates: CandidateSet, k: int, threshold: float, report: _Report) -> Iterator[_Pair]:
-    """The first `k` motifs of a set, so far as their distances are at most `threshold`."""
+def _in_batches(order: Ints, least: int = _FIRST_BATCH) -> Iterator[Ints]:
+    done = 0
+    while len(batch := order[done : done + min(max(done, least), _MOST_MOTIF_BATCH)]):
+        yield np.sort(batch)
+        done += len(batch)
+
+
+def _motifs_within(
+    candidates: CandidateSet, k: int, threshold: float, apart: tuple[int, int], report: _Report
+) -> tuple[list[_Pair], float]:
+    """The first `k` motifs of a set, so far as they are within a threshold that falls, and that threshold at the end.
+
+    It falls to the distance of the pair that `_last_apart` chooses, given the number and spacing `apart`.
+    """
     count = len(candidates)
     neighbour, distance = np.full(count, -1), np.full(count, np.inf)
 
@@ -133,16 +149,16 @@ def _motifs(candidates: CandidateSet, k: int, threshold: float, report: _Report)
         skip = 0 if candidates.is_symmetric else first, stop
         neighbour[index], distance[index] = candidates.nearest(index, skip, threshold)
 
-    order, done, pairs = _coarse_to_fine(count), 0, np.empty(0, np.int64)
-    while done < count:
-        index = np.sort(order[done : done + min(max(done, _FIRST_BATCH), _MOST_MOTIF_BATCH)])
+    done, pairs, found = 0, np.empty(0, np.int64), list[_Pair]()
+    for index in _promising_first(distance):
         search(index)
         pairs = _in_order(np.append(pairs, index[neighbour[index] >= 0]), neighbour, distance)
-        threshold = min(threshold, _motif_threshold(candidates, pairs, neighbour, distance, k))
+        if (last := _last_apart(candidates, pairs, neighbour, *apart)) is not None:
+            threshold = float(distance[last])
         pairs, done = pairs[distance[pairs] <= threshold], done + len(index)
         report(done / count)
 
-    while k and len(pairs := pairs[candidates.available[pairs] & (neighbour[pairs] >= 0)]):
+    while len(found) < k and len(pairs := pairs[candidates.available[pairs] & (neighbour[pairs] >= 0)]):
         is_stale = ~candidates.available[neighbour[pairs]]
         if is_stale[0]:
             # An earlier motif took this window's neighbour, so its distance is now only a lower bound.
@@ -150,10 +166,25 @@ def _motifs(candidates: CandidateSet, k: int, threshold: float, report: _Report)
             pairs = _in_order(pairs, neighbour, distance)
             continue
         members = sorted((pairs[0], neighbour[pairs[0]]))
-        yield float(distance[pairs[0]]), candidates.position[members[0]], candidates.position[members[1]]
+        found.append((float(distance[pairs[0]]), candidates.position[members[0]], candidates.position[members[1]]))
         for member in members:
             candidates.remove(*candidates.around(member))
-        k -= 1
+    return found, threshold
+
+
+def _motifs(candidates: CandidateSet, k: int, most: float, report: _Report) -> list[_Pair]:
+    """The first `k` motifs of a set, so far as their distances are at most `most`.
+
+    The threshold is at first a guess: the distance of about the k-th motif among the pairs found so far. That is too
+    low if a later pair rules out two of those, and then too few motifs come out. The second attempt cannot fail. Of
+    pairs so far apart that no window shares rows with two of them, a motif rules out at most two. So among `2 * k - 1`
+    such pairs, one is left after the first `k - 1` motifs.
+    """
+    found, threshold = _motifs_within(candidates, k, most, (k + k // 4, candidates.spacing), report)
+    if len(found) == k or threshold == most:
+        return found
+    candidates.restore()
+    return _motifs_within(candidates, k, most, (2 * k - 1, safe_spacing(candidates.spacing)), report)[0]
 
 
 def _split_by_series(parts: Sequence[Part], series_starts: Ints) -> list[list[Part]]:

@@ -72,7 +72,7 @@ def make_exact_buffers(longest: int, columns: int, channels: int, signals: Ints)
     remaining = new_tile(rows // STRIP, np.float64)
     remaining[:] = 0
     buffers = DtwBuffers(new_tile(rows * channels, np.float64), remaining, new_tile(columns, np.float64), signals)
-    return buffers, Band(np.empty((rows, 4), np.int64), new_tile(2 * rows, np.float32), columns, 1, 0)
+    return buffers, Band(np.empty((rows, 4), np.int64), new_tile(2 * rows, np.float32), columns, 1, 0, 0)
 
 
 @kernel

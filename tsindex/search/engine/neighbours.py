@@ -19,8 +19,9 @@ from tsindex.search.engine.exact import measure_pairs, verify, verify_one
 from tsindex.search.engine.interface import STAGES, Metric, Options, Part, Spec, thread_count
 from tsindex.search.engine.paa import UNIT, UnitQueue, bound_series, bound_windows, make_queue, take_units
 from tsindex.search.engine.query import Query, distance_range, make_query, prepare_query, tile_cells
+from tsindex.search.engine.screening import SHORT_RUN, longest_run, screen_run
 from tsindex.search.engine.segment_table import LANE_VALUES, make_table, position_of
-from tsindex.search.engine.simd import WIDTH, array_at, atomic_load, groups_of, lowest_bit, put
+from tsindex.search.engine.simd import WIDTH, array_at, at, atomic_load, groups_of, lowest_bit, put
 from tsindex.search.engine.threads import BRIEF_CELLS, STOP, CancellationCheck, ThreadGroup, run_jobs
 from tsindex.search.engine.topk import HIT, TopK
 
@@ -90,17 +91,19 @@ def _keep_best(hits: Any, position: Ints, distance: Floats) -> None:
 
 
 @allocating
-def _query_of(template: Query, task: Any) -> Query:
-    """The query of a task. Channels with no weight may hold NaN, so they are set to zero."""
-    metric, channels, source = template.metric, len(template.scale), array_at(task.address, np.float64)
-    values = np.empty((task.length, channels))
-    for row in range(task.length):
+def _query_of(template: Query, tasks: Any) -> Query:
+    """The queries of some tasks of one length, end to end. Channels with no weight may hold NaN, so they are zeroed."""
+    metric, channels, length = template.metric, len(template.scale), tasks[0].length
+    values = np.empty((len(tasks) * length, channels))
+    for index, task in enumerate(tasks):
+        source, own = array_at(task.address, np.float64), values[index * length]
         for channel in range(channels):
-            values[row, channel] = source[row * channels + channel] if metric.weights[channel] else 0.0
+            for cell in range(channel, length * channels, channels):
+                put(own, cell, at(source, cell) if metric.weights[channel] else 0.0)
     return Query(
         values,
         template.scale,
-        Metric(task.radius, metric.slope, metric.p, metric.weights),
+        Metric(tasks[0].radius, metric.slope, metric.p, metric.weights),
         template.k,
         template.window,
         template.spacing,
@@ -143,10 +146,25 @@ def _run_task(query: Query, space: _SearchSpace, task: Any, hits: Any, position:
                     put(queue.bounds[0], slot, np.nan)
 
 
+@inner
+def _count_run(template: Query, tasks: Any) -> int:
+    """How many of the first tasks are consecutive windows, for which a screening with the first's limits will do."""
+    first, count = tasks[0], 1
+    for task in tasks[1 : longest_run(template) if first.within < np.inf else 0]:
+        is_next = task.address == first.address + count * template.scale.nbytes
+        is_narrower = task.within <= first.within and task.skip_from <= first.skip_from <= first.skip_to <= task.skip_to
+        if not (is_next and is_narrower):
+            break
+        count += 1
+    return count
+
+
 @kernel
 def _run_tasks(template: Query, space: _SearchSpace, tasks: Any, position: Ints, distance: Floats) -> None:
     """Fill a row of `position` and of `distance` for each task."""
     hits, skip_from, skip_to = room_for_hits(template), 0, 0
+    # A bit for each task of the current run says whether it needs a search.
+    run_start = run_stop = possible = 0
     for index, task in enumerate(tasks):
         if atomic_load(space.signals, STOP):
             break
@@ -154,7 +172,14 @@ def _run_tasks(template: Query, space: _SearchSpace, tasks: Any, position: Ints,
         _toggle(space, skip_from, task.skip_from)
         _toggle(space, skip_to, task.skip_to)
         skip_from, skip_to = task.skip_from, task.skip_to
-        _run_task(_query_of(template, task), space, task, hits, position[index], distance[index])
+        if index == run_stop:
+            run_start, run_stop, possible = index, index + _count_run(template, tasks[index:]), -1
+            if run_stop - run_start >= SHORT_RUN:
+                first, run = _query_of(template, tasks[index : index + 1]), _query_of(template, tasks[index:run_stop])
+                possible = screen_run(first, run, space.parts, space.queue, task.within, hits, space.signals)
+        if possible >> (index - run_start) & 1:
+            query = _query_of(template, tasks[index : index + 1])
+            _run_task(query, space, task, hits, position[index], distance[index])
     _toggle(space, skip_from, skip_to)
 
 
@@ -191,10 +216,10 @@ class CandidateSet:
         self._first_positions = np.empty(len(queue.owners) * WIDTH, np.int64)
         _list_candidates(table.parts, queue, length, candidates, bits, self._first_positions)
         order = np.argsort(candidates["position"], kind="stable")
-        self._candidates, self._bits = candidates[order], bits[order]
+        self._candidates, self._all_bits = candidates[order], bits[order]
         self.position: Ints = self._candidates["position"].copy()
-        self.spacing, self.available = length or 1, np.ones(len(order), bool)
-        self._spaces: list[_SearchSpace] = []
+        self.spacing = length or 1
+        self.restore()
 
     def __len__(self) -> int:
         return len(self.position)
@@ -208,6 +233,11 @@ class CandidateSet:
         """Keep a range of candidates from being anyone's neighbour from now on."""
         self.available[first:stop], self._bits[first:stop] = False, -1
         self._spaces.clear()
+
+    def restore(self) -> None:
+        """Make every candidate available."""
+        self.available, self._bits = np.ones(len(self), bool), self._all_bits.copy()
+        self._spaces: list[_SearchSpace] = []
 
     def nearest(self, index: Ints, skip: tuple[Any, Any], within: Any, enough: float = 0.0) -> tuple[Ints, Floats]:
         """Find the nearest neighbour of some of the set's own candidates. Ties go to the earliest.

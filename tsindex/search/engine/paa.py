@@ -7,6 +7,7 @@ Each unit also gets a *priority*, which estimates its rank: lower is better. The
 priority adds a little of the unwarped distance.
 """
 
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from tsindex.search.engine.interface import Floats32, Ints32
 from tsindex.search.engine.layout import BASE, FRAME, LENGTH, ROW
 from tsindex.search.engine.moments import fill_moment_ranges, normalised_interval, range_at
 from tsindex.search.engine.query import LONGEST, PreparedQuery, Query, QueryLevel, fit_level, float32_cost, make_level
-from tsindex.search.engine.recurrence import Cost, add_term, gap_between_intervals, gap_to_interval
+from tsindex.search.engine.recurrence import Cost, Four, add_term, gap_between_intervals, gap_to_interval
 from tsindex.search.engine.segment_table import SegmentTable
 from tsindex.search.engine.simd import (
     WIDTH,
@@ -29,7 +30,6 @@ from tsindex.search.engine.simd import (
     atomic_load,
     bits,
     count_bits,
-    empty_tile,
     greater,
     lesser,
     load,
@@ -96,25 +96,38 @@ def _subgroup_size(query: Query) -> int:
     return step
 
 
+@lru_cache(8)
+def _number_blocks(block_counts: tuple[int, ...]) -> tuple[Ints32, Ints]:
+    """`owners` and `first_block` for parts with these numbers of blocks. Successive searches usually have the same."""
+    return np.arange(len(block_counts), dtype=np.int32).repeat(block_counts), np.array([0, *accumulate(block_counts)])
+
+
 def make_queue(query: Query, table: SegmentTable, *, is_reused: bool = False) -> UnitQueue:
     """An unfilled queue. `is_reused` says that other queries with the same length and options will follow."""
-    owners = np.arange(len(table.block_counts), dtype=np.int32).repeat(table.block_counts)
-    first_block = np.array([0, *accumulate(table.block_counts)])
+    owners, first_block = _number_blocks(tuple(table.block_counts))
     blocks, ranges = len(owners), 4 * len(query.scale) if query.centres and query.window else 0
-    cells = empty_tile(blocks * (2 + ranges))
+    cells = np.empty((blocks * (2 + ranges), WIDTH), np.float32)
     kept = cells[:0]
     if is_reused and (size := blocks * ranges * WIDTH // _subgroup_size(query)) <= _MOST_KEPT_CELLS:
-        kept = empty_tile(size)
-        kept[:] = np.nan
+        kept = np.full((size, WIDTH), np.nan, np.float32)
     return UnitQueue(cells[:blocks], cells[blocks : 2 * blocks], cells[2 * blocks :], owners, first_block, kept)
 
 
 @inlined
-def _add_frame(bound: Any, unwarped: Any, outside: Any, gap: Any, cost: Cost) -> tuple[Any, Any]:
-    """Add one frame's terms to the bound and to the unwarped distance."""
+def _add_frame(sums: Four, outside: Any, gap: Any, cost: Cost) -> Four:
+    """Add one frame's terms to the bound, `sums[0] + sums[1]`, and to the unwarped distance, `sums[2] + sums[3]`.
+
+    The two halves of each take turns, so that an addition does not wait for the one before it.
+    """
     if rarely(not cost.plain):
-        return add_term(bound, outside, cost, 0), add_term(unwarped, gap, cost, 0)
-    return bound + outside * outside, unwarped + gap * gap
+        return sums[1], add_term(sums[0], outside, cost, 0), sums[3], add_term(sums[2], gap, cost, 0)
+    return sums[1], sums[0] + outside * outside, sums[3], sums[2] + gap * gap
+
+
+@inlined
+def _bound_and_priority(sums: Four) -> tuple[Any, Any]:
+    bound = sums[0] + sums[1]
+    return bound, bound + (sums[2] + sums[3]) * _UNWARPED_SHARE
 
 
 @inner
@@ -160,17 +173,17 @@ def _store_bounds(queue: UnitQueue, block: int, selected: Any, bound: Any, prior
 def _bound_block(
     frames: Floats32, count: int, scaling: Floats32, table: Floats32, cost: Cost, zero: Any
 ) -> tuple[Any, Any]:
-    """The bounds and unwarped distances of one block of whole series, over `count` frames."""
-    channels, channel, bound, unwarped = len(cost.weights), 0, zero, zero
+    """The bounds and priorities of one block of whole series, over `count` frames of one row each."""
+    channels, channel, sums = len(cost.weights), 0, (zero, zero, zero, zero)
     while opaque(channel) < channels:
         gain, shift, cell = at(scaling, 2 * channel), at(scaling, 2 * channel + 1), channel
         while opaque(cell) < count * channels:
             value = load(frames, cell * WIDTH) * gain + shift
             outside = gap_to_interval(value, at(table, 3 * cell), at(table, 3 * cell + 1))
-            bound, unwarped = _add_frame(bound, unwarped, outside, value - at(table, 3 * cell + 2), cost)
+            sums = _add_frame(sums, outside, value - at(table, 3 * cell + 2), cost)
             cell += channels
         channel += 1
-    return bound, unwarped
+    return _bound_and_priority(sums)
 
 
 @inner
@@ -195,10 +208,10 @@ def _bound_series_blocks(
                 tabulated = span
         first, count = at(first_frame, number), at(first_frame, number + 1) - at(first_frame, number)
         frames = array_at(part.frames + 4 * first * channels * WIDTH, np.float32)
-        bound, unwarped = _bound_block(
+        bound, priority = _bound_block(
             frames, count, prepared.scaling[np.uint64(owner)], table, cost, as_cell(queue.bounds, 0)
         )
-        _store_bounds(queue, block, selected, bound * span, (bound + unwarped * _UNWARPED_SHARE) * span)
+        _store_bounds(queue, block, selected, bound * span, priority * span)
 
 
 @kernel
@@ -207,7 +220,7 @@ def bound_series(
 ) -> None:
     """Give a bound and a priority to each whole series in the blocks from `first` to `stop`."""
     channels, longest = len(query.scale), prepared.extent[1]
-    level = make_level(prepared.values32, channels, 1, 0, longest)
+    level = make_level(prepared.values32, channels, 1, 1, 0, longest)
     sums, table = np.empty((longest + 1, channels, 3)), np.empty(longest * channels * 3, np.float32)
     _bound_series_blocks(query, prepared, parts, queue, (first, stop), (level, float32_cost(query.metric), sums, table))
 
@@ -259,9 +272,10 @@ def _bound_groups(
 ) -> tuple[Any, Any]:
     """The bounds and priorities of the 16 groups whose frames are `values`. Each is the least over its subgroups."""
     (subgroups, channels, frames, _), means = table.shape, table[0, 0, 0]
-    least = priority = as_cell(values, np.inf)
+    least = best = as_cell(values, np.inf)
     for subgroup in range(subgroups):
-        bound = unwarped = as_cell(values, 0)
+        zero = as_cell(values, 0)
+        sums = zero, zero, zero, zero
         cell, mean = 0, 3 * subgroup * channels * frames
         # Centred windows use up all the cells in this loop, and other windows in the next.
         for channel in range(channels * centres):
@@ -269,14 +283,15 @@ def _bound_groups(
             while opaque(cell) < (channel + 1) * frames:
                 low, high = normalised_interval(at(values, cell), at(values, cell), scaling, bias)
                 outside = gap_between_intervals(low, high, at(means, mean), at(means, mean + 1))
-                bound, unwarped = _add_frame(bound, unwarped, outside, (low + high) * 0.5 - at(means, mean + 2), cost)
+                sums = _add_frame(sums, outside, (low + high) * 0.5 - at(means, mean + 2), cost)
                 cell, mean = cell + 1, mean + 3
         while opaque(cell) < channels * frames:
             outside = gap_to_interval(at(values, cell), at(means, mean), at(means, mean + 1))
-            bound, unwarped = _add_frame(bound, unwarped, outside, at(values, cell) - at(means, mean + 2), cost)
+            sums = _add_frame(sums, outside, at(values, cell) - at(means, mean + 2), cost)
             cell, mean = cell + 1, mean + 3
-        least, priority = lesser(least, bound), lesser(bound + unwarped * _UNWARPED_SHARE, priority)
-    return least * FRAME, priority * FRAME
+        bound, priority = _bound_and_priority(sums)
+        least, best = lesser(least, bound), lesser(priority, best)
+    return least * FRAME, best * FRAME
 
 
 @inner
@@ -325,7 +340,7 @@ def bound_windows(
 ) -> None:
     """Give a priority, and a bound on all its windows, to each group in the blocks from `first` to `stop`."""
     (length, channels), step = query.values.shape, _subgroup_size(query)
-    level = make_level(prepared.values32, channels, 1, 0, length)
+    level = make_level(prepared.values32[: length * channels], channels, 1, 1, 0, length)
     fit_level(level, prepared.values32, query.metric, prepared.extent, length, length)
     values, ranges = (
         new_tile(channels * (length // FRAME), np.float32),

@@ -314,7 +314,9 @@ def _fill_matrix(
     buffers, widest = make_exact_buffers(longest, longest, channels, signals)
     lengths, sums = new_tile(1, np.float32), new_tile(1, np.float64)
     for tile in range(first // len(queries), groups_of(len(queries), stop)):
-        lanes = candidates[tile * WIDTH : (tile + 1) * WIDTH]
+        # The tile that is not full comes first, where a symmetric matrix gives it the fewest queries.
+        end = (tile + 1) * WIDTH - -len(candidates) % WIDTH
+        lanes = candidates[max(end - WIDTH, 0) : end]
         fewest, most = offsets[lanes[0] + 1] - offsets[lanes[0]], offsets[lanes[-1] + 1] - offsets[lanes[-1]]
         buffers.tile[: (most + STRIP) * channels] = 0
         put(lengths, 0, most)
@@ -323,11 +325,11 @@ def _fill_matrix(
             for cell, value in enumerate(values[offsets[series] * channels : offsets[series + 1] * channels]):
                 buffers.tile[cell, lane] = value
         ends, fitted = PathEnds(at(lengths, 0) - 1, at(lengths, 0) - 1, fewest, most), 0
-        done, needed = tile * len(queries), (tile + 1) * WIDTH if is_symmetric else len(queries)
+        done, needed = tile * len(queries), end if is_symmetric else len(queries)
         for query in queries[max(first - done, 0) : min(stop - done, needed)]:
             if atomic_load(signals, STOP):
                 return
-            band = Band(widest.reach, widest.edges, offsets[query + 1] - offsets[query], 1, 0)
+            band = Band(widest.reach, widest.edges, offsets[query + 1] - offsets[query], 1, 0, 0)
             if band.length != fitted:
                 fitted = band.length
                 fill_band(band, metric, fewest, most)

@@ -25,7 +25,7 @@ from tsindex.search.engine.interface import Floats32, Metric, Options, Spec, as_
 from tsindex.search.engine.layout import FRAME, stored_radius
 from tsindex.search.engine.moments import CLIP, WINDOW_ERROR, normalise_tile
 from tsindex.search.engine.recurrence import ROUGH_POWER_ERROR, STRIP, Band, Cost, fill_band, fill_envelope, root
-from tsindex.search.engine.simd import ROUNDING, WIDTH, array_at, at, greater, lesser, new_tile, put
+from tsindex.search.engine.simd import ROUNDING, WIDTH, array_at, at, greater, lesser, new_tile, opaque, put
 
 _GAP_ERROR = 16 * ROUNDING
 """The relative error of a gap in float32, unless windows are z-scored."""
@@ -46,6 +46,9 @@ _CHANNEL_EXTENT = np.dtype([(name, np.float64) for name in ("middle", "reach", "
 
 SHORTEST, LONGEST = range(2)
 """The indexes of `QueryLevel.sizes`."""
+
+_UNFILLED = -1
+"""The shortest size of a level whose boxes have not been filled."""
 
 
 class Query(NamedTuple):
@@ -98,13 +101,15 @@ class QueryLevel(NamedTuple):
     """The float32 query at one resolution.
 
     Attributes:
-        values: Its points, or its boxes if `band.width` is above 1, flat.
+        values: Its points or its boxes, flat.
+        sides: One for points, and two for boxes.
         envelope: For each row of a candidate and each channel, the least and greatest value within the band.
         band: The band at this resolution.
         sizes: The least and greatest length of a candidate that the band and the envelope were made for.
     """
 
     values: Floats32
+    sides: int
     envelope: Floats32
     band: Band
     sizes: Ints
@@ -282,12 +287,15 @@ def _fill_values32(values: Floats, extents: Any, values32: Floats32) -> float:
 def fill_prepared_query(
     query: Query, parts: Any, longest: int, values64: Floats, values32: Floats32, scaling: Floats32, margins: Any
 ) -> float:
-    """Fill the arrays of a `PreparedQuery`, and return its bias."""
-    length, channels = query.values.shape
+    """Fill the arrays of a `PreparedQuery`, and return its bias.
+
+    `query.values` may hold several windows end to end. Each is normalised by itself, and all get the same units.
+    """
+    length, channels = query.window or len(query.values), len(query.scale)
     for cell, value in enumerate(query.values.reshape(-1)):
         put(values64, cell, value)
-    if query.centres:
-        normalise_tile(values64, float(length), length, channels, query.standardises)
+    for first in range(0, len(values64) * query.centres, length * channels):
+        normalise_tile(values64[first:], float(length), length, channels, query.standardises)
     extents = np.empty(channels, _CHANNEL_EXTENT)
     unit = _fill_extents(query, parts, values64, extents)
     bias = _fill_values32(values64, extents, values32)
@@ -315,28 +323,56 @@ def prepare_query(query: Query, parts: Any, extent: tuple[int, int]) -> Prepared
 
 
 @allocating
-def make_level(points: Floats32, channels: int, width: int, shift: int, longest: int) -> QueryLevel:
-    """Allocate a level with boxes of `width` steps. Only `fit_level` fills it, since most searches use few levels."""
+def make_level(points: Floats32, channels: int, width: int, sides: int, shift: int, longest: int) -> QueryLevel:
+    """Allocate a level of `width` steps a column. Only `fit_level` fills it, since most searches use few levels."""
     length = len(points) // channels
     rows, columns = (longest + shift) // width + STRIP, length // width
-    values = np.zeros(2 * (columns + 1) * channels, np.float32) if width > 1 else points
-    band = Band(np.empty((rows, 4), np.int64), new_tile(2 * rows, np.float32), length, width, shift)
+    values = np.zeros(2 * (columns + 1) * channels, np.float32) if sides == 2 else points
+    band = Band(np.empty((rows, 4), np.int64), new_tile(2 * rows, np.float32), length, width, shift, 0)
     sizes = np.empty(2, np.int64)
-    sizes[SHORTEST] = -1
-    return QueryLevel(values, np.empty(2 * (rows * channels + columns), np.float32), band, sizes)
+    sizes[SHORTEST] = _UNFILLED
+    return QueryLevel(values, sides, np.empty(2 * (rows * channels + columns), np.float32), band, sizes)
 
 
 @inner
-def _fill_boxes(points: Floats32, channels: int, band: Band, boxes: Floats32) -> None:
+def _fill_boxes(lower: Floats32, upper: Floats32, channels: int, band: Band, boxes: Floats32) -> None:
     columns = band.length // band.width
     for column in range(columns):
+        first, stop = column * band.width, band.length if column == columns - 1 else (column + 1) * band.width
         for channel in range(channels):
-            low = high = at(points, column * band.width * channels + channel)
-            for row in range(column * band.width, band.length if column == columns - 1 else (column + 1) * band.width):
-                value = at(points, row * channels + channel)
-                low, high = lesser(low, value), greater(high, value)
+            low, high, row = at(lower, first * channels + channel), at(upper, first * channels + channel), first + 1
+            while opaque(row) < stop:
+                cell, row = row * channels + channel, row + 1
+                low, high = lesser(low, at(lower, cell)), greater(high, at(upper, cell))
             put(boxes, 2 * (column * channels + channel), low)
             put(boxes, 2 * (column * channels + channel) + 1, high)
+
+
+@allocating
+def make_shared_level(query: Query, lower: Floats32, upper: Floats32, width: int) -> QueryLevel:
+    """A level for the rows that some consecutive windows share, which lie from `lower` to `upper` in each of them.
+
+    It bounds the distance from any of those windows to any window of a group. A path through the whole of the two
+    enters the shared rows late and leaves them early, by no more than the rows that are left out plus the radius.
+    """
+    channels = len(query.scale)
+    level = make_level(lower, channels, width, 2 if width > 1 or query.centres else 1, WIDTH - 1, query.window)
+    band = level.band
+    if level.sides == 2:
+        _fill_boxes(lower, upper, channels, band, level.values)
+    level.sizes[SHORTEST] = 0
+    slack = query.window - band.length + query.metric.radius
+    band = Band(band.reach, band.edges, band.length, width, band.shift, slack)
+    return QueryLevel(level.values, level.sides, level.envelope, band, level.sizes)
+
+
+@inlined
+def _pin_envelope(level: QueryLevel, channels: int, row: int, column: int) -> None:
+    """Narrow one row of the envelope to a column that every path pairs it with."""
+    for channel in range(channels):
+        cell, own = 2 * (row * channels + channel), (column * channels + channel) * level.sides
+        put(level.envelope, cell, at(level.values, own))
+        put(level.envelope, cell + 1, at(level.values, own + level.sides - 1))
 
 
 @inner
@@ -350,19 +386,23 @@ def fit_level(
     if level.sizes[SHORTEST] == shortest and level.sizes[LONGEST] == longest:
         return False
     band, channels = level.band, len(metric.weights)
-    if level.sizes[SHORTEST] < 0 and band.width > 1:
-        _fill_boxes(points, channels, band, level.values)
+    if level.sizes[SHORTEST] == _UNFILLED and level.sides == 2:
+        _fill_boxes(points, points, channels, band, level.values)
     level.sizes[SHORTEST], level.sizes[LONGEST] = shortest, longest
     rows = fill_band(band, metric, shortest, longest)
     scratch = level.envelope[2 * len(band.reach) * channels :]
-    fill_envelope(level.values, channels, 1 + (band.width > 1), band.reach, rows, level.envelope, scratch)
+    fill_envelope(level.values, channels, level.sides, band.reach, rows, level.envelope, scratch)
+    if not band.shift:
+        _pin_envelope(level, channels, 0, 0)
+        if shortest == longest >= band.width:
+            _pin_envelope(level, channels, longest // band.width - 1, band.length // band.width - 1)
     return True
 
 
 @allocating
 def make_paa_level(points: Floats32, channels: int, longest: int) -> QueryLevel:
     """A level whose envelope is just the query's PAA, to compare with the candidates' stored envelopes."""
-    level = make_level(points[:0], channels, FRAME, 0, longest)
+    level = make_level(points[:0], channels, FRAME, 2, 0, longest)
     for frame in range(min(len(points) // channels, longest) // FRAME):
         for channel in range(channels):
             mean = 0.0

@@ -49,6 +49,9 @@ FIRST, LAST, FIRST_OF_ALL, LAST_OF_ALL = range(4)
 ROUGH_POWER_ERROR = 1.02
 """In float32, a distance with an unusual `p` may come out too small by this factor, but never too large."""
 
+_NARROW_COLUMNS = 32
+"""A strip this narrow is not trimmed while its middle is alive: the unpredictable branches would cost more."""
+
 Four = tuple[Any, Any, Any, Any]
 """One value for each row of a strip."""
 
@@ -151,6 +154,8 @@ class Band(NamedTuple):
         width: The number of steps that a row or column stands for. The last one also takes the steps that are left
             over.
         shift: If not zero, a lane holds `shift + 1` neighbouring windows, and this band is the union of theirs.
+        slack: If not zero, the query is only the middle of a window. A path may then begin this many steps after a
+            candidate does, and end this many before it.
     """
 
     reach: Ints
@@ -158,6 +163,7 @@ class Band(NamedTuple):
     length: int
     width: int
     shift: int
+    slack: int
 
 
 @inlined
@@ -177,7 +183,7 @@ def columns_of(row: int, length: int, rows: Any, metric: Metric) -> tuple[Any, A
 @inlined
 def last_start_row(band: Band) -> int:
     """The last row in which a path may begin. It is zero unless a lane holds several windows."""
-    return (band.shift + band.width - 1) // band.width
+    return (band.shift + band.slack + band.width - 1) // band.width
 
 
 @inner
@@ -202,7 +208,7 @@ def fill_band(band: Band, metric: Metric, shortest: int, longest: int) -> int:
 @allocating
 def band_of_pair(length: int, rows: int, metric: Metric) -> Band:
     """The band between a query of `length` steps and one candidate of `rows`."""
-    band = Band(np.empty((rows + STRIP, 4), np.int64), np.empty(2 * (rows + STRIP)), length, 1, 0)
+    band = Band(np.empty((rows + STRIP, 4), np.int64), np.empty(2 * (rows + STRIP)), length, 1, 0, 0)
     fill_band(band, metric, rows, rows)
     return band
 
@@ -492,11 +498,14 @@ def dtw_tile(buffers: DtwBuffers, query: Any, band: Band, ends: PathEnds, cost: 
                     best = where(is_end, lesser_positive(best, value), best)
             limit = where(ends.last < row + STRIP, -1, limit)
         first_alive, last_alive = first, column - 1
-        if row + STRIP > starts:
+        is_kept = column - first <= _NARROW_COLUMNS and _is_alive(at(previous, (first + column) >> 1), remaining, limit)
+        if row + STRIP > starts and not is_kept:
             while first_alive < column and not _is_alive(at(previous, first_alive), remaining, limit):
                 first_alive += 1
-            if first_alive == column or atomic_load(buffers.signals, STOP):
+            if first_alive == column:
                 break
             while not _is_alive(at(previous, last_alive), remaining, limit):
                 last_alive -= 1
+        if atomic_load(buffers.signals, STOP):
+            break
     return best

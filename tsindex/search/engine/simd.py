@@ -242,18 +242,10 @@ def new_tile(cells: int, dtype: Any) -> Any:
     return raw[skip : skip + cells * WIDTH].reshape(cells, WIDTH)
 
 
-def _aligned(raw: Floats32, size: int) -> Floats32:
-    return raw[-raw.ctypes.data % 64 // 4 :][:size]
-
-
 def aligned_zeros(size: int) -> Floats32:
     """A flat array of zeros that starts on a cache line."""
-    return _aligned(np.zeros(size + WIDTH, np.float32), size)
-
-
-def empty_tile(cells: int) -> Floats32:
-    """Like `new_tile` in float32, for use outside kernels."""
-    return _aligned(np.empty((cells + 1) * WIDTH, np.float32), cells * WIDTH).reshape(cells, WIDTH)
+    raw = np.zeros(size + WIDTH, np.float32)
+    return raw[-raw.ctypes.data % 64 // 4 :][:size]
 
 
 def _cell(tile: Any) -> Any:
@@ -335,9 +327,9 @@ def sums_before(typing: Any, lanes: Any) -> Any:
 def _interleave(size: int, group: int, upper: bool) -> list[int]:
     """The shuffle that alternates runs of `size` lanes from two vectors, out of one half of each `group`."""
     return [
-        source + base + upper * group // 2 + run_jobs + lane
+        source + base + upper * group // 2 + run + lane
         for base in range(0, WIDTH, group)
-        for run_jobs in range(0, group // 2, size)
+        for run in range(0, group // 2, size)
         for source in (0, WIDTH)
         for lane in range(size)
     ]

@@ -125,7 +125,8 @@ def _bound_groups(
     tile, remaining = new_tile((rows + 2 * STRIP) * channels, np.float32), new_tile(rows // STRIP + 2, np.float32)
     tile[:], remaining[:] = 0, 0
     buffers, errors = DtwBuffers(tile, remaining, new_tile(length, np.float32), signals), new_tile(1, np.float32)
-    band = Band(np.empty((rows + STRIP, 4), np.int64), new_tile(2 * (rows + STRIP), np.float32), length, 1, WIDTH - 1)
+    reach, edges = np.empty((rows + STRIP, 4), np.int64), new_tile(2 * (rows + STRIP), np.float32)
+    band = Band(reach, edges, length, 1, WIDTH - 1, 0)
     fill_band(band, query.metric, length, length)
     ends = PathEnds(as_cell(tile, length - 1), as_cell(tile, rows - 1), length, rows)
     decoded = new_tile(groups_of(SCALED_ROWS, rows + 2 * SCALED_ROWS) * SCALED_ROWS, np.float32).reshape(WIDTH, -1)
