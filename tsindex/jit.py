@@ -25,7 +25,8 @@ from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.runtime.nrt import rtsys
-from numba.extending import overload, register_jitable
+from numba.core.typing.templates import AttributeTemplate, infer_getattr, infer_global
+from numba.extending import overload
 from numba.np.arrayobj import populate_array
 
 from tsindex import kernel_cache, precompile, progress
@@ -184,13 +185,24 @@ def inlined(function: F) -> F:
 
 def jitable(function: F, *, inline: bool = False) -> F:
     """Let kernels call a function that makes no arrays. Python can still call it too, uncompiled."""
-    return register_jitable(forceinline=inline, pipeline_class=_LinkedCompiler, **_UNCOUNTED)(function)
+    # Numba's `register_jitable` would compile it again for callers with other options.
+    compiled: Any = _for_kernels(function, forceinline=inline, **_UNCOUNTED)
+    if compiled is not function:
+        function.__dict__["compiled"] = compiled  # The type below holds it only weakly.
+        cast(Any, infer_global)(function, types.Dispatcher(compiled))
+    return function
 
 
 def chosen_by_type(function: Callable[..., Any]) -> Callable[[F], F]:
     """Decorate a chooser, which is given the types of a call to `function` and returns the function to compile."""
     options: dict[str, Any] = {"jit_options": {"_nrt": False, "pipeline_class": _LinkedCompiler}, "strict": False}
     return cast(Callable[[F], F], overload(function, **options))
+
+
+def type_attributes(kind: type, resolve: Callable[[Any, str], Any]) -> None:
+    """Give attributes to a class of numba types. `resolve` is given a type and a name, and returns the attribute's."""
+    members = {"key": kind, "generic_resolve": staticmethod(resolve)}
+    cast(Any, infer_getattr)(type(f"{kind.__name__}Attributes", (AttributeTemplate,), members))
 
 
 # The rest serves intrinsics, which write LLVM code with numba's `context` and llvmlite's `builder`.

@@ -30,6 +30,7 @@ from tsindex.forecasting.adaptive.calendar import Calendar
 from tsindex.forecasting.adaptive.graph import sum_over_links
 from tsindex.forecasting.adaptive.monitor import SignalBuffer
 from tsindex.forecasting.adaptive.projection import LinearNetworks, Span
+from tsindex.forecasting.adaptive.references import by_reference
 from tsindex.forecasting.adaptive.results import Marginals
 from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
 
@@ -58,6 +59,20 @@ def run_steps(
     A long horizon is split over several calls, and only the last of them takes in the readings. Returns the row that
     was reached. That is short of the end if the buffer of signals must be emptied, or if `breaks` has left a request.
     """
+    return _run_steps(
+        (by_reference(network[0]), by_reference(network[1]), by_reference(network[2])),
+        (by_reference(members[0]), by_reference(members[1]), by_reference(members[2])),
+        by_reference(inputs),
+        by_reference(outputs),
+        rows,
+        aheads,
+    )
+
+
+@subroutine
+def _run_steps(
+    network: NetworkArrays, members: MemberArrays, inputs: StepInputs, outputs: StepOutputs, rows: Span, aheads: Span
+) -> int:
     (plan, state, work), calendar = network, inputs.calendar
     for row in range(rows[0], rows[1]):
         if outputs.signals.used[0] + len(work.current) > len(outputs.signals.rows):
