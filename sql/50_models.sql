@@ -33,7 +33,7 @@ COMMENT ON COLUMN tsindex._models.aggregate IS 'NULL stands for a mean that the 
 COMMENT ON COLUMN tsindex._models.known_watch IS
     'The watch over known_table, if the known columns are in another table.';
 COMMENT ON COLUMN tsindex._models.fitted_as IS
-    'After alter_model and until the next refresh, this row and its watch''s derivation as they were at the last one.';
+    'After alter_model and until the next refresh, this row and what its watches read, as they were at the last one.';
 
 CREATE TABLE IF NOT EXISTS tsindex._fits (
     model uuid PRIMARY KEY,
@@ -105,22 +105,27 @@ WHERE EXISTS (SELECT FROM tsindex._readable_models m WHERE m.id = f.model)
   AND (origin IS NOT NULL OR tsindex._has_privilege('refresh'));
 COMMENT ON VIEW tsindex._readable_fits IS 'The fits that the current role may see.';
 
--- A grant on a table covers no column that it has lost, though a model keeps its copy of one until it is altered.
+-- A model keeps its copy of a column that has been dropped, or that an alteration has given up, until it is converted.
+-- A grant on a table covers no column that it has lost.
 CREATE OR REPLACE VIEW tsindex._models_with_readable_copies WITH (security_barrier) AS
 SELECT id FROM tsindex._readable_models m
-WHERE tsindex._has_privilege('refresh')
-   OR NOT EXISTS (SELECT FROM tsindex._watches w, unnest(w.used) used(name)
-                  WHERE w.id IN (m.watch, m.known_watch)
-                    AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = w.relation AND attname = used.name));
+WHERE tsindex._has_privilege('refresh') OR NOT EXISTS (
+    SELECT FROM (SELECT relation::oid, used FROM tsindex._watches WHERE id IN (m.watch, m.known_watch)
+                 UNION ALL
+                 SELECT * FROM jsonb_to_recordset(m.fitted_as -> 'watches') old(relation oid, used name[])
+                ) w, unnest(w.used) used(name)
+    WHERE NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = w.relation AND attname = used.name
+                                                 AND has_column_privilege(attrelid, attnum, 'SELECT')));
 COMMENT ON VIEW tsindex._models_with_readable_copies IS
     'The models whose checkpoints and journal the current role may see.';
 
+-- A checkpoint holds the last readings before it, which may since have been purged. A reader needs only the latest.
 CREATE OR REPLACE VIEW tsindex._readable_checkpoints WITH (security_barrier) AS
 SELECT * FROM tsindex._checkpoints c
 WHERE EXISTS (SELECT FROM tsindex._models_with_readable_copies m WHERE m.id = c.model)
   AND (tsindex._has_privilege('refresh')
-       OR EXISTS (SELECT FROM tsindex._fits f
-                  WHERE f.model = c.model AND f.origin IS NOT NULL AND c.stop <= coalesce(f.stale_after, c.stop)));
+       OR stop = (SELECT max(stop) FROM tsindex._fits f JOIN tsindex._checkpoints USING (model)
+                  WHERE model = c.model AND origin IS NOT NULL AND stop <= coalesce(stale_after, stop)));
 COMMENT ON VIEW tsindex._readable_checkpoints IS 'The checkpoints that the current role may see.';
 
 CREATE OR REPLACE VIEW tsindex._readable_journal WITH (security_barrier) AS

@@ -121,19 +121,26 @@ COMMENT ON FUNCTION tsindex._check_lengths IS
 
 -- This function has no SET clause, so that it finds the names in expressions on the caller's search path.
 CREATE OR REPLACE FUNCTION tsindex._watch_columns(
-    relation regclass, series text[], time_column text, columns text[], reading jsonb) RETURNS integer
+    watch_id integer, relation regclass, series text[], time_column text, columns text[], reading jsonb)
+RETURNS integer
 LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
 DECLARE
     derivation constant jsonb := tsindex._derivation(
         relation, columns, nullif(reading -> 'expressions', 'null'), reading ->> 'where', reading ->> 'metric',
         reading ->> 'value', reading ->> 'time_unit', reading ->> 'row_security');
 BEGIN
     PERFORM tsindex._describe(relation, series, time_column, columns, NULL, derivation);
-    RETURN tsindex._watch(relation, series, time_column, columns, derivation);
+    -- A new watch locks the table against writers, so one that is there is changed. Everything then counts as unseen.
+    UPDATE tsindex._watches w
+    SET columns = columns, derivation = derivation, fingerprint = NULL, members = '{"untracked 0": "(,)"}',
+        used = tsindex._used_columns(series, time_column, columns, derivation)
+    WHERE w.id = watch_id AND w.relation = relation AND w.series = series;
+    RETURN CASE WHEN FOUND THEN watch_id ELSE tsindex._watch(relation, series, time_column, columns, derivation) END;
 END $$;
 COMMENT ON FUNCTION tsindex._watch_columns IS
-    'Checks some columns of a table and begins to follow them. reading holds the settings that say how to read them: '
-    'expressions, where, metric, value, time_unit and row_security.';
+    'Checks some columns of a table and follows them, with the given watch if that is over the same table. reading '
+    'holds the settings that say how to read them: expressions, where, metric, value, time_unit and row_security.';
 
 CREATE OR REPLACE FUNCTION tsindex._with_watches(
     model tsindex._models, relation regclass, series text[], time_column text, known_table regclass, reading jsonb)
@@ -143,23 +150,23 @@ DECLARE
     expressions constant jsonb := reading -> 'expressions';
     known_series text[];
 BEGIN
-    model.known_watch := NULL;
     IF known_table IS NULL THEN
-        model.watch := tsindex._watch_columns(relation, series, time_column,
+        model.known_watch := NULL;
+        model.watch := tsindex._watch_columns(model.watch, relation, series, time_column,
                                               model.target || model.predictors || model.known, reading);
         RETURN model;
     ELSIF model.known = '{}' THEN
         PERFORM tsindex._fail('22023', 'known_table is given, but no known columns', 'name them in known');
     END IF;
     model.watch := tsindex._watch_columns(
-        relation, series, time_column, model.target || model.predictors,
+        model.watch, relation, series, time_column, model.target || model.predictors,
         reading || pg_catalog.jsonb_build_object('expressions', nullif(expressions, 'null') - model.known));
     -- The table of known values has some or none of the series columns, and series that agree in those share its rows.
     known_series := ARRAY(
         SELECT name FROM pg_catalog.unnest(series) WITH ORDINALITY s(name, place)
         JOIN pg_catalog.pg_attribute ON attrelid = known_table AND attname = name AND attnum > 0 ORDER BY place);
     model.known_watch := tsindex._watch_columns(
-        known_table, known_series, time_column, model.known,
+        model.known_watch, known_table, known_series, time_column, model.known,
         pg_catalog.jsonb_build_object('expressions', nullif(expressions, 'null') - (model.target || model.predictors),
                                       'time_unit', reading -> 'time_unit',
                                       'row_security',
@@ -167,7 +174,7 @@ BEGIN
     RETURN model;
 END $$;
 COMMENT ON FUNCTION tsindex._with_watches IS
-    'Begins to follow a model''s table and any table of known values. Returns the model with the ids of those watches.';
+    'Follows a model''s table and any table of known values. Returns the model with the ids of those watches.';
 
 -- This function has no SET clause, so that it finds tables on the caller's search path.
 CREATE OR REPLACE FUNCTION tsindex.create_model(

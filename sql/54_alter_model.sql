@@ -35,7 +35,7 @@ COMMENT ON FUNCTION tsindex._altered_settings IS
     'Applies the given settings, and the defaults of those in reset, to the current settings of a model.';
 
 -- This function has no SET clause, so that it finds tables and the names in expressions on the caller's search path.
-CREATE OR REPLACE FUNCTION tsindex._alter_model(model_name text, given jsonb, reset text[]) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._alter_model(model_name text, given jsonb, reset text[]) RETURNS integer
 LANGUAGE plpgsql AS $$
 DECLARE
     old tsindex._models;
@@ -43,6 +43,7 @@ DECLARE
     watched tsindex._watches;
     current jsonb;
     altered jsonb;
+    old_reading jsonb;
 BEGIN
     -- This waits for a refresh that is under way.
     SELECT * INTO old FROM tsindex._models WHERE name = model_name FOR NO KEY UPDATE;
@@ -52,33 +53,41 @@ BEGIN
     SELECT * INTO watched FROM tsindex._watches WHERE id = old.watch;
     SELECT to_jsonb(m) || jsonb_build_object('aggregate', old.aggregate, 'known_table', m.known_table::oid)
     INTO current FROM tsindex.models m WHERE name = model_name;
-    altered := tsindex._altered_settings(current, given, reset);
+    altered := tsindex._altered_settings(current, given || jsonb_build_object(
+        'target', nullif(tsindex._column_names(watched.relation, given ->> 'target'), '{}'),
+        'known_table', CASE WHEN given ->> 'known_table' IS NOT NULL
+                            THEN tsindex._table(given ->> 'known_table')::oid END), reset);
     IF altered = current THEN
-        RETURN;
+        RETURN NULL;
     END IF;
+    SELECT jsonb_build_object('watches', jsonb_agg(jsonb_build_object('relation', relation::oid, 'used', used)),
+                              'derivation', watched.derivation,
+                              'known_derivation', (SELECT derivation FROM tsindex._watches WHERE id = old.known_watch))
+    INTO old_reading FROM tsindex._watches WHERE id IN (old.watch, old.known_watch);
 
     new := tsindex._checked_model(jsonb_populate_record(old, altered), watched.relation, watched.series,
                                   watched.time_column);
-    -- Other columns, or another way of reading them, need new watches. Those count everything as changed.
     IF EXISTS (SELECT FROM unnest(ARRAY['target', 'predictors', 'known', 'known_table', 'expressions', 'where',
                                         'metric', 'value', 'row_security']) setting
                WHERE altered -> setting <> current -> setting) THEN
         new := tsindex._with_watches(new, watched.relation, watched.series, watched.time_column,
                                      nullif((altered ->> 'known_table')::oid, watched.relation), altered);
+        PERFORM tsindex._drop_unused_expressions();
     END IF;
     PERFORM tsindex._check_lengths(new);
     UPDATE tsindex._models
-    SET (watch, target, predictors, step, aggregate, timezone, horizon, level, lateness, replay, keep, edges, groups,
-         totals, options, known, known_watch, neighbours)
-      = (new.watch, new.target, new.predictors, new.step, new.aggregate, new.timezone, new.horizon, new.level,
-         new.lateness, new.replay, new.keep, new.edges, new.groups, new.totals, new.options, new.known,
-         new.known_watch, new.neighbours),
-        fitted_as = coalesce(old.fitted_as, to_jsonb(old) || jsonb_build_object('derivation', watched.derivation))
+    SET (target, predictors, step, aggregate, timezone, horizon, level, lateness, replay, keep, edges, groups, totals,
+         options, known, known_watch, neighbours)
+      = (new.target, new.predictors, new.step, new.aggregate, new.timezone, new.horizon, new.level, new.lateness,
+         new.replay, new.keep, new.edges, new.groups, new.totals, new.options, new.known, new.known_watch,
+         new.neighbours),
+        fitted_as = coalesce(old.fitted_as, to_jsonb(old) || old_reading)
     WHERE name = model_name;
-    PERFORM tsindex._unwatch(watch) FROM (VALUES (old.watch), (old.known_watch)) w(watch)
-    WHERE watch IS NOT NULL AND new.watch <> old.watch;
+    RETURN nullif(old.known_watch, new.known_watch);
 END $$;
-COMMENT ON FUNCTION tsindex._alter_model IS 'Checks and records the changed settings of a model.';
+COMMENT ON FUNCTION tsindex._alter_model IS
+    'Checks and records the changed settings of a model. Returns any watch that it no longer needs. Removing that '
+    'locks its table, so the caller does it last.';
 
 CREATE OR REPLACE FUNCTION tsindex.alter_model(
     name text, target text DEFAULT NULL, step text DEFAULT NULL, edges jsonb DEFAULT NULL, groups jsonb DEFAULT NULL,
@@ -88,17 +97,14 @@ CREATE OR REPLACE FUNCTION tsindex.alter_model(
     neighbours jsonb DEFAULT NULL, expressions jsonb DEFAULT NULL, "where" text DEFAULT NULL, metric text DEFAULT NULL,
     value text DEFAULT NULL, row_security text DEFAULT NULL, reset text[] DEFAULT '{}') RETURNS void
 LANGUAGE plpgsql AS $$
-DECLARE
-    targets constant text[] := (SELECT tsindex._column_names(m.table_name, alter_model.target) FROM tsindex.models m
-                                WHERE m.name = alter_model.name AND alter_model.target IS NOT NULL);
-    known_relation constant oid := CASE WHEN known_table IS NOT NULL THEN tsindex._table(known_table) END;
 BEGIN
-    PERFORM tsindex._alter_model(name, jsonb_build_object(
-        'target', targets, 'step', step, 'edges', edges, 'groups', groups, 'predictors', predictors, 'totals', totals,
+    PERFORM tsindex._unwatch(unused) FROM tsindex._alter_model(name, jsonb_build_object(
+        'target', target, 'step', step, 'edges', edges, 'groups', groups, 'predictors', predictors, 'totals', totals,
         'timezone', timezone, 'horizon', horizon, 'aggregate', aggregate, 'lateness', lateness, 'replay', replay,
-        'keep', keep, 'level', level, 'options', options, 'known', known, 'known_table', known_relation,
+        'keep', keep, 'level', level, 'options', options, 'known', known, 'known_table', known_table,
         'neighbours', neighbours, 'expressions', expressions, 'where', "where", 'metric', metric, 'value', value,
-        'row_security', row_security), coalesce(reset, '{}'));
+        'row_security', row_security), coalesce(reset, '{}')) unused
+    WHERE unused IS NOT NULL;
 END $$;
 COMMENT ON FUNCTION tsindex.alter_model IS
     'Changes the given settings of a model, and returns those named in reset to their defaults. The entries of options '

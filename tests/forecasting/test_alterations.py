@@ -4,6 +4,7 @@ import psycopg
 import pytest
 import road
 from road import COLUMNS, EDGES, at, issued
+from safety.common import between_statements
 
 import tsindex
 
@@ -168,3 +169,43 @@ def test_a_new_horizon_keeps_the_yearly_season_of_purged_rows(db, sql, horizon):
     after = db.alter_model("m", horizon=horizon).forecast()
     assert [row.mean for row in after] == pytest.approx([row.mean for row in before], rel=0.02)
     assert [row.sd for row in after[:6]] == pytest.approx([row.sd for row in before[:6]], rel=0.3)
+
+
+def test_writers_and_readers_go_on_while_a_model_changes_its_columns(db, sql, url, values):
+    sql.execute("CREATE TABLE weather AS SELECT DISTINCT time, 1.0 AS rain FROM readings")
+    db.create_model("m", **COLUMNS, **BASE, known="rain", known_table="weather")
+    other, held = tsindex.connect(sql).model("m"), []
+
+    def look():
+        locks = """SELECT count(*) FROM pg_locks WHERE relation IN ('readings'::regclass, 'weather'::regclass)
+                   AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')"""
+        held.append(sql.execute(locks).fetchone()[0])
+        assert other.forecast(1)
+
+    with between_statements(db, look):
+        db.alter_model("m", predictors="speed", known=None)
+    assert len(held) > 20 and not any(held)
+
+
+def test_a_known_value_that_gets_another_expression_is_learned_again(db, sql, values):
+    sql.execute("CREATE TABLE weather AS SELECT time, speed AS rain FROM readings WHERE site = 'a'")
+    model = db.create_model("m", **COLUMNS, **BASE, known={"wet": "rain"}, known_table="weather")
+    change = {"known": {"wet": "-rain"}, "known_table": "weather"}
+    db.alter_model("m", **change)
+    assert model.forecast() == db.create_model("clean", **COLUMNS, **BASE, **change).forecast()
+
+
+def test_a_column_that_was_given_up_stays_hidden_from_those_who_may_not_read_it(db, sql, url, values, make_role):
+    db.create_model("m", **COLUMNS, predictors="speed")
+    role = make_role()
+    sql.execute(f"""GRANT USAGE ON SCHEMA tsindex TO {role.name};
+                    GRANT SELECT (site, time, flow) ON readings TO {role.name};
+                    SELECT tsindex.alter_model('m', predictors => '{{}}')""")
+    with psycopg.connect(role.url(url), autocommit=True) as reader:
+        road.clear_cache(db)
+        model = tsindex.connect(reader).model("m")
+        assert model.forecast() and reader.execute("TABLE tsindex._readable_journal").fetchall() == []
+        with pytest.raises(tsindex.AccessError, match="may not read"):
+            model.forecast(level=0.5)
+        db.refresh()
+        assert model.forecast(level=0.5) == db.model("m").forecast(level=0.5)

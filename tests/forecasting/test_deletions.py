@@ -101,6 +101,29 @@ def test_an_erased_parent_is_replayed_out_of_its_children(db, sql):
     road.assert_equals_clean_fit(db, sql, edges=EDGES)
 
 
+def test_a_reader_cannot_find_the_last_purged_reading_in_a_checkpoint(db, sql, url, make_role):
+    road.create(sql, 400)
+    sql.execute("UPDATE readings SET flow = %s WHERE site = 'b' AND time = %s", [SECRET, at(99)])
+    model, role = db.create_model("m", **COLUMNS), make_role()
+    sql.execute(f"GRANT USAGE ON SCHEMA tsindex TO {role.name}; GRANT SELECT ON readings TO {role.name}")
+    sql.execute("DELETE FROM readings WHERE time < %s", [at(100)])
+    model.refresh()
+    road.clear_cache(db)
+    with psycopg.connect(role.url(url), autocommit=True) as reader:
+        assert not holds_secret(reader)
+        assert tsindex.connect(reader).model("m").forecast(given={}) == issued(sql)
+
+
+def test_a_change_no_longer_waits_for_a_rebuild_once_its_row_is_purged(db, sql):
+    road.create(sql)
+    model = db.create_model("m", **COLUMNS, replay="1 day")
+    sql.execute("UPDATE readings SET flow = 0 WHERE time = %s", [at(100)])
+    for purged, is_waiting in (50, True), (220, False):
+        sql.execute("DELETE FROM readings WHERE time < %s", [at(purged)])
+        model.refresh()
+        assert (note(db) is not None) == is_waiting
+
+
 def test_a_truncated_table_shows_its_readers_nothing(db, sql, url, make_role):
     road.create(sql)
     sql.execute("UPDATE readings SET site = 'a person' WHERE site = 'b'")

@@ -270,7 +270,9 @@ def into_buckets(
             predictors.append(total / np.maximum(count, 1))
         elif aggregate == "sum":
             delays = (rows.times[good] - grid.edges(grid.numbers(rows.times[good]))) / grid.step.ticks
-            by_target.append([total, count, *_gaps_and_delays(cells[good], delays, size)])
+            has_only_missing = (count == 0) & (np.bincount(cells[wanted], minlength=size) > 0)
+            counted = np.where(has_only_missing, np.nan, count)
+            by_target.append([total, counted, *_gaps_and_delays(cells[good], delays, size)])
         elif aggregate == "increase":
             by_target.append([_increases(rows, channel, grid, np.where(wanted, cells, -1), size)])
         elif aggregate == "mean":

@@ -340,13 +340,15 @@ def _model_from(found: dict[str, Any], declared: dict[str, Any], step: list[floa
 
     own_table = found["watch"], found["source"]
     known_table = (found["known_watch"], found["known_source"]) if found["known_watch"] else own_table
+    derivation = declared.get("derivation", found["watch"]["derivation"])
+    known_expressions = (declared.get("known_derivation", known_table[0]["derivation"]) or {}).get("expressions", {})
     as_declared = "name id target predictors known known_watch aggregate timezone horizon level refreshed_at"
     fit = found["fit"]
     return StoredModel(
         **{field: declared[field] for field in as_declared.split()},
         **{field: declared[field] for field in ("edges", "groups", "totals", "neighbours", "options")},
         source=source_of(*own_table, declared["target"] + declared["predictors"]),
-        derivation=declared.get("derivation", found["watch"]["derivation"]),
+        derivation=derivation | {"expressions": derivation.get("expressions", {}) | known_expressions},
         series=found["watch"]["series"],
         time=found["watch"]["time_column"],
         known_source=source_of(*known_table, declared["known"]),

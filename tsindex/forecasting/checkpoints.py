@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats
+from tsindex.errors import AccessError
 from tsindex.forecasting import catalog
 from tsindex.forecasting.buckets import Block
 from tsindex.forecasting.catalog import FitRecord, StoredModel
@@ -236,4 +237,9 @@ def _read_latest_state(host: Host, session: Session, name: str) -> tuple[StoredM
             if catalog.is_still_current(session, model, fit):
                 raise
             return None
-        return (model, state) if catalog.is_still_current(session, model, fit) else None
+        if not catalog.is_still_current(session, model, fit):
+            return None
+        if state.stop != stop:
+            hint = "alter the model to do without that column, if need be, and refresh it"
+            raise AccessError(f'the state of model "{name}" holds a column that this role may not read', hint)
+        return model, state

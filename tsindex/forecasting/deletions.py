@@ -61,6 +61,9 @@ class Deletions:
         if (rest.steps(self._grid)[1][is_too_old] >= self._first_in_journal()).any():
             self._start_history_at(self.fit.replay_from)
         self._drop_deleted_actuals(changes.where(is_seen))
+        if self.fit.waiting and not self.fit.purged_until:  # The rows that waited for a rebuild may have been purged.
+            first = self._model.reader(self._session, self.fit).first_filled()
+            self.fit = self.fit._replace(waiting=first is not None and first < self.fit.replay_from)
         return rest
 
     def apply_known(self, changes: ChangedRanges) -> ChangedRanges:

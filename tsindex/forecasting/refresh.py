@@ -102,8 +102,10 @@ def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: boo
 def alter(host: Host, name: str, arguments: dict[str, Any]) -> None:
     """Change a model's settings and refresh it. `arguments` are those of `tsindex.alter_model` in SQL."""
     with host.session() as session, session.transaction():
-        session.fetch(query("forecasting.catalog.alter"), name, json.dumps(arguments, ensure_ascii=False))
+        unused = session.value(query("forecasting.catalog.alter"), name, json.dumps(arguments, ensure_ascii=False))
         refresh(host, session, name, wait=True)
+        if unused:
+            session.fetch(query("forecasting.catalog.unwatch"), unused)
 
 
 def forget(host: Host, session: Session, name: str, series: Any) -> None:

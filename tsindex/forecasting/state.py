@@ -41,7 +41,10 @@ class ModelState:
         self._forecaster = adaptive.Forecaster(self.settings, self.network)
         self._learned = self._forecaster.start()
         self._position = np.array([EARLIEST, EARLIEST, 0], np.int64)
-        self._recent_counts = sums.no_recent_counts(len(fit.series)) if model.aggregate == "sum" else None
+        self._for_sums: Arrays = {}
+        if model.aggregate == "sum":
+            count = len(fit.series)
+            self._for_sums = {"habits": sums.no_recent_counts(count), "rhythms": sums.no_rhythms(count)}
         self.follow(fit)
 
     def follow(self, fit: FitRecord) -> None:
@@ -77,8 +80,7 @@ class ModelState:
     def arrays(self) -> Arrays:
         """Return the arrays themselves, by the names under which a checkpoint stores them."""
         # Format 1 gave the recent counts this name.
-        counts = {} if self._recent_counts is None else {"habits": self._recent_counts}
-        return {"position": self._position, **counts, **self._learned.named()}
+        return {"position": self._position, **self._for_sums, **self._learned.named()}
 
     def rows(self, series: NDArray[Any]) -> Arrays:
         """Return a copy of what some series have learned. `series` is a mask or an array of positions."""
@@ -110,10 +112,10 @@ class ModelState:
             self._learned, other._forecaster, other._learned, same_predictors=same_predictors, same_known=same_known
         )
         self._position[:] = other._position
-        if self._recent_counts is not None and other._recent_counts is not None:
-            for position, key in enumerate(self.network.series):
-                if other.network.number.get(key, np.inf) < len(other.network.series):
-                    self._recent_counts[position] = other._recent_counts[other.network.number[key]]
+        for position, key in enumerate(self.network.series):
+            if (theirs := other.network.number.get(key, len(other.network.series))) < len(other.network.series):
+                for name, array in self._for_sums.items():
+                    array[position] = other._for_sums[name][theirs]
 
     def coefficient_labels(self, predictors: list[str], known: list[str]) -> tuple[Any, ...]:
         """Return the series, the term and the source of each coefficient, as three lists."""
@@ -126,7 +128,7 @@ class ModelState:
     def copy(self) -> Self:
         twin = copy(self)
         twin._learned, twin._position = self._learned.copy(), self._position.copy()
-        twin._recent_counts = copy(self._recent_counts)
+        twin._for_sums = {name: array.copy() for name, array in self._for_sums.items()}
         return twin
 
     def without_purged(self, block: Block) -> Block:
@@ -183,9 +185,10 @@ class ModelState:
         own = 1 + self.settings.predictors
         readings, known = block.values[:, :, :own], block.values[:, :, own : own + self.settings.known]
         actual = readings[:, :, 0]
-        if self._recent_counts is not None:
+        if self._for_sums:
             buckets, lengths = np.require(block.values, float, ("C", "W")), self.grid.lengths(block.numbers)
-            adjusted, actual = sums.adjust(buckets, lengths, self._recent_counts, not self.grid.step.months)
+            adjusted, actual = sums.adjust(buckets, lengths, self._for_sums["habits"], not self.grid.step.months)
+            sums.fill_empty(buckets, self._for_sums["rhythms"], adjusted, actual)
             readings = np.concatenate([adjusted[:, :, None], readings[:, :, 1:]], axis=2)
         self._position[_STOP] = block.stop
         self._position[_LAST_FILLED] = block.filled.max(initial=self._position[_LAST_FILLED])

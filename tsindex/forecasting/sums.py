@@ -1,26 +1,58 @@
-"""Telling a low sum from one that is only partly reported.
+"""Telling a low sum from one that is only partly reported, and an empty bucket from a missing one.
 
-A series that reports at a steady interval has a usual number of readings in a bucket. A series whose rows are events,
-such as sales, has none, and its sums stand as they are. Only a series' earlier buckets decide which kind it is, so a
-replay and a backtest decide alike.
+A series that reports at a steady interval has a usual number of readings in a bucket, and an empty bucket is missing. A
+series whose rows are events, such as sales, has no usual number. Its sums stand as they are, and an empty bucket is
+zero. Only a series' earlier buckets decide which kind it is, so a replay and a backtest decide alike.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tsindex.arrays import Floats
 from tsindex.jit import cached, inner
 
 # After its channels, a summed bucket carries its count of readings, the least gap between them, and the delay of the
-# first. The last two are in steps.
+# first. The last two are in steps. The count is NaN if the bucket has rows but all their values are missing.
 EXTRA_CHANNELS = 3
 _REMEMBERED_BUCKETS = 12
 # A bucket with less than this share of its usual readings counts as missing.
 _LEAST_SHARE = 0.8
+# A series' rows are events if more than this share of its recent filled buckets were unlike the one before. The share
+# starts as if a few had been alike, so that a young sensor's first dropouts do not decide it.
+_UNLIKE_SHARE, _PRIOR_BUCKETS, _AVERAGED_BUCKETS = 0.45, 4, 50
+# What is known of how a series' rows arrive. `count`, `gap`, `delay` and `wait` describe its last filled bucket. `wait`
+# is the time from the first row of the filled bucket before that to its own.
+_RHYTHM = np.dtype([(name, "f8") for name in ("buckets", "unlike", "empty", "count", "gap", "delay", "wait")])
 
 
 def no_recent_counts(series: int) -> Floats:
     """Return an empty [series, bucket, (count, least gap)] for the latest buckets that had readings, newest first."""
     return np.zeros((series, _REMEMBERED_BUCKETS, 2))
+
+
+def no_rhythms(series: int) -> NDArray[np.void]:
+    return np.zeros(series, _RHYTHM)
+
+
+@cached
+def fill_empty(buckets: Floats, rhythms: NDArray[np.void], adjusted: Floats, actual: Floats) -> None:
+    """Put zero in `adjusted` and `actual` wherever a series of events has no row. `rhythms` is updated."""
+    for step in range(len(buckets)):
+        for series, own in enumerate(rhythms):
+            count, gap, delay = buckets[step, series, -EXTRA_CHANNELS:]
+            if count == 0 and own["buckets"]:
+                own["empty"] += 1
+                if own["unlike"] > _UNLIKE_SHARE:
+                    adjusted[step, series] = actual[step, series] = 0.0
+            elif count > 0:
+                wait = own["empty"] + 1 + delay - own["delay"]
+                has_like_gap = count > 1 and own["count"] > 1 and abs(gap - own["gap"]) < gap / 4
+                is_alike = has_like_gap or (count == own["count"] and abs(wait - own["wait"]) < 0.25)
+                if own["buckets"] > 1:
+                    weight = 1 / min(own["buckets"] - 1 + _PRIOR_BUCKETS, _AVERAGED_BUCKETS)
+                    own["unlike"] += ((not is_alike) - own["unlike"]) * weight
+                own["buckets"], own["empty"] = own["buckets"] + 1, 0.0
+                own["count"], own["gap"], own["delay"], own["wait"] = count, gap, delay, wait
 
 
 @inner

@@ -28,7 +28,9 @@ def warm_models() -> None:
     forecast = forecaster.forecast(state, calendar_of(settings, days[_STEPS:]))
     forecast.covariance(["a", "b"])
     forecast.marginals.interval()  # These are small counts, whose quantiles have a kernel.
-    sums.adjust(np.ones((2, 2, 1 + sums.EXTRA_CHANNELS)), np.ones(2), sums.no_recent_counts(2), to_nominal_step=True)
+    buckets = np.ones((2, 2, 1 + sums.EXTRA_CHANNELS))
+    adjusted, actual = sums.adjust(buckets, np.ones(2), sums.no_recent_counts(2), to_nominal_step=True)
+    sums.fill_empty(buckets, sums.no_rhythms(2), adjusted, actual)
 
 
 def warm_learning() -> None:

@@ -26,13 +26,11 @@ WHERE NOT EXISTS (
                                       given.groups, given.totals, given.neighbours) graph));
 
 -- name: alter
-SELECT tsindex.alter_model($1::text, target, step, edges, groups, predictors, totals, timezone, horizon, aggregate,
-                           lateness, replay, keep, level, options, known, known_table, neighbours,
-                           expressions, "where", metric, value, row_security, reset)
-FROM jsonb_to_record($2::text::jsonb) given(
-    target text, step text, edges jsonb, groups jsonb, predictors text[], totals jsonb, timezone text, horizon integer,
-    aggregate text, lateness text, replay text, keep text, level float8, options jsonb, known text[], known_table text,
-    neighbours jsonb, expressions jsonb, "where" text, metric text, value text, row_security text, reset text[]);
+SELECT tsindex._alter_model($1::text, $2::text::jsonb - 'reset',
+                            ARRAY(SELECT jsonb_array_elements_text($2::text::jsonb -> 'reset')));
+
+-- name: unwatch
+SELECT tsindex._unwatch($1::integer);
 
 -- name: finish_alteration
 UPDATE tsindex._models SET fitted_as = NULL WHERE id = $1::text::uuid;

@@ -1,0 +1,50 @@
+"""Under "sum", an empty bucket is zero for a series of events, and missing for a sensor."""
+
+import numpy as np
+import pytest
+import road
+from road import COLUMNS
+
+DAILY = {"step": "1 day", "aggregate": "sum"}
+EVENTS = "SELECT timestamp '2023-01-01' + random() * interval '400 days' AS time FROM generate_series(1, {})"
+STEADY = "SELECT time FROM generate_series(timestamp '2023-01-01', '2024-02-04 23:59', '{}') time"
+
+
+def create(sql, times, flow="1.0"):
+    sql.execute(
+        f"SELECT setseed(0); CREATE TABLE readings AS SELECT 'a' AS site, time, {flow} AS flow FROM ({times}) t"
+    )
+
+
+@pytest.mark.parametrize(("times", "flow", "mean"), [
+    (EVENTS.format(200), "1.0", 0.5),
+    (EVENTS.format(40), "1.0", 0.1),
+    (f"SELECT time::date FROM ({EVENTS.format(800)}) e", "1.0", 2),
+    (STEADY.format("1 day") + " WHERE random() < 0.4", "5.0", 2),
+], ids=["slow", "very slow", "dated", "one row on each day with sales"])  # fmt: skip
+def test_days_with_no_events_are_zero(db, sql, times, flow, mean):
+    create(sql, times, flow)
+    rows = db.create_model("m", **COLUMNS, **DAILY).backtest(horizon=1)
+    assert np.mean([row.mean for row in rows]) == pytest.approx(mean, rel=0.25)
+    assert min(row.actual for row in rows) == 0 == np.median([row.lower for row in rows])
+
+
+@pytest.mark.parametrize(("times", "flow", "mean"), [
+    (STEADY.format("1 day") + " WHERE random() < 0.9", "5.0", 5),
+    (STEADY.format("1 day"), "CASE WHEN random() < 0.5 THEN 5.0 END", 5),
+    (STEADY.format("1 hour") + " WHERE extract(day FROM time) < 20", "1.0", 24),
+    (STEADY.format("1 day") + ", generate_series(1, 3) lane WHERE extract(day FROM time) < 20", "1.0", 3),
+], ids=["dropouts", "nulls", "outages", "outages of three lanes"])  # fmt: skip
+def test_days_on_which_a_sensor_is_silent_are_missing(db, sql, times, flow, mean):
+    create(sql, times, flow)
+    assert {row.actual for row in db.create_model("m", **COLUMNS, **DAILY).backtest(horizon=1)} == {None, mean}
+
+
+def test_late_events_end_where_a_clean_fit_does(db, sql):
+    create(sql, EVENTS.format(200))
+    model = db.create_model("m", **COLUMNS, **DAILY)
+    for site, days in [("b", [390, 391, 394, 400, 401, 404, 409]), ("a", [395, 420]), ("b", [410]), ("c", [421])]:
+        sql.execute("INSERT INTO readings SELECT %s, date '2023-01-01' + unnest(%s::int[]), 1", [site, days])
+        model.refresh()
+        road.clear_cache(db)
+    road.assert_equals_clean_fit(db, sql, **DAILY)
