@@ -108,27 +108,6 @@ def more_series():
         yield series, seconds * 1e6 / series, peak / 1e3 / series
 
 
-def late_row(series=1_000):
-    with scratch_database() as db:
-        feed = Feed(db, "readings", series, 600, roads=True)
-
-        def wal_bytes(work):
-            (before,) = feed.sql.execute("SELECT pg_current_wal_insert_lsn()").fetchone()
-            work()
-            return float(feed.sql.execute("SELECT pg_current_wal_insert_lsn() - %s", [before]).fetchone()[0])
-
-        late = "site = 's7' AND time = timestamptz '2024-03-04 00:00Z' + 530 * interval '5 min'"
-        feed.sql.execute(f"CREATE TABLE late AS SELECT * FROM readings WHERE {late}; DELETE FROM readings WHERE {late}")
-        feed.model.rebuild()
-        feed.refresh()
-        feed.insert(601, 602)
-        punctual = wal_bytes(feed.model.refresh)
-        feed.sql.execute("INSERT INTO readings TABLE late")
-        delayed = wal_bytes(feed.model.refresh)
-        feed.check()
-    yield series, punctual / 1e3, delayed / 1e3, delayed / punctual
-
-
 if __name__ == "__main__":
     print_table(
         f"A refresh of 10,000 series for one new step (mean over {STEPS} steps), beside a COPY of its forecasts",
@@ -144,9 +123,4 @@ if __name__ == "__main__":
         "A refresh for one new step, as series grow",
         ["Series", "Microseconds a series", "Peak kB a series, for a new worker"],
         more_series(),
-    )
-    print_table(
-        "The WAL of a refresh for one new step, and for one row that is six hours late",
-        ["Series", "New step, kB", "Late row, kB", "Ratio"],
-        late_row(),
     )

@@ -17,7 +17,7 @@ import psycopg
 
 from benchmarks.support import new_database, print_table, private_server, timed
 
-# A running worker writes one checkpoint in this many steps, and a job that cron starts one in a quarter as many.
+# A running worker writes one checkpoint in this many steps, and a job that cron starts writes four.
 STEPS = 32
 HISTORY = 300
 
@@ -72,10 +72,11 @@ class Release:
     def refresh_from_cron(self) -> None:
         subprocess.run([sys.executable, "-m", "tsindex", "refresh"], check=True, capture_output=True, **self._process)
 
-    def stored_bytes(self) -> int:
-        """The size of tsindex's tables and their indexes, without dead rows."""
+    def remove_dead_rows(self) -> None:
         for (table,) in self.sql.execute(f"SELECT oid::regclass::text {_OWN_TABLES}").fetchall():
             self.sql.execute(f"VACUUM FULL {table}")
+
+    def stored_bytes(self) -> int:
         return int(self.sql.execute(f"SELECT sum(pg_total_relation_size(oid)) {_OWN_TABLES}").fetchone()[0])
 
     def refresh_wal(self) -> float:
@@ -89,7 +90,7 @@ def both_releases(series: int, step: str, *, roads: bool) -> Iterator[list[Relea
     """Release 0.1.0, and this one."""
     folders = Path(os.environ["TSINDEX_RELEASED"]).resolve(), Path(__file__).parents[1]
     # A checkpoint of the server or an autovacuum would add its own WAL and time to whichever refresh it met.
-    quiet = {"autovacuum": "off", "checkpoint_timeout": "1d", "max_wal_size": "16GB"}
+    quiet = {"autovacuum": "off", "checkpoint_timeout": "1d", "max_wal_size": "4GB"}
     with private_server(quiet) as server, ExitStack() as stack:
         yield [Release(stack, folder, server.url, series, step, roads) for folder in folders]
 
@@ -103,11 +104,13 @@ def _mean_seconds(releases: list[Release], refresh, steps: int) -> list[float]:
     return [statistics.mean(own) for own in zip(*rounds, strict=True)]
 
 
-def time_and_storage(series=10_000, cases=(("5 min", False), ("5 min", True), ("1 hour", False), ("1 day", False))):
+def time_and_storage(series=10_000, cases=(("5 min", True), ("1 hour", False), ("1 day", False))):
     for step, roads in cases:
         with both_releases(series, step, roads=roads) as releases:
             fitted = [release.stored_bytes() / 1e6 for release in releases]
             running = _mean_seconds(releases, Release.refresh, STEPS)
+            for release in releases:
+                release.remove_dead_rows()
             later = [release.stored_bytes() / 1e6 for release in releases]
             cron = _mean_seconds(releases, Release.refresh_from_cron, STEPS // 4)
         figures = (figure for old, new in (running, cron, fitted, later) for figure in (new, new / old))
@@ -144,6 +147,6 @@ if __name__ == "__main__":
     )
     print_table(
         "The WAL of a refresh of 1,000 series",
-        ["Release", "On time, median kB", "A late row at worst, times that", "On time, mean kB", "After a late row"],
+        ["Release", "On time, median kB", "Worst late row, times that", "On time, mean kB", "Next step, times that"],
         late_row(),
     )
