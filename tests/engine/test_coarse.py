@@ -74,6 +74,19 @@ def test_matches_that_the_tier_cannot_tell_apart(match, normalize):
         )
 
 
+@pytest.mark.parametrize("band", [{"radius": 0}, {"radius": 5}, {"band": "itakura", "slope": 1.5}])
+@pytest.mark.parametrize("match", ["series", "windows"])
+def test_copies_that_are_warped_as_far_as_the_band_allows(match, band):
+    """Each is at a distance of zero, at any offset from the frames, so a bound with too narrow an envelope loses it."""
+    rng, levels = np.random.default_rng(0), np.array([[0.0], [9], [-4], [5]])
+    query = levels.repeat(25, axis=0)
+    series = [levels.repeat(25 + rng.integers(-7, 8, 4) * rng.integers(2), axis=0) for _ in range(60)]
+    options = {"match": match, "normalize": "none", "k": None, "max_distance": 0.0, **band}
+    expected = naive.search(series, query, **options)
+    assert len(expected) > 20
+    assert on_tiers(series, query, **options, segments=3) == expected
+
+
 @pytest.mark.parametrize("trouble", TROUBLES)
 def test_values_and_frames_are_within_their_errors(trouble):
     rng = np.random.default_rng(list(trouble.encode()))
