@@ -1,4 +1,4 @@
-"""What an index and a model together add to inserts, measured by pgbench on one connection."""
+"""What an index and a model together add to writes, measured by pgbench on one connection."""
 
 import os
 import re
@@ -17,7 +17,9 @@ INSERT INTO {table} SELECT site, timestamp '2025-01-01' + nextval('steps') * int
 FROM generate_series(1, {sites}) site, generate_series(1, {steps}) step
 """
 _SINGLE = "INSERT INTO {table} VALUES (1, timestamp '2025-01-01' + nextval('steps') * interval '1 second', 300, 60)"
+_UPDATE = "UPDATE {table} SET flow = flow + 1 WHERE site < {sites} AND time < '2024-01-02'"
 _CASES = [
+    ("an update of 10 series x 288 rows", _UPDATE, 10, 288, 20, "on"),
     ("1 row", _SINGLE, 1, 1, 2000, "on"),
     ("1 row, synchronous_commit off", _SINGLE, 1, 1, 4000, "off"),
     ("1,000 series x 1 row", _INSERT, 1000, 1, 50, "on"),
@@ -40,6 +42,7 @@ def rows():
         db.install()
         tables.create(db, 10, 300)
         execute(db, "CREATE TABLE plain (LIKE readings INCLUDING ALL)")
+        execute(db, "INSERT INTO plain TABLE readings")
         execute(db, "CREATE SEQUENCE steps")
         db.create_index("index", **COLUMNS, match="windows")
         db.create_model("model", table="readings", series="site", time="time", target="flow", step="5 min")
@@ -51,4 +54,4 @@ def rows():
 
 
 if __name__ == "__main__":
-    print_table("Inserts", ["Each transaction", "Plain, ms", "With an index and a model, ms", "Added"], rows())
+    print_table("Writes", ["Each transaction", "Plain, ms", "With an index and a model, ms", "Added"], rows())

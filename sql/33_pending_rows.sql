@@ -18,8 +18,8 @@ DECLARE
              ) bracketed (part, bytes));
     by_series constant text := format('%s GROUP BY %s HAVING count(*) > 0',
                                       source ->> 'has_key', source ->> 'grouping');
-    statement text := 'SELECT tsindex._version_token($1), NULL::int8,
-                              tsindex._can_follow($2::integer, $3::int8[])::integer::int8,
+    statement text := 'WITH follows AS (SELECT tsindex._can_follow($2::integer, $3::int8[]))
+                       SELECT tsindex._version_token($1), NULL::int8, (TABLE follows)::integer::int8,
                               textsend(tsindex._bookmark($2::integer)::text)';
     parts text[] := '{}';
     reading record;
@@ -52,7 +52,7 @@ BEGIN
                  FROM %3$s r (key, start, stop)', source ->> 'partitioned', margin, reading.ranges);
             statement := ' AND ';
         END IF;
-        statement := statement || reading.series || ') found (key, packed)';
+        statement := statement || reading.series || ') found (key, packed) WHERE (TABLE follows)';
     END LOOP;
     RETURN parts || statement;
 END $$;

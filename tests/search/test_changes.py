@@ -142,6 +142,21 @@ def test_a_search_reads_only_around_scattered_changes(db, sql, monkeypatch, stat
     assert sum(counts) <= 12
 
 
+def test_a_rollback_does_not_make_a_search_read_the_backlog_again(db, sql, monkeypatch):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0))
+    db.create_index("i", **COLUMNS, match="windows")
+    fill(sql, np.random.default_rng(1), "d")
+    index, counts = tsindex.connect(sql).index("i"), rows_read(monkeypatch)
+    assert index.stretch("d").end == 59
+    with sql.transaction(force_rollback=True):
+        for time in (60, 61):
+            sql.execute("INSERT INTO readings VALUES ('d', %s, 1, 1)", [time])
+            assert index.stretch("d").end == time
+    assert index.stretch("d").end == 59
+    assert sum(counts) == 62
+
+
 def changes_read(sql):
     """How many rows of the change log this connection has fetched and not yet reported to the statistics."""
     counts = "pg_stat_get_xact_tuples_returned(oid) FROM pg_class WHERE relname IN ('_changes', '_changes_writer')"

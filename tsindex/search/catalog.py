@@ -129,7 +129,8 @@ class PendingRows(NamedTuple):
 
     Attributes:
         bookmark: Stands for the pending changes that it saw. Only the server reads this (sql/27_bookmarks.sql).
-        follows: Whether those include all of the bookmark that it started from, with no TRUNCATE since.
+        follows: Whether those include all of the bookmark that it started from, with no TRUNCATE since. If not,
+            it has read no changed range.
     """
 
     version_token: str | None

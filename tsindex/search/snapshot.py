@@ -222,13 +222,15 @@ def _cache_name(version_token: str | None) -> str:
 def _read_changes(session: Session, index: IndexState, latest: Snapshot | None) -> Snapshot:
     """Read as little of the table as will bring the `latest` known snapshot up to date.
 
-    That is only the newer changes, if the caller sees all those that it includes. After a rollback it may not, and all
-    the pending changes are read. Failing that, as after TRUNCATE or under row security, the whole table is.
+    That is only the newer changes, if the caller sees all those that it includes. After a rollback it may not, and the
+    snapshots that it was made from are tried in turn. Failing those, as after TRUNCATE or under row security, the whole
+    table is read.
     """
     spans = index.scanned_spans
     if latest is not None and (index.deviations or not index.sees_all_rows) and spans is not None:
         chain = [*latest.earlier, latest]
-        for base in dict.fromkeys([latest if len(chain) < _MOST_LAYERS else _base_for_merging(chain), chain[0]]):
+        newest = latest if len(chain) < _MOST_LAYERS else _base_for_merging(chain)
+        for base in (newest, *reversed(newest.earlier)):
             pending = _read_pending(session, index, base.bookmark)
             if pending.follows:
                 return base.with_changes(pending, spans)
