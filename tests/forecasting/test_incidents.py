@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 import tsindex
 from benchmarks import accuracy, panels
 from tsindex.cli.main import main
+from tsindex.demo import motorway
 from tsindex.forecasting.adaptive import Signal
 from tsindex.forecasting.incidents import Durations, group
 from tsindex.sqlalchemy import ModelIncident
@@ -115,6 +116,22 @@ def test_the_level_to_return_to_follows_the_profile():
     assert grouped([200, 160, 220], first, profile=[100, 160, 220]) == [("minor", 0, 1)]
     recovery = 2, "change", 100, 99
     assert grouped([50, 80, 200, 240], first, recovery, profile=[100, 160, 200, 240]) == [("major", 0, 2)]
+    assert grouped([50, 50, 50], first, profile=55) == [("minor", 0, 1)]
+    queue_has_cleared = 4, "outlier", 170, 9
+    assert grouped([50, 50, 170, 170, 95, 95], first, queue_has_cleared) == [("major", 0, 2)]
+
+
+def test_the_major_incidents_of_the_demo_are_its_jams_and_end_with_them():
+    road = motorway.simulate()
+    panel = panels.Panel(list(motorway.SITES), road.flow[:, :, None].astype(float), 300, np.datetime64(road.times[0]))
+    filtered = panel.fit(motorway.EDGES)[3]
+    majors = panels.major_incidents(panel, panel.values, filtered.profiles, filtered.alerts)
+    jams = [(site, road.times.index(start), road.times.index(last) + 1) for site, start, last in road.incidents]
+    assert len(majors) > len(jams) / 2
+    for found in majors:
+        # After a mild jam, what stands out is the surge as its queue clears.
+        (end,) = [end for site, start, end in jams if site == found.lead.series and start <= found.lead.step <= end]
+        assert end <= found.ended <= (end + 8 if found.lead.step == end else end)
 
 
 def test_an_hourly_blip_in_the_evening_is_minor_in_a_refresh_and_a_backtest(db, sql):

@@ -24,6 +24,8 @@ _LONGEST_DEPARTURE = 48
 _MAJOR = ((0.4, 2), (0.35, 12))
 # A departure with this much evidence, about fifteen standard deviations, is large however small a share it is.
 _OVERWHELMING_EVIDENCE = 100.0
+# If an alert's reading is this near its profile, as a share of its error, the series has only returned to normal.
+_USUAL_SHARE = 0.25
 # The monitor believes a zero this soon only if a neighbour has fallen to nothing too.
 _CONFIRMED_ZERO_STEPS = 1
 
@@ -79,7 +81,8 @@ class TimedAlert:
             is_normal = is_read & (later != self.actual)
         else:
             halfway_back = self.moved(self.expected + self.error / 2, profiles[steps])
-            is_normal = is_read & ~((later - halfway_back) * np.sign(self.error) > 0)
+            is_usual = abs(self.actual - self.profile) < abs(self.error) * _USUAL_SHARE
+            is_normal = is_read & (is_usual | ~((later - halfway_back) * np.sign(self.error) > 0))
         length = int(is_normal.argmax()) if is_normal.any() else len(later)
         if not self.is_fault and is_read[:length].any():
             self.until = start + int(np.flatnonzero(is_read[:length])[-1]) + 1
@@ -169,7 +172,8 @@ class AlertGroup:
         """Tell whether an alert is only the return to normal, which surprises a model that has adapted."""
         old_forecast = float(self.lead.moved(self.lead.expected, alert.profile))
         is_near_old_forecast = abs(alert.actual - old_forecast) < abs(alert.error) * 2 / 3
-        return alert.error * self.lead.error < 0 and is_near_old_forecast
+        # A queue that clears lifts the flow for a while, so the return may also come from the other side.
+        return is_near_old_forecast and (alert.error * self.lead.error < 0 or not self.is_fault)
 
     def _extend(self, alert: TimedAlert) -> None:
         self.is_major |= _is_major(alert)

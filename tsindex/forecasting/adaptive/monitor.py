@@ -131,6 +131,21 @@ def _is_frozen(
     return bool(frozen)
 
 
+@inlined
+def _may_be_another_type_of_day(
+    tuning: Tuning, state: NetworkState, work: Workspace, series: int, reading: float
+) -> bool:
+    """Whether an error may only mean that the series does not follow a profile that is borrowed from other days.
+
+    That is so if the series itself has not jumped, and the error is within what the profile varies by.
+    """
+    now, channel = work.current[series], state.channels[series, 0]
+    error, profile_variance = now["error"], channel["long_variance"] - channel["scale"] ** 2
+    has_jumped = (reading - channel["last_reading"]) * error > error**2 / 2
+    is_borrowed = now["has_own_slot"] > 0 and now["weight"] < 1
+    return bool(is_borrowed and not has_jumped and error**2 < tuning.borrowed_score**2 * profile_variance)
+
+
 @subroutine
 def _is_credible(
     plan: Plan, state: NetworkState, work: Workspace, signals: SignalBuffer, series: int, reading: float, sd: float
@@ -148,11 +163,12 @@ def _is_credible(
     parent_steps_left, known_score, parent_has_changed = _parents_alerts(plan, state, series)
     known_score = max(known_score, own["alert_score"] if own["alert_steps_left"] else 0.0)
 
+    is_news = is_zero or now["confirmed"] > 0 or not _may_be_another_type_of_day(tuning, state, work, series, reading)
     shift_is_over = is_large and abs(error + now["shift"]) < abs(error) / tuning.shift_over_ratio
     persists = own["suspect_steps"] == tuning.suspect_steps and (is_zero or is_large)
     is_sudden_change = shift_is_over or persists or (now["confirmed"] and is_suspect)
     if is_sudden_change or own["change_evidence"] > tuning.change_thresholds * threshold:
-        if not parent_has_changed and not own["change_steps_left"]:
+        if is_news and not parent_has_changed and not own["change_steps_left"]:
             evidence = max(own["change_evidence"], own["outlier_evidence"])
             _signal(signals, state, series, _CHANGE, own["run_length"], (reading, expected, evidence))
         jump = error if is_sudden_change else own["run_error"]
@@ -168,7 +184,7 @@ def _is_credible(
     own["suspect_steps"] = own["suspect_steps"] + 1 if is_suspect else 0.0
     marginal_score = abs(now["accepted"] - now["baseline"] - now["shift"] - now["residual_mean"]) / sd
     if is_zero or own["outlier_evidence"] > threshold:
-        if not known_score or (is_fall and score > tuning.worse_ratio * known_score):
+        if is_news and (not known_score or (is_fall and score > tuning.worse_ratio * known_score)):
             kind = _ZERO if is_zero else _OUTLIER
             _signal(signals, state, series, kind, 1.0, (reading, expected, own["outlier_evidence"]))
         own["alert_steps_left"], own["alert_score"] = tuning.alert_quiet_steps, max(known_score, score)

@@ -95,7 +95,7 @@ def _run_steps(
             is_rare = known.is_rare(plan, state, inputs.known, series, row)
             work.current[series]["is_special"] = is_rare or calendar.holiday[row] > 0
             profile = state.channels[series, 0]["offset"] + work.current[series]["baseline"]
-            outputs.profiles[row, series] = profile if work.current[series]["seasonal"] else np.nan
+            outputs.profiles[row, series] = profile if work.current[series]["has_own_slot"] else np.nan
         _observe(plan, state, work, outputs.signals, inputs.readings[row], outputs.scores[row], has_effects)
         if plan.settings.learning:
             for rank in range(len(plan.graph.order)):

@@ -45,6 +45,8 @@ class Tuning:
     """The weight of an observation whose type of day has no profile yet, since its residual is not a typical one."""
     borrowed_inflation: float = 2.0
     """A direct forecast from such a profile gains up to this many times its variance."""
+    borrowed_score: float = 3.0
+    """A new type of day may differ from such a profile by this many of the profile's own standard deviations."""
 
     # Times of day that have never had a reading.
 
