@@ -181,3 +181,16 @@ def test_a_burst_of_milliseconds_among_seconds_is_left_out(db, sql):
 def test_a_few_seconds_among_milliseconds_do_not_outweigh_them(db, sql):
     write(sql, "bigint", [1_700_000_100, 1_700_000_400, *(1_700_000_700_000 + 300_000 * np.arange(20))])
     assert times_of(db.create_model("m", **COLUMNS), 1) == [1_700_000_700_000 + 300_000 * 20]
+
+
+def test_a_model_of_format_1_takes_the_calendar_of_its_readings_and_keeps_its_learning(db, sql):
+    days = list(pd.date_range("2020-01-03", periods=61, freq="W-FRI").date)
+    write(sql, "date", days[:-1])
+    model = db.create_model("m", **COLUMNS)
+    (before,) = model.forecast(1)
+    sql.execute("DELETE FROM readings WHERE time < %s", [days[50]])
+    model.refresh()
+    sql.execute("UPDATE tsindex._fits SET timetable = NULL")
+    assert times_of(model, 1)[0].weekday() == 0
+    assert [model.refresh().outcome for _ in range(2)] == ["refreshed", "current"]
+    assert model.forecast(1) == [before] and before.time == days[-1]

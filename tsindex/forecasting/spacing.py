@@ -63,7 +63,9 @@ def step_and_timetable(session: Session, model: StoredModel, keys: list[str]) ->
     step = model.step or usual
     if step is None or usual is None:
         return step and (step, Timetable())
-    if usual.ticks > _MOST_STEPS_BETWEEN_READINGS * step.ticks:
+    # A model of format 1 has no timetable yet, and goes on with the step that it was allowed then.
+    is_of_format_1 = model.fit is not None and model.fit.timetable is None and model.fit.step == step
+    if usual.ticks > _MOST_STEPS_BETWEEN_READINGS * step.ticks and not is_of_format_1:
         steps = f"{usual.ticks / step.ticks:,.0f}"
         raise InputError(f"the step is too short: the readings are {steps} steps apart", "give a longer one")
     times = np.concatenate([*earliest, *_sample(session, model, keys, "DESC")])
