@@ -159,3 +159,10 @@ def test_following_outlasts_a_lost_connection(sql, url, notify):
 def test_bad_arguments(url, arguments, message):
     result = CliRunner().invoke(main, [*arguments, "--db", url])
     assert result.exit_code and message in result.stderr and "secret" not in result.stderr
+
+
+def test_a_role_that_could_hear_of_nothing_is_told_so(db, url, notify, make_role):
+    role = make_role()
+    db.grant("monitor", role.name)
+    result = CliRunner().invoke(main, ["alerts", "--follow", "--db", role.url(url)])
+    assert result.exit_code == 1 and "can see no model or index" in result.stderr

@@ -6,7 +6,7 @@ from typing import Any
 
 import psycopg
 
-from tsindex.errors import NotFoundError
+from tsindex.errors import AccessError, NotFoundError
 from tsindex.postgres.client import typed_error
 from tsindex.postgres.session import Session, query
 
@@ -47,11 +47,13 @@ class Follower:
 
 
 def check_followed(session: Session, name: str | None) -> None:
-    """Refuse a name of which the session's role could never see a notification."""
+    """Refuse a name of which the session's role could never see a notification, or a role that is shut out of all."""
     names = sorted(known for (known,) in session.fetch(query("notifications.followable")))
     if name is not None and name not in names:
         hint = f"it can follow: {', '.join(names)}" if names else None
         raise NotFoundError(f'this role can see no model or index "{name}"', hint)
+    if not names and session.value(query("notifications.has_any")):
+        raise AccessError("this role can see no model or index", "it needs SELECT on the columns that they use")
 
 
 def _recent_ids(session: Session) -> set[int]:

@@ -11,3 +11,6 @@ WHERE id = ANY (ARRAY(SELECT json_array_elements_text($1::text::json)::int8)) OR
 -- name: followable
 SELECT name FROM tsindex._visible_models
 UNION SELECT name FROM tsindex._index_catalog WHERE (watch).id IN (SELECT id FROM tsindex._visible_watches);
+
+-- name: has_any
+SELECT EXISTS (SELECT FROM tsindex._model_catalog) OR EXISTS (SELECT FROM tsindex._index_catalog);
