@@ -59,6 +59,7 @@ ALTER TABLE tsindex._segments ALTER keys SET STORAGE EXTERNAL, ALTER pieces SET 
 CREATE INDEX IF NOT EXISTS _segments_index ON tsindex._segments (index_id);
 COMMENT ON TABLE tsindex._segments IS
     'Immutable copies of parts of series. Where two cover the same time, the later generation holds.';
+COMMENT ON COLUMN tsindex._segments.coarse IS 'Always in pages. The relay fills it in its copy of a segment.';
 COMMENT ON COLUMN tsindex._segments.paged_bytes IS
     'The size of each column that is empty here because it is kept in tsindex._pages. NULL for a small segment.';
 COMMENT ON COLUMN tsindex._segments.earlier_ids IS 'Its ids before each time that rows were blanked, oldest first.';

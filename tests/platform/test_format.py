@@ -88,7 +88,9 @@ def test_the_bytes_of_a_coarse_tier_are_those_of_format_2(db, sql):
         "CREATE TABLE t AS SELECT n AS time, n % 1009 / 7.0 AS x, n * n % 17 AS y FROM generate_series(0, 19999) n"
     )
     db.create_index("i", table="t", time="time", channels=["x", "y"], match="windows")
-    (stored,) = sql.execute("SELECT coarse FROM tsindex._segments").fetchone()
+    pages = [page for (page,) in sql.execute("SELECT bytes FROM tsindex._pages WHERE part = 'coarse' ORDER BY page")]
+    assert set(map(len, pages[:-1])) == {4000}
+    stored = b"".join(pages)
     assert (len(stored), zlib.crc32(stored)) == (313 * 2 * (64 + 8), 1246329378)
 
 

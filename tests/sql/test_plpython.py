@@ -33,7 +33,7 @@ def test_the_first_search_of_large_segments(db, sql, planned):
     sql.execute(table_scan.CREATE)
     table_scan.fill(sql, np.random.default_rng(0), times=range(6000))
     db.create_index("shapes", **table_scan.COLUMNS, match="windows", normalize="none")
-    assert sql.execute("SELECT FROM tsindex._segments WHERE coarse <> ''").rowcount
+    assert sql.execute("SELECT FROM tsindex._pages WHERE part = 'coarse'").rowcount
     expected = table_scan.scan(sql, QUERY, match="windows")
     table_scan.assert_same(sql_nearest(sql, "shapes", QUERY, typed=True), expected)
 

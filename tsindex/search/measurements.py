@@ -15,7 +15,6 @@ from tsindex.search.layout import Layout
 from tsindex.search.segments import MOST_VALUES, Segment
 
 GAP_IN_SPACINGS = 5
-_SAMPLED_STEPS = 15
 
 # The rule for wild values, which `_without_wild_values` states.
 _WILD_FACTOR = 10
@@ -121,10 +120,16 @@ def median_spacings(layout: Layout, series: Ints) -> Floats:
 
 
 def usual_spacing(layout: Layout) -> float | None:
-    """The median of a few steps from all over the index, or None if it finds no series with two rows."""
-    positions = np.linspace(0, layout.size - 2, _SAMPLED_STEPS if layout.size > 1 else 0).astype(np.int64)
-    positions = positions[layout.series_at(positions) == layout.series_at(positions + 1)]
-    return float(np.median(layout.times_at(positions + 1) - layout.times_at(positions))) if len(positions) else None
+    """The mean step of the run of a typical row, which needs no times to be fetched, or None if all runs are tiny.
+
+    A run's longest step is left out, since it may lead to a wild time.
+    """
+    runs = layout.runs.take(layout.runs.length > 2)
+    if not len(runs.length):
+        return None
+    means = (runs.last - runs.first - runs.longest_step) / (runs.length - 2)
+    order = np.argsort(means)
+    return float(means[order[np.searchsorted(np.cumsum(runs.length[order]), runs.length.sum() / 2)]])
 
 
 def max_gaps(layout: Layout, earlier: tuple[Layout, Floats] | None = None) -> Floats:
