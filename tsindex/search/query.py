@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, time, tzinfo
+from itertools import islice
 from os import PathLike
 from typing import Any, NamedTuple, TypedDict
 
@@ -57,7 +58,7 @@ class Located(NamedTuple):
     ends: NDArray[Any]
 
 
-def locate(layout: Layout, positions: Ints, length: int) -> Located:
+def locate(layout: Layout, positions: Ints, length: int | Ints) -> Located:
     """Find the series and times of the windows of `length` rows, or the whole series, that start at these positions."""
     if layout.index.match == "windows":
         last = positions + (length - 1)
@@ -108,7 +109,18 @@ class Search:
         )
 
     def nearest(self, queries: Sequence[Any]) -> list[Rows[Match]]:
-        return [self.as_matches(length, found) for length, found in self.run(queries)]
+        answers = self.run(queries)
+        if len(answers) < 2:
+            return [self.as_matches(*answer) for answer in answers]
+        # Locating the matches of all the queries takes little longer than locating those of one.
+        lengths, found = zip(*answers, strict=True)
+        positions, distances, _ = zip(*found, strict=True)
+        counts, joined = (
+            list(map(len, positions)),
+            engine.Found(np.concatenate(positions), np.concatenate(distances), ()),
+        )
+        matches = iter(self.as_matches(np.repeat(lengths, counts), joined))
+        return [Rows(Match, islice(matches, count)) for count in counts]
 
     def run(self, queries: Sequence[Any], starts: Intervals | None = None) -> list[tuple[int, engine.Found]]:
         """Give each query's length and the positions of its matches. If `starts` is given, a match starts in it."""
@@ -133,7 +145,7 @@ class Search:
                 self._refuse_parted_records(length)
         return [(len(array), found[place]) for place, array in enumerate(arrays)]
 
-    def as_matches(self, length: int, found: engine.Found) -> Rows[Match]:
+    def as_matches(self, length: int | Ints, found: engine.Found) -> Rows[Match]:
         keys, starts, ends = locate(self.searchable.layout, found.position, length)
         times = self.snapshot.index.source.time_type.values(np.concatenate([starts, ends]))
         return Rows(Match, map(Match, keys, times, times[len(keys) :], found.distance.tolist()))
