@@ -7,7 +7,7 @@ import select
 import struct
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -153,6 +153,30 @@ class ClientSession(Session):
                     self.fetch(f"RESET {name}")
 
 
+class _PooledSession(ClientSession):
+    """A session on a connection that nothing else uses, so that a statement may be left running."""
+
+    def expect(self, statement: str, param: str, text: str) -> Callable[[], bool] | None:
+        wire, encoding, values = self._connection.pgconn, self._connection.info.encoding, []
+
+        def is_confirmed() -> bool:
+            with suppress(psycopg.OperationalError):
+                while wire.transaction_status == TransactionStatus.ACTIVE:
+                    if wire.is_busy():
+                        _is_readable(wire.socket, None)
+                        wire.consume_input()
+                    elif result := wire.get_result():
+                        values.append(result.get_value(0, 0) if result.ntuples else None)
+            return values == [expected]
+
+        try:
+            expected = text.encode(encoding)
+            wire.send_query_params(statement.encode(encoding), [param.encode(encoding)])
+        except (psycopg.OperationalError, UnicodeEncodeError):
+            return None
+        return is_confirmed
+
+
 class Borrowed:
     """The caller's connection, used by one thread at a time and never committed, rolled back or closed."""
 
@@ -216,16 +240,16 @@ class Pool:
 
     def _open(self) -> ClientSession:
         try:
-            return ClientSession(psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None))
+            return _PooledSession(psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None))
         except psycopg.Error as error:
             reason = str(error).splitlines()[0].removeprefix("connection failed: ").removeprefix("connection is bad: ")
             raise ServerError(f"cannot connect to PostgreSQL: {reason}") from None
 
 
-def _is_readable(socket: int) -> bool:
+def _is_readable(socket: int, timeout: int | None = 0) -> bool:
     watcher = select.poll()
     watcher.register(socket, select.POLLIN)
-    return bool(watcher.poll(0))
+    return bool(watcher.poll(timeout))
 
 
 @cache

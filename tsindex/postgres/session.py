@@ -77,6 +77,14 @@ class Session(ABC):
         rows = self.fetch(statement, *params)
         return rows[0][0] if rows else None
 
+    def expect(self, statement: str, param: str, text: str) -> Callable[[], bool] | None:
+        """Start a statement without waiting for it, or return None if this session cannot.
+
+        The result waits for the statement, and says whether it succeeded with `text` as its value. Call that before
+        any other use of the session.
+        """
+        return None
+
     def floats(self, values: "NDArray[Any]") -> object:
         """Convert a flat array to a parameter of type `float8[]`."""
         return values.tolist()

@@ -10,9 +10,10 @@ from tsindex.arrays import Floats
 from tsindex.errors import InputError
 from tsindex.postgres.catalog import Handle
 from tsindex.postgres.changes import Refreshed
-from tsindex.postgres.session import Session
+from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
 from tsindex.search import catalog, discovery, engine, filters, maintenance, patterns
+from tsindex.search.guessing import Guesser
 from tsindex.search.query import Search, SearchOptions, as_query, channel_names, channel_positions, check_options
 from tsindex.search.results import Discovery, Match, Occurrence, Pattern, Stretch
 from tsindex.search.snapshot import Snapshot, with_snapshot
@@ -20,6 +21,10 @@ from tsindex.search.snapshot import Snapshot, with_snapshot
 
 class Index(Handle[catalog.IndexState]):
     """Searches a table by shape. Every call answers for the table as the connection sees it at that moment."""
+
+    def __init__(self, host: Host, name: str) -> None:
+        super().__init__(host, name)
+        self._guesser = Guesser()
 
     def _read_definition(self, session: Session) -> catalog.IndexState:
         return catalog.read_state(session, self.name)
@@ -86,7 +91,7 @@ class Index(Handle[catalog.IndexState]):
                 raise InputError("expected several queries, got one array of two dimensions", hint)
             return search.nearest(listed)
 
-        return with_snapshot(self._host, self.name, answer)
+        return self._guesser.with_snapshot(self._host, self.name, answer)
 
     def explain(
         self, query: ArrayLike | Stretch, k: int | None = None, **options: Unpack[SearchOptions]
