@@ -501,3 +501,14 @@ def test_a_feed_may_rest_at_night(db, sql, url):
     assert check(url) == 0
     let_pass(sql, "5 hours")
     assert check(url) == 1
+
+
+def test_an_empty_bucket_of_events_ends_an_incident(db, sql):
+    counts = np.random.default_rng(0).poisson(1.5, 310)
+    counts[300:] = 40, 0, 0, 0, 0, 0, 0, 0, 40, 1
+    sql.execute("CREATE TABLE readings (site text, time timestamp, flow float8)")
+    seconds = np.repeat(np.arange(310), counts) * 300 + np.random.default_rng(1).uniform(0, 299, counts.sum())
+    sql.execute("INSERT INTO readings SELECT 'a', %s + unnest(%s) * interval '1 s', 1", [at(0), seconds.tolist()])
+    model = db.create_model("m", **MODEL | {"edges": []}, step="5 min", aggregate="sum")
+    for first, *_ in (model.incidents(at(300)), model.backtest(at(300), horizon=1).incidents):
+        assert first[3:6] == ("minor", at(300), at(301))

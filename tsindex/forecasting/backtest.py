@@ -120,14 +120,14 @@ class _RollingOrigins:
             if block.first < self.first_origin:
                 part = block.between(block.first, self.first_origin)
                 (alerts, _, profiles), actual = self.state.advance(part)
-                self.durations.observe(part.first, part.values[:, :, 0], profiles, alerts)
+                self.durations.observe(part.first, actual, profiles, alerts)
                 for method in self.naive.values():
                     method.observe(block.first, actual)
             for first in range(max(block.first, self.first_origin), block.stop, size):
                 part = block.between(first, first + size)
                 yield _BlockJob(self.state.copy(), part, self.horizon, read_known(part.stop, self.horizon))
                 (alerts, _, profiles), actual = self.state.advance(part)
-                self.durations.observe(part.first, part.values[:, :, 0], profiles, alerts)
+                self.durations.observe(part.first, actual, profiles, alerts)
                 self.actual[part.numbers - self.first_origin] = actual
                 self.alerts += [alert for alert in alerts if alert.step >= self.start]
 

@@ -96,12 +96,12 @@ class IncidentUpdate:
         self._delivery = Delivery(self._before, last_steps, read_from)
         self._durations = Durations(fit.series, self._earlier_alerts())
 
-    def observe(self, block: Block, profiles: Floats, signals: Iterable[Any]) -> None:
-        """Take the next buckets that the model has been fed, their profiles, and the new alerts that they raised."""
+    def observe(self, block: Block, actual: Floats, profiles: Floats, signals: Iterable[Any]) -> None:
+        """Take the next buckets that the model has been fed, with what `ModelState.feed` found in them."""
         block = block.between(self._start, block.stop)
-        if len(block.values):
+        if count := len(block.values):
             self._delivery.observe(block.first, block.values[:, :, 0])
-            self._durations.observe(block.first, block.values[:, :, 0], profiles[-len(block.values) :], signals)
+            self._durations.observe(block.first, actual[-count:], profiles[-count:], signals)
 
     def store(self, origin: int, oldest: int) -> None:
         """Store what has been found up to `origin`, and delete the alerts and incidents from before step `oldest`."""

@@ -260,9 +260,9 @@ class _Advance:
                     self._delete_stale_checkpoints()
                     if state.stop not in self._checkpoints.stops():
                         self._checkpoints.save(state)
-                raised, profiles = state.feed(block)
+                raised, actual, profiles = state.feed(block)
                 alerts = [alert for alert in raised if alert.step >= max(start, origin - _ALERT_STEPS)]
-                self._incidents.observe(block, profiles, alerts)
+                self._incidents.observe(block, actual, profiles, alerts)
                 share = (1 - done) * len(block.values) / (origin + 1 - block.first)
                 report(share)
                 done += share

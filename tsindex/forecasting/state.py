@@ -138,20 +138,21 @@ class ModelState:
         is_purged = block.numbers[:, None] < self.purged_until
         return Block(block.first, np.where(is_purged[:, :, None], np.nan, block.values))
 
-    def feed(self, block: Block) -> tuple[list[adaptive.Signal], Floats]:
-        """Learn from the next buckets. Return their alerts, with bucket numbers as steps, and their seasonal profiles.
+    def feed(self, block: Block) -> tuple[list[adaptive.Signal], Floats, Floats]:
+        """Learn from the next buckets. Return their alerts, with bucket numbers as steps, actual values and profiles.
 
         A series whose rows were purged already holds its state as of `purged_until`, so it stands still until then.
         """
-        alerts, profiles = [], np.empty(block.values.shape[:2])
+        alerts, (actual, profiles) = [], np.empty((2, *block.values.shape[:2]))
         for part in block.split_at(self.purged_until):
             is_still = self.purged_until > part.first
             kept = self.rows(is_still)
-            filtered, _ = self.advance(part)
+            filtered, values = self.advance(part)
             self.set_rows(is_still, kept)
             alerts += [alert for alert in filtered.alerts if not is_still[self.network.number[alert.series]]]
-            profiles[part.first - block.first : part.stop - block.first] = filtered.profiles
-        return alerts, profiles
+            steps = slice(part.first - block.first, part.stop - block.first)
+            actual[steps], profiles[steps] = np.where(is_still, np.nan, values), filtered.profiles
+        return alerts, actual, profiles
 
     def advance(self, block: Block) -> tuple[adaptive.Filtered, Floats]:
         """Feed the next buckets to every series. Return what that found, and the actual values as [step, series]."""
