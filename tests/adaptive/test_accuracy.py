@@ -21,6 +21,9 @@ KINDS = {
     "hourly, far from zero": (HOUR, 900, lambda t: 1e9 + 10 * wave(t, 24), 0.5, 1.15),
     "daily, with weekends": (DAY, 300, lambda t: 100 + 0.5 * t + 8 * (t % 7 > 4), 0.3, 1.2),
     "monthly": (2_629_800, 96, lambda t: 100 + t + 10 * wave(t, 12), 0.3, 1.4),
+    "quarter hours": (900, 1500, lambda t: 100 + 20 * wave(t, 96) + 5 * wave(t, 32), 0.5, 1.15),
+    "weekly": (7 * DAY, 300, lambda t: 100 + 0.1 * t + 10 * wave(t, 365.25 / 7), 0.3, 1.4),
+    "quarterly": (7_889_400, 90, lambda t: 100 + t + 6 * wave(t + 0.5, 4), 0.3, 1.4),
     "falling, with no clock": (None, 150, lambda t: -2.0 * t, 0, 1.2),
     "four days": (HOUR, 96, lambda t: 50 + 10 * wave(t, 24), 0, 1.5),
 }
