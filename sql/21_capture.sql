@@ -26,8 +26,8 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
 DECLARE
     columns constant text := (SELECT string_agg(format('t.%I', c), ', ')
                               FROM unnest(array_remove(source.series || source.time_column, NULL)) c);
-    sql jsonb; readable text; row_length bigint; one_row text; row_by_row text; grouped_from text; grouped_end text;
-    few_inserted text; few_erased text;
+    sql jsonb; readable text; row_length bigint; one_inserted text; one_updated text; row_by_row text;
+    few_inserted text; few_erased text; grouped_from text; grouped_end text;
 BEGIN
     sql := tsindex._describe_key(source.relation, source.series)
         || tsindex._describe_time(source.relation, source.time_column, source.time_unit);
@@ -39,9 +39,16 @@ BEGIN
         row_length := 2147483648;
     END IF;
     readable := format('%s AND %s', sql ->> 'has_key', sql ->> 'has_time');
-    one_row := format($$
+    -- Starting an aggregate takes longer than logging one row, so a statement of one row does without.
+    one_inserted := format($$
         SELECT ARRAY[%s], ARRAY[%s], '{%s}'::int8[] INTO keys, starts, lengths FROM new_rows t
         WHERE %s AND NOT EXISTS (SELECT FROM new_rows OFFSET 1);$$,
+        sql ->> 'key', sql ->> 'tick_below', row_length, readable);
+    one_updated := format($$
+        SELECT ARRAY[o.k, n.k], ARRAY[o.s, n.s], '{%3$s}'::int8[] INTO keys, starts, lengths
+        FROM (SELECT %1$s, %2$s FROM old_rows t WHERE %4$s) o (k, s),
+             (SELECT %1$s, %2$s FROM new_rows t WHERE %4$s) n (k, s)
+        WHERE NOT EXISTS (SELECT FROM old_rows OFFSET 1);$$,
         sql ->> 'key', sql ->> 'tick_below', row_length, readable);
     row_by_row := format($$SELECT array_agg(%s), array_agg(%s), '{%s}'::int8[] INTO keys, starts, lengths FROM$$,
                          sql ->> 'key', sql ->> 'tick_below', row_length);
@@ -65,9 +72,13 @@ BEGIN
             END IF;
         ELSIF TG_OP = 'DELETE' THEN %5$s old_rows %7$s
             IF keys IS NULL THEN %1$s old_rows %2$s END IF;
-        ELSIF TG_OP = 'UPDATE' THEN %5$s (SELECT %3$s FROM old_rows t UNION SELECT %3$s FROM new_rows t) %7$s
-            IF keys IS NULL THEN %1$s (SELECT %3$s FROM old_rows t UNION ALL SELECT %3$s FROM new_rows t) %2$s END IF;
-        END IF;$$, grouped_from, grouped_end, columns, one_row, row_by_row, few_inserted, few_erased);
+        ELSIF TG_OP = 'UPDATE' THEN %8$s
+            IF NOT FOUND THEN %5$s (SELECT %3$s FROM old_rows t UNION SELECT %3$s FROM new_rows t) %7$s
+                IF keys IS NULL THEN
+                    %1$s (SELECT %3$s FROM old_rows t UNION ALL SELECT %3$s FROM new_rows t) %2$s
+                END IF;
+            END IF;
+        END IF;$$, grouped_from, grouped_end, columns, one_inserted, row_by_row, few_inserted, few_erased, one_updated);
 EXCEPTION WHEN undefined_column OR datatype_mismatch THEN
     -- The columns are gone, so every statement counts as changing everything.
     RETURN 'NULL;';
