@@ -7,6 +7,7 @@ with the compiled functions that it calls.
 
 import gc
 import pickle
+import re
 import sys
 from collections.abc import Callable
 from functools import cache, partial
@@ -51,9 +52,18 @@ def _digest(*parts: object) -> str:
 
 
 @cache
+def _sources(folder: Path) -> bytes:
+    return b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
+
+
+@cache
 def _checksum(folder: Path) -> str:
-    sources = [Path(__file__), *sorted(folder.glob("*.py"))]
-    return xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sources))
+    """A checksum of a folder's sources, and of the other folders whose compiled functions it imports."""
+    root, modules = Path(__file__).parents[1], set(re.findall(rb"from (tsindex\.[\w.]+) import", _sources(folder)))
+    imported = (root / f"{module.decode().replace('.', '/')}.py" for module in modules - {b"tsindex.jit"})
+    others = (path for path in imported if path.parent != folder and path.is_file())
+    folders = {folder, *(path.parent for path in others if b"from tsindex.jit import" in path.read_bytes())}
+    return xxhash.xxh32_hexdigest(b"".join([Path(__file__).read_bytes(), *map(_sources, sorted(folders))]))
 
 
 class _KernelCache(NullCache):
@@ -110,7 +120,7 @@ def compile_for(kernel: Any, *args: Any) -> None:
 
 
 def cached(function: F, **options: Any) -> F:
-    """Compile a kernel with these options of `njit`, and keep it on disk until any source file beside it changes."""
+    """Compile a kernel with these options of `njit`, and keep it on disk until any source that it may use changes."""
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent)}"
     compiled: Any = njit(nogil=True, **options)(function)
     if compiled is not function:  # They are the same under NUMBA_DISABLE_JIT.

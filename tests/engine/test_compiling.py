@@ -91,6 +91,17 @@ def test_a_first_call_compiles_its_family_privately_and_damage_costs_only_time(t
     assert installation.compilations() == [0, 0, 0]
 
 
+def test_a_kernel_is_compiled_again_when_a_function_from_another_folder_changes(tmp_path):
+    installation, called = Installation(tmp_path), tmp_path / "tsindex/small/kernels.py"
+    (called.parent / "below").mkdir()
+    source = "from tsindex.jit import kernel\nfrom tsindex.small.kernels import plus\n"
+    (called.parent / "below/caller.py").write_text(source + "@kernel\ndef call(a):\n    return plus(a, 2)\n")
+    script = "from tsindex.small.below.caller import call; print(call(5))"
+    assert installation.python("-c", script) == "7\n"
+    called.write_text(SMALL_KERNELS.replace("a + b", "a + b + 1"))
+    assert installation.python("-c", script) == "8\n"
+
+
 @pytest.mark.skipif(precompile.all_cores() == 1, reason="needs a second core")
 def test_another_process_compiles_a_part_of_the_family(tmp_path):
     assert Installation(tmp_path).compilations(FLAG=str(tmp_path / "flag")) == [1, 0, 0]
@@ -155,7 +166,7 @@ WARM_EVERYTHING = """
 import importlib, json, pkgutil, sys, tsindex
 from tsindex import precompile
 
-precompile.work("tsindex.search.warming:compile_last_stages", "tsindex.search.warming:compile_kernels")
+precompile.work("tsindex.search.warming:compile_other_stages", "tsindex.search.warming:compile_kernels")
 has_scipy = "scipy.linalg" in sys.modules
 precompile.work(*(family.warm for family in precompile.FAMILIES))
 signatures = {}

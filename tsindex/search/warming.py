@@ -1,6 +1,7 @@
 """Small searches of every kind, which between them call every kernel. `precompile` runs them to compile those."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,12 +10,13 @@ from tsindex.jit import compile_for
 from tsindex.normalisations import NORMALISATIONS
 from tsindex.search import engine
 from tsindex.search.engine import coarse
+from tsindex.search.engine.cascade import STAGE_STATISTICS, run_cascade
 from tsindex.search.engine.coarse.groups import compile_group_bound
 from tsindex.search.engine.exact import verify, verify_one
-from tsindex.search.engine.paa import bound_windows, make_queue
-from tsindex.search.engine.query import make_query, prepare_query
+from tsindex.search.engine.paa import UnitQueue, bound_series, bound_windows, make_queue
+from tsindex.search.engine.query import PreparedQuery, Query, make_query, prepare_query
 from tsindex.search.engine.segment_table import make_table
-from tsindex.search.engine.topk import HIT, drop_overlapped, make_top_k
+from tsindex.search.engine.topk import HIT, TopK, drop_overlapped, make_top_k
 from tsindex.search.intervals import copy_rows, spread
 from tsindex.search.segments import prepare
 
@@ -37,6 +39,7 @@ def _sample(
 
 def warm_searches() -> None:
     """Call the kernels that build an index and search it."""
+    _compile_cascade()
     values, no_rows = _walks(), np.empty(0, np.int64)
     copy_rows(frozen(values), no_rows, no_rows, values, no_rows)
     for parts, spec in map(_sample, ("series", "windows")):
@@ -62,13 +65,25 @@ def _search_coarse(parts: list[engine.Part], spec: engine.Spec) -> None:
     coarse.search_many([], on_tier, [values[: _LENGTH // 2].copy()], spec, engine.Options(1, 1e9))
 
 
-def compile_last_stages() -> None:
-    """Compile the kernels that a first search wants after the cascade's, which takes the longest and is left out."""
+def _sample_arguments() -> tuple[Query, PreparedQuery, Any, UnitQueue, TopK]:
+    """The first arguments of the planner's kernels, for their types."""
     query, table = make_query(np.zeros((1, 1)), engine.Spec(), engine.Options(), 1), make_table([], 0)
-    prepared, top_k, hits = prepare_query(query, table.parts, table.extent), make_top_k(1, 0.0), np.empty(0, HIT)
+    prepared = prepare_query(query, table.parts, table.extent)
+    return query, prepared, table.parts, make_queue(query, table), make_top_k(1, 0.0)
+
+
+def _compile_cascade() -> None:
+    """This kernel takes as long as all the others, so it goes first while another process compiles those."""
+    compile_for(run_cascade, *_sample_arguments(), np.zeros(1, STAGE_STATISTICS), 0, 1, 0, 0.0, 0.0, np.empty(0, HIT))
+
+
+def compile_other_stages() -> None:
+    """Compile the larger kernels of a search but for the cascade's."""
+    (query, prepared, parts, queue, top_k), hits = _sample_arguments(), np.empty(0, HIT)
+    for bound in (bound_series, bound_windows):
+        compile_for(bound, query, prepared, parts, queue, top_k.signals, 0, 0)
     for measure in (verify, verify_one):
-        compile_for(measure, query, prepared, table.parts, top_k, hits)
-    compile_for(bound_windows, query, prepared, table.parts, make_queue(query, table), top_k.signals, 0, 0)
+        compile_for(measure, query, prepared, parts, top_k, hits)
     compile_for(drop_overlapped, hits, 0, 0, hits)
     compile_group_bound(_tier_of(_walks(), np.array([0, _LENGTH]), engine.Spec()), query)
 
