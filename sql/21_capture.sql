@@ -45,10 +45,10 @@ BEGIN
         WHERE %s AND NOT EXISTS (SELECT FROM new_rows OFFSET 1);$$,
         sql ->> 'key', sql ->> 'tick_below', row_length, readable);
     one_updated := format($$
-        SELECT ARRAY[o.k, n.k], ARRAY[o.s, n.s], '{%3$s}'::int8[] INTO keys, starts, lengths
+        SELECT ARRAY[n.k], ARRAY[n.s], '{%3$s}'::int8[] INTO keys, starts, lengths
         FROM (SELECT %1$s, %2$s FROM old_rows t WHERE %4$s) o (k, s),
              (SELECT %1$s, %2$s FROM new_rows t WHERE %4$s) n (k, s)
-        WHERE NOT EXISTS (SELECT FROM old_rows OFFSET 1);$$,
+        WHERE (o.k, o.s) IS NOT DISTINCT FROM (n.k, n.s) AND NOT EXISTS (SELECT FROM old_rows OFFSET 1);$$,
         sql ->> 'key', sql ->> 'tick_below', row_length, readable);
     row_by_row := format($$SELECT array_agg(%s), array_agg(%s), '{%s}'::int8[] INTO keys, starts, lengths FROM$$,
                          sql ->> 'key', sql ->> 'tick_below', row_length);
