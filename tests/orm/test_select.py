@@ -130,6 +130,25 @@ def test_limit_stands_for_k(app, session, sql):
     table_scan.assert_same(session.execute(statement.limit(12).offset(5)).all(), answer[5:])
 
 
+def test_a_limit_for_each_outer_row_does_not_stand_for_k(app, session, sql):
+    Site = app.Site
+
+    def best_at_each_site(m, *conditions):
+        first = select(m.c.start_at).where(m.c.series == Site.id, *conditions).order_by(m.c.distance).limit(1)
+        lateral = first.lateral()
+        return [select(Site.id, first.scalar_subquery()), select(Site.id, lateral.c.start_at).join(lateral, sa.true())]
+
+    for statement in best_at_each_site(app.shapes.nearest(QUERY)) + best_at_each_site(app.shapes.nearest(QUERY)):
+        with pytest.raises(tsindex.InputError, match="correlated"):
+            session.execute(statement)
+    answer = {site: start for site, start, *_ in reversed(best(sql, lambda site, start: True, 10_000))}
+    m = app.shapes.nearest(QUERY)
+    for statement in best_at_each_site(m, m.c.distance < 1e6):
+        assert dict(session.execute(statement.where(Site.id != "idle")).all()) == answer
+    among_the_first = select(Site.id).where(Site.id.in_(select(m.c.series).order_by(m.c.rank).limit(1)))
+    assert session.scalars(among_the_first).all() == [best(sql, lambda site, start: True)[0][0]]
+
+
 def test_two_searches_need_a_select_each(app, session):
     one, other = app.shapes.nearest(QUERY, k=2), app.shapes.nearest(-QUERY, k=3)
     assert len(session.execute(select(one).union_all(select(other).where(other.c.series == "a"))).all()) == 5

@@ -79,6 +79,18 @@ def passed_parameters(context: Any) -> Mapping[str, Any] | None:
     return parameters[0].passed if parameters and isinstance(parameters[0], _ParametersWithOrigin) else None
 
 
+def remember_if_correlated(compiled: Any, parameter: Any) -> None:
+    """While a SELECT's FROM is compiled, note a parameter of it if the SELECT uses a table of an enclosing one."""
+    entry = compiled.stack[-1] if compiled.stack else {}
+    if isinstance(entry.get("selectable"), sa.Select) and set(entry["compile_state"].froms) - entry["asfrom_froms"]:
+        vars(compiled).setdefault("tsindex_correlated", []).append(compiled.bind_names[parameter])
+
+
+def correlated_values(context: Any) -> list[Any]:
+    """The values, in this execution, of the parameters that `remember_if_correlated` noted."""
+    return [context.compiled_parameters[0][name] for name in vars(context.compiled).get("tsindex_correlated", ())]
+
+
 def conjuncts(condition: Any) -> list[Any]:
     """The terms that AND joins in a condition."""
     if isinstance(condition, BooleanClauseList) and condition.operator is operators.and_:

@@ -108,7 +108,9 @@ class PendingSearch:
         ]
         self.table = _UnnestMatches("unnest", *parameters, type_=columns.row_type).alias().render_derived()
 
-    def run(self, connection: sa.Connection, select: Any, scalars: Callable[[_Arrays, Any], list[Any]]) -> list[str]:
+    def run(
+        self, connection: sa.Connection, select: Any, scalars: Callable[[_Arrays, Any], list[Any]], is_correlated: bool
+    ) -> list[str]:
         """Search under the conditions of the enclosing `select`, and return the matches as parameters."""
         conditions, options = SelectConditions(select, self.table), dict(self._options)
         bounds, max_distance = conditions.bounds(partial(scalars, {}))
@@ -119,7 +121,14 @@ class PendingSearch:
             k = options.pop("k", None)
         else:
             row_limit = conditions.row_limit(partial(scalars, {}))
-            k = max(row_limit, _DEFAULT_DISCOVERIES if discovery else _DEFAULT_K) if row_limit else None
+            # The LIMIT of a correlated subquery is for each outer row, whereas the search runs once for them all.
+            if row_limit and is_correlated and max_distance is None:
+                raise InputError(
+                    "a search runs once for its statement, so the LIMIT of a correlated subquery cannot stand for k",
+                    "run a search for each outer row, or give max_distance or k for all of them together",
+                )
+            least = _DEFAULT_DISCOVERIES if discovery else _DEFAULT_K
+            k = max(row_limit, least) if row_limit and not is_correlated else None
         if max_distance is not None and options.get("max_distance") is None:
             options["max_distance"] = max_distance
 
@@ -171,7 +180,9 @@ def _compile_unnest(element: _UnnestMatches, compiler: Any, **options: Any) -> s
     # Each engine has its own dialect object, and listening twice has no effect.
     sa.event.listen(compiler.dialect, "do_execute", _execute)
     sa.event.listen(compiler.dialect, "do_executemany", _execute_many)
-    return str(compiler.visit_function(element, **options))
+    sql = str(compiler.visit_function(element, **options))
+    internals.remember_if_correlated(compiler, next(iter(element.clauses)))
+    return sql
 
 
 def _execute(cursor: Any, sql: str, parameters: Any, context: Any) -> bool:
@@ -207,8 +218,10 @@ def _run_searches(parameters: Any, context: Any) -> _Arrays:
         }
         return list(connection.scalars(statement, internals.passed_parameters(context), execution_options=settings))
 
+    correlated = {placeholder.search for placeholder in internals.correlated_values(context)}
     for name, select in enclosing_selects(context.invoked_statement, searches).items():
-        arrays[searches[name]] = searches[name].run(connection, select, scalars)
+        search = searches[name]
+        arrays[search] = search.run(connection, select, scalars, search in correlated)
     return arrays
 
 
