@@ -90,6 +90,9 @@ ORDINARY_FRACTION = r"\d{1,8}+[.]0*+\d{0,17}+|\d[.]\d++(?=[eE])|\d{9,10}+[.]\d{0
 _ORDINARY_NUMBER = re.compile(rf"[-+]?({ORDINARY_FRACTION}|\d{{1,15}})([eE].*)?|.{{0,15}}")
 _NUMBERING = re.compile(r"\d{1,2}[.][1-9]\d?")
 
+_CURRENCY = "[$£¥\u20a0-\u20c0]"  # The range is Unicode's block of currency signs.
+_WITH_UNIT = re.compile(rf"([-+\u2212(]?)({_CURRENCY})\s*(.+)|(.{{1,40}}?)\s*({_CURRENCY}|%)(\)?)")
+
 
 def form_of(cell: str) -> str:
     found = _ANY_FORM.fullmatch(cell)
@@ -97,6 +100,17 @@ def form_of(cell: str) -> str:
     if form.startswith("ordered"):
         return form.replace("ordered", "+".join(style for style, date in _ORDER_PATTERNS.items() if date.match(cell)))
     return "code" if form == "long_integer" and abs(int(cell)) >= 2**63 else form
+
+
+def split_unit(cell: str) -> tuple[str, str]:
+    """Separate a number from its currency sign or per cent sign. Any other cell has the unit ""."""
+    if found := _WITH_UNIT.fullmatch(cell):
+        before, unit, after = (part for part in found.groups() if part is not None)
+        # Accountants write a negative amount in brackets, and zero as a dash.
+        number = "0" if before + after == "-" and unit != "%" else re.sub(r"^\((.*)\)$", r"-\1", before + after)
+        if form_of(number) in NUMBERS:
+            return number, unit
+    return cell, ""
 
 
 def is_time(form: str) -> bool:
@@ -147,6 +161,7 @@ class CellCounts:
 
     def __init__(self) -> None:
         self.forms: dict[str, FormCount] = {}
+        self.units: set[str] = set()  # As `split_unit` gives them.
         self.fits_float = True
         # The distinct cells, for as long as they could all be IDs in a numbering such as 1.1, 1.2 and 1.10.
         self.numbering: set[str] | None = set()
@@ -158,7 +173,9 @@ class CellCounts:
         for cell, count in Counter(cells).items():
             if (text := cell.strip()).lower() in missing:
                 continue
-            counts[form := form_of(text)] += count
+            bare, unit = split_unit(text) if (form := form_of(text)) == "other" else (text, "")
+            self.units.add(unit)
+            counts[form := form_of(bare) if unit else form] += count
             if form not in self.forms:
                 self.forms[form] = FormCount(0, text, rows_above + cells.index(cell) + 1)
             if self.numbering is not None and _NUMBERING.fullmatch(text):
@@ -169,7 +186,7 @@ class CellCounts:
                 first, month, last = re.findall(r"\w+", text)[:3]
                 self.short_dates[int(first), _month_number(month), int(last)] = None
             elif len(text) > 15 and form in NUMBERS:
-                self.fits_float &= fits_float(_without_grouping(text, form))
+                self.fits_float &= fits_float(_without_grouping(bare, form))
         for form, count in counts.items():
             self.forms[form] = self.forms[form]._replace(cells=self.forms[form].cells + count)
 

@@ -15,6 +15,7 @@ from tsindex.loading.cells import (
     MISSING,
     NUMBERS,
     ORDINARY_FRACTION,
+    SUMMARY_LABEL,
     CellCounts,
     FormCount,
     date_orders,
@@ -22,6 +23,7 @@ from tsindex.loading.cells import (
     fits_float,
     form_of,
     is_time,
+    split_unit,
     standard_number,
 )
 from tsindex.loading.options import FileOptions, listed, option
@@ -153,7 +155,12 @@ def infer(name: str, counts: CellCounts, options: FileOptions, conventions: File
     if "code" in forms and not forms.keys() & {"decimal_point", "decimal_comma", *_EITHER_MARK_FORMS}:
         return text_column(name, options)
     if forms.keys() <= NUMBERS.keys():
-        return _number_column(name, counts, options, conventions.get("decimal"))
+        # Dollars beside euros, or 5% beside 5, are not on one scale. An amount may lack its currency sign.
+        units = counts.units if "%" in counts.units else counts.units - {""}
+        if len(units) > 1:
+            return text_column(name, options)
+        column = _number_column(name, counts, options, conventions.get("decimal"))
+        return _without_unit(column, min(units), options) if units and column.type != "text" else column
     if all(map(is_time, forms)):
         return _time_column(name, forms, conventions)
     if not forms.keys() <= {"integer", "long_integer", "exponent", "name"}:  # IDs such as 12 and 12b may be mixed.
@@ -168,6 +175,8 @@ def _refuse_strays(name: str, kind: str, forms: dict[str, FormCount], is_of_kind
     strays = [count for form, count in forms.items() if not is_of_kind(form)]
     if 2 * sum(count.cells for count in strays) < sum(count.cells for count in forms.values()):
         first = min(strays, key=lambda count: count.row)
+        if SUMMARY_LABEL.fullmatch(first.example):
+            raise StrayCellError(f"column {name!r} has {first}, so that row is a summary, not a reading", "delete it")
         hint = f"correct it, list that value under {option('missing')}, or list the column under {option('text')}"
         if first.row <= 2 and first.example[0].isalpha():
             hint += f"; if it is the header, set {option('header_line')}"
@@ -274,6 +283,23 @@ def _number_column(name: str, counts: CellCounts, options: FileOptions, mark: st
     ):
         return _guard_exponents(column)
     return _guard_numbering(column, counts.numbering) if counts.numbering else column
+
+
+def _without_unit(column: InputColumn, unit: str, options: FileOptions) -> InputColumn:
+    """Read amounts of one currency, or percentages, as the numbers that a spreadsheet holds for them."""
+    markers = missing_markers(options)
+
+    def read(cell: str) -> str:
+        if cell.lower() in markers:
+            return ""
+        bare, found = split_unit(cell)
+        if found != unit and (found or unit == "%"):
+            raise InputError(f"column {column.name!r} has {cell[:60]!r}, which is unlike its earlier cells")
+        number = (column.read or str)(bare)
+        return str(Decimal(number) / 100) if number and unit == "%" else number
+
+    kind = "float8" if unit == "%" and column.type == "bigint" else column.type
+    return InputColumn(column.name, kind, read=read)
 
 
 def _two_spellings(name: str, one: str, other: str) -> InputError:
