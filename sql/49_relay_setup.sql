@@ -78,8 +78,9 @@ BEGIN
                               'grant it USAGE on the schema of dblink, and EXECUTE on its functions');
     WHEN connection_exception OR prohibited_sql_statement_attempted THEN
         GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
-        PERFORM tsindex._fail('22023', format('the server cannot connect to the relay''s URL: %s', detail),
-            'give the URL by which the server reaches itself, for a role that must log in with its password');
+        PERFORM tsindex._fail('22023', format('the server cannot connect to the relay''s URL: %s', rtrim(detail, '.')),
+            'give the URL by which the server reaches itself, for a role that must log in with a password, '
+            'and put the password in TSINDEX_RELAY_PASSWORD');
     END;
     IF is_elsewhere THEN
         PERFORM tsindex._fail('22023', 'the relay''s URL leads to another server',

@@ -265,7 +265,10 @@ def test_the_commands_that_turn_it_on_and_off(managed, logins, owner, reader, wo
 
     assert "has rights" in install("--relay", managed.owner)
     settings = conninfo_to_dict(managed.relay)
-    monkeypatch.setenv("TSINDEX_RELAY_PASSWORD", settings.pop("password"))
+    password = settings.pop("password")
+    with pytest.raises(tsindex.InputError, match="TSINDEX_RELAY_PASSWORD"):
+        tsindex.connect(owner).install(relay=make_conninfo(**settings))
+    monkeypatch.setenv("TSINDEX_RELAY_PASSWORD", password)
     assert "has rights" not in install("--relay", make_conninfo(**settings))
     assert_relayed(reader)
 
