@@ -12,7 +12,7 @@ import numpy as np
 import psycopg
 import pytest
 import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
+from alembic.autogenerate import compare_metadata, produce_migrations, render_python_code
 from alembic.migration import MigrationContext
 from fixtures.databases import Role
 from interfaces import engine
@@ -115,8 +115,16 @@ def test_an_upgrade_keeps_everything(released, mode):
     old = released(mode)
     old.sql.execute(AS_IF_NEVER_DUMPED)
     segments = old.sql.execute("SELECT id FROM tsindex._segments ORDER BY id").fetchall()
-    with pytest.raises(tsindex.TsindexError, match="run `tsindex install`"):
-        old.db.index("shapes")
+    source = {"table": "readings", "series": "site", "time": "time"}
+    for too_early in (
+        old.db.status,
+        lambda: old.db.index("shapes"),
+        lambda: old.db.create_index("new", **source, channels="flow"),
+        lambda: old.db.create_model("new", **source, target="flow"),
+        lambda: old.db.alter_model("flows", horizon=3),
+    ):
+        with pytest.raises(tsindex.TsindexError, match=r"format.*run `tsindex install`"):
+            too_early()
     assert (old.db.install(), old.db.install()) == (True, False)
     assert old.sql.execute("SELECT id FROM tsindex._segments ORDER BY id").fetchall() == segments
     assert_opens_whole(old.db, old.sql, old.expected)
@@ -221,6 +229,13 @@ def test_a_killed_upgrade_changes_nothing(released, extension_server, mode):
 
 def test_an_applications_migration_upgrades_too(released):
     old = released("plain")
+    columns = sa.Column("meter", sa.Integer), sa.Column("at", sa.DateTime(timezone=True)), sa.Column("kwh", sa.Numeric)
+    table = sa.Table("meters", sa.MetaData(), *columns, SearchIndex("usage", series="meter", time="at", channels="kwh"))
+    only_usage = {"include_name": lambda name, kind, parents: name in (None, "meters", "usage") or kind == "column"}
+    with engine(old.db.url).connect() as connection:
+        migration = produce_migrations(MigrationContext.configure(connection, opts=only_usage), table.metadata)
+    assert migration.upgrade_ops.as_diffs() == [("install_tsindex",)]
+    assert "tsindex" not in render_python_code(migration.downgrade_ops)
     old.sql.execute(install_statement())
     assert_opens_whole(old.db, old.sql, old.expected)
 

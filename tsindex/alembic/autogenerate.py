@@ -15,6 +15,7 @@ from alembic.util import DispatchPriority, PriorityDispatchResult
 from tsindex.alembic import internals
 from tsindex.alembic.operations import AlterOp, CreateOp, DropOp, InstallOp, TsindexOp, UninstallOp
 from tsindex.arguments import with_expressions
+from tsindex.postgres.catalog import FORMAT
 from tsindex.postgres.session import query
 from tsindex.sqlalchemy.ddl import IndexDDL, ModelDDL, ObjectDDL
 from tsindex.sqlalchemy.declarations import declared
@@ -78,13 +79,17 @@ def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatc
             _LOG.info("Detected %s tsindex %s %r%s", change, *key, remark)
             drops += [DropOp(old)] if old else []
             creates += [CreateOp(new)] if new else []
+    upgrades: list[TsindexOp] = []
+    if is_installed and (stored or wanted) and connection.scalar(sa.text(query("install.format"))) < FORMAT:
+        _LOG.info("Detected an older format of tsindex")
+        upgrades.append(InstallOp(is_new=False))
     # The database that a revision is written against may have tsindex when those that it will run on do not.
-    if creates and not stored:
+    elif creates and not stored:
         creates.insert(0, InstallOp(is_new=not is_installed))
     # An index must be dropped before its columns are, and created after them. An alteration and its reverse need both
     # the old columns and the new.
     others, removals = _split_off_removals(operations.ops) if alterations else (operations.ops, [])
-    operations.ops[:] = [*drops, *others, *alterations, *removals, *creates]
+    operations.ops[:] = [*upgrades, *drops, *others, *alterations, *removals, *creates]
     return PriorityDispatchResult.CONTINUE
 
 

@@ -30,7 +30,7 @@ class InstallOp(TsindexOp):
 
     @classmethod
     def install_tsindex(cls, operations: Operations, *, extension: bool = False) -> None:
-        """Add schema tsindex, unless the database has it.
+        """Add schema tsindex, or upgrade it. This does nothing if the database is up to date.
 
         Args:
             extension: Whether to use CREATE EXTENSION and not plain SQL.

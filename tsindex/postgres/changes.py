@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Literal, NamedTuple
 
+from tsindex.postgres.catalog import check_format
 from tsindex.postgres.session import Session, query
 from tsindex.postgres.source import Ranges, Span, spans_of
 from tsindex.rows import Rows
@@ -79,6 +80,7 @@ def claim(session: Session, watch: int, *, is_index: bool = False) -> ClaimedCha
 
 def status(session: Session) -> Rows[Status]:
     with session.guarded():
+        check_format(session.value(query("install.format")))
         return Rows(Status, map(Status._make, session.fetch(query("changes.status"))))
 
 

@@ -30,7 +30,7 @@ def installation(session: Session) -> Installation | None:
     is_extension = session.value(query("install.is_extension"))
     if is_extension is None:
         return None
-    return Installation(session.value("SELECT tsindex.format_version()"), is_extension)
+    return Installation(session.value(query("install.format")), is_extension)
 
 
 def install(session: Session, *, extension: bool = False) -> bool:

@@ -117,8 +117,11 @@ class Host(ABC):
 def server_error(sqlstate: str | None, message: str, hint: str | None) -> errors.TsindexError:
     """Convert an error that PostgreSQL reported to the class for its SQLSTATE."""
     state = sqlstate or errors.ServerError.sqlstate
-    if state in ("3F000", "42P01") and re.search(r'(schema|relation) "tsindex[".]', message):
-        message, hint = "tsindex is not installed in this database", "run `tsindex install`, or db.install()"
+    if state in ("3F000", "42P01", "42883") and re.search(r'(schema "|relation "|function )tsindex[".]', message):
+        # Only a missing schema shows for sure that tsindex is absent. An older format lacks some of its objects.
+        or_is_old = "" if state == "3F000" else ", or has an older format than this package"
+        message = f"tsindex is not installed in this database{or_is_old}"
+        hint = "run `tsindex install`, or db.install()"
     elif state == "42501" and message.endswith("schema tsindex") and not hint:
         hint = "its owner can GRANT USAGE ON SCHEMA tsindex to this role"
     elif state == "42501" and " _" in message and not hint:

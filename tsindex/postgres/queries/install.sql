@@ -2,6 +2,9 @@
 -- The key spells "tsindex" in ASCII.
 SELECT pg_catalog.pg_advisory_xact_lock(32777993959269752)::text;
 
+-- name: format
+SELECT tsindex.format_version();
+
 -- name: is_extension
 -- No row where tsindex is not installed.
 SELECT EXISTS (SELECT FROM pg_catalog.pg_extension WHERE extname = 'tsindex')
