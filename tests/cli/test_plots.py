@@ -45,6 +45,13 @@ def test_matches_are_marked_in_a_long_record(db):
     assert [(text.get_text(), text.get_position()[0]) for text in panel.texts] == [("1", 17_776), ("2", 5002)]
 
 
+def test_ranks_that_would_run_together_give_way_to_the_best():
+    matches = [tsindex.Match(0, start, start + 9, 0.0) for start in (5000, 5010, 9000, 4990)]
+    (panel,) = plot_record(np.zeros(10_000), matches).axes
+    assert ([text.get_text() for text in panel.texts], len(panel.patches)) == (["1", "3"], 4)
+    assert panel.get_title("left") == "series 0"
+
+
 def test_fan_charts():
     rows = [Forecast(site, 10 + step, step, step, 0, 9) for site in range(20) for step in (1, 2)]
     figure = plot_forecasts(rows, {0: ([9, 10], [5, None])})
@@ -108,6 +115,7 @@ def test_the_results_of_arrays_are_drawn_with_their_neighbours():
     assert [[1, 9], [2, 9]] in [link.tolist() for link in panel.collections[0].get_segments()]
     (panel,) = plot_record(frame, [motif], show="x").axes
     assert [span.get_x() for span in panel.patches] == [0, 6] and 4 not in panel.lines[0].get_xdata()
+    assert [text.get_text() for text in panel.figure.legends[0].texts] == ["found", "neighbour"]
 
     matrix = np.arange(12.0).reshape(4, 3)
     figure = plot_matches(matrix, [7, 7, 7], tsindex.nearest(matrix, [7, 7, 7], k=1))

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from numpy.typing import ArrayLike, NDArray
 
 from tsindex.errors import InputError
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _MOST_MATCHES, _MOST_CHANNELS, _MOST_SERIES, _MOST_LINKS = 5, 12, 6, 80
 _RECORD_BINS = 2000  # This is more than a panel has pixels across.
+_DIGIT_WIDTH = 0.007  # As a share of the width of a record's panel.
 
 
 def plot_matches(
@@ -145,7 +147,7 @@ def _draw_pairs(
 def plot_record(
     index: Any, matches: Sequence[Any], *, title: str = "", file: File = None, show: Sequence[str] | None = None
 ) -> Figure:
-    """Draw the whole of each series that has a match, with its matches shaded and numbered by rank.
+    """Draw the whole of each series that has a match, with its matches shaded, and numbered by rank where that fits.
 
     Args:
         index: The index, or the arrays, that were searched.
@@ -181,11 +183,23 @@ def plot_record(
                 panel.set_ylabel(label(name, 14))
                 panel.tick_params(labelbottom=panel is panels[-1])
                 label_times(panel, matches[0].start)
-            for rank, match, colour in own:
-                above = panels[0].get_xaxis_transform()
-                panels[0].text(match.start, 1, str(rank), transform=above, color=colour, ha="center", va="bottom")
-            panels[0].set_title("" if key is None else label(key), pad=12)
+            _number_marks(panels[0], own)
+            panels[0].set_title(_series_name(key), pad=12)
+        if hasattr(matches[0], "neighbour"):
+            kinds = [Patch(color=ORANGE, alpha=0.4, label="found"), Patch(color=BLUE, alpha=0.4, label="neighbour")]
+            figure.legend(handles=kinds, loc="outside lower center", ncols=2)
     return figure
+
+
+def _number_marks(panel: Axes, marks: Sequence[tuple[int, Any, str]]) -> None:
+    """Write each rank above its match, unless it would run into a better one."""
+    left, right = panel.get_xlim()
+    above, taken = panel.get_xaxis_transform(), list[float]()
+    for rank, match, colour in marks:
+        place = (float(panel.convert_xunits(match.start)) - left) / (right - left)  # type: ignore[no-untyped-call]
+        if all(abs(place - other) > _DIGIT_WIDTH * (len(str(rank)) + 1) for other in taken):
+            panel.text(match.start, 1, str(rank), transform=above, color=colour, ha="center", va="bottom")
+            taken.append(place)
 
 
 def _draw_channel(panel: Axes, times: Any, values: NDArray[np.float64]) -> None:
@@ -212,8 +226,13 @@ def _extremes(values: NDArray[np.float64]) -> list[int]:
     return sorted({0, len(values) - 1, *(starts + bins.argmin(1)).tolist(), *(starts + bins.argmax(1)).tolist()})
 
 
+def _series_name(key: Any) -> str:
+    """A bare number in a title would not be taken for a series."""
+    return "" if key is None else f"series {key}" if isinstance(key, int) else label(key)
+
+
 def _heading(match: "Match | Discovery") -> str:
-    name = "" if match.series is None else f"{label(match.series)}: "
+    name = "" if match.series is None else f"{_series_name(match.series)}: "
     return f"{name}{match.start} to {match.end}"
 
 
