@@ -110,6 +110,7 @@ GOOD = np.zeros((3, 8, 2))
     "call, message",
     [
         (lambda: tsindex.nearest(np.zeros(50), np.zeros(5)), 'match="windows"'),
+        (lambda: tsindex.nearest(np.zeros((50, 2)), np.zeros((5, 2))), 'match="windows"'),
         (lambda: tsindex.nearest([], GOOD[0]), "at least one series"),
         (lambda: tsindex.nearest("a.csv", GOOD[0]), "an array or a list of series, got str"),
         (

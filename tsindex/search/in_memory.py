@@ -243,6 +243,9 @@ def nearest(
         is_matrix and options.get("channels") is None and engine.as_series(query, "the query").shape[1] == 1
     ):
         arrays = as_records(arrays)
+    elif len(getattr(arrays, "shape", ())) == 2 and engine.as_series(query, "the query").shape[1] > 1:
+        hint = 'to search within one series of [length, channels], pass match="windows"'
+        raise InputError("each row of arrays is a series of one channel, but the query has several", hint)
     series = SeriesArrays.of(arrays, "arrays", options.get("channels"), gaps=True)
     values, (spec, chosen) = series.query(query), series.settings(match, radius, options)
     if length := len(values) if match == "windows" else None:
