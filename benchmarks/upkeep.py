@@ -59,7 +59,8 @@ def first_search(db):
     for _ in range(3):
         with tempfile.TemporaryDirectory() as cache:
             command, environment = [sys.executable, "-c", _FIRST_SEARCH, db.url], os.environ | {"TSINDEX_CACHE": cache}
-            runs.append([float(subprocess.check_output(command, env=environment)) for _ in range(2)])
+            # The second process fills the cache, since the first fetches only the coarse tier.
+            runs.append([float(subprocess.check_output(command, env=environment)) for _ in range(3)][::2])
     for state, seconds in zip(("empty", "filled"), zip(*runs, strict=True), strict=True):
         yield row(f"a process's first search, cache {state}", min(seconds), "reading the index's bytes", read)
 
