@@ -6,7 +6,7 @@ import numpy as np
 import psycopg
 
 import tsindex
-from benchmarks.support import print_table, scratch_database, side_by_side, timed
+from benchmarks.support import print_table, scratch_database, side_by_side
 
 SITES, STEPS = 100, 5000
 COLUMNS = {"series": "site", "time": "time", "match": "windows"}
@@ -48,14 +48,14 @@ QUERY = np.random.default_rng(0).normal(scale=0.3, size=(64, 2)).cumsum(0)
 
 
 def source_rows(db, sql):
-    indexes, builds = {}, {}
+    indexes = {}
     for name, (statements, settings) in SOURCES.items():
         sql.execute(f"{statements}; CREATE INDEX ON {name} (site, time); ANALYZE {name}")
         indexes[name] = db.create_index(name, table=name, **COLUMNS | {"channels": ["a", "b"]} | settings)
-        builds[name] = timed(indexes[name].rebuild)
+    builds = side_by_side(*(index.rebuild for index in indexes.values()))
     searches = side_by_side(*(lambda index=index: index.nearest(QUERY) for index in indexes.values()), repeats=21)
-    for name, search in zip(SOURCES, searches, strict=True):
-        yield name, builds[name], builds[name] / builds["plain"], search * 1e3, search / searches[0]
+    for name, build, search in zip(SOURCES, builds, searches, strict=True):
+        yield name, build, build / builds[0], search * 1e3, search / searches[0]
 
 
 def tenant_rows(db, sql):
