@@ -16,6 +16,16 @@ LANGUAGE sql STABLE
 RETURN (SELECT relowner::regrole FROM pg_class WHERE oid = 'tsindex._privileges'::regclass LIMIT 1);
 COMMENT ON FUNCTION tsindex._owner IS 'The role that owns tsindex''s tables.';
 
+CREATE OR REPLACE FUNCTION tsindex._check_owner(action text) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT pg_has_role(tsindex._owner(), 'USAGE') THEN
+        PERFORM tsindex._fail('42501', format('role "%s" may not %s', current_user, action),
+                              format('do it as tsindex''s owner, %s', tsindex._owner()));
+    END IF;
+END $$;
+COMMENT ON FUNCTION tsindex._check_owner IS 'Refuses a role that is not the owner, before an internal table does.';
+
 CREATE OR REPLACE FUNCTION tsindex._owns(relation regclass) RETURNS boolean
 LANGUAGE sql STABLE RETURN pg_has_role((SELECT relowner FROM pg_class WHERE oid = relation LIMIT 1), 'USAGE');
 COMMENT ON FUNCTION tsindex._owns IS 'Whether the current role has the rights of a table''s owner.';

@@ -117,6 +117,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     width integer;
 BEGIN
+    PERFORM tsindex._check_owner('create an index');
     IF octet_length(wanted.name) BETWEEN 1 AND 55 IS NOT TRUE THEN
         PERFORM tsindex._fail('22023', format('an index name has 1 to 55 bytes, got "%s"', wanted.name),
                               'choose another name');
@@ -164,6 +165,7 @@ DECLARE
     reading constant text[] := '{channels, expressions, where, metric, value}';
     stored tsindex._indexes; old tsindex.indexes; new tsindex.indexes; changed text[]; new_derivation jsonb;
 BEGIN
+    PERFORM tsindex._check_owner('alter an index');
     -- This waits for a refresh that is under way.
     SELECT * INTO stored FROM tsindex._indexes WHERE name = index_name FOR NO KEY UPDATE;
     IF NOT FOUND THEN
@@ -235,8 +237,10 @@ COMMENT ON FUNCTION tsindex.alter_index IS
 CREATE OR REPLACE FUNCTION tsindex.drop_index(name text, if_exists boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    watch_id constant integer := (SELECT watch FROM tsindex._indexes i WHERE i.name = drop_index.name);
+    watch_id integer;
 BEGIN
+    PERFORM tsindex._check_owner('drop an index');
+    watch_id := (SELECT watch FROM tsindex._indexes i WHERE i.name = drop_index.name);
     IF watch_id IS NOT NULL THEN
         -- This waits for a refresh before the table is locked, so that writers do not wait too.
         PERFORM FROM tsindex._indexes WHERE watch = watch_id FOR UPDATE;

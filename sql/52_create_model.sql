@@ -192,6 +192,7 @@ DECLARE
     series_columns constant text[] := tsindex._column_names(relation, series);
     model tsindex._models;
 BEGIN
+    PERFORM tsindex._check_owner('create a model');
     IF pg_catalog.octet_length(name) BETWEEN 1 AND 55 IS NOT TRUE THEN
         PERFORM tsindex._fail('22023', pg_catalog.format('a model name has 1 to 55 bytes, got "%s"', name),
                               'choose another name');
@@ -234,6 +235,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     dropped tsindex._models;
 BEGIN
+    PERFORM tsindex._check_owner('drop a model');
     -- This waits for a refresh and deletes the model's rows before the table is locked, so writers do not wait too.
     DELETE FROM tsindex._models m WHERE m.name = drop_model.name RETURNING * INTO dropped;
     IF FOUND THEN

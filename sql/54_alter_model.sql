@@ -45,6 +45,7 @@ DECLARE
     altered jsonb;
     old_reading jsonb;
 BEGIN
+    PERFORM tsindex._check_owner('alter a model');
     -- This waits for a refresh that is under way.
     SELECT * INTO old FROM tsindex._models WHERE name = model_name FOR NO KEY UPDATE;
     IF NOT FOUND THEN

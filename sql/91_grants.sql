@@ -51,10 +51,8 @@ DECLARE
     grantee constant regrole := to_regrole(quote_ident(role));
 BEGIN
     PERFORM tsindex._check_choice('privilege', privilege, '{refresh, record, monitor}');
-    IF NOT pg_has_role(tsindex._owner(), 'USAGE') THEN
-        PERFORM tsindex._fail('42501', format('role "%s" may not grant or revoke tsindex''s privileges', current_user),
-                              format('do it as its owner, %s', tsindex._owner()));
-    ELSIF grantee IS NULL THEN
+    PERFORM tsindex._check_owner('grant or revoke tsindex''s privileges');
+    IF grantee IS NULL THEN
         PERFORM tsindex._fail('42704', format('role "%s" does not exist', role), 'make it with CREATE ROLE');
     ELSIF grantee = tsindex._owner() THEN
         PERFORM tsindex._fail('22023', format('role "%s" owns tsindex', role), 'it always has every privilege');

@@ -109,6 +109,16 @@ def test_a_reader_can_change_nothing(index, sql, reader):
     ):
         with pytest.raises(tsindex.AccessError, match="owner"):
             call()
+    for call in (
+        "create_index('j', 'readings', 'site', 'time', '{a}')",
+        "alter_index('i', radius => 1)",
+        "drop_index('i')",
+        "create_model('m', 'readings', 'site', 'time', 'a')",
+        "alter_model('m', horizon => 1)",
+        "drop_model('m')",
+    ):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match=r"may not .*\n.*tsindex's owner"):
+            reader.execute(f"SELECT tsindex.{call}")
     writable = """SELECT relname FROM pg_class WHERE relnamespace = 'tsindex'::regnamespace AND relkind IN ('r', 'v')
                   AND has_table_privilege(oid, 'INSERT, UPDATE, DELETE, TRUNCATE, TRIGGER')"""
     assert reader.execute(writable).fetchall() == []
