@@ -170,3 +170,11 @@ def test_a_frames_times_are_never_taken_for_a_channel(convert):
         tsindex.discords(frame, 5)
     with pytest.raises(tsindex.InputError, match=r"\['time'\]"):
         tsindex.dtw(frame, frame)
+
+
+@pytest.mark.parametrize("find", [tsindex.discords, tsindex.motifs])
+def test_the_rows_of_a_record_are_not_taken_for_series(find):
+    record = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["flow", "speed"])
+    with pytest.raises(tsindex.InputError, match="one series"):
+        find(record)
+    assert find(record, 5) == find([record.to_numpy()], 5)

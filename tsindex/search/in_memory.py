@@ -259,6 +259,9 @@ def nearest(
 def _discover(
     find: Any, arrays: Any, length: int | None, radius: int | None, within_series: bool, options: Any, **limit: Any
 ) -> Rows[Discovery]:
+    if length is None and any(isinstance(name, str) for name in engine.column_names(arrays) or ()):
+        hint = "give the length of the windows to compare, or pass an array if each row is a series"
+        raise InputError("a data frame is one series, whose columns are its channels", hint)
     arrays = arrays if length is None else as_records(arrays)
     series = SeriesArrays.of(arrays, "arrays", options.get("channels"), gaps=True)
     if length is not None:
