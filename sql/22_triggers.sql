@@ -154,7 +154,9 @@ BEGIN
            OR p.member IN (SELECT ancestor FROM tsindex._foreign_children())
            OR p.member = source.relation AND tsindex._is_hypertable(p.member)
               AND p.name IN (SELECT w.name FROM tsindex._triggers(source.id) w WHERE 'hypertable' <> ALL (kinds)))
-      AND (pg_has_role(relowner, 'USAGE') OR pg_has_role(tsindex._owner(), relowner, 'USAGE'));
+      AND (pg_has_role(relowner, 'USAGE') OR pg_has_role(tsindex._owner(), relowner, 'USAGE'))
+      -- An old snapshot still lists the triggers of a table that has since been dropped.
+      AND pg_table_is_visible(p.member) IS NOT NULL;
 END $$;
 COMMENT ON FUNCTION tsindex._stray_triggers IS
     'A source''s triggers that only do harm: on a detached or restored table, above a foreign partition, or left '
