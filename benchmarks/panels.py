@@ -145,7 +145,9 @@ def major_incidents(panel, readings, profiles, signals, first=0):
     """The major incidents that `signals` open in `readings`, which begin at step `first`."""
     durations = Durations(panel.names)
     durations.observe(first, readings[:, :, 0], profiles, signals)
-    return [found for found in group(durations.alerts) if found.severity == "major"]
+    return [
+        found for found in group(durations.alerts, has_seasons=panel.seconds is not None) if found.severity == "major"
+    ]
 
 
 def major_incidents_a_day(panel):

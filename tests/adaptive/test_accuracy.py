@@ -67,6 +67,26 @@ def test_a_trend_and_a_random_walk_carry_on_past_the_models_horizon():
     assert 6 < marginals.sd[-1, 1] < 15
 
 
+@pytest.mark.parametrize(
+    ("seconds", "known", "most"),
+    [
+        (DAY, lambda t: 50 * wave(t, 365.25), 100),
+        (HOUR, lambda t: 10 * wave(t, 24) + 20 * wave(t, 700), 30),
+        (HOUR, lambda t: 10 * wave(t, 24), 1.4),
+        (DAY, lambda t: 0 * t, 1.4),
+    ],
+    ids=["a yearly season", "slow swings", "a daily season", "noise"],
+)
+def test_intervals_hold_at_ten_times_the_horizon_and_widen_only_with_cause(seconds, known, most):
+    values = 100 + known(np.arange(1800)[:, None]) + np.random.default_rng(0).normal(size=(1800, 4))
+    panel = panel_of(values, seconds)
+    forecaster, state, calendar = panel.model(horizon=6)
+    forecaster.advance(state, panel.values[:1100], calendar)
+    far = forecaster.backtest(state, panel.values[1100:-59], calendar.rows(1100), 60).forecasts
+    far = far._make(field[:, -1] for field in far)
+    assert coverage(far, values[1159:]) > 0.9 and far.sd.mean() < most
+
+
 def test_a_holiday_is_like_a_sunday_until_it_has_a_profile():
     day = np.arange(24 * 45) // 24
     values = np.where((day % 7 > 4) | (day == 30), 20, 100) + np.random.default_rng(0).normal(size=len(day))

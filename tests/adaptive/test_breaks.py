@@ -55,6 +55,43 @@ def test_a_lesser_change_is_absorbed_within_three_weeks(factor, shift):
     assert changed < 1.3 * clean
 
 
+@pytest.mark.parametrize(
+    ("seconds", "period", "change", "steps"),
+    [(HOUR, 24, 1010, 1300), (DAY, 7, 700, 900), (7 * DAY, 365.25 / 7, 220, 300), (2_629_800, 12, 130, 200)],
+)
+def test_each_change_of_unit_is_soon_absorbed_at_any_step(seconds, period, change, steps):
+    """Each change comes at a time of the season at which it stands out from the noise."""
+    earlier = [
+        (1, 0),
+        (1000, 0),
+        (0.001, 0),
+        (3.6, 0),
+        (1.609, 0),
+        (1 / 1.8, -32 / 1.8),
+        (1.8, 32),
+        (-1, 0),
+        (-1, 1200),
+    ]
+    values, start = np.tile(wave(period, steps)[:, None], len(earlier)), change + 30
+    factors, shifts = np.transpose(earlier)
+    values[:change] = values[:change] * factors + shifts
+    forecasts = panel_of(values, seconds).rolling(start)[3]
+    errors, spreads = np.abs(forecasts.mean - values[start:]).mean(axis=0), forecasts.sd.mean(axis=0)
+    assert (errors < 1.25 * errors[0]).all() and (spreads < 1.5 * spreads[0]).all()
+
+
+@pytest.mark.parametrize("flipped", [[0], [1], [0, 1]])
+def test_a_flip_of_sign_keeps_what_a_child_knows_of_its_parent(flipped):
+    noise = np.random.default_rng(1).normal(size=3000)
+    values = np.column_stack([wave(24), 0.5 * wave(24) + noise])
+    scores = []
+    for factor in 1000, -1000:
+        changed = values.copy()
+        changed[:2100, flipped] /= factor
+        scores.append(panel_of(changed, HOUR).fit([("a", "b")])[3].scores[2200:2400, 1].mean())
+    assert scores[1] > scores[0] - 0.3
+
+
 @pytest.mark.parametrize("shift", [120, 300])
 def test_days_follow_a_step_within_three_weeks(shift):
     values = np.tile(wave(7, 1100)[:, None], 2)

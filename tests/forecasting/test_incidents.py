@@ -512,3 +512,22 @@ def test_an_empty_bucket_of_events_ends_an_incident(db, sql):
     model = db.create_model("m", **MODEL | {"edges": []}, step="5 min", aggregate="sum")
     for first, *_ in (model.incidents(at(300)), model.backtest(at(300), horizon=1).incidents):
         assert first[3:6] == ("minor", at(300), at(301))
+
+
+def test_a_time_of_day_that_was_never_seen_opens_no_major_incident(db, sql):
+    """The flow falls at ten every night, as it should, and again at noon on the fourth day, as it should not."""
+    hour = np.arange(24 * 4)
+    flows = np.where((hour % 24 >= 22) | (hour // 3 == 28), 100, 400) + np.random.default_rng(0).uniform(
+        -8, 8, len(hour)
+    )
+    sql.execute("CREATE TABLE readings (site text, time timestamp, flow float8)")
+    model = db.create_model("m", table="readings", series="site", time="time", target="flow", step="1 hour")
+    for day in np.split(hour, 4):
+        rows = [(at(12 * step), flows[step]) for step in day.tolist()]
+        sql.cursor().executemany("INSERT INTO readings VALUES ('a', %s, %s)", rows)
+        model.refresh()
+    for found in model.incidents(), model.backtest(start=at(12)).incidents:
+        assert sorted((one.opened_at, one.severity) for one in found) == [
+            (at(12 * 22), "minor"),
+            (at(12 * 84), "major"),
+        ]

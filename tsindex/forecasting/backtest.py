@@ -133,7 +133,8 @@ class _RollingOrigins:
 
     def incidents(self) -> list[Incident]:
         """Return the incidents that opened in the tested steps, numbered from 1."""
-        groups = [group for group in incidents.group(self.durations.alerts) if group.lead.step >= self.start]
+        groups = incidents.group(self.durations.alerts, self.state.has_seasons)
+        groups = [group for group in groups if group.lead.step >= self.start]
         rows = []
         for number, group in enumerate(groups, 1):
             lead, ended = group.lead, None if group.is_open_at(self.stop) else group.ended

@@ -103,14 +103,14 @@ class IncidentUpdate:
             self._delivery.observe(block.first, block.values[:, :, 0])
             self._durations.observe(block.first, actual[-count:], profiles[-count:], signals)
 
-    def store(self, origin: int, oldest: int) -> None:
+    def store(self, origin: int, oldest: int, has_seasons: bool) -> None:
         """Store what has been found up to `origin`, and delete the alerts and incidents from before step `oldest`."""
         session, model, fit = self._session, self._model, self._fit
         publish.replace_alerts(session, model, fit, self._durations.alerts, self._start, oldest)
         self._arrivals = self._delivery.arrivals(fit.series, origin, self._grid, self._present(origin))
         self._store_arrivals()
 
-        pairs, unmatched = _match(incidents.group(self._durations.alerts), self._stored)
+        pairs, unmatched = _match(incidents.group(self._durations.alerts, has_seasons), self._stored)
         revised = [(old, *self._revise(group, old)) for group, old in pairs]
         revised += [(old, *self._keep(old)) for old in unmatched if self._stays_on_record(old)]
         changes = [(row, events) for old, row, events in revised if row != old]

@@ -129,9 +129,9 @@ class Durations:
 class AlertGroup:
     """The alerts that make up one incident. The first of them is its `lead`."""
 
-    def __init__(self, lead: TimedAlert) -> None:
-        self.lead, self.alerts = lead, [lead]
-        self.is_fault, self.is_major = lead.is_fault, _is_major(lead)
+    def __init__(self, lead: TimedAlert, has_seasons: bool) -> None:
+        self.lead, self.alerts, self._has_seasons = lead, [lead], has_seasons
+        self.is_fault, self.is_major = lead.is_fault, self._is_major(lead)
         self.until, self.ended = lead.until, lead.ended
 
     @property
@@ -159,7 +159,7 @@ class AlertGroup:
             if lead.kind == "silent" or not (is_ongoing or alert.step == self.ended):
                 return False
             if lead.kind == "zero" and is_ongoing and alert.step - lead.step <= _CONFIRMED_ZERO_STEPS:
-                self.is_fault, self.is_major, self.until = False, True, alert.until
+                self.is_fault, self.is_major, self.until = False, self._knows_usual(lead), alert.until
         else:
             is_new_trouble = not is_ongoing and not self.is_major and alert.size >= _MAJOR[0][0]
             if is_new_trouble or alert.error * lead.error < 0:
@@ -176,22 +176,29 @@ class AlertGroup:
         return is_near_old_forecast and (alert.error * self.lead.error < 0 or not self.is_fault)
 
     def _extend(self, alert: TimedAlert) -> None:
-        self.is_major |= _is_major(alert)
+        self.is_major |= self._is_major(alert)
         self.until = max(self.until, alert.until)
         self.ended = None if self.ended is None or alert.ended is None else max(self.ended, alert.ended)
 
+    def _is_major(self, alert: TimedAlert) -> bool:
+        is_large = any(alert.size >= size and alert.until - alert.since >= steps for size, steps in _MAJOR)
+        return is_large and self._knows_usual(alert)
 
-def _is_major(alert: TimedAlert) -> bool:
-    return any(alert.size >= size and alert.until - alert.since >= steps for size, steps in _MAJOR)
+    def _knows_usual(self, alert: TimedAlert) -> bool:
+        """Tell whether the model had seen the alert's time of the season. If not, the departure may be the season."""
+        return not (self._has_seasons and isnan(alert.profile))
 
 
-def group(alerts: Iterable[TimedAlert]) -> list[AlertGroup]:
-    """Group alerts into incidents, in order of opening. A series may have one fault and one other incident open."""
+def group(alerts: Iterable[TimedAlert], has_seasons: bool = False) -> list[AlertGroup]:
+    """Group alerts into incidents, in order of opening. A series may have one fault and one other incident open.
+
+    `has_seasons` tells whether the model keeps a seasonal profile, so that an alert without one came before it.
+    """
     groups: list[AlertGroup] = []
     latest: dict[tuple[str, bool], AlertGroup] = {}
     for alert in sorted(alerts, key=lambda alert: (alert.step, alert.series, alert.kind)):
         candidates = (latest.get((alert.series, is_fault)) for is_fault in (True, False))
         if not any(candidate and candidate.take(alert) for candidate in candidates):
-            groups.append(AlertGroup(alert))
+            groups.append(AlertGroup(alert, has_seasons))
             latest[alert.series, alert.is_fault] = groups[-1]
     return groups

@@ -222,7 +222,8 @@ class _Advance:
             self._delete_stale_checkpoints()
         if wanted and self._stale_after is None:
             self._checkpoints.prune(wanted)
-        self._incidents.store(stop - 1, oldest=max(stop - 1 - _ALERT_STEPS, EARLIEST))
+        has_seasons = state is not None and state.has_seasons
+        self._incidents.store(stop - 1, max(stop - 1 - _ALERT_STEPS, EARLIEST), has_seasons)
         if model.keeps_alerts(fit):
             keys = model.keys_of(fit.series)
             drop_deleted_actuals(session, model, fit, keys, np.full(len(keys), start), np.full(len(keys), LATEST))

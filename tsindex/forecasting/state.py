@@ -39,7 +39,7 @@ class ModelState:
         pairs = sorted({(min(pair), max(pair)) for pair in neighbours})
         self.network = adaptive.Network(fit.series, edges, groups, totals, pairs)
         self._forecaster = adaptive.Forecaster(self.settings, self.network)
-        self._learned = self._forecaster.start()
+        self._learned, self.has_seasons = self._forecaster.start(), self._forecaster.has_seasons
         self._position = np.array([EARLIEST, EARLIEST, 0], np.int64)
         self._for_sums: Arrays = {}
         if model.aggregate == "sum":

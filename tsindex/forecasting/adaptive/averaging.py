@@ -192,6 +192,22 @@ def _calibration(
     )
 
 
+@inlined
+def _disagreement(tuning: Tuning, arrays: MemberArrays, series: int, scored: int, centre: float) -> float:
+    """How far the members' forecasts lie from their average, as a standard deviation for a horizon that is not scored.
+
+    A member that is a little worse at the last scored horizon may be the best further on, so all of them count here.
+    """
+    members, state, work = arrays
+    total = distance = 0.0
+    for member in range(len(work.forecasts)):
+        loss, away = float(state.losses[series, scored, member]), abs(work.forecasts[member] - centre)
+        if loss > 0 and np.isfinite(away):
+            weight = members.priors[member] * loss**-tuning.far_sharpness
+            total, distance = total + weight, distance + weight * away
+    return tuning.far_spread * distance / total if total > 0 else 0.0
+
+
 @subroutine
 def forecast(
     network: NetworkArrays,
@@ -229,13 +245,14 @@ def forecast(
             work.forecasts[NETWORK] = networks.mean[ahead, series]
             is_rare = known.is_rare(plan, network_state, known_values, series, row + ahead)
             is_special = len(members.structural_prior) > 0 and (is_rare or calendar.holiday[row + ahead] > 0)
+            reach = (ahead + 1) / members.horizons[last]["horizon"]
             for member in range(len(work.weights)):
                 lower = state.weights[series, min(scored, furthest), member]
                 upper = state.weights[series, min(scored + 1, furthest), member]
                 work.weights[member] = lower + (upper - lower) * fraction
                 if is_special and member < FIRST_STRUCTURAL:
                     work.weights[member] *= tuning.blind_share
-                if member != NETWORK and work.weights[member] > 0:
+                if member != NETWORK and (work.weights[member] > 0 or reach > 1):
                     work.forecasts[member] = _finish_member(arrays, series, member, work.forecasts[member])
             centre = _trimmed_mean(work.forecasts, work.weights, work.order, tuning.trimmed_share)
 
@@ -247,6 +264,9 @@ def forecast(
             networks.mean_less_median[cell] = (low[2] + (high[2] - low[2]) * fraction) * sqrt(variance)
             networks.mean[cell] = centre + networks.mean_less_median[cell]
             networks.skew[cell] = (above - below) / (above + below) if factor > 0 else 0.0
+            if reach > 1 and variance > 0:
+                doubt = _disagreement(tuning, arrays, series, furthest, centre) / sqrt(variance)
+                factor = sqrt(factor**2 + min(doubt * (1 - 1 / reach), factor * (reach - 1)) ** 2)
             if is_count and variance > 0:
                 networks.mean[cell] = max(
                     networks.mean[cell], network_state.support[series]["mean"] * tuning.min_relative_level
@@ -284,7 +304,7 @@ def issue(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, row:
             pending[member] = work.forecasts[member]
         # Errors in a season that has yet to be seen say little about those in later cycles.
         is_typical = weight == 1 and (now["seasonal"] or plan.settings.slots == 0)
-        sd = sqrt(variance) / state.transforms[series, ADDITIVE]["unit"]
+        sd = sqrt(variance) / abs(state.transforms[series, ADDITIVE]["unit"])
         pending[-1] = 0.0 if network_state.breaks[series]["length"] else sd if is_typical else -sd
 
 
@@ -387,7 +407,7 @@ def _score(
     """Update the losses, the weights and the calibration. `where` is the series, the horizon and the pending place."""
     (members, state, work), (series, scored, place) = arrays, where
     own, pending = state.calibration[series, scored], state.member_pending[series, place]
-    losses, unit = state.losses[series, scored], state.transforms[series, ADDITIVE]["unit"]
+    losses, unit = state.losses[series, scored], abs(state.transforms[series, ADDITIVE]["unit"])
     for member in range(len(losses)):
         work.forecasts[member] = _finish_member(arrays, series, member, pending[member])
         work.weights[member] = state.weights[series, scored if own["count"] else 0, member]

@@ -19,18 +19,30 @@ from tsindex.arrays import Floats, Ints
 from tsindex.dlm.compiling import inlined
 from tsindex.forecasting.adaptive.baseline import clip
 from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
+from tsindex.forecasting.adaptive.support import is_small_count
+from tsindex.forecasting.adaptive.terms import BASELINE_COLUMNS, INTERCEPT, SLOW_AVERAGE
+from tsindex.forecasting.adaptive.tuning import Tuning
 
 NO_REQUEST, RECENTRE, TRANSFORM, RESTART = range(4)
 _HASH_FACTOR = 1e8 * (1 + sqrt(5))
+# A variance that is worked out from sums of squares is rounding error if it is below this share of them.
+_ROUNDING = 1e-12
 
 
 @inlined
-def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int, reading: float) -> bool:
+def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int, reading: float, sd: float) -> bool:
     """Open, extend or close a series' break. Returns whether the reading is a sentinel: an absurd value seen before."""
     tuning, own, channel, now = plan.tuning, state.breaks[series], state.channels[series, 0], work.current[series]
     _check_youth(plan, state, series, reading)
     baseline = channel["offset"] + now["baseline"]
-    distance, threshold = abs(reading - baseline), tuning.break_score * channel["scale"]
+    # A smaller jump will do if it is the first large error of a series that has been calm.
+    is_calm = state.series[series]["worst_score"] < tuning.calm_worst_score and not is_small_count(
+        tuning, state, series
+    )
+    lasting_residual = abs(state.features[series, 0, SLOW_AVERAGE])  # The baseline of a growing series is behind.
+    is_surprise = is_calm and abs(now["error"]) > tuning.calm_jump_score * (sd + lasting_residual)
+    score = plan.settings.calm_break_score if is_surprise else tuning.break_score
+    distance, threshold = abs(reading - baseline), score * channel["scale"]
     threshold = min(max(threshold, plan.settings.break_share * abs(baseline)), tuning.absurd_score * channel["scale"])
     # A break starts with a jump in the readings. Without one, it is the baseline that has gone astray.
     has_jumped = own["has_jumped"] or abs(reading - channel["last_reading"]) > tuning.break_hold_share * threshold
@@ -47,6 +59,8 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
     has_shrunk = 0 < abs(reading) < min(tuning.break_fall_share * abs(baseline), own["smallest"])
     if own["length"]:
         is_break = distance > tuning.break_hold_share * threshold or has_shrunk
+        if own["follows_line"]:
+            is_break = is_break or _fits_break(tuning, own, baseline + own["residual"], reading, channel["scale"])
     else:
         is_break = (distance > threshold and has_jumped) or (
             has_shrunk and is_familiar and 2 * abs(reading) < own["smallest"]
@@ -67,6 +81,8 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
         _forget_sums(own)
         own["residual"] = clip(now["residual_mean"], tuning.imputed_clip_score * channel["scale"])
         own["variance"] = state.series[series]["variance"]
+        # At steps under an hour the baseline hardly moves before a break is settled, and a jam would fit the line.
+        own["follows_line"] = distance > threshold and plan.settings.break_share == 0
     own["length"] += 1
     is_lasting = own["length"] > tuning.frozen_steps
     if is_absurd:
@@ -86,6 +102,23 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
             has_little_to_lose = plan.settings.slots and not state.series[series]["has_profile"]
             own["request"] = RESTART if has_little_to_lose else TRANSFORM
     return False
+
+
+@inlined
+def _fits_break(tuning: Tuning, own: np.void, baseline: float, reading: float, scale: float) -> bool:
+    """Whether a reading lies nearer the line through the break's readings than the baseline, or too near both to tell.
+
+    A change of unit hardly moves some values, so a reading near the baseline need not mean that the series is back.
+    """
+    if not own["moves"] or not own["sum_xx"] > 0:
+        return False
+    mean_x, mean_y = own["sum_x"] / own["moves"], own["sum_y"] / own["moves"]
+    # Until the baseline has varied, the line takes its slope from one through the origin.
+    ridge = scale**2 + _ROUNDING * own["sum_xx"]
+    covariance = own["sum_xy"] - mean_x * own["sum_y"] + ridge * own["sum_xy"] / own["sum_xx"]
+    expected = mean_y + covariance / (own["sum_xx"] - mean_x * own["sum_x"] + ridge) * (baseline - mean_x)
+    change = reading - baseline
+    return bool((change - expected) ** 2 < change**2 + (tuning.break_doubt_score * scale) ** 2)
 
 
 @inlined
@@ -122,19 +155,22 @@ def has_request(plan: Plan, state: NetworkState, series: int) -> bool:
     return bool(own["request"])
 
 
-def affine_change(state: NetworkState, series: Ints) -> tuple[Floats, Floats]:
-    """The factor and the shift of each series' lasting break. It is a step or a change of unit, whichever is likelier.
+def affine_change(tuning: Tuning, state: NetworkState, series: Ints) -> tuple[Floats, Floats]:
+    """The factor and the shift of each series' lasting break: the likeliest of a step, a change of unit, and both.
 
     A step leaves the noise as it was, and a change of unit multiplies it, so they differ even on a flat series.
     """
     own, variance = state.breaks[series], state.channels["scale"][series, 0] ** 2
-    count, shift = own["moves"], own["sum_y"] / own["moves"]
+    x, y, xx, xy, yy = (own[f"sum_{name}"] / own["moves"] for name in ("x", "y", "xx", "xy", "yy"))
+    var_x, covariance, var_y, zero = xx - x * x, xy - x * y, yy - y * y, np.zeros(len(series))
     with np.errstate(all="ignore"):
-        factor = 1 + own["sum_xy"] / own["sum_xx"]
-        step_misfit = (own["sum_yy"] / count - shift**2) / variance
-        unit_misfit = (own["sum_yy"] - own["sum_xy"] ** 2 / own["sum_xx"]) / count / (factor**2 * variance)
-        is_unit = (factor > 1e-12) & (np.log(factor**2) + np.maximum(unit_misfit, 0) < step_misfit)
-    return np.where(is_unit, factor, 1.0), np.where(is_unit, 0.0, shift)
+        slopes = np.array([zero, xy / xx, covariance / var_x])
+        factors, shifts = 1 + slopes, np.array([y, zero, y - slopes[2] * x])
+        misfits = np.maximum([var_y, yy - slopes[1] * xy, var_y - slopes[2] * covariance], 0)
+        costs = np.log(factors**2) + misfits / (factors**2 * variance)
+        costs[2] += np.where(var_x > variance + _ROUNDING * xx, tuning.affine_penalty, np.inf)
+        best = np.where((np.abs(factors) > 1e-12) & ~np.isnan(costs), costs, np.inf).argmin(axis=0)
+    return best.choose(factors), best.choose(shifts)
 
 
 def transform(plan: Plan, state: NetworkState, series: Ints, factor: Floats, shift: Floats) -> None:
@@ -152,8 +188,9 @@ def transform(plan: Plan, state: NetworkState, series: Ints, factor: Floats, shi
     for values in target["offset"], own["typical_level"], state.support["mean"]:
         values[series] = factor * values[series] + shift
     own["typical_level"][series] = np.maximum(own["typical_level"][series], target["last_reading"][series])
+    target["scale"][series] *= np.abs(factor)
     for values in (
-        *(target[name] for name in ("scale", "level", "long_mean")),
+        *(target[name] for name in ("level", "long_mean")),
         *(own[name] for name in ("last_baseline", "mean_baseline", "last_pooled_contrast", "trend_xy")),
         *(state.profile[:, 0], state.cycle_mean[:, 0], state.scatter),
     ):
@@ -175,6 +212,31 @@ def transform(plan: Plan, state: NetworkState, series: Ints, factor: Floats, shi
         *(state.features[:, 0], state.pending["q"]),
     ):
         values[series] = 0
+    if (factor < 0).any():
+        _flip_coefficients(plan, state, series[factor < 0])
+
+
+def _flip_coefficients(plan: Plan, state: NetworkState, flipped: Ints) -> None:
+    """Negate each coefficient between a series whose sign has flipped and a regressor whose sign has not.
+
+    A regressor that pools several series follows most of them. Covariances only steer learning, and are left.
+    """
+    signs, parents = np.ones(len(state.series)), np.zeros_like(state.link_mean[:, 0])
+    signs[flipped] = -1
+    for child, node in enumerate(plan.graph.nodes):
+        links = plan.graph.links[node["first_link"] : node["end_link"]]
+        np.add.at(parents[child], links["parent"], signs[links["source"]])
+    state.link_mean[:] *= (np.where(parents < 0, -1, 1) * signs[:, None])[:, None]
+    for table, means in (plan.one_step, state.mean[:, None]), (plan.direct, state.direct_mean):
+        votes, entries = np.zeros(table.prior.shape), table.entries
+        if table is plan.one_step:
+            with_splines = parents.repeat(1 + plan.settings.share_spline, axis=1)
+            columns = votes[:, plan.settings.first_parent_column :][:, : with_splines.shape[1]]
+            columns[:] = with_splines[:, : columns.shape[1]]
+        cells = np.repeat(np.arange(len(signs)), np.diff(table.first_entry)), entries["column"]
+        votes[cells], votes[:, INTERCEPT + 1 : BASELINE_COLUMNS] = 0, signs[:, None]
+        np.add.at(votes, cells, np.where(entries["channel"] == 0, signs[entries["source"]], 1))
+        means *= (np.where(votes < 0, -1, 1) * signs[:, None])[:, None]
 
 
 def recentre(state: NetworkState, series: Ints) -> None:

@@ -82,6 +82,7 @@ class Forecaster:
         self._plan = build_plan(settings, network)
         self._members = build_member_plan(settings, self._plan)
         self.lookahead = max(int(self._plan.direct_models["horizon"][-1]), settings.horizon)
+        self.has_seasons = self._plan.settings.has_baseline and self._plan.settings.slots > 0
 
     def start(self) -> State:
         """The state before any reading."""
@@ -318,7 +319,7 @@ class Forecaster:
         if len(recentred):
             breaks.recentre(state.network, recentred)
         if len(transformed):
-            change = breaks.affine_change(state.network, transformed)
+            change = breaks.affine_change(self.settings.tuning, state.network, transformed)
             breaks.transform(self._plan, state.network, transformed, *change)
             transform_members(state.members, transformed, *change)
         if len(restarted):

@@ -155,7 +155,7 @@ MEMBER_SERIES = record(
     "short_median",
     "long_median",
 )
-TRANSFORM = record("origin", "unit")
+TRANSFORM = record("origin", "unit")  # The unit is negative if the series' sign has flipped.
 # How the average has done at one horizon.
 CALIBRATION = record(
     "count",
@@ -256,6 +256,9 @@ def transform_members(state: MemberState, series: Ints, factor: Floats, shift: F
     origin[series] = factor[:, None] * origin[series] + shift[:, None]
     unit[series] *= factor[:, None]
     state.member_pending[series] = 0
+    flipped, own = series[factor < 0], state.calibration
+    own["below"][flipped], own["above"][flipped] = own["above"][flipped], own["below"][flipped]
+    own["mean_error"][flipped] *= -1
 
 
 class MemberWorkspace(NamedTuple):

@@ -107,7 +107,11 @@ def error_variance(plan: Plan, state: NetworkState, series: int, model: int) -> 
 
 @inlined
 def _interpolate_variance(plan: Plan, state: NetworkState, series: int, model: int, fraction: float) -> float:
-    """S is geometric between models. Past the last it keeps growing as it did, but no faster than a random walk's."""
+    """S is geometric between models. Past the last it keeps growing as it did, but no faster than a random walk's.
+
+    Near errors can be small only because the lags follow slow swings about the baseline. Far ahead the lags cannot, so
+    S also rises to the size of those swings, as fast as the error from a wrong slope would.
+    """
     low = error_variance(plan, state, series, model) * state.direct_noise[series, model]["inflation"]
     high = error_variance(plan, state, series, model + 1) * state.direct_noise[series, model + 1]["inflation"]
     if not low > 0:
@@ -115,7 +119,9 @@ def _interpolate_variance(plan: Plan, state: NetworkState, series: int, model: i
     if fraction <= 1:
         return float(low * (high / low) ** fraction)
     fastest = plan.direct_models[model + 1]["horizon"] / plan.direct_models[model]["horizon"]
-    return float(high * min(max(high / low, 1.0), fastest) ** (fraction - 1))
+    swings = plan.tuning.far_excess * (state.channels[series, 0]["scale"] ** 2 - plan.tuning.far_margin * high)
+    as_before = high * min(max(high / low, 1.0), fastest) ** (fraction - 1)
+    return float(max(as_before, min(high * fastest ** (2 * fraction - 2), swings)))
 
 
 @inlined

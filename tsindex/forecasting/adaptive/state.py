@@ -60,6 +60,7 @@ class KernelSettings(NamedTuple):
     has_baseline: bool  # Without one, each series is a plain DLM on the readings themselves.
     has_trend: bool
     known: int
+    calm_break_score: float
     break_share: float
     known_fast_gain: float
     known_slow_gain: float
@@ -116,6 +117,7 @@ def build_plan(settings: Settings, network: Network) -> Plan:
         has_baseline=has_baseline,
         has_trend=settings.uses("trend"),
         known=known,
+        calm_break_score=float(tuning.break_score if step < HOUR else tuning.calm_break_score),
         break_share=tuning.break_share if step < HOUR else 0.0,
         known_fast_gain=1 - exp(-step / HOUR / tuning.known_fast_hours) if step < DAY else 0.5,
         known_slow_gain=1 - exp(-step / HOUR / tuning.known_slow_hours),
@@ -215,6 +217,7 @@ PENDING = record("baseline", "mean", "scale", "variance_law", "q", "weight")
 BREAK = record(
     "length",  # The number of readings in the open break, or zero.
     "has_jumped",  # Whether the series jumped away from its baseline, and has yet to come back.
+    "follows_line",  # Whether it goes on while its readings fit a line, however near the baseline they come.
     "moves",  # How many of them differed from the one before.
     "distance",  # The largest distance of one of them from the baseline.
     "residual",  # The residual that was expected when it began.

@@ -242,7 +242,7 @@ def _screen(
 ) -> None:
     """Look for a break, show the reading to the monitor, and decide what may learn from it."""
     now, node = work.current[series], plan.graph.nodes[series]
-    if plan.settings.has_baseline and breaks.check_reading(plan, state, work, series, reading):
+    if plan.settings.has_baseline and breaks.check_reading(plan, state, work, series, reading, sd):
         monitor.note_sentinel(state, signals, series, reading, reading - now["error"])
         now["accepted"], now["error"] = np.nan, np.nan
     else:

@@ -194,6 +194,10 @@ class Tuning:
     """They reach at least this far, so that there are two from which to extrapolate the variance."""
     max_direct_horizon: int = 2_016
     """They reach at most this far, which is a week of five-minute steps."""
+    far_margin: float = 2.5
+    """Past the last of them, the residuals are taken to swing so far as their squared scale exceeds this many S."""
+    far_excess: float = 6.0
+    """S then rises to this many times the excess, since the baseline itself falls further behind such swings."""
     max_pending: int = 32
     """A direct model keeps at most this many forecasts awaiting their readings, which bounds the state."""
     direct_growth: float = 0.6
@@ -326,10 +330,20 @@ class Tuning:
 
     break_score: float = 12.0
     """A break starts at this many of the residuals' scale, which jams and spikes seldom reach."""
+    calm_break_score: float = 3.0
+    """From steps of an hour this is enough for a calm series, since a change would take many cycles to unlearn."""
+    calm_worst_score: float = 6.0
+    """Here a series is calm if its largest recent error is below this score ..."""
+    calm_jump_score: float = 3.5
+    """... and the jump must be an error of this score as well."""
     break_share: float = 0.9
     """At steps under an hour it must also be absurd, or this share of the baseline. A jam can outlast `break_steps`."""
     break_hold_share: float = 0.5
     """It goes on while readings stay beyond this share of that distance."""
+    break_doubt_score: float = 2.0
+    """Nearer than that, it ends only if the baseline fits a reading better than the break does, by about this score."""
+    affine_penalty: float = 1.0
+    """A break changes both unit and origin only if that fits better by this deviance for each of its readings."""
     break_fall_share: float = 0.25
     """A noisy series may shrink a lot within its scale, so a new low below this share of the baseline is a break."""
     break_steps: int = 12
@@ -503,6 +517,10 @@ class Tuning:
     """A few events understate a count's variance, so it is doubled at first, and raised by half at this many steps."""
     trimmed_share: float = 0.2
     """This share of the weight is trimmed from each end of the members' forecasts, so that a wild one does no harm."""
+    far_sharpness: float = 3.0
+    """Past the scored horizons, a member's say in the spread is its prior over this power of its loss."""
+    far_spread: float = 2.0
+    """The members share some of their errors, so the spread gains this many times their mean distance apart."""
     probation_steps: int = 64
     """Members that join an older network model, as after an upgrade, get no weight for this many steps."""
     tail_rate: float = 0.07
