@@ -105,7 +105,8 @@ BEGIN
     END IF;
     RETURN times;
 END $$;
-COMMENT ON FUNCTION tsindex._times_of_day IS 'Reads the two times of starts_between, in any form that PostgreSQL takes.';
+COMMENT ON FUNCTION tsindex._times_of_day IS
+    'Reads the two times of starts_between, in any form that PostgreSQL takes.';
 
 CREATE OR REPLACE FUNCTION tsindex._allowed_starts_sql(state jsonb, options tsindex._search_options) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
