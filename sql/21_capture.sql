@@ -26,6 +26,11 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
 DECLARE
     columns constant text := (SELECT string_agg(format('t.%I', c), ', ')
                               FROM unnest(array_remove(source.series || source.time_column, NULL)) c);
+    -- Comparing the bytes needs no operator of the columns' types.
+    has_stayed constant text := (
+        SELECT format('record_image_eq(ROW(%s), ROW(%s))', string_agg(format('OLD.%I', c), ', '),
+                      string_agg(format('NEW.%I', c), ', '))
+        FROM unnest(array_remove(source.series || source.time_column, NULL)) c);
     sql jsonb; readable text; row_length bigint; one_inserted text; one_updated text; row_by_row text;
     few_inserted text; few_erased text; grouped_from text; grouped_end text;
 BEGIN
@@ -65,7 +70,9 @@ BEGIN
     grouped_end := format($$t WHERE %s GROUP BY %s) c WHERE c.f IS NOT NULL;
         IF keys IS NULL THEN RETURN NULL; END IF;$$, readable, sql ->> 'grouping');
     RETURN format($$
-        IF TG_LEVEL = 'ROW' THEN %1$s (SELECT OLD.* UNION ALL SELECT NEW.*) %2$s
+        IF TG_LEVEL = 'ROW' THEN
+            IF right(TG_NAME, 12) = '_move_within' AND %9$s THEN RETURN NULL; END IF;
+            %1$s (SELECT OLD.* UNION ALL SELECT NEW.*) %2$s
         ELSIF TG_OP = 'INSERT' THEN %4$s
             IF NOT FOUND THEN %5$s new_rows %6$s
                 IF keys IS NULL THEN %1$s new_rows %2$s END IF;
@@ -78,7 +85,8 @@ BEGIN
                     %1$s (SELECT %3$s FROM old_rows t UNION ALL SELECT %3$s FROM new_rows t) %2$s
                 END IF;
             END IF;
-        END IF;$$, grouped_from, grouped_end, columns, one_inserted, row_by_row, few_inserted, few_erased, one_updated);
+        END IF;$$, grouped_from, grouped_end, columns, one_inserted, row_by_row, few_inserted, few_erased, one_updated,
+        has_stayed);
 EXCEPTION WHEN undefined_column OR datatype_mismatch THEN
     -- The columns are gone, so every statement counts as changing everything.
     RETURN 'NULL;';
@@ -93,7 +101,7 @@ DECLARE
 BEGIN
     PERFORM set_config('tsindex.statements', greatest(running, 0)::text, true);
     IF running <= 0 THEN
-        PERFORM set_config('tsindex.moving_rows', '', true);
+        PERFORM set_config('tsindex.moving_rows', '', true), set_config('tsindex.has_inserted', '', true);
     END IF;
 END $$;
 COMMENT ON FUNCTION tsindex._count_statement IS

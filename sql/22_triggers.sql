@@ -23,18 +23,26 @@ LANGUAGE sql IMMUTABLE BEGIN ATOMIC
          $$FOR EACH ROW WHEN (CASE WHEN current_setting('tsindex.statements', true) NOT IN ('', '0')
                                    THEN set_config('tsindex.moving_rows', 'on', true) = 'on' END)$$, ''),
         (7, 'move_in', '{leaf}', 'AFTER INSERT',
-         $$FOR EACH ROW WHEN (current_setting('tsindex.moving_rows', true) = 'on')$$, ''),
-        (8, 'update_start', '{parent}', 'BEFORE UPDATE', '', '''1'''),
-        (9, 'update_end', '{parent}', 'AFTER UPDATE', '', '''-1'''),
+         $$FOR EACH ROW WHEN (CASE WHEN current_setting('tsindex.statements', true) NOT IN ('', '0')
+                                   THEN set_config('tsindex.has_inserted', 'on', true)
+                                        = current_setting('tsindex.moving_rows', true) END)$$, ''),
+        -- Once a MERGE has routed an insert to a partition, PostgreSQL can put that row in the transition table in
+        -- place of each later update's new row. So after an insert, an update of a key or a time is logged by row.
+        -- TimescaleDB does the same. There, a statement that may both insert and update is counted twice.
+        (8, 'move_within', '{leaf, hypertable, chunk}', 'AFTER UPDATE',
+         $$FOR EACH ROW WHEN (current_setting('tsindex.has_inserted', true) = 'on'
+                              OR current_setting('tsindex.statements', true) NOT IN ('', '0', '1'))$$, ''),
+        (9, 'update_start', '{parent}', 'BEFORE UPDATE', '', '''1'''),
+        (10, 'update_end', '{parent}', 'AFTER UPDATE', '', '''-1'''),
 
         -- TimescaleDB copies row triggers to every chunk, and allows a chunk no others. It cannot compress a table
         -- whose deletes have a transition table. Rows that come while no statement runs on the hypertable itself were
         -- written straight to a chunk, or by logical replication.
-        (10, 'row_delete', '{hypertable, chunk}', 'AFTER DELETE', 'FOR EACH ROW', ''),
-        (11, 'row_write', '{hypertable, chunk}', 'AFTER INSERT OR UPDATE',
+        (11, 'row_delete', '{hypertable, chunk}', 'AFTER DELETE', 'FOR EACH ROW', ''),
+        (12, 'row_write', '{hypertable, chunk}', 'AFTER INSERT OR UPDATE',
          $$FOR EACH ROW WHEN (coalesce(current_setting('tsindex.statements', true), '') IN ('', '0'))$$, ''),
-        (12, 'write_start', '{hypertable}', 'BEFORE INSERT OR UPDATE', '', '''1'''),
-        (13, 'write_end', '{hypertable}', 'AFTER INSERT OR UPDATE', '', '''-1''')
+        (13, 'write_start', '{hypertable}', 'BEFORE INSERT OR UPDATE', '', '''1'''),
+        (14, 'write_end', '{hypertable}', 'AFTER INSERT OR UPDATE', '', '''-1''')
     ) wanted (place, suffix, kinds, event, clause, argument);
 END;
 COMMENT ON FUNCTION tsindex._triggers IS 'The triggers of a source, and the kinds of table that get each.';

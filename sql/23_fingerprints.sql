@@ -62,7 +62,7 @@ LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT CASE WHEN relpersistence = 'p' AND relfilenode = coalesce(pg_relation_filenode(member), 0)
            THEN concat(oid, ' ', relfilenode, ' ') || (
                 CASE WHEN (relkind = 'p' OR NOT relhassubclass OR NOT tsindex._has_children(member))
-                      AND cardinality(enabled) = CASE WHEN relkind = 'p' THEN 6 WHEN relispartition THEN 7 ELSE 5 END
+                      AND cardinality(enabled) = CASE WHEN relkind = 'p' THEN 6 WHEN relispartition THEN 8 ELSE 5 END
                       AND cardinality(attached) = relispartition::integer
                 THEN enabled::text
                 WHEN cardinality(attached) >= relispartition::integer
@@ -75,7 +75,7 @@ LANGUAGE sql STABLE BEGIN ATOMIC
     FROM (SELECT oid, relkind, relnamespace, relpersistence, relfilenode, relhassubclass, relispartition,
                  ARRAY(SELECT xmin FROM pg_trigger
                        WHERE tgrelid = member AND tgname = ANY (
-                                 CASE WHEN relkind = 'r' AND NOT relispartition THEN triggers[:5] ELSE triggers[:9] END)
+                             CASE WHEN relkind = 'r' AND NOT relispartition THEN triggers[:5] ELSE triggers[:10] END)
                          AND tgenabled = CASE WHEN tgname = triggers[5] THEN 'R'::"char" ELSE 'A' END
                        ORDER BY tgname) AS enabled,
                  ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = member) AS attached

@@ -6,6 +6,7 @@ import time
 from contextlib import contextmanager
 
 import numpy as np
+import pytest
 from table_scan import COLUMNS, CREATE, assert_same, fill, scan
 
 LONG = os.environ.get("TSINDEX_LONG") == "1"
@@ -102,3 +103,21 @@ def visible_relations(connection):
                                   AND relkind IN ('r', 'v') AND has_any_column_privilege(oid, 'SELECT')""").fetchall()
     filled = {name for (name,) in names if connection.execute(f"SELECT FROM tsindex.{name} LIMIT 1").rowcount}
     return filled - {"indexes", "_index_catalog", "_model_catalog"}
+
+
+def assert_follows_merges(index, sql):
+    """Each MERGE inserts rows and, between those, moves others far in time. The table has times below 60."""
+    if sql.info.server_version < 150000:
+        pytest.skip("MERGE needs PostgreSQL 15")
+    index.refresh()
+    sql.execute("SET enable_hashjoin = off; SET enable_mergejoin = off")  # The actions then come in the order given.
+    for site, shift in ("a", 10), ("b", 500):
+        sql.execute(f"DELETE FROM readings WHERE site = '{site}' AND time BETWEEN 44 AND 59")
+        index.refresh()
+        sql.execute(f"""
+            MERGE INTO readings r USING unnest('{{-1, 40, -2, 41, 42, -3, 43}}'::int[]) n(time)
+            ON r.site = '{site}' AND r.time = n.time
+            WHEN MATCHED THEN UPDATE SET time = r.time + {shift}
+            WHEN NOT MATCHED THEN INSERT VALUES ('{site}', 800 - n.time, 1, 1)""")
+        assert index.stretch(site, 40 + shift, 43 + shift).values.shape == (4, 2)
+        assert_exact(index, sql)

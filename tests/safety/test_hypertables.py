@@ -3,7 +3,15 @@
 import numpy as np
 import psycopg
 import pytest
-from safety.common import INDEX, MODEL, assert_equals_a_clean_fit, assert_exact, assert_follows_writes, indexed
+from safety.common import (
+    INDEX,
+    MODEL,
+    assert_equals_a_clean_fit,
+    assert_exact,
+    assert_follows_merges,
+    assert_follows_writes,
+    indexed,
+)
 from table_scan import CREATE, fill
 
 import tsindex
@@ -20,6 +28,10 @@ def url(timescale_url):
 
 def chunk(sql, time):
     return sql.execute("SELECT tableoid::regclass::text FROM readings WHERE time = %s LIMIT 1", [time]).fetchone()[0]
+
+
+def test_a_merge_that_inserts_and_moves_rows_within_a_chunk(db, sql):
+    assert_follows_merges(indexed(db, sql, f"{CREATE}; {CONVERT.replace('20', '1000')}"), sql)
 
 
 def test_every_kind_of_change_to_a_hypertable(db, sql):

@@ -3,7 +3,7 @@
 import numpy as np
 import psycopg
 import pytest
-from safety.common import INDEX, MODEL, assert_exact, assert_follows_writes, indexed
+from safety.common import INDEX, MODEL, assert_exact, assert_follows_merges, assert_follows_writes, indexed
 from table_scan import CREATE, fill
 
 import tsindex
@@ -57,6 +57,11 @@ def test_everything_can_be_dropped_beside_a_foreign_partition(db, sql, archive):
     db.drop_model("m")
     assert db.uninstall()
     assert sql.execute("SELECT tgname FROM pg_trigger").fetchall() == []
+
+
+@pytest.mark.parametrize("table", [BY_TIME, BY_SITE], ids=["time", "site"])
+def test_a_merge_that_inserts_and_moves_rows_within_a_partition(db, sql, table):
+    assert_follows_merges(indexed(db, sql, table), sql)
 
 
 def test_a_detached_partition_loses_its_triggers(db, sql):
