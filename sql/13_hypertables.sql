@@ -36,10 +36,10 @@ COMMENT ON FUNCTION tsindex._table_kind IS
 
 CREATE OR REPLACE FUNCTION tsindex._check_timescale_version(version text) RETURNS void
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    -- Earlier versions cannot make a trigger fire for every write to a hypertable that has compression.
+    -- Earlier versions identify a chunk differently in their catalog, and most cannot make triggers fire always.
     SELECT tsindex._fail('0A000', format('the changes of a hypertable cannot be followed in TimescaleDB %s', version),
-                         'update the extension to 2.28.3 or later')
-    WHERE string_to_array(substring(version FROM '^[0-9.]*[0-9]'), '.')::integer[] < ARRAY[2, 28, 3]
+                         'update the extension to 2.29 or later')
+    WHERE string_to_array(substring(version FROM '^[0-9.]*[0-9]'), '.')::integer[] < ARRAY[2, 29]
 $$;
 COMMENT ON FUNCTION tsindex._check_timescale_version IS 'Refuses a TimescaleDB whose writes triggers could miss.';
 

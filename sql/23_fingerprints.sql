@@ -42,6 +42,12 @@ BEGIN
         AND (tgenabled::text = left(firing, 1) OR tgenabled = 'O' AND may_be_ordinary)
     WHERE kind = ANY (kinds) HAVING every(t.oid IS NOT NULL);
     IF kind = 'chunk' THEN
+        -- TimescaleDB reads a chunk by its latest status, so compressing it again hides rows from older snapshots.
+        IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') AND EXISTS (
+            SELECT FROM _timescaledb_catalog.chunk c
+            WHERE c.relid = member AND age(c.xmax) <= age(pg_snapshot_xmin(pg_current_snapshot())::xid)) THEN
+            RETURN NULL;
+        END IF;
         -- Truncating a compressed chunk may replace only the file of its compressed rows.
         RETURN versions || (SELECT concat(' ', min(relfilenode)) FROM _timescaledb_catalog.compression_settings s
                             JOIN pg_class c ON c.oid = s.compress_relid WHERE s.relid = member

@@ -129,6 +129,18 @@ def test_an_old_timescaledb_and_a_lone_chunk_are_refused(db, sql):
     fill(sql, np.random.default_rng(0))
     with pytest.raises(tsindex.InputError, match="is a chunk of a hypertable"):
         db.create_index("i", **INDEX | {"table": chunk(sql, 1)})
-    sql.execute("SELECT tsindex._check_timescale_version(v) FROM unnest('{2.28.3, 2.30.0-dev, 3.0}'::text[]) v")
+    sql.execute("SELECT tsindex._check_timescale_version(v) FROM unnest('{2.29.0, 2.30.0-dev, 3.0}'::text[]) v")
     with pytest.raises(psycopg.errors.FeatureNotSupported, match=r"in TimescaleDB 2\.9\.3"):
         sql.execute("SELECT tsindex._check_timescale_version('2.9.3')")
+
+
+def test_an_old_snapshot_equals_its_scan_after_a_chunk_is_compressed_again(db, sql, url):
+    compress = "SELECT compress_chunk(c) FROM show_chunks('readings') c"
+    index = indexed(db, sql, f"{CREATE}; {CONVERT}; {COMPRESS}")
+    sql.execute(compress)
+    sql.execute("UPDATE readings SET a = a + 1 WHERE site = 'a'")
+    index.refresh()
+    with psycopg.connect(url) as reader:
+        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        sql.execute(compress)
+        assert_exact(tsindex.connect(reader).index("i"), reader)

@@ -1,9 +1,19 @@
 """Partitions of every kind, in any number, neither fail a write nor cost a search more than it reads."""
 
+from contextlib import suppress
+
 import numpy as np
 import psycopg
 import pytest
-from safety.common import INDEX, MODEL, assert_exact, assert_follows_merges, assert_follows_writes, indexed
+from safety.common import (
+    INDEX,
+    MODEL,
+    assert_exact,
+    assert_follows_merges,
+    assert_follows_writes,
+    between_statements,
+    indexed,
+)
 from table_scan import CREATE, fill
 
 import tsindex
@@ -181,3 +191,21 @@ def test_partitions_that_pg_partman_keeps(db, sql):
     index.refresh()
     sql.execute("SELECT partition_data_id('public.readings')")
     assert_follows_writes(index, sql)
+
+
+def test_a_search_that_starts_again_does_not_take_a_reloaded_partition_for_empty(db, sql, url):
+    indexed(db, sql, BY_TIME)
+    reload = "CREATE TEMP TABLE kept AS TABLE late; TRUNCATE late; INSERT INTO late TABLE kept; DROP TABLE kept"
+    reloads = []
+
+    def reload_unless_locked():
+        if len(reloads) < 12:
+            with suppress(psycopg.errors.LockNotAvailable):
+                reloads.append(sql.execute(f"SET LOCAL lock_timeout = '1ms'; {reload}"))
+
+    with psycopg.connect(url, autocommit=True) as connection:
+        client = tsindex.connect(connection)
+        index = client.index("i")
+        with between_statements(client, reload_unless_locked):
+            assert len(index.stretch("a")) == 60
+    assert len(reloads) > 6

@@ -6,6 +6,7 @@ changed, and they are laid over an earlier snapshot.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import compress, pairwise
 from operator import eq
@@ -181,15 +182,21 @@ def _joined_across_empty_gaps(layout: Layout, rows: Readings) -> Readings:
 def with_snapshot(host: Host, name: str, work: Callable[[Snapshot, Session], Result]) -> Result:
     """Run `work` on the current snapshot of an index.
 
-    A refresh may delete a segment that the work has yet to fetch, and it then runs again on a newer snapshot. The last
-    attempt is made in a REPEATABLE READ transaction, where the connection allows that, so that it cannot be overtaken.
+    A refresh may delete a segment that the work has yet to fetch, and it then runs again on a newer snapshot. Every
+    second attempt is made in a REPEATABLE READ transaction, where the connection allows that, so that it cannot be
+    overtaken.
     """
     with host.session() as session, fetching_through(session, host.cache):
-        for _ in range(1 if session.autocommit else _MOST_ATTEMPTS):
-            try:
-                return work(_current(session, host.cache, name), session)
-            except ConcurrentRefreshError:
-                continue
+        for attempt in range(_MOST_ATTEMPTS):
+            with suppress(ConcurrentRefreshError):
+                if not (session.autocommit and attempt % 2):
+                    return work(_current(session, host.cache, name), session)
+                with session.transaction(snapshot=True):
+                    # A partition that was truncated after this transaction began looks empty to it, which the caller
+                    # would never see. The version token is then not reusable.
+                    snapshot = _current(session, host.cache, name)
+                    if snapshot.version_token and catalog.is_reusable(snapshot.version_token):
+                        return work(snapshot, session)
         with session.transaction(snapshot=True):
             return work(_current(session, host.cache, name), session)
 
