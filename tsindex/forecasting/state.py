@@ -44,6 +44,7 @@ class ModelState:
         self._for_sums: Arrays = {}
         if model.aggregate == "sum":
             count = len(fit.series)
+            # The recent counts keep the name under which format 1 stored them.
             self._for_sums = {"habits": sums.no_recent_counts(count), "rhythms": sums.no_rhythms(count)}
         self.follow(fit)
 
@@ -79,7 +80,6 @@ class ModelState:
 
     def arrays(self) -> Arrays:
         """Return the arrays themselves, by the names under which a checkpoint stores them."""
-        # Format 1 gave the recent counts this name.
         return {"position": self._position, **self._for_sums, **self._learned.named()}
 
     def rows(self, series: NDArray[Any]) -> Arrays:
