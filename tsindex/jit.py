@@ -9,25 +9,29 @@ import gc
 import pickle
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
+from pkgutil import resolve_name
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
-import llvmlite
+import llvmlite.binding
 import numba
 import xxhash
 from numba import njit, types
-from numba.core import serialize
+from numba.core import cgutils, serialize
 from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.runtime.nrt import rtsys
-from numba.core.typing.templates import AttributeTemplate, infer_getattr, infer_global
-from numba.extending import overload
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
+from numba.core.untyped_passes import InlineClosureLikes
+from numba.extending import lower_builtin, overload
 from numba.np.arrayobj import populate_array
 
 from tsindex import kernel_cache, precompile, progress
@@ -90,12 +94,71 @@ class _KernelCache(NullCache):
             return None
         # Numba would first import all of its compiler and scipy, which takes half a second. This is enough.
         rtsys.initialize(target_context)
-        return cast(Any, CompileResult)._rebuild(target_context, *pickle.loads(content))
+        calls, result = pickle.loads(content)
+        _link(calls)
+        return cast(Any, CompileResult)._rebuild(target_context, *result)
 
     def save_overload(self, sig: Any, cres: Any) -> None:
         if not cres.library.has_dynamic_globals:
-            content = cast(Any, serialize).dumps(cres._reduce())
+            content = cast(Any, serialize).dumps((cres.library.separate_calls, cres._reduce()))
             kernel_cache.write(self._name(sig, cres.target_context, this_processor()), content)
+
+
+# For the symbol of each call to a `separate` function, that function's name and signature.
+_separate_calls: dict[str, tuple[str, Any]] = {}
+
+
+def _link(calls: dict[str, tuple[str, Any]]) -> None:
+    """Load or compile the functions that a kernel calls by their symbols."""
+    for symbol in precompile.in_order_of_work(calls):
+        name, signature = calls[symbol]
+        compiled = resolve_name(name).compiled
+        compiled.compile(signature)
+        result = compiled.overloads[signature.args]
+        llvmlite.binding.add_symbol(symbol, result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+
+class _KernelLibrary(JITCodeLibrary):
+    """The code of a kernel, whose `separate` functions must be in memory before it becomes machine code."""
+
+    def _finalize_final_module(self) -> None:
+        symbols = (function.name for function in self._final_module.functions)
+        self.separate_calls = {symbol: _separate_calls[symbol] for symbol in symbols if symbol in _separate_calls}
+        _link(self.separate_calls)
+        cast(Any, super())._finalize_final_module()
+
+
+class _KernelCompiler(Compiler):
+    library_class: Any = _KernelLibrary
+
+    def define_pipelines(self) -> Any:
+        (pipeline,) = cast(Any, super()).define_pipelines()
+        if not cast(Any, self.state).flags.nrt:
+            # These serve array expressions and comprehensions, which allocate, and they take a twentieth of the time.
+            needless = NopythonRewrites, InlineClosureLikes
+            pipeline.passes[:] = [entry for entry in pipeline.passes if entry[0] not in needless]
+            pipeline.finalize()
+        return [pipeline]
+
+    def compile_extra(self, func: Any) -> Any:
+        state: Any = self.state
+        state.library = self.library_class(state.targetctx.codegen(), func.__qualname__)
+        state.library.enable_object_caching()
+        return cast(Any, super()).compile_extra(func)
+
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Collecting garbage as often as usual would take a sixth of the time to compile."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(max(thresholds[0], 5_000_000))
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # This moves all objects to the oldest generation, without visiting them.
+            gc.freeze()
+            gc.unfreeze()
+        gc.set_threshold(*thresholds)
 
 
 def _load_or_compile(compiled: Any, signature: Any) -> Any:
@@ -104,14 +167,9 @@ def _load_or_compile(compiled: Any, signature: Any) -> Any:
     # The lock is held if this kernel is being compiled as a part of another.
     if lock.is_locked() or compiled._cache.find(signature, compiled.targetctx):
         return type(compiled).compile(compiled, signature)
-    with progress.task("compiling kernels, this once"), precompile.with_family_of(compiled.__module__), lock:
-        # Collecting garbage as often as usual would take an eighth of the time.
-        thresholds = gc.get_threshold()
-        gc.set_threshold(max(thresholds[0], 500_000))
-        try:
-            return type(compiled).compile(compiled, signature)
-        finally:
-            gc.set_threshold(*thresholds)
+    family = precompile.with_family_of(compiled.__module__)
+    with progress.task("compiling kernels, this once"), _collecting_rarely(), family, lock:
+        return type(compiled).compile(compiled, signature)
 
 
 def compile_for(kernel: Any, *args: Any) -> None:
@@ -122,7 +180,7 @@ def compile_for(kernel: Any, *args: Any) -> None:
 def cached(function: F, **options: Any) -> F:
     """Compile a kernel with these options of `njit`, and keep it on disk until any source that it may use changes."""
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent)}"
-    compiled: Any = njit(nogil=True, **options)(function)
+    compiled: Any = njit(nogil=True, pipeline_class=_KernelCompiler, **options)(function)
     if compiled is not function:  # They are the same under NUMBA_DISABLE_JIT.
         compiled._cache, compiled.compile = _KernelCache(function), partial(_load_or_compile, compiled)
     return cast(F, compiled)
@@ -162,11 +220,8 @@ class _LinkedLibrary(JITCodeLibrary):
         return SimpleNamespace(set_env=lambda name, environment: None)
 
 
-class _LinkedCompiler(Compiler):
-    def compile_extra(self, func: Any) -> Any:
-        state: Any = self.state
-        state.library = cast(Any, _LinkedLibrary)(state.targetctx.codegen(), func.__qualname__)
-        return cast(Any, super()).compile_extra(func)
+class _LinkedCompiler(_KernelCompiler):
+    library_class = _LinkedLibrary
 
 
 def _for_kernels(function: F, **options: Any) -> F:
@@ -200,6 +255,36 @@ def jitable(function: F, *, inline: bool = False) -> F:
     if compiled is not function:
         function.__dict__["compiled"] = compiled  # The type below holds it only weakly.
         cast(Any, infer_global)(function, types.Dispatcher(compiled))
+    return function
+
+
+def separate(function: F) -> F:
+    """Like `jitable`, but compiled and cached apart from its callers, so that two processes can share a long kernel.
+
+    Its callers are compiled first, and so take its result from its annotation, which must be None or a number's type.
+    """
+    annotation, name = function.__annotations__["return"], f"{function.__module__}:{function.__name__}"
+    result = types.none if annotation is None else cast(Any, numba).typeof(annotation())
+    function.__dict__["compiled"] = cached(function, no_cpython_wrapper=True, **_UNCOUNTED)
+
+    class Template(AbstractTemplate):
+        key = function
+
+        def generic(self, args: Any, _: Any) -> Any:
+            return result(*map(types.unliteral, args))
+
+    def emit_call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        symbol, convention = f"{name}-{_digest(str(signature))}", context.call_conv
+        _separate_calls[symbol] = name, signature
+        kind = convention.get_function_type(result, signature.args)
+        callee = cast(Any, cgutils).get_or_insert_function(builder.module, kind, symbol)
+        status, value = convention.call_function(builder, callee, result, signature.args, args)
+        with builder.if_then(status.is_error, likely=False):
+            convention.return_status_propagate(builder, status)
+        return value
+
+    cast(Any, infer_global)(function, cast(Any, types.Function)(Template))
+    cast(Any, lower_builtin)(function, cast(Any, types.VarArg)(types.Any))(emit_call)
     return function
 
 

@@ -7,7 +7,7 @@ little data. Those functions live beside their kernels, and are imported by name
 import os
 import platform
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from pkgutil import resolve_name
@@ -25,7 +25,8 @@ class KernelFamily(NamedTuple):
     Attributes:
         warm: The name of a function that calls them all.
         modules: The first kernel to be compiled in any of these modules brings the whole family with it.
-        aside: The name of a function that compiles those that are wanted last, which another process can do meanwhile.
+        aside: The name of a function that another process runs meanwhile. It compiles the kernels that are wanted last,
+            or the same kernels if they have `jit.separate` parts, which the two processes then share.
     """
 
     warm: str
@@ -51,7 +52,11 @@ _SEARCHES = KernelFamily(
 )
 _DISCOVERY = KernelFamily("tsindex.search.warming:warm_discovery", _in_engine("neighbours"))
 _PAIRS = KernelFamily("tsindex.search.warming:warm_pairs")
-_MODELS = KernelFamily("tsindex.forecasting.warming:warm_models", ("tsindex.forecasting.adaptive",))
+_MODELS = KernelFamily(
+    "tsindex.forecasting.warming:warm_models",
+    ("tsindex.forecasting.adaptive",),
+    "tsindex.forecasting.warming:warm_models",
+)
 _LEARNING = KernelFamily("tsindex.forecasting.warming:warm_learning", ("tsindex.forecasting.structure",))
 _REGRESSION = KernelFamily("tsindex.forecasting.warming:warm_regression")
 
@@ -67,6 +72,7 @@ _PORTABLE = (
 )
 
 _begun: set[KernelFamily] = set()
+_is_helper = False
 
 
 def stand_ins(processor: Processor) -> list[Processor]:
@@ -106,8 +112,15 @@ def with_family_of(module: str) -> Iterator[None]:
         resolve_name(family.warm)()
 
 
+def in_order_of_work(names: Iterable[str]) -> list[str]:
+    """Order the separate parts of a kernel. A helper starts from the other end, and each loads what the other saved."""
+    return sorted(names, reverse=_is_helper)
+
+
 def work(*functions: str) -> None:
     """Call these functions in a process that is there only to compile, and so compiles only what they ask for."""
+    global _is_helper
+    _is_helper = True
     _begun.update(FAMILIES)
     for function in functions:
         resolve_name(function)()

@@ -102,6 +102,41 @@ def test_a_kernel_is_compiled_again_when_a_function_from_another_folder_changes(
     assert installation.python("-c", script) == "8\n"
 
 
+KERNEL_IN_PARTS = """
+from tsindex.jit import kernel, separate
+
+@separate
+def halve(a: int) -> float:
+    if a < 0:
+        raise ValueError("negative")
+    return a / 2
+
+@separate
+def quarter(a: int) -> float:
+    return halve(a) / 2
+
+@kernel
+def call(a):
+    return halve(a) + quarter(8)
+"""
+USE_KERNEL_IN_PARTS = """
+from tsindex.parts import call, halve, quarter
+
+try:
+    call(-1)
+except ValueError as error:
+    print(call(5), error, *(sum(own.stats.cache_misses.values()) for own in (call, halve.compiled, quarter.compiled)))
+"""
+
+
+def test_the_separate_parts_of_a_kernel_are_cached_and_mended_one_by_one(tmp_path):
+    installation = Installation(tmp_path)
+    (tmp_path / "tsindex/parts.py").write_text(KERNEL_IN_PARTS)
+    assert installation.python("-c", USE_KERNEL_IN_PARTS) == "4.5 negative 1 1 1\n"
+    next(installation.own.glob("*.halve-*")).write_bytes(b"")
+    assert installation.python("-c", USE_KERNEL_IN_PARTS) == "4.5 negative 0 1 0\n"
+
+
 @pytest.mark.skipif(precompile.all_cores() == 1, reason="needs a second core")
 def test_another_process_compiles_a_part_of_the_family(tmp_path):
     assert Installation(tmp_path).compilations(FLAG=str(tmp_path / "flag")) == [1, 0, 0]

@@ -4,26 +4,23 @@ These kernels allocate nothing, so they need no reference counting, which would 
 use no fast-math either, so that a replay of the same readings gives the same bits.
 """
 
-import zlib
-from pathlib import Path
-
 from tsindex import jit
 from tsindex.jit import F
-
-_FILTER_CHECKSUM = zlib.crc32(
-    b"".join(Path(__file__).with_name(name).read_bytes() for name in ("filter.py", "tiles.py"))
-)
 
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls, and cache it on disk until its own folder or the filter changes."""
-    function.__qualname__ += f"_{_FILTER_CHECKSUM:08x}"
     return jit.kernel(function, allocates=False)
 
 
 def subroutine(function: F) -> F:
     """Compile a function into the kernels that call it. Called from Python, it runs as plain Python."""
     return jit.jitable(function)
+
+
+def stage(function: F) -> F:
+    """Like `subroutine`, for a large part of a kernel that runs once a step. Another process can compile it."""
+    return jit.separate(function)
 
 
 def inlined(function: F) -> F:

@@ -14,7 +14,7 @@ from math import exp, sqrt
 import numpy as np
 
 from tsindex.arrays import Floats, Ints
-from tsindex.dlm.compiling import inlined, subroutine
+from tsindex.dlm.compiling import inlined, stage
 from tsindex.forecasting.adaptive import known, multi_step, one_step, seasonal_lags, structural
 from tsindex.forecasting.adaptive.calendar import Calendar
 from tsindex.forecasting.adaptive.members import (
@@ -208,7 +208,7 @@ def _disagreement(tuning: Tuning, arrays: MemberArrays, series: int, scored: int
     return tuning.far_spread * distance / total if total > 0 else 0.0
 
 
-@subroutine
+@stage
 def forecast(
     network: NetworkArrays,
     arrays: MemberArrays,
@@ -282,7 +282,7 @@ def _pending_place(members: MemberPlan, scored: int, issued: int) -> int:
     return multi_step.place_in_schedule(members.horizons[scored], issued)
 
 
-@subroutine
+@stage
 def issue(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, row: int, scored: int) -> None:
     """Keep every member's forecast at a scored horizon. The direct models must have issued theirs."""
     (plan, network_state, network_work), (members, state, work) = network, arrays
@@ -308,7 +308,7 @@ def issue(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, row:
         pending[-1] = 0.0 if network_state.breaks[series]["length"] else sd if is_typical else -sd
 
 
-@subroutine
+@stage
 def update(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, known_values: Floats, row: int) -> None:
     """Score the forecasts of the current step, and let every member learn from its readings."""
     (plan, network_state, network_work), (members, state, work) = network, arrays

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tsindex.arrays import Floats
-from tsindex.dlm.compiling import inlined, subroutine
+from tsindex.dlm.compiling import inlined, stage, subroutine
 from tsindex.forecasting.adaptive.calendar import Calendar
 from tsindex.forecasting.adaptive.state import KERNEL_SLOTS, NetworkState, Plan, Workspace
 from tsindex.forecasting.adaptive.terms import FAST_AVERAGE, FIRST_LAG, SLOW_AVERAGE
@@ -369,7 +369,7 @@ def _add_to_cycle(state: NetworkState, series: int, channel: int, slot: int, val
     state.cycle_mean[series, channel, slot] += (value - state.cycle_mean[series, channel, slot]) / count
 
 
-@subroutine
+@stage
 def close_cycle(plan: Plan, state: NetworkState, at: SeasonalTime) -> None:
     """Fold the cycle that has just ended into the profile of its type of day, and into that of all days."""
     decay, sectors = plan.settings.profile_decay, state.profile_cycle.shape[2]

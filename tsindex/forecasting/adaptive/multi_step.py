@@ -12,7 +12,7 @@ import numpy as np
 
 from tsindex.arrays import Floats
 from tsindex.dlm import filter as dlm
-from tsindex.dlm.compiling import inlined, subroutine
+from tsindex.dlm.compiling import inlined, stage, subroutine
 from tsindex.dlm.tiles import padded
 from tsindex.forecasting.adaptive import one_step
 from tsindex.forecasting.adaptive.baseline import (
@@ -184,7 +184,7 @@ def place_in_schedule(schedule: np.void, issued: int) -> int:
     return int(schedule["first_pending"] + issued // schedule["stride"] % schedule["pending"])
 
 
-@subroutine
+@stage
 def issue(plan: Plan, state: NetworkState, work: Workspace, model: int, at: SeasonalTime) -> None:
     """Make a direct model's forecasts of the step `at`, and keep them with their regressors to learn from."""
     place = place_in_schedule(plan.direct_models[model], state.clock[0])
@@ -218,7 +218,7 @@ def just_issued(plan: Plan, state: NetworkState, series: int, model: int) -> tup
     )
 
 
-@subroutine
+@stage
 def update(plan: Plan, state: NetworkState, work: Workspace, model: int) -> None:
     """Learn from a direct model's forecasts of the current step. Their standardised errors go in `work.deviations`."""
     schedule, tuning = plan.direct_models[model], plan.tuning

@@ -16,7 +16,7 @@ import numpy as np
 
 from tsindex.arrays import Floats
 from tsindex.dlm import filter as dlm
-from tsindex.dlm.compiling import inlined, subroutine
+from tsindex.dlm.compiling import inlined, stage, subroutine
 from tsindex.dlm.tiles import cell_of
 from tsindex.forecasting.adaptive.baseline import (
     BaselineValue,
@@ -133,7 +133,7 @@ def forecast_dof(plan: Plan, state: NetworkState, series: int) -> float:
     return float(min(max(state.series[series]["dof"], plan.tuning.min_dof), plan.settings.tail_dof))
 
 
-@subroutine
+@stage
 def forecast_means(plan: Plan, state: NetworkState, work: Workspace, at: SeasonalTime) -> None:
     """Work out each series' marginal mean, with its parents at theirs, and the weights of its links."""
     settings, tuning, graph, basis = plan.settings, plan.tuning, plan.graph, work.share_basis
@@ -367,7 +367,7 @@ def _link_members(plan: Plan, state: NetworkState, work: Workspace, rank: int) -
                 weights[node["first_link"] + link] -= weight * weights[theirs + link]
 
 
-@subroutine
+@stage
 def update_matrix_component(plan: Plan, state: NetworkState, work: Workspace, rank: int) -> None:
     """Update the component that starts at `rank`. A missing member adds its nowcast and its variance to S."""
     graph, errors, tail_dof = plan.graph, work.row, plan.settings.tail_dof

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tsindex.arrays import Floats
-from tsindex.dlm.compiling import inlined, subroutine
+from tsindex.dlm.compiling import inlined, stage, subroutine
 from tsindex.forecasting.adaptive import events, known, multi_step, one_step, support
 from tsindex.forecasting.adaptive.baseline import (
     SeasonalTime,
@@ -62,7 +62,7 @@ class LinearNetworks(NamedTuple):
     is_count: Floats
 
 
-@subroutine
+@stage
 def forecast_later_steps(
     plan: Plan,
     state: NetworkState,
@@ -95,7 +95,7 @@ def _make_symmetric(networks: LinearNetworks, ahead: int, series: int) -> None:
     networks.skew[cell], networks.is_count[cell] = 0.0, 0.0
 
 
-@subroutine
+@stage
 def forecast_next_step(
     plan: Plan, state: NetworkState, work: Workspace, at: SeasonalTime, ahead: int, networks: LinearNetworks
 ) -> None:
@@ -142,7 +142,7 @@ def rescale_first_step(plan: Plan, work: Workspace, networks: LinearNetworks) ->
         work.covariances[node["own_pair"]] += networks.noise[0, series]
 
 
-@subroutine
+@stage
 def fill_design(
     plan: Plan, state: NetworkState, work: Workspace, calendar: Calendar, known_values: Floats, row: int, ahead: int
 ) -> None:
@@ -178,7 +178,7 @@ def copy_features(source: Floats, target: Floats) -> None:
                 target[series, channel, feature] = source[series, channel, feature]
 
 
-@subroutine
+@stage
 def link_step(plan: Plan, state: NetworkState, work: Workspace, ahead: int, networks: LinearNetworks) -> None:
     """Split each variance of a later step between the parents' errors and the series' own noise.
 
@@ -205,7 +205,7 @@ def _private_variance(state: NetworkState, series: int) -> float:
     return float(state.series[series]["imputed_variance"] + unknown)
 
 
-@subroutine
+@stage
 def apply_events(plan: Plan, state: NetworkState, work: Workspace, ahead: int, networks: LinearNetworks) -> None:
     """Change a step's network by the events in `work.current` and by the effects that reach each series."""
     graph, weights, mean, noise = plan.graph, networks.weights[ahead], networks.mean[ahead], networks.noise[ahead]
@@ -235,7 +235,7 @@ def apply_events(plan: Plan, state: NetworkState, work: Workspace, ahead: int, n
         push_lag(work.future_effects[series], work.effects[series])
 
 
-@subroutine
+@stage
 def write_marginals(
     plan: Plan, state: NetworkState, work: Workspace, row: int, ahead: int, networks: LinearNetworks, out: Marginals
 ) -> None:

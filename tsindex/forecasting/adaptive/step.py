@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tsindex.arrays import Floats
 from tsindex.dlm import filter as dlm
-from tsindex.dlm.compiling import inlined, kernel, subroutine
+from tsindex.dlm.compiling import inlined, kernel, stage, subroutine
 from tsindex.forecasting.adaptive import (
     averaging,
     baseline,
@@ -171,7 +171,7 @@ def _forecast_means(network: NetworkArrays, inputs: StepInputs, row: int, ahead:
     return at
 
 
-@subroutine
+@stage
 def _observe(
     plan: Plan,
     state: NetworkState,
@@ -273,7 +273,7 @@ def _pass_to_children(
             work.covariances[pair] = 0.0
 
 
-@subroutine
+@stage
 def _record(
     plan: Plan, state: NetworkState, work: Workspace, readings: Floats, known_values: Floats, row: int, at: SeasonalTime
 ) -> bool:
