@@ -90,24 +90,6 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._allowed_rows_sql IS 'A condition that a match may use the row (key, at).';
 
-CREATE OR REPLACE FUNCTION tsindex._times_of_day(starts_between text[]) RETURNS time[]
-LANGUAGE plpgsql STABLE STRICT AS $$
-DECLARE
-    times time[];
-BEGIN
-    BEGIN
-        times := ARRAY(SELECT given::time FROM unnest(starts_between) given);
-    EXCEPTION WHEN data_exception THEN
-    END;
-    IF (cardinality(times) = 2 AND num_nulls(times[1], times[2]) = 0) IS NOT TRUE THEN
-        PERFORM tsindex._fail('22023', format('starts_between must be two times of day, got %s', starts_between),
-                              'write it as ''{05:30,06:30}''');
-    END IF;
-    RETURN times;
-END $$;
-COMMENT ON FUNCTION tsindex._times_of_day IS
-    'Reads the two times of starts_between, in any form that PostgreSQL takes.';
-
 CREATE OR REPLACE FUNCTION tsindex._allowed_starts_sql(state jsonb, options tsindex._search_options) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -119,7 +101,7 @@ DECLARE
         ELSE 'tsindex._local_time(timestamptz ''epoch'' + %s, %L)' END,
         'tsindex._from_tick(first_at)', options.timezone);
     conditions text[] := '{true}';
-    times time[];
+    times constant time[] := options.starts_between;
 BEGIN
     IF options.timezone IS NOT NULL THEN
         BEGIN
@@ -130,7 +112,6 @@ BEGIN
         END;
     END IF;
     IF options.starts_between IS NOT NULL THEN
-        times := tsindex._times_of_day(options.starts_between);
         conditions := conditions || format('(%1$s::time >= %2$L %3$s %1$s::time <= %4$L)',
             clock, times[1], CASE WHEN times[1] <= times[2] THEN 'AND' ELSE 'OR' END, times[2]);
     END IF;

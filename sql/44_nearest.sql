@@ -1,5 +1,5 @@
 -- Search from SQL. The Python planner answers it in the backend, through the function tsindex._plan that
--- `tsindex install --plpython` adds, or else in a worker (49_relay.sql). With neither, the table is scanned.
+-- `tsindex install --plpython` adds, or else in a worker (52_relay.sql). With neither, the table is scanned.
 
 CREATE TYPE tsindex._answer AS (keys text[], firsts text[], lasts text[], distances float8[], kind text, error text[]);
 COMMENT ON TYPE tsindex._answer IS 'What the planner returns. Times are in ticks, for a time column of this kind.';
@@ -52,6 +52,24 @@ LANGUAGE sql STABLE BEGIN ATOMIC
     FROM unnest((answer).keys, (answer).firsts, (answer).lasts, (answer).distances) m(key, first, last, distance);
 END;
 COMMENT ON FUNCTION tsindex._matches_in IS 'The rows of the planner''s answer.';
+
+CREATE OR REPLACE FUNCTION tsindex._times_of_day(starts_between text[]) RETURNS time[]
+LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    times time[];
+BEGIN
+    BEGIN
+        times := ARRAY(SELECT given::time FROM unnest(starts_between) given);
+    EXCEPTION WHEN data_exception THEN
+    END;
+    IF (cardinality(times) = 2 AND num_nulls(times[1], times[2]) = 0) IS NOT TRUE THEN
+        PERFORM tsindex._fail('22023', format('starts_between must be two times of day, got %s', starts_between),
+                              'write it as ''{05:30,06:30}''');
+    END IF;
+    RETURN times;
+END $$;
+COMMENT ON FUNCTION tsindex._times_of_day IS
+    'Reads the two times of starts_between, in any form that PostgreSQL takes.';
 
 CREATE OR REPLACE FUNCTION tsindex._normalised_options(options tsindex._search_options) RETURNS tsindex._search_options
 LANGUAGE plpgsql STABLE AS $$

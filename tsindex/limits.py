@@ -1,6 +1,6 @@
 """Sizes past which tsindex refuses at once. All are well above real use.
 
-Those of a model's settings are in sql/52_create_model.sql.
+Those of a model's settings are in sql/62_create_model.sql.
 """
 
 from tsindex.errors import LimitError

@@ -1,4 +1,4 @@
-"""The history of a model's forecasts, and the actual values beside them. sql/60_history.sql describes the tables.
+"""The history of a model's forecasts, and the actual values beside them. sql/71_history.sql describes the tables.
 
 History is most of what a model stores, so it is packed. Each series has a numbered *slot*, a row holds the forecasts of
 several slots, and each value is a 16-bit code on a scale that fits that series in that run.

@@ -1,4 +1,4 @@
-"""Turning the relay on and off. sql/49_relay_setup.sql says why it prefers a role of its own to one that has rights."""
+"""Turning the relay on and off. sql/53_relay_setup.sql says why it prefers a role of its own to one that has rights."""
 
 import os
 from contextlib import suppress

@@ -2,7 +2,7 @@
 
 The planner runs as it does anywhere, on a `Session`. Here that session has each statement carried out by the caller,
 which alone has the right snapshot and rights. The caller runs no SQL of ours: it is sent the name of one of its fixed
-calls (sql/49_relay.sql). Segments never change, so the worker reads those over its own connection when it can.
+calls (sql/52_relay.sql). Segments never change, so the worker reads those over its own connection when it can.
 """
 
 import json

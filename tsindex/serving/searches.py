@@ -1,4 +1,4 @@
-"""The part of a worker that answers searches from SQL. It serves the queue of sql/48_relay_queue.sql.
+"""The part of a worker that answers searches from SQL. It serves the queue of sql/51_relay_queue.sql.
 
 One thread waits for messages and hands each search to a thread of its own, so a long search or refresh holds up no
 other. The worker only ever connects outwards.

@@ -1,4 +1,4 @@
--- The latest forecasts and the alerts that a refresh publishes. 60_history.sql has the earlier forecasts.
+-- The latest forecasts and the alerts that a refresh publishes. 71_history.sql has the earlier forecasts.
 --
 -- The forecasts of one refresh are a forecast run, whose id is called issue. A time that is stored as a number is in
 -- microseconds since 1970 in UTC if the model has a clock, and is the table's own number otherwise.

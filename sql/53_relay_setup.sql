@@ -45,27 +45,15 @@ END $$;
 COMMENT ON FUNCTION tsindex._release_relay_role IS
     'Takes back what the relay gave to a role that it no longer uses, and drops the role if it was made for that.';
 
-CREATE OR REPLACE FUNCTION tsindex._relay_owner() RETURNS name
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    owner constant name := pg_get_userbyid(tsindex._owner());
-BEGIN
-    IF NOT tsindex._may_become(current_user, owner) THEN
-        PERFORM tsindex._fail('42501', format('role "%s" may not change the relay', current_user),
-                              format('do this as role "%s"', owner));
-    END IF;
-    RETURN owner;
-END $$;
-COMMENT ON FUNCTION tsindex._relay_owner IS 'The owner of tsindex, once the current role is known to act for it.';
-
 CREATE OR REPLACE FUNCTION tsindex._try_relay(connection text) RETURNS name
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     callers_role constant text := current_setting('role');
-    owner constant name := tsindex._relay_owner();
+    owner constant name := pg_get_userbyid(tsindex._owner());
     ticket constant bigint := hashtextextended(gen_random_uuid()::text, 0);
     login name; is_elsewhere boolean; detail text;
 BEGIN
+    PERFORM tsindex._check_owner('change the relay');
     -- The trial must have the rights that searches will have, and dblink asks less of a superuser.
     PERFORM set_config('role', owner, true), pg_advisory_xact_lock(ticket);
     BEGIN
@@ -95,10 +83,11 @@ CREATE OR REPLACE FUNCTION tsindex._set_relay(new_connection text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     callers_role constant text := current_setting('role');
-    owner constant name := tsindex._relay_owner();
+    owner constant name := pg_get_userbyid(tsindex._owner());
     new_login constant name := CASE WHEN new_connection IS NOT NULL THEN tsindex._try_relay(new_connection) END;
     old_login name;
 BEGIN
+    PERFORM tsindex._check_owner('change the relay');
     PERFORM set_config('role', owner, true);
     SELECT login INTO old_login FROM tsindex._relay;
     IF new_connection IS NULL THEN

@@ -1,7 +1,7 @@
 -- The relay's queue, through which a session that calls tsindex.nearest and a worker exchange messages.
 --
 -- The caller's transaction may be read-only, and could not commit a message anyway. So it posts and collects them over
--- a second connection, which dblink opens (49_relay.sql). The role of that connection has no rights here: it can only
+-- a second connection, which dblink opens (52_relay.sql). The role of that connection has no rights here: it can only
 -- post a message that the caller's session has signed, and collect the reply to it.
 --
 -- A member of pg_read_all_data can read TOAST tables and the planner's statistics, which row security does not cover.

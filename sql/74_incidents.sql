@@ -1,7 +1,7 @@
 -- Incidents, which a refresh makes from the alerts, and what operators record about them.
 --
 -- An incident holds no reading, so deleting readings leaves nothing of them here. Times are stored as in
--- 60_forecasts.sql.
+-- 70_forecasts.sql.
 
 CREATE TABLE IF NOT EXISTS tsindex._incidents (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

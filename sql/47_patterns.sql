@@ -111,6 +111,7 @@ BEGIN
     IF kind = 'timestamptz' AND num_nonnulls(options.starts_between, options.weekdays) > 0 THEN
         options.timezone := coalesce(options.timezone, current_setting('TimeZone'));
     END IF;
+    options := tsindex._normalised_options(options);
     -- These are the checks of a search, so that a refresh does not meet a pattern that it cannot search for.
     query := tsindex._compared_columns(state, query);
     PERFORM tsindex._check_at_least('max_distance', options.max_distance, 0),
@@ -121,7 +122,6 @@ BEGIN
             tsindex._check_order(tsindex._given_ticks(options.since, 'since', kind),
                                  tsindex._given_ticks(options.until, 'until', kind), 'since is after until');
     -- The options must mean the same to any later session, and after the index has gained a channel.
-    options := tsindex._normalised_options(options);
     options.among := array_remove(tsindex._given_keys(state, options.among), NULL);
     options.since := tsindex._given_time(options.since, 'since', kind);
     options.until := tsindex._given_time(options.until, 'until', kind);
