@@ -1,4 +1,5 @@
 import os
+import pwd
 import shutil
 import stat
 import subprocess
@@ -13,7 +14,7 @@ from fixtures.servers import kill_server
 import tsindex
 from tsindex.postgres import embedded
 from tsindex.postgres.catalog import FORMAT
-from tsindex.postgres.embedded import LocalServer, wheel_programs
+from tsindex.postgres.embedded import Account, LocalServer, wheel_programs
 
 pytestmark = pytest.mark.database
 START = "from tsindex.postgres import embedded; print(embedded.start())"
@@ -50,6 +51,26 @@ def test_starts_by_itself_in_private_and_keeps_its_data(home, monkeypatch):
 
     heavy = "{'alembic', 'sqlalchemy', 'numba', 'psutil', 'filelock'}"
     assert python(f"{START}; import sys; print({heavy} & set(sys.modules))").splitlines() == [url, "set()"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0 or not Account.named("nobody"), reason="needs root")
+def test_for_root_the_data_is_never_left_to_nobody(home, monkeypatch):
+    named, nobody = Account.named, Account.named("nobody")
+    monkeypatch.setattr(Account, "named", staticmethod(lambda name: None if name == "postgres" else named(name)))
+
+    def owners():
+        return {path.lstat().st_uid for path in [home / "postgres", *(home / "postgres").rglob("*")]}
+
+    server = LocalServer(home, {"fsync": "off"})
+    run(server.start(), "CREATE TABLE kept (uid int); COPY kept FROM PROGRAM 'id -u'")
+    (uid,) = run(server.url, "TABLE kept")
+    server.stop()
+    assert owners() == {uid} and uid not in {user.pw_uid for user in pwd.getpwall()}
+
+    # Release 0.1.0 ran the server as nobody.
+    subprocess.run(["chown", "-R", str(nobody.uid), home / "postgres"], check=True)
+    assert run(LocalServer(home).start(), "TABLE kept") == (uid,)
+    assert LocalServer(home).stop() and owners() == {uid}
 
 
 def test_processes_may_start_it_at_once(home):

@@ -6,9 +6,11 @@ Its home folder holds:
     postgres/                  which belongs to the server's account, and holds the socket and data/
 
 That folder is closed to everyone else. Its mode is the only authentication, since the server has no TCP port.
-PostgreSQL refuses to run as root, so for root the server's account is another one.
+PostgreSQL refuses to run as root, so for root the server's account is another one. That is never `nobody`, whom
+unrelated services share.
 """
 
+import grp
 import hashlib
 import os
 import pwd
@@ -60,6 +62,9 @@ _USUAL_FOLDERS = (
 )
 # All else is withheld: the caller's secrets are not the server's, and PG* variables would redirect it.
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "TZ")
+# Debian and systemd give out none of these user ids, and a container's usual range includes them.
+_SPARE_IDS = range(65520, 65534)
+_NO_ACCOUNT = "PostgreSQL cannot run as root, and there is no user postgres"
 _SOCKET = ".s.PGSQL.5432"
 _LONGEST_SOCKET_PATH = 103  # Bytes, on macOS. Linux allows 107.
 _WAIT_SECONDS = 600  # Recovery after a crash in a large load takes minutes.
@@ -203,9 +208,9 @@ class LocalServer:
 
     def _create(self, copy_of: str | None) -> None:
         """Build the data directory under another name, so that it is whole or absent whenever we are killed."""
-        programs = self.programs
+        programs, builder = self.programs, self.account.for_initdb()
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        os.chown(self._folder, self.account.uid, self.account.gid, follow_symlinks=False)
+        os.chown(self._folder, builder.uid, builder.gid, follow_symlinks=False)
         for abandoned in self._folder.glob("unfinished-*"):
             shutil.rmtree(abandoned, ignore_errors=True)
         name = f"unfinished-{secrets.token_hex(4)}"
@@ -216,16 +221,19 @@ class LocalServer:
         if self.settings.get("fsync") == "off":
             command.append("--no-sync")
         settings = "".join(f"{setting} = '{value}'\n" for setting, value in self.settings.items())
-        with self._entered() as (folder, options):
-            made = self.account.run([programs / command[0], *command[1:], "--pgdata", folder / name], **options)
+        with self._entered(builder) as (folder, options):
+            made = builder.run([programs / command[0], *command[1:], "--pgdata", folder / name], **options)
             if made.returncode == 0:
                 # Written by the account, since root should not follow paths that the account controls.
-                made = self.account.run(["tee", "-a", folder / name / "postgresql.conf"], input=settings, **options)
+                made = builder.run(["tee", "-a", folder / name / "postgresql.conf"], input=settings, **options)
         if made.returncode:
             raise ServerError(f"cannot create a server in {self.home}: {_cause(made.stdout)}")
         (self._folder / name).rename(self.data)
 
     def _launch(self) -> None:
+        if self._folder.stat().st_uid != self.account.uid and os.geteuid() == 0:
+            # The folder itself changes hands last, so this runs again if it is interrupted.
+            subprocess.run(["chown", "-RP", f"{self.account.uid}:{self.account.gid}", self._folder], check=True)
         # PostgreSQL takes any process with the recorded id for a live server. Its shared memory still keeps two
         # servers out of one data directory.
         for stale in (self.data / "postmaster.pid", self._folder / f"{_SOCKET}.lock"):
@@ -239,7 +247,7 @@ class LocalServer:
             _PRIVATE,
         ]
         with (
-            self._entered() as (folder, options),
+            self._entered(self.account) as (folder, options),
             open(self.log, "a+", errors="replace", opener=_open_private) as log,
         ):
             earlier = log.tell()
@@ -255,17 +263,17 @@ class LocalServer:
             raise ServerError(f"the server in {self.home} did not start: {_cause(output)}", f"see {self.log}")
 
     @contextmanager
-    def _entered(self) -> Iterator[tuple[Path, dict[str, Any]]]:
-        """The server's folder as its account can name it, and the options for a process that uses that name.
+    def _entered(self, account: "Account") -> Iterator[tuple[Path, dict[str, Any]]]:
+        """The server's folder as an account can name it, and the options for a process that uses that name.
 
         Below a folder that only root may enter, Linux lets us hand over the open folder, so no mode need change.
         """
-        if self.account.reaches(self._folder):
+        if account.reaches(self._folder):
             yield self._folder, {}
             return
         if not os.path.isdir("/proc/self/fd"):
             raise ServerError(
-                f"the server runs as user {self.account.uid}, who cannot reach {self.home}",
+                f"the server runs as user {account.uid}, who cannot reach {self.home}",
                 "set TSINDEX_HOME to a folder outside root's own, or run as another user",
             )
         descriptor = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -293,16 +301,37 @@ class Account(NamedTuple):
 
     @classmethod
     def for_folder(cls, folder: Path) -> "Account":
-        """Choose the caller or, for root, whoever owns the folder already, else `postgres`, else `nobody`."""
+        """Choose the caller or, for root, whoever owns the folder already, else `postgres`, else an id of no user.
+
+        A folder is taken from `nobody` unless a server may still be running in it.
+        """
         if os.geteuid() != 0:
             return cls(os.geteuid(), os.getegid())
         if folder.exists() and (owner := folder.stat()).st_uid != 0:
-            return cls(owner.st_uid, owner.st_gid)
-        for name in ("postgres", "nobody"):
-            with suppress(KeyError):
-                entry = pwd.getpwnam(name)
-                return cls(entry.pw_uid, entry.pw_gid)
-        raise ServerError("PostgreSQL cannot run as root, and there is no user postgres or nobody", "add one")
+            nobody = cls.named("nobody")
+            if not nobody or owner.st_uid != nobody.uid or (folder / "data" / "postmaster.pid").exists():
+                return cls(owner.st_uid, owner.st_gid)
+        if postgres := cls.named("postgres"):
+            return postgres
+        taken = {user.pw_uid for user in pwd.getpwall()} | {group.gr_gid for group in grp.getgrall()}
+        if spare := [id for id in _SPARE_IDS if id not in taken]:
+            return cls(spare[0], spare[0])
+        raise ServerError(_NO_ACCOUNT, "add one")
+
+    @classmethod
+    def named(cls, name: str) -> "Account | None":
+        with suppress(KeyError):
+            entry = pwd.getpwnam(name)
+            return cls(entry.pw_uid, entry.pw_gid)
+        return None
+
+    def for_initdb(self) -> "Account":
+        """Return the account that makes this one's empty data directory. Unlike the server, `initdb` needs a name."""
+        if self.uid == os.geteuid() or self.uid not in _SPARE_IDS:
+            return self
+        if nobody := self.named("nobody"):
+            return nobody
+        raise ServerError(_NO_ACCOUNT, "add one")
 
     def run(
         self, command: Sequence[str | Path], environment: Mapping[str, str] | None = None, **options: Any
