@@ -2,13 +2,28 @@
 --
 -- These follow the rules that tsindex/search/measurements.py explains, for the rows that the current role sees.
 
-CREATE OR REPLACE FUNCTION tsindex._deviation(readings float8[]) RETURNS float8
+CREATE OR REPLACE FUNCTION tsindex._median(readings float8[]) RETURNS float8
+LANGUAGE sql IMMUTABLE RETURN (SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY x) FROM unnest(readings) x);
+COMMENT ON FUNCTION tsindex._median IS 'The middle value, or the lower of the middle two.';
+
+CREATE OR REPLACE FUNCTION tsindex._without_wild_values(readings float8[]) RETURNS float8[]
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
+    error_codes constant float8[] := '{999, 999.9, 9999, 9999.9, 99999, 999999, 32767, 32768, 65535, 2147483647,
+                                       2147483648, 4294967295, 9.969209968386869e36, 3.4028234663852886e38}';
     total constant integer := cardinality(readings);
-    median constant float8 := (SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY x) FROM unnest(readings) x);
-    wild_from float8; low float8; size float8;
+    others float8[] := ARRAY(SELECT x FROM unnest(readings) x WHERE abs(x) <> ALL (error_codes));
+    median float8; wild_from float8;
 BEGIN
+    IF cardinality(others) BETWEEN 1 AND total / 2 THEN
+        others := tsindex._without_wild_values(others);
+        median := tsindex._median(others);
+        IF (SELECT nullif(max(abs(x - median)), 0) FROM unnest(others) x)
+           < (SELECT min(abs(x - median)) / 10 FROM unnest(readings) x WHERE abs(x) = ANY (error_codes)) THEN
+            RETURN others;
+        END IF;
+    END IF;
+    median := tsindex._median(readings);
     -- Values are wild from a tenfold jump in their distance from the median onwards, if they are few.
     SELECT coalesce(min(level), 'infinity') INTO wild_from
     FROM (SELECT level, lag(level) OVER up AS previous, row_number() OVER up - 1 AS levels_before,
@@ -17,9 +32,20 @@ BEGIN
           WINDOW up AS (ORDER BY level), down AS (ORDER BY level DESC)) levels
     WHERE level / 10 > previous AND previous > abs(median) * 1e-9::float8 AND levels_left < levels_before
       AND (rows_left <= total * 0.02 OR levels_left <= 3 AND level > abs(median) AND 2 * rows_left < total);
-    IF wild_from < 'infinity' THEN
-        RETURN tsindex._deviation(ARRAY(SELECT x FROM unnest(readings) x WHERE abs(x - median) < wild_from));
+    IF wild_from = 'infinity' THEN
+        RETURN readings;
     END IF;
+    RETURN tsindex._without_wild_values(ARRAY(SELECT x FROM unnest(readings) x WHERE abs(x - median) < wild_from));
+END $$;
+COMMENT ON FUNCTION tsindex._without_wild_values IS
+    'Leaves out the values, such as a sentinel of 65535, that would swamp the deviation of all the others.';
+
+CREATE OR REPLACE FUNCTION tsindex._deviation(readings float8[]) RETURNS float8
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    low float8; size float8;
+BEGIN
+    readings := tsindex._without_wild_values(readings);
     SELECT min(x), nullif(max(x) - min(x), 0) INTO low, size FROM unnest(readings) x;
     -- Scaled to the range from 0 to 1, no square overflows.
     RETURN (SELECT coalesce(stddev_pop(tsindex._safe_divide(x - low, size)) * size, 1) FROM unnest(readings) x);

@@ -12,7 +12,7 @@ from table_scan import COLUMNS, CREATE, fill
 
 import tsindex
 from tsindex.normalisations import NORMALISATIONS
-from tsindex.search.measurements import ChannelMoments
+from tsindex.search.measurements import ChannelMoments, deviations_of
 
 QUERY = np.array([[0, 0], [1, 8], [2, 15], [1, 9.0]])
 ERRORS = (tsindex.InputError, psycopg.errors.InvalidParameterValue)
@@ -134,11 +134,16 @@ def test_only_wild_values_are_left_out(sql):
     dirty = [[65535], [65535] * 400, [-9999, 32767] * 30, rng.uniform(1e5, 1e9, 15), [1.7e308, -1.7e308]]
     cases = [(values, []) for values in clean] + [(normal, wild) for wild in dirty] + [(is_on, [255])]
     cases += [(is_on, [65535, -1000]), (rng.normal(20, 3, 1000), [255, 999, 9999, 65535, -32768] * 10)]
+    in_most_rows = [[65535] * 9000, [-9999] * 1000, [-9999, -32768, 65535] * 2000]
+    cases += [(normal, wild) for wild in in_most_rows] + [(np.append(normal, [999] * 2000), []), ([999] * 9, [])]
+    cases += [(~is_on * 400 + is_on * rng.random(1000), []), (~is_on * 65535, [])]
     for kept, wild in cases:
         values, expected = rng.permutation(np.append(kept, wild)), np.std(np.subtract(kept, kept[0], dtype=float))
         assert ChannelMoments.of(values[:, None]).deviation[0] == pytest.approx(expected, rel=1e-12)
         in_sql = "SELECT tsindex._deviation(array_agg(tsindex._clamped(x))) FROM unnest(%s::float8[]) x"
         assert sql.execute(in_sql, [values.tolist()]).fetchone()[0] == pytest.approx(expected or 1, rel=1e-12)
+    batches = [ChannelMoments.of(values[:, None]) for values in (normal, np.full(5000, -9999.0))]
+    assert deviations_of(batches, 1) == pytest.approx([normal.std()])
 
 
 @pytest.mark.parametrize(("step", "lag"), [(None, 0), (10, 3)])

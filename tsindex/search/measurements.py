@@ -21,6 +21,9 @@ _WILD_FACTOR = 10
 _WILD_SHARE = 0.02
 _MOST_SENTINELS = 3
 _ROUNDING = 1e-9
+# Loggers write these, with either sign, for a missing value. The last two are the fill values of netCDF and float32.
+_ERROR_CODES: tuple[float, ...] = (999, 999.9, 9999, 9999.9, 99999, 999999, 32767, 32768, 65535)
+_ERROR_CODES += (2**31 - 1, 2**31, 2**32 - 1, 9.969209968386869e36, 3.4028234663852886e38)
 
 
 class ChannelMoments(NamedTuple):
@@ -36,7 +39,8 @@ class ChannelMoments(NamedTuple):
         number, mean, deviation = np.zeros((3, values.shape[1]))
         for channel, column in enumerate(values.T):
             column = np.sort(column[~np.isnan(column)])
-            if len(column):
+            # In a large index, one batch may have nothing but a dead sensor's error code.
+            if len(column) and not (column[0] == column[-1] and abs(column[0]) in _ERROR_CODES):
                 # Halved, no difference overflows. Measured from one of its values, a constant channel is exactly zero.
                 halves = _without_wild_values(column / 2)
                 centred = halves - halves[0]
@@ -54,7 +58,7 @@ class ChannelMoments(NamedTuple):
         return ChannelMoments(number, self.mean + half_shift * share + half_shift * share, deviation)
 
 
-def _without_wild_values(ordered: Floats) -> Floats:
+def _without_wild_values(halves: Floats) -> Floats:
     """Leave out the values, such as a sentinel of 65535, that would swamp the deviation of all the others.
 
     Take the values in order of their distance from the median. If one is more than ten times as far as the one before
@@ -63,10 +67,22 @@ def _without_wild_values(ordered: Floats) -> Floats:
     have no such jump, and the other state of an on-off signal is not few, so those keep all their values.
 
     The rule is applied again to what is left, since a large sentinel may have hidden a smaller one.
+
+    Sentinels that fill half the rows or more look like one state of an on-off signal. They are wild only if they are
+    usual error codes, and are ten times as far from the median of the other values as any of those.
+
+    Args:
+        halves: Half of each value, in order.
     """
-    while len(kept := _without_wildest_values(ordered)) < len(ordered):
-        ordered = kept
-    return ordered
+    codes = np.outer([-0.5, 0.5], _ERROR_CODES).ravel()
+    counts = halves.searchsorted(codes, "right") - halves.searchsorted(codes)
+    if len(halves) / 2 <= counts.sum() < len(halves):
+        others = _without_wild_values(halves[~np.isin(halves, codes)])
+        median = others[(len(others) - 1) // 2]
+        if 0 < np.abs(others - median).max() < np.abs(codes[counts > 0] - median).min() / _WILD_FACTOR:
+            return others
+    kept = _without_wildest_values(halves)
+    return _without_wild_values(kept) if len(kept) < len(halves) else halves
 
 
 def _without_wildest_values(ordered: Floats) -> Floats:
