@@ -175,17 +175,18 @@ class SeasonalNaive:
 
 
 def _naive_methods(settings: Settings, series: int) -> dict[str, SeasonalNaive]:
-    period = settings.period or _natural_period(settings.step_seconds)
+    period = settings.period or _natural_period(settings)
     seasonal = {"seasonal": SeasonalNaive(period, series)} if 1 < period <= _LONGEST_NAIVE_PERIOD else {}
     return {"last value": SeasonalNaive(1, series), **seasonal}
 
 
-def _natural_period(step_seconds: float | None) -> int:
+def _natural_period(settings: Settings) -> int:
     """Return the steps in a day if they are shorter than one, in a week if they are days, and otherwise in a year."""
-    if not step_seconds:
+    if not (step := settings.step_seconds):
         return 1
-    season = next((length for length in (DAY, 7 * DAY) if step_seconds < length), YEAR)
-    return round(season / step_seconds)
+    if step == DAY:
+        return settings.days_per_week
+    return round(next((length for length in (DAY, 7 * DAY) if step < length), YEAR) / step)
 
 
 def _scores(run: _RollingOrigins, actual: Floats, level: float) -> Rows[Score]:
