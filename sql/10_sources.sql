@@ -156,6 +156,37 @@ END $$;
 COMMENT ON FUNCTION tsindex._epoch_templates IS
     'The templates of tsindex._describe_time for a number of seconds, or of smaller units, since 1970.';
 
+CREATE OR REPLACE FUNCTION tsindex._date_to_digits(day timestamp) RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN (date_part('year', day) * 10000 + date_part('month', day) * 100 + date_part('day', day))::bigint;
+COMMENT ON FUNCTION tsindex._date_to_digits IS 'A date as a number such as 20240131.';
+
+CREATE OR REPLACE FUNCTION tsindex._digits_to_date(digits bigint) RETURNS date
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN digits BETWEEN 10101 AND 99991231 AND digits / 100 % 100 BETWEEN 1 AND 12
+            THEN make_date((digits / 10000)::int, (digits / 100 % 100)::int, 1) + (digits % 100 - 1)::int END;
+COMMENT ON FUNCTION tsindex._digits_to_date IS
+    'The date for a number such as 20240131. It raises no error: a day that the month lacks runs on into another.';
+
+CREATE OR REPLACE FUNCTION tsindex._digit_templates(time_unit text, OUT tick text, OUT has_time text, OUT in_range text)
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    is_month constant boolean := time_unit = 'yyyymm';
+    digits constant text := CASE WHEN is_month THEN '(CASE WHEN %1$s BETWEEN 0 AND 999912 THEN %1$s * 100 + 1 END)'
+                                 ELSE '%1$s' END;
+    day constant text := format('tsindex._digits_to_date(%s)', digits);
+    bound constant text := '(%%4$s tsindex._date_to_digits(timestamp ''epoch'' + tsindex._from_tick(%%%s$s))'
+                           || CASE WHEN is_month THEN ' / 100)' ELSE ')' END;
+BEGIN
+    tick := format('((%s - date ''epoch'') * 86400000000)', day);
+    has_time := format('(date_part(''day'', %s::timestamp) = mod(%s, 100)) IS TRUE', day, digits);
+    -- The first test is the one that a B-tree can serve, and the others are exact.
+    in_range := format('%%1$s BETWEEN %s AND %s AND %s >= %%2$s AND %3$s < %%3$s',
+                       format(bound, 2), format(bound, 3), tick);
+END $$;
+COMMENT ON FUNCTION tsindex._digit_templates IS
+    'The templates of tsindex._describe_time for a day written as 20240131, or a month written as 202401.';
+
 CREATE OR REPLACE FUNCTION tsindex._describe_time(relation regclass, time_column text, time_unit text DEFAULT NULL,
                                                   start text DEFAULT 'r.start', stop text DEFAULT 'r.stop')
 RETURNS jsonb
@@ -178,11 +209,18 @@ BEGIN
     ELSIF time_unit IS NOT NULL THEN
         IF kind NOT IN ('integer', 'float', 'numeric') OR time_column IS NULL THEN
             PERFORM tsindex._fail('22023', 'time_unit needs a time column of numbers', 'leave it out');
+        ELSIF time_unit NOT IN ('yyyymmdd', 'yyyymm') THEN
+            SELECT * INTO tick, has_time, in_range FROM tsindex._epoch_templates(kind = 'integer', time_unit);
+            kind := 'timestamptz';
+        ELSIF type IN ('int4'::regtype, 'int8'::regtype) THEN
+            SELECT * INTO tick, has_time, in_range FROM tsindex._digit_templates(time_unit);
+            kind := 'date';
+        ELSE
+            PERFORM tsindex._fail('42804', format('time column "%s" is of type %s', time_column, type),
+                                  format('time_unit %s needs integer or bigint', time_unit));
         END IF;
-        SELECT * INTO tick, has_time, in_range FROM tsindex._epoch_templates(kind = 'integer', time_unit);
         -- PostgreSQL sends a timestamp as microseconds since 2000.
         bytes := format('int8send(%s - 946684800000000)', tick);
-        kind := 'timestamptz';
     ELSIF kind = 'integer' THEN
         tick := '%1$s::int8';
         bytes := 'int8send(%1$s)';
@@ -206,7 +244,7 @@ BEGIN
     rough_tick := coalesce(rough_tick, tick);
     RETURN jsonb_build_object(
         'time_kind', kind, 'time', value, 'tick', format(tick, value), 'time_column_type', format_type(type, -1),
-        'time_type', format_type(CASE WHEN time_unit IS NULL THEN type ELSE 'timestamptz' END, -1),
+        'time_type', format_type(CASE WHEN time_unit IS NULL THEN type ELSE kind::regtype END, -1),
         -- How far a fractional time divided by a step may be off, as a share of itself.
         'time_error', CASE type WHEN 'float4'::regtype THEN 6e-8 ELSE 4e-16 END,
         'tick_below', format(rough_tick, value, '-'), 'tick_margin', margin,
@@ -220,7 +258,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._describe_time IS
     'SQL for the time of a row t, and for whether it lies in the ticks from start up to stop. A number with a '
-    'time_unit counts from 1970, and is read as a timestamptz.';
+    'time_unit is read as a timestamptz or a date.';
 
 CREATE OR REPLACE FUNCTION tsindex._checked_shape(readings anyarray, width integer) RETURNS anyarray
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$

@@ -109,6 +109,25 @@ END $outer$;
 COMMENT ON FUNCTION tsindex._compile_expression IS
     'SQL for a user''s expression that raises no error. Only one that can fail gets the slow error handler.';
 
+CREATE OR REPLACE FUNCTION tsindex._failure_warning(relation regclass, derivation jsonb) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF derivation ? 'unguarded' THEN
+        EXECUTE format('SELECT sum(missing) FROM (SELECT num_nulls(%s) AS missing FROM %s WHERE %s LIMIT 100000) t',
+                       (SELECT coalesce(string_agg(value, ', '), '0')
+                        FROM jsonb_each_text(derivation #> '{unguarded,channels}')),
+                       relation, coalesce(derivation #>> '{unguarded,filter}', 'true'));
+    END IF;
+    RETURN NULL;
+EXCEPTION
+    WHEN data_exception OR integrity_constraint_violation OR plpgsql_error THEN
+        RETURN 'an expression fails on some rows, which count as missing: ' || SQLERRM;
+    WHEN insufficient_privilege THEN
+        RETURN NULL;
+END $$;
+COMMENT ON FUNCTION tsindex._failure_warning IS
+    'What to tell the user if an expression or the condition fails on one of the table''s first rows, or else NULL.';
+
 CREATE OR REPLACE FUNCTION tsindex._derivation(relation regclass, channels text[], expressions jsonb, "where" text,
                                                metric text, value text, time_unit text,
                                                row_security text DEFAULT NULL) RETURNS jsonb
@@ -119,6 +138,7 @@ DECLARE
         'time_unit', time_unit, 'row_security', row_security));
     channel text; expression text; compiled record;
     derived jsonb := '{}'; unguarded jsonb := '{}'; filter text; unguarded_filter text; inputs text[] := '{}';
+    derivation jsonb; warning text;
 BEGIN
     IF jsonb_typeof(expressions) <> 'object' OR expressions @? 'strict $.* ? (@.type() != "string")' THEN
         PERFORM tsindex._fail('22023', format('expressions must map names to SQL, got %s', expressions),
@@ -130,7 +150,8 @@ BEGIN
     PERFORM tsindex._fail('22023', format('there is an expression for "%s", which is not among %s', name, channels),
                           'list its name with the other columns')
     FROM jsonb_object_keys(expressions) name WHERE name <> ALL (channels);
-    PERFORM tsindex._check_choice('time_unit', time_unit, '{s, ms, us, ns}') WHERE time_unit IS NOT NULL;
+    PERFORM tsindex._check_choice('time_unit', time_unit, '{s, ms, us, ns, yyyymmdd, yyyymm}')
+    WHERE time_unit IS NOT NULL;
     PERFORM tsindex._check_choice('row_security', row_security, '{series}') WHERE row_security IS NOT NULL;
     PERFORM tsindex._column_type(relation, metric), tsindex._column_type(relation, value) WHERE metric IS NOT NULL;
     FOREACH channel IN ARRAY coalesce(channels, '{}') LOOP
@@ -152,14 +173,48 @@ BEGIN
         unguarded_filter := compiled.unguarded;
         inputs := inputs || compiled.columns;
     END IF;
-    RETURN given || jsonb_strip_nulls(jsonb_build_object(
+    derivation := given || jsonb_strip_nulls(jsonb_build_object(
         'channels', nullif(derived, '{}'), 'filter', filter,
         'unguarded', CASE WHEN (unguarded, unguarded_filter) IS DISTINCT FROM (derived, filter)
                           THEN jsonb_build_object('channels', unguarded, 'filter', unguarded_filter) END,
         'inputs', (SELECT jsonb_object_agg(c, tsindex._type_name(relation, c)) FROM unnest(inputs) c)));
+    warning := tsindex._failure_warning(relation, derivation);
+    IF warning IS NOT NULL THEN
+        RAISE WARNING '%', warning;
+    END IF;
+    RETURN derivation;
 END $$;
 COMMENT ON FUNCTION tsindex._derivation IS
     'Checks how the channels of an index or a model are derived from its table, and prepares the SQL that does it.';
+
+CREATE OR REPLACE FUNCTION tsindex._refuse_digit_dates(relation regclass, time_column text) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    time_unit text; example bigint;
+BEGIN
+    IF tsindex._column_type(relation, time_column) NOT IN ('int4'::regtype, 'int8'::regtype) THEN
+        RETURN;
+    END IF;
+    -- No more than an eighth of any run of plain numbers looks like dates. A few keys may stand for "unknown".
+    EXECUTE format($sql$
+        SELECT min(time_unit), max(number) FILTER (WHERE time_unit IS NOT NULL)
+        FROM (SELECT number, CASE
+                  WHEN number BETWEEN 19000101 AND 21991231 AND number / 100 %% 100 BETWEEN 1 AND 12
+                       AND number %% 100 BETWEEN 1 AND 31 THEN 'yyyymmdd'
+                  WHEN number BETWEEN 190001 AND 219912 AND number %% 100 BETWEEN 1 AND 12 THEN 'yyyymm' END
+              FROM (SELECT DISTINCT * FROM (SELECT %I FROM %s LIMIT 100000) sample) numbers (number)
+             ) classified (number, time_unit)
+        HAVING count(time_unit) >= 3 AND count(time_unit) >= 0.8 * count(number)$sql$, time_column, relation)
+    INTO time_unit, example;
+    IF time_unit IS NOT NULL THEN
+        PERFORM tsindex._fail('22023',
+            format('time column "%s" holds dates as numbers, such as %s, which are unevenly spaced', time_column,
+                   example),
+            format('give time_unit "%s"', time_unit));
+    END IF;
+END $$;
+COMMENT ON FUNCTION tsindex._refuse_digit_dates IS
+    'Refuses to take numbers such as 20240131 as plain ones, which would put a gap at the end of every month.';
 
 CREATE OR REPLACE FUNCTION tsindex._drop_unused_expressions() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -127,6 +127,10 @@ BEGIN
     END IF;
     width := tsindex._check_index_columns(wanted, derivation);
     PERFORM tsindex._check_index_settings(wanted, width);
+    -- Only these settings look at the time between rows.
+    PERFORM tsindex._refuse_digit_dates(wanted.table_name, wanted.time_column)
+    WHERE wanted.time_column IS NOT NULL AND wanted.time_unit IS NULL
+      AND (wanted.step IS NOT NULL OR wanted.match = 'windows' AND wanted.max_gap IS NULL);
     INSERT INTO tsindex._indexes (name, watch, width, match, match_given, "normalize", radius, step, max_gap, scale)
     VALUES (wanted.name,
             tsindex._watch(wanted.table_name, wanted.series, wanted.time_column, wanted.channels, derivation), width,

@@ -101,7 +101,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._checked_model IS 'Checks the settings of a model, and returns them as they are stored.';
 
-CREATE OR REPLACE FUNCTION tsindex._check_lengths(model tsindex._models) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_against_table(model tsindex._models) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     own constant jsonb := (SELECT tsindex._describe_watch(w) FROM tsindex._watches w WHERE id = model.watch);
@@ -114,10 +114,17 @@ BEGIN
         PERFORM tsindex._fail('42804', format('the times are %s values in table %s, but %s values in table %s',
                                               time_kind, own ->> 'table', known ->> 'time_kind', known ->> 'table'),
                               'give both columns the same type');
+    ELSIF model.options -> 'holidays' <> '[]' AND time_kind NOT IN ('date', 'timestamp', 'timestamptz') THEN
+        PERFORM tsindex._fail('22023', 'holidays need a calendar, but the time column holds numbers',
+                              'give a time_unit, or load the column with a time_format such as "excel"');
+    ELSIF model.edges = '"learn"'
+          AND (SELECT derivation ? 'row_security' FROM tsindex._watches WHERE id = model.watch) THEN
+        PERFORM tsindex._fail('22023', 'a learned edge could let one tenant''s readings move another''s forecasts',
+                              'learn the graph first, and give only the edges that tenants may share');
     END IF;
 END $$;
-COMMENT ON FUNCTION tsindex._check_lengths IS
-    'Refuses lengths of time, or a table of known values, that do not suit a model''s time column.';
+COMMENT ON FUNCTION tsindex._check_against_table IS
+    'Refuses settings that do not suit a model''s time column or its tenants.';
 
 -- This function has no SET clause, so that it finds the names in expressions on the caller's search path.
 CREATE OR REPLACE FUNCTION tsindex._watch_columns(
@@ -218,12 +225,13 @@ BEGIN
     model.options := coalesce(options, '{}');
     model.known := coalesce(known, '{}');
     model.neighbours := coalesce(neighbours, '[]');
+    model := tsindex._checked_model(model, relation, series_columns, time_column);
+    PERFORM tsindex._refuse_digit_dates(relation, time_column) WHERE time_unit IS NULL;
     model := tsindex._with_watches(
-        tsindex._checked_model(model, relation, series_columns, time_column),
-        relation, series_columns, time_column, nullif(known_relation, relation),
+        model, relation, series_columns, time_column, nullif(known_relation, relation),
         pg_catalog.jsonb_build_object('expressions', expressions, 'where', "where", 'metric', metric, 'value', value,
                                       'time_unit', time_unit, 'row_security', row_security));
-    PERFORM tsindex._check_lengths(model);
+    PERFORM tsindex._check_against_table(model);
     INSERT INTO tsindex._models SELECT model.*;
 END $$;
 COMMENT ON FUNCTION tsindex.create_model IS

@@ -75,7 +75,7 @@ BEGIN
                                      nullif((altered ->> 'known_table')::oid, watched.relation), altered);
         PERFORM tsindex._drop_unused_expressions();
     END IF;
-    PERFORM tsindex._check_lengths(new);
+    PERFORM tsindex._check_against_table(new);
     UPDATE tsindex._models
     SET (target, predictors, step, aggregate, timezone, horizon, level, lateness, replay, keep, edges, groups, totals,
          options, known, known_watch, neighbours)

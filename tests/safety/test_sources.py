@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime
 
+import psycopg
 import pytest
 
 import tsindex
@@ -75,6 +76,55 @@ def test_a_source_equals_its_plain_table(db, sql, kind):
     assert db.uninstall()
 
 
+@pytest.mark.parametrize(("time_unit", "step"), [("yyyymmdd", "1 day"), ("yyyymm", "1 month")])
+def test_dates_that_are_written_as_numbers_are_read_as_dates(db, sql, time_unit, step):
+    def add(start, stop):
+        rows = f"""(SELECT 'a', timestamp '2020-01-01' + n * interval '{step}', 230 + 3 * sin(n * n)
+                    FROM generate_series({start}, {stop}) n) r (device, day, volts)"""
+        sql.execute(f"INSERT INTO plain SELECT * FROM {rows}")
+        sql.execute(f"INSERT INTO source SELECT device, to_char(day, '{time_unit}')::int, volts FROM {rows}")
+
+    def answers(name):
+        scanned = sql.execute(f"SELECT * FROM tsindex.{name}_nearest('{{230,233,228}}', 40, since => '2020-02-01')")
+        found = db.index(name).nearest([230, 233, 228], 40, until="2030-03-01")
+        return scanned.fetchall(), found, db.model(name).forecast(40)
+
+    sql.execute("CREATE TABLE plain (device text, ts date, volts float8)")
+    sql.execute("CREATE TABLE source (device text, ts bigint, volts float8) PARTITION BY RANGE (ts)")
+    sql.execute("CREATE TABLE early PARTITION OF source FOR VALUES FROM (202000) TO (202101)")
+    sql.execute("CREATE TABLE later PARTITION OF source FOR VALUES FROM (20200100) TO (20200301)")
+    sql.execute("CREATE TABLE others PARTITION OF source DEFAULT")
+    db.create_model("declared_empty", table="source", **COLUMNS, target="volts")
+    add(0, 99)
+    for declare in (
+        lambda: db.model("declared_empty").refresh(),
+        lambda: db.create_index("i", table="source", **COLUMNS, channels="volts", match="windows"),
+    ):
+        with pytest.raises(tsindex.InputError, match=f'holds dates as numbers.*give time_unit "{time_unit}"'):
+            declare()
+    with pytest.raises(psycopg.DataError, match="holds dates as numbers"):
+        sql.execute("SELECT tsindex.create_model('m', 'source', 'device', 'ts', 'volts')")
+    db.drop_model("declared_empty")
+
+    for name, more in (("plain", {}), ("source", {"time_unit": time_unit})):
+        db.create_index(name, table=name, **COLUMNS, channels="volts", match="windows", **more)
+        db.create_model(name, table=name, **COLUMNS, target="volts", holidays="US", **more)
+    assert answers("source") == answers("plain")
+    no_dates = [0, -1, 202013, 20200230, 20200100, 20201301, 2**63 - 1, -(2**63), None]
+    sql.execute("INSERT INTO source SELECT 'a', unnest(%s::bigint[]), 0", [no_dates])
+    sql.execute("DELETE FROM plain WHERE ts = '2020-03-01'; DELETE FROM source WHERE ts IN (202003, 20200301)")
+    add(100, 130)
+    for _ in range(2):
+        assert answers("source") == answers("plain")
+        assert [row.error for row in db.refresh()] == [None] * 4
+
+
+def test_plain_numbers_have_no_holidays(db, sql):
+    sql.execute("CREATE TABLE serial AS SELECT n AS day, sin(n) AS units FROM generate_series(45292, 45400) n")
+    with pytest.raises(tsindex.InputError, match="holidays need a calendar"):
+        db.create_model("m", table="serial", time="day", target="units", holidays="US")
+
+
 def test_each_metric_of_a_narrow_table_can_be_a_target(db, sql):
     rows, settings, targets = SOURCES["narrow"]
     sql.execute(f"{PLAIN}; CREATE TABLE source AS {rows}")
@@ -100,6 +150,17 @@ def test_an_expression_that_fails_on_a_row_fails_no_write_and_no_search(db, sql)
     with pytest.warns(UserWarning, match='count as missing: invalid input syntax.*"n/a"'):
         assert db.create_index("i", **settings, channels=channels, match="windows").stretch("a").times == before
     db.drop_index("i")
+    with pytest.warns(UserWarning, match="in model 'm', an expression fails on some rows"):
+        db.alter_model("m", horizon=3)
+    db.drop_model("m")
+    with pytest.warns(UserWarning, match='count as missing: invalid input syntax.*"n/a"'):
+        db.create_model("m", **settings, target=named(channels, "power"))
+    db.drop_model("m")
+    notices = []
+    sql.add_notice_handler(lambda notice: notices.append((notice.severity, notice.message_primary)))
+    expressions = json.dumps(named(channels, "volts"))
+    sql.execute("SELECT tsindex.create_model('m', 'source', 'device', 'ts', 'volts', expressions => %s)", [expressions])
+    assert [severity for severity, message in notices if "count as missing" in message] == ["WARNING"]
     db.drop_model("m")
     assert sql.execute("SELECT FROM pg_proc WHERE proname ~ '^_expression_'").rowcount == 0
 

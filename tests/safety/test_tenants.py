@@ -113,3 +113,12 @@ def test_a_tenant_gets_what_a_model_published_for_its_series_and_no_trace_of_oth
             refused()
     with pytest.raises(tsindex.AccessError):
         tsindex.connect(tenant).model("closed")
+
+
+def test_no_edge_between_tenants_is_learned(db, sql):
+    sql.execute(CREATE)
+    with pytest.raises(tsindex.InputError, match="one tenant's readings"):
+        db.create_model("m", **MODEL | {"edges": "learn"}, row_security="series")
+    db.create_model("m", **MODEL | {"edges": "learn"})
+    with pytest.raises(tsindex.InputError, match="one tenant's readings"):
+        db.alter_model("m", row_security="series")

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -92,5 +93,8 @@ def _fail(message: str, status: int = 1) -> NoReturn:
 def main(context: click.Context, /, **connection: Any) -> None:
     """Exact DTW search and network forecasts over a PostgreSQL table. Start with `tsindex demo`."""
     context.obj = connection
+    context.with_resource(warnings.catch_warnings())
+    warnings.filterwarnings("always", category=UserWarning, module="tsindex")
+    warnings.showwarning = lambda message, *_, **__: output.note(f"warning: {message}")
     if sys.stderr.isatty():
         context.with_resource(progress.show_progress())

@@ -136,7 +136,9 @@ source_options = stacked(
     click.option("--metric", metavar="COLUMN", help="In a narrow table, the column that says what a row measures."),
     click.option("--value", metavar="COLUMN", help="In a narrow table, the column that holds the reading."),
     click.option(
-        "--time-unit", type=click.Choice(["s", "ms", "us", "ns"]), help="The time column counts these since 1970."
+        "--time-unit",
+        type=click.Choice(["s", "ms", "us", "ns", "yyyymmdd", "yyyymm"]),
+        help="The time column counts these since 1970, or holds dates written in this way.",
     ),
     click.option(
         "--row-security", type=click.Choice(["series"]), help="The table's policies show or hide whole series."

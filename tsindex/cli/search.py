@@ -1,6 +1,5 @@
 """The commands for search by shape: `tsindex index`, `search`, `discords`, `motifs` and `pattern`."""
 
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -170,12 +169,8 @@ def create(db: "Database", /, name: str, **settings: Any) -> None:
     tsindex index create traffic --table readings --series site --time time \\
         --channels flow,speed --match windows
     """
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        db.create_index(name, **without_none(with_column_expressions(settings, "channels")))
+    db.create_index(name, **without_none(with_column_expressions(settings, "channels")))
     note(f"created index {name}")
-    for warning in caught:
-        note(str(warning.message))
 
 
 @index.command()

@@ -213,6 +213,11 @@ class Grid:
         step = self.step_holding(time, argument)
         return step + 1 if self.labels(np.array([step]))[0] < self._parse(time, argument) else step
 
+    def steps_between(self, since: Any, until: Any) -> tuple[int, int]:
+        """Return the first and the last bucket of a period that a user gave. None leaves that end open."""
+        first = EARLIEST if since is None else self.first_step_from(since, "since")
+        return first, LATEST if until is None else self.step_holding(until, "until")
+
     def _parse(self, time: Any, argument: str) -> float:
         if isinstance(time, datetime) and time.tzinfo and self.time_type.kind in ("date", "timestamp"):
             time = self.value_at(round(time.timestamp() * 1e6))

@@ -22,7 +22,6 @@ from tsindex.postgres.catalog import Handle
 from tsindex.postgres.changes import Refreshed
 from tsindex.postgres.columns import key_text
 from tsindex.postgres.session import Session, query
-from tsindex.postgres.source import EARLIEST, LATEST
 from tsindex.rows import Rows
 
 if TYPE_CHECKING:
@@ -37,7 +36,8 @@ class Model(Handle[StoredModel]):
     """Forecasts the series of a table. Answers are as of the last refresh, and a total is named like a series."""
 
     def _read_definition(self, session: Session) -> StoredModel:
-        return catalog.read_model(session, self.name, for_tenants=True)
+        """Read the settings that go with the published results, or a tenant's part of them."""
+        return catalog.read_model(session, self.name, for_tenants=True).as_fitted
 
     def forecast(
         self,
@@ -77,7 +77,7 @@ class Model(Handle[StoredModel]):
         self, session: Session, horizon: int | None, level: float | None, series: Iterable[Any] | None
     ) -> Rows[ForecastRow] | None:
         """Read forecasts from the latest run. Return None if it does not hold them."""
-        model = catalog.read_model(session, self.name, for_tenants=True).as_fitted
+        model = self._read_definition(session)
         horizon, level = model.horizon_and_level(horizon, level)
         fit = model.fit_with_readings()
         if fit is None or fit.origin is None or horizon > model.horizon or level != model.level:
@@ -173,7 +173,7 @@ class Model(Handle[StoredModel]):
 
         steps = whole_number(steps, "steps", 1)
         with self._host.session() as session:
-            model = catalog.read_model(session, self.name, for_tenants=True).as_fitted
+            model = self._read_definition(session)
             fit = model.fit_with_readings()
             if fit is None or fit.origin is None:
                 return {}
@@ -202,12 +202,11 @@ class Model(Handle[StoredModel]):
             series: The series. The default is all of them.
         """
         with self._host.session() as session:
-            model = catalog.read_model(session, self.name, for_tenants=True).as_fitted
+            model = self._read_definition(session)
             if (fit := model.fit_with_readings()) is None:
                 return Rows(Alert)
             grid, names = model.grid(fit), model.names(fit.series)
-            first = EARLIEST if since is None else grid.first_step_from(since, "since")
-            last = LATEST if until is None else grid.step_holding(until, "until")
+            first, last = grid.steps_between(since, until)
             wanted = set(names.texts_of(series))
             found = [
                 (key, kind, step, grid.number_at(grid.time_type.dtype.type(began)), *sizes)
@@ -237,12 +236,11 @@ class Model(Handle[StoredModel]):
         if severity not in (None, "minor", "major", "sensor"):
             raise InputError(f"severity must be minor, major or sensor, got {severity!r}")
         with self._host.session() as session:
-            model = catalog.read_model(session, self.name, for_tenants=True).as_fitted
+            model = self._read_definition(session)
             if (fit := model.fit_with_readings()) is None:
                 return Rows(Incident)
             grid, names = model.grid(fit), model.names(fit.series)
-            first = EARLIEST if since is None else grid.first_step_from(since, "since")
-            last = LATEST if until is None else grid.step_holding(until, "until")
+            first, last = grid.steps_between(since, until)
             wanted = {*names.texts_of(series), *([None] if series is None else [])}
             found = [
                 row
@@ -385,7 +383,7 @@ class Model(Handle[StoredModel]):
     def events(self) -> Rows[Event]:
         """Return the recorded events, in order of their start."""
         with self._host.session() as session:
-            model = catalog.read_model(session, self.name, for_tenants=True).as_fitted
+            model = self._read_definition(session)
             rows = session.fetch(query("forecasting.catalog.events"), self.name)
         keys = model.names(series for _, series, *_ in rows).key
         # Any step will do for turning instants into times, and the model may not know its own yet.

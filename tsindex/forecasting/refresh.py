@@ -48,8 +48,10 @@ _SHORT_REPLAY_STEPS = 1_100
 
 def create(host: Host, name: str, arguments: dict[str, Any]) -> None:
     """Declare a model and fit it. `arguments` are those of `tsindex.create_model` in SQL."""
-    with host.session() as session, MODELS.declared(session, name, json.dumps(arguments, ensure_ascii=False)):
-        refresh(host, session, name, wait=True)
+    with host.session() as session:
+        with MODELS.declared(session, name, json.dumps(arguments, ensure_ascii=False)):
+            refresh(host, session, name, wait=True)
+        MODELS.warn_of_failing_expressions(session, name)
 
 
 def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: bool = False) -> changes.Outcome:
@@ -104,6 +106,7 @@ def alter(host: Host, name: str, arguments: dict[str, Any]) -> None:
     with host.session() as session, session.transaction():
         unused = session.value(query("forecasting.catalog.alter"), name, json.dumps(arguments, ensure_ascii=False))
         refresh(host, session, name, wait=True)
+        MODELS.warn_of_failing_expressions(session, name)
         if unused:
             session.fetch(query("forecasting.catalog.unwatch"), unused)
 

@@ -1,6 +1,7 @@
 """What indexes and models have in common: how each is declared, read, locked for a refresh and dropped."""
 
 import json
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -61,6 +62,11 @@ class Catalog(NamedTuple):
                     with suppress(TsindexError):
                         self.drop(session, name, if_exists=True)
                 raise
+
+    def warn_of_failing_expressions(self, session: Session, name: str) -> None:
+        """Repeat as a Python warning what the server says in a notice, which drivers do not show."""
+        for (warning,) in session.fetch(query(f"{self.topic}.expression_warnings"), name):
+            warnings.warn(f"in {self.kind} {name!r}, {warning}", stacklevel=4)
 
     def lock(self, session: Session, name: str, watch: int, *, wait: bool) -> bool:
         """Keep other refreshes out until the transaction ends.

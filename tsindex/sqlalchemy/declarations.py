@@ -233,8 +233,8 @@ class SearchIndex(TableDeclaration):
     def _result_columns(self, *, has_neighbour: bool) -> MatchColumns:
         _ = self.table  # Without a table, the columns are only names and have no types.
         time = self._columns["time"][0].type if self._columns["time"] else sa.BigInteger()
-        if self._settings.get("time_unit"):
-            time = sa.DateTime(timezone=True)
+        if time_unit := self._settings.get("time_unit"):
+            time = sa.Date() if time_unit.startswith("yyyy") else sa.DateTime(timezone=True)
         return MatchColumns([column.type for column in self._columns["series"]], time, has_neighbour=has_neighbour)
 
 

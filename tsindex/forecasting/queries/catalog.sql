@@ -25,6 +25,11 @@ WHERE NOT EXISTS (
                                       CASE given.edges WHEN '"learn"' THEN '[]' ELSE given.edges END,
                                       given.groups, given.totals, given.neighbours) graph));
 
+-- name: expression_warnings
+SELECT warning FROM tsindex._readable_models m JOIN tsindex._readable_watches w ON w.id IN (m.watch, m.known_watch),
+     tsindex._failure_warning(relation, derivation) warning
+WHERE name = $1::text AND warning IS NOT NULL;
+
 -- name: alter
 SELECT tsindex._alter_model($1::text, $2::text::jsonb - 'reset',
                             ARRAY(SELECT jsonb_array_elements_text($2::text::jsonb -> 'reset')));
@@ -96,6 +101,10 @@ WHERE model = $1::text::uuid;
 
 -- name: delete_fit
 DELETE FROM tsindex._fits WHERE model = $1::text::uuid;
+
+-- name: refuse_digit_dates
+SELECT tsindex._refuse_digit_dates(table_name, time_column) FROM tsindex.models
+WHERE name = $1::text AND time_unit IS NULL;
 
 -- name: check_options
 SELECT tsindex._check_options($1::text::jsonb), tsindex._check_choice('aggregate', $2::text, tsindex._aggregates());

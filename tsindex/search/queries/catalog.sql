@@ -9,6 +9,11 @@ WHERE NOT EXISTS (
     SELECT FROM tsindex.indexes i JOIN tsindex._readable_indexes r USING (name)
     WHERE to_jsonb(i) IN (to_jsonb(wanted), to_jsonb(wanted) || '{"match_given": true}'));
 
+-- name: expression_warnings
+SELECT warning FROM tsindex._readable_indexes i JOIN tsindex._readable_watches w ON w.id = i.watch,
+     tsindex._failure_warning(relation, derivation) warning
+WHERE name = $1::text AND warning IS NOT NULL;
+
 -- name: alter
 SELECT tsindex._alter_index($1::text, $2::text::jsonb - 'reset',
                             ARRAY(SELECT jsonb_array_elements_text($2::text::jsonb -> 'reset')));
