@@ -82,33 +82,27 @@ class Cache:
         """Keep any value in memory. `size` is in bytes, and a value without one is never evicted to free memory."""
         self._add(name, _CacheEntry(owner, value, size))
 
-    def arrays(self, owner: str, name: str, make: Callable[[], Arrays]) -> Arrays:
-        """The read-only arrays cached under `name`: from memory, from a file, or else from `make`."""
+    def find(self, owner: str, name: str) -> Arrays | None:
+        """The read-only arrays cached under `name`, in memory or in a file, or None."""
         entry = self._entries.pop(name, None)
         if entry is not None and (entry.mapped_file is None or self._is_unchanged(entry.mapped_file)):
             self._entries[name] = entry
             return entry.value  # type: ignore[no-any-return]
         path = _folder() / owner / name
-        arrays = self._map(path)
-        mapped_file = None if arrays is None else str(path)
-        if arrays is None:
+        if (arrays := self._map(path)) is not None:
+            self._add(name, _CacheEntry(owner, arrays, _size(arrays), str(path)))
+        return arrays
+
+    def arrays(self, owner: str, name: str, make: Callable[[], Arrays]) -> Arrays:
+        """Like `find`, but arrays that are not cached come from `make`, and are then kept."""
+        if (arrays := self.find(owner, name)) is None:
             arrays = make()
             for array in arrays:
                 # Mapped arrays are read-only, and numba would compile each kernel again for writeable ones.
                 array.flags.writeable = False
-            _save(path, arrays)
-        self._add(name, _CacheEntry(owner, arrays, sum(array.nbytes for array in arrays), mapped_file))
+            _save(_folder() / owner / name, arrays)
+            self._add(name, _CacheEntry(owner, arrays, _size(arrays)))
         return arrays
-
-    def find(self, owner: str, name: str) -> Arrays | None:
-        """The arrays cached under `name`, in memory or in a file, or None."""
-
-        def refuse() -> Arrays:
-            raise KeyError(name)
-
-        with suppress(KeyError):
-            return self.arrays(owner, name, refuse)
-        return None
 
     def retain(self, owner: str, ids: Container[str]) -> None:
         """Remove an owner's entries and files, except those whose name, up to its first dot, is one of `ids`."""
@@ -219,13 +213,17 @@ def _identity(status: os.stat_result) -> _FileIdentity:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
+def _size(arrays: Arrays) -> int:
+    return sum(array.nbytes for array in arrays)
+
+
 def _padded(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
 def _save(path: Path, arrays: Arrays) -> None:
     """Write a 16-byte checksum of the file's name and contents, a line of JSON types and shapes, then the arrays."""
-    size = sum(array.nbytes for array in arrays)
+    size = _size(arrays)
     with suppress(OSError):
         if size < _SMALLEST_FILE or not _evict_files_for(size):
             return

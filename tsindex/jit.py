@@ -15,7 +15,7 @@ from functools import cache, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from types import SimpleNamespace
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_args
 
 import llvmlite.binding
 import numba
@@ -81,7 +81,8 @@ class _KernelCache(NullCache):
         self._prefix = f"{function.__module__}.{function.__name__}-{_digest(function.__qualname__, releases)}"
 
     def _name(self, signature: Any, context: Any, processor: Processor) -> str:
-        return f"{self._prefix}-{_digest(str(signature), context.codegen().magic_tuple()[0], processor)}.nbc"
+        arguments = getattr(signature, "args", signature)
+        return f"{self._prefix}-{_digest(str(arguments), context.codegen().magic_tuple()[0], processor)}.nbc"
 
     def find(self, signature: Any, context: Any) -> bytes | None:
         """The kernel as it was saved for this processor, or else for the best that can stand in for it."""
@@ -115,6 +116,7 @@ def _link(calls: dict[str, tuple[str, Any]]) -> None:
         compiled = resolve_name(name).compiled
         compiled.compile(signature)
         result = compiled.overloads[signature.args]
+        assert result.signature == signature, f"{name} does not return what its annotation says"
         llvmlite.binding.add_symbol(symbol, result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
@@ -248,24 +250,29 @@ def inlined(function: F) -> F:
     return _for_kernels(function, forceinline=True, **_UNCOUNTED)
 
 
-def jitable(function: F, *, inline: bool = False) -> F:
-    """Let kernels call a function that makes no arrays. Python can still call it too, uncompiled."""
+def jitable(function: F, *, inline: bool = False, allocates: bool = False) -> F:
+    """Let kernels call a function, which makes no arrays unless it `allocates`. Python can call it uncompiled."""
     # Numba's `register_jitable` would compile it again for callers with other options.
-    compiled: Any = _for_kernels(function, forceinline=inline, **_UNCOUNTED)
+    compiled: Any = _for_kernels(function, forceinline=inline, **(_USUAL if allocates else _UNCOUNTED))
     if compiled is not function:
         function.__dict__["compiled"] = compiled  # The type below holds it only weakly.
         cast(Any, infer_global)(function, types.Dispatcher(compiled))
     return function
 
 
-def separate(function: F) -> F:
-    """Like `jitable`, but compiled and cached apart from its callers, so that two processes can share a long kernel.
+def allocating_jitable(function: F) -> F:
+    """Like `jitable`, for a function that makes arrays."""
+    return jitable(function, allocates=True)
 
-    Its callers are compiled first, and so take its result from its annotation, which must be None or a number's type.
+
+def _called_by_symbol(function: Callable[..., Any]) -> Any:
+    """The numba type of a function whose callers hold no copy of it.
+
+    They are compiled first, and so take its result from its annotation: None, a number's type or a tuple of those.
     """
     annotation, name = function.__annotations__["return"], f"{function.__module__}:{function.__name__}"
-    result = types.none if annotation is None else cast(Any, numba).typeof(annotation())
-    function.__dict__["compiled"] = cached(function, no_cpython_wrapper=True, **_UNCOUNTED)
+    example = annotation and (tuple(kind() for kind in get_args(annotation)) or annotation())
+    result = cast(Any, numba).typeof(example)
 
     class Template(AbstractTemplate):
         key = function
@@ -283,9 +290,24 @@ def separate(function: F) -> F:
             convention.return_status_propagate(builder, status)
         return value
 
-    cast(Any, infer_global)(function, cast(Any, types.Function)(Template))
     cast(Any, lower_builtin)(function, cast(Any, types.VarArg)(types.Any))(emit_call)
+    return cast(Any, types.Function)(Template)
+
+
+def separate(function: F) -> F:
+    """Like `jitable`, but compiled and cached apart from its callers, so that two processes can share a long kernel."""
+    function.__dict__["compiled"] = cached(function, no_cpython_wrapper=True, **_UNCOUNTED)
+    cast(Any, infer_global)(function, _called_by_symbol(function))
     return function
+
+
+def separate_kernel(function: F) -> F:
+    """Like `kernel`, for one that other kernels call too. It is compiled only once, apart from them."""
+    compiled: Any = kernel(function)
+    if compiled is not function:
+        compiled.__class__ = type("SeparateKernel", (type(compiled),), {"_numba_type_": _called_by_symbol(function)})
+        compiled.compiled = compiled
+    return cast(F, compiled)
 
 
 def chosen_by_type(function: Callable[..., Any]) -> Callable[[F], F]:

@@ -73,6 +73,7 @@ class Candidates:
         self._length = length
         self._copies: _Copies = _Copies.of(layout, crossing, earlier._copies if earlier else None)
         self._loaders = [*(segment.prepared for segment in layout.segments), *self._copies.loaders]
+        self._segments = dict(enumerate(layout.segments))
         run = layout.run_at(in_place[0])
         uncopied = (*in_place, layout.runs.segment[run], layout.runs.row[run] + in_place[0] - layout.edges[run])
         copied = (*crossing, self._copies.loader + len(layout.segments), self._copies.row)
@@ -128,7 +129,9 @@ class Candidates:
         loader, row = self._loader[span], self._row[span] + start - self._start[span]
         order = np.argsort(loader << 32 | row)
         groups = np.split(order, np.flatnonzero(np.diff(loader[order])) + 1) if len(order) else []
+        row_stop = row + stop - start
         return [
-            engine.Part(self._loaders[loader[own[0]]], row[own], row[own] + stop[own] - start[own], start[own])
+            engine.Part(self._loaders[number], row[own], row_stop[own], start[own], self._segments.get(number))
             for own in groups
+            for number in [loader[own[0]]]
         ]

@@ -21,7 +21,6 @@ from tsindex.cache import process_cache
 from tsindex.errors import TsindexError
 from tsindex.postgres.session import Host
 from tsindex.search import engine, tiers
-from tsindex.search.engine import coarse
 from tsindex.search.segments import StoredSegment, fetching_through
 
 _POLL_SECONDS = 0.5
@@ -50,9 +49,8 @@ def search_many(
     local: list[engine.Part] = []
     shares: dict[str, list[engine.Part]] = {}
     for part in parts:
-        if alive and (segment := tiers.stored_segment(part)):
-            sent = replace(part, load=_portable_loader(part))
-            shares.setdefault(workers.owner(segment.entry.first_id, alive), []).append(sent)
+        if alive and isinstance(part.segment, StoredSegment):
+            shares.setdefault(workers.owner(part.segment.entry.first_id, alive), []).append(_portable(part))
         else:
             local.append(part)
     remote = _WorkerSearch(host.url, [], queries, spec, unmerged._replace(poll=None, threads=None), len(alive))
@@ -63,7 +61,7 @@ def search_many(
     found = [tiers.search_many(local, queries, spec, unmerged)]
     for share, future in running:
         found.append(_wait_for(host.cluster, future) or tiers.search_many(share, queries, spec, unmerged))
-    return [coarse.merge(answers, len(query), spec, options) for query, *answers in zip(queries, *found, strict=True)]
+    return [engine.merge(answers, len(query), spec, options) for query, *answers in zip(queries, *found, strict=True)]
 
 
 def _wait_for(cluster: workers.Cluster, future: Any) -> Any:
@@ -84,7 +82,7 @@ def _search_on_worker(search: _WorkerSearch) -> list[engine.Found] | None:
     from tsindex.postgres.client import shared_pool
 
     # Any part serves to name the index, and to let go of the segments that it no longer has.
-    index = search.parts[0].load.__self__.index  # type: ignore[attr-defined]
+    index = search.parts[0].segment.index
     process_cache().retain(index.id, index.cached_ids)
     try:
         with shared_pool(search.url).session() as session, fetching_through(session, process_cache()):
@@ -120,7 +118,7 @@ class ClusterCandidates(engine.CandidateSet):
         assert host.cluster
         assert host.url
         super().__init__(parts, length, spec, options)
-        sent = [replace(part, load=_portable_loader(part)) for part in parts]
+        sent = list(map(_portable, parts))
         self._candidates_to_send = _WorkerCandidates(
             host.url, sent, length, spec, options._replace(poll=None, threads=None)
         )
@@ -151,12 +149,13 @@ class ClusterCandidates(engine.CandidateSet):
         return neighbour, distance
 
 
-def _portable_loader(part: engine.Part) -> Any:
-    """A part's loader that can be pickled. A worker fetches a stored segment itself, and is sent any other."""
-    if segment := tiers.stored_segment(part):
+def _portable(part: engine.Part) -> engine.Part:
+    """A copy of a part that can be pickled. A worker fetches a stored segment itself, and is sent any other."""
+    if isinstance(part.segment, StoredSegment):
         # A new handle is made, so that the segment's outline is not pickled with it.
-        return StoredSegment(segment.index, segment.id).prepared
-    return partial(engine.PreparedSegment, *part.load())
+        segment = StoredSegment(part.segment.index, part.segment.id)
+        return replace(part, load=segment.prepared, segment=segment)
+    return replace(part, load=partial(engine.PreparedSegment, *part.load()), segment=None)
 
 
 def _find_neighbours_on_worker(queries: _WorkerQueries) -> tuple[Ints, Floats] | None:

@@ -227,11 +227,27 @@ class Layout:
     def keys_at(self, positions: Ints) -> list[Any]:
         return [self.keys.values[code] for code in self.series_at(positions).tolist()]
 
-    def times_at(self, positions: Ints) -> NDArray[Any]:
+    def whole_series_at(self, positions: Ints) -> tuple[Ints, NDArray[Any], NDArray[Any]]:
+        """The code, first time and last time of the series that start at these positions."""
         runs, run = self.runs, self.run_at(positions)
+        series = runs.series[run]
+        return series, runs.first[run], runs.last[self._run_stop[series] - 1]
+
+    def windows_at(self, positions: Ints, length: int | Ints) -> tuple[Ints, NDArray[Any], NDArray[Any]]:
+        """The same for windows of `length` rows."""
+        both, count = np.concatenate([positions, positions + (length - 1)]), len(positions)
+        run = self.run_at(both)
+        times = self._times_in(run, both)
+        return self.runs.series[run[:count]], times[:count], times[count:]
+
+    def times_at(self, positions: Ints) -> NDArray[Any]:
+        return self._times_in(self.run_at(positions), positions)
+
+    def _times_in(self, run: Ints, positions: Ints) -> NDArray[Any]:
+        runs = self.runs
         offset = positions - self.edges[run]
         times: NDArray[Any] = runs.first[run] + offset * runs.longest_step[run]
-        uneven = np.flatnonzero(~self._is_evenly_spaced[run])
+        (uneven,) = (~self._is_evenly_spaced[run]).nonzero()
         if len(uneven):
             segments, rows = runs.segment[run[uneven]], (runs.row[run] + offset)[uneven]
             for segment in distinct(segments):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, time, tzinfo
-from itertools import islice
+from itertools import islice, repeat
 from os import PathLike
 from typing import Any, NamedTuple, TypedDict
 
@@ -60,12 +60,10 @@ class Located(NamedTuple):
 
 def locate(layout: Layout, positions: Ints, length: int | Ints) -> Located:
     """Find the series and times of the windows of `length` rows, or the whole series, that start at these positions."""
-    if layout.index.match == "windows":
-        last = positions + (length - 1)
-    else:
-        last = layout.extent(layout.series_at(positions))[1] - 1
-    times = layout.times_at(np.concatenate([positions, last]))
-    return Located(layout.keys_at(positions), times[: len(positions)], times[len(positions) :])
+    series, starts, ends = (
+        layout.windows_at(positions, length) if layout.index.match == "windows" else layout.whole_series_at(positions)
+    )
+    return Located(list(map(layout.keys.values.__getitem__, series.tolist())), starts, ends)
 
 
 def default_k(k: int | None, max_distance: float | None) -> int | None:
@@ -92,12 +90,13 @@ class Search:
     ) -> None:
         self._host, self._session, self.snapshot = host, session, snapshot
         given = {name: value for name, value in options.items() if value is not None}
-        self.filters = Filters.checked(**{name: given.pop(name) for name in Filters._fields if name in given})
+        filters = {name: given.pop(name) for name in Filters._fields if name in given}
+        self.filters = Filters.checked(**filters) if filters else Filters()
         self.channels = channel_positions(snapshot.index, given.pop("channels", None))
         self.searchable = snapshot.searchable(self.channels)
         if self.channels is not None:
             given["channels"] = self.channels
-        if isinstance(given.get("weights"), Mapping):
+        if "weights" in given and isinstance(given["weights"], Mapping):
             given["weights"] = weights_by_name(given["weights"], channel_names(snapshot.index, self.channels))
         self.engine_options = engine.Options(
             default_k(k, given.get("max_distance")),
@@ -147,8 +146,10 @@ class Search:
 
     def as_matches(self, length: int | Ints, found: engine.Found) -> Rows[Match]:
         keys, starts, ends = locate(self.searchable.layout, found.position, length)
-        times = self.snapshot.index.source.time_type.values(np.concatenate([starts, ends]))
-        return Rows(Match, map(Match, keys, times, times[len(keys) :], found.distance.tolist()))
+        as_times = self.snapshot.index.source.time_type.values
+        fields = zip(keys, as_times(starts), as_times(ends), found.distance.tolist(), strict=True)
+        # This is `Match._make` without a call of Python code for each match.
+        return Rows(Match, map(tuple.__new__, repeat(Match), fields))
 
     def refuse_if_nothing_can_match(self) -> None:
         """Raise an error if the table has readings, but the index's settings leave nothing of them to search."""
@@ -226,6 +227,8 @@ def weights_by_name(weights: Mapping[str, float], channels: list[str]) -> list[f
 def as_query(query: Any, index: IndexState, positions: list[int] | None = None) -> Floats:
     """Convert an array, a data frame or a stretch to [length, channels], for the channels at `positions` or for all."""
     channels = channel_names(index, positions)
+    if positions is None and type(query) is np.ndarray:
+        return engine.as_query(query, len(channels))
     if isinstance(query, str | PathLike):
         raise InputError(f"the query must be an array, got {query!r}", "tsindex.read_query reads one from a file")
     if isinstance(query, Stretch) and set(channels) <= set(query.channels):

@@ -21,17 +21,11 @@ _PREPARED_TIMES_COARSE = 18
 _ROWS_PER_MATCHED_ROW = 8
 
 
-def stored_segment(part: engine.Part) -> StoredSegment | None:
-    """The segment of a part, if it is a stored one."""
-    segment = getattr(part.load, "__self__", None)
-    return segment if isinstance(segment, StoredSegment) else None
-
-
 def search_many(
     parts: list[engine.Part], queries: Sequence[Floats], spec: engine.Spec, options: engine.Options, caches: int = 1
 ) -> list[engine.Found]:
     """Give the same answer as `engine.search_many`. `caches` is how many share the index's segments between them."""
-    remote = {part: segment for part in parts if (segment := stored_segment(part)) and segment.may_use_coarse}
+    remote = {part: own for part in parts if isinstance(own := part.segment, StoredSegment) and own.may_use_coarse}
     if remote:
         remote = _left_coarse(remote, queries, spec, options, caches)
     if not remote:

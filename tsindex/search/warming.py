@@ -84,7 +84,7 @@ def compile_other_stages() -> None:
         compile_for(bound, query, prepared, parts, queue, top_k.signals, 0, 0)
     for measure in (verify, verify_one):
         compile_for(measure, query, prepared, parts, top_k, hits)
-    compile_for(drop_overlapped, hits, 0, 0, hits)
+    compile_for(drop_overlapped, hits, 0, 0)
     compile_group_bound(_tier_of(_walks(), np.array([0, _LENGTH]), engine.Spec()), query)
 
 

@@ -13,10 +13,9 @@ The module first fills tiles, then runs one stage on a batch, and ends with `run
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
 from tsindex.arrays import Floats, Ints
-from tsindex.jit import allocating, inlined, inner, kernel
+from tsindex.jit import allocating, allocating_jitable, inlined, inner, jitable, separate_kernel
 from tsindex.search.engine.interface import ENVELOPES, FLOAT32, GROUPS, PAA, Floats32
 from tsindex.search.engine.layout import boxes_at, envelope_radius, envelopes_at
 from tsindex.search.engine.moments import normalised_interval, range_at, window_moments
@@ -555,19 +554,19 @@ def _keep_within(hits: Any, threshold: float) -> int:
     return count
 
 
-@register_jitable
+@allocating_jitable
 def room_for_hits(query: Query) -> Any:
     """An array for `run_cascade` to fill. It holds the candidates of two batches."""
     return np.empty(2 * BATCH * WIDTH if query.window else 2 * BATCH, HIT)
 
 
-@register_jitable
+@jitable
 def first_round(k: int) -> int:
     """The number of units in the first round: whole tiles, with a few more units than it takes to get a threshold."""
     return int(groups_of(WIDTH, k + k // 6 + 1)) * WIDTH if k else EVERY_UNIT
 
 
-@kernel
+@separate_kernel
 def run_cascade(
     query: Query,
     prepared: PreparedQuery,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tsindex.arrays import Floats, Ints
-from tsindex.jit import allocating, inlined, inner, kernel
+from tsindex.jit import allocating, inlined, inner, kernel, separate_kernel
 from tsindex.search.engine.cascade import lengths_of
 from tsindex.search.engine.moments import normalise_tile
 from tsindex.search.engine.query import PreparedQuery, Query
@@ -75,7 +75,7 @@ def make_exact_buffers(longest: int, columns: int, channels: int, signals: Ints)
     return buffers, Band(np.empty((rows, 4), np.int64), new_tile(2 * rows, np.float32), columns, 1, 0, 0)
 
 
-@kernel
+@separate_kernel
 def verify_one(query: Query, prepared: PreparedQuery, parts: Any, top_k: TopK, hits: Any) -> tuple[int, int]:
     """Like `verify`, for a single hit. One lane is quicker than sixteen, and a very long series needs less memory."""
     length, channels = query.values.shape
@@ -89,7 +89,7 @@ def verify_one(query: Query, prepared: PreparedQuery, parts: Any, top_k: TopK, h
     return int(_record_distance(hits[0], total, threshold, cost.p)), 1
 
 
-@kernel
+@separate_kernel
 def verify(query: Query, prepared: PreparedQuery, parts: Any, top_k: TopK, hits: Any) -> tuple[int, int]:
     """Measure the hits 16 at a time, and move those within the threshold to the front of `hits`.
 

@@ -97,6 +97,7 @@ class Part:
         start: The first row of each span, in ascending order.
         stop: The row after the last of each span.
         position: The position of each span's first candidate.
+        segment: What the caller knows the segment by. The engine does not look at it.
         memo: What the engine has worked out from the spans, so that a part costs less when it is passed again.
     """
 
@@ -104,6 +105,7 @@ class Part:
     start: Ints
     stop: Ints
     position: Ints
+    segment: Any = None
     memo: Any = field(default=None, init=False, repr=False)
 
 
@@ -149,6 +151,9 @@ STAGES = (
     "dtw in float64",
 )
 PAA, ENVELOPES, _, _, _, GROUPS, FLOAT32, FLOAT64 = range(len(STAGES))
+
+COARSE_STAGE = "coarse tier"
+"""The stage that comes before those, in a search that reads a coarse tier."""
 
 
 class Stage(NamedTuple):
@@ -207,7 +212,7 @@ def as_series(
         # Converted whole, a polars frame would turn its times into numbers.
         for column in column_names(values) or ():
             _as_array(values[column], f"{name}[{column!r}]")
-    given = _as_array(values, name)
+    given = values if type(values) is np.ndarray and values.dtype.kind == "f" else _as_array(values, name)
     if given.ndim not in (1, 2):
         hint = "nearest_many takes several queries" if given.ndim == 3 and channels and name == "the query" else None
         raise InputError(f"{name} must have the shape [length, channels], got {list(given.shape)}", hint)

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from tsindex import limits
 from tsindex.arrays import Floats, Ints
 from tsindex.jit import allocating, inner, kernel
+from tsindex.search.engine.brief import bound_all, verify_all
 from tsindex.search.engine.cascade import STAGE_STATISTICS, first_round, room_for_hits, run_cascade
-from tsindex.search.engine.exact import measure_pairs, verify, verify_one
+from tsindex.search.engine.exact import measure_pairs
 from tsindex.search.engine.interface import STAGES, Metric, Options, Part, Spec, thread_count
-from tsindex.search.engine.paa import UNIT, UnitQueue, bound_series, bound_windows, make_queue, take_units
+from tsindex.search.engine.paa import UNIT, UnitQueue, make_queue, take_units
 from tsindex.search.engine.query import Query, distance_range, make_query, prepare_query, tile_cells
 from tsindex.search.engine.screening import SHORT_RUN, longest_run, screen_run
 from tsindex.search.engine.segment_table import LANE_VALUES, make_table, position_of
@@ -118,25 +119,16 @@ def _run_task(query: Query, space: _SearchSpace, task: Any, hits: Any, position:
     """Fill `position` and `distance` with the best matches of one query."""
     parts, queue, signals = space.parts, space.queue, space.signals
     prepared = prepare_query(query, parts, space.extent)
-    # Given plain constants, numba would compile the planner's kernels a second time.
-    zero, one = int(np.int64(0)), int(np.int64(1))
-    if query.window:
-        bound_windows(query, prepared, parts, queue, signals, zero, len(queue.owners))
-    else:
-        bound_series(query, prepared, parts, queue, signals, zero, len(queue.owners))
     signals[STOP + 1 :] = 0
     top_k = TopK(signals, np.full(1, task.within), np.empty(query.k, np.int64), np.empty(query.k))
+    bound_all(query, prepared, parts, queue, top_k)
     statistics, wanted = np.zeros(len(STAGES), STAGE_STATISTICS), first_round(query.k)
     # The cascade also pauses at a threshold that float32 cannot tell from zero, to see whether it is zero.
     pause = max(task.enough, 2 * distance_range(prepared.margins[0], 0.0)[1])
     while wanted and distance[-1] >= task.enough and not atomic_load(signals, STOP):
-        count, wanted = run_cascade(
-            query, prepared, parts, queue, top_k, statistics, zero, one, wanted, np.inf, pause, hits
-        )
-        if count == 1:
-            count = verify_one(query, prepared, parts, top_k, hits[:1])[0]
-        elif count:
-            count = verify(query, prepared, parts, top_k, hits[:count])[0]
+        count, wanted = run_cascade(query, prepared, parts, queue, top_k, statistics, 0, 1, wanted, np.inf, pause, hits)
+        if count:
+            count = verify_all(query, prepared, parts, top_k, hits[:count])[0]
         _keep_best(hits[:count], position, distance)
         top_k.threshold[0] = min(top_k.threshold[0], distance[-1])
         if distance[-1] == 0:

@@ -12,10 +12,9 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
 from tsindex.arrays import Floats, Ints
-from tsindex.jit import allocating, inlined, inner, kernel
+from tsindex.jit import allocating, inlined, inner, jitable, separate_kernel
 from tsindex.search.engine.interface import Floats32, Ints32
 from tsindex.search.engine.layout import BASE, FRAME, LENGTH, ROW
 from tsindex.search.engine.moments import fill_moment_ranges, normalised_interval, range_at
@@ -56,7 +55,7 @@ its place in the queue.
 SEED = -1.0
 """The priority of the units that go before all others."""
 
-_UNWARPED_SHARE = 0.05
+UNWARPED_SHARE = 0.05
 """How much of the unwarped distance a priority adds to the bound."""
 
 _MOST_KEPT_CELLS = 1 << 19
@@ -87,7 +86,7 @@ class UnitQueue(NamedTuple):
     kept_ranges: Floats32
 
 
-@register_jitable
+@jitable
 def _subgroup_size(query: Query) -> int:
     """How many neighbouring windows share a bound: as many as widen their band by only a small part of their length."""
     step = 1
@@ -127,7 +126,7 @@ def _add_frame(sums: Four, outside: Any, gap: Any, cost: Cost) -> Four:
 @inlined
 def _bound_and_priority(sums: Four) -> tuple[Any, Any]:
     bound = sums[0] + sums[1]
-    return bound, bound + (sums[2] + sums[3]) * _UNWARPED_SHARE
+    return bound, bound + (sums[2] + sums[3]) * UNWARPED_SHARE
 
 
 @inner
@@ -214,7 +213,7 @@ def _bound_series_blocks(
         _store_bounds(queue, block, selected, bound * span, priority * span)
 
 
-@kernel
+@separate_kernel
 def bound_series(
     query: Query, prepared: PreparedQuery, parts: Any, queue: UnitQueue, signals: Ints, first: int, stop: int
 ) -> None:
@@ -334,7 +333,7 @@ def _bound_window_blocks(
             break
 
 
-@kernel
+@separate_kernel
 def bound_windows(
     query: Query, prepared: PreparedQuery, parts: Any, queue: UnitQueue, signals: Ints, first: int, stop: int
 ) -> None:

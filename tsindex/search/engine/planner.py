@@ -6,12 +6,14 @@ It loads the segments a batch at a time, and takes each query through each batch
 2. `cascade.py` sends them, best first, through tighter bounds and DTW in float32, while the top-k threshold falls.
 3. `exact.py` measures the few that survive in float64.
 
-`topk.py` then chooses the matches.
+`topk.py` then chooses the matches. In a small search, one kernel of `brief.py` does all of that.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import compress
+from operator import not_
 from time import perf_counter
 from typing import Any
 
@@ -19,9 +21,11 @@ import numpy as np
 
 from tsindex.arrays import Floats, Ints
 from tsindex.search.engine import threads
+from tsindex.search.engine.brief import FINISHED, begin_search
 from tsindex.search.engine.cascade import BATCH, STAGE_STATISTICS, first_round, room_for_hits, run_cascade
 from tsindex.search.engine.exact import verify, verify_one
 from tsindex.search.engine.interface import (
+    COARSE_STAGE,
     FLOAT64,
     PAA,
     STAGES,
@@ -38,7 +42,7 @@ from tsindex.search.engine.query import (
     PreparedQuery,
     Query,
     checked_k,
-    make_query,
+    make_queries,
     match_spacing,
     prepare_query,
     term_cells,
@@ -79,59 +83,81 @@ class QueryState:
         self.query, self.top_k = query, make_top_k(query.k, threshold)
         self._threads = ThreadGroup(threads, self.top_k.signals, check_cancelled)
         self._hits: list[Hits] = []
-        # Each thread counts the float32 stages in an array of its own. The first and last stages are timed here.
+        self._matches: Hits | None = None
+        # Each thread counts the stages in an array of its own. Those that Python runs are timed here.
         self._statistics = [np.zeros(len(STAGES), STAGE_STATISTICS)]
         self._timed_stages: list[Stage] = []
 
     def search(self, table: SegmentTable, is_only_table: bool) -> None:
         """Search one batch of parts. `is_only_table` says that no others will be searched, here or elsewhere."""
         query = self.query
-        prepared, queue = prepare_query(query, table.parts, table.extent), make_queue(query, table)
-        if len(queue.owners):
-            cells = tile_cells(query, table.extent)
-            self._bound(table, prepared, queue)
-            hits = self._run_cascade(table, prepared, queue, cells)
-            has_all_hits = is_only_table and not self._hits
-            if query.window and has_all_hits and len(hits) > WIDTH:
-                kept = np.empty(len(hits), HIT)
-                hits = kept[: drop_overlapped(hits, query.k, query.spacing, kept)]
-            self._threads.in_ranges(partial(self._verify, table, prepared, hits), len(hits), WIDTH, 2 * cells)
+        if table.candidates:
+            self._timed_stages.append(Stage(STAGES[PAA], table.candidates, 0, 0.0))
+            self._search_lanes(table, is_only_table)
         if len(table.too_long):
-            hits = table.too_long.copy()
+            prepared, hits = prepare_query(query, table.parts, table.extent), table.too_long.copy()
             self._threads.in_ranges(partial(self._verify, table, prepared, hits), len(hits), 1, BRIEF_CELLS)
-        if sum(len(position) for position, _ in self._hits) > _FEW_HITS:
+        if self._hits and sum(len(position) for position, _ in self._hits) > _FEW_HITS:
             self._hits = [trim_hits(concatenate_hits(self._hits), query.k, query.spacing)]
 
     def found(self, options: Options) -> Found:
         """The answer, once every batch has been searched."""
         finish = trim_hits if options.partial else best_matches
-        position, distance = finish(concatenate_hits(self._hits), self.query.k, self.query.spacing)
+        position, distance = self._matches or finish(concatenate_hits(self._hits), self.query.k, self.query.spacing)
         return Found(position, distance, self._stages() if options.with_stages else [])
 
-    def _bound(self, table: SegmentTable, prepared: PreparedQuery, queue: UnitQueue) -> None:
-        query, began = self.query, perf_counter()
-        if query.window:
-            bound, cells = bound_windows, query.window * (_CENTRED_PAA_CELLS if query.centres else _PAA_CELLS)
-        else:
-            bound, cells = bound_series, min(table.extent[1], _MOST_SERIES_PAA_CELLS)
-        job = partial(bound, query, prepared, table.parts, queue, self.top_k.signals)
-        self._threads.in_ranges(job, len(queue.owners), 1, term_cells(query) * cells)
-        self._timed_stages.append(Stage(STAGES[PAA], table.candidates, 0, perf_counter() - began))
-
-    def _run_cascade(self, table: SegmentTable, prepared: PreparedQuery, queue: UnitQueue, cells: float) -> Any:
-        """Return the hits that await float64. This thread begins alone, and calls in others if much work is left."""
-        query, group = self.query, self._threads
-        step = partial(run_cascade, query, prepared, table.parts, queue, self.top_k)
-        wanted, shares = first_round(query.k), min(group.threads, len(queue.owners))
-        unverified = []
+    def _search_lanes(self, table: SegmentTable, is_only_table: bool) -> None:
+        """Search the candidates that fit in lanes. This thread begins alone, and calls in others if much is left."""
+        query, top_k, group = self.query, self.top_k, self._threads
+        queue, hits, cells = make_queue(query, table), room_for_hits(query), tile_cells(query, table.extent)
         is_brief = cells * (BATCH if query.window else BATCH // WIDTH) < BRIEF_CELLS
+        is_bounded = not is_brief or len(queue.owners) > group.most_alone(_paa_cells(query, table))
+        if is_bounded:
+            self._bound(table, queue)
+        count, wanted = 0, first_round(query.k)
         if is_brief:
-            patience = threads.NANOSECONDS_PER_THREAD if shares > 1 else math.inf
-            hits = room_for_hits(query)
-            count, wanted = step(self._statistics[0], 0, 1, wanted, patience, -1.0, hits)
-            if not wanted:
-                return hits[:count]
-            unverified.append(hits[:count])
+            patience = threads.NANOSECONDS_PER_THREAD if group.threads > 1 else math.inf
+            can_finish = is_only_table and query.k and not len(table.too_long)
+            most_hits = WIDTH * group.most_alone(2 * cells) if can_finish else -1
+            count, wanted = begin_search(
+                query,
+                table.parts,
+                table.extent,
+                queue,
+                top_k,
+                self._statistics[0],
+                is_bounded,
+                patience,
+                most_hits,
+                hits,
+            )
+        if wanted == FINISHED:
+            self._matches = top_k.position[:count], top_k.distance[:count]
+            return
+        prepared, hits = prepare_query(query, table.parts, table.extent), hits[:count]
+        if wanted:
+            hits = self._share_cascade(table, prepared, queue, hits, wanted, is_brief)
+        if query.window and is_only_table and not self._hits and len(hits) > WIDTH:
+            hits = hits[: drop_overlapped(hits, query.k, query.spacing)]
+        group.in_ranges(partial(self._verify, table, prepared, hits), len(hits), WIDTH, 2 * cells)
+
+    def _bound(self, table: SegmentTable, queue: UnitQueue) -> None:
+        query, began = self.query, perf_counter()
+        bound, prepared = (
+            bound_windows if query.window else bound_series,
+            prepare_query(query, table.parts, table.extent),
+        )
+        job = partial(bound, query, prepared, table.parts, queue, self.top_k.signals)
+        self._threads.in_ranges(job, len(queue.owners), 1, _paa_cells(query, table))
+        self._timed_stages.append(Stage(STAGES[PAA], 0, 0, perf_counter() - began))
+
+    def _share_cascade(
+        self, table: SegmentTable, prepared: PreparedQuery, queue: UnitQueue, hits: Any, wanted: int, is_brief: bool
+    ) -> Any:
+        """Run the rest of the cascade on all the threads. Returns `hits` and the new ones that await float64."""
+        query, group, unverified = self.query, self._threads, [hits]
+        step = partial(run_cascade, query, prepared, table.parts, queue, self.top_k)
+        shares = min(group.threads, len(queue.owners))
 
         def search_share(share: int, wanted: int) -> None:
             hits = room_for_hits(query)
@@ -163,13 +189,25 @@ class QueryState:
         return _sum_stages(counted + self._timed_stages)
 
 
+def _paa_cells(query: Query, table: SegmentTable) -> int:
+    """The work of the first stage for one block."""
+    if query.window:
+        return term_cells(query) * query.window * (_CENTRED_PAA_CELLS if query.centres else _PAA_CELLS)
+    return term_cells(query) * min(table.extent[1], _MOST_SERIES_PAA_CELLS)
+
+
 def _sum_stages(stages: Sequence[Stage]) -> list[Stage]:
-    """Add up the figures of each stage. Stages that no candidate reached are left out, except for the first."""
-    totals = {name: Stage(name, 0, 0, 0.0) for name in STAGES}
+    """Add up the figures of each stage. Stages that no candidate reached are left out, except for the PAA."""
+    totals = {STAGES[PAA]: Stage(STAGES[PAA], 0, 0, 0.0)}
     for name, candidates, left, seconds in stages:
-        total = totals[name]
-        totals[name] = Stage(name, total.candidates + candidates, total.left + left, total.seconds + seconds)
-    return [total for total in totals.values() if total.candidates or total.stage == STAGES[PAA]]
+        if candidates or name in (COARSE_STAGE, STAGES[PAA]):
+            total = totals.get(name, Stage(name, 0, 0, 0.0))
+            totals[name] = Stage(name, total.candidates + candidates, total.left + left, total.seconds + seconds)
+    if coarse := totals.get(COARSE_STAGE):
+        # The candidates of the parts that have no coarse tier count as having passed it.
+        left = totals[STAGES[PAA]].candidates
+        totals[COARSE_STAGE] = coarse._replace(candidates=coarse.candidates - coarse.left + left, left=left)
+    return [totals[name] for name in (COARSE_STAGE, *STAGES) if name in totals]
 
 
 def _search_each(
@@ -190,7 +228,7 @@ def _search_together(parts: Sequence[Part], queries: Sequence[Query], options: O
     # Each thread takes whole queries if there are enough, and otherwise a share of each query's work.
     queries_at_once, threads_per_query = (count, 1) if len(queries) >= 2 * count else (1, count)
     states = [QueryState(query, threshold, threads_per_query, check_cancelled) for query in queries]
-    for batch in load_batches(parts, check_cancelled):
+    for batch in load_batches(parts, check_cancelled) if queries else ():
         tables = {window: make_table(batch, window) for window in {query.window for query in queries}}
         pending = iter([(state, tables[state.query.window]) for state in states])
         job = partial(_search_each, pending, len(batch) == len(parts) and not options.partial, check_cancelled)
@@ -205,8 +243,9 @@ def _count_windows(parts: Sequence[Part], length: int) -> int:
 
 def _has_large_k(parts: Sequence[Part], query: Query) -> bool:
     """Whether `k` is so large a share of the windows that fit side by side that the threshold would prune little."""
-    is_costly = query.values.size * min(2 * query.metric.radius + 1, query.window) >= _COSTLY_CELLS
-    if not (is_costly and query.k > 8 and query.spacing > 1):
+    if query.k <= 8 or query.spacing == 1:
+        return False
+    if query.values.size * min(2 * query.metric.radius + 1, query.window) < _COSTLY_CELLS:
         return False
     # Counting rows is rough, but spares most searches the count of their windows.
     rows = sum(int(part.stop[-1] - part.start[0]) for part in parts)
@@ -263,10 +302,11 @@ def search_many(parts: Sequence[Part], queries: Sequence[Floats], spec: Spec, op
     parts, channels = [part for part in parts if len(part.start)], 0
     if options.channels is not None:
         channels = len(parts[0].load().centre) if parts else max(options.channels, default=0) + 1
-    checked = [make_query(values, spec, options, channels) for values in queries]
-    is_large = [bool(parts) and not options.partial and _has_large_k(parts, query) for query in checked]
-    usual = [query for query, large in zip(checked, is_large, strict=True) if not large]
-    together = iter(_search_together(parts, usual, options) if usual else [])
+    checked = make_queries(queries, spec, options, channels)
+    is_large = [_has_large_k(parts, query) for query in checked] if parts and not options.partial else []
+    if not any(is_large):
+        return _search_together(parts, checked, options)
+    together = iter(_search_together(parts, list(compress(checked, map(not_, is_large))), options))
     return [
         _search_large_k(parts, query, spec, options) if large else next(together)
         for query, large in zip(checked, is_large, strict=True)
@@ -279,9 +319,14 @@ def search(parts: Sequence[Part], query: Floats, spec: Spec, options: Options) -
 
 
 def merge(founds: Sequence[Found], length: int, spec: Spec, options: Options) -> Found:
-    """Combine `partial` searches of disjoint sets of parts, for a query of this length, into the exact answer."""
+    """Combine `partial` searches of disjoint sets of parts, for a query of this length, into the exact answer.
+
+    If `options` are `partial` too, so is the result.
+    """
     hits = concatenate_hits(
         [(np.array(found.position, np.int64), np.array(found.distance, np.float64)) for found in founds]
     )
     stages = _sum_stages([stage for found in founds for stage in found.stages])
-    return Found(*best_matches(hits, checked_k(options), match_spacing(length, spec, options)), stages)
+    if not options.partial:
+        hits = best_matches(hits, checked_k(options), match_spacing(length, spec, options))
+    return Found(*hits, stages)

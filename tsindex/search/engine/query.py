@@ -10,16 +10,16 @@ depends on no value of the data, and a spike does not widen it. Clipping moves a
 only lower a bound.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
 from tsindex import limits
 from tsindex.arguments import whole_number
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
-from tsindex.jit import allocating, inlined, inner, kernel
+from tsindex.jit import allocating, allocating_jitable, inlined, inner, separate_kernel
 from tsindex.normalisations import normalisation
 from tsindex.search.engine.interface import Floats32, Metric, Options, Spec, as_metric, real_number
 from tsindex.search.engine.layout import FRAME, stored_radius
@@ -135,7 +135,7 @@ def search_radius(length: int, index_radius: int | None, radius: int | None, ban
 
 def match_spacing(length: int, spec: Spec, options: Options) -> int:
     """The least difference between the positions of two matches of a query of this length."""
-    overlap = real_number(0 if options.overlap is None else options.overlap, "overlap", 0)
+    overlap = 0.0 if options.overlap is None else real_number(options.overlap, "overlap", 0)
     if overlap > 1:
         raise InputError(f"overlap must be at most 1, got {options.overlap!r}", "it is a share of a match's rows")
     if spec.match == "windows":
@@ -170,6 +170,19 @@ def make_query(values: Floats, spec: Spec, options: Options, channels: int) -> Q
         method.standardises,
         stored_radius(spec),
     )
+
+
+def make_queries(arrays: Sequence[Floats], spec: Spec, options: Options, channels: int) -> list[Query]:
+    """Like `make_query` for each, but the options are checked only once for each shape."""
+    checked: dict[tuple[int, ...], Query] = {}
+    queries = []
+    for values in arrays:
+        if options.channels is None and (alike := checked.get(values.shape)):
+            queries.append(Query(np.ascontiguousarray(values, np.float64), *alike[1:]))
+        else:
+            checked[values.shape] = make_query(values, spec, options, channels)
+            queries.append(checked[values.shape])
+    return queries
 
 
 def term_cells(query: Query) -> int:
@@ -283,7 +296,7 @@ def _fill_values32(values: Floats, extents: Any, values32: Floats32) -> float:
     return bias
 
 
-@kernel
+@separate_kernel
 def fill_prepared_query(
     query: Query, parts: Any, longest: int, values64: Floats, values32: Floats32, scaling: Floats32, margins: Any
 ) -> float:
@@ -310,7 +323,7 @@ def fill_prepared_query(
     return bias
 
 
-@register_jitable
+@allocating_jitable
 def prepare_query(query: Query, parts: Any, extent: tuple[int, int]) -> PreparedQuery:
     """Prepare a query for the `parts` and `extent` of a segment table."""
     size, channels = query.values.size, len(query.scale)

@@ -70,7 +70,7 @@ def screen_run(query: Query, run: Query, parts: Any, queue: UnitQueue, within: f
     count, prepared = len(run.values) // length, prepare_query(run, parts, (length, length))
     state, slots = make_state(query, prepared, parts, queue.ranges, signals), len(queue.owners) * WIDTH
     # These bounds hold only for the first window, but they also mark the selected units and give their moment ranges.
-    bound_windows(query, prepared, parts, queue, signals, int(np.int64(0)), len(queue.owners))
+    bound_windows(query, prepared, parts, queue, signals, 0, len(queue.owners))
     state.limits[:], listed = np.inf, np.empty(slots + WIDTH, np.int32)
     units = np.empty(find_slots(queue, 1, state.limits, np.inf, 0, slots, listed)[0], UNIT)
     take_units(queue, parts, length, listed, units)

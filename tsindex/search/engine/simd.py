@@ -19,9 +19,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from tsindex.jit import allocating, array_data, array_from_address, this_processor
+from tsindex.jit import allocating, array_data, array_from_address, jitable, this_processor
 from tsindex.search.engine.interface import Floats32
 
 WIDTH = 16
@@ -52,7 +52,7 @@ _MASK, _FLOAT32_LANES = Lanes(types.boolean), Lanes(types.float32)
 _INT32_VECTOR = ir.VectorType(_INT32, WIDTH)
 
 
-@register_jitable
+@jitable
 def groups_of(size: Any, count: Any) -> Any:
     """The number of groups of `size` that it takes to hold `count` items."""
     return (count + size - 1) // size

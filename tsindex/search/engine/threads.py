@@ -91,6 +91,10 @@ class ThreadGroup(NamedTuple):
     def run(self, jobs: Sequence[Callable[[], None]], brief: bool) -> None:
         run_jobs(jobs, [self.signals], self.check_cancelled, brief=brief)
 
+    def most_alone(self, cells: float) -> int:
+        """The most items of this cost, in DTW cells, that the calling thread should do in one call and by itself."""
+        return int((BRIEF_CELLS if self.threads == 1 else NANOSECONDS_PER_THREAD / _NANOSECONDS_PER_CELL) / cells)
+
     def in_ranges(self, job: Callable[[int, int], None], count: int, grain: int, cells: float) -> None:
         """Split `count` items into ranges, and call `job(first, stop)` for each on as many threads as repay it.
 

@@ -11,11 +11,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
 from tsindex import limits
 from tsindex.arrays import Floats, Ints
-from tsindex.jit import allocating, inlined, inner, kernel
+from tsindex.jit import allocating, inlined, inner, jitable, separate_kernel
 from tsindex.search.engine.simd import WIDTH, at, atomic_exchange, atomic_load, put, rarely
 from tsindex.search.engine.threads import STOP, interruptibly
 
@@ -56,7 +55,7 @@ def make_top_k(k: int, threshold: float) -> TopK:
     return TopK(np.zeros(3, np.int64), np.array([threshold]), np.empty(k, np.int64), np.empty(k))
 
 
-@register_jitable
+@jitable
 def safe_spacing(spacing: int) -> int:
     """How far apart two windows must be so that no third can rule out both."""
     return 2 * spacing - 1
@@ -138,12 +137,32 @@ def _pick_spaced(
     return count
 
 
-@kernel
+@separate_kernel
 def choose_best(position: Ints, distance: Floats, spacing: int, chosen: Ints, signals: Ints) -> int:
     """Fill `chosen` with the indexes of the best candidates that are at least `spacing` apart. Returns their number."""
     return _pick_spaced(
         _make_heap(position, distance), position, distance, spacing, _make_buckets(len(chosen)), chosen, signals
     )
+
+
+@allocating
+def _keep_best(top_k: TopK, position: Ints, distance: Floats, spacing: int) -> int:
+    """Replace the candidates of `top_k` by the best of these that are `spacing` apart. Returns their number."""
+    chosen = np.empty(min(len(top_k.position), len(position)), np.int64)
+    count = choose_best(position, distance, spacing, chosen, top_k.signals)
+    for rank in range(count):
+        top_k.position[rank], top_k.distance[rank] = position[chosen[rank]], distance[chosen[rank]]
+    top_k.signals[_SIZE] = count
+    return count
+
+
+@allocating
+def keep_matches(top_k: TopK, hits: Any, spacing: int) -> int:
+    """End a search by leaving in `top_k` the matches among its verified hits. Returns their number."""
+    position, distance = np.empty(len(hits), np.int64), np.empty(len(hits))
+    for index, hit in enumerate(hits):
+        position[index], distance[index] = hit.position, hit.upper
+    return _keep_best(top_k, position, distance, spacing)
 
 
 @allocating
@@ -169,28 +188,23 @@ def tighten_threshold(top_k: TopK, hits: Any, spacing: int) -> bool:
                 size -= 1
             position[size], distance[size] = hit.position, hit.upper
             size += 1
-    chosen = np.empty(min(k, size), np.int64)
-    chosen = chosen[: choose_best(position[:size], distance[:size], safe_spacing(spacing), chosen, top_k.signals)]
-    for rank, index in enumerate(chosen):
-        top_k.position[rank], top_k.distance[rank] = position[index], distance[index]
-    top_k.signals[_SIZE] = len(chosen)
-    if len(chosen) == k:
+    if _keep_best(top_k, position[:size], distance[:size], safe_spacing(spacing)) == k:
         top_k.threshold[0] = min(top_k.threshold[0], top_k.distance[k - 1])
     atomic_exchange(top_k.signals, _LOCK, 0)
     return True
 
 
-@kernel
-def drop_overlapped(hits: Any, k: int, spacing: int, kept: Any) -> int:
-    """Given all the windows that may be matches, copy to `kept` those that must be verified. Returns their number.
+@separate_kernel
+def drop_overlapped(kept: Any, k: int, spacing: int) -> int:
+    """Given all the windows that may be matches, move to the front those that must be verified. Returns their number.
 
     A window is certain to be chosen if all within `spacing` of it are provably worse, or have been dropped. Those near
     it can then be dropped, and so can every window that is worse than `k` certain ones.
     """
-    position, lower = np.empty(len(hits), np.int64), np.empty(len(hits))
-    lowest = highest = hits[0].position
-    for index, hit in enumerate(hits):
-        position[index], lower[index] = hit.position, hit.lower
+    hits, position, lower = np.empty(len(kept), HIT), np.empty(len(kept), np.int64), np.empty(len(kept))
+    lowest = highest = kept[0].position
+    for index, hit in enumerate(kept):
+        hits[index], position[index], lower[index] = hit, hit.position, hit.lower
         lowest, highest = min(lowest, hit.position), max(highest, hit.position)
     heap, table = _make_heap(position, lower), _make_buckets(min(len(hits), (highest - lowest) // spacing + 2))
     count, certain_count, certain_upper = 0, 0, 0.0

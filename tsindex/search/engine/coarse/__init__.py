@@ -9,5 +9,4 @@ from tsindex.search.engine.coarse.codes import bytes_of_blocks as bytes_of_block
 from tsindex.search.engine.coarse.codes import encode as encode
 from tsindex.search.engine.coarse.codes import unpack as unpack
 from tsindex.search.engine.coarse.planner import CoarseParts as CoarseParts
-from tsindex.search.engine.coarse.planner import merge as merge
 from tsindex.search.engine.coarse.planner import search_many as search_many

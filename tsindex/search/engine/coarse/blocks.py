@@ -16,6 +16,7 @@ from tsindex.jit import chosen_by_type, inlined, kernel
 from tsindex.search.engine.coarse.codes import FRAME, LARGEST, CoarseSegment
 from tsindex.search.engine.coarse.margins import lost_to_underflow
 from tsindex.search.engine.interface import Floats32, Part
+from tsindex.search.engine.paa import UNWARPED_SHARE
 from tsindex.search.engine.pairs import envelope
 from tsindex.search.engine.query import Query
 from tsindex.search.engine.recurrence import gap_between_intervals
@@ -42,9 +43,6 @@ BLOCK = np.dtype({"names": ["part", "start", "stop", "position", "bound", "prior
 Blocks = NDArray[Any]
 
 BLOCK_WINDOWS = WIDTH * FRAME
-
-_UNWARPED_SHARE = 0.05
-"""How much of the unwarped distance a priority adds to the bound."""
 
 _ROWS_PER_SHARED_BOUND = 12
 """Neighbouring windows share a bound, one of them for every this many rows of the query."""
@@ -164,7 +162,7 @@ def _list_windows(
                 start = max((frame + lowest_bit(lanes) - 1) * FRAME + 1, first)
                 stop, live = min((frame + top) * FRAME, last) + length, mask_of(lanes)
                 unwarped = _sum_squares(frames, frame, count, table.query, table.gains, as_cell(frames, np.inf))
-                priority = least + unwarped * _UNWARPED_SHARE
+                priority = least + unwarped * UNWARPED_SHARE
                 bound, best = min_of_lanes(where(live, least, np.inf)), min_of_lanes(where(live, priority, np.inf))
                 _record(blocks[found], start, stop, spans[2][span] + start - first, bound, best, table)
                 found += 1
@@ -184,7 +182,7 @@ def _list_series(
         bound = _sum_squares(frames, first, count, edges, table.gains, np.float32(limit))
         if bound <= np.float32(limit):
             unwarped = _sum_squares(frames, first, count, table.query, table.gains, np.float32(np.inf))
-            _record(blocks[found], start, stop, spans[2][span], bound, bound + unwarped * _UNWARPED_SHARE, table)
+            _record(blocks[found], start, stop, spans[2][span], bound, bound + unwarped * UNWARPED_SHARE, table)
             found += 1
     return found
 

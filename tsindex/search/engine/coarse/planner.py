@@ -25,14 +25,21 @@ from tsindex.search.engine.coarse.codes import CoarseSegment, decode
 from tsindex.search.engine.coarse.groups import live_groups
 from tsindex.search.engine.coarse.margins import Margins, margins_of
 from tsindex.search.engine.coarse.rounds import Round, are_lowest, joined, runs_of, some_spans
-from tsindex.search.engine.interface import Found, Options, Part, Spec, Stage, distance_limit, thread_count
+from tsindex.search.engine.interface import (
+    COARSE_STAGE,
+    Found,
+    Options,
+    Part,
+    Spec,
+    Stage,
+    distance_limit,
+    thread_count,
+)
 from tsindex.search.engine.moments import normalised
 from tsindex.search.engine.query import make_query
 from tsindex.search.engine.simd import groups_of
 from tsindex.search.engine.threads import CancellationCheck, ThreadGroup
 from tsindex.search.engine.topk import Hits, best_matches, concatenate_hits, safe_spacing
-
-STAGE = "coarse tier"
 
 _GROWTH = 8
 """Each batch of segments, and each round of blocks, is this many times the last, so the threshold falls early."""
@@ -118,11 +125,10 @@ class _CoarseSearch:
             self._exact.append(found := planner.search([part], self._values, self._spec, limited))
             self._tighten((found.position, found.distance))
             searched += self._count_candidates(part)
-        found = merge(self._exact, len(self._values), self._spec, options)
-        if not options.with_stages:
-            return found
-        spared = sum(map(self._count_candidates, self._coarse.parts)) - searched
-        return _with_own_stage(found, spared, self._seconds)
+        if options.with_stages:
+            spared = sum(map(self._count_candidates, self._coarse.parts)) - searched
+            self._exact.append(Found(*concatenate_hits([]), [Stage(COARSE_STAGE, spared, 0, self._seconds)]))
+        return planner.merge(self._exact, len(self._values), self._spec, options)
 
     def _count_candidates(self, part: Part) -> int:
         window = self._query.window
@@ -253,22 +259,3 @@ def search_many(
         for search in searches:
             search.search_tiers(tiers)
     return [search.found() for search in searches]
-
-
-def merge(founds: Sequence[Found], length: int, spec: Spec, options: Options) -> Found:
-    """Like the usual planner's `merge`, for answers that may report the coarse tier, and that may stay `partial`."""
-    on_tier = [stage for found in founds for stage in found.stages if stage.stage == STAGE]
-    others = [found._replace(stages=[stage for stage in found.stages if stage.stage != STAGE]) for found in founds]
-    merged = planner.merge(others, length, spec, options)
-    if options.partial:
-        position, distance = concatenate_hits([(found.position, found.distance) for found in founds])
-        merged = merged._replace(position=position, distance=distance)
-    if not on_tier:
-        return merged
-    spared = sum(stage.candidates - stage.left for stage in on_tier)
-    return _with_own_stage(merged, spared, sum(stage.seconds for stage in on_tier))
-
-
-def _with_own_stage(found: Found, spared: int, seconds: float) -> Found:
-    left = found.stages[0].candidates
-    return found._replace(stages=[Stage(STAGE, left + spared, left, seconds), *found.stages])
