@@ -1,6 +1,7 @@
 """Frames and Parquet, and what a load does to a table that is already there."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -354,3 +355,12 @@ def test_an_index_with_no_name_is_kept_unless_it_numbers_the_rows(db, index, col
 def test_an_index_that_is_also_a_column_is_loaded_once(db):
     db.load(pandas.DataFrame({"time": DATA["time"]}).set_index("time", drop=False), "t")
     assert db.columns("t") == {"time": "timestamp"}
+
+
+def test_serial_dates_are_pointed_out(db, tmp_path, recwarn):
+    (file := tmp_path / "sales.csv").write_text("Order date,updates,time\n45301,45000,0\n45302,45001,1\n")
+    db.load(file, "sales")
+    (warning,) = recwarn.list
+    assert re.match("column 'Order date' was loaded as numbers, such as 45301.*excel", str(warning.message))
+    db.load(file, "dated", time_format={"Order date": "excel"})
+    assert len(recwarn) == 1 and db.columns("dated")["Order date"] == "timestamp"

@@ -6,6 +6,8 @@ regular file is read once.
 """
 
 import os
+import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -16,6 +18,7 @@ import numpy as np
 from tsindex import limits, progress
 from tsindex.errors import InputError
 from tsindex.loading import tables, transforms
+from tsindex.loading.cells import CellCounts
 from tsindex.loading.columns import InputColumn, for_integers
 from tsindex.loading.files import readable
 from tsindex.loading.layout import find_layout
@@ -27,6 +30,8 @@ from tsindex.postgres.session import Session
 _FIRST_SAMPLE_ROWS = 20  # A source rounds this up to a whole block.
 _SAMPLE_GROWTH = 4
 _CELLS_WITHOUT_PROGRESS = 1_000_000
+_DATE_NAME = re.compile(r"(?<![a-z])(date|datetime|day|time|timestamp)(?![a-z])", re.IGNORECASE)
+_SERIAL_DATE = re.compile(r"[2-5]\d{4}([.,]\d+)?")  # These are the years 1954 to 2064.
 
 
 class LoadSettings(NamedTuple):
@@ -64,13 +69,30 @@ def load(session: Session, origin: Any, name: str, settings: LoadSettings, optio
             try:
                 columns = source.columns(counts, as_text)
                 columns |= {at: for_integers(one) for at, one in columns.items() if stored.get(one.name) == "bigint"}
-                return _write(session, table, source, columns, settings, compares_times)
+                added = _write(session, table, source, columns, settings, compares_times)
+                break
             except transforms.FineTimesFound:
                 compares_times = True
             except InputError:
                 if saw_all:
                     raise
                 rows = _SAMPLE_GROWTH * max(rows, source.rows_read)
+    if not stored:
+        _warn_of_serial_dates(columns, counts)
+    return added
+
+
+def _warn_of_serial_dates(columns: dict[int, InputColumn], counts: dict[int, CellCounts]) -> None:
+    """Point out dates that a spreadsheet has saved as numbers. Only a column's name tells them from other numbers."""
+    for place, column in columns.items():
+        examples = [count.example for count in counts[place].forms.values()]
+        is_named_so = column.type in ("bigint", "float8") and _DATE_NAME.search(column.name)
+        if is_named_so and examples and all(map(_SERIAL_DATE.fullmatch, examples)):
+            warnings.warn(
+                f"column {column.name!r} was loaded as numbers, such as {examples[0]}; if those are a spreadsheet's "
+                f"dates, load it again with {option('time_format')} set to excel for that column",
+                stacklevel=4,
+            )
 
 
 @contextmanager
