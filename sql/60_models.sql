@@ -56,7 +56,7 @@ CREATE TABLE IF NOT EXISTS tsindex._fits (
     purged_until jsonb NOT NULL DEFAULT '{}',
     stale_after bigint,
     timetable jsonb,
-    has_strays boolean NOT NULL DEFAULT false,
+    has_wild_times boolean NOT NULL DEFAULT false,
     awaited text[] NOT NULL DEFAULT '{}',
     known_steps integer NOT NULL DEFAULT 1
 );

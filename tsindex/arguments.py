@@ -9,6 +9,9 @@ from tsindex.errors import InputError
 # One column, several, or a mapping from each name to the SQL expression that gives its values.
 Columns = str | Sequence[str] | Mapping[str, str]
 
+# An index or a model that differs in one of these is another one.
+FIXED_SETTINGS = frozenset({"table", "series", "time", "time_unit"})
+
 
 def whole_number(value: Any, name: str, least: int) -> int:
     is_whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
@@ -32,3 +35,11 @@ def with_expressions(columns: Sequence[str], expressions: Mapping[str, str] | No
     """Return columns as a user gives them: by name or, if any of them is an expression, as a mapping."""
     known = expressions or {}
     return {name: known.get(name, name) for name in columns} if known.keys() & set(columns) else columns
+
+
+def given_and_reset(kind: str, settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Split the changes to an index or a model into new values, and the settings that None returns to their default."""
+    if fixed := settings.keys() & FIXED_SETTINGS:
+        raise InputError(f"the {kind}'s {min(fixed)} cannot be altered", f"drop the {kind} and create another")
+    given = {name: value for name, value in settings.items() if value is not None}
+    return given, sorted(settings.keys() - given.keys())

@@ -159,7 +159,7 @@ class Database(Host):
 
         Args:
             name: The index's name in the database.
-            table: An ordinary or partitioned table that you own.
+            table: An ordinary or partitioned table, or a hypertable.
             channels: The numeric columns to compare, or a mapping from names to SQL expressions.
             series: The columns that tell one series from another. Leave it out if the table holds only one.
             time: The column that orders each series. Leave it out if each row is a series whose channels are arrays.
@@ -179,22 +179,17 @@ class Database(Host):
             row_security: "series" declares that the table's policies show or hide whole series.
 
         Raises:
-            AlreadyExistsError: If the name is taken.
+            AlreadyExistsError: If an index with other settings has the name.
             InputError: If a setting does not suit the table, or a time occurs twice in a series and there is no `step`.
         """
         from tsindex.search.catalog import sql_arguments
         from tsindex.search.maintenance import create
 
         columns: dict[str, Any] = {"table": table, "channels": channels, "series": series, "time": time}
+        columns |= {"where": where, "metric": metric, "value": value, "time_unit": time_unit}
         settings: dict[str, Any] = {"match": match, "normalize": normalize, "radius": radius, "scale": scale}
-        settings |= {
-            "where": where,
-            "metric": metric,
-            "value": value,
-            "time_unit": time_unit,
-            "row_security": row_security,
-        }
-        create(self, sql_arguments(name, **columns, **settings, step=step, max_gap=max_gap))
+        settings |= {"step": step, "max_gap": max_gap, "row_security": row_security}
+        create(self, sql_arguments(name, **columns, **settings))
         return self.index(name)
 
     def alter_index(self, /, name: str, **settings: Any) -> "Index":
@@ -276,7 +271,7 @@ class Database(Host):
 
         Raises:
             InputError: A setting is impossible, or the table does not suit it.
-            AlreadyExistsError: The name is taken.
+            AlreadyExistsError: A model with other settings has the name.
         """
         from tsindex.forecasting.options import sql_arguments
         from tsindex.forecasting.refresh import create

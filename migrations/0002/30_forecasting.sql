@@ -4,7 +4,7 @@ ALTER TABLE tsindex._fits
     ADD purged_until jsonb NOT NULL DEFAULT '{}',
     ADD stale_after bigint,
     ADD timetable jsonb,
-    ADD has_strays boolean NOT NULL DEFAULT false,
+    ADD has_wild_times boolean NOT NULL DEFAULT false,
     ADD awaited text[] NOT NULL DEFAULT '{}',
     ADD known_steps integer NOT NULL DEFAULT 1;
 

@@ -14,7 +14,7 @@ from alembic.util import DispatchPriority, PriorityDispatchResult
 
 from tsindex.alembic import internals
 from tsindex.alembic.operations import AlterOp, CreateOp, DropOp, InstallOp, TsindexOp, UninstallOp
-from tsindex.arguments import with_expressions
+from tsindex.arguments import FIXED_SETTINGS, with_expressions
 from tsindex.postgres.catalog import FORMAT
 from tsindex.postgres.session import query
 from tsindex.sqlalchemy.ddl import IndexDDL, ModelDDL, ObjectDDL
@@ -23,8 +23,6 @@ from tsindex.sqlalchemy.declarations import declared
 _LOG = logging.getLogger("alembic.autogenerate.tsindex")
 _OWN_BTREE = re.compile(r"tsindex_\d+_\d+_btree")
 _COLUMN_SETTINGS = ("channels", "target", "predictors", "known")
-# An index or a model that differs in one of these is another one.
-_FIXED_SETTINGS = {"table", "series", "time", "time_unit"}
 _DDL_TYPES = {"index": IndexDDL, "model": ModelDDL}
 _OPERATION_NOUNS = {"index": "search_index", "model": "forecast_model"}
 _DROP_REMARKS = {
@@ -70,7 +68,7 @@ def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatc
         changed = _changed_settings(connection, old, new) if old and new else None
         if changed == [] or not _is_included(context, old, new):
             continue
-        if old and new and changed and _FIXED_SETTINGS.isdisjoint(changed):
+        if old and new and changed and FIXED_SETTINGS.isdisjoint(changed):
             _LOG.info("Detected changed tsindex %s %r", *key)
             alterations.append(AlterOp(_only_settings(new, changed), _only_settings(old, changed)))
         else:

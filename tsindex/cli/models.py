@@ -12,6 +12,7 @@ from tsindex.cli.options import (
     parse_names,
     plot_option,
     pop_file_options,
+    reset_option,
     source_options,
     stacked,
     table_option,
@@ -155,17 +156,16 @@ def create(db: "Database", /, name: str, plot: Path | None, **settings: Any) -> 
 @click.argument("name")
 @names_option("--target", help="The column to forecast, or the columns of a wide table.")
 @model_options
-@names_option("--reset", help="Settings to return to their defaults.")
+@reset_option
 @text_options
 @with_db
-def alter(db: "Database", /, name: str, reset: list[str] | None, **settings: Any) -> None:
+def alter(db: "Database", /, name: str, reset: dict[str, None], **settings: Any) -> None:
     """Change the given settings of a model, and keep its forecasts, alerts, events and learning.
 
     \b
     tsindex model alter m60 --keep "30 days" --edges edges.csv --reset lateness
     """
-    defaults = dict.fromkeys(setting.replace("-", "_") for setting in reset or ())
-    db.alter_model(name, **defaults | _given_settings(settings))
+    db.alter_model(name, **reset | _given_settings(settings))
     note(f"altered model {name}")
 
 

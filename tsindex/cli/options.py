@@ -69,6 +69,15 @@ def names_option(*declarations: str, help: str, required: bool = False) -> Calla
     return click.option(*declarations, multiple=True, callback=parse_names, metavar="A,B", required=required, help=help)
 
 
+def _parse_reset(context: click.Context, option: click.Parameter, lines: tuple[str, ...]) -> dict[str, None]:
+    return dict.fromkeys(name.replace("-", "_") for name in parse_names(context, option, lines) or ())
+
+
+reset_option = click.option(
+    "--reset", multiple=True, callback=_parse_reset, metavar="A,B", help="Settings to return to their defaults."
+)
+
+
 def choice_option(*declarations: str, of: list[str], help: str | None = None) -> Callable[[Command], Command]:
     """Make an option whose first choice is its default."""
     return click.option(*declarations, type=click.Choice(of), default=of[0], show_default=True, help=help)

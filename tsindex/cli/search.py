@@ -14,6 +14,7 @@ from tsindex.cli.options import (
     parse_names,
     plot_option,
     pop_file_options,
+    reset_option,
     source_options,
     stacked,
     table_option,
@@ -177,16 +178,15 @@ def create(db: "Database", /, name: str, **settings: Any) -> None:
 @click.argument("name")
 @names_option("--channels", help="The columns to compare.")
 @index_options
-@names_option("--reset", help="Settings to return to their defaults.")
+@reset_option
 @with_db
-def alter(db: "Database", /, name: str, reset: list[str] | None, **settings: Any) -> None:
+def alter(db: "Database", /, name: str, reset: dict[str, None], **settings: Any) -> None:
     """Change the given settings of an index, and keep its patterns.
 
     \b
     tsindex index alter traffic --radius 8 --reset max-gap
     """
-    defaults = dict.fromkeys(setting.replace("-", "_") for setting in reset or ())
-    db.alter_index(name, **defaults | without_none(with_column_expressions(settings, "channels")))
+    db.alter_index(name, **reset | without_none(with_column_expressions(settings, "channels")))
     note(f"altered index {name}")
 
 

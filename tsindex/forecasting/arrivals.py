@@ -1,7 +1,7 @@
 """How a model's readings arrive: which series are merely late, and by when the feed as a whole should deliver again.
 
 The model's origin is the latest step of any series, so a site that reports in a later batch looks silent until then.
-`Arrivals` learns each series' habits from one refresh to the next, so that incidents can wait for a late site.
+`Arrivals` learns each series' usual delay from one refresh to the next, so that incidents can wait for a late site.
 """
 
 from dataclasses import dataclass, field, replace

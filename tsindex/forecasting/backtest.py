@@ -75,7 +75,7 @@ def _tested_steps(reader: BucketReader, origin: int, start: Any, end: Any) -> tu
     grid, first = reader.grid, reader.first_filled() or 0
     high = origin if end is None else min(origin, grid.step_holding(end, "end"))
     if start is None:
-        begun = min(reader.without_strays(first, forwards=True), max(high, first))
+        begun = min(reader.without_wild_times(first, forwards=True), max(high, first))
         low = begun + (high + 1 - begun) * 2 // 3
     else:
         low = max(first, grid.first_step_from(start, "start"))

@@ -14,11 +14,11 @@ from tsindex.postgres import source
 from tsindex.postgres.session import Session
 from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Readings, Source
 
-# After this many steps with no reading in any series, a model jumps to the next reading. A stray row that is dated 1970
+# After this many steps with no reading in any series, a model jumps to the next reading. A row that is dated 1970
 # then costs little.
 LONGEST_SILENCE = 5_000
-# A reading is a stray if no other lies within this many steps of it, nor within this many of the usual gaps.
-_STRAY_STEPS, _STRAY_GAPS = 100, 20
+# A reading has a wild time if no other lies within this many steps of it, nor within this many of the usual gaps.
+_WILD_STEPS, _WILD_GAPS = 100, 20
 # A counter's increase is known across this many of the usual gaps.
 _COUNTER_GAPS = 2.5
 _BATCH_VALUES = 2**20
@@ -88,20 +88,20 @@ class BucketReader:
         return next(iter(self._outermost_buckets(None, stop, "DESC", 1)), None)
 
     @property
-    def stray_distance(self) -> int:
+    def wild_distance(self) -> int:
         """The number of steps by which a reading must stand apart from all others for its time to be doubted."""
-        return max(_STRAY_STEPS, ceil(_STRAY_GAPS * self.grid.timetable.usual_gap / self.grid.step.ticks))
+        return max(_WILD_STEPS, ceil(_WILD_GAPS * self.grid.timetable.usual_gap / self.grid.step.ticks))
 
-    def without_strays(self, outermost: int, *, trusted: int | None = None, forwards: bool = False) -> int:
+    def without_wild_times(self, outermost: int, *, trusted: int | None = None, forwards: bool = False) -> int:
         """Move inwards from the last filled bucket, or the first, to one that has another filled bucket near it.
 
         Args:
             outermost: The bucket to start from. It is returned if all the readings stand apart.
-            trusted: A bucket that needs no company, such as the previous origin.
+            trusted: A bucket that needs no other near it, such as the previous origin.
             forwards: Whether `outermost` is the first bucket.
         """
         outermost = outermost if forwards else self._before_wild_stretches(outermost, trusted)
-        candidate, count, distance = outermost, 1, self.stray_distance
+        candidate, count, distance = outermost, 1, self.wild_distance
         while trusted is None or candidate > trusted + distance:
             start, stop = (candidate + 1, None) if forwards else (None, candidate)
             found = self._outermost_buckets(start, stop, "ASC" if forwards else "DESC", count)

@@ -19,7 +19,7 @@ from tsindex.forecasting.grid import DAY, Grid, Step, Timetable, grid_of
 from tsindex.forecasting.options import checked_horizon, checked_level
 from tsindex.postgres.catalog import check_format, read_definition
 from tsindex.postgres.columns import KeyType
-from tsindex.postgres.session import Session, query
+from tsindex.postgres.session import Session, json_text, query
 from tsindex.postgres.source import EARLIEST, Source
 
 Value = TypeVar("Value")
@@ -73,7 +73,7 @@ class FitRecord(NamedTuple):
     """Checkpoints after this step are out of date, and have not been deleted yet."""
     timetable: dict[str, Any] | None = None
     """The fields of a `Timetable`."""
-    has_strays: bool = False
+    has_wild_times: bool = False
     """Whether a reading that lies alone, far after the origin, is being left out."""
     awaited: Sequence[str] = ()
     """The series that the graph names and that have had no reading."""
@@ -228,7 +228,7 @@ class StoredModel:
             return series
         columns = [self.series.index(column) for column in self.known_series]
         keys = [[parts[column] for column in columns] for parts in map(json.loads, series)]
-        return [key[0] if len(key) == 1 else json.dumps(key, ensure_ascii=False) for key in keys]
+        return [key[0] if len(key) == 1 else json_text(key) for key in keys]
 
     def reader(self, session: Session, fit: FitRecord, series: list[str] | None = None) -> BucketReader:
         """Return a reader of the fit's buckets, for `series` or else for all the series of the fit."""
@@ -382,6 +382,6 @@ def save_fit(session: Session, model: StoredModel, fit: FitRecord | None) -> Non
         session.fetch(query("forecasting.catalog.delete_fit"), model.id)
     elif model.fit is None:
         fields = {"model": model.id, **fit._asdict()}
-        session.fetch(query("forecasting.catalog.insert_fit"), json.dumps(fields, ensure_ascii=False))
+        session.fetch(query("forecasting.catalog.insert_fit"), json_text(fields))
     elif fields := {name: new for name, old, new in zip(fit._fields, model.fit, fit, strict=True) if new != old}:
-        session.fetch(query("forecasting.catalog.update_fit"), model.id, json.dumps(fields, ensure_ascii=False))
+        session.fetch(query("forecasting.catalog.update_fit"), model.id, json_text(fields))

@@ -6,7 +6,7 @@ import xxhash
 
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.state import ModelState
-from tsindex.postgres.session import Session, query
+from tsindex.postgres.session import Session, json_text, query
 
 
 def store(session: Session, model: StoredModel, fit: FitRecord, state: ModelState) -> None:
@@ -15,7 +15,7 @@ def store(session: Session, model: StoredModel, fit: FitRecord, state: ModelStat
     checksum = xxhash.xxh3_128_hexdigest(json.dumps(deciding, sort_keys=True).encode())
     values = [session.floats(column) for column in state.coefficient_values()]
     if not session.fetch(query("forecasting.coefficients.update"), model.id, checksum, *values):
-        labels = json.dumps(state.coefficient_labels(model.predictors, model.known), ensure_ascii=False)
+        labels = json_text(state.coefficient_labels(model.predictors, model.known))
         session.fetch(query("forecasting.coefficients.replace"), model.id, checksum, *values, labels)
 
 

@@ -168,7 +168,7 @@ class Grid:
         """Tell which of the column's times have a bucket. One in an hour that the clock skips may have none."""
         return np.ones(len(times), bool)
 
-    def number_at(self, instant: float) -> int:
+    def number_at(self, instant: float | Decimal) -> int:
         """Return the bucket of an instant."""
         return self.number(instant if self.time_type.is_fractional else floor(instant))
 
@@ -184,7 +184,7 @@ class Grid:
         """Return an instant as a user would write it."""
         return float(instant) if self.time_type.is_fractional or instant % 1 else int(instant)
 
-    def number(self, time: float) -> int:
+    def number(self, time: float | Decimal) -> int:
         return int(self.numbers(np.array([time], self.time_type.dtype))[0])
 
     def edge_instant(self, number: int) -> Any:
@@ -323,7 +323,7 @@ class ClockGrid(Grid):
     def instants(self, times: NDArray[Any]) -> Ints:
         return times if self._has_zone else self._zone.instant(times)
 
-    def number_at(self, instant: float) -> int:
+    def number_at(self, instant: float | Decimal) -> int:
         return self.number(instant if self._has_zone else self._zone.highest_wall(np.array([int(instant)]))[0])
 
     def value_at(self, instant: float | Decimal) -> Any:

@@ -8,14 +8,14 @@ import json
 import zlib
 from collections.abc import Iterator, Sequence
 from itertools import count, islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tsindex.arrays import Floats, Ints
 from tsindex.forecasting.buckets import Block
 from tsindex.forecasting.catalog import FitRecord, StoredModel
-from tsindex.postgres.session import Session, query
+from tsindex.postgres.session import Session, fetcher, json_text
 from tsindex.postgres.source import LATEST, array_literal
 
 if TYPE_CHECKING:
@@ -32,9 +32,7 @@ _NO_VALUE = -32_768
 _BATCH_BLOCKS = 2_048
 _REREAD_VALUES = 2**20
 
-
-def _fetch(session: Session, title: str, *params: Any) -> list[tuple[Any, ...]]:
-    return session.fetch(query(f"forecasting.history.{title}"), *params)
+_fetch = fetcher("forecasting.history")
 
 
 def _grid_id(model: StoredModel, fit: FitRecord) -> int:
@@ -106,7 +104,7 @@ def _slots_of(session: Session, model: StoredModel, series: list[str]) -> Ints:
     if new := [name for name in series if name not in slots]:
         taken = set(slots.values())
         added = dict(zip(new, islice((slot for slot in count() if slot not in taken), len(new)), strict=True))
-        _fetch(session, "add_slots", model.id, json.dumps(added, ensure_ascii=False))
+        _fetch(session, "add_slots", model.id, json_text(added))
         slots |= added
     return np.array([slots[name] for name in series], np.int64)
 
@@ -168,5 +166,5 @@ class Actuals:
 
 def delete_series(session: Session, model: StoredModel, series: list[str]) -> None:
     """Overwrite the forecasts and actual values of some series, and free their slots."""
-    if slots := [slot for (slot,) in _fetch(session, "free_slots", model.id, json.dumps(series, ensure_ascii=False))]:
+    if slots := [slot for (slot,) in _fetch(session, "free_slots", model.id, json_text(series))]:
         _fetch(session, "erase_slots", model.id, array_literal(np.array(slots)))

@@ -20,7 +20,7 @@ from tsindex.forecasting.arrivals import Arrivals, Delivery
 from tsindex.forecasting.buckets import Block
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.incidents import QUIET_STEPS, AlertGroup, Durations, TimedAlert
-from tsindex.postgres.session import Session, query
+from tsindex.postgres.session import Session, fetcher, json_text
 from tsindex.postgres.source import EARLIEST
 
 # A silence that goes on opens an incident after the first of these many steps. If the series may be in a batch that is
@@ -28,6 +28,8 @@ from tsindex.postgres.source import EARLIEST
 _SILENCE_STEPS, _DOUBTFUL_SILENCE_STEPS = 12, 24
 # What a correction brings to light is news if it ended no more than this many steps before the series' latest reading.
 _RECENT_STEPS = 288
+
+_fetch = fetcher("forecasting.incidents")
 
 
 class _StoredIncident(NamedTuple):
@@ -42,14 +44,6 @@ class _StoredIncident(NamedTuple):
     alert_steps: list[int]
     is_held: bool
     announced: str | None
-
-
-def _fetch(session: Session, title: str, *params: Any) -> list[tuple[Any, ...]]:
-    return session.fetch(query(f"forecasting.incidents.{title}"), *params)
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
 
 
 class _Mutes:
@@ -118,17 +112,14 @@ class IncidentUpdate:
         announced = [old for old in withdrawn if old.announced == "open" and not self._mutes.cover(old.id, old.series)]
         self._notify([(old.id, "withdrawn") for old in announced])
         if withdrawn:
-            _fetch(session, "mark_withdrawn", _json([old.id for old in withdrawn]))
-        _fetch(session, "delete", model.id, _json([old.id for old in withdrawn]), oldest)
+            _fetch(session, "mark_withdrawn", json_text([old.id for old in withdrawn]))
+        _fetch(session, "delete", model.id, json_text([old.id for old in withdrawn]), oldest)
         if changes:
             ids = self._write([row for row, _ in changes])
             self._notify([(id, event) for id, (_, events) in zip(ids, changes, strict=True) for event in events])
 
     def _first_read(self, series: str) -> int:
         return max(self._start, self._fit.purged_until.get(series, EARLIEST))
-
-    def _step_at(self, instant: Any) -> int:
-        return self._grid.number_at(self._grid.time_type.dtype.type(instant))
 
     def _read_arrivals(self) -> Arrivals:
         old, model = self._model.fit, self._model
@@ -137,10 +128,10 @@ class IncidentUpdate:
             return Arrivals()
         if not (rows := _fetch(self._session, "read_arrivals", model.id)):
             return Arrivals(old.origin) if old.step == self._fit.step else Arrivals()
-        arrivals, next_step = Arrivals(**json.loads(rows[0][0])), self._step_at(rows[0][1])
+        arrivals, next_step = Arrivals(**json.loads(rows[0][0])), self._grid.number_at(rows[0][1])
         if not self._is_refit or (next_step == arrivals.origin + 1 and old.step == self._fit.step):
             return arrivals
-        # The habits were counted in other steps. A live feed stays live, and what it had delivered is not new.
+        # The delays were counted in other steps. A live feed stays live, and what it had delivered is not new.
         self._is_renumbered = True
         return Arrivals(next_step, arrived=self._present(next_step), is_live=arrivals.is_live)
 
@@ -149,8 +140,8 @@ class IncidentUpdate:
         moved, has_clock = [], self._grid.time_type.is_clock
         _fetch(self._session, "delete_of_other_clock", self._model.id, has_clock)
         for *fields, opened, closed in _fetch(self._session, "read_with_times", self._model.id):
-            old, step = _StoredIncident(*fields), self._step_at(opened)
-            ended = None if closed is None else self._step_at(closed)
+            old, step = _StoredIncident(*fields), self._grid.number_at(opened)
+            ended = None if closed is None else self._grid.number_at(closed)
             if (step, ended) != (old.step, old.ended):
                 moved.append(old._replace(step=step, ended=ended, alert_steps=[step][: len(old.alert_steps)]))
         if moved:
@@ -171,7 +162,7 @@ class IncidentUpdate:
         is_on_time = has_delivered or (self._is_renumbered and not _fetch(self._session, "is_overdue", model.id))
         deadline = arrivals.deadline(grid, model.now, int(model.lateness)) if is_on_time else None
         next_time, latest_time = self._instants([arrivals.origin + 1, arrivals.origin])
-        _fetch(self._session, "store_arrivals", model.id, _json(asdict(arrivals)), deadline, str(next_time))
+        _fetch(self._session, "store_arrivals", model.id, json_text(asdict(arrivals)), deadline, str(next_time))
         if has_delivered:
             closed = _fetch(self._session, "close_stop", model.id, arrivals.origin, str(latest_time))
             self._notify([(id, "closed") for (id,) in closed if not self._mutes.cover(id, None)])
@@ -291,13 +282,13 @@ class IncidentUpdate:
             row._asdict() | {"opened": start, "closed": None if row.ended is None else end}
             for row, start, end in zip(rows, opened, closed, strict=True)
         ]
-        inserted = _fetch(self._session, "write", self._model.id, self._grid.time_type.is_clock, _json(records))
+        inserted = _fetch(self._session, "write", self._model.id, self._grid.time_type.is_clock, json_text(records))
         ids = {(series, step, kind): id for id, series, step, kind in inserted}
         return [row.id or ids[row.series, row.step, row.kind] for row in rows]
 
     def _notify(self, events: list[tuple[Any, str]]) -> None:
         if events:
-            _fetch(self._session, "notify", self._model.id, _json(events))
+            _fetch(self._session, "notify", self._model.id, json_text(events))
 
 
 def _is_silent(group: AlertGroup) -> bool:
@@ -335,7 +326,7 @@ def check_feed(session: Session, model: StoredModel) -> None:
     """Open an incident if the model's feed was live and its next readings are overdue, unless one is open already."""
     for (id,) in _fetch(session, "open_stop", model.id, model.now):
         if not _Mutes(session, model).cover(id, None):
-            _fetch(session, "notify", model.id, _json([(id, "opened")]))
+            _fetch(session, "notify", model.id, json_text([(id, "opened")]))
 
 
 def read(session: Session, model: StoredModel, first: int, last: int) -> list[tuple[Any, ...]]:

@@ -209,7 +209,7 @@ class Model(Handle[StoredModel]):
             first, last = grid.steps_between(since, until)
             wanted = set(names.texts_of(series))
             found = [
-                (key, kind, step, grid.number_at(grid.time_type.dtype.type(began)), *sizes)
+                (key, kind, step, grid.number_at(began), *sizes)
                 for key, step, kind, began, *sizes in publish.read_alerts(session, model, first, last)
                 if key in wanted
             ]

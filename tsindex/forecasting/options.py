@@ -15,7 +15,7 @@ from typing import Any, Literal, TypedDict, Unpack
 import numpy as np
 
 from tsindex import limits
-from tsindex.arguments import Columns, expressions, names, whole_number
+from tsindex.arguments import Columns, expressions, given_and_reset, names, whole_number
 from tsindex.errors import InputError
 from tsindex.forecasting.structure.graph import edges_and_groups
 from tsindex.postgres.columns import Length, key_text, length_text
@@ -129,15 +129,12 @@ def sql_arguments(
 
 def alter_arguments(**settings: Any) -> dict[str, Any]:
     """Return the arguments of `tsindex.alter_model` for these settings. None returns a setting to its default."""
-    if fixed := sorted(settings.keys() & {"table", "series", "time", "time_unit"}):
-        raise InputError(f"a model's {fixed[0]} cannot be altered", "drop the model and create another")
-    given = {name: value for name, value in settings.items() if value is not None}
+    given, reset = given_and_reset("model", settings)
     every = sql_arguments("", table="", time="", **{"target": "", **given})
     # A learned graph brings its own groups.
     has_groups = "edges" in given and (every["edges"] == "learn" or hasattr(given["edges"], "groups"))
     wanted = given.keys() | {setting for setting in ("options", "expressions") if every[setting]}
     wanted |= {"groups"} if has_groups else set()
-    reset = sorted(settings.keys() - given.keys())
     return {name: value for name, value in every.items() if name in wanted} | {"reset": reset}
 
 

@@ -188,8 +188,8 @@ def plan_update(
     newest = [changes.keys[position] for position in np.argsort(-last)[:_SERIES_PROBED_FIRST].tolist()]
     origin = latest = _latest_filled(reader, newest, min(open_from, data_until + 1))
     # A reading that lies alone, far ahead, has a wild time. One from the present is a feed that has come back.
-    if latest is not None and latest < open_from - reader.stray_distance:
-        origin = reader.without_strays(latest, trusted=before.origin)
+    if latest is not None and latest < open_from - reader.wild_distance:
+        origin = reader.without_wild_times(latest, trusted=before.origin)
 
     event_keys, event_first, event_last = _changed_events(grid, before.events, model.events)
     known_first, known_last = known_changes.steps(grid)
@@ -203,7 +203,7 @@ def plan_update(
         series=series,
         events=model.events,
         origin=origin,
-        has_strays=origin != latest,
+        has_wild_times=origin != latest,
         replay_from=max(before.replay_from, EARLIEST if origin is None else _window_start(model, grid, origin)),
         open_from=open_from,
         data_until=data_until,

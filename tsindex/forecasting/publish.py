@@ -3,7 +3,6 @@
 The forecasts that one refresh makes are a *forecast run*. The tables and views call its id `issue`.
 """
 
-import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,7 @@ from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.grid import Grid
 from tsindex.forecasting.incidents import TimedAlert
 from tsindex.forecasting.results import finite_or_none, forecast_columns
-from tsindex.postgres.session import Session, query
+from tsindex.postgres.session import Session, fetcher, json_text
 from tsindex.postgres.source import LATEST, array_literal
 
 if TYPE_CHECKING:
@@ -24,13 +23,7 @@ if TYPE_CHECKING:
 
 _BATCH_FORECASTS = 2**18
 
-
-def _fetch(session: Session, title: str, *params: Any) -> list[tuple[Any, ...]]:
-    return session.fetch(query(f"forecasting.publish.{title}"), *params)
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+_fetch = fetcher("forecasting.publish")
 
 
 def store_forecasts(
@@ -49,7 +42,7 @@ def store_forecasts(
     for first in range(0, len(series), size):
         batch = slice(first, first + size)
         values = [session.floats(np.ravel(column[batch])) for column in columns]
-        _fetch(session, "store_forecasts", model.id, run, _json(series[batch]), model.horizon, *values)
+        _fetch(session, "store_forecasts", model.id, run, json_text(series[batch]), model.horizon, *values)
     _fetch(session, "delete_earlier_forecasts", model.id, run)
     return run, series
 
@@ -58,7 +51,7 @@ def read_forecasts(
     session: Session, model: StoredModel, run: int | None, series: list[str], horizon: int
 ) -> tuple[list[str], list[Floats]]:
     """Return those of `series` that the latest run has, in the same order, and their columns as [series, horizon]."""
-    rows = _fetch(session, "read_forecasts", run, _json(series), horizon, model.id)
+    rows = _fetch(session, "read_forecasts", run, json_text(series), horizon, model.id)
     packed = np.frombuffer(b"".join(row[1] for row in rows), ">i4, >f8")["f1"].reshape(len(rows), 5, horizon)
     return [row[0] for row in rows], list(packed.astype(float).transpose(1, 0, 2))
 
@@ -80,18 +73,17 @@ def replace_alerts(
         records.append(record | sizes | {"time": time, "since": since})
     kept = {key: step for key, step in fit.purged_until.items() if step > start}
     kept = dict.fromkeys(fit.series, LATEST) if model.keeps_alerts(fit) else kept
-    _fetch(session, "replace_alerts", model.id, oldest, start, grid.time_type.is_clock, _json(records), _json(kept))
+    _fetch(
+        session, "replace_alerts", model.id, oldest, start, grid.time_type.is_clock, json_text(records), json_text(kept)
+    )
 
 
 def read_timed_alerts(
     session: Session, model: StoredModel, grid: Grid, keys: list[tuple[str, int]]
 ) -> list[TimedAlert]:
     """Return the alerts of each series and step in `keys`."""
-    rows = _fetch(session, "read_timed_alerts", model.id, _json(keys)) if keys else []
-    return [
-        TimedAlert(series, kind, step, grid.number_at(grid.time_type.dtype.type(since)), *rest)
-        for series, kind, step, since, *rest in rows
-    ]
+    rows = _fetch(session, "read_timed_alerts", model.id, json_text(keys)) if keys else []
+    return [TimedAlert(series, kind, step, grid.number_at(since), *rest) for series, kind, step, since, *rest in rows]
 
 
 def read_alerts(session: Session, model: StoredModel, first: int, last: int) -> list[tuple[Any, ...]]:
@@ -105,17 +97,17 @@ def alerts_with_actuals(
     """Return the series and step of each alert that holds a reading from one of these ranges of steps."""
     if not model.series:
         keys, first, last = model.target * len(keys), first.repeat(len(model.target)), last.repeat(len(model.target))
-    return _fetch(session, "alerts_with_actuals", model.id, _json(keys), array_literal(first), array_literal(last))
+    return _fetch(session, "alerts_with_actuals", model.id, json_text(keys), array_literal(first), array_literal(last))
 
 
 def drop_actuals(session: Session, model: StoredModel, alerts: list[tuple[Any, ...]]) -> None:
     """Remove the reading from each alert, which is given by its series and step."""
     if alerts:
-        _fetch(session, "drop_actuals", model.id, _json(alerts))
+        _fetch(session, "drop_actuals", model.id, json_text(alerts))
 
 
 def delete_series(session: Session, model: StoredModel, series: list[str]) -> None:
-    _fetch(session, "delete_series", model.id, _json(series))
+    _fetch(session, "delete_series", model.id, json_text(series))
     history.delete_series(session, model, series)
 
 

@@ -6,7 +6,6 @@ origin, and has the results stored by `publish` and `incident_log`. All this is 
 killed leaves no trace.
 """
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -37,7 +36,7 @@ from tsindex.forecasting.planning import NO_CHANGES, ChangedRanges, RefreshPlan
 from tsindex.forecasting.state import ModelState
 from tsindex.postgres import changes, upkeep
 from tsindex.postgres.catalog import MODELS
-from tsindex.postgres.session import Host, Session, query
+from tsindex.postgres.session import Host, Session, json_text, query
 from tsindex.postgres.source import EARLIEST, LATEST
 
 # Alerts and incidents are kept for this many steps.
@@ -49,7 +48,7 @@ _SHORT_REPLAY_STEPS = 1_100
 def create(host: Host, name: str, arguments: dict[str, Any]) -> None:
     """Declare a model and fit it. `arguments` are those of `tsindex.create_model` in SQL."""
     with host.session() as session:
-        with MODELS.declared(session, name, json.dumps(arguments, ensure_ascii=False)):
+        with MODELS.declared(session, name, json_text(arguments)):
             refresh(host, session, name, wait=True)
         MODELS.warn_of_failing_expressions(session, name)
 
@@ -104,7 +103,7 @@ def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: boo
 def alter(host: Host, name: str, arguments: dict[str, Any]) -> None:
     """Change a model's settings and refresh it. `arguments` are those of `tsindex.alter_model` in SQL."""
     with host.session() as session, session.transaction():
-        unused = session.value(query("forecasting.catalog.alter"), name, json.dumps(arguments, ensure_ascii=False))
+        unused = session.value(query("forecasting.catalog.alter"), name, json_text(arguments))
         refresh(host, session, name, wait=True)
         MODELS.warn_of_failing_expressions(session, name)
         if unused:

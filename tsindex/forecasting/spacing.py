@@ -1,6 +1,5 @@
 """What the spacing of a table's readings says: their step and their timetable."""
 
-import json
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import product
@@ -16,7 +15,7 @@ from tsindex.forecasting.buckets import has_value_sql
 from tsindex.forecasting.catalog import StoredModel
 from tsindex.forecasting.grid import DAY, HALF_MONTH, HOUR, MONTH, SECOND, Grid, Step, Timetable, grid_of, zone_named
 from tsindex.postgres.columns import TimeType
-from tsindex.postgres.session import Session
+from tsindex.postgres.session import Session, json_text
 
 Times = NDArray[Any]
 
@@ -134,7 +133,7 @@ def _sample(
     session: Session, model: StoredModel, keys: list[str], direction: str, *, known: bool = False
 ) -> list[Times]:
     statement = _statement(model, "sample_times", known=known, direction=direction)
-    rows = session.fetch(statement, json.dumps(keys[:_SAMPLED_SERIES], ensure_ascii=False))
+    rows = session.fetch(statement, json_text(keys[:_SAMPLED_SERIES]))
     return [model.source.time_type.decode(sent) for (sent,) in rows if sent]
 
 

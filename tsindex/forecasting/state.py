@@ -45,7 +45,7 @@ class ModelState:
         if model.aggregate == "sum":
             count = len(fit.series)
             # The recent counts keep the name under which format 1 stored them.
-            self._for_sums = {"habits": sums.no_recent_counts(count), "rhythms": sums.no_rhythms(count)}
+            self._for_sums = {"habits": sums.no_recent_counts(count), "regularity": sums.no_regularity(count)}
         self.follow(fit)
 
     def follow(self, fit: FitRecord) -> None:
@@ -189,7 +189,7 @@ class ModelState:
         if self._for_sums:
             buckets, lengths = np.require(block.values, float, ("C", "W")), self.grid.lengths(block.numbers)
             adjusted, actual = sums.adjust(buckets, lengths, self._for_sums["habits"], not self.grid.step.months)
-            sums.fill_empty(buckets, self._for_sums["rhythms"], adjusted, actual)
+            sums.fill_empty(buckets, self._for_sums["regularity"], adjusted, actual)
             readings = np.concatenate([adjusted[:, :, None], readings[:, :, 1:]], axis=2)
         self._position[_STOP] = block.stop
         self._position[_LAST_FILLED] = block.filled.max(initial=self._position[_LAST_FILLED])

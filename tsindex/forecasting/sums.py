@@ -22,7 +22,7 @@ _LEAST_SHARE = 0.8
 _UNLIKE_SHARE, _PRIOR_BUCKETS, _AVERAGED_BUCKETS = 0.45, 4, 50
 # What is known of how a series' rows arrive. `count`, `gap`, `delay` and `wait` describe its last filled bucket. `wait`
 # is the time from the first row of the filled bucket before that to its own.
-_RHYTHM = np.dtype([(name, "f8") for name in ("buckets", "unlike", "empty", "count", "gap", "delay", "wait")])
+_REGULARITY = np.dtype([(name, "f8") for name in ("buckets", "unlike", "empty", "count", "gap", "delay", "wait")])
 
 
 def no_recent_counts(series: int) -> Floats:
@@ -30,15 +30,15 @@ def no_recent_counts(series: int) -> Floats:
     return np.zeros((series, _REMEMBERED_BUCKETS, 2))
 
 
-def no_rhythms(series: int) -> NDArray[np.void]:
-    return np.zeros(series, _RHYTHM)
+def no_regularity(series: int) -> NDArray[np.void]:
+    return np.zeros(series, _REGULARITY)
 
 
 @cached
-def fill_empty(buckets: Floats, rhythms: NDArray[np.void], adjusted: Floats, actual: Floats) -> None:
-    """Put zero in `adjusted` and `actual` wherever a series of events has no row. `rhythms` is updated."""
+def fill_empty(buckets: Floats, regularity: NDArray[np.void], adjusted: Floats, actual: Floats) -> None:
+    """Put zero in `adjusted` and `actual` wherever a series of events has no row. `regularity` is updated."""
     for step in range(len(buckets)):
-        for series, own in enumerate(rhythms):
+        for series, own in enumerate(regularity):
             count, gap, delay = buckets[step, series, -EXTRA_CHANNELS:]
             if count == 0 and own["buckets"]:
                 own["empty"] += 1

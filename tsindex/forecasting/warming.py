@@ -22,7 +22,7 @@ def warm_models() -> None:
     """Call the kernels that refresh a model and forecast with it."""
     buckets = np.ones((2, 2, 1 + sums.EXTRA_CHANNELS))
     adjusted, actual = sums.adjust(buckets, np.ones(2), sums.no_recent_counts(2), to_nominal_step=True)
-    sums.fill_empty(buckets, sums.no_rhythms(2), adjusted, actual)
+    sums.fill_empty(buckets, sums.no_regularity(2), adjusted, actual)
     settings = Settings(step_seconds=86_400)
     forecaster = Forecaster(settings, Network(["a", "b"], [("a", "b")]))
     days = np.datetime64("2024-01-01") + np.arange(_STEPS + forecaster.lookahead + 1)

@@ -4,6 +4,7 @@ Statements use PostgreSQL's own `$1` placeholders, so the same text serves all t
 needs no escaping.
 """
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -141,3 +142,13 @@ def query(name: str) -> str:
     file = files("tsindex").joinpath(*(package or ["postgres"]), "queries", f"{topic}.sql")
     parts = re.split(r"^-- name: (\w+)\n", file.read_text(), flags=re.M)
     return str(parts[parts.index(title) + 1]).strip().removesuffix(";")
+
+
+def fetcher(topic: str) -> Callable[..., list[tuple[Any, ...]]]:
+    """Return `fetch(session, title, *params)`, which runs the statement `topic.title`."""
+    return lambda session, title, *params: session.fetch(query(f"{topic}.{title}"), *params)
+
+
+def json_text(value: Any) -> str:
+    """Write a parameter as JSON. Characters are not escaped, since a database in SQL_ASCII cannot read such escapes."""
+    return json.dumps(value, ensure_ascii=False)

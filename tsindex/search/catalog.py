@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsindex import limits
-from tsindex.arguments import Columns, expressions, names, whole_number
+from tsindex.arguments import Columns, expressions, given_and_reset, names, whole_number
 from tsindex.errors import InputError
 from tsindex.postgres.catalog import read_definition
 from tsindex.postgres.columns import Length, length_text
-from tsindex.postgres.session import Session, query
+from tsindex.postgres.session import Session, json_text, query
 from tsindex.postgres.source import Readings, Source, Span, spans_of
 
 Scale = Sequence[float] | Mapping[str, float] | None
@@ -186,15 +186,13 @@ def alter_arguments(current_channels: Sequence[str] = (), /, **settings: Any) ->
     Args:
         current_channels: The index's channels, to which a `scale` by name refers unless `channels` is given.
     """
-    if fixed := sorted(settings.keys() & {"table", "series", "time", "time_unit"}):
-        raise InputError(f"an index's {fixed[0]} cannot be altered", "drop the index and create another")
+    given, reset = given_and_reset("index", settings)
     if unknown := sorted(settings.keys() - sql_arguments.__annotations__.keys() | settings.keys() & {"name"}):
         raise InputError(f"unknown setting {unknown[0]!r}", "use those of create_index")
-    given = {setting: value for setting, value in settings.items() if value is not None}
     required: dict[str, Any] = {"table": "", "channels": current_channels}
     every = sql_arguments("", **required | given)
     changes = {setting: every[setting] for setting in [*given, "expressions"] if every[setting] is not None}
-    return changes | {"reset": sorted(settings.keys() - given.keys())}
+    return changes | {"reset": reset}
 
 
 def _scale_by_position(scale: Any, channels: list[str]) -> list[float] | None:
@@ -272,7 +270,7 @@ def read_pending(session: Session, index: IndexState, known: str | None) -> Pend
     """
     source = index.source
     scanned = "{" + ",".join(f"[{start},{stop})" for start, stop in index.scanned_spans or []) + "}"
-    params = index.name, index.watch, json.dumps(source.sql, ensure_ascii=False), known, scanned
+    params = index.name, index.watch, json_text(source.sql), known, scanned
     with session.guarded():
         rows = session.fetch(query("search.catalog.read_pending"), *params, index.margin, limits.UNBUILT_TABLE_BYTES)
     header = next(place for place, row in enumerate(rows) if row[1] is None)

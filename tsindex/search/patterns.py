@@ -24,7 +24,7 @@ from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
 from tsindex.normalisations import normalisation
 from tsindex.postgres.columns import key_text
-from tsindex.postgres.session import Host, Session, query
+from tsindex.postgres.session import Host, Session, json_text, query
 from tsindex.postgres.source import EARLIEST, LATEST, Ranges, array_literal
 from tsindex.rows import Rows
 from tsindex.search import catalog, engine
@@ -172,7 +172,7 @@ class PatternUpdate:
         if following and not index.is_young:
             self._session.fetch(query("search.patterns.keep_deviations"), f"{{{','.join(following)}}}")
         if outcomes:
-            self._session.fetch(query("search.patterns.mark"), json.dumps(outcomes, ensure_ascii=False))
+            self._session.fetch(query("search.patterns.mark"), json_text(outcomes))
         if self._spans:
             self._store(index, news)
 
@@ -238,8 +238,7 @@ class PatternUpdate:
                 self._session.fetch(query("search.patterns.notify"), index.id, array_literal(np.array(ids)))
 
     def _fetch(self, title: str, records: list[dict[str, Any]], *first_params: str) -> list[tuple[Any, ...]]:
-        as_json = json.dumps(records, ensure_ascii=False)
-        return self._session.fetch(query(f"search.patterns.{title}"), *first_params, as_json)
+        return self._session.fetch(query(f"search.patterns.{title}"), *first_params, json_text(records))
 
 
 def _overlapping(occurrences: list[tuple[Any, ...]], ranges: Ranges) -> list[int]:

@@ -19,7 +19,7 @@ import numpy as np
 
 from tsindex.cache import Arrays, Cache
 from tsindex.errors import AccessError, TsindexError
-from tsindex.postgres.session import Host, Session, query
+from tsindex.postgres.session import Host, Session, json_text, query
 from tsindex.search import requests
 
 # For each statement that a search runs, the caller's call and the parameters to send. The caller supplies the others.
@@ -103,7 +103,7 @@ class _CallerSession(Session):
         question = {"call": call, "arguments": arguments}
         message, self._unread = self._unread, None
         if message is None:
-            message = json.loads(self._caller.ask(json.dumps(question, ensure_ascii=False).encode()))
+            message = json.loads(self._caller.ask(json_text(question).encode()))
         # The signature proves that the rows are those of the call in the message, but the caller chooses that call.
         expected = question | {"index": self._index}
         if message["role"] != self._role or any(message["turn"].get(name) != expected[name] for name in expected):

@@ -4,7 +4,6 @@
 PostgreSQL parses the keys and times in it, so that they mean what they do elsewhere in SQL.
 """
 
-import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from tsindex.errors import TsindexError
 from tsindex.postgres.columns import key_text
-from tsindex.postgres.session import Host, Session, query
+from tsindex.postgres.session import Host, Session, json_text, query
 from tsindex.search import discovery
 from tsindex.search.catalog import IndexState
 from tsindex.search.query import Located, Search, SearchOptions, check_options, locate
@@ -93,7 +92,7 @@ def _iso_times(session: Session, index: IndexState, named: list[tuple[str, str |
     """Rewrite times, which may be such as 'yesterday', in ISO form. Each comes with its name for an error."""
     if all(time is None for _, time in named):
         return [None] * len(named)
-    params = json.dumps(named, ensure_ascii=False), index.source.time_type.kind
+    params = json_text(named), index.source.time_type.kind
     return [time for (time,) in session.fetch(query("search.requests.iso_times"), *params)]
 
 
@@ -101,5 +100,5 @@ def _canonical_keys(session: Session, index: IndexState, keys: list[str | None])
     """Write keys as PostgreSQL does."""
     if not keys or index.source.key_type.kinds in _PLAIN_KEYS:
         return keys
-    params = index.name, json.dumps(keys, ensure_ascii=False)
+    params = index.name, json_text(keys)
     return [key for (key,) in session.fetch(query("search.requests.canonical_keys"), *params)]

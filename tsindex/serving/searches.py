@@ -4,7 +4,6 @@ One thread waits for messages and hands each search to a thread of its own, so a
 other. The worker only ever connects outwards.
 """
 
-import json
 import re
 import threading
 import time
@@ -20,7 +19,7 @@ import psycopg
 from tsindex.database import Database
 from tsindex.errors import ServerError, TsindexError
 from tsindex.postgres.client import typed_error
-from tsindex.postgres.session import Host, Session, query
+from tsindex.postgres.session import Host, Session, json_text, query
 from tsindex.refreshing import cause_of
 from tsindex.search.relay import RelayedSearches
 from tsindex.search.requests import SqlAnswer
@@ -227,7 +226,7 @@ class SearchService(Companion):
         began, outcome = time.perf_counter(), "abandoned"
         try:
             answer = self._search(searches, request, message)
-            request.reply("answered", json.dumps(answer._asdict(), ensure_ascii=False).encode())
+            request.reply("answered", json_text(answer._asdict()).encode())
             outcome = "failed" if answer.error else "answered"
         except _AbandonedError:
             pass

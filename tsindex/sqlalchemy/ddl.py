@@ -7,7 +7,6 @@ name in `Database.create_index` or `create_model`, in the SQL function, and in t
 """
 
 import inspect
-import json
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
@@ -18,7 +17,7 @@ from sqlalchemy.schema import ExecutableDDLElement
 
 from tsindex.database import Database
 from tsindex.postgres import install
-from tsindex.postgres.session import query
+from tsindex.postgres.session import json_text, query
 from tsindex.search import catalog
 from tsindex.sqlalchemy import internals
 
@@ -96,7 +95,7 @@ class ObjectDDL:
 
     def _literal(self, name: str, value: Any) -> str:
         is_json = isinstance(value, dict) or name in self.json_lists
-        return sql.quote(json.dumps(value, ensure_ascii=False) if is_json else value).strip()
+        return sql.quote(json_text(value) if is_json else value).strip()
 
 
 class IndexDDL(ObjectDDL):
