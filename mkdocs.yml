@@ -15,24 +15,35 @@ nav:
       - docs/how-to/timescaledb.md
       - docs/how-to/narrow-table.md
       - docs/how-to/tenants.md
+      - docs/how-to/classify.md
       - docs/how-to/container.md
       - docs/how-to/change-a-model.md
       - docs/how-to/upgrade.md
-  - Guide:
+  - Your data:
       - docs/loading.md
       - docs/sources.md
+  - Search:
       - docs/search.md
+      - docs/patterns.md
       - docs/discovery.md
+  - Forecast:
       - docs/forecasting.md
+      - docs/buckets.md
+      - docs/scenarios.md
+      - docs/evaluating.md
+      - docs/changes.md
       - docs/monitoring.md
       - docs/learning.md
       - docs/dlm.md
+  - Interfaces:
       - docs/cli.md
       - docs/sql.md
       - docs/relay.md
       - docs/sqlalchemy.md
       - examples/motorway/README.md
+  - Production:
       - docs/operations.md
+      - docs/notifications.md
       - docs/access.md
   - Reference:
       - docs/reference/python.md
@@ -43,6 +54,7 @@ nav:
   - Background:
       - docs/search-methods.md
       - docs/forecast-methods.md
+      - docs/learning-methods.md
       - docs/performance.md
       - docs/architecture.md
       - CONTRIBUTING.md
