@@ -86,7 +86,7 @@ def verify_one(query: Query, prepared: PreparedQuery, parts: Any, top_k: TopK, h
     _gather(query, parts, hits, float(rows), rows, buffers.tile)
     band, ends = band_of_pair(length, rows, query.metric), PathEnds(rows - 1.0, rows - 1.0, rows, rows)
     total = dtw_tile(buffers, prepared.values64, band, ends, cost, _float64_limit(hits[0], threshold, cost.p))
-    return int(_record_distance(hits[0], total, threshold, cost.p)), 1
+    return int(_record_distance(hits[0], total, threshold, cost.p)), len(hits)
 
 
 @separate_kernel
