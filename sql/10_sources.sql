@@ -156,36 +156,54 @@ END $$;
 COMMENT ON FUNCTION tsindex._epoch_templates IS
     'The templates of tsindex._describe_time for a number of seconds, or of smaller units, since 1970.';
 
-CREATE OR REPLACE FUNCTION tsindex._date_to_digits(day timestamp) RETURNS bigint
-LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN (date_part('year', day) * 10000 + date_part('month', day) * 100 + date_part('day', day))::bigint;
-COMMENT ON FUNCTION tsindex._date_to_digits IS 'A date as a number such as 20240131.';
+CREATE OR REPLACE FUNCTION tsindex._digit_units() RETURNS text[]
+LANGUAGE sql IMMUTABLE RETURN ARRAY['yyyymm', 'yyyymmdd', 'yyyymmddhh', 'yyyymmddhhmm', 'yyyymmddhhmmss'];
+COMMENT ON FUNCTION tsindex._digit_units IS 'The values of time_unit for numbers whose digits spell a time.';
 
-CREATE OR REPLACE FUNCTION tsindex._digits_to_date(digits bigint) RETURNS date
+CREATE OR REPLACE FUNCTION tsindex._tick_to_digits(tick bigint, width integer) RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN digits BETWEEN 10101 AND 99991231 AND digits / 100 % 100 BETWEEN 1 AND 12
-            THEN make_date((digits / 10000)::int, (digits / 100 % 100)::int, 1) + (digits % 100 - 1)::int END;
-COMMENT ON FUNCTION tsindex._digits_to_date IS
-    'The date for a number such as 20240131. It raises no error: a day that the month lacks runs on into another.';
+RETURN left(to_char(timestamp 'epoch'
+                    + tsindex._from_tick(least(greatest(tick, -62135596800000000), 253402300799000000)),
+                    'YYYYMMDDHH24MISS'), width)::bigint;
+COMMENT ON FUNCTION tsindex._tick_to_digits IS 'The first width digits of a time that is written as 20240131235900.';
 
-CREATE OR REPLACE FUNCTION tsindex._digit_templates(time_unit text, OUT tick text, OUT has_time text, OUT in_range text)
-LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION tsindex._digits_to_tick(number float8, width integer) RETURNS bigint
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    is_month constant boolean := time_unit = 'yyyymm';
-    digits constant text := CASE WHEN is_month THEN '(CASE WHEN %1$s BETWEEN 0 AND 999912 THEN %1$s * 100 + 1 END)'
-                                 ELSE '%1$s' END;
-    day constant text := format('tsindex._digits_to_date(%s)', digits);
-    bound constant text := '(%%4$s tsindex._date_to_digits(timestamp ''epoch'' + tsindex._from_tick(%%%s$s))'
-                           || CASE WHEN is_month THEN ' / 100)' ELSE ')' END;
+    digits bigint; month integer; day integer; clock integer; midnight timestamp;
 BEGIN
-    tick := format('((%s - date ''epoch'') * 86400000000)', day);
-    has_time := format('(date_part(''day'', %s::timestamp) = mod(%s, 100)) IS TRUE', day, digits);
-    -- The first test is the one that a B-tree can serve, and the others are exact.
-    in_range := format('%%1$s BETWEEN %s AND %s AND %s >= %%2$s AND %3$s < %%3$s',
-                       format(bound, 2), format(bound, 3), tick);
+    IF number NOT BETWEEN 10 ^ (width - 4) AND 10 ^ width - 1 OR number <> trunc(number) THEN
+        RETURN NULL;
+    END IF;
+    digits := number * 10 ^ (14 - width) + CASE width WHEN 6 THEN 1000000 ELSE 0 END;
+    month := digits / 100000000 % 100;
+    day := digits / 1000000 % 100;
+    clock := digits % 1000000;
+    -- Some sources write the end of a day as its hour 24.
+    IF month NOT BETWEEN 1 AND 12 OR clock > 240000 OR clock / 100 % 100 > 59 OR clock % 100 > 59
+       OR digits > 99991231235959 THEN
+        RETURN NULL;
+    END IF;
+    midnight := make_date((digits / 10000000000)::integer, month, 1) + (day - 1);
+    RETURN CASE WHEN date_part('day', midnight) = day THEN 1000000 * (
+        date_part('epoch', midnight)::bigint + clock / 10000 * 3600 + clock / 100 % 100 * 60 + clock % 100) END;
+END $$;
+COMMENT ON FUNCTION tsindex._digits_to_tick IS
+    'The time that a number of width digits spells, such as 20240131 or 2024013123, or NULL if it spells none.';
+
+CREATE OR REPLACE FUNCTION tsindex._digit_templates(type regtype, width integer,
+                                                    OUT tick text, OUT has_time text, OUT in_range text)
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    tick := format('tsindex._digits_to_tick(%s, %s)', tsindex._as_float('%1$s', type), width);
+    has_time := tick || ' IS NOT NULL';
+    -- The first test is the one that a B-tree can serve, and the others are exact. It allows for an hour 24.
+    in_range := format('%%1$s BETWEEN (%%4$stsindex._tick_to_digits(%%2$s - 1, %1$s))'
+                       ' AND (%%4$stsindex._tick_to_digits(%%3$s, %1$s)) AND %2$s >= %%2$s AND %2$s < %%3$s',
+                       width, tick);
 END $$;
 COMMENT ON FUNCTION tsindex._digit_templates IS
-    'The templates of tsindex._describe_time for a day written as 20240131, or a month written as 202401.';
+    'The templates of tsindex._describe_time for a number of width digits that spell a time.';
 
 CREATE OR REPLACE FUNCTION tsindex._describe_time(relation regclass, time_column text, time_unit text DEFAULT NULL,
                                                   start text DEFAULT 'r.start', stop text DEFAULT 'r.stop')
@@ -209,15 +227,12 @@ BEGIN
     ELSIF time_unit IS NOT NULL THEN
         IF kind NOT IN ('integer', 'float', 'numeric') OR time_column IS NULL THEN
             PERFORM tsindex._fail('22023', 'time_unit needs a time column of numbers', 'leave it out');
-        ELSIF time_unit NOT IN ('yyyymmdd', 'yyyymm') THEN
+        ELSIF time_unit = ANY (tsindex._digit_units()) THEN
+            SELECT * INTO tick, has_time, in_range FROM tsindex._digit_templates(type, length(time_unit));
+            kind := CASE WHEN time_unit LIKE '%hh%' THEN 'timestamp' ELSE 'date' END;
+        ELSE
             SELECT * INTO tick, has_time, in_range FROM tsindex._epoch_templates(kind = 'integer', time_unit);
             kind := 'timestamptz';
-        ELSIF type IN ('int4'::regtype, 'int8'::regtype) THEN
-            SELECT * INTO tick, has_time, in_range FROM tsindex._digit_templates(time_unit);
-            kind := 'date';
-        ELSE
-            PERFORM tsindex._fail('42804', format('time column "%s" is of type %s', time_column, type),
-                                  format('time_unit %s needs integer or bigint', time_unit));
         END IF;
         -- PostgreSQL sends a timestamp as microseconds since 2000.
         bytes := format('int8send(%s - 946684800000000)', tick);
@@ -258,7 +273,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._describe_time IS
     'SQL for the time of a row t, and for whether it lies in the ticks from start up to stop. A number with a '
-    'time_unit is read as a timestamptz or a date.';
+    'time_unit is read as a timestamp or a date.';
 
 CREATE OR REPLACE FUNCTION tsindex._checked_shape(readings anyarray, width integer) RETURNS anyarray
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$

@@ -150,7 +150,7 @@ BEGIN
     PERFORM tsindex._fail('22023', format('there is an expression for "%s", which is not among %s', name, channels),
                           'list its name with the other columns')
     FROM jsonb_object_keys(expressions) name WHERE name <> ALL (channels);
-    PERFORM tsindex._check_choice('time_unit', time_unit, '{s, ms, us, ns, yyyymmdd, yyyymm}')
+    PERFORM tsindex._check_choice('time_unit', time_unit, '{s, ms, us, ns}'::text[] || tsindex._digit_units())
     WHERE time_unit IS NOT NULL;
     PERFORM tsindex._check_choice('row_security', row_security, '{series}') WHERE row_security IS NOT NULL;
     PERFORM tsindex._column_type(relation, metric), tsindex._column_type(relation, value) WHERE metric IS NOT NULL;
@@ -190,21 +190,20 @@ COMMENT ON FUNCTION tsindex._derivation IS
 CREATE OR REPLACE FUNCTION tsindex._refuse_digit_dates(relation regclass, time_column text) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    type constant regtype := tsindex._column_type(relation, time_column);
     time_unit text; example bigint;
 BEGIN
-    IF tsindex._column_type(relation, time_column) NOT IN ('int4'::regtype, 'int8'::regtype) THEN
+    IF type <> ALL ('{int4, int8, float8, numeric}'::regtype[]) THEN
         RETURN;
     END IF;
-    -- No more than an eighth of any run of plain numbers looks like dates. A few keys may stand for "unknown".
+    -- Few of any run of plain numbers spell a time from 1900 to 2199. A few keys of dates may stand for "unknown".
     EXECUTE format($sql$
-        SELECT min(time_unit), max(number) FILTER (WHERE time_unit IS NOT NULL)
-        FROM (SELECT number, CASE
-                  WHEN number BETWEEN 19000101 AND 21991231 AND number / 100 %% 100 BETWEEN 1 AND 12
-                       AND number %% 100 BETWEEN 1 AND 31 THEN 'yyyymmdd'
-                  WHEN number BETWEEN 190001 AND 219912 AND number %% 100 BETWEEN 1 AND 12 THEN 'yyyymm' END
-              FROM (SELECT DISTINCT * FROM (SELECT %I FROM %s LIMIT 100000) sample) numbers (number)
-             ) classified (number, time_unit)
-        HAVING count(time_unit) >= 3 AND count(time_unit) >= 0.8 * count(number)$sql$, time_column, relation)
+        WITH sample AS (SELECT DISTINCT * FROM (SELECT %s AS number FROM %s t LIMIT 100000) first_rows LIMIT 1000)
+        SELECT unit, max(number) FROM sample, unnest(tsindex._digit_units()) unit
+        WHERE number > 190000
+          AND tsindex._digits_to_tick(number, length(unit)) BETWEEN -2208988800000000 AND 7258118400000000
+        GROUP BY unit HAVING count(*) >= greatest(3, 0.8 * (SELECT count(number) FROM sample))$sql$,
+        tsindex._as_float(format('t.%I', time_column), type), relation)
     INTO time_unit, example;
     IF time_unit IS NOT NULL THEN
         PERFORM tsindex._fail('22023',

@@ -30,8 +30,8 @@ COMMENT ON FUNCTION tsindex._option_rules IS
 CREATE OR REPLACE FUNCTION tsindex._check_options(options jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    hint constant text := 'the settings are ' || (SELECT string_agg(name, ', ' ORDER BY name)
-                                                  FROM tsindex._option_rules());
+    hint constant text := 'besides the arguments of create_model, the settings are '
+                          || (SELECT string_agg(name, ', ' ORDER BY name) FROM tsindex._option_rules());
 BEGIN
     IF jsonb_typeof(options) <> 'object' THEN
         PERFORM tsindex._fail('22023', format('options must be a JSON object, got %s', options), hint);

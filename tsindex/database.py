@@ -174,8 +174,8 @@ class Database(Host):
             where: An SQL condition. Only the rows for which it is true are indexed.
             metric: In a narrow table, the column that says which channel a row belongs to.
             value: In a narrow table, the column that holds the reading.
-            time_unit: "s", "ms", "us" or "ns", if the time column is a number of those since 1970. "yyyymmdd" or
-                "yyyymm", if it holds dates such as 20240131 or months such as 202401.
+            time_unit: "s", "ms", "us" or "ns", if the time column is a number of those since 1970. If its digits
+                spell a time, as in 20240131, give their pattern, from "yyyymm" to "yyyymmddhhmmss".
             row_security: "series" declares that the table's policies show or hide whole series.
 
         Raises:

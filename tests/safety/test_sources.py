@@ -76,21 +76,26 @@ def test_a_source_equals_its_plain_table(db, sql, kind):
     assert db.uninstall()
 
 
-@pytest.mark.parametrize(("time_unit", "step"), [("yyyymmdd", "1 day"), ("yyyymm", "1 month")])
-def test_dates_that_are_written_as_numbers_are_read_as_dates(db, sql, time_unit, step):
+@pytest.mark.parametrize(
+    ("time_unit", "step", "type"),
+    [("yyyymmdd", "1 day", "bigint"), ("yyyymm", "1 month", "float8"), ("yyyymmddhhmmss", "25:01:07", "numeric")],
+)
+def test_dates_that_are_written_as_numbers_are_read_as_dates(db, sql, time_unit, step, type):
+    pattern = time_unit.replace("hhmm", "hh24mi")
+
     def add(start, stop):
         rows = f"""(SELECT 'a', timestamp '2020-01-01' + n * interval '{step}', 230 + 3 * sin(n * n)
                     FROM generate_series({start}, {stop}) n) r (device, day, volts)"""
         sql.execute(f"INSERT INTO plain SELECT * FROM {rows}")
-        sql.execute(f"INSERT INTO source SELECT device, to_char(day, '{time_unit}')::int, volts FROM {rows}")
+        sql.execute(f"INSERT INTO source SELECT device, to_char(day, '{pattern}')::bigint, volts FROM {rows}")
 
     def answers(name):
         scanned = sql.execute(f"SELECT * FROM tsindex.{name}_nearest('{{230,233,228}}', 40, since => '2020-02-01')")
         found = db.index(name).nearest([230, 233, 228], 40, until="2030-03-01")
         return scanned.fetchall(), found, db.model(name).forecast(40)
 
-    sql.execute("CREATE TABLE plain (device text, ts date, volts float8)")
-    sql.execute("CREATE TABLE source (device text, ts bigint, volts float8) PARTITION BY RANGE (ts)")
+    sql.execute(f"CREATE TABLE plain (device text, ts {'timestamp' if 'hh' in pattern else 'date'}, volts float8)")
+    sql.execute(f"CREATE TABLE source (device text, ts {type}, volts float8) PARTITION BY RANGE (ts)")
     sql.execute("CREATE TABLE early PARTITION OF source FOR VALUES FROM (202000) TO (202101)")
     sql.execute("CREATE TABLE later PARTITION OF source FOR VALUES FROM (20200100) TO (20200301)")
     sql.execute("CREATE TABLE others PARTITION OF source DEFAULT")
@@ -110,13 +115,20 @@ def test_dates_that_are_written_as_numbers_are_read_as_dates(db, sql, time_unit,
         db.create_index(name, table=name, **COLUMNS, channels="volts", match="windows", **more)
         db.create_model(name, table=name, **COLUMNS, target="volts", holidays="US", **more)
     assert answers("source") == answers("plain")
-    no_dates = [0, -1, 202013, 20200230, 20200100, 20201301, 2**63 - 1, -(2**63), None]
+    no_dates = [0, -1, 202013, 20200230, 20200100, 20201301, 20200105240100, 20200105126000, 2**63 - 1, -(2**63), None]
     sql.execute("INSERT INTO source SELECT 'a', unnest(%s::bigint[]), 0", [no_dates])
     sql.execute("DELETE FROM plain WHERE ts = '2020-03-01'; DELETE FROM source WHERE ts IN (202003, 20200301)")
     add(100, 130)
     for _ in range(2):
         assert answers("source") == answers("plain")
         assert [row.error for row in db.refresh()] == [None] * 4
+
+
+def test_a_day_may_end_with_its_hour_24(db, sql):
+    sql.execute("CREATE TABLE hours AS SELECT 2024013100 + n AS ts, n AS volts FROM generate_series(1, 23) n")
+    index = db.create_index("i", table="hours", time="ts", channels="volts", match="windows", time_unit="yyyymmddhh")
+    sql.execute("INSERT INTO hours VALUES (2024013124, 24)")
+    assert index.nearest([23, 24], 1) == [(None, datetime(2024, 1, 31, 23), datetime(2024, 2, 1), 0)]
 
 
 def test_plain_numbers_have_no_holidays(db, sql):

@@ -146,8 +146,8 @@ source_options = stacked(
     click.option("--value", metavar="COLUMN", help="In a narrow table, the column that holds the reading."),
     click.option(
         "--time-unit",
-        type=click.Choice(["s", "ms", "us", "ns", "yyyymmdd", "yyyymm"]),
-        help="The time column counts these since 1970, or holds dates written in this way.",
+        metavar="UNIT",
+        help="The time column counts s, ms, us or ns since 1970, or spells times as yyyymmdd, yyyymmddhh and so on.",
     ),
     click.option(
         "--row-security", type=click.Choice(["series"]), help="The table's policies show or hide whole series."

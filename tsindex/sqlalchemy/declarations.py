@@ -234,7 +234,8 @@ class SearchIndex(TableDeclaration):
         _ = self.table  # Without a table, the columns are only names and have no types.
         time = self._columns["time"][0].type if self._columns["time"] else sa.BigInteger()
         if time_unit := self._settings.get("time_unit"):
-            time = sa.Date() if time_unit.startswith("yyyy") else sa.DateTime(timezone=True)
+            is_epoch = not time_unit.startswith("yyyy")
+            time = sa.DateTime(timezone=is_epoch) if is_epoch or "hh" in time_unit else sa.Date()
         return MatchColumns([column.type for column in self._columns["series"]], time, has_neighbour=has_neighbour)
 
 
