@@ -21,72 +21,78 @@ $$;
 COMMENT ON FUNCTION tsindex._capture_fits IS
     'Whether a source''s trigger function exists, and was written by this format for its columns as they are.';
 
+CREATE OR REPLACE FUNCTION tsindex._capture_query(sql jsonb, form text, rows text, condition text DEFAULT 'true')
+RETURNS text LANGUAGE sql IMMUTABLE
+RETURN format(CASE form
+    WHEN 'one' THEN $$
+        SELECT %1$s, %2$s, %3$s INTO only_key, only_start, only_length FROM %4$s t WHERE %5$s;$$
+    WHEN 'each' THEN $$
+        SELECT array_agg(%1$s), array_agg(%2$s), '{%3$s}'::int8[] INTO keys, starts, lengths FROM %4$s t WHERE %5$s;$$
+    WHEN 'grouped' THEN $$
+        SELECT array_agg(c.k), array_agg(c.f), array_agg(c.l - c.f + 1), max((c.l - c.f + 1 - %3$s) / c.n)
+        INTO keys, starts, lengths, widest_spacing
+        FROM (SELECT %1$s, %6$s, %7$s, count(*) FROM %4$s t WHERE %5$s GROUP BY %8$s) c (k, f, l, n)
+        WHERE c.f IS NOT NULL;
+        IF keys IS NULL THEN RETURN NULL; END IF;$$ END,
+    sql ->> 'key', sql ->> 'tick_below', sql ->> 'row_length', rows,
+    concat_ws(' AND ', sql ->> 'has_key', sql ->> 'has_time', condition),
+    sql ->> 'first_tick', sql ->> 'last_tick', sql ->> 'grouping');
+COMMENT ON FUNCTION tsindex._capture_query IS
+    'PL/pgSQL that finds the ticks of some rows if a condition holds: of "one" row, of "each", or "grouped" by series.';
+
 CREATE OR REPLACE FUNCTION tsindex._capture_statements(source tsindex._sources) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $outer$
 DECLARE
-    columns constant text := (SELECT string_agg(format('t.%I', c), ', ')
-                              FROM unnest(array_remove(source.series || source.time_column, NULL)) c);
+    names constant text[] := array_remove(source.series || source.time_column, NULL);
+    columns constant text := (SELECT string_agg(format('t.%I', c), ', ') FROM unnest(names) c);
     -- Comparing the bytes needs no operator of the columns' types.
     has_stayed constant text := (
         SELECT format('record_image_eq(ROW(%s), ROW(%s))', string_agg(format('OLD.%I', c), ', '),
                       string_agg(format('NEW.%I', c), ', '))
-        FROM unnest(array_remove(source.series || source.time_column, NULL)) c);
-    sql jsonb; readable text; row_length bigint; one_inserted text; one_updated text; row_by_row text;
-    few_inserted text; few_erased text; grouped_from text; grouped_end text;
+        FROM unnest(names) c);
+    old_and_new constant text := format('(SELECT %1$s FROM old_rows t UNION ALL SELECT %1$s FROM new_rows t)', columns);
+    old_or_new constant text := format('(SELECT %1$s FROM old_rows t UNION SELECT %1$s FROM new_rows t)', columns);
+    is_alone constant text := 'NOT EXISTS (SELECT FROM %s OFFSET 1)';
+    sql jsonb; inserted text; updated text; deleted text; regrouped text;
 BEGIN
     sql := tsindex._describe_key(source.relation, source.series)
         || tsindex._describe_time(source.relation, source.time_column, source.time_unit);
-    row_length := 2 * (sql ->> 'tick_margin')::bigint + 1;
+    sql := sql || jsonb_build_object('row_length', 2 * (sql ->> 'tick_margin')::bigint + 1);
     IF source.time_column IS NULL THEN
         -- Each row is a whole series of arrays, so a change to it spans every position.
         sql := sql || '{"tick_below": "0::int8", "first_tick": "0::int8", "last_tick": "2147483647::int8",
-                        "has_time": "true"}';
-        row_length := 2147483648;
+                        "has_time": "true", "row_length": 2147483648}';
     END IF;
-    readable := format('%s AND %s', sql ->> 'has_key', sql ->> 'has_time');
-    -- Starting an aggregate takes longer than logging one row, so a statement of one row does without.
-    one_inserted := format($$
-        SELECT ARRAY[%s], ARRAY[%s], '{%s}'::int8[] INTO keys, starts, lengths FROM new_rows t
-        WHERE %s AND NOT EXISTS (SELECT FROM new_rows OFFSET 1);$$,
-        sql ->> 'key', sql ->> 'tick_below', row_length, readable);
-    one_updated := format($$
-        SELECT ARRAY[n.k], ARRAY[n.s], '{%3$s}'::int8[] INTO keys, starts, lengths
-        FROM (SELECT %1$s, %2$s FROM old_rows t WHERE %4$s) o (k, s),
-             (SELECT %1$s, %2$s FROM new_rows t WHERE %4$s) n (k, s)
-        WHERE (o.k, o.s) IS NOT DISTINCT FROM (n.k, n.s) AND NOT EXISTS (SELECT FROM old_rows OFFSET 1);$$,
-        sql ->> 'key', sql ->> 'tick_below', row_length, readable);
-    row_by_row := format($$SELECT array_agg(%s), array_agg(%s), '{%s}'::int8[] INTO keys, starts, lengths FROM$$,
-                         sql ->> 'key', sql ->> 'tick_below', row_length);
-    -- Grouping by series takes longer than all the rest. It pays only for many rows, and not if each series has just
-    -- one of them, which is judged by the first series.
-    few_inserted := format($$t WHERE %2$s AND NOT (EXISTS (SELECT FROM new_rows OFFSET 5000) AND (
+    -- Starting an aggregate takes longer than logging one row, so a statement of one row does without. Grouping an
+    -- insert pays only for many rows, and not if each series has just one of them, which is judged by the first series.
+    inserted := format('%s IF NOT FOUND THEN %s IF keys IS NULL THEN %s END IF; END IF;',
+        tsindex._capture_query(sql, 'one', 'new_rows', format(is_alone, 'new_rows')),
+        tsindex._capture_query(sql, 'each', 'new_rows', format($$NOT (EXISTS (SELECT FROM new_rows OFFSET 5000) AND (
             EXISTS (SELECT FROM new_rows t WHERE %1$s = (SELECT %1$s FROM new_rows t LIMIT 1) OFFSET 1)
-            OR EXISTS (SELECT FROM new_rows OFFSET 200000)));$$, sql ->> 'key', readable);
-    -- Corrections are often far apart in time, and once they are grouped, readers must read all that lies between.
-    few_erased := format('t WHERE %s AND NOT EXISTS (SELECT FROM old_rows OFFSET 20000);', readable);
-    grouped_from := format($$
-        SELECT array_agg(c.k), array_agg(c.f), array_agg(c.l - c.f + 1) INTO keys, starts, lengths
-        FROM (SELECT %s AS k, %s AS f, %s AS l FROM$$, sql ->> 'key', sql ->> 'first_tick', sql ->> 'last_tick');
-    grouped_end := format($$t WHERE %s GROUP BY %s) c WHERE c.f IS NOT NULL;
-        IF keys IS NULL THEN RETURN NULL; END IF;$$, readable, sql ->> 'grouping');
+            OR EXISTS (SELECT FROM new_rows OFFSET 200000)))$$, sql ->> 'key')),
+        tsindex._capture_query(sql, 'grouped', 'new_rows'));
+    -- An index reads all that lies between the rows of a group, so corrections that are far apart are not left in one.
+    regrouped := format($$%%s IF NOT FOUND THEN %%s
+        IF widest_spacing > 0 THEN
+            IF widest_spacing / 2 >= (SELECT min(spacing) FROM tsindex._indexes WHERE watch = ANY (%L))
+               AND NOT EXISTS (SELECT FROM old_rows OFFSET 20000) THEN %%s END IF;
+        END IF; END IF;$$, source.watches);
+    updated := format(regrouped,
+        tsindex._capture_query(sql, 'one', 'new_rows', format(
+            '%s AND record_image_eq(ROW(%2$s), (SELECT ROW(%2$s) FROM old_rows t LIMIT 1))',
+            format(is_alone, 'old_rows'), columns)),
+        tsindex._capture_query(sql, 'grouped', old_and_new), tsindex._capture_query(sql, 'each', old_or_new));
+    deleted := format(regrouped,
+        tsindex._capture_query(sql, 'one', 'old_rows', format(is_alone, 'old_rows')),
+        tsindex._capture_query(sql, 'grouped', 'old_rows'), tsindex._capture_query(sql, 'each', 'old_rows'));
     RETURN format($$
-        IF TG_LEVEL = 'ROW' THEN
-            IF right(TG_NAME, 12) = '_move_within' AND %9$s THEN RETURN NULL; END IF;
-            %1$s (SELECT OLD.* UNION ALL SELECT NEW.*) %2$s
-        ELSIF TG_OP = 'INSERT' THEN %4$s
-            IF NOT FOUND THEN %5$s new_rows %6$s
-                IF keys IS NULL THEN %1$s new_rows %2$s END IF;
-            END IF;
-        ELSIF TG_OP = 'DELETE' THEN %5$s old_rows %7$s
-            IF keys IS NULL THEN %1$s old_rows %2$s END IF;
-        ELSIF TG_OP = 'UPDATE' THEN %8$s
-            IF NOT FOUND THEN %5$s (SELECT %3$s FROM old_rows t UNION SELECT %3$s FROM new_rows t) %7$s
-                IF keys IS NULL THEN
-                    %1$s (SELECT %3$s FROM old_rows t UNION ALL SELECT %3$s FROM new_rows t) %2$s
-                END IF;
-            END IF;
-        END IF;$$, grouped_from, grouped_end, columns, one_inserted, row_by_row, few_inserted, few_erased, one_updated,
-        has_stayed);
+        IF TG_OP = 'INSERT' AND TG_LEVEL = 'STATEMENT' THEN %s
+        ELSIF TG_LEVEL = 'ROW' THEN
+            IF right(TG_NAME, 12) = '_move_within' AND %s THEN RETURN NULL; END IF; %s
+        ELSIF TG_OP = 'UPDATE' THEN %s
+        ELSIF TG_OP = 'DELETE' THEN %s
+        END IF;$$, inserted, has_stayed,
+        tsindex._capture_query(sql, 'grouped', '(SELECT OLD.* UNION ALL SELECT NEW.*)'), updated, deleted);
 EXCEPTION WHEN undefined_column OR datatype_mismatch THEN
     -- The columns are gone, so every statement counts as changing everything.
     RETURN 'NULL;';
@@ -113,30 +119,40 @@ DECLARE
     signature constant text := format('tsindex._capture_%s()', source.id);
     owner constant regrole := tsindex._owner();
     watch_ids constant integer[] := source.watches;
+    -- txid_current is quicker than the column's default, which goes through text.
+    log constant text := format($$
+        INSERT INTO tsindex._changes (watch, token, keys, starts, lengths, operation, writer)
+        SELECT id, token, %%s, TG_OP::"char", txid_current() FROM (VALUES (%s)) w (id);$$,
+        array_to_string(watch_ids, '), ('));
     body text;
 BEGIN
     -- The watches are in the text, because a writer's snapshot may be older than their rows. After a restore of the
-    -- schema alone they do not exist, which their unused sequence shows more cheaply than their table does.
-    -- No change to the table may fail a write, hence the handler. The token avoids random(), which a writer may seed.
+    -- schema alone they do not exist, which their unused sequence shows more cheaply than their table does. Even that
+    -- test is planned away in the database that the function was written in.
+    -- No change to the table may fail a write, hence the handler. Arrays in variables are slow, so one row has none.
+    -- The token avoids random(), which a writer may seed.
     body := format($$
         #variable_conflict use_column
-        DECLARE token int8 := uuid_hash_extended(gen_random_uuid(), 0); keys text[]; starts int8[]; lengths int8[];
+        DECLARE token int8; keys text[]; starts int8[]; lengths int8[]; widest_spacing int8;
+                only_key text; only_start int8; only_length int8;
         BEGIN
-            IF pg_sequence_last_value('tsindex._watches_id_seq') IS NULL THEN
-                IF NOT EXISTS (SELECT FROM tsindex._watches) THEN RETURN NULL; END IF;
-            END IF;
-            IF TG_NARGS > 0 THEN
-                PERFORM tsindex._count_statement(TG_ARGV[0]::integer);
-                RETURN NULL;
+            IF TG_NARGS > 0 OR 'tsindex._watches'::regclass <> %s::oid
+                               AND pg_sequence_last_value('tsindex._watches_id_seq') IS NULL THEN
+                IF TG_NARGS > 0 THEN
+                    PERFORM tsindex._count_statement(TG_ARGV[0]::integer);
+                    RETURN NULL;
+                ELSIF NOT EXISTS (SELECT FROM tsindex._watches) THEN
+                    RETURN NULL;
+                END IF;
             END IF;
             BEGIN %s
             EXCEPTION WHEN OTHERS THEN keys := NULL;
             END;
-            INSERT INTO tsindex._changes (watch, token, keys, starts, lengths, operation) VALUES %s;
+            token := uuid_hash_extended(gen_random_uuid(), 0);
+            IF only_key IS NOT NULL THEN %s ELSE %s END IF;
             RETURN NULL;
-        END$$, tsindex._capture_statements(source),
-        (SELECT string_agg(format('(%s, token, keys, starts, lengths, TG_OP::"char")', w), ', ')
-         FROM unnest(watch_ids) w));
+        END$$, 'tsindex._watches'::regclass::oid, tsindex._capture_statements(source),
+        format(log, 'ARRAY[only_key], ARRAY[only_start], ARRAY[only_length]'), format(log, 'keys, starts, lengths'));
     -- The plan made for a few rows is kept for bulk loads, so it must hash rather than sort.
     EXECUTE format('CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
                     SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS %L', signature, body);

@@ -20,10 +20,10 @@ LANGUAGE sql IMMUTABLE BEGIN ATOMIC
         -- delete and then an insert. The conditions spare ordinary deletes, inserts and upserts that cost: a delete is
         -- logged only during an update, and an insert only after such a delete.
         (6, 'move_out', '{leaf}', 'AFTER DELETE',
-         $$FOR EACH ROW WHEN (CASE WHEN current_setting('tsindex.statements', true) NOT IN ('', '0')
+         $$FOR EACH ROW WHEN (CASE WHEN current_setting('tsindex.statements', true) > '0'
                                    THEN set_config('tsindex.moving_rows', 'on', true) = 'on' END)$$, ''),
         (7, 'move_in', '{leaf}', 'AFTER INSERT',
-         $$FOR EACH ROW WHEN (CASE WHEN current_setting('tsindex.statements', true) NOT IN ('', '0')
+         $$FOR EACH ROW WHEN (CASE WHEN current_setting('tsindex.statements', true) > '0'
                                    THEN set_config('tsindex.has_inserted', 'on', true)
                                         = current_setting('tsindex.moving_rows', true) END)$$, ''),
         -- Once a MERGE has routed an insert to a partition, PostgreSQL can put that row in the transition table in
@@ -31,7 +31,7 @@ LANGUAGE sql IMMUTABLE BEGIN ATOMIC
         -- TimescaleDB does the same. There, a statement that may both insert and update is counted twice.
         (8, 'move_within', '{leaf, hypertable, chunk}', 'AFTER UPDATE',
          $$FOR EACH ROW WHEN (current_setting('tsindex.has_inserted', true) = 'on'
-                              OR current_setting('tsindex.statements', true) NOT IN ('', '0', '1'))$$, ''),
+                              OR current_setting('tsindex.statements', true) > '1')$$, ''),
         (9, 'update_start', '{parent}', 'BEFORE UPDATE', '', '''1'''),
         (10, 'update_end', '{parent}', 'AFTER UPDATE', '', '''-1'''),
 

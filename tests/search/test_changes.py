@@ -109,6 +109,18 @@ def test_an_insert_of_any_shape_is_read_back_as_one_stretch_a_series(db, sql, ro
     assert sorted(claimed) == sorted(sql.execute(added))
 
 
+@pytest.mark.parametrize("statement", ["UPDATE readings SET a = 0", "DELETE FROM readings"])
+@pytest.mark.parametrize(
+    ("condition", "logged"), [("time = 7 AND site = 'a'", 1), ("time BETWEEN 100 AND 900", 2), ("time % 50 = 0", 40)]
+)
+def test_corrections_are_logged_by_series_unless_they_are_far_apart(db, sql, statement, condition, logged):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0), "ab", range(1000))
+    db.create_index("i", **COLUMNS, match="windows")
+    sql.execute(f"{statement} WHERE {condition}")
+    assert sql.execute("SELECT cardinality(keys) FROM tsindex._changes").fetchall() == [(logged,)]
+
+
 def rows_read(monkeypatch):
     """A list that gets the number of readings in each later read of a table."""
     counts, decode = [], Source._in_order

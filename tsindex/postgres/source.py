@@ -202,19 +202,6 @@ def read(session: Session, source: Source, ranges: Ranges | None = None, margin:
     return source.decode(rows, margin)
 
 
-def expression_error(session: Session, source: Source) -> str | None:
-    """The error of an expression or the condition that fails on one of the table's first rows, if there is one."""
-    try:
-        if source.sql["unguarded_rows"]:
-            with session.guarded():
-                session.fetch(source.statement("source.try_expressions", values=", ".join(source.sql["channels"])))
-    except TsindexError as error:
-        if not error.sqlstate.startswith(_EXPRESSION_ERRORS):
-            raise
-        return error.message
-    return None
-
-
 def scan(session: Session, source: Source, span: Span) -> Readings:
     """Read every series in a span of ticks. This needs no B-tree."""
     statement = source.statement("source.read_spans", spans=query("source.given_span"), margin=0)

@@ -57,8 +57,7 @@ def create(host: Host, arguments: Mapping[str, Any]) -> None:
         with fetching_through(session, host.cache):
             index = catalog.read_state(session, name)
             doubt = _doubt_about(index)
-        if error := source.expression_error(session, index.source):
-            doubt = f"an expression of index {name!r} fails on some rows, which count as missing: {error}"
+        INDEXES.warn_of_failing_expressions(session, name)
     if doubt:
         warnings.warn(doubt, stacklevel=3)
 
@@ -69,6 +68,7 @@ def alter(host: Host, name: str, settings: Mapping[str, Any]) -> None:
         current_channels = catalog.read_state(session, name).channels if "channels" not in settings else []
         catalog.alter(session, name, catalog.alter_arguments(current_channels, **settings))
         refresh(host, session, name, wait=True)
+        INDEXES.warn_of_failing_expressions(session, name)
 
 
 def _doubt_about(index: IndexState) -> str | None:

@@ -20,9 +20,6 @@ LATERAL (SELECT given.start - {margin} AS start, given.stop + {margin} AS stop) 
 LATERAL (SELECT {key}, {columns} FROM {rows} WHERE {has_key} AND {in_range} AND {has_time} AND {partition_filter}
          GROUP BY {grouping} HAVING count(*) > 0) found(key, {found_columns});
 
--- name: try_expressions
-SELECT sum(missing) FROM (SELECT num_nulls({values}) AS missing FROM {unguarded_rows} LIMIT 100000) sample;
-
 -- name: keys_between
 SELECT {key} FROM {rows}, (SELECT $1::int8 AS start, $2::int8 AS stop) r
 WHERE {has_key} AND {in_range} GROUP BY {grouping} HAVING count(*) > 0;
