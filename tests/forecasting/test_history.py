@@ -136,7 +136,7 @@ def test_times_expire_with_their_runs(model, sql):
 
 
 def test_the_manuals_grafana_panel(model, sql):
-    page = (Path(__file__).parents[2] / "docs" / "monitoring.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "evaluating.md").read_text()
     panel = re.search(r"```grafana\n(.*?)```", page, re.S)[1].replace("${series:sqlstring}", "'c'")
     panel = panel.replace("$__timeFilter(time)", f"time BETWEEN '{at(242)}Z' AND '{at(246)}Z'")
     rows = sql.execute(panel).fetchall()
