@@ -13,7 +13,7 @@ import pytest
 
 import tsindex
 
-MANUAL = (Path(__file__).parents[1] / "docs" / "search.md").read_text()
+MANUAL = (Path(__file__).parents[1] / "docs" / "how-to" / "classify.md").read_text()
 IMPORTS = {
     "tslearn": "from tslearn.metrics import dtw",
     "dtaidistance": "from dtaidistance import dtw_ndim",
