@@ -218,3 +218,8 @@ def test_scattered_gaps_in_the_profile_leave_intervals_narrow():
 def test_general_series_are_forecast_well_with_honest_intervals(data_dir, name, allowed):
     error, covered = accuracy.general_scores(data_dir / "forecasting" / f"{name}.npz")
     assert error < allowed and 0.92 <= covered <= 0.98
+
+
+def test_a_network_of_speeds_is_forecast_as_well_as_by_a_network_trained_on_it(data_dir):
+    error, covered = accuracy.general_scores(data_dir / "forecasting" / "los_loop.npz", "mae")
+    assert error <= 3.294 and 0.92 <= covered <= 0.98  # That is STID's error.

@@ -198,15 +198,15 @@ class Deletions:
     def _advance_rows(self, series: Ints, until: Ints) -> None:
         """Give each of `series` its state as of `until` in all earlier checkpoints, and blank its journal to there."""
         state = self._checkpoints.restore(self.fit, int(until.min()))
-        advanced = state.rows(series)
+        advanced = {}
         for step in np.unique(until).tolist():
             self._checkpoints.replay(state, step)
-            for name, rows in state.rows(series[until == step]).items():
-                advanced[name][until == step] = rows
+            advanced[step] = state.rows(series[until == step])
         for stop in self._checkpoints.stops():
-            if (is_later := until > stop).any():
+            if later := [step for step in advanced if step > stop]:
                 state = self._checkpoints.load(self.fit, stop)
-                state.set_rows(series[is_later], {name: rows[is_later] for name, rows in advanced.items()})
+                for step in later:
+                    state.set_rows(series[until == step], advanced[step])
                 self._checkpoints.save(state)
         for entry in self._journal.entries(EARLIEST, int(until.max())):
             values = entry.widened(len(self.fit.series)).values.copy()

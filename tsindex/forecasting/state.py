@@ -84,12 +84,13 @@ class ModelState:
 
     def rows(self, series: NDArray[Any]) -> Arrays:
         """Return a copy of what some series have learned. `series` is a mask or an array of positions."""
-        return {name: array[series] for name, array in self.arrays().items() if name not in _SHARED_BY_ALL_SERIES}
+        own = (item for item in self.arrays().items() if item[0] not in _SHARED_BY_ALL_SERIES)
+        return {name: array[self._forecaster.rows_of(name, series)] for name, array in own}
 
     def set_rows(self, series: NDArray[Any], rows: Arrays) -> None:
         arrays = self.arrays()
         for name, values in rows.items():
-            arrays[name][series] = values
+            arrays[name][self._forecaster.rows_of(name, series)] = values
 
     def take_over(self, other: "ModelState", series: list[str]) -> None:
         """Move to the step of another state of the same graph, and copy what `series` have learned from it."""

@@ -22,6 +22,7 @@ It is one member of an average that each series keeps for itself:
     members             the other members, and the arrays that hold what they have learned
     structural          DLMs with a level, trend, seasons, holidays and known regressors
     seasonal_lags       regressions on earlier cycles
+    pooled, perceptron  the neural network that a large set of neighbours shares
     averaging           the members' weights, and the calibration of the average
 
 What comes out is in `results`, `joint` and `coefficients`. `adoption` moves learning from one model to another.

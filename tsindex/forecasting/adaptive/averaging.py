@@ -24,6 +24,7 @@ from tsindex.forecasting.adaptive.members import (
     LONG_MEDIAN,
     MULTIPLICATIVE,
     NETWORK,
+    POOLED,
     RUNNING_MEAN,
     SHORT_MEDIAN,
     SIZE_IN_UNITS,
@@ -34,7 +35,7 @@ from tsindex.forecasting.adaptive.members import (
     to_units,
 )
 from tsindex.forecasting.adaptive.projection import LinearNetworks, Span
-from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
+from tsindex.forecasting.adaptive.state import NetworkArrays, NetworkState
 from tsindex.forecasting.adaptive.support import is_small_count
 from tsindex.forecasting.adaptive.tuning import Tuning
 
@@ -43,8 +44,7 @@ _NEGLIGIBLE = 12.0
 # Large errors of small counts and of special days are no outliers. They count as normal, which is this Student-t.
 _NORMAL_DOF = 1e9
 
-# The network model's and the members' arrays, as `step` hands them over.
-NetworkArrays = tuple[Plan, NetworkState, Workspace]
+# The members' arrays, as `step` hands them over.
 MemberArrays = tuple[MemberPlan, MemberState, MemberWorkspace]
 
 
@@ -61,14 +61,19 @@ def _forecast_members(
     target: int,
     horizon: tuple[int, int, float, float],
     place: int,
+    network_forecast: float,
 ) -> None:
-    """Set `work.forecasts` for all members but the network, in transformed units and without known effects.
+    """Set `work.forecasts` for all members, in transformed units and without known effects.
 
     `target` is the calendar's row. `horizon` holds the steps after the next, the scored horizon below, the fraction of
     the way to the one above, and the share of an AR(1) that is left. Regressors are kept at `place`, unless it is -1.
     """
     (members, state, work), (ahead, scored, fraction, ar_share) = arrays, horizon
     own, dlms = state.members[series], len(members.structural_prior)
+    # The network model stands in where a pool has no forecast, so that this costs the pool no weight.
+    pooled = work.pooled_forecasts[series, ahead] if ahead < work.pooled_forecasts.shape[1] else np.nan
+    work.forecasts[NETWORK] = to_units(state, series, ADDITIVE, network_forecast)
+    work.forecasts[POOLED] = work.forecasts[NETWORK] if np.isnan(pooled) else to_units(state, series, ADDITIVE, pooled)
     work.forecasts[RUNNING_MEAN], work.forecasts[LAST_READING] = own["running_mean"], state.recent[series, 0]
     work.forecasts[SHORT_MEDIAN], work.forecasts[LONG_MEDIAN] = own["short_median"], own["long_median"]
     structural.find_calendar_effects(members, state, work, series, calendar.design[target], calendar.holiday[target])
@@ -241,8 +246,9 @@ def forecast(
             if ahead < aheads[0] or networks.common[ahead, series] > 0 or (members.needs_known and not is_complete):
                 continue
             fraction = members.fractions[ahead] if scored < last else 0.0
-            _forecast_members(arrays, calendar, series, row + ahead, (ahead, scored, fraction, ar_share), -1)
-            work.forecasts[NETWORK] = networks.mean[ahead, series]
+            horizon = ahead, scored, fraction, ar_share
+            _forecast_members(arrays, calendar, series, row + ahead, horizon, -1, networks.mean[ahead, series])
+            work.forecasts[NETWORK] = networks.mean[ahead, series]  # Undoing the transform would round it.
             is_rare = known.is_rare(plan, network_state, known_values, series, row + ahead)
             is_special = len(members.structural_prior) > 0 and (is_rare or calendar.holiday[row + ahead] > 0)
             reach = (ahead + 1) / members.horizons[last]["horizon"]
@@ -294,12 +300,12 @@ def issue(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, row:
         if state.members[series]["count"] == 0:
             continue
         pending, now = state.member_pending[series, place], network_work.current[series]
-        _forecast_members(arrays, calendar, series, row + ahead, horizon, place)
         mean, weight = now["baseline"] + now["shift"] + now["residual_mean"], now["weight"]
         variance = now["marginal_variance"] / network_state.series[series]["inflation"]
         if scored:
             mean, variance, weight = multi_step.just_issued(plan, network_state, series, scored - 1)
-        work.forecasts[NETWORK] = to_units(state, series, ADDITIVE, network_state.channels[series, 0]["offset"] + mean)
+        mean += network_state.channels[series, 0]["offset"]
+        _forecast_members(arrays, calendar, series, row + ahead, horizon, place, mean)
         for member in range(len(work.forecasts)):
             pending[member] = work.forecasts[member]
         # Errors in a season that has yet to be seen say little about those in later cycles.
@@ -459,8 +465,8 @@ def _reweigh(tuning: Tuning, arrays: MemberArrays, series: int, scored: int, is_
     for member in range(len(blended)):
         own = state.losses[series, scored, member]
         blended[member] = own + (blended[member] / horizons - own) * tuning.pooled_share
-        gives_mean = not SHORT_MEDIAN <= member <= LAST_READING and _transform_of(member) == ADDITIVE
-        if is_count and not gives_mean:
+        gives_mean = not SHORT_MEDIAN <= member <= POOLED and _transform_of(member) == ADDITIVE
+        if members.priors[member] == 0 or (is_count and not gives_mean):
             blended[member] = np.inf
         best = min(best, blended[member])
     steps, total = min(state.calibration[series, 0]["count"], tuning.loss_steps), 0.0

@@ -23,6 +23,8 @@ _WEEKDAY_FALLBACKS = tuple(range(7))
 _INTRADAY_FALLBACKS = 1, 0, 3, 2
 # Scheduled jobs start on a minute, so the table of the hour needs no finer slots.
 _MINUTES = 60
+# The first three tables of seasonal lags.
+LAST_CYCLE, AVERAGE, BY_TYPE = range(3)
 
 
 class Calendar(NamedTuple):

@@ -90,10 +90,10 @@ def _member_labels(members: MemberPlan, calendar: list[_Label], known: Sequence[
         for wave in ("", "cos", "sin")[:copies]
         for basis in BASIS_NAMES[:functions]
     ]
-    names = ["network", "running mean", "short median", "long median", "last reading"]
+    names = ["network", "running mean", "short median", "long median", "last reading", "pooled"]
     names += [f"structural {dlm // 2 + 1}, {_TRANSFORMS[dlm % 2]}" for dlm in range(len(members.structural_prior))]
     names += [f"seasonal lags, {transform}" for transform in _TRANSFORMS]
-    weights: list[_Label] = [("average", name) for name in names[: len(members.priors)]]
+    weights: list[_Label] = [("average", name) for name, prior in zip(names, members.priors, strict=False) if prior]
     return [structural[column] for column in _structural_columns(members)] + weights
 
 
@@ -109,7 +109,8 @@ def values(model: ModelArrays) -> tuple[Floats, Floats]:
     if len(model.member_plan.structural_prior):
         parts.append(_structural_values(model))
     if len(model.member_plan.priors):
-        weights = np.where(model.members.members["count"][:, None] > 0, model.members.weights[:, 0], np.nan)
+        has_started, is_present = model.members.members["count"][:, None] > 0, model.member_plan.priors > 0
+        weights = np.where(has_started, model.members.weights[:, 0, is_present], np.nan)
         parts.append((weights, np.full(weights.shape, np.nan)))
     means, sds = (np.hstack(columns) for columns in zip(*parts, strict=True))
     in_use = np.pad(in_use, ((0, 0), (0, means.shape[1] - in_use.shape[1])), constant_values=True)

@@ -1,6 +1,7 @@
 """The interface of this package: a model of a network of series that filters readings and forecasts."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from tsindex import limits
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
-from tsindex.forecasting.adaptive import breaks, coefficients
+from tsindex.forecasting.adaptive import breaks, coefficients, pooled
 from tsindex.forecasting.adaptive.adoption import ModelArrays, adopt
 from tsindex.forecasting.adaptive.calendar import HOLIDAY_NUMBERS, Calendar
 from tsindex.forecasting.adaptive.events import EVENT
@@ -26,6 +27,7 @@ from tsindex.forecasting.adaptive.members import (
 )
 from tsindex.forecasting.adaptive.monitor import KINDS, SIGNAL, SignalBuffer
 from tsindex.forecasting.adaptive.network import Network
+from tsindex.forecasting.adaptive.pooled import PoolState
 from tsindex.forecasting.adaptive.projection import LinearNetworks
 from tsindex.forecasting.adaptive.results import (
     Filtered,
@@ -52,10 +54,11 @@ CHUNK_CELLS = 50_000_000
 
 
 class State(NamedTuple):
-    """All that a model has learned. The first axis of every array but the clock runs over the series."""
+    """All that a model has learned. `Forecaster.rows_of` says which rows of an array belong to a series."""
 
     network: NetworkState
     members: MemberState
+    pools: PoolState
 
     @property
     def steps(self) -> int:
@@ -66,7 +69,7 @@ class State(NamedTuple):
         return {STORED_NAMES.get(name, name): array for part in self for name, array in part._asdict().items()}
 
     def copy(self) -> "State":
-        return State(NetworkState._make(map(np.copy, self.network)), MemberState._make(map(np.copy, self.members)))
+        return deepcopy(self)
 
 
 class Forecaster:
@@ -80,8 +83,9 @@ class Forecaster:
         self.settings, self.network = settings, network
         check_terms(settings)
         self._plan = build_plan(settings, network)
-        self._members = build_member_plan(settings, self._plan)
         self.lookahead = max(int(self._plan.direct_models["horizon"][-1]), settings.horizon)
+        self._pools = pooled.build_pool_plan(settings, network, self.lookahead)
+        self._members = build_member_plan(settings, self._plan, has_pools=len(self._pools.series) > 0)
         self.has_seasons = self._plan.settings.has_baseline and self._plan.settings.slots > 0
 
     def start(self) -> State:
@@ -90,8 +94,20 @@ class Forecaster:
 
     def _initial_state(self, series: Ints) -> State:
         return State(
-            initial_network_state(self._plan, series), initial_member_state(self.settings, self._members, series)
+            initial_network_state(self._plan, series),
+            initial_member_state(self.settings, self._members, series),
+            pooled.initial_pool_state(self._pools, len(series)),
         )
+
+    def rows_of(self, name: str, series: NDArray[Any]) -> NDArray[Any]:
+        """The rows of a state's array that hold what some series have learned, alone or together with their pools.
+
+        `series` is a mask or an array of positions. The clock belongs to no series.
+        """
+        if name not in pooled.POOL_ARRAYS:
+            return series
+        pools = np.unique(self._pools.pool_of[series])
+        return pools[pools >= 0]
 
     def advance(
         self,
@@ -193,7 +209,7 @@ class Forecaster:
 
         A series keeps its baseline if the two models have the same seasons, each regression if its regressors are the
         same, and the members of its average if those are the same and have started. A horizon takes over from the
-        nearest of the other model's, unless that is far off.
+        nearest of the other model's, unless that is far off. Pools of neighbours take over nothing.
 
         Args:
             state: This model's state, which is changed in place.
@@ -210,7 +226,7 @@ class Forecaster:
         )
 
     def _with_state(self, state: State) -> ModelArrays:
-        return ModelArrays(self.settings, self.network, self._plan, self._members, *state)
+        return ModelArrays(self.settings, self.network, self._plan, self._members, state.network, state.members)
 
     def _project(
         self, state: State, calendar: Calendar, horizon: int, events: Sequence[Intervention], known: Floats | None
@@ -285,7 +301,7 @@ class Forecaster:
     ) -> tuple[list[Signal], StepOutputs]:
         """Take in `readings`, and forecast `horizon` steps from before each of the first `origins` rows."""
         rows = max(len(readings), origins)
-        read_until = rows + self.lookahead if len(readings) else 0
+        read_until = rows + self.lookahead if len(readings) else self._pools.aheads
         known = np.empty((0, 1, self.settings.known)) if known is None else known
         self._check_shapes(state, readings, known, calendar, max(read_until, origins + horizon - 1))
         inputs = StepInputs(
@@ -297,13 +313,15 @@ class Forecaster:
         outputs = self._empty_outputs(len(readings), origins, horizon)
         rows_at_once, aheads_at_once = self._chunk_sizes(state, horizon)
         network = plan, state.network, new_workspace(plan)
-        members = self._members, state.members, new_member_workspace(self.settings, self._members)
+        pools = self._pools, state.pools, pooled.new_pool_workspace(self.settings.tuning, self._pools)
+        members = self._members, state.members, new_member_workspace(self._members, pools[2].forecasts)
         signals: list[Signal] = []
         row = 0
         while row < rows:
             span = row, min(row + rows_at_once, rows)
             for ahead in range(0, horizon or 1, aheads_at_once):
-                row = run_steps(network, members, inputs, outputs, span, (ahead, min(ahead + aheads_at_once, horizon)))
+                aheads = ahead, min(ahead + aheads_at_once, horizon)
+                row = run_steps(network, members, pools, inputs, outputs, span, aheads)
             signals += self._take_signals(outputs.signals)
             self._serve_requests(state)
         return signals, outputs
@@ -322,11 +340,12 @@ class Forecaster:
             change = breaks.affine_change(self.settings.tuning, state.network, transformed)
             breaks.transform(self._plan, state.network, transformed, *change)
             transform_members(state.members, transformed, *change)
+            pooled.transform_pooled(state.pools, transformed, *change)
         if len(restarted):
             arrays, network = state.named(), state.network
             latest = network.channels["last_reading"][restarted, 0], network.series["level_time"][restarted]
             for name, initial in self._initial_state(restarted).named().items():
-                if name != "clock":
+                if name not in ("clock", *pooled.POOL_ARRAYS):
                     arrays[name][restarted] = initial
             breaks.resume_from(network, restarted, *latest)
 
@@ -348,6 +367,7 @@ class Forecaster:
         if not (is_in_range and has_tables and has_design):
             raise InputError("the calendar was made for other settings")
         layout = network_layout(self._plan, count) | member_layout(self.settings, self._members, count)
+        layout |= pooled.pool_layout(self._pools, count)
         for array, (name, (shape, _)) in zip(state.named().values(), layout.items(), strict=True):
             if array.shape != shape:
                 raise InputError(f"the state is of another model: its {name} is {array.shape}, expected {shape}")
@@ -375,6 +395,7 @@ class Forecaster:
         count = len(self.network.series)
         links = len(self._plan.graph.lookups) + len(self.network.totals) * count
         step_cells = sum(array.size for name, array in state.named().items() if "covariance" in name) + links
+        step_cells += 5000 * len(self._pools.series)
         ahead_cells = 1000 * (count + 1) + links
         # A plain DLM is iterated, so its horizon cannot be split.
         aheads = CHUNK_CELLS // ahead_cells + 1 if self._plan.settings.has_baseline else horizon or 1

@@ -3,8 +3,9 @@
 No one form suits every series, so each series runs several, and `averaging` weights them by their errors. They are,
 in this order:
 
-- the network model, which alone draws on other series;
+- the network model, which regresses a series on others;
 - a running mean, two running medians and the last reading;
+- in a large set of neighbours, the neural network that they share (`pooled`);
 - structural DLMs with a level, a slope, an AR(1), seasons, holidays and known regressors (`structural`);
 - for long seasons, two regressions on seasonal lags (`seasonal_lags`).
 
@@ -28,7 +29,7 @@ from tsindex.forecasting.adaptive.settings import DAY, HOUR, Settings
 from tsindex.forecasting.adaptive.state import Plan, record
 from tsindex.forecasting.adaptive.terms import has_design
 
-NETWORK, RUNNING_MEAN, SHORT_MEDIAN, LONG_MEDIAN, LAST_READING, FIRST_STRUCTURAL = range(6)
+NETWORK, RUNNING_MEAN, SHORT_MEDIAN, LONG_MEDIAN, LAST_READING, POOLED, FIRST_STRUCTURAL = range(7)
 # Structural DLMs and regressions on seasonal lags alternate between these transforms.
 ADDITIVE, MULTIPLICATIVE = range(2)
 # The first coefficients of a structural DLM, which are the only ones that G moves. The calendar's come next.
@@ -53,7 +54,7 @@ class MemberPlan(NamedTuple):
     """Everything about the members that no reading changes."""
 
     priors: Floats
-    """The prior weight of each member. There are none if the model does not average."""
+    """The prior weight of each member, which is zero for one that is absent. There are none without an average."""
     horizons: NDArray[np.void]
     overlaps: Floats
     """How many errors at each of those horizons are worth one."""
@@ -76,7 +77,7 @@ class MemberPlan(NamedTuple):
     """The prior variances of a regression on them."""
 
 
-def build_member_plan(settings: Settings, plan: Plan) -> MemberPlan:
+def build_member_plan(settings: Settings, plan: Plan, *, has_pools: bool) -> MemberPlan:
     tuning, step, columns = settings.tuning, settings.step_seconds or np.inf, design_columns(settings)
     tables = lag_tables(settings) if settings.uses("average") else []
     known_sizes = len(BASIS_NAMES) - 2, 1
@@ -112,6 +113,7 @@ def build_member_plan(settings: Settings, plan: Plan) -> MemberPlan:
         tuning.network_prior,
         *[tuning.simple_prior] * 3,
         tuning.last_reading_prior,
+        tuning.pooled_prior * has_pools,
         *[1.0] * (len(prior) + 2 * bool(tables)),
     ]
     horizons = _scored_horizons(settings, plan)
@@ -262,8 +264,9 @@ def transform_members(state: MemberState, series: Ints, factor: Floats, shift: F
 
 
 class MemberWorkspace(NamedTuple):
-    """Scratch arrays, which serve one series at a time."""
+    """Scratch arrays. All but the first serve one series at a time."""
 
+    pooled_forecasts: Floats  # [series, ahead], which `pooled` fills.
     forecasts: Floats  # Each member's forecast.
     known_effects: Floats  # The part of each structural DLM's forecast that is due to known regressors.
     calendar_effects: Floats  # The same for the calendar terms.
@@ -277,9 +280,10 @@ class MemberWorkspace(NamedTuple):
     evolving: Floats
 
 
-def new_member_workspace(settings: Settings, members: MemberPlan) -> MemberWorkspace:
+def new_member_workspace(members: MemberPlan, pooled_forecasts: Floats) -> MemberWorkspace:
     size, (dlms, width) = len(members.priors), members.structural_prior.shape
     return MemberWorkspace(
+        pooled_forecasts=pooled_forecasts,
         forecasts=np.zeros(size),
         known_effects=np.zeros(max(dlms, 2)),
         calendar_effects=np.zeros(max(dlms, 2)),

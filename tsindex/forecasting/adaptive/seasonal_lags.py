@@ -17,6 +17,7 @@ import numpy as np
 from tsindex.arrays import Ints
 from tsindex.dlm import filter as dlm
 from tsindex.dlm.compiling import inlined
+from tsindex.forecasting.adaptive.calendar import AVERAGE, BY_TYPE, LAST_CYCLE
 from tsindex.forecasting.adaptive.members import (
     ADDITIVE,
     LAG_COLUMNS,
@@ -27,12 +28,10 @@ from tsindex.forecasting.adaptive.members import (
 )
 from tsindex.forecasting.adaptive.tuning import Tuning
 
-_LAST_CYCLE, _AVERAGE, _BY_TYPE = range(3)
-
 
 @inlined
 def _base_table(transform: int) -> int:
-    return _AVERAGE if transform == ADDITIVE else _LAST_CYCLE
+    return AVERAGE if transform == ADDITIVE else LAST_CYCLE
 
 
 @inlined
@@ -49,12 +48,12 @@ def fill_regressors(state: MemberState, work: MemberWorkspace, series: int, tran
     """Write the regressors for a target step into `work.lag_row`, and return the guess that they correct."""
     row, memory, base_table = work.lag_row, state.lag_memory[series, transform], _base_table(transform)
     _look_up(state, work, series, transform, slots)
-    base, typed, value, entries = row[base_table], row[_BY_TYPE], memory["value"], memory["entries"]
+    base, typed, value, entries = row[base_table], row[BY_TYPE], memory["value"], memory["entries"]
     # Where the season is large beside the noise, so are the regressors that span it. They vanish at a horizon of one
     # whole cycle, where their coefficients are then poorly known, so they are shrunk to the size of the noise.
     shrinkage = min(memory["noise"] / memory["amplitude"], 1.0) if memory["amplitude"] > 0 else 1.0
     # Under such a season, a residual at the origin also carries over in proportion to the target slot's spread.
-    spread = state.lag_spreads[series, transform, slots[_LAST_CYCLE]]
+    spread = state.lag_spreads[series, transform, slots[LAST_CYCLE]]
     carried = 1 + (spread / memory["mean_spread"] - 1) * (1 - shrinkage) if memory["mean_spread"] > 0 else 1.0
     for table in range(TABLES):
         row[table] -= base
@@ -62,7 +61,7 @@ def fill_regressors(state: MemberState, work: MemberWorkspace, series: int, tran
     row[base_table] = (value - base) * shrinkage
     row[8], row[9] = memory["fast_average"] * carried, memory["slow_average"] * carried
     if transform == ADDITIVE:
-        row[10], row[11] = max(typed - value, 0.0) * shrinkage, max(typed - entries[_BY_TYPE], 0.0) * shrinkage
+        row[10], row[11] = max(typed - value, 0.0) * shrinkage, max(typed - entries[BY_TYPE], 0.0) * shrinkage
     else:  # The residual's last change, and an intercept in units of the noise.
         row[10] = row[TABLES] - memory["last_residual"] * carried
         row[11] = sqrt(state.lag_noise[series, transform, 0]["variance"]) / 3 * carried
@@ -95,7 +94,7 @@ def keep_regressors(
     pending, tables = state.lag_pending[series, transform, place], state.lag_tables[series, transform]
     for column in range(LAG_COLUMNS):
         pending[column] = work.lag_row[column]
-    is_ready = not np.isnan(tables[slots[_LAST_CYCLE]]) and state.members[series]["age"] > members.tables[0, 2] + 1
+    is_ready = not np.isnan(tables[slots[LAST_CYCLE]]) and state.members[series]["age"] > members.tables[0, 2] + 1
     pending[LAG_COLUMNS] = base if is_ready else np.nan
 
 
@@ -152,7 +151,7 @@ def record(
     """Add a step's value to the tables and the memory of residuals. NaN is imputed, so that no slot falls behind."""
     memory, tables = state.lag_memory[series, transform], state.lag_tables[series, transform]
     age, guesses, entries = state.members[series]["age"], work.lag_row, memory["entries"]
-    base_table, cycle = _base_table(transform), members.tables[_LAST_CYCLE, 2]
+    base_table, cycle = _base_table(transform), members.tables[LAST_CYCLE, 2]
     if age == 0:
         memory["value"] = value
         for table in range(TABLES):
@@ -170,11 +169,11 @@ def record(
     memory["slow_average"] += (residual - memory["slow_average"]) * tuning.lag_slow_gain
     if is_read:
         gain = max(1 / (age + 1), tuning.amplitude_gain / cycle)
-        memory["level"] += (guesses[_AVERAGE] - memory["level"]) * gain
-        memory["amplitude"] += (abs(guesses[_AVERAGE] - memory["level"]) - memory["amplitude"]) * gain
-        memory["noise"] += (abs(value - guesses[_AVERAGE]) - memory["noise"]) * gain
+        memory["level"] += (guesses[AVERAGE] - memory["level"]) * gain
+        memory["amplitude"] += (abs(guesses[AVERAGE] - memory["level"]) - memory["amplitude"]) * gain
+        memory["noise"] += (abs(value - guesses[AVERAGE]) - memory["noise"]) * gain
     if is_read and age >= cycle:
-        spreads, slot = state.lag_spreads[series, transform], slots[_LAST_CYCLE]
+        spreads, slot = state.lag_spreads[series, transform], slots[LAST_CYCLE]
         spreads[slot] += (abs(residual) - spreads[slot]) * max(1 / (age // cycle), tuning.spread_gain)
         gain = max(1 / (age - cycle + 1), tuning.amplitude_gain / cycle)
         memory["mean_spread"] += (spreads[slot] - memory["mean_spread"]) * gain

@@ -407,6 +407,10 @@ class Workspace(NamedTuple):
     swept: Floats  # A matrix-normal component's S, while it is swept.
 
 
+# The network model's arrays, as `step` hands them over.
+NetworkArrays = tuple[Plan, NetworkState, Workspace]
+
+
 def new_workspace(plan: Plan) -> Workspace:
     settings, (count, width) = plan.settings, plan.one_step.prior.shape
     group = int(plan.graph.nodes["group_size"].max(initial=0))

@@ -21,18 +21,20 @@ from tsindex.forecasting.adaptive import (
     monitor,
     multi_step,
     one_step,
+    pooled,
     projection,
     support,
 )
-from tsindex.forecasting.adaptive.averaging import MemberArrays, NetworkArrays
+from tsindex.forecasting.adaptive.averaging import MemberArrays
 from tsindex.forecasting.adaptive.baseline import SeasonalTime, is_usable, locate
 from tsindex.forecasting.adaptive.calendar import Calendar
 from tsindex.forecasting.adaptive.graph import sum_over_links
 from tsindex.forecasting.adaptive.monitor import SignalBuffer
+from tsindex.forecasting.adaptive.pooled import PoolArrays
 from tsindex.forecasting.adaptive.projection import LinearNetworks, Span
 from tsindex.forecasting.adaptive.references import by_reference
 from tsindex.forecasting.adaptive.results import Marginals
-from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
+from tsindex.forecasting.adaptive.state import NetworkArrays, NetworkState, Plan, Workspace
 
 
 class StepInputs(NamedTuple):
@@ -52,7 +54,13 @@ class StepOutputs(NamedTuple):
 
 @kernel
 def run_steps(
-    network: NetworkArrays, members: MemberArrays, inputs: StepInputs, outputs: StepOutputs, rows: Span, aheads: Span
+    network: NetworkArrays,
+    members: MemberArrays,
+    pools: PoolArrays,
+    inputs: StepInputs,
+    outputs: StepOutputs,
+    rows: Span,
+    aheads: Span,
 ) -> int:
     """For each of `rows`, forecast the steps `aheads` from before it, and then take in its readings if it has any.
 
@@ -62,6 +70,7 @@ def run_steps(
     return _run_steps(
         (by_reference(network[0]), by_reference(network[1]), by_reference(network[2])),
         (by_reference(members[0]), by_reference(members[1]), by_reference(members[2])),
+        (by_reference(pools[0]), by_reference(pools[1]), by_reference(pools[2])),
         by_reference(inputs),
         by_reference(outputs),
         rows,
@@ -71,13 +80,20 @@ def run_steps(
 
 @subroutine
 def _run_steps(
-    network: NetworkArrays, members: MemberArrays, inputs: StepInputs, outputs: StepOutputs, rows: Span, aheads: Span
+    network: NetworkArrays,
+    members: MemberArrays,
+    pools: PoolArrays,
+    inputs: StepInputs,
+    outputs: StepOutputs,
+    rows: Span,
+    aheads: Span,
 ) -> int:
     (plan, state, work), calendar = network, inputs.calendar
     for row in range(rows[0], rows[1]):
         if outputs.signals.used[0] + len(work.current) > len(outputs.signals.rows):
             return row
         step, has_effects = state.clock[0], events.any_effect(state.effects, inputs.events)
+        pooled.forecast(plan.tuning, pools, calendar, row)
         _forecast(network, members, inputs, outputs, row, aheads, has_effects)
         if row >= len(inputs.readings) or aheads[1] < outputs.forecasts.mean.shape[1]:
             continue
@@ -105,6 +121,7 @@ def _run_steps(
                 multi_step.update(plan, state, work, model)
         if len(members[0].priors):
             averaging.update(network, members, calendar, inputs.known, row)
+        pooled.update(network, pools, calendar, row)
 
         at = locate(plan, calendar, row, step, work.kernel_weights)
         has_request = _record(plan, state, work, inputs.readings[row], inputs.known, row, at)

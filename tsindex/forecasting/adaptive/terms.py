@@ -243,7 +243,7 @@ CALENDAR_TERMS: dict[str, Callable[[Settings, ClockReadings], Iterator[CalendarC
     "period": _period,
     "holidays": _holidays,
 }
-BUILT_IN_TERMS = ("level", "trend", "parents", "grandparent", "known", "baseline", "average")
+BUILT_IN_TERMS = ("level", "trend", "parents", "grandparent", "known", "baseline", "average", "pooled")
 TERM_NAMES = (*BUILT_IN_TERMS, *LAGGED_TERMS, *CALENDAR_TERMS)
 
 
@@ -255,7 +255,7 @@ def check_terms(settings: Settings) -> None:
         raise InputError(f"unknown term {unknown[0]!r}", f"choose from {', '.join(TERM_NAMES)}")
     if not settings.terms:
         raise InputError("a model needs at least one term", f"choose from {', '.join(TERM_NAMES)}")
-    needs = {"average": "baseline", "grandparent": "parents"}
+    needs = {"average": "baseline", "pooled": "average", "grandparent": "parents"}
     if settings.uses("baseline"):
         needs |= dict.fromkeys([*CALENDAR_TERMS, "known"], "average")
     for term in settings.terms:

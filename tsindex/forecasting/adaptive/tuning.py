@@ -479,6 +479,37 @@ class Tuning:
     lag_drift_decay: float = 0.999
     """That average carries a trend through a gap, and decays by this factor so that a long silence ends level."""
 
+    # The neural networks that pools of neighbours share.
+
+    min_pool: int = 8
+    """A smaller set of neighbours has too few examples to repay the storage of a perceptron."""
+    max_pooled_neighbours: int = 24
+    """A series averages over at most this many neighbours, which bounds the cost of a step at a hub."""
+    pooled_examples: int = 3
+    """Each reading pays for training on this many examples. More take longer, and begin to overfit a week."""
+    pooled_batch: int = 128
+    """The number of examples in one update of the weights."""
+    pooled_after: int = 500
+    """A pool makes no forecasts until it has had this many updates. Before that it does harm on random walks."""
+    pooled_rate: float = 0.003
+    """AdamW's learning rate ..."""
+    pooled_weight_decay: float = 0.05
+    """... and its weight decay."""
+    pooled_average_gain: float = 0.005
+    """The gain of the average of the weights, which makes the forecasts ..."""
+    young_average_share: float = 0.1
+    """... though it remembers no more than this share of all the updates so far."""
+    max_pooled_input: float = 10.0
+    """Inputs are cut at this many units."""
+    pooled_level_share: float = 0.2
+    """A series' unit is this share of its level, so that like sensors have like units even if one has been calm ..."""
+    max_pooled_unit: float = 10.0
+    """... but it lies between one and this many of its mean deviations."""
+    attention_rate: float = 1.0
+    """The learning rate of the log weights by which a series averages its neighbours."""
+    attention_decay: float = 0.0001
+    """They shrink towards equal weights, because a neighbour with next to no weight could never regain it."""
+
     # Averaging the members.
 
     averaging_after: int = 3
@@ -504,7 +535,9 @@ class Tuning:
     pooled_share: float = 0.5
     """This share of a member's loss at one horizon is its mean loss over all horizons, which is less noisy."""
     network_prior: float = 2.0
-    """The prior weight of the network model, where the others have 1. It alone draws on other series."""
+    """The prior weight of the network model, where most others have 1. It draws on other series."""
+    pooled_prior: float = 2.0
+    """The prior weight of a pool's neural network, which does too."""
     simple_prior: float = 0.15
     """The prior weight of the running mean and medians, which have no season or trend."""
     last_reading_prior: float = 0.5
