@@ -55,10 +55,11 @@ DECLARE
     condition text;
 BEGIN
     FOR place IN 2 .. cardinality(parts) BY 2 LOOP
-        EXECUTE parts[place] INTO condition USING arguments[1], arguments[2], arguments[3], arguments[4];
+        EXECUTE parts[place] INTO condition USING arguments[1], arguments[2], arguments[3], arguments[4], arguments[5];
         parts[place] := condition;
     END LOOP;
-    RETURN QUERY EXECUTE array_to_string(parts, '') USING arguments[1], arguments[2], arguments[3], arguments[4];
+    RETURN QUERY EXECUTE array_to_string(parts, '')
+    USING arguments[1], arguments[2], arguments[3], arguments[4], arguments[5];
 END $$;
 COMMENT ON FUNCTION tsindex._look_up IS
     'Runs a query of ranges as the caller. Every second part of its text is a query that gives the text to put there. '

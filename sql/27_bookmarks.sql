@@ -55,7 +55,8 @@ CROSS JOIN LATERAL (SELECT writer, token, writer_snapshot FROM tsindex._changes
                     WHERE watch = w.id AND tsindex._touches(keys, visible)
                     UNION ALL SELECT 0::bigint, 0::bigint, '1:1:') anchor
 LEFT JOIN LATERAL (
-    SELECT token, own.* FROM tsindex._open_writers(anchor.writer, anchor.writer_snapshot::pg_snapshot),
+    SELECT token, operation = 'I' AND visible IS NULL AS is_insert, own.*
+    FROM tsindex._open_writers(anchor.writer, anchor.writer_snapshot::pg_snapshot),
     LATERAL (SELECT * FROM tsindex._changes
              WHERE watch = w.id AND writer BETWEEN first AND last AND tsindex._touches(keys, visible) OFFSET 0) c,
     LATERAL (SELECT keys, starts, lengths WHERE visible IS NULL

@@ -83,6 +83,37 @@ END $$;
 COMMENT ON FUNCTION tsindex._stretch_width IS
     'The ticks within which an index reads the rows that a statement touched as one range.';
 
+CREATE OR REPLACE FUNCTION tsindex._check_growth(watch_id integer, most_growth bigint) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    PERFORM tsindex._check_limit('the table''s growth in bytes since its last refresh',
+                                 tsindex._table_bytes(relation) - table_bytes, most_growth, 'run `tsindex refresh`')
+    FROM tsindex._readable_indexes i JOIN tsindex._readable_watches w ON w.id = i.watch WHERE w.id = watch_id;
+END $$;
+COMMENT ON FUNCTION tsindex._check_growth IS 'Raises an error if a search could not hold what a table has gained.';
+
+CREATE OR REPLACE FUNCTION tsindex._latest_period(watch_id integer, known bigint[], most_growth bigint,
+                                                  OUT series text, OUT ticks int8range)
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET enable_memoize = off AS $$
+DECLARE
+    most_rows constant integer := 200000;
+BEGIN
+    SELECT array_agg(k)::text, int8range(min(s), max(s + l)) INTO series, ticks
+    FROM (SELECT unnest(keys), unnest(starts), lengths[1], is_insert AND cardinality(lengths) = 1
+          FROM tsindex._visible_changes
+          WHERE watch = watch_id AND anchor_writer = known[1] AND anchor_token = known[2]
+            AND token NOT IN (SELECT unnest(known[3:])) LIMIT most_rows) c (k, s, l, is_plain)
+    HAVING every(is_plain) AND count(*) < most_rows
+       AND max(s + l) - min(s) <= (SELECT spacing FROM tsindex._readable_indexes WHERE watch = watch_id);
+    IF FOUND THEN
+        PERFORM tsindex._check_growth(watch_id, most_growth);
+    END IF;
+END $$;
+COMMENT ON FUNCTION tsindex._latest_period IS
+    'The array of series and the ticks of the changes after a bookmark, if they are all inserts and lie within the '
+    'usual time from one row to the next. Otherwise both are NULL.';
+
 CREATE OR REPLACE FUNCTION tsindex._pending_ranges(watch_id integer, known bigint[], margin bigint,
                                                    scanned int8multirange, most_growth bigint)
 RETURNS TABLE (key text, start bigint, stop bigint)
@@ -91,9 +122,7 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_memoize = off AS
 DECLARE
     width constant bigint := tsindex._stretch_width(watch_id);
 BEGIN
-    PERFORM tsindex._check_limit('the table''s growth in bytes since its last refresh',
-                                 tsindex._table_bytes(relation) - table_bytes, most_growth, 'run `tsindex refresh`')
-    FROM tsindex._readable_indexes i JOIN tsindex._readable_watches w ON w.id = i.watch WHERE w.id = watch_id;
+    PERFORM tsindex._check_growth(watch_id, most_growth);
     RETURN QUERY
     WITH changes AS NOT MATERIALIZED (
         SELECT * FROM tsindex._visible_changes
@@ -113,5 +142,4 @@ BEGIN
           GROUP BY s.key ORDER BY s.key) merged (series, span);
 END $$;
 COMMENT ON FUNCTION tsindex._pending_ranges IS
-    'The ranges of the changes after a bookmark, outside the ticks that are scanned anyway. It raises an error if '
-    'the table has grown too much for a search to hold them.';
+    'The ranges of the changes after a bookmark, outside the ticks that are scanned anyway.';

@@ -3,8 +3,9 @@
 -- The statement is built here and not in Python, because a search through the relay must build it in the caller's
 -- session, which runs no SQL that a worker has written.
 
-CREATE OR REPLACE FUNCTION tsindex._pending_rows_sql(source jsonb, is_whole boolean, has_spans boolean, margin bigint,
-                                                     most_growth bigint) RETURNS text[]
+CREATE OR REPLACE FUNCTION tsindex._pending_rows_sql(source jsonb, is_whole boolean, has_spans boolean,
+                                                     period int8range, margin bigint, most_growth bigint)
+RETURNS text[]
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     -- Most ranges have few rows, so one aggregate is quicker than one for each column. The brackets keep the expression
@@ -18,9 +19,10 @@ DECLARE
              ) bracketed (part, bytes));
     by_series constant text := format('%s GROUP BY %s HAVING count(*) > 0',
                                       source ->> 'has_key', source ->> 'grouping');
-    statement text := 'WITH follows AS (SELECT tsindex._can_follow($2::integer, $3::int8[]))
-                       SELECT tsindex._version_token($1), NULL::int8, (TABLE follows)::integer::int8,
-                              textsend(tsindex._bookmark($2::integer)::text)';
+    statement text := format('WITH follows AS (SELECT tsindex._can_follow($2::integer, $3::int8[]))
+        SELECT tsindex._version_token($1), NULL::int8, (TABLE follows)::integer * %s::int8,
+               textsend(tsindex._bookmark($2::integer)::text)', CASE WHEN period IS NULL THEN 1 ELSE 2 END);
+    bounds constant text := format('(%s)::int8, (%s)::int8', lower(period) - margin, upper(period) + margin);
     parts text[] := '{}';
     reading record;
 BEGIN
@@ -29,14 +31,21 @@ BEGIN
                             source ->> 'key', source ->> 'first_tick', source ->> 'last_tick', packed,
                             source ->> 'rows', source ->> 'has_time', by_series)];
     END IF;
-    -- A changed range is looked up by its key. A span has no key, and is scanned for every series.
+    -- A changed range is looked up by its key. One period of many series takes two thirds of that time as a single scan
+    -- of the B-tree. A span has no key, and is scanned for every series.
     FOR reading IN
-        SELECT format('tsindex._pending_ranges($2::integer, $3::int8[], %s, $4::int8multirange, %s)',
-                      margin, most_growth) AS ranges,
-               'r.key' AS key, source ->> 'lateral_is_key' AS series
+        SELECT ranges, ranges AS keyed_ranges, 'r.key' AS key, source ->> 'lateral_is_key' AS series
+        FROM format('tsindex._pending_ranges($2::integer, $3::int8[], %s, $4::int8multirange, %s)',
+                    margin, most_growth) ranges
+        WHERE period IS NULL
         UNION ALL
-        SELECT '(SELECT NULL::text, lower(span), upper(span) FROM unnest($4::int8multirange) span)',
-               source ->> 'key', by_series
+        SELECT format('(SELECT NULL::text, %s OFFSET 0)', bounds), format('(SELECT unnest($5::text[]), %s)', bounds),
+               format('array_to_json(array_agg(%s))::text', source ->> 'key'),
+               format('%s ANY ((SELECT $5::%2$s[])::%2$s[])', source #>> '{key_equals,0}', source #>> '{key_types,0}')
+        WHERE period IS NOT NULL
+        UNION ALL
+        SELECT spans, spans, source ->> 'key', by_series
+        FROM concat('(SELECT NULL::text, lower(span), upper(span) FROM unnest($4::int8multirange) span)') spans
         WHERE has_spans
     LOOP
         statement := statement || format('
@@ -49,7 +58,7 @@ BEGIN
         IF source ->> 'partitioned' IS NOT NULL THEN
             parts := parts || statement || format(
                 'SELECT tsindex._partition_filter(%1$s, array_agg(key), range_agg(int8range(start - %2$s, stop + %2$s)))
-                 FROM %3$s r (key, start, stop)', source ->> 'partitioned', margin, reading.ranges);
+                 FROM %3$s r (key, start, stop)', source ->> 'partitioned', margin, reading.keyed_ranges);
             statement := ' AND ';
         END IF;
         statement := statement || reading.series || ') found (key, packed) WHERE (TABLE follows)';
@@ -58,18 +67,24 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._pending_rows_sql IS
     'The statement of _pending_rows, for _look_up. Its parameters are the index, its watch, the bookmark of the '
-    'changes that are known, and the spans to scan.';
+    'changes that are known, the spans to scan, and the series of the period.';
 
 -- This keeps the caller's search path, on which a row security policy may depend. It is inlined into its query.
 CREATE OR REPLACE FUNCTION tsindex._pending_rows(index_name text, watch_id integer, source jsonb, known bigint[],
                                                  scanned int8multirange, margin bigint, most_growth bigint)
 RETURNS TABLE (key text, start bigint, stop bigint, packed bytea)
 LANGUAGE sql STABLE BEGIN ATOMIC
-    SELECT * FROM tsindex._look_up(
-        tsindex._pending_rows_sql(source, known IS NULL, NOT isempty(scanned), margin, most_growth),
-        ARRAY[index_name, watch_id::text, coalesce(known, '{0,0}')::text, scanned::text]
+    SELECT found.*
+    FROM tsindex._latest_period(
+        watch_id, CASE WHEN isempty(scanned) AND jsonb_array_length(source -> 'key_types') = 1 THEN known END,
+        most_growth) period,
+    tsindex._look_up(
+        tsindex._pending_rows_sql(source, known IS NULL, NOT isempty(scanned), period.ticks, margin, most_growth),
+        ARRAY[index_name, watch_id::text, coalesce(known, '{0,0}')::text, scanned::text, period.series]
     ) found (key text, start bigint, stop bigint, packed bytea);
 END;
 COMMENT ON FUNCTION tsindex._pending_rows IS
     'The rows, each a time and its channels, of the scanned spans and of the changes after a bookmark or, given none, '
-    'of the whole table. One row has no start. It holds the version token, _can_follow and the new bookmark.';
+    'of the whole table. One row has no start. It holds the version token, the form of the others, and the new '
+    'bookmark. The form is 0 unless _can_follow, 1 if each is a range, and 2 if there is one, for _latest_period, '
+    'whose key is a JSON array of the series of each reading.';

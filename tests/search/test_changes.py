@@ -154,6 +154,28 @@ def test_a_search_reads_only_around_scattered_changes(db, sql, monkeypatch, stat
     assert sum(counts) <= 12
 
 
+@pytest.mark.parametrize(
+    ("rows", "is_one_scan"),
+    [
+        ("('c', 600, 1, 2), ('a', 600, 3, 4), ('new', 600, 5, 6)", True),
+        ("('b', 603, 1, 2), ('a', 601, 3, 4), ('b', 600, 5, 6), ('b', 603, 7, 8)", True),
+        ("('a', 300, 1, 2), ('b', 305, 3, 4)", True),
+        ("('a', 600, 1, 2), ('b', 610, 3, 4)", False),
+    ],
+)
+def test_inserts_within_one_period_are_read_by_one_scan(db, sql, monkeypatch, rows, is_one_scan):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0), "abc", range(0, 600, 10))
+    index, periods, decode = db.create_index("i", **COLUMNS, match="windows"), [], Source.decode_period
+    monkeypatch.setattr(Source, "decode_period", lambda *arguments: periods.append(1) or decode(*arguments))
+    sql.execute(f"INSERT INTO readings VALUES {rows}")
+    for site, (times, values) in rows_by_series(sql).items():
+        stretch = index.stretch(site)
+        assert stretch.times == list(times)
+        np.testing.assert_allclose(stretch.values, values)
+    assert len(periods) == is_one_scan
+
+
 def test_a_rollback_does_not_make_a_search_read_the_backlog_again(db, sql, monkeypatch):
     sql.execute(CREATE)
     fill(sql, np.random.default_rng(0))

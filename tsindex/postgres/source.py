@@ -4,9 +4,9 @@ Each column of each series arrives as one packed `bytea`, which is faster than C
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from operator import itemgetter
+from operator import eq, itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -49,6 +49,20 @@ class Ranges(NamedTuple):
 
     def widened(self, ticks: int) -> "Ranges":
         return Ranges(self.keys, self.start - ticks, self.stop + ticks)
+
+    def joined(self, rows_in: Callable[["Ranges"], NDArray[Any]]) -> tuple["Ranges", Ints]:
+        """Join the ranges of a series, which are together and in order, across the gaps in which `rows_in` finds none.
+
+        Returns:
+            The new ranges, and the place among these of the first part of each, followed by the number of these.
+        """
+        first = np.arange(len(self.keys) + 1)
+        if len(set(self.keys)) == len(self.keys):
+            return self, first
+        before = np.flatnonzero(np.fromiter(map(eq, self.keys, self.keys[1:]), bool))
+        gaps = Ranges(self.take(before).keys, self.stop[before], self.start[before + 1])
+        first = np.delete(first, before[rows_in(gaps) == 0] + 1)
+        return self.take(first[:-1])._replace(stop=self.stop[first[1:] - 1]), first
 
     def params(self) -> tuple[str, str, str]:
         """The parameters of the statement `source.given_ranges`."""
@@ -132,12 +146,26 @@ class Source:
         return self._in_order(Readings(Ranges.of(rows), offsets, times, values), margin)
 
     def decode_rows(self, rows: Sequence[Sequence[Any]], margin: int) -> Readings:
-        """Unpack the result of `tsindex._pending_rows`, in which each time is followed by its channels."""
+        """Unpack the ranges that `tsindex._pending_rows` gives."""
         packed = [row[3] or b"" for row in rows]
-        cells = np.frombuffer(b"".join(packed), ">f8").reshape(-1, 1 + self.channels)
         offsets = np.append(0, np.cumsum(np.fromiter(map(len, packed), np.int64)) // (8 + 8 * self.channels))
-        times = self.time_type.decode(cells[:, 0].tobytes())
-        return self._in_order(Readings(Ranges.of(rows), offsets, times, cells[:, 1:].astype(float, "C")), margin)
+        return self._in_order(Readings(Ranges.of(rows), offsets, *self._unpack(b"".join(packed))), margin)
+
+    def decode_period(self, row: Sequence[Any], margin: int) -> Readings:
+        """Unpack its other form: one range of ticks, with the series of each reading."""
+        keys, (times, values) = json.loads(row[0] or "[]"), self._unpack(row[3] or b"")
+        offsets = np.arange(len(keys) + 1)
+        if len(set(keys)) < len(keys):
+            distinct, owners, counts = np.unique(np.array(keys, object), return_inverse=True, return_counts=True)
+            order = np.argsort(owners, kind="stable")
+            keys, offsets, times, values = distinct.tolist(), np.append(0, counts.cumsum()), times[order], values[order]
+        ranges = Ranges(keys, np.full(len(keys), row[1]), np.full(len(keys), row[2]))
+        return self._in_order(Readings(ranges, offsets, times, values), margin)
+
+    def _unpack(self, packed: bytes) -> tuple[NDArray[Any], Floats]:
+        """The times and values of readings in which each time is followed by its channels."""
+        cells = np.frombuffer(packed, ">f8").reshape(-1, 1 + self.channels)
+        return self.time_type.decode(cells[:, 0].tobytes()), cells[:, 1:].astype(float, "C")
 
     def _in_order(self, readings: Readings, margin: int) -> Readings:
         _, offsets, times, values = readings
@@ -181,7 +209,7 @@ def table_bytes(session: Session, source: Source) -> int:
 
 
 def look_up(session: Session, statement: str, shape: str, params: Sequence[str]) -> list[tuple[Any, ...]]:
-    """Run a statement over ranges, which has up to four parameters and gives the columns listed in `shape`."""
+    """Run a statement over ranges, which has up to five parameters and gives the columns listed in `shape`."""
     return session.fetch(query("source.look_up").format(shape=shape), statement.split(_NESTED_QUERY), list(params))
 
 

@@ -76,7 +76,7 @@ def _ranges_at(layout: Layout, start: Ints, stop: Ints) -> tuple[Ranges, int]:
     run, _, start, stop = intersect((runs.row, runs.row + runs.length), (start, stop))
     shift = layout.edges[by_row[run]] - runs.row[run]
     first, last = ((layout.times_at(rows + shift) // 1).astype(np.int64) for rows in (start, stop - 1))
-    keys = [layout.key_texts[code] for code in runs.series[run].tolist()]
+    keys = [layout.keys.texts[code] for code in runs.series[run].tolist()]
     return Ranges(keys, first, last + 1), int((stop - start).sum())
 
 

@@ -58,6 +58,12 @@ def _copy_spans(layout: Layout, start: Ints, stop: Ints, offsets: Ints) -> engin
     return prepare(layout.values_between(start, stop), offsets, spec_of(layout.index))
 
 
+def _at_least(length: int, spans: Intervals) -> Intervals:
+    start, stop = spans
+    (fits,) = (stop - start >= length).nonzero()
+    return start[fits], stop[fits]
+
+
 class Candidates:
     """Spans of positions, in order. Each is one whole series or, given a `length`, holds windows of that many rows.
 
@@ -89,17 +95,13 @@ class Candidates:
 
     @classmethod
     def of_windows(cls, layout: Layout, stretch_edges: Ints, length: int, earlier: Self | None = None) -> Self:
-        _, _, start, stop = intersect(layout.run_intervals, (stretch_edges[:-1], stretch_edges[1:]))
-        fits = stop - start >= length
-        joints = layout.edges[1:-1]
-        stretch = np.searchsorted(stretch_edges, joints, "right") - 1
-        # The windows that cross the joint between two runs start from `low` up to `high`.
-        low = np.maximum(joints - length + 1, stretch_edges[stretch])
-        high = np.minimum(joints, stretch_edges[stretch + 1] - length + 1)
-        low, high = low[low < high], high[low < high]
-        overlapping = np.flatnonzero(low[1:] <= high[:-1])
-        low, high = np.delete(low, overlapping + 1), np.delete(high, overlapping)
-        return cls(layout, length, (start[fits], stop[fits]), (low, high + length - 1), earlier)
+        runs = _at_least(length, layout.run_intervals)
+        stretches = _at_least(length, (stretch_edges[:-1], stretch_edges[1:]))
+        start, stop = _at_least(length, intersect(runs, stretches)[2:])
+        # In a stretch, the windows that cross from run to run lie before, between and after the ones in place.
+        low = np.sort(np.concatenate([stretches[0], stop - length + 1]), kind="stable")
+        high = np.sort(np.concatenate([start + length - 1, stretches[1]]), kind="stable")
+        return cls(layout, length, (start, stop), _at_least(length, (low, high)), earlier)
 
     def parts(self, rows: Intervals | None = None, starts: Intervals | None = None) -> list[engine.Part]:
         """The candidates that pass the filters, grouped by segment.
@@ -127,7 +129,7 @@ class Candidates:
 
     def _group_by_segment(self, span: Ints, start: Ints, stop: Ints) -> list[engine.Part]:
         loader, row = self._loader[span], self._row[span] + start - self._start[span]
-        order = np.argsort(loader << 32 | row)
+        order = np.argsort(loader << 32 | row, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(loader[order])) + 1) if len(order) else []
         row_stop = row + stop - start
         return [

@@ -27,6 +27,9 @@ Scale = Sequence[float] | Mapping[str, float] | None
 NO_CHANGES = "{0,0}"
 """The bookmark of an empty change log."""
 
+_ONE_PERIOD = 2
+"""The form of the result of `tsindex._pending_rows` in which one row holds the readings of many series."""
+
 
 class SegmentEntry(NamedTuple):
     """One stored segment, as the catalog lists it.
@@ -274,9 +277,12 @@ def read_pending(session: Session, index: IndexState, known: str | None) -> Pend
     with session.guarded():
         rows = session.fetch(query("search.catalog.read_pending"), *params, index.margin, limits.UNBUILT_TABLE_BYTES)
     header = next(place for place, row in enumerate(rows) if row[1] is None)
-    token, _, follows, bookmark = rows.pop(header)
-    readings = source.decode_rows(rows, index.margin)
-    return PendingRows(token, bookmark.decode() if bookmark else NO_CHANGES, bool(follows), readings)
+    token, _, form, bookmark = rows.pop(header)
+    if form == _ONE_PERIOD:
+        readings = source.decode_period(rows[0], index.margin)
+    else:
+        readings = source.decode_rows(rows, index.margin)
+    return PendingRows(token, bookmark.decode() if bookmark else NO_CHANGES, bool(form), readings)
 
 
 def alter(session: Session, name: str, arguments: Mapping[str, Any]) -> None:

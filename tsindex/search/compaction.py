@@ -91,7 +91,7 @@ def plan(index: IndexState, changes: ClaimedChanges, unseen: dict[Span, list[str
     stored = StoredRows.of(index, index.segments)
     layout, swept = stored.complete, []
     for (start, stop), present in unseen.items():
-        keys = list({*present, *layout.key_texts})
+        keys = list({*present, *layout.keys.texts})
         swept.append(Ranges(keys, np.full(len(keys), start), np.full(len(keys), stop)))
     changed = _union(changes.changed, *swept).widened(index.margin)
     erased = _union(_union(changes.erased, *swept).widened(index.margin))
@@ -103,13 +103,14 @@ def plan(index: IndexState, changes: ClaimedChanges, unseen: dict[Span, list[str
     dropped = tainted + _worth_merging(index, layout.without_ranges(stale), tainted)
     blanked = [one for one in blanked if one.entry not in dropped]
     kept = StoredRows.of(index, [entry for entry in index.segments if entry not in dropped]) if dropped else stored
-    ranges = _joined_across_empty_gaps(kept, _union(stale, *_ranges_of(index, dropped)))
+    # Once joined, rows that were appended one by one make one piece.
+    ranges, _ = _union(stale, *_ranges_of(index, dropped)).joined(kept.are_in)
     kept_rows = kept.complete.size - int(kept.complete.count_rows(ranges).sum())
     if not tainted:
         return Compaction(changed, dropped, blanked, [RangeGroup(ranges)], kept, kept_rows, erases_most=False)
 
     survivors = layout.without_ranges(erased)
-    carried = _difference(_joined_across_empty_gaps(kept, _union(*_ranges_of(index, tainted))), changed)
+    carried = _difference(_union(*_ranges_of(index, tainted)).joined(kept.are_in)[0], changed)
     groups = [RangeGroup(_intersection(carried, tier), is_expiring=True) for tier in _tiers(layout, survivors)]
     # The latest rows, once overwritten, are likely to be overwritten again, so they too are kept apart from the bulk.
     after = Ranges(changed.keys, changed.stop, np.full(len(changed.keys), LATEST))
@@ -204,7 +205,7 @@ def _tiers(before: Layout, after: Layout) -> list[Ranges]:
         high, continues = np.full(len(trimmed), LATEST), start[trimmed] + rows_each < stop[trimmed]
         high[continues] = after.times_at(start[trimmed][continues] + rows_each) // 1
         count = int(np.searchsorted(rows_before_whole, rows_of_whole))
-        keys = [before.key_texts[code] for code in series[np.append(trimmed, whole[:count])].tolist()]
+        keys = [before.keys.texts[code] for code in series[np.append(trimmed, whole[:count])].tolist()]
         tiers.append(Ranges(keys, np.append(low, np.full(count, EARLIEST)), np.append(high, np.full(count, LATEST))))
         trimmed, low = trimmed[continues], high[continues]
         whole, rows_before_whole = whole[count:], rows_before_whole[count:]
@@ -214,13 +215,6 @@ def _tiers(before: Layout, after: Layout) -> list[Ranges]:
 
 def _ranges_of(index: IndexState, entries: list[SegmentEntry]) -> list[Ranges]:
     return [StoredSegment(index, entry.id).outline.ranges for entry in entries]
-
-
-def _joined_across_empty_gaps(kept: StoredRows, ranges: Ranges) -> Ranges:
-    """Join a series' ranges where no kept row lies between them, so that rows appended one by one make one piece."""
-    before = np.flatnonzero([key == following for key, following in zip(ranges.keys, ranges.keys[1:], strict=False)])
-    gaps = Ranges(ranges.take(before).keys, ranges.stop[before], ranges.start[before + 1])
-    return _union(ranges, gaps.take(np.flatnonzero(~kept.are_in(gaps))))
 
 
 def _numbered(*parts: Ranges) -> tuple[list[str], Ints, Ints, Ints]:

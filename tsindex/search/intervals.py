@@ -27,13 +27,16 @@ def spread(start: Ints, stop: Ints) -> Ints:
 
 
 @cached
-def copy_rows(source: Floats, starts: Ints, lengths: Ints, target: Floats, target_starts: Ints) -> None:
-    """Copy each interval of rows of `source` to its place in `target`."""
+def copy_rows(
+    source: Floats, number: int, sources: Ints, starts: Ints, lengths: Ints, target: Floats, target_starts: Ints
+) -> None:
+    """Copy to its place in `target` each interval of rows that `sources` says is from `source`, of this `number`."""
     width, flat_source, flat_target = source.shape[1], source.reshape(-1), target.reshape(-1)
     for interval in range(len(starts)):
-        taken, put = flat_source[starts[interval] * width :], flat_target[target_starts[interval] * width :]
-        for value in range(lengths[interval] * width):
-            put[value] = taken[value]
+        if sources[interval] == number:
+            taken, put = np.uint64(starts[interval] * width), np.uint64(target_starts[interval] * width)
+            for value in range(np.uint64(lengths[interval] * width)):
+                flat_target[put + value] = flat_source[taken + value]
 
 
 def distinct(numbers: Ints) -> list[int]:

@@ -6,13 +6,14 @@ is consecutive positions held by consecutive rows of one segment. A series is kn
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import groupby, repeat
+from itertools import chain, groupby, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints, frozen
+from tsindex.postgres.columns import KeyType
 from tsindex.postgres.source import Ranges, Readings, Span
 from tsindex.search.catalog import IndexState, SegmentEntry
 from tsindex.search.intervals import Intervals, bisect, complement, copy_rows, distinct, intersect
@@ -20,25 +21,39 @@ from tsindex.search.segments import MemorySegment, Segment, StoredSegment, fetch
 
 
 class Keys:
-    """The keys of the series. Their codes are in order of arrival, and `rank` gives each code's place in key order."""
+    """The keys of the series. Their codes are in order of arrival, and `rank` gives each code's place in key order.
 
-    def __init__(self, values: list[Any]) -> None:
-        self.values = values
-        self._codes = dict(zip(values, range(len(values)), strict=True))
-        self.rank = np.empty(len(values), np.int64)
-        self.rank[sorted(range(len(values)), key=values.__getitem__)] = np.arange(len(values))
+    Args:
+        texts: Keys as the database writes them. Any that are repeated keep their first code.
+    """
+
+    def __init__(self, key_type: KeyType, texts: list[str]) -> None:
+        self._key_type, parsed = key_type, key_type.values(texts)
+        by_value = dict(zip(parsed, texts, strict=True))
+        self.values, self.texts = list(by_value), list(by_value.values())
+        self._codes = dict(zip(self.values, range(len(by_value)), strict=True))
+        self._codes_by_text = dict(zip(self.texts, range(len(by_value)), strict=True))
+        self.rank = np.empty(len(by_value), np.int64)
+        self.rank[sorted(range(len(by_value)), key=self.values.__getitem__)] = np.arange(len(by_value))
 
     def codes(self, values: Iterable[Any]) -> Ints:
         """The code of each key, or -1 for an unknown one."""
         return np.fromiter(map(self._codes.get, values, repeat(-1)), np.int64)
 
-    def including(self, values: list[Any]) -> tuple["Keys", Ints]:
-        """These keys with the new ones among `values` added, and the codes of `values`."""
-        codes = self.codes(values)
+    def codes_of_texts(self, texts: list[str]) -> Ints:
+        """The same for keys as the database writes them, which are parsed only if one has not been met before."""
+        try:
+            return np.fromiter(map(self._codes_by_text.__getitem__, texts), np.int64, len(texts))
+        except KeyError:
+            return self.codes(self._key_type.values(texts))
+
+    def including(self, texts: list[str]) -> tuple["Keys", Ints]:
+        """These keys with the new ones among `texts` added, and the codes of `texts`."""
+        codes = self.codes_of_texts(texts)
         if (codes >= 0).all():
             return self, codes
-        keys = Keys(list(dict.fromkeys(self.values + values)))
-        return keys, keys.codes(values)
+        keys = Keys(self._key_type, self.texts + texts)
+        return keys, keys.codes_of_texts(texts)
 
 
 class Runs(NamedTuple):
@@ -64,6 +79,13 @@ class Runs(NamedTuple):
 
     def take(self, which: NDArray[Any]) -> "Runs":
         return Runs._make(field[which] for field in self)
+
+    def in_order(self, rank: Ints) -> "Runs":
+        """Sort by the rank of the series and then by time. Appended rows need only the first, which is quick."""
+        runs = self.take(rank[self.series].argsort(kind="stable"))
+        if ((runs.first[1:] < runs.first[:-1]) & (runs.series[1:] == runs.series[:-1])).any():
+            return runs.take(np.lexsort((runs.first, rank[runs.series])))
+        return runs
 
 
 class Layout:
@@ -92,7 +114,8 @@ class Layout:
     @classmethod
     def empty(cls, index: IndexState) -> "Layout":
         ints, times = np.empty(0, np.int64), np.empty(0, index.source.time_type.dtype)
-        return cls(index, Keys([]), [], Runs(ints, ints, ints, ints, times, times, times, np.empty(0, bool)), 0, ints)
+        runs = Runs(ints, ints, ints, ints, times, times, times, np.empty(0, bool))
+        return cls(index, Keys(index.source.key_type, []), [], runs, 0, ints)
 
     @classmethod
     def stored(cls, index: IndexState, entries: Sequence[SegmentEntry], *, incomplete: bool = False) -> "Layout":
@@ -110,16 +133,14 @@ class Layout:
         if not layer:
             return self
         outlines = [segment.outline for segment in layer]
-        values = self.index.source.key_type.values([key for outline in outlines for key in outline.keys])
         start, stop, rows, *times = (np.concatenate([outline[field] for outline in outlines]) for field in range(1, 7))
-        keys, series = self.keys.including(values)
+        keys, series = self.keys.including(list(chain.from_iterable(outline.keys for outline in outlines)))
         segment = np.repeat(np.arange(len(layer)), [len(outline.keys) for outline in outlines]) + len(self.segments)
         row = np.concatenate([np.cumsum(outline.rows) - outline.rows for outline in outlines])
         added = Runs._make((series, segment, row, rows, *times, np.ones(len(rows), bool))).take(rows > 0)
         kept = self._runs_outside(np.where(series < len(self.keys.values), series, -1), start, stop)
         runs = Runs._make(map(np.concatenate, zip(kept, added, strict=True)))
-        order = np.lexsort((runs.first, keys.rank[runs.series]))
-        return self._changed(series, keys, [*self.segments, *layer], runs.take(order))
+        return self._changed(series, keys, [*self.segments, *layer], runs.in_order(keys.rank))
 
     def without_spans(self, spans: Iterable[Span]) -> "Layout":
         """Take out the rows of every series in these spans of ticks."""
@@ -146,7 +167,7 @@ class Layout:
         # Rows that fall between the same two rows of this layout make one piece, whose range hides nothing here.
         places = self.locate(self.keys.codes(other.keys.values)[their_series], times)
         offsets = np.flatnonzero(np.r_[True, (np.diff(their_series) != 0) | (np.diff(places) != 0), True])
-        texts, first = other.key_texts, times[offsets[:-1]]
+        texts, first = other.keys.texts, times[offsets[:-1]]
         ranges = Ranges([texts[code] for code in their_series[offsets[:-1]].tolist()], first, first)
         return self.overridden_by([MemorySegment(self.index, Readings(ranges, offsets, times, values[positions]))])
 
@@ -157,6 +178,8 @@ class Layout:
 
     def _runs_outside(self, series: Ints, start: Ints, stop: Ints) -> Runs:
         """The runs that are left when these disjoint ranges of ticks are taken out."""
+        if not self.size or (self.runs.last[self._run_stop[series] - 1] < start).all():
+            return self.runs
         low, high = self.locate(series, start), self.locate(series, stop)
         # A range with no rows still cuts a run that it lies inside, since late rows may go there.
         if (low == high).all() and (self.edges[self.run_at(low)] == low).all():
@@ -179,15 +202,8 @@ class Layout:
         series = self.runs.series
         return np.concatenate([series[:1], series[1:][series[1:] != series[:-1]]])
 
-    @cached_property
-    def key_texts(self) -> list[str]:
-        """Each series' key as the database writes it, by code."""
-        texts = list({key for segment in self.segments for key in segment.outline.keys})
-        by_key = dict(zip(self.index.source.key_type.values(texts), texts, strict=True))
-        return [by_key[key] for key in self.keys.values]
-
     def codes_of(self, ranges: Ranges) -> Ints:
-        return self.keys.codes(self.index.source.key_type.values(ranges.keys))
+        return self.keys.codes_of_texts(ranges.keys)
 
     def count_rows(self, ranges: Ranges) -> Ints:
         """The number of rows in each range."""
@@ -275,14 +291,16 @@ class Layout:
         run, _, start, stop = intersect(self.run_intervals, (start, stop))
         segments, rows, lengths = self.runs.segment[run], self.runs.row[run] + start - self.edges[run], stop - start
         values, places = np.empty((lengths.sum(), self.index.source.channels)), np.cumsum(lengths) - lengths
-        is_remote = np.zeros(len(segments), bool)
-        for segment in distinct(segments):
-            own, held = segments == segment, self.segments[segment].values_at_hand()
+        pieces = np.bincount(segments)
+        is_remote = np.zeros(len(pieces), bool)
+        for segment in pieces.nonzero()[0].tolist():
+            held = self.segments[segment].values_at_hand(pieces[segment])
             if held is None:
-                is_remote |= own
+                is_remote[segment] = True
             else:
-                copy_rows(frozen(held), rows[own], lengths[own], values, places[own])
+                copy_rows(frozen(held), segment, segments, rows, lengths, values, places)
         if is_remote.any():
-            fetched = fetch_rows(self.segments, segments[is_remote], rows[is_remote], (rows + lengths)[is_remote])
-            values[np.repeat(is_remote, lengths)] = fetched
+            own = is_remote[segments]
+            fetched = fetch_rows(self.segments, segments[own], rows[own], (rows + lengths)[own])
+            values[np.repeat(own, lengths)] = fetched
         return values

@@ -202,7 +202,7 @@ class PatternUpdate:
             start, stop = layout.extent(series)
             # At the ends of a series, the span takes in the times of any rows that have been deleted.
             bounds = EARLIEST if first == start else times[0], LATEST if last == stop - 1 else times[1]
-            self._spans.append(_span(pattern, layout.key_texts[series], *bounds))
+            self._spans.append(_span(pattern, layout.keys.texts[series], *bounds))
 
     def _note(self, pattern: _StoredPattern, search: Search, positions: Ints, distances: Floats) -> None:
         if not len(positions):
@@ -211,7 +211,7 @@ class PatternUpdate:
         _, starts, ends = locate(layout, positions, len(pattern.query))
         columns = layout.series_at(positions), starts, ends, distances
         for series, start, end, distance in zip(*(column.tolist() for column in columns), strict=True):
-            self._found[pattern.id, layout.key_texts[series]][start] = _TimedMatch(start, end, distance)
+            self._found[pattern.id, layout.keys.texts[series]][start] = _TimedMatch(start, end, distance)
 
     def _store(self, index: IndexState, news: Ranges | None) -> None:
         """Write the differences between the stored occurrences and those found."""
@@ -285,7 +285,7 @@ class _ChangedRows:
             long = np.union1d(long_steps(layout, old_limits), long_steps(layout, limits))[:-1]
             beside = np.intersect1d(beside, long)
             after = np.union1d(after, beside[beside > layout.extent(layout.series_at(beside))[0]])
-            keys = [layout.key_texts[series] for series in layout.series_at(after).tolist()]
+            keys = [layout.keys.texts[series] for series in layout.series_at(after).tolist()]
             ticks = (layout.times_at(after) // 1).astype(np.int64)
             changed = Ranges(changed.keys + keys, np.append(changed.start, ticks), np.append(changed.stop, ticks + 1))
         self.ranges, series = changed, layout.codes_of(changed)

@@ -131,8 +131,8 @@ class Segment(ABC):
     def values(self) -> Floats:
         """The rows, as [row, channel]."""
 
-    def values_at_hand(self) -> Floats | None:
-        """The same as `values`, or None if they are many and not cached, so that `fetch_rows` would be quicker."""
+    def values_at_hand(self, places: int) -> Floats | None:
+        """The same as `values`, or None if they are not cached and `fetch_rows` is quicker for this many places."""
         return self.values()
 
     @abstractmethod
@@ -187,8 +187,9 @@ class StoredSegment(Segment):
             return self.prepared().values
         return self._cached(f"{self._prefix}values", self._fetch_values)[0]
 
-    def values_at_hand(self) -> Floats | None:
-        if not self.may_use_coarse:
+    def values_at_hand(self, places: int) -> Floats | None:
+        # The server reads at least a page for each place.
+        if not self.may_use_coarse or places * PAGE_BYTES >= 8 * self.outline.rows.sum() * self.index.source.channels:
             return self.values()
         arrays = self._find(self._prepared_name)
         return engine.PreparedSegment(*arrays).values if arrays else None

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import compress, pairwise
-from operator import eq
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from tsindex.arrays import Floats, Ints
 from tsindex.cache import Cache
 from tsindex.normalisations import normalisation
 from tsindex.postgres.session import Host, Session
-from tsindex.postgres.source import Ranges, Readings, Span, spans_of
+from tsindex.postgres.source import Span, spans_of
 from tsindex.search import catalog, measurements
 from tsindex.search.candidates import Candidates
 from tsindex.search.catalog import IndexState, PendingRows
@@ -128,9 +127,12 @@ class Snapshot:
             layer = [segment.incomplete for segment in segments_of(self.index, rows)]
             return self.incomplete.without_spans(scanned_spans).overridden_by(layer)
 
-        layer = segments_of(self.index, rows if scanned_spans else _joined_across_empty_gaps(self.layout, rows))
+        joined = rows
+        if not scanned_spans:  # A long backlog then makes few pieces.
+            ranges, first = rows.ranges.joined(self.layout.count_rows)
+            joined = rows._replace(ranges=ranges, offsets=rows.offsets[first])
         return Snapshot(
-            self.layout.without_spans(scanned_spans).overridden_by(layer),
+            self.layout.without_spans(scanned_spans).overridden_by(segments_of(self.index, joined)),
             incomplete,
             pending.version_token,
             pending.bookmark,
@@ -165,18 +167,6 @@ class Snapshot:
             layout = self.layout if self.layout.size else self.incomplete
             scale = measurements.measure_deviations(layout, lambda segment: segment.values())
         return np.array(scale, float)
-
-
-def _joined_across_empty_gaps(layout: Layout, rows: Readings) -> Readings:
-    """Join a series' ranges where the layout has no row between them, so that a long backlog makes few pieces."""
-    keys, start, stop = rows.ranges
-    before = np.flatnonzero(np.fromiter(map(eq, keys, keys[1:]), bool))
-    if not len(before):
-        return rows
-    gaps = Ranges(rows.ranges.take(before).keys, stop[before], start[before + 1])
-    first = np.delete(np.arange(len(keys) + 1), before[layout.count_rows(gaps) == 0] + 1)
-    ranges = rows.ranges.take(first[:-1])._replace(stop=stop[first[1:] - 1])
-    return rows._replace(ranges=ranges, offsets=rows.offsets[first])
 
 
 def with_snapshot(host: Host, name: str, work: Callable[[Snapshot, Session], Result]) -> Result:

@@ -41,7 +41,7 @@ def warm_searches() -> None:
     """Call the kernels that build an index and search it."""
     _compile_cascade()
     values, no_rows = _walks(), np.empty(0, np.int64)
-    copy_rows(frozen(values), no_rows, no_rows, values, no_rows)
+    copy_rows(frozen(values), 0, no_rows, no_rows, no_rows, values, no_rows)
     for parts, spec in map(_sample, ("series", "windows")):
         for k in (1, 10):
             engine.search(parts, values[: _LENGTH // 2], spec, engine.Options(k))
