@@ -1,5 +1,5 @@
 -- Noticing, from the catalog, the changes that no trigger sees: rewrites, restores, partitions that come and go, and
--- writes while a trigger was off.
+-- writes while a trigger was off. A user's trigger sees another kind, the rows of the statement that fired it.
 --
 -- Each table has a signature, which changes when such a thing happens to it. A watch records the signatures of its
 -- table's family as its members, and a digest of them as its fingerprint. The ticks that a member can hold are unseen
@@ -90,19 +90,47 @@ END;
 COMMENT ON FUNCTION tsindex._table_signature IS
     'Text that starts with a table''s OID and changes when rows may have changed unseen. NULL while they still may.';
 
+CREATE OR REPLACE FUNCTION tsindex._tables_being_written() RETURNS regclass[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    written constant regclass[] := ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid()
+                                           AND locktype = 'relation' AND mode = 'RowExclusiveLock');
+    callers text;
+BEGIN
+    -- PostgreSQL does not say which trigger is running, but PL/pgSQL names its functions on the stack. Triggers in C,
+    -- such as those of foreign keys, are taken not to be it.
+    GET DIAGNOSTICS callers = PG_CONTEXT;
+    IF (SELECT every(tginitdeferred)
+        FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang
+        WHERE tgrelid = ANY (written) AND lanname NOT IN ('c', 'internal')
+          AND (lanname <> 'plpgsql' OR callers ~ (regexp_replace(proname, '\W', '.+', 'g') || '"?[(][)]'))) THEN
+        RETURN '{}';
+    END IF;
+    RETURN ARRAY(SELECT member FROM unnest(written) member
+                 WHERE tsindex._table_kind(member) IN ('plain', 'leaf', 'chunk'));
+END $$;
+COMMENT ON FUNCTION tsindex._tables_being_written IS
+    'Inside a trigger, the tables with rows that a running statement may have written, and will log only when it ends. '
+    'There are none for a deferred trigger.';
+
 CREATE OR REPLACE FUNCTION tsindex._family_signatures(watch tsindex._watches)
 RETURNS TABLE (member regclass, signature text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
 AS $$
 DECLARE
     is_trusted boolean := true;
+    unlogged regclass[] := '{}';
 BEGIN
     -- A transaction's own writes fire the latest triggers, whatever its snapshot shows.
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
        AND pg_current_xact_id_if_assigned() IS NOT NULL THEN
         is_trusted := NOT tsindex._catalog_outdates_snapshot(watch);
     END IF;
-    RETURN QUERY SELECT relation, coalesce(CASE WHEN is_trusted THEN m.mark END, 'untracked ' || relation::oid)
+    IF pg_trigger_depth() > 0 THEN
+        unlogged := tsindex._tables_being_written();
+    END IF;
+    RETURN QUERY SELECT relation, coalesce(CASE WHEN is_trusted AND relation <> ALL (unlogged) THEN m.mark END,
+                                           'untracked ' || relation::oid)
                  FROM unnest(tsindex._family(watch.relation)) relation
                  LEFT JOIN tsindex._table_signature(relation, watch.used, watch.triggers) m ON true;
 END $$;

@@ -177,6 +177,52 @@ def test_a_publication_of_all_tables_stops_nothing(db, sql):
     assert db.status() == []
 
 
+LOOK = """
+CREATE TABLE seen (distance float8);
+CREATE FUNCTION "look ""up"" here"() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    INSERT INTO seen SELECT distance FROM tsindex.nearest('i', '{{999,999}}', 1);
+    RETURN NEW;
+END $$;
+CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NEW; END $$;
+CREATE TRIGGER pass BEFORE INSERT ON readings FOR EACH ROW EXECUTE FUNCTION pass();
+"""
+TWO_ROWS = "INSERT INTO readings VALUES ('a', 60, 999, 999), ('a', 61, 0, 0)"
+
+
+@pytest.mark.parametrize("is_partitioned", [False, True])
+def test_a_search_from_a_trigger_sees_the_rows_of_its_statement(db, sql, python_path, is_partitioned):
+    db.install(plpython=True, python_path=python_path)
+    halves = """ PARTITION BY RANGE (time); CREATE TABLE early PARTITION OF readings FOR VALUES FROM (0) TO (30);
+                 CREATE TABLE late PARTITION OF readings FOR VALUES FROM (30) TO (99)"""
+    indexed(db, sql, CREATE + halves * is_partitioned)
+    sql.execute(LOOK)
+    for event, statement in [
+        ("AFTER INSERT ON readings FOR EACH ROW", TWO_ROWS),
+        ("BEFORE INSERT ON readings FOR EACH ROW WHEN (NEW.time = 61)", TWO_ROWS),
+        ("AFTER UPDATE ON readings", "UPDATE readings SET a = 999, b = 999 WHERE time = 5"),
+    ]:
+        with sql.transaction(force_rollback=True):
+            sql.execute(f'CREATE TRIGGER look {event} EXECUTE FUNCTION "look ""up"" here"()')
+            sql.execute(statement)
+            assert sql.execute("SELECT max(distance) FROM seen").fetchone() == (0,)
+
+
+def test_only_a_deferred_trigger_can_search_a_table_that_is_too_large_to_read(db, sql, python_path):
+    db.install(plpython=True, python_path=python_path)
+    indexed(db, sql)
+    sql.execute("SELECT tsindex.nearest('i', '{{999,999}}', 1)")
+    sql.execute("DO $$ import tsindex.limits; tsindex.limits.UNBUILT_TABLE_BYTES = 10_000 $$ LANGUAGE plpython3u")
+    create = (
+        'CREATE CONSTRAINT TRIGGER look AFTER INSERT ON readings {} FOR EACH ROW EXECUTE FUNCTION "look ""up"" here"()'
+    )
+    sql.execute(LOOK + create.format(""))
+    with pytest.raises(psycopg.errors.ProgramLimitExceeded, match="use a deferred constraint trigger"):
+        sql.execute(TWO_ROWS)
+    sql.execute("DROP TRIGGER look ON readings;" + create.format("INITIALLY DEFERRED"))
+    sql.execute(TWO_ROWS)
+    assert sql.execute("TABLE seen").fetchall() == [(0,), (0,)]
+
+
 def test_a_search_from_a_trigger_leaves_no_trace_of_rows_that_are_rolled_back(db, sql, python_path):
     db.install(plpython=True, python_path=python_path)
     indexed(db, sql)

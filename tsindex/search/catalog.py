@@ -266,6 +266,10 @@ def is_reusable(token: str) -> bool:
     return "!" not in (token[0], token[-1])
 
 
+def is_inside_trigger(token: str | None) -> bool:
+    return (token or "").endswith("!")
+
+
 def read_pending(session: Session, index: IndexState, known: str | None) -> PendingRows:
     """Read the scanned spans and the ranges of the changes after a bookmark or, given None, the whole table.
 
