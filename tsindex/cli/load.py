@@ -1,6 +1,5 @@
 """`tsindex load`, which makes a table from a file."""
 
-import re
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,6 @@ if TYPE_CHECKING:
     from tsindex.database import Database
 
 _SHOWN_COLUMNS = 12
-_CLOCK = re.compile("date|time|timestamp|date.?time", re.IGNORECASE)
 
 
 def _parse_formats(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -57,10 +55,6 @@ def load(db: "Database", /, file: str, table: str | None, **options: Any) -> Non
         raise click.UsageError("standard input needs a TABLE")
     table = table or PurePath(file).name.partition(".")[0]
     rows = db.load(file, table, **options)
-    types = db.columns(table)
-    columns = [f"{name} {kind}" for name, kind in types.items()]
+    columns = [f"{name} {kind}" for name, kind in db.columns(table).items()]
     more = f" and {len(columns) - _SHOWN_COLUMNS:,} more" if len(columns) > _SHOWN_COLUMNS else ""
     note(f"loaded {rows:,} row{'s' * (rows != 1)} into {table} ({', '.join(columns[:_SHOWN_COLUMNS])}{more})")
-    clocks = [name for name, kind in types.items() if _CLOCK.fullmatch(name) and kind in ("bigint", "float8")]
-    if clocks and options["if_exists"] != "append":
-        note(f"{clocks[0]} holds numbers; if they stand for dates, load with --time-format {clocks[0]}=excel or =unix")

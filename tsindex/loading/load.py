@@ -7,6 +7,7 @@ regular file is read once.
 
 import os
 import re
+import shlex
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -31,7 +32,9 @@ _FIRST_SAMPLE_ROWS = 20  # A source rounds this up to a whole block.
 _SAMPLE_GROWTH = 4
 _CELLS_WITHOUT_PROGRESS = 1_000_000
 _DATE_NAME = re.compile(r"(?<![a-z])(date|datetime|day|time|timestamp)(?![a-z])", re.IGNORECASE)
-_SERIAL_DATE = re.compile(r"[2-5]\d{4}([.,]\d+)?")  # These are the years 1954 to 2064.
+# The first is the years 1954 to 2064, and the others are 2001 to 2064.
+_NUMERIC_TIMES = {"excel": r"[2-5]\d{4}", "unix": r"[12]\d{9}", "unix_ms": r"[12]\d{12}"}
+_NUMERIC_TIMES |= {"unix_us": r"[12]\d{15}", "unix_ns": r"[12]\d{18}"}
 
 
 class LoadSettings(NamedTuple):
@@ -78,21 +81,25 @@ def load(session: Session, origin: Any, name: str, settings: LoadSettings, optio
                     raise
                 rows = _SAMPLE_GROWTH * max(rows, source.rows_read)
     if not stored:
-        _warn_of_serial_dates(columns, counts)
+        _warn_of_numeric_times(columns, counts)
     return added
 
 
-def _warn_of_serial_dates(columns: dict[int, InputColumn], counts: dict[int, CellCounts]) -> None:
-    """Point out dates that a spreadsheet has saved as numbers. Only a column's name tells them from other numbers."""
+def _warn_of_numeric_times(columns: dict[int, InputColumn], counts: dict[int, CellCounts]) -> None:
+    """Point out times that were saved as numbers. Only a column's name tells them from other numbers."""
     for place, column in columns.items():
-        examples = [count.example for count in counts[place].forms.values()]
-        is_named_so = column.type in ("bigint", "float8") and _DATE_NAME.search(column.name)
-        if is_named_so and examples and all(map(_SERIAL_DATE.fullmatch, examples)):
-            warnings.warn(
-                f"column {column.name!r} was loaded as numbers, such as {examples[0]}; if those are a spreadsheet's "
-                f"dates, load it again with {option('time_format')} set to excel for that column",
-                stacklevel=4,
-            )
+        if column.type not in ("bigint", "float8", "numeric") or not (
+            _DATE_NAME.search(column.name) and counts[place].forms
+        ):
+            continue
+        example = next(iter(counts[place].forms.values())).example
+        for time_format, digits in _NUMERIC_TIMES.items():
+            if re.fullmatch(rf"{digits}([.,]\d+)?", example):
+                warnings.warn(
+                    f"column {column.name!r} was loaded as numbers, such as {example}; if those stand for times, "
+                    f"load it again with a time_format (--time-format {shlex.quote(column.name)}={time_format})",
+                    stacklevel=4,
+                )
 
 
 @contextmanager
