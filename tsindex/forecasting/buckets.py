@@ -7,6 +7,7 @@ from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
 from tsindex.forecasting.grid import Grid
@@ -19,6 +20,9 @@ from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Readings, Source
 LONGEST_SILENCE = 5_000
 # A reading has a wild time if no other lies within this many steps of it, nor within this many of the usual gaps.
 _WILD_STEPS, _WILD_GAPS = 100, 20
+# A table ends partway through a bucket if this share of it is still to come, and the same part of the last few buckets
+# had so many readings each that none is not chance. A weekend at the end of a month is less than the share.
+_LEAST_MISSING_SHARE, _COMPARED_BUCKETS, _FEWEST_MISSING = 0.15, 3, 10
 # A counter's increase is known across this many of the usual gaps.
 _COUNTER_GAPS = 2.5
 _BATCH_VALUES = 2**20
@@ -137,6 +141,19 @@ class BucketReader:
         """Count the readings between two steps, up to `most`."""
         return int(self.session.value(self._statement("count", count=most), *self._ranges(start, stop).params()))
 
+    def ends_partway_through(self, step: int) -> bool:
+        """Tell whether the table's readings stop early in a bucket, where those of the buckets before it went on."""
+        last = self._outermost_times(None, None, "DESC", 1)
+        ends = self.first_ticks(np.arange(step - _COMPARED_BUCKETS, step + 1) + 1)
+        if not len(last) or (rest := ends[-1] - last[0]) < _LEAST_MISSING_SHARE * self.grid.step.ticks:
+            return False
+        stop = np.repeat(ends[:-1], len(self.keys))
+        same_parts, enough = (
+            Ranges(self.keys * _COMPARED_BUCKETS, stop - rest, stop),
+            _COMPARED_BUCKETS * _FEWEST_MISSING,
+        )
+        return bool(self.session.value(self._statement("count", count=enough), *same_parts.params()) >= enough)
+
     def first_time_of_each(self) -> list[Any]:
         """Return the time of each series' first reading, or None if it has none."""
         return self._first_times(self._ranges(None, None))
@@ -194,12 +211,14 @@ class BucketReader:
         has_value = has_value_sql(self.source, self.targets)
         return self.source.statement(f"forecasting.buckets.{title}", **{"has_value": has_value} | pieces)
 
-    def _outermost_buckets(self, start: int | None, stop: int | None, direction: str, readings: int) -> list[int]:
-        """Return the buckets of the first or last few `readings` between two steps, from the outside in."""
+    def _outermost_times(self, start: int | None, stop: int | None, direction: str, readings: int) -> NDArray[Any]:
+        """Return the times of the first or last few `readings` between two steps, from the outside in."""
         statement = self._statement("outermost_times", direction=direction, count=readings)
         rows = self.session.fetch(statement, *self._ranges(start, stop).params())
-        times = self.grid.time_type.decode(b"".join(sent for (sent,) in rows))
-        return list(dict.fromkeys(self.grid.numbers(times).tolist()))
+        return self.grid.time_type.decode(b"".join(sent for (sent,) in rows))
+
+    def _outermost_buckets(self, start: int | None, stop: int | None, direction: str, readings: int) -> list[int]:
+        return list(dict.fromkeys(self.grid.numbers(self._outermost_times(start, stop, direction, readings)).tolist()))
 
     def _first_times(self, ranges: Ranges, **pieces: object) -> list[Any]:
         rows = source.look_up(

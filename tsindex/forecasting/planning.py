@@ -15,7 +15,7 @@ from tsindex.forecasting import key_columns, spacing
 from tsindex.forecasting.adaptive import default_options
 from tsindex.forecasting.buckets import BucketReader
 from tsindex.forecasting.catalog import FitRecord, StoredModel
-from tsindex.forecasting.grid import Grid
+from tsindex.forecasting.grid import DAY, SECOND, Grid
 from tsindex.postgres import source
 from tsindex.postgres.changes import ClaimedChanges
 from tsindex.postgres.columns import TimeType
@@ -190,6 +190,9 @@ def plan_update(
     # A reading that lies alone, far ahead, has a wild time. One from the present is a feed that has come back.
     if latest is not None and latest < open_from - reader.wild_distance:
         origin = reader.without_wild_times(latest, trusted=before.origin)
+    has_wild_times = origin != latest
+    if origin is not None and _is_unfinished_sum(session, model, reader, origin):
+        origin = reader.last_filled(origin)
 
     event_keys, event_first, event_last = _changed_events(grid, before.events, model.events)
     known_first, known_last = known_changes.steps(grid)
@@ -203,7 +206,7 @@ def plan_update(
         series=series,
         events=model.events,
         origin=origin,
-        has_wild_times=origin != latest,
+        has_wild_times=has_wild_times,
         replay_from=max(before.replay_from, EARLIEST if origin is None else _window_start(model, grid, origin)),
         open_from=open_from,
         data_until=data_until,
@@ -212,6 +215,18 @@ def plan_update(
     )
     has_new_known = bool(model.known and (first < unseen + model.horizon)[last + before.known_steps > unseen].any())
     return RefreshPlan(after, start, is_replay=start < unseen, changes_forecasts=is_altered or has_new_known)
+
+
+def _is_unfinished_sum(session: Session, model: StoredModel, reader: BucketReader, step: int) -> bool:
+    """Tell whether a week's or a month's sum of events lacks its last days, as it does in an export.
+
+    A sensor's partial sum shows in its count of readings, but events have no usual count, so it would pass for a slump.
+    Shorter steps are left alone, since there the same signs may only mean that a shop has closed for the day.
+    """
+    is_long_sum = model.aggregate == "sum" and (reader.grid.step_seconds or 0) * SECOND > DAY
+    return (
+        is_long_sum and reader.ends_partway_through(step) and spacing.are_irregular(session, model, sorted(reader.keys))
+    )
 
 
 def _changed_events(grid: Grid, before: list[list[Any]], after: list[list[Any]]) -> tuple[list[str], Ints, Ints]:
