@@ -21,13 +21,14 @@ import llvmlite.binding
 import numba
 import xxhash
 from numba import njit, types
-from numba.core import cgutils, serialize
+from numba.core import cgutils, errors, serialize
 from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.runtime.nrt import rtsys
+from numba.core.targetconfig import TargetConfig
 from numba.core.typed_passes import NopythonRewrites
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
 from numba.core.untyped_passes import InlineClosureLikes
@@ -44,6 +45,7 @@ _USUAL: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 # Numba counts references to arrays atomically, which can cost more than the arithmetic. A function that makes no
 # arrays can do without.
 _UNCOUNTED: dict[str, Any] = _USUAL | {"_nrt": False}
+_RARE_COLLECTIONS = 5_000_000
 
 
 def this_processor() -> Processor:
@@ -111,7 +113,8 @@ _separate_calls: dict[str, tuple[str, Any]] = {}
 
 def _link(calls: dict[str, tuple[str, Any]]) -> None:
     """Load or compile the functions that a kernel calls by their symbols."""
-    for symbol in precompile.in_order_of_work(calls):
+    # A helper starts from the other end, and each process loads what the other has saved.
+    for symbol in sorted(calls, reverse=precompile.is_helper()):
         name, signature = calls[symbol]
         compiled = resolve_name(name).compiled
         compiled.compile(signature)
@@ -123,11 +126,20 @@ def _link(calls: dict[str, tuple[str, Any]]) -> None:
 class _KernelLibrary(JITCodeLibrary):
     """The code of a kernel, whose `separate` functions must be in memory before it becomes machine code."""
 
+    def add_llvm_module(self, ll_module: Any) -> None:
+        cast(Any, super()).add_llvm_module(ll_module)
+        if precompile.is_helper():  # The process that it helps is compiling the kernel itself meanwhile.
+            self._link_separate_calls()
+
     def _finalize_final_module(self) -> None:
-        symbols = (function.name for function in self._final_module.functions)
-        self.separate_calls = {symbol: _separate_calls[symbol] for symbol in symbols if symbol in _separate_calls}
-        _link(self.separate_calls)
+        self._link_separate_calls()
         cast(Any, super())._finalize_final_module()
+
+    def _link_separate_calls(self) -> None:
+        libraries = self, *self._linking_libraries
+        symbols = {function.name for library in libraries for function in library._final_module.functions}
+        self.separate_calls = {symbol: _separate_calls[symbol] for symbol in symbols & _separate_calls.keys()}
+        _link(self.separate_calls)
 
 
 class _KernelCompiler(Compiler):
@@ -149,14 +161,29 @@ class _KernelCompiler(Compiler):
         return cast(Any, super()).compile_extra(func)
 
 
+@cache
+def _default_flags(kind: Any) -> dict[str, Any]:
+    return {name: option.default for name, option in kind.options.items()}
+
+
 @contextmanager
-def _collecting_rarely() -> Iterator[None]:
-    """Collecting garbage as often as usual would take a sixth of the time to compile."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(max(thresholds[0], 5_000_000))
+def _sparing_overheads() -> Iterator[None]:
+    """While numba compiles, do without the bookkeeping that would take a quarter of its time.
+
+    That is collecting garbage, listing its flags one property at a time, and colouring the errors that it catches.
+    """
+    thresholds, flags, colours = gc.get_threshold(), cast(Any, TargetConfig), cast(Any, errors).termcolor()
+    if thresholds[0] >= _RARE_COLLECTIONS:  # This is a nested call, or another thread has seen to it.
+        yield
+        return
+    list_flags, flags.values = flags.values, lambda own: _default_flags(own.__class__) | own._values
+    colours.errmsg = str
+    gc.set_threshold(_RARE_COLLECTIONS)
     try:
         yield
     finally:
+        flags.values = list_flags
+        vars(colours).pop("errmsg", None)
         if not gc.get_freeze_count():  # This moves all objects to the oldest generation, without visiting them.
             gc.freeze()
             gc.unfreeze()
@@ -170,7 +197,7 @@ def _load_or_compile(compiled: Any, signature: Any) -> Any:
     if lock.is_locked() or compiled._cache.find(signature, compiled.targetctx):
         return type(compiled).compile(compiled, signature)
     family = precompile.with_family_of(compiled.__module__)
-    with progress.task("compiling kernels, this once"), _collecting_rarely(), family, lock:
+    with progress.task("compiling kernels, this once"), _sparing_overheads(), family, lock:
         return type(compiled).compile(compiled, signature)
 
 

@@ -7,7 +7,7 @@ little data. Those functions live beside their kernels, and are imported by name
 import os
 import platform
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from pkgutil import resolve_name
@@ -112,9 +112,9 @@ def with_family_of(module: str) -> Iterator[None]:
         resolve_name(family.warm)()
 
 
-def in_order_of_work(names: Iterable[str]) -> list[str]:
-    """Order the separate parts of a kernel. A helper starts from the other end, and each loads what the other saved."""
-    return sorted(names, reverse=_is_helper)
+def is_helper() -> bool:
+    """Whether this process is there only to compile."""
+    return _is_helper
 
 
 def work(*functions: str) -> None:
