@@ -58,6 +58,9 @@ SEED = -1.0
 UNWARPED_SHARE = 0.05
 """How much of the unwarped distance a priority adds to the bound."""
 
+_SHORT_WINDOW = 3 * FRAME
+"""Centred windows with fewer rows than this have too few frames for a useful bound, so their rows stand for frames."""
+
 _MOST_KEPT_CELLS = 1 << 19
 """The limit on `UnitQueue.kept_ranges`: 32 MB for each thread."""
 
@@ -254,6 +257,42 @@ def _window_table(level: QueryLevel, channels: int, step: int) -> Floats32:
     return table
 
 
+@allocating
+def _row_table(level: QueryLevel, channels: int) -> Floats32:
+    """Like `_window_table`, where each window is a subgroup and each of its own rows is a frame."""
+    table = np.empty((WIDTH, channels, level.band.length, 3), np.float32)
+    for subgroup in range(WIDTH):
+        for channel in range(channels):
+            for row in range(level.band.length):
+                entry, cell = table[subgroup, channel, row], row * channels + channel
+                entry[0], entry[1] = at(level.envelope, 2 * cell), at(level.envelope, 2 * cell + 1)
+                entry[2] = at(level.values, cell)
+    return table
+
+
+@inlined
+def _is_short(query: Query) -> bool:
+    return query.centres and query.window < _SHORT_WINDOW
+
+
+@inlined
+def _load_frames(query: Query, part: Any, block: int, channel: int, scaling: Floats32, values: Floats32) -> None:
+    """Fill `values` with one channel's frames, or rows, for the 16 groups of a block of the part's segment."""
+    gain, shift, groups = at(scaling, 2 * channel), at(scaling, 2 * channel + 1), part.rows // WIDTH
+    if _is_short(query):
+        for row in range(query.window + WIDTH - 1):
+            place = (channel * WIDTH + row % WIDTH) * groups + block * WIDTH + row // WIDTH
+            put(values, row, load(array_at(part.phases, np.float32), place) * gain + shift)
+        return
+    frames, frame = query.window // FRAME, 1
+    for parity in range(2):
+        prefetch(part.frames + 4 * ((2 * channel + parity) * groups + (block + 3) * WIDTH + frames // 2))
+    while opaque(frame) <= frames:
+        place = (2 * channel + (frame & 1)) * groups + block * WIDTH + (frame >> 1)
+        put(values, frame - 1, load(array_at(part.frames, np.float32), place) * gain + shift)
+        frame += 1
+
+
 @inlined
 def _store_group_range(out: Floats32, first: int, ranges: Floats32, subgroups: int) -> None:
     """Merge the moment ranges of a group's subgroups into one, which the stages of boxes will need."""
@@ -267,30 +306,33 @@ def _store_group_range(out: Floats32, first: int, ranges: Floats32, subgroups: i
 
 @inlined
 def _bound_groups(
-    values: Floats32, ranges: Floats32, table: Floats32, centres: bool, bias: float, cost: Cost
+    query: Query, values: Floats32, ranges: Floats32, table: Floats32, bias: float, cost: Cost
 ) -> tuple[Any, Any]:
     """The bounds and priorities of the 16 groups whose frames are `values`. Each is the least over its subgroups."""
     (subgroups, channels, frames, _), means = table.shape, table[0, 0, 0]
-    least = best = as_cell(values, np.inf)
+    is_short, least = _is_short(query), as_cell(values, np.inf)
+    best = least
     for subgroup in range(subgroups):
         zero = as_cell(values, 0)
         sums = zero, zero, zero, zero
         cell, mean = 0, 3 * subgroup * channels * frames
-        # Centred windows use up all the cells in this loop, and other windows in the next.
-        for channel in range(channels * centres):
+        for channel in range(channels * query.centres):
             scaling = range_at(ranges, channel * subgroups + subgroup)
-            while opaque(cell) < (channel + 1) * frames:
+            cell = channel * (frames + WIDTH - 1) + subgroup if is_short else channel * frames
+            stop = cell + frames
+            while opaque(cell) < stop:
                 low, high = normalised_interval(at(values, cell), at(values, cell), scaling, bias)
                 outside = gap_between_intervals(low, high, at(means, mean), at(means, mean + 1))
                 sums = _add_frame(sums, outside, (low + high) * 0.5 - at(means, mean + 2), cost)
                 cell, mean = cell + 1, mean + 3
+        # Centred windows have used up all the cells by now.
         while opaque(cell) < channels * frames:
             outside = gap_to_interval(at(values, cell), at(means, mean), at(means, mean + 1))
             sums = _add_frame(sums, outside, at(values, cell) - at(means, mean + 2), cost)
             cell, mean = cell + 1, mean + 3
         bound, priority = _bound_and_priority(sums)
         least, best = lesser(least, bound), lesser(priority, best)
-    return least * FRAME, best * FRAME
+    return (least, best) if is_short else (least * FRAME, best * FRAME)
 
 
 @inner
@@ -299,7 +341,8 @@ def _bound_window_blocks(
 ) -> None:
     """The loop of `bound_windows`. It is a function of its own so that it can be compiled without reference counts."""
     table, cost, values, scratch, signals = buffers
-    subgroups, channels, frames, _ = table.shape
+    subgroups, channels, _, _ = table.shape
+    cells = len(values) // channels
     for block in range(*blocks):
         owner, number, selected = _locate_block(queue, parts, block)
         if not bits(selected):
@@ -309,22 +352,15 @@ def _bound_window_blocks(
         is_kept = len(queue.kept_ranges) > 0
         ranges = queue.kept_ranges[4 * block * channels * subgroups :] if is_kept else scratch
         needs_ranges = query.centres and (not is_kept or np.isnan(ranges[0, 0]))
-        stored, groups = array_at(part.frames, np.float32), part.rows // WIDTH
         for channel in range(channels):
-            gain, shift, frame = at(scaling, 2 * channel), at(scaling, 2 * channel + 1), 1
-            for parity in range(2):
-                prefetch(part.frames + 4 * ((2 * channel + parity) * groups + (number + 3) * WIDTH + frames // 2))
-            while opaque(frame) <= frames:
-                place = (2 * channel + (frame & 1)) * groups + number * WIDTH + (frame >> 1)
-                put(values, channel * frames + frame - 1, load(stored, place) * gain + shift)
-                frame += 1
+            _load_frames(query, part, number, channel, scaling, values[channel * cells :])
             if needs_ranges:
-                own = ranges[4 * channel * subgroups :]
+                own, gain = ranges[4 * channel * subgroups :], at(scaling, 2 * channel)
                 fill_moment_ranges(
                     part, channel, number * WIDTH, query.window, WIDTH // subgroups, gain, query.standardises, own
                 )
                 _store_group_range(queue.ranges, 4 * (block * channels + channel), own, subgroups)
-        bound, priority = _bound_groups(values, ranges, table, query.centres, prepared.bias, cost)
+        bound, priority = _bound_groups(query, values, ranges, table, prepared.bias, cost)
         _store_bounds(queue, block, selected, bound, priority)
         if is_kept and prepared.margins[np.uint64(owner)].slack == np.inf:
             # This query is too large for float32, so its scaling is zero and the ranges would serve no other.
@@ -341,11 +377,12 @@ def bound_windows(
     (length, channels), step = query.values.shape, _subgroup_size(query)
     level = make_level(prepared.values32[: length * channels], channels, 1, 1, 0, length)
     fit_level(level, prepared.values32, query.metric, prepared.extent, length, length)
-    values, ranges = (
-        new_tile(channels * (length // FRAME), np.float32),
-        new_tile(4 * channels * WIDTH // step, np.float32),
-    )
-    buffers = _window_table(level, channels, step), float32_cost(query.metric), values, ranges, signals
+    if _is_short(query):
+        table, cells = _row_table(level, channels), length + WIDTH - 1
+    else:
+        table, cells = _window_table(level, channels, step), length // FRAME
+    values, ranges = new_tile(channels * cells, np.float32), new_tile(4 * channels * WIDTH // step, np.float32)
+    buffers = table, float32_cost(query.metric), values, ranges, signals
     _bound_window_blocks(query, prepared, parts, queue, (first, stop), buffers)
 
 
@@ -418,6 +455,12 @@ def choose_cutoff(queue: UnitQueue, share: int, shares: int, limits: Floats32, w
     return float(np.int32(pattern + (1 << 17)).view(np.float32)), alive
 
 
+@inlined
+def _slots_within(queue: UnitQueue, limits: Floats32, cutoff: float, block: int) -> int:
+    """A bit mask of the live slots of a block whose priority is within `cutoff`."""
+    return int(bits((at(queue.priorities, block) <= cutoff) & _is_live(queue, limits, block)))
+
+
 @inner
 def find_slots(
     queue: UnitQueue, step: int, limits: Floats32, cutoff: float, block: int, most: int, found: Ints32
@@ -428,19 +471,24 @@ def find_slots(
     """
     count = 0
     while block < len(queue.owners):
-        chosen = bits((at(queue.priorities, block) <= cutoff) & _is_live(queue, limits, block))
-        if chosen:
+        # Marking many blocks before reading any spares a branch for each that the processor could not predict.
+        first, marked, marks = block, 0, 0
+        while opaque(marked) < 63 and block < len(queue.owners):
+            marks |= (_slots_within(queue, limits, cutoff, block) != 0) << marked
+            marked, block = marked + 1, block + step
+        while marks:
+            own, marks = first + step * lowest_bit(marks), marks & (marks - 1)
+            chosen = _slots_within(queue, limits, cutoff, own)
             stop = count + count_bits(chosen)
-            # Writing four at a time, needed or not, spares a branch that the processor could not predict.
+            # So does writing four at a time, needed or not.
             while count < stop:
                 for place in range(count, count + 4):
-                    put(found, place, block * WIDTH + lowest_bit(chosen))
+                    put(found, place, own * WIDTH + lowest_bit(chosen))
                     chosen &= chosen - 1
                 count += 4
             count = stop
             if count >= most:
-                return most, block
-        block += step
+                return most, own
     return count, block
 
 
