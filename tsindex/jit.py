@@ -83,8 +83,7 @@ class _KernelCache(NullCache):
         self._prefix = f"{function.__module__}.{function.__name__}-{_digest(function.__qualname__, releases)}"
 
     def _name(self, signature: Any, context: Any, processor: Processor) -> str:
-        arguments = getattr(signature, "args", signature)
-        return f"{self._prefix}-{_digest(str(arguments), context.codegen().magic_tuple()[0], processor)}.nbc"
+        return f"{self._prefix}-{_digest(str(signature), context.codegen().magic_tuple()[0], processor)}.nbc"
 
     def find(self, signature: Any, context: Any) -> bytes | None:
         """The kernel as it was saved for this processor, or else for the best that can stand in for it."""
@@ -119,7 +118,6 @@ def _link(calls: dict[str, tuple[str, Any]]) -> None:
         compiled = resolve_name(name).compiled
         compiled.compile(signature)
         result = compiled.overloads[signature.args]
-        assert result.signature == signature, f"{name} does not return what its annotation says"
         llvmlite.binding.add_symbol(symbol, result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
@@ -292,14 +290,15 @@ def allocating_jitable(function: F) -> F:
     return jitable(function, allocates=True)
 
 
-def _called_by_symbol(function: Callable[..., Any]) -> Any:
-    """The numba type of a function whose callers hold no copy of it.
+def _annotated_result(function: Callable[..., Any]) -> Any:
+    """The numba type of a function's result, whose annotation must be None, a number's type or a tuple of those."""
+    annotation = function.__annotations__["return"]
+    return cast(Any, numba).typeof(annotation and (tuple(kind() for kind in get_args(annotation)) or annotation()))
 
-    They are compiled first, and so take its result from its annotation: None, a number's type or a tuple of those.
-    """
-    annotation, name = function.__annotations__["return"], f"{function.__module__}:{function.__name__}"
-    example = annotation and (tuple(kind() for kind in get_args(annotation)) or annotation())
-    result = cast(Any, numba).typeof(example)
+
+def _called_by_symbol(function: Callable[..., Any]) -> Any:
+    """The numba type of a function whose callers hold no copy of it. They come first, and so trust its annotation."""
+    result, name = _annotated_result(function), f"{function.__module__}:{function.__name__}"
 
     class Template(AbstractTemplate):
         key = function
@@ -333,6 +332,9 @@ def separate_kernel(function: F) -> F:
     compiled: Any = kernel(function)
     if compiled is not function:
         compiled.__class__ = type("SeparateKernel", (type(compiled),), {"_numba_type_": _called_by_symbol(function)})
+        result, load = _annotated_result(function), compiled.compile
+        # A call from Python names only the arguments, and a result that numba inferred might not be the annotated one.
+        compiled.compile = lambda signature: load(result(*getattr(signature, "args", signature)))
         compiled.compiled = compiled
     return cast(F, compiled)
 
