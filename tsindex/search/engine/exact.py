@@ -21,9 +21,11 @@ from tsindex.search.engine.recurrence import (
     fit_band_to_lanes,
     root,
 )
-from tsindex.search.engine.simd import WIDTH, array_at, as_cell, at, atomic_load, new_tile, put
+from tsindex.search.engine.simd import WIDTH, array_at, as_cell, at, atomic_load, new_tile, opaque, put
 from tsindex.search.engine.threads import STOP
 from tsindex.search.engine.topk import HIT, TopK, tighten_threshold
+
+_RUN = 128
 
 _LOOSE_BOUNDS = 1.05
 """A hit whose upper bound is more than this times its lower bound has done little to tighten the threshold."""
@@ -33,12 +35,16 @@ _LOOSE_BOUNDS = 1.05
 def _gather(query: Query, parts: Any, hits: Any, lengths: Any, rows: int, tile: Any) -> None:
     """Fill each lane of a float64 tile with the normalised values of a hit. Channels with no weight are left zero."""
     channels, (cells, lanes) = len(query.scale), (tile, 1) if tile.ndim == 1 else (tile[0], WIDTH)
-    for cell in range((rows + STRIP - 1) * channels):
-        put(tile, cell, 0)
-    for lane, hit in enumerate(hits):
-        values = array_at(parts[hit.part].values + 8 * hit.row * channels, np.float64)
-        for cell in range(hit.length * channels):
-            put(cells, cell * lanes + lane, at(values, cell))
+    # A run of cells stays in the fastest cache until every lane has been written.
+    for first in range(0, (rows + STRIP - 1) * channels, _RUN):
+        for cell in range(first, min(first + _RUN, (rows + STRIP - 1) * channels)):
+            put(tile, cell, 0)
+        for lane, hit in enumerate(hits):
+            values, cell = array_at(parts[hit.part].values + 8 * hit.row * channels, np.float64), first
+            stop = min(first + _RUN, hit.length * channels)
+            while opaque(cell) < stop:
+                put(cells, cell * lanes + lane, at(values, cell))
+                cell += 1
     for channel in range(channels):
         if query.metric.weights[channel] == 0:
             for cell in range(channel, rows * channels, channels):

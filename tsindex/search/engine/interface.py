@@ -302,4 +302,4 @@ def thread_count(threads: Any) -> int:
 
 def distance_limit(max_distance: Any) -> float:
     """Check the option `max_distance`, where None means infinity."""
-    return real_number(math.inf if max_distance is None else max_distance, "max_distance", 0, finite=False)
+    return math.inf if max_distance is None else real_number(max_distance, "max_distance", 0, finite=False)

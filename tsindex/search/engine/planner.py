@@ -10,7 +10,7 @@ It loads the segments a batch at a time, and takes each query through each batch
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import compress
 from operator import not_
@@ -42,13 +42,13 @@ from tsindex.search.engine.query import (
     PreparedQuery,
     Query,
     checked_k,
-    make_queries,
+    make_query,
     match_spacing,
     prepare_query,
     term_cells,
     tile_cells,
 )
-from tsindex.search.engine.segment_table import SegmentTable, load_batches, make_table
+from tsindex.search.engine.segment_table import Batch, SegmentTable, load_batches, make_table
 from tsindex.search.engine.simd import WIDTH
 from tsindex.search.engine.threads import BRIEF_CELLS, STOP, CancellationCheck, ThreadGroup, run_jobs
 from tsindex.search.engine.topk import (
@@ -210,15 +210,25 @@ def _sum_stages(stages: Sequence[Stage]) -> list[Stage]:
     return [totals[name] for name in (COARSE_STAGE, *STAGES) if name in totals]
 
 
-def _search_each(
-    pending: Iterator[tuple[QueryState, SegmentTable]], is_only_table: bool, check_cancelled: CancellationCheck
+def _search_batch(
+    states: list[QueryState], batch: Batch, is_only_batch: bool, at_once: int, check_cancelled: CancellationCheck
 ) -> None:
-    """Take queries from an iterator that several threads share, until none is left."""
-    for state, table in pending:
-        if state.top_k.signals[STOP]:
-            return
-        state.search(table, is_only_table)
-        check_cancelled()
+    """Search a batch of segments for each query. So many threads take whole queries, until none is left."""
+    pending, tables = iter(states), {}
+    for state in states:
+        if state.query.window not in tables:
+            tables[state.query.window] = make_table(batch, state.query.window)
+
+    def search_each() -> None:
+        for state in pending:
+            if state.top_k.signals[STOP]:
+                return
+            state.search(tables[state.query.window], is_only_batch)
+            check_cancelled()
+
+    if at_once == 1:
+        return search_each()
+    run_jobs([search_each] * at_once, [state.top_k.signals for state in states], check_cancelled, brief=True)
 
 
 def _search_together(parts: Sequence[Part], queries: Sequence[Query], options: Options) -> list[Found]:
@@ -229,11 +239,7 @@ def _search_together(parts: Sequence[Part], queries: Sequence[Query], options: O
     queries_at_once, threads_per_query = (count, 1) if len(queries) >= 2 * count else (1, count)
     states = [QueryState(query, threshold, threads_per_query, check_cancelled) for query in queries]
     for batch in load_batches(parts, check_cancelled) if queries else ():
-        tables = {window: make_table(batch, window) for window in {query.window for query in queries}}
-        pending = iter([(state, tables[state.query.window]) for state in states])
-        job = partial(_search_each, pending, len(batch) == len(parts) and not options.partial, check_cancelled)
-        run_jobs([job] * queries_at_once, (state.top_k.signals for state in states), check_cancelled, brief=True)
-        tables.clear()
+        _search_batch(states, batch, len(batch) == len(parts) and not options.partial, queries_at_once, check_cancelled)
     return [state.found(options) for state in states]
 
 
@@ -302,7 +308,7 @@ def search_many(parts: Sequence[Part], queries: Sequence[Floats], spec: Spec, op
     parts, channels = [part for part in parts if len(part.start)], 0
     if options.channels is not None:
         channels = len(parts[0].load().centre) if parts else max(options.channels, default=0) + 1
-    checked = make_queries(queries, spec, options, channels)
+    checked = [make_query(values, spec, options, channels) for values in queries]
     is_large = [_has_large_k(parts, query) for query in checked] if parts and not options.partial else []
     if not any(is_large):
         return _search_together(parts, checked, options)

@@ -10,7 +10,7 @@ depends on no value of the data, and a spike does not widen it. Clipping moves a
 only lower a bound.
 """
 
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +46,8 @@ _CHANNEL_EXTENT = np.dtype([(name, np.float64) for name in ("middle", "reach", "
 
 SHORTEST, LONGEST = range(2)
 """The indexes of `QueryLevel.sizes`."""
+
+_PLAIN_TYPES = {int, float, str, type(None)}
 
 _UNFILLED = -1
 """The shortest size of a level whose boxes have not been filled."""
@@ -146,23 +148,14 @@ def match_spacing(length: int, spec: Spec, options: Options) -> int:
     return 1
 
 
-def make_query(values: Floats, spec: Spec, options: Options, channels: int) -> Query:
-    """Check the options for a query that has been through `as_query`. `channels` is the number in the segments."""
-    (length, compared), method = values.shape, normalisation(spec.normalize)
+def _checked_query(shape: tuple[int, ...], spec: Spec, options: Options) -> Query:
+    """A query with no values yet, and with a scale of one."""
+    (length, compared), method = shape, normalisation(spec.normalize)
     radius = search_radius(length, spec.radius, options.radius, options.band)
-    metric = as_metric(compared, radius, options.band, options.slope, options.p, options.weights)
-    if options.channels is not None:
-        chosen = list(options.channels)
-        if len(set(chosen) & set(range(channels))) != len(chosen) or len(chosen) != compared:
-            raise InputError(f"channels must name each of the query's {compared} channels once, got {chosen}")
-        padded, weights = np.zeros((length, channels)), np.zeros(channels)
-        padded[:, chosen], weights[chosen] = values, metric.weights
-        values, metric = padded, metric._replace(weights=weights)
-    is_scaled = method.uses_scale and options.scale is not None
     return Query(
-        np.ascontiguousarray(values, np.float64),
-        np.array(options.scale if is_scaled else [1.0] * values.shape[1], np.float64),
-        metric,
+        np.empty((0, compared)),
+        np.ones(compared),
+        as_metric(compared, radius, options.band, options.slope, options.p, options.weights),
         checked_k(options),
         length if spec.match == "windows" else 0,
         match_spacing(length, spec, options),
@@ -172,17 +165,29 @@ def make_query(values: Floats, spec: Spec, options: Options, channels: int) -> Q
     )
 
 
-def make_queries(arrays: Sequence[Floats], spec: Spec, options: Options, channels: int) -> list[Query]:
-    """Like `make_query` for each, but the options are checked only once for each shape."""
-    checked: dict[tuple[int, ...], Query] = {}
-    queries = []
-    for values in arrays:
-        if options.channels is None and (alike := checked.get(values.shape)):
-            queries.append(Query(np.ascontiguousarray(values, np.float64), *alike[1:]))
-        else:
-            checked[values.shape] = make_query(values, spec, options, channels)
-            queries.append(checked[values.shape])
-    return queries
+@lru_cache(256, typed=True)
+def _usual_query(shape: tuple[int, ...], spec: Spec, *plain: Any) -> Query:
+    """`_checked_query` for options that can be remembered. Checking them takes a tenth of a small search."""
+    return _checked_query(shape, spec, Options(*plain[:-1], overlap=plain[-1]))
+
+
+def make_query(values: Floats, spec: Spec, options: Options, channels: int) -> Query:
+    """Check the options for a query that has been through `as_query`. `channels` is the number in the segments."""
+    plain = options.k, options.max_distance, options.radius, options.band, options.slope, options.p, options.overlap
+    if options.weights is None and _PLAIN_TYPES.issuperset(map(type, plain)):
+        _, scale, metric, *rest = _usual_query(values.shape, spec, *plain)
+    else:
+        _, scale, metric, *rest = _checked_query(values.shape, spec, options)
+    if options.channels is not None:
+        chosen, (length, compared) = list(options.channels), values.shape
+        if len(set(chosen) & set(range(channels))) != len(chosen) or len(chosen) != compared:
+            raise InputError(f"channels must name each of the query's {compared} channels once, got {chosen}")
+        padded, weights = np.zeros((length, channels)), np.zeros(channels)
+        padded[:, chosen], weights[chosen] = values, metric.weights
+        values, scale, metric = padded, np.ones(channels), metric._replace(weights=weights)
+    if options.scale is not None and normalisation(spec.normalize).uses_scale:
+        scale = np.array(options.scale, np.float64)
+    return Query(np.ascontiguousarray(values, np.float64), scale, metric, *rest)
 
 
 def term_cells(query: Query) -> int:

@@ -29,6 +29,9 @@ _SPARSE = 3
 _MOST_PARTS = 64
 _MOST_ROWS, _MOST_VALUES = 7 << 20, 7 << 22
 
+Batch = list[tuple[Part, PreparedSegment]]
+"""Parts that are searched together, each with its loaded segment."""
+
 _NO_HITS = np.empty(0, HIT)
 
 _SEGMENT_ARRAYS = "values", "units", "centre", "spread", "values32", "boxes", "frames", "first_frame", "phases"
@@ -189,9 +192,9 @@ def _cached_part(part: Part, segment: PreparedSegment, window: int) -> _CachedPa
 
 def load_batches(
     parts: Sequence[Part], check_cancelled: Callable[[], None]
-) -> Iterator[list[tuple[Part, PreparedSegment]]]:
+) -> Iterator[Batch]:
     """Load the parts' segments in batches that fit in memory. Each batch is emptied before the next is loaded."""
-    batch: list[tuple[Part, PreparedSegment]] = []
+    batch: Batch = []
     rows = values = 0
     for part in parts:
         if len(batch) == _MOST_PARTS or rows > _MOST_ROWS or values > _MOST_VALUES:
@@ -205,7 +208,7 @@ def load_batches(
         yield batch
 
 
-def make_table(batch: Sequence[tuple[Part, PreparedSegment]], window: int) -> SegmentTable:
+def make_table(batch: Batch, window: int) -> SegmentTable:
     """Make the table of some loaded parts. `window` is the length of a window, or zero for whole series."""
     records, held, block_counts, too_long = [], [], [], []
     shortest, longest, candidates = LANE_VALUES, 0, 0
