@@ -80,7 +80,9 @@ EVERY_UNIT = 1 << 60
 STAGE_STATISTICS = np.dtype([(name, np.float64) for name in ("candidates", "left", "seconds", "skip")])
 """One thread's totals for a stage, as in `Stage`, and how many units the stage last let pass untried."""
 
-_ROUND_GROWTH = 4
+_ROUND_GROWTH, _WINDOW_ROUND_GROWTH = 4, 2
+"""Each round is this many times the last. Well-spaced windows are slow to turn up, so their threshold falls longer."""
+
 _BETWEEN_ROUNDS = -1
 _SLICE_NANOSECONDS = 5e7
 _ALL_LANES = (1 << WIDTH) - 1
@@ -621,7 +623,7 @@ def run_cascade(
 
         if block >= len(queue.owners) or (is_limited and taken == wanted):
             block = _BETWEEN_ROUNDS
-            wanted = 0 if cutoff == np.inf else wanted * _ROUND_GROWTH
+            wanted = 0 if cutoff == np.inf else wanted * (_WINDOW_ROUND_GROWTH if query.window else _ROUND_GROWTH)
         now = nanoseconds()
         # Estimate the time that is left. Later units cost less than these, and a short start says little about them.
         ahead = min(alive * (now - began) / (_ROUND_GROWTH * found + 1), _ROUND_GROWTH * (now - started))

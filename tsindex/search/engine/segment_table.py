@@ -190,9 +190,7 @@ def _cached_part(part: Part, segment: PreparedSegment, window: int) -> _CachedPa
     return memo
 
 
-def load_batches(
-    parts: Sequence[Part], check_cancelled: Callable[[], None]
-) -> Iterator[Batch]:
+def load_batches(parts: Sequence[Part], check_cancelled: Callable[[], None]) -> Iterator[Batch]:
     """Load the parts' segments in batches that fit in memory. Each batch is emptied before the next is loaded."""
     batch: Batch = []
     rows = values = 0
