@@ -54,6 +54,42 @@ def test_every_way_of_sharing_out_the_work_gives_the_naive_answer(spec, eager_th
 
 
 @pytest.mark.parametrize("spec", SPECS, ids=str)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_queries_of_one_shape_search_a_small_set_in_one_call(spec, threads, monkeypatch, eager_threads):
+    series, queries = walks(40, 30), walks(5, 20, seed=1)
+    monkeypatch.setattr(planner, "QueryState", lambda *args: pytest.fail("searched one at a time"))
+    settings = {"match": spec.match, "normalize": spec.normalize}
+    within = naive.search(series, queries[0], 3, **settings)[-1][2] * 1.0001
+    for k, options in ((1, {}), (60, {"p": 1, "weights": [1, 3]}), (7, {"max_distance": within})):
+        chosen = Options(k, threads=threads, with_stages=False, **options)
+        found = search_many(parts_of(series, spec, 3), queries, spec, chosen)
+        assert list(map(matches_of, found)) == [naive.search(series, own, k, **settings, **options) for own in queries]
+
+
+def test_one_query_of_a_small_set_may_have_a_flood_of_ties():
+    spec, series = Spec("windows", "none"), [np.zeros((60_000, 1)), walks(1, 500, 1)[0]]
+    queries = [series[1][100:108], series[0][:8]]
+    own, flat = search_many(parts_of(series, spec), queries, spec, Options(1, with_stages=False))
+    assert (matches_of(own), matches_of(flat)) == ([(1, 100, 0.0)], [(0, 0, 0.0)])
+
+
+@pytest.mark.parametrize("normalize", ["zscore", "center"])
+@pytest.mark.parametrize("length", [5, 12, 23])
+def test_the_first_stage_discards_short_centred_windows(normalize, length):
+    spec, series, query = Spec("windows", normalize), walks(3, 4000, 3), walks(1, length, 3, seed=1)[0]
+    found = search(parts_of(series, spec, 2), query, spec, Options(3, radius=1))
+    assert matches_of(found) == naive.search(series, query, 3, match="windows", normalize=normalize, radius=1)
+    assert found.stages[0].left < found.stages[0].candidates / 2
+
+
+def test_an_option_is_refused_after_an_equal_one_of_another_type():
+    search([], np.zeros((5, 2)), Spec(), Options(1, radius=1))
+    for options in (Options(1.0, radius=1), Options(1, radius=True), Options(1, radius=[1])):
+        with pytest.raises(InputError, match="whole number"):
+            search([], np.zeros((5, 2)), Spec(), options)
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=str)
 @pytest.mark.parametrize("length, radius", [(6, 0), (6, 2), (40, 4)])
 def test_noise_leaves_much_for_the_late_rounds(spec, length, radius):
     noise = np.random.default_rng(0).normal(size=(6000, length, 2))

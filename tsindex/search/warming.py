@@ -45,6 +45,7 @@ def warm_searches() -> None:
     for parts, spec in map(_sample, ("series", "windows")):
         for k in (1, 10):
             engine.search(parts, values[: _LENGTH // 2], spec, engine.Options(k))
+        engine.search_many(parts, [values[: _LENGTH // 2]] * 2, spec, engine.Options(1, with_stages=False))
     for match in ("series", "windows"):
         _search_coarse(*_sample(match, "none"))
 

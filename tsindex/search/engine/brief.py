@@ -1,17 +1,20 @@
 """One call that takes a query through all the steps of a search, for as long as one thread is the quickest way.
 
 Most searches take less time than Python would need to call a kernel for each step. So the planner begins here, and
-carries on by itself only if much work is left.
+carries on by itself only if much work is left. Where there are few candidates, one call serves many queries.
 """
 
 from typing import Any
 
-from tsindex.jit import inner, kernel
-from tsindex.search.engine.cascade import first_round, run_cascade
+import numpy as np
+
+from tsindex.arrays import Floats, Ints
+from tsindex.jit import inner, kernel, separate_kernel
+from tsindex.search.engine.cascade import STAGE_STATISTICS, first_round, room_for_hits, run_cascade
 from tsindex.search.engine.exact import verify, verify_one
-from tsindex.search.engine.interface import FLOAT64, PAA
+from tsindex.search.engine.interface import FLOAT64, PAA, STAGES
 from tsindex.search.engine.paa import UnitQueue, bound_series, bound_windows
-from tsindex.search.engine.query import PreparedQuery, Query, prepare_query
+from tsindex.search.engine.query import PreparedQuery, Query, prepare_query, with_values
 from tsindex.search.engine.simd import WIDTH, nanoseconds
 from tsindex.search.engine.topk import TopK, drop_overlapped, keep_matches
 
@@ -36,7 +39,7 @@ def verify_all(query: Query, prepared: PreparedQuery, parts: Any, top_k: TopK, h
     return verify(query, prepared, parts, top_k, hits)
 
 
-@kernel
+@separate_kernel
 def begin_search(
     query: Query,
     parts: Any,
@@ -70,3 +73,30 @@ def begin_search(
     count, measured = verify_all(query, prepared, parts, top_k, hits[:count])
     last.candidates, last.left, last.seconds = measured, count, (nanoseconds() - began) * 1e-9
     return keep_matches(top_k, hits[:count], query.spacing), FINISHED
+
+
+@kernel
+def search_alike(
+    template: Query,
+    parts: Any,
+    extent: tuple[int, int],
+    queue: UnitQueue,
+    threshold: float,
+    values: Floats,
+    position: Ints,
+    distance: Floats,
+    counts: Ints,
+) -> None:
+    """Search for each `values[i]` with the options of `template`, and fill row i of `position` and `distance`.
+
+    `counts` gets the number of matches of each query, or -1 for one that `begin_search` did not finish.
+    """
+    hits = room_for_hits(template)
+    for index in range(len(values)):
+        query, statistics = (
+            with_values(template, values[index], template.metric),
+            np.zeros(len(STAGES), STAGE_STATISTICS),
+        )
+        top_k = TopK(np.zeros(3, np.int64), np.full(1, threshold), position[index], distance[index])
+        count, wanted = begin_search(query, parts, extent, queue, top_k, statistics, False, np.inf, len(hits), hits)
+        counts[index] = count if wanted == FINISHED else -1

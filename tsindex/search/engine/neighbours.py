@@ -19,7 +19,7 @@ from tsindex.search.engine.cascade import STAGE_STATISTICS, first_round, room_fo
 from tsindex.search.engine.exact import measure_pairs
 from tsindex.search.engine.interface import STAGES, Metric, Options, Part, Spec, thread_count
 from tsindex.search.engine.paa import UNIT, UnitQueue, make_queue, take_units
-from tsindex.search.engine.query import Query, distance_range, make_query, prepare_query, tile_cells
+from tsindex.search.engine.query import Query, distance_range, make_query, prepare_query, tile_cells, with_values
 from tsindex.search.engine.screening import SHORT_RUN, longest_run, screen_run
 from tsindex.search.engine.segment_table import LANE_VALUES, make_table, position_of
 from tsindex.search.engine.simd import WIDTH, array_at, at, atomic_load, groups_of, lowest_bit, put
@@ -101,17 +101,7 @@ def _query_of(template: Query, tasks: Any) -> Query:
         for channel in range(channels):
             for cell in range(channel, length * channels, channels):
                 put(own, cell, at(source, cell) if metric.weights[channel] else 0.0)
-    return Query(
-        values,
-        template.scale,
-        Metric(tasks[0].radius, metric.slope, metric.p, metric.weights),
-        template.k,
-        template.window,
-        template.spacing,
-        template.centres,
-        template.standardises,
-        template.stored_radius,
-    )
+    return with_values(template, values, Metric(tasks[0].radius, metric.slope, metric.p, metric.weights))
 
 
 @allocating

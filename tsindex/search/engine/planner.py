@@ -21,7 +21,7 @@ import numpy as np
 
 from tsindex.arrays import Floats, Ints
 from tsindex.search.engine import threads
-from tsindex.search.engine.brief import FINISHED, begin_search
+from tsindex.search.engine.brief import FINISHED, begin_search, search_alike
 from tsindex.search.engine.cascade import BATCH, STAGE_STATISTICS, first_round, room_for_hits, run_cascade
 from tsindex.search.engine.exact import verify, verify_one
 from tsindex.search.engine.interface import (
@@ -49,7 +49,7 @@ from tsindex.search.engine.query import (
     tile_cells,
 )
 from tsindex.search.engine.segment_table import Batch, SegmentTable, load_batches, make_table
-from tsindex.search.engine.simd import WIDTH
+from tsindex.search.engine.simd import WIDTH, groups_of
 from tsindex.search.engine.threads import BRIEF_CELLS, STOP, CancellationCheck, ThreadGroup, run_jobs
 from tsindex.search.engine.topk import (
     HIT,
@@ -68,6 +68,9 @@ _MOST_SERIES_PAA_CELLS = 256  # For a whole series.
 
 _FEW_HITS = 4096
 """A query that holds more verified hits than this drops those that can no longer be matches."""
+
+_SMALL_SET_CELLS = BRIEF_CELLS / 20
+"""A set of candidates is small if measuring them all would take fewer DTW cells than this."""
 
 _WINDOWS_PER_MATCH = 8
 """A step of a large-k search asks for one match in every this many spacings of windows."""
@@ -231,15 +234,49 @@ def _search_batch(
     run_jobs([search_each] * at_once, [state.top_k.signals for state in states], check_cancelled, brief=True)
 
 
+def _search_small_set(batch: Batch, queries: Sequence[Query], group: ThreadGroup, limit: float) -> list[Found] | None:
+    """Search for queries that differ only in their values, with no Python between them.
+
+    Returns None if they differ in more, if the batch is not a small set, or if some query has a flood of hits.
+    """
+    query = queries[0]
+    if not 0 < query.k <= BATCH or any(other.values.shape != query.values.shape for other in queries):
+        return None
+    table = make_table(batch, query.window)
+    cells = tile_cells(query, table.extent) * groups_of(WIDTH, table.candidates)
+    if len(table.too_long) or not 0 < cells < _SMALL_SET_CELLS:
+        return None
+    values, shape = np.array([other.values for other in queries]), (len(queries), query.k)
+    position, distance, counts = np.empty(shape, np.int64), np.empty(shape), np.empty(len(queries), np.int64)
+
+    def search_some(first: int, stop: int) -> None:
+        own = values[first:stop], position[first:stop], distance[first:stop], counts[first:stop]
+        search_alike(query, table.parts, table.extent, make_queue(query, table), limit, *own)
+
+    group.in_ranges(search_some, len(queries), 1, cells)
+    sizes = counts.tolist()
+    if min(sizes) < 0:
+        return None
+    return [Found(position[index, :size], distance[index, :size], []) for index, size in enumerate(sizes)]
+
+
 def _search_together(parts: Sequence[Part], queries: Sequence[Query], options: Options) -> list[Found]:
     """Search each batch of segments for all the queries before loading the next."""
     count, threshold = thread_count(options.threads), distance_limit(options.max_distance)
     check_cancelled = CancellationCheck(options.poll)
     # Each thread takes whole queries if there are enough, and otherwise a share of each query's work.
     queries_at_once, threads_per_query = (count, 1) if len(queries) >= 2 * count else (1, count)
-    states = [QueryState(query, threshold, threads_per_query, check_cancelled) for query in queries]
+    states: list[QueryState] = []
     for batch in load_batches(parts, check_cancelled) if queries else ():
-        _search_batch(states, batch, len(batch) == len(parts) and not options.partial, queries_at_once, check_cancelled)
+        is_only_batch = len(batch) == len(parts) and not options.partial
+        if is_only_batch and len(queries) > 1 and not options.with_stages:
+            group = ThreadGroup(queries_at_once, np.zeros(1, np.int64), check_cancelled)
+            if founds := _search_small_set(batch, queries, group, threshold):
+                return founds
+        states = states or [QueryState(query, threshold, threads_per_query, check_cancelled) for query in queries]
+        _search_batch(states, batch, is_only_batch, queries_at_once, check_cancelled)
+    if not states:
+        return [Found(*concatenate_hits([]), _sum_stages([]) if options.with_stages else []) for _ in queries]
     return [state.found(options) for state in states]
 
 

@@ -190,6 +190,13 @@ def make_query(values: Floats, spec: Spec, options: Options, channels: int) -> Q
     return Query(np.ascontiguousarray(values, np.float64), scale, metric, *rest)
 
 
+@allocating
+def with_values(query: Query, values: Floats, metric: Metric) -> Query:
+    """The same as `query._replace`, which numba lacks."""
+    _, scale, _, k, window, spacing, centres, standardises, radius = query
+    return Query(values, scale, metric, k, window, spacing, centres, standardises, radius)
+
+
 def term_cells(query: Query) -> int:
     """Roughly the work of one cell of a tile, counted in plain DTW cells of one channel. Other powers cost more."""
     return WIDTH * len(query.scale) * {2.0: 1, 1.0: 3}.get(query.metric.p, 100)
