@@ -334,7 +334,7 @@ def separate_kernel(function: F) -> F:
         compiled.__class__ = type("SeparateKernel", (type(compiled),), {"_numba_type_": _called_by_symbol(function)})
         result, load = _annotated_result(function), compiled.compile
         # A call from Python names only the arguments, and a result that numba inferred might not be the annotated one.
-        compiled.compile = lambda signature: load(result(*getattr(signature, "args", signature)))
+        compiled.compile = lambda given: load(result(*(given if isinstance(given, tuple) else given.args)))
         compiled.compiled = compiled
     return cast(F, compiled)
 

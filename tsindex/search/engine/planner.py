@@ -90,12 +90,13 @@ class QueryState:
         # Each thread counts the stages in an array of its own. Those that Python runs are timed here.
         self._statistics = [np.zeros(len(STAGES), STAGE_STATISTICS)]
         self._timed_stages: list[Stage] = []
+        self._candidates = 0
 
     def search(self, table: SegmentTable, is_only_table: bool) -> None:
         """Search one batch of parts. `is_only_table` says that no others will be searched, here or elsewhere."""
         query = self.query
         if table.candidates:
-            self._timed_stages.append(Stage(STAGES[PAA], table.candidates, 0, 0.0))
+            self._candidates += table.candidates
             self._search_lanes(table, is_only_table)
         if len(table.too_long):
             prepared, hits = prepare_query(query, table.parts, table.extent), table.too_long.copy()
@@ -189,7 +190,7 @@ class QueryState:
             for statistics in self._statistics
             for name, own in zip(STAGES, statistics, strict=True)
         ]
-        return _sum_stages(counted + self._timed_stages)
+        return _sum_stages([Stage(STAGES[PAA], self._candidates, 0, 0.0), *counted, *self._timed_stages])
 
 
 def _paa_cells(query: Query, table: SegmentTable) -> int:

@@ -168,16 +168,15 @@ def _checked_query(shape: tuple[int, ...], spec: Spec, options: Options) -> Quer
 @lru_cache(256, typed=True)
 def _usual_query(shape: tuple[int, ...], spec: Spec, *plain: Any) -> Query:
     """`_checked_query` for options that can be remembered. Checking them takes a tenth of a small search."""
-    return _checked_query(shape, spec, Options(*plain[:-1], overlap=plain[-1]))
+    return _checked_query(shape, spec, Options(*plain[:-1])._replace(overlap=plain[-1]))
 
 
 def make_query(values: Floats, spec: Spec, options: Options, channels: int) -> Query:
     """Check the options for a query that has been through `as_query`. `channels` is the number in the segments."""
     plain = options.k, options.max_distance, options.radius, options.band, options.slope, options.p, options.overlap
-    if options.weights is None and _PLAIN_TYPES.issuperset(map(type, plain)):
-        _, scale, metric, *rest = _usual_query(values.shape, spec, *plain)
-    else:
-        _, scale, metric, *rest = _checked_query(values.shape, spec, options)
+    is_usual = options.weights is None and _PLAIN_TYPES.issuperset(map(type, plain))
+    query = _usual_query(values.shape, spec, *plain) if is_usual else _checked_query(values.shape, spec, options)
+    scale, metric = query.scale, query.metric
     if options.channels is not None:
         chosen, (length, compared) = list(options.channels), values.shape
         if len(set(chosen) & set(range(channels))) != len(chosen) or len(chosen) != compared:
@@ -187,7 +186,7 @@ def make_query(values: Floats, spec: Spec, options: Options, channels: int) -> Q
         values, scale, metric = padded, np.ones(channels), metric._replace(weights=weights)
     if options.scale is not None and normalisation(spec.normalize).uses_scale:
         scale = np.array(options.scale, np.float64)
-    return Query(np.ascontiguousarray(values, np.float64), scale, metric, *rest)
+    return Query(np.ascontiguousarray(values, np.float64), scale, metric, *query[3:])
 
 
 @allocating
@@ -199,7 +198,7 @@ def with_values(query: Query, values: Floats, metric: Metric) -> Query:
 
 def term_cells(query: Query) -> int:
     """Roughly the work of one cell of a tile, counted in plain DTW cells of one channel. Other powers cost more."""
-    return WIDTH * len(query.scale) * {2.0: 1, 1.0: 3}.get(query.metric.p, 100)
+    return WIDTH * len(query.scale) * (1 if query.metric.p == 2 else 3 if query.metric.p == 1 else 100)
 
 
 def tile_cells(query: Query, extent: tuple[int, int]) -> int:
