@@ -18,8 +18,16 @@ FROM generate_series(1, {sites}) site, generate_series(1, {steps}) step
 """
 _SINGLE = "INSERT INTO {table} VALUES (1, timestamp '2025-01-01' + nextval('steps') * interval '1 second', 300, 60)"
 _UPDATE = "UPDATE {table} SET flow = flow + 1 WHERE site < {sites} AND time < '2024-01-02'"
+_UPSERT = """
+INSERT INTO {table} SELECT site, time, 300, 60
+FROM (SELECT 1, timestamp '2025-01-01' + nextval('steps') * interval '1 second'
+      UNION ALL SELECT site, timestamp '2024-01-01' + step * interval '5 min'
+      FROM generate_series(0, {sites} - 1) site, generate_series(1, {steps}) step) given (site, time)
+ON CONFLICT (site, time) DO UPDATE SET flow = 301
+"""
 _CASES = [
     ("an update of 10 series x 288 rows", _UPDATE, 10, 288, 20, "on"),
+    ("an upsert of 1 new row and 1,000 old", _UPSERT, 10, 100, 20, "on"),
     ("1 row", _SINGLE, 1, 1, 2000, "on"),
     ("1 row, synchronous_commit off", _SINGLE, 1, 1, 4000, "off"),
     ("1,000 series x 1 row", _INSERT, 1000, 1, 50, "on"),
@@ -37,12 +45,21 @@ def _latency(cluster, script, transactions, synchronous):
     return 1e3 / float(re.search(r"tps = ([\d.]+)", report)[1])
 
 
-def rows():
+def _partition(db, table):
+    """Make a table the only partition of a new one, which takes its name."""
+    execute(db, f"ALTER TABLE {table} RENAME TO {table}_all")
+    execute(db, f"CREATE TABLE {table} (LIKE {table}_all INCLUDING ALL) PARTITION BY RANGE (time)")
+    execute(db, f"ALTER TABLE {table} ATTACH PARTITION {table}_all FOR VALUES FROM (MINVALUE) TO (MAXVALUE)")
+
+
+def rows(*, is_partitioned):
     with private_server() as cluster, tsindex.connect(cluster.url) as db:
         db.install()
         tables.create(db, 10, 300)
         execute(db, "CREATE TABLE plain (LIKE readings INCLUDING ALL)")
         execute(db, "INSERT INTO plain TABLE readings")
+        for table in ("plain", "readings") if is_partitioned else ():
+            _partition(db, table)
         execute(db, "CREATE SEQUENCE steps")
         db.create_index("index", **COLUMNS, match="windows")
         db.create_model("model", table="readings", series="site", time="time", target="flow", step="5 min")
@@ -54,4 +71,6 @@ def rows():
 
 
 if __name__ == "__main__":
-    print_table("Writes", ["Each transaction", "Plain, ms", "With an index and a model, ms", "Added"], rows())
+    columns = ["Each transaction", "Plain, ms", "With an index and a model, ms", "Added"]
+    both = zip(list(rows(is_partitioned=False)), rows(is_partitioned=True), strict=True)
+    print_table("Writes", [*columns, "Added if the table is partitioned"], [(*own, other[-1]) for own, other in both])

@@ -99,13 +99,17 @@ SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET enable_me
 DECLARE
     most_rows constant integer := 200000;
 BEGIN
+    WITH changes AS (
+        SELECT * FROM tsindex._visible_changes
+        WHERE watch = watch_id AND anchor_writer = known[1] AND anchor_token = known[2]
+          AND token NOT IN (SELECT unnest(known[3:]))),
+    usual AS (SELECT spacing FROM tsindex._readable_indexes WHERE watch = watch_id)
     SELECT array_agg(k)::text, int8range(min(s), max(s + l)) INTO series, ticks
-    FROM (SELECT unnest(keys), unnest(starts), lengths[1], is_insert AND cardinality(lengths) = 1
-          FROM tsindex._visible_changes
-          WHERE watch = watch_id AND anchor_writer = known[1] AND anchor_token = known[2]
-            AND token NOT IN (SELECT unnest(known[3:])) LIMIT most_rows) c (k, s, l, is_plain)
-    HAVING every(is_plain) AND count(*) < most_rows
-       AND max(s + l) - min(s) <= (SELECT spacing FROM tsindex._readable_indexes WHERE watch = watch_id);
+    FROM (SELECT unnest(keys), unnest(starts), lengths[1] FROM changes
+          -- Most backlogs are ruled out by the first row of each change.
+          WHERE (SELECT every(is_insert AND cardinality(lengths) = 1) AND sum(cardinality(starts)) <= most_rows
+                        AND max(starts[1]) - min(starts[1]) <= (TABLE usual) FROM changes)) c (k, s, l)
+    HAVING max(s + l) - min(s) <= (TABLE usual);
     IF FOUND THEN
         PERFORM tsindex._check_growth(watch_id, most_growth);
     END IF;
