@@ -59,7 +59,7 @@ UNWARPED_SHARE = 0.05
 """How much of the unwarped distance a priority adds to the bound."""
 
 _SHORT_WINDOW = 3 * FRAME
-"""Centred windows with fewer rows than this have too few frames for a useful bound, so their rows stand for frames."""
+"""Centred windows with fewer rows than this have too few frames for a useful bound."""
 
 _MOST_KEPT_CELLS = 1 << 19
 """The limit on `UnitQueue.kept_ranges`: 32 MB for each thread."""
@@ -271,15 +271,16 @@ def _row_table(level: QueryLevel, channels: int) -> Floats32:
 
 
 @inlined
-def _is_short(query: Query) -> bool:
-    return query.centres and query.window < _SHORT_WINDOW
+def _uses_rows(query: Query) -> bool:
+    """Whether the first stage compares each window's rows instead of frames. With a wide band, neither bounds much."""
+    return query.centres and 3 * query.metric.radius <= query.window < _SHORT_WINDOW
 
 
 @inlined
 def _load_frames(query: Query, part: Any, block: int, channel: int, scaling: Floats32, values: Floats32) -> None:
     """Fill `values` with one channel's frames, or rows, for the 16 groups of a block of the part's segment."""
     gain, shift, groups = at(scaling, 2 * channel), at(scaling, 2 * channel + 1), part.rows // WIDTH
-    if _is_short(query):
+    if _uses_rows(query):
         for row in range(query.window + WIDTH - 1):
             place = (channel * WIDTH + row % WIDTH) * groups + block * WIDTH + row // WIDTH
             put(values, row, load(array_at(part.phases, np.float32), place) * gain + shift)
@@ -310,7 +311,7 @@ def _bound_groups(
 ) -> tuple[Any, Any]:
     """The bounds and priorities of the 16 groups whose frames are `values`. Each is the least over its subgroups."""
     (subgroups, channels, frames, _), means = table.shape, table[0, 0, 0]
-    is_short, least = _is_short(query), as_cell(values, np.inf)
+    uses_rows, least = _uses_rows(query), as_cell(values, np.inf)
     best = least
     for subgroup in range(subgroups):
         zero = as_cell(values, 0)
@@ -318,7 +319,7 @@ def _bound_groups(
         cell, mean = 0, 3 * subgroup * channels * frames
         for channel in range(channels * query.centres):
             scaling = range_at(ranges, channel * subgroups + subgroup)
-            cell = channel * (frames + WIDTH - 1) + subgroup if is_short else channel * frames
+            cell = channel * (frames + WIDTH - 1) + subgroup if uses_rows else channel * frames
             stop = cell + frames
             while opaque(cell) < stop:
                 low, high = normalised_interval(at(values, cell), at(values, cell), scaling, bias)
@@ -332,7 +333,7 @@ def _bound_groups(
             cell, mean = cell + 1, mean + 3
         bound, priority = _bound_and_priority(sums)
         least, best = lesser(least, bound), lesser(priority, best)
-    return (least, best) if is_short else (least * FRAME, best * FRAME)
+    return (least, best) if uses_rows else (least * FRAME, best * FRAME)
 
 
 @inner
@@ -377,7 +378,7 @@ def bound_windows(
     (length, channels), step = query.values.shape, _subgroup_size(query)
     level = make_level(prepared.values32[: length * channels], channels, 1, 1, 0, length)
     fit_level(level, prepared.values32, query.metric, prepared.extent, length, length)
-    if _is_short(query):
+    if _uses_rows(query):
         table, cells = _row_table(level, channels), length + WIDTH - 1
     else:
         table, cells = _window_table(level, channels, step), length // FRAME
