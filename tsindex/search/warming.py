@@ -14,7 +14,7 @@ from tsindex.search.engine.cascade import STAGE_STATISTICS, run_cascade
 from tsindex.search.engine.coarse.groups import compile_group_bound
 from tsindex.search.engine.exact import verify, verify_one
 from tsindex.search.engine.paa import UnitQueue, bound_series, bound_windows, make_queue
-from tsindex.search.engine.query import PreparedQuery, Query, make_query, prepare_query
+from tsindex.search.engine.query import MARGIN, PreparedQuery, Query, make_query, prepare_query
 from tsindex.search.engine.segment_table import make_table
 from tsindex.search.engine.topk import HIT, TopK, drop_overlapped, make_top_k
 from tsindex.search.intervals import copy_rows, spread
@@ -69,7 +69,9 @@ def _search_coarse(parts: list[engine.Part], spec: engine.Spec) -> None:
 def _sample_arguments() -> tuple[Query, PreparedQuery, Any, UnitQueue, TopK]:
     """The first arguments of the planner's kernels, for their types."""
     query, table = make_query(np.zeros((1, 1)), engine.Spec(), engine.Options(), 1), make_table([], 0)
-    prepared = prepare_query(query, table.parts, table.extent)
+    # `prepare_query` would compile a kernel, which is left to the other process.
+    scaling = np.empty((1, 1), np.float32)
+    prepared = PreparedQuery(np.empty(0), scaling[0], scaling, 0.0, np.empty(0, MARGIN), table.extent)
     return query, prepared, table.parts, make_queue(query, table), make_top_k(1, 0.0)
 
 
@@ -81,6 +83,7 @@ def _compile_cascade() -> None:
 def compile_other_stages() -> None:
     """Compile the larger kernels of a search but for the cascade's."""
     (query, prepared, parts, queue, top_k), hits = _sample_arguments(), np.empty(0, HIT)
+    prepare_query(query, parts, prepared.extent)
     for bound in (bound_series, bound_windows):
         compile_for(bound, query, prepared, parts, queue, top_k.signals, 0, 0)
     for measure in (verify, verify_one):

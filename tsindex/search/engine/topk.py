@@ -165,7 +165,7 @@ def keep_matches(top_k: TopK, hits: Any, spacing: int) -> int:
     return _keep_best(top_k, position, distance, spacing)
 
 
-@allocating
+@separate_kernel
 def tighten_threshold(top_k: TopK, hits: Any, spacing: int) -> bool:
     """Lower the threshold by the upper bounds of new hits.
 
