@@ -67,7 +67,8 @@ def test_for_root_the_data_is_never_left_to_nobody(home, monkeypatch):
     server.stop()
     assert owners() == {uid} and uid not in {user.pw_uid for user in pwd.getpwall()}
 
-    # Release 0.1.0 ran the server as nobody.
+    # Release 0.1.0 ran the server as nobody, and a container that is stopped leaves its process id behind.
+    (server.data / "postmaster.pid").write_text("1\n")
     subprocess.run(["chown", "-R", str(nobody.uid), home / "postgres"], check=True)
     assert run(LocalServer(home).start(), "TABLE kept") == (uid,)
     assert LocalServer(home).stop() and owners() == {uid}

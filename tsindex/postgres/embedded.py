@@ -181,7 +181,7 @@ class LocalServer:
             try:
                 return process if self.data.samefile(process.cwd()) else None
             except psutil.AccessDenied:
-                return process if process.uids().real == self.account.uid else None
+                return process if process.uids().real == self._folder.stat().st_uid else None
         except (FileNotFoundError, ValueError, psutil.NoSuchProcess):
             return None
 
@@ -303,13 +303,13 @@ class Account(NamedTuple):
     def for_folder(cls, folder: Path) -> "Account":
         """Choose the caller or, for root, whoever owns the folder already, else `postgres`, else an id of no user.
 
-        A folder is taken from `nobody` unless a server may still be running in it.
+        A folder that belongs to `nobody` changes hands when its server is next started.
         """
         if os.geteuid() != 0:
             return cls(os.geteuid(), os.getegid())
         if folder.exists() and (owner := folder.stat()).st_uid != 0:
             nobody = cls.named("nobody")
-            if not nobody or owner.st_uid != nobody.uid or (folder / "data" / "postmaster.pid").exists():
+            if not nobody or owner.st_uid != nobody.uid:
                 return cls(owner.st_uid, owner.st_gid)
         if postgres := cls.named("postgres"):
             return postgres
