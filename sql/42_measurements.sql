@@ -9,8 +9,9 @@ COMMENT ON FUNCTION tsindex._median IS 'The middle value, or the lower of the mi
 CREATE OR REPLACE FUNCTION tsindex._without_wild_values(readings float8[]) RETURNS float8[]
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
-    error_codes constant float8[] := '{999, 999.9, 9999, 9999.9, 99999, 999999, 32767, 32768, 65535, 2147483647,
-                                       2147483648, 4294967295, 9.969209968386869e36, 3.4028234663852886e38}';
+    written constant text[] := '{999, 999.9, 9999, 9999.9, 99999, 999999, 32767, 32768, 65535, 2147483647, 2147483648,
+                                 4294967295, 9.96921e36, 3.4028235e38}';
+    error_codes constant float8[] := written::float8[] || written::float4[]::float8[];
     total constant integer := cardinality(readings);
     others float8[] := ARRAY(SELECT x FROM unnest(readings) x WHERE abs(x) <> ALL (error_codes));
     median float8; wild_from float8;

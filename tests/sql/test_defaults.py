@@ -135,6 +135,7 @@ def test_only_wild_values_are_left_out(sql):
     cases = [(values, []) for values in clean] + [(normal, wild) for wild in dirty] + [(is_on, [255])]
     cases += [(is_on, [65535, -1000]), (rng.normal(20, 3, 1000), [255, 999, 9999, 65535, -32768] * 10)]
     in_most_rows = [[65535] * 9000, [-9999] * 1000, [-9999, -32768, 65535] * 2000]
+    in_most_rows += [[float(type(code))] * 2000 for code in (-9999.9, 9.96921e36) for type in (float, np.float32)]
     cases += [(normal, wild) for wild in in_most_rows] + [(np.append(normal, [999] * 2000), []), ([999] * 9, [])]
     cases += [(~is_on * 400 + is_on * rng.random(1000), []), (~is_on * 65535, [])]
     for kept, wild in cases:

@@ -23,7 +23,8 @@ _MOST_SENTINELS = 3
 _ROUNDING = 1e-9
 # Loggers write these, with either sign, for a missing value. The last two are the fill values of netCDF and float32.
 _ERROR_CODES: tuple[float, ...] = (999, 999.9, 9999, 9999.9, 99999, 999999, 32767, 32768, 65535)
-_ERROR_CODES += (2**31 - 1, 2**31, 2**32 - 1, 9.969209968386869e36, 3.4028234663852886e38)
+_ERROR_CODES += (2**31 - 1, 2**31, 2**32 - 1, 9.96921e36, 3.4028235e38)
+_ERROR_CODES += tuple(np.array(_ERROR_CODES, np.float32).tolist())  # A column of type real rounds them.
 
 
 class ChannelMoments(NamedTuple):
@@ -74,7 +75,7 @@ def _without_wild_values(halves: Floats) -> Floats:
     Args:
         halves: Half of each value, in order.
     """
-    codes = np.outer([-0.5, 0.5], _ERROR_CODES).ravel()
+    codes = np.unique(np.outer([-0.5, 0.5], _ERROR_CODES))
     counts = halves.searchsorted(codes, "right") - halves.searchsorted(codes)
     if len(halves) / 2 <= counts.sum() < len(halves):
         others = _without_wild_values(halves[~np.isin(halves, codes)])
