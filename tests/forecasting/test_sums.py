@@ -51,27 +51,28 @@ def test_late_events_end_where_a_clean_fit_does(db, sql):
 
 
 @pytest.mark.parametrize(
-    ("step", "end", "first_forecast"),
+    ("step", "type", "end", "first_forecast"),
     [
-        ("1 month", "2024-07-18", "2024-07-01"),
-        ("1 month", "2024-07-01", "2024-07-01"),  # June ends with a weekend, when there are no sales.
-        ("1 week", "2024-07-18", "2024-07-15"),
-        ("1 week", "2024-07-20", "2024-07-22"),
+        ("1 month", "date", "2024-07-18", "2024-07-01"),
+        ("1 month", "timestamp", "2024-07-01", "2024-07-01"),  # June ends with a weekend, when there are no sales.
+        ("1 week", "timestamp", "2024-07-18", "2024-07-15"),
+        ("1 week", "date", "2024-07-20", "2024-07-22"),
     ],
 )
-def test_an_export_that_ends_partway_through_a_sum_of_events_shows_no_slump(db, sql, step, end, first_forecast):
+def test_an_export_that_ends_partway_through_a_sum_of_events_shows_no_slump(db, sql, step, type, end, first_forecast):
     sql.execute(
-        """SELECT setseed(0);
-           CREATE TABLE every_sale AS SELECT timestamp '2023-01-02' + random() * interval '600 days' AS at, 1 AS units
-           FROM generate_series(1, 18000);
-           DELETE FROM every_sale WHERE extract(isodow FROM at) > 5"""
+        f"""SELECT setseed(0);
+            CREATE TABLE every_sale AS
+            SELECT id, (timestamp '2023-01-02' + random() * interval '600 days')::{type} AS at, 1 AS units
+            FROM generate_series(1, 18000) id;
+            DELETE FROM every_sale WHERE extract(isodow FROM at) > 5"""
     )
     forecasts = []
     for name, until in ("cut", end), ("whole", first_forecast):
         sql.execute(f"CREATE TABLE {name} AS SELECT * FROM every_sale WHERE at < '{until}'")
         model = db.create_model(name, table=name, time="at", target="units", step=step, aggregate="sum")
         forecasts.append(model.forecast())
-    assert forecasts[0] == forecasts[1] and str(forecasts[0][0].time.date()) == first_forecast
+    assert forecasts[0] == forecasts[1] and str(forecasts[0][0].time)[:10] == first_forecast
 
     for name in "cut", "whole":
         sql.execute(f"INSERT INTO {name} SELECT * FROM every_sale WHERE at < '2024-08-01' EXCEPT TABLE {name}")

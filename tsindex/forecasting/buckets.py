@@ -21,7 +21,7 @@ LONGEST_SILENCE = 5_000
 # A reading has a wild time if no other lies within this many steps of it, nor within this many of the usual gaps.
 _WILD_STEPS, _WILD_GAPS = 100, 20
 # A table ends partway through a bucket if this share of it is still to come, and the same part of the last few buckets
-# had so many readings each that none is not chance. A weekend at the end of a month is less than the share.
+# had this many readings each, on average. A weekend at the end of a month is less than the share.
 _LEAST_MISSING_SHARE, _COMPARED_BUCKETS, _FEWEST_MISSING = 0.15, 3, 10
 # A counter's increase is known across this many of the usual gaps.
 _COUNTER_GAPS = 2.5
@@ -147,11 +147,9 @@ class BucketReader:
         ends = self.first_ticks(np.arange(step - _COMPARED_BUCKETS, step + 1) + 1)
         if not len(last) or (rest := ends[-1] - last[0]) < _LEAST_MISSING_SHARE * self.grid.step.ticks:
             return False
-        stop = np.repeat(ends[:-1], len(self.keys))
-        same_parts, enough = (
-            Ranges(self.keys * _COMPARED_BUCKETS, stop - rest, stop),
-            _COMPARED_BUCKETS * _FEWEST_MISSING,
-        )
+        # The last time itself has been read, and in a column of dates it stands for a whole day.
+        stop, enough = np.repeat(ends[:-1], len(self.keys)), _COMPARED_BUCKETS * _FEWEST_MISSING
+        same_parts = Ranges(self.keys * _COMPARED_BUCKETS, stop - rest + 1, stop)
         return bool(self.session.value(self._statement("count", count=enough), *same_parts.params()) >= enough)
 
     def first_time_of_each(self) -> list[Any]:

@@ -191,7 +191,7 @@ def plan_update(
     if latest is not None and latest < open_from - reader.wild_distance:
         origin = reader.without_wild_times(latest, trusted=before.origin)
     has_wild_times = origin != latest
-    if origin is not None and _is_unfinished_sum(session, model, reader, origin):
+    if origin is not None and _is_unfinished_sum(model, reader, origin):
         origin = reader.last_filled(origin)
 
     event_keys, event_first, event_last = _changed_events(grid, before.events, model.events)
@@ -217,16 +217,13 @@ def plan_update(
     return RefreshPlan(after, start, is_replay=start < unseen, changes_forecasts=is_altered or has_new_known)
 
 
-def _is_unfinished_sum(session: Session, model: StoredModel, reader: BucketReader, step: int) -> bool:
-    """Tell whether a week's or a month's sum of events lacks its last days, as it does in an export.
+def _is_unfinished_sum(model: StoredModel, reader: BucketReader, step: int) -> bool:
+    """Tell whether a week's or a month's sum lacks its last days, as it does in an export. It would pass for a slump.
 
-    A sensor's partial sum shows in its count of readings, but events have no usual count, so it would pass for a slump.
     Shorter steps are left alone, since there the same signs may only mean that a shop has closed for the day.
     """
     is_long_sum = model.aggregate == "sum" and (reader.grid.step_seconds or 0) * SECOND > DAY
-    return (
-        is_long_sum and reader.ends_partway_through(step) and spacing.are_irregular(session, model, sorted(reader.keys))
-    )
+    return is_long_sum and reader.ends_partway_through(step)
 
 
 def _changed_events(grid: Grid, before: list[list[Any]], after: list[list[Any]]) -> tuple[list[str], Ints, Ints]:

@@ -123,12 +123,6 @@ def known_steps(session: Session, model: StoredModel, step: Step, series: list[s
     return ceil(usual.ticks / step.ticks) if usual and usual.ticks <= DAY else 1
 
 
-def are_irregular(session: Session, model: StoredModel, keys: list[str]) -> bool:
-    """Tell whether the latest rows come at no steady interval, as sales do."""
-    gaps = np.abs(np.concatenate([np.empty(0), *map(np.diff, _sample(session, model, keys, "DESC"))]))
-    return len(gaps) > 0 and bool(np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.25) < 0.5)
-
-
 def _statement(model: StoredModel, title: str, *, known: bool = False, **pieces: str) -> str:
     """Return a statement about the rows that hold a reading, in the model's table or in that of its known values."""
     table, channels = (model.known_source, len(model.known)) if known else (model.source, len(model.target))
