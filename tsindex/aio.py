@@ -94,6 +94,7 @@ class AsyncModel(_AsyncHandle[Model]):
     backtest = _awaited(Model.backtest)
     recent = _awaited(Model.recent)
     graph = _awaited(Model.graph)
+    coefficients = _awaited(Model.coefficients)
     alerts = _awaited(Model.alerts)
     incidents = _awaited(Model.incidents)
     acknowledge = _awaited(Model.acknowledge)

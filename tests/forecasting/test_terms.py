@@ -112,7 +112,7 @@ def test_a_reader_needs_both_tables_and_dropping_frees_both(db, sql, url, demand
     assert sql.execute(triggers).fetchall() == sql.execute("TABLE tsindex._watches").fetchall() == []
 
 
-def test_chosen_terms_give_the_textbook_model_and_its_coefficients_in_sql(db, sql):
+def test_chosen_terms_give_the_textbook_model_and_its_coefficients(db, sql):
     values = road.create(sql, 400, spare=1)
     model = db.create_model("m", **COLUMNS, edges=[("c", "d")], terms=["level", "parents"])
     coefficients = (
@@ -121,6 +121,7 @@ def test_chosen_terms_give_the_textbook_model_and_its_coefficients_in_sql(db, sq
     level, share = sql.execute(coefficients, ["d"]).fetchall()
     assert (level[:2], share[:2]) == (("level", None), ("parents", "c"))
     assert share[2] == pytest.approx(0.8, abs=0.02) and 0 < share[3] < 0.02
+    assert model.coefficients("d") == [("d", *level), ("d", *share)] == model.coefficients()[-2:]
     road.insert(sql, values, 400)
     sql.execute("INSERT INTO readings SELECT 'e', time, flow FROM readings WHERE site = 'a'")
     model.refresh()

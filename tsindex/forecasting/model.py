@@ -17,11 +17,11 @@ from tsindex.errors import InputError, NotFoundError
 from tsindex.forecasting import catalog, incident_log, publish, results
 from tsindex.forecasting.catalog import StoredModel
 from tsindex.forecasting.grid import Step, grid_of
-from tsindex.forecasting.results import Alert, Backtest, Episode, Event, ForecastRow, Incident, Paths
+from tsindex.forecasting.results import Alert, Backtest, Coefficient, Episode, Event, ForecastRow, Incident, Paths
 from tsindex.postgres.catalog import Handle
 from tsindex.postgres.changes import Refreshed
 from tsindex.postgres.columns import key_text
-from tsindex.postgres.session import Session, query
+from tsindex.postgres.session import Session, json_text, query
 from tsindex.rows import Rows
 
 if TYPE_CHECKING:
@@ -192,6 +192,20 @@ class Model(Handle[StoredModel]):
         key = model.names(graph.series).key
         edges = [(key[parent], key[child], lag) for parent, child, lag in graph.edges]
         return edges, [[key[member] for member in group] for group in graph.groups]
+
+    def coefficients(self, series: Iterable[Any] | None = None) -> Rows[Coefficient]:
+        """Return the effect of each term, as of the latest forecasts.
+
+        Args:
+            series: The series. The default is all of them.
+        """
+        with self._host.session() as session:
+            model = catalog.read_model(session, self.name).as_fitted
+            if (fit := model.fit_with_readings()) is None:
+                return Rows(Coefficient)
+            names = model.names(fit.series)
+            rows = session.fetch(query("forecasting.coefficients.read"), self.name, json_text(names.texts_of(series)))
+        return Rows(Coefficient, (Coefficient(names.key[text], *rest) for text, *rest in rows))
 
     def alerts(self, since: Any = None, until: Any = None, *, series: Iterable[Any] | None = None) -> Rows[Alert]:
         """Return what the monitor has signalled, oldest first.

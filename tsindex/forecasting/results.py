@@ -61,6 +61,16 @@ class Score(NamedTuple):
     joint_lpl: float | None = None
 
 
+class Coefficient(NamedTuple):
+    """The effect of a term on a series, in the units of the data. `source` names the series or column that it uses."""
+
+    series: Any
+    term: str
+    source: str | None
+    mean: float
+    sd: float | None
+
+
 class Alert(NamedTuple):
     """Trouble that began at `since` and was signalled at `time`.
 

@@ -14,3 +14,9 @@ ON CONFLICT (model) DO UPDATE SET (labels_checksum, mean, sd, series, terms, sou
 
 -- name: delete
 DELETE FROM tsindex._coefficients WHERE model = $1::text::uuid;
+
+-- name: read
+SELECT series, term, source, mean, sd
+FROM (SELECT *, row_number() OVER () FROM tsindex.coefficients WHERE model = $1::text) stored
+JOIN json_array_elements_text($2::text::json) WITH ORDINALITY wanted (series, place) USING (series)
+ORDER BY place, row_number;
