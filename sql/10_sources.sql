@@ -374,9 +374,19 @@ BEGIN
         PERFORM tsindex._fail('22023',
             format('%s must be a positive %s, got "%s"', setting,
                    CASE WHEN has_clock THEN 'length of time' ELSE 'number' END, length),
-            CASE WHEN has_clock THEN 'give a unit, as in "5 min"; only a model''s step may be in months'
+            CASE WHEN has_clock THEN 'write it as in "5 min" or "2 days"; a model''s step may also be "3 months"'
                  ELSE 'the time column holds numbers' END);
     END IF;
     RETURN ticks;
 END $$;
 COMMENT ON FUNCTION tsindex._ticks IS 'A length of time, such as "5 min", in ticks.';
+
+-- This is no part of tsindex._ticks, which must go on reading the lengths that format 1 has stored.
+CREATE OR REPLACE FUNCTION tsindex._refuse_unclear_lengths(VARIADIC lengths text[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT tsindex._fail('22023', format('the unit of "%s" is unclear', length),
+                         'write it out, as in "1 month", "1 minute" or "1 millisecond"')
+    FROM unnest(lengths) length WHERE length ~ '^[0-9.[:space:]]+MS?[[:space:]]*$'
+$$;
+COMMENT ON FUNCTION tsindex._refuse_unclear_lengths IS
+    'Refuses "1M" and "1MS", which are a minute and a millisecond to PostgreSQL, but a month to pandas.';

@@ -187,33 +187,60 @@ END $$;
 COMMENT ON FUNCTION tsindex._derivation IS
     'Checks how the channels of an index or a model are derived from its table, and prepares the SQL that does it.';
 
-CREATE OR REPLACE FUNCTION tsindex._refuse_digit_dates(relation regclass, time_column text) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._check_time_unit(relation regclass, time_column text, time_unit text) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     type constant regtype := tsindex._column_type(relation, time_column);
-    time_unit text; example bigint;
+    sample float8[]; most float8; evident_unit text; example bigint;
 BEGIN
-    IF type <> ALL ('{int4, int8, float8, numeric}'::regtype[]) THEN
+    IF type <> ALL ('{int4, int8, float8, numeric}'::regtype[]) OR time_unit <> ALL (tsindex._digit_units()) THEN
         RETURN;
     END IF;
-    -- Few of any run of plain numbers spell a time from 1900 to 2199. A few keys of dates may stand for "unknown".
-    EXECUTE format($sql$
-        WITH sample AS (SELECT DISTINCT * FROM (SELECT %s AS number FROM %s t LIMIT 100000) first_rows LIMIT 1000)
-        SELECT unit, max(number) FROM sample, unnest(tsindex._digit_units()) unit
-        WHERE number > 190000
-          AND tsindex._digits_to_tick(number, length(unit)) BETWEEN -2208988800000000 AND 7258118400000000
-        GROUP BY unit HAVING count(*) >= greatest(3, 0.8 * (SELECT count(number) FROM sample))$sql$,
-        tsindex._as_float(format('t.%I', time_column), type), relation)
-    INTO time_unit, example;
-    IF time_unit IS NOT NULL THEN
+    EXECUTE format('SELECT ARRAY(SELECT DISTINCT * FROM (SELECT %s FROM %s t LIMIT 100000) first_rows (number)
+                                 WHERE number IS NOT NULL LIMIT 1000)',
+                   tsindex._as_float(format('t.%I', time_column), type), relation)
+    INTO sample;
+    -- A few keys of dates may stand for "unknown". No run of plain numbers passes either of the next two tests.
+    most := greatest(3, 0.8 * cardinality(sample));
+
+    SELECT unit, max(number) INTO evident_unit, example FROM unnest(sample) number, unnest(tsindex._digit_units()) unit
+    WHERE number > 190000  -- The ticks are those of the years 1900 and 2200.
+      AND tsindex._digits_to_tick(number, length(unit)) BETWEEN -2208988800000000 AND 7258118400000000
+    GROUP BY unit HAVING count(*) >= most;
+    IF evident_unit = time_unit THEN
+        RETURN;
+    ELSIF FOUND THEN
         PERFORM tsindex._fail('22023',
             format('time column "%s" holds dates as numbers, such as %s, which are unevenly spaced', time_column,
                    example),
-            format('give time_unit "%s"', time_unit));
+            format('give time_unit "%s"', evident_unit));
     END IF;
+
+    -- These get no time_unit, since weeks and quarters are counted from different days in different trades.
+    PERFORM tsindex._fail('22023',
+        format('time column "%s" holds years with their %s, such as %s, which are unevenly spaced', time_column, parts,
+               max(number)::bigint),
+        format('add a column of dates, which for %s is %s', kind, format(as_date, time_column)))
+    FROM unnest(sample) number, (VALUES
+        ('quarters', 10, 4, 'calendar quarters', 'make_date(%1$I::int / 10, %1$I::int %% 10 * 3 - 2, 1)'),
+        ('weeks', 100, 53, 'ISO weeks', 'to_date(%I::text, ''IYYYIW'')'),
+        ('days', 1000, 366, 'days of the year', 'to_date(%I::text, ''YYYYDDD'')')
+    ) form (parts, base, last_part, kind, as_date),
+    floor(number / base) year, LATERAL (SELECT number - year * base) rest (part)
+    WHERE year BETWEEN 1900 AND 2199 AND part BETWEEN 1 AND last_part AND part = trunc(part)
+    GROUP BY parts, kind, as_date
+    HAVING count(*) >= most AND min(year) < max(year) AND count(DISTINCT part) >= 4;
+
+    PERFORM tsindex._fail('22023',
+        format('time column "%s" holds numbers such as %s, which are not times in the form %s', time_column,
+               max(number), time_unit),
+        'give another time_unit, or none')
+    FROM unnest(sample) number
+    WHERE time_unit IS NOT NULL AND tsindex._digits_to_tick(number, length(time_unit)) IS NULL HAVING count(*) >= most;
 END $$;
-COMMENT ON FUNCTION tsindex._refuse_digit_dates IS
-    'Refuses to take numbers such as 20240131 as plain ones, which would put a gap at the end of every month.';
+COMMENT ON FUNCTION tsindex._check_time_unit IS
+    'Refuses to take numbers such as 20240131 as plain ones, which would put a gap at the end of every month, or to '
+    'read them in a form that leaves most of them out.';
 
 CREATE OR REPLACE FUNCTION tsindex._drop_unused_expressions() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

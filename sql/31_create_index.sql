@@ -83,6 +83,7 @@ DECLARE
     max_gap constant float8 := tsindex._ticks('max_gap', wanted.max_gap, time_kind);
     channels constant integer := cardinality(wanted.channels) * coalesce(width, 1);
 BEGIN
+    PERFORM tsindex._refuse_unclear_lengths(wanted.step, wanted.max_gap);
     PERFORM tsindex._check_choice('match', wanted.match, '{series, windows}');
     PERFORM tsindex._check_choice('normalize', wanted."normalize", ARRAY(SELECT name FROM tsindex._normalisations()));
     PERFORM tsindex._check_limit('the number of channels', channels, 256,
@@ -127,10 +128,10 @@ BEGIN
     END IF;
     width := tsindex._check_index_columns(wanted, derivation);
     PERFORM tsindex._check_index_settings(wanted, width);
-    -- Only these settings look at the time between rows.
-    PERFORM tsindex._refuse_digit_dates(wanted.table_name, wanted.time_column)
-    WHERE wanted.time_column IS NOT NULL AND wanted.time_unit IS NULL
-      AND (wanted.step IS NOT NULL OR wanted.match = 'windows' AND wanted.max_gap IS NULL);
+    -- Without these settings, an index needs only the order of its times.
+    PERFORM tsindex._check_time_unit(wanted.table_name, wanted.time_column, wanted.time_unit)
+    WHERE wanted.time_column IS NOT NULL
+      AND (num_nonnulls(wanted.time_unit, wanted.step) > 0 OR wanted.match = 'windows' AND wanted.max_gap IS NULL);
     INSERT INTO tsindex._indexes (name, watch, width, match, match_given, "normalize", radius, step, max_gap, scale)
     VALUES (wanted.name,
             tsindex._watch(wanted.table_name, wanted.series, wanted.time_column, wanted.channels, derivation), width,

@@ -91,7 +91,8 @@ BEGIN
             tsindex._check_limit('known columns', cardinality(model.known), 16),
             tsindex._check_choice('aggregate', coalesce(model.aggregate, 'mean'), tsindex._aggregates()),
             tsindex._check_options(model.options);
-    PERFORM tsindex._ticks('keep', model.keep, 'timestamp');
+    PERFORM tsindex._refuse_unclear_lengths(model.step, model.lateness, model.replay, model.keep),
+            tsindex._ticks('keep', model.keep, 'timestamp');
 
     SELECT CASE WHEN learns THEN model.edges ELSE graph.edges END, graph.groups, graph.totals, graph.neighbours
     INTO model.edges, model.groups, model.totals, model.neighbours
@@ -226,7 +227,7 @@ BEGIN
     model.known := coalesce(known, '{}');
     model.neighbours := coalesce(neighbours, '[]');
     model := tsindex._checked_model(model, relation, series_columns, time_column);
-    PERFORM tsindex._refuse_digit_dates(relation, time_column) WHERE time_unit IS NULL;
+    PERFORM tsindex._check_time_unit(relation, time_column, time_unit);
     model := tsindex._with_watches(
         model, relation, series_columns, time_column, nullif(known_relation, relation),
         pg_catalog.jsonb_build_object('expressions', expressions, 'where', "where", 'metric', metric, 'value', value,

@@ -238,10 +238,10 @@ class Database(Host):
             table: The table of readings.
             time: Its column of timestamps, dates or numbers.
             **options: `series` and `target` name the columns, as for `create_model`, and `replicate` the column that
-                tells repeated experiments apart. `since` and `until` choose the period. `step`, `aggregate`,
-                `timezone`, `seasonal`, `period` and `holidays` are as for a model. `lags` is the longest lag of an
-                edge, `max_parents` the most same-time parents of a series, and `penalty` adds to the log odds against
-                each edge. `require` and `forbid` list edges, and `rank` asks for the odds of every lagged edge.
+                tells repeated experiments apart. `since` and `until` choose the period. `where`, `time_unit`, `step`,
+                `aggregate`, `timezone`, `seasonal`, `period` and `holidays` are as for a model. `lags` is the longest
+                lag of an edge, `max_parents` the most same-time parents of a series, and `penalty` adds to the log odds
+                against each edge. `require` and `forbid` list edges, and `rank` asks for the odds of every lagged edge.
 
         Returns:
             The edges, with `.groups`. They can be passed to `create_model` as `edges`.

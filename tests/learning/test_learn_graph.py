@@ -63,6 +63,24 @@ def test_wide_tables_numeric_times_and_a_ranking_on_request(shared):
     assert graph.ranking[0].stability == 1
 
 
+def test_a_narrow_table_with_times_as_numbers_and_a_view_of_it(shared):
+    with shared.session() as session:
+        session.fetch("""CREATE TABLE narrow AS SELECT site, to_char(time, 'YYYYMMDDHH24')::int AS hour, metric, value
+                         FROM readings, LATERAL (VALUES ('flow', flow), ('noise', random())) m (metric, value)""")
+        session.fetch("CREATE VIEW flows AS SELECT site, hour, value FROM narrow WHERE metric = 'flow'")
+    source = {"series": "site", "time": "hour", "time_unit": "yyyymmddhh"}
+    expected = shared.learn_graph(**SOURCE)
+    assert shared.learn_graph(table="narrow", **source, where="metric = 'flow' OR metric = '{x}' -- both") == expected
+    assert shared.learn_graph(table="flows", **source) == expected
+    for wrong, message in [
+        ({"time_unit": None}, "holds dates as numbers"),
+        ({"time_unit": "hours"}, "unknown time_unit"),
+        ({"where": "metric = = 1"}, "syntax error"),
+    ]:
+        with pytest.raises(tsindex.TsindexError, match=message):
+            shared.learn_graph(table="narrow", **source | wrong)
+
+
 def test_a_longer_step_turns_a_lag_into_the_same_time(shared):
     for aggregate in "mean", "sum":
         graph = shared.learn_graph(table="wide", time="time", target=["f", "g"], step="4 hours", aggregate=aggregate)

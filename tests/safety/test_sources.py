@@ -131,6 +131,45 @@ def test_a_day_may_end_with_its_hour_24(db, sql):
     assert index.nearest([23, 24], 1) == [(None, datetime(2024, 1, 31, 23), datetime(2024, 2, 1), 0)]
 
 
+def test_numbers_that_would_be_misread_as_times_are_refused(db, sql):
+    sql.execute("""CREATE TABLE source AS
+                   SELECT day::date, to_char(day, 'IYYYIW')::int AS week, to_char(day, 'YYYYQ')::int AS quarter,
+                          to_char(day, 'YYYYDDD')::int AS ordinal, to_char(day, 'YYYYMM')::int AS month, n, 1 AS volts
+                   FROM generate_series(timestamp '2018-01-01', '2024-01-01', '7 days') WITH ORDINALITY s (day, n)""")
+    source = {"table": "source", "target": "volts"}
+    for time, time_unit, length in [
+        ("week", None, 7),
+        ("week", "yyyymm", 7),
+        ("quarter", None, 92),
+        ("ordinal", None, 1),
+    ]:
+        with pytest.raises(tsindex.InputError, match="holds years with their") as refusal:
+            db.create_model("m", **source, time=time, time_unit=time_unit)
+        suggested = refusal.value.hint.partition(" is ")[2]
+        assert sql.execute(f"SELECT every(day - {suggested} BETWEEN 0 AND {length - 1}) FROM source").fetchone()[0]
+    for time, message in ("month", 'give time_unit "yyyymm"'), ("n", "not times in the form yyyymmdd"):
+        with pytest.raises(tsindex.InputError, match=message):
+            db.create_model("m", **source, time=time, time_unit="yyyymmdd")
+    for first, step, count in (20231, 1, 14), (202301, 1, 153), (2023001, 1, 1366), (202001, 50, 99), (202020, 2, 20):
+        sql.execute(f"CREATE TABLE plain AS SELECT {first} + {step} * n AS ts FROM generate_series(0, {count - 1}) n")
+        sql.execute("SELECT tsindex._check_time_unit('plain', 'ts', NULL); DROP TABLE plain")
+
+
+def test_a_length_that_pandas_reads_as_months_is_refused(db, sql):
+    sql.execute(PLAIN)
+    source = {"table": "plain", **COLUMNS}
+    db.create_model("m", **source, target="volts", step="PT1M", keep="90m")
+    for declare in (
+        lambda: db.create_model("other", **source, target="volts", step="1M"),
+        lambda: db.alter_model("m", keep="6 M"),
+        lambda: db.create_index("i", **source, channels="volts", step="1MS"),
+        lambda: db.learn_graph(**source, target="volts", step="3M"),
+        lambda: db.model("m").mute(1, "1M"),
+    ):
+        with pytest.raises(tsindex.InputError, match='is unclear; write it out, as in "1 month"'):
+            declare()
+
+
 def test_plain_numbers_have_no_holidays(db, sql):
     sql.execute("CREATE TABLE serial AS SELECT n AS day, sin(n) AS units FROM generate_series(45292, 45400) n")
     with pytest.raises(tsindex.InputError, match="holidays need a calendar"):

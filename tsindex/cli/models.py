@@ -13,6 +13,7 @@ from tsindex.cli.options import (
     plot_option,
     pop_file_options,
     reset_option,
+    row_options,
     source_options,
     stacked,
     table_option,
@@ -231,6 +232,7 @@ def _draw_graph(db: "Database", name: str, file: Path) -> None:
 @click.option("--time", required=True, metavar="COLUMN", help="A timestamp, date or number.")
 @names_option("--target", help="The column of values, or each series' column. Default: all other numeric columns.")
 @names_option("--replicate", help="The column that tells repeated experiments apart. No lag crosses them.")
+@row_options
 @bucket_options
 @click.option("--since", metavar="TIME", help="The first time to learn from.")
 @click.option("--until", metavar="TIME", help="The last time to learn from.")

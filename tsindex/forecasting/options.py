@@ -67,6 +67,8 @@ class LearnOptions(TypedDict, total=False):
     series: str | Sequence[str] | None
     target: str | Sequence[str] | None
     replicate: str | Sequence[str] | None
+    where: str | None
+    time_unit: str | None
     since: Any
     until: Any
     step: Length

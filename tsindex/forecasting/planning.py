@@ -107,7 +107,7 @@ def first_replayable_steps(model: StoredModel, fit: FitRecord, keys: list[str]) 
 
 def plan_first_fit(session: Session, model: StoredModel) -> RefreshPlan | None:
     """Plan a fit of the whole table. Return None while there are too few readings to tell the step."""
-    session.fetch(query("forecasting.catalog.refuse_digit_dates"), model.name)  # It may have been declared empty.
+    session.fetch(query("forecasting.catalog.check_time_unit"), model.name)  # It may have been declared empty.
     extents, longest = _survey(session, model)
     if longest:
         key_columns.check(session, model, longest[0], key_columns.MANY_ROWS)

@@ -199,9 +199,17 @@ def array_literal(numbers: Ints) -> str:
 
 
 def describe(
-    session: Session, table: str, series: str | Sequence[str] | None, time: str, columns: Sequence[str]
+    session: Session,
+    table: str,
+    series: str | Sequence[str] | None,
+    time: str,
+    columns: Sequence[str],
+    where: str | None = None,
+    time_unit: str | None = None,
 ) -> Source:
-    return Source.of(*session.fetch(query("source.describe"), table, names(series), time, list(columns))[0])
+    """Describe a table that no index or model need follow."""
+    params = table, names(series), time, list(columns), where, time_unit
+    return Source.of(*session.fetch(query("source.describe"), *params)[0])
 
 
 def table_bytes(session: Session, source: Source) -> int:

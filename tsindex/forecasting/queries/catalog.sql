@@ -102,9 +102,8 @@ WHERE model = $1::text::uuid;
 -- name: delete_fit
 DELETE FROM tsindex._fits WHERE model = $1::text::uuid;
 
--- name: refuse_digit_dates
-SELECT tsindex._refuse_digit_dates(table_name, time_column) FROM tsindex.models
-WHERE name = $1::text AND time_unit IS NULL;
+-- name: check_time_unit
+SELECT tsindex._check_time_unit(table_name, time_column, time_unit) FROM tsindex.models WHERE name = $1::text;
 
 -- name: check_options
 SELECT tsindex._check_options($1::text::jsonb), tsindex._check_choice('aggregate', $2::text, tsindex._aggregates());

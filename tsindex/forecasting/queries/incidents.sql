@@ -89,7 +89,7 @@ ORDER BY step, series COLLATE "C", kind;
 SELECT tsindex.acknowledge($1::text, $2::text::int8);
 
 -- name: mute
-SELECT tsindex.mute($1::text, $2::text::int8, $3::text::interval);
+SELECT tsindex.mute($1::text, $2::text::int8, $3::text::interval) FROM tsindex._refuse_unclear_lengths($3::text);
 
 -- name: unmute
 SELECT tsindex.unmute($1::text, $2::text::int8);

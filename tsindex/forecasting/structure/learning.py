@@ -46,6 +46,8 @@ class ReadingSelection(NamedTuple):
     series: str | Sequence[str] | None = None
     target: str | Sequence[str] | None = None
     replicate: str | Sequence[str] | None = None
+    where: str | None = None
+    time_unit: str | None = None
     since: Any = None
     until: Any = None
     step: Length = None
@@ -180,7 +182,8 @@ def _read_panel(session: Session, selection: ReadingSelection, seasons: dict[str
     targets = _target_columns(session, selection)
     table = selection.table
     if isinstance(table, str):
-        table = source.describe(session, table, series + replicate, selection.time, targets)
+        columns = series + replicate, selection.time, targets
+        table = source.describe(session, table, *columns, selection.where, selection.time_unit)
     rows = _scan(session, table, selection)
     series_keys, column, run = _series_and_replicates(table, rows, len(series))
     keys = series_keys if series else targets

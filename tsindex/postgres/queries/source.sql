@@ -1,7 +1,13 @@
 -- Braces mark the pieces of SQL that tsindex._describe gives.
 
 -- name: describe
-SELECT tsindex._describe(tsindex._table($1::text), $2::text[], $3::text, $4::text[]), current_setting('TimeZone');
+-- The condition is not stored, so it is used as it stands. The line break ends any comment in it.
+SELECT tsindex._describe(relation, $2::text[], $3::text, $4::text[], NULL,
+                         derivation || jsonb_strip_nulls(jsonb_build_object('filter', '(' || $5::text || E'\n)'))),
+       current_setting('TimeZone')
+FROM tsindex._table($1::text) relation,
+     tsindex._derivation(relation, NULL, NULL, NULL, NULL, NULL, $6::text) derivation,
+     tsindex._check_time_unit(relation, $3::text, $6::text);
 
 -- name: read_all
 SELECT {key}, {first_tick}, {last_tick} + 1, {columns}
@@ -39,7 +45,7 @@ FROM {ranges} r(key, start, stop);
 (SELECT $1::text::int8, $2::text::int8);
 
 -- name: step
-SELECT tsindex._step($1::text, $2::text);
+SELECT tsindex._step($1::text, $2::text) FROM tsindex._refuse_unclear_lengths($1::text);
 
 -- name: survey_all
 SELECT {key}, {first_tick}, {last_tick} + 1, count(*)
