@@ -167,7 +167,7 @@ def _canonical_model(connection: sa.Connection, model: dict[str, Any]) -> dict[s
     parts = *(edge[:2] for edge in edges), *groups, *totals.values(), *model["neighbours"]
     keys = {key for part in parts for key in part} - totals.keys()
     given = {"name": model["name"], "keys": json.dumps(list(keys))}
-    texts = json.loads(connection.scalar(sa.text(query("declarations.keys.texts")), given))
+    texts = json.loads(connection.scalar(sa.text(query("declarations.key_texts")), given))
 
     def spelled(keys: Any) -> list[str]:
         return [texts.get(key, key) for key in keys]
