@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from tsindex.cli.options import format_option, keys_option, stacked, with_db
-from tsindex.cli.output import note, print_rows
+from tsindex.cli.output import csv_printer, note, print_rows
 from tsindex.cli.refresh import until_stopped
 from tsindex.errors import ServerError
 from tsindex.rows import Rows
@@ -115,9 +115,7 @@ def _follow(db: "Database", name: str | None, series: list[str] | None, output_f
 
     with db.session() as session:
         check_followed(session, name)
-    header = Rows(_PrintedNotification, []).csv()
-    if output_format == "csv":
-        click.echo(header, nl=False)
+    print_csv = csv_printer(_PrintedNotification) if output_format == "csv" else None
 
     def write(body: dict[str, Any]) -> None:
         owner, kind = body.get("model") or body["index"], body.get("kind", body.get("pattern"))
@@ -129,8 +127,8 @@ def _follow(db: "Database", name: str | None, series: list[str] | None, output_f
             return
         if output_format == "json":
             click.echo(json.dumps(body, ensure_ascii=False))
-        elif output_format == "csv":
-            click.echo(Rows(_PrintedNotification, [row]).csv().removeprefix(header), nl=False, color=True)
+        elif print_csv:
+            print_csv(row)
         else:
             click.echo(Rows(_PrintedNotification, [row]).table().splitlines()[1].strip())
 

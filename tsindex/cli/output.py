@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -19,6 +20,13 @@ def note(message: str) -> None:
     """Print one line on standard error, with passwords hidden and control characters escaped."""
     line = without_passwords(" ".join(message.splitlines()))
     click.echo("".join(char if char.isprintable() else repr(char)[1:-1] for char in line), err=True)
+
+
+def csv_printer(row_type: type) -> Callable[[Any], None]:
+    """Print the header for rows of a type, and return a function that prints one row."""
+    header = Rows(row_type, []).csv()
+    click.echo(header, nl=False)
+    return lambda row: click.echo(Rows(row_type, [row]).csv().removeprefix(header), nl=False, color=True)
 
 
 def print_rows(rows: Rows[Any], output_format: str) -> None:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tsindex.cli.options import connect, connection_options, format_option, stacked, with_db
-from tsindex.cli.output import note, print_rows, without_passwords
+from tsindex.cli.output import csv_printer, note, print_rows, without_passwords
 from tsindex.errors import AccessError, TsindexError
-from tsindex.rows import Rows, json_value
+from tsindex.rows import json_value
 from tsindex.serving.log import Log, LogEntry
 
 if TYPE_CHECKING:
@@ -137,9 +137,7 @@ def _run_worker(
 
 def _log_writer(output_format: str) -> Callable[[LogEntry], None]:
     """Return a function that prints an entry: as a message, or as a line of JSON or CSV on standard output."""
-    header = Rows(LogEntry, []).csv()
-    if output_format == "csv":
-        click.echo(header, nl=False)
+    print_csv = csv_printer(LogEntry) if output_format == "csv" else None
 
     def write(entry: LogEntry) -> None:
         error = entry.error and without_passwords(entry.error)
@@ -147,8 +145,8 @@ def _log_writer(output_format: str) -> Callable[[LogEntry], None]:
         if output_format == "json":
             fields = {name: value for name, value in entry._asdict().items() if value is not None}
             click.echo(json.dumps(json_value(fields), ensure_ascii=False))
-        elif output_format == "csv":
-            click.echo(Rows(LogEntry, [entry]).csv().removeprefix(header), nl=False, color=True)
+        elif print_csv:
+            print_csv(entry)
         else:
             note(f"{entry.time.isoformat(timespec='seconds')} {entry.message}")
 

@@ -1,4 +1,4 @@
-"""The commands that set up a database: `tsindex install`, `uninstall`, `psql` and `server`."""
+"""The commands that set up a database: `tsindex install`, `uninstall`, `grant`, `revoke`, `psql` and `server`."""
 
 import os
 import shutil

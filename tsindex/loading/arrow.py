@@ -22,13 +22,12 @@ from pyarrow import types
 from tsindex import progress
 from tsindex.errors import InputError
 from tsindex.loading.cells import CellCounts
-from tsindex.loading.columns import InputColumn, cell_rewriter, infer, number_markers, own_markers
+from tsindex.loading.columns import NUMBER_TYPES, InputColumn, cell_rewriter, infer, number_markers, own_markers
 from tsindex.loading.files import refuse_nul
 from tsindex.loading.options import FileOptions, listed
-from tsindex.loading.source import CellBatches, CsvBlocks, RowSource
+from tsindex.loading.source import CellBatches, CsvBlocks, RowSource, default_name
 
 _BATCH_ROWS = 4096
-_NUMBER_TYPES = ("bigint", "float8", "numeric")
 _MOST_ROWS = 10**8  # A frame is taken to have fewer rows than this, and a count of seconds since 1970 is larger.
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -74,7 +73,7 @@ class _ArrowSource(RowSource):
         super().__init__(listed(options.get("columns")) or [field.name for field in fields], options)
         if len(self.names) != len(fields):
             raise InputError(f"expected {len(fields)} column names, got {len(self.names)}")
-        self.names = [name or f"column{place + 1}" for place, name in enumerate(self.names)]
+        self.names = [name or default_name(place) for place, name in enumerate(self.names)]
         self._fields, self._read_batches, self.size = fields, batches, rows
         with _as_input_errors():
             self._types = [_decoded(pa.nulls(0, field.type), field).type for field in fields]
@@ -120,7 +119,7 @@ class _ArrowSource(RowSource):
     def _without_markers(self, values: Any) -> Any:
         """Put NULL in place of the texts and numbers that the user has said are missing."""
         is_text = types.is_string(values.type)
-        if not self.options.get("missing") or not (is_text or _postgres_type(values.type) in _NUMBER_TYPES):
+        if not self.options.get("missing") or not (is_text or _postgres_type(values.type) in NUMBER_TYPES):
             return values
         markers = (own_markers if is_text else number_markers)(self.options)
         return pc.if_else(pc.is_in(_texts(values), pa.array(markers, pa.string())), None, values)
@@ -169,7 +168,7 @@ def _is_list(kind: Any) -> bool:
 
 def _postgres_type(kind: Any) -> str | None:
     if _is_list(kind):
-        holds_numbers = _postgres_type(kind.value_type) in ("bigint", "float8", "numeric", "float8[]")
+        holds_numbers = _postgres_type(kind.value_type) in (*NUMBER_TYPES, "float8[]")
         return "float8[]" if holds_numbers or types.is_null(kind.value_type) else None
     if types.is_timestamp(kind):
         return "timestamptz" if kind.tz else "timestamp"

@@ -34,6 +34,7 @@ NUMBERS = {
     "exponent": rf"{_SIGN}\d+[eE][-+]?\d+",
     "infinity": r"(?i:[-+]?inf(inity)?)",
 }
+_DECIMAL_MARKS = {"decimal_point": ".", "decimal_comma": ","}
 
 _DAY, _MONTH, _YEAR = r"(0?[1-9]|[12]\d|3[01])", r"(0?[1-9]|1[0-2])", r"\d\d(\d\d)?"
 _MONTH_NAMES = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -186,13 +187,9 @@ class CellCounts:
                 first, month, last = re.findall(r"\w+", text)[:3]
                 self.short_dates[int(first), _month_number(month), int(last)] = None
             elif len(text) > 15 and form in NUMBERS:
-                self.fits_float &= fits_float(_without_grouping(bare, form))
+                self.fits_float &= fits_float(standard_number(bare, _DECIMAL_MARKS.get(form)))
         for form, count in counts.items():
             self.forms[form] = self.forms[form]._replace(cells=self.forms[form].cells + count)
-
-
-def _without_grouping(number: str, form: str) -> str:
-    return standard_number(number, {"decimal_point": ".", "decimal_comma": ","}.get(form))
 
 
 def standard_number(number: str, decimal_mark: str | None) -> str:

@@ -28,6 +28,7 @@ from tsindex.loading.cells import (
 )
 from tsindex.loading.options import FileOptions, listed, option
 
+NUMBER_TYPES = ("bigint", "float8", "numeric")
 TIME_TYPES = ("timestamp", "timestamptz", "date")
 
 # A plain cell is one that COPY reads as it stands, but for a decimal comma. COPY checks days and hours itself.
@@ -43,7 +44,7 @@ _PLAIN_DATES = {
 }
 _NUMBERING_WITH_ZERO = r"\d{1,2}[.][1-9]0"
 _MOST_DECIMAL_PLACES = 18
-_MATCHES_NOTHING = "(?!)"
+MATCHES_NOTHING = "(?!)"
 
 _POINT_FORMS = {"decimal_point", "grouping_commas"}
 _COMMA_FORMS = {"decimal_comma", "grouping_points"}
@@ -72,7 +73,7 @@ class InputColumn(NamedTuple):
 
     name: str
     type: str
-    plain: str = _MATCHES_NOTHING
+    plain: str = MATCHES_NOTHING
     read: Callable[[str], str] | None = None
     is_empty: bool = False
     date_order: str | None = None
@@ -149,7 +150,7 @@ def infer(name: str, counts: CellCounts, options: FileOptions, conventions: File
     """The column that these counts show. `conventions` is the result of `with_conventions`."""
     forms = counts.forms
     if not forms:
-        return _checked_column(name, "float8", _MATCHES_NOTHING, (), options)._replace(is_empty=True)
+        return _checked_column(name, "float8", MATCHES_NOTHING, (), options)._replace(is_empty=True)
     if forms.keys() == {"boolean"}:
         return _checked_column(name, "boolean", "(?i:true|false)", forms, options)
     if "code" in forms and not forms.keys() & {"decimal_point", "decimal_comma", *_EITHER_MARK_FORMS}:
@@ -222,7 +223,7 @@ def for_integers(column: InputColumn) -> InputColumn:
         is_whole = number and abs(float(number)) < 1e19 and Decimal(number) % 1 == 0
         return str(int(Decimal(number))) if is_whole else number
 
-    return column._replace(plain=_MATCHES_NOTHING, read=read)
+    return column._replace(plain=MATCHES_NOTHING, read=read)
 
 
 def _except_markers(plain: str, options: FileOptions) -> str:
@@ -231,10 +232,15 @@ def _except_markers(plain: str, options: FileOptions) -> str:
     return f"(?!(?i:{'|'.join(markers)}))(?:{plain})" if markers else plain
 
 
+def _unexpected(name: str, cell: str) -> InputError:
+    """The error for a cell that the column's sample did not prepare for. `load` then takes a larger sample."""
+    return InputError(f"column {name!r} has {cell[:60]!r}, which is unlike its earlier cells")
+
+
 def _checked_column(
     name: str, kind: str, plain: str, forms: Iterable[str], options: FileOptions, rewrite: Callable[[str], str] = str
 ) -> InputColumn:
-    """A column that refuses any cell that its sample did not prepare for, so that `load` takes a larger sample."""
+    """A column that takes only missing values and cells of these forms."""
     markers, known_forms = missing_markers(options), set(forms)
 
     def read(cell: str) -> str:
@@ -244,7 +250,7 @@ def _checked_column(
             value = rewrite(cell)
             if kind != "float8" or fits_float(value):
                 return value
-        raise InputError(f"column {name!r} has {cell[:60]!r}, which is unlike its earlier cells")
+        raise _unexpected(name, cell)
 
     return InputColumn(name, kind, _except_markers(plain, options), read)
 
@@ -294,7 +300,7 @@ def _without_unit(column: InputColumn, unit: str, options: FileOptions) -> Input
             return ""
         bare, found = split_unit(cell)
         if found != unit and (found or unit == "%"):
-            raise InputError(f"column {column.name!r} has {cell[:60]!r}, which is unlike its earlier cells")
+            raise _unexpected(column.name, cell)
         number = (column.read or str)(bare)
         return str(Decimal(number) / 100) if number and unit == "%" else number
 
@@ -319,7 +325,7 @@ def _guard_exponents(column: InputColumn) -> InputColumn:
             raise _two_spellings(column.name, first, cell)
         return number
 
-    return column._replace(plain=_MATCHES_NOTHING, read=read)
+    return column._replace(plain=MATCHES_NOTHING, read=read)
 
 
 def _guard_numbering(column: InputColumn, seen: set[str]) -> InputColumn:
@@ -331,7 +337,7 @@ def _guard_numbering(column: InputColumn, seen: set[str]) -> InputColumn:
 
     def read(cell: str) -> str:
         if cell not in seen and re.fullmatch(could_merge, cell):
-            raise InputError(f"column {column.name!r} has {cell!r}, which is unlike its earlier cells")
+            raise _unexpected(column.name, cell)
         return (column.read or str)(cell)
 
     return column._replace(plain=f"(?!{could_merge})(?:{column.plain})", read=read)

@@ -20,7 +20,7 @@ from tsindex import limits, progress
 from tsindex.errors import InputError
 from tsindex.loading import tables, transforms
 from tsindex.loading.cells import CellCounts
-from tsindex.loading.columns import InputColumn, for_integers
+from tsindex.loading.columns import NUMBER_TYPES, InputColumn, for_integers
 from tsindex.loading.files import readable
 from tsindex.loading.layout import find_layout
 from tsindex.loading.options import FileOptions, check_choice, check_options, listed, option
@@ -32,7 +32,7 @@ _FIRST_SAMPLE_ROWS = 20  # A source rounds this up to a whole block.
 _SAMPLE_GROWTH = 4
 _CELLS_WITHOUT_PROGRESS = 1_000_000
 _DATE_NAME = re.compile(r"(?<![a-z])(date|datetime|day|time|timestamp)(?![a-z])", re.IGNORECASE)
-# The first is the years 1954 to 2064, and the others are 2001 to 2064.
+# The digits of a recent time in each format. They cover the years 1954 to 2064 for Excel, and 2001 to 2065 for Unix.
 _NUMERIC_TIMES = {"excel": r"[2-5]\d{4}", "unix": r"[12]\d{9}", "unix_ms": r"[12]\d{12}"}
 _NUMERIC_TIMES |= {"unix_us": r"[12]\d{15}", "unix_ns": r"[12]\d{18}"}
 
@@ -88,9 +88,7 @@ def load(session: Session, origin: Any, name: str, settings: LoadSettings, optio
 def _warn_of_numeric_times(columns: dict[int, InputColumn], counts: dict[int, CellCounts]) -> None:
     """Point out times that were saved as numbers. Only a column's name tells them from other numbers."""
     for place, column in columns.items():
-        if column.type not in ("bigint", "float8", "numeric") or not (
-            _DATE_NAME.search(column.name) and counts[place].forms
-        ):
+        if not (column.type in NUMBER_TYPES and _DATE_NAME.search(column.name) and counts[place].forms):
             continue
         example = next(iter(counts[place].forms.values())).example
         for time_format, digits in _NUMERIC_TIMES.items():

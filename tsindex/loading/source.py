@@ -74,6 +74,11 @@ class RowSource(ABC):
             raise NotFoundError(f"there is no column {min(unknown)!r}", f"the columns are {brief(self.names)}")
 
 
+def default_name(place: int) -> str:
+    """The name of a column that has none."""
+    return f"column{place + 1}"
+
+
 def rows_of(blocks: Iterable[bytes]) -> Iterator[list[str]]:
     """Split blocks of CSV into rows of cells."""
     return (row or [""] for block in blocks for row in csv.reader(io.StringIO(block.decode())))

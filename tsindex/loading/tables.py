@@ -8,7 +8,8 @@ from typing import NamedTuple
 import psycopg
 
 from tsindex.errors import AlreadyExistsError, InputError, NotFoundError
-from tsindex.loading.columns import TIME_TYPES
+from tsindex.loading.columns import NUMBER_TYPES, TIME_TYPES
+from tsindex.loading.options import option
 from tsindex.postgres.client import typed_error
 from tsindex.postgres.session import Session, query
 
@@ -53,7 +54,7 @@ def find(session: Session, name: str, if_exists: str = "append") -> TargetTable:
     _check_name("table", name)
     quoted, exists, watched = session.fetch(query("loading.tables.find"), name)[0]
     if exists and if_exists == "fail":
-        raise AlreadyExistsError(f"table {name!r} already exists", "set if_exists (--if-exists) to append or replace")
+        raise AlreadyExistsError(f"table {name!r} already exists", f"set {option('if_exists')} to append or replace")
     return TargetTable(
         name, quoted, exists, watched, dict(session.fetch(query("loading.tables.columns"), quoted)) if exists else {}
     )
@@ -120,7 +121,7 @@ def _retype(session: Session, table: TargetTable, types: ColumnTypes) -> None:
 
 
 def _holds(old: str | None, new: str | None) -> bool:
-    if new == "text" and old not in ("bigint", "float8", "numeric", "boolean", *TIME_TYPES):
+    if new == "text" and old not in (*NUMBER_TYPES, *TIME_TYPES, "boolean"):
         return True  # PostgreSQL reads a type such as uuid from text.
     return new is None or new == old or new in _ALSO_HOLDS.get(old or "", ())
 
@@ -135,7 +136,7 @@ def _append(session: Session, table: TargetTable, types: ColumnTypes, csv: Itera
             )
         # PostgreSQL would drop a zone or a time of day, or guess at 03/04/2024. It refuses other misfits itself.
         if new in (*TIME_TYPES, "text") and old in TIME_TYPES and not _holds(old, new):
-            hint = "say how to read them with time_format (--time-format)" if new == "text" else None
+            hint = f"say how to read them with {option('time_format')}" if new == "text" else None
             raise InputError(f"column {own!r} is {old} in table {table.name!r}, but the new values are {new}", hint)
         names.append(own)
     session.fetch(query("loading.tables.take_turn"), table.quoted)
@@ -152,7 +153,7 @@ def _append(session: Session, table: TargetTable, types: ColumnTypes, csv: Itera
     if repeats and duplicates == "fail":
         raise AlreadyExistsError(
             f"table {table.name!r} already has {repeats:,} of these {rows:,} rows, such as {example[:80]!r}",
-            "set duplicates (--duplicates) to skip or keep",
+            f"set {option('duplicates')} to skip or keep",
         )
     session.fetch(f"INSERT INTO {table.quoted} ({columns}) OVERRIDING SYSTEM VALUE TABLE {_INCOMING}")
     session.fetch(f"DROP TABLE {_INCOMING}")
@@ -186,7 +187,7 @@ def _copy(session: Session, table: str, names: Iterable[str], csv: Iterable[byte
             column = place.partition(", column ")[2].partition(":")[0]
             raise type(refusal)(f"column {column!r}: {refusal.message}", refusal.hint) from error
         if "row is too big" in refusal.message:
-            raise type(refusal)(refusal.message, "make a long table with unpivot (--unpivot)") from error
+            raise type(refusal)(refusal.message, f"make a long table with {option('unpivot')}") from error
         raise refusal from error
 
 

@@ -15,6 +15,7 @@ from tsindex import progress
 from tsindex.errors import InputError
 from tsindex.loading.cells import SUMMARY_LABEL, CellCounts
 from tsindex.loading.columns import (
+    MATCHES_NOTHING,
     PLAIN_TEXT,
     TIME_TYPES,
     InputColumn,
@@ -26,7 +27,7 @@ from tsindex.loading.columns import (
 from tsindex.loading.files import text_blocks
 from tsindex.loading.layout import SEPARATORS, CsvLayout
 from tsindex.loading.options import FileOptions, option
-from tsindex.loading.source import CellBatches, CsvBlocks, RowSource
+from tsindex.loading.source import CellBatches, CsvBlocks, RowSource, default_name
 
 _PLAIN_MISSING = "(?:NA|NaN|nan|NULL)"  # This is how R, MATLAB, NumPy and SQL write a missing number.
 _QUOTED_TEXT = rf'(?u:"(?![^"]*,{_PLAIN_MISSING},)[^"\s][^"\n]*+(?<!\s)")'
@@ -37,7 +38,7 @@ class TextSource(RowSource):
     """A text file whose layout is known."""
 
     def __init__(self, path: Path, layout: CsvLayout, options: FileOptions) -> None:
-        super().__init__(layout.names or list(map(_default_name, range(layout.width))), options)
+        super().__init__(layout.names or list(map(default_name, range(layout.width))), options)
         self._path, self._layout, self.size = path, layout, path.stat().st_size
 
     def blocks(self, columns: dict[int, InputColumn], advance: progress.Advance) -> CsvBlocks:
@@ -66,7 +67,7 @@ class TextSource(RowSource):
         # A separator at the end of each line makes a column with no name and no values, which stays nameless.
         return {
             place: infer(
-                self.names[place] or (_default_name(place) if count.forms else ""), count, self.options, conventions
+                self.names[place] or (default_name(place) if count.forms else ""), count, self.options, conventions
             )
             for place, count in counts.items()
         }
@@ -122,10 +123,6 @@ class TextSource(RowSource):
         return not set(map(str.lower, cells)) <= missing_markers(self.options)
 
 
-def _default_name(place: int) -> str:
-    return f"column{place + 1}"
-
-
 class PlainLines:
     """Recognises blocks in which every cell is plain.
 
@@ -160,10 +157,9 @@ def _unpadded(block: str, separator: str) -> str:
 
 def _cell_pattern(column: InputColumn, separator: str, *, required: bool) -> str:
     bare, in_quotes = column.plain, f'"{column.plain}"'
-    if (
-        separator == "," and "[,]" in column.plain
-    ):  # Between commas, a decimal comma is always in quotes and must be rewritten.
-        return "(?!)"
+    # Between commas, a decimal comma is always in quotes and must be rewritten.
+    if separator == "," and "[,]" in column.plain:
+        return MATCHES_NOTHING
     if column.type == "text":
         bare = rf"(?!{_PLAIN_MISSING}[{separator}\n]){bare}"
         in_quotes = _QUOTED_TEXT if separator == "," and column.plain == PLAIN_TEXT else in_quotes

@@ -10,7 +10,7 @@ import numpy as np
 
 from tsindex.errors import InputError
 from tsindex.loading.cells import MISSING, TIME_OF_DAY, fits_float
-from tsindex.loading.columns import TIME_TYPES, InputColumn, quoted
+from tsindex.loading.columns import NUMBER_TYPES, InputColumn, quoted
 from tsindex.loading.options import brief, option
 from tsindex.loading.source import rows_of
 
@@ -30,7 +30,7 @@ def unpivot(wide: list[InputColumn], blocks: Iterable[bytes], keys: list[str], i
     if not series:
         raise InputError("no column is left to unpivot", f"list under {option('unpivot')} only those to keep")
     for column in series.values():
-        if column.type not in ("bigint", "float8", "numeric") and not column.is_empty:
+        if column.type not in NUMBER_TYPES and not column.is_empty:
             raise InputError(
                 f"column {column.name!r} holds {column.type}, so it is not a series",
                 f"list it under {option('unpivot')} with the other columns to keep",
@@ -115,7 +115,7 @@ class FineTimesFound(Exception):
 
 
 def _time_columns(columns: list[InputColumn]) -> list[int]:
-    kinds = {*TIME_TYPES, "time", "interval"} - {"date"}
+    kinds = "timestamp", "timestamptz", "time", "interval"
     return [place for place, column in enumerate(columns) if column.type in kinds]
 
 
