@@ -97,6 +97,17 @@ def test_since_and_until_choose_the_rows_and_keys_keep_their_type(db):
     assert db.learn_graph(**SOURCE, since=20, forbid=[("10", 30)]) == []
 
 
+def test_a_bucket_with_no_events_is_a_sum_of_zero(db, sql):
+    sql.execute("""SELECT setseed(0);
+                   CREATE TABLE readings AS
+                   SELECT site, time + delay + random() * interval '1 day' AS time, 1 AS flow
+                   FROM (SELECT time FROM generate_series(timestamp '2022-01-01', '2024-01-01', '1 day') time
+                         WHERE random() < 0.4) busy,
+                        (VALUES ('orders', interval '0'), ('deliveries', '1 day')) s (site, delay)""")
+    graph = db.learn_graph(**SOURCE, step="1 day", aggregate="sum")
+    assert [edge[:3] for edge in graph] == [("orders", "deliveries", 1)]
+
+
 def test_composite_keys_and_stray_times(db):
     values = np.random.default_rng(0).normal(size=(200, 2))
     values[1:, 1] += values[:-1, 0]

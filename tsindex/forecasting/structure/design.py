@@ -16,12 +16,17 @@ from tsindex.forecasting.adaptive import Calendar
 
 OWN_LAGS = 2
 FEWEST_READINGS = 5
+# Screening measures correlations within blocks of this many steps.
 SCREEN_BLOCK = 50
-
+# A design is *short* if no replicate has this many steps.
 SHORT_RUN = 50
-_SMOOTH_PARTIAL_AUTOCORRELATION = -0.4
-_FILTERED_AUTOCORRELATION = 0.1
+
+# A design is *smooth* if its series' partial autocorrelation at lag 2 is below the first of these, and their errors'
+# autocorrelation is above the second.
+_SMOOTH_PARTIAL_AUTOCORRELATION, _SMOOTH_ERROR_AUTOCORRELATION = -0.4, 0.1
+# Steps that lack a reading are dropped if at least this share of the steps lack none.
 _COMPLETE_SHARE = 0.75
+# A reading is clipped at this many widths beyond the middle 90% of its series.
 _SPIKE_WIDTHS = 8.0
 _MOST_HARMONICS = 24
 _READINGS_PER_HARMONIC = 12
@@ -82,7 +87,7 @@ def without_seasons(values: Floats, calendar: Calendar, slots: int) -> Floats:
         observed = np.isfinite(block)
         centred = np.where(observed, block, 0.0)
         centred = (centred - centred.sum(axis=0) / np.maximum(observed.sum(axis=0), 1)) * observed
-        left, spent = centred.copy(), 0
+        left, parameters = centred.copy(), 0
         for kind in np.unique(calendar.kind):
             rows = np.flatnonzero(calendar.kind == kind)
             terms = basis[:, : 1 + 2 * min(harmonics, len(rows) // _READINGS_PER_HARMONIC)]
@@ -92,16 +97,16 @@ def without_seasons(values: Floats, calendar: Calendar, slots: int) -> Floats:
             normal = (terms.T * counts.T[:, None, :]) @ terms + 1e-6 * np.eye(terms.shape[1])
             profile = terms @ np.linalg.solve(normal, (sums.T @ terms)[:, :, None])[:, :, 0].T
             left[rows] -= profile[slot[rows]] * observed[rows]
-            spent += terms.shape[1]
-        return left, spent
+            parameters += terms.shape[1]
+        return left, parameters
 
-    def criterion(block: Floats, harmonics: int) -> Floats:
-        (left, spent), counts = residuals(block, harmonics), np.isfinite(block).sum(axis=0)
-        return np.asarray(counts * np.log((left**2).sum(axis=0) + 1e-300) + spent * np.log(len(values)))
+    def bic(block: Floats, harmonics: int) -> Floats:
+        (left, parameters), counts = residuals(block, harmonics), np.isfinite(block).sum(axis=0)
+        return np.asarray(counts * np.log((left**2).sum(axis=0) + 1e-300) + parameters * np.log(len(values)))
 
     choices = np.unique(np.minimum([0, 1, 3, 6, 12, _MOST_HARMONICS], slots // 2))
-    scores = np.hstack([[criterion(block, harmonics) for harmonics in choices] for block in blocks])
-    # It takes two series with a season to make a false edge.
+    scores = np.hstack([[bic(block, harmonics) for harmonics in choices] for block in blocks])
+    # It takes two series with a season to make a false edge, so use the second most harmonics that any series wants.
     wanted = int(np.sort(choices[np.argmin(scores, axis=0)])[-2:][0])
     return np.hstack([np.where(np.isfinite(block), residuals(block, wanted)[0], np.nan) for block in blocks])
 
@@ -112,6 +117,7 @@ def build_design(panel: Panel, lags: int, longest: int = 0) -> TermDesign:
     replicates = np.zeros(steps, np.int64) if panel.replicates is None else panel.replicates
     times = np.arange(steps, dtype=float) if panel.times is None else panel.times
     first = np.r_[True, replicates[1:] != replicates[:-1]]
+    # A step's age is its place within its replicate.
     age = np.arange(steps) - np.flatnonzero(first)[np.cumsum(first) - 1]
     values, observed = _standardised(panel.values)
 
@@ -127,7 +133,8 @@ def build_design(panel: Panel, lags: int, longest: int = 0) -> TermDesign:
     partial = (correlations[1] - persistence**2) / (1 - persistence**2)
     short = bool(np.bincount(np.cumsum(first), observed.any(axis=1)).max() < SHORT_RUN)
     live = observed.any(axis=0)
-    smooth = bool(not short and np.median(partial[live]) < _SMOOTH_PARTIAL_AUTOCORRELATION and _filtered(values, age))
+    smooth = not short and bool(np.median(partial[live]) < _SMOOTH_PARTIAL_AUTOCORRELATION)
+    smooth = smooth and _errors_persist(values, age)
     redundancy = float(np.median(1 + 2 * (correlations[:, live] ** 2).sum(axis=0))) if smooth else 1.0
 
     for step in np.flatnonzero(~first & ~observed.all(axis=1)):
@@ -191,17 +198,17 @@ def _innovations(values: Floats, age: Ints) -> Floats:
     return innovations
 
 
-def _filtered(values: Floats, age: Ints) -> bool:
+def _errors_persist(values: Floats, age: Ints) -> bool:
     """Tell whether errors stay autocorrelated once a series' own past and its nearest neighbours' are removed."""
     last, before = _shifted(values, age, 1), _shifted(values, age, 2)
-    changes, streaks = values - last, []
+    changes, autocorrelations = values - last, []
     changes /= np.maximum(changes.std(axis=0), 1e-12)
     for series in np.flatnonzero(values.any(axis=0))[:50]:
         nearest = np.argsort(-np.abs(changes[:, series] @ changes))[: min(40, len(values) // 15)]
         regressors, target = np.c_[last[:, nearest], before[:, series]][age >= 2], values[age >= 2, series]
         errors = target - regressors @ np.linalg.lstsq(regressors, target)[0]
-        streaks.append(errors[1:] @ errors[:-1] / (errors @ errors + 1e-12))
-    return bool(np.median(streaks) > _FILTERED_AUTOCORRELATION)
+        autocorrelations.append(errors[1:] @ errors[:-1] / (errors @ errors + 1e-12))
+    return bool(np.median(autocorrelations) > _SMOOTH_ERROR_AUTOCORRELATION)
 
 
 def _shifted(values: Floats, age: Ints, lag: int) -> Floats:

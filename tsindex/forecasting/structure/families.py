@@ -14,8 +14,8 @@ from tsindex.forecasting.structure.scoring import FamilyScorer, LearningProblem,
 # Up to this many series, every set of parents is scored.
 EXHAUSTIVE_SERIES = 12
 _SETS_OF_ONE_SIZE = 120
-# Two useless terms cost about 5 in log likelihood.
-_LITTLE_USE = 3.0
+# Two lagged terms are of no use if they lower the log likelihood by this much. Two of pure noise lower it by about 5.
+_USELESS_LOSS = 3.0
 
 
 class Family(NamedTuple):
@@ -132,7 +132,7 @@ def reversal_with_common_cause(
         return sum(scorer.fit(terms) for scorer, terms in zip(scorers, sets, strict=True))
 
     forward = fit(rich_first, rich_second | {parent})
-    if forward < fit(rich_first - {count + child}, rich_second - {count + parent} | {parent}) - _LITTLE_USE:
+    if forward < fit(rich_first - {count + child}, rich_second - {count + parent} | {parent}) - _USELESS_LOSS:
         return inf
     return max(0.0, forward - fit(rich_first | {child}, rich_second))
 

@@ -26,6 +26,7 @@ from tsindex.forecasting.structure.design import SHORT_RUN, Panel, without_seaso
 from tsindex.forecasting.structure.graph import Edge, Graph, RankedEdge, edges_and_groups
 from tsindex.forecasting.structure.scoring import EdgeRule, SearchSettings
 from tsindex.loading import tables
+from tsindex.loading.columns import NUMBER_TYPES
 from tsindex.postgres import source
 from tsindex.postgres.columns import KeyType, Length
 from tsindex.postgres.session import Host, Session, query
@@ -115,7 +116,7 @@ def _with_rules(
     series = [str(key) for key in keyed.keys]
     numbers = {key: number for number, key in enumerate(keyed.keys)}
 
-    def links(edges: Iterable[Any], lags: Sequence[int], *, may_loop: bool) -> list[EdgeRule]:
+    def rules(edges: Iterable[Any], lags: Sequence[int], *, may_loop: bool) -> list[EdgeRule]:
         """Number the ends of each edge. An edge without a lag stands for one at each of `lags`."""
         found: list[EdgeRule] = []
         for edge in edges:
@@ -131,10 +132,10 @@ def _with_rules(
         session.fetch(query("forecasting.catalog.check_edge_form"), named)
         if not may_loop:
             session.fetch(query("forecasting.catalog.check_edge_order"), named)
-        return list(dict.fromkeys(link._replace(lag=int(link.lag or 0)) for link in found))
+        return list(dict.fromkeys(rule._replace(lag=int(rule.lag or 0)) for rule in found))
 
-    required = links(require, [0], may_loop=False)
-    forbidden = links(forbid, range(max([settings.lags, *(link.lag for link in required)]) + 1), may_loop=True)
+    required = rules(require, [0], may_loop=False)
+    forbidden = rules(forbid, range(max([settings.lags, *(rule.lag for rule in required)]) + 1), may_loop=True)
     if both := set(required) & set(forbidden):
         parent, child, lag = min(both)
         raise InputError(f"the edge {series[parent]} -> {series[child]} at lag {lag} is both required and forbidden")
@@ -195,20 +196,22 @@ def _read_panel(session: Session, selection: ReadingSelection, seasons: dict[str
     grid = grid_of(table.time_type.kind, _step_of(session, selection, table, rows), selection.timezone)
     grid = with_earliness(grid, rows.times, step_between(np.diff(rows.times), table.time_type))
     settings = Settings.from_json({"step_seconds": grid.step_seconds, **seasons})
-    as_they_are = selection.step is None and not settings.period and _few_shared_times(rows, run)
-    runs, numbers, row = _panel_rows(run, rows.times if as_they_are else grid.numbers(rows.times), gaps=not as_they_are)
+    is_unbucketed = selection.step is None and not settings.period and _few_shared_times(rows, run)
+    runs, numbers, row = _panel_rows(
+        run, rows.times if is_unbucketed else grid.numbers(rows.times), gaps=not is_unbucketed
+    )
     first = max(0, len(runs) - min(_LATEST_STEPS, _LATEST_VALUES // len(keys)))
     runs, numbers = runs[first:], numbers[first:]
     row = np.where(grid.exist(rows.times), row - first, -1)
     buckets = into_buckets(rows, grid, row, column, (len(runs), len(series_keys)), len(targets), selection.aggregate)
     values = buckets[:, :, 0]
-    if as_they_are:
+    if is_unbucketed:
         panel = Panel(values, (numbers - numbers.min()).astype(float), runs)
     else:
         if selection.aggregate == "sum":
-            values, _ = sums.adjust(
-                buckets, grid.lengths(numbers), sums.no_recent_counts(len(keys)), not grid.step.months
-            )
+            recent_counts = sums.no_recent_counts(len(keys))
+            values, actual = sums.adjust(buckets, grid.lengths(numbers), recent_counts, not grid.step.months)
+            sums.fill_empty(buckets, sums.no_regularity(len(keys)), values, actual)
         calendar = calendar_of(settings, grid.local_times(numbers))
         panel = Panel(without_seasons(values, calendar, seasons_of(settings).slots), None, runs)
     return KeyedPanel(panel, keys, KeyType(table.key_type.kinds[: len(series)] or ("text",)))
@@ -232,7 +235,7 @@ def _target_columns(session: Session, selection: ReadingSelection) -> list[str]:
     roles = [*series, *names(selection.replicate), selection.time]
     if not targets and isinstance(selection.table, str):
         found = tables.find(session, selection.table)
-        numeric = [name for name, kind in found.types.items() if kind in ("bigint", "float8", "numeric")]
+        numeric = [name for name, kind in found.types.items() if kind in NUMBER_TYPES]
         targets = [name for name in numeric if name not in roles]
         if found.exists and not targets:
             raise InputError(f"table {selection.table!r} has no numeric column to learn from")

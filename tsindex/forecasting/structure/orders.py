@@ -14,8 +14,8 @@ from tsindex.forecasting.structure.families import FamilyScores
 from tsindex.forecasting.structure.scoring import Terms
 from tsindex.jit import allocating, cached
 
-_ONE_WINDOW = 14
-_WINDOW = 11
+# Up to the first of these many series are one window. A larger network has windows of the second size.
+_ONE_WINDOW, _WINDOW = 14, 11
 _MOST_SWEEPS = 12
 _NO_EDGE = (-1, -1)
 

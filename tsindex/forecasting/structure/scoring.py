@@ -32,10 +32,11 @@ _FLOOR = 1e-12
 _WIDE = [[1, 1, 500], [0.97, 1, 500]]
 _DRIFTS = np.array([[1, 1, 1], [0.99, 1, 1], [0.96, 1, 1], [1, 0.98, 1], [0.97, 0.97, 1], [0.88, 0.88, 1], *_WIDE])
 _SMOOTH_DRIFTS = np.array([[1, 1, 1], [0.98, 0.98, 1], [0.92, 0.92, 1], [0.8, 0.8, 1]])
+# The prior variances of an edge's coefficient, and of those of the level and the series' own past.
 _EDGE_PRIOR, _OWN_PRIOR = 0.5, 10.0
-_BURN_IN = 10
-_LANES = 64
-_SHORTLIST = 5
+_BURN_IN = 10  # The first steps are filtered but not scored.
+_LANES = 64  # The number of regressions in one call of the filter.
+_SHORTLIST = 5  # Each of the two measures of correlation proposes this many terms.
 _MOST_TERMS = 12
 
 
@@ -81,9 +82,9 @@ class LearningProblem:
         # The fits of the sets that each series has tried are kept, since a quarter are wanted again in a later round.
         self.fits: list[dict[Terms, float]] = [{} for _ in range(self.count)]
 
-    def _by_child(self, links: Iterable[EdgeRule]) -> list[set[int]]:
+    def _by_child(self, rules: Iterable[EdgeRule]) -> list[set[int]]:
         terms: list[set[int]] = [set() for _ in range(self.count)]
-        for parent, child, lag in links:
+        for parent, child, lag in rules:
             terms[child].add(lag * self.count + parent)
         return terms
 
@@ -136,11 +137,11 @@ def _add_scores(
     size, lanes = models.columns.shape
     mean = np.zeros((size, lanes))
     covariance = np.zeros((size, size, lanes))
-    widening = 1.0 / np.sqrt(models.discount)
+    usual_inflation = 1.0 / np.sqrt(models.discount)
     for i in range(size):
         for lane in range(lanes):
             covariance[i, i, lane] = models.prior_variance[i, lane]
-    regressors, widen, spread = np.zeros((size, lanes)), np.zeros((size, lanes)), np.zeros((size, lanes))
+    regressors, inflation, spread = np.zeros((size, lanes)), np.zeros((size, lanes)), np.zeros((size, lanes))
     error, variance, gain = np.zeros(lanes), np.zeros(lanes), np.zeros(lanes)
     squares, variances = np.zeros(lanes), np.zeros(lanes)
     degrees = np.zeros(len(noise.discounts)) + noise.degrees
@@ -159,17 +160,16 @@ def _add_scores(
                     regressors[i, lane] = design[step, np.uint64(models.columns[i, lane])]
                 for lane in range(lanes):
                     # Past its prior variance a coefficient stops drifting, or an idle regressor would wind it up.
-                    widen[i, lane] = (
-                        1.0 if covariance[i, i, lane] > models.prior_variance[i, lane] else widening[i, lane]
-                    )
+                    is_vague = covariance[i, i, lane] > models.prior_variance[i, lane]
+                    inflation[i, lane] = 1.0 if is_vague else usual_inflation[i, lane]
                     spread[i, lane] = 0.0
             for i in range(size):
                 for lane in range(lanes):
-                    covariance[i, i, lane] *= widen[i, lane] * widen[i, lane]
+                    covariance[i, i, lane] *= inflation[i, lane] * inflation[i, lane]
                     spread[i, lane] += covariance[i, i, lane] * regressors[i, lane]
                 for j in range(i):
                     for lane in range(lanes):
-                        covariance[i, j, lane] *= widen[i, lane] * widen[j, lane]
+                        covariance[i, j, lane] *= inflation[i, lane] * inflation[j, lane]
                         spread[i, lane] += covariance[i, j, lane] * regressors[j, lane]
                     for lane in range(lanes):
                         spread[j, lane] += covariance[i, j, lane] * regressors[i, lane]
@@ -297,10 +297,10 @@ class FamilyScorer:
         used, places = np.unique(terms, return_inverse=True)
         columns = np.ascontiguousarray(np.repeat(places.reshape(terms.shape).T, len(self._drifts), axis=1))
         discount, prior = np.ones(columns.shape), np.full(columns.shape, _EDGE_PRIOR)
-        edge_discount, level_discount, widening = np.tile(self._drifts.T, len(sets))
+        edge_discount, level_discount, prior_factor = np.tile(self._drifts.T, len(sets))
         discount[0], discount[own:] = level_discount, edge_discount
         prior[:own] = _OWN_PRIOR
-        prior *= widening
+        prior *= prior_factor
         regressors = np.ascontiguousarray(self.problem.design.terms[used].take(self._rows, axis=1).T)
         noise = _NOISE._replace(discounts=_NOISE.discounts[:1]) if self.problem.design.short else _NOISE
         fits = log_likelihoods(

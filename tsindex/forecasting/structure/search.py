@@ -22,6 +22,7 @@ from tsindex.forecasting.structure.scoring import LearningProblem, MapFunction, 
 Result = TypeVar("Result")
 Pair = tuple[int, int]
 
+# An edge's direction is clear if reversing it costs this much, and this share of the evidence for the edge.
 _CLEAR_LOG_ODDS, _CLEAR_SHARE = 3.0, 0.05
 _MOST_ROUNDS = 4
 
@@ -59,7 +60,7 @@ def learn_structure(panel: Panel, settings: SearchSettings, map_jobs: MapFunctio
     The required same-time edges must have no cycle. `map_jobs` is like the built-in `map`, and runs the work on each
     series.
     """
-    longest_lag = max((link.lag for link in settings.require), default=0)
+    longest_lag = max((rule.lag for rule in settings.require), default=0)
     problem = LearningProblem(build_design(panel, settings.lags, longest_lag), settings)
     if problem.design.smooth:
         problem.same_time_penalty = max(problem.same_time_penalty, chance_evidence(problem) + settings.penalty)
@@ -79,10 +80,10 @@ def learn_structure(panel: Panel, settings: SearchSettings, map_jobs: MapFunctio
     evidence = _run_stage("weighing", map_jobs, partial(families.edge_evidence, problem), items)
     costs = _reversal_costs(problem, search, chosen, map_jobs)
     strength = {(parent, child): evidence[child][parent] for parent, child in costs}
-    close = _edges_of_unclear_direction(costs, strength, search.parents)
+    unclear = _edges_of_unclear_direction(costs, strength, search.parents)
     ruled = {(parent, child) for parent, child, lag in settings.require + settings.forbid if lag == 0}
-    groups = chain_components(strength, close, ruled)
-    undirected = close | {(one, other) for group in groups for one in group for other in group}
+    groups = chain_components(strength, unclear, ruled)
+    undirected = unclear | {(one, other) for group in groups for one in group for other in group}
     edges = _edges(problem, evidence, costs, undirected, ranked)
     return Structure(sorted(edges, key=lambda edge: (edge.lag, -edge.score)), groups, ranked)
 
@@ -183,20 +184,20 @@ def _edges_of_unclear_direction(
     Drift favours one direction of a strong edge by chance, so the threshold rises with the edge's strength. Unrelated
     parents that meet at a child are another kind of evidence, which never exceeds the penalty for one more edge.
     """
-    close = set()
+    unclear = set()
     for (parent, child), cost in costs.items():
-        meets = any(
+        is_collider = any(
             other != parent and not {(other, parent), (parent, other)} & costs.keys() for other in parents[child]
         )
-        if cost < max(_CLEAR_LOG_ODDS, 0.0 if meets else _CLEAR_SHARE * strength[parent, child]):
-            close.add((parent, child))
-    return close
+        if cost < max(_CLEAR_LOG_ODDS, 0.0 if is_collider else _CLEAR_SHARE * strength[parent, child]):
+            unclear.add((parent, child))
+    return unclear
 
 
 def chain_components(
-    strength: Mapping[Pair, float], close: Collection[Pair], apart: Collection[Pair]
+    strength: Mapping[Pair, float], unclear: Collection[Pair], apart: Collection[Pair]
 ) -> list[list[int]]:
-    """Group series along the `close` edges of an acyclic graph, whose edges are the keys of `strength`.
+    """Group series along the `unclear` edges of an acyclic graph, whose edges are the keys of `strength`.
 
     A hidden cause links all its children, so two groups merge only if at least half the pairs between them are linked.
     A long chain of unclear edges therefore stays a chain. No merge makes a cycle of groups or joins a pair in `apart`.
@@ -217,7 +218,7 @@ def chain_components(
         return bool(frontier)
 
     in_triangles_first = sorted(
-        close, key=lambda pair: (not adjacent[pair[0]] & adjacent[pair[1]], -strength[pair], pair)
+        unclear, key=lambda pair: (not adjacent[pair[0]] & adjacent[pair[1]], -strength[pair], pair)
     )
     merging = True
     while merging:
