@@ -78,3 +78,16 @@ def test_an_export_that_ends_partway_through_a_sum_of_events_shows_no_slump(db, 
         sql.execute(f"INSERT INTO {name} SELECT * FROM every_sale WHERE at < '2024-08-01' EXCEPT TABLE {name}")
     db.refresh()
     assert db.model("cut").forecast() == db.model("whole").forecast() != forecasts[0]
+
+
+def test_a_counter_that_was_exported_at_dawn_does_not_stand_for_the_week_by_its_night(db, sql):
+    sql.execute(
+        """CREATE TABLE meter AS
+           SELECT at, sum(CASE WHEN extract(hour FROM at) < 8 THEN 1 ELSE 4 END) OVER (ORDER BY at) AS kwh
+           FROM generate_series(timestamp '2024-01-01', '2024-07-15 06:00', '1 hour') at;
+           INSERT INTO meter VALUES ('2099-01-01', 0)"""
+    )
+    first = db.create_model(
+        "m", table="meter", time="at", target="kwh", step="1 week", aggregate="increase"
+    ).forecast()[0]
+    assert str(first.time.date()) == "2024-07-15" and first.mean == pytest.approx(7 * 72, rel=0.01)

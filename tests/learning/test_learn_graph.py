@@ -75,6 +75,7 @@ def test_a_narrow_table_with_times_as_numbers_and_a_view_of_it(shared):
     for wrong, message in [
         ({"time_unit": None}, "holds dates as numbers"),
         ({"time_unit": "hours"}, "unknown time_unit"),
+        ({"where": "metric = 'flwo'"}, "has no readings where metric = 'flwo'"),
         ({"where": "metric = = 1"}, "syntax error"),
     ]:
         with pytest.raises(tsindex.TsindexError, match=message):

@@ -143,7 +143,7 @@ class BucketReader:
 
     def ends_partway_through(self, step: int) -> bool:
         """Tell whether the table's readings stop early in a bucket, where those of the buckets before it went on."""
-        last = self._outermost_times(None, None, "DESC", 1)
+        last = self._outermost_times(None, step + self.wild_distance, "DESC", 1)
         ends = self.first_ticks(np.arange(step - _COMPARED_BUCKETS, step + 1) + 1)
         if not len(last) or (rest := ends[-1] - last[0]) < _LEAST_MISSING_SHARE * self.grid.step.ticks:
             return False

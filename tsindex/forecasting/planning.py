@@ -220,9 +220,10 @@ def plan_update(
 def _is_unfinished_sum(model: StoredModel, reader: BucketReader, step: int) -> bool:
     """Tell whether a week's or a month's sum lacks its last days, as it does in an export. It would pass for a slump.
 
-    Shorter steps are left alone, since there the same signs may only mean that a shop has closed for the day.
+    A counter's increase is a sum too, and its first few hours would be scaled up to stand for the whole bucket. Shorter
+    steps are left alone, since there the same signs may only mean that a shop has closed for the day.
     """
-    is_long_sum = model.aggregate == "sum" and (reader.grid.step_seconds or 0) * SECOND > DAY
+    is_long_sum = model.aggregate in ("sum", "increase") and (reader.grid.step_seconds or 0) * SECOND > DAY
     return is_long_sum and reader.ends_partway_through(step)
 
 

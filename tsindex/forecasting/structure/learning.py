@@ -259,7 +259,8 @@ def _scan(session: Session, table: Source, selection: ReadingSelection) -> Readi
     rows = rows.where((rows.times >= low) & (rows.times <= high) & np.isfinite(rows.values).any(axis=1))
     if not len(rows.times):
         period = "" if since is None and until is None else " in the period asked for"
-        raise InputError(f"table {table.sql['table']!r} has no readings{period}")
+        condition = f" where {selection.where}" if selection.where else ""
+        raise InputError(f"table {table.sql['table']!r} has no readings{period}{condition}")
     return rows
 
 
