@@ -374,7 +374,7 @@ BEGIN
         PERFORM tsindex._fail('22023',
             format('%s must be a positive %s, got "%s"', setting,
                    CASE WHEN has_clock THEN 'length of time' ELSE 'number' END, length),
-            CASE WHEN has_clock THEN 'write it as in "5 min" or "2 days"; a model''s step may also be "3 months"'
+            CASE WHEN has_clock THEN 'write it as in "5 min" or "90 days"; only a model''s step may be "3 months"'
                  ELSE 'the time column holds numbers' END);
     END IF;
     RETURN ticks;

@@ -220,11 +220,13 @@ BEGIN
     PERFORM tsindex._fail('22023',
         format('time column "%s" holds years with their %s, such as %s, which are unevenly spaced', time_column, parts,
                max(number)::bigint),
-        format('add a column of dates, which for %s is %s', kind, format(as_date, time_column)))
+        format('add a column of dates, which for %s is date GENERATED ALWAYS AS (%s) STORED', kind,
+               format(as_date, quote_ident(time_column) || '::int')))
     FROM unnest(sample) number, (VALUES
-        ('quarters', 10, 4, 'calendar quarters', 'make_date(%1$I::int / 10, %1$I::int %% 10 * 3 - 2, 1)'),
-        ('weeks', 100, 53, 'ISO weeks', 'to_date(%I::text, ''IYYYIW'')'),
-        ('days', 1000, 366, 'days of the year', 'to_date(%I::text, ''YYYYDDD'')')
+        ('quarters', 10, 4, 'calendar quarters', 'make_date(%1$s / 10, %1$s %% 10 * 3 - 2, 1)'),
+        ('weeks', 100, 53, 'ISO weeks',
+         'date_trunc(''week'', make_date(%1$s / 100, 1, 4)::timestamp)::date + 7 * (%1$s %% 100 - 1)'),
+        ('days', 1000, 366, 'days of the year', 'make_date(%1$s / 1000, 1, 1) + (%1$s %% 1000 - 1)')
     ) form (parts, base, last_part, kind, as_date),
     floor(number / base) year, LATERAL (SELECT number - year * base) rest (part)
     WHERE year BETWEEN 1900 AND 2199 AND part BETWEEN 1 AND last_part AND part = trunc(part)

@@ -145,8 +145,11 @@ def test_numbers_that_would_be_misread_as_times_are_refused(db, sql):
     ]:
         with pytest.raises(tsindex.InputError, match="holds years with their") as refusal:
             db.create_model("m", **source, time=time, time_unit=time_unit)
-        suggested = refusal.value.hint.partition(" is ")[2]
-        assert sql.execute(f"SELECT every(day - {suggested} BETWEEN 0 AND {length - 1}) FROM source").fetchone()[0]
+        sql.execute(f"ALTER TABLE source ADD start {refusal.value.hint.partition(' is ')[2]}")
+        assert sql.execute(f"SELECT every(day - start BETWEEN 0 AND {length - 1}) FROM source").fetchone()[0]
+        assert db.create_model("m", **source, time="start", step="3 months").forecast()
+        db.drop_model("m")
+        sql.execute("ALTER TABLE source DROP start")
     for time, message in ("month", 'give time_unit "yyyymm"'), ("n", "not times in the form yyyymmdd"):
         with pytest.raises(tsindex.InputError, match=message):
             db.create_model("m", **source, time=time, time_unit="yyyymmdd")

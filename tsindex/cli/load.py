@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tsindex.cli.options import choice_option, decimal_option, names_option, text_options, with_db
-from tsindex.cli.output import note
+from tsindex.cli.output import counted, note
 
 if TYPE_CHECKING:
     from tsindex.database import Database
@@ -57,4 +57,4 @@ def load(db: "Database", /, file: str, table: str | None, **options: Any) -> Non
     rows = db.load(file, table, **options)
     columns = [f"{name} {kind}" for name, kind in db.columns(table).items()]
     more = f" and {len(columns) - _SHOWN_COLUMNS:,} more" if len(columns) > _SHOWN_COLUMNS else ""
-    note(f"loaded {rows:,} row{'s' * (rows != 1)} into {table} ({', '.join(columns[:_SHOWN_COLUMNS])}{more})")
+    note(f"loaded {counted(rows, 'row')} into {table} ({', '.join(columns[:_SHOWN_COLUMNS])}{more})")

@@ -22,7 +22,7 @@ from tsindex.cli.options import (
     with_db,
     without_none,
 )
-from tsindex.cli.output import note, print_rows
+from tsindex.cli.output import counted, note, print_rows
 
 if TYPE_CHECKING:
     from tsindex.database import Database
@@ -258,7 +258,7 @@ def learn(db: "Database", /, ranking: bool, output_format: str, plot: Path | Non
         options["forbid"] = [edge[:2] for edge in options["forbid"]]
     graph = db.learn_graph(**without_none(options), rank=ranking or None)
     print_rows(graph.ranking if ranking else graph, output_format)
-    note(f"{len(graph):,} edges and {len(graph.groups):,} groups among {len(graph.series):,} series")
+    note(f"{counted(len(graph), 'edge')} and {counted(len(graph.groups), 'group')} among {len(graph.series):,} series")
     if graph.ranked and not ranking:
         note("few times in a row leave much in doubt; --ranking lists every lagged edge with its stability")
     if plot:

@@ -22,6 +22,10 @@ def note(message: str) -> None:
     click.echo("".join(char if char.isprintable() else repr(char)[1:-1] for char in line), err=True)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def csv_printer(row_type: type) -> Callable[[Any], None]:
     """Print the header for rows of a type, and return a function that prints one row."""
     header = Rows(row_type, []).csv()
