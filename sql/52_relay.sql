@@ -69,7 +69,7 @@ BEGIN
         RETURN (SELECT json_agg(json_build_array(key, start, stop, packed))
                 FROM tsindex._pending_rows(index_name, (state #>> '{watch,id}')::integer, state -> 'source',
                                            (arguments ->> 0)::int8[], (arguments ->> 1)::int8multirange,
-                                           (arguments ->> 2)::int8, (arguments ->> 3)::int8));
+                                           (arguments ->> 2)::int8, (arguments ->> 3)::int8, (arguments ->> 4)::int8));
     WHEN 'canonical_keys' THEN
         RETURN (SELECT json_agg(ARRAY[key]) FROM unnest(tsindex._given_keys(
                     state, ARRAY(SELECT json_array_elements_text((arguments ->> 0)::json)))) key);

@@ -11,7 +11,7 @@ import pytest
 from table_scan import COLUMNS, CREATE, assert_same, fill, rows_by_series, scan
 
 import tsindex
-from tsindex.postgres.source import Source
+from tsindex.postgres.source import LATEST, Source
 from tsindex.search import candidates, compaction, maintenance, segments
 
 ROUNDS = 1500 if os.environ.get("TSINDEX_LONG") == "1" else 60
@@ -154,26 +154,67 @@ def test_a_search_reads_only_around_scattered_changes(db, sql, monkeypatch, stat
     assert sum(counts) <= 12
 
 
+def ways_of_reading(monkeypatch):
+    """Lists the reads of changes that need no look-up for each range: "last pages" or "one scan"."""
+    ways, decode = [], Source.decode_period
+
+    def noting(source, row, margin):
+        ways.append("last pages" if row[2] == LATEST else "one scan")
+        return decode(source, row, margin)
+
+    monkeypatch.setattr(Source, "decode_period", noting)
+    return ways
+
+
+def assert_has_the_rows_of_the_table(index, sql, step=None):
+    for channels in ("ab", "a"):
+        for site, (times, values) in rows_by_series(sql, step, channels).items():
+            stretch = index.stretch(site, channels=list(channels))
+            assert stretch.times == list(times)
+            np.testing.assert_allclose(stretch.values, values)
+
+
 @pytest.mark.parametrize(
-    ("rows", "is_one_scan"),
+    ("rows", "expected"),
     [
-        ("('c', 600, 1, 2), ('a', 600, 3, 4), ('new', 600, 5, 6)", True),
-        ("('b', 603, 1, 2), ('a', 601, 3, 4), ('b', 600, 5, 6), ('b', 603, 7, 8)", True),
-        ("('a', 300, 1, 2), ('b', 305, 3, 4)", True),
-        ("('a', 600, 1, 2), ('b', 610, 3, 4)", False),
+        ("('c', 600, 1, 2), ('a', 600, 3, NULL), ('new', 600, 5, 6)", ["last pages"]),
+        ("('b', 703, 1, 2), ('a', 591, 3, 4), ('b', 600, 5, 6), ('b', 703, 7, 8)", ["last pages"]),
+        ("('b', 593, 1, 2), ('a', 591, 3, 4), ('b', 590, 5, 6), ('b', 593, 7, 8)", ["one scan"]),
+        ("('a', 600, 1, 2), ('b', 600, NULL, 'NaN')", ["one scan"]),
+        ("('a', 300, 1, 2), ('b', 305, 3, 4)", ["one scan"]),
+        ("('a', 600, 1, 2), ('b', 590, 3, 4)", []),
     ],
 )
-def test_inserts_within_one_period_are_read_by_one_scan(db, sql, monkeypatch, rows, is_one_scan):
+def test_inserts_are_read_in_the_quickest_way_that_finds_them(db, sql, monkeypatch, rows, expected):
     sql.execute(CREATE)
     fill(sql, np.random.default_rng(0), "abc", range(0, 600, 10))
-    index, periods, decode = db.create_index("i", **COLUMNS, match="windows"), [], Source.decode_period
-    monkeypatch.setattr(Source, "decode_period", lambda *arguments: periods.append(1) or decode(*arguments))
+    index, ways = db.create_index("i", **COLUMNS, match="windows"), ways_of_reading(monkeypatch)
     sql.execute(f"INSERT INTO readings VALUES {rows}")
-    for site, (times, values) in rows_by_series(sql).items():
-        stretch = index.stretch(site)
-        assert stretch.times == list(times)
-        np.testing.assert_allclose(stretch.values, values)
-    assert len(periods) == is_one_scan
+    assert_has_the_rows_of_the_table(index, sql)
+    assert ways == expected
+
+
+@pytest.mark.parametrize("is_refreshed", [False, True])
+@pytest.mark.parametrize(
+    ("older", "step"),
+    [("1100, 1, 2", None), ("1100, 1, NULL", None), ("1100, NULL, 'inf'", None), ("1109, 1, 2", 10)],
+)
+def test_older_rows_in_the_last_pages_do_not_pass_for_new_ones_elsewhere(db, sql, older, step, is_refreshed):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0), "ab", range(1000))
+    sql.execute(f"INSERT INTO readings VALUES ('a', {older}), ('b', {older})" if is_refreshed else "SELECT")
+    index = db.create_index("i", **COLUMNS, match="windows", step=step)
+    sql.execute("SELECT" if is_refreshed else f"INSERT INTO readings VALUES ('a', {older}), ('b', {older})")
+    sql.execute("DELETE FROM readings WHERE site = 'a' AND time < 100")
+    if is_refreshed:
+        index.refresh()
+    sql.execute("VACUUM readings")
+    assert_has_the_rows_of_the_table(index, sql, step)
+    # A new connection fills the space that has been freed.
+    with psycopg.connect(sql.info.dsn, password=sql.info.password) as writer:
+        inserted = writer.execute("INSERT INTO readings VALUES ('a', 1200, 3, 4), ('b', 1200, 5, 6) RETURNING ctid")
+        assert all(address.startswith("(0,") for (address,) in inserted)
+    assert_has_the_rows_of_the_table(index, sql, step)
 
 
 def test_a_rollback_does_not_make_a_search_read_the_backlog_again(db, sql, monkeypatch):

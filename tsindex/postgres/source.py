@@ -156,9 +156,10 @@ class Source:
         keys, (times, values) = json.loads(row[0] or "[]"), self._unpack(row[3] or b"")
         offsets = np.arange(len(keys) + 1)
         if len(set(keys)) < len(keys):
-            distinct, owners, counts = np.unique(np.array(keys, object), return_inverse=True, return_counts=True)
-            order = np.argsort(owners, kind="stable")
-            keys, offsets, times, values = distinct.tolist(), np.append(0, counts.cumsum()), times[order], values[order]
+            places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+            owners = np.fromiter(map(places.__getitem__, keys), np.int64, len(keys))
+            order, offsets = owners.argsort(kind="stable"), np.append(0, np.bincount(owners).cumsum())
+            keys, times, values = list(places), times[order], values.take(order, axis=0)
         ranges = Ranges(keys, np.full(len(keys), row[1]), np.full(len(keys), row[2]))
         return self._in_order(Readings(ranges, offsets, times, values), margin)
 

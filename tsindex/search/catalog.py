@@ -270,16 +270,19 @@ def is_inside_trigger(token: str | None) -> bool:
     return (token or "").endswith("!")
 
 
-def read_pending(session: Session, index: IndexState, known: str | None) -> PendingRows:
+def read_pending(session: Session, index: IndexState, known: str | None, horizon: int | None = None) -> PendingRows:
     """Read the scanned spans and the ranges of the changes after a bookmark or, given None, the whole table.
 
     It is one statement, so the rows belong to the version token at every isolation level.
+
+    Args:
+        horizon: A tick from which on the table had no value as of the bookmark.
     """
     source = index.source
     scanned = "{" + ",".join(f"[{start},{stop})" for start, stop in index.scanned_spans or []) + "}"
-    params = index.name, index.watch, json_text(source.sql), known, scanned
+    params = index.name, index.watch, json_text(source.sql), known, scanned, index.margin
     with session.guarded():
-        rows = session.fetch(query("search.catalog.read_pending"), *params, index.margin, limits.UNBUILT_TABLE_BYTES)
+        rows = session.fetch(query("search.catalog.read_pending"), *params, limits.UNBUILT_TABLE_BYTES, horizon)
     header = next(place for place, row in enumerate(rows) if row[1] is None)
     token, _, form, bookmark = rows.pop(header)
     if form == _ONE_PERIOD:

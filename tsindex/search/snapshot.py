@@ -12,13 +12,14 @@ from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tsindex import limits
 from tsindex.arrays import Floats, Ints
 from tsindex.cache import Cache
 from tsindex.normalisations import normalisation
 from tsindex.postgres.session import Host, Session
-from tsindex.postgres.source import Span, spans_of
+from tsindex.postgres.source import EARLIEST, Span, spans_of
 from tsindex.search import catalog, measurements
 from tsindex.search.candidates import Candidates
 from tsindex.search.catalog import IndexState, PendingRows
@@ -83,6 +84,9 @@ class Snapshot:
         layout: The rows that have a value for every channel.
         bookmark: Stands for the pending changes that it includes.
         earlier: The snapshots that it was made from, oldest first. Each includes fewer of the pending changes.
+
+    Args:
+        new_times: The times of the rows that were laid over the last of the `earlier` ones.
     """
 
     def __init__(
@@ -94,10 +98,11 @@ class Snapshot:
         earlier: tuple["Snapshot", ...] = (),
         *,
         was_truncated: bool = False,
+        new_times: NDArray[Any] | None = None,
     ) -> None:
         self.index, self.spec, self.layout = layout.index, spec_of(layout.index), layout
         self.version_token, self.bookmark, self.earlier = version_token, bookmark, earlier
-        self._make_incomplete, self._was_truncated = make_incomplete, was_truncated
+        self._make_incomplete, self._was_truncated, self._new_times = make_incomplete, was_truncated, new_times
         self._all_channels: Searchable = Searchable(layout, tuple(one._all_channels for one in earlier))
         self._by_channels: dict[frozenset[int], Searchable] = {}
 
@@ -138,12 +143,22 @@ class Snapshot:
             pending.bookmark,
             (*self.earlier, self),
             was_truncated=self._was_truncated,
+            new_times=rows.times,
         )
 
     @cached_property
     def incomplete(self) -> Layout:
         """The rows that lack a value for some channel."""
         return self._make_incomplete()
+
+    @cached_property
+    def horizon(self) -> int:
+        """A tick that is later than every reading that has a value."""
+        times = self._new_times
+        if times is None:
+            times = np.append(self.layout.runs.last, self.incomplete.runs.last)
+        own = int(times.max(initial=EARLIEST)) + self.index.margin + 1
+        return max(own, self.earlier[-1].horizon) if self.earlier else own
 
     def searchable(self, channels: list[int] | None = None) -> Searchable:
         """The rows that have a value for each of these channels, or for all."""
@@ -228,7 +243,9 @@ def _read_changes(session: Session, index: IndexState, latest: Snapshot | None) 
         chain = [*latest.earlier, latest]
         newest = latest if len(chain) < _MOST_LAYERS else _base_for_merging(chain)
         for base in (newest, *reversed(newest.earlier)):
-            pending = _read_pending(session, index, base.bookmark)
+            # A fractional time after the horizon may be rounded into a bucket before it.
+            horizon = None if index.source.time_type.is_fractional else base.horizon
+            pending = _read_pending(session, index, base.bookmark, horizon)
             if pending.follows:
                 return base.with_changes(pending, spans)
     if index.sees_all_rows:
@@ -249,8 +266,8 @@ def _base_for_merging(chain: list[Snapshot]) -> Snapshot:
     return next(compress(chain, is_outweighed), chain[-3])
 
 
-def _read_pending(session: Session, index: IndexState, bookmark: str | None) -> PendingRows:
-    pending = catalog.read_pending(session, index, bookmark)
+def _read_pending(session: Session, index: IndexState, bookmark: str | None, horizon: int | None = None) -> PendingRows:
+    pending = catalog.read_pending(session, index, bookmark, horizon)
     if catalog.stored_part(pending.version_token) != catalog.stored_part(index.version_token):
         raise ConcurrentRefreshError
     return pending

@@ -41,7 +41,7 @@ SELECT tsindex.format_version(), tsindex._try_index($1::text)::text;
 
 -- name: read_pending
 SELECT * FROM tsindex._pending_rows($1::text, $2::integer, $3::text::jsonb, $4::text::int8[], $5::text::int8multirange,
-                                    $6::int8, $7::int8);
+                                    $6::int8, $7::int8, $8::int8);
 
 -- name: lock
 SELECT watch FROM tsindex._indexes WHERE name = $1::text FOR NO KEY UPDATE;
