@@ -175,6 +175,8 @@ def _calibration(
     # So far as the average is the network model, that model's inflation holds, since it has seen more errors.
     inflation, spread = _inflation(network_state, series, scored), sqrt((own["below"] ** 2 + own["above"] ** 2) / 2)
     unit = 1 / inflation + (1 / spread - 1 / inflation) * state.weights[series, scored, NETWORK]
+    doubt = tuning.short_history_steps * members.horizons[scored]["horizon"] ** tuning.short_history_power
+    unit *= 1 + doubt / (state.members[series]["count"] + 2 * tuning.short_history_steps)
     errors, bias = min(_independent_errors(members, state, series, scored), 1 / tuning.bias_gain), 0.0
     if errors * own["mean_error"] ** 2 > tuning.bias_significance * own["mean_square"] > 0:
         shrinkage = 1 - tuning.bias_significance * own["mean_square"] / (errors * own["mean_error"] ** 2)
@@ -308,8 +310,8 @@ def issue(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, row:
         _forecast_members(arrays, calendar, series, row + ahead, horizon, place, mean)
         for member in range(len(work.forecasts)):
             pending[member] = work.forecasts[member]
-        # Errors in a season that has yet to be seen say little about those in later cycles.
-        is_typical = weight == 1 and (now["seasonal"] or plan.settings.slots == 0)
+        # Errors on a day that has yet to be seen say little about later ones. A year is too long to wait, though.
+        is_typical = (weight == 1 and now["seasonal"]) or not len(members.tables)
         sd = sqrt(variance) / abs(state.transforms[series, ADDITIVE]["unit"])
         pending[-1] = 0.0 if network_state.breaks[series]["length"] else sd if is_typical else -sd
 

@@ -158,15 +158,16 @@ def record(
             entries[table] = value
     _look_up(state, work, series, transform, slots)
     memory["last_residual"] = memory["value"] - entries[base_table]
+    # The averages are of residuals from the longest table, since the others mistake a new type of day for a change.
+    longest = BY_TYPE + (members.tables[BY_TYPE + 1, 0] >= members.tables[BY_TYPE, 0])
     is_read = not np.isnan(value)
     if not is_read:
         memory["slow_average"] *= tuning.lag_drift_decay
-        passing = tuning.lag_missing_decay * (memory["last_residual"] - memory["slow_average"])
-        value = guesses[base_table] + memory["slow_average"] + passing
+        passing = tuning.lag_missing_decay * (memory["value"] - entries[longest] - memory["slow_average"])
+        value = guesses[longest] + memory["slow_average"] + passing
     memory["value"] = value
-    residual = memory["value"] - guesses[base_table]
-    memory["fast_average"] += (residual - memory["fast_average"]) * tuning.lag_fast_gain
-    memory["slow_average"] += (residual - memory["slow_average"]) * tuning.lag_slow_gain
+    memory["fast_average"] += (value - guesses[longest] - memory["fast_average"]) * tuning.lag_fast_gain
+    memory["slow_average"] += (value - guesses[longest] - memory["slow_average"]) * tuning.lag_slow_gain
     if is_read:
         gain = max(1 / (age + 1), tuning.amplitude_gain / cycle)
         memory["level"] += (guesses[AVERAGE] - memory["level"]) * gain
@@ -174,6 +175,7 @@ def record(
         memory["noise"] += (abs(value - guesses[AVERAGE]) - memory["noise"]) * gain
     if is_read and age >= cycle:
         spreads, slot = state.lag_spreads[series, transform], slots[LAST_CYCLE]
+        residual = value - guesses[base_table]
         spreads[slot] += (abs(residual) - spreads[slot]) * max(1 / (age // cycle), tuning.spread_gain)
         gain = max(1 / (age - cycle + 1), tuning.amplitude_gain / cycle)
         memory["mean_spread"] += (spreads[slot] - memory["mean_spread"]) * gain

@@ -392,7 +392,7 @@ class Tuning:
         (0.02, 3e-4, 0.0, 0.1, 3e-4),
     )
     """For weeks, months or plain steps: a wandering level, a random walk with a strong season, noise about a line."""
-    daily_variant: Sequence[float] = (0.01, 1e-5, 0.5, 1.0, 5e-5)
+    daily_variant: Sequence[float] = (0.01, 1e-5, 0.5, 1.0, 1e-4)
     """Daily DLMs are large, so there is one variant. Their accuracy changes little within a factor of five of these."""
     daily_growth_prior: float = 0.01
     """Added to the slope's prior in the multiplicative daily DLM, the only member that can follow compound growth."""
@@ -418,7 +418,7 @@ class Tuning:
     """The day before or after a holiday, or a holiday on a weekend."""
     holiday_gain: float = 0.25
     """Each holiday also has a correction of its own, which ends up averaging about four years."""
-    structural_dof: float = 4.0
+    structural_dof: float = 6.0
     """Their errors are Student-t with these degrees of freedom, so that spikes move them little."""
     structural_variance_gain: float = 0.01
     """Their S only sets those robust weights, so it can move slowly."""
@@ -454,7 +454,7 @@ class Tuning:
     """A given `period` shorter than this is left to the structural DLMs, whose harmonics then span it exactly."""
     max_weekly_slots: int = 96
     """A day of up to this many slots has a table of the whole week. Finer ones have a table of the hour instead."""
-    table_gains: Sequence[float] = (1.0, 0.25, 0.2, 0.4)
+    table_gains: Sequence[float] = (1.0, 0.25, 0.3, 0.4)
     """The gains of the tables: the last cycle, its average, that by working day and day off, and that by weekday."""
     hour_table_gain: float = 0.1
     """The gain of the table of the hour, which finds jobs that run on the clock."""
@@ -560,9 +560,13 @@ class Tuning:
     """How far one miss moves that side of the interval."""
     ratio_caution: float = 8.0
     """The weights flatter the average at first, so after this many independent errors it narrows only half as far."""
+    short_history_steps: float = 5.0
+    """Few readings understate the errors to come. After n of them, intervals are about 1 + this / n times as wide ..."""
+    short_history_power: float = 0.25
+    """... and that excess grows with this power of the horizon."""
     max_tail_factor: float = 20.0
     """Each side of an interval stays within this factor of the network model's."""
-    bias_gain: float = 0.002
+    bias_gain: float = 0.001
     """The gain of the average error, by which the mean differs from the median."""
     bias_significance: float = 6.0
     """That difference is used only so far as its squared t statistic exceeds this."""
