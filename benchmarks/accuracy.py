@@ -10,8 +10,6 @@ from tsindex.forecasting.adaptive import Forecaster, Marginals, Network, Setting
 
 ROADS = "utah_i15", "pems_i405"
 AHEADS = 1, 12
-# The general set that no default was chosen on.
-HELD_OUT = "births_daily"
 
 
 def last_third(panel):
@@ -117,8 +115,8 @@ def general_rows(folder):
         best = others.chronos2 if others.score == "mase" else others.stid
         ratios += [error / best] * (others.score == "mase")
         figures = (f"{figure:.3f}" for figure in (error, others.seasonal_naive, others.lightgbm, best, error / best))
-        yield name, "no" if name == HELD_OUT else "yes", *figures, f"{covered:.1%}"
-    yield "geometric mean, without los_loop", *[""] * 5, f"{np.exp(np.log(ratios).mean()):.3f}", ""
+        yield name, *figures, f"{covered:.1%}"
+    yield "geometric mean, without los_loop", *[""] * 4, f"{np.exp(np.log(ratios).mean()):.3f}", ""
 
 
 def component_rows(folder):
@@ -158,7 +156,7 @@ def main():
         return
     print_table(
         "General series",
-        ["Set", "Tuned on", "tsindex", "Seasonal naive", "LightGBM", "Chronos-2 or STID", "Ratio", "Covered"],
+        ["Set", "tsindex", "Seasonal naive", "LightGBM", "Chronos-2 or STID", "Ratio", "Covered"],
         general_rows(folder / "forecasting"),
     )
     print_table(

@@ -54,6 +54,11 @@ def test_the_last_reading_gets_weight_on_a_random_walk_and_none_on_noise():
     assert weights[:8].mean() > 0.15 and weights[8:].max() < 0.01
 
 
+def test_weeks_in_their_first_year_already_use_the_other_members():
+    values = 100 + autoregression(np.random.default_rng(0), (48, 50), 1)
+    assert panel_of(values, 7 * DAY).fit()[1].members.weights[:, 0, LAST_READING].mean() > 0.1
+
+
 def test_there_is_no_sunshine_at_night():
     hour = np.arange(24 * 90)[:, None]
     clouds = 1 / (1 + np.exp(-1 - 0.4 * autoregression(np.random.default_rng(0), (len(hour), 2), 0.95)))

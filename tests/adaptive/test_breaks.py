@@ -80,6 +80,22 @@ def test_each_change_of_unit_is_soon_absorbed_at_any_step(seconds, period, chang
     assert (errors < 1.25 * errors[0]).all() and (spreads < 1.5 * spreads[0]).all()
 
 
+@pytest.mark.parametrize(("factor", "shift"), [(1000, 0), (0.001, 0), (3.6, 0), (-1, 0), (1, 3000)])
+def test_forecasts_follow_a_change_before_it_is_known_to_last(factor, shift):
+    values = wave(24, 1012)[:, None]
+    values[1000:] = values[1000:] * factor + shift
+    forecasts = panel_of(values, HOUR).rolling(1007)[4]
+    assert np.abs(forecasts.median - values[1007:]).mean() < 40 * abs(factor)  # The noise is 20 times the factor.
+    assert coverage(forecasts, values[1007:]) >= 0.8
+
+
+def test_a_change_of_unit_is_recognised_among_unusual_readings():
+    values = wave(np.inf, 1100)[:, None]
+    values[1003:1006] += 300
+    values[1000:] /= 1000
+    assert panel_of(values, HOUR).rolling(1050)[1].sd.mean() < 0.04  # A step would leave it at 20.
+
+
 @pytest.mark.parametrize("flipped", [[0], [1], [0, 1]])
 def test_a_flip_of_sign_keeps_what_a_child_knows_of_its_parent(flipped):
     noise = np.random.default_rng(1).normal(size=3000)

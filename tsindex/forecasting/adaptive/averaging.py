@@ -15,7 +15,7 @@ import numpy as np
 
 from tsindex.arrays import Floats, Ints
 from tsindex.dlm.compiling import inlined, stage
-from tsindex.forecasting.adaptive import known, multi_step, one_step, seasonal_lags, structural
+from tsindex.forecasting.adaptive import breaks, known, multi_step, one_step, seasonal_lags, structural
 from tsindex.forecasting.adaptive.calendar import Calendar
 from tsindex.forecasting.adaptive.members import (
     ADDITIVE,
@@ -229,9 +229,11 @@ def forecast(
     (plan, network_state, network_work), (members, state, work) = network, arrays
     tuning, last = plan.tuning, len(members.horizons) - 1
     for series in range(len(state.members)):
-        own = state.members[series]
-        if own["count"] == 0 or own["probation"] or network_state.breaks[series]["length"]:
+        own, own_break = state.members[series], network_state.breaks[series]
+        is_in_break = own_break["length"] > 0
+        if own["count"] == 0 or own["probation"] or (is_in_break and own_break["moves"] < tuning.provisional_steps):
             continue
+        stretch, shift = breaks.likeliest_change(tuning, network_state, series) if is_in_break else (1.0, 0.0)
         is_count, scored, ar_share = is_small_count(tuning, network_state, series), 0, 1 / tuning.autoregression
         furthest = last  # The horizons beyond this one have not been scored yet.
         while furthest and state.calibration[series, furthest]["count"] == 0:
@@ -260,14 +262,22 @@ def forecast(
                 work.weights[member] = lower + (upper - lower) * fraction
                 if is_special and member < FIRST_STRUCTURAL:
                     work.weights[member] *= tuning.blind_share
+                if is_in_break:  # Only the members that have not seen the break still forecast in the old terms.
+                    has_seen_it = member in (NETWORK, POOLED)
+                    work.weights[member] = 0.0 if has_seen_it else work.weights[member] + exp(-_NEGLIGIBLE)
                 if member != NETWORK and (work.weights[member] > 0 or reach > 1):
                     work.forecasts[member] = _finish_member(arrays, series, member, work.forecasts[member])
             centre = _trimmed_mean(work.forecasts, work.weights, work.order, tuning.trimmed_share)
+            variance = networks.noise[ahead, series] if ahead else network_work.current[series]["marginal_variance"]
+            if is_in_break:
+                sd = abs(stretch) * network_state.channels[series, 0]["scale"]
+                networks.mean[ahead, series] = stretch * centre + shift
+                networks.spread_factor[ahead, series] = sd / sqrt(variance) if sd**2 > variance > 0 else 1.0
+                continue
 
             below, above = low[0] + (high[0] - low[0]) * fraction, low[1] + (high[1] - low[1]) * fraction
             if not is_complete:  # The factors were learned from forecasts that were better informed.
                 below, above = max(below, 1.0), max(above, 1.0)
-            variance = networks.noise[ahead, series] if ahead else network_work.current[series]["marginal_variance"]
             cell, factor = (ahead, series), sqrt((below * below + above * above) / 2)
             networks.mean_less_median[cell] = (low[2] + (high[2] - low[2]) * fraction) * sqrt(variance)
             networks.mean[cell] = centre + networks.mean_less_median[cell]

@@ -1,9 +1,9 @@
 """Breaks: runs of readings so far from the baseline that learning from them would spoil a series for months.
 
-Sentinels, a large step, a change of unit and a counter's restart all begin alike. While a break is open, the monitor's
-level shift makes the forecasts follow it, but nothing with a long memory learns from it. If the series comes back, no
-trace is left. If it does not, the break is taken for an affine change of the series, y -> a y + b, and the same change
-is made to the state, so that all its learning carries over.
+Sentinels, a large step, a change of unit and a counter's restart all begin alike. A break is taken for an affine change
+of the series, y -> a y + b. While it is open, that change is made to the forecasts, and nothing with a long memory
+learns from the readings. If the series comes back, no trace is left. If it does not, the same change is made to the
+state, so that all its learning carries over.
 
 A wild reading among the very first has no scale to be judged by, and becomes the scale. A young series whose changes
 turn out to be tiny beside its scale is therefore started again.
@@ -11,12 +11,12 @@ turn out to be tiny beside its scale is therefore started again.
 The kernel only detects these cases, and leaves a request in the state. They are rare, so Python carries them out.
 """
 
-from math import floor, frexp, sqrt
+from math import floor, frexp, log, log1p, sqrt
 
 import numpy as np
 
 from tsindex.arrays import Floats, Ints
-from tsindex.dlm.compiling import inlined
+from tsindex.dlm.compiling import inlined, subroutine
 from tsindex.forecasting.adaptive.baseline import clip
 from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
 from tsindex.forecasting.adaptive.support import is_small_count
@@ -35,13 +35,10 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
     tuning, own, channel, now = plan.tuning, state.breaks[series], state.channels[series, 0], work.current[series]
     _check_youth(plan, state, series, reading)
     baseline = channel["offset"] + now["baseline"]
-    # A smaller jump will do if it is the first large error of a series that has been calm.
-    is_calm = state.series[series]["worst_score"] < tuning.calm_worst_score and not is_small_count(
-        tuning, state, series
-    )
-    lasting_residual = abs(state.features[series, 0, SLOW_AVERAGE])  # The baseline of a growing series is behind.
-    is_surprise = is_calm and abs(now["error"]) > tuning.calm_jump_score * (sd + lasting_residual)
-    score = plan.settings.calm_break_score if is_surprise else tuning.break_score
+    # A smaller jump will do if it is a large error too. The baseline of a growing series is always behind.
+    usual_error = sd + abs(state.features[series, 0, SLOW_AVERAGE])
+    is_surprise = abs(now["error"]) > tuning.surprise_score * usual_error and not is_small_count(tuning, state, series)
+    score = plan.settings.surprising_break_score if is_surprise else tuning.break_score
     distance, threshold = abs(reading - baseline), score * channel["scale"]
     threshold = min(max(threshold, plan.settings.break_share * abs(baseline)), tuning.absurd_score * channel["scale"])
     # A break starts with a jump in the readings. Without one, it is the baseline that has gone astray.
@@ -81,7 +78,7 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
         _forget_sums(own)
         own["residual"] = clip(now["residual_mean"], tuning.imputed_clip_score * channel["scale"])
         own["variance"] = state.series[series]["variance"]
-        # At steps under an hour the baseline hardly moves before a break is settled, and a jam would fit the line.
+        # At short steps the baseline hardly moves before a break is settled, and a jam would fit the line.
         own["follows_line"] = distance > threshold and plan.settings.break_share == 0
     own["length"] += 1
     is_lasting = own["length"] > tuning.frozen_steps
@@ -155,22 +152,32 @@ def has_request(plan: Plan, state: NetworkState, series: int) -> bool:
     return bool(own["request"])
 
 
-def affine_change(tuning: Tuning, state: NetworkState, series: Ints) -> tuple[Floats, Floats]:
-    """The factor and the shift of each series' lasting break: the likeliest of a step, a change of unit, and both.
+@subroutine
+def likeliest_change(tuning: Tuning, state: NetworkState, series: int) -> tuple[float, float]:
+    """The factor and the shift of a series' break: the likeliest of a step, a change of unit, and both.
 
     A step leaves the noise as it was, and a change of unit multiplies it, so they differ even on a flat series.
     """
-    own, variance = state.breaks[series], state.channels["scale"][series, 0] ** 2
-    x, y, xx, xy, yy = (own[f"sum_{name}"] / own["moves"] for name in ("x", "y", "xx", "xy", "yy"))
-    var_x, covariance, var_y, zero = xx - x * x, xy - x * y, yy - y * y, np.zeros(len(series))
-    with np.errstate(all="ignore"):
-        slopes = np.array([zero, xy / xx, covariance / var_x])
-        factors, shifts = 1 + slopes, np.array([y, zero, y - slopes[2] * x])
-        misfits = np.maximum([var_y, yy - slopes[1] * xy, var_y - slopes[2] * covariance], 0)
-        costs = np.log(factors**2) + misfits / (factors**2 * variance)
-        costs[2] += np.where(var_x > variance + _ROUNDING * xx, tuning.affine_penalty, np.inf)
-        best = np.where((np.abs(factors) > 1e-12) & ~np.isnan(costs), costs, np.inf).argmin(axis=0)
-    return best.choose(factors), best.choose(shifts)
+    own, variance = state.breaks[series], state.channels[series, 0]["scale"] ** 2
+    x, y, xx = own["sum_x"] / own["moves"], own["sum_y"] / own["moves"], own["sum_xx"] / own["moves"]
+    xy, yy = own["sum_xy"] / own["moves"], own["sum_yy"] / own["moves"]
+    var_x, covariance, var_y = xx - x * x, xy - x * y, yy - y * y
+    of_step = _deviance(tuning, 1.0, var_y / variance)
+    of_unit = _deviance(tuning, 1 + xy / xx, (yy - xy * (xy / xx)) / variance)
+    if var_x > variance + _ROUNDING * xx:
+        slope = covariance / var_x
+        of_both = _deviance(tuning, 1 + slope, (var_y - slope * covariance) / variance)
+        if of_both + tuning.affine_penalty * tuning.break_steps / own["moves"] < min(of_step, of_unit):
+            return 1 + slope, y - slope * x
+    return (1 + xy / xx, 0.0) if of_unit < of_step else (1.0, y)
+
+
+@inlined
+def _deviance(tuning: Tuning, factor: float, misfit: float) -> float:
+    """The cost of a change for each reading. `misfit` is its mean squared error, over the variance before it."""
+    if not (abs(factor) > 1e-12 and misfit < np.inf):
+        return np.inf
+    return log(factor**2) + tuning.misfit_tails * log1p(max(misfit, 0.0) / factor**2 / tuning.misfit_tails)
 
 
 def transform(plan: Plan, state: NetworkState, series: Ints, factor: Floats, shift: Floats) -> None:

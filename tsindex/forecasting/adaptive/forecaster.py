@@ -337,10 +337,12 @@ class Forecaster:
         if len(recentred):
             breaks.recentre(state.network, recentred)
         if len(transformed):
-            change = breaks.affine_change(self.settings.tuning, state.network, transformed)
-            breaks.transform(self._plan, state.network, transformed, *change)
-            transform_members(state.members, transformed, *change)
-            pooled.transform_pooled(state.pools, transformed, *change)
+            with np.errstate(all="ignore"):
+                changes = [breaks.likeliest_change(self._plan.tuning, state.network, int(each)) for each in transformed]
+            factor, shift = np.transpose(changes)
+            breaks.transform(self._plan, state.network, transformed, factor, shift)
+            transform_members(state.members, transformed, factor, shift)
+            pooled.transform_pooled(state.pools, transformed, factor, shift)
         if len(restarted):
             arrays, network = state.named(), state.network
             latest = network.channels["last_reading"][restarted, 0], network.series["level_time"][restarted]

@@ -60,7 +60,7 @@ class KernelSettings(NamedTuple):
     has_baseline: bool  # Without one, each series is a plain DLM on the readings themselves.
     has_trend: bool
     known: int
-    calm_break_score: float
+    surprising_break_score: float
     break_share: float
     known_fast_gain: float
     known_slow_gain: float
@@ -103,6 +103,7 @@ def build_plan(settings: Settings, network: Network) -> Plan:
     if not has_baseline:
         tuning = replace(tuning, **_PLAIN_DLM)
     step = settings.step_seconds or DAY
+    is_short = step < tuning.short_step_seconds
     low, high = (np.nan, None) if settings.bounds is None else settings.bounds
     for_kernels = KernelSettings(
         growth=sqrt(1 / settings.discount - 1),
@@ -117,8 +118,8 @@ def build_plan(settings: Settings, network: Network) -> Plan:
         has_baseline=has_baseline,
         has_trend=settings.uses("trend"),
         known=known,
-        calm_break_score=float(tuning.break_score if step < HOUR else tuning.calm_break_score),
-        break_share=tuning.break_share if step < HOUR else 0.0,
+        surprising_break_score=float(tuning.break_score if is_short else tuning.surprising_break_score),
+        break_share=tuning.break_share if is_short else 0.0,
         known_fast_gain=1 - exp(-step / HOUR / tuning.known_fast_hours) if step < DAY else 0.5,
         known_slow_gain=1 - exp(-step / HOUR / tuning.known_slow_hours),
         floor=-np.inf if low is None else float(low),

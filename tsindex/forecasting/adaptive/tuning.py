@@ -330,20 +330,24 @@ class Tuning:
 
     break_score: float = 12.0
     """A break starts at this many of the residuals' scale, which jams and spikes seldom reach."""
-    calm_break_score: float = 3.0
-    """From steps of an hour this is enough for a calm series, since a change would take many cycles to unlearn."""
-    calm_worst_score: float = 6.0
-    """Here a series is calm if its largest recent error is below this score ..."""
-    calm_jump_score: float = 3.5
-    """... and the jump must be an error of this score as well."""
+    surprising_break_score: float = 3.0
+    """Unless steps are short this is enough, since a change would take many cycles to unlearn ..."""
+    surprise_score: float = 3.5
+    """... if the jump is a forecast error of this score as well."""
+    short_step_seconds: float = 1800.0
+    """Steps are short if they are less than this, because a jam can then outlast `break_steps`."""
     break_share: float = 0.9
-    """At steps under an hour it must also be absurd, or this share of the baseline. A jam can outlast `break_steps`."""
+    """At short steps a break must also be absurd, or this share of the baseline."""
     break_hold_share: float = 0.5
     """It goes on while readings stay beyond this share of that distance."""
     break_doubt_score: float = 2.0
     """Nearer than that, it ends only if the baseline fits a reading better than the break does, by about this score."""
     affine_penalty: float = 1.0
-    """A break changes both unit and origin only if that fits better by this deviance for each of its readings."""
+    """A break changes both unit and origin only if that fits better by this deviance for each of `break_steps`."""
+    misfit_tails: float = 2.0
+    """A misfit costs about its logarithm beyond this many variances, since the readings may also have been unusual."""
+    provisional_steps: int = 3
+    """After this many different readings, forecasts suppose that the likeliest change will last."""
     break_fall_share: float = 0.25
     """A noisy series may shrink a lot within its scale, so a new low below this share of the baseline is a break."""
     break_steps: int = 12
@@ -561,7 +565,7 @@ class Tuning:
     ratio_caution: float = 8.0
     """The weights flatter the average at first, so after this many independent errors it narrows only half as far."""
     short_history_steps: float = 5.0
-    """Few readings understate the errors to come. After n of them, intervals are about 1 + this / n times as wide ..."""
+    """Few readings understate the errors to come. After n, intervals are about 1 + this / n times as wide ..."""
     short_history_power: float = 0.25
     """... and that excess grows with this power of the horizon."""
     max_tail_factor: float = 20.0
