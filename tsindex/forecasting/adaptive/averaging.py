@@ -476,7 +476,7 @@ def _reweigh(tuning: Tuning, arrays: MemberArrays, series: int, scored: int, is_
     best = np.inf
     for member in range(len(blended)):
         own = state.losses[series, scored, member]
-        blended[member] = own + (blended[member] / horizons - own) * tuning.pooled_share
+        blended[member] = own + (blended[member] / horizons - own) * tuning.all_horizons_share
         gives_mean = not SHORT_MEDIAN <= member <= POOLED and _transform_of(member) == ADDITIVE
         if members.priors[member] == 0 or (is_count and not gives_mean):
             blended[member] = np.inf

@@ -59,7 +59,7 @@ def labels(
         for term, channel, feature, source in plan.one_step.labels[series, len(columns) :].tolist():
             lag = _AVERAGES[feature] if feature < FIRST_LAG else f"lag {feature - FIRST_LAG + 1}"
             columns.append(
-                (terms[term - 1], f"{network.names[source] if source >= 0 else 'pooled'}, {channels[channel]}{lag}")
+                (terms[term - 1], f"{network.names[source] if source >= 0 else 'all'}, {channels[channel]}{lag}")
             )
         in_use = [label for label, prior in zip(columns, plan.one_step.prior[series].tolist(), strict=True) if prior]
         rows += [(name, *label) for label in in_use + of_members]

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from tsindex import limits
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
-from tsindex.forecasting.adaptive import breaks, coefficients, pooled
+from tsindex.forecasting.adaptive import breaks, coefficients, perceptron, pooled
 from tsindex.forecasting.adaptive.adoption import ModelArrays, adopt
 from tsindex.forecasting.adaptive.calendar import HOLIDAY_NUMBERS, Calendar
 from tsindex.forecasting.adaptive.events import EVENT
@@ -397,7 +397,7 @@ class Forecaster:
         count = len(self.network.series)
         links = len(self._plan.graph.lookups) + len(self.network.totals) * count
         step_cells = sum(array.size for name, array in state.named().items() if "covariance" in name) + links
-        step_cells += 5000 * len(self._pools.series)
+        step_cells += self.settings.tuning.pooled_examples * len(self._pools.series) * perceptron.WIDTH**2
         ahead_cells = 1000 * (count + 1) + links
         # A plain DLM is iterated, so its horizon cannot be split.
         aheads = CHUNK_CELLS // ahead_cells + 1 if self._plan.settings.has_baseline else horizon or 1

@@ -117,7 +117,7 @@ PROGRESS = record(
     "examples_due",
     dtype="i8",
 )
-# The first axis of these arrays runs over the pools.
+# The first axis of these arrays runs over the pools. That of the arrays named "pooled_" runs over the series.
 POOL_ARRAYS = "pool_progress", "pool_slots", "pool_parameters"
 
 

@@ -536,7 +536,7 @@ class Tuning:
     """One loss counts as at most this many of those units."""
     sharpness: float = 1.0
     """A member's log weight falls by this times its relative excess loss, times the root of the steps remembered."""
-    pooled_share: float = 0.5
+    all_horizons_share: float = 0.5
     """This share of a member's loss at one horizon is its mean loss over all horizons, which is less noisy."""
     network_prior: float = 2.0
     """The prior weight of the network model, where most others have 1. It draws on other series."""
