@@ -191,30 +191,31 @@ CREATE OR REPLACE FUNCTION tsindex._check_time_unit(relation regclass, time_colu
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     type constant regtype := tsindex._column_type(relation, time_column);
-    sample float8[]; most float8; evident_unit text; example bigint;
+    sample float8[]; left_out float8[]; most float8;
 BEGIN
-    IF type <> ALL ('{int4, int8, float8, numeric}'::regtype[]) OR time_unit <> ALL (tsindex._digit_units()) THEN
+    IF type <> ALL ('{int4, int8, float8, numeric}'::regtype[]) THEN
         RETURN;
     END IF;
-    EXECUTE format('SELECT ARRAY(SELECT DISTINCT * FROM (SELECT %s FROM %s t LIMIT 100000) first_rows (number)
-                                 WHERE number IS NOT NULL LIMIT 1000)',
-                   tsindex._as_float(format('t.%I', time_column), type), relation)
-    INTO sample;
+    EXECUTE format('SELECT array_agg(%1$s), array_agg(%1$s) FILTER (WHERE NOT (%2$s))
+                    FROM (SELECT DISTINCT * FROM (SELECT %3$I FROM %4$s LIMIT 100000) first_rows
+                          WHERE %3$I IS NOT NULL LIMIT 1000) t',
+                   tsindex._as_float(format('t.%I', time_column), type),
+                   tsindex._describe_time(relation, time_column, time_unit) ->> 'has_time', time_column, relation)
+    INTO sample, left_out;
+    IF time_unit IS NOT NULL AND coalesce(cardinality(left_out), 0) < greatest(3, cardinality(sample) / 2) THEN
+        RETURN;
+    END IF;
+
     -- A few keys of dates may stand for "unknown". No run of plain numbers passes either of the next two tests.
     most := greatest(3, 0.8 * cardinality(sample));
-
-    SELECT unit, max(number) INTO evident_unit, example FROM unnest(sample) number, unnest(tsindex._digit_units()) unit
-    WHERE number > 190000  -- The ticks are those of the years 1900 and 2200.
-      AND tsindex._digits_to_tick(number, length(unit)) BETWEEN -2208988800000000 AND 7258118400000000
+    sample := ARRAY(SELECT number FROM unnest(sample) number WHERE number > 19000 AND number = trunc(number));
+    PERFORM tsindex._fail('22023',
+        format('time column "%s" holds dates as numbers, such as %s, which are unevenly spaced', time_column,
+               max(number)::bigint),
+        format('give time_unit "%s"', unit))
+    FROM unnest(sample) number, unnest(tsindex._digit_units()) unit
+    WHERE tsindex._digits_to_tick(number, length(unit)) BETWEEN -2208988800000000 AND 7258118400000000  -- 1900 to 2200.
     GROUP BY unit HAVING count(*) >= most;
-    IF evident_unit = time_unit THEN
-        RETURN;
-    ELSIF FOUND THEN
-        PERFORM tsindex._fail('22023',
-            format('time column "%s" holds dates as numbers, such as %s, which are unevenly spaced', time_column,
-                   example),
-            format('give time_unit "%s"', evident_unit));
-    END IF;
 
     -- These get no time_unit, since weeks and quarters are counted from different days in different trades.
     PERFORM tsindex._fail('22023',
@@ -229,16 +230,16 @@ BEGIN
         ('days', 1000, 366, 'days of the year', 'make_date(%1$s / 1000, 1, 1) + (%1$s %% 1000 - 1)')
     ) form (parts, base, last_part, kind, as_date),
     floor(number / base) year, LATERAL (SELECT number - year * base) rest (part)
-    WHERE year BETWEEN 1900 AND 2199 AND part BETWEEN 1 AND last_part AND part = trunc(part)
+    WHERE year BETWEEN 1900 AND 2199 AND part BETWEEN 1 AND last_part
     GROUP BY parts, kind, as_date
     HAVING count(*) >= most AND min(year) < max(year) AND count(DISTINCT part) >= 4;
 
-    PERFORM tsindex._fail('22023',
-        format('time column "%s" holds numbers such as %s, which are not times in the form %s', time_column,
-               max(number), time_unit),
-        'give another time_unit, or none')
-    FROM unnest(sample) number
-    WHERE time_unit IS NOT NULL AND tsindex._digits_to_tick(number, length(time_unit)) IS NULL HAVING count(*) >= most;
+    IF time_unit IS NOT NULL THEN
+        PERFORM tsindex._fail('22023',
+            format('time column "%s" holds numbers such as %s, which are no times with time_unit "%s"', time_column,
+                   left_out[1], time_unit),
+            'give another time_unit, or none');
+    END IF;
 END $$;
 COMMENT ON FUNCTION tsindex._check_time_unit IS
     'Refuses to take numbers such as 20240131 as plain ones, which would put a gap at the end of every month, or to '

@@ -150,9 +150,14 @@ def test_numbers_that_would_be_misread_as_times_are_refused(db, sql):
         assert db.create_model("m", **source, time="start", step="3 months").forecast()
         db.drop_model("m")
         sql.execute("ALTER TABLE source DROP start")
-    for time, message in ("month", 'give time_unit "yyyymm"'), ("n", "not times in the form yyyymmdd"):
+    sql.execute("ALTER TABLE source ADD ms bigint; UPDATE source SET ms = 1700000000000 + n")
+    for time, time_unit, message in [
+        ("month", "yyyymmdd", 'give time_unit "yyyymm"'),
+        ("n", "yyyymmdd", "which are no times"),
+        ("ms", "s", "which are no times"),
+    ]:
         with pytest.raises(tsindex.InputError, match=message):
-            db.create_model("m", **source, time=time, time_unit="yyyymmdd")
+            db.create_model("m", **source, time=time, time_unit=time_unit)
     for first, step, count in (20231, 1, 14), (202301, 1, 153), (2023001, 1, 1366), (202001, 50, 99), (202020, 2, 20):
         sql.execute(f"CREATE TABLE plain AS SELECT {first} + {step} * n AS ts FROM generate_series(0, {count - 1}) n")
         sql.execute("SELECT tsindex._check_time_unit('plain', 'ts', NULL); DROP TABLE plain")
