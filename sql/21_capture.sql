@@ -52,7 +52,7 @@ DECLARE
         FROM unnest(names) c);
     old_and_new constant text := format('(SELECT %1$s FROM old_rows t UNION ALL SELECT %1$s FROM new_rows t)', columns);
     old_or_new constant text := format('(SELECT %1$s FROM old_rows t UNION SELECT %1$s FROM new_rows t)', columns);
-    is_alone constant text := 'NOT EXISTS (SELECT FROM %s OFFSET 1)';
+    are_few constant text := 'NOT EXISTS (SELECT FROM old_rows OFFSET 32)';
     sql jsonb; inserted text; updated text; deleted text; regrouped text;
 BEGIN
     sql := tsindex._describe_key(source.relation, source.series)
@@ -66,24 +66,21 @@ BEGIN
     -- Starting an aggregate takes longer than logging one row, so a statement of one row does without. Grouping an
     -- insert pays only for many rows, and not if each series has just one of them, which is judged by the first series.
     inserted := format('%s IF NOT FOUND THEN %s IF keys IS NULL THEN %s END IF; END IF;',
-        tsindex._capture_query(sql, 'one', 'new_rows', format(is_alone, 'new_rows')),
+        tsindex._capture_query(sql, 'one', 'new_rows', 'NOT EXISTS (SELECT FROM new_rows OFFSET 1)'),
         tsindex._capture_query(sql, 'each', 'new_rows', format($$NOT (EXISTS (SELECT FROM new_rows OFFSET 5000) AND (
             EXISTS (SELECT FROM new_rows t WHERE %1$s = (SELECT %1$s FROM new_rows t LIMIT 1) OFFSET 1)
             OR EXISTS (SELECT FROM new_rows OFFSET 200000)))$$, sql ->> 'key')),
         tsindex._capture_query(sql, 'grouped', 'new_rows'));
-    -- An index reads all that lies between the rows of a group, so corrections that are far apart are not left in one.
-    regrouped := format($$%%s IF NOT FOUND THEN %%s
+    -- Grouping an update or a delete does not pay for a few rows either. An index reads all that lies between the rows
+    -- of a group, so rows that it would otherwise read apart (see tsindex._stretch_width) are not left in one.
+    regrouped := format($$%%s IF keys IS NULL THEN %%s
         IF widest_spacing > 0 THEN
-            IF widest_spacing / 2 >= (SELECT min(spacing) FROM tsindex._indexes WHERE watch = ANY (%L))
+            IF widest_spacing / 16 >= (SELECT min(spacing) FROM tsindex._indexes WHERE watch = ANY (%L))
                AND NOT EXISTS (SELECT FROM old_rows OFFSET 20000) THEN %%s END IF;
         END IF; END IF;$$, source.watches);
-    updated := format(regrouped,
-        tsindex._capture_query(sql, 'one', 'new_rows', format(
-            '%s AND record_image_eq(ROW(%2$s), (SELECT ROW(%2$s) FROM old_rows t LIMIT 1))',
-            format(is_alone, 'old_rows'), columns)),
+    updated := format(regrouped, tsindex._capture_query(sql, 'each', old_or_new, are_few),
         tsindex._capture_query(sql, 'grouped', old_and_new), tsindex._capture_query(sql, 'each', old_or_new));
-    deleted := format(regrouped,
-        tsindex._capture_query(sql, 'one', 'old_rows', format(is_alone, 'old_rows')),
+    deleted := format(regrouped, tsindex._capture_query(sql, 'each', 'old_rows', are_few),
         tsindex._capture_query(sql, 'grouped', 'old_rows'), tsindex._capture_query(sql, 'each', 'old_rows'));
     RETURN format($$
         IF TG_OP = 'INSERT' AND TG_LEVEL = 'STATEMENT' THEN %s
@@ -100,15 +97,15 @@ END $outer$;
 COMMENT ON FUNCTION tsindex._capture_statements IS
     'The PL/pgSQL with which a source''s trigger function finds the ranges that changed.';
 
-CREATE OR REPLACE FUNCTION tsindex._count_statement(change integer) RETURNS void
+-- The result means nothing. Assigning it takes a fraction of the time of PERFORM, which starts the executor.
+CREATE OR REPLACE FUNCTION tsindex._count_statement(change integer) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     running constant integer := coalesce(nullif(current_setting('tsindex.statements', true), '')::integer, 0) + change;
 BEGIN
-    PERFORM set_config('tsindex.statements', greatest(running, 0)::text, true);
-    IF running <= 0 THEN
-        PERFORM set_config('tsindex.moving_rows', '', true), set_config('tsindex.has_inserted', '', true);
-    END IF;
+    RETURN CASE WHEN running > 0 THEN set_config('tsindex.statements', running::text, true)
+                ELSE set_config('tsindex.statements', '0', true) || set_config('tsindex.moving_rows', '', true)
+                     || set_config('tsindex.has_inserted', '', true) END;
 END $$;
 COMMENT ON FUNCTION tsindex._count_statement IS
     'Counts the statements that are running on a parent or a hypertable, for the conditions of the row triggers.';
@@ -134,12 +131,12 @@ BEGIN
     body := format($$
         #variable_conflict use_column
         DECLARE token int8; keys text[]; starts int8[]; lengths int8[]; widest_spacing int8;
-                only_key text; only_start int8; only_length int8;
+                only_key text; only_start int8; only_length int8; unused text;
         BEGIN
             IF TG_NARGS > 0 OR 'tsindex._watches'::regclass <> %s::oid
                                AND pg_sequence_last_value('tsindex._watches_id_seq') IS NULL THEN
                 IF TG_NARGS > 0 THEN
-                    PERFORM tsindex._count_statement(TG_ARGV[0]::integer);
+                    unused := tsindex._count_statement(TG_ARGV[0]::integer);
                     RETURN NULL;
                 ELSIF NOT EXISTS (SELECT FROM tsindex._watches) THEN
                     RETURN NULL;
