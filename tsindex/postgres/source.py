@@ -6,6 +6,7 @@ Each column of each series arrives as one packed `bytea`, which is faster than C
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from operator import eq, itemgetter
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +17,7 @@ from tsindex.arguments import names
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import TsindexError
 from tsindex.postgres.columns import KeyType, Length, TimeType, length_text
-from tsindex.postgres.session import Session, query
+from tsindex.postgres.session import Session, json_text, query
 
 # A tick is a microsecond since 1970 for dates and timestamps, and the whole part of a numeric time. These bounds lie
 # beyond every tick that a table can hold.
@@ -66,7 +67,7 @@ class Ranges(NamedTuple):
 
     def params(self) -> tuple[str, str, str]:
         """The parameters of the statement `source.given_ranges`."""
-        return json.dumps(self.keys, ensure_ascii=False), array_literal(self.start), array_literal(self.stop)
+        return json_text(self.keys), array_literal(self.start), array_literal(self.stop)
 
 
 class Readings(NamedTuple):
@@ -113,6 +114,10 @@ class Source:
     def channels(self) -> int:
         return len(self.sql["channels"])
 
+    @cached_property
+    def sql_as_json(self) -> str:
+        return json_text(self.sql)
+
     @property
     def shape(self) -> str:
         """The names and types of the columns that `decode` takes, as SQL."""
@@ -153,15 +158,9 @@ class Source:
 
     def decode_period(self, row: Sequence[Any], margin: int) -> Readings:
         """Unpack its other form: one range of ticks, with the series of each reading."""
-        keys, (times, values) = json.loads(row[0] or "[]"), self._unpack(row[3] or b"")
-        offsets = np.arange(len(keys) + 1)
-        if len(set(keys)) < len(keys):
-            places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
-            owners = np.fromiter(map(places.__getitem__, keys), np.int64, len(keys))
-            order, offsets = owners.argsort(kind="stable"), np.append(0, np.bincount(owners).cumsum())
-            keys, times, values = list(places), times[order], values.take(order, axis=0)
+        (keys, order, offsets), (times, values) = _grouped_keys(row[0] or "[]"), self._unpack(row[3] or b"")
         ranges = Ranges(keys, np.full(len(keys), row[1]), np.full(len(keys), row[2]))
-        return self._in_order(Readings(ranges, offsets, times, values), margin)
+        return self._in_order(Readings(ranges, offsets, times[order], values.take(order, axis=0)), margin)
 
     def _unpack(self, packed: bytes) -> tuple[NDArray[Any], Floats]:
         """The times and values of readings in which each time is followed by its channels."""
@@ -176,6 +175,18 @@ class Source:
             order = np.lexsort((times, readings.owners))
             readings = readings._replace(times=times[order], values=values[order])
         return readings.within(margin) if self.time_type.is_fractional else readings
+
+
+@lru_cache(maxsize=4)
+def _grouped_keys(listed: str) -> tuple[list[str], Ints, Ints]:
+    """The distinct keys of a JSON array, an order that groups its elements by them, and the offsets of the groups.
+
+    A steady writer sends the same series in the same order each time, so the result is kept. Do not change it.
+    """
+    keys = json.loads(listed)
+    places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+    owners = np.fromiter(map(places.__getitem__, keys), np.int64, len(keys))
+    return list(places), owners.argsort(kind="stable"), np.append(0, np.bincount(owners).cumsum())
 
 
 def spans_of(bounds: Sequence[Sequence[int | None]], margin: int = 0) -> list[Span] | None:

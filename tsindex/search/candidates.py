@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tsindex.arrays import Ints
+from tsindex.jit import cached
 from tsindex.search import engine
 from tsindex.search.intervals import Intervals, chunks, intersect
 from tsindex.search.layout import Layout
@@ -19,6 +20,8 @@ from tsindex.search.segments import most_rows, prepare, spec_of
 # Once every long series has had a row appended, the copies are as large as the index. Only this many of their segments
 # stay in memory, and the others are made again for each search.
 _MOST_KEPT_COPIES = 8
+
+_CROSSING = -1
 
 
 class _Copies(NamedTuple):
@@ -58,50 +61,60 @@ def _copy_spans(layout: Layout, start: Ints, stop: Ints, offsets: Ints) -> engin
     return prepare(layout.values_between(start, stop), offsets, spec_of(layout.index))
 
 
-def _at_least(length: int, spans: Intervals) -> Intervals:
-    start, stop = spans
-    (fits,) = (stop - start >= length).nonzero()
-    return start[fits], stop[fits]
+@cached
+def list_window_spans(run_edges: Ints, stretch_edges: Ints, length: int, spans: Ints) -> int:
+    """Fill the rows of `spans` with the start, stop and run of each span of windows, and return their number."""
+    count = run = 0
+    for stretch in range(len(stretch_edges) - 1):
+        # The windows from `first` on have yet to be listed. Those before the next run that holds one must be copied.
+        first, end = stretch_edges[stretch], stretch_edges[stretch + 1]
+        stop = first
+        while stop < end:
+            start, stop = stop, min(run_edges[run + 1], end)
+            if stop - start >= length:
+                if first < start:
+                    spans[0, count], spans[1, count], spans[2, count] = first, start + length - 1, _CROSSING
+                    count += 1
+                spans[0, count], spans[1, count], spans[2, count] = start, stop, run
+                count, first = count + 1, stop - length + 1
+            run += stop == run_edges[run + 1]
+        if end - first >= length:
+            spans[0, count], spans[1, count], spans[2, count] = first, end, _CROSSING
+            count += 1
+    return count
 
 
 class Candidates:
     """Spans of positions, in order. Each is one whole series or, given a `length`, holds windows of that many rows.
 
     Args:
-        in_place: The spans that lie inside one run.
-        crossing: The spans that must be copied.
+        run: The run inside which each span lies, or `_CROSSING` if it must be copied.
         earlier: The same candidates in a layout that this one was made from. Its copies serve the unchanged series.
     """
 
-    def __init__(
-        self, layout: Layout, length: int | None, in_place: Intervals, crossing: Intervals, earlier: Self | None
-    ) -> None:
-        self._length = length
+    def __init__(self, layout: Layout, length: int | None, spans: Intervals, run: Ints, earlier: Self | None) -> None:
+        self._length, (self._start, self._stop) = length, spans
+        (copied,) = (run == _CROSSING).nonzero()
+        crossing = self._start[copied], self._stop[copied]
         self._copies: _Copies = _Copies.of(layout, crossing, earlier._copies if earlier else None)
         self._loaders = [*(segment.prepared for segment in layout.segments), *self._copies.loaders]
         self._segments = dict(enumerate(layout.segments))
-        run = layout.run_at(in_place[0])
-        uncopied = (*in_place, layout.runs.segment[run], layout.runs.row[run] + in_place[0] - layout.edges[run])
-        copied = (*crossing, self._copies.loader + len(layout.segments), self._copies.row)
-        fields = np.concatenate([uncopied, copied], axis=1)
-        self._start, self._stop, self._loader, self._row = fields.take(np.argsort(fields[0], kind="stable"), axis=1)
+        self._loader, self._row = layout.runs.segment[run], layout.runs.row[run] + self._start - layout.edges[run]
+        self._loader[copied], self._row[copied] = self._copies.loader + len(layout.segments), self._copies.row
 
     @classmethod
     def of_series(cls, layout: Layout, earlier: Self | None = None) -> Self:
         start, stop = layout.extent(layout.all_series)
         run = layout.run_at(start)
         intact = layout.runs.is_whole_piece[run] & (layout.runs.length[run] == stop - start)
-        return cls(layout, None, (start[intact], stop[intact]), (start[~intact], stop[~intact]), earlier)
+        return cls(layout, None, (start, stop), np.where(intact, run, _CROSSING), earlier)
 
     @classmethod
     def of_windows(cls, layout: Layout, stretch_edges: Ints, length: int, earlier: Self | None = None) -> Self:
-        runs = _at_least(length, layout.run_intervals)
-        stretches = _at_least(length, (stretch_edges[:-1], stretch_edges[1:]))
-        start, stop = _at_least(length, intersect(runs, stretches)[2:])
-        # In a stretch, the windows that cross from run to run lie before, between and after the ones in place.
-        low = np.sort(np.concatenate([stretches[0], stop - length + 1]), kind="stable")
-        high = np.sort(np.concatenate([start + length - 1, stretches[1]]), kind="stable")
-        return cls(layout, length, (start, stop), _at_least(length, (low, high)), earlier)
+        # A span in place ends where a run or a stretch does, and each copied one holds the edge of a run.
+        spans = np.empty((3, 2 * len(layout.edges) + len(stretch_edges)), np.int64)
+        start, stop, run = spans[:, : list_window_spans(layout.edges, stretch_edges, length, spans)].copy()
+        return cls(layout, length, (start, stop), run, earlier)
 
     def parts(self, rows: Intervals | None = None, starts: Intervals | None = None) -> list[engine.Part]:
         """The candidates that pass the filters, grouped by segment.
@@ -130,10 +143,10 @@ class Candidates:
     def _group_by_segment(self, span: Ints, start: Ints, stop: Ints) -> list[engine.Part]:
         loader, row = self._loader[span], self._row[span] + start - self._start[span]
         order = np.argsort(loader << 32 | row, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(loader[order])) + 1) if len(order) else []
-        row_stop = row + stop - start
+        row, row_stop, start = row[order], (row + stop - start)[order], start[order]
+        edges = [0, *np.bincount(loader).cumsum().tolist()]
         return [
             engine.Part(self._loaders[number], row[own], row_stop[own], start[own], self._segments.get(number))
-            for own in groups
-            for number in [loader[own[0]]]
+            for number, own in enumerate(map(slice, edges, edges[1:]))
+            if own.start < own.stop
         ]

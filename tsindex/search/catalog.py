@@ -19,7 +19,7 @@ from tsindex.arguments import Columns, expressions, given_and_reset, names, whol
 from tsindex.errors import InputError
 from tsindex.postgres.catalog import read_definition
 from tsindex.postgres.columns import Length, length_text
-from tsindex.postgres.session import Session, json_text, query
+from tsindex.postgres.session import Session, query
 from tsindex.postgres.source import Readings, Source, Span, spans_of
 
 Scale = Sequence[float] | Mapping[str, float] | None
@@ -280,7 +280,7 @@ def read_pending(session: Session, index: IndexState, known: str | None, horizon
     """
     source = index.source
     scanned = "{" + ",".join(f"[{start},{stop})" for start, stop in index.scanned_spans or []) + "}"
-    params = index.name, index.watch, json_text(source.sql), known, scanned, index.margin
+    params = index.name, index.watch, source.sql_as_json, known, scanned, index.margin
     with session.guarded():
         rows = session.fetch(query("search.catalog.read_pending"), *params, limits.UNBUILT_TABLE_BYTES, horizon)
     header = next(place for place, row in enumerate(rows) if row[1] is None)

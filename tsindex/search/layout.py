@@ -78,7 +78,8 @@ class Runs(NamedTuple):
     is_whole_piece: NDArray[np.bool_]
 
     def take(self, which: NDArray[Any]) -> "Runs":
-        return Runs._make(field[which] for field in self)
+        places = which.nonzero()[0] if which.dtype == bool else which
+        return Runs._make([field.take(places) for field in self])
 
     def in_order(self, rank: Ints) -> "Runs":
         """Sort by the rank of the series and then by time. Appended rows need only the first, which is quick."""

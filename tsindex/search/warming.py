@@ -9,6 +9,7 @@ from tsindex.arrays import Floats, Ints, frozen
 from tsindex.jit import compile_for
 from tsindex.normalisations import NORMALISATIONS
 from tsindex.search import engine
+from tsindex.search.candidates import list_window_spans
 from tsindex.search.engine import coarse
 from tsindex.search.engine.cascade import STAGE_STATISTICS, run_cascade
 from tsindex.search.engine.coarse.groups import compile_group_bound
@@ -42,6 +43,7 @@ def warm_searches() -> None:
     _compile_cascade()
     values, no_rows = _walks(), np.empty(0, np.int64)
     copy_rows(frozen(values), 0, no_rows, no_rows, no_rows, values, no_rows)
+    list_window_spans(no_rows, no_rows, 1, np.empty((3, 0), np.int64))
     for parts, spec in map(_sample, ("series", "windows")):
         for k in (1, 10):
             engine.search(parts, values[: _LENGTH // 2], spec, engine.Options(k))
