@@ -87,6 +87,7 @@ LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp SET plan_ca
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET enable_memoize = off AS $$
 DECLARE
     most_rows constant integer := 200000; most_row_bytes constant integer := 512;
+    row_length constant bigint := 2 * (source ->> 'tick_margin')::bigint + 1;
     inserted bigint; first_page bigint; found_rows bigint;
 BEGIN
     -- Only a plain table has addresses. A running statement of this transaction may have rows that are not yet logged.
@@ -94,11 +95,11 @@ BEGIN
        OR pg_current_xact_id_if_assigned() IS NOT NULL THEN
         RETURN;
     END IF;
-    -- A change that has more starts than lengths was logged row by row. Its first row rules out most late inserts.
+    -- Each change must have been logged row by row. Its first row rules out most late inserts.
     SELECT sum(cardinality(starts)) INTO inserted FROM tsindex._visible_changes
-    WHERE watch = watch_id AND anchor_writer = known[1] AND anchor_token = known[2] AND token <> ALL (known[3:])
-    HAVING every((is_insert AND cardinality(starts) > cardinality(lengths)
-                  AND starts[1] + lengths[1] > horizon) IS TRUE);
+    WHERE watch = watch_id AND anchor_writer = known[1] AND anchor_token = known[2]
+      AND token NOT IN (SELECT unnest(known[3:]))
+    HAVING every((is_insert AND lengths = ARRAY[row_length] AND starts[1] + row_length > horizon) IS TRUE);
     IF (inserted <= most_rows AND tsindex._can_follow(watch_id, known)) IS NOT TRUE THEN
         RETURN;
     END IF;

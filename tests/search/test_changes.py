@@ -15,6 +15,7 @@ from tsindex.postgres.source import LATEST, Source
 from tsindex.search import candidates, compaction, maintenance, segments
 
 ROUNDS = 1500 if os.environ.get("TSINDEX_LONG") == "1" else 60
+MANY_EMPTY_ROWS = "SELECT 'a', 600, NULL, NULL FROM generate_series(1, 6000)"
 
 
 def random_write(sql, rng):
@@ -178,6 +179,8 @@ def assert_has_the_rows_of_the_table(index, sql, step=None):
     ("rows", "expected"),
     [
         ("('c', 600, 1, 2), ('a', 600, 3, NULL), ('new', 600, 5, 6)", ["last pages"]),
+        ("('a', 600, 1, 2); INSERT INTO readings VALUES ('b', 600, 3, 4)", ["last pages"]),
+        (f"('a', 600, 1, 2) UNION ALL {MANY_EMPTY_ROWS} UNION ALL VALUES ('a', 600, 3, 4)", ["one scan"]),
         ("('b', 703, 1, 2), ('a', 591, 3, 4), ('b', 600, 5, 6), ('b', 703, 7, 8)", ["last pages"]),
         ("('b', 593, 1, 2), ('a', 591, 3, 4), ('b', 590, 5, 6), ('b', 593, 7, 8)", ["one scan"]),
         ("('a', 600, 1, 2), ('b', 600, NULL, 'NaN')", ["one scan"]),

@@ -197,7 +197,7 @@ class Layout:
         """The positions of each run."""
         return self.edges[:-1], self.edges[1:]
 
-    @property
+    @cached_property
     def all_series(self) -> Ints:
         """The codes of the series that have rows, in order of key."""
         series = self.runs.series
@@ -212,6 +212,10 @@ class Layout:
             return np.zeros(len(ranges.keys), np.int64)
         series = self.codes_of(ranges)
         return self.locate(series, ranges.stop) - self.locate(series, ranges.start)
+
+    def runs_of(self, series: Ints) -> Intervals:
+        """The runs of each series."""
+        return self._run_start[series], self._run_stop[series]
 
     def extent(self, series: Ints) -> Intervals:
         """The positions of each series."""

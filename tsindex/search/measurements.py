@@ -164,12 +164,11 @@ def max_gaps(layout: Layout, earlier: tuple[Layout, Floats] | None = None) -> Fl
     if not layout.size:
         return limits
     series = layout.all_series
-    start, stop = layout.extent(series)
-    first_run, last_run = layout.run_at(start), layout.run_at(stop - 1)
+    (start, stop), (first_run, run_stop) = layout.extent(series), layout.runs_of(series)
     step_before = np.append(0, runs.first[1:] - runs.last[:-1])
     step_before[first_run] = 0
     longest = np.maximum.reduceat(np.maximum(runs.longest_step, step_before), first_run).astype(float)
-    mean = (runs.last[last_run] - runs.first[first_run]) / np.maximum(stop - start - 1, 1)
+    mean = (runs.last[run_stop - 1] - runs.first[first_run]) / np.maximum(stop - start - 1, 1)
     # Half the steps are no longer than the median, so the median is at least twice the mean less the longest.
     doubtful = series[(stop - start > 1) & (longest > GAP_IN_SPACINGS * (2 * mean - longest) * 0.99)]
     if earlier:
