@@ -1,5 +1,6 @@
 """A search of a quiet index starts before the server has confirmed that nothing changed."""
 
+from itertools import count
 from unittest.mock import Mock
 
 import numpy as np
@@ -42,6 +43,19 @@ def test_a_wrong_guess_is_discarded_and_so_is_its_error(db, sql, settled):
     index = settled(db)
     sql.execute("INSERT INTO readings SELECT 'new', time, 1, 2 FROM generate_series(0, 2) time")
     assert [match.series for match in index.nearest(QUERY, among=["new"])] == ["new"]
+
+
+def test_regular_writes_do_not_keep_wasting_guesses(db, sql, settled, monkeypatch):
+    index, searches = settled(db), Mock(side_effect=engine.search_many)
+    # Each search now takes a second, so the first guess would be the one that follows each write.
+    monkeypatch.setattr(guessing, "perf_counter", count().__next__)
+    monkeypatch.setattr(guessing, "_SAVED_SECONDS", 0.4)
+    monkeypatch.setattr(engine, "search_many", searches)
+    for _ in range(5):
+        sql.execute(PLANT)
+        for _ in range(4):
+            index.nearest(QUERY)
+    assert searches.call_count <= 5 * 4 + 1
 
 
 def test_a_guess_may_need_the_database_or_meet_bad_input(db, sql, settled, monkeypatch, tmp_path):

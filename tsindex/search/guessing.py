@@ -44,7 +44,7 @@ class Guesser:
 
     def __init__(self) -> None:
         self._snapshot: Callable[[], Snapshot | None] = lambda: None
-        self._repeats, self._seconds = 0, 0.0
+        self._repeats, self._seconds, self._wasted_seconds = 0, 0.0, 0.0
 
     def with_snapshot(self, host: Host, name: str, work: Callable[[Snapshot, Session], Result]) -> Result:
         """Like `snapshot.with_snapshot`, for work that only reads."""
@@ -56,8 +56,9 @@ class Guesser:
             self._seconds = perf_counter() - began
             return result
 
-        # A wrong guess wastes a search, so guessing waits until it would have saved that much.
-        last = self._snapshot() if self._repeats * _SAVED_SECONDS > self._seconds else None
+        # A wrong guess wastes a search, so guessing waits until it would have saved that much, and what earlier ones
+        # have wasted. Otherwise regular writes could make every guess a wrong one.
+        last = self._snapshot() if self._repeats * _SAVED_SECONDS > self._seconds + self._wasted_seconds else None
         if last and last.version_token and catalog.is_reusable(last.version_token):
             with host.session() as session:
                 if is_confirmed := session.expect(query("search.catalog.version_token"), name, last.version_token):
@@ -66,7 +67,9 @@ class Guesser:
                     with suppress(TsindexError), fetching_through(busy, host.cache):
                         result = noting(last, busy)
                         if is_confirmed():
+                            self._wasted_seconds = max(self._wasted_seconds - _SAVED_SECONDS, 0.0)
                             return result
                     is_confirmed()
+                    self._wasted_seconds += self._seconds
             self._repeats = 0
         return with_snapshot(host, name, noting)
