@@ -65,13 +65,14 @@ BEGIN
     END IF;
     -- Starting an aggregate takes longer than logging one row, so a statement of one row does without. Grouping an
     -- insert pays only for many rows, and not if each series has just one of them, which is judged by the first series.
-    -- A group is made longer than any one row, so that tsindex._appended_rows never counts it as one.
-    inserted := format('%s IF NOT FOUND THEN %s IF keys IS NULL THEN %s lengths[1] := lengths[1] + 1; END IF; END IF;',
+    -- A lone group is made longer than one row, so that tsindex._appended_rows never counts it as one.
+    inserted := format($$%s IF NOT FOUND THEN %s IF keys IS NULL THEN %s
+        IF lengths = '{%s}' THEN lengths[1] := lengths[1] + 1; END IF; END IF; END IF;$$,
         tsindex._capture_query(sql, 'one', 'new_rows', 'NOT EXISTS (SELECT FROM new_rows OFFSET 1)'),
         tsindex._capture_query(sql, 'each', 'new_rows', format($$NOT (EXISTS (SELECT FROM new_rows OFFSET 5000) AND (
             EXISTS (SELECT FROM new_rows t WHERE %1$s = (SELECT %1$s FROM new_rows t LIMIT 1) OFFSET 1)
             OR EXISTS (SELECT FROM new_rows OFFSET 200000)))$$, sql ->> 'key')),
-        tsindex._capture_query(sql, 'grouped', 'new_rows'));
+        tsindex._capture_query(sql, 'grouped', 'new_rows'), sql ->> 'row_length');
     -- Grouping an update or a delete does not pay for a few rows either. An index reads all that lies between the rows
     -- of a group, so rows that it would otherwise read apart (see tsindex._stretch_width) are not left in one.
     regrouped := format($$%%s IF keys IS NULL THEN %%s
