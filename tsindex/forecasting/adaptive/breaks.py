@@ -35,9 +35,11 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
     tuning, own, channel, now = plan.tuning, state.breaks[series], state.channels[series, 0], work.current[series]
     _check_youth(plan, state, series, reading)
     baseline = channel["offset"] + now["baseline"]
-    # A smaller jump will do if it is a large error too. The baseline of a growing series is always behind.
-    usual_error = sd + abs(state.features[series, 0, SLOW_AVERAGE])
-    is_surprise = abs(now["error"]) > tuning.surprise_score * usual_error and not is_small_count(tuning, state, series)
+    # A smaller jump will do if it is the first large error of a series that has been calm. Otherwise the Monday after
+    # a first weekend would count. The baseline of a growing series is always behind, so that is allowed for.
+    is_calm = state.series[series]["worst_score"] < tuning.calm_worst_score
+    is_large = abs(now["error"]) > tuning.surprise_score * (sd + abs(state.features[series, 0, SLOW_AVERAGE]))
+    is_surprise = is_calm and is_large and not is_small_count(tuning, state, series)
     score = plan.settings.surprising_break_score if is_surprise else tuning.break_score
     distance, threshold = abs(reading - baseline), score * channel["scale"]
     threshold = min(max(threshold, plan.settings.break_share * abs(baseline)), tuning.absurd_score * channel["scale"])

@@ -333,7 +333,9 @@ class Tuning:
     surprising_break_score: float = 3.0
     """Unless steps are short this is enough, since a change would take many cycles to unlearn ..."""
     surprise_score: float = 3.5
-    """... if the jump is a forecast error of this score as well."""
+    """... if the jump is a forecast error of this score as well ..."""
+    calm_worst_score: float = 6.0
+    """... and the series' largest recent error is below this score."""
     short_step_seconds: float = 1800.0
     """Steps are short if they are less than this, because a jam can then outlast `break_steps`."""
     break_share: float = 0.9
