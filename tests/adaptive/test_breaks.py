@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.panels import columns, coverage, panel_of
+from benchmarks.panels import MONDAY, columns, coverage, panel_of
+from tsindex.forecasting.adaptive.tuning import Tuning
 
 HOUR, DAY = 3600, 86_400
 # Which readings become factor * reading + shift.
@@ -146,6 +147,21 @@ def test_weekends_that_start_to_differ_are_learned_as_a_season():
     values = 100 - 80 * ((step // 24 % 7 > 4) & (step > 24 * 7 * 6)) + np.random.default_rng(0).normal(size=len(step))
     start = 24 * 7 * 14
     assert np.abs(panel_of(values[:, None], HOUR).rolling(start)[12].mean[:, 0] - values[start:]).mean() < 2
+
+
+@pytest.mark.parametrize("seconds", [900, 1800, HOUR])
+@pytest.mark.parametrize("first_day", [0, 3])
+def test_the_monday_after_a_first_weekend_is_no_lasting_change(seconds, first_day):
+    day = np.arange(35 * DAY // seconds) * seconds // DAY + first_day
+    values = np.where(day % 7 > 4, 20, 100) * np.random.default_rng(0).normal(1, 0.01, len(day))
+    panel = panel_of(values[:, None], seconds)._replace(first=MONDAY + np.timedelta64(first_day, "D"))
+    start = 28 * DAY // seconds
+    no_breaks = Tuning(break_score=1e3, surprising_break_score=1e3, break_fall_share=0.0)
+    errors = [
+        np.abs(panel.rolling(start, tuning=tuning)[12].median[:, 0] - values[start:]).mean()
+        for tuning in (Tuning(), no_breaks)
+    ]
+    assert errors[0] < 1.1 * errors[1]
 
 
 def test_the_first_reading_is_not_kept():

@@ -74,7 +74,7 @@ def baseline_at(
     """The profile of this type of day if it has been seen, else that of its fallback, else that of all days."""
     if not plan.settings.has_baseline:
         return BaselineValue(0.0, 0.0, 0.0, 0.0, 1.0, False)
-    slope = _slope(plan.tuning, state, series) if channel == 0 else 0.0
+    slope = trend_slope(plan.tuning, state, series) if channel == 0 else 0.0
     all_days = len(plan.fallbacks)
     pooled, mass = _smoothed_profile(state, series, channel, all_days, at.slot, kernel_weights)
     if not mass > 0:
@@ -115,7 +115,7 @@ def _baseline_without_profile(
 
 
 @inlined
-def _slope(tuning: Tuning, state: NetworkState, series: int) -> float:
+def trend_slope(tuning: Tuning, state: NetworkState, series: int) -> float:
     """The trend's slope, shrunk towards zero by how little of the residuals it explains."""
     own = state.series[series]
     if own["trend_xx"] * own["trend_yy"] <= 0:
@@ -320,7 +320,7 @@ def _update_series_statistics(
     """Update the trend and the variance law's reference level, and start S at the first change of value."""
     tuning, own, channel = plan.tuning, state.series[series], state.channels[series, 0]
     count = channel["count"] + 1
-    without_trend = value - baseline.value + _slope(tuning, state, series) * baseline.age
+    without_trend = value - baseline.value + trend_slope(tuning, state, series) * baseline.age
     if count == 1:
         own["power"], own["dof"] = tuning.initial_power, 1.0
     else:

@@ -61,9 +61,9 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
         if own["follows_line"]:
             is_break = is_break or _fits_break(tuning, own, baseline + own["residual"], reading, channel["scale"])
     else:
-        is_break = (distance > threshold and has_jumped) or (
-            has_shrunk and is_familiar and 2 * abs(reading) < own["smallest"]
-        )
+        # A first weekend can pass for a trend, and then it is the trend that Monday's readings depart from.
+        is_far = min(distance, abs(reading - baseline + now["trend"])) > threshold
+        is_break = (is_far and has_jumped) or (has_shrunk and is_familiar and 2 * abs(reading) < own["smallest"])
     if channel["count"] < tuning.absurd_after or not (is_break or is_sentinel):
         if own["length"]:
             own["burst"] = max(own["burst"], min(own["distance"], tuning.burst_growth * threshold))

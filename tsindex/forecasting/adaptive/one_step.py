@@ -25,6 +25,7 @@ from tsindex.forecasting.adaptive.baseline import (
     clip,
     level_shift,
     relative_level,
+    trend_slope,
     variance_law,
 )
 from tsindex.forecasting.adaptive.graph import inherit_covariances, source_covariance
@@ -168,6 +169,7 @@ def forecast_means(plan: Plan, state: NetworkState, work: Workspace, at: Seasona
                 coefficient += mean[column + term] * basis[term]
             work.link_weights[link] = scale * coefficient * graph.links[link]["weight"] / units[column]
         now["baseline"], now["seasonal"], now["weight"] = baseline.value, baseline.seasonal, baseline.weight
+        now["trend"] = trend_slope(tuning, state, series) * baseline.age
         now["has_own_slot"] = settings.slots and state.profile_count[series, 0, -1, at.slot]
         now["shift"] = level_shift(tuning, state, series, baseline.value)
         now["residual_mean"] = scale * dlm.dot(row, mean, size)

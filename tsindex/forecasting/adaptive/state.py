@@ -354,6 +354,7 @@ KERNEL_SLOTS = 9
 CURRENT = record(
     # The marginal forecast, whose mean is baseline + shift + residual_mean.
     "baseline",
+    "trend",  # The part of the baseline that is due to its trend.
     "seasonal",  # Whether the baseline comes from the profile.
     "has_own_slot",  # Whether this very slot has had a reading on any type of day.
     "weight",  # The weight of this step in learning, which is below 1 where the profile is borrowed.
