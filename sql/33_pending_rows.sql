@@ -87,7 +87,7 @@ LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp SET plan_ca
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET enable_memoize = off AS $$
 DECLARE
     most_rows constant integer := 200000; most_row_bytes constant integer := 512;
-    row_length constant bigint := 2 * (source ->> 'tick_margin')::bigint + 1;
+    tick_margin constant bigint := source ->> 'tick_margin';
     inserted bigint; first_page bigint; found_rows bigint;
 BEGIN
     -- Only a plain table has addresses. A running statement of this transaction may have rows that are not yet logged.
@@ -99,7 +99,7 @@ BEGIN
     SELECT sum(cardinality(starts)) INTO inserted FROM tsindex._visible_changes
     WHERE watch = watch_id AND anchor_writer = known[1] AND anchor_token = known[2]
       AND token NOT IN (SELECT unnest(known[3:]))
-    HAVING every((is_insert AND lengths = ARRAY[row_length] AND starts[1] + row_length > horizon) IS TRUE);
+    HAVING every((is_insert AND lengths = ARRAY[2 * tick_margin + 1] AND starts[1] + tick_margin >= horizon) IS TRUE);
     IF (inserted <= most_rows AND tsindex._can_follow(watch_id, known)) IS NOT TRUE THEN
         RETURN;
     END IF;
