@@ -47,7 +47,7 @@ def _in_engine(*modules: str) -> tuple[str, ...]:
 
 _SEARCHES = KernelFamily(
     "tsindex.search.warming:warm_searches",
-    _in_engine("brief", "cascade", "coarse", "exact", "paa", "query", "topk"),
+    _in_engine("cascade", "coarse", "exact", "paa", "query", "topk", "whole_search"),
     "tsindex.search.warming:compile_other_stages",
 )
 _DISCOVERY = KernelFamily("tsindex.search.warming:warm_discovery", _in_engine("neighbours"))

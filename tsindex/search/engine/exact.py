@@ -26,6 +26,7 @@ from tsindex.search.engine.threads import STOP
 from tsindex.search.engine.topk import HIT, TopK, tighten_threshold
 
 _RUN = 128
+"""How many cells of a tile are gathered at a time."""
 
 _LOOSE_BOUNDS = 1.05
 """A hit whose upper bound is more than this times its lower bound has done little to tighten the threshold."""

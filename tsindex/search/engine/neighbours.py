@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from tsindex import limits
 from tsindex.arrays import Floats, Ints
 from tsindex.jit import allocating, inner, kernel
-from tsindex.search.engine.brief import bound_all, verify_all
 from tsindex.search.engine.cascade import STAGE_STATISTICS, first_round, room_for_hits, run_cascade
 from tsindex.search.engine.exact import measure_pairs
 from tsindex.search.engine.interface import STAGES, Metric, Options, Part, Spec, thread_count
@@ -25,6 +24,7 @@ from tsindex.search.engine.segment_table import LANE_VALUES, make_table, positio
 from tsindex.search.engine.simd import WIDTH, array_at, at, atomic_load, groups_of, lowest_bit, put
 from tsindex.search.engine.threads import BRIEF_CELLS, STOP, CancellationCheck, ThreadGroup, run_jobs
 from tsindex.search.engine.topk import HIT, TopK
+from tsindex.search.engine.whole_search import bound_all, verify_all
 
 _TASK = np.dtype(
     [(name, np.int64) for name in ("address", "length", "radius", "skip_from", "skip_to")]

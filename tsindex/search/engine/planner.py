@@ -6,7 +6,7 @@ It loads the segments a batch at a time, and takes each query through each batch
 2. `cascade.py` sends them, best first, through tighter bounds and DTW in float32, while the top-k threshold falls.
 3. `exact.py` measures the few that survive in float64.
 
-`topk.py` then chooses the matches. In a small search, one kernel of `brief.py` does all of that.
+`topk.py` then chooses the matches. In a small search, one kernel of `whole_search.py` does all of that.
 """
 
 import math
@@ -21,7 +21,6 @@ import numpy as np
 
 from tsindex.arrays import Floats, Ints
 from tsindex.search.engine import threads
-from tsindex.search.engine.brief import FINISHED, begin_search, search_alike
 from tsindex.search.engine.cascade import BATCH, STAGE_STATISTICS, first_round, room_for_hits, run_cascade
 from tsindex.search.engine.exact import verify, verify_one
 from tsindex.search.engine.interface import (
@@ -61,6 +60,7 @@ from tsindex.search.engine.topk import (
     make_top_k,
     trim_hits,
 )
+from tsindex.search.engine.whole_search import FINISHED, begin_search, search_alike
 
 # Estimates of the first stage's work, in DTW cells for each channel, which decide how many threads it gets.
 _PAA_CELLS, _CENTRED_PAA_CELLS = 2, 10  # For each row of a window.
