@@ -12,7 +12,6 @@ from tsindex.search import engine
 from tsindex.search.candidates import list_window_spans
 from tsindex.search.engine import coarse
 from tsindex.search.engine.cascade import STAGE_STATISTICS, run_cascade
-from tsindex.search.engine.coarse.groups import compile_group_bound
 from tsindex.search.engine.exact import verify, verify_one
 from tsindex.search.engine.paa import UnitQueue, bound_series, bound_windows, make_queue
 from tsindex.search.engine.query import MARGIN, PreparedQuery, Query, make_query, prepare_query
@@ -52,14 +51,10 @@ def warm_searches() -> None:
         _search_coarse(*_sample(match, "none"))
 
 
-def _tier_of(values: Floats, offsets: Ints, spec: engine.Spec) -> coarse.CoarseSegment:
-    return coarse.unpack(np.frombuffer(coarse.encode(values, offsets, spec), np.uint8), values.shape[1])
-
-
 def _search_coarse(parts: list[engine.Part], spec: engine.Spec) -> None:
     segment = parts[0].load()
     values, channels = segment.values, segment.values.shape[1]
-    tier = _tier_of(values, segment.offsets, spec)
+    tier = coarse.unpack(np.frombuffer(coarse.encode(values, segment.offsets, spec), np.uint8), channels)
 
     def fetch(part: Ints, start: Ints, stop: Ints) -> Floats:
         return values[spread(start, stop)]
@@ -83,7 +78,7 @@ def _compile_cascade() -> None:
 
 
 def compile_other_stages() -> None:
-    """Compile the larger kernels of a search but for the cascade's."""
+    """Compile the larger kernels of a search but for the cascade's, and then those that the caller wants last."""
     (query, prepared, parts, queue, top_k), hits = _sample_arguments(), np.empty(0, HIT)
     prepare_query(query, parts, prepared.extent)
     for bound in (bound_series, bound_windows):
@@ -91,7 +86,7 @@ def compile_other_stages() -> None:
     for measure in (verify, verify_one):
         compile_for(measure, query, prepared, parts, top_k, hits)
     compile_for(drop_overlapped, hits, 0, 0)
-    compile_group_bound(_tier_of(_walks(), np.array([0, _LENGTH]), engine.Spec()), query)
+    _search_coarse(*_sample("windows", "none"))
 
 
 def warm_discovery() -> None:

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
-from tsindex.jit import compile_for, inlined, kernel
+from tsindex.jit import inlined, kernel
 from tsindex.search.engine.coarse.blocks import Blocks
 from tsindex.search.engine.coarse.codes import ERROR_IN_STEPS, LARGEST, SCALED_ROWS, CoarseSegment
 from tsindex.search.engine.coarse.margins import lost_to_underflow
@@ -177,9 +177,3 @@ def live_groups(
     groups["position"] += first - groups["start"]
     groups["start"], groups["stop"] = first, np.minimum(groups["stop"], first + window + WIDTH - 1)
     return groups
-
-
-def compile_group_bound(tier: CoarseSegment, query: Query) -> None:
-    """Compile this module's kernel without running a search."""
-    prepared, no_rows = _group_query(query._replace(window=1, centres=False), 1.0), np.empty(0, np.int64)
-    compile_for(_bound_groups, tier, prepared, no_rows, no_rows, np.empty(0, bool))
