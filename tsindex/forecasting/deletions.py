@@ -13,10 +13,10 @@ Series that are linked in the graph learn from each other's readings, so they mo
 from uuid import uuid4
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tsindex.arrays import Ints
 from tsindex.forecasting import planning, publish
+from tsindex.forecasting.adaptive.graph import component_labels
 from tsindex.forecasting.buckets import Block, counter_lookback
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.checkpoints import Checkpoints, Journal
@@ -213,10 +213,8 @@ class Deletions:
             values[:, series] = np.where((entry.numbers[:, None] < until)[:, :, None], np.nan, values[:, series])
             self._journal.replace(Block(entry.first, values))
 
-    def _components(self) -> NDArray[np.int32]:
+    def _components(self) -> Ints:
         """Label each series with its connected component. A total links its members only if it is a parent."""
-        from scipy.sparse import coo_array, csgraph
-
         edges, groups, totals, neighbours = self._model.graph(self.fit)
         links = [(one, other) for one, other, *_ in edges + neighbours]
         links += [(group[0], member) for group in groups for member in group]
@@ -226,10 +224,8 @@ class Deletions:
             links += [(total, member) for member in totals[total]]
             linked_totals |= totals[total].keys() & totals.keys()
         number = {name: position for position, name in enumerate([*self.fit.series, *totals])}
-        one, other = np.array([(number[a], number[b]) for a, b in links], np.int64).reshape(-1, 2).T
-        adjacency = coo_array((np.ones(len(links)), (one, other)), shape=(len(number), len(number)))
-        labels: NDArray[np.int32] = csgraph.connected_components(adjacency, directed=False)[1]
-        return labels[: len(self.fit.series)]
+        pairs = np.array([(number[one], number[other]) for one, other in links], np.int64).reshape(-1, 2)
+        return component_labels(pairs, len(number))[: len(self.fit.series)]
 
     def _named_series(self) -> set[str]:
         """Return the series that the model's definition or its events name, which keep their place in the state."""

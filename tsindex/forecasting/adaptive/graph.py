@@ -200,11 +200,26 @@ def find_neighbours(network: Network, graph: GraphTables, settings: Settings) ->
     ]
 
 
+def first_edges(edges: Ints, most: int) -> Ints:
+    """The first few rows of (from, to) that leave each node, in order of that node."""
+    edges = edges[np.argsort(edges[:, 0], kind="stable")]
+    return edges[rank_within(edges[:, 0]) < most]
+
+
+def component_labels(pairs: Ints, count: int) -> Ints:
+    """Label each of `count` nodes with the connected component that these pairs put it in."""
+    if not len(pairs):
+        return np.arange(count)
+    from scipy.sparse import coo_array, csgraph  # It takes a tenth of a second to import.
+
+    adjacency = coo_array((np.ones(len(pairs)), pairs.T), shape=(count, count))
+    return np.asarray(csgraph.connected_components(adjacency, directed=False)[1], np.int64)
+
+
 def _nearest(edges: Ints, count: int, settings: Settings) -> Neighbours:
     """Search breadth first from every series at once, along rows of (from, to). Ties go to the earlier row."""
     most = settings.tuning.max_neighbours
-    edges = edges[np.argsort(edges[:, 0], kind="stable")]
-    edges = edges[rank_within(edges[:, 0]) < most]
+    edges = first_edges(edges, most)
     degree = np.bincount(edges[:, 0], minlength=count)
     first = np.cumsum(degree) - degree
     child = source = np.arange(count)

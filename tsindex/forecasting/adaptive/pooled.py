@@ -19,7 +19,7 @@ from tsindex.arrays import Floats, Ints
 from tsindex.dlm.compiling import inlined, stage, subroutine
 from tsindex.forecasting.adaptive import perceptron
 from tsindex.forecasting.adaptive.calendar import BY_TYPE, Calendar, seasons_of
-from tsindex.forecasting.adaptive.graph import rank_within
+from tsindex.forecasting.adaptive.graph import component_labels, first_edges, rank_within
 from tsindex.forecasting.adaptive.network import Network
 from tsindex.forecasting.adaptive.perceptron import AVERAGED, LATEST, LAYERS, WIDTH, Batch, Singles
 from tsindex.forecasting.adaptive.settings import DAY, HOUR, Settings
@@ -69,9 +69,7 @@ def build_pool_plan(settings: Settings, network: Network, lookahead: int) -> Poo
     for number, pool in enumerate(pools):
         pool_of[pool] = number
 
-    pairs = pairs[pool_of[pairs[:, 0]] >= 0]
-    pairs = pairs[np.argsort(pairs[:, 0], kind="stable")]
-    pairs = pairs[rank_within(pairs[:, 0]) < tuning.max_pooled_neighbours]
+    pairs = first_edges(pairs[pool_of[pairs[:, 0]] >= 0], tuning.max_pooled_neighbours)
     ranks = rank_within(pairs[:, 0])
     neighbours = np.full((count, ranks.max(initial=-1) + 1), -1)
     neighbours[pairs[:, 0], ranks] = pairs[:, 1]
@@ -94,10 +92,8 @@ def _connected_sets(network: Network, pairs: Ints) -> list[list[int]]:
     """The sets of series that `pairs` link. They are in order of name, however the series are numbered."""
     if not len(pairs):
         return []
-    from scipy.sparse import coo_array, csgraph  # It takes a tenth of a second to import.
-
     count = len(network.series)
-    labels = csgraph.connected_components(coo_array((np.ones(len(pairs)), pairs.T), shape=(count, count)))[1]
+    labels = component_labels(pairs, count)
     sets: dict[int, list[int]] = {}
     for series in sorted(range(count), key=network.series.__getitem__):
         sets.setdefault(labels[series], []).append(series)
