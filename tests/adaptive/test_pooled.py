@@ -87,6 +87,12 @@ def test_a_change_of_unit_keeps_the_week_of_that_series():
     assert kept == pytest.approx(1000 * clean, rel=0.1)
 
 
+def test_the_first_readings_are_not_kept():
+    values = jams(50)
+    stored = b"".join(array.tobytes() for array in run(values, NAMES, ring(NAMES), 49)[0].named().values())
+    assert not any(reading.tobytes() in stored for reading in values[0])
+
+
 def test_the_perceptron_follows_the_gradient_of_its_loss():
     random, batch, parameters = np.random.default_rng(0), perceptron.new_batch(8), perceptron.initial_parameters()
     parameters[perceptron.LATEST] = random.normal(size=parameters.shape[1:]) / 7

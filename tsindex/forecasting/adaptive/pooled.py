@@ -102,7 +102,7 @@ def _connected_sets(network: Network, pairs: Ints) -> list[list[int]]:
 
 SCALE = record(
     "count",
-    "origin",  # The first reading. It is subtracted from the others, so that float32 keeps their precision.
+    "origin",  # The mean of the first readings. It is subtracted from all, so that float32 keeps their precision.
     "mean",
     "deviation",  # The mean distance of the readings from their mean.
     "unit",  # The perceptron's inputs and outputs are in this unit.
@@ -355,6 +355,11 @@ def _rescale(tuning: Tuning, state: PoolState, series: int, reading: float) -> N
     gain, distance = 1 / min(scale["count"], state.pooled_week[series].size), reading - scale["origin"] - scale["mean"]
     scale["mean"] += distance * gain
     scale["deviation"] += (abs(distance) - scale["deviation"]) * gain
+    if scale["count"] == tuning.recentre_after:  # The origin has been the first reading, whose row may be deleted.
+        for step in range(state.pooled_week.shape[1]):
+            for day in range(_DAYS):
+                state.pooled_week[series, step, day] -= scale["mean"]
+        scale["origin"], scale["mean"] = scale["origin"] + scale["mean"], 0.0
     by_level = abs(scale["origin"] + scale["mean"]) * tuning.pooled_level_share
     scale["unit"] = min(max(by_level, scale["deviation"]), scale["deviation"] * tuning.max_pooled_unit)
 
