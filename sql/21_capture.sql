@@ -1,4 +1,4 @@
--- Writing the trigger function that logs a source's changes. It is generated, so that its plans are made only once.
+-- Writing the trigger functions that log a source's changes. They are generated, so their plans are made once.
 
 CREATE OR REPLACE FUNCTION tsindex._captured_types(source tsindex._sources) RETURNS regtype[]
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -8,18 +8,20 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 COMMENT ON FUNCTION tsindex._captured_types IS 'The present types of a source''s key and time columns.';
 
-CREATE OR REPLACE FUNCTION tsindex._capture_function(source_id integer) RETURNS regprocedure
-LANGUAGE sql STABLE RETURN to_regprocedure(format('tsindex._capture_%s()', source_id));
-COMMENT ON FUNCTION tsindex._capture_function IS 'A source''s trigger function, or NULL if it has none.';
+CREATE OR REPLACE FUNCTION tsindex._capture_functions(source_id integer) RETURNS regprocedure[]
+LANGUAGE sql STABLE
+RETURN array_remove(ARRAY[to_regprocedure(format('tsindex._capture_%s()', source_id)),
+                          to_regprocedure(format('tsindex._count_%s()', source_id))], NULL);
+COMMENT ON FUNCTION tsindex._capture_functions IS 'Those of a source''s two trigger functions that exist.';
 
 CREATE OR REPLACE FUNCTION tsindex._capture_fits(source_id integer) RETURNS boolean
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT (types = tsindex._captured_types(s)) IS TRUE AND format = tsindex.format_version()
-           AND tsindex._capture_function(id) IS NOT NULL
+           AND cardinality(tsindex._capture_functions(id)) = 2
     FROM tsindex._sources s WHERE id = source_id
 $$;
 COMMENT ON FUNCTION tsindex._capture_fits IS
-    'Whether a source''s trigger function exists, and was written by this format for its columns as they are.';
+    'Whether a source''s trigger functions exist, and were written by this format for its columns as they are.';
 
 CREATE OR REPLACE FUNCTION tsindex._capture_query(sql jsonb, form text, rows text, condition text DEFAULT 'true')
 RETURNS text LANGUAGE sql IMMUTABLE
@@ -112,11 +114,43 @@ END $$;
 COMMENT ON FUNCTION tsindex._count_statement IS
     'Counts the statements that are running on a parent or a hypertable, for the conditions of the row triggers.';
 
+-- A write is logged only when its statement ends, and a trigger or a volatile function can search before that. So each
+-- source has a setting that counts its unlogged writes: one is added when a write begins, and taken away when it is
+-- logged. The setting is local to the transaction, and so follows savepoints.
+CREATE OR REPLACE FUNCTION tsindex._unlogged_writes_setting(source_id integer) RETURNS text
+LANGUAGE sql IMMUTABLE RETURN 'tsindex.unlogged_writes_' || source_id::text;
+COMMENT ON FUNCTION tsindex._unlogged_writes_setting IS
+    'The name of the setting that counts the writes to a source which this transaction has begun and not yet logged.';
+
+CREATE OR REPLACE FUNCTION tsindex._count_write_sql(source_id integer, change integer) RETURNS text
+LANGUAGE sql IMMUTABLE
+-- This may run on the writer's search path.
+RETURN format($$pg_catalog.set_config(%1$L, greatest(0, pg_catalog.int4pl(%2$s,
+                    pg_catalog.concat('0', pg_catalog.current_setting(%1$L, true))::integer))::pg_catalog.text, true)$$,
+              tsindex._unlogged_writes_setting(source_id), change);
+COMMENT ON FUNCTION tsindex._count_write_sql IS
+    'An expression, which is never NULL, that adds to the count of a source''s unlogged writes.';
+
+CREATE OR REPLACE FUNCTION tsindex._write_trigger_function(name text, settings text, body text, description text)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    signature constant text := format('tsindex.%I()', name);
+BEGIN
+    EXECUTE format('CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql %s AS %L',
+                   signature, settings, body);
+    EXECUTE format('COMMENT ON FUNCTION %s IS %L', signature, description);
+    EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', signature);
+    PERFORM tsindex._tie_to_extension('FUNCTION ' || signature);
+    -- Run as its creator, it would fail every write once that role lost its rights here.
+    IF pg_has_role(tsindex._owner(), 'USAGE') THEN
+        EXECUTE format('ALTER FUNCTION %s OWNER TO %s', signature, tsindex._owner());
+    END IF;
+END $$;
+COMMENT ON FUNCTION tsindex._write_trigger_function IS 'Creates or replaces a generated function of tsindex''s owner.';
+
 CREATE OR REPLACE FUNCTION tsindex._write_capture(source tsindex._sources) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $outer$
 DECLARE
-    signature constant text := format('tsindex._capture_%s()', source.id);
-    owner constant regrole := tsindex._owner();
     watch_ids constant integer[] := source.watches;
     -- txid_current is quicker than the column's default, which goes through text.
     log constant text := format($$
@@ -144,28 +178,28 @@ BEGIN
                     RETURN NULL;
                 END IF;
             END IF;
+            IF TG_LEVEL = 'STATEMENT' OR strpos(TG_NAME, '_row_') > 0 THEN unused := %s; END IF;
             BEGIN %s
             EXCEPTION WHEN OTHERS THEN keys := NULL;
             END;
             token := uuid_hash_extended(gen_random_uuid(), 0);
             IF only_key IS NOT NULL THEN %s ELSE %s END IF;
             RETURN NULL;
-        END$$, 'tsindex._watches'::regclass::oid, tsindex._capture_statements(source),
+        END$$, 'tsindex._watches'::regclass::oid, tsindex._count_write_sql(source.id, -1),
+        tsindex._capture_statements(source),
         format(log, 'ARRAY[only_key], ARRAY[only_start], ARRAY[only_length]'), format(log, 'keys, starts, lengths'));
     -- The plan made for a few rows is kept for bulk loads, so it must hash rather than sort.
-    EXECUTE format('CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-                    SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS %L', signature, body);
-    EXECUTE format('COMMENT ON FUNCTION %s IS ''Logs the ranges that a statement changed.''', signature);
-    EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', signature);
-    PERFORM tsindex._tie_to_extension('FUNCTION ' || signature);
-    -- Run as its creator, it would fail every write once that role lost its rights here.
-    IF pg_has_role(owner, 'USAGE') THEN
-        EXECUTE format('ALTER FUNCTION %s OWNER TO %s', signature, owner);
-    END IF;
+    PERFORM tsindex._write_trigger_function('_capture_' || source.id,
+        'SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off', body,
+        'Logs the ranges that a statement changed.');
+    -- This is a function apart, because those settings, or a trigger's condition, would cost a writer twice as much.
+    PERFORM tsindex._write_trigger_function('_count_' || source.id, '',
+        format('DECLARE unused pg_catalog.text := %s; BEGIN RETURN NULL; END', tsindex._count_write_sql(source.id, 1)),
+        'Counts a statement as unlogged.');
     UPDATE tsindex._sources s SET types = tsindex._captured_types(s), format = tsindex.format_version()
     WHERE id = source.id;
     -- An earlier format had fewer triggers. Nothing else will notice that, now that the source has this format.
     UPDATE tsindex._watches w SET triggers = tsindex._trigger_names(w.source)
     WHERE w.id = ANY (watch_ids) AND w.triggers <> tsindex._trigger_names(w.source);
 END $outer$;
-COMMENT ON FUNCTION tsindex._write_capture IS 'Writes the trigger function of a source.';
+COMMENT ON FUNCTION tsindex._write_capture IS 'Writes the trigger functions of a source.';

@@ -1,6 +1,6 @@
 -- Putting the triggers on a user's table, and taking them off again.
 
--- The order matters: tsindex._table_signature knows the first five, which a plain table has, by their positions.
+-- The order matters, since sql/23_fingerprints.sql knows the triggers by their places.
 CREATE OR REPLACE FUNCTION tsindex._triggers(source_id integer)
 RETURNS TABLE (place bigint, name name, kinds text[], event text, clause text, argument text, firing text)
 LANGUAGE sql IMMUTABLE BEGIN ATOMIC
@@ -38,11 +38,17 @@ LANGUAGE sql IMMUTABLE BEGIN ATOMIC
         -- TimescaleDB copies row triggers to every chunk, and allows a chunk no others. It cannot compress a table
         -- whose deletes have a transition table. Rows that come while no statement runs on the hypertable itself were
         -- written straight to a chunk, or by logical replication.
-        (11, 'row_delete', '{hypertable, chunk}', 'AFTER DELETE', 'FOR EACH ROW', ''),
+        (11, 'row_delete', '{hypertable, chunk}', 'AFTER DELETE',
+         format('FOR EACH ROW WHEN (%s IS NOT NULL)', tsindex._count_write_sql(source_id, 1)), ''),
         (12, 'row_write', '{hypertable, chunk}', 'AFTER INSERT OR UPDATE',
-         $$FOR EACH ROW WHEN (coalesce(current_setting('tsindex.statements', true), '') IN ('', '0'))$$, ''),
+         format($$FOR EACH ROW WHEN (CASE WHEN coalesce(current_setting('tsindex.statements', true), '') IN ('', '0')
+                                          THEN %s IS NOT NULL END)$$, tsindex._count_write_sql(source_id, 1)), ''),
         (13, 'write_start', '{hypertable}', 'BEFORE INSERT OR UPDATE', '', '''1'''),
-        (14, 'write_end', '{hypertable}', 'AFTER INSERT OR UPDATE', '', '''-1''')
+        (14, 'write_end', '{hypertable}', 'AFTER INSERT OR UPDATE', '', '''-1'''),
+
+        -- These count each statement that one of the first four will log, as the '_row_' triggers count their rows.
+        (15, 'count', '{plain, leaf, parent}', 'BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE', '', ''),
+        (16, 'write_count', '{hypertable}', 'BEFORE INSERT OR UPDATE OR TRUNCATE', '', '')
     ) wanted (place, suffix, kinds, event, clause, argument);
 END;
 COMMENT ON FUNCTION tsindex._triggers IS 'The triggers of a source, and the kinds of table that get each.';
@@ -68,6 +74,28 @@ END $$;
 COMMENT ON FUNCTION tsindex._missing_triggers IS
     'The triggers that a source''s table and partitions lack, or have disabled.';
 
+-- Only a table's owner can make a trigger fire where session_replication_role is replica. Elsewhere such a write leaves
+-- no trace in the catalog, so only the writers that always have that setting can be known.
+CREATE OR REPLACE FUNCTION tsindex._writer_that_skips_triggers(member regclass) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN (SELECT 'a subscription' FROM pg_subscription_rel WHERE srrelid = member
+            UNION ALL
+            SELECT 'this session with session_replication_role = replica'
+            WHERE current_setting('session_replication_role') = 'replica'
+            UNION ALL
+            SELECT format('%s with session_replication_role = replica',
+                          coalesce('role ' || nullif(setrole, 0)::regrole::text, 'sessions'))
+            FROM pg_db_role_setting, unnest(setconfig) setting
+            WHERE lower(setting) = 'session_replication_role=replica'
+              AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+              AND (setrole = 0 OR has_any_column_privilege(setrole, member, 'INSERT, UPDATE')
+                   OR has_table_privilege(setrole, member, 'DELETE'))
+            LIMIT 1);
+END $$;
+COMMENT ON FUNCTION tsindex._writer_that_skips_triggers IS
+    'Describes a writer of a table that fires no ordinary trigger. NULL if none is known.';
+
 CREATE OR REPLACE FUNCTION tsindex._check_followable(relation regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -80,8 +108,6 @@ BEGIN
               WHEN relpersistence <> 'p' THEN 'is temporary or unlogged'
               WHEN tsindex._table_kind(c.oid) IS NULL THEN 'uses inheritance'
               WHEN c.oid = relation AND tsindex._table_kind(c.oid) = 'chunk' THEN 'is a chunk of a hypertable'
-              WHEN NOT tsindex._owns(c.oid) AND c.oid IN (SELECT srrelid FROM pg_subscription_rel)
-                  THEN 'is written by a subscription and owned by another role'
               END AS fault
           FROM pg_class c
           WHERE c.oid = ANY (family || ARRAY(SELECT child FROM tsindex._foreign_children()
@@ -100,6 +126,13 @@ BEGIN
     SELECT * INTO STRICT source FROM tsindex._sources WHERE id = source_id FOR UPDATE;
     must_rewrite := NOT tsindex._capture_fits(source_id);
     PERFORM tsindex._check_followable(source.relation);
+    PERFORM tsindex._fail('42809',
+        format('%s is owned by another role and written by %s, so its changes cannot be followed', relation, writer),
+        format('make role %s a member of the role that owns it', tsindex._owner()))
+    FROM unnest(tsindex._family(source.relation)) relation, tsindex._writer_that_skips_triggers(relation) writer
+    WHERE writer IS NOT NULL AND NOT tsindex._owns(relation)
+      -- Its owner may have made the triggers fire for such writers.
+      AND tsindex._trigger_versions(relation, tsindex._trigger_names(source_id)) IS NULL;
     -- For a new partition, writers to the others need not notice.
     locked := CASE WHEN must_rewrite THEN tsindex._family(source.relation)
                    ELSE ARRAY(SELECT DISTINCT m.member FROM tsindex._missing_triggers(source) m) END;
@@ -131,8 +164,10 @@ BEGIN
         -- Making it again would give every chunk's copy a new version, and so have all of them read again.
         IF NOT (tsindex._owns(wanted.member)
                 AND EXISTS (SELECT FROM pg_trigger WHERE tgrelid = wanted.member AND tgname = wanted.name)) THEN
-            EXECUTE format('CREATE OR REPLACE TRIGGER %I %s ON %s %s EXECUTE FUNCTION tsindex._capture_%s(%s)',
-                           wanted.name, wanted.event, wanted.member, wanted.clause, source.id, wanted.argument);
+            EXECUTE format('CREATE OR REPLACE TRIGGER %I %s ON %s %s EXECUTE FUNCTION tsindex._%s_%s(%s)',
+                           wanted.name, wanted.event, wanted.member, wanted.clause,
+                           CASE WHEN wanted.name LIKE '%count' THEN 'count' ELSE 'capture' END, source.id,
+                           wanted.argument);
         END IF;
         IF tsindex._owns(wanted.member) THEN
             EXECUTE format('ALTER TABLE %s %s ENABLE %s TRIGGER %I',
@@ -148,9 +183,9 @@ CREATE OR REPLACE FUNCTION tsindex._present_triggers(source_id integer) RETURNS 
 LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT tgrelid::regclass, tgname FROM pg_depend JOIN pg_trigger t ON t.oid = objid
     WHERE classid = 'pg_trigger'::regclass AND refclassid = 'pg_proc'::regclass
-      AND refobjid = tsindex._capture_function(source_id);
+      AND refobjid = ANY (tsindex._capture_functions(source_id));
 END;
-COMMENT ON FUNCTION tsindex._present_triggers IS 'The triggers that call a source''s function, on whatever table.';
+COMMENT ON FUNCTION tsindex._present_triggers IS 'The triggers that call a source''s functions, on whatever table.';
 
 CREATE OR REPLACE FUNCTION tsindex._stray_triggers(source tsindex._sources) RETURNS TABLE (member regclass, name name)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -203,12 +238,12 @@ DECLARE
     source_id integer; btree regclass;
 BEGIN
     FOR source_id IN
-        SELECT substr(proname, 10)::integer FROM pg_proc
-        WHERE proname ~ '^_capture_[0-9]+$' AND pronamespace = 'tsindex'::regnamespace
+        SELECT split_part(proname, '_', 3)::integer FROM pg_proc
+        WHERE proname ~ '^_(capture|count)_[0-9]+$' AND pronamespace = 'tsindex'::regnamespace
         EXCEPT SELECT id FROM tsindex._sources ORDER BY 1
     LOOP
         PERFORM tsindex._lock_triggered_tables(source_id, 'ACCESS EXCLUSIVE');
-        EXECUTE format('DROP FUNCTION IF EXISTS tsindex._capture_%s() CASCADE', source_id);
+        EXECUTE format('DROP FUNCTION IF EXISTS tsindex._capture_%1$s(), tsindex._count_%1$s() CASCADE', source_id);
     END LOOP;
     FOR btree IN
         SELECT oid FROM pg_class

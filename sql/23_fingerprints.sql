@@ -1,5 +1,5 @@
 -- Noticing, from the catalog, the changes that no trigger sees: rewrites, restores, partitions that come and go, and
--- writes while a trigger was off. A user's trigger sees another kind, the rows of the statement that fired it.
+-- writes while a trigger was off. A search inside a running statement can see another kind, that statement's rows.
 --
 -- Each table has a signature, which changes when such a thing happens to it. A watch records the signatures of its
 -- table's family as its members, and a digest of them as its fingerprint. The ticks that a member can hold are unseen
@@ -32,15 +32,17 @@ CREATE OR REPLACE FUNCTION tsindex._trigger_versions(member regclass, triggers n
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     kind constant text := tsindex._table_kind(member);
-    -- Without owning the table, tsindex can make only ordinary triggers, which logical replication does not fire.
-    may_be_ordinary constant boolean := NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = member)
-        AND NOT EXISTS (SELECT FROM pg_class WHERE oid = member AND pg_has_role(tsindex._owner(), relowner, 'USAGE'));
+    -- Without owning the table, tsindex can make only ordinary triggers, which some writers skip.
+    may_be_ordinary constant boolean := CASE
+        WHEN EXISTS (SELECT FROM pg_class WHERE oid = member AND pg_has_role(tsindex._owner(), relowner, 'USAGE'))
+        THEN false ELSE tsindex._writer_that_skips_triggers(member) IS NULL END;
     versions text;
 BEGIN
+    -- The last two log nothing, so a table that lacks them, as in format 1, has missed no change.
     SELECT array_agg(t.xmin ORDER BY place) INTO versions FROM tsindex._triggers(0)
     LEFT JOIN pg_trigger t ON tgrelid = member AND tgname = triggers[place]
         AND (tgenabled::text = left(firing, 1) OR tgenabled = 'O' AND may_be_ordinary)
-    WHERE kind = ANY (kinds) HAVING every(t.oid IS NOT NULL);
+    WHERE kind = ANY (kinds) AND place <= 14 HAVING every(t.oid IS NOT NULL);
     IF kind = 'chunk' THEN
         -- TimescaleDB reads a chunk by its latest status, so compressing it again hides rows from older snapshots.
         IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') AND EXISTS (
@@ -90,48 +92,66 @@ END;
 COMMENT ON FUNCTION tsindex._table_signature IS
     'Text that starts with a table''s OID and changes when rows may have changed unseen. NULL while they still may.';
 
-CREATE OR REPLACE FUNCTION tsindex._tables_being_written() RETURNS regclass[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION tsindex._may_have_unlogged_writes(watch tsindex._watches, family regclass[]) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    -- Logical replication fires no statement trigger, so its writes are not counted. Nor are those to a table whose
+    -- counting trigger is missing or disabled. A chunk needs none.
+    RETURN coalesce(current_setting(tsindex._unlogged_writes_setting(watch.source), true), '') NOT IN ('', '0')
+        OR current_setting('session_replication_role') = 'replica'
+        OR EXISTS (SELECT FROM pg_class c
+                   WHERE oid = ANY (family) AND (oid = watch.relation OR relispartition OR relkind = 'p')
+                     AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = ANY (watch.triggers[15:])
+                                       AND tgenabled IN ('A', 'O') OFFSET 0));
+END $$;
+COMMENT ON FUNCTION tsindex._may_have_unlogged_writes IS
+    'Whether a statement of this transaction may be writing to a watch''s table, and not yet have logged its rows.';
+
+CREATE OR REPLACE FUNCTION tsindex._sees_running_statement() RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    written constant regclass[] := ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid()
-                                           AND locktype = 'relation' AND mode = 'RowExclusiveLock');
     callers text;
 BEGIN
-    -- PostgreSQL does not say which trigger is running, but PL/pgSQL names its functions on the stack. Triggers in C,
-    -- such as those of foreign keys, are taken not to be it.
-    GET DIAGNOSTICS callers = PG_CONTEXT;
-    IF (SELECT every(tginitdeferred)
-        FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang
-        WHERE tgrelid = ANY (written) AND lanname NOT IN ('c', 'internal')
-          AND (lanname <> 'plpgsql' OR callers ~ (regexp_replace(proname, '\W', '.+', 'g') || '"?[(][)]'))) THEN
-        RETURN '{}';
+    IF pg_trigger_depth() > 0 THEN
+        RETURN true;
     END IF;
-    RETURN ARRAY(SELECT member FROM unnest(written) member
-                 WHERE tsindex._table_kind(member) IN ('plain', 'leaf', 'chunk'));
+    -- The stack names the functions of PostgreSQL's own languages. One in any other may be a caller unnamed.
+    GET DIAGNOSTICS callers = PG_CONTEXT;
+    callers := translate(regexp_replace(callers, 'tsindex[.]\w+', '', 'g'), '"', '');
+    RETURN EXISTS (
+        SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang
+        WHERE p.oid >= 16384 AND provolatile = 'v' AND prokind = 'f' AND pronamespace <> 'tsindex'::regnamespace
+          AND lanname NOT IN ('c', 'internal')
+          AND (lanname !~ '^(sql|plpgsql|plpython|plperl|pltcl)' OR strpos(callers, translate(proname, '"', '')) > 0
+               AND callers ~ ('\W' || regexp_replace(translate(proname, '"', ''), '\W', '.', 'g') || '(\W|$)')));
 END $$;
-COMMENT ON FUNCTION tsindex._tables_being_written IS
-    'Inside a trigger, the tables with rows that a running statement may have written, and will log only when it ends. '
-    'There are none for a deferred trigger.';
+COMMENT ON FUNCTION tsindex._sees_running_statement IS
+    'Whether a trigger or a volatile function is among the callers. Any other shares the snapshot of the running '
+    'statement, which hides that statement''s own rows.';
 
 CREATE OR REPLACE FUNCTION tsindex._family_signatures(watch tsindex._watches)
 RETURNS TABLE (member regclass, signature text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
 AS $$
 DECLARE
-    is_trusted boolean := true;
-    unlogged regclass[] := '{}';
+    family constant regclass[] := tsindex._family(watch.relation);
+    untracked regclass[] := '{}';
 BEGIN
-    -- A transaction's own writes fire the latest triggers, whatever its snapshot shows.
-    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
-       AND pg_current_xact_id_if_assigned() IS NOT NULL THEN
-        is_trusted := NOT tsindex._catalog_outdates_snapshot(watch);
+    IF pg_current_xact_id_if_assigned() IS NOT NULL THEN
+        -- A transaction's own writes fire the latest triggers, whatever its snapshot shows.
+        IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+           AND tsindex._catalog_outdates_snapshot(watch) THEN
+            untracked := family;
+        ELSIF tsindex._may_have_unlogged_writes(watch, family) AND tsindex._sees_running_statement() THEN
+            untracked := ARRAY(
+                SELECT relation FROM pg_locks
+                WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock' AND relation = ANY (family)
+                  AND tsindex._table_kind(relation) IN ('plain', 'leaf', 'chunk'));
+        END IF;
     END IF;
-    IF pg_trigger_depth() > 0 THEN
-        unlogged := tsindex._tables_being_written();
-    END IF;
-    RETURN QUERY SELECT relation, coalesce(CASE WHEN is_trusted AND relation <> ALL (unlogged) THEN m.mark END,
+    RETURN QUERY SELECT relation, coalesce(CASE WHEN relation <> ALL (untracked) THEN m.mark END,
                                            'untracked ' || relation::oid)
-                 FROM unnest(tsindex._family(watch.relation)) relation
+                 FROM unnest(family) relation
                  LEFT JOIN tsindex._table_signature(relation, watch.used, watch.triggers) m ON true;
 END $$;
 COMMENT ON FUNCTION tsindex._family_signatures IS

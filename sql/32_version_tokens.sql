@@ -20,9 +20,7 @@ SELECT name, concat(
              tsindex._table_version(name)),
     ' ', version, ' ', relation, ' ', current_setting('TimeZone'),
     '/', CASE WHEN EXISTS (SELECT FROM tsindex._changes WHERE watch = w.id)
-              THEN encode(sha256(array_send(tsindex._bookmark(w.id))), 'hex') END,
-    -- A trigger can see rows that are not logged until their statement ends.
-    CASE WHEN pg_trigger_depth() > 0 THEN '!' END) AS version_token
+              THEN encode(sha256(array_send(tsindex._bookmark(w.id))), 'hex') END) AS version_token
 FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch, tsindex._table_signature(relation, used, triggers)
 WHERE tsindex._may_select(schema, relation, used) AND tsindex._sees_every_row(relation);
 COMMENT ON VIEW tsindex._version_tokens IS 'The version token of each index whose contents the current role may see.';
@@ -32,8 +30,7 @@ CREATE OR REPLACE VIEW tsindex._tenant_version_tokens WITH (security_barrier) AS
 SELECT name, concat(
     tsindex._table_version(name), ' ', version, ' ', relation, ' ', current_setting('TimeZone'), ' ',
     encode(sha256(textsend((current_user::text || visible)::text)), 'hex'),
-    '/', encode(sha256(array_send(bookmark)), 'hex'),
-    CASE WHEN pg_trigger_depth() > 0 THEN '!' END) AS version_token
+    '/', encode(sha256(array_send(bookmark)), 'hex')) AS version_token
 FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch,
 LATERAL (SELECT * FROM tsindex._bookmarks b WHERE b.watch = i.watch AND visible IS NOT NULL OFFSET 0) tenant;
 COMMENT ON VIEW tsindex._tenant_version_tokens IS
@@ -57,8 +54,8 @@ BEGIN
     RETURN found_token;
 END $$;
 COMMENT ON FUNCTION tsindex._version_token IS
-    'Text that identifies the contents of an index, unless it starts or ends with "!". The part after its last slash '
-    'stands for the pending changes. It is NULL under row security, except for a tenant.';
+    'Text that identifies the contents of an index, unless it starts with "!". The part after its last slash stands '
+    'for the pending changes. It is NULL under row security, except for a tenant.';
 
 CREATE OR REPLACE FUNCTION tsindex._can_follow(watch_id integer, known bigint[]) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off

@@ -1,5 +1,5 @@
--- The next refresh rewrites each trigger function, since its format is still 1. A partitioned table then gets the
--- triggers that follow MERGE, and is read again whole.
+-- The next refresh rewrites each trigger function, since its format is still 1. Each table then gets the trigger
+-- that counts its statements. A partitioned one also gets those that follow MERGE, and is read again whole.
 ALTER TABLE tsindex._sources ADD format integer NOT NULL DEFAULT 1, ADD time_unit text;
 DROP INDEX tsindex._sources_columns;
 ALTER TABLE tsindex._watches ADD derivation jsonb NOT NULL DEFAULT '{}';

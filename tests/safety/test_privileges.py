@@ -165,3 +165,21 @@ def test_an_index_needs_only_the_rights_of_its_triggers_and_btree(login, empty_u
     assert_follows_writes(index, owner)
     assert db.uninstall()
     assert owner.execute("SELECT tgname FROM pg_trigger").fetchall() == []
+
+
+def test_a_writer_that_skips_ordinary_triggers_is_not_missed_on_another_roles_table(login, empty_url):
+    owner, creator = login(owns_database=True), login()
+    database, name = owner.info.dbname, creator.info.user
+    owner.execute(f"""{CREATE}; CREATE INDEX ON readings (site, time); GRANT SELECT, TRIGGER ON readings TO {name};
+                      GRANT CREATE ON DATABASE {database} TO {name}""")
+    fill(owner, np.random.default_rng(0))
+    db = tsindex.connect(creator)
+    db.install()
+    index = db.create_index("i", **INDEX)
+    with psycopg.connect(empty_url, autocommit=True) as admin:
+        admin.execute(f"ALTER ROLE {owner.info.user} IN DATABASE {database} SET session_replication_role = replica")
+        admin.execute("SET session_replication_role = replica; UPDATE readings SET a = 2 WHERE time = 20")
+    assert_exact(index, owner)
+    for refused in index.refresh, lambda: db.create_index("other", **INDEX):
+        with pytest.raises(tsindex.TsindexError, match=f"written by role {owner.info.user} with session_replication"):
+            refused()

@@ -37,6 +37,7 @@ HARMLESS = [
     "ALTER TABLE readings ENABLE ALWAYS TRIGGER tsindex_1_update",
     f"DROP TRIGGER tsindex_1_update ON readings; {SHIFT}",
     f"DROP FUNCTION tsindex._capture_1 CASCADE; {SHIFT}",
+    f"DROP FUNCTION tsindex._count_1 CASCADE; {SHIFT}",
     f"SET session_replication_role = replica; {SHIFT}; RESET session_replication_role",
     f"ALTER TABLE readings SET UNLOGGED; {SHIFT}; ALTER TABLE readings SET LOGGED",
     "VACUUM FULL readings",

@@ -263,11 +263,7 @@ def with_nothing_pending(token: str) -> str:
 
 def is_reusable(token: str) -> bool:
     """Whether the same version token, seen later, would mean the same rows."""
-    return "!" not in (token[0], token[-1])
-
-
-def is_inside_trigger(token: str | None) -> bool:
-    return (token or "").endswith("!")
+    return not token.startswith("!")
 
 
 def read_pending(session: Session, index: IndexState, known: str | None, horizon: int | None = None) -> PendingRows:

@@ -250,8 +250,8 @@ def _read_changes(session: Session, index: IndexState, latest: Snapshot | None) 
                 return base.with_changes(pending, spans)
     if index.sees_all_rows:
         hint = "it has to be read whole until `tsindex refresh` has built the index"
-        if catalog.is_inside_trigger(index.version_token) and index.deviations:
-            hint = "a trigger has to read it whole while it is being written, so use a deferred constraint trigger"
+        if index.deviations and index.version_token and not catalog.is_reusable(index.version_token):
+            hint = "run `tsindex refresh` or, inside a statement that writes to it, use a deferred constraint trigger"
         limits.check("the table's size in bytes", index.table_bytes, limits.UNBUILT_TABLE_BYTES, hint)
     return Snapshot.of_table(index, _read_pending(session, index, None))
 
