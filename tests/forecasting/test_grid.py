@@ -92,9 +92,9 @@ def summed(times, length=1.0):
     for step in np.unique(times.astype(int)):
         own = np.sort(times[times.astype(int) == step])
         buckets[step, 0] = len(own), len(own), np.diff(own).min(initial=1), own[0] - step
-    return [
-        column[:, 0] for column in sums.adjust(buckets, np.full(len(buckets), length), sums.no_recent_counts(1), True)
-    ]
+    grid = grid_of("integer", Step(1))
+    grid.lengths = lambda numbers: np.full(len(numbers), length)
+    return [column[:, 0] for column in sums.complete(buckets, np.arange(len(buckets)), grid, sums.no_history(1, grid))]
 
 
 def test_a_partly_reported_bucket_is_scaled_up_or_missing():

@@ -91,3 +91,45 @@ def test_a_counter_that_was_exported_at_dawn_does_not_stand_for_the_week_by_its_
         "m", table="meter", time="at", target="kwh", step="1 week", aggregate="increase"
     ).forecast()[0]
     assert str(first.time.date()) == "2024-07-15" and first.mean == pytest.approx(7 * 72, rel=0.01)
+
+
+# Shops open at nine. They close at six, but at one on Saturdays, and stay closed on Sundays.
+ORDERS = """SELECT setseed(0);
+    CREATE TABLE orders AS
+    SELECT day + time '09:00' + random() * interval '9 hours' AS at, 1 AS units
+    FROM generate_series(timestamp '2024-06-03', '2024-07-06', '1 day') day, generate_series(1, 400);
+    DELETE FROM orders WHERE extract(isodow FROM at) = 7 OR extract(isodow FROM at) = 6 AND at::time > '13:00'"""
+
+
+@pytest.mark.parametrize(("step", "end", "first_forecast"), [
+    ("1 day", "2024-07-03 11:30", "2024-07-03 00:00"),
+    ("1 day", "2024-07-03 17:00", "2024-07-03 00:00"),
+    ("1 day", "2024-07-04 00:00", "2024-07-04 00:00"),
+    ("1 day", "2024-07-06 11:00", "2024-07-06 00:00"),
+    ("1 day", "2024-07-07 00:00", "2024-07-07 00:00"),  # Saturday has ended as early as it always does.
+    ("1 hour", "2024-07-03 11:20", "2024-07-03 11:00"),
+    ("1 hour", "2024-07-03 12:00", "2024-07-03 12:00"),
+])  # fmt: skip
+def test_an_export_that_ends_partway_through_a_day_or_an_hour_shows_no_slump(db, sql, step, end, first_forecast):
+    sql.execute(f"{ORDERS}; DELETE FROM orders WHERE at >= '{end}'")
+    model = db.create_model("m", table="orders", time="at", target="units", step=step, aggregate="sum")
+    assert f"{model.forecast()[0].time:%F %R}" == first_forecast
+    assert not model.alerts(since=first_forecast)
+
+
+@pytest.mark.parametrize(("step", "is_open"), [
+    ("1 day", "extract(isodow FROM time) < 7"), ("1 hour", "extract(hour FROM time) BETWEEN 9 AND 17")
+])  # fmt: skip
+def test_a_shop_sells_nothing_at_the_times_when_it_never_reports(db, sql, step, is_open):
+    sql.execute(
+        f"""CREATE TABLE readings AS SELECT site, time, 100 AS flow
+            FROM generate_series(timestamp '2024-01-01', '2024-03-31 23:00', '{step}') time,
+                 unnest(ARRAY['a', 'b']) site
+            WHERE site = 'a' OR {is_open}"""
+    )
+    model = db.create_model("m", **COLUMNS, aggregate="sum", totals={"both": {"a": 1, "b": 1}})
+    sales = dict(sql.execute("SELECT time, sum(flow) FROM readings WHERE time >= '2024-03-01' GROUP BY 1").fetchall())
+    assert {row.time: row.actual for row in model.backtest("2024-03-01", horizon=1, series=["both"])} == sales
+
+    sql.execute("DELETE FROM readings WHERE site = 'b' AND time >= '2024-03-11'")  # An outage is still no zero.
+    assert {row.actual for row in model.backtest("2024-03-18", horizon=1, series=["b"])} == {None}

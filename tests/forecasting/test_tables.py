@@ -110,7 +110,7 @@ def test_a_clock_change_passes_for_no_low_or_high_sum(db, sql, kind, first, last
         np.testing.assert_allclose([row.mean for row in [*result, *model.forecast()]], total, rtol=1e-5)
         assert [alert for alert in model.alerts() if alert.kind != "frozen"] == []
     assert {row.time.hour for row in result} == {0}
-    assert {row.actual for row in result} == {2880, 2760 if "03" in first else 3000, None}
+    assert {row.actual for row in result} == {2880, 2760 if "03" in first else 3000}
 
 
 def test_forecasts_step_through_both_clock_changes(db, sql):

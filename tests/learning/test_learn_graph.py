@@ -109,6 +109,15 @@ def test_a_bucket_with_no_events_is_a_sum_of_zero(db, sql):
     assert [edge[:3] for edge in graph] == [("orders", "deliveries", 1)]
 
 
+def test_a_period_is_on_the_local_clock(db, sql):
+    sql.execute("""CREATE TABLE readings AS SELECT site, time, random() AS flow FROM unnest('{a,b}'::text[]) site,
+                   generate_series(timestamptz '2024-01-01 00:00Z', '2024-01-01 05:00Z', '5 min') time""")
+    graph = db.learn_graph(**SOURCE, timezone="Asia/Tokyo", since="2024-01-01 09:00", until="2024-01-01 14:00")
+    assert graph.series == ["a", "b"]
+    with pytest.raises(tsindex.InputError, match="no readings in the period"):
+        db.learn_graph(**SOURCE, timezone="Asia/Tokyo", until="2024-01-01 08:00")
+
+
 def test_composite_keys_and_stray_times(db):
     values = np.random.default_rng(0).normal(size=(200, 2))
     values[1:, 1] += values[:-1, 0]

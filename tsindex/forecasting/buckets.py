@@ -1,7 +1,7 @@
 """Reading a table into buckets, as arrays of [step, series, channel]. NaN marks a bucket with no reading."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import ceil
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
-from tsindex.forecasting.grid import Grid
+from tsindex.forecasting.grid import DAY, Grid
 from tsindex.postgres import source
 from tsindex.postgres.session import Session
 from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Readings, Source
@@ -20,9 +20,13 @@ from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Readings, Source
 LONGEST_SILENCE = 5_000
 # A reading has a wild time if no other lies within this many steps of it, nor within this many of the usual gaps.
 _WILD_STEPS, _WILD_GAPS = 100, 20
-# A table ends partway through a bucket if this share of it is still to come, and the same part of the last few buckets
-# had this many readings each, on average. A weekend at the end of a month is less than the share.
-_LEAST_MISSING_SHARE, _COMPARED_BUCKETS, _FEWEST_MISSING = 0.15, 3, 10
+# A table ends partway through a bucket if the part that is still to come had, in a few earlier buckets, this many
+# readings each on average, and this share of their readings.
+_COMPARED_BUCKETS, _FEWEST_MISSING, _LEAST_MISSING_SHARE = 3, 10, 0.05
+# Only this many series are compared, since each costs several look-ups at every refresh.
+_COMPARED_SERIES = 1_000
+# Months end on different days of the week, so this share of one must be still to come, which is more than a weekend.
+_LEAST_REST_OF_MONTH = 0.15
 # A counter's increase is known across this many of the usual gaps.
 _COUNTER_GAPS = 2.5
 _BATCH_VALUES = 2**20
@@ -130,27 +134,38 @@ class BucketReader:
             before := self.last_filled(latest - reach)
         ) is not None:
             needed = ((self.first_filled(before + 1) or latest) - before) // LONGEST_SILENCE
-            later = self._count(before + 1, latest + 1, needed)
-            if later < needed and self._count(None, before + 1, later + 1) > later:
+            later = self._count(self._ranges(before + 1, latest + 1), needed)
+            if later < needed and self._count(self._ranges(None, before + 1), later + 1) > later:
                 latest, reach = before, LONGEST_SILENCE
             else:
                 reach = 2 * (latest - before)
         return latest
 
-    def _count(self, start: int | None, stop: int, most: int) -> int:
-        """Count the readings between two steps, up to `most`."""
-        return int(self.session.value(self._statement("count", count=most), *self._ranges(start, stop).params()))
+    def _count(self, ranges: Ranges, most: int) -> int:
+        """Count the readings in some ranges, up to `most`."""
+        return int(self.session.value(self._statement("count", count=most), *ranges.params()))
 
     def ends_partway_through(self, step: int) -> bool:
-        """Tell whether the table's readings stop early in a bucket, where those of the buckets before it went on."""
-        last = self._outermost_times(None, step + self.wild_distance, "DESC", 1)
-        ends = self.first_ticks(np.arange(step - _COMPARED_BUCKETS, step + 1) + 1)
-        if not len(last) or (rest := ends[-1] - last[0]) < _LEAST_MISSING_SHARE * self.grid.step.ticks:
+        """Tell whether the table's readings stop early in a bucket, where those of earlier buckets went on.
+
+        A bucket of a day or less is compared with the same one in earlier weeks, since a shop may close early on some
+        days of the week.
+        """
+        length = self.grid.step
+        sample = replace(self, keys=sorted(self.keys)[:: ceil(len(self.keys) / _COMPARED_SERIES)])
+        last = sample._outermost_times(step, step + self.wild_distance, "DESC", 1)
+        rest = self.first_ticks(np.array([step + 1]))[0] - last[0] if len(last) else 0
+        if rest <= (_LEAST_REST_OF_MONTH * length.ticks if length.months else 0):
             return False
+        stride = round(self.grid.timetable.weekmask.count("1") * DAY / length.ticks) if length.ticks <= DAY else 1
+        compared = np.repeat(step - stride * np.arange(1, _COMPARED_BUCKETS + 1), len(sample.keys))
+        keys, start, stop = sample.keys * _COMPARED_BUCKETS, self.first_ticks(compared), self.first_ticks(compared + 1)
         # The last time itself has been read, and in a column of dates it stands for a whole day.
-        stop, enough = np.repeat(ends[:-1], len(self.keys)), _COMPARED_BUCKETS * _FEWEST_MISSING
-        same_parts = Ranges(self.keys * _COMPARED_BUCKETS, stop - rest + 1, stop)
-        return bool(self.session.value(self._statement("count", count=enough), *same_parts.params()) >= enough)
+        missing = self._count(Ranges(keys, stop - rest + 1, stop), LATEST)
+        if missing < _COMPARED_BUCKETS * _FEWEST_MISSING:
+            return False
+        most = ceil(missing / _LEAST_MISSING_SHARE)
+        return self._count(Ranges(keys, start, stop), most) < most
 
     def first_time_of_each(self) -> list[Any]:
         """Return the time of each series' first reading, or None if it has none."""

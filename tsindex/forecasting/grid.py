@@ -206,19 +206,20 @@ class Grid:
 
     def step_holding(self, time: Any, argument: str) -> int:
         """Return the bucket of a time that a user gave as `argument`."""
-        return self.number(self._parse(time, argument))
+        return self.number(self.parse_time(time, argument))
 
     def first_step_from(self, time: Any, argument: str) -> int:
         """Return the first bucket whose label is not before a time that a user gave as `argument`."""
         step = self.step_holding(time, argument)
-        return step + 1 if self.labels(np.array([step]))[0] < self._parse(time, argument) else step
+        return step + 1 if self.labels(np.array([step]))[0] < self.parse_time(time, argument) else step
 
     def steps_between(self, since: Any, until: Any) -> tuple[int, int]:
         """Return the first and the last bucket of a period that a user gave. None leaves that end open."""
         first = EARLIEST if since is None else self.first_step_from(since, "since")
         return first, LATEST if until is None else self.step_holding(until, "until")
 
-    def _parse(self, time: Any, argument: str) -> float:
+    def parse_time(self, time: Any, argument: str) -> float:
+        """Return as the column's time one that a user gave as `argument`. Without a zone it is on the local clock."""
         if isinstance(time, datetime) and time.tzinfo and self.time_type.kind in ("date", "timestamp"):
             time = self.value_at(round(time.timestamp() * 1e6))
         return self.time_type.number(time, argument)

@@ -15,7 +15,7 @@ from tsindex.forecasting import key_columns, spacing
 from tsindex.forecasting.adaptive import default_options
 from tsindex.forecasting.buckets import BucketReader
 from tsindex.forecasting.catalog import FitRecord, StoredModel
-from tsindex.forecasting.grid import DAY, SECOND, Grid
+from tsindex.forecasting.grid import Grid
 from tsindex.postgres import source
 from tsindex.postgres.changes import ClaimedChanges
 from tsindex.postgres.columns import TimeType
@@ -218,13 +218,12 @@ def plan_update(
 
 
 def _is_unfinished_sum(model: StoredModel, reader: BucketReader, step: int) -> bool:
-    """Tell whether a week's or a month's sum lacks its last days, as it does in an export. It would pass for a slump.
+    """Tell whether a sum lacks its last hours or days, as it does in an export. It would pass for a slump.
 
-    A counter's increase is a sum too, and its first few hours would be scaled up to stand for the whole bucket. Shorter
-    steps are left alone, since there the same signs may only mean that a shop has closed for the day.
+    A counter's increase is a sum too, and its first few hours would be scaled up to stand for the whole bucket.
     """
-    is_long_sum = model.aggregate in ("sum", "increase") and (reader.grid.step_seconds or 0) * SECOND > DAY
-    return is_long_sum and reader.ends_partway_through(step)
+    is_sum = model.aggregate in ("sum", "increase")
+    return is_sum and reader.grid.time_type.is_clock and reader.ends_partway_through(step)
 
 
 def _changed_events(grid: Grid, before: list[list[Any]], after: list[list[Any]]) -> tuple[list[str], Ints, Ints]:

@@ -41,11 +41,7 @@ class ModelState:
         self._forecaster = adaptive.Forecaster(self.settings, self.network)
         self._learned, self.has_seasons = self._forecaster.start(), self._forecaster.has_seasons
         self._position = np.array([EARLIEST, EARLIEST, 0], np.int64)
-        self._for_sums: Arrays = {}
-        if model.aggregate == "sum":
-            count = len(fit.series)
-            # The recent counts keep the name under which format 1 stored them.
-            self._for_sums = {"habits": sums.no_recent_counts(count), "regularity": sums.no_regularity(count)}
+        self._for_sums = sums.no_history(len(fit.series), self.grid) if model.aggregate == "sum" else {}
         self.follow(fit)
 
     def follow(self, fit: FitRecord) -> None:
@@ -188,9 +184,7 @@ class ModelState:
         readings, known = block.values[:, :, :own], block.values[:, :, own : own + self.settings.known]
         actual = readings[:, :, 0]
         if self._for_sums:
-            buckets, lengths = np.require(block.values, float, ("C", "W")), self.grid.lengths(block.numbers)
-            adjusted, actual = sums.adjust(buckets, lengths, self._for_sums["habits"], not self.grid.step.months)
-            sums.fill_empty(buckets, self._for_sums["regularity"], adjusted, actual)
+            adjusted, actual = sums.complete(block.values, block.numbers, self.grid, self._for_sums)
             readings = np.concatenate([adjusted[:, :, None], readings[:, :, 1:]], axis=2)
         self._position[_STOP] = block.stop
         self._position[_LAST_FILLED] = block.filled.max(initial=self._position[_LAST_FILLED])

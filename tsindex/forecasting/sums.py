@@ -1,14 +1,18 @@
 """Telling a low sum from one that is only partly reported, and an empty bucket from a missing one.
 
-A series that reports at a steady interval has a usual number of readings in a bucket, and an empty bucket is missing. A
-series whose rows are events, such as sales, has no usual number. Its sums stand as they are, and an empty bucket is
-zero. Only a series' earlier buckets decide which kind it is, so a replay and a backtest decide alike.
+A series that reports at a steady interval has a usual number of readings in a bucket, and an empty bucket is missing,
+unless it comes at a time of the week when the series is closed. A series whose rows are events, such as sales, has no
+usual number. Its sums stand as they are, and an empty bucket is zero. Only a series' earlier buckets decide which kind
+it is, so a replay and a backtest decide alike.
 """
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tsindex.arrays import Floats
+from tsindex.arrays import Floats, Ints
+from tsindex.forecasting.grid import DAY, SECOND, Grid
 from tsindex.jit import cached, inner
 
 # After its channels, a summed bucket carries its count of readings, the least gap between them, and the delay of the
@@ -23,28 +27,65 @@ _UNLIKE_SHARE, _PRIOR_BUCKETS, _AVERAGED_BUCKETS = 0.45, 4, 50
 # What is known of how a series' rows arrive. `count`, `gap`, `delay` and `wait` describe its last filled bucket. `wait`
 # is the time from the first row of the filled bucket before that to its own.
 _REGULARITY = np.dtype([(name, "f8") for name in ("buckets", "unlike", "empty", "count", "gap", "delay", "wait")])
+# Each time of the week has a score, which rises by one when it is empty and falls by a penalty when it has a row. The
+# series is closed then if the score is high. That takes three weeks at first and six later, which random dropouts
+# seldom reach, and it outlasts a few exceptional openings.
+_CLOSED_SCORE, _LOWEST_SCORE, _HIGHEST_SCORE, _ROW_PENALTY = 3, -3, 21, 4
+_SHORTEST_STEP_WITH_CLOSURES = 300 * SECOND
 
 
-def no_recent_counts(series: int) -> Floats:
-    """Return an empty [series, bucket, (count, least gap)] for the latest buckets that had readings, newest first."""
-    return np.zeros((series, _REMEMBERED_BUCKETS, 2))
+def no_history(series: int, grid: Grid) -> dict[str, NDArray[Any]]:
+    """Return the arrays in which `complete` remembers each series' buckets, by the names that a checkpoint uses."""
+    ticks = grid.step.ticks
+    has_closures = grid.time_type.is_clock and ticks >= _SHORTEST_STEP_WITH_CLOSURES and DAY % ticks == 0
+    return {
+        # The count and least gap of the latest buckets that had readings, newest first. Format 1 chose the name.
+        "habits": np.zeros((series, _REMEMBERED_BUCKETS, 2)),
+        "regularity": np.zeros(series, _REGULARITY),
+        "closures": np.zeros((series, int(7 * DAY // ticks) if has_closures else 1), np.int8),
+    }
 
 
-def no_regularity(series: int) -> NDArray[np.void]:
-    return np.zeros(series, _REGULARITY)
+def complete(buckets: Floats, numbers: Ints, grid: Grid, history: dict[str, NDArray[Any]]) -> tuple[Floats, Floats]:
+    """Return each bucket's sum as the model should see it, and as it was reported if the bucket is whole.
+
+    `history` is updated. A bucket whose length a clock change has altered is scaled to the usual length.
+    """
+    buckets = np.require(buckets, float, ("C", "W"))
+    adjusted, actual = buckets[:, :, 0].copy(), buckets[:, :, 0].copy()
+    _scale_partial(buckets, grid.lengths(numbers), history["habits"], not grid.step.months, adjusted, actual)
+    week, slots = history["closures"].shape[1], np.zeros(len(numbers), np.int64)
+    if week > 1:
+        slots = grid.local_times(numbers).view(np.int64) // int(grid.step.ticks) % week
+    _fill_empty(buckets, slots, history["regularity"], history["closures"], adjusted, actual)
+    return adjusted, actual
 
 
 @cached
-def fill_empty(buckets: Floats, regularity: NDArray[np.void], adjusted: Floats, actual: Floats) -> None:
-    """Put zero in `adjusted` and `actual` wherever a series of events has no row. `regularity` is updated."""
-    for step in range(len(buckets)):
+def _fill_empty(
+    buckets: Floats,
+    slots: Ints,
+    regularity: NDArray[np.void],
+    closures: NDArray[np.int8],
+    adjusted: Floats,
+    actual: Floats,
+) -> None:
+    """Put zero wherever a series of events, or one that is closed in that slot of the week, has no row."""
+    for step, slot in enumerate(slots):
         for series, own in enumerate(regularity):
             count, gap, delay = buckets[step, series, -EXTRA_CHANNELS:]
             if count == 0 and own["buckets"]:
                 own["empty"] += 1
-                if own["unlike"] > _UNLIKE_SHARE:
+                # A whole week without a row is an outage, which says nothing of opening times.
+                is_running = own["empty"] < closures.shape[1]
+                if is_running:
+                    closures[series, slot] = min(closures[series, slot] + 1, _HIGHEST_SCORE)
+                is_kind_known = own["buckets"] > 2 * _PRIOR_BUCKETS
+                is_closed = is_running and is_kind_known and closures[series, slot] >= _CLOSED_SCORE
+                if own["unlike"] > _UNLIKE_SHARE or is_closed:
                     adjusted[step, series] = actual[step, series] = 0.0
             elif count > 0:
+                closures[series, slot] = max(closures[series, slot] - _ROW_PENALTY, _LOWEST_SCORE)
                 wait = own["empty"] + 1 + delay - own["delay"]
                 has_like_gap = count > 1 and own["count"] > 1 and abs(gap - own["gap"]) < gap / 4
                 is_alike = has_like_gap or (count == own["count"] and abs(wait - own["wait"]) < 0.25)
@@ -77,21 +118,11 @@ def _usual_count(recent: Floats) -> float:
     return usual - 1 if usual > 1 and abs((usual - 1) * interval - 1) < interval / 10 else usual
 
 
-def adjust(buckets: Floats, lengths: Floats, recent_counts: Floats, to_nominal_step: bool) -> tuple[Floats, Floats]:
-    """Return each bucket's sum as the model should see it, and as it was reported if the bucket is whole.
-
-    `recent_counts` is updated. With `to_nominal_step`, a bucket whose length a clock change has altered is scaled to
-    the usual length.
-    """
-    adjusted, actual = buckets[:, :, 0].copy(), buckets[:, :, 0].copy()
-    _adjust(buckets, lengths, recent_counts, to_nominal_step, adjusted, actual)
-    return adjusted, actual
-
-
 @cached
-def _adjust(
+def _scale_partial(
     buckets: Floats, lengths: Floats, recent_counts: Floats, to_nominal_step: bool, adjusted: Floats, actual: Floats
 ) -> None:
+    """Scale each sum that lacks a few of its usual readings, and blank one that lacks more."""
     for step, length in enumerate(lengths):
         for series, recent in enumerate(recent_counts):
             count, gap, delay = buckets[step, series, -EXTRA_CHANNELS:]

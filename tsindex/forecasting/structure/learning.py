@@ -209,9 +209,7 @@ def _read_panel(session: Session, selection: ReadingSelection, seasons: dict[str
         panel = Panel(values, (numbers - numbers.min()).astype(float), runs)
     else:
         if selection.aggregate == "sum":
-            recent_counts = sums.no_recent_counts(len(keys))
-            values, actual = sums.adjust(buckets, grid.lengths(numbers), recent_counts, not grid.step.months)
-            sums.fill_empty(buckets, sums.no_regularity(len(keys)), values, actual)
+            values, _ = sums.complete(buckets, numbers, grid, sums.no_history(len(keys), grid))
         calendar = calendar_of(settings, grid.local_times(numbers))
         panel = Panel(without_seasons(values, calendar, seasons_of(settings).slots), None, runs)
     return KeyedPanel(panel, keys, KeyType(table.key_type.kinds[: len(series)] or ("text",)))
@@ -250,8 +248,10 @@ def _target_columns(session: Session, selection: ReadingSelection) -> list[str]:
 def _scan(session: Session, table: Source, selection: ReadingSelection) -> Readings:
     """Read the chosen period in one scan, since a table that is only being explored may have no B-tree."""
     since, until = selection.since, selection.until
-    low = EARLIEST if since is None else table.time_type.number(since, "since")
-    high = LATEST if until is None else table.time_type.number(until, "until")
+    # Any step will do for reading a time on the local clock.
+    parse_time = grid_of(table.time_type.kind, Step(1), selection.timezone).parse_time
+    low = EARLIEST if since is None else parse_time(since, "since")
+    high = LATEST if until is None else parse_time(until, "until")
     if since is None:
         size = source.table_bytes(session, table)
         limits.check("the size of the table in bytes", size, limits.UNBUILT_TABLE_BYTES, "choose a period with `since`")
