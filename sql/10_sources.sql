@@ -332,7 +332,8 @@ BEGIN
             PERFORM tsindex._fail('22023', 'no time column is given', 'only a table with one array a row needs none');
         ELSE
             PERFORM tsindex._fail('42804', format('column "%s" is of type %s, which is not a number', name, type),
-                                  'use numeric columns or, with no time column, arrays of numbers');
+                                  'use a numeric column, an expression that gives a number or a boolean or, with no '
+                                  'time column, arrays of numbers');
         END IF;
     END LOOP;
     sql := tsindex._describe_key(relation, series)

@@ -191,7 +191,7 @@ CREATE OR REPLACE FUNCTION tsindex._check_time_unit(relation regclass, time_colu
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     type constant regtype := tsindex._column_type(relation, time_column);
-    sample float8[]; left_out float8[]; most float8;
+    sample float8[]; left_out float8[]; distinct_times integer; most float8;
 BEGIN
     IF type <> ALL ('{int4, int8, float8, numeric}'::regtype[]) THEN
         RETURN;
@@ -206,8 +206,9 @@ BEGIN
         RETURN;
     END IF;
 
-    -- A few keys of dates may stand for "unknown". No run of plain numbers passes either of the next two tests.
-    most := greatest(3, 0.8 * cardinality(sample));
+    -- A few keys of dates may stand for "unknown". No long run of plain numbers passes the next two tests.
+    distinct_times := cardinality(sample);
+    most := greatest(3, 0.8 * distinct_times);
     sample := ARRAY(SELECT number FROM unnest(sample) number WHERE number > 19000 AND number = trunc(number));
     PERFORM tsindex._fail('22023',
         format('time column "%s" holds dates as numbers, such as %s, which are unevenly spaced', time_column,
@@ -232,7 +233,8 @@ BEGIN
     floor(number / base) year, LATERAL (SELECT number - year * base) rest (part)
     WHERE year BETWEEN 1900 AND 2199 AND part BETWEEN 1 AND last_part
     GROUP BY parts, kind, as_date
-    HAVING count(*) >= most AND min(year) < max(year) AND count(DISTINCT part) >= 4;
+    -- Within one year they look much like plain numbers, so then every one of them must fit.
+    HAVING count(*) >= most AND count(DISTINCT part) >= 4 AND (min(year) < max(year) OR count(*) = distinct_times);
 
     IF time_unit IS NOT NULL THEN
         PERFORM tsindex._fail('22023',

@@ -158,6 +158,10 @@ def test_numbers_that_would_be_misread_as_times_are_refused(db, sql):
     ]:
         with pytest.raises(tsindex.InputError, match=message):
             db.create_model("m", **source, time=time, time_unit=time_unit)
+    sql.execute("CREATE TABLE one_year AS SELECT * FROM source WHERE week / 100 = 2023 AND day > '2023-01-07'")
+    for time in "week", "quarter", "ordinal":  # Their forecasts would run on into a week 54 or a fifth quarter.
+        with pytest.raises(tsindex.InputError, match="holds years with their"):
+            db.create_model("m", table="one_year", time=time, target="volts")
     for first, step, count in (20231, 1, 14), (202301, 1, 153), (2023001, 1, 1366), (202001, 50, 99), (202020, 2, 20):
         sql.execute(f"CREATE TABLE plain AS SELECT {first} + {step} * n AS ts FROM generate_series(0, {count - 1}) n")
         sql.execute("SELECT tsindex._check_time_unit('plain', 'ts', NULL); DROP TABLE plain")
