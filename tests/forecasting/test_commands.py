@@ -38,6 +38,8 @@ def test_from_an_edges_file_to_forecasts_scores_and_pictures(run, db, tmp_path):
     assert [row["mae"] for row in run("backtest m --format json")] == [score.mae for score in model.backtest().scores]
     assert len(run("backtest m --rows --series a --format json --plot test.png --start", at(230))) == 20
     assert sorted(path.name for path in tmp_path.glob("*.png")) == ["fan.png", "graph.png", "test.png"]
+    effects = run("coefficients m --series c --format json")
+    assert effects and effects == [row._asdict() for row in model.coefficients(["c"])]
     run("model rebuild m")
     run("model drop m")
     assert 'model "m" does not exist' in run("forecast m", status=1)

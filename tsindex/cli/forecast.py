@@ -1,4 +1,4 @@
-"""The commands that forecast: `tsindex forecast` and `tsindex backtest`."""
+"""The commands that forecast: `tsindex forecast`, `backtest` and `coefficients`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -91,3 +91,13 @@ def backtest(db: "Database", /, name: str, rows: bool, output_format: str, plot:
 
         plot_forecasts(result, title=f"Backtest of {name}", file=plot)
         note(f"saved {plot}")
+
+
+@click.command()
+@click.argument("name", metavar="MODEL")
+@keys_option("--series", help="Only these series.")
+@format_option
+@with_db
+def coefficients(db: "Database", /, name: str, output_format: str, **options: Any) -> None:
+    """Show the effect of each term, as of the latest forecasts."""
+    print_rows(db.model(name).coefficients(**options), output_format)

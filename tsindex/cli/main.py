@@ -27,6 +27,7 @@ _COMMANDS = [
     models.model,
     forecast.forecast,
     forecast.backtest,
+    forecast.coefficients,
     monitoring.incidents,
     monitoring.acknowledge,
     monitoring.mute,
