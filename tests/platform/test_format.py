@@ -98,7 +98,8 @@ def test_the_arrays_of_a_model_are_those_of_format_1(db, sql):
     road.create(sql, 48)
     db.create_model("m", **COLUMNS, edges=EDGES, groups=[["a", "b"]], predictors=["speed"], aggregate="sum")
     with db.session() as session, latest_state(db, session, "m") as (_, fit):
-        arrays = [(name, array.dtype.str, array.shape) for name, array in fit.arrays().items() if name != "regularity"]
+        arrays = [(name, array.dtype.str, array.shape) for name, array in fit.arrays().items()]
+    arrays = [array for array in arrays if array[0] not in ("regularity", "closures")]  # Format 2 added these.
     added_since = [name for name, *_ in arrays].index("breaks")
     assert zlib.crc32(repr(arrays[:added_since]).encode()) == 1390429896
 
