@@ -245,6 +245,27 @@ def test_rows_are_never_doubled_unasked(db, sql, csv):
     assert flows(sql) == [1, 3, 3, None, None]
 
 
+@pytest.mark.parametrize("sites", ["ab", "12"])
+def test_a_revised_row_is_not_counted_twice(db, sql, csv, sites):
+    rows = [f"{site},2024-03-0{day},{day}" for day in (1, 2, 3) for site in sites]
+    db.load(csv(*rows[:3]), "t")
+    with pytest.raises(AlreadyExistsError, match=r"other values for 1 of these rows.*2024-03-02"):
+        db.load(csv(*rows[:2], f"{sites[0]},2024-03-02,9", *rows[3:]), "t", "append", duplicates="skip")
+    assert db.load(csv(*rows), "t", "append", duplicates="skip") == 3
+    # A second row beside the stored one is another event, and no revision.
+    assert db.load(csv(*rows, f"{sites[0]},2024-03-03,9"), "t", "append", duplicates="skip") == 1
+
+
+def test_midnights_go_into_a_column_of_dates(db, sql, csv):
+    db.load(csv("a,2024-03-01,1"), "t")
+    db.load(pandas.DataFrame({"time": pandas.to_datetime(["2024-03-02", None]), "flow": [2, 3]}), "t", "append")
+    db.load(csv("a,3/13/2024 12:00 AM,4"), "t", "append")
+    db.load(csv("a,20240314,5"), "t", "append", time_format={"time": "%Y%m%d"})
+    assert sql.execute("SELECT array_agg(time - '2024-02-29' ORDER BY flow) FROM t").fetchone() == (
+        [1, 2, None, 13, 14],
+    )
+
+
 def test_two_appends_of_one_file_at_once(db, sql, csv):
     db.load(csv("a,2024-03-01,0"), "t")
     file = csv(*(f"a,2024-03-02,{flow}" for flow in range(20_000)))

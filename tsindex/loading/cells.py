@@ -44,6 +44,7 @@ _MONTH_NAME = (
 )
 _HOURS_AND_MINUTES = r"([01]?\d|2[0-4]):[0-5]\d(:[0-5]\d(\.\d+)?)?"
 TIME_OF_DAY = rf"{_HOURS_AND_MINUTES}( *(?i:[ap]m))?"
+_MIDNIGHT = re.compile(r",?[ T]+(0?0:00(:00(\.0+)?)?|12:00(:00)? *(?i:am))$")
 _ISO_DATE = rf"(?=\d{{4}}-\d\d-\d\d)\d{{4}}-{_MONTH}-{_DAY}"
 _CLEAR_DATE = (
     rf"\d{{4}}[-/.]{_MONTH}[-/.]{_DAY}|{_DAY}[-/ ]{_MONTH_NAME}[-/ ]\d{{4}}|{_MONTH_NAME} {_DAY},? \d{{4}}"
@@ -92,7 +93,9 @@ _ORDINARY_NUMBER = re.compile(rf"[-+]?({ORDINARY_FRACTION}|\d{{1,15}})([eE].*)?|
 _NUMBERING = re.compile(r"\d{1,2}[.][1-9]\d?")
 
 _CURRENCY = "[$£¥\u20a0-\u20c0]"  # The range is Unicode's block of currency signs.
-_WITH_UNIT = re.compile(rf"([-+\u2212(]?)({_CURRENCY})\s*(.+)|(.{{1,40}}?)\s*({_CURRENCY}|%)(\)?)")
+_WITH_UNIT = re.compile(rf"([-+\u2212(]?)({_CURRENCY})\s*(.+)|(.{{1,40}}?)\s*({_CURRENCY}|%)([-)]?)")
+# Accountants write a negative amount in brackets, or with the minus sign last.
+_ACCOUNTING_NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
 
 
 def form_of(cell: str) -> str:
@@ -104,14 +107,21 @@ def form_of(cell: str) -> str:
 
 
 def split_unit(cell: str) -> tuple[str, str]:
-    """Separate a number from its currency sign or per cent sign. Any other cell has the unit ""."""
+    """Separate an amount into a number with any sign first, and its currency sign or per cent sign, or else "".
+
+    Any other cell is returned as it is.
+    """
+    number, unit = cell, ""
     if found := _WITH_UNIT.fullmatch(cell):
         before, unit, after = (part for part in found.groups() if part is not None)
-        # Accountants write a negative amount in brackets, and zero as a dash.
-        number = "0" if before + after == "-" and unit != "%" else re.sub(r"^\((.*)\)$", r"-\1", before + after)
-        if form_of(number) in NUMBERS:
-            return number, unit
-    return cell, ""
+        number = "0" if before + after == "-" and unit != "%" else before + after  # Accountants write zero as a dash.
+    if negative := _ACCOUNTING_NEGATIVE.fullmatch(number):
+        number = f"-{negative[1] or negative[2]}"
+    return (number, unit) if number != cell and form_of(number) in NUMBERS else (cell, "")
+
+
+def without_midnight(time: str) -> str:
+    return _MIDNIGHT.sub("", time)
 
 
 def is_time(form: str) -> bool:
@@ -163,6 +173,7 @@ class CellCounts:
     def __init__(self) -> None:
         self.forms: dict[str, FormCount] = {}
         self.units: set[str] = set()  # As `split_unit` gives them.
+        self.bare_negatives = 0  # The cells such as (5) and 5-, which have no unit to show that they are amounts.
         self.fits_float = True
         # The distinct cells, for as long as they could all be IDs in a numbering such as 1.1, 1.2 and 1.10.
         self.numbering: set[str] | None = set()
@@ -176,7 +187,8 @@ class CellCounts:
                 continue
             bare, unit = split_unit(text) if (form := form_of(text)) == "other" else (text, "")
             self.units.add(unit)
-            counts[form := form_of(bare) if unit else form] += count
+            self.bare_negatives += count if bare != text and not unit else 0
+            counts[form := form if bare == text else form_of(bare)] += count
             if form not in self.forms:
                 self.forms[form] = FormCount(0, text, rows_above + cells.index(cell) + 1)
             if self.numbering is not None and _NUMBERING.fullmatch(text):

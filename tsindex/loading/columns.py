@@ -25,6 +25,7 @@ from tsindex.loading.cells import (
     is_time,
     split_unit,
     standard_number,
+    without_midnight,
 )
 from tsindex.loading.options import FileOptions, listed, option
 
@@ -158,10 +159,12 @@ def infer(name: str, counts: CellCounts, options: FileOptions, conventions: File
     if forms.keys() <= NUMBERS.keys():
         # Dollars beside euros, or 5% beside 5, are not on one scale. An amount may lack its currency sign.
         units = counts.units if "%" in counts.units else counts.units - {""}
-        if len(units) > 1:
+        # Among no other numbers, (1) and (2) are more likely to be labels.
+        if len(units) > 1 or counts.bare_negatives == sum(count.cells for count in forms.values()):
             return text_column(name, options)
         column = _number_column(name, counts, options, conventions.get("decimal"))
-        return _without_unit(column, min(units), options) if units and column.type != "text" else column
+        holds_amounts = (units or counts.bare_negatives) and column.type != "text"
+        return _amount_column(column, min(units, default=""), options) if holds_amounts else column
     if all(map(is_time, forms)):
         return _time_column(name, forms, conventions)
     if not forms.keys() <= {"integer", "long_integer", "exponent", "name"}:  # IDs such as 12 and 12b may be mixed.
@@ -224,6 +227,19 @@ def for_integers(column: InputColumn) -> InputColumn:
         return str(int(Decimal(number))) if is_whole else number
 
     return column._replace(plain=MATCHES_NOTHING, read=read)
+
+
+def for_dates(column: InputColumn) -> InputColumn:
+    """Adapt a column to a table's column of dates. pandas holds a date as its midnight."""
+    if column.type != "timestamp":
+        return column
+
+    def read(cell: str) -> str:
+        if ":" in (day := without_midnight((column.read or str)(cell))):
+            raise InputError(f"column {column.name!r} is date in the table, but {cell[:60]!r} has a time of day")
+        return day
+
+    return column._replace(type="date", plain=MATCHES_NOTHING, read=read)
 
 
 def _except_markers(plain: str, options: FileOptions) -> str:
@@ -291,8 +307,8 @@ def _number_column(name: str, counts: CellCounts, options: FileOptions, mark: st
     return _guard_numbering(column, counts.numbering) if counts.numbering else column
 
 
-def _without_unit(column: InputColumn, unit: str, options: FileOptions) -> InputColumn:
-    """Read amounts of one currency, or percentages, as the numbers that a spreadsheet holds for them."""
+def _amount_column(column: InputColumn, unit: str, options: FileOptions) -> InputColumn:
+    """Read amounts of one currency or of none, or percentages, as the numbers that a spreadsheet holds for them."""
     markers = missing_markers(options)
 
     def read(cell: str) -> str:

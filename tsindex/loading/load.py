@@ -20,7 +20,7 @@ from tsindex import limits, progress
 from tsindex.errors import InputError
 from tsindex.loading import tables, transforms
 from tsindex.loading.cells import CellCounts
-from tsindex.loading.columns import NUMBER_TYPES, InputColumn, for_integers
+from tsindex.loading.columns import NUMBER_TYPES, InputColumn, for_dates, for_integers
 from tsindex.loading.files import readable
 from tsindex.loading.layout import find_layout
 from tsindex.loading.options import FileOptions, check_choice, check_options, listed, option
@@ -72,6 +72,7 @@ def load(session: Session, origin: Any, name: str, settings: LoadSettings, optio
             try:
                 columns = source.columns(counts, as_text)
                 columns |= {at: for_integers(one) for at, one in columns.items() if stored.get(one.name) == "bigint"}
+                columns |= {at: for_dates(one) for at, one in columns.items() if stored.get(one.name) == "date"}
                 added = _write(session, table, source, columns, settings, compares_times)
                 break
             except transforms.FineTimesFound:

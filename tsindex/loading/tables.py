@@ -148,6 +148,8 @@ def _append(session: Session, table: TargetTable, types: ColumnTypes, csv: Itera
     rows = _copy(session, _INCOMING, names, csv)
     time = next((_quote(name) for name in names if table.types[name] in TIME_TYPES), None)
     nearby = query("loading.tables.nearby").format(time=time) if time else "true"
+    if time and duplicates == "skip":
+        _refuse_revised_rows(session, table, names, time, nearby)
     statement = query("loading.tables.drop_repeats").format(columns=columns, table=table.quoted, nearby=nearby)
     repeats, example = session.fetch(statement)[0]
     if repeats and duplicates == "fail":
@@ -158,6 +160,27 @@ def _append(session: Session, table: TargetTable, types: ColumnTypes, csv: Itera
     session.fetch(f"INSERT INTO {table.quoted} ({columns}) OVERRIDING SYSTEM VALUE TABLE {_INCOMING}")
     session.fetch(f"DROP TABLE {_INCOMING}")
     return rows - int(repeats)
+
+
+def _refuse_revised_rows(session: Session, table: TargetTable, names: list[str], time: str, nearby: str) -> None:
+    """Refuse an export that overlaps the table and has revised some of those rows, which would then count twice.
+
+    A table declares no key, so it is taken to be the columns that are not numbers, and as few of the others as tell
+    apart the rows at the times that both have. If only whole rows differ, as with events, none is a revision.
+    """
+    labels = [name for name in names if table.types[name] not in NUMBER_TYPES]
+    ordered = labels + [name for name in names if name not in labels]
+    pieces = {"table": table.quoted, "time": time, "nearby": nearby, "columns": ", ".join(map(_quote, names))}
+    for length in range(len(labels), len(names)):
+        statement = query("loading.tables.revisions").format(key=", ".join(map(_quote, ordered[:length])), **pieces)
+        is_key, has_repeats, revised, example = session.fetch(statement)[0]
+        if is_key and has_repeats and revised:
+            raise AlreadyExistsError(
+                f"table {table.name!r} has other values for {revised:,} of these rows, such as {example[:80]!r}",
+                f"delete its rows for those times first, or load all the rows with {option('if_exists')} replace",
+            )
+        if is_key:
+            return
 
 
 def _copy(session: Session, table: str, names: Iterable[str], csv: Iterable[bytes]) -> int:

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from tsindex.errors import InputError
-from tsindex.loading.cells import MISSING, TIME_OF_DAY, fits_float
+from tsindex.loading.cells import MISSING, TIME_OF_DAY, fits_float, without_midnight
 from tsindex.loading.columns import NUMBER_TYPES, InputColumn, quoted
 from tsindex.loading.options import brief, option
 from tsindex.loading.source import rows_of
@@ -18,7 +18,6 @@ Reshaped = tuple[list[InputColumn], Iterator[bytes]]
 
 _FINER_THAN_MICROSECONDS = re.compile(rb":\d\d\.\d{6}0*+[1-9]")
 _CLOCK = re.compile(r"(\d+):(\d\d)(?::(\d\d)(\.\d+)?)?")
-_MIDNIGHT = re.compile(r",?[ T]+0?0:00(:00(\.0+)?)?$")
 
 
 def unpivot(wide: list[InputColumn], blocks: Iterable[bytes], keys: list[str], into: list[str]) -> Reshaped:
@@ -63,7 +62,7 @@ def join_date_and_time(columns: list[InputColumn], blocks: Iterable[bytes], day_
 
     @lru_cache(4096)
     def checked_day(cell: str) -> str:
-        if ":" in (day := _MIDNIGHT.sub("", cell)):
+        if ":" in (day := without_midnight(cell)):
             raise InputError(f"column {day_name!r} has {cell!r}, which has a time of day already")
         return day
 

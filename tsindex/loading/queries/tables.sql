@@ -52,6 +52,23 @@ WITH repeats AS (
 )
 SELECT count(*), min(content) FROM repeats;
 
+-- name: revisions
+-- Compares the new rows with the stored ones at the times that both have, by a set of columns that may be their key.
+WITH stored AS (
+    SELECT {columns} FROM {table} WHERE ({nearby}) AND {time} IN (SELECT {time} FROM pg_temp.tsindex_incoming)
+), both_sides (key, content, is_new) AS (
+    SELECT ROW({key})::text, ROW({columns})::text, false FROM stored
+    UNION ALL
+    SELECT ROW({key})::text, ROW({columns})::text, true FROM pg_temp.tsindex_incoming
+    WHERE {time} IN (SELECT {time} FROM stored)
+), keys AS (
+    SELECT key, count(*) AS rows, count(*) = count(DISTINCT is_new) AS is_unique, count(DISTINCT content) AS versions
+    FROM both_sides GROUP BY key
+)
+SELECT every(is_unique) IS NOT FALSE, bool_or(rows > versions), count(*) FILTER (WHERE versions > 1),
+       min(key) FILTER (WHERE versions > 1)
+FROM keys;
+
 -- name: nearby
 {time} IS NULL OR {time} BETWEEN (SELECT min({time}) FROM pg_temp.tsindex_incoming)
     AND (SELECT max({time}) FROM pg_temp.tsindex_incoming);
