@@ -65,10 +65,21 @@ def test_a_failure_is_retried_and_holds_up_only_its_own_incident(db, sql, notify
     webhook.deliver(db)
     assert events(receiver)[2:] == [(1, "opened"), (1, "closed")] and waiting(sql) == 0
     assert receiver.bodies[0] == receiver.bodies[2]
-    assert receiver.headers[0]["Idempotency-Key"] == f"tsindex-{receiver.bodies[0]['notification']}"
+    keys = [headers["Idempotency-Key"] for headers in receiver.headers]
+    assert keys[0] == keys[2] and len(set(keys)) == 3
     assert receiver.headers[0]["Authorization"] == "Basic bWU6c0BjcmV0"
     assert [entry.event for entry in entries] == ["error", "delivered", "delivered", "delivered"]
     assert "cret" not in str(entries) + str(sql.execute("TABLE tsindex._webhooks").fetchall())
+
+
+def test_a_number_that_is_given_out_again_has_another_idempotency_key(db, sql, notify, receiver):
+    webhook = Webhook(receiver.url, Log(lambda entry: None), 10)
+    for _ in range(2):
+        sql.execute("TRUNCATE tsindex._notifications RESTART IDENTITY")  # As after a restore, or in another database.
+        notify((1, "opened"))
+        webhook.deliver(db)
+    assert receiver.bodies[0] == receiver.bodies[1]
+    assert receiver.headers[0]["Idempotency-Key"] != receiver.headers[1]["Idempotency-Key"]
 
 
 def test_workers_share_one_url_and_each_url_gets_everything(db, sql, notify, receiver):

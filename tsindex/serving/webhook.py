@@ -96,8 +96,8 @@ class Webhook(Companion):
         with session.transaction():
             if not (claimed := session.fetch(query("serving.webhook.claim"), self._id)):
                 return False
-            notification, subject, body = claimed[0]
-            failure = self._post(body, f"tsindex-{notification}")
+            notification, subject, body, key = claimed[0]
+            failure = self._post(body, key)
             session.fetch(query(f"serving.webhook.{'postpone' if failure else 'finish'}"), self._id, notification)
         if failure:
             self._log.error(f"webhook: {failure}; {subject} will be sent again")

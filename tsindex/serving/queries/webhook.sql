@@ -14,16 +14,16 @@ SELECT n.id, added.id, tsindex._notification_subject(body) FROM added, tsindex._
 WHERE sent_at > statement_timestamp() - interval '1 hour' ORDER BY n.id;
 
 -- name: claim
-SELECT notification, subject,
-       (SELECT (body || jsonb_build_object('notification', id))::text
-        FROM tsindex._notifications WHERE id = notification)
-FROM tsindex._deliveries d
+-- The key has the time too, since another database, or this one after a restore, gives out the same numbers.
+SELECT notification, subject, (body || jsonb_build_object('notification', id))::text,
+       format('tsindex-%s-%s', id, (extract(epoch FROM sent_at) * 1e6)::int8)
+FROM tsindex._deliveries d JOIN tsindex._notifications ON id = notification
 WHERE webhook = $1::text AND due_at <= clock_timestamp()
   AND NOT EXISTS (SELECT FROM tsindex._deliveries earlier
                   WHERE (earlier.webhook, earlier.subject) = (d.webhook, d.subject)
                     AND earlier.notification < d.notification)
 ORDER BY due_at LIMIT 1
-FOR UPDATE SKIP LOCKED;
+FOR UPDATE OF d SKIP LOCKED;
 
 -- name: finish
 DELETE FROM tsindex._deliveries WHERE webhook = $1::text AND notification = $2::int8;
