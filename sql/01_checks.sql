@@ -26,3 +26,16 @@ LANGUAGE sql AS $$
     WHERE (value = ANY (choices)) IS NOT TRUE
 $$;
 COMMENT ON FUNCTION tsindex._check_choice IS 'Refuses a value that is not among the choices.';
+
+CREATE OR REPLACE FUNCTION tsindex._check_name(kind text, name text, is_taken boolean) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF octet_length(name) BETWEEN 1 AND 55 IS NOT TRUE THEN
+        PERFORM tsindex._fail('22023', format('the name of the %s must have 1 to 55 bytes, got "%s"', kind, name),
+                              'choose another name');
+    ELSIF is_taken THEN
+        PERFORM tsindex._fail('42710', format('%s "%s" already exists with other settings', kind, name),
+                              'alter it, drop it, or choose another name');
+    END IF;
+END $$;
+COMMENT ON FUNCTION tsindex._check_name IS 'Refuses the name of a new index or model if it is impossible or taken.';

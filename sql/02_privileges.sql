@@ -11,6 +11,16 @@ LANGUAGE sql STABLE RETURN has_column_privilege('tsindex._privileges'::regclass,
 COMMENT ON FUNCTION tsindex._has_privilege IS
     'Whether the current role has one of the privileges of tsindex.grant. The owner has them all.';
 
+CREATE OR REPLACE FUNCTION tsindex._check_privilege(privilege text, action text) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT tsindex._has_privilege(privilege) THEN
+        PERFORM tsindex._fail('42501', format('role "%s" may not %s', current_user, action),
+            format('tsindex''s owner can run SELECT tsindex.grant(%L, %L)', privilege, current_user));
+    END IF;
+END $$;
+COMMENT ON FUNCTION tsindex._check_privilege IS 'Refuses a role that lacks a privilege, before an internal table does.';
+
 CREATE OR REPLACE FUNCTION tsindex._owner() RETURNS regrole
 LANGUAGE sql STABLE
 RETURN (SELECT relowner::regrole FROM pg_class WHERE oid = 'tsindex._privileges'::regclass LIMIT 1);
@@ -29,3 +39,13 @@ COMMENT ON FUNCTION tsindex._check_owner IS 'Refuses a role that is not the owne
 CREATE OR REPLACE FUNCTION tsindex._owns(relation regclass) RETURNS boolean
 LANGUAGE sql STABLE RETURN pg_has_role((SELECT relowner FROM pg_class WHERE oid = relation LIMIT 1), 'USAGE');
 COMMENT ON FUNCTION tsindex._owns IS 'Whether the current role has the rights of a table''s owner.';
+
+CREATE OR REPLACE FUNCTION tsindex._make_private(routine regprocedure) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE (SELECT format('REVOKE ALL ON FUNCTION %s FROM %s', routine, array_to_string(ARRAY(
+                 SELECT grantee::regrole::text FROM aclexplode(proacl) WHERE grantee NOT IN (0, proowner)
+             ) || 'PUBLIC'::text, ', '))
+             FROM pg_proc WHERE oid = routine);
+END $$;
+COMMENT ON FUNCTION tsindex._make_private IS 'Lets only its owner use a function, whatever the default privileges.';

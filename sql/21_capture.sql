@@ -139,7 +139,7 @@ BEGIN
     EXECUTE format('CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql %s AS %L',
                    signature, settings, body);
     EXECUTE format('COMMENT ON FUNCTION %s IS %L', signature, description);
-    EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', signature);
+    PERFORM tsindex._make_private(signature::regprocedure);
     PERFORM tsindex._tie_to_extension('FUNCTION ' || signature);
     -- Run as its creator, it would fail every write once that role lost its rights here.
     IF pg_has_role(tsindex._owner(), 'USAGE') THEN

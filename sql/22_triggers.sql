@@ -328,6 +328,7 @@ COMMENT ON FUNCTION tsindex._unwatch IS
 CREATE OR REPLACE FUNCTION tsindex.drop_all() RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM tsindex._check_owner('drop indexes and models');
     PERFORM tsindex._unwatch(id) FROM tsindex._watches ORDER BY id;
     PERFORM tsindex._drop_abandoned_sources();
 END $$;

@@ -28,4 +28,3 @@ BEGIN
     END IF;
 END $$;
 COMMENT ON FUNCTION tsindex._keep_up_as_owner IS 'Lets a worker, which owns no table, follow a new partition.';
-REVOKE ALL ON FUNCTION tsindex._keep_up_as_owner FROM PUBLIC;

@@ -113,19 +113,12 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._check_index_settings IS 'Refuses settings that do not suit each other or the table.';
 
-CREATE OR REPLACE FUNCTION tsindex._declare_index(wanted tsindex.indexes, derivation jsonb) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._add_index(wanted tsindex.indexes, derivation jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     width integer;
 BEGIN
-    PERFORM tsindex._check_owner('create an index');
-    IF octet_length(wanted.name) BETWEEN 1 AND 55 IS NOT TRUE THEN
-        PERFORM tsindex._fail('22023', format('an index name has 1 to 55 bytes, got "%s"', wanted.name),
-                              'choose another name');
-    ELSIF EXISTS (SELECT FROM tsindex.indexes WHERE name = wanted.name) THEN
-        PERFORM tsindex._fail('42710', format('index "%s" already exists', wanted.name),
-                              'alter it, drop it, or choose another name');
-    END IF;
+    PERFORM tsindex._check_name('index', wanted.name, EXISTS (SELECT FROM tsindex.indexes WHERE name = wanted.name));
     width := tsindex._check_index_columns(wanted, derivation);
     PERFORM tsindex._check_index_settings(wanted, width);
     -- Without these settings, an index needs only the order of its times.
@@ -139,7 +132,25 @@ BEGIN
             wanted.scale);
     PERFORM tsindex.retype_index(wanted.name);
 END $$;
-COMMENT ON FUNCTION tsindex._declare_index IS 'Checks the settings of a new index, and records it.';
+COMMENT ON FUNCTION tsindex._add_index IS 'Checks the settings of a new index, and records it.';
+
+-- This function has no SET clause, so that it finds the names in expressions on the caller's search path.
+CREATE OR REPLACE FUNCTION tsindex._declare_index(wanted tsindex.indexes) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM tsindex._check_owner('create an index');
+    -- Format 1 did not record that match was left out.
+    IF EXISTS (SELECT FROM tsindex.indexes i
+               WHERE to_jsonb(i) IN (to_jsonb(wanted), to_jsonb(wanted) || '{"match_given": true}')) THEN
+        RETURN false;
+    END IF;
+    -- An index that has outlived its table can never answer again, so it gives up its name.
+    PERFORM tsindex.drop_index(name) FROM tsindex.indexes
+    WHERE name = wanted.name AND NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = table_name);
+    PERFORM tsindex._add_index(wanted, tsindex._derivation_of(wanted));
+    RETURN true;
+END $$;
+COMMENT ON FUNCTION tsindex._declare_index IS 'Adds an index unless the very same one exists, and says whether it did.';
 
 CREATE OR REPLACE FUNCTION tsindex.create_index(
     name text, table_name text, series text DEFAULT NULL, time_column text DEFAULT NULL, channels text[] DEFAULT NULL,
@@ -153,14 +164,13 @@ DECLARE
         name, relation, tsindex._column_names(relation, series), time_column, channels, match, "normalize", radius,
         step, max_gap, scale, NULL, expressions, "where", metric, value, time_unit, row_security));
 BEGIN
-    PERFORM tsindex._declare_index(wanted, tsindex._derivation_of(wanted));
-    IF step IS NULL THEN
-        PERFORM tsindex._refuse_repeats(name);
+    IF tsindex._declare_index(wanted) THEN
+        PERFORM tsindex._refuse_repeats(name) WHERE step IS NULL;
     END IF;
 END $$;
 COMMENT ON FUNCTION tsindex.create_index IS
-    'Declares an index for searching a table by shape. It answers at once, and is fast after the next refresh. '
-    'Several series columns are written ''{a,b}''.';
+    'Declares an index for searching a table by shape, unless the very same one exists. It answers at once, and is '
+    'fast after the next refresh. Several series columns are written ''{a,b}''.';
 
 -- This function has no SET clause, so that it finds the names in expressions on the caller's search path.
 CREATE OR REPLACE FUNCTION tsindex._alter_index(index_name text, given jsonb, reset text[]) RETURNS void

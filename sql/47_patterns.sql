@@ -39,7 +39,6 @@ BEGIN
     DELETE FROM tsindex._occurrences WHERE pattern = OLD.id;
     RETURN NULL;
 END $$;
-REVOKE ALL ON FUNCTION tsindex._delete_occurrences FROM PUBLIC;
 COMMENT ON FUNCTION tsindex._delete_occurrences IS 'Deletes the occurrences of a pattern that has been deleted.';
 
 CREATE OR REPLACE TRIGGER delete_occurrences AFTER DELETE ON tsindex._patterns
@@ -100,13 +99,14 @@ DECLARE
     kind constant text := state #>> '{source,time_kind}';
     saved jsonb;
 BEGIN
+    PERFORM tsindex._check_privilege('record', 'add a pattern');
     IF octet_length(pattern_name) BETWEEN 1 AND 200 IS NOT TRUE THEN
         PERFORM tsindex._fail('22023', 'a pattern''s name has 1 to 200 bytes', 'choose another name');
     ELSIF options.max_distance IS NULL THEN
         PERFORM tsindex._fail('22023', 'a pattern needs a max_distance', 'search for it first, to see what is near');
     ELSIF NOT tsindex._may_record((state ->> 'id')::uuid) THEN
         PERFORM tsindex._fail('42501', format('role "%s" may not add patterns to index "%s"', current_user, index_name),
-                              'the owner of tsindex can grant that with tsindex.grant(''record'', role)');
+                              'a pattern searches every row, so use a role that can read them all');
     END IF;
     IF kind = 'timestamptz' AND num_nonnulls(options.starts_between, options.weekdays) > 0 THEN
         options.timezone := coalesce(options.timezone, current_setting('TimeZone'));
@@ -158,6 +158,7 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     owner_id constant uuid := tsindex._index(index_name) ->> 'id';
 BEGIN
+    PERFORM tsindex._check_privilege('record', 'drop a pattern');
     DELETE FROM tsindex._patterns p WHERE index_id = owner_id AND p.name = drop_pattern.name;
     IF NOT (FOUND OR if_exists) THEN
         PERFORM tsindex._fail('42704', format('index "%s" has no pattern "%s"', index_name, name),

@@ -13,6 +13,7 @@ COMMENT ON TABLE tsindex._workers IS
 CREATE OR REPLACE FUNCTION tsindex._record_heartbeat(worker uuid, its_backend integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    PERFORM tsindex._check_privilege('refresh', 'run a worker');
     INSERT INTO tsindex._workers VALUES (worker, clock_timestamp(), its_backend)
     ON CONFLICT (id) DO UPDATE SET heartbeat_at = excluded.heartbeat_at, backend = excluded.backend;
     DELETE FROM tsindex._workers WHERE id IN (

@@ -184,6 +184,20 @@ END $$;
 COMMENT ON FUNCTION tsindex._with_watches IS
     'Follows a model''s table and any table of known values. Returns the model with the ids of those watches.';
 
+CREATE OR REPLACE FUNCTION tsindex._is_declared(
+    model tsindex._models, relation regclass, series text[], time_column text, known_table regclass, reading jsonb)
+RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    wanted constant jsonb := to_jsonb(model) || reading || jsonb_build_object(
+        'table_name', relation, 'series', series, 'time_column', time_column, 'known_table', known_table,
+        'aggregate', coalesce(model.aggregate, 'mean'));
+BEGIN
+    RETURN (SELECT every(setting.value = wanted -> setting.key) FROM tsindex.models m, jsonb_each(to_jsonb(m)) setting
+            WHERE m.name = model.name) IS TRUE;
+END $$;
+COMMENT ON FUNCTION tsindex._is_declared IS 'Tells whether a model exists with this name and these checked settings.';
+
 -- This function has no SET clause, so that it finds tables on the caller's search path.
 CREATE OR REPLACE FUNCTION tsindex.create_model(
     name text, table_name text, series text DEFAULT NULL, time_column text DEFAULT NULL, target text DEFAULT NULL,
@@ -196,18 +210,14 @@ CREATE OR REPLACE FUNCTION tsindex.create_model(
 LANGUAGE plpgsql AS $$
 DECLARE
     relation constant regclass := tsindex._table(table_name);
-    known_relation constant regclass := CASE WHEN known_table IS NOT NULL THEN tsindex._table(known_table) END;
+    known_relation constant regclass := nullif(tsindex._table(coalesce(known_table, table_name)), relation);
+    reading constant jsonb := pg_catalog.jsonb_build_object(
+        'expressions', nullif(expressions, '{}'), 'where', "where", 'metric', metric, 'value', value,
+        'time_unit', time_unit, 'row_security', row_security);
     series_columns constant text[] := tsindex._column_names(relation, series);
     model tsindex._models;
 BEGIN
     PERFORM tsindex._check_owner('create a model');
-    IF pg_catalog.octet_length(name) BETWEEN 1 AND 55 IS NOT TRUE THEN
-        PERFORM tsindex._fail('22023', pg_catalog.format('a model name has 1 to 55 bytes, got "%s"', name),
-                              'choose another name');
-    ELSIF EXISTS (SELECT FROM tsindex._model_catalog m WHERE m.name = create_model.name) THEN
-        PERFORM tsindex._fail('42710', pg_catalog.format('model "%s" already exists', name),
-                              'alter it, drop it, or choose another name');
-    END IF;
     model.name := name;
     model.id := pg_catalog.gen_random_uuid();
     model.target := tsindex._column_names(relation, target);
@@ -227,17 +237,21 @@ BEGIN
     model.known := coalesce(known, '{}');
     model.neighbours := coalesce(neighbours, '[]');
     model := tsindex._checked_model(model, relation, series_columns, time_column);
+    IF tsindex._is_declared(model, relation, series_columns, time_column, known_relation, reading) THEN
+        RETURN;
+    END IF;
+    -- A model that has outlived its table can never be refreshed again, so it gives up its name.
+    PERFORM tsindex.drop_model(m.name) FROM tsindex.models m
+    WHERE m.name = model.name AND NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = m.table_name);
+    PERFORM tsindex._check_name('model', name, EXISTS (SELECT FROM tsindex.models m WHERE m.name = model.name));
     PERFORM tsindex._check_time_unit(relation, time_column, time_unit);
-    model := tsindex._with_watches(
-        model, relation, series_columns, time_column, nullif(known_relation, relation),
-        pg_catalog.jsonb_build_object('expressions', expressions, 'where', "where", 'metric', metric, 'value', value,
-                                      'time_unit', time_unit, 'row_security', row_security));
+    model := tsindex._with_watches(model, relation, series_columns, time_column, known_relation, reading);
     PERFORM tsindex._check_against_table(model);
     INSERT INTO tsindex._models SELECT model.*;
 END $$;
 COMMENT ON FUNCTION tsindex.create_model IS
-    'Declares a forecast model over a table. The next refresh fits it. Several series or target columns are written '
-    'as ''{a,b}''.';
+    'Declares a forecast model over a table, unless the very same one exists. The next refresh fits it. Several series '
+    'or target columns are written as ''{a,b}''.';
 
 CREATE OR REPLACE FUNCTION tsindex.drop_model(name text, if_exists boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$

@@ -82,6 +82,7 @@ DECLARE
     key text;
     event_id bigint;
 BEGIN
+    PERFORM tsindex._check_privilege('record', 'add an event');
     SELECT * INTO watched FROM tsindex._readable_watches w WHERE w.id = entry.watch;
     has_clock := tsindex._describe_watch(watched) ->> 'time_kind' IN ('date', 'timestamp', 'timestamptz');
     start := tsindex._parse_instant('start', start_at::text, has_clock, entry.timezone);
@@ -116,6 +117,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     entry constant tsindex._readable_models := tsindex._readable_model(model);
 BEGIN
+    PERFORM tsindex._check_privilege('record', 'drop an event');
     DELETE FROM tsindex._events e WHERE e.model = entry.id AND e.id = drop_event.id;
     IF NOT FOUND THEN
         PERFORM tsindex._fail('42704', format('model "%s" has no event %s', model, id), 'tsindex.events lists them');

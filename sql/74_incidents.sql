@@ -116,6 +116,7 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     incident tsindex._visible_incidents;
 BEGIN
+    PERFORM tsindex._check_privilege('record', 'acknowledge or mute an incident');
     SELECT * INTO incident FROM tsindex._visible_incidents WHERE name = model_name AND id = incident_id;
     IF NOT FOUND THEN
         PERFORM tsindex._readable_model(model_name)
@@ -126,14 +127,17 @@ BEGIN
     RETURN incident;
 END $$;
 COMMENT ON FUNCTION tsindex._incident IS
-    'Returns an incident, or raises the reason why the current role cannot have it.';
+    'Returns an incident, or raises the reason why the current role cannot acknowledge or mute it.';
 
 CREATE OR REPLACE FUNCTION tsindex.acknowledge(model text, id bigint) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    seen constant tsindex._visible_incidents := tsindex._incident(model, id);
+BEGIN
     INSERT INTO tsindex._acknowledgements (incident, action, severity, model, series)
-    SELECT i.id, 'acknowledge', severity, i.model, series FROM tsindex._incident($1, $2) i
-    ON CONFLICT DO NOTHING
-$$;
+    VALUES (seen.id, 'acknowledge', seen.severity, seen.model, seen.series)
+    ON CONFLICT DO NOTHING;
+END $$;
 COMMENT ON FUNCTION tsindex.acknowledge IS
     'Records that the current role is dealing with an incident. That lapses if its severity changes.';
 

@@ -5,7 +5,8 @@ LANGUAGE sql STABLE RETURN coalesce(nullif(current_setting('tsindex.stale_after'
 COMMENT ON FUNCTION tsindex._stale_after IS 'How long work may wait for a refresh before status complains.';
 
 CREATE OR REPLACE VIEW tsindex._watch_status WITH (security_barrier) AS
-SELECT w.id AS watch, w.relation AS table_name, c.pending, c.pending_since, CASE
+SELECT w.id AS watch, (SELECT oid::regclass FROM pg_class WHERE oid = w.relation) AS table_name,
+       c.pending, c.pending_since, CASE
     WHEN NOT EXISTS (SELECT FROM pg_class WHERE oid = w.relation) THEN 'its table has been dropped'
     WHEN lost.name IS NOT NULL THEN format('its column "%s" has been dropped or renamed', lost.name)
     WHEN w.members IS NULL THEN 'stale: it is not built yet; run `tsindex refresh`'

@@ -93,3 +93,19 @@ def test_forecasts_are_read_only_objects(app, db, sql):
         first[0].mean = 0
         with pytest.raises(tsindex.InputError, match="Forecast is read-only"):
             session.flush()
+
+
+def test_one_schema_neither_takes_nor_drops_the_index_of_another(url, db, sql):
+    table = sa.Table("readings", sa.MetaData(), sa.Column("time", sa.Integer), sa.Column("flow", sa.Float))
+    SearchIndex("shapes", time=table.c.time, channels=table.c.flow)
+    sql.execute("CREATE SCHEMA north; CREATE SCHEMA south; CREATE TABLE south.readings (time integer, flow float8)")
+    north, south = (engine(url).execution_options(schema_translate_map={None: name}) for name in ("north", "south"))
+    table.metadata.create_all(north)
+    with pytest.raises(sa.exc.DBAPIError, match="already exists"):
+        table.metadata.create_all(south)
+    table.metadata.drop_all(south)
+    assert [row.table for row in db.status()] == ["north.readings"]
+
+    sql.execute("DROP TABLE north.readings")
+    table.metadata.create_all(south)
+    assert [row.table for row in db.status()] == ["south.readings"]

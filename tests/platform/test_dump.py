@@ -104,3 +104,32 @@ def test_triggers_restored_without_their_index_log_nothing(dumped):
         assert sql.execute("TABLE tsindex._changes").fetchall() == []
         assert sql.execute("SELECT FROM pg_trigger WHERE tgrelid = 'readings'::regclass").rowcount == 0
     assert restored.create_index("shapes", **COLUMNS, channels=["flow"], match="windows").nearest(QUERY)
+
+
+def callable_as_owner(sql, role):
+    """The functions that run as tsindex's owner, and that the role may call."""
+    return sql.execute(
+        """SELECT proname FROM pg_proc WHERE pronamespace = 'tsindex'::regnamespace AND prosecdef
+           AND has_function_privilege(%s, oid, 'EXECUTE') ORDER BY 1""",
+        [role.name],
+    ).fetchall()
+
+
+def test_installing_sets_the_rights_that_a_restore_left_out(db, sql, make_role, dumped):
+    (restored, restore), reader = dumped, make_role()
+    restore("--no-privileges")
+    write(restored, f"GRANT USAGE ON SCHEMA tsindex TO {reader.name}; GRANT SELECT ON readings TO {reader.name}")
+    assert [restored.install(), restored.install()] == [True, False]
+    with tsindex.connect(reader.url(restored.url), threads=1) as theirs:
+        assert answers(theirs) == answers(db)
+    with psycopg.connect(restored.url) as connection:
+        assert callable_as_owner(connection, reader) == callable_as_owner(sql, reader)
+
+
+def test_default_privileges_open_no_private_function(sql, empty_url, make_role):
+    role = make_role()
+    with tsindex.connect(empty_url) as db, psycopg.connect(empty_url, autocommit=True) as connection:
+        connection.execute(f"ALTER DEFAULT PRIVILEGES GRANT EXECUTE ON FUNCTIONS TO {role.name}; {TABLE}")
+        db.install()
+        connection.execute("SELECT tsindex.create_index('i', 'readings', 'site', 'time', '{flow}')")
+        assert callable_as_owner(connection, role) == callable_as_owner(sql, role)

@@ -121,6 +121,17 @@ def test_a_recorder_adds_events_only_to_what_it_may_read(owner, login):
     assert visible_relations(blind) == set()
 
 
+def test_a_reader_is_told_which_privilege_it_lacks(owner, login):
+    reader = granted(owner, login, "monitor")
+    calls = [f"{action}('m', 1)" for action in ("acknowledge", "mute", "unmute", "drop_event")]
+    calls += ["add_event('m', 'a', 70, 72)", "add_pattern('i', 'p', '{{1,2}}', 1)", "drop_pattern('i', 'p')"]
+    for call in calls:
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match=r"(?s)may not.*tsindex.grant\('record', '"):
+            reader.execute(f"SELECT tsindex.{call}")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="do it as tsindex's owner"):
+        reader.execute("SELECT tsindex.drop_all()")
+
+
 def test_a_monitor_sees_health_and_no_data(owner, login):
     monitor = granted(owner, login, "monitor", reads=False)
     owner.execute("ALTER TABLE readings DROP b")

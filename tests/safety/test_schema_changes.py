@@ -145,8 +145,22 @@ def test_an_index_follows_its_table_through_a_swap_and_says_when_it_is_dropped(d
         index.nearest(QUERY)
     assert "dropped" in db.status()[0].problem
     assert "dropped" in db.refresh()[0].error
-    db.drop_index("i")
+    assert db.status()[0].table is None
     assert_follows_writes(db.create_index("i", **INDEX), sql)
+
+
+def test_a_deploy_in_sql_can_be_run_again_even_after_its_table_was_made_anew(db, sql):
+    index = "SELECT tsindex.create_index('i', 'readings', 'site', 'time', '{a,b}', match => 'windows'%s)"
+    model = """SELECT tsindex.create_model('m', 'readings', 'site', 'time', 'a', edges => '[["a", "b"]]'%s)"""
+    seen = []
+    for step in CREATE, "SELECT", f"DROP TABLE readings; {CREATE}":
+        sql.execute(f"{step}; {index % ''}; {model % ''}")
+        seen.append(sql.execute("SELECT i.id, m.id FROM tsindex._indexes i, tsindex._models m").fetchall())
+    assert seen[0] == seen[1] != seen[2]
+    assert [row.table for row in db.status()] == ["readings"] * 2
+    for statement in index % ", radius => 2", model % ", horizon => 2", model % """, "where" => 'a > 0'""":
+        with pytest.raises(psycopg.errors.DuplicateObject, match="already exists with other settings"):
+            sql.execute(statement)
 
 
 @pytest.mark.parametrize("work", ["refresh", "search"])

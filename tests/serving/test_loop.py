@@ -14,6 +14,7 @@ from click.testing import CliRunner
 from safety.common import indexed
 from serving.common import scrape
 
+import tsindex
 from tsindex.cli.main import main
 from tsindex.serving.log import Log
 from tsindex.serving.loop import Companion, RefreshLoop
@@ -107,3 +108,12 @@ def test_work_after_a_round_cannot_stop_the_loop(db, behind):
     RefreshLoop(Log(entries.append), companions=[failing, looking]).run_round(db)
     assert entries[-1].error == "ZeroDivisionError: division by zero"
     assert pending == [0]
+
+
+def test_a_role_that_may_not_refresh_is_told_so_before_any_other_work_starts(url, sql, make_role):
+    role, started, companion = make_role(), [], Companion()
+    companion.running = started.append
+    sql.execute(f"GRANT USAGE ON SCHEMA tsindex TO {role.name}")
+    with pytest.raises(tsindex.AccessError, match=rf"may not run a worker.*tsindex.grant\('refresh', '{role.name}'\)"):
+        RefreshLoop(Log(print), companions=[companion]).run(lambda: tsindex.connect(role.url(url)), 1)
+    assert started == []

@@ -66,17 +66,27 @@ def install(
     no_relay: bool,
 ) -> None:
     """Add schema tsindex to a database, or upgrade it."""
-    from tsindex.postgres.install import extension_folder
+    from tsindex.postgres.catalog import FORMAT
+    from tsindex.postgres.install import extension_folder, installation
 
     if relay is not None and no_relay:
         raise click.UsageError("give --relay or --no-relay, not both")
+    with db.session() as session:
+        before = installation(session)
     try:
         changed = db.install(extension=extension)
     except NotFoundError:
         with db.session() as session:
             _write_extension(extension_folder(session))
         changed = db.install(extension=extension)
-    note("installed tsindex" if changed else "tsindex is installed already")
+    if not changed:
+        note("tsindex is installed already")
+    elif before is None:
+        note("installed tsindex")
+    elif before.format < FORMAT:
+        note("upgraded tsindex; run `tsindex refresh`")
+    else:
+        note("set the rights that a restore had left out; grant your roles their privileges again")
     if plpython or python_path:
         note("checking PL/Python; the first time, this compiles the kernels")
         db.install(plpython=True, python_path=python_path)

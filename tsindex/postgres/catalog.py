@@ -54,7 +54,7 @@ class Catalog(NamedTuple):
         separately = session.autocommit
         with nullcontext() if separately else session.transaction():
             with session.transaction():
-                is_new = session.fetch(query(f"{self.topic}.declare"), name, *definition)
+                is_new = session.value(query(f"{self.topic}.declare"), name, *definition)
             try:
                 yield
             except BaseException:

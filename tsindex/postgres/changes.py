@@ -15,6 +15,7 @@ class Status(NamedTuple):
     """How one index or model is doing.
 
     Attributes:
+        table: The table's name, or None if it has been dropped.
         rows: The rows of an index, or the buckets with a reading that a model has seen.
         pending: The number of statements that wait for a refresh.
         problem: What is stale or failing, or None when all is well.
@@ -25,7 +26,7 @@ class Status(NamedTuple):
 
     kind: str
     name: str
-    table: str
+    table: str | None
     rows: int | None
     pending: int
     pending_since: datetime | None

@@ -34,9 +34,9 @@ def installation(session: Session) -> Installation | None:
 
 
 def install(session: Session, *, extension: bool = False) -> bool:
-    """Install or upgrade the schema, and return whether that was needed."""
+    """Install or upgrade the schema, or set the rights that a restore left out. Return whether any was needed."""
     if _is_current(installation(session), extension):
-        return False
+        return bool(session.value(query("install.restore_rights")))
     with session.transaction():
         session.fetch(query("install.lock"))
         found = installation(session)

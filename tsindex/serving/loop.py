@@ -69,15 +69,17 @@ class RefreshLoop:
             TsindexError: For a fault that waiting does not cure, such as a database without tsindex.
         """
         with ExitStack() as stack:
-            db = None
+            db, waiting = None, list(self._companions)
             while True:
                 due = time.monotonic() + every
                 try:
                     # One handle serves every round, since its cache holds the states of the models.
-                    if db is None:
-                        db = stack.enter_context(open_database())
-                        for companion in self._companions:
-                            stack.enter_context(companion.running(db))
+                    db = db or stack.enter_context(open_database())
+                    if waiting:
+                        # This fails if the database or the role is wrong, before each companion can report the same.
+                        self._beat(db)
+                    while waiting:
+                        stack.enter_context(waiting.pop(0).running(db))
                     self.run_round(db)
                 except ServerError as error:
                     self._log.error(str(error))

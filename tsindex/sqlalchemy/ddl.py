@@ -73,10 +73,7 @@ class ObjectDDL:
         given = {name: value for name, value in self.arguments().items() if value not in (None, [], {})}
         named = ", ".join(f'"{name}" => {self._literal(name, value)}' for name, value in given.items())
         statement = f"SELECT tsindex.create_{self.kind}({named})"
-        if if_missing:
-            pieces = {"catalog": self.view, "name": sql.quote(self.name), "table": sql.quote(self.relation)}
-            statement += " " + query("declarations.if_missing").format_map(pieces)
-        return statement
+        return f"{statement}\n{self._filled('if_missing')}" if if_missing else statement
 
     def alter_arguments(self) -> dict[str, Any]:
         """The arguments of the SQL function that alters it, where `settings` are the ones to change."""
@@ -92,6 +89,14 @@ class ObjectDDL:
         if if_exists:
             return _do_block("if_installed", statement=f"SELECT tsindex.drop_{cls.kind}({sql.quote(name)}, true)")
         return f"SELECT tsindex.drop_{cls.kind}({sql.quote(name)})"
+
+    def drop_with_table(self) -> str:
+        """Drop it if it exists, unless the name belongs to one over another table, such as that of another schema."""
+        return _do_block("if_installed", statement=self._filled("drop_if_over_table"))
+
+    def _filled(self, query_name: str) -> str:
+        names = {"name": sql.quote(self.name), "table": sql.quote(self.relation)}
+        return query(f"declarations.{query_name}").format(kind=self.kind, catalog=self.view, **names)
 
     def _literal(self, name: str, value: Any) -> str:
         is_json = isinstance(value, dict) or name in self.json_lists

@@ -129,7 +129,7 @@ class TableDeclaration(internals.TableItem):
 
     def _drop(self, target: object, connection: sa.Connection, **options: Any) -> None:
         if connection.dialect.name == "postgresql":
-            connection.execute(ddl.Verbatim(self.ddl_type.drop(self.name, if_exists=True)))
+            connection.execute(ddl.Verbatim(self.as_ddl(connection.schema_for_object(self.table)).drop_with_table()))
 
 
 class SearchIndex(TableDeclaration):

@@ -1,6 +1,7 @@
 -- name: declare
--- Returns no row if a model with this name and these settings exists. The graph and the zone are compared as stored.
-SELECT tsindex.create_model(name, table_name, series, time_column, target, step, edges, groups, predictors, totals,
+-- Returns whether the model is new. The statement's snapshot does not show what create_model adds.
+SELECT NOT EXISTS (SELECT FROM tsindex.models m JOIN pg_class ON oid = m.table_name WHERE m.name = $1::text),
+       tsindex.create_model(name, table_name, series, time_column, target, step, edges, groups, predictors, totals,
                             timezone, horizon, aggregate, lateness, replay, keep, level, options,
                             known, known_table, neighbours, expressions, "where", metric, value, time_unit,
                             row_security)
@@ -8,22 +9,7 @@ FROM jsonb_to_record($2::text::jsonb) given(
     name text, table_name text, series text, time_column text, target text, step text, edges jsonb, groups jsonb,
     predictors text[], totals jsonb, timezone text, horizon integer, aggregate text, lateness text, replay text,
     keep text, level float8, options jsonb, known text[], known_table text, neighbours jsonb, expressions jsonb,
-    "where" text, metric text, value text, time_unit text, row_security text)
-WHERE NOT EXISTS (
-    SELECT FROM tsindex.models m JOIN tsindex._readable_models USING (name)
-    WHERE name = $1::text AND m.table_name = tsindex._table(given.table_name)
-      AND m.series = tsindex._column_names(m.table_name, given.series)
-      AND m.target = tsindex._column_names(m.table_name, given.target)
-      AND m.aggregate = coalesce(given.aggregate, 'mean')
-      AND lower(m.timezone) = lower(given.timezone)
-      AND coalesce(m.known_table, m.table_name) = tsindex._table(coalesce(given.known_table, given.table_name))
-      AND to_jsonb(m) - '{table_name, series, target, aggregate, timezone, known_table}'::text[] = (
-          SELECT (to_jsonb(given) - '{table_name, series, target, aggregate, timezone, known_table}'::text[])
-                 || CASE given.edges WHEN '"learn"' THEN to_jsonb(graph) - 'edges' ELSE to_jsonb(graph) END
-          FROM tsindex._checked_graph(m.table_name, tsindex._column_names(m.table_name, given.series),
-                                      tsindex._column_names(m.table_name, given.target),
-                                      CASE given.edges WHEN '"learn"' THEN '[]' ELSE given.edges END,
-                                      given.groups, given.totals, given.neighbours) graph));
+    "where" text, metric text, value text, time_unit text, row_security text);
 
 -- name: expression_warnings
 SELECT warning FROM tsindex._readable_models m JOIN tsindex._readable_watches w ON w.id IN (m.watch, m.known_watch),

@@ -1,7 +1,12 @@
 -- For SQLAlchemy and Alembic. Braces mark quoted literals, since these must also serve in offline scripts.
 
 -- name: if_missing
-WHERE to_regclass({table}) IS NOT NULL AND NOT EXISTS (SELECT FROM tsindex.{catalog} WHERE name = {name});
+-- One of this name over another table is not skipped, so that create_index or create_model refuses the name.
+WHERE to_regclass({table}) IS NOT NULL
+  AND NOT EXISTS (SELECT FROM tsindex.{catalog} WHERE name = {name} AND table_name = to_regclass({table}));
+
+-- name: drop_if_over_table
+SELECT tsindex.drop_{kind}(name) FROM tsindex.{catalog} WHERE name = {name} AND table_name = to_regclass({table});
 
 -- name: if_installed
 BEGIN IF to_regclass('tsindex.indexes') IS NOT NULL THEN EXECUTE {statement}; END IF; END;

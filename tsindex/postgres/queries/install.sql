@@ -75,6 +75,9 @@ $tsindex_install$;
 -- name: revision
 IF installed < {format} THEN EXECUTE $tsindex_script${script}$tsindex_script$; END IF;
 
+-- name: restore_rights
+SELECT tsindex._restore_rights();
+
 -- name: cache_owners
 SELECT id::text FROM tsindex._indexes UNION ALL SELECT id::text FROM tsindex._models;
 

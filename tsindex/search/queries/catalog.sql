@@ -1,13 +1,8 @@
 -- name: declare
--- This gives no row if an index with this name and these settings exists. Format 1 did not record that `match` was
--- left out.
-SELECT tsindex._declare_index(wanted, tsindex._derivation_of(wanted))
-FROM (SELECT tsindex._with_defaults(jsonb_populate_record(
+-- This says whether the index is new.
+SELECT tsindex._declare_index(tsindex._with_defaults(jsonb_populate_record(
     NULL::tsindex.indexes, $2::text::jsonb || jsonb_build_object(
-        'name', $1::text, 'table_name', tsindex._table($2::text::jsonb ->> 'table_name')::oid))) AS wanted) given
-WHERE NOT EXISTS (
-    SELECT FROM tsindex.indexes i JOIN tsindex._readable_indexes r USING (name)
-    WHERE to_jsonb(i) IN (to_jsonb(wanted), to_jsonb(wanted) || '{"match_given": true}'));
+        'name', $1::text, 'table_name', tsindex._table($2::text::jsonb ->> 'table_name')::oid))));
 
 -- name: expression_warnings
 SELECT warning FROM tsindex._readable_indexes i JOIN tsindex._readable_watches w ON w.id = i.watch,
