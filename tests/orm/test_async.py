@@ -12,6 +12,7 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 import tsindex
+import tsindex.sqlalchemy
 from tsindex import aio
 
 QUERY = np.array([[0, 0], [1, 8], [2, 15], [3, 20], [1, 9], [0, 2.0]])
@@ -115,3 +116,29 @@ def test_a_cancelled_task_stops_its_search_or_its_statement(app, url, sql, way):
         await close()
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2", "asyncpg"])
+def test_an_engine_in_autocommit(app, db, sql, url, driver):
+    statement = select(app.shapes.nearest(QUERY, k=3).c.distance)
+
+    async def search():
+        async with engine(url, driver, create_async_engine, isolation_level="AUTOCOMMIT").connect() as connection:
+            return (await connection.scalars(statement)).all()
+
+    expected = [match.distance for match in db.index("shapes").nearest(QUERY, k=3)]
+    if driver == "asyncpg":
+        assert asyncio.run(search()) == expected
+        return
+    with engine(url, driver, isolation_level="AUTOCOMMIT").connect() as connection:
+        assert connection.scalars(statement).all() == expected
+        theirs = tsindex.sqlalchemy.connect(connection)
+        with pytest.raises(tsindex.InputError):
+            theirs.alter_index("shapes", radius=-1)
+        assert [row.outcome for row in theirs.refresh()] == ["refreshed"] * 2
+        assert [row.pending for row in db.status()] == [0, 0]
+        # A transaction that the caller began in SQL stays the caller's.
+        connection.exec_driver_sql("BEGIN")
+        theirs.drop_index("shapes")
+        connection.exec_driver_sql("ROLLBACK")
+    assert len(db.status()) == 2

@@ -28,8 +28,6 @@ from tsindex.postgres.session import Session, query, server_error
 
 Cursor = TypeVar("Cursor", psycopg.RawCursor[Any], psycopg.AsyncRawCursor[Any])
 
-# Python computes between the statements of a transaction, sometimes for minutes.
-_NO_TRANSACTION_TIMEOUTS = {"idle_in_transaction_session_timeout": "0", "transaction_timeout": "0"}
 _DEFAULTS = {"fallback_application_name": "tsindex", "client_encoding": "UTF8"}
 # libpq would take part of such a password for the host, port or database, send it there, and quote it in errors.
 _SPLIT_PASSWORD = re.compile(r"postgres(ql)?://[^@/]*[@/][^?]*@")
@@ -132,10 +130,7 @@ class ClientSession(Session):
         try:
             with self._block():
                 if outermost:
-                    level = "REPEATABLE READ" if snapshot else "READ COMMITTED"
-                    self.fetch(f"SET TRANSACTION ISOLATION LEVEL {level}")
-                    lifted = _NO_TRANSACTION_TIMEOUTS | ({} if snapshot else {"statement_timeout": "0"})
-                    self.fetch(query("session.set_timeouts"), json.dumps(lifted), True)
+                    self._set_up_transaction(snapshot)
                 yield
         except psycopg.Error as error:
             raise typed_error(error) from error

@@ -38,6 +38,8 @@ _ERRORS: dict[str, type[errors.TsindexError]] = {
     "42P07": errors.AlreadyExistsError,
     "55000": errors.TsindexError,
 }
+# Python computes between the statements of a transaction, sometimes for minutes.
+_NO_TRANSACTION_TIMEOUTS = {"idle_in_transaction_session_timeout": "0", "transaction_timeout": "0"}
 
 
 class Session(ABC):
@@ -54,6 +56,12 @@ class Session(ABC):
         A `snapshot` transaction is a REPEATABLE READ one for reading. Any other is upkeep, such as a refresh or a load,
         to which the server's default `statement_timeout` does not apply. A savepoint keeps the caller's settings.
         """
+
+    def _set_up_transaction(self, snapshot: bool) -> None:
+        """Give a transaction that has just begun the settings that `transaction` describes."""
+        self.fetch(f"SET TRANSACTION ISOLATION LEVEL {'REPEATABLE READ' if snapshot else 'READ COMMITTED'}")
+        lifted = _NO_TRANSACTION_TIMEOUTS | ({} if snapshot else {"statement_timeout": "0"})
+        self.fetch(query("session.set_timeouts"), json.dumps(lifted), True)
 
     def timeouts(self, **settings: str) -> AbstractContextManager[object]:
         """Replace the server's default timeouts, where possible, for statements that cannot run in a transaction."""

@@ -7,6 +7,7 @@ statement back to the event loop.
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, orm
@@ -39,9 +40,8 @@ def connect(bind: orm.Session | Connection, *, threads: int | None = None) -> Da
             bind.flush()
         bind = bind.connection()
     if not isinstance(bind, Connection) or bind.dialect.is_async:
-        raise InputError(
-            f"expected a synchronous Session or Connection, got {type(bind).__name__}", "async code has tsindex.aio"
-        )
+        given = "one of an async engine" if isinstance(bind, Connection) else type(bind).__name__
+        raise InputError(f"expected a synchronous Session or Connection, got {given}", "async code has tsindex.aio")
     return _database(bind, threads)
 
 
@@ -99,15 +99,38 @@ class _DriverSession(Session):
             raise server_error(state, cause.__cause__.message, cause.__cause__.hint) from error
         return [tuple(map(_with_bytes, row)) for row in found]
 
+    @property
+    def autocommit(self) -> bool:
+        adapter: Any = self._connection.connection.dbapi_connection
+        if not adapter.autocommit:
+            return False
+        driver: Any = self._connection.connection.driver_connection
+        return not (driver.is_in_transaction() if self._connection.dialect.is_async else driver.info.transaction_status)
+
     @contextmanager
     def transaction(self, *, snapshot: bool = False) -> Iterator[None]:
-        savepoint = call(self._connection, self._connection.begin_nested, cancellable=False)
+        def send(action: Callable[[], Result]) -> Result:
+            return call(self._connection, action, cancellable=False)
+
+        commit: Callable[[], object]
+        rollback: Callable[[], object]
+        # Under AUTOCOMMIT, SQLAlchemy's own transactions send nothing to the server.
+        if outermost := self.autocommit:
+            begin, commit, rollback = (
+                partial(self._connection.exec_driver_sql, command) for command in ("BEGIN", "COMMIT", "ROLLBACK")
+            )
+            send(begin)
+        else:
+            savepoint = send(self._connection.begin_nested)
+            commit, rollback = savepoint.commit, savepoint.rollback
         try:
+            if outermost:
+                self._set_up_transaction(snapshot)
             yield
         except BaseException:
-            call(self._connection, savepoint.rollback, cancellable=False)
+            send(rollback)
             raise
-        call(self._connection, savepoint.commit, cancellable=False)
+        send(commit)
 
     def poll(self) -> None:
         if self._connection.dialect.is_async:
