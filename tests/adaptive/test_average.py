@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.signal import lfilter
 
 from benchmarks.panels import autoregression, coverage, panel_of
 from tsindex.errors import InputError
 from tsindex.forecasting.adaptive import Forecaster, Network, Settings, calendar_of
-from tsindex.forecasting.adaptive.members import LAST_READING
+from tsindex.forecasting.adaptive.members import CORRELATION, LAST_READING
 
 HOUR, DAY, MONTH = 3600, 86_400, 2_629_800
 
@@ -75,6 +76,50 @@ def test_a_countrys_holidays_each_have_their_own_effect():
     panel.values[days == "07-04"] -= 15
     missed = np.abs(panel.rolling(365 * 6, holidays=["US"])[12].median - panel.values[365 * 6 :, :, 0])
     assert missed[np.isin(days[365 * 6 :], ["12-25", "07-04", "11-11"])].max() < 12
+
+
+def holidays_in(panel):
+    import holidays
+
+    dates = list(holidays.country_holidays("US", years=range(2024, 2030)))
+    return np.isin(panel.times().astype("datetime64[D]"), np.array(dates, "datetime64[D]"))
+
+
+@pytest.mark.parametrize("share", [0, 0.4])
+def test_a_holiday_keeps_a_share_of_the_sales_on_any_day_of_the_week(share):
+    usual = 200 * np.array([0.7, 0.75, 0.8, 1, 1.5, 1.7, 0.9])[np.arange(365 * 4) % 7]
+    panel = panel_of(usual[:, None] * np.exp(0.05 * noise(len(usual), 4)), DAY)
+    is_holiday = holidays_in(panel)
+    panel.values[is_holiday] *= share
+    # These two years have holidays on a Friday, a Saturday and a Sunday.
+    forecast = panel.rolling(730, holidays=["US"])[7].median.mean(axis=1)
+    assert np.abs(forecast / usual[730:] - share)[is_holiday[730:]].max() < 0.12
+
+
+def test_holidays_that_are_hard_to_forecast_get_wider_intervals():
+    panel = panel_of(100 + noise(365 * 5, 16), DAY)
+    is_holiday = holidays_in(panel)
+    panel.values[is_holiday, :, 0] += 3 * noise(is_holiday.sum(), 16)
+    forecasts = panel.rolling(730, holidays=["US"])[1]
+    actual, is_holiday = panel.values[730:, :, 0], is_holiday[730:, None]
+    assert coverage(forecasts, np.where(is_holiday, actual, np.nan)) > 0.9
+    assert 0.93 < coverage(forecasts, np.where(is_holiday, np.nan, actual)) < 0.97
+
+
+@pytest.mark.parametrize(("seconds", "period", "horizon"), [(None, 7.3, 12), (60, 17.2, 12), (HOUR, 12.42, 24)])
+def test_a_cycle_that_follows_no_clock_is_forecast_at_every_horizon(seconds, period, horizon):
+    values = 10 + np.sin(2 * np.pi * np.arange(2000)[:, None] / period) + 0.1 * noise(2000, 4)
+    values[1500:1503] = np.nan
+    for forecasts in panel_of(values, seconds).rolling(1200, horizon=horizon).values():
+        assert np.nanmean(np.abs(forecasts.median - values[1200:])) < 0.11  # The best possible is 0.08.
+        assert 0.9 < coverage(forecasts, values[1200:]) < 0.99
+
+
+def test_the_lattice_finds_the_partial_autocorrelations():
+    first, second = 1.2, -0.7
+    values = 100 + lfilter([1], [1, -first, -second], noise(3000, 8), axis=0)
+    correlations = panel_of(values).fit()[1].members.lattice[:, CORRELATION].mean(axis=0)
+    assert correlations == pytest.approx([first / (1 - second), second, *[0] * 30], abs=0.04)
 
 
 def test_an_unknown_country_is_refused():

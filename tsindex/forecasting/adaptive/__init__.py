@@ -22,8 +22,12 @@ It is one member of an average that each series keeps for itself:
     members             the other members, and the arrays that hold what they have learned
     structural          DLMs with a level, trend, seasons, holidays and known regressors
     seasonal_lags       regressions on earlier cycles
+    lattice             a long autoregression
     pooled, perceptron  the neural network that a large set of neighbours shares
-    averaging           the members' weights, and the calibration of the average
+    member_steps        one forecast, or one update, of all the members
+    scoring, weights    how well each has forecast, and its weight
+    calibration         the spread, skew and mean of the average
+    averaging           the forecasts that the average makes
 
 What comes out is in `results`, `joint` and `coefficients`. `adoption` moves learning from one model to another.
 """

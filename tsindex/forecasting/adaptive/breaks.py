@@ -35,17 +35,11 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
     tuning, own, channel, now = plan.tuning, state.breaks[series], state.channels[series, 0], work.current[series]
     _check_youth(plan, state, series, reading)
     baseline = channel["offset"] + now["baseline"]
-    # A smaller jump will do if it is the first large error of a series that has been calm. Otherwise the Monday after
-    # a first weekend would count. The baseline of a growing series is always behind, so that is allowed for.
-    is_calm = state.series[series]["worst_score"] < tuning.calm_worst_score
-    is_large = abs(now["error"]) > tuning.surprise_score * (sd + abs(state.features[series, 0, SLOW_AVERAGE]))
-    is_surprise = is_calm and is_large and not is_small_count(tuning, state, series)
-    score = plan.settings.surprising_break_score if is_surprise else tuning.break_score
-    distance, threshold = abs(reading - baseline), score * channel["scale"]
-    threshold = min(max(threshold, plan.settings.break_share * abs(baseline)), tuning.absurd_score * channel["scale"])
+    distance, threshold = abs(reading - baseline), _usual_threshold(plan, state, work, series, sd)
     # A break starts with a jump in the readings. Without one, it is the baseline that has gone astray.
     has_jumped = own["has_jumped"] or abs(reading - channel["last_reading"]) > tuning.break_hold_share * threshold
     own["has_jumped"] = has_jumped and distance > tuning.break_hold_share * threshold
+
     # A season that has not been seen, a holiday or a rare known value may bring almost anything.
     is_familiar = now["weight"] == 1 and not now["is_special"] and (now["seasonal"] or plan.settings.slots == 0)
     is_familiar = is_familiar and channel["count"] >= tuning.monitor_after
@@ -53,7 +47,8 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
         size = abs(channel["offset"] + channel["long_mean"]) + sqrt(channel["long_variance"])
         threshold = max(tuning.absurd_score * channel["scale"], tuning.unfamiliar_break * size)
     is_absurd = distance > max(tuning.absurd_score * channel["scale"], threshold) and reading != 0
-    is_sentinel = is_absurd and _fingerprint(reading) == own["sentinel"] and state.series[series]["repeat_rate"] < 0.5
+    is_sentinel = is_absurd and _fingerprint(reading) == own["sentinel"] and not _often_repeats(state, series)
+
     threshold = max(threshold, tuning.burst_margin * own["burst"])
     has_shrunk = 0 < abs(reading) < min(tuning.break_fall_share * abs(baseline), own["smallest"])
     if own["length"]:
@@ -65,15 +60,7 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
         is_far = min(distance, abs(reading - baseline + now["trend"])) > threshold
         is_break = (is_far and has_jumped) or (has_shrunk and is_familiar and 2 * abs(reading) < own["smallest"])
     if channel["count"] < tuning.absurd_after or not (is_break or is_sentinel):
-        if own["length"]:
-            own["burst"] = max(own["burst"], min(own["distance"], tuning.burst_growth * threshold))
-            own["last_burst"] = own["burst"]
-            _forget_sums(own)
-        # A burst that recurs no longer opens a break, but it must be remembered all the same.
-        faded = own["burst"] * (1 - min(tuning.burst_gain, plan.settings.trend_gain))
-        own["length"], own["burst"] = 0.0, max(faded, min(distance, own["last_burst"]))
-        if reading != 0:
-            own["smallest"] = min(own["smallest"] * tuning.smallest_growth or np.inf, abs(reading))
+        _note_ordinary_reading(plan, own, reading, distance, threshold)
         return False
 
     if own["length"] == 0:
@@ -90,17 +77,59 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
         own["distance"] = 0.0  # Sentinels must never become ordinary.
         return True
     own["distance"] = max(own["distance"], distance)
-    if reading != channel["last_reading"] or state.series[series]["repeat_rate"] >= 0.5 or is_lasting:
-        baseline += own["residual"]
-        change = reading - baseline
-        own["moves"] += 1
-        own["sum_x"], own["sum_xx"] = own["sum_x"] + baseline, own["sum_xx"] + baseline**2
-        own["sum_y"], own["sum_yy"] = own["sum_y"] + change, own["sum_yy"] + change**2
-        own["sum_xy"] += baseline * change
-        if own["moves"] >= tuning.break_steps:
-            has_little_to_lose = plan.settings.slots and not state.series[series]["has_profile"]
-            own["request"] = RESTART if has_little_to_lose else TRANSFORM
+    if reading != channel["last_reading"] or _often_repeats(state, series) or is_lasting:
+        _add_move(plan, state, series, baseline + own["residual"], reading)
     return False
+
+
+@inlined
+def _usual_threshold(plan: Plan, state: NetworkState, work: Workspace, series: int, sd: float) -> float:
+    """How far from the baseline a reading must lie to open a break, in a season that is familiar."""
+    tuning, channel, now = plan.tuning, state.channels[series, 0], work.current[series]
+    # A smaller jump will do if it is the first large error of a series that has been calm. Otherwise the Monday after
+    # a first weekend would count. The baseline of a growing series is always behind, so that is allowed for.
+    is_calm = state.series[series]["worst_score"] < tuning.calm_worst_score
+    is_large = abs(now["error"]) > tuning.surprise_score * (sd + abs(state.features[series, 0, SLOW_AVERAGE]))
+    is_surprise = is_calm and is_large and not is_small_count(tuning, state, series)
+    score = plan.settings.surprising_break_score if is_surprise else tuning.break_score
+    least = plan.settings.break_share * abs(channel["offset"] + now["baseline"])
+    return float(min(max(score * channel["scale"], least), tuning.absurd_score * channel["scale"]))
+
+
+@inlined
+def _often_repeats(state: NetworkState, series: int) -> bool:
+    """Whether most of a series' readings equal the one before, so that a repeat is no sign of a fault."""
+    return bool(state.series[series]["repeat_rate"] >= 0.5)
+
+
+@inlined
+def _note_ordinary_reading(plan: Plan, own: np.void, reading: float, distance: float, threshold: float) -> None:
+    """Close any break as a burst that has passed, and let the memory of bursts fade."""
+    tuning = plan.tuning
+    if own["length"]:
+        own["burst"] = max(own["burst"], min(own["distance"], tuning.burst_growth * threshold))
+        own["last_burst"], own["length"] = own["burst"], 0.0
+        _forget_sums(own)
+    # A burst that recurs no longer opens a break, but it must be remembered all the same.
+    faded = own["burst"] * (1 - min(tuning.burst_gain, plan.settings.trend_gain))
+    own["burst"] = max(faded, min(distance, own["last_burst"]))
+    if reading != 0:
+        own["smallest"] = min(own["smallest"] * tuning.smallest_growth or np.inf, abs(reading))
+
+
+@inlined
+def _add_move(plan: Plan, state: NetworkState, series: int, expected: float, reading: float) -> None:
+    """Add a reading to the break's regression, and ask for the state to be changed once there are enough."""
+    own, change = state.breaks[series], reading - expected
+    own["moves"] += 1
+    own["sum_x"] += expected
+    own["sum_y"] += change
+    own["sum_xx"] += expected**2
+    own["sum_xy"] += expected * change
+    own["sum_yy"] += change**2
+    if own["moves"] >= plan.tuning.break_steps:
+        has_little_to_lose = plan.settings.slots and not state.series[series]["has_profile"]
+        own["request"] = RESTART if has_little_to_lose else TRANSFORM
 
 
 @inlined

@@ -14,8 +14,11 @@ from tsindex.forecasting.adaptive.terms import CalendarColumn, ClockReadings, ca
 __all__ = ["DAY", "YEAR", "Calendar", "calendar_of", "seasons_of"]
 
 # Holidays are told apart by their half of a month, in which even "the last Monday of May" always falls. Each also has
-# a day before and a day after. Number 0 is for all other days.
-HOLIDAY_NUMBERS = 1 + 3 * 24
+# a day before and a day after. Number 0 is for ordinary days. The last is for every holiday on a weekend, since each of
+# those comes too seldom to be learned alone.
+HOLIDAY_NUMBERS = 2 + 3 * 24
+# The numbers from here on are of holidays themselves.
+FIRST_HOLIDAY = 1 + 2 * 24
 
 # For each type of day, the type whose profile it uses until it has its own. Daily steps have a type for each weekday.
 # Shorter steps have four: Monday to Thursday and Friday stand in for each other, and so do Saturday and Sunday.
@@ -235,4 +238,5 @@ def _holiday_numbers(settings: Settings, clock: ClockReadings) -> Ints:
             month = date.astype("datetime64[M]")
             half_month = month.astype(np.int64) % 12 * 2 + ((date - month).astype(np.int64) >= 14)
             numbers = np.where(applies & (clock.weekday < 5), 1 + 24 * side + half_month, numbers)
+        numbers[clock.is_holiday & (clock.weekday > 4)] = HOLIDAY_NUMBERS - 1
     return numbers

@@ -14,7 +14,7 @@ from tsindex.dlm.tiles import cell_of
 from tsindex.forecasting.adaptive.adoption import ModelArrays
 from tsindex.forecasting.adaptive.calendar import design_columns
 from tsindex.forecasting.adaptive.known import BASIS_NAMES
-from tsindex.forecasting.adaptive.members import ADDITIVE, FIRST_STRUCTURAL, SLOPE, MemberPlan
+from tsindex.forecasting.adaptive.members import ADDITIVE, DYNAMIC_COLUMNS, FIRST_STRUCTURAL, SLOPE, MemberPlan
 from tsindex.forecasting.adaptive.network import Network
 from tsindex.forecasting.adaptive.projection import TREND_STEPS
 from tsindex.forecasting.adaptive.settings import Settings
@@ -90,7 +90,7 @@ def _member_labels(members: MemberPlan, calendar: list[_Label], known: Sequence[
         for wave in ("", "cos", "sin")[:copies]
         for basis in BASIS_NAMES[:functions]
     ]
-    names = ["network", "running mean", "short median", "long median", "last reading", "pooled"]
+    names = ["network", "running mean", "short median", "long median", "last reading", "pooled", "autoregression"]
     names += [f"structural {dlm // 2 + 1}, {_TRANSFORMS[dlm % 2]}" for dlm in range(len(members.structural_prior))]
     names += [f"seasonal lags, {transform}" for transform in _TRANSFORMS]
     weights: list[_Label] = [("average", name) for name, prior in zip(names, members.priors, strict=False) if prior]
@@ -159,6 +159,8 @@ def _structural_values(model: ModelArrays) -> tuple[Floats, Floats]:
     known = model.state.known["unit"].repeat(np.prod(plan.known_sizes), axis=1)
     units = np.ones(state.structural_mean[best].shape)
     units[:, plan.first_known_column : plan.first_known_column + known.shape[1]] = known
+    if plan.holiday_share_column >= 0:  # A share has no unit.
+        units[:, DYNAMIC_COLUMNS + plan.holiday_share_column] = unit
     mean, variance = unit[:, None] * state.structural_mean[best], unit**2 * state.structural_noise["variance"][best]
     means, sds = _in_data_units(mean, variance, state.structural_covariance[best], units * (unit[:, None] > 0))
     return means[:, columns], sds[:, columns]

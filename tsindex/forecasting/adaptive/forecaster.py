@@ -314,7 +314,11 @@ class Forecaster:
         rows_at_once, aheads_at_once = self._chunk_sizes(state, horizon)
         network = plan, state.network, new_workspace(plan)
         pools = self._pools, state.pools, pooled.new_pool_workspace(self.settings.tuning, self._pools)
-        members = self._members, state.members, new_member_workspace(self._members, pools[2].forecasts)
+        members = (
+            self._members,
+            state.members,
+            new_member_workspace(self.settings.tuning, self._members, pools[2].forecasts),
+        )
         signals: list[Signal] = []
         row = 0
         while row < rows:

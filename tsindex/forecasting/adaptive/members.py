@@ -5,6 +5,7 @@ in this order:
 
 - the network model, which regresses a series on others;
 - a running mean, two running medians and the last reading;
+- a long autoregression, for cycles that follow no clock (`lattice`);
 - in a large set of neighbours, the neural network that they share (`pooled`);
 - structural DLMs with a level, a slope, an AR(1), seasons, holidays and known regressors (`structural`);
 - for long seasons, two regressions on seasonal lags (`seasonal_lags`).
@@ -13,7 +14,8 @@ The last two come in an additive and a multiplicative form, which differ only in
 that the members keep is in transformed units, so a change of a series' unit or origin changes only the transforms.
 """
 
-from math import asinh, sinh
+import itertools
+from math import asinh, gcd, sinh
 from typing import NamedTuple
 
 import numpy as np
@@ -23,31 +25,27 @@ from tsindex import limits
 from tsindex.arrays import Floats, Ints
 from tsindex.dlm.compiling import inlined
 from tsindex.dlm.tiles import cell_of, padded, set_diagonals
-from tsindex.forecasting.adaptive.calendar import HOLIDAY_NUMBERS, design_columns, lag_tables
+from tsindex.forecasting.adaptive.calendar import HOLIDAY_NUMBERS, LagTable, design_columns, lag_tables
 from tsindex.forecasting.adaptive.known import BASIS_NAMES
 from tsindex.forecasting.adaptive.settings import DAY, HOUR, Settings
-from tsindex.forecasting.adaptive.state import Plan, record
-from tsindex.forecasting.adaptive.terms import has_design
+from tsindex.forecasting.adaptive.state import Plan, record, schedule_table
+from tsindex.forecasting.adaptive.terms import HOLIDAY_SHARE, CalendarColumn, has_design
+from tsindex.forecasting.adaptive.tuning import Tuning
 
-NETWORK, RUNNING_MEAN, SHORT_MEDIAN, LONG_MEDIAN, LAST_READING, POOLED, FIRST_STRUCTURAL = range(7)
+NETWORK, RUNNING_MEAN, SHORT_MEDIAN, LONG_MEDIAN, LAST_READING, POOLED, LATTICE, FIRST_STRUCTURAL = range(8)
 # Structural DLMs and regressions on seasonal lags alternate between these transforms.
 ADDITIVE, MULTIPLICATIVE = range(2)
 # The first coefficients of a structural DLM, which are the only ones that G moves. The calendar's come next.
 LEVEL, SLOPE, AUTOREGRESSION, DYNAMIC_COLUMNS = range(4)
 # A regression on seasonal lags has this many tables and regressors.
 TABLES, LAG_COLUMNS = 4, 12
+# What the long autoregression keeps for each lag.
+BACKWARD_ERROR, CORRELATION, POWER = range(3)
 # The multiplicative transform is asinh(y / unit): a logarithm well above the unit, but defined at zero and below it.
 # The unit is the series' first size divided by this.
 SIZE_IN_UNITS = 8.0
 
-# The members are scored at the first step, and at the horizon of each direct model.
-SCORED_HORIZON = record(
-    "horizon",
-    "stride",  # Forecasts are issued for scoring once in this many steps.
-    "first_pending",
-    "pending",
-    dtype="i8",
-)
+_GOLDEN_SECTION = 0.382
 
 
 class MemberPlan(NamedTuple):
@@ -56,6 +54,9 @@ class MemberPlan(NamedTuple):
     priors: Floats
     """The prior weight of each member, which is zero for one that is absent. There are none without an average."""
     horizons: NDArray[np.void]
+    """The scored horizons."""
+    schedules: NDArray[np.void]
+    """The same, and after them the spot check."""
     overlaps: Floats
     """How many errors at each of those horizons are worth one."""
     fractions: Floats
@@ -66,13 +67,17 @@ class MemberPlan(NamedTuple):
     """[DLM, column]"""
     structural_drift: Floats
     """The diagonal of each structural DLM's W."""
+    holiday_share_column: int
+    """The place of `HOLIDAY_SHARE` in a row of the calendar's design, or -1."""
+    is_seasonal_column: NDArray[np.bool_]
+    """Which columns of that row make up a day's usual value, together with the level."""
     first_known_column: int
     known_sizes: tuple[int, int]
     """The number of basis functions of a known regressor, and of copies of them."""
     needs_known: bool
     """Whether the DLMs are useless where known regressors are not given, because no average has their daily cycle."""
-    tables: Floats
-    """A row of (slots, gain, steps between readings) for each table of seasonal lags."""
+    tables: NDArray[np.void]
+    """The tables of seasonal lags, with the fields of `LagTable`."""
     lag_prior: Floats
     """The prior variances of a regression on them."""
 
@@ -85,68 +90,85 @@ def build_member_plan(settings: Settings, plan: Plan, *, has_pools: bool) -> Mem
         interacts = plan.settings.known <= tuning.max_interacting and settings.seasonal and not settings.period
         known_sizes = len(BASIS_NAMES), 3 if interacts else 1
     known = plan.settings.known * known_sizes[0] * known_sizes[1]
-    size = padded(DYNAMIC_COLUMNS + len(columns) + known)
-    limits.check("the number of a series' regressors", size, limits.REGRESSORS, "use fewer known regressors")
-
-    variants, drift_share = list(tuning.short_variants[: max(tuning.structural_cells // cell_of(size, 0), 1)]), 1.0
-    growth_prior = 0.0
-    if not (settings.uses("average") and has_design(settings)):
-        variants = []
-    elif tables:
-        variants, drift_share = [tuning.intraday_variant], min(step / HOUR, 1.0)
-    elif step < 7 * DAY and settings.seasonal and not settings.period:
-        variants, growth_prior = [tuning.daily_variant], tuning.daily_growth_prior
-    prior, drift = np.zeros((2, 2 * len(variants), size))
-    for dlm, (level_drift, slope_prior, ar_drift, seasonal_prior, seasonal_drift) in enumerate(
-        np.repeat(variants, 2, axis=0)
-    ):
-        slope_prior += growth_prior * (dlm % 2 == MULTIPLICATIVE)
-        own_prior = [tuning.level_prior, slope_prior * settings.uses("trend"), ar_drift]
-        own_prior += [seasonal_prior * column.prior for column in columns] + [tuning.known_prior] * known
-        own_drift = [level_drift * drift_share, 0.0, ar_drift]
-        own_drift += [
-            seasonal_drift * drift_share * share for share in [column.drift for column in columns] + [1.0] * known
-        ]
-        prior[dlm, : len(own_prior)], drift[dlm, : len(own_drift)] = own_prior, own_drift
-
+    prior, drift = _structural_variances(settings, columns, known, has_tables=bool(tables))
     priors = [
         tuning.network_prior,
         *[tuning.simple_prior] * 3,
         tuning.last_reading_prior,
         tuning.pooled_prior * has_pools,
+        tuning.lattice_prior,
         *[1.0] * (len(prior) + 2 * bool(tables)),
     ]
-    horizons = _scored_horizons(settings, plan)
+    schedules = _schedules(settings, plan)
+    horizons = schedules[:-1]
     steps = np.arange(1, horizons["horizon"][-1] + 1)
     return MemberPlan(
         priors=np.array(priors if settings.uses("average") else []),
         horizons=horizons if settings.uses("average") else horizons[:0],
+        schedules=schedules if settings.uses("average") else schedules[:0],
         overlaps=(horizons["horizon"] / horizons["stride"]) ** tuning.overlap_power,
         fractions=np.interp(np.log(steps), np.log(horizons["horizon"]), np.arange(len(horizons))) % 1,
         evolution=np.array([[1, 1, 0], [0, 1, 0], [0, 0, tuning.autoregression]], float),
         structural_prior=prior,
         structural_drift=drift,
+        holiday_share_column=next((at for at, column in enumerate(columns) if column.name == HOLIDAY_SHARE), -1),
+        is_seasonal_column=np.array([column.term != "holidays" for column in columns], bool),
         first_known_column=DYNAMIC_COLUMNS + len(columns),
         known_sizes=known_sizes,
         needs_known=bool(step < DAY),
-        tables=np.array(tables, float).reshape(-1, 3),
+        tables=np.array(tables, record(*LagTable._fields)),
         lag_prior=np.where(np.arange(LAG_COLUMNS) == TABLES - 1, tuning.last_table_prior, float(tuning.lag_prior)),
     )
 
 
-def _scored_horizons(settings: Settings, plan: Plan) -> NDArray[np.void]:
-    """Each stride is a multiple of the direct model's, whose forecasts are scored too.
+def _structural_variances(
+    settings: Settings, columns: list[CalendarColumn], known: int, *, has_tables: bool
+) -> tuple[Floats, Floats]:
+    """Choose the structural DLMs, and return their prior and evolution variances as [DLM, column].
 
-    The multiples share no factor with a day's hours or a week's days, so that every season gets scored.
+    They have these calendar columns, and then `known` columns of known regressors.
     """
-    horizons = np.zeros(1 + len(plan.direct_models), SCORED_HORIZON)
-    horizons["horizon"], horizons["stride"] = [1, *plan.direct_models["horizon"]], [1, *plan.direct_models["stride"]]
+    tuning, step = settings.tuning, settings.step_seconds or np.inf
+    size = padded(DYNAMIC_COLUMNS + len(columns) + known)
+    limits.check("the number of a series' regressors", size, limits.REGRESSORS, "use fewer known regressors")
+    drift_share, growth_prior = 1.0, 0.0
+    if not (settings.uses("average") and has_design(settings)):
+        variants = []
+    elif has_tables:
+        variants, drift_share = [tuning.intraday_variant], min(step / HOUR, 1.0)
+    elif step < 7 * DAY and settings.seasonal and not settings.period:
+        variants, growth_prior = [tuning.daily_variant], tuning.daily_growth_prior
+    else:
+        variants = list(tuning.short_variants[: max(tuning.structural_cells // cell_of(size, 0), 1)])
+
+    prior, drift = np.zeros((2, 2 * len(variants), size))
+    for dlm, (variant, transform) in enumerate(itertools.product(variants, (ADDITIVE, MULTIPLICATIVE))):
+        level_drift, slope_prior, ar_drift, seasonal_prior, seasonal_drift = variant
+        slope_prior += growth_prior * (transform == MULTIPLICATIVE)
+        own_prior = [tuning.level_prior, slope_prior * settings.uses("trend"), ar_drift]
+        own_prior += [seasonal_prior * column.prior for column in columns] + [tuning.known_prior] * known
+        shares = [column.drift for column in columns] + [1.0] * known
+        own_drift = [level_drift * drift_share, 0.0, ar_drift]
+        own_drift += [seasonal_drift * drift_share * share for share in shares]
+        prior[dlm, : len(own_prior)], drift[dlm, : len(own_drift)] = own_prior, own_drift
+    return prior, drift
+
+
+def _schedules(settings: Settings, plan: Plan) -> NDArray[np.void]:
+    """When forecasts are issued for each scored horizon, and then for the spot check.
+
+    Each stride is a multiple of the direct model's, whose forecasts are scored too. The multiples share no factor with
+    a day's hours or a week's days, so that every season gets scored.
+    """
+    direct = plan.direct_models
+    least = direct["horizon"] / direct["stride"] / settings.tuning.max_member_pending
     multiples = np.array([1, 5, 11, 23])
-    least = horizons["horizon"] / horizons["stride"] / settings.tuning.max_member_pending
-    horizons["stride"] *= multiples[np.searchsorted(multiples[:-1], least)]
-    horizons["pending"] = -(-horizons["horizon"] // horizons["stride"])
-    horizons["first_pending"] = np.cumsum(horizons["pending"]) - horizons["pending"]
-    return horizons
+    strides = direct["stride"] * multiples[np.searchsorted(multiples[:-1], least)]
+    # A cycle that fits the last gap a whole number of times is out of phase at its golden section.
+    near, far = direct["horizon"][-2:].tolist()
+    spot_check = round(near + (far - near) * _GOLDEN_SECTION)
+    spot_check_stride = next(stride for stride in itertools.count(spot_check) if gcd(stride, 24 * 7) == 1)
+    return schedule_table([1, *direct["horizon"], spot_check], [1, *strides, spot_check_stride])
 
 
 MEMBER_SERIES = record(
@@ -156,6 +178,9 @@ MEMBER_SERIES = record(
     "running_mean",
     "short_median",
     "long_median",
+    "spot_checks",  # How many have been scored.
+    "holiday_spread",  # The further factor on the intervals of holidays.
+    "slow_mean",  # The long autoregression works on deviations from this.
 )
 TRANSFORM = record("origin", "unit")  # The unit is negative if the series' sign has flipped.
 # How the average has done at one horizon.
@@ -167,6 +192,7 @@ CALIBRATION = record(
     *("mean_error", "mean_square", "mean_sd", "mean_forecast"),
 )
 NOISE = record("variance", "count")
+HOLIDAY_EFFECT = record("correction", "count", dtype="f4")
 # What a regression on seasonal lags remembers besides its tables.
 LAG_MEMORY = np.dtype(
     [
@@ -189,17 +215,18 @@ class MemberState(NamedTuple):
     members: NDArray[np.void]
     transforms: NDArray[np.void]  # [series, transform]
     recent: NDArray[np.float32]  # The latest readings, for the running medians.
+    lattice: NDArray[np.float32]  # [series, 3, lag]
     losses: NDArray[np.float32]  # [series, horizon, member]
+    spot_check_losses: NDArray[np.float32]  # [series, member]
     weights: NDArray[np.float32]
     calibration: NDArray[np.void]  # [series, horizon]
     # [series, forecast, member]: forecasts that await scoring, without the effect of known regressors. After the
-    # members comes the network model's standard deviation. That is zero where there is no forecast, and negative
-    # for one that is only to be learned from.
+    # members comes the network model's standard deviation, which is zero where there is no forecast.
     member_pending: NDArray[np.float32]
     structural_mean: Floats  # [series, DLM, column]
     structural_covariance: Floats
     structural_noise: NDArray[np.void]
-    holiday_effects: NDArray[np.float32]  # [series, DLM, holiday, 2]: a correction, and the number of readings in it.
+    holiday_effects: NDArray[np.void]  # [series, DLM, holiday]
     lag_tables: NDArray[np.float32]  # [series, transform, slot], with NaN for a slot that has had no reading.
     lag_spreads: NDArray[np.float32]  # [series, transform, slot]: the mean absolute residual in each slot of the cycle.
     lag_memory: NDArray[np.void]  # [series, transform]
@@ -211,7 +238,8 @@ class MemberState(NamedTuple):
 
 def member_layout(settings: Settings, members: MemberPlan, count: int) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
     """The shape and type of each array, for `count` of the series."""
-    horizons, pending, size = len(members.horizons), int(members.horizons["pending"].sum()), len(members.priors)
+    horizons, size = len(members.horizons), len(members.priors)
+    pending, lag_pending = (int(table["pending"].sum()) for table in (members.schedules, members.horizons))
     dlms, width = members.structural_prior.shape
     lags = count, 2 if len(members.tables) else 0
     holidays = (
@@ -221,21 +249,23 @@ def member_layout(settings: Settings, members: MemberPlan, count: int) -> dict[s
         "members": ((count,), MEMBER_SERIES),
         "transforms": ((count, 2), TRANSFORM),
         "recent": ((count, int(settings.tuning.long_window) if size else 0), np.float32),
+        "lattice": ((count, 3, int(settings.tuning.lattice_lags) if size else 0), np.float32),
         "losses": ((count, horizons, size), np.float32),
+        "spot_check_losses": ((count, size), np.float32),
         "weights": ((count, horizons, size), np.float32),
         "calibration": ((count, horizons), CALIBRATION),
         "member_pending": ((count, pending, size + 1), np.float32),
         "structural_mean": ((count, dlms, width), float),
         "structural_covariance": ((count, dlms, cell_of(width, 0)), float),
         "structural_noise": ((count, dlms), NOISE),
-        "holiday_effects": ((count, dlms, holidays, 2), np.float32),
-        "lag_tables": ((*lags, int(members.tables[:, 0].sum())), np.float32),
-        "lag_spreads": ((*lags, int(members.tables[:1, 0].sum())), np.float32),
+        "holiday_effects": ((count, dlms, holidays), HOLIDAY_EFFECT),
+        "lag_tables": ((*lags, int(members.tables["slots"].sum())), np.float32),
+        "lag_spreads": ((*lags, int(members.tables["slots"][:1].sum())), np.float32),
         "lag_memory": (lags, LAG_MEMORY),
         "lag_mean": ((*lags, horizons, LAG_COLUMNS), float),
         "lag_covariance": ((*lags, horizons, cell_of(LAG_COLUMNS, 0)), float),
         "lag_noise": ((*lags, horizons), NOISE),
-        "lag_pending": ((*lags, pending, LAG_COLUMNS + 1), np.float32),
+        "lag_pending": ((*lags, lag_pending, LAG_COLUMNS + 1), np.float32),
     }
 
 
@@ -268,6 +298,7 @@ class MemberWorkspace(NamedTuple):
 
     pooled_forecasts: Floats  # [series, ahead], which `pooled` fills.
     forecasts: Floats  # Each member's forecast.
+    errors: Floats  # Their errors, in additive units.
     known_effects: Floats  # The part of each structural DLM's forecast that is due to known regressors.
     calendar_effects: Floats  # The same for the calendar terms.
     weights: Floats
@@ -278,13 +309,21 @@ class MemberWorkspace(NamedTuple):
     growth: Floats
     no_growth: Floats
     evolving: Floats
+    reflections: Floats  # The long autoregression's coefficients.
+    forward_errors: Floats
+    backward_errors: Floats
 
 
-def new_member_workspace(members: MemberPlan, pooled_forecasts: Floats) -> MemberWorkspace:
+# The members' arrays, as `step` hands them over.
+MemberArrays = tuple[MemberPlan, MemberState, MemberWorkspace]
+
+
+def new_member_workspace(tuning: Tuning, members: MemberPlan, pooled_forecasts: Floats) -> MemberWorkspace:
     size, (dlms, width) = len(members.priors), members.structural_prior.shape
     return MemberWorkspace(
         pooled_forecasts=pooled_forecasts,
         forecasts=np.zeros(size),
+        errors=np.zeros(size),
         known_effects=np.zeros(max(dlms, 2)),
         calendar_effects=np.zeros(max(dlms, 2)),
         weights=np.zeros(size),
@@ -295,7 +334,15 @@ def new_member_workspace(members: MemberPlan, pooled_forecasts: Floats) -> Membe
         growth=np.zeros(LAG_COLUMNS),
         no_growth=np.zeros(width),
         evolving=np.zeros((DYNAMIC_COLUMNS, DYNAMIC_COLUMNS)),
+        reflections=np.zeros(tuning.lattice_lags),
+        forward_errors=np.zeros(tuning.lattice_lags),
+        backward_errors=np.zeros(tuning.lattice_lags),
     )
+
+
+@inlined
+def transform_of(member: int) -> int:
+    return ADDITIVE if member < FIRST_STRUCTURAL else (member - FIRST_STRUCTURAL) % 2
 
 
 @inlined

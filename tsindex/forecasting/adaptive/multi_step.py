@@ -7,6 +7,7 @@ and so do the links by which its errors follow those of the series' parents.
 """
 
 from math import log, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,18 @@ from tsindex.forecasting.adaptive.graph import inherit_covariances
 from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
 from tsindex.forecasting.adaptive.terms import ONE_STEP_FORECAST
 from tsindex.forecasting.adaptive.tuning import Tuning
+
+
+class DirectForecast(NamedTuple):
+    mean: float
+    noise: float
+    """The variance of the noise."""
+    growth: float
+    """The same without the variance law."""
+    shift_variance: float
+    """The variance due to a level shift that may not last."""
+    unseen: float
+    """The variance due to a time of day that has never been seen, which `noise` and `growth` include."""
 
 
 @subroutine
@@ -51,13 +64,8 @@ def forecast(
     at: SeasonalTime,
     horizon: int,
     between: tuple[int, float],
-) -> tuple[float, float, float, float, float]:
-    """Forecast one series at a horizon of 2 or more, whose `bracket` is `between`.
-
-    Returns:
-        The mean; the variance of the noise; the same without the variance law; the variance due to a level shift that
-        may not last; and the variance due to a time of day that has never been seen, which the first two include.
-    """
+) -> DirectForecast:
+    """Forecast one series at a horizon of 2 or more, whose `bracket` is `between`."""
     tuning, (model, fraction) = plan.tuning, between
     baseline, weight, shift_variance = _fill_regressors(plan, state, work, series, at, horizon)
     residual, state_q = _predict(plan, state, work, series, model if fraction < 1 else model + 1)
@@ -71,7 +79,7 @@ def forecast(
     unseen = extrapolation_variance(tuning, state, series, at)
     noise = variance * (law * _borrowed_inflation(tuning, state, series, weight) + state_q) + unseen
     mean = state.channels[series, 0]["offset"] + baseline + residual
-    return mean, noise, variance + unseen / law, shift_variance, unseen
+    return DirectForecast(mean, noise, variance + unseen / law, shift_variance, unseen)
 
 
 @inlined
@@ -207,15 +215,11 @@ def issue(plan: Plan, state: NetworkState, work: Workspace, model: int, at: Seas
 
 
 @inlined
-def just_issued(plan: Plan, state: NetworkState, series: int, model: int) -> tuple[float, float, float]:
-    """The mean, the variance before inflation and the weight of the forecast that `issue` has just made."""
+def just_issued(plan: Plan, state: NetworkState, series: int, model: int) -> tuple[float, float]:
+    """The mean, and the variance before inflation, of the forecast that `issue` has just made."""
     pending = state.pending[series, place_in_schedule(plan.direct_models[model], state.clock[0])]
     dof = one_step.forecast_dof(plan, state, series)
-    return (
-        pending["mean"],
-        error_variance(plan, state, series, model) * pending["q"] * dof / (dof - 2),
-        pending["weight"],
-    )
+    return pending["mean"], error_variance(plan, state, series, model) * pending["q"] * dof / (dof - 2)
 
 
 @stage

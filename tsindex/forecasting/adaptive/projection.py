@@ -80,11 +80,10 @@ def forecast_later_steps(
             between = multi_step.bracket(plan, ahead + 1)
             for series in range(first, min(first + _SERIES_AT_ONCE, count)):
                 cell = ahead, series
-                networks.mean[cell], networks.noise[cell], networks.growth[cell], shift_variance, unseen = (
-                    multi_step.forecast(plan, state, work, series, at, ahead + 1, between)
-                )
-                networks.private[cell] = _private_variance(state, series) + shift_variance
-                networks.common[cell] = sqrt(unseen)
+                direct = multi_step.forecast(plan, state, work, series, at, ahead + 1, between)
+                networks.mean[cell], networks.noise[cell] = direct.mean, direct.noise
+                networks.growth[cell], networks.common[cell] = direct.growth, sqrt(direct.unseen)
+                networks.private[cell] = _private_variance(state, series) + direct.shift_variance
                 _make_symmetric(networks, ahead, series)
 
 

@@ -28,6 +28,10 @@ from tsindex.forecasting.adaptive.members import (
 )
 from tsindex.forecasting.adaptive.tuning import Tuning
 
+# A regression's columns are each table's guess, each table's error at the origin, and then these. The last two are
+# hinges in the additive regression, and the residual's last change and an intercept in the multiplicative one.
+_FAST_AVERAGE, _SLOW_AVERAGE, _FIRST_EXTRA, _SECOND_EXTRA = range(2 * TABLES, LAG_COLUMNS)
+
 
 @inlined
 def _base_table(transform: int) -> int:
@@ -59,12 +63,13 @@ def fill_regressors(state: MemberState, work: MemberWorkspace, series: int, tran
         row[table] -= base
         row[TABLES + table] = (value - entries[(base_table + table) % TABLES]) * carried
     row[base_table] = (value - base) * shrinkage
-    row[8], row[9] = memory["fast_average"] * carried, memory["slow_average"] * carried
+    row[_FAST_AVERAGE], row[_SLOW_AVERAGE] = memory["fast_average"] * carried, memory["slow_average"] * carried
     if transform == ADDITIVE:
-        row[10], row[11] = max(typed - value, 0.0) * shrinkage, max(typed - entries[BY_TYPE], 0.0) * shrinkage
-    else:  # The residual's last change, and an intercept in units of the noise.
-        row[10] = row[TABLES] - memory["last_residual"] * carried
-        row[11] = sqrt(state.lag_noise[series, transform, 0]["variance"]) / 3 * carried
+        row[_FIRST_EXTRA] = max(typed - value, 0.0) * shrinkage
+        row[_SECOND_EXTRA] = max(typed - entries[BY_TYPE], 0.0) * shrinkage
+    else:  # The intercept is in units of the noise.
+        row[_FIRST_EXTRA] = row[TABLES] - memory["last_residual"] * carried
+        row[_SECOND_EXTRA] = sqrt(state.lag_noise[series, transform, 0]["variance"]) / 3 * carried
     return float(base)
 
 
@@ -94,7 +99,10 @@ def keep_regressors(
     pending, tables = state.lag_pending[series, transform, place], state.lag_tables[series, transform]
     for column in range(LAG_COLUMNS):
         pending[column] = work.lag_row[column]
-    is_ready = not np.isnan(tables[slots[LAST_CYCLE]]) and state.members[series]["age"] > members.tables[0, 2] + 1
+    is_ready = (
+        not np.isnan(tables[slots[LAST_CYCLE]])
+        and state.members[series]["age"] > members.tables[LAST_CYCLE]["steps_between"] + 1
+    )
     pending[LAG_COLUMNS] = base if is_ready else np.nan
 
 
@@ -104,15 +112,17 @@ def update(
     members: MemberPlan,
     state: MemberState,
     work: MemberWorkspace,
-    where: tuple[int, int, int, int],
+    series: int,
+    transform: int,
+    scored: int,
+    place: int,
     value: float,
     is_count: bool,
 ) -> None:
-    """Learn from the forecast of a value. `where` is the series, the transform, the horizon and the pending place.
+    """Learn from the forecast of a value at a scored horizon, whose regressors are at a pending place.
 
     The loss is absolute, so that the forecast is a median. For small counts it is squared, to give a mean.
     """
-    series, transform, scored, place = where
     pending, noise = state.lag_pending[series, transform, place], state.lag_noise[series, transform, scored]
     if np.isnan(pending[LAG_COLUMNS]):
         return
@@ -151,7 +161,7 @@ def record(
     """Add a step's value to the tables and the memory of residuals. NaN is imputed, so that no slot falls behind."""
     memory, tables = state.lag_memory[series, transform], state.lag_tables[series, transform]
     age, guesses, entries = state.members[series]["age"], work.lag_row, memory["entries"]
-    base_table, cycle = _base_table(transform), members.tables[LAST_CYCLE, 2]
+    base_table, cycle = _base_table(transform), members.tables[LAST_CYCLE]["steps_between"]
     if age == 0:
         memory["value"] = value
         for table in range(TABLES):
@@ -159,7 +169,7 @@ def record(
     _look_up(state, work, series, transform, slots)
     memory["last_residual"] = memory["value"] - entries[base_table]
     # The averages are of residuals from the longest table, since the others mistake a new type of day for a change.
-    longest = BY_TYPE + (members.tables[BY_TYPE + 1, 0] >= members.tables[BY_TYPE, 0])
+    longest = BY_TYPE + (members.tables[BY_TYPE + 1]["slots"] >= members.tables[BY_TYPE]["slots"])
     is_read = not np.isnan(value)
     if not is_read:
         memory["slow_average"] *= tuning.lag_drift_decay
@@ -182,5 +192,5 @@ def record(
     for table in range(TABLES):
         entries[table], slot = guesses[table], slots[table]
         if is_read or not np.isnan(tables[slot]):  # Each slot is about a plain mean at first.
-            gain = max(members.tables[table, 1], 1 / (1 + age // members.tables[table, 2]))
+            gain = max(members.tables[table]["gain"], 1 / (1 + age // members.tables[table]["steps_between"]))
             tables[slot] = value if np.isnan(tables[slot]) else tables[slot] + (value - tables[slot]) * gain

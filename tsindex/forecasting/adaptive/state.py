@@ -14,7 +14,7 @@ from math import ceil, exp, log, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from tsindex.arrays import Floats, Ints
 from tsindex.dlm.tiles import cell_of, padded, set_diagonals
@@ -36,13 +36,22 @@ def record(*names: str, dtype: str = "f8") -> np.dtype[np.void]:
     return np.dtype([(name, dtype) for name in names])
 
 
-DIRECT_MODEL = record(
+# When the forecasts of one horizon are issued to be learned from, and where they await their readings.
+SCHEDULE = record(
     "horizon",
-    "stride",  # It issues a forecast to learn from once in this many steps.
-    "first_pending",  # Where its forecasts start in `NetworkState.pending`.
+    "stride",  # A forecast is issued once in this many steps.
+    "first_pending",  # Where these start in the array of pending forecasts.
     "pending",  # How many of them await their readings at any time.
     dtype="i8",
 )
+
+
+def schedule_table(horizons: ArrayLike, strides: ArrayLike) -> NDArray[np.void]:
+    table = np.zeros(np.size(horizons), SCHEDULE)
+    table["horizon"], table["stride"] = horizons, strides
+    table["pending"] = -(-table["horizon"] // table["stride"])
+    table["first_pending"] = np.cumsum(table["pending"]) - table["pending"]
+    return table
 
 
 class KernelSettings(NamedTuple):
@@ -144,11 +153,7 @@ def _direct_models(settings: Settings) -> NDArray[np.void]:
     furthest = min(max(settings.horizon, tuning.min_direct_horizon), tuning.max_direct_horizon)
     count = ceil(log(furthest / 2, tuning.horizon_ratio) - 1e-9) + 1
     horizons = np.geomspace(2, furthest, count).round().astype(np.int64)
-    models = np.zeros(count, DIRECT_MODEL)
-    models["horizon"], models["stride"] = horizons, -(-horizons // tuning.max_pending)
-    models["pending"] = -(-horizons // models["stride"])
-    models["first_pending"] = np.cumsum(models["pending"]) - models["pending"]
-    return models
+    return schedule_table(horizons, -(-horizons // tuning.max_pending))
 
 
 # A channel is a series' target (channel 0) or one of its predictors.
@@ -223,13 +228,8 @@ BREAK = record(
     "distance",  # The largest distance of one of them from the baseline.
     "residual",  # The residual that was expected when it began.
     "variance",  # S before the break.
-    *(
-        "sum_x",
-        "sum_y",
-        "sum_xx",
-        "sum_xy",
-        "sum_yy",
-    ),  # Over those that moved: the baseline (x), and reading less it (y).
+    # Sums over the readings that moved, of the baseline (x) and of the reading less it (y).
+    *("sum_x", "sum_y", "sum_xx", "sum_xy", "sum_yy"),
     "burst",  # The size of recent breaks that passed.
     "last_burst",  # What that was after the last of them, before it began to fade.
     "last_shift",  # The size of the last lasting step.

@@ -23,12 +23,13 @@ from tsindex.forecasting.adaptive import (
     one_step,
     pooled,
     projection,
+    scoring,
     support,
 )
-from tsindex.forecasting.adaptive.averaging import MemberArrays
 from tsindex.forecasting.adaptive.baseline import SeasonalTime, is_usable, locate
 from tsindex.forecasting.adaptive.calendar import Calendar
 from tsindex.forecasting.adaptive.graph import sum_over_links
+from tsindex.forecasting.adaptive.members import MemberArrays
 from tsindex.forecasting.adaptive.monitor import SignalBuffer
 from tsindex.forecasting.adaptive.pooled import PoolArrays
 from tsindex.forecasting.adaptive.projection import LinearNetworks, Span
@@ -103,8 +104,7 @@ def _run_steps(
             ahead = plan.direct_models[model]["horizon"] - 1
             target = locate(plan, calendar, row + ahead, step + ahead, work.kernel_weights)
             multi_step.issue(plan, state, work, model, target)
-        for scored in range(len(members[0].horizons)):
-            averaging.issue(network, members, calendar, row, scored)
+        scoring.issue(network, members, calendar, row)
 
         events.select(work, inputs.events, step)
         for series in range(len(work.current)):
@@ -120,7 +120,7 @@ def _run_steps(
             for model in range(direct_models):
                 multi_step.update(plan, state, work, model)
         if len(members[0].priors):
-            averaging.update(network, members, calendar, inputs.known, row)
+            scoring.update(network, members, calendar, inputs.known, row)
         pooled.update(network, pools, calendar, row)
 
         at = locate(plan, calendar, row, step, work.kernel_weights)

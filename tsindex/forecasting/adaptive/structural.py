@@ -11,21 +11,49 @@ from tsindex.dlm.tiles import cell_of
 from tsindex.forecasting.adaptive.members import (
     AUTOREGRESSION,
     DYNAMIC_COLUMNS,
+    FIRST_STRUCTURAL,
     LEVEL,
     SLOPE,
     MemberPlan,
     MemberState,
     MemberWorkspace,
+    transform_of,
 )
 from tsindex.forecasting.adaptive.tuning import Tuning
 
 
 @inlined
 def fill_calendar(work: MemberWorkspace, design: Floats) -> None:
-    """Write F into `work.row`, up to the known regressors."""
+    """Write F into `work.row`, up to the known regressors. `fill_holiday_share` completes it for each DLM."""
     work.row[LEVEL], work.row[SLOPE], work.row[AUTOREGRESSION] = 1.0, 0.0, 1.0
     for column in range(len(design)):
         work.row[DYNAMIC_COLUMNS + column] = design[column]
+
+
+@inlined
+def fill_holiday_share(
+    members: MemberPlan, state: MemberState, work: MemberWorkspace, series: int, number: int, design: Floats
+) -> None:
+    """Write into `work.row` the one regressor that differs between series and DLMs."""
+    if members.holiday_share_column >= 0:
+        usual = _usual_value_of_holiday(members, state, series, number, design)
+        work.row[DYNAMIC_COLUMNS + members.holiday_share_column] = usual
+
+
+@inlined
+def _usual_value_of_holiday(members: MemberPlan, state: MemberState, series: int, number: int, design: Floats) -> float:
+    """A DLM's level and seasons on a holiday, measured from a reading of zero. On other days this is zero."""
+    if not design[members.holiday_share_column]:
+        return 0.0
+    mean, transform = (
+        state.structural_mean[series, number],
+        state.transforms[series, transform_of(FIRST_STRUCTURAL + number)],
+    )
+    usual = mean[LEVEL] + transform["origin"] / transform["unit"]
+    for column in range(len(design)):
+        if members.is_seasonal_column[column]:
+            usual += design[column] * mean[DYNAMIC_COLUMNS + column]
+    return float(usual)
 
 
 @inlined
@@ -36,9 +64,12 @@ def find_calendar_effects(
     for number in range(len(members.structural_prior)):
         mean, effect = state.structural_mean[series, number, DYNAMIC_COLUMNS:], 0.0
         for column in range(len(design)):
-            effect += design[column] * mean[column]
+            if column == members.holiday_share_column:
+                effect += _usual_value_of_holiday(members, state, series, number, design) * mean[column]
+            else:
+                effect += design[column] * mean[column]
         if holiday and state.holiday_effects.shape[2]:
-            effect += state.holiday_effects[series, number, holiday, 0]
+            effect += state.holiday_effects[series, number, holiday]["correction"]
         work.calendar_effects[number] = effect
 
 
@@ -88,7 +119,7 @@ def update(
     noise, size = state.structural_noise[series, number], len(mean)
     is_holiday = holiday > 0 and state.holiday_effects.shape[2] > 0
     if is_holiday:
-        value -= state.holiday_effects[series, number, holiday, 0]
+        value -= state.holiday_effects[series, number, holiday]["correction"]
     if state.members[series]["count"] == 0:
         mean[LEVEL] = value
     error = value - dlm.dot(work.row, mean, size)
@@ -100,11 +131,12 @@ def update(
         noise["count"] += 1
         gain = max(1 / noise["count"], tuning.structural_variance_gain)
         noise["variance"] += (weight * error * error / q - noise["variance"]) * gain
-    if is_holiday:  # The holiday's own correction takes its share of the error first, as a random effect would.
+    if is_holiday:  # The holiday's own correction is a random effect, which takes its variance's share of the error.
         own = state.holiday_effects[series, number, holiday]
-        own[1] += 1
-        share = max(1 / (own[1] + 1), tuning.holiday_gain)
-        own[0] += share * error
+        variance = max(1 / (1 / tuning.own_holiday_prior + own["count"]), tuning.min_own_holiday_variance)
+        share = variance / (variance + q)
+        own["correction"] += share * error
+        own["count"] += 1
         weight *= 1 - share
     dlm.update(mean, covariance, work.gain, work.no_growth, error, q / weight, size)
 

@@ -48,6 +48,10 @@ BASELINE_COLUMNS = 7
 # The direct models use the last of those columns for the one-step forecast instead.
 ONE_STEP_FORECAST = LAST_POOLED
 
+# A structural DLM multiplies this calendar column by the day's usual value. So a shop that closes on holidays is
+# forecast to sell nothing, however busy that day of the week usually is.
+HOLIDAY_SHARE = "share of the usual value"
+
 # An entry adds `weight` times one feature of one channel of the series `source` to the regressor in `column`.
 # The effects of events pass along `causal` entries only.
 ENTRY = np.dtype(
@@ -233,6 +237,8 @@ def _holidays(settings: Settings, clock: ClockReadings) -> Iterator[CalendarColu
         yield CalendarColumn("on a weekend", clock.is_holiday & ~is_working_day, tuning.beside_holiday_prior, 0.0)
         yield CalendarColumn("the day before", clock.is_before_holiday & is_other_day, tuning.beside_holiday_prior, 0.0)
         yield CalendarColumn("the day after", clock.is_after_holiday & is_other_day, tuning.beside_holiday_prior, 0.0)
+        if settings.step_seconds == DAY and settings.uses("baseline"):
+            yield CalendarColumn(HOLIDAY_SHARE, clock.is_holiday, tuning.holiday_prior, 0.0)
 
 
 # Each yields nothing for a model that it does not apply to.

@@ -419,11 +419,13 @@ class Tuning:
     daily_harmonics: int = 4
     """Below a day the seasonal lags supply the detail, so few harmonics are needed."""
     holiday_prior: float = 10.0
-    """A holiday on a working day can differ as much as a weekend does."""
+    """A holiday on a working day can differ as much as a weekend does. This also serves for `HOLIDAY_SHARE`."""
     beside_holiday_prior: float = 1.0
     """The day before or after a holiday, or a holiday on a weekend."""
-    holiday_gain: float = 0.25
-    """Each holiday also has a correction of its own, which ends up averaging about four years."""
+    own_holiday_prior: float = 3.0
+    """Each holiday also has a correction of its own, with this prior ..."""
+    min_own_holiday_variance: float = 0.33
+    """... and never less variance than this, so that it ends up averaging about four years."""
     structural_dof: float = 6.0
     """Their errors are Student-t with these degrees of freedom, so that spikes move them little."""
     structural_variance_gain: float = 0.01
@@ -485,6 +487,17 @@ class Tuning:
     lag_drift_decay: float = 0.999
     """That average carries a trend through a gap, and decays by this factor so that a long silence ends level."""
 
+    # The long autoregression.
+
+    lattice_lags: int = 32
+    """It follows cycles of up to about this many steps closely, and smooth ones of any length."""
+    lattice_gain: float = 0.002
+    """The gain of its coefficients."""
+    slow_mean_gain: float = 0.002
+    """The gain of the mean that it returns to, which must average many cycles."""
+    lattice_shrinkage: float = 0.5
+    """A coefficient is halved if its squared t statistic is this small, since a short series fills many by chance."""
+
     # The neural networks that pools of neighbours share.
 
     min_pool: int = 8
@@ -540,10 +553,14 @@ class Tuning:
     """A member's log weight falls by this times its relative excess loss, times the root of the steps remembered."""
     all_horizons_share: float = 0.5
     """This share of a member's loss at one horizon is its mean loss over all horizons, which is less noisy."""
+    spot_check_caution: float = 10.0
+    """After this many spot checks, they count as half a horizon in that mean."""
     network_prior: float = 2.0
     """The prior weight of the network model, where most others have 1. It draws on other series."""
     pooled_prior: float = 2.0
     """The prior weight of a pool's neural network, which does too."""
+    lattice_prior: float = 0.5
+    """The prior weight of the long autoregression. Where it helps, it is so much the best that this hardly matters."""
     simple_prior: float = 0.15
     """The prior weight of the running mean and medians, which have no season or trend."""
     last_reading_prior: float = 0.5
@@ -564,6 +581,10 @@ class Tuning:
     """Members that join an older network model, as after an upgrade, get no weight for this many steps."""
     tail_rate: float = 0.07
     """How far one miss moves that side of the interval."""
+    first_holiday_spread: float = 1.5
+    """Holidays are few and differ from each other, so their intervals start this many times as wide ..."""
+    holiday_tail_rate: float = 0.15
+    """... and one miss moves them this far."""
     ratio_caution: float = 8.0
     """The weights flatter the average at first, so after this many independent errors it narrows only half as far."""
     short_history_steps: float = 5.0
