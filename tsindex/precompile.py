@@ -26,7 +26,7 @@ class KernelFamily(NamedTuple):
         warm: The name of a function that calls them all.
         modules: The first kernel to be compiled in any of these modules brings the whole family with it.
         aside: The name of a function that another process runs meanwhile. It compiles the kernels that are wanted last,
-            or the same kernels if they have `jit.separate` parts, which the two processes then share.
+            or the same kernels if they call separate functions, which the two processes then share.
     """
 
     warm: str

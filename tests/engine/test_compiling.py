@@ -103,15 +103,15 @@ def test_a_kernel_is_compiled_again_when_a_function_from_another_folder_changes(
 
 
 KERNEL_IN_PARTS = """
-from tsindex.jit import kernel, separate
+from tsindex.jit import kernel, separate_jitable
 
-@separate
+@separate_jitable
 def halve(a: int) -> float:
     if a < 0:
         raise ValueError("negative")
     return a / 2
 
-@separate
+@separate_jitable
 def quarter(a: int) -> float:
     return halve(a) / 2
 

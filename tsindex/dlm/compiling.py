@@ -20,7 +20,7 @@ def subroutine(function: F) -> F:
 
 def stage(function: F) -> F:
     """Like `subroutine`, for a large part of a kernel that runs once a step. Another process can compile it."""
-    return jit.separate(function)
+    return jit.separate_jitable(function)
 
 
 def inlined(function: F) -> F:

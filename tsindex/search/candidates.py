@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tsindex.arrays import Ints
-from tsindex.jit import cached
+from tsindex.jit import kernel
 from tsindex.search import engine
 from tsindex.search.intervals import Intervals, chunks, intersect
 from tsindex.search.layout import Layout
@@ -61,7 +61,7 @@ def _copy_spans(layout: Layout, start: Ints, stop: Ints, offsets: Ints) -> engin
     return prepare(layout.values_between(start, stop), offsets, spec_of(layout.index))
 
 
-@cached
+@kernel
 def list_window_spans(run_edges: Ints, stretch_edges: Ints, length: int, spans: Ints) -> int:
     """Fill the rows of `spans` with the start, stop and run of each span of windows, and return their number."""
     count = run = 0

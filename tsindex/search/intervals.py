@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
-from tsindex.jit import cached
+from tsindex.jit import kernel
 
 Intervals = tuple[Ints, Ints]
 
@@ -26,7 +26,7 @@ def spread(start: Ints, stop: Ints) -> Ints:
     return np.arange(lengths.sum()) + np.repeat(stop - np.cumsum(lengths), lengths)
 
 
-@cached
+@kernel
 def copy_rows(
     source: Floats, number: int, sources: Ints, starts: Ints, lengths: Ints, target: Floats, target_starts: Ints
 ) -> None:

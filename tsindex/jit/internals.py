@@ -1,8 +1,7 @@
-"""How tsindex compiles functions with numba.
+"""All that tsindex takes from numba's private parts, so this is the module to check when the cap on its version rises.
 
-This is the only module that uses numba's private parts, so it is the one to check when the cap on numba's version is
-raised. A *kernel* is a compiled function that Python calls. It runs without the GIL and is cached on disk, together
-with the compiled functions that it calls.
+They serve three ends: a cache of kernels on disk that any user can rely on, a shorter first compilation, and calls
+between kernels that are compiled apart. `tests/engine/test_compiling.py` exercises all three.
 """
 
 import gc
@@ -40,11 +39,6 @@ from tsindex.precompile import Processor
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Division by zero gives infinity or NaN, as in numpy, and no wrapper is built for callers in C.
-_USUAL: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
-# Numba counts references to arrays atomically, which can cost more than the arithmetic. A function that makes no
-# arrays can do without.
-_UNCOUNTED: dict[str, Any] = _USUAL | {"_nrt": False}
 _RARE_COLLECTIONS = 5_000_000
 
 
@@ -64,12 +58,12 @@ def _sources(folder: Path) -> bytes:
 
 @cache
 def _checksum(folder: Path) -> str:
-    """A checksum of a folder's sources, and of the other folders whose compiled functions it imports."""
-    root, modules = Path(__file__).parents[1], set(re.findall(rb"from (tsindex\.[\w.]+) import", _sources(folder)))
-    imported = (root / f"{module.decode().replace('.', '/')}.py" for module in modules - {b"tsindex.jit"})
+    """A checksum of a folder's sources, this package's, and those of the folders whose compiled functions it uses."""
+    root, modules = Path(__file__).parents[2], set(re.findall(rb"from (tsindex\.[\w.]+) import", _sources(folder)))
+    imported = (root / f"{module.decode().replace('.', '/')}.py" for module in modules)
     others = (path for path in imported if path.parent != folder and path.is_file())
     folders = {folder, *(path.parent for path in others if b"from tsindex.jit import" in path.read_bytes())}
-    return xxhash.xxh32_hexdigest(b"".join([Path(__file__).read_bytes(), *map(_sources, sorted(folders))]))
+    return xxhash.xxh32_hexdigest(b"".join(map(_sources, [Path(__file__).parent, *sorted(folders)])))
 
 
 class _KernelCache(NullCache):
@@ -106,7 +100,7 @@ class _KernelCache(NullCache):
             kernel_cache.write(self._name(sig, cres.target_context, this_processor()), content)
 
 
-# For the symbol of each call to a `separate` function, that function's name and signature.
+# For the symbol of each call to a separate function, that function's name and signature.
 _separate_calls: dict[str, tuple[str, Any]] = {}
 
 
@@ -122,7 +116,7 @@ def _link(calls: dict[str, tuple[str, Any]]) -> None:
 
 
 class _KernelLibrary(JITCodeLibrary):
-    """The code of a kernel, whose `separate` functions must be in memory before it becomes machine code."""
+    """The code of a kernel, whose separate functions must be in memory before it becomes machine code."""
 
     def add_llvm_module(self, ll_module: Any) -> None:
         cast(Any, super()).add_llvm_module(ll_module)
@@ -199,11 +193,6 @@ def _load_or_compile(compiled: Any, signature: Any) -> Any:
         return type(compiled).compile(compiled, signature)
 
 
-def compile_for(kernel: Any, *args: Any) -> None:
-    """Compile a kernel for arguments of the same types as these, without calling it."""
-    kernel.compile(tuple(map(numba.typeof, args)))
-
-
 def cached(function: F, **options: Any) -> F:
     """Compile a kernel with these options of `njit`, and keep it on disk until any source that it may use changes."""
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent)}"
@@ -211,14 +200,6 @@ def cached(function: F, **options: Any) -> F:
     if compiled is not function:  # They are the same under NUMBA_DISABLE_JIT.
         compiled._cache, compiled.compile = _KernelCache(function), partial(_load_or_compile, compiled)
     return cast(F, compiled)
-
-
-def kernel(function: F, *, allocates: bool = True) -> F:
-    """Compile a function that Python calls. Pass `allocates=False` if neither it nor its callees make arrays.
-
-    It may return only numbers. To return an array, numba runs Python code, and crashes if Ctrl-C interrupts that.
-    """
-    return cached(function, **(_USUAL if allocates else _UNCOUNTED))
 
 
 class _LinkedLibrary(JITCodeLibrary):
@@ -251,43 +232,14 @@ class _LinkedCompiler(_KernelCompiler):
     library_class = _LinkedLibrary
 
 
-def _for_kernels(function: F, **options: Any) -> F:
+def linked(function: F, **options: Any) -> F:
+    """Compile a function with these options of `njit`, as a part of each kernel that calls it."""
     options |= {"no_cpython_wrapper": True, "pipeline_class": _LinkedCompiler}
     compiled: Any = njit(**options)(function)
     if template := getattr(compiled, "get_call_template", None):
         # Numba would otherwise compile the function again for each constant that is passed to it.
         compiled.get_call_template = lambda args, keywords: template(tuple(map(types.unliteral, args)), keywords)
     return cast(F, compiled)
-
-
-def allocating(function: F) -> F:
-    """Compile a function that only kernels call, and that makes arrays."""
-    return _for_kernels(function, **_USUAL)
-
-
-def inner(function: F) -> F:
-    """Compile a function that only kernels call, and that makes no arrays."""
-    return _for_kernels(function, **_UNCOUNTED)
-
-
-def inlined(function: F) -> F:
-    """Like `inner`, but copied into each caller, for the body of a hot loop."""
-    return _for_kernels(function, forceinline=True, **_UNCOUNTED)
-
-
-def jitable(function: F, *, inline: bool = False, allocates: bool = False) -> F:
-    """Let kernels call a function, which makes no arrays unless it `allocates`. Python can call it uncompiled."""
-    # Numba's `register_jitable` would compile it again for callers with other options.
-    compiled: Any = _for_kernels(function, forceinline=inline, **(_USUAL if allocates else _UNCOUNTED))
-    if compiled is not function:
-        function.__dict__["compiled"] = compiled  # The type below holds it only weakly.
-        cast(Any, infer_global)(function, types.Dispatcher(compiled))
-    return function
-
-
-def allocating_jitable(function: F) -> F:
-    """Like `jitable`, for a function that makes arrays."""
-    return jitable(function, allocates=True)
 
 
 def _annotated_result(function: Callable[..., Any]) -> Any:
@@ -320,16 +272,17 @@ def _called_by_symbol(function: Callable[..., Any]) -> Any:
     return cast(Any, types.Function)(Template)
 
 
-def separate(function: F) -> F:
-    """Like `jitable`, but compiled and cached apart from its callers, so that two processes can share a long kernel."""
-    function.__dict__["compiled"] = cached(function, no_cpython_wrapper=True, **_UNCOUNTED)
-    cast(Any, infer_global)(function, _called_by_symbol(function))
+def standing_for(compiled: Any, function: F, *, by_symbol: bool = False) -> F:
+    """Return a plain function, in whose place kernels will call its `compiled` form."""
+    # Numba's `register_jitable` would compile it again for callers with other options.
+    if compiled is not function:
+        function.__dict__["compiled"] = compiled  # `_link` finds it here, and a numba type holds it only weakly.
+        cast(Any, infer_global)(function, _called_by_symbol(function) if by_symbol else types.Dispatcher(compiled))
     return function
 
 
-def separate_kernel(function: F) -> F:
-    """Like `kernel`, for one that other kernels call too. It is compiled only once, apart from them."""
-    compiled: Any = kernel(function)
+def callable_by_symbol(compiled: Any, function: F) -> F:
+    """Return the kernel that was `compiled` from a function, which other kernels will call by its symbol."""
     if compiled is not function:
         compiled.__class__ = type("SeparateKernel", (type(compiled),), {"_numba_type_": _called_by_symbol(function)})
         result, load = _annotated_result(function), compiled.compile
