@@ -180,6 +180,15 @@ def test_segments_that_the_worker_cannot_see_come_from_the_caller(
     assert_relayed(reader)
 
 
+def test_a_worker_fetches_whole_segments_once_it_has_their_coarse_tier(managed, owner, reader, worker, monkeypatch):
+    monkeypatch.setattr("tsindex.search.segments.LEAST_COARSE_VALUES", 1)
+    monkeypatch.setattr("tsindex.search.tiers._ROWS_PER_MATCHED_ROW", 0)
+    tsindex.connect(owner).index("i").rebuild()
+    assert_relayed(reader)
+    monkeypatch.setattr("tsindex.search.tiers.fetch_rows", None)
+    assert_relayed(reader)
+
+
 def test_searches_are_counted_by_outcome(managed, reader):
     entries, metrics = [], Metrics()
     service = SearchService(Log(entries.append), metrics)

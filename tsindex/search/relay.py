@@ -171,6 +171,9 @@ class _RoleCache(Cache):
         else:
             super().put(owner, name, value)
 
+    def find(self, owner: str, name: str) -> Arrays | None:
+        return self._segments.cache.find(owner, name)
+
     def arrays(self, owner: str, name: str, make: Callable[[], Arrays]) -> Arrays:
         return self._segments.arrays(owner, name, make)
 
