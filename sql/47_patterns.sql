@@ -53,8 +53,9 @@ COMMENT ON VIEW tsindex.patterns IS 'The standing patterns. One that has a probl
 -- A distance in units of the whole table's deviations would let a tenant work those out.
 CREATE OR REPLACE VIEW tsindex._visible_occurrences WITH (security_barrier) AS
 SELECT i.name AS index_name, p.name AS pattern, o.id, o.series, first_at, last_at,
-       CASE WHEN w.visible IS NULL OR i.scale IS NOT NULL OR i."normalize" <> 'channel' THEN distance END
-           AS distance, recorded_at, time_kind,
+       CASE WHEN w.visible IS NULL OR i.scale IS NOT NULL
+                 OR i."normalize" IN (SELECT n.name FROM tsindex._normalisations() n WHERE NOT uses_scale)
+            THEN distance END AS distance, recorded_at, time_kind,
        (SELECT cardinality(series) > 0 FROM tsindex._watches WHERE id = i.watch) AS has_series
 FROM tsindex._occurrences o JOIN tsindex._patterns p ON p.id = o.pattern JOIN tsindex._indexes i ON i.id = p.index_id
 JOIN tsindex._visible_watches w ON w.id = i.watch AND tsindex._is_visible(o.series, w.visible);

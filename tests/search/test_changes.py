@@ -53,7 +53,7 @@ def test_random_history_equals_a_scan(db, sql, monkeypatch, match, step, tiny_se
         monkeypatch.setattr(maintenance, "_ONE_SCAN_BYTES", 0)
         monkeypatch.setattr(compaction, "_SHORT_SERIES", 5)
         monkeypatch.setattr(compaction, "_TRIVIAL_WEIGHT", 0)
-        monkeypatch.setattr(compaction, "_FIRST_TIER_ROWS_EACH", 2)
+        monkeypatch.setattr(compaction, "_FIRST_COHORT_ROWS_EACH", 2)
     rng, max_gap = np.random.default_rng(1), 4 if tiny_segments else None
     sql.execute(f"{CREATE}; SELECT setseed(0.5)")
     fill(sql, rng, "abcdfg", range(80))

@@ -13,7 +13,8 @@ from tsindex.errors import InputError, NotFoundError
 from tsindex.search import engine
 from tsindex.search.in_memory import ArrayOptions, SeriesArrays, as_records
 from tsindex.search.index import Index
-from tsindex.search.query import SearchOptions, as_query, channel_positions, check_options, weights_by_name
+from tsindex.search.options import check_options, weights_by_name
+from tsindex.search.query import SearchOptions, as_query, channel_positions
 
 _OPTIONS = [*SearchOptions.__annotations__, "k", "length", "within_series"]
 

@@ -1,6 +1,6 @@
 """Erasing a few overwritten readings from a large segment, without writing the rest of it again.
 
-Their bytes are set to zero, and so are the frames of the PAA and the blocks of the coarse tier that were made from
+Their bytes are set to zero, and so are the frames of the PAA and the codes of the coarse tier that were made from
 them. Those also stood for some neighbouring rows, so the same refresh reads all of these rows again, into a generation
 that overrides them. No search then looks at a blanked byte.
 
@@ -50,12 +50,14 @@ def plan(index: IndexState, entry: SegmentEntry, complete: Layout, incomplete: L
     else:
         low, high = (start - base) // FRAME * FRAME, np.minimum(-((base - stop) // FRAME) * FRAME, lengths[piece])
     frames = np.append(0, np.cumsum(lengths // FRAME))[piece] + np.array([low, high]) // FRAME
-    blocks = union(((base + low) // coarse.SCALED_ROWS, -(-(base + high) // coarse.SCALED_ROWS)))
+    # The coarse tier scales 64 rows together, so a reading bears on the codes of them all.
+    size = coarse.SCALED_ROWS
+    coded = union(((base + low) // size * size, -(-(base + high) // size) * size))
     in_rows = {"readings": (start, stop), "incomplete_readings": _rows_in(incomplete, erased)}
     in_rows |= dict.fromkeys(["paa", "paa_lower", "paa_upper"] if index.match == "series" else ["paa"], tuple(frames))
     byte_ranges = {name: (first * row_bytes, last * row_bytes) for name, (first, last) in in_rows.items()}
-    byte_ranges["coarse"] = coarse.bytes_of_blocks(*blocks, complete.size, index.source.channels)
-    return Blanking(entry, byte_ranges, *_ranges_at(complete, *np.multiply(blocks, coarse.SCALED_ROWS)))
+    byte_ranges["coarse"] = coarse.bytes_of_rows(*coded, complete.size, index.source.channels)
+    return Blanking(entry, byte_ranges, *_ranges_at(complete, *coded))
 
 
 def _rows_in(layout: Layout, ranges: Ranges) -> Intervals:

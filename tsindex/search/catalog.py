@@ -216,20 +216,10 @@ def read_state(session: Session, name: str) -> IndexState:
         found = read_definition(session, "search.catalog", name)
     watch, width = found["watch"], found["width"]
     columns: list[str] = watch["columns"]
-    plain = [
-        "name",
-        "id",
-        "match",
-        "match_given",
-        "normalize",
-        "radius",
-        "scale",
-        "version_token",
-        "unseen",
-        "unindexed",
-    ]
+    plain = ["name", "id", "match", "match_given", "normalize", "radius", "scale", "version_token"]
+    fields: dict[str, Any] = {field: found[field] for field in [*plain, "unseen", "unindexed"]}
     # A role under row security is not told what was measured.
-    fields: dict[str, Any] = {field: found.get(field) for field in [*plain, "deviations", "measured_rows", "problem"]}
+    fields |= {field: found.get(field) for field in ["deviations", "measured_rows", "problem"]}
     return IndexState(
         **fields,
         watch=watch["id"],
@@ -262,7 +252,7 @@ def with_nothing_pending(token: str) -> str:
 
 
 def is_reusable(token: str) -> bool:
-    """Whether the same version token, seen later, would mean the same rows."""
+    """Whether the same version token, seen later, would mean the same rows. It would not if writes go unlogged."""
     return not token.startswith("!")
 
 

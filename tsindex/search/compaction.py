@@ -8,8 +8,8 @@ A segment is dropped for one of three reasons, and its ranges are then read agai
 - It is small, and smaller ones outweigh it, as in a log-structured merge tree. A row is so rewritten log(n) times.
 
 Retention deletes the oldest rows of every series, and would thus touch every segment at each refresh. So when the
-oldest rows are erased, the rest of their segments are rewritten in *tiers* by age, each four times as large as the one
-before. Later deletions then meet only the smallest tiers.
+oldest rows are erased, the rest of their segments are rewritten in *cohorts* by age, each four times as large as the
+one before. Later deletions then meet only the smallest cohorts.
 """
 
 from typing import NamedTuple
@@ -33,9 +33,9 @@ _SHORT_SERIES = 2048
 _TRIVIAL_WEIGHT = 256
 # Searches copy the windows around each blanked place, so a segment is rewritten once it has had this much of that.
 _MOST_BLANKED_SHARE, _MOST_BLANKINGS = 1 / 8, 100
-_TIER_GROWTH = 4
-# The least that the first tier holds: rows of each series that is losing its oldest, or rows of whole series.
-_FIRST_TIER_ROWS_EACH, _FIRST_TIER_ROWS = 16, 1024
+_COHORT_GROWTH = 4
+# The least that the first cohort holds: rows of each series that is losing its oldest, or rows of whole series.
+_FIRST_COHORT_ROWS_EACH, _FIRST_COHORT_ROWS = 16, 1024
 
 
 class StoredRows(NamedTuple):
@@ -111,7 +111,7 @@ def plan(index: IndexState, changes: ClaimedChanges, unseen: dict[Span, list[str
 
     survivors = layout.without_ranges(erased)
     carried = _difference(_union(*_ranges_of(index, tainted)).joined(kept.are_in)[0], changed)
-    groups = [RangeGroup(_intersection(carried, tier), is_expiring=True) for tier in _tiers(layout, survivors)]
+    groups = [RangeGroup(_intersection(carried, cohort), is_expiring=True) for cohort in _cohorts(layout, survivors)]
     # The latest rows, once overwritten, are likely to be overwritten again, so they too are kept apart from the bulk.
     after = Ranges(changed.keys, changed.stop, np.full(len(changed.keys), LATEST))
     groups.append(RangeGroup(changed.take(np.flatnonzero(layout.count_rows(after) == 0))))
@@ -177,8 +177,8 @@ def _worth_merging(index: IndexState, unchanged: Layout, dropped: list[SegmentEn
     return chosen + [entry for _, entry in small[:merged]]
 
 
-def _tiers(before: Layout, after: Layout) -> list[Ranges]:
-    """Divide the rows that survive an erasure into tiers by age, if it looks like retention, and else give none.
+def _cohorts(before: Layout, after: Layout) -> list[Ranges]:
+    """Divide the rows that survive an erasure into cohorts by age, if it looks like retention, and else give none.
 
     A series that has lost its first rows is cut by the number of rows from its new start. If the index's oldest row is
     among those erased, the other series are expected to follow in order of their first times, and each goes whole.
@@ -196,21 +196,21 @@ def _tiers(before: Layout, after: Layout) -> list[Ranges]:
     whole = by_age[~has_lost_start[by_age]] if has_lost_start[by_age[0]] else by_age[:0]
     rows_before_whole = np.cumsum(stop[whole] - start[whole]) - (stop[whole] - start[whole])
 
-    # The first tier is about as large as this erasure, so that the next one may take it all and rewrite nothing.
+    # The first cohort is about as large as this erasure, so that the next one may take it all and rewrite nothing.
     erased_rows = before.size - after.size
-    rows_each = max(_FIRST_TIER_ROWS_EACH, erased_rows // max(len(trimmed), 1))
-    rows_of_whole = max(_FIRST_TIER_ROWS, erased_rows)
-    tiers, low = [], np.full(len(trimmed), EARLIEST)
+    rows_each = max(_FIRST_COHORT_ROWS_EACH, erased_rows // max(len(trimmed), 1))
+    rows_of_whole = max(_FIRST_COHORT_ROWS, erased_rows)
+    cohorts, low = [], np.full(len(trimmed), EARLIEST)
     while len(trimmed) or len(whole):
         high, continues = np.full(len(trimmed), LATEST), start[trimmed] + rows_each < stop[trimmed]
         high[continues] = after.times_at(start[trimmed][continues] + rows_each) // 1
         count = int(np.searchsorted(rows_before_whole, rows_of_whole))
         keys = [before.keys.texts[code] for code in series[np.append(trimmed, whole[:count])].tolist()]
-        tiers.append(Ranges(keys, np.append(low, np.full(count, EARLIEST)), np.append(high, np.full(count, LATEST))))
+        cohorts.append(Ranges(keys, np.append(low, np.full(count, EARLIEST)), np.append(high, np.full(count, LATEST))))
         trimmed, low = trimmed[continues], high[continues]
         whole, rows_before_whole = whole[count:], rows_before_whole[count:]
-        rows_each, rows_of_whole = rows_each * _TIER_GROWTH, rows_of_whole * _TIER_GROWTH
-    return tiers
+        rows_each, rows_of_whole = rows_each * _COHORT_GROWTH, rows_of_whole * _COHORT_GROWTH
+    return cohorts
 
 
 def _ranges_of(index: IndexState, entries: list[SegmentEntry]) -> list[Ranges]:

@@ -10,13 +10,12 @@ from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
 from tsindex.search import cluster, engine
 from tsindex.search.intervals import Intervals
+from tsindex.search.options import DEFAULT_DISCOVERIES, k_or_default
 from tsindex.search.query import Search
 from tsindex.search.results import Discovery
 from tsindex.search.snapshot import Snapshot
 
 DiscoveryKind = Literal["discords", "motifs"]
-
-_DEFAULT_K = 3
 
 
 def find_pairs(
@@ -44,11 +43,9 @@ def find_pairs(
             f'index "{index.name}" compares whole series, so its {kind} take no length and no within_series',
             "create the index with match='windows' to look inside series",
         )
-    search = Search(host, session, snapshot, _DEFAULT_K if k is options.get("max_distance") is None else k, options)
-    layout, parts = (
-        search.searchable.layout,
-        search.filters.parts(search.searchable, length or 0, allowed_starts(search)),
-    )
+    search = Search(host, session, snapshot, k_or_default(k, options.get("max_distance"), DEFAULT_DISCOVERIES), options)
+    layout = search.searchable.layout
+    parts = search.filters.parts(search.searchable, length or 0, allowed_starts(search))
     if not parts:
         search.refuse_if_nothing_can_match()
     series_starts = layout.extent(layout.all_series)[0] if within_series else None

@@ -16,7 +16,11 @@ from tsindex.errors import InputError
 from tsindex.normalisations import normalisation
 from tsindex.rows import Rows
 from tsindex.search import engine
+from tsindex.search.options import DEFAULT_DISCOVERIES, DEFAULT_MATCHES, k_or_default, weights_by_name
 from tsindex.search.results import Discovery, Match
+
+_LENIENT: dict[str, Any] = {"longest": limits.ARRAY_ROWS, "gaps": True}
+"""Options of `as_series` for data, which may be longer than a query and may hold NaN."""
 
 
 class ArrayOptions(TypedDict, total=False):
@@ -123,10 +127,7 @@ class SeriesArrays(NamedTuple):
             deviations = np.ma.masked_invalid(self.values).std(axis=0).filled(0.0)
             scale = np.where(deviations > 0, deviations, 1.0)
         if isinstance(weights, Mapping):
-            names = [self.columns[at] for at in self.chosen]
-            if weights.keys() - set(names):
-                raise InputError(f"weights must name only the channels {names}, got {list(weights)}")
-            weights = [weights.get(name, 1.0) for name in names]
+            weights = weights_by_name(weights, [self.columns[at] for at in self.chosen])
         if radius is None and options.get("band") != "itakura":
             radius = engine.UNBOUNDED
         metric: dict[str, Any] = {name: value for name, value in options.items() if name in ("band", "slope", "p")}
@@ -152,10 +153,6 @@ class SeriesArrays(NamedTuple):
         start = position - self.offsets[series] if length else np.zeros_like(series)
         end = start + (length or np.diff(self.offsets)[series]) - 1
         return list(map(Match, series.tolist(), start.tolist(), end.tolist(), distance.tolist()))
-
-
-_LENIENT: dict[str, Any] = {"longest": limits.ARRAY_ROWS, "gaps": True}
-"""Options of `as_series` for data, which may be longer than a query and may hold NaN."""
 
 
 def _are_plain(series: Iterable[Any], channels: int) -> bool:
@@ -250,8 +247,9 @@ def nearest(
     values, (spec, chosen) = series.query(query), series.settings(match, radius, options)
     if length := len(values) if match == "windows" else None:
         _check_windows_fit(series, length)
-    k = 10 if k is None and max_distance is None else k
-    chosen = chosen._replace(k=k, max_distance=max_distance, overlap=overlap)
+    chosen = chosen._replace(
+        k=k_or_default(k, max_distance, DEFAULT_MATCHES), max_distance=max_distance, overlap=overlap
+    )
     found = engine.search([series.part(spec)], values, spec, chosen)
     return Rows(Match, series.matches(found.position, found.distance, length))
 
@@ -330,7 +328,7 @@ def motifs(
     Raises:
         InputError: If an array or an option is not valid.
     """
-    k = 3 if k is None and max_distance is None else k
+    k = k_or_default(k, max_distance, DEFAULT_DISCOVERIES)
     return _discover(engine.motifs, arrays, length, radius, within_series, options, k=k, max_distance=max_distance)
 
 

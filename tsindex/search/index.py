@@ -14,7 +14,8 @@ from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
 from tsindex.search import catalog, discovery, engine, filters, maintenance, patterns
 from tsindex.search.guessing import Guesser
-from tsindex.search.query import Search, SearchOptions, as_query, channel_names, channel_positions, check_options
+from tsindex.search.options import check_options
+from tsindex.search.query import Search, SearchOptions, as_query, channel_names, channel_positions
 from tsindex.search.results import Discovery, Match, Occurrence, Pattern, Stretch
 from tsindex.search.snapshot import Snapshot, with_snapshot
 

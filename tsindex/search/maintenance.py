@@ -125,9 +125,10 @@ def refresh(
         pattern_update = patterns.PatternUpdate(host, session, index, is_incremental=plan is not None)
         if _write_segments(session, index, plan, helpers, must_measure=rebuild) and refuse_repeats:
             catalog.refuse_repeats(session, name)
-        pattern_update.finish(
-            plan and plan.changed, news=plan.changed if plan else None if rebuild else changes.changed
-        )
+        if plan:
+            pattern_update.finish(plan.changed, to_announce=plan.changed)
+        else:
+            pattern_update.finish(None, to_announce=None if rebuild else changes.changed)
     return "refreshed"
 
 
@@ -257,9 +258,8 @@ def _read_period_by_period(session: Session, index: IndexState, ranges: Ranges, 
     counts, repeats = (
         np.bincount(owner, own, len(ranges.keys)).astype(np.int64) for own in (np.diff(rows.offsets), repeats)
     )
-    return Readings(
-        ranges, np.append(0, np.cumsum(counts)), rows.times[taken], rows.values.take(taken, axis=0)
-    ), repeats
+    offsets = np.append(0, np.cumsum(counts))
+    return Readings(ranges, offsets, rows.times[taken], rows.values.take(taken, axis=0)), repeats
 
 
 def _read_on_own_connection(job: _BatchJob) -> _Batch | None:

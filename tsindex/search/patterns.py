@@ -32,7 +32,8 @@ from tsindex.search.catalog import IndexState
 from tsindex.search.intervals import Intervals, union
 from tsindex.search.layout import Layout
 from tsindex.search.measurements import long_steps, max_gaps, stretch_edges
-from tsindex.search.query import Search, as_query, channel_names, channel_positions, locate, weights_by_name
+from tsindex.search.options import weights_by_name
+from tsindex.search.query import Search, as_query, channel_names, channel_positions, locate
 from tsindex.search.results import Occurrence, Pattern
 from tsindex.search.snapshot import Snapshot
 
@@ -134,12 +135,12 @@ class PatternUpdate:
         # The spans of start times, by pattern and series, in which those replace the stored ones.
         self._spans: list[dict[str, Any]] = []
 
-    def finish(self, changed: Ranges | None, news: Ranges | None) -> None:
+    def finish(self, changed: Ranges | None, to_announce: Ranges | None) -> None:
         """Bring the occurrences up to date, and announce those that new rows have made.
 
         Args:
             changed: The ranges that the refresh has read, or None if it read all.
-            news: The ranges in which rows have changed, or None for a build, which finds only the past.
+            to_announce: The ranges in which rows have changed, or None for a build, which finds only the past.
         """
         if not self._patterns:
             return
@@ -174,7 +175,7 @@ class PatternUpdate:
         if outcomes:
             self._session.fetch(query("search.patterns.mark"), json_text(outcomes))
         if self._spans:
-            self._store(index, news)
+            self._store(index, to_announce)
 
     def _search_everything(self, pattern: _StoredPattern, search: Search) -> None:
         parts = search.filters.parts(search.searchable, len(pattern.query))
@@ -213,7 +214,7 @@ class PatternUpdate:
         for series, start, end, distance in zip(*(column.tolist() for column in columns), strict=True):
             self._found[pattern.id, layout.keys.texts[series]][start] = _TimedMatch(start, end, distance)
 
-    def _store(self, index: IndexState, news: Ranges | None) -> None:
+    def _store(self, index: IndexState, to_announce: Ranges | None) -> None:
         """Write the differences between the stored occurrences and those found."""
         number = float if index.source.time_type.is_fractional else int
         stored: dict[tuple[str, str], dict[Any, _TimedMatch]] = defaultdict(dict)
@@ -234,7 +235,7 @@ class PatternUpdate:
             self._fetch("move", moved)
         if new:
             recorded = self._fetch("record", sorted(new, key=lambda occurrence: occurrence["end"]), index.id)
-            if news and (ids := _overlapping(recorded, news)):
+            if to_announce and (ids := _overlapping(recorded, to_announce)):
                 self._session.fetch(query("search.patterns.notify"), index.id, array_literal(np.array(ids)))
 
     def _fetch(self, title: str, records: list[dict[str, Any]], *first_params: str) -> list[tuple[Any, ...]]:
@@ -318,10 +319,8 @@ class _ChangedRows:
         """The numbers of the ranges that have one of these positions, or one that overlaps it, among their starts."""
         (low, high), ordered = self.starts(length), np.sort(positions)
         reach = length - 1 if self._is_windows else 0
-        is_near = ordered.searchsorted(np.maximum(low - reach, self.series_start)) < ordered.searchsorted(
-            np.minimum(high + reach, self.series_stop)
-        )
-        return np.flatnonzero(is_near)
+        low, high = np.maximum(low - reach, self.series_start), np.minimum(high + reach, self.series_stop)
+        return np.flatnonzero(ordered.searchsorted(low) < ordered.searchsorted(high))
 
 
 def _search_around(

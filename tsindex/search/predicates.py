@@ -22,7 +22,8 @@ from tsindex.rows import Rows
 from tsindex.search import discovery
 from tsindex.search.filters import Filters
 from tsindex.search.intervals import Intervals, complement, intersect, spread, union
-from tsindex.search.query import Search, SearchOptions, as_query, check_options
+from tsindex.search.options import check_options
+from tsindex.search.query import Search, SearchOptions, as_query
 from tsindex.search.results import Discovery, Match
 from tsindex.search.snapshot import Snapshot, with_snapshot
 
@@ -61,9 +62,8 @@ def nearest(
 
     def search(snapshot: Snapshot, session: Session) -> Rows[Match]:
         planned = Search(host, session, snapshot, k, options)
-        return _PredicateSearch(planned, len(as_query(query, snapshot.index, planned.channels)), predicates).nearest(
-            query
-        )
+        length = len(as_query(query, snapshot.index, planned.channels))
+        return _PredicateSearch(planned, length, predicates).nearest(query)
 
     return with_snapshot(host, name, search)
 

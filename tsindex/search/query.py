@@ -20,10 +20,9 @@ from tsindex.search.filters import Filters
 from tsindex.search.intervals import Intervals
 from tsindex.search.layout import Layout
 from tsindex.search.measurements import can_match_nothing
+from tsindex.search.options import DEFAULT_MATCHES, k_or_default, weights_by_name
 from tsindex.search.results import Match, Stretch
 from tsindex.search.snapshot import Snapshot
-
-DEFAULT_K = 10
 
 # A series is a long record, for a query, if it has more than this many rows and this many times the query's.
 # tsindex._refuse_long_records and tsindex._refuse_parted_records have the same numbers.
@@ -66,16 +65,6 @@ def locate(layout: Layout, positions: Ints, length: int | Ints) -> Located:
     return Located(list(map(layout.keys.values.__getitem__, series.tolist())), starts, ends)
 
 
-def default_k(k: int | None, max_distance: float | None) -> int | None:
-    """With no `k`, a search gives every match within `max_distance` or, with neither, the ten best."""
-    return DEFAULT_K if k is None and max_distance is None else k
-
-
-def check_options(options: Mapping[str, Any], known: Iterable[str]) -> None:
-    if unknown := options.keys() - known:
-        raise InputError(f"unknown option {min(unknown)!r}", f"use k, {', '.join(known)}")
-
-
 class Search:
     """A caller's options, checked and applied to one snapshot.
 
@@ -99,7 +88,7 @@ class Search:
         if "weights" in given and isinstance(given["weights"], Mapping):
             given["weights"] = weights_by_name(given["weights"], channel_names(snapshot.index, self.channels))
         self.engine_options = engine.Options(
-            default_k(k, given.get("max_distance")),
+            k_or_default(k, given.get("max_distance"), DEFAULT_MATCHES),
             scale=snapshot.scale,
             threads=host.threads,
             poll=session.poll,
@@ -114,10 +103,8 @@ class Search:
         # Locating the matches of all the queries takes little longer than locating those of one.
         lengths, found = zip(*answers, strict=True)
         positions, distances, _ = zip(*found, strict=True)
-        counts, joined = (
-            list(map(len, positions)),
-            engine.Found(np.concatenate(positions), np.concatenate(distances), ()),
-        )
+        counts = list(map(len, positions))
+        joined = engine.Found(np.concatenate(positions), np.concatenate(distances), ())
         matches = iter(self.as_matches(np.repeat(lengths, counts), joined))
         return [Rows(Match, islice(matches, count)) for count in counts]
 
@@ -216,14 +203,6 @@ def channel_names(index: IndexState, positions: list[int] | None) -> list[str]:
     return index.channels if positions is None else [index.channels[position] for position in positions]
 
 
-def weights_by_name(weights: Mapping[str, float], channels: list[str]) -> list[float]:
-    if unknown := weights.keys() - set(channels):
-        raise InputError(
-            f"weights name an unknown channel, {min(unknown)!r}", f"the channels are {', '.join(channels)}"
-        )
-    return [weights.get(name, 1.0) for name in channels]
-
-
 def as_query(query: Any, index: IndexState, positions: list[int] | None = None) -> Floats:
     """Convert an array, a data frame or a stretch to [length, channels], for the channels at `positions` or for all."""
     channels = channel_names(index, positions)
@@ -245,7 +224,7 @@ def as_query(query: Any, index: IndexState, positions: list[int] | None = None) 
 
 def _read_frame(frame: Any, index: IndexState, channels: list[str]) -> Any:
     """Read a data frame's channels by their names, and put its rows in order of time if it has times."""
-    columns = list(getattr(frame, "column_names" if hasattr(type(frame), "column_names") else "columns", ()))
+    columns = engine.column_names(frame) or []
     times = _times_of_frame(frame, columns, index.time)
     if set(channels) <= set(columns):
         values = np.column_stack([frame[name] for name in channels])
@@ -297,15 +276,19 @@ def _iso_times(texts: NDArray[Any]) -> NDArray[Any] | None:
 
 
 def _parsed_times(texts: NDArray[Any]) -> NDArray[Any] | None:
-    """Times that a frame holds as text. Other than in ISO 8601, they count only if no reading of them rises."""
+    """Parse the times that a frame holds as text, or give None to leave its rows in their order.
+
+    Outside ISO 8601, either the day or the month may come first. So such times are used only if they ascend in neither
+    of those forms, and descend in one.
+    """
     if (times := _iso_times(texts)) is not None:
         return times
     from dateutil import parser
 
     try:
-        readings = [[parser.parse(text, dayfirst=dayfirst) for text in texts.tolist()] for dayfirst in (False, True)]
-        if any(reading == sorted(reading) for reading in readings):
+        forms = [[parser.parse(text, dayfirst=dayfirst) for text in texts.tolist()] for dayfirst in (False, True)]
+        if any(form == sorted(form) for form in forms):
             return None
-        return next((np.array(reading) for reading in readings if reading == sorted(reading, reverse=True)), None)
+        return next((np.array(form) for form in forms if form == sorted(form, reverse=True)), None)
     except (TypeError, ValueError, OverflowError):
         return None

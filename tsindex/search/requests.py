@@ -14,7 +14,8 @@ from tsindex.postgres.columns import key_text
 from tsindex.postgres.session import Host, Session, json_text, query
 from tsindex.search import discovery
 from tsindex.search.catalog import IndexState
-from tsindex.search.query import Located, Search, SearchOptions, check_options, locate
+from tsindex.search.options import check_options
+from tsindex.search.query import Located, Search, SearchOptions, locate
 from tsindex.search.snapshot import Snapshot, with_snapshot
 
 # The kinds of key that Python and PostgreSQL read and write alike.

@@ -46,7 +46,11 @@ MOST_VALUES = 2**22
 LEAST_COARSE_VALUES = 2**15
 # Two pages fill one block of PostgreSQL's. This is part of the stored format.
 PAGE_BYTES = 4000
-_PAGED_COLUMNS = {3: "readings", 4: "paa", 5: "paa_lower", 6: "paa_upper", 9: "incomplete_readings", 10: "coarse"}
+_COLUMNS = (
+    *("keys", "pieces", "times", "readings", "paa", "paa_lower", "paa_upper"),
+    *("incomplete_pieces", "incomplete_times", "incomplete_readings", "coarse"),
+)
+_PAGED_COLUMNS = "readings", "paa", "paa_lower", "paa_upper", "incomplete_readings", "coarse"
 _COARSE_NAME = f"{engine.LAYOUT_VERSION}.coarse"
 
 # The shares of a step by which a fractional time may fall short of its bucket. tsindex._readings_sql has the same.
@@ -269,7 +273,7 @@ def fetch_rows(segments: Sequence[Segment], which: Ints, start: Ints, stop: Ints
 
 
 class EncodedSegment(NamedTuple):
-    """A segment that is ready to be stored. `columns` are in the order of this module's docstring."""
+    """A segment that is ready to be stored. `columns` are in the order of `_COLUMNS`."""
 
     rows: int
     repeats: int
@@ -329,13 +333,14 @@ class MemorySegment(Segment):
 
 
 def insert(session: Session, index_id: str, generation: int, segment: EncodedSegment, *, is_expiring: bool) -> None:
-    segment_id, columns, paged_bytes = str(uuid4()), list(segment.columns), {}
-    for place, name in _PAGED_COLUMNS.items() if columns[-1] else ():
-        if columns[place]:
-            session.fetch(query("search.segments.insert_pages"), segment_id, index_id, name, columns[place], PAGE_BYTES)
-        paged_bytes[name], columns[place] = len(columns[place]), b""
+    segment_id, columns, paged_bytes = str(uuid4()), dict(zip(_COLUMNS, segment.columns, strict=True)), {}
+    for name in _PAGED_COLUMNS if columns["coarse"] else ():
+        if columns[name]:
+            session.fetch(query("search.segments.insert_pages"), segment_id, index_id, name, columns[name], PAGE_BYTES)
+        paged_bytes[name], columns[name] = len(columns[name]), b""
     header = segment_id, index_id, generation, segment.repeats, is_expiring
-    session.fetch(query("search.segments.insert"), *header, *columns, json.dumps(paged_bytes) if paged_bytes else None)
+    sizes = json.dumps(paged_bytes) if paged_bytes else None
+    session.fetch(query("search.segments.insert"), *header, *columns.values(), sizes)
 
 
 def delete(session: Session, ids: list[str]) -> None:

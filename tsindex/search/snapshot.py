@@ -1,7 +1,7 @@
 """An index as the caller's transaction sees it: its stored segments, overridden by the rows that have changed since.
 
 Every search first asks for the index's version token. While that stays the same, the snapshot that was made for it is
-used again, and the question is the search's only round trip. After a write, one more statement reads the ranges that
+used again, and that request is the search's only round trip. After a write, one more statement reads the ranges that
 changed, and they are laid over an earlier snapshot.
 """
 

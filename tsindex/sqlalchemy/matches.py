@@ -20,13 +20,12 @@ from sqlalchemy.types import TypeEngine
 
 from tsindex.database import Database
 from tsindex.errors import InputError
+from tsindex.search.options import DEFAULT_DISCOVERIES, DEFAULT_MATCHES
 from tsindex.sqlalchemy import internals, sessions
 from tsindex.sqlalchemy.conditions import SelectConditions, enclosing_selects
 
 _Arrays = Mapping["PendingSearch", list[str]]
 """For each search, the text of the array that each of its parameters takes."""
-
-_DEFAULT_K, _DEFAULT_DISCOVERIES = 10, 3
 
 
 class PendingStretch(NamedTuple):
@@ -127,7 +126,7 @@ class PendingSearch:
                     "a search runs once for its statement, so the LIMIT of a correlated subquery cannot stand for k",
                     "run a search for each outer row, or give max_distance or k for all of them together",
                 )
-            least = _DEFAULT_DISCOVERIES if discovery else _DEFAULT_K
+            least = DEFAULT_DISCOVERIES if discovery else DEFAULT_MATCHES
             k = max(row_limit, least) if row_limit and not is_correlated else None
         if max_distance is not None and options.get("max_distance") is None:
             options["max_distance"] = max_distance

@@ -315,7 +315,7 @@ def _gather_centred_channel(state: CascadeState, unit: Any, channel: int, gain: 
 
 @inlined
 def _gather_windows(state: CascadeState, unit: Any) -> int:
-    """Fill the tile with the 16 windows of one group. Returns a bit mask of the lanes that float32 may judge."""
+    """Fill the tile with the 16 windows of one group. Returns a bit mask of the lanes that float32 can bound."""
     tile, (length, channels) = state.points.tile, state.query.values.shape
     part, scaling = state.parts[np.uint64(unit.part)], state.prepared.scaling[np.uint64(unit.part)]
     accurate = _ALL_LANES
@@ -461,10 +461,8 @@ def filter_windows(state: CascadeState, level: QueryLevel, units: Any, hits: Any
     for index, unit in enumerate(units):
         if atomic_load(state.points.signals, STOP):
             break
-        inaccurate, limit = (
-            unit.lanes & ~_gather_windows(state, unit),
-            as_cell(state.scratch, at(state.limits, unit.part)),
-        )
+        inaccurate = unit.lanes & ~_gather_windows(state, unit)
+        limit = as_cell(state.scratch, at(state.limits, unit.part))
         _prefetch_group(state, units[min(index + 1, len(units) - 1)])
         ends = PathEnds(last, last, length, length)
         lanes, sums = _bound_tile(state, state.points, FLOAT32, level, ends, unit.lanes & ~inaccurate, limit)

@@ -99,9 +99,8 @@ def summarise(values: Floats, offsets: Ints, spec: Spec) -> Summary:
     size = int((lengths // FRAME).sum()) * channels
     envelope_size, longest = (size, int(lengths.max(initial=0))) if spec.match == "series" else (0, 0)
     summary = Summary(np.empty(size), np.empty(envelope_size), np.empty(envelope_size))
-    _summarise(
-        _values_for_bounds(values, offsets, spec).reshape(-1), offsets, channels, stored_radius(spec), longest, summary
-    )
+    flat = _values_for_bounds(values, offsets, spec).reshape(-1)
+    _summarise(flat, offsets, channels, stored_radius(spec), longest, summary)
     return summary
 
 
@@ -150,11 +149,8 @@ def _fill_values32(values: Floats, bases: Ints, segment: PreparedSegment) -> Non
             store(values32, cell + shift, _clipped((load(flat, cell) - load(centres, channel)) * load(gains, channel)))
             cell, channel = cell + WIDTH, channel + step - channels * (channel + step >= channels)
         for left in range(stop - cell):
-            put(
-                values32,
-                cell + left + shift,
-                _clipped((flat[cell + left] - centres[channel + left]) * gains[channel + left]),
-            )
+            scaled = (flat[cell + left] - centres[channel + left]) * gains[channel + left]
+            put(values32, cell + left + shift, _clipped(scaled))
         for cell in range(stop + shift, bases[piece + 1] * channels):
             put(values32, cell, at(values32, cell - channels))
 

@@ -79,7 +79,7 @@ def _toggle(space: _SearchSpace, one: int, other: int) -> None:
 
 
 @inner
-def _keep_best(hits: Any, position: Ints, distance: Floats) -> None:
+def _insert_hits(hits: Any, position: Ints, distance: Floats) -> None:
     """Insert verified hits into a list that is sorted by distance and then by position, dropping the worst."""
     for hit in hits:
         place = len(position)
@@ -119,7 +119,7 @@ def _run_task(query: Query, space: _SearchSpace, task: Any, hits: Any, position:
         count, wanted = run_cascade(query, prepared, parts, queue, top_k, statistics, 0, 1, wanted, np.inf, pause, hits)
         if count:
             count = verify_all(query, prepared, parts, top_k, hits[:count])[0]
-        _keep_best(hits[:count], position, distance)
+        _insert_hits(hits[:count], position, distance)
         top_k.threshold[0] = min(top_k.threshold[0], distance[-1])
         if distance[-1] == 0:
             # Only an earlier candidate can now win. This spares measuring every window of a constant stretch.

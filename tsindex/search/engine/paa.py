@@ -236,10 +236,8 @@ def _window_table(level: QueryLevel, channels: int, step: int) -> Floats32:
     The group's first frame is never used. The three numbers are the lower edge, the upper edge and the query itself.
     """
     length = level.band.length
-    sums, table = (
-        np.empty((length + 1, channels, 3)),
-        np.empty((WIDTH // step, channels, length // FRAME, 3), np.float32),
-    )
+    sums = np.empty((length + 1, channels, 3))
+    table = np.empty((WIDTH // step, channels, length // FRAME, 3), np.float32)
     _fill_running_sums(level, channels, length, sums)
     for channel in range(channels):
         for subgroup in range(WIDTH // step):

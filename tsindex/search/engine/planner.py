@@ -123,17 +123,9 @@ class QueryState:
             patience = threads.NANOSECONDS_PER_THREAD if group.threads > 1 else math.inf
             can_finish = is_only_table and query.k and not len(table.too_long)
             most_hits = WIDTH * group.most_alone(2 * cells) if can_finish else -1
+            statistics = self._statistics[0]
             count, wanted = begin_search(
-                query,
-                table.parts,
-                table.extent,
-                queue,
-                top_k,
-                self._statistics[0],
-                is_bounded,
-                patience,
-                most_hits,
-                hits,
+                query, table.parts, table.extent, queue, top_k, statistics, is_bounded, patience, most_hits, hits
             )
         if wanted == FINISHED:
             self._matches = top_k.position[:count], top_k.distance[:count]
@@ -147,10 +139,8 @@ class QueryState:
 
     def _bound(self, table: SegmentTable, queue: UnitQueue) -> None:
         query, began = self.query, perf_counter()
-        bound, prepared = (
-            bound_windows if query.window else bound_series,
-            prepare_query(query, table.parts, table.extent),
-        )
+        bound = bound_windows if query.window else bound_series
+        prepared = prepare_query(query, table.parts, table.extent)
         job = partial(bound, query, prepared, table.parts, queue, self.top_k.signals)
         self._threads.in_ranges(job, len(queue.owners), 1, _paa_cells(query, table))
         self._timed_stages.append(Stage(STAGES[PAA], 0, 0, perf_counter() - began))
@@ -217,7 +207,7 @@ def _sum_stages(stages: Sequence[Stage]) -> list[Stage]:
 def _search_batch(
     states: list[QueryState], batch: Batch, is_only_batch: bool, at_once: int, check_cancelled: CancellationCheck
 ) -> None:
-    """Search a batch of segments for each query. So many threads take whole queries, until none is left."""
+    """Search a batch of segments for each query. `at_once` threads each take the next query, until none is left."""
     pending, tables = iter(states), {}
     for state in states:
         if state.query.window not in tables:
@@ -238,7 +228,7 @@ def _search_batch(
 def _search_small_set(batch: Batch, queries: Sequence[Query], group: ThreadGroup, limit: float) -> list[Found] | None:
     """Search for queries that differ only in their values, with no Python between them.
 
-    Returns None if they differ in more, if the batch is not a small set, or if some query has a flood of hits.
+    Returns None if they differ in more, if the batch is not a small set, or if some query has too many hits.
     """
     query = queries[0]
     if not 0 < query.k <= BATCH or any(other.values.shape != query.values.shape for other in queries):
@@ -281,7 +271,7 @@ def _search_together(parts: Sequence[Part], queries: Sequence[Query], options: O
     return [state.found(options) for state in states]
 
 
-def _count_windows(parts: Sequence[Part], length: int) -> int:
+def count_windows(parts: Sequence[Part], length: int) -> int:
     return sum(int(np.maximum(part.stop - part.start - length + 1, 0).sum()) for part in parts)
 
 
@@ -294,7 +284,7 @@ def _has_large_k(parts: Sequence[Part], query: Query) -> bool:
     # Counting rows is rough, but spares most searches the count of their windows.
     rows = sum(int(part.stop[-1] - part.start[0]) for part in parts)
     needed = query.k * query.spacing * _WINDOWS_PER_MATCH
-    return 4 * needed > rows and needed > 2 * _count_windows(parts, query.window)
+    return 4 * needed > rows and needed > 2 * count_windows(parts, query.window)
 
 
 def _without(part: Part, chosen: Ints, length: int, spacing: int) -> Part:
@@ -322,7 +312,7 @@ def _search_large_k(parts: Sequence[Part], query: Query, spec: Spec, options: Op
     while k and parts:
         if options.poll:
             options.poll()
-        wanted = min(max(_count_windows(parts, query.window) // (_WINDOWS_PER_MATCH * query.spacing), 8), k)
+        wanted = min(max(count_windows(parts, query.window) // (_WINDOWS_PER_MATCH * query.spacing), 8), k)
         steps += _search_together(parts, [query._replace(k=wanted)], options)
         if len(steps[-1].position) < wanted:
             break

@@ -222,9 +222,8 @@ def distance_range(margin: Any, total: float) -> tuple[float, float]:
     least = root(max(min(total, 1e30) - _TINY, 0) / margin.growth, margin.p) - margin.slack
     most = root((total + _TINY) * margin.growth, margin.p) * (1.0 if margin.p in (1.0, 2.0) else ROUGH_POWER_ERROR)
     most = most if total < 1e30 and most < margin.ceiling else np.inf
-    return least * margin.distance_unit / (1 + 2 * margin.error), (most + margin.slack) * margin.distance_unit * (
-        1 + 2 * margin.error
-    )
+    unit, rounding = margin.distance_unit, 1 + 2 * margin.error
+    return least * unit / rounding, (most + margin.slack) * unit * rounding
 
 
 @allocating

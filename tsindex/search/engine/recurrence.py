@@ -249,10 +249,8 @@ def fill_envelope(values: Any, channels: int, sides: int, reach: Ints, rows: int
                     put(scratch, 2 * column + 1, tail_high)
                     column -= 1
             while opaque(taken) <= last:
-                low, high = (
-                    lesser(low, at(values, taken * step + low_at)),
-                    greater(high, at(values, taken * step + high_at)),
-                )
+                low = lesser(low, at(values, taken * step + low_at))
+                high = greater(high, at(values, taken * step + high_at))
                 taken += 1
             put(envelope, 2 * (row * channels + channel), lesser(low, at(scratch, 2 * first)))
             put(envelope, 2 * (row * channels + channel) + 1, greater(high, at(scratch, 2 * first + 1)))

@@ -93,10 +93,8 @@ def search_alike(
     """
     hits = room_for_hits(template)
     for index in range(len(values)):
-        query, statistics = (
-            with_values(template, values[index], template.metric),
-            np.zeros(len(STAGES), STAGE_STATISTICS),
-        )
+        query = with_values(template, values[index], template.metric)
+        statistics = np.zeros(len(STAGES), STAGE_STATISTICS)
         top_k = TopK(np.zeros(3, np.int64), np.full(1, threshold), position[index], distance[index])
         count, wanted = begin_search(query, parts, extent, queue, top_k, statistics, False, np.inf, len(hits), hits)
         counts[index] = count if wanted == FINISHED else -1

@@ -5,7 +5,7 @@
 
 from tsindex.search.engine.coarse.codes import SCALED_ROWS as SCALED_ROWS
 from tsindex.search.engine.coarse.codes import CoarseSegment as CoarseSegment
-from tsindex.search.engine.coarse.codes import bytes_of_blocks as bytes_of_blocks
+from tsindex.search.engine.coarse.codes import bytes_of_rows as bytes_of_rows
 from tsindex.search.engine.coarse.codes import encode as encode
 from tsindex.search.engine.coarse.codes import unpack as unpack
 from tsindex.search.engine.coarse.planner import CoarseParts as CoarseParts

@@ -195,7 +195,6 @@ def list_blocks(segment: CoarseSegment, part: Part, window: int, table: FrameTab
     if not window:
         blocks = np.empty(len(part.start), BLOCK)
         return blocks[: _list_series(segment.frames, spans, table, limit, blocks)]
-    blocks = np.empty(
-        int(np.maximum(part.stop - part.start - window, 0).sum()) // BLOCK_WINDOWS + 2 * len(part.start), BLOCK
-    )
+    most = int(np.maximum(part.stop - part.start - window, 0).sum()) // BLOCK_WINDOWS + 2 * len(part.start)
+    blocks = np.empty(most, BLOCK)
     return blocks[: _list_windows(segment.frames, spans, window, table, limit, blocks)]

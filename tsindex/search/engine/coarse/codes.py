@@ -72,11 +72,11 @@ def encode(values: Floats, offsets: Ints, spec: Spec) -> bytes:
     return b"".join(array.tobytes() for array in (low, step, np.rint(scaled, out=scaled).astype(np.uint8)))
 
 
-def bytes_of_blocks(first: Ints, stop: Ints, rows: int, channels: int) -> tuple[Ints, Ints]:
-    """The intervals of bytes in the tier of so many `rows` that hold these intervals of blocks of 64 rows."""
-    count, blocks = groups_of(SCALED_ROWS, rows), np.array([first, stop])[:, None]
-    scales = 4 * (np.arange(2 * channels)[:, None] * count + blocks)
-    codes = 8 * channels * count + SCALED_ROWS * (np.arange(channels)[:, None] * count + blocks)
+def bytes_of_rows(first: Ints, stop: Ints, rows: int, channels: int) -> tuple[Ints, Ints]:
+    """The intervals of bytes that hold these intervals of rows, whose ends are multiples of 64, in a tier of `rows`."""
+    count, ends = groups_of(SCALED_ROWS, rows), np.array([first, stop])[:, None] // SCALED_ROWS
+    scales = 4 * (np.arange(2 * channels)[:, None] * count + ends)
+    codes = 8 * channels * count + SCALED_ROWS * (np.arange(channels)[:, None] * count + ends)
     start, stop = np.concatenate([scales, codes], axis=1).reshape(2, -1)
     return start, stop
 

@@ -95,9 +95,8 @@ def _decode_lane(
     """Decode one channel from row `first`, rounded down to 64, past so many `rows`. Returns the largest error."""
     side, gain, centre = segment.step.shape[1], at(query.gain, channel), at(query.centre, channel)
     lows, steps, codes, error, done = segment.low[0], segment.step[0], segment.codes[0], 0.0, 0
-    for own in range(
-        channel * side + first // SCALED_ROWS, channel * side + min(groups_of(SCALED_ROWS, first + rows), side)
-    ):
+    stop = min(groups_of(SCALED_ROWS, first + rows), side)
+    for own in range(channel * side + first // SCALED_ROWS, channel * side + stop):
         low, step = np.float32((at(lows, own) - centre) * gain), np.float32(at(steps, own) * gain if gain else 0.0)
         for row in range(0, SCALED_ROWS, WIDTH):
             store(out, done + row, _as_float32(load(codes, own * SCALED_ROWS + row)) * step + low)

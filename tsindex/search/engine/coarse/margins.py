@@ -58,16 +58,18 @@ def _least_deviation(values: Floats, start: int, stop: int, channel: int, length
 
 
 @kernel
-def _fill_worst_errors(values: Floats, errors: Floats, start: Ints, stop: Ints, z_scored: int, worst: Floats) -> None:
-    """Fill `worst[span, channel]` with `e`, or with `r` if the windows of `z_scored` rows are z-scored."""
+def _fill_worst_errors(
+    values: Floats, errors: Floats, start: Ints, stop: Ints, z_scored_rows: int, worst: Floats
+) -> None:
+    """Fill `worst[span, channel]` with `e`, or with `r` if the windows, of so many rows, are z-scored."""
     channels, flat = errors.shape[1], errors.reshape(-1)
     for span in range(len(start)):
         for channel in range(channels):
             error = 0.0
             for row in range(start[span], stop[span]):
                 error = greater(error, at(flat, row * channels + channel))
-            if z_scored and error > 0:
-                deviation = _least_deviation(values, start[span], stop[span], channel, z_scored)
+            if z_scored_rows and error > 0:
+                deviation = _least_deviation(values, start[span], stop[span], channel, z_scored_rows)
                 error = error / (deviation - error) if deviation > error else np.inf
             worst[span, channel] = error
 
@@ -88,16 +90,15 @@ def margins_of(query: Query, normalised: Floats, values: Floats, errors: Floats,
         start: The first of those rows in each span.
         stop: The row after the last.
     """
-    metric, p, z_scored = query.metric, query.metric.p, query.window * query.standardises
+    metric, p, z_scored_rows = query.metric, query.metric.p, query.window * query.standardises
     worst = np.empty((len(start), values.shape[1]))
-    _fill_worst_errors(values, errors, start, stop, z_scored, worst)
+    _fill_worst_errors(values, errors, start, stop, z_scored_rows, worst)
     worst[:, metric.weights == 0] = 0
-    relative = worst.max(axis=1) if z_scored else np.zeros(len(start))
-    peaks = (
-        1 + np.hypot(1, normalised)
-        if z_scored
-        else np.full(normalised.shape, 2.0 if query.window and query.centres else 1.0)
-    )
+    relative = worst.max(axis=1) if z_scored_rows else np.zeros(len(start))
+    if z_scored_rows:
+        peaks = 1 + np.hypot(1, normalised)
+    else:
+        peaks = np.full(normalised.shape, 2.0 if query.window and query.centres else 1.0)
     with np.errstate(all="ignore"):
         # A root mean square limits the mean of a power only up to the square.
         steps = (query.window or (stop - start)[:, None]) * (peaks.max(axis=0) ** p if p > 2 else 1.0)

@@ -132,7 +132,7 @@ class _CoarseSearch:
 
     def _count_candidates(self, part: Part) -> int:
         window = self._query.window
-        return int(np.maximum(part.stop - part.start - window + 1, 0).sum()) if window else len(part.start)
+        return planner.count_windows([part], window) if window else len(part.start)
 
     def _tighten(self, hits: Hits) -> None:
         """Lower the threshold by upper bounds on some distances, as `topk.py` explains. A repeat counts once."""
