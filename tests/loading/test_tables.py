@@ -266,6 +266,12 @@ def test_midnights_go_into_a_column_of_dates(db, sql, csv):
     )
 
 
+def test_a_frames_padded_keys_are_appended_as_they_were_loaded(db, sql):
+    for flow in 1, 2:
+        db.load(pandas.DataFrame({"site": ["a  ", ""], "flow": flow}), "t", "append")
+    assert sql.execute("SELECT site, sum(flow) FROM t GROUP BY 1 ORDER BY 1").fetchall() == [("", 3), ("a  ", 3)]
+
+
 def test_two_appends_of_one_file_at_once(db, sql, csv):
     db.load(csv("a,2024-03-01,0"), "t")
     file = csv(*(f"a,2024-03-02,{flow}" for flow in range(20_000)))

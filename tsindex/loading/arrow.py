@@ -109,6 +109,10 @@ class _ArrowSource(RowSource):
             columns[place] = infer(name, count, {}, {}) if is_iso else InputColumn(name, kind, is_empty=is_empty)
         return columns
 
+    def _text_column(self, name: str) -> InputColumn:
+        """Text keeps its spaces here, as it does when its type is inferred, so that a key stays one key."""
+        return InputColumn(name, "text")
+
     def _batches(self, places: list[int], advance: progress.Advance) -> Iterator[dict[int, Any]]:
         self.rows_read = 0
         for batch in filter(len, self._read_batches()):

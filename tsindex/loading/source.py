@@ -41,6 +41,9 @@ class RowSource(ABC):
     def _infer(self, counts: dict[int, CellCounts]) -> dict[int, InputColumn]:
         """Give a type to each of the columns that the user said nothing about."""
 
+    def _text_column(self, name: str) -> InputColumn:
+        return text_column(name, self.options)
+
     def sample(self, places: Sequence[int], rows: int, *, shows_progress: bool = False) -> dict[int, CellCounts]:
         """Count the forms of the cells in at least the first `rows`. If `rows_read` is then fewer, that was all."""
         counts = {place: CellCounts() for place in places}
@@ -58,7 +61,7 @@ class RowSource(ABC):
         """Each sampled column as the user described it, or else as its counts show."""
         text, formats = [*as_text, *listed(self.options.get("text"))], self.options.get("time_format") or {}
         self.check_has([*text, *formats])
-        described = {name: text_column(name, self.options) for name in text}
+        described = {name: self._text_column(name) for name in text}
         described |= {name: formatted_column(name, formats[name], self.options) for name in formats}
         inferred = self._infer({place: counts[place] for place in counts if self.names[place] not in described})
         return {place: inferred.get(place) or described[self.names[place]] for place in counts}
