@@ -2,6 +2,7 @@
 
 from datetime import date, timedelta
 
+import holidays
 import numpy as np
 import pandas as pd
 import psycopg
@@ -177,13 +178,12 @@ def test_bounds_hold_and_the_median_is_the_same_everywhere(db, sql):
 
 
 def test_holidays_by_country(db, sql):
-    import holidays
-
     closed, days = holidays.country_holidays("US"), [date(2020, 1, 1) + timedelta(day) for day in range(1645)]
     noise = np.random.default_rng(0).normal(size=len(days))
     sql.execute("CREATE TABLE readings (site text, time date, flow float8)")
     write(sql, "readings", (("a", day, 100 - 60 * (day in closed) + e) for day, e in zip(days, noise, strict=True)))
     eve, holiday = db.create_model("m", **COLUMNS, holidays="US").forecast(2)
     assert (holiday.time, eve.mean > 85, holiday.mean < 60) == (date(2024, 7, 4), True, True)
+    assert db.create_model("calendar", **COLUMNS, holidays=holidays.US()).forecast(2) == [eve, holiday]
     with pytest.raises(tsindex.InputError, match="ZZ"):
         db.create_model("nowhere", **COLUMNS, holidays="ZZ")

@@ -142,6 +142,9 @@ def alter_arguments(**settings: Any) -> dict[str, Any]:
 
 def plain_holidays(holidays: Any) -> list[str]:
     """Write dates and the codes of countries as a list of text."""
+    if getattr(holidays, "expand", False) is True:
+        # A calendar of the package `holidays` lists only the years that it has been asked about.
+        holidays = holidays[date(1970, 1, 1) : date(2070, 1, 1)]
     days = [holidays] if isinstance(holidays, str) else _listed("holidays", holidays)
     return [str(day).removesuffix(" 00:00:00") for day in days]
 
