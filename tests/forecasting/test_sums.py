@@ -24,7 +24,9 @@ def create(sql, times, flow="1.0"):
 ], ids=["slow", "very slow", "dated", "one row on each day with sales"])  # fmt: skip
 def test_days_with_no_events_are_zero(db, sql, times, flow, mean):
     create(sql, times, flow)
-    rows = db.create_model("m", **COLUMNS, **DAILY).backtest(horizon=1)
+    model = db.create_model("m", **COLUMNS, **DAILY)
+    rows = model.backtest(horizon=1)
+    assert model.recent(30)["a"][1] == [row.actual for row in rows[-30:]]
     assert np.mean([row.mean for row in rows]) == pytest.approx(mean, rel=0.25)
     assert min(row.actual for row in rows) == 0 == np.median([row.lower for row in rows])
 

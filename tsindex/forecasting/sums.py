@@ -32,17 +32,29 @@ _REGULARITY = np.dtype([(name, "f8") for name in ("buckets", "unlike", "empty", 
 # seldom reach, and it outlasts a few exceptional openings.
 _CLOSED_SCORE, _LOWEST_SCORE, _HIGHEST_SCORE, _ROW_PENALTY = 3, -3, 21, 4
 _SHORTEST_STEP_WITH_CLOSURES = 300 * SECOND
+# To judge a few buckets afresh takes those of this many earlier weeks, and at least this many, within a limit of size.
+_JUDGED_WEEKS, _JUDGED_STEPS, _JUDGED_BUCKETS = 6, 365, 2**20
+
+
+def _slots_in_week(grid: Grid) -> int:
+    """Return the number of times of the week at which a series may be closed, or 1 if the step has no such times."""
+    ticks = grid.step.ticks
+    has_closures = grid.time_type.is_clock and ticks >= _SHORTEST_STEP_WITH_CLOSURES and DAY % ticks == 0
+    return int(7 * DAY // ticks) if has_closures else 1
+
+
+def steps_to_judge_by(grid: Grid, series: int) -> int:
+    """Return how many earlier steps `complete` should see if it starts with no history."""
+    return min(max(_JUDGED_WEEKS * _slots_in_week(grid), _JUDGED_STEPS), _JUDGED_BUCKETS // series)
 
 
 def no_history(series: int, grid: Grid) -> dict[str, NDArray[Any]]:
     """Return the arrays in which `complete` remembers each series' buckets, by the names that a checkpoint uses."""
-    ticks = grid.step.ticks
-    has_closures = grid.time_type.is_clock and ticks >= _SHORTEST_STEP_WITH_CLOSURES and DAY % ticks == 0
     return {
         # The count and least gap of the latest buckets that had readings, newest first. Format 1 chose the name.
         "habits": np.zeros((series, _REMEMBERED_BUCKETS, 2)),
         "regularity": np.zeros(series, _REGULARITY),
-        "closures": np.zeros((series, int(7 * DAY // ticks) if has_closures else 1), np.int8),
+        "closures": np.zeros((series, _slots_in_week(grid)), np.int8),
     }
 
 
