@@ -15,6 +15,7 @@ nav:
       - docs/how-to/timescaledb.md
       - docs/how-to/narrow-table.md
       - docs/how-to/tenants.md
+      - docs/how-to/sales.md
       - docs/how-to/classify.md
       - docs/how-to/container.md
       - docs/how-to/change-a-model.md
