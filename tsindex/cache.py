@@ -182,7 +182,11 @@ def cache_folder() -> Path:
     """The folder that `TSINDEX_CACHE` names, or else this user's usual one."""
     import platformdirs
 
-    return Path(os.environ.get("TSINDEX_CACHE") or platformdirs.user_cache_dir("tsindex"))
+    try:
+        return Path(os.environ.get("TSINDEX_CACHE") or platformdirs.user_cache_dir("tsindex"))
+    except RuntimeError:
+        # A container's user may have no home. No folder can be made here, so nothing is kept on disk.
+        return Path(os.devnull, "tsindex")
 
 
 def capacity() -> int:

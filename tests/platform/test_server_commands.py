@@ -5,6 +5,7 @@ import psycopg
 import pytest
 from click.testing import CliRunner
 from fixtures.extension import server_with_own_extension_folder, share_folder
+from psycopg.conninfo import make_conninfo
 
 from tsindex.cli.main import main
 from tsindex.postgres.catalog import FORMAT
@@ -32,6 +33,9 @@ def test_install_and_uninstall(empty_url):
 
 def test_install_writes_the_extensions_files_where_the_server_looks():
     with server_with_own_extension_folder() as (cluster, extensions), psycopg.connect(cluster.url) as connection:
+        connection.execute("CREATE ROLE ordinary; COMMIT")
+        status, output = run("install", "--extension", "--db", make_conninfo(cluster.url, options="-c role=ordinary"))
+        assert status == 1 and "does not have the files" in output
         if share_folder(connection) != extensions.parent:
             pytest.skip("this build of PostgreSQL cannot be moved, so the files would land in the machine's own")
         status, output = run("install", "--extension", "--db", cluster.url)

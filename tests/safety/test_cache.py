@@ -138,3 +138,12 @@ def test_many_small_entries_use_up_neither_descriptors_nor_memory(cache_dir, mon
     before = psutil.Process().num_fds()
     assert [held.arrays("owner", f"many-{number}", list)[0][0] for number in range(50)] == list(range(50))
     assert psutil.Process().num_fds() - before <= 10
+
+
+def test_a_user_without_a_home_keeps_nothing_on_disk(check, db, monkeypatch):
+    for name in ("TSINDEX_CACHE", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", lambda uid: {}[uid])
+    check(afresh=True)
+    check()
+    db.drop_index("i")

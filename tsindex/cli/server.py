@@ -10,7 +10,7 @@ import click
 
 from tsindex.cli.options import with_db
 from tsindex.cli.output import note
-from tsindex.errors import NotFoundError
+from tsindex.errors import AccessError, NotFoundError
 
 if TYPE_CHECKING:
     from tsindex.database import Database, Privilege
@@ -75,9 +75,13 @@ def install(
         before = installation(session)
     try:
         changed = db.install(extension=extension)
-    except NotFoundError:
-        with db.session() as session:
-            _write_extension(extension_folder(session))
+    except NotFoundError as missing_files:
+        try:
+            with db.session() as session:
+                folder = extension_folder(session)
+        except AccessError:
+            raise missing_files from None
+        _write_extension(folder)
         changed = db.install(extension=extension)
     if not changed:
         note("tsindex is installed already")

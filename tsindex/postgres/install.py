@@ -46,7 +46,7 @@ def install(session: Session, *, extension: bool = False) -> bool:
         if needs_files and not session.value(query("install.extension_is_available"), str(FORMAT)):
             raise NotFoundError(
                 f"the server does not have the files of extension tsindex, version {FORMAT}",
-                "run `tsindex install --extension` on its machine",
+                "run `tsindex install --extension` on its machine, with a superuser's URL",
             )
         session.fetch(install_statement(extension=extension))
     return True
