@@ -1,6 +1,7 @@
 """Selecting from a search: whatever a statement asks of the matches applies before k."""
 
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import naive
 import numpy as np
@@ -84,6 +85,10 @@ def test_conditions_on_the_distance_skip_matches(app, session, sql):
     )
     table_scan.assert_same(session.execute(statement.where(m.c.distance < ranked[2][3] * 0.999999)).all(), ranked[:2])
     table_scan.assert_same(session.execute(statement.where(m.c.rank == 2)).all(), ranked[1:2])
+    m = app.shapes.nearest(QUERY)
+    for bound in float, Decimal:
+        within = select(m).where(m.c.series == "a", m.c.distance < bound(ranked[20][3] * 0.999999))
+        table_scan.assert_same(session.execute(within).all(), ranked[:20])
 
 
 def test_whole_series(app, session, sql):

@@ -6,6 +6,7 @@ the SELECT that take some candidates in place of the matches, and return the ran
 
 import re
 from collections.abc import Callable, Collection, Iterator
+from decimal import Decimal
 from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
@@ -122,7 +123,8 @@ class SelectConditions:
                 times.append((column.removesuffix("_at"), earliest, latest))
             elif column == "distance" and operator in _AT_MOST:
                 value = _evaluate(constant, scalars)
-                max_distance = float(value) if isinstance(value, Real) and float(value) >= 0 else max_distance
+                is_bound = isinstance(value, Real | Decimal) and float(value) >= 0
+                max_distance = float(value) if is_bound else max_distance
         return times, max_distance
 
     @cached_property
