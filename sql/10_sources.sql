@@ -295,7 +295,7 @@ BEGIN
         RETURN relation;
     END IF;
     PERFORM tsindex._fail('42804', format('column "%s", which an expression uses, is no longer of type %s', key, value),
-                          'change it back, or drop what was declared over it and create that again')
+                          'alter each index and model that uses it, with no settings, to prepare it anew')
     FROM jsonb_each_text(derivation -> 'inputs') WHERE tsindex._type_name(relation, key) <> value;
     RETURN format('(SELECT %s FROM %s WHERE %s)',
                   (SELECT string_agg(concat((derivation -> 'channels' ->> name) || ' AS ', quote_ident(name)), ', ')

@@ -187,6 +187,18 @@ END $$;
 COMMENT ON FUNCTION tsindex._derivation IS
     'Checks how the channels of an index or a model are derived from its table, and prepares the SQL that does it.';
 
+CREATE OR REPLACE FUNCTION tsindex._has_retyped_inputs(VARIADIC watch_ids integer[]) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- _type_name refuses a column that is gone, which an alteration may be about to replace.
+    RETURN EXISTS (SELECT FROM tsindex._watches, jsonb_each_text(derivation -> 'inputs')
+                   WHERE id = ANY (watch_ids)
+                     AND (SELECT tsindex._type_name(attrelid, attname) <> value FROM pg_attribute
+                          WHERE attrelid = relation AND attname = key));
+END $$;
+COMMENT ON FUNCTION tsindex._has_retyped_inputs IS
+    'Whether the expressions of these watches were prepared for a type that one of their columns no longer has.';
+
 CREATE OR REPLACE FUNCTION tsindex._check_time_unit(relation regclass, time_column text, time_unit text) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -198,6 +198,9 @@ BEGIN
         new, (SELECT coalesce(jsonb_object_agg(setting, NULL), '{}') FROM unnest(reset) setting)
              || jsonb_strip_nulls(given)));
     changed := ARRAY(SELECT key FROM jsonb_each(to_jsonb(new)) WHERE value <> to_jsonb(old) -> key);
+    IF tsindex._has_retyped_inputs(stored.watch) THEN
+        changed := changed || '{expressions}'::text[];
+    END IF;
     IF changed = '{}' THEN
         RETURN;
     ELSIF changed && (reading || '{row_security}'::text[]) THEN

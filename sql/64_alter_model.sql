@@ -44,6 +44,7 @@ DECLARE
     current jsonb;
     altered jsonb;
     old_reading jsonb;
+    is_retyped boolean;
 BEGIN
     PERFORM tsindex._check_owner('alter a model');
     -- This waits for a refresh that is under way.
@@ -58,7 +59,8 @@ BEGIN
         'target', nullif(tsindex._column_names(watched.relation, given ->> 'target'), '{}'),
         'known_table', CASE WHEN given ->> 'known_table' IS NOT NULL
                             THEN tsindex._table(given ->> 'known_table')::oid END), reset);
-    IF altered = current THEN
+    is_retyped := tsindex._has_retyped_inputs(old.watch, old.known_watch);
+    IF altered = current AND NOT is_retyped THEN
         RETURN NULL;
     END IF;
     SELECT jsonb_build_object('watches', jsonb_agg(jsonb_build_object('relation', relation::oid, 'used', used)),
@@ -70,7 +72,7 @@ BEGIN
                                   watched.time_column);
     IF EXISTS (SELECT FROM unnest(ARRAY['target', 'predictors', 'known', 'known_table', 'expressions', 'where',
                                         'metric', 'value', 'row_security']) setting
-               WHERE altered -> setting <> current -> setting) THEN
+               WHERE altered -> setting <> current -> setting) OR is_retyped THEN
         new := tsindex._with_watches(new, watched.relation, watched.series, watched.time_column,
                                      nullif((altered ->> 'known_table')::oid, watched.relation), altered);
         PERFORM tsindex._drop_unused_expressions();

@@ -269,3 +269,19 @@ def test_rights_and_types_are_checked_on_every_column_that_is_used(db, sql, url,
     sql.execute("ALTER TABLE plain ALTER volts TYPE integer; INSERT INTO plain VALUES ('a', now(), 1, 1)")
     with pytest.raises(tsindex.InputError, match='"volts", which an expression uses'):
         db.index("i")
+
+
+def test_an_alteration_prepares_expressions_for_a_retyped_column(db, sql):
+    sql.execute(PLAIN)
+    source = {"table": "plain", **COLUMNS, "where": "volts > 0"}
+    db.create_index("i", **source, channels={"x": "volts / 2"}, match="windows")
+    db.create_model("m", **source, target={"x": "volts / 2"})
+    history = sql.execute("TABLE tsindex.forecast_history").fetchall()
+    sql.execute("ALTER TABLE plain ALTER volts TYPE integer")
+    assert ["with no settings" in row.error for row in db.refresh()] == [True, True]
+
+    index, model = db.alter_index("i"), db.alter_model("m")
+    assert index.nearest([115, 115], 1)[0].distance == 0  # Integers divide without a remainder.
+    assert set(history) <= set(sql.execute("TABLE tsindex.forecast_history"))
+    afresh = db.create_model("afresh", **source, target={"x": "volts / 2"})
+    assert [row.mean for row in model.forecast()] == pytest.approx([row.mean for row in afresh.forecast()])

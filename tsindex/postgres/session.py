@@ -134,7 +134,7 @@ def server_error(sqlstate: str | None, message: str, hint: str | None) -> errors
     elif state == "42501" and message.endswith("schema tsindex") and not hint:
         hint = "its owner can GRANT USAGE ON SCHEMA tsindex to this role"
     elif state == "42501" and " _" in message and not hint:
-        hint = "only tsindex's owner may create and drop; it can let others refresh or record, by `tsindex grant`"
+        hint = "tsindex's owner can let this role refresh, by `tsindex grant refresh ROLE`"
     error = _ERRORS.get(state, _ERRORS.get(state[:2], errors.ServerError))(" ".join(message.split()), hint)
     error.sqlstate = state
     return error

@@ -65,7 +65,9 @@ def create(host: Host, arguments: Mapping[str, Any]) -> None:
 def alter(host: Host, name: str, settings: Mapping[str, Any]) -> None:
     """Change an index's settings and refresh it, in one transaction. Until it commits, searches use the old ones."""
     with host.session() as session, session.transaction():
-        current_channels = catalog.read_state(session, name).channels if "channels" not in settings else []
+        # Only a scale needs them, and an index cannot be read while its table lacks what it was declared over.
+        needs_channels = "scale" in settings and "channels" not in settings
+        current_channels = catalog.read_state(session, name).channels if needs_channels else []
         catalog.alter(session, name, catalog.alter_arguments(current_channels, **settings))
         refresh(host, session, name, wait=True)
         INDEXES.warn_of_failing_expressions(session, name)
