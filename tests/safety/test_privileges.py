@@ -143,6 +143,13 @@ def test_a_monitor_sees_health_and_no_data(owner, login):
     assert [row.outcome for row in tsindex.connect(monitor).refresh()] == ["failed"] * 2
 
 
+def make_triggers_fire_always(owner):
+    """The table's owner makes them fire for the writes that skip ordinary triggers, as docs/access.md says."""
+    for (trigger,) in owner.execute("SELECT tgname FROM pg_trigger WHERE tgname LIKE 'tsindex%'").fetchall():
+        firing = "REPLICA" if trigger.endswith("replica") else "ALWAYS"
+        owner.execute(f"ALTER TABLE readings ENABLE {firing} TRIGGER {trigger}")
+
+
 def test_an_index_needs_only_the_rights_of_its_triggers_and_btree(login, empty_url):
     owner, creator = login(owns_database=True), login()
     name = creator.info.user
@@ -166,10 +173,7 @@ def test_an_index_needs_only_the_rights_of_its_triggers_and_btree(login, empty_u
     owner.execute("ALTER TABLE readings DISABLE TRIGGER USER; UPDATE readings SET a = 1 WHERE time = 20")
     assert_follows_writes(index, owner)
     assert db.status()[0].problem is None
-    # The table's owner can make them fire for the writes that skip ordinary triggers, as docs/access.md says.
-    for (trigger,) in owner.execute("SELECT tgname FROM pg_trigger WHERE tgname LIKE 'tsindex%'").fetchall():
-        firing = "REPLICA" if trigger.endswith("replica") else "ALWAYS"
-        owner.execute(f"ALTER TABLE readings ENABLE {firing} TRIGGER {trigger}")
+    make_triggers_fire_always(owner)
     index.refresh()
     with psycopg.connect(empty_url, options="-c session_replication_role=replica") as loader:
         loader.execute("UPDATE readings SET a = 2 WHERE time = 20")
@@ -194,3 +198,5 @@ def test_a_writer_that_skips_ordinary_triggers_is_not_missed_on_another_roles_ta
     for refused in index.refresh, lambda: db.create_index("other", **INDEX):
         with pytest.raises(tsindex.TsindexError, match=f"written by role {owner.info.user} with session_replication"):
             refused()
+    make_triggers_fire_always(owner)
+    assert_follows_writes(db.create_index("other", **INDEX), owner)

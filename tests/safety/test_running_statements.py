@@ -21,6 +21,7 @@ TWO_ROWS = "INSERT INTO readings VALUES ('a', 60, 999, 999), ('a', 61, 0, 0)"
 SEARCH = "SELECT distance FROM tsindex.nearest('i', '{{999,999}}', 1)"
 HALVES = """ PARTITION BY RANGE (time); CREATE TABLE early PARTITION OF readings FOR VALUES FROM (0) TO (30);
              CREATE TABLE late PARTITION OF readings FOR VALUES FROM (30) TO (99)"""
+AS_HYPERTABLE = "; SELECT create_hypertable('readings', by_range('time', 50))"
 
 
 def trigger(event, kind=""):
@@ -76,7 +77,7 @@ def test_a_search_sees_the_rows_of_the_running_statement(db, sql, python_path, p
 def test_a_search_sees_the_rows_of_the_running_statement_in_a_hypertable(timescale_url, python_path):
     with tsindex.connect(timescale_url) as db, psycopg.connect(timescale_url, autocommit=True) as sql:
         db.install(plpython=True, python_path=python_path)
-        indexed(db, sql, f"{CREATE}; SELECT create_hypertable('readings', by_range('time', 50))")
+        indexed(db, sql, CREATE + AS_HYPERTABLE)
         assert_sees_running_statements(sql)
 
 
@@ -108,3 +109,37 @@ def test_a_search_from_a_trigger_leaves_no_trace_of_rows_that_are_rolled_back(db
     with pytest.raises(psycopg.errors.RaiseException):
         sql.execute("UPDATE readings SET a = 999, b = 999 WHERE time = 5")
     assert sql.execute(SEARCH).fetchone()[0] > 1000
+
+
+@pytest.mark.parametrize("kind", ["plain", "partitioned", "hypertable"])
+def test_every_kind_of_statement_is_counted_from_its_first_row_to_its_end(request, kind):
+    url = request.getfixturevalue("timescale_url" if kind == "hypertable" else "url")
+    with tsindex.connect(url) as db, psycopg.connect(url, autocommit=True) as sql:
+        indexed(db, sql, CREATE + {"plain": "", "partitioned": HALVES, "hypertable": AS_HYPERTABLE}[kind])
+        count = "current_setting('tsindex.unlogged_writes_1')::int"
+        sql.execute(f"""
+            CREATE TABLE sites AS SELECT DISTINCT site FROM readings; ALTER TABLE sites ADD PRIMARY KEY (site);
+            ALTER TABLE readings ADD UNIQUE (site, time),
+                ADD FOREIGN KEY (site) REFERENCES sites ON UPDATE CASCADE ON DELETE CASCADE;
+            CREATE FUNCTION counted() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                ASSERT {count} > 0; RETURN NULL;
+            END $$;
+            CREATE TRIGGER counted AFTER INSERT OR UPDATE OR DELETE ON readings FOR EACH ROW EXECUTE FUNCTION counted()
+        """)
+        merge = """MERGE INTO readings r USING generate_series(55, 75) n ON site = 'a' AND time = n
+                   WHEN MATCHED AND n < 58 THEN DELETE WHEN MATCHED THEN UPDATE SET a = 0
+                   WHEN NOT MATCHED THEN INSERT VALUES ('a', n, 0, 0)"""
+        for statement in [
+            "INSERT INTO readings VALUES ('a', 59, 0, 0), ('a', 60, 0, 0) ON CONFLICT (site, time) DO UPDATE SET a = 0",
+            "WITH gone AS (DELETE FROM readings WHERE time = 9 RETURNING *), one AS (UPDATE readings SET a = 1 "
+            "WHERE time = 8) INSERT INTO readings SELECT site, 80, a, b FROM gone",
+            "UPDATE readings SET time = 49 - time WHERE time = 40",
+            *[merge] * (sql.info.server_version >= 150000),
+            "COPY readings FROM PROGRAM 'echo a,90,0,0' CSV",
+            "UPDATE sites SET site = upper(site)",
+            "DELETE FROM sites WHERE site < 'C'",
+            "TRUNCATE readings",
+        ]:
+            with sql.transaction():
+                sql.execute(statement)
+                assert sql.execute(f"SELECT {count}").fetchone() == (0,), statement
