@@ -110,6 +110,20 @@ def test_a_changed_index_is_altered_and_keeps_its_patterns_and_views(history, em
         assert sql.execute("TABLE best").fetchall() == []
 
 
+def test_retyping_a_column_that_a_condition_uses_leaves_both_directions_working(history, empty_url):
+    def metadata(kind):
+        metadata = schema(where="flow > 0", model={"where": "flow > 0"})
+        metadata.tables["readings"].c.flow.type = kind
+        return metadata
+
+    with tsindex.connect(empty_url) as db:
+        history.revise(metadata(sa.Integer()))
+        assert history.revise(metadata(sa.BigInteger())).count("op.alter_forecast_model('ahead')") == 2
+        assert [row.error for row in db.refresh()] == [None, None]
+        command.downgrade(history.config, "-1")
+        assert [row.error for row in db.refresh()] == [None, None]
+
+
 def test_expressions_and_narrow_tables(history, empty_url):
     def metadata(factor):
         class Base(orm.DeclarativeBase):

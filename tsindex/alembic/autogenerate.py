@@ -9,7 +9,14 @@ from typing import Any
 import sqlalchemy as sa
 from alembic.autogenerate import comparators, renderers
 from alembic.autogenerate.api import AutogenContext
-from alembic.operations.ops import DropColumnOp, DropTableOp, MigrateOperation, ModifyTableOps, UpgradeOps
+from alembic.operations.ops import (
+    AlterColumnOp,
+    DropColumnOp,
+    DropTableOp,
+    MigrateOperation,
+    ModifyTableOps,
+    UpgradeOps,
+)
 from alembic.util import DispatchPriority, PriorityDispatchResult
 
 from tsindex.alembic import internals
@@ -63,12 +70,16 @@ def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatc
     drops: list[TsindexOp] = []
     alterations: list[AlterOp] = []
     creates: list[TsindexOp] = []
+    kept: list[ObjectDDL] = []
     for key in sorted(stored.keys() | wanted.keys()):
         old, new = stored.get(key), wanted.get(key)
         changed = _changed_settings(connection, old, new) if old and new else None
-        if changed == [] or not _is_included(context, old, new):
+        if not _is_included(context, old, new):
             continue
-        if old and new and changed and FIXED_SETTINGS.isdisjoint(changed):
+        if old and new and changed is not None and FIXED_SETTINGS.isdisjoint(changed):
+            kept.append(new)
+            if not changed:
+                continue
             _LOG.info("Detected changed tsindex %s %r", *key)
             alterations.append(AlterOp(_only_settings(new, changed), _only_settings(old, changed)))
         else:
@@ -87,7 +98,10 @@ def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatc
     # An index must be dropped before its columns are, and created after them. An alteration and its reverse need both
     # the old columns and the new.
     others, removals = _split_off_removals(operations.ops) if alterations else (operations.ops, [])
-    operations.ops[:] = [*upgrades, *drops, *others, *alterations, *removals, *creates]
+    # An alteration with no settings prepares expressions anew. In both directions it must follow the column's change.
+    retyped = [_only_settings(item, []) for item in kept if _may_use_retyped_column(item, others)]
+    before, after = ([AlterOp(item, item, (is_last, not is_last)) for item in retyped] for is_last in (False, True))
+    operations.ops[:] = [*upgrades, *drops, *before, *others, *alterations, *after, *removals, *creates]
     return PriorityDispatchResult.CONTINUE
 
 
@@ -103,6 +117,17 @@ def _split_off_removals(operations: list[MigrateOperation]) -> tuple[list[Migrat
             if own := [step for step in operation.ops if isinstance(step, DropColumnOp) == is_removal]:
                 group.append(ModifyTableOps(operation.table_name, own, schema=operation.schema))
     return others, removals
+
+
+def _may_use_retyped_column(item: ObjectDDL, operations: list[MigrateOperation]) -> bool:
+    """Whether an index or a model has expressions, and the operations change the type of a column of its table."""
+    arguments = item.arguments()
+    return any(arguments.get(setting) for setting in ("expressions", "where", "metric")) and any(
+        isinstance(step, AlterColumnOp) and step.modify_type is not None
+        for operation in operations
+        if isinstance(operation, ModifyTableOps) and operation.table_name == item.table
+        for step in operation.ops
+    )
 
 
 def _is_included(context: AutogenContext, old: Any, new: Any) -> bool:
@@ -198,6 +223,8 @@ def _render(context: AutogenContext, operation: TsindexOp) -> list[str]:
         arguments = [repr(item.name), repr(item.table), *(f"{name}={value!r}" for name, value in settings.items())]
         call = f"create_{_OPERATION_NOUNS[item.kind]}({', '.join(arguments)})"
     elif isinstance(operation, AlterOp):
+        if not operation.is_rendered[0]:
+            return []
         item = operation.item
         arguments = [repr(item.name), *(f"{name}={value!r}" for name, value in item.settings.items())]
         call = f"alter_{_OPERATION_NOUNS[item.kind]}({', '.join(arguments)})"

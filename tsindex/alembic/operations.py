@@ -130,6 +130,7 @@ class AlterOp(TsindexOp):
 
     item: ddl.ObjectDDL
     undo: ddl.ObjectDDL | None = None
+    is_rendered: tuple[bool, bool] = True, True  # Whether it is written in this direction, and in the other.
 
     @classmethod
     def alter_search_index(cls, operations: Operations, name: str, **settings: Any) -> None:
@@ -157,7 +158,7 @@ class AlterOp(TsindexOp):
 
     def reverse(self) -> "AlterOp":
         assert self.undo is not None
-        return AlterOp(self.undo, self.item)
+        return AlterOp(self.undo, self.item, self.is_rendered[::-1])
 
     def to_diff_tuple(self) -> tuple[Any, ...]:
         return f"modify_tsindex_{self.item.kind}", self.item
