@@ -272,3 +272,11 @@ def test_creating_again_with_the_same_settings_returns_the_index(db, sql):
     for change in {"channels": ["b", "a"]}, {"match": "series"}, {"scale": None}, {"step": 2}:
         with pytest.raises(tsindex.AlreadyExistsError):
             db.create_index("i", **settings | change)
+
+
+def test_a_match_given_as_the_query_is_told_to_read_its_rows(db, sql):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0))
+    index = db.create_index("i", **COLUMNS, match="windows")
+    with pytest.raises(tsindex.InputError, match=r"index\.stretch\(match\)"):
+        index.nearest(index.nearest(np.zeros((4, 2)))[0])

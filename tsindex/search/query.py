@@ -21,7 +21,7 @@ from tsindex.search.intervals import Intervals
 from tsindex.search.layout import Layout
 from tsindex.search.measurements import can_match_nothing
 from tsindex.search.options import DEFAULT_MATCHES, k_or_default, weights_by_name
-from tsindex.search.results import Match, Stretch
+from tsindex.search.results import Discovery, Match, Occurrence, Stretch
 from tsindex.search.snapshot import Snapshot
 
 # A series is a long record, for a query, if it has more than this many rows and this many times the query's.
@@ -210,6 +210,8 @@ def as_query(query: Any, index: IndexState, positions: list[int] | None = None) 
         return engine.as_query(query, len(channels))
     if isinstance(query, str | PathLike):
         raise InputError(f"the query must be an array, got {query!r}", "tsindex.read_query reads one from a file")
+    if isinstance(query, Match | Discovery | Occurrence):
+        raise InputError("the query must be an array, got a match", "index.stretch(match) reads its rows")
     if isinstance(query, Stretch) and set(channels) <= set(query.channels):
         query = query.values[:, [query.channels.index(name) for name in channels]]
     elif not isinstance(query, np.ndarray | list | tuple | Stretch):
