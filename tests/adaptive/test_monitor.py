@@ -133,3 +133,48 @@ def test_jams_do_not_leave_the_model_behind_the_last_value(edges):
     panel, start = panels.Panel(list(motorway.SITES), values, 300), 14 * 288
     missed = panel.rolling(start, edges, [["a", "b"]])[1].mean - traffic.flow[start:]
     assert np.mean(missed**2) < 0.9 * np.mean(np.diff(traffic.flow[start - 1 :], axis=0) ** 2)
+
+
+def shop(days):
+    """Four shops' daily sales from a Monday, at about 100."""
+    return panel_of(100 + 3 * np.random.default_rng(0).normal(size=(days, 4)), 86_400)
+
+
+@pytest.mark.parametrize("sunday", [0, 400])
+def test_a_change_on_one_day_of_each_week_is_learned(sunday):
+    panel = shop(7 * 62)
+    panel.values[7 * 50 + 6 :: 7] = sunday
+    assert np.abs(panel.rolling(7 * 60)[3].median - panel.values[7 * 60 :, :, 0]).max() < 15
+    assert not [alert for alert in panel.fit()[3].alerts if alert.step > 7 * 56]
+
+
+def test_a_zero_that_comes_each_week_stops_raising_alerts():
+    panel = panel_of(100 + 3 * np.random.default_rng(0).normal(size=(168 * 10, 1)), 3600)
+    panel.values[168 * 4 + 3 :: 168] = 0
+    weeks = [alert.step // 168 for alert in panel.fit()[3].alerts if alert.kind == "zero"]
+    assert weeks[:2] == [4, 5] and max(weeks) <= 6
+
+
+def test_closing_at_christmas_and_new_year_leaves_the_next_week_alone():
+    panel = shop(380)
+    panel.values[[359, 366]] = 0
+    assert panel.rolling(367)[1].median.min() > 90
+
+
+def test_a_known_promotion_raises_no_alert_and_keeps_its_effect_at_a_new_value():
+    random = np.random.default_rng(1)
+    promotion = np.repeat(random.random(150) < 0.15, 7).astype(float)
+    sales = random.poisson(200 + 100 * promotion[:, None, None], (1050, 4, 1)).astype(float)
+    promotion[-7:], sales[-7:] = 0.5, 200
+    forecaster, state, calendar = panel_of(sales[:, :, 0], 86_400).model(known=1)
+    found = forecaster.advance(state, sales, calendar, known=promotion[:, None, None]).alerts
+    assert len([alert for alert in found if 150 < alert.step < 1040]) <= 1
+    promoted = forecaster.forecast(state, calendar.rows(1050), known=np.ones((12, 1, 1))).marginals
+    assert promoted.mean[6] == pytest.approx(300, abs=25)
+
+
+def test_a_first_holiday_does_not_borrow_the_certainty_of_a_closed_sunday():
+    panel = panel_of(500 + 80 * np.random.default_rng(0).normal(size=(281, 4)), 86_400)
+    panel.values[6::7] = 0
+    holiday = panel.rolling(280, holidays=[str(panel.times()[280])[:10]])[1]
+    assert holiday.sd.min() > 60

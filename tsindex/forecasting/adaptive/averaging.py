@@ -9,6 +9,7 @@ from math import sqrt
 from tsindex.arrays import Floats
 from tsindex.dlm.compiling import inlined, stage
 from tsindex.forecasting.adaptive import breaks, calibration, known, lattice, member_steps, weights
+from tsindex.forecasting.adaptive.baseline import variance_law
 from tsindex.forecasting.adaptive.calendar import FIRST_HOLIDAY, Calendar
 from tsindex.forecasting.adaptive.calibration import Shape
 from tsindex.forecasting.adaptive.member_steps import NOT_KEPT, Target
@@ -78,7 +79,9 @@ def _forecast_series(
 
         target = Target(row + ahead, ahead, scored, members.fractions[ahead] if scored < last else 0.0, ar_share)
         weights.interpolate(arrays, series, min(scored, furthest), min(scored + 1, furthest), target.fraction)
-        centre = _average(network, arrays, calendar, known_values, series, target, networks.mean[cell])
+        network_forecast = networks.mean[cell]
+        member_steps.forecast(arrays, calendar, series, target, network_forecast, NOT_KEPT)
+        centre = average_members(network, arrays, calendar, known_values, series, target, network_forecast)
         if network_state.breaks[series]["length"]:
             _write_during_break(network, networks, cell, centre)
             continue
@@ -90,7 +93,8 @@ def _forecast_series(
         if networks.is_count[cell]:
             continue
         if calendar.holiday[target.row] >= FIRST_HOLIDAY:
-            networks.spread_factor[cell] *= state.members[series]["holiday_spread"]
+            factor = state.members[series]["holiday_spread"]
+            networks.spread_factor[cell] *= factor * _variance_law_ratio(network, series, centre, network_forecast)
         reach = (ahead + 1) / members.horizons[last]["horizon"]
         if reach > 1:
             doubt = calibration.disagreement(tuning, arrays, series, furthest, centre)
@@ -98,7 +102,7 @@ def _forecast_series(
 
 
 @inlined
-def _average(
+def average_members(
     network: NetworkArrays,
     arrays: MemberArrays,
     calendar: Calendar,
@@ -107,7 +111,7 @@ def _average(
     target: Target,
     network_forecast: float,
 ) -> float:
-    """Forecast a step by each member, and average those under `work.weights`, as far as these hold for that step."""
+    """Finish the members' forecasts of a step, and average them under `work.weights`, as far as these hold then."""
     plan, network_state, _ = network
     members, _, work = arrays
     is_special = calendar.holiday[target.row] > 0 or known.is_rare(
@@ -118,7 +122,6 @@ def _average(
     if network_state.breaks[series]["length"]:
         weights.favour_unbroken(work)
 
-    member_steps.forecast(arrays, calendar, series, target, network_forecast, NOT_KEPT)
     needs_all = target.ahead >= members.horizons[-1]["horizon"]  # The spread there depends on all of them.
     for member in range(len(work.weights)):
         if work.weights[member] > 0 or needs_all:
@@ -159,6 +162,15 @@ def _write_distribution(
         networks.mean[cell], networks.is_count[cell] = max(networks.mean[cell], least), 1.0
         factor = sqrt(networks.mean[cell] * shape.dispersion / variance)
     networks.spread_factor[cell] = factor
+
+
+@inlined
+def _variance_law_ratio(network: NetworkArrays, series: int, centre: float, network_forecast: float) -> float:
+    """How much wider the spread is at the average's level. The network model may take a holiday for a closed Sunday."""
+    plan, state, _ = network
+    offset = state.channels[series, 0]["offset"]
+    theirs = variance_law(plan.tuning, state, series, network_forecast - offset)
+    return sqrt(max(variance_law(plan.tuning, state, series, centre - offset) / theirs, 1.0))
 
 
 @inlined

@@ -231,6 +231,9 @@ def record_target(plan: Plan, state: NetworkState, work: Workspace, series: int,
     own, tuning, was_read = state.series[series], plan.tuning, not np.isnan(now["accepted"])
     if not was_read and channel["count"] == 0:
         return False
+    if now["renews_slot"]:
+        state.profile[series, 0, at.kind, at.slot] = now["value"] - now["shift"]
+        state.profile_count[series, 0, at.kind, at.slot] = 1
     baseline = baseline_at(plan, state, series, 0, at, work.kernel_weights)
     residual = now["value"] - baseline.value - now["shift"]
     own["last_baseline"], own["last_pooled_contrast"] = baseline.value, baseline.pooled_contrast

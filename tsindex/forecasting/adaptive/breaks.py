@@ -18,6 +18,7 @@ import numpy as np
 from tsindex.arrays import Floats, Ints
 from tsindex.dlm.compiling import inlined, subroutine
 from tsindex.forecasting.adaptive.baseline import clip
+from tsindex.forecasting.adaptive.monitor import is_foreseen
 from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
 from tsindex.forecasting.adaptive.support import is_small_count
 from tsindex.forecasting.adaptive.terms import BASELINE_COLUMNS, INTERCEPT, SLOW_AVERAGE
@@ -43,6 +44,7 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
     # A season that has not been seen, a holiday or a rare known value may bring almost anything.
     is_familiar = now["weight"] == 1 and not now["is_special"] and (now["seasonal"] or plan.settings.slots == 0)
     is_familiar = is_familiar and channel["count"] >= tuning.monitor_after
+    is_familiar = is_familiar and (own["length"] > 0 or not is_foreseen(tuning, work, series, sd))
     if not is_familiar:
         size = abs(channel["offset"] + channel["long_mean"]) + sqrt(channel["long_variance"])
         threshold = max(tuning.absurd_score * channel["scale"], tuning.unfamiliar_break * size)

@@ -61,6 +61,8 @@ class Seasons(NamedTuple):
     """How many steps the estimate of the trend remembers."""
     fallbacks: tuple[int, ...] = (0,)
     """For each type of day, the type that stands in until it has been seen."""
+    days_of_first_type: int = 0
+    """How many days of the week share the first type of day, or zero if the cycles are not days."""
     smoothing: float = 0.0
     """The width of the smoothing kernel, in slots."""
 
@@ -74,13 +76,16 @@ def seasons_of(settings: Settings) -> Seasons:
     if step >= 7 * DAY:
         return Seasons(round(YEAR / step), tuning.yearly_decay, tuning.trend_cycles * YEAR / step)
     if step >= DAY:
-        return Seasons(1, tuning.daily_decay, fallbacks=_with_holidays(_WEEKDAY_FALLBACKS, settings))
+        return Seasons(
+            1, tuning.daily_decay, fallbacks=_with_holidays(_WEEKDAY_FALLBACKS, settings), days_of_first_type=1
+        )
     slots = min(round(DAY / step), tuning.max_slots)
     return Seasons(
         slots,
         decay=tuning.subhourly_decay if step < HOUR else tuning.hourly_decay,
         trend_steps=tuning.trend_days * DAY / step,
         fallbacks=_with_holidays(_INTRADAY_FALLBACKS, settings),
+        days_of_first_type=4,
         smoothing=tuning.smoothing_seconds * slots / DAY,
     )
 

@@ -7,6 +7,8 @@ uses only the values of steps that have been read, so a revised forecast of the 
 
 from math import cos, pi, sin, sqrt
 
+import numpy as np
+
 from tsindex.arrays import Floats
 from tsindex.dlm.compiling import inlined, subroutine
 from tsindex.forecasting.adaptive.baseline import clip, is_usable
@@ -73,10 +75,13 @@ def record(plan: Plan, state: NetworkState, work: Workspace, known: Floats, seri
         value, own["fast"], own["slow"] = now[VALUE], now[FAST], now[SLOW]
         if not _is_given(known, series, row, number):
             continue
-        if value != own["last"]:
-            if value != own["other"] and own["variance"] > 0:
+        if value != own["last"] and not own["is_continuous"]:
+            if value == own["other"] or own["variance"] == 0:
+                own["last"], own["other"] = value, own["last"]
+            else:
                 own["is_continuous"] = 1.0
-            own["last"], own["other"] = value, own["last"]
+                if not own["unit"]:
+                    own["last"] = own["other"] = 0.0
         own["count"] += 1
         gain, change = max(1 / own["count"], plan.tuning.known_gain), value - own["mean"]
         own["mean"] += change * gain
@@ -105,19 +110,32 @@ def fill_basis(
     functions, copies = sizes
     for number in range(plan.settings.known):
         own, now, first = state.known[series, number], work.known[series, number], number * functions * copies
-        sd = sqrt(own["variance"])
-        slope = 1 / own["unit"] if own["unit"] and own["is_continuous"] else 0.0  # A flag has no use for hinges.
-        spacing = plan.tuning.hinge_spacing * sd
+        spacing = plan.tuning.hinge_spacing * sqrt(own["variance"])
         row[first] = standardised(state, series, number, now[VALUE])
         for hinge in range(4):
-            row[first + 1 + hinge] = slope * max(now[VALUE] - own["mean"] - (hinge - 1) * spacing, 0.0)
+            row[first + 1 + hinge] = _hinge(own, now[VALUE], own["mean"] + (hinge - 1) * spacing)
         for copy in range((functions - 5) // 2):
             row[first + 5 + 2 * copy] = standardised(state, series, number, now[FAST + copy])
-            row[first + 6 + 2 * copy] = slope * max(now[FAST + copy] - own["mean"] - spacing / 2, 0.0)
+            row[first + 6 + 2 * copy] = _hinge(own, now[FAST + copy], own["mean"] + spacing / 2)
         if copies == 3:
             cosine, sine = cos(2 * pi * phase), sin(2 * pi * phase)
             for column in range(first, first + functions):
                 row[column + functions], row[column + 2 * functions] = row[column] * cosine, row[column] * sine
+
+
+@inlined
+def _hinge(own: np.void, value: float, knot: float) -> float:
+    """How far a value lies above a knot, in the regressor's unit. A flag has no use for that, and gets zero.
+
+    If a flag comes to take other values, its hinges stay zero at its first two, so what was learned there still holds.
+    """
+    if not (own["unit"] and own["is_continuous"]):
+        return 0.0
+    excess = max(value - knot, 0.0)
+    if own["last"] != own["other"]:
+        at_last, at_other = max(own["last"] - knot, 0.0), max(own["other"] - knot, 0.0)
+        excess -= at_last + (at_other - at_last) * (value - own["last"]) / (own["other"] - own["last"])
+    return float(excess / own["unit"])
 
 
 @inlined

@@ -167,6 +167,8 @@ def learn(
         if is_read:
             value = values[transform_of(FIRST_STRUCTURAL + number)]
             structural.fill_holiday_share(members, state, work, series, number, calendar.design[row])
+            if network_work.current[series]["recurs"] and not is_special:
+                structural.allow_new_weekdays(tuning, members, state, series, number)
             if has_changed:
                 structural.allow_change(tuning, state, work, series, number, value)
             structural.update(tuning, state, work, series, number, value, calendar.holiday[row], dof)

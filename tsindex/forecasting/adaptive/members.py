@@ -71,6 +71,8 @@ class MemberPlan(NamedTuple):
     """The place of `HOLIDAY_SHARE` in a row of the calendar's design, or -1."""
     is_seasonal_column: NDArray[np.bool_]
     """Which columns of that row make up a day's usual value, together with the level."""
+    weekday_columns: Ints
+    """The columns of a structural DLM that hold the weekdays' effects, if its steps are days."""
     first_known_column: int
     known_sizes: tuple[int, int]
     """The number of basis functions of a known regressor, and of copies of them."""
@@ -113,6 +115,8 @@ def build_member_plan(settings: Settings, plan: Plan, *, has_pools: bool) -> Mem
         structural_drift=drift,
         holiday_share_column=next((at for at, column in enumerate(columns) if column.name == HOLIDAY_SHARE), -1),
         is_seasonal_column=np.array([column.term != "holidays" for column in columns], bool),
+        weekday_columns=DYNAMIC_COLUMNS
+        + np.flatnonzero([column.term == "weekly" and step >= DAY for column in columns]),
         first_known_column=DYNAMIC_COLUMNS + len(columns),
         known_sizes=known_sizes,
         needs_known=bool(step < DAY),

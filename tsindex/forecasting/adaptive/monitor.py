@@ -1,8 +1,11 @@
 """Bayesian monitoring: each reading is compared with its forecast given its parents, by cumulative Bayes factors.
 
 Most large errors are real, so they raise an alert and are then used like any other. Only a sudden zero, a frozen value
-or a wild value outside the series' range is treated as missing. A run of errors of one sign is a change. The baseline
-then gets a level shift, which is tracked until the change has passed or the profile has absorbed it.
+or a wild value outside the series' range is treated as missing. But if such a reading keeps coming at the same time, as
+when a shop starts to close on Sundays, it is believed, and the season is learned afresh there.
+
+A run of errors of one sign is a change. The baseline then gets a level shift, which is tracked until the change has
+passed or the profile has absorbed it.
 """
 
 from math import ceil, log, sqrt
@@ -14,13 +17,15 @@ from numpy.typing import NDArray
 from tsindex.arrays import Floats, Ints
 from tsindex.dlm.compiling import inlined, subroutine
 from tsindex.dlm.tiles import cell_of
-from tsindex.forecasting.adaptive.baseline import relative_level
+from tsindex.forecasting.adaptive.baseline import SeasonalTime, relative_level
 from tsindex.forecasting.adaptive.results import AlertKind
 from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
 from tsindex.forecasting.adaptive.tuning import Tuning
 
 KINDS: tuple[AlertKind, ...] = get_args(AlertKind)
 _OUTLIER, _CHANGE, _ZERO, _FROZEN, _SILENT = range(5)
+# Bits of `NetworkState.suspect_cycles`.
+_LAST_TWO_CYCLES, _LAST_TWO_WEEKS = 1 << 1 | 1 << 2, 1 << 7 | 1 << 14
 # The fields of `Signal`, with the series and the kind as numbers.
 SIGNAL = np.dtype(
     [(name, "i8") for name in ("series", "kind", "step", "since")]
@@ -52,7 +57,7 @@ def _signal(
 
 
 @subroutine
-def begin_step(plan: Plan, state: NetworkState, work: Workspace, readings: Floats) -> None:
+def begin_step(plan: Plan, state: NetworkState, work: Workspace, readings: Floats, at: SeasonalTime) -> None:
     """Age the recent alerts, and find the series that have collapsed together with a parent or child.
 
     One sensor that reads next to nothing has probably failed, but two neighbours that do have seen a real closure.
@@ -62,6 +67,7 @@ def begin_step(plan: Plan, state: NetworkState, work: Workspace, readings: Float
         now, own, node = work.current[series], state.series[series], graph.nodes[series]
         own["alert_steps_left"] = max(own["alert_steps_left"] - 1, 0.0)
         own["change_steps_left"] = max(own["change_steps_left"] - 1, 0.0)
+        now["slot"], now["kind"], now["recurs"], now["renews_slot"] = at.slot, at.kind, 0.0, 0.0
         expected = state.channels[series, 0]["offset"] + now["baseline"] + now["residual_mean"]
         is_clear_of_zero = expected > tuning.zero_score * sqrt(own["variance"] * now["variance_law"]) > 0
         is_low = readings[series, 0] < expected * tuning.collapse_share
@@ -153,6 +159,8 @@ def _is_credible(
     """Test a reading for a change and then for an outlier, and return whether to use it."""
     own, now, tuning = state.series[series], work.current[series], plan.tuning
     error, threshold = now["error"], plan.settings.alert_threshold
+    if is_foreseen(tuning, work, series, sd):
+        error -= now["average_less_mean"]
     score, expected = abs(error) / sd, reading - error
     _accumulate_evidence(tuning, state, series, error, expected, sd)
     is_fall = error < 0 and not own["has_been_negative"]
@@ -182,6 +190,9 @@ def _is_credible(
         return True
 
     own["suspect_steps"] = own["suspect_steps"] + 1 if is_suspect else 0.0
+    if is_suspect and _recurs(plan, state, work, series):
+        own["outlier_evidence"] = 0.0
+        return True
     marginal_score = abs(now["accepted"] - now["baseline"] - now["shift"] - now["residual_mean"]) / sd
     if is_zero or own["outlier_evidence"] > threshold:
         if is_news and (not known_score or (is_fall and score > tuning.worse_ratio * known_score)):
@@ -194,6 +205,43 @@ def _is_credible(
         own["alert_steps_left"] = max(own["alert_steps_left"], parent_steps_left)
         own["alert_score"] = max(known_score, marginal_score)
     return not is_suspect or (not is_zero and _is_in_range(tuning, state, series, reading))
+
+
+@inlined
+def is_foreseen(tuning: Tuning, work: Workspace, series: int, sd: float) -> bool:
+    """Whether the average forecast something that the network model did not, and was the nearer of the two.
+
+    The network model knows nothing of known regressors, for example. The reading is then judged by the average.
+    """
+    error, gap = work.current[series]["error"], work.current[series]["average_less_mean"]
+    return bool(abs(gap) > tuning.foreseen_score * sd and abs(error - gap) < abs(error))
+
+
+@inlined
+def _recurs(plan: Plan, state: NetworkState, work: Workspace, series: int) -> bool:
+    """Note a suspect reading, and tell whether this time was also suspect in the last two cycles or the last two weeks.
+
+    Twice is not enough, since New Year's Day is a week after Christmas.
+    """
+    settings, now, parts = plan.settings, work.current[series], state.suspect_cycles.shape[1]
+    if not (settings.has_baseline and parts) or state.breaks[series]["length"]:
+        return False
+    part = int(now["slot"]) * parts // settings.slots
+    state.suspect_cycles[series, part] |= 1
+    history = state.suspect_cycles[series, part]
+    each_cycle = history & _LAST_TWO_CYCLES == _LAST_TWO_CYCLES
+    each_week = settings.days_of_first_type > 0 and history & _LAST_TWO_WEEKS == _LAST_TWO_WEEKS
+    now["recurs"] = each_cycle or each_week
+    # What happens on Mondays alone must not enter a profile that they share with other days.
+    now["renews_slot"] = each_cycle or (each_week and (now["kind"] > 0 or settings.days_of_first_type == 1))
+    return bool(now["recurs"])
+
+
+@subroutine
+def close_cycle(state: NetworkState) -> None:
+    for series in range(state.suspect_cycles.shape[0]):
+        for part in range(state.suspect_cycles.shape[1]):
+            state.suspect_cycles[series, part] <<= 1
 
 
 @inlined

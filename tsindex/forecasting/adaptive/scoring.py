@@ -12,6 +12,7 @@ import numpy as np
 from tsindex.arrays import Floats
 from tsindex.dlm.compiling import inlined, stage
 from tsindex.forecasting.adaptive import (
+    averaging,
     calibration,
     lattice,
     member_steps,
@@ -32,7 +33,7 @@ from tsindex.forecasting.adaptive.tuning import Tuning
 
 
 @stage
-def issue(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, row: int) -> None:
+def issue(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, known_values: Floats, row: int) -> None:
     """Keep the members' forecasts at each horizon that is due. The direct models must have issued theirs."""
     plan, network_state, _ = network
     members, state, work = arrays
@@ -56,6 +57,28 @@ def issue(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, row:
                 pending[member] = work.forecasts[member]
             sd = sqrt(variance) / abs(state.transforms[series, ADDITIVE]["unit"])
             pending[-1] = 0.0 if network_state.breaks[series]["length"] else sd
+            if ahead == 0:
+                _tell_monitor(network, arrays, calendar, known_values, series, target, mean)
+
+
+@inlined
+def _tell_monitor(
+    network: NetworkArrays,
+    arrays: MemberArrays,
+    calendar: Calendar,
+    known_values: Floats,
+    series: int,
+    target: Target,
+    network_forecast: float,
+) -> None:
+    """Note how far the average of the next step lies from the network model's forecast."""
+    _, network_state, network_work = network
+    is_complete = member_steps.load_known(network, arrays, calendar, known_values, series, target.row, 0)
+    centre = network_forecast
+    if is_complete and not arrays[1].members[series]["probation"] and not network_state.breaks[series]["length"]:
+        weights.interpolate(arrays, series, 0, 0, 0.0)
+        centre = averaging.average_members(network, arrays, calendar, known_values, series, target, network_forecast)
+    network_work.current[series]["average_less_mean"] = centre - network_forecast
 
 
 @inlined

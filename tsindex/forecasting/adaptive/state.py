@@ -80,6 +80,7 @@ class KernelSettings(NamedTuple):
     channels: int
     features: int
     slots: int
+    days_of_first_type: int
     smoothing: float
     profile_decay: float
     trend_gain: float
@@ -138,6 +139,7 @@ def build_plan(settings: Settings, network: Network) -> Plan:
         channels=1 + settings.predictors,
         features=feature_count(network, settings),
         slots=seasons.slots if has_baseline or settings.share_spline else 0,
+        days_of_first_type=seasons.days_of_first_type,
         smoothing=seasons.smoothing,
         profile_decay=seasons.decay,
         trend_gain=1 / max(seasons.trend_steps, tuning.min_trend_steps),
@@ -254,7 +256,8 @@ SUPPORT = record(
 KNOWN = record(
     *("count", "mean", "variance"),
     *("centre", "unit"),  # These are fixed early, so that coefficients keep their meaning.
-    *("last", "other", "is_continuous"),  # Its last two different values, and whether it has had a third.
+    "is_continuous",  # Whether it has had more than two values.
+    *("last", "other"),  # Those two. They stay if it was learned from as a flag, and otherwise end up equal.
     *("fast", "slow"),  # Its smoothed copies.
 )
 
@@ -296,6 +299,8 @@ class NetworkState(NamedTuple):
     breaks: NDArray[np.void]
     support: NDArray[np.void]
     known: NDArray[np.void]  # [series, regressor]
+    # [series, part of the cycle]: bit i is set if a reading there was suspect i cycles ago.
+    suspect_cycles: NDArray[np.uint16]
 
 
 def network_layout(plan: Plan, count: int) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
@@ -333,6 +338,7 @@ def network_layout(plan: Plan, count: int) -> dict[str, tuple[tuple[int, ...], D
         "breaks": ((count,), BREAK),
         "support": ((count,), SUPPORT),
         "known": ((count, settings.known), KNOWN),
+        "suspect_cycles": ((count, min(settings.slots, int(tuning.max_suspect_parts))), np.uint16),
     }
 
 
@@ -362,6 +368,7 @@ CURRENT = record(
     "residual_mean",
     "variance_law",  # k
     "marginal_variance",
+    "average_less_mean",  # How far the average of all the members lies from this mean.
     "own_noise",  # The part of that variance that is not inherited from the parents.
     # The forecast given what has been read of the parents.
     "q",
@@ -376,6 +383,9 @@ CURRENT = record(
     "is_special",  # Whether it is a holiday, or a known regressor has a rare value.
     "is_disturbed",  # Whether an event has moved the series.
     "for_members",  # The value for the other members of the average, who are robust enough to see outliers.
+    *("slot", "kind"),  # Its place in the profile.
+    "recurs",  # Whether the reading would be suspect, had the same not happened at this time twice before.
+    "renews_slot",  # Whether it is therefore to replace its slot of the profile.
     "collapsed",  # Whether the reading is a small fraction of its forecast.
     "confirmed",  # Whether a parent or child has collapsed too.
     # Under this step's events the series reads event_factor * usual + event_shift, give or take event_sd.

@@ -104,7 +104,7 @@ def _run_steps(
             ahead = plan.direct_models[model]["horizon"] - 1
             target = locate(plan, calendar, row + ahead, step + ahead, work.kernel_weights)
             multi_step.issue(plan, state, work, model, target)
-        scoring.issue(network, members, calendar, row)
+        scoring.issue(network, members, calendar, inputs.known, row)
 
         events.select(work, inputs.events, step)
         for series in range(len(work.current)):
@@ -112,6 +112,9 @@ def _run_steps(
             work.current[series]["is_special"] = is_rare or calendar.holiday[row] > 0
             profile = state.channels[series, 0]["offset"] + work.current[series]["baseline"]
             outputs.profiles[row, series] = profile if work.current[series]["has_own_slot"] else np.nan
+        at = locate(plan, calendar, row, step, work.kernel_weights)
+        if plan.settings.monitor:
+            monitor.begin_step(plan, state, work, inputs.readings[row], at)
         _observe(plan, state, work, outputs.signals, inputs.readings[row], outputs.scores[row], has_effects)
         if plan.settings.learning:
             for rank in range(len(plan.graph.order)):
@@ -123,10 +126,10 @@ def _run_steps(
             scoring.update(network, members, calendar, inputs.known, row)
         pooled.update(network, pools, calendar, row)
 
-        at = locate(plan, calendar, row, step, work.kernel_weights)
         has_request = _record(plan, state, work, inputs.readings[row], inputs.known, row, at)
         if calendar.cycle[row + 1] != calendar.cycle[row]:
             baseline.close_cycle(plan, state, at)
+            monitor.close_cycle(state)
         state.clock[0] += 1
         if has_request:
             return row + 1
@@ -202,8 +205,6 @@ def _observe(
     graph, tuning, any_reading = plan.graph, plan.tuning, False
     for series in range(len(readings)):
         any_reading |= is_usable(readings[series, 0])
-    if plan.settings.monitor:
-        monitor.begin_step(plan, state, work, readings)
     for series in graph.order:
         now, own, channel = work.current[series], state.series[series], state.channels[series, 0]
         reading = readings[series, 0] if is_usable(readings[series, 0]) else np.nan

@@ -104,6 +104,16 @@ def allow_change(
 
 
 @inlined
+def allow_new_weekdays(tuning: Tuning, members: MemberPlan, state: MemberState, series: int, number: int) -> None:
+    """Make a DLM learn its level and its weekdays' effects again, since those effects sum to zero."""
+    covariance = state.structural_covariance[series, number]
+    for column in members.weekday_columns:
+        covariance[cell_of(column, column)] += tuning.new_weekday_prior
+    if len(members.weekday_columns):
+        covariance[cell_of(LEVEL, LEVEL)] += tuning.new_weekday_prior
+
+
+@inlined
 def update(
     tuning: Tuning,
     state: MemberState,

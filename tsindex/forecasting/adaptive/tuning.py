@@ -1,7 +1,8 @@
 """The forecaster's constants, each with its reason.
 
 A model stores this record at its first fit and keeps it, so a later release can change a default without changing
-the meaning of what a stored model has learned. If you change a default, put the old value in `_FORMAT_1`.
+the meaning of what a stored model has learned. If you change a default, put the old value in `_FORMAT_1`. Never
+rename or remove a constant that a release has stored, unless `from_json` converts it.
 
 Three kinds of number recur. A `gain` is the weight of the newest value in an exponential average, which therefore
 remembers about 1 / gain steps. A `prior` is the scale-free prior variance of a coefficient on a standardised
@@ -263,6 +264,10 @@ class Tuning:
     """The memory of the largest error, which tells a calm series from one with heavy tails."""
     calm_score: float = 4.0
     """A series is calm if that error is below this score."""
+    max_suspect_parts: int = 96
+    """To find suspect readings that recur, a cycle is cut into at most this many parts, which bounds the state."""
+    foreseen_score: float = 1.0
+    """A reading may be judged by the average only if that lies this far from the network model's forecast."""
     collapse_share: float = 0.25
     """A reading below this share of its forecast is a collapse, which is believed at once if a neighbour has one."""
 
@@ -432,6 +437,8 @@ class Tuning:
     """Their S only sets those robust weights, so it can move slowly."""
     change_variance: float = 0.02
     """After a change, the level's variance grows by this share of the squared error. More would chase spikes."""
+    new_weekday_prior: float = 100.0
+    """When one weekday has changed for good, their effects gain this much variance, and are learned in a week."""
     long_horizon_days: float = 7.0
     """Steps under a day get a yearly season from this horizon on. Before that, recent days already show it."""
 
