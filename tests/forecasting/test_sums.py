@@ -56,6 +56,7 @@ def test_late_events_end_where_a_clean_fit_does(db, sql):
     ("step", "type", "end", "first_forecast"),
     [
         ("1 month", "date", "2024-07-18", "2024-07-01"),
+        ("1 month", "date", "2024-07-30", "2024-07-01"),
         ("1 month", "timestamp", "2024-07-01", "2024-07-01"),  # June ends with a weekend, when there are no sales.
         ("1 week", "timestamp", "2024-07-18", "2024-07-15"),
         ("1 week", "date", "2024-07-20", "2024-07-22"),
@@ -80,6 +81,28 @@ def test_an_export_that_ends_partway_through_a_sum_of_events_shows_no_slump(db, 
         sql.execute(f"INSERT INTO {name} SELECT * FROM every_sale WHERE at < '2024-08-01' EXCEPT TABLE {name}")
     db.refresh()
     assert db.model("cut").forecast() == db.model("whole").forecast() != forecasts[0]
+
+
+@pytest.mark.parametrize(("first", "every", "last", "step", "first_forecast"), [
+    ("2022-01-01", "1 month", "2024-07-01", None, "2024-08-01"),
+    ("2020-01-01", "1 month", "2024-03-01", "3 months", "2024-04-01"),
+    ("2023-01-02", "7 days", "2024-03-25", "1 month", "2024-04-01"),
+    ("2024-01-01 00:00:09", "02:59:59.98", "2024-02-01", "1 day", "2024-02-01"),  # The clock runs a little fast.
+])  # fmt: skip
+def test_a_last_bucket_with_all_the_readings_of_many_series_is_kept(db, sql, first, every, last, step, first_forecast):
+    sql.execute(
+        f"""CREATE TABLE readings AS SELECT site, time, 5 AS flow
+            FROM generate_series(timestamp '{first}', '{last}', '{every}') time, generate_series(1, 40) site"""
+    )
+    model = db.create_model("m", **COLUMNS, step=step, aggregate="sum")
+    assert f"{model.forecast()[0].time:%F}" == first_forecast
+
+
+def test_an_export_of_many_series_that_each_sell_little_shows_no_slump(db, sql):
+    sql.execute(f"{ORDERS}; DELETE FROM orders WHERE at >= '2024-07-03 16:00'")
+    sql.execute("ALTER TABLE orders ADD product int DEFAULT random() * 150")
+    columns = {"table": "orders", "series": "product", "time": "at", "target": "units"}
+    assert f"{db.create_model('m', **columns, **DAILY).forecast()[0].time:%F}" == "2024-07-03"
 
 
 def test_a_counter_that_was_exported_at_dawn_does_not_stand_for_the_week_by_its_night(db, sql):

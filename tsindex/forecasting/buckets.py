@@ -23,10 +23,12 @@ _WILD_STEPS, _WILD_GAPS = 100, 20
 # A table ends partway through a bucket if the part that is still to come had, in a few earlier buckets, this many
 # readings each on average, and this share of their readings.
 _COMPARED_BUCKETS, _FEWEST_MISSING, _LEAST_MISSING_SHARE = 3, 10, 0.05
-# Only this many series are compared, since each costs several look-ups at every refresh.
-_COMPARED_SERIES = 1_000
-# Months end on different days of the week, so this share of one must be still to come, which is more than a weekend.
-_LEAST_REST_OF_MONTH = 0.15
+# Each compared series costs several look-ups, so a few are tried first. They can show that a bucket is finished if they
+# have enough readings for this many to be missed.
+_COMPARED_SERIES, _FEWEST_NOTICED = (100, 1_000), 5
+# A steady feed's last readings may come later in one bucket than in another, by this share of a step through jitter,
+# and by this much because months differ in length.
+_JITTER_SHARE, _MONTHS_DIFFER_BY = 0.01, 3 * DAY
 # A counter's increase is known across this many of the usual gaps.
 _COUNTER_GAPS = 2.5
 _BATCH_VALUES = 2**20
@@ -146,26 +148,36 @@ class BucketReader:
         return int(self.session.value(self._statement("count", count=most), *ranges.params()))
 
     def ends_partway_through(self, step: int) -> bool:
-        """Tell whether the table's readings stop early in a bucket, where those of earlier buckets went on.
-
-        A bucket of a day or less is compared with the same one in earlier weeks, since a shop may close early on some
-        days of the week.
-        """
-        length = self.grid.step
-        sample = replace(self, keys=sorted(self.keys)[:: ceil(len(self.keys) / _COMPARED_SERIES)])
-        last = sample._outermost_times(step, step + self.wild_distance, "DESC", 1)
-        rest = self.first_ticks(np.array([step + 1]))[0] - last[0] if len(last) else 0
-        if rest <= (_LEAST_REST_OF_MONTH * length.ticks if length.months else 0):
+        """Tell whether the table's readings stop early in a bucket, where those of earlier buckets went on."""
+        length, gap = self.grid.step, self.grid.timetable.usual_gap
+        if abs(gap / length.ticks - 1) < 0.1:  # A bucket's only reading is the whole of it, whenever it comes.
             return False
+        leeway = int(min(gap / 4, _MONTHS_DIFFER_BY if length.months else _JITTER_SHARE * length.ticks))
+        # A bucket of a day or less is compared with the same one in earlier weeks, since a shop may close early on some
+        # days of the week.
         stride = round(self.grid.timetable.weekmask.count("1") * DAY / length.ticks) if length.ticks <= DAY else 1
-        compared = np.repeat(step - stride * np.arange(1, _COMPARED_BUCKETS + 1), len(sample.keys))
-        keys, start, stop = sample.keys * _COMPARED_BUCKETS, self.first_ticks(compared), self.first_ticks(compared + 1)
-        # The last time itself has been read, and in a column of dates it stands for a whole day.
-        missing = self._count(Ranges(keys, stop - rest + 1, stop), LATEST)
-        if missing < _COMPARED_BUCKETS * _FEWEST_MISSING:
-            return False
-        most = ceil(missing / _LEAST_MISSING_SHARE)
-        return self._count(Ranges(keys, start, stop), most) < most
+        back = np.arange(_COMPARED_BUCKETS + 1)
+        starts, (end, *ends) = self.first_ticks(step - stride * back[1:]), self.first_ticks(step + 1 - stride * back)
+        # A month may end with a weekend, so what is left of it must also be busy on the same days of earlier weeks.
+        by_weeks = [end - back[1:] * ceil(length.ticks / (7 * DAY)) * 7 * DAY] if length.months else []
+        missing = 0
+        for every in dict.fromkeys(ceil(len(self.keys) / size) for size in _COMPARED_SERIES):
+            sample = replace(self, keys=sorted(self.keys)[::every])
+            if not len(last := sample._outermost_times(step, step + self.wild_distance, "DESC", 1)):
+                continue
+            if (rest := end - last[0] - leeway) <= 0:
+                return False
+            # The last time itself has been read, and in a column of dates it stands for a whole day.
+            missing = min(sample._count_within(at - rest + 1, at, LATEST) for at in [np.array(ends), *by_weeks])
+            most = ceil(max(missing, _FEWEST_NOTICED) / _LEAST_MISSING_SHARE)
+            if sample._count_within(starts, np.array(ends), most) == most:
+                return False
+        return missing >= _COMPARED_BUCKETS * _FEWEST_MISSING
+
+    def _count_within(self, starts: Ints, stops: Ints, most: int) -> int:
+        """Count the readings of all the series within some spans of ticks, up to `most`."""
+        series = len(self.keys)
+        return self._count(Ranges(self.keys * len(starts), starts.repeat(series), stops.repeat(series)), most)
 
     def first_time_of_each(self) -> list[Any]:
         """Return the time of each series' first reading, or None if it has none."""
