@@ -117,7 +117,7 @@ BEGIN
     END IF;
     -- The stack names the functions of PostgreSQL's own languages. One in any other may be a caller unnamed.
     GET DIAGNOSTICS callers = PG_CONTEXT;
-    callers := translate(regexp_replace(callers, 'tsindex[.]\w+', '', 'g'), '"', '');
+    callers := translate(regexp_replace(callers, '\mtsindex[.]\w+', '', 'g'), '"', '');
     RETURN EXISTS (
         SELECT FROM pg_proc p JOIN pg_language l ON l.oid = prolang
         WHERE p.oid >= 16384 AND provolatile = 'v' AND prokind = 'f' AND pronamespace <> 'tsindex'::regnamespace

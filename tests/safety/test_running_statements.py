@@ -36,6 +36,8 @@ def assert_sees_running_statements(sql):
     part = sql.execute("SELECT tableoid::regclass::text FROM readings WHERE time = 59 LIMIT 1").fetchone()[0]
     calls_function = """INSERT INTO readings SELECT 'a', n, 999, CASE n WHEN 60 THEN 999 ELSE "look ""up"" now"() END
                          FROM generate_series(60, 61) n"""
+    in_similar_schema = f"""CREATE SCHEMA my_tsindex; CREATE FUNCTION my_tsindex.look() RETURNS float8
+                            LANGUAGE plpgsql AS $$ BEGIN INSERT INTO seen {SEARCH}; RETURN 0; END $$;"""
     # A write that ends, or fails, inside another must not hide that the other is still running.
     nests_writes = """CREATE FUNCTION nest() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
             INSERT INTO readings VALUES ('b', 60, 0, 0);
@@ -51,6 +53,7 @@ def assert_sees_running_statements(sql):
         trigger("AFTER UPDATE ON readings FOR EACH ROW") + f"UPDATE {part} SET a = 999, b = 999 WHERE time = 59",
         f"{DEFERRED} SET CONSTRAINTS ALL IMMEDIATE; {TWO_ROWS}",
         calls_function,
+        in_similar_schema + calls_function.replace('"look ""up"" now"', "my_tsindex.look"),
         nests_writes + after_insert + TWO_ROWS,
     ]:
         print(statements)
