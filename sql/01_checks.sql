@@ -27,6 +27,11 @@ LANGUAGE sql AS $$
 $$;
 COMMENT ON FUNCTION tsindex._check_choice IS 'Refuses a value that is not among the choices.';
 
+CREATE OR REPLACE FUNCTION tsindex._lock_name(kind text, name text) RETURNS void
+LANGUAGE sql RETURN pg_advisory_xact_lock(hashtextextended('tsindex ' || kind || ' ' || name, 0));
+COMMENT ON FUNCTION tsindex._lock_name IS
+    'Waits for any transaction that is declaring an index or a model of this name, so that the next statement sees it.';
+
 CREATE OR REPLACE FUNCTION tsindex._check_name(kind text, name text, is_taken boolean) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

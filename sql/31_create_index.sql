@@ -139,6 +139,7 @@ CREATE OR REPLACE FUNCTION tsindex._declare_index(wanted tsindex.indexes) RETURN
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM tsindex._check_owner('create an index');
+    PERFORM tsindex._lock_name('index', wanted.name);
     -- Format 1 did not record that match was left out.
     IF EXISTS (SELECT FROM tsindex.indexes i
                WHERE to_jsonb(i) IN (to_jsonb(wanted), to_jsonb(wanted) || '{"match_given": true}')) THEN

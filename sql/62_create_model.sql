@@ -218,6 +218,7 @@ DECLARE
     model tsindex._models;
 BEGIN
     PERFORM tsindex._check_owner('create a model');
+    PERFORM tsindex._lock_name('model', name);
     model.name := name;
     model.id := pg_catalog.gen_random_uuid();
     model.target := tsindex._column_names(relation, target);

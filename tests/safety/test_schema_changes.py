@@ -1,16 +1,18 @@
 """A change to the table either just works or fails with a clear message. It never breaks a write."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
 
 import numpy as np
 import psycopg
 import pytest
-from safety.common import INDEX, QUERY, assert_exact, assert_follows_writes, between_statements, indexed
+from safety.common import INDEX, QUERY, assert_exact, assert_follows_writes, between_statements, indexed, wait_until
 from table_scan import CREATE, fill
 
 import tsindex
+from tsindex.postgres import upkeep
 
 SHIFT = "UPDATE readings SET a = a + 3 WHERE time < 30"
 RETYPE_TIME = "ALTER TABLE readings ALTER time TYPE float8 USING time + 0.75"
@@ -161,6 +163,29 @@ def test_a_deploy_in_sql_can_be_run_again_even_after_its_table_was_made_anew(db,
     for statement in index % ", radius => 2", model % ", horizon => 2", model % """, "where" => 'a > 0'""":
         with pytest.raises(psycopg.errors.DuplicateObject, match="already exists with other settings"):
             sql.execute(statement)
+
+
+@pytest.mark.parametrize("kind", ["index", "model"])
+def test_a_declaration_waits_for_the_same_one_in_another_session_and_does_not_own_it(db, sql, url, monkeypatch, kind):
+    def interrupt(*args, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(upkeep, "maintain", interrupt)
+    sql.execute(CREATE)
+    declare = f"SELECT tsindex.create_{kind}('x', 'readings', 'site', 'time', '{{a}}')"
+    source = {"table": "readings", "series": "site", "time": "time", "channels" if kind == "index" else "target": ["a"]}
+    waiting = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    with ThreadPoolExecutor() as pool, psycopg.connect(url, autocommit=True) as other, psycopg.connect(url) as first:
+        first.execute(declare)
+        in_sql, in_python = (
+            pool.submit(other.execute, declare),
+            pool.submit(getattr(db, f"create_{kind}"), "x", **source),
+        )
+        wait_until(lambda: sql.execute(waiting).rowcount == 2)
+        first.commit()
+        assert in_sql.exception() is None
+        assert isinstance(in_python.exception(), KeyboardInterrupt)
+    assert [row.name for row in db.status()] == ["x"]
 
 
 @pytest.mark.parametrize("work", ["refresh", "search"])

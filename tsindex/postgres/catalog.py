@@ -54,6 +54,8 @@ class Catalog(NamedTuple):
         separately = session.autocommit
         with nullcontext() if separately else session.transaction():
             with session.transaction():
+                # A statement that waited for this lock itself could take another session's declaration for its own.
+                session.fetch(query("catalog.lock_name"), self.kind, name)
                 is_new = session.value(query(f"{self.topic}.declare"), name, *definition)
             try:
                 yield

@@ -1,0 +1,2 @@
+-- name: lock_name
+SELECT tsindex._lock_name($1::text, $2::text)::text;
