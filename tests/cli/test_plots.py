@@ -61,6 +61,12 @@ def test_fan_charts():
     assert (observed.get_ydata().tolist(), forecast.get_ydata().tolist()) == ([7], [1])
 
 
+def test_a_reading_between_two_gaps_is_marked():
+    past = {"a": (range(7), [1, 2, None, 3, None, None, 4])}
+    observed = plot_forecasts([Forecast("a", 7, 1, 1, 0, 9)], past).axes[0].lines[0]
+    assert observed.get_marker() == "." and observed.get_ydata()[observed.get_markevery()].tolist() == [3, 4]
+
+
 @pytest.mark.parametrize("extra", [[], [("$d^$", "a", 1)]], ids=["acyclic", "lagged cycle"])
 def test_graph_puts_parents_first_and_groups_together(tmp_path, extra):
     edges = [("c", "$d^$", 0, False), ("a", "c"), ("b", "c"), *extra]

@@ -63,7 +63,12 @@ def _draw_fan(panel: Axes, rows: list[Any], past: tuple[Sequence[Any], Sequence[
     mean, lower, upper = np.array([(row.mean, row.lower, row.upper) for row in rows], dtype=float).T
     label_times(panel, times[0])
     if past is not None:
-        panel.plot(past[0], np.array(past[1], dtype=float), color=INK, linewidth=0.8, label="observed", zorder=3)
+        observed = np.array(past[1], dtype=float)
+        (line,) = panel.plot(past[0], observed, color=INK, linewidth=0.8, label="observed", zorder=3)
+        # A line does not show a reading that has a gap on both sides.
+        is_gap = np.isnan(np.pad(observed, 1, constant_values=np.nan))
+        if (is_lone := is_gap[:-2] & ~is_gap[1:-1] & is_gap[2:]).any():
+            line.set(marker=".", markersize=3, markevery=is_lone)
     panel.plot(times, mean, color=BLUE, linewidth=1.3, marker="o" if len(rows) == 1 else "", label=name)
     # The edge keeps an interval of one step visible.
     edge = 4 if len(rows) == 1 else 0
