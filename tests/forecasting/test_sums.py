@@ -1,5 +1,7 @@
 """Under "sum", an empty bucket is zero for a series of events, and missing for a sensor."""
 
+from datetime import date, datetime, timedelta
+
 import numpy as np
 import pytest
 import road
@@ -158,3 +160,39 @@ def test_a_shop_sells_nothing_at_the_times_when_it_never_reports(db, sql, step, 
 
     sql.execute("DELETE FROM readings WHERE site = 'b' AND time >= '2024-03-11'")  # An outage is still no zero.
     assert {row.actual for row in model.backtest("2024-03-18", horizon=1, series=["b"])} == {None}
+
+
+def test_a_shop_with_no_rows_on_holidays_is_closed_then_but_a_patchy_sensor_is_not(db, sql):
+    holidays = [date(2024, 1, 1) + timedelta(days=30 * n) for n in range(1, 9)]
+    sql.execute(
+        """CREATE TABLE readings AS SELECT site, time::date, 100 + n %% 5 AS flow
+           FROM generate_series(timestamp '2024-01-01', '2024-08-27', '1 day') WITH ORDINALITY days(time, n),
+                unnest(ARRAY['open', 'patchy', 'shop']) site
+           WHERE site = 'open' OR time::date <> ALL (%s) AND n %% CASE site WHEN 'shop' THEN 7 ELSE 13 END > 0""",
+        [holidays],
+    )
+    model = db.create_model("m", **COLUMNS, aggregate="sum", holidays=holidays)
+    forecasts = model.forecast(1)
+    assert {row.time for row in forecasts} == {holidays[-1]}
+    assert {row.series: row.mean for row in forecasts} == pytest.approx({"open": 102, "patchy": 102, "shop": 0}, abs=10)
+    assert [model.recent(30)[site][1][0] for site in ("patchy", "shop")] == [None, 0]
+
+
+def test_the_actual_value_of_an_empty_sum_is_that_of_a_backtest(db, sql):
+    def stored():
+        rows = sql.execute("SELECT series, local_time, actual FROM tsindex.forecasts_and_actuals WHERE actual >= 0")
+        return set(rows.fetchall())
+
+    def tested():
+        return {(row.series, row.time, row.actual) for row in model.backtest("2024-02-05", horizon=1)}
+
+    create(sql, EVENTS.format(200))
+    sql.execute(f"INSERT INTO readings SELECT 'b', time, 1 FROM ({STEADY.format('1 day')}) t")
+    model = db.create_model("m", **COLUMNS, **DAILY, totals={"both": {"a": 1, "b": 1}}, replay="2 days")
+    sql.execute("INSERT INTO readings SELECT 'b', date '2024-02-05' + n, 1 FROM generate_series(0, 9) n")
+    model.refresh()
+    assert stored() == tested() >= {("a", datetime(2024, 2, 6), 0), ("both", datetime(2024, 2, 6), 1)}
+
+    sql.execute("UPDATE readings SET flow = 7 WHERE time = '2024-02-06'")  # This is too old to be replayed.
+    model.refresh()
+    assert stored() == tested() >= {("both", datetime(2024, 2, 6), 7)}

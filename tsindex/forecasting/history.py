@@ -6,7 +6,7 @@ several slots, and each value is a 16-bit code on a scale that fits that series 
 
 import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count, islice
 from typing import TYPE_CHECKING
 
@@ -115,13 +115,14 @@ class Actuals:
     def __init__(self, session: Session, model: StoredModel, fit: FitRecord) -> None:
         self._session, self._model, self._fit, self._grid_id = session, model, fit, _grid_id(model, fit)
 
-    def recorded(self, blocks: Iterator[Block], start: int) -> Iterator[Block]:
+    def recorded(self, blocks: Iterator[Block], start: int, targets_of: Callable[[Block], Floats]) -> Iterator[Block]:
         """Pass on blocks that are all that the table has from step `start` on, and store their values."""
         stored = self._stored_steps(start, LATEST)
         for block in blocks:
             if block.first > start:
                 self._clear(start, block.first)
-            self._store(block, stored)
+            if len(steps := stored[(block.first <= stored) & (stored < block.stop)]):
+                self._store(steps, targets_of(block)[steps - block.first])
             start = block.stop
             yield block
         self._clear(start, LATEST)
@@ -131,6 +132,8 @@ class Actuals:
 
     def reread(self, changes: "ChangedRanges", stop: int) -> None:
         """Follow the changes to the steps before `stop`, which the model does not read again, as after a purge."""
+        from tsindex.forecasting import sums
+
         first, last = changes.steps(self._model.grid(self._fit))
         if not (first < stop).any():
             return
@@ -140,18 +143,18 @@ class Actuals:
         reader = self._model.reader(self._session, self._fit)
         while len(steps):
             near = steps[steps < steps[0] + max(1, _REREAD_VALUES // max(1, len(self._fit.series)))]
-            self._store(reader.read(int(near[0]), int(near[-1]) + 1), near)
+            values = sums.read_targets(reader, int(near[0]), int(near[-1]) + 1, self._fit.options["holidays"])
+            self._store(near, values[near - near[0]])
             steps = steps[len(near) :]
 
     def _stored_steps(self, start: int, stop: int) -> Ints:
         rows = _fetch(self._session, "stored_steps", self._model.id, self._grid_id, start, stop)
         return np.array([step for (step,) in rows], np.int64)
 
-    def _store(self, block: Block, steps: Ints) -> None:
-        steps = steps[(block.first <= steps) & (steps < block.stop)]
-        if not len(steps) or not (slots := _read_slots(self._session, self._model)):
+    def _store(self, steps: Ints, values: Floats) -> None:
+        if not (slots := _read_slots(self._session, self._model)):
             return
-        names, values = list(self._fit.series), block.values[steps - block.first, :, 0]
+        names = list(self._fit.series)
         if self._model.totals:
             from tsindex.forecasting.adaptive import Network
 

@@ -180,15 +180,10 @@ class Model(Handle[StoredModel]):
                 return {}
             limits.check("the number of recent values", steps * len(fit.series), limits.FORECAST_ROWS)
             grid, names = model.grid(fit), model.names(fit.series)
-            # Earlier buckets show whether an empty sum is zero or missing.
-            earlier = sums.steps_to_judge_by(grid, len(fit.series)) if model.aggregate == "sum" else 0
-            block = model.reader(session, fit).read(fit.origin + 1 - steps - earlier, fit.origin + 1)
-        values = block.values[:, :, 0]
-        if model.aggregate == "sum":
-            _, actual = sums.complete(block.values, block.numbers, grid, sums.no_history(len(fit.series), grid))
-            values = np.where(np.isnan(values), actual, values)
-        values = Network(fit.series, totals=model.totals).with_totals(values[earlier:])
-        times = grid.values(block.numbers[earlier:])
+            start, stop = fit.origin + 1 - steps, fit.origin + 1
+            values = sums.read_targets(model.reader(session, fit), start, stop, fit.options["holidays"])
+        values = Network(fit.series, totals=model.totals).with_totals(values)
+        times = grid.values(np.arange(start, stop))
         return {names.keys[i]: (times, results.with_none_for_nan(values[:, i])) for i in names.positions(series)}
 
     def graph(self) -> tuple[list[tuple[Any, Any, int]], list[list[Any]]]:

@@ -275,9 +275,8 @@ class _Advance:
         fit, start = self._plan.fit, self._plan.start
         reader = self._model.reader(self._session, fit)
         actuals = history.Actuals(self._session, self._model, fit)
-        for block in map(
-            state.without_purged, actuals.recorded(reader.walk(start, origin + 1, state.last_filled), start)
-        ):
+        blocks = actuals.recorded(reader.walk(start, origin + 1, state.last_filled), start, state.targets_of)
+        for block in map(state.without_purged, blocks):
             if start < self._first_unseen:
                 if self._journal.overwrite(start, block):
                     self._delete_stale_checkpoints()  # They have seen a reading that is now deleted.

@@ -1,7 +1,7 @@
 """A model's state in memory. It joins the forecaster, which counts its own steps, to the buckets of a table."""
 
 from collections.abc import Mapping
-from copy import copy
+from copy import copy, deepcopy
 from functools import cached_property
 from typing import Any, Self
 
@@ -125,7 +125,7 @@ class ModelState:
     def copy(self) -> Self:
         twin = copy(self)
         twin._learned, twin._position = self._learned.copy(), self._position.copy()
-        twin._for_sums = {name: array.copy() for name, array in self._for_sums.items()}
+        twin._for_sums = deepcopy(self._for_sums)
         return twin
 
     def without_purged(self, block: Block) -> Block:
@@ -134,6 +134,15 @@ class ModelState:
             return block
         is_purged = block.numbers[:, None] < self.purged_until
         return Block(block.first, np.where(is_purged[:, :, None], np.nan, block.values))
+
+    def targets_of(self, block: Block) -> Floats:
+        """Return the next buckets as [step, series], with a zero for each empty sum that will be fed as one."""
+        values = block.values[:, :, 0]
+        if not self._for_sums or not np.isnan(values).any():
+            return values
+        history, buckets = deepcopy(self._for_sums), self.without_purged(block).values
+        _, actual = sums.complete(buckets, block.numbers, self.grid, history, self.settings.holidays)
+        return np.where(np.isnan(values), actual, values)
 
     def feed(self, block: Block) -> tuple[list[adaptive.Signal], Floats, Floats]:
         """Learn from the next buckets. Return their alerts, with bucket numbers as steps, actual values and profiles.
@@ -184,7 +193,8 @@ class ModelState:
         readings, known = block.values[:, :, :own], block.values[:, :, own : own + self.settings.known]
         actual = readings[:, :, 0]
         if self._for_sums:
-            adjusted, actual = sums.complete(block.values, block.numbers, self.grid, self._for_sums)
+            holidays = self.settings.holidays
+            adjusted, actual = sums.complete(block.values, block.numbers, self.grid, self._for_sums, holidays)
             readings = np.concatenate([adjusted[:, :, None], readings[:, :, 1:]], axis=2)
         self._position[_STOP] = block.stop
         self._position[_LAST_FILLED] = block.filled.max(initial=self._position[_LAST_FILLED])

@@ -1,17 +1,21 @@
 """Telling a low sum from one that is only partly reported, and an empty bucket from a missing one.
 
 A series that reports at a steady interval has a usual number of readings in a bucket, and an empty bucket is missing,
-unless it comes at a time of the week when the series is closed. A series whose rows are events, such as sales, has no
-usual number. Its sums stand as they are, and an empty bucket is zero. Only a series' earlier buckets decide which kind
-it is, so a replay and a backtest decide alike.
+unless it comes at a time of the week when the series is closed, or on a holiday. A series whose rows are events, such
+as sales, has no usual number. Its sums stand as they are, and an empty bucket is zero. Only a series' earlier buckets
+decide which kind it is, so a replay and a backtest decide alike.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
+from tsindex.forecasting.adaptive.calendar import FIRST_HOLIDAY, calendar_of
+from tsindex.forecasting.adaptive.settings import Settings
+from tsindex.forecasting.buckets import BucketReader
 from tsindex.forecasting.grid import DAY, SECOND, Grid
 from tsindex.jit import cached, inner
 
@@ -25,12 +29,17 @@ _LEAST_SHARE = 0.8
 # starts as if a few had been alike, so that a young sensor's first dropouts do not decide it.
 _UNLIKE_SHARE, _PRIOR_BUCKETS, _AVERAGED_BUCKETS = 0.45, 4, 50
 # What is known of how a series' rows arrive. `count`, `gap`, `delay` and `wait` describe its last filled bucket. `wait`
-# is the time from the first row of the filled bucket before that to its own.
-_REGULARITY = np.dtype([(name, "f8") for name in ("buckets", "unlike", "empty", "count", "gap", "delay", "wait")])
+# is the time from the first row of the filled bucket before that to its own. `doubt` is the number of steps for
+# which its last missing bucket still counts against it.
+_REGULARITY = np.dtype(
+    [(name, "f8") for name in ("buckets", "unlike", "empty", "count", "gap", "delay", "wait", "doubt")]
+)
 # Each time of the week has a score, which rises by one when it is empty and falls by a penalty when it has a row. The
 # series is closed then if the score is high. That takes three weeks at first and six later, which random dropouts
 # seldom reach, and it outlasts a few exceptional openings.
 _CLOSED_SCORE, _LOWEST_SCORE, _HIGHEST_SCORE, _ROW_PENALTY = 3, -3, 21, 4
+# An empty holiday is a closure, unless the series has had a missing bucket within this many weeks.
+_DOUBTED_WEEKS = 3
 _SHORTEST_STEP_WITH_CLOSURES = 300 * SECOND
 # To judge a few buckets afresh takes those of this many earlier weeks, and at least this many, within a limit of size.
 _JUDGED_WEEKS, _JUDGED_STEPS, _JUDGED_BUCKETS = 6, 365, 2**20
@@ -43,11 +52,6 @@ def _slots_in_week(grid: Grid) -> int:
     return int(7 * DAY // ticks) if has_closures else 1
 
 
-def steps_to_judge_by(grid: Grid, series: int) -> int:
-    """Return how many earlier steps `complete` should see if it starts with no history."""
-    return min(max(_JUDGED_WEEKS * _slots_in_week(grid), _JUDGED_STEPS), _JUDGED_BUCKETS // series)
-
-
 def no_history(series: int, grid: Grid) -> dict[str, NDArray[Any]]:
     """Return the arrays in which `complete` remembers each series' buckets, by the names that a checkpoint uses."""
     return {
@@ -58,7 +62,9 @@ def no_history(series: int, grid: Grid) -> dict[str, NDArray[Any]]:
     }
 
 
-def complete(buckets: Floats, numbers: Ints, grid: Grid, history: dict[str, NDArray[Any]]) -> tuple[Floats, Floats]:
+def complete(
+    buckets: Floats, numbers: Ints, grid: Grid, history: dict[str, NDArray[Any]], holidays: Sequence[str] = ()
+) -> tuple[Floats, Floats]:
     """Return each bucket's sum as the model should see it, and as it was reported if the bucket is whole.
 
     `history` is updated. A bucket whose length a clock change has altered is scaled to the usual length.
@@ -67,25 +73,47 @@ def complete(buckets: Floats, numbers: Ints, grid: Grid, history: dict[str, NDAr
     adjusted, actual = buckets[:, :, 0].copy(), buckets[:, :, 0].copy()
     _scale_partial(buckets, grid.lengths(numbers), history["habits"], not grid.step.months, adjusted, actual)
     week, slots = history["closures"].shape[1], np.zeros(len(numbers), np.int64)
+    is_holiday = np.zeros(len(numbers), bool)
     if week > 1:
-        slots = grid.local_times(numbers).view(np.int64) // int(grid.step.ticks) % week
-    _fill_empty(buckets, slots, history["regularity"], history["closures"], adjusted, actual)
+        times = grid.local_times(numbers)
+        slots = times.view(np.int64) // int(grid.step.ticks) % week
+        if holidays:
+            days, day = np.unique(times.astype("datetime64[D]"), return_inverse=True)
+            is_holiday = (
+                calendar_of(Settings(step_seconds=86_400, holidays=holidays), days).holiday[day] >= FIRST_HOLIDAY
+            )
+    _fill_empty(buckets, slots, is_holiday, history["regularity"], history["closures"], adjusted, actual)
     return adjusted, actual
+
+
+def read_targets(reader: BucketReader, start: int, stop: int, holidays: Sequence[str]) -> Floats:
+    """Return the table's buckets as [step, series], with a zero for each empty sum that earlier ones show to be so."""
+    block, grid = reader.read(start, stop), reader.grid
+    values = block.values[:, :, 0]
+    if reader.aggregate != "sum" or not np.isnan(values).any():
+        return values
+    history = no_history(values.shape[1], grid)
+    steps = min(max(_JUDGED_WEEKS * _slots_in_week(grid), _JUDGED_STEPS), _JUDGED_BUCKETS // values.shape[1])
+    for earlier in reader.walk(start - steps, start):
+        complete(earlier.values, earlier.numbers, grid, history, holidays)
+    return np.where(np.isnan(values), complete(block.values, block.numbers, grid, history, holidays)[1], values)
 
 
 @cached
 def _fill_empty(
     buckets: Floats,
     slots: Ints,
+    is_holiday: NDArray[np.bool_],
     regularity: NDArray[np.void],
     closures: NDArray[np.int8],
     adjusted: Floats,
     actual: Floats,
 ) -> None:
-    """Put zero wherever a series of events, or one that is closed in that slot of the week, has no row."""
+    """Put zero wherever a series of events, or one that is closed then, has no row."""
     for step, slot in enumerate(slots):
         for series, own in enumerate(regularity):
             count, gap, delay = buckets[step, series, -EXTRA_CHANNELS:]
+            own["doubt"] = max(own["doubt"] - 1, 0)
             if count == 0 and own["buckets"]:
                 own["empty"] += 1
                 # A whole week without a row is an outage, which says nothing of opening times.
@@ -93,9 +121,11 @@ def _fill_empty(
                 if is_running:
                     closures[series, slot] = min(closures[series, slot] + 1, _HIGHEST_SCORE)
                 is_kind_known = own["buckets"] > 2 * _PRIOR_BUCKETS
-                is_closed = is_running and is_kind_known and closures[series, slot] >= _CLOSED_SCORE
-                if own["unlike"] > _UNLIKE_SHARE or is_closed:
+                is_closed = closures[series, slot] >= _CLOSED_SCORE or (is_holiday[step] and own["doubt"] == 0)
+                if own["unlike"] > _UNLIKE_SHARE or (is_running and is_kind_known and is_closed):
                     adjusted[step, series] = actual[step, series] = 0.0
+                else:
+                    own["doubt"] = _DOUBTED_WEEKS * closures.shape[1]
             elif count > 0:
                 closures[series, slot] = max(closures[series, slot] - _ROW_PENALTY, _LOWEST_SCORE)
                 wait = own["empty"] + 1 + delay - own["delay"]

@@ -209,7 +209,7 @@ def _read_panel(session: Session, selection: ReadingSelection, seasons: dict[str
         panel = Panel(values, (numbers - numbers.min()).astype(float), runs)
     else:
         if selection.aggregate == "sum":
-            values, _ = sums.complete(buckets, numbers, grid, sums.no_history(len(keys), grid))
+            values, _ = sums.complete(buckets, numbers, grid, sums.no_history(len(keys), grid), settings.holidays)
         calendar = calendar_of(settings, grid.local_times(numbers))
         panel = Panel(without_seasons(values, calendar, seasons_of(settings).slots), None, runs)
     return KeyedPanel(panel, keys, KeyType(table.key_type.kinds[: len(series)] or ("text",)))
