@@ -82,6 +82,7 @@ def test_jitter_at_one_sensor_among_others_with_their_own_phases_does_not_bias_i
         write(sql, "timestamp", pd.to_datetime(seconds, unit="s"), 100 + random.normal(size=1200), site)
     rows = db.create_model("m", **COLUMNS, step="5 min", aggregate="sum").backtest(horizon=1)
     assert np.mean([row.mean for row in rows if row.series == "a"]) == pytest.approx(100, abs=2)
+    assert 0 not in {row.actual for row in rows}
 
 
 @pytest.mark.parametrize(("kind", "wild"), [

@@ -28,6 +28,8 @@ _LEAST_SHARE = 0.8
 # A series' rows are events if more than this share of its recent filled buckets were unlike the one before. The share
 # starts as if a few had been alike, so that a young sensor's first dropouts do not decide it.
 _UNLIKE_SHARE, _PRIOR_BUCKETS, _AVERAGED_BUCKETS = 0.45, 4, 50
+# Two readings in one bucket that are more than this share of a step apart belong to two steps.
+_STRAY_GAP = 0.75
 # What is known of how a series' rows arrive. `count`, `gap`, `delay` and `wait` describe its last filled bucket. `wait`
 # is the time from the first row of the filled bucket before that to its own. `doubt` is the number of steps for
 # which its last missing bucket still counts against it.
@@ -129,6 +131,8 @@ def _fill_empty(
             elif count > 0:
                 closures[series, slot] = max(closures[series, slot] - _ROW_PENALTY, _LOWEST_SCORE)
                 wait = own["empty"] + 1 + delay - own["delay"]
+                if count == 2 and gap > _STRAY_GAP:  # Jitter has put two steps' readings into one bucket.
+                    count, delay = 1.0, delay + gap
                 has_like_gap = count > 1 and own["count"] > 1 and abs(gap - own["gap"]) < gap / 4
                 is_alike = has_like_gap or (count == own["count"] and abs(wait - own["wait"]) < 0.25)
                 if own["buckets"] > 1:
