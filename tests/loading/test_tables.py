@@ -174,6 +174,13 @@ def test_a_missing_marker_applies_to_a_frame_of_any_types(db, sql, marker):
     assert sql.execute("TABLE t").fetchall() == [(None, None, None, None), (-9990, -999.5, 1, " a ")]
 
 
+def test_a_missing_marker_applies_to_float32_to_large_numbers_and_inside_arrays(db, sql):
+    values = [1.5, -999.9, 9.96921e36]
+    frame = pandas.DataFrame({"single": np.float32(values), "double": values, "lists": [[2, one] for one in values]})
+    db.load(frame, "t", missing=["-999.9", "9.96921e36"])
+    assert sql.execute("TABLE t").fetchall() == [(1.5, 1.5, [2, 1.5]), *[(None, None, [2, None])] * 2]
+
+
 def test_options_apply_to_frames(db, sql):
     frame = polars.DataFrame({"at": [86400, None], "id": [7, -999], "flow": [12.0, None]})
     sql.execute("CREATE TABLE t (at timestamptz, id text, flow int)")
@@ -382,6 +389,13 @@ def test_an_index_with_no_name_is_kept_unless_it_numbers_the_rows(db, index, col
 def test_an_index_that_is_also_a_column_is_loaded_once(db):
     db.load(pandas.DataFrame({"time": DATA["time"]}).set_index("time", drop=False), "t")
     assert db.columns("t") == {"time": "timestamp"}
+    db.load(
+        pandas.DataFrame({"site": "a"}, pandas.Index(DATA["time"], name="time")).set_index(
+            "site", drop=False, append=True
+        ),
+        "u",
+    )
+    assert db.columns("u") == {"time": "timestamp", "site": "text"}
 
 
 def test_serial_dates_are_pointed_out(db, tmp_path, recwarn):

@@ -22,7 +22,15 @@ from pyarrow import types
 from tsindex import progress
 from tsindex.errors import InputError
 from tsindex.loading.cells import CellCounts
-from tsindex.loading.columns import NUMBER_TYPES, InputColumn, cell_rewriter, infer, number_markers, own_markers
+from tsindex.loading.columns import (
+    NUMBER_TYPES,
+    InputColumn,
+    cell_rewriter,
+    infer,
+    marked_numbers,
+    number_markers,
+    own_markers,
+)
 from tsindex.loading.files import refuse_nul
 from tsindex.loading.options import FileOptions, listed
 from tsindex.loading.source import CellBatches, CsvBlocks, RowSource, default_name
@@ -122,8 +130,17 @@ class _ArrowSource(RowSource):
 
     def _without_markers(self, values: Any) -> Any:
         """Put NULL in place of the texts and numbers that the user has said are missing."""
+        if not self.options.get("missing"):
+            return values
+        if _is_list(values.type):
+            return _with_items(values, self._without_markers(values.flatten()))
+        if types.is_floating(values.type):
+            # The markers are rounded as the values were, since -999.9 is another number in float32.
+            with np.errstate(over="ignore"):
+                numbers = np.array([*marked_numbers(self.options)], f"f{values.type.byte_width}").astype(float)
+            values = pc.if_else(pc.is_in(values.cast(pa.float64()), pa.array(numbers)), None, values)
         is_text = types.is_string(values.type)
-        if not self.options.get("missing") or not (is_text or _postgres_type(values.type) in NUMBER_TYPES):
+        if not is_text and _postgres_type(values.type) not in NUMBER_TYPES:
             return values
         markers = (own_markers if is_text else number_markers)(self.options)
         return pc.if_else(pc.is_in(_texts(values), pa.array(markers, pa.string())), None, values)
@@ -170,6 +187,12 @@ def _is_list(kind: Any) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
+def _with_items(lists: Any, items: Any) -> Any:
+    """Lists of the same lengths as `lists`, with other items."""
+    offsets = np.append(0, pc.list_value_length(lists).fill_null(0).to_numpy().cumsum())
+    return pa.ListArray.from_arrays(offsets, items, mask=lists.is_null())
+
+
 def _postgres_type(kind: Any) -> str | None:
     if _is_list(kind):
         holds_numbers = _postgres_type(kind.value_type) in (*NUMBER_TYPES, "float8[]")
@@ -204,9 +227,8 @@ def _texts(values: Any) -> Any:
     if types.is_duration(kind):
         return _duration_texts(values)
     if _is_list(kind):
-        offsets = np.append(0, pc.list_value_length(values).fill_null(0).to_numpy().cumsum())
         items = _texts(values.flatten()).fill_null("NULL")
-        return _concat("{", pc.binary_join(pa.ListArray.from_arrays(offsets, items, mask=values.is_null()), ","), "}")
+        return _concat("{", pc.binary_join(_with_items(values, items), ","), "}")
     if types.is_interval(kind):
         texts = [part and f"{part[0]:+} mons {part[1]:+} days {part[2] / 1e9:+f} secs" for part in values.to_pylist()]
         return pa.array(texts, pa.string())
@@ -247,7 +269,8 @@ def _table_of_frame(frame: Any) -> Any:
     if dependencies.is_pandas_dataframe(frame):
         if frame.columns.nlevels > 1 or frame.columns.has_duplicates:
             raise InputError("the frame's columns need one name each, all different")
-        is_named = any(name is not None and name not in frame for name in frame.index.names)
+        frame = frame.reset_index([name for name in frame.index.names if name is not None and name in frame], drop=True)
+        is_named = any(name is not None for name in frame.index.names)
         unnamed = [frame.index.get_level_values(level) for level, name in enumerate(frame.index.names) if name is None]
         frame = frame.reset_index(drop=not is_named and all(map(_numbers_the_rows, unnamed)))
         return pa.table([_array_of_pandas(column) for _, column in frame.items()], list(map(str, frame.columns)))

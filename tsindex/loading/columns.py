@@ -45,6 +45,7 @@ _PLAIN_DATES = {
 }
 _NUMBERING_WITH_ZERO = r"\d{1,2}[.][1-9]0"
 _MOST_DECIMAL_PLACES = 18
+_MARKED_NUMBER = re.compile(r"-?\d+([.,]\d*)?([eE][-+]?\d+)?")
 MATCHES_NOTHING = "(?!)"
 
 _POINT_FORMS = {"decimal_point", "grouping_commas"}
@@ -83,6 +84,11 @@ class InputColumn(NamedTuple):
 def own_markers(options: FileOptions) -> set[str]:
     """The user's spellings of a missing value, as they were given."""
     return {marker.strip() for marker in listed(options.get("missing"))}
+
+
+def marked_numbers(options: FileOptions) -> set[float]:
+    """The user's markers that are numbers. An exponent gives a number too many spellings to list."""
+    return {float(marker.replace(",", ".")) for marker in own_markers(options) if _MARKED_NUMBER.fullmatch(marker)}
 
 
 def number_markers(options: FileOptions) -> set[str]:
@@ -245,6 +251,8 @@ def for_dates(column: InputColumn) -> InputColumn:
 def _except_markers(plain: str, options: FileOptions) -> str:
     """Exclude from a pattern the user's markers of missing values, which may look plain, as -999 does."""
     markers = [re.escape(marker) for marker in sorted(number_markers(options)) if marker]
+    if marked_numbers(options):
+        markers.append(r"-?\d++(?:[.,]\d++)?+e")
     return f"(?!(?i:{'|'.join(markers)}))(?:{plain})" if markers else plain
 
 
@@ -258,12 +266,15 @@ def _checked_column(
 ) -> InputColumn:
     """A column that takes only missing values and cells of these forms."""
     markers, known_forms = missing_markers(options), set(forms)
+    numbers = marked_numbers(options) if kind in NUMBER_TYPES else set()
 
     def read(cell: str) -> str:
         if cell.lower() in markers:
             return ""
         if form_of(cell) in known_forms:
             value = rewrite(cell)
+            if numbers and "e" in value.lower() and float(value) in numbers:
+                return ""
             if kind != "float8" or fits_float(value):
                 return value
         raise _unexpected(name, cell)

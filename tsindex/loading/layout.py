@@ -73,7 +73,11 @@ def find_layout(path: Path, options: FileOptions) -> CsvLayout | None:
     width = _usual_width(rows)[1]
     typical = rows[len(rows) // 2 :][-_TYPICAL_ROWS:]
     kinds = [_commonest([_kind(row.at(place)) for row in typical]) for place in range(width)]
-    while not header_line and len(rows) > 1 and (_is_title(rows[0], kinds) or _groups_columns(rows, kinds)):
+    while (
+        not header_line
+        and len(rows) > 1
+        and (_is_comment(rows, kinds) or _is_title(rows[0], kinds) or _groups_columns(rows, kinds))
+    ):
         rows.pop(0)
     first, names = rows[0], listed(options.get("columns")) or None
     has_header = bool(header_line) or (not names and (_is_header(first, kinds) or _is_pandas_header(rows, kinds)))
@@ -140,11 +144,24 @@ def _commonest(kinds: list[str]) -> str:
     return max(sorted(set(kinds) - {""}), key=kinds.count, default="")
 
 
+def _is_comment(rows: list[_ParsedRow], kinds: list[str]) -> bool:
+    """Whether the first row is a comment. A header may also begin with #, and is then followed by data or units."""
+    if not rows[0].cells[0].startswith("#"):
+        return False
+    if len(rows[0].cells) != len(kinds):
+        return True
+    below = [row for row in rows[1:] if len(row.cells) == len(kinds)]
+    if not below or not {"number", "date"} & set(kinds) or not _is_header(rows[0], kinds):
+        return False
+    is_above_words = all(_kind(cell) in ("text", "") and cell.lower() not in MISSING for cell in below[0].cells)
+    return is_above_words and not _is_units(below[0], below[1:], kinds)
+
+
 def _is_title(row: _ParsedRow, kinds: list[str]) -> bool:
-    """Whether a row is a comment, or is at least half empty without being data or a header with no first name."""
+    """Whether a row is at least half empty without being data or a header with no first name."""
     used = [place for place, kind in enumerate(kinds) if kind]
     # Excel may name its separator, and Campbell Scientific's loggers describe themselves in a TOA5 line.
-    if row.cells[0].startswith(("sep=", "TOA5")) or (row.cells[0].startswith("#") and len(row.cells) != len(kinds)):
+    if row.cells[0].startswith(("sep=", "TOA5")):
         return True
     filled = [place for place in used if row.at(place)]
     is_data = all(_kind(row.at(place)) == kinds[place] for place in filled) and any(
