@@ -43,7 +43,12 @@ BEGIN
     EXCEPTION WHEN data_exception THEN
         -- The instant stays NULL, and is refused below.
     END;
-    IF (abs(instant) < CASE WHEN has_clock THEN 6e16 ELSE 4e18 END) IS NOT TRUE THEN
+    -- An open end is often written as 9999-12-31 or infinity. It is held to a time that Python can show in any zone.
+    IF has_clock AND instant IS NOT NULL THEN
+        instant := greatest(least(instant, round(extract(epoch FROM date '9999-12-31') * 1000000)),
+                            round(extract(epoch FROM date '0001-01-02') * 1000000));
+    END IF;
+    IF (abs(instant) < 4e18) IS NOT TRUE THEN
         PERFORM tsindex._fail('22023', format('%s must be %s, got "%s"', setting, expected, moment),
                               'an event has a start and an end');
     END IF;

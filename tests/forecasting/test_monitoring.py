@@ -68,6 +68,15 @@ def test_an_event_without_a_zone_is_on_the_models_clock(db, sql):
     assert stored.fetchall() == [("2024-03-05 00:00:00+00", "2024-03-05 01:00:00+00", "UTC")]
 
 
+@pytest.mark.parametrize(("timezone", "end"), [("America/Chicago", "9999-12-31 23:59:59"), ("Asia/Tokyo", "infinity")])
+def test_an_event_may_last_for_good(db, sql, timezone, end):
+    road.create(sql, 30)
+    model = db.create_model("m", **COLUMNS, timezone=timezone)
+    model.add_event("a", at(30), end, factor=0)
+    assert {forecast.mean for forecast in model.forecast(series=["a"])} == {0}
+    assert [event.end.year for event in model.events()] == [9999]
+
+
 def test_bad_events_are_refused(db, sql):
     road.create(sql, 30)
     model = db.create_model("m", **COLUMNS, totals={"t": {"a": 1}})
