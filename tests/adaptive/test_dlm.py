@@ -1,6 +1,7 @@
 """The public array models, against three outside implementations, naive versions and simulation."""
 
 import numpy as np
+import pandas
 import pytest
 from scipy import stats
 from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
@@ -165,6 +166,13 @@ def test_the_moments_of_a_chain_graph_are_those_of_its_paths():
     nowcast = moments.given({"d": 9.0})
     slope, intercept = np.polyfit(paths[:, 0, 0], paths[:, 0, 1], 1)
     assert nowcast.mean[0, :2] == pytest.approx([9, intercept + 9 * slope], abs=0.05) and nowcast.sd[0, 0] < 1e-6
+
+
+def test_a_frame_is_read_by_name_and_a_masked_value_is_missing():
+    model, values = MDM({"a": DLM(1), "b": DLM(2)}, ["ab"]), np.array([[1, 20], [2, np.nan], [4, 50], [3, 45]])
+    scores = model.filter(values).scores.tolist()
+    assert model.filter(pandas.DataFrame(values[:, ::-1], columns=["b", "a"])).scores.tolist() == scores
+    assert model.filter(np.ma.masked_equal(np.nan_to_num(values, nan=-999), -999)).scores.tolist() == scores
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,10 @@ def file(tmp_path):
         "time,flow,speed\n2024-02-01 00:00,1290,-1.25\n2024-01-31 23:00,310,61.5\n",
         "flow,speed,day\n1290,-1.25,01/02/2024\n310,61.5,31/01/2024\n",
         "flow,speed,day\n310,61.5,12/01/2024\n1290,-1.25,01/02/2024\n",
+        "day,clock,flow,speed\n2024-03-13,08:05,1290,-1.25\n2024-03-13,08:00,310,61.5\n",
+        "clock,day,flow,speed\n23:55,2024-03-13,310,61.5\n00:00,2024-03-14,1290,-1.25\n",
+        "saved,at,flow,speed\n2024-04-01,2024-03-13 08:05,1290,-1.25\n2024-04-01,2024-03-13 08:00,310,61.5\n",
+        "quarter,flow,speed\n2024Q1,1290,-1.25\n2023Q4,310,61.5\n",
         "flow,speed\nveh/h,km/h\n310,61.5\n1290,-1.25\n",
         "Where,What,\nsite,flow,speed\na,310,61.5\na,1290,-1.25\n",
         "flow,speed\n-,-\n310,61.5\n1290,-1.25\n",
@@ -39,6 +43,18 @@ def file(tmp_path):
 )
 def test_query(file, text):
     assert read_query(file(text), CHANNELS).tolist() == QUERY
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time;flow\n10,5;3\n9,5;2\n8,5;1\n",
+        "Time,flow\n30,3\n10,1\n20,2\n",
+        "saved,time,flow\n2024-04-01,2024-03-03,3\n2024-04-02,2024-03-01,1\n2024-04-03,2024-03-02,2\n",
+    ],
+)
+def test_a_query_is_in_order_of_the_indexs_time_column(file, text):
+    assert read_query(file(text), ["flow"], time="time").tolist() == [[1], [2], [3]]
 
 
 def test_query_from_parquet(tmp_path):
@@ -60,6 +76,7 @@ def test_headers_of_numbers(file):
         ("1,2,3\n4,5,6\n", r"expected 2 columns \('flow', 'speed'\), got 3"),
         ("flow,sped\n1,2\n", "channel 'speed'"),
         ("flow,speed\n", "no rows"),
+        ("day,flow,speed\n" + "2024-03-01,1,2\n2024-03-02,3,4\n" * 2, "some repeat"),
         ("step,flow,speed\n1,1,2\n2,3,4\nTotal,4,6\n", "a summary"),
         ("flow,speed\n1,2\n3,\n", "'speed' in data row 2, got no value"),
         ("1,NaN\n3,4\n", "'speed' in data row 1, got no value"),

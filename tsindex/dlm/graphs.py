@@ -17,6 +17,7 @@ from tsindex import limits
 from tsindex.arrays import Floats
 from tsindex.dlm.models import DLM, DLMFit, MatrixDLM, as_array, as_design, variance_factor
 from tsindex.errors import InputError
+from tsindex.frames import by_name
 
 
 class DCGM:
@@ -67,7 +68,8 @@ class DCGM:
         """Run every component through some observations, from its prior.
 
         Args:
-            observations: [step, series]. A component learns nothing in a step where a member or a parent is NaN.
+            observations: [step, series], or a data frame with the series' names. A component learns nothing in a step
+                where a member or a parent is NaN.
             designs: For each component, its regressors other than its parents, as [step, column] or as one row for
                 all steps. It may be left out if there are none, or if there is one, which is then a constant.
         """
@@ -76,6 +78,7 @@ class DCGM:
     def _run(
         self, filters: Mapping[Any, Any], observations: ArrayLike, designs: Mapping[Any, ArrayLike] | None
     ) -> "GraphFit":
+        observations = by_name(observations, self.series, "the observations")
         values = as_array("observations", observations, (None, len(self.series)), missing=True)
         own, fits = self._designs(designs, len(values), missing=True), {}
         for key, members in self._members.items():

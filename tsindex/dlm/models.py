@@ -9,6 +9,7 @@ from math import lgamma, log, pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
+from numpy.ma import MaskedArray
 from numpy.typing import ArrayLike
 
 from tsindex import limits
@@ -310,12 +311,14 @@ def as_array(
 ) -> Floats:
     """An argument as an array of this shape, where None is any length.
 
-    With `fill`, one number stands for them all. With `missing`, NaN is allowed.
+    With `fill`, one number stands for them all. With `missing`, NaN is allowed. A masked value is NaN.
     """
     try:
         array = np.array(given, float)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be numbers, got {given!r:.60}") from None
+    if isinstance(given, MaskedArray):
+        array[given.mask] = np.nan
     if fill and array.ndim == 0:
         array = np.full([length or 0 for length in shape], array)
     if array.ndim != len(shape) or any(

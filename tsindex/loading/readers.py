@@ -2,9 +2,10 @@
 
 import math
 import os
+import re
 import sys
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 
 from tsindex import limits
 from tsindex.errors import InputError, LimitError
-from tsindex.loading.cells import SUMMARY_LABEL, date_orders, form_of, is_time
+from tsindex.frames import in_time_order, parsed_times
+from tsindex.loading.cells import SUMMARY_LABEL, TIME_OF_DAY, date_orders, first_day, form_of, is_time
 from tsindex.loading.columns import StrayCellError
 from tsindex.loading.files import readable
 from tsindex.loading.layout import CsvLayout, find_layout
@@ -40,11 +42,11 @@ def read_query(
     Args:
         file: A CSV file, a Parquet file or a workbook, or "-" for standard input.
         channels: The index's channels. They are found by name or, if the file has no header, by position.
-        time: The index's time column. If the file has one of that name with numbers in it, they order its rows.
+        time: The index's time column. If the file has one of that name, that orders its rows, even if it holds numbers.
         **options: How to read the file, as for `Database.load`.
 
     Returns:
-        An array of [length, channels]. If the file has a column of times that runs backwards, the rows are reversed.
+        An array of [length, channels]. If the file has a column of times, the rows are in their order.
 
     Raises:
         InputError: If a channel is absent, or a value is not a finite number.
@@ -61,8 +63,8 @@ def read_query(
             except StrayCellError as error:
                 raise InputError(error.message) from None  # Its hint offers gaps or text, which a query cannot have.
             columns = _other_columns(source, places)
-        others = list(columns.values())
-        for *earlier, last in others:
+            times = _times_of_rows(source, columns, time)
+        for *earlier, last in columns.values():
             if SUMMARY_LABEL.fullmatch(last) and last not in earlier:
                 raise InputError(f"the last row, {last!r}, is a summary, not a reading", "delete it")
         if not rows:
@@ -74,9 +76,7 @@ def read_query(
                 if not _is_finite(value):
                     got = repr(value[:60]) if value else "no value"
                     raise InputError(f"expected a finite number for {channel!r} in data row {number:,}, got {got}")
-        if (times := columns.get(time or "")) and all(map(_is_finite, times)):
-            return np.array(rows, dtype=np.float64)[np.argsort(np.array(times, float), kind="stable")]
-        return np.array(rows[::-1] if _is_newest_first(others, options.get("date_order")) else rows, dtype=np.float64)
+        return np.array(in_time_order(rows, times), dtype=np.float64)
 
 
 def _other_columns(source: RowSource, channel_places: list[int]) -> dict[str, tuple[str, ...]]:
@@ -89,22 +89,25 @@ def _other_columns(source: RowSource, channel_places: list[int]) -> dict[str, tu
     return dict(zip([source.names[place] for place in places], zip(*rows, strict=True), strict=False))
 
 
-def _is_newest_first(columns: list[tuple[str, ...]], date_order: str | None) -> bool:
-    """Whether the first column of times falls from row to row. Dates that could also be rising are taken to rise."""
-    from dateutil import parser
-
-    cells = next((cells for cells in columns if all(is_time(form_of(cell)) for cell in cells)), ())
+def _times_of_rows(source: RowSource, columns: dict[str, tuple[str, ...]], time: str | None) -> NDArray[Any] | None:
+    """The times of a query: its column that is named like `time`, or else its first of dates or of times of day."""
+    # A constant, such as the date beside a column of times of day, says nothing of the order.
+    varying = {name: cells for name, cells in columns.items() if len(set(cells)) > 1}
+    named = [name for name in varying if name.lower() == (time or "").lower()]
+    for name in named:
+        with suppress(InputError):  # The column is read again with its type, since it may have decimal commas.
+            numbers = [cell for (cell,) in source.rows([source.names.index(name)], limits.QUERY_LENGTH)]
+            if len(numbers) == len(varying[name]) and all(map(_is_finite, numbers)):
+                return np.array(numbers, float)
+    choices = [varying[name] for name in (*named, *varying)]
+    dated = [cells for cells in choices if all(is_time(form_of(cell)) for cell in cells)]
+    dated = dated or [cells for cells in choices if all(re.fullmatch(TIME_OF_DAY, cell) for cell in cells)]
+    if not dated:
+        return None
+    cells = [first_day(cell) if form_of(cell).endswith("_period") else cell for cell in dated[0]]
     possible = [orders for form in set(map(form_of, cells)) if (orders := date_orders(form))]
-    orders = {"ymd"} if not possible else {date_order} if date_order else set.intersection(*possible)
-    try:
-        readings = [
-            [parser.parse(cell, dayfirst=order == "dmy", yearfirst=order == "ymd") for cell in cells]
-            for order in orders
-        ]
-        rises = any(times == sorted(times) for times in readings)
-        return not rises and any(times == sorted(times, reverse=True) for times in readings)
-    except (ValueError, TypeError):
-        return False
+    given = source.options.get("date_order")
+    return parsed_times(cells, {"ymd"} if not possible else {given} if given else set.intersection(*possible))
 
 
 def _headerless(layout: CsvLayout, channels: Sequence[str]) -> CsvLayout:

@@ -13,6 +13,7 @@ from tsindex import limits
 from tsindex.arguments import whole_number
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
+from tsindex.frames import by_name, column_names
 from tsindex.normalisations import normalisation
 from tsindex.rows import Rows
 from tsindex.search import engine
@@ -80,10 +81,10 @@ class SeriesArrays(NamedTuple):
         if np.isscalar(series[0]):
             hint = 'put a single series in a list, or search its windows with match="windows" or a length'
             raise InputError(f"{name} must hold several series, got numbers", hint)
-        columns = like.columns if like else engine.column_names(series[0])
+        columns = like.columns if like else column_names(series[0])
         columns = columns or list(range(engine.as_series(series[0], f"{name}[0]", **_LENIENT).shape[1]))
         chosen = like.chosen if like else _channel_indexes(channels, columns)
-        if engine.column_names(series[0]):
+        if column_names(series[0]):
             series = [_frame_values(one, columns, chosen, f"{name}[{at}]") for at, one in enumerate(series)]
         if isinstance(series, np.ndarray) and series.ndim > 1:
             # Checking the first series for its shape, and then all the values at once, is much quicker.
@@ -96,7 +97,7 @@ class SeriesArrays(NamedTuple):
         ):
             offsets = np.cumsum([0, *map(len, series)])
         else:
-            named = ((engine.by_name(one, columns, f"{name}[{at}]"), f"{name}[{at}]") for at, one in enumerate(series))
+            named = ((by_name(one, columns, f"{name}[{at}]"), f"{name}[{at}]") for at, one in enumerate(series))
             checked = [engine.as_series(one, label, len(columns), **_LENIENT) for one, label in named]
             values, offsets = np.concatenate(checked), np.cumsum([0, *map(len, checked)])
         limits.check(f"the number of rows in {name}", len(values), limits.ARRAY_ROWS)
@@ -111,12 +112,12 @@ class SeriesArrays(NamedTuple):
     def query(self, query: Any) -> Floats:
         """Check a query that has either the compared channels, in their order, or all the channels."""
         names = [self.columns[at] for at in self.chosen]
-        if (own := engine.column_names(query)) and set(names) <= set(own):
+        if (own := column_names(query)) and set(names) <= set(own):
             query = np.column_stack([query[name] for name in names])
         elif len(names) < len(self.columns):
-            query = engine.as_series(engine.by_name(query, self.columns), "the query", gaps=True)
+            query = engine.as_series(by_name(query, self.columns), "the query", gaps=True)
             query = query[:, self.chosen] if query.shape[1] == len(self.columns) else query
-        return engine.as_query(engine.by_name(query, names), len(names))
+        return engine.as_query(by_name(query, names), len(names))
 
     def settings(self, match: str, radius: int | None, options: ArrayOptions) -> tuple[engine.Spec, engine.Options]:
         """Translate the options for the engine."""
@@ -175,7 +176,7 @@ def _channel_indexes(channels: Any, columns: list[Any]) -> list[int]:
 
 def _frame_values(frame: Any, columns: list[Any], chosen: list[int], name: str) -> Any:
     """A data frame as an array of these columns. Those that are not chosen may hold anything, and become zeros."""
-    own = set(engine.column_names(frame) or ())
+    own = set(column_names(frame) or ())
     if not {columns[at] for at in chosen} <= own or len(chosen) == len(columns) < len(own):
         return frame
     values = np.zeros((len(frame), len(columns)))
@@ -257,7 +258,7 @@ def nearest(
 def _discover(
     find: Any, arrays: Any, length: int | None, radius: int | None, within_series: bool, options: Any, **limit: Any
 ) -> Rows[Discovery]:
-    if length is None and any(isinstance(name, str) for name in engine.column_names(arrays) or ()):
+    if length is None and any(isinstance(name, str) for name in column_names(arrays) or ()):
         hint = "give the length of the windows to compare, or pass an array if each row is a series"
         raise InputError("a data frame is one series, whose columns are its channels", hint)
     arrays = arrays if length is None else as_records(arrays)

@@ -1,7 +1,7 @@
 """One search of a snapshot: from a caller's queries and options to the engine, and from its positions back to rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime, time, tzinfo
+from datetime import time, tzinfo
 from itertools import islice, repeat
 from os import PathLike
 from typing import Any, NamedTuple, TypedDict
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tsindex.arguments import names
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
+from tsindex.frames import column_names, in_time_order, iso_times, parsed_times
 from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
 from tsindex.search import catalog, cluster, engine, tiers
@@ -226,7 +227,7 @@ def as_query(query: Any, index: IndexState, positions: list[int] | None = None) 
 
 def _read_frame(frame: Any, index: IndexState, channels: list[str]) -> Any:
     """Read a data frame's channels by their names, and put its rows in order of time if it has times."""
-    columns = engine.column_names(frame) or []
+    columns = column_names(frame) or []
     times = _times_of_frame(frame, columns, index.time)
     if set(channels) <= set(columns):
         values = np.column_stack([frame[name] for name in channels])
@@ -236,14 +237,7 @@ def _read_frame(frame: Any, index: IndexState, channels: list[str]) -> Any:
         )
     else:
         values = frame
-    if times is None or (times[1:] >= times[:-1]).all():
-        return values
-    if (times[1:] <= times[:-1]).all():
-        return np.asarray(values)[::-1]
-    order = np.argsort(times)
-    if not (times[order][1:] > times[order][:-1]).all():
-        raise InputError("the query's times are out of order, and some repeat or are missing", "pass one series")
-    return np.asarray(values)[order]
+    return in_time_order(values, times)
 
 
 def _times_of_frame(frame: Any, columns: list[Any], time_column: str | None) -> NDArray[Any] | None:
@@ -255,12 +249,12 @@ def _times_of_frame(frame: Any, columns: list[Any], time_column: str | None) -> 
     if time_column is not None and time_column in arrays:
         times = np.asarray(arrays[time_column])
         if len(times) and isinstance(times[0], str):
-            return _parsed_times(times)
+            return parsed_times(times.tolist())
         return None if times.dtype.kind == "O" and None in times.tolist() else times
     # A constant, such as when the rows were loaded, says nothing of their order.
     varying = [array for array in map(np.asarray, arrays.values()) if _varies(array)]
     dated = [array for array in varying if array.dtype.kind == "M" or hasattr(array[0], "toordinal")]
-    dated = dated or [parsed for array in varying if (parsed := _iso_times(array)) is not None]
+    dated = dated or [parsed for array in varying if (parsed := iso_times(array.tolist())) is not None]
     if not dated and getattr(getattr(getattr(frame, "index", None), "dtype", None), "kind", None) == "m":
         return np.asarray(frame.index)
     return dated[0] if len(dated) == 1 else None
@@ -268,29 +262,3 @@ def _times_of_frame(frame: Any, columns: list[Any], time_column: str | None) -> 
 
 def _varies(array: NDArray[Any]) -> bool:
     return array.dtype.kind in "MOU" and len(set(map(str, array))) > 1
-
-
-def _iso_times(texts: NDArray[Any]) -> NDArray[Any] | None:
-    try:
-        return np.array([datetime.fromisoformat(text) for text in texts.tolist()])
-    except (TypeError, ValueError):
-        return None
-
-
-def _parsed_times(texts: NDArray[Any]) -> NDArray[Any] | None:
-    """Parse the times that a frame holds as text, or give None to leave its rows in their order.
-
-    Outside ISO 8601, either the day or the month may come first. So such times are used only if they ascend in neither
-    of those forms, and descend in one.
-    """
-    if (times := _iso_times(texts)) is not None:
-        return times
-    from dateutil import parser
-
-    try:
-        forms = [[parser.parse(text, dayfirst=dayfirst) for text in texts.tolist()] for dayfirst in (False, True)]
-        if any(form == sorted(form) for form in forms):
-            return None
-        return next((np.array(form) for form in forms if form == sorted(form, reverse=True)), None)
-    except (TypeError, ValueError, OverflowError):
-        return None

@@ -21,8 +21,6 @@ from tsindex.search.engine.interface import Stage as Stage
 from tsindex.search.engine.interface import Summary as Summary
 from tsindex.search.engine.interface import as_query as as_query
 from tsindex.search.engine.interface import as_series as as_series
-from tsindex.search.engine.interface import by_name as by_name
-from tsindex.search.engine.interface import column_names as column_names
 from tsindex.search.engine.layout import prepare as prepare
 from tsindex.search.engine.layout import summarise as summarise
 from tsindex.search.engine.moments import normalised as normalised

@@ -16,6 +16,7 @@ from tsindex import limits
 from tsindex.arguments import whole_number
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
+from tsindex.frames import column_names
 from tsindex.workers import all_cores
 
 Floats32 = NDArray[np.float32]
@@ -237,29 +238,6 @@ def as_series(
 def as_query(query: Any, channels: int) -> Floats:
     """Copy a query into a finite float64 array of [length, channels], or raise `InputError` with what is wrong."""
     return as_series(query, "the query", channels, limits.QUERY_LENGTH)
-
-
-def column_names(values: Any) -> list[Any] | None:
-    """The names of the columns of a data frame or an Arrow table, or None for anything else."""
-    names = getattr(values, "column_names" if hasattr(type(values), "column_names") else "columns", None)
-    return None if names is None else list(names)
-
-
-def by_name(values: Any, names: Sequence[Any] | None, name: str = "the query") -> Any:
-    """Put the columns of a data frame in the order of `names`. Without a frame or names, return `values` as they are.
-
-    A frame that has none of those names is taken in its own order, as an array is.
-
-    Raises:
-        InputError: If the frame has only some of those columns, or others too.
-    """
-    own = column_names(values)
-    if own is None or names is None or own == list(names) or set(own).isdisjoint(names):
-        return values
-    if len(own) == len(set(own)) == len(names) and set(own) == set(names):
-        return np.column_stack([values[column] for column in names])
-    hint = "select the same columns, or pass arrays to match them in order"
-    raise InputError(f"expected the columns {list(names)} in {name}, got {own}", hint)
 
 
 def real_number(value: Any, name: str, least: float, *, finite: bool = True) -> float:

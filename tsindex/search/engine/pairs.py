@@ -9,6 +9,7 @@ import numpy as np
 from tsindex import limits
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
+from tsindex.frames import by_name, column_names
 from tsindex.jit import allocating, kernel
 from tsindex.normalisations import normalisation
 from tsindex.search.engine.exact import make_exact_buffers
@@ -20,8 +21,6 @@ from tsindex.search.engine.interface import (
     Spec,
     as_metric,
     as_series,
-    by_name,
-    column_names,
     thread_count,
 )
 from tsindex.search.engine.moments import normalised_pieces

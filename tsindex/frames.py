@@ -1,0 +1,75 @@
+"""Putting a caller's data frame or file in order: its columns by name, and its rows by time."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsindex.errors import InputError
+
+
+def column_names(values: Any) -> list[Any] | None:
+    """The names of the columns of a data frame or an Arrow table, or None for anything else."""
+    names = getattr(values, "column_names" if hasattr(type(values), "column_names") else "columns", None)
+    return None if names is None else list(names)
+
+
+def by_name(values: Any, names: Sequence[Any] | None, name: str = "the query") -> Any:
+    """Put the columns of a data frame in the order of `names`. Without a frame or names, return `values` as they are.
+
+    A frame that has none of those names is taken in its own order, as an array is.
+
+    Raises:
+        InputError: If the frame has only some of those columns, or others too.
+    """
+    own = column_names(values)
+    if own is None or names is None or own == list(names) or set(own).isdisjoint(names):
+        return values
+    if len(own) == len(set(own)) == len(names) and set(own) == set(names):
+        return np.column_stack([values[column] for column in names])
+    hint = "select the same columns, or pass arrays to match them in order"
+    raise InputError(f"expected the columns {list(names)} in {name}, got {own}", hint)
+
+
+def in_time_order(rows: Any, times: NDArray[Any] | None) -> Any:
+    """Put the rows of a query in order of their times. Without times, return them as they are."""
+    if times is None or (times[1:] >= times[:-1]).all():
+        return rows
+    if (times[1:] <= times[:-1]).all():
+        return np.asarray(rows)[::-1]
+    order = np.argsort(times)
+    if not (times[order][1:] > times[order][:-1]).all():
+        raise InputError("the query's times are out of order, and some repeat or are missing", "pass one series")
+    return np.asarray(rows)[order]
+
+
+def iso_times(texts: Sequence[Any]) -> NDArray[Any] | None:
+    """Parse times that are all in ISO 8601, or give None."""
+    try:
+        return np.array([datetime.fromisoformat(text) for text in texts])
+    except (TypeError, ValueError):
+        return None
+
+
+def parsed_times(texts: Sequence[Any], date_orders: Collection[str] = ("mdy", "dmy")) -> NDArray[Any] | None:
+    """Parse times that are written as text, or give None to leave their rows in the order that they have.
+
+    Outside ISO 8601, a date may be in any of `date_orders`. So such times are used only if they ascend in none of those
+    orders, and descend in one.
+    """
+    if (times := iso_times(texts)) is not None:
+        return times
+    from dateutil import parser
+
+    try:
+        forms = [
+            [parser.parse(text, dayfirst=order == "dmy", yearfirst=order == "ymd") for text in texts]
+            for order in date_orders
+        ]
+        if any(form == sorted(form) for form in forms):
+            return None
+        return next((np.array(form) for form in forms if form == sorted(form, reverse=True)), None)
+    except (TypeError, ValueError, OverflowError):
+        return None
