@@ -176,3 +176,30 @@ def test_a_spike_that_comes_every_day_is_learned(first_day):
     values = 100 + 400 * ((hour % 24 == 8) & (hour >= 24 * first_day)) + np.random.default_rng(0).normal(size=len(hour))
     forecaster, state, calendar, _ = panel_of(values[:, None], HOUR).fit()
     np.testing.assert_allclose(forecaster.forecast(state, calendar).marginals.median[:, 0], values[-24:-12], rtol=0.2)
+
+
+def test_a_count_that_stops_is_forecast_at_zero_until_it_starts_again():
+    values = np.random.default_rng(0).poisson(50, (2900, 8)).astype(float)
+    values[1500:2700] = 0
+    forecasts = panel_of(values, HOUR).rolling(1500)[1]
+    assert forecasts.mean[100:1200].max() < 0.2 and forecasts.interval()[1][100:1200].max() < 10
+    assert np.abs(forecasts.mean[1220:] - 50).mean() < 4
+
+
+@pytest.mark.parametrize("seconds", [None, 300, 3600, 86_400])
+def test_no_run_of_changes_makes_a_forecast_wild(seconds):
+    random = np.random.default_rng(1)
+
+    def spell():
+        steps, level = random.choice([1, 3, 15, 80, 400]), random.choice([0, 0.02, 1, 50, 1e4])
+        return random.poisson(level, steps) if random.random() < 0.5 else level * np.exp(-np.arange(steps) / 50)
+
+    values = np.column_stack([np.concatenate([spell() for _ in range(60)])[:2000] for _ in range(16)])
+    largest = np.maximum.accumulate(values)[:-1]
+    assert (np.abs(panel_of(values, seconds).rolling(12)[1].mean) <= 25 * largest[11:]).all()
+
+
+@pytest.mark.parametrize("seconds", [300, 3600])
+def test_a_line_without_noise_is_followed_into_new_types_of_day(seconds):
+    values = np.arange(2000.0)[:, None]
+    assert np.abs(panel_of(values, seconds).rolling(40)[12].mean - values[40:]).max() < 15

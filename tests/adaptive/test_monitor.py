@@ -178,3 +178,22 @@ def test_a_first_holiday_does_not_borrow_the_certainty_of_a_closed_sunday():
     panel.values[6::7] = 0
     holiday = panel.rolling(280, holidays=[str(panel.times()[280])[:10]])[1]
     assert holiday.sd.min() > 60
+
+
+@pytest.mark.parametrize("size", [1, 60])
+def test_an_intermittent_series_raises_no_alerts_and_keeps_its_mean(size):
+    values = size * (np.random.default_rng(0).random((3000, 8)) < 0.04).astype(float)
+    panel = panel_of(values, 3600)
+    assert not [alert for alert in panel.fit()[3].alerts if alert.step > 1000]
+    assert panel.rolling(2000)[1].mean.mean() == pytest.approx(values[2000:].mean(), rel=0.35)
+    panel.values[2500, 0] = 100 * size
+    assert [alert.step for alert in panel.fit()[3].alerts if alert.step > 1000] == [2500]
+
+
+def test_closed_hours_do_not_narrow_the_intervals_of_open_ones():
+    hour = np.arange(168 * 16)[:, None]
+    is_open = (hour % 24 > 6) & (hour % 24 < 18) & (hour % 168 < 120)
+    values = is_open * (100 + 5 * np.random.default_rng(0).normal(size=(len(hour), 4)))
+    panel = panel_of(values, 3600)
+    assert coverage(panel.rolling(168 * 10)[1], np.where(is_open, values, np.nan)[168 * 10 :]) > 0.92
+    assert len([alert for alert in panel.fit()[3].alerts if alert.step > 168 * 10]) <= 2

@@ -8,6 +8,7 @@ import road
 from road import COLUMNS, EDGES, issued
 
 import tsindex
+from tsindex.forecasting.adaptive import default_options
 from tsindex.forecasting.checkpoints import latest_state
 from tsindex.postgres.catalog import FORMAT
 from tsindex.postgres.install import SOURCES, revision_source
@@ -102,6 +103,15 @@ def test_the_arrays_of_a_model_are_those_of_format_1(db, sql):
     arrays = [array for array in arrays if array[0] not in ("regularity", "closures")]  # Format 2 added these.
     added_since = [name for name, *_ in arrays].index("breaks")
     assert zlib.crc32(repr(arrays[:added_since]).encode()) == 1390429896
+
+
+@pytest.mark.parametrize(("step", "checksum"), [("5 minutes", 656432104), ("1 day", 3390672178)])
+def test_the_arrays_and_constants_of_a_model_are_those_of_format_2(db, sql, step, checksum):
+    road.create(sql, 600)
+    db.create_model("m", **COLUMNS, edges=EDGES, step=step, aggregate="sum", holidays="US", known=["speed"])
+    with db.session() as session, latest_state(db, session, "m") as (_, fit):
+        arrays = [(name, array.dtype.descr, array.shape) for name, array in fit.arrays().items()]
+    assert zlib.crc32(repr((arrays, sorted(default_options()["tuning"]))).encode()) == checksum
 
 
 def test_the_first_revision_is_the_schema_of_format_1():

@@ -16,7 +16,7 @@ from tsindex.forecasting.adaptive.member_steps import NOT_KEPT, Target
 from tsindex.forecasting.adaptive.members import LATTICE, NETWORK, MemberArrays
 from tsindex.forecasting.adaptive.projection import LinearNetworks, Span
 from tsindex.forecasting.adaptive.state import NetworkArrays
-from tsindex.forecasting.adaptive.support import is_small_count
+from tsindex.forecasting.adaptive.support import is_small_count, largest_plausible
 
 # An index of `LinearNetworks`: the horizon less one, and the series.
 Cell = tuple[int, int]
@@ -40,6 +40,22 @@ def forecast(
         is_break_unclear = own_break["length"] > 0 and own_break["moves"] < plan.tuning.provisional_steps
         if own["count"] > 0 and not own["probation"] and not is_break_unclear:
             _forecast_series(network, arrays, calendar, known_values, series, row, aheads, networks)
+        for ahead in range(aheads[0], aheads[1]):
+            _keep_plausible(network, networks, (ahead, series))
+
+
+@inlined
+def _keep_plausible(network: NetworkArrays, networks: LinearNetworks, cell: Cell) -> None:
+    """Hold a forecast near zero if its series has stopped there, and replace a wild one by the last reading."""
+    plan, state, _ = network
+    horizon, series = cell[0] + 1, cell[1]
+    last_reading, repeats = state.channels[series, 0]["last_reading"], state.series[series]["repeats"]
+    if state.breaks[series]["length"] and last_reading == 0 and repeats >= plan.tuning.break_steps:
+        chance_of_restart = horizon / (horizon + repeats)
+        networks.mean[cell] *= chance_of_restart
+        networks.spread_factor[cell] *= sqrt(chance_of_restart)
+    if abs(networks.mean[cell]) > largest_plausible(plan.tuning, state, series, horizon):
+        networks.mean[cell], networks.mean_less_median[cell] = last_reading, 0.0
 
 
 @inlined
@@ -127,7 +143,7 @@ def average_members(
         if work.weights[member] > 0 or needs_all:
             work.forecasts[member] = member_steps.finish_forecast(arrays, series, member, work.forecasts[member])
     work.forecasts[NETWORK] = network_forecast  # Undoing the transform has rounded it.
-    return weights.average(plan.tuning, work)
+    return weights.average(plan.tuning, work, largest_plausible(plan.tuning, network_state, series, target.ahead + 1))
 
 
 @inlined
@@ -158,7 +174,7 @@ def _write_distribution(
     networks.mean[cell] = centre + networks.mean_less_median[cell]
     networks.skew[cell] = (shape.above - shape.below) / (shape.above + shape.below) if factor > 0 else 0.0
     if variance > 0 and is_small_count(plan.tuning, network_state, series):
-        least = network_state.support[series]["mean"] * plan.tuning.min_relative_level
+        least = max(network_state.support[series]["mean"], 0.0) * plan.tuning.min_relative_level
         networks.mean[cell], networks.is_count[cell] = max(networks.mean[cell], least), 1.0
         factor = sqrt(networks.mean[cell] * shape.dispersion / variance)
     networks.spread_factor[cell] = factor

@@ -232,8 +232,7 @@ def record_target(plan: Plan, state: NetworkState, work: Workspace, series: int,
     if not was_read and channel["count"] == 0:
         return False
     if now["renews_slot"]:
-        state.profile[series, 0, at.kind, at.slot] = now["value"] - now["shift"]
-        state.profile_count[series, 0, at.kind, at.slot] = 1
+        _renew_slot(state, series, at, now["value"] - now["shift"])
     baseline = baseline_at(plan, state, series, 0, at, work.kernel_weights)
     residual = now["value"] - baseline.value - now["shift"]
     own["last_baseline"], own["last_pooled_contrast"] = baseline.value, baseline.pooled_contrast
@@ -263,6 +262,14 @@ def record_target(plan: Plan, state: NetworkState, work: Workspace, series: int,
     _update_channel_statistics(plan, state, series, 0, now["value"], now["shift"], residual)
     push_residual(tuning, features, residual)
     return bool(is_first_with_profile)
+
+
+@inlined
+def _renew_slot(state: NetworkState, series: int, at: SeasonalTime, value: float) -> None:
+    """Replace what a slot of the target's profile has learned by one value, unless it shares its date with others."""
+    if state.profile_cycle.shape[2] == state.profile.shape[3]:
+        state.profile[series, 0, at.kind, at.slot], state.profile_count[series, 0, at.kind, at.slot] = value, 1
+        state.profile_cycle[series, at.kind, at.slot] = at.cycle
 
 
 @inlined

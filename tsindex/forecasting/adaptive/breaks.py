@@ -18,7 +18,6 @@ import numpy as np
 from tsindex.arrays import Floats, Ints
 from tsindex.dlm.compiling import inlined, subroutine
 from tsindex.forecasting.adaptive.baseline import clip
-from tsindex.forecasting.adaptive.monitor import is_foreseen
 from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
 from tsindex.forecasting.adaptive.support import is_small_count
 from tsindex.forecasting.adaptive.terms import BASELINE_COLUMNS, INTERCEPT, SLOW_AVERAGE
@@ -41,10 +40,12 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
     has_jumped = own["has_jumped"] or abs(reading - channel["last_reading"]) > tuning.break_hold_share * threshold
     own["has_jumped"] = has_jumped and distance > tuning.break_hold_share * threshold
 
-    # A season that has not been seen, a holiday or a rare known value may bring almost anything.
+    # A season that has not been seen, a holiday or a rare known value may bring almost anything. So may a step at which
+    # the other members foresaw most of the network model's error.
     is_familiar = now["weight"] == 1 and not now["is_special"] and (now["seasonal"] or plan.settings.slots == 0)
     is_familiar = is_familiar and channel["count"] >= tuning.monitor_after
-    is_familiar = is_familiar and (own["length"] > 0 or not is_foreseen(tuning, work, series, sd))
+    was_foreseen = not own["length"] and 2 * abs(now["error"] - now["average_less_mean"]) < abs(now["error"])
+    is_familiar = is_familiar and not was_foreseen
     if not is_familiar:
         size = abs(channel["offset"] + channel["long_mean"]) + sqrt(channel["long_variance"])
         threshold = max(tuning.absurd_score * channel["scale"], tuning.unfamiliar_break * size)
@@ -79,7 +80,8 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
         own["distance"] = 0.0  # Sentinels must never become ordinary.
         return True
     own["distance"] = max(own["distance"], distance)
-    if reading != channel["last_reading"] or _often_repeats(state, series) or is_lasting:
+    # A series that has stopped at zero stays in its break, so that it has lost nothing if it starts again.
+    if reading != channel["last_reading"] or _often_repeats(state, series) or (is_lasting and reading != 0):
         _add_move(plan, state, series, baseline + own["residual"], reading)
     return False
 
@@ -197,6 +199,8 @@ def likeliest_change(tuning: Tuning, state: NetworkState, series: int) -> tuple[
     var_x, covariance, var_y = xx - x * x, xy - x * y, yy - y * y
     of_step = _deviance(tuning, 1.0, var_y / variance)
     of_unit = _deviance(tuning, 1 + xy / xx, (yy - xy * (xy / xx)) / variance)
+    if xx < variance and abs(1 + xy / xx) > 1:  # A baseline that is lost in the noise would magnify that noise.
+        of_unit = np.inf
     if var_x > variance + _ROUNDING * xx:
         slope = covariance / var_x
         of_both = _deviance(tuning, 1 + slope, (var_y - slope * covariance) / variance)

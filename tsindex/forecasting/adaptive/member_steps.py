@@ -31,6 +31,7 @@ from tsindex.forecasting.adaptive.members import (
     transform_of,
 )
 from tsindex.forecasting.adaptive.state import NetworkArrays, NetworkState
+from tsindex.forecasting.adaptive.support import is_small_count
 from tsindex.forecasting.adaptive.tuning import Tuning
 
 # Large errors of small counts and of special days are no outliers. They count as normal, which is this Student-t.
@@ -146,7 +147,6 @@ def learn(
     series: int,
     row: int,
     values: tuple[float, float],
-    is_count: bool,
 ) -> None:
     """Take in a reading under each transform, or NaN for none, and move on a step.
 
@@ -160,7 +160,7 @@ def learn(
         seasonal_lags.record(tuning, members, state, work, series, transform, slots, rest[transform])
 
     is_special = network_work.current[series]["is_special"]
-    dof = _NORMAL_DOF if is_count or is_special else tuning.structural_dof
+    dof = _NORMAL_DOF if is_special or is_small_count(tuning, network_state, series) else tuning.structural_dof
     known_drift = known.drift_share(network_state, series)
     has_changed = network_state.series[series]["change_steps_left"] == tuning.change_quiet_steps and not is_special
     for number in range(len(members.structural_prior)):

@@ -60,7 +60,7 @@ class MemberPlan(NamedTuple):
     overlaps: Floats
     """How many errors at each of those horizons are worth one."""
     fractions: Floats
-    """For each step ahead: how far it lies from the scored horizon below it to the next, on a log scale."""
+    """For each step ahead: how far it lies from the scored horizon below it to the next."""
     evolution: Floats
     """The part of the structural DLMs' G that is not the identity."""
     structural_prior: Floats
@@ -109,7 +109,7 @@ def build_member_plan(settings: Settings, plan: Plan, *, has_pools: bool) -> Mem
         horizons=horizons if settings.uses("average") else horizons[:0],
         schedules=schedules if settings.uses("average") else schedules[:0],
         overlaps=(horizons["horizon"] / horizons["stride"]) ** tuning.overlap_power,
-        fractions=np.interp(np.log(steps), np.log(horizons["horizon"]), np.arange(len(horizons))) % 1,
+        fractions=np.interp(steps, horizons["horizon"], np.arange(len(horizons))) % 1,
         evolution=np.array([[1, 1, 0], [0, 1, 0], [0, 0, tuning.autoregression]], float),
         structural_prior=prior,
         structural_drift=drift,

@@ -107,6 +107,13 @@ def check_reading(
 
 
 @inlined
+def end_run(state: NetworkState, series: int) -> None:
+    """Drop the evidence that has gathered against a series."""
+    own = state.series[series]
+    own["outlier_evidence"], own["change_evidence"], own["suspect_steps"] = 0.0, 0.0, 0.0
+
+
+@inlined
 def note_sentinel(state: NetworkState, signals: SignalBuffer, series: int, reading: float, expected: float) -> None:
     """Signal an absurd value that has been seen before, once for each run of it."""
     if reading != state.channels[series, 0]["last_reading"]:
@@ -159,7 +166,7 @@ def _is_credible(
     """Test a reading for a change and then for an outlier, and return whether to use it."""
     own, now, tuning = state.series[series], work.current[series], plan.tuning
     error, threshold = now["error"], plan.settings.alert_threshold
-    if is_foreseen(tuning, work, series, sd):
+    if _is_foreseen(tuning, work, series, sd):
         error -= now["average_less_mean"]
     score, expected = abs(error) / sd, reading - error
     _accumulate_evidence(tuning, state, series, error, expected, sd)
@@ -184,7 +191,7 @@ def _is_credible(
             _shift_baseline(tuning, state, work, series, -now["shift"] if shift_is_over else jump)
         else:
             _reopen_coefficients(plan, state, work, series)
-        own["outlier_evidence"], own["change_evidence"], own["suspect_steps"] = 0.0, 0.0, 0.0
+        end_run(state, series)
         own["alert_steps_left"], own["alert_score"] = tuning.alert_quiet_steps, max(known_score, score)
         own["change_steps_left"] = tuning.change_quiet_steps
         return True
@@ -208,7 +215,7 @@ def _is_credible(
 
 
 @inlined
-def is_foreseen(tuning: Tuning, work: Workspace, series: int, sd: float) -> bool:
+def _is_foreseen(tuning: Tuning, work: Workspace, series: int, sd: float) -> bool:
     """Whether the average forecast something that the network model did not, and was the nearer of the two.
 
     The network model knows nothing of known regressors, for example. The reading is then judged by the average.

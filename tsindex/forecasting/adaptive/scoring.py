@@ -22,13 +22,13 @@ from tsindex.forecasting.adaptive import (
     structural,
     weights,
 )
-from tsindex.forecasting.adaptive.baseline import locate
+from tsindex.forecasting.adaptive.baseline import clip, locate
 from tsindex.forecasting.adaptive.calendar import FIRST_HOLIDAY, Calendar
 from tsindex.forecasting.adaptive.member_steps import NOT_KEPT, Target
 from tsindex.forecasting.adaptive.members import ADDITIVE, LATTICE, MemberArrays
 from tsindex.forecasting.adaptive.multi_step import place_in_schedule
 from tsindex.forecasting.adaptive.state import NetworkArrays
-from tsindex.forecasting.adaptive.support import is_small_count
+from tsindex.forecasting.adaptive.support import is_small_count, largest_plausible
 from tsindex.forecasting.adaptive.tuning import Tuning
 
 
@@ -115,13 +115,11 @@ def update(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, kno
             calibration.start(tuning, network_state, state, series)
         member_steps.load_known(network, arrays, calendar, known_values, series, row, 0)
         structural.find_calendar_effects(members, state, work, series, design, calendar.holiday[row])
-        is_count = is_small_count(tuning, network_state, series)
         values = member_steps.transformed(state, series, reading)
         if is_read and plan.settings.learning:
             remainders = member_steps.remainders(arrays, values)
-            is_holiday = calendar.holiday[row] >= FIRST_HOLIDAY
-            _score_pending(network, arrays, series, reading, remainders, is_count, is_holiday)
-        member_steps.learn(network, arrays, calendar, series, row, values, is_count)
+            _score_pending(network, arrays, series, reading, remainders, calendar.holiday[row] >= FIRST_HOLIDAY)
+        member_steps.learn(network, arrays, calendar, series, row, values)
 
 
 @inlined
@@ -131,13 +129,12 @@ def _score_pending(
     series: int,
     reading: float,
     remainders: tuple[float, float],
-    is_count: bool,
     is_holiday: bool,
 ) -> None:
     """Score each forecast that was issued for this reading. The seasonal lags learn from theirs."""
     plan, network_state, _ = network
     members, state, work = arrays
-    tuning, dof = plan.tuning, one_step.forecast_dof(plan, network_state, series)
+    tuning, is_count = plan.tuning, is_small_count(plan.tuning, network_state, series)
     for number in range(len(members.schedules)):
         schedule = members.schedules[number]
         place = place_in_schedule(schedule, network_state.clock[0] - schedule["horizon"] + 1)
@@ -149,7 +146,7 @@ def _score_pending(
         if number == len(members.horizons):
             _score_spot_check(tuning, arrays, series, reading, is_count)
             continue
-        _score(tuning, arrays, series, number, reading, pending[-1], dof, is_count, is_holiday)
+        _score(network, arrays, series, number, reading, pending[-1], is_holiday)
         for transform in range(state.lag_tables.shape[1]):
             value = remainders[transform]
             seasonal_lags.update(tuning, members, state, work, series, transform, number, place, value, is_count)
@@ -157,26 +154,23 @@ def _score_pending(
 
 @inlined
 def _score(
-    tuning: Tuning,
-    arrays: MemberArrays,
-    series: int,
-    scored: int,
-    reading: float,
-    sd: float,
-    dof: float,
-    is_count: bool,
-    is_holiday: bool,
+    network: NetworkArrays, arrays: MemberArrays, series: int, scored: int, reading: float, sd: float, is_holiday: bool
 ) -> None:
     """Update the calibration, the losses and the weights of a scored horizon, from the forecasts in the workspace."""
+    plan, network_state, network_work = network
     members, state, work = arrays
+    tuning, is_count = plan.tuning, is_small_count(plan.tuning, network_state, series)
     own, unit = state.calibration[series, scored], abs(state.transforms[series, ADDITIVE]["unit"])
     weighed_at = scored if own["count"] else 0
     weights.interpolate(arrays, series, weighed_at, weighed_at, 0.0)
     if is_holiday and len(members.structural_prior):
         weights.favour_structural(tuning, work)
-    centre = weights.average(tuning, work)
+    bound = largest_plausible(tuning, network_state, series, members.horizons[scored]["horizon"])
+    centre = clip(weights.average(tuning, work, bound), bound)
     error = (reading - centre) / unit
-    calibration.adjust_tails(tuning, arrays, series, scored, error / sd, dof, is_holiday)
+    if not network_work.current[series]["is_closed"]:
+        dof = one_step.forecast_dof(plan, network_state, series)
+        calibration.adjust_tails(tuning, arrays, series, scored, error / sd, dof, is_holiday)
     calibration.add_error(tuning, own, error, sd, max(centre, 0.0) / unit**2)
 
     loss = weights.loss_of(error, is_count)

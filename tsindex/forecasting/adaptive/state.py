@@ -251,6 +251,9 @@ SUPPORT = record(
     "mean",
     "noise",  # Half the mean square of the change between readings.
     "last",
+    "zero_share",  # The share of recent readings that were zero.
+    "onsets",  # A discounted count of the times that it rose from zero unexpectedly.
+    "onset_size",  # The geometric mean of the readings then.
 )
 # A regressor that is known ahead.
 KNOWN = record(
@@ -381,6 +384,7 @@ CURRENT = record(
     "error",  # The error for the variance to learn from, or NaN.
     "updates_coefficients",
     "is_special",  # Whether it is a holiday, or a known regressor has a rare value.
+    "is_closed",  # Whether it is a zero at a time when the series is always zero.
     "is_disturbed",  # Whether an event has moved the series.
     "for_members",  # The value for the other members of the average, who are robust enough to see outliers.
     *("slot", "kind"),  # Its place in the profile.

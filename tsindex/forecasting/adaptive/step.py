@@ -250,7 +250,8 @@ def _observe(
         if is_disturbed:
             work.effects[series] = (reading if is_usable(reading) else expected) - channel["offset"] - now["value"]
         monitor.track_shift(tuning, state, work, series)
-        if plan.settings.learning and not np.isnan(now["error"]):
+        now["is_closed"] = support.is_closed(tuning, state, work, series, reading)
+        if plan.settings.learning and not np.isnan(now["error"]) and not now["is_closed"]:
             one_step.update(plan, state, work, series)
 
 
@@ -260,7 +261,11 @@ def _screen(
 ) -> None:
     """Look for a break, show the reading to the monitor, and decide what may learn from it."""
     now, node = work.current[series], plan.graph.nodes[series]
-    if plan.settings.has_baseline and breaks.check_reading(plan, state, work, series, reading, sd):
+    is_usual = support.is_usual_if_intermittent(plan.tuning, state, series, reading)
+    support.note_onset(plan.tuning, state, series, reading, reading - now["error"])
+    if is_usual and not state.breaks[series]["length"]:
+        monitor.end_run(state, series)
+    elif plan.settings.has_baseline and breaks.check_reading(plan, state, work, series, reading, sd):
         monitor.note_sentinel(state, signals, series, reading, reading - now["error"])
         now["accepted"], now["error"] = np.nan, np.nan
     else:

@@ -388,6 +388,16 @@ class Tuning:
     """Counts with a mean below this get negative binomial forecasts. Larger ones are nearly continuous."""
     count_gain: float = 0.01
     """The gain of that mean and that variance."""
+    closed_share: float = 0.01
+    """A zero is taken for a closed time if the profile there is below this share of the typical level."""
+    min_zero_share: float = 0.3
+    """A series is intermittent if this share of its readings are zero ..."""
+    min_onsets: float = 1.5
+    """... and it has lately left zero unexpectedly more than this many times."""
+    onset_gain: float = 0.001
+    """Those times are forgotten at this rate."""
+    max_onset_ratio: float = 10.0
+    """Its readings are then no news, up to this many times their usual size on leaving zero."""
 
     # Models without a baseline.
 
@@ -580,6 +590,8 @@ class Tuning:
     """A few events understate a count's variance, so it is doubled at first, and raised by half at this many steps."""
     trimmed_share: float = 0.2
     """This share of the weight is trimmed from each end of the members' forecasts, so that a wild one does no harm."""
+    plausible_ratio: float = 4.0
+    """A forecast is used only up to this, plus its horizon, times the size of the series' large readings."""
     far_sharpness: float = 3.0
     """Past the scored horizons, a member's say in the spread is its prior over this power of its loss."""
     far_spread: float = 2.0

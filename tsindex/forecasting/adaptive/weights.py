@@ -29,12 +29,12 @@ _NEGLIGIBLE = 12.0
 
 
 @inlined
-def average(tuning: Tuning, work: MemberWorkspace) -> float:
-    """The mean of `work.forecasts` under `work.weights`, once a share of the weight is trimmed from each end."""
+def average(tuning: Tuning, work: MemberWorkspace, bound: float) -> float:
+    """The mean of those `work.forecasts` that are within a bound, once some weight is trimmed from each end."""
     values, weights, order = work.forecasts, work.weights, work.order
     count, total = 0, 0.0
     for member in range(len(values)):  # This is an insertion sort of the members that take part.
-        if weights[member] > 0 and np.isfinite(values[member]):
+        if weights[member] > 0 and abs(values[member]) <= bound:
             at = count
             while at and values[order[at - 1]] > values[member]:
                 order[at] = order[at - 1]
