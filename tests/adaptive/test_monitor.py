@@ -197,3 +197,23 @@ def test_closed_hours_do_not_narrow_the_intervals_of_open_ones():
     panel = panel_of(values, 3600)
     assert coverage(panel.rolling(168 * 10)[1], np.where(is_open, values, np.nan)[168 * 10 :]) > 0.92
     assert len([alert for alert in panel.fit()[3].alerts if alert.step > 168 * 10]) <= 2
+
+
+@pytest.mark.parametrize("seconds", [86_400, 3600])
+def test_a_zero_on_a_holiday_is_believed(seconds):
+    day = np.arange(400 * 86_400 // seconds) * seconds // 86_400
+    closed = np.arange(60, 400, 45)
+    values = (100 + 3 * np.random.default_rng(0).normal(size=(len(day), 4))) * ~np.isin(day, closed)[:, None]
+    holidays = [str(panels.MONDAY.astype("datetime64[D]") + number) for number in closed]
+    forecast = panel_of(values, seconds).rolling(20, holidays=holidays)[1].median
+    assert forecast[np.isin(day[20:], closed[3:])].mean() < 10
+
+
+def test_a_zero_under_a_known_flag_is_believed():
+    is_closed = (np.random.default_rng(1).random(500) < 0.2) & (np.arange(500) > 60)
+    is_closed[1:] &= ~is_closed[:-1]
+    panel = shop(500)
+    panel.values[is_closed] = 0
+    forecaster, state, calendar = panel.model(known=1)
+    forecasts = forecaster.backtest(state, panel.values, calendar, known=is_closed[:, None, None] * 1.0).forecasts
+    assert np.abs(forecasts.median[150:, 0] - panel.values[150:, :, 0]).mean() < 4

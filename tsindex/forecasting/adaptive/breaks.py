@@ -42,7 +42,8 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
 
     # A season that has not been seen, a holiday or a rare known value may bring almost anything. So may a step at which
     # the other members foresaw most of the network model's error.
-    is_familiar = now["weight"] == 1 and not now["is_special"] and (now["seasonal"] or plan.settings.slots == 0)
+    is_special = now["is_special"] or (reading == 0 and now["may_close"])
+    is_familiar = now["weight"] == 1 and not is_special and (now["seasonal"] or plan.settings.slots == 0)
     is_familiar = is_familiar and channel["count"] >= tuning.monitor_after
     was_foreseen = not own["length"] and 2 * abs(now["error"] - now["average_less_mean"]) < abs(now["error"])
     is_familiar = is_familiar and not was_foreseen

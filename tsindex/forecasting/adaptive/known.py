@@ -56,12 +56,28 @@ def _is_given(known: Floats, series: int, row: int, number: int) -> bool:
 def is_rare(plan: Plan, state: NetworkState, known: Floats, series: int, row: int) -> bool:
     """Whether any of a series' known regressors has a rare value in a step."""
     for number in range(plan.settings.known):
-        own = state.known[series, number]
-        if _is_given(known, series, row, number):
-            distance = known[row, min(series, known.shape[1] - 1), number] - own["mean"]
-            if distance**2 > plan.tuning.rare_known_score**2 * own["variance"]:
-                return True
+        limit = plan.tuning.rare_known_score**2 * state.known[series, number]["variance"]
+        if _distance_squared(state, known, series, row, number) > limit:
+            return True
     return False
+
+
+@inlined
+def has_raised_flag(plan: Plan, state: NetworkState, known: Floats, series: int, row: int) -> bool:
+    """Whether any of a series' known regressors has only two values, and has the less common one in a step."""
+    for number in range(plan.settings.known):
+        own = state.known[series, number]
+        if not own["is_continuous"] and _distance_squared(state, known, series, row, number) > own["variance"]:
+            return True
+    return False
+
+
+@inlined
+def _distance_squared(state: NetworkState, known: Floats, series: int, row: int, number: int) -> float:
+    """The squared distance of a known value from its mean, or zero if none is given."""
+    if not _is_given(known, series, row, number):
+        return 0.0
+    return float((known[row, min(series, known.shape[1] - 1), number] - state.known[series, number]["mean"]) ** 2)
 
 
 @subroutine

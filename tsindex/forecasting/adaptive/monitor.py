@@ -100,7 +100,8 @@ def check_reading(
     # A season that has not been seen may hold a spike, which would never be learned if it were always set aside.
     is_new_season = plan.settings.has_baseline and plan.settings.slots > 0 and not now["has_own_slot"]
     may_be_seasonal = is_new_season and reading > 0 and not state.breaks[series]["length"]
-    if not _is_credible(plan, state, work, signals, series, reading, sd) and not may_be_seasonal:
+    is_believed = may_be_seasonal or (reading == 0 and now["may_close"])
+    if not _is_credible(plan, state, work, signals, series, reading, sd) and not is_believed:
         now["accepted"] = np.nan
         if reading <= 0 and not own["has_been_negative"]:
             now["error"] = np.nan

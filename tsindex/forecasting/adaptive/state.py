@@ -81,6 +81,7 @@ class KernelSettings(NamedTuple):
     features: int
     slots: int
     days_of_first_type: int
+    holiday_type: int  # The type of day that holidays are, or -1.
     smoothing: float
     profile_decay: float
     trend_gain: float
@@ -140,6 +141,7 @@ def build_plan(settings: Settings, network: Network) -> Plan:
         features=feature_count(network, settings),
         slots=seasons.slots if has_baseline or settings.share_spline else 0,
         days_of_first_type=seasons.days_of_first_type,
+        holiday_type=len(seasons.fallbacks) - 1 if settings.holidays and seasons.days_of_first_type else -1,
         smoothing=seasons.smoothing,
         profile_decay=seasons.decay,
         trend_gain=1 / max(seasons.trend_steps, tuning.min_trend_steps),
@@ -384,6 +386,7 @@ CURRENT = record(
     "error",  # The error for the variance to learn from, or NaN.
     "updates_coefficients",
     "is_special",  # Whether it is a holiday, or a known regressor has a rare value.
+    "may_close",  # Whether a zero would be no surprise, because it is a holiday or a known flag is raised.
     "is_closed",  # Whether it is a zero at a time when the series is always zero.
     "is_disturbed",  # Whether an event has moved the series.
     "for_members",  # The value for the other members of the average, who are robust enough to see outliers.

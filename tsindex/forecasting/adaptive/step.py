@@ -107,11 +107,7 @@ def _run_steps(
         scoring.issue(network, members, calendar, inputs.known, row)
 
         events.select(work, inputs.events, step)
-        for series in range(len(work.current)):
-            is_rare = known.is_rare(plan, state, inputs.known, series, row)
-            work.current[series]["is_special"] = is_rare or calendar.holiday[row] > 0
-            profile = state.channels[series, 0]["offset"] + work.current[series]["baseline"]
-            outputs.profiles[row, series] = profile if work.current[series]["has_own_slot"] else np.nan
+        _describe_step(network, inputs, outputs, row)
         at = locate(plan, calendar, row, step, work.kernel_weights)
         if plan.settings.monitor:
             monitor.begin_step(plan, state, work, inputs.readings[row], at)
@@ -189,6 +185,19 @@ def _forecast_means(network: NetworkArrays, inputs: StepInputs, row: int, ahead:
         projection.fill_design(plan, state, work, inputs.calendar, inputs.known, row, ahead)
     one_step.forecast_means(plan, state, work, at)
     return at
+
+
+@inlined
+def _describe_step(network: NetworkArrays, inputs: StepInputs, outputs: StepOutputs, row: int) -> None:
+    """Note what sets a step apart for each series, and write out its usual value."""
+    plan, state, work = network
+    is_holiday = inputs.calendar.kind[row] == plan.settings.holiday_type
+    for series in range(len(work.current)):
+        now = work.current[series]
+        now["is_special"] = inputs.calendar.holiday[row] > 0 or known.is_rare(plan, state, inputs.known, series, row)
+        now["may_close"] = is_holiday or known.has_raised_flag(plan, state, inputs.known, series, row)
+        profile = state.channels[series, 0]["offset"] + now["baseline"]
+        outputs.profiles[row, series] = profile if now["has_own_slot"] else np.nan
 
 
 @stage
