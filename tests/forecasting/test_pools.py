@@ -7,10 +7,12 @@ from road import COLUMNS, at, issued
 
 HOURS = 2800
 NEIGHBOURS = [(f"{ring}{site}", f"{ring}{(site + 1) % 8}") for ring in "ab" for site in range(8)]
+# The last term is noise that each site passes on to the next, so that a pool has something of its own to learn.
 _READINGS = """
 INSERT INTO {table}
 SELECT ring || site, %s + hour * interval '1 hour',
-       100 + 30 * sin((hour + site) * pi() / 12) + 9 * sin(hour * hour / 1e4 + site) + sin(ascii(ring) * hour * site)
+       100 + 30 * sin((hour + site) * pi() / 12) + 9 * sin(hour * hour / 1e4 + site)
+           + 8 * sin(ascii(ring) * (hour + site + 0.5) ^ 2)
 FROM generate_series(%s::int, %s::int - 1) hour, unnest('{{a, b}}'::text[]) ring, generate_series(0, 7) site
 """
 
