@@ -44,6 +44,31 @@ def test_days_on_which_a_sensor_is_silent_are_missing(db, sql, times, flow, mean
     assert {row.actual for row in db.create_model("m", **COLUMNS, **DAILY).backtest(horizon=1)} == {None, mean}
 
 
+@pytest.mark.parametrize(("step", "days"), [("1 day", 1), ("1 week", 7)])
+def test_small_counts_whose_zeros_have_no_row_are_events_but_a_sensor_of_small_counts_is_not(db, sql, step, days):
+    rng = np.random.default_rng(0)
+    counts, is_up = rng.poisson(1.7, 350), rng.random(350) < 0.85
+    tables = {
+        "seller": (counts, counts > 0),
+        "seller with returns": (counts, (counts > 0) | (np.arange(350) % 100 == 99)),
+        "sensor with zeros": (counts, is_up),
+        "sensor of larger counts": (counts + 2, is_up),
+        "sensor of ones": (np.ones(350), is_up),
+        "sensor with one outage": (counts + 1, np.arange(350) // 14 != 20),
+    }
+    sql.execute("CREATE TABLE readings (site text, time date, flow int)")
+    for site, (values, has_row) in tables.items():
+        sql.execute(
+            "INSERT INTO readings SELECT %s, date '2024-01-01' + unnest(%s::int[]), unnest(%s::int[])",
+            [site, np.flatnonzero(has_row).tolist(), values[has_row].tolist()],
+        )
+    rows = db.create_model("m", **COLUMNS, step=step, aggregate="sum").backtest("2024-07-01", horizon=1)
+    assert {row.series for row in rows if row.actual is None} == {site for site in tables if "sensor" in site}
+    sold, seller = counts[182:].reshape(-1, days).sum(axis=1), [row for row in rows if row.series == "seller"]
+    assert [row.actual for row in seller] == sold.tolist()
+    assert np.mean([row.mean for row in seller]) == pytest.approx(sold.mean(), rel=0.08)
+
+
 def test_late_events_end_where_a_clean_fit_does(db, sql):
     create(sql, EVENTS.format(200))
     model = db.create_model("m", **COLUMNS, **DAILY)

@@ -18,6 +18,13 @@ from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Readings, Source
 # After this many steps with no reading in any series, a model jumps to the next reading. A row that is dated 1970
 # then costs little.
 LONGEST_SILENCE = 5_000
+# After its channels, a summed bucket carries four more:
+# - Its count of readings, which is NaN if it has rows but all their values are missing.
+# - The least gap between them, and the delay of the first, both in steps.
+# - Its net ones, which are its readings of 1, less `ONES_PER_ZERO` for each that is not a positive whole number.
+EXTRA_CHANNELS = 4
+# A count that is often 1 is also 0 at least once for this many ones. For a Poisson count the ratio is its mean.
+ONES_PER_ZERO = 10
 # A reading has a wild time if no other lies within this many steps of it, nor within this many of the usual gaps.
 _WILD_STEPS, _WILD_GAPS = 100, 20
 # A table ends partway through a bucket if the part that is still to come had, in a few earlier buckets, this many
@@ -36,7 +43,7 @@ _FIRST_BATCH_VALUES = 2**14
 
 
 class Block(NamedTuple):
-    """Consecutive buckets, from number `first`. Summed ones carry `sums.EXTRA_CHANNELS` after their channels."""
+    """Consecutive buckets, from number `first`. Summed ones carry `EXTRA_CHANNELS` after their channels."""
 
     first: int
     values: Floats
@@ -313,10 +320,10 @@ def into_buckets(
         if channel >= targets:
             predictors.append(total / np.maximum(count, 1))
         elif aggregate == "sum":
-            delays = (rows.times[good] - grid.edges(grid.numbers(rows.times[good]))) / grid.step.ticks
             has_only_missing = (count == 0) & (np.bincount(cells[wanted], minlength=size) > 0)
             counted = np.where(has_only_missing, np.nan, count)
-            by_target.append([total, counted, *_gaps_and_delays(cells[good], delays, size)])
+            gaps, delays = _gaps_and_delays(cells[good], rows.times[good], grid, size)
+            by_target.append([total, counted, gaps, delays, _net_ones(cells[good], values[good], size)])
         elif aggregate == "increase":
             by_target.append([_increases(rows, channel, grid, np.where(wanted, cells, -1), size)])
         elif aggregate == "mean":
@@ -355,11 +362,17 @@ def _increases(rows: Readings, channel: int, grid: Grid, cells: Ints, size: int)
     return np.asarray(np.bincount(cells[known], rises[known], size) / divisor)
 
 
-def _gaps_and_delays(cells: Ints, delays: Floats, size: int) -> tuple[Floats, Floats]:
+def _net_ones(cells: Ints, values: Floats, size: int) -> Floats:
+    is_positive_whole = (values > 0) & (values == np.floor(values))
+    return np.asarray(np.bincount(cells, np.where(is_positive_whole, values == 1, -ONES_PER_ZERO), size), float)
+
+
+def _gaps_and_delays(cells: Ints, times: NDArray[Any], grid: Grid, size: int) -> tuple[Floats, Floats]:
     """Return the least gap between each cell's readings, and the delay of its first, both in steps.
 
     The rows of a cell must be adjacent and in order of time.
     """
+    delays = (times - grid.edges(grid.numbers(times))) / grid.step.ticks
     gap, first = np.ones(size), np.ones(size)
     same = cells[1:] == cells[:-1]
     np.minimum.at(gap, cells[1:][same], np.diff(delays)[same])

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from tsindex.arrays import Floats
 from tsindex.errors import AccessError
 from tsindex.forecasting import catalog
-from tsindex.forecasting.buckets import Block
+from tsindex.forecasting.buckets import EXTRA_CHANNELS, Block
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.state import ModelState
 from tsindex.postgres.session import Host, Session, query
@@ -64,7 +64,11 @@ class Journal(_ModelTable):
         """Yield each whole entry that overlaps the steps from `start` to `stop`, with the series that it had then."""
         while start < stop and (rows := self._fetch("read_journal", start, stop)):
             for first, start, series, buckets in rows:
-                yield Block(first, np.frombuffer(buckets, "<f8").reshape(start - first, series, -1))
+                values = np.frombuffer(buckets, "<f8").reshape(start - first, series, -1)
+                # A sum of format 1 lacks its last channel, the net ones. A blank bucket must stay blank in it.
+                if self.model.aggregate == "sum" and values.shape[2] == len(self.model.predictors) + EXTRA_CHANNELS:
+                    values = np.dstack([values, 0 * values[:, :, 0]])
+                yield Block(first, values)
 
     def blocks(self, start: int, stop: int, series: int) -> Iterator[Block]:
         """Yield the buckets from `start` to `stop` in blocks that are large enough to feed efficiently."""

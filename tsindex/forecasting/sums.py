@@ -1,9 +1,13 @@
-"""Telling a low sum from one that is only partly reported, and an empty bucket from a missing one.
+"""Deciding what a summed bucket means when it has no rows, or fewer than usual.
 
-A series that reports at a steady interval has a usual number of readings in a bucket, and an empty bucket is missing,
-unless it comes at a time of the week when the series is closed, or on a holiday. A series whose rows are events, such
-as sales, has no usual number. Its sums stand as they are, and an empty bucket is zero. Only a series' earlier buckets
-decide which kind it is, so a replay and a backtest decide alike.
+A series' rows are either the readings of a sensor or events, such as sales.
+
+- A sensor has a usual number of readings in a bucket. A sum with fewer is partial. An empty bucket is missing, unless
+  the series is closed at that time of the week, or for a holiday.
+- A sum of events stands as it is, and an empty bucket is zero. Rows are events if they come at irregular times, or if
+  they are small counts whose zeros have no row.
+
+Only a series' earlier buckets decide which kind it is, so a replay and a backtest decide alike.
 """
 
 from collections.abc import Sequence
@@ -15,27 +19,22 @@ from numpy.typing import NDArray
 from tsindex.arrays import Floats, Ints
 from tsindex.forecasting.adaptive.calendar import FIRST_HOLIDAY, calendar_of
 from tsindex.forecasting.adaptive.settings import Settings
-from tsindex.forecasting.buckets import BucketReader
+from tsindex.forecasting.buckets import EXTRA_CHANNELS, ONES_PER_ZERO, BucketReader
 from tsindex.forecasting.grid import DAY, SECOND, Grid
 from tsindex.jit import cached, inner
 
-# After its channels, a summed bucket carries its count of readings, the least gap between them, and the delay of the
-# first. The last two are in steps. The count is NaN if the bucket has rows but all their values are missing.
-EXTRA_CHANNELS = 3
 _REMEMBERED_BUCKETS = 12
 # A bucket with less than this share of its usual readings counts as missing.
 _LEAST_SHARE = 0.8
-# A series' rows are events if more than this share of its recent filled buckets were unlike the one before. The share
-# starts as if a few had been alike, so that a young sensor's first dropouts do not decide it.
-_UNLIKE_SHARE, _PRIOR_BUCKETS, _AVERAGED_BUCKETS = 0.45, 4, 50
+# The recent shares below are averages over this many filled buckets.
+_AVERAGED_BUCKETS = 50
+# Rows are irregular if more than this share of the filled buckets were unlike the one before. The share starts as if a
+# few had been alike, so that a young sensor's first dropouts do not decide it.
+_UNLIKE_SHARE, _PRIOR_BUCKETS = 0.45, 4
 # Two readings in one bucket that are more than this share of a step apart belong to two steps.
 _STRAY_GAP = 0.75
-# What is known of how a series' rows arrive. `count`, `gap`, `delay` and `wait` describe its last filled bucket. `wait`
-# is the time from the first row of the filled bucket before that to its own. `doubt` is the number of steps for
-# which its last missing bucket still counts against it.
-_REGULARITY = np.dtype(
-    [(name, "f8") for name in ("buckets", "unlike", "empty", "count", "gap", "delay", "wait", "doubt")]
-)
+# Rows are small counts if the share of them that read 1 lies between these, and there have been this many such rows.
+_LEAST_ONES_SHARE, _MOST_ONES_SHARE, _FEWEST_ONES = 0.05, 0.95, 5
 # Each time of the week has a score, which rises by one when it is empty and falls by a penalty when it has a row. The
 # series is closed then if the score is high. That takes three weeks at first and six later, which random dropouts
 # seldom reach, and it outlasts a few exceptional openings.
@@ -45,6 +44,22 @@ _DOUBTED_WEEKS = 3
 _SHORTEST_STEP_WITH_CLOSURES = 300 * SECOND
 # To judge a few buckets afresh takes those of this many earlier weeks, and at least this many, within a limit of size.
 _JUDGED_WEEKS, _JUDGED_STEPS, _JUDGED_BUCKETS = 6, 365, 2**20
+
+_REGULARITY = np.dtype(
+    [
+        ("buckets", "f8"),  # The number of filled buckets so far.
+        ("empty", "f8"),  # The number of empty buckets since the last filled one.
+        ("doubt", "f8"),  # The steps for which an empty holiday is still taken for a dropout.
+        ("count", "f8"),  # This, `gap` and `delay` are those of the last filled bucket.
+        ("gap", "f8"),
+        ("delay", "f8"),
+        ("wait", "f8"),  # The time from the first row of the filled bucket before that to its own.
+        ("unlike", "f8"),  # The recent share of filled buckets that were unlike the one before.
+        ("ones", "f8"),  # The sum of the buckets' net ones.
+        ("ones_share", "f8"),  # The recent share of rows that read 1.
+        ("absent_share", "f8"),  # The recent number of absent rows for each one that is there.
+    ]
+)
 
 
 def _slots_in_week(grid: Grid) -> int:
@@ -72,19 +87,17 @@ def complete(
     `history` is updated. A bucket whose length a clock change has altered is scaled to the usual length.
     """
     buckets = np.require(buckets, float, ("C", "W"))
-    adjusted, actual = buckets[:, :, 0].copy(), buckets[:, :, 0].copy()
-    _scale_partial(buckets, grid.lengths(numbers), history["habits"], not grid.step.months, adjusted, actual)
-    week, slots = history["closures"].shape[1], np.zeros(len(numbers), np.int64)
-    is_holiday = np.zeros(len(numbers), bool)
-    if week > 1:
+    slots, is_holiday = np.zeros(len(numbers), np.int64), np.zeros(len(numbers), bool)
+    if (week := _slots_in_week(grid)) > 1:
         times = grid.local_times(numbers)
         slots = times.view(np.int64) // int(grid.step.ticks) % week
         if holidays:
             days, day = np.unique(times.astype("datetime64[D]"), return_inverse=True)
-            is_holiday = (
-                calendar_of(Settings(step_seconds=86_400, holidays=holidays), days).holiday[day] >= FIRST_HOLIDAY
-            )
-    _fill_empty(buckets, slots, is_holiday, history["regularity"], history["closures"], adjusted, actual)
+            calendar = calendar_of(Settings(step_seconds=86_400, holidays=holidays), days)
+            is_holiday = calendar.holiday[day] >= FIRST_HOLIDAY
+    remembered = history["habits"], history["regularity"], history["closures"]
+    adjusted, actual = buckets[:, :, 0].copy(), buckets[:, :, 0].copy()
+    _complete(buckets, grid.lengths(numbers), not grid.step.months, slots, is_holiday, *remembered, adjusted, actual)
     return adjusted, actual
 
 
@@ -102,44 +115,70 @@ def read_targets(reader: BucketReader, start: int, stop: int, holidays: Sequence
 
 
 @cached
-def _fill_empty(
+def _complete(
     buckets: Floats,
+    lengths: Floats,
+    to_nominal_step: bool,
     slots: Ints,
     is_holiday: NDArray[np.bool_],
+    recent_counts: Floats,
     regularity: NDArray[np.void],
     closures: NDArray[np.int8],
     adjusted: Floats,
     actual: Floats,
 ) -> None:
-    """Put zero wherever a series of events, or one that is closed then, has no row."""
-    for step, slot in enumerate(slots):
+    """Judge each bucket by its series' history, and then add it to that history."""
+    for step, length in enumerate(lengths):
+        slot, is_odd_length = slots[step], to_nominal_step and length != 1
         for series, own in enumerate(regularity):
-            count, gap, delay = buckets[step, series, -EXTRA_CHANNELS:]
+            count, gap, delay, ones = buckets[step, series, -EXTRA_CHANNELS:]
             own["doubt"] = max(own["doubt"] - 1, 0)
             if count == 0 and own["buckets"]:
-                own["empty"] += 1
-                # A whole week without a row is an outage, which says nothing of opening times.
-                is_running = own["empty"] < closures.shape[1]
-                if is_running:
-                    closures[series, slot] = min(closures[series, slot] + 1, _HIGHEST_SCORE)
-                is_kind_known = own["buckets"] > 2 * _PRIOR_BUCKETS
-                is_closed = closures[series, slot] >= _CLOSED_SCORE or (is_holiday[step] and own["doubt"] == 0)
-                if own["unlike"] > _UNLIKE_SHARE or (is_running and is_kind_known and is_closed):
+                if _judge_empty(own, closures[series], slot, is_holiday[step]):
                     adjusted[step, series] = actual[step, series] = 0.0
-                else:
-                    own["doubt"] = _DOUBTED_WEEKS * closures.shape[1]
             elif count > 0:
+                recent = recent_counts[series]
+                usual = 0.0 if _has_small_counts(own) else _usual_count(recent)
+                share = _reported_share(count, gap, usual, length, is_odd_length)
+                if recent[0, 0] == 0 and delay > 0 and (count == 1 or delay >= gap):  # The series began partway.
+                    share = 0.0
+                if share < 1:
+                    actual[step, series] = np.nan
+                if share < _LEAST_SHARE:
+                    adjusted[step, series] = np.nan
+                elif is_odd_length:
+                    adjusted[step, series] *= usual / count if usual else 1 / length
+                else:
+                    adjusted[step, series] /= share
+
                 closures[series, slot] = max(closures[series, slot] - _ROW_PENALTY, _LOWEST_SCORE)
-                wait = own["empty"] + 1 + delay - own["delay"]
-                if count == 2 and gap > _STRAY_GAP:  # Jitter has put two steps' readings into one bucket.
-                    count, delay = 1.0, delay + gap
-                has_like_gap = count > 1 and own["count"] > 1 and abs(gap - own["gap"]) < gap / 4
-                is_alike = has_like_gap or (count == own["count"] and abs(wait - own["wait"]) < 0.25)
-                if own["buckets"] > 1:
-                    weight = 1 / min(own["buckets"] - 1 + _PRIOR_BUCKETS, _AVERAGED_BUCKETS)
-                    own["unlike"] += ((not is_alike) - own["unlike"]) * weight
-                own["buckets"], own["empty"] = own["buckets"] + 1, 0.0
-                own["count"], own["gap"], own["delay"], own["wait"] = count, gap, delay, wait
+                if not is_odd_length:
+                    _remember_count(recent, count / length, gap)
+                _remember_ones(own, count, gap, ones, length)
+                _remember_timing(own, count, gap, delay)
+
+
+@inner
+def _has_small_counts(own: np.void) -> bool:
+    """Tell whether a series often reads 1 and hardly ever 0, and lacks enough rows for those to be its zeros."""
+    often_reads_one = own["ones"] >= _FEWEST_ONES and _LEAST_ONES_SHARE < own["ones_share"] < _MOST_ONES_SHARE
+    return bool(often_reads_one and ONES_PER_ZERO * own["absent_share"] > own["ones_share"])
+
+
+@inner
+def _judge_empty(own: np.void, scores: NDArray[np.int8], slot: int, is_holiday: bool) -> bool:
+    """Remember an empty bucket, and tell whether it is zero. `scores` has an entry for each time of the week."""
+    own["empty"] += 1
+    # A whole week without a row is an outage, which says nothing of opening times.
+    is_running = own["empty"] < len(scores)
+    if is_running:
+        scores[slot] = min(scores[slot] + 1, _HIGHEST_SCORE)
+    is_kind_known = own["buckets"] > 2 * _PRIOR_BUCKETS
+    is_closed = scores[slot] >= _CLOSED_SCORE or (is_holiday and own["doubt"] == 0)
+    if own["unlike"] > _UNLIKE_SHARE or _has_small_counts(own) or (is_running and is_kind_known and is_closed):
+        return True
+    own["doubt"] = _DOUBTED_WEEKS * len(scores)
+    return False
 
 
 @inner
@@ -164,37 +203,44 @@ def _usual_count(recent: Floats) -> float:
     return usual - 1 if usual > 1 and abs((usual - 1) * interval - 1) < interval / 10 else usual
 
 
-@cached
-def _scale_partial(
-    buckets: Floats, lengths: Floats, recent_counts: Floats, to_nominal_step: bool, adjusted: Floats, actual: Floats
-) -> None:
-    """Scale each sum that lacks a few of its usual readings, and blank one that lacks more."""
-    for step, length in enumerate(lengths):
-        for series, recent in enumerate(recent_counts):
-            count, gap, delay = buckets[step, series, -EXTRA_CHANNELS:]
-            if not count > 0:
-                continue
-            is_odd_length = to_nominal_step and length != 1
-            usual = _usual_count(recent)
-            share = count / (usual * length) if usual * length - count > 0.5 else 1.0
-            # A reading from the edge of the next bucket or the last has strayed into this one.
-            if usual and count == usual + 1 and length == 1 and abs(usual * gap - 1) < gap / 10:
-                share = count / usual
-            # A series' first bucket is partial if it began late.
-            if recent[0, 0] == 0 and delay > 0 and (count == 1 or delay >= gap):
-                share = 0.0
-            # A time without a zone may hold a repeated hour once or twice, and either is whole.
-            if is_odd_length and count == usual:
-                share = 1.0
-            if share < 1:
-                actual[step, series] = np.nan
-            if share < _LEAST_SHARE:
-                adjusted[step, series] = np.nan
-            elif is_odd_length:
-                adjusted[step, series] *= usual / count if usual else 1 / length
-            else:
-                adjusted[step, series] /= share
-            if not is_odd_length:
-                for age in range(len(recent) - 1, 0, -1):
-                    recent[age, 0], recent[age, 1] = recent[age - 1, 0], recent[age - 1, 1]
-                recent[0, 0], recent[0, 1] = count / length, gap
+@inner
+def _reported_share(count: float, gap: float, usual: float, length: float, is_odd_length: bool) -> float:
+    """Return the share of its usual readings that a bucket has, which is 1 if there is no usual number."""
+    # A time without a zone may hold a repeated hour once or twice, and either is whole.
+    if is_odd_length and count == usual:
+        return 1.0
+    # A reading from the edge of the next bucket or the last has strayed into this one.
+    if usual and count == usual + 1 and length == 1 and abs(usual * gap - 1) < gap / 10:
+        return count / usual
+    return count / (usual * length) if usual * length - count > 0.5 else 1.0
+
+
+@inner
+def _remember_count(recent: Floats, count: float, gap: float) -> None:
+    for age in range(len(recent) - 1, 0, -1):
+        recent[age, 0], recent[age, 1] = recent[age - 1, 0], recent[age - 1, 1]
+    recent[0, 0], recent[0, 1] = count, gap
+
+
+@inner
+def _remember_ones(own: np.void, count: float, gap: float, ones: float, length: float) -> None:
+    # A run of empty buckets counts as one absent row, so that an outage does not pass for many zeros.
+    absent = min(own["empty"], 1) + (max(length / gap - count, 0) if count > 1 and gap > 0 else 0)
+    weight = 1 / min(own["buckets"] + 1, _AVERAGED_BUCKETS)
+    own["ones"] += ones
+    own["ones_share"] += (max(ones, 0) / count - own["ones_share"]) * weight
+    own["absent_share"] += (min(absent / count, 1) - own["absent_share"]) * weight
+
+
+@inner
+def _remember_timing(own: np.void, count: float, gap: float, delay: float) -> None:
+    wait = own["empty"] + 1 + delay - own["delay"]
+    if count == 2 and gap > _STRAY_GAP:  # Jitter has put two steps' readings into one bucket.
+        count, delay = 1.0, delay + gap
+    has_like_gap = count > 1 and own["count"] > 1 and abs(gap - own["gap"]) < gap / 4
+    is_alike = has_like_gap or (count == own["count"] and abs(wait - own["wait"]) < 0.25)
+    if own["buckets"] > 1:
+        weight = 1 / min(own["buckets"] - 1 + _PRIOR_BUCKETS, _AVERAGED_BUCKETS)
+        own["unlike"] += ((not is_alike) - own["unlike"]) * weight
+    own["buckets"], own["empty"] = own["buckets"] + 1, 0.0
+    own["count"], own["gap"], own["delay"], own["wait"] = count, gap, delay, wait

@@ -6,6 +6,7 @@ from tsindex.arrays import Floats
 from tsindex.dlm import DLM
 from tsindex.forecasting import sums
 from tsindex.forecasting.adaptive import Forecaster, Network, Settings, calendar_of
+from tsindex.forecasting.buckets import EXTRA_CHANNELS
 from tsindex.forecasting.grid import DAY, Step, grid_of
 from tsindex.forecasting.structure.design import Panel
 from tsindex.forecasting.structure.scoring import SearchSettings
@@ -22,7 +23,7 @@ def _counts() -> Floats:
 def warm_models() -> None:
     """Call the kernels that refresh a model and forecast with it."""
     grid = grid_of("date", Step(DAY))
-    sums.complete(np.ones((2, 2, 1 + sums.EXTRA_CHANNELS)), np.arange(2), grid, sums.no_history(2, grid))
+    sums.complete(np.ones((2, 2, 1 + EXTRA_CHANNELS)), np.arange(2), grid, sums.no_history(2, grid))
     settings = Settings(step_seconds=86_400)
     forecaster = Forecaster(settings, Network(["a", "b"], [("a", "b")]))
     days = np.datetime64("2024-01-01") + np.arange(_STEPS + forecaster.lookahead + 1)
