@@ -69,6 +69,13 @@ def test_small_counts_whose_zeros_have_no_row_are_events_but_a_sensor_of_small_c
     assert np.mean([row.mean for row in seller]) == pytest.approx(sold.mean(), rel=0.08)
 
 
+@pytest.mark.parametrize("share", [0.3, 0.08])
+def test_a_daily_export_of_slow_sellers_is_forecast_by_the_day(db, sql, share):
+    create(sql, STEADY.format("1 day") + f" WHERE random() < {share}")
+    first, second = db.create_model("m", **COLUMNS, aggregate="sum").forecast(2)
+    assert second.time - first.time == timedelta(days=1)
+
+
 def test_late_events_end_where_a_clean_fit_does(db, sql):
     create(sql, EVENTS.format(200))
     model = db.create_model("m", **COLUMNS, **DAILY)

@@ -58,7 +58,8 @@ def step_and_timetable(session: Session, model: StoredModel, keys: list[str]) ->
         InputError: The declared step is so short that nearly every bucket would be empty.
     """
     earliest = _sample(session, model, keys, "ASC")
-    usual = step_between(np.concatenate([np.empty(0), *map(np.diff, earliest)]), model.source.time_type)
+    gaps = _gaps(earliest)
+    usual = step_between(gaps, model.source.time_type)
     step = model.step or usual
     if step is None or usual is None:
         return step and (step, Timetable())
@@ -79,14 +80,28 @@ def step_and_timetable(session: Session, model: StoredModel, keys: list[str]) ->
         hits = [(np.diff(grid.numbers(own)) == 1) & _is_on_label_day(grid, own[1:]) for own in earliest]
         return bool(np.concatenate(hits).mean() >= _MOST_READINGS)
 
+    if fits(step, timetable) or max(map(len, earliest)) <= 2 * _FEWEST_TIMES:
+        return step, timetable
     # Some calendars have no usual gap: Mondays and Thursdays, the 1st and the 15th, or the third Friday of the month.
-    if not fits(step, timetable) and max(map(len, earliest)) > 2 * _FEWEST_TIMES:
-        months = round(usual.ticks / MONTH)
-        other = Step(DAY) if usual.ticks < 7 * DAY else HALF_MONTH if usual.ticks < 20 * DAY else None
-        other = other or Step(months * MONTH, months)
-        if other != step and fits(other, others := _timetable(session, model, times, other, other)):
-            return other, others
+    months = round(usual.ticks / MONTH)
+    other = Step(DAY) if usual.ticks < 7 * DAY else HALF_MONTH if usual.ticks < 20 * DAY else None
+    other = other or Step(months * MONTH, months)
+    if other != step and fits(other, others := _timetable(session, model, times, other, other)):
+        return other, others
+    if step != Step(DAY) and model.aggregate == "sum" and _are_of_scattered_days(gaps):
+        return Step(DAY), _timetable(session, model, times, Step(DAY), Step(DAY))
     return step, timetable
+
+
+def _gaps(sample: list[Times]) -> Times:
+    return np.concatenate([np.empty(0), *map(np.diff, sample)])
+
+
+def _are_of_scattered_days(gaps: Times) -> bool:
+    """Tell whether gaps are whole days, and one day is among the commonest, as in a daily export of slow sellers."""
+    days, rest = np.divmod(gaps[gaps > 0] + HOUR, DAY)
+    counts = np.unique(days, return_counts=True)[1]
+    return bool((rest <= 2 * HOUR).all() and 3 * np.count_nonzero(days == 1) >= counts.max())
 
 
 def _timetable(session: Session, model: StoredModel, times: Times, step: Step, usual: Step) -> Timetable:
@@ -117,7 +132,7 @@ def known_steps(session: Session, model: StoredModel, step: Step, series: list[s
     if model.known_watch is None or not model.source.time_type.is_clock:
         return 1
     keys = sorted(set(model.known_keys_of(series)))
-    gaps = np.concatenate([np.empty(0), *map(np.diff, _sample(session, model, keys, "DESC", known=True))])
+    gaps = _gaps(_sample(session, model, keys, "DESC", known=True))
     usual = step_between(gaps, model.known_source.time_type)
     # Rows that are days apart mark occasions, such as promotions, and say nothing of the days between them.
     return ceil(usual.ticks / step.ticks) if usual and usual.ticks <= DAY else 1
