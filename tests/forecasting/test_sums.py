@@ -194,6 +194,16 @@ def test_a_shop_sells_nothing_at_the_times_when_it_never_reports(db, sql, step, 
     assert {row.actual for row in model.backtest("2024-03-18", horizon=1, series=["b"])} == {None}
 
 
+def test_the_hourly_figures_of_a_day_that_is_always_short_make_a_whole_sum(db, sql):
+    last_hour = "CASE extract(isodow FROM time) WHEN 6 THEN 12 WHEN 7 THEN 16 ELSE 17 END"
+    is_open = f"extract(hour FROM time) BETWEEN 9 AND {last_hour}"
+    has_failed = "time BETWEEN '2024-01-30 12:00' AND '2024-01-31'"
+    create(sql, f"{STEADY.format('1 hour')} WHERE {is_open} AND NOT {has_failed}", 10)
+    rows = db.create_model("m", **COLUMNS, **DAILY).backtest("2024-01-29", horizon=1)
+    assert [row.actual for row in rows] == [90, None, 90, 90, 90, 40, 80]
+    assert [row.mean for row in rows] == pytest.approx([90, 90, 90, 90, 90, 40, 80], rel=0.03)
+
+
 def test_a_shop_with_no_rows_on_holidays_is_closed_then_but_a_patchy_sensor_is_not(db, sql):
     holidays = [date(2024, 1, 1) + timedelta(days=30 * n) for n in range(1, 9)]
     sql.execute(

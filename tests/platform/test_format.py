@@ -100,12 +100,13 @@ def test_the_arrays_of_a_model_are_those_of_format_1(db, sql):
     db.create_model("m", **COLUMNS, edges=EDGES, groups=[["a", "b"]], predictors=["speed"], aggregate="sum")
     with db.session() as session, latest_state(db, session, "m") as (_, fit):
         arrays = [(name, array.dtype.str, array.shape) for name, array in fit.arrays().items()]
-    arrays = [array for array in arrays if array[0] not in ("regularity", "closures")]  # Format 2 added these.
+    added_for_sums = "regularity", "closures", "short_days"
+    arrays = [array for array in arrays if array[0] not in added_for_sums]
     added_since = [name for name, *_ in arrays].index("breaks")
     assert zlib.crc32(repr(arrays[:added_since]).encode()) == 1390429896
 
 
-@pytest.mark.parametrize(("step", "checksum"), [("5 minutes", 1342108568), ("1 day", 2673335103)])
+@pytest.mark.parametrize(("step", "checksum"), [("5 minutes", 1614976461), ("1 day", 3646282228)])
 def test_the_arrays_and_constants_of_a_model_are_those_of_format_2(db, sql, step, checksum):
     road.create(sql, 600)
     db.create_model("m", **COLUMNS, edges=EDGES, step=step, aggregate="sum", holidays="US", known=["speed"])

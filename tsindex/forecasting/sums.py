@@ -2,8 +2,8 @@
 
 A series' rows are either the readings of a sensor or events, such as sales.
 
-- A sensor has a usual number of readings in a bucket. A sum with fewer is partial. An empty bucket is missing, unless
-  the series is closed at that time of the week, or for a holiday.
+- A sensor has a usual number of readings in a bucket. A sum with fewer is partial and an empty bucket is missing,
+  unless that is usual at that time of the week, as when a shop is closed. An empty holiday is a closure too.
 - A sum of events stands as it is, and an empty bucket is zero. Rows are events if they come at irregular times, or if
   they are small counts whose zeros have no row.
 
@@ -35,10 +35,12 @@ _UNLIKE_SHARE, _PRIOR_BUCKETS = 0.45, 4
 _STRAY_GAP = 0.75
 # Rows are small counts if the share of them that read 1 lies between these, and there have been this many such rows.
 _LEAST_ONES_SHARE, _MOST_ONES_SHARE, _FEWEST_ONES = 0.05, 0.95, 5
-# Each time of the week has a score, which rises by one when it is empty and falls by a penalty when it has a row. The
-# series is closed then if the score is high. That takes three weeks at first and six later, which random dropouts
-# seldom reach, and it outlasts a few exceptional openings.
-_CLOSED_SCORE, _LOWEST_SCORE, _HIGHEST_SCORE, _ROW_PENALTY = 3, -3, 21, 4
+# A day is short if it has less than this share of the usual readings. An hour has too few to tell this from dropouts.
+_SHORT_DAY_SHARE = 0.9
+# Each time of the week has a score for being empty, and each day one for being short. A score rises by one each time
+# that this happens, and otherwise falls by a penalty. It takes three weeks at first and six later to become usual,
+# which random dropouts seldom reach, and it outlasts a few exceptional openings.
+_USUAL_SCORE, _LOWEST_SCORE, _HIGHEST_SCORE, _PENALTY = 3, -3, 21, 4
 # An empty holiday is a closure, unless the series has had a missing bucket within this many weeks.
 _DOUBTED_WEEKS = 3
 _SHORTEST_STEP_WITH_CLOSURES = 300 * SECOND
@@ -76,6 +78,7 @@ def no_history(series: int, grid: Grid) -> dict[str, NDArray[Any]]:
         "habits": np.zeros((series, _REMEMBERED_BUCKETS, 2)),
         "regularity": np.zeros(series, _REGULARITY),
         "closures": np.zeros((series, _slots_in_week(grid)), np.int8),
+        "short_days": np.zeros((series, 7), np.int8),
     }
 
 
@@ -95,7 +98,7 @@ def complete(
             days, day = np.unique(times.astype("datetime64[D]"), return_inverse=True)
             calendar = calendar_of(Settings(step_seconds=86_400, holidays=holidays), days)
             is_holiday = calendar.holiday[day] >= FIRST_HOLIDAY
-    remembered = history["habits"], history["regularity"], history["closures"]
+    remembered = history["habits"], history["regularity"], history["closures"], history["short_days"]
     adjusted, actual = buckets[:, :, 0].copy(), buckets[:, :, 0].copy()
     _complete(buckets, grid.lengths(numbers), not grid.step.months, slots, is_holiday, *remembered, adjusted, actual)
     return adjusted, actual
@@ -124,10 +127,12 @@ def _complete(
     recent_counts: Floats,
     regularity: NDArray[np.void],
     closures: NDArray[np.int8],
+    short_days: NDArray[np.int8],
     adjusted: Floats,
     actual: Floats,
 ) -> None:
     """Judge each bucket by its series' history, and then add it to that history."""
+    is_daily = closures.shape[1] == 7
     for step, length in enumerate(lengths):
         slot, is_odd_length = slots[step], to_nominal_step and length != 1
         for series, own in enumerate(regularity):
@@ -140,6 +145,8 @@ def _complete(
                 recent = recent_counts[series]
                 usual = 0.0 if _has_small_counts(own) else _usual_count(recent)
                 share = _reported_share(count, gap, usual, length, is_odd_length)
+                if is_daily and _score(short_days[series], slot, share < _SHORT_DAY_SHARE):
+                    usual, share = 0.0, 1.0
                 if recent[0, 0] == 0 and delay > 0 and (count == 1 or delay >= gap):  # The series began partway.
                     share = 0.0
                 if share < 1:
@@ -151,7 +158,7 @@ def _complete(
                 else:
                     adjusted[step, series] /= share
 
-                closures[series, slot] = max(closures[series, slot] - _ROW_PENALTY, _LOWEST_SCORE)
+                _score(closures[series], slot, False)
                 if not is_odd_length:
                     _remember_count(recent, count / length, gap)
                 _remember_ones(own, count, gap, ones, length)
@@ -166,16 +173,21 @@ def _has_small_counts(own: np.void) -> bool:
 
 
 @inner
+def _score(scores: NDArray[np.int8], slot: int, has_happened: bool) -> bool:
+    """Record whether something has happened at a time of the week, and tell whether it is usual then."""
+    scores[slot] = min(max(scores[slot] + (1 if has_happened else -_PENALTY), _LOWEST_SCORE), _HIGHEST_SCORE)
+    return bool(scores[slot] >= _USUAL_SCORE)
+
+
+@inner
 def _judge_empty(own: np.void, scores: NDArray[np.int8], slot: int, is_holiday: bool) -> bool:
     """Remember an empty bucket, and tell whether it is zero. `scores` has an entry for each time of the week."""
     own["empty"] += 1
     # A whole week without a row is an outage, which says nothing of opening times.
     is_running = own["empty"] < len(scores)
-    if is_running:
-        scores[slot] = min(scores[slot] + 1, _HIGHEST_SCORE)
+    is_closed = is_running and (_score(scores, slot, True) or (is_holiday and own["doubt"] == 0))
     is_kind_known = own["buckets"] > 2 * _PRIOR_BUCKETS
-    is_closed = scores[slot] >= _CLOSED_SCORE or (is_holiday and own["doubt"] == 0)
-    if own["unlike"] > _UNLIKE_SHARE or _has_small_counts(own) or (is_running and is_kind_known and is_closed):
+    if own["unlike"] > _UNLIKE_SHARE or _has_small_counts(own) or (is_kind_known and is_closed):
         return True
     own["doubt"] = _DOUBTED_WEEKS * len(scores)
     return False
