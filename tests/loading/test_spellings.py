@@ -500,3 +500,7 @@ def test_wide_files(load):
     widest = ",".join(f"s{n}" for n in range(1700)) + "\n" + ",".join(["1"] * 1700)
     with pytest.raises(tsindex.LimitError, match=r"1,700.*--unpivot"):
         load(widest)
+
+
+def test_a_first_negative_in_brackets_is_no_row_of_units(load):
+    assert load("account,balance\nrent,(5)\nsales,2\n")[1] == [("rent", -5), ("sales", 2)]

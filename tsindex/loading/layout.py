@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tsindex import limits
 from tsindex.errors import InputError
-from tsindex.loading.cells import MISSING, NUMBERS, form_of, is_time
+from tsindex.loading.cells import MISSING, NUMBERS, form_of, is_time, split_unit
 from tsindex.loading.files import is_parquet, open_text, refuse_nul
 from tsindex.loading.options import FileOptions, listed
 
@@ -212,7 +212,8 @@ def _is_units(row: _ParsedRow, below: list[_ParsedRow], kinds: list[str]) -> boo
     words = [cell for cell, kind in cells if kind in ("number", "date") and cell and cell.lower() not in MISSING]
     if any(map(_UNIT.fullmatch, words)):  # Beside other units, 1 is the unit of a ratio or a count.
         words = [word for word in words if word != "1"]
-    if not words or any(_kind(word) != "text" for word in words):
+    are_amounts = all(_kind(split_unit(word)[0]) == "number" for word in words)  # (5) looks like a unit.
+    if are_amounts or any(_kind(word) != "text" for word in words):
         return False
     readings = [other for other in below if "number" in map(_kind, other.cells)]
     texts = [place for place, kind in enumerate(kinds) if kind == "text" and row.at(place)]
