@@ -126,6 +126,10 @@ BEGIN
     SELECT * INTO STRICT source FROM tsindex._sources WHERE id = source_id FOR UPDATE;
     must_rewrite := NOT tsindex._capture_fits(source_id);
     PERFORM tsindex._check_followable(source.relation);
+    -- The triggers and their conditions call it as the writer, who could be any role.
+    PERFORM tsindex._fail('42501', 'set_config has been revoked from PUBLIC, so tsindex''s triggers would fail writes',
+                          'have a superuser run GRANT EXECUTE ON FUNCTION pg_catalog.set_config TO PUBLIC')
+    WHERE NOT has_function_privilege('public', 'set_config(text, text, boolean)', 'EXECUTE');
     PERFORM tsindex._fail('42809',
         format('%s is owned by another role and written by %s, so its changes cannot be followed', relation, writer),
         format('make role %s a member of the role that owns it', tsindex._owner()))

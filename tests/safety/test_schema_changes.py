@@ -311,6 +311,13 @@ def test_status_tells_a_new_index_from_an_altered_table(db, sql):
     assert "has been altered" in db.status()[0].problem
 
 
+def test_no_trigger_is_added_that_a_writer_could_not_run(db, sql):
+    sql.execute(f"{CREATE}; REVOKE EXECUTE ON FUNCTION set_config FROM PUBLIC")
+    with pytest.raises(tsindex.AccessError, match="set_config has been revoked"):
+        db.create_index("i", **INDEX)
+    assert not sql.execute("SELECT FROM pg_trigger WHERE tgrelid = 'readings'::regclass").fetchall()
+
+
 def test_what_cannot_be_followed_is_refused(db, sql):
     sql.execute(f"{CREATE}; CREATE VIEW shown AS TABLE readings; CREATE UNLOGGED TABLE fleeting (LIKE readings)")
     refused = {"shown": "not an ordinary", "fleeting": "unlogged"}
