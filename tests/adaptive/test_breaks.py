@@ -199,6 +199,18 @@ def test_no_run_of_changes_makes_a_forecast_wild(seconds):
     assert (np.abs(panel_of(values, seconds).rolling(12)[1].mean) <= 25 * largest[11:]).all()
 
 
+@pytest.mark.parametrize("cause", ["known", "holidays"])
+def test_a_large_effect_is_not_taken_for_a_wild_forecast(cause):
+    is_big_day = np.arange(700) % 35 == 30
+    values = np.where(is_big_day, 2000, 100)[:, None] * (1 + 0.05 * np.random.default_rng(0).normal(size=(700, 2)))
+    panel = panel_of(values, 86_400)
+    options = {"known": 1} if cause == "known" else {"holidays": [str(day)[:10] for day in panel.times()[is_big_day]]}
+    forecaster, state, calendar = panel.model(**options)
+    known = is_big_day[:, None, None] * 1.0 if cause == "known" else None
+    forecasts = forecaster.backtest(state, panel.values, calendar, known=known).forecasts
+    assert forecasts.median[is_big_day, 0][-3:] == pytest.approx(2000, rel=0.15)
+
+
 @pytest.mark.parametrize("seconds", [300, 3600])
 def test_a_line_without_noise_is_followed_into_new_types_of_day(seconds):
     values = np.arange(2000.0)[:, None]

@@ -217,3 +217,28 @@ def test_a_zero_under_a_known_flag_is_believed():
     forecaster, state, calendar = panel.model(known=1)
     forecasts = forecaster.backtest(state, panel.values, calendar, known=is_closed[:, None, None] * 1.0).forecasts
     assert np.abs(forecasts.median[150:, 0] - panel.values[150:, :, 0]).mean() < 4
+
+
+def pumps():
+    """Pumps that start with a surge at about seven and run for twelve hours, and noon on their last day but one."""
+    random, hour = np.random.default_rng(0), np.arange(24 * 60)[:, None]
+    since_start = hour % 24 - 7 - random.normal(0, 0.3, (60, 4)).repeat(24, axis=0)
+    values = ((since_start > 0) & (since_start < 12)) * random.normal(100 + 40 * (since_start < 1), 3)
+    return panel_of(values, 3600), 24 * 58 + 12
+
+
+@pytest.mark.parametrize(("value", "kind"), [(0, "zero"), (30, "outlier"), (500, "outlier")])
+def test_a_pump_that_starts_at_no_exact_time_is_monitored_while_it_should_run(value, kind):
+    panel, noon = pumps()
+    panel.values[noon] = value
+    found = panel.fit()[3].alerts
+    assert [alert.kind for alert in found if alert.step == noon] == [kind] * 4
+    assert len([alert for alert in found if noon - 672 < alert.step < noon]) < 32  # Two a week for each pump.
+
+
+def test_a_machine_that_runs_at_no_fixed_times_raises_an_alert_only_when_it_freezes():
+    random = np.random.default_rng(0)
+    is_on = np.repeat(np.arange(80) % 2, random.integers(50, 200, 80))
+    panel = panel_of(is_on[:, None] * (100 + 3 * random.normal(size=(len(is_on), 1))), 300)
+    panel.values[-10:] = panel.values[-10]
+    assert [alert.kind for alert in panel.fit()[3].alerts if alert.step > 3000] == ["frozen"]

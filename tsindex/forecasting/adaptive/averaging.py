@@ -13,7 +13,7 @@ from tsindex.forecasting.adaptive.baseline import variance_law
 from tsindex.forecasting.adaptive.calendar import FIRST_HOLIDAY, Calendar
 from tsindex.forecasting.adaptive.calibration import Shape
 from tsindex.forecasting.adaptive.member_steps import NOT_KEPT, Target
-from tsindex.forecasting.adaptive.members import LATTICE, NETWORK, MemberArrays
+from tsindex.forecasting.adaptive.members import ADDITIVE, LATTICE, NETWORK, MemberArrays
 from tsindex.forecasting.adaptive.projection import LinearNetworks, Span
 from tsindex.forecasting.adaptive.state import NetworkArrays
 from tsindex.forecasting.adaptive.support import is_small_count, largest_plausible
@@ -38,15 +38,33 @@ def forecast(
     for series in range(len(state.members)):
         own, own_break = state.members[series], network_state.breaks[series]
         is_break_unclear = own_break["length"] > 0 and own_break["moves"] < plan.tuning.provisional_steps
+        for ahead in range(aheads[0], aheads[1]):
+            bound = largest_plausible(plan.tuning, network_state, series, ahead + 1, 0.0)
+            _replace_if_wild(network, networks, (ahead, series), bound)
         if own["count"] > 0 and not own["probation"] and not is_break_unclear:
             _forecast_series(network, arrays, calendar, known_values, series, row, aheads, networks)
         for ahead in range(aheads[0], aheads[1]):
-            _keep_plausible(network, networks, (ahead, series))
+            _fade_if_stopped(network, networks, (ahead, series))
 
 
 @inlined
-def _keep_plausible(network: NetworkArrays, networks: LinearNetworks, cell: Cell) -> None:
-    """Hold a forecast near zero if its series has stopped there, and replace a wild one by the last reading."""
+def plausible_bound(network: NetworkArrays, arrays: MemberArrays, series: int, horizon: int) -> float:
+    """The bound on the forecasts of a step whose calendar and known effects are in the workspace."""
+    _, state, work = arrays
+    effect = work.calendar_effects[ADDITIVE] + work.known_effects[ADDITIVE]
+    unit = state.transforms[series, ADDITIVE]["unit"]
+    return largest_plausible(network[0].tuning, network[1], series, horizon, effect * unit)
+
+
+@inlined
+def _replace_if_wild(network: NetworkArrays, networks: LinearNetworks, cell: Cell, bound: float) -> None:
+    if abs(networks.mean[cell]) > bound:
+        networks.mean[cell], networks.mean_less_median[cell] = network[1].channels[cell[1], 0]["last_reading"], 0.0
+
+
+@inlined
+def _fade_if_stopped(network: NetworkArrays, networks: LinearNetworks, cell: Cell) -> None:
+    """Hold a forecast near zero if its series has stopped there."""
     plan, state, _ = network
     horizon, series = cell[0] + 1, cell[1]
     last_reading, repeats = state.channels[series, 0]["last_reading"], state.series[series]["repeats"]
@@ -54,8 +72,6 @@ def _keep_plausible(network: NetworkArrays, networks: LinearNetworks, cell: Cell
         chance_of_restart = horizon / (horizon + repeats)
         networks.mean[cell] *= chance_of_restart
         networks.spread_factor[cell] *= sqrt(chance_of_restart)
-    if abs(networks.mean[cell]) > largest_plausible(plan.tuning, state, series, horizon):
-        networks.mean[cell], networks.mean_less_median[cell] = last_reading, 0.0
 
 
 @inlined
@@ -98,14 +114,17 @@ def _forecast_series(
         network_forecast = networks.mean[cell]
         member_steps.forecast(arrays, calendar, series, target, network_forecast, NOT_KEPT)
         centre = average_members(network, arrays, calendar, known_values, series, target, network_forecast)
+        bound = plausible_bound(network, arrays, series, ahead + 1)
         if network_state.breaks[series]["length"]:
             _write_during_break(network, networks, cell, centre)
+            _replace_if_wild(network, networks, cell, bound)
             continue
 
         shape = calibration.interpolate(near, far, target.fraction)
         if not is_complete:  # The factors were learned from forecasts that were better informed.
             shape = Shape(max(shape.below, 1.0), max(shape.above, 1.0), shape.bias, shape.dispersion)
         _write_distribution(network, networks, cell, centre, shape)
+        _replace_if_wild(network, networks, cell, bound)
         if networks.is_count[cell]:
             continue
         if calendar.holiday[target.row] >= FIRST_HOLIDAY:
@@ -143,7 +162,7 @@ def average_members(
         if work.weights[member] > 0 or needs_all:
             work.forecasts[member] = member_steps.finish_forecast(arrays, series, member, work.forecasts[member])
     work.forecasts[NETWORK] = network_forecast  # Undoing the transform has rounded it.
-    return weights.average(plan.tuning, work, largest_plausible(plan.tuning, network_state, series, target.ahead + 1))
+    return weights.average(plan.tuning, work, plausible_bound(network, arrays, series, target.ahead + 1))
 
 
 @inlined

@@ -89,8 +89,7 @@ def check_reading(
     A wild reading keeps its error for the variance to learn from, because the noise may really have grown.
     """
     now, own, tuning = work.current[series], state.series[series], plan.tuning
-    if _is_frozen(tuning, state, signals, series, reading, reading - now["error"]):
-        now["accepted"], now["error"] = np.nan, np.nan
+    if _set_aside_if_frozen(tuning, state, work, signals, series, reading):
         return
     is_absurd = (
         abs(now["error"]) / sd > tuning.absurd_score and state.channels[series, 0]["count"] >= tuning.absurd_after
@@ -108,7 +107,16 @@ def check_reading(
 
 
 @inlined
-def end_run(state: NetworkState, series: int) -> None:
+def check_only_frozen(
+    tuning: Tuning, state: NetworkState, work: Workspace, signals: SignalBuffer, series: int, reading: float
+) -> None:
+    """Believe a reading whatever its error, unless its sensor has frozen."""
+    _end_run(state, series)
+    _set_aside_if_frozen(tuning, state, work, signals, series, reading)
+
+
+@inlined
+def _end_run(state: NetworkState, series: int) -> None:
     """Drop the evidence that has gathered against a series."""
     own = state.series[series]
     own["outlier_evidence"], own["change_evidence"], own["suspect_steps"] = 0.0, 0.0, 0.0
@@ -122,14 +130,14 @@ def note_sentinel(state: NetworkState, signals: SignalBuffer, series: int, readi
 
 
 @subroutine
-def _is_frozen(
-    tuning: Tuning, state: NetworkState, signals: SignalBuffer, series: int, reading: float, expected: float
+def _set_aside_if_frozen(
+    tuning: Tuning, state: NetworkState, work: Workspace, signals: SignalBuffer, series: int, reading: float
 ) -> bool:
-    """Whether a reading has repeated more often than this series makes likely.
+    """Set a reading aside if it has repeated more often than this series makes likely, and return whether it has.
 
     A series may rest at zero, as a closed road does, and at a value where it has come to rest before.
     """
-    own, channel = state.series[series], state.channels[series, 0]
+    own, now, channel = state.series[series], work.current[series], state.channels[series, 0]
     if reading != channel["last_reading"] and own["frozen"]:
         own["resting_value"] = channel["last_reading"]
     own["repeats"] = own["repeats"] + 1 if reading == channel["last_reading"] else 0
@@ -138,7 +146,9 @@ def _is_frozen(
     should_move = reading != 0 and reading != own["resting_value"]
     frozen = should_move and evidence > tuning.frozen_evidence and own["repeats"] < tuning.frozen_steps
     if frozen and not own["frozen"]:
-        _signal(signals, state, series, _FROZEN, own["repeats"], (reading, expected, evidence))
+        _signal(signals, state, series, _FROZEN, own["repeats"], (reading, reading - now["error"], evidence))
+    if frozen:
+        now["accepted"], now["error"] = np.nan, np.nan
     if should_move and not frozen and own["repeats"] < 2:
         own["repeat_rate"] += (own["repeats"] - own["repeat_rate"]) * max(1 / channel["count"], tuning.repeat_gain)
     own["frozen"] = frozen
@@ -192,7 +202,7 @@ def _is_credible(
             _shift_baseline(tuning, state, work, series, -now["shift"] if shift_is_over else jump)
         else:
             _reopen_coefficients(plan, state, work, series)
-        end_run(state, series)
+        _end_run(state, series)
         own["alert_steps_left"], own["alert_score"] = tuning.alert_quiet_steps, max(known_score, score)
         own["change_steps_left"] = tuning.change_quiet_steps
         return True

@@ -28,7 +28,7 @@ from tsindex.forecasting.adaptive.member_steps import NOT_KEPT, Target
 from tsindex.forecasting.adaptive.members import ADDITIVE, LATTICE, MemberArrays
 from tsindex.forecasting.adaptive.multi_step import place_in_schedule
 from tsindex.forecasting.adaptive.state import NetworkArrays
-from tsindex.forecasting.adaptive.support import is_small_count, largest_plausible
+from tsindex.forecasting.adaptive.support import is_small_count
 from tsindex.forecasting.adaptive.tuning import Tuning
 
 
@@ -165,7 +165,7 @@ def _score(
     weights.interpolate(arrays, series, weighed_at, weighed_at, 0.0)
     if is_holiday and len(members.structural_prior):
         weights.favour_structural(tuning, work)
-    bound = largest_plausible(tuning, network_state, series, members.horizons[scored]["horizon"])
+    bound = averaging.plausible_bound(network, arrays, series, members.horizons[scored]["horizon"])
     centre = clip(weights.average(tuning, work, bound), bound)
     error = (reading - centre) / unit
     if not network_work.current[series]["is_closed"]:

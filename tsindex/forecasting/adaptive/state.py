@@ -256,6 +256,9 @@ SUPPORT = record(
     "zero_share",  # The share of recent readings that were zero.
     "onsets",  # A discounted count of the times that it rose from zero unexpectedly.
     "onset_size",  # The geometric mean of the readings then.
+    "running_size",  # The same of its positive readings since the first of those times.
+    "busy_steps",  # How many readings came at times when the profile was about that high.
+    "busy_zero_share",  # The share of those that were zero.
 )
 # A regressor that is known ahead.
 KNOWN = record(

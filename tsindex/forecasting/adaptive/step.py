@@ -270,10 +270,10 @@ def _screen(
 ) -> None:
     """Look for a break, show the reading to the monitor, and decide what may learn from it."""
     now, node = work.current[series], plan.graph.nodes[series]
-    is_usual = support.is_usual_if_intermittent(plan.tuning, state, series, reading)
-    support.note_onset(plan.tuning, state, series, reading, reading - now["error"])
+    is_usual = support.is_usual_if_intermittent(plan.tuning, state, work, series, reading)
+    support.note_zeros(plan.tuning, state, work, series, reading)
     if is_usual and not state.breaks[series]["length"]:
-        monitor.end_run(state, series)
+        monitor.check_only_frozen(plan.tuning, state, work, signals, series, reading)
     elif plan.settings.has_baseline and breaks.check_reading(plan, state, work, series, reading, sd):
         monitor.note_sentinel(state, signals, series, reading, reading - now["error"])
         now["accepted"], now["error"] = np.nan, np.nan

@@ -395,9 +395,13 @@ class Tuning:
     min_onsets: float = 1.5
     """... and it has lately left zero unexpectedly more than this many times."""
     onset_gain: float = 0.001
-    """Those times are forgotten at this rate."""
+    """Both are forgotten at this rate, which must average many of the series' spells at zero."""
     max_onset_ratio: float = 10.0
     """Its readings are then no news, up to this many times their usual size on leaving zero."""
+    busy_share: float = 0.9
+    """But a time is busy if its profile is above this share of its usual positive reading ..."""
+    max_busy_zero_share: float = 0.15
+    """... and the readings at busy times are monitored as usual, unless this share of them are zero."""
 
     # Models without a baseline.
 
