@@ -236,3 +236,19 @@ def test_a_state_without_the_members_keeps_its_forecasts_while_they_start():
     assert np.array_equal(np.array(before)[:, :60], np.array(after)[:, :60])
     assert not np.array_equal(before.mean[-1], after.mean[-1])
     assert np.abs(after.mean[:, 0] - values[800:]).mean() < 1.05 * np.abs(before.mean[:, 0] - values[800:]).mean()
+
+
+def test_a_product_that_is_no_longer_sold_fades_to_zero():
+    day = np.arange(700)[:, None]
+    values = np.random.default_rng(0).poisson(3 * (1 + (day % 7 == 5)) * (day < 600), (700, 8)).astype(float)
+    assert panel_of(values, DAY).rolling(640, holidays=["US"])[3].mean.max() < 0.3
+
+
+def test_a_promotion_lifts_a_slow_seller():
+    random = np.random.default_rng(0)
+    promotion = np.repeat(random.random(90) < 0.2, 7)[:, None, None].astype(float)
+    sales = random.poisson(2 + promotion, (630, 16, 1)).astype(float)
+    forecaster, state, calendar = panel_of(sales[:, :, 0], DAY).model(known=1)
+    forecaster.advance(state, sales, calendar, known=promotion)
+    off, on = (forecaster.forecast(state, calendar.rows(630), known=np.full((12, 1, 1), flag)) for flag in (0.0, 1.0))
+    assert (on.marginals.mean - off.marginals.mean).mean() > 0.6  # The true effect is 1.

@@ -15,7 +15,7 @@ The network model forecasts all series jointly:
     projection          the forecasts of all those steps, as linear networks
     monitor, breaks     alerts, faulty readings and lasting changes
     events, known       interventions and regressors that are known in advance
-    support             floors and counts
+    support, zeros      floors and counts, and series that are closed, intermittent or stopped
 
 It is one member of an average that each series keeps for itself:
 

@@ -14,7 +14,7 @@ from tsindex.forecasting.adaptive.state import NetworkState, Plan
 from tsindex.forecasting.adaptive.terms import RegressorTable
 
 # The arrays of `NetworkState`, by what they depend on.
-_SERIES = ("series", "effects", "breaks", "support", "profile_cycle", "suspect_cycles")
+_SERIES = ("series", "effects", "breaks", "support", "zeros", "profile_cycle", "suspect_cycles")
 _CHANNELS = ("channels", "features", "cycle_mean", "cycle_count", "profile", "profile_count")
 _ONE_STEP = ("mean", "covariance", "scatter")
 _DIRECT = ("direct_noise", "direct_mean", "direct_covariance")

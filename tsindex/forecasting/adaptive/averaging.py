@@ -8,7 +8,7 @@ from math import sqrt
 
 from tsindex.arrays import Floats
 from tsindex.dlm.compiling import inlined, stage
-from tsindex.forecasting.adaptive import breaks, calibration, known, lattice, member_steps, weights
+from tsindex.forecasting.adaptive import breaks, calibration, known, lattice, member_steps, weights, zeros
 from tsindex.forecasting.adaptive.baseline import variance_law
 from tsindex.forecasting.adaptive.calendar import FIRST_HOLIDAY, Calendar
 from tsindex.forecasting.adaptive.calibration import Shape
@@ -16,7 +16,7 @@ from tsindex.forecasting.adaptive.member_steps import NOT_KEPT, Target
 from tsindex.forecasting.adaptive.members import ADDITIVE, LATTICE, NETWORK, MemberArrays
 from tsindex.forecasting.adaptive.projection import LinearNetworks, Span
 from tsindex.forecasting.adaptive.state import NetworkArrays
-from tsindex.forecasting.adaptive.support import is_small_count, largest_plausible
+from tsindex.forecasting.adaptive.support import is_small_count
 
 # An index of `LinearNetworks`: the horizon less one, and the series.
 Cell = tuple[int, int]
@@ -39,12 +39,15 @@ def forecast(
         own, own_break = state.members[series], network_state.breaks[series]
         is_break_unclear = own_break["length"] > 0 and own_break["moves"] < plan.tuning.provisional_steps
         for ahead in range(aheads[0], aheads[1]):
-            bound = largest_plausible(plan.tuning, network_state, series, ahead + 1, 0.0)
-            _replace_if_wild(network, networks, (ahead, series), bound)
+            _replace_if_wild(network, networks, (ahead, series), _bound(network, series, ahead + 1, 0.0))
         if own["count"] > 0 and not own["probation"] and not is_break_unclear:
             _forecast_series(network, arrays, calendar, known_values, series, row, aheads, networks)
         for ahead in range(aheads[0], aheads[1]):
-            _fade_if_stopped(network, networks, (ahead, series))
+            chance = zeros.chance_of_running(plan, network_state, series, ahead + 1)
+            if chance < 1:
+                networks.mean[ahead, series] *= chance
+                networks.mean_less_median[ahead, series] *= chance
+                networks.spread_factor[ahead, series] *= sqrt(chance)
 
 
 @inlined
@@ -52,26 +55,24 @@ def plausible_bound(network: NetworkArrays, arrays: MemberArrays, series: int, h
     """The bound on the forecasts of a step whose calendar and known effects are in the workspace."""
     _, state, work = arrays
     effect = work.calendar_effects[ADDITIVE] + work.known_effects[ADDITIVE]
-    unit = state.transforms[series, ADDITIVE]["unit"]
-    return largest_plausible(network[0].tuning, network[1], series, horizon, effect * unit)
+    return _bound(network, series, horizon, effect * state.transforms[series, ADDITIVE]["unit"])
+
+
+@inlined
+def _bound(network: NetworkArrays, series: int, horizon: int, effect: float) -> float:
+    """A bound on the size of a forecast. Regressions that have met a wild change can overshoot it many times over.
+
+    `effect` is what the calendar and the known regressors add then, which may dwarf the series' usual readings.
+    """
+    tuning, channel = network[0].tuning, network[1].channels[series, 0]
+    large = abs(channel["offset"] + channel["long_mean"]) + tuning.range_score * sqrt(channel["long_variance"])
+    return float((tuning.plausible_ratio + horizon) * max(large + abs(effect), abs(channel["last_reading"])))
 
 
 @inlined
 def _replace_if_wild(network: NetworkArrays, networks: LinearNetworks, cell: Cell, bound: float) -> None:
     if abs(networks.mean[cell]) > bound:
         networks.mean[cell], networks.mean_less_median[cell] = network[1].channels[cell[1], 0]["last_reading"], 0.0
-
-
-@inlined
-def _fade_if_stopped(network: NetworkArrays, networks: LinearNetworks, cell: Cell) -> None:
-    """Hold a forecast near zero if its series has stopped there."""
-    plan, state, _ = network
-    horizon, series = cell[0] + 1, cell[1]
-    last_reading, repeats = state.channels[series, 0]["last_reading"], state.series[series]["repeats"]
-    if state.breaks[series]["length"] and last_reading == 0 and repeats >= plan.tuning.break_steps:
-        chance_of_restart = horizon / (horizon + repeats)
-        networks.mean[cell] *= chance_of_restart
-        networks.spread_factor[cell] *= sqrt(chance_of_restart)
 
 
 @inlined

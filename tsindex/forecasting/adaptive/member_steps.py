@@ -108,6 +108,8 @@ def finish_forecast(arrays: MemberArrays, series: int, member: int, value: float
     if member >= FIRST_STRUCTURAL:
         number = member - FIRST_STRUCTURAL
         value += work.known_effects[number if number < len(members.structural_prior) else transform_of(member)]
+    elif member == RUNNING_MEAN:
+        value += work.known_effects[ADDITIVE]
     return from_units(state, series, transform_of(member), value)
 
 
@@ -178,7 +180,7 @@ def learn(
     if is_read:
         lattice.update(tuning, state, work, series, values[ADDITIVE])
         own["count"] += 1
-        _update_running_members(tuning, state, series, values[ADDITIVE])
+        _update_running_members(tuning, state, series, values[ADDITIVE], work.known_effects[ADDITIVE])
     else:
         lattice.skip(tuning, state, work, series)
     own["age"] += 1
@@ -186,9 +188,11 @@ def learn(
 
 
 @inlined
-def _update_running_members(tuning: Tuning, state: MemberState, series: int, value: float) -> None:
+def _update_running_members(tuning: Tuning, state: MemberState, series: int, value: float, known_effect: float) -> None:
     own, recent = state.members[series], state.recent[series]
-    own["running_mean"] += (value - own["running_mean"]) * max(1 / (own["count"] + 1), tuning.running_mean_gain)
+    # The running mean is hard to beat on small counts, so it borrows the known effects from a structural DLM.
+    gain = max(1 / (own["count"] + 1), tuning.running_mean_gain)
+    own["running_mean"] += (value - known_effect - own["running_mean"]) * gain
     for lag in range(len(recent) - 1, 0, -1):
         recent[lag] = recent[lag - 1]
     recent[0] = value

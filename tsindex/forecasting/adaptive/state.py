@@ -253,6 +253,10 @@ SUPPORT = record(
     "mean",
     "noise",  # Half the mean square of the change between readings.
     "last",
+)
+# What `zeros` tracks.
+ZEROS = record(
+    "longest_run",  # The longest run of zeros that has ended.
     "zero_share",  # The share of recent readings that were zero.
     "onsets",  # A discounted count of the times that it rose from zero unexpectedly.
     "onset_size",  # The geometric mean of the readings then.
@@ -306,6 +310,7 @@ class NetworkState(NamedTuple):
     # Format 1 has none of the following.
     breaks: NDArray[np.void]
     support: NDArray[np.void]
+    zeros: NDArray[np.void]
     known: NDArray[np.void]  # [series, regressor]
     # [series, part of the cycle]: bit i is set if a reading there was suspect i cycles ago.
     suspect_cycles: NDArray[np.uint16]
@@ -345,6 +350,7 @@ def network_layout(plan: Plan, count: int) -> dict[str, tuple[tuple[int, ...], D
         "profile_cycle": ((count, day_types, sectors), float),
         "breaks": ((count,), BREAK),
         "support": ((count,), SUPPORT),
+        "zeros": ((count,), ZEROS),
         "known": ((count, settings.known), KNOWN),
         "suspect_cycles": ((count, min(settings.slots, int(tuning.max_suspect_parts))), np.uint16),
     }

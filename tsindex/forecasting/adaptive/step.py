@@ -25,6 +25,7 @@ from tsindex.forecasting.adaptive import (
     projection,
     scoring,
     support,
+    zeros,
 )
 from tsindex.forecasting.adaptive.baseline import SeasonalTime, is_usable, locate
 from tsindex.forecasting.adaptive.calendar import Calendar
@@ -259,7 +260,7 @@ def _observe(
         if is_disturbed:
             work.effects[series] = (reading if is_usable(reading) else expected) - channel["offset"] - now["value"]
         monitor.track_shift(tuning, state, work, series)
-        now["is_closed"] = support.is_closed(tuning, state, work, series, reading)
+        now["is_closed"] = zeros.is_closed(tuning, state, work, series, reading)
         if plan.settings.learning and not np.isnan(now["error"]) and not now["is_closed"]:
             one_step.update(plan, state, work, series)
 
@@ -270,8 +271,8 @@ def _screen(
 ) -> None:
     """Look for a break, show the reading to the monitor, and decide what may learn from it."""
     now, node = work.current[series], plan.graph.nodes[series]
-    is_usual = support.is_usual_if_intermittent(plan.tuning, state, work, series, reading)
-    support.note_zeros(plan.tuning, state, work, series, reading)
+    is_usual = zeros.is_usual_if_intermittent(plan.tuning, state, work, series, reading)
+    zeros.record(plan.tuning, state, work, series, reading)
     if is_usual and not state.breaks[series]["length"]:
         monitor.check_only_frozen(plan.tuning, state, work, signals, series, reading)
     elif plan.settings.has_baseline and breaks.check_reading(plan, state, work, series, reading, sd):

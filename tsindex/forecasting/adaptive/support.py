@@ -1,4 +1,4 @@
-"""Which values a series can take: whether it has a floor at zero, is a small count, or is intermittent.
+"""Which values a series can take: whether it has a floor at zero, and whether it is a small count.
 
 Never having been negative is not evidence of a floor, for a temperature has never been negative before its first
 frost. The evidence is a Bayes factor instead. A model with no floor gives some probability to a negative value in each
@@ -11,7 +11,7 @@ from math import erfc, floor, log, sqrt
 import numpy as np
 
 from tsindex.dlm.compiling import inlined
-from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
+from tsindex.forecasting.adaptive.state import NetworkState, Plan
 from tsindex.forecasting.adaptive.tuning import Tuning
 
 # Beyond this many standard deviations from zero, a forecast gives no evidence worth computing.
@@ -39,66 +39,6 @@ def record(tuning: Tuning, state: NetworkState, series: int, reading: float, exp
             own["floor_evidence"] += log(2)
         elif expected < _FAR_FROM_ZERO * sd:
             own["floor_evidence"] -= log(1 - erfc(max(expected, 0.0) / sd / sqrt(2)) / 2)
-
-
-@inlined
-def note_zeros(tuning: Tuning, state: NetworkState, work: Workspace, series: int, reading: float) -> None:
-    """Learn how often a series is zero, and how often it leaves zero unexpectedly. Even a suspect reading counts."""
-    own, channel = state.support[series], state.channels[series, 0]
-    expected = reading - work.current[series]["error"]
-    own["zero_share"] += ((reading == 0) - own["zero_share"]) * max(1 / channel["count"], tuning.onset_gain)
-    if _is_busy_time(tuning, state, work, series):
-        own["busy_steps"] += 1
-        gain = max(1 / own["busy_steps"], tuning.onset_gain)
-        own["busy_zero_share"] += ((reading == 0) - own["busy_zero_share"]) * gain
-    own["onsets"] *= 1 - tuning.onset_gain
-    if channel["last_reading"] == 0 and reading > max(own["mean"], expected / tuning.collapse_share, 0.0):
-        own["onsets"] += 1
-        share = 1 / own["onsets"]
-        own["onset_size"] = own["onset_size"] ** (1 - share) * reading**share
-    if own["onsets"] and reading > 0:
-        size = own["running_size"] or reading
-        own["running_size"] = size * (reading / size) ** tuning.count_gain
-
-
-@inlined
-def _is_busy_time(tuning: Tuning, state: NetworkState, work: Workspace, series: int) -> bool:
-    """Whether the profile here is about as high as the series usually is when it runs, or higher."""
-    now, least = work.current[series], tuning.busy_share * state.support[series]["running_size"]
-    return bool(now["seasonal"] and state.channels[series, 0]["offset"] + now["baseline"] > least > 0)
-
-
-@inlined
-def is_usual_if_intermittent(tuning: Tuning, state: NetworkState, work: Workspace, series: int, reading: float) -> bool:
-    """Whether a series often rests at zero and leaves it without warning, and this reading is of a size for that.
-
-    A pump that starts at about seven is excused only outside its busy times. During those, a zero is a fault.
-    """
-    own = state.support[series]
-    is_intermittent = own["zero_share"] > tuning.min_zero_share and own["onsets"] > tuning.min_onsets
-    should_run = own["busy_zero_share"] < tuning.max_busy_zero_share and _is_busy_time(tuning, state, work, series)
-    return bool(is_intermittent and not should_run and 0 <= reading <= tuning.max_onset_ratio * own["onset_size"])
-
-
-@inlined
-def is_closed(tuning: Tuning, state: NetworkState, work: Workspace, series: int, reading: float) -> bool:
-    """Whether a reading is a zero at a time that always has one, and so says nothing of the noise at other times."""
-    now = work.current[series]
-    if reading != 0 or not now["seasonal"] or is_small_count(tuning, state, series):
-        return False
-    usual = state.channels[series, 0]["offset"] + now["baseline"]
-    return bool(abs(usual) < tuning.closed_share * state.series[series]["typical_level"])
-
-
-@inlined
-def largest_plausible(tuning: Tuning, state: NetworkState, series: int, horizon: int, effect: float) -> float:
-    """A bound on the size of a forecast. Regressions that have met a wild change can overshoot it many times over.
-
-    `effect` is what the calendar and the known regressors add then, which may dwarf the series' usual readings.
-    """
-    channel = state.channels[series, 0]
-    large = abs(channel["offset"] + channel["long_mean"]) + tuning.range_score * sqrt(channel["long_variance"])
-    return float((tuning.plausible_ratio + horizon) * max(large + abs(effect), abs(channel["last_reading"])))
 
 
 @inlined

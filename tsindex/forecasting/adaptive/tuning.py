@@ -388,6 +388,11 @@ class Tuning:
     """Counts with a mean below this get negative binomial forecasts. Larger ones are nearly continuous."""
     count_gain: float = 0.01
     """The gain of that mean and that variance."""
+
+    # What a series' zeros mean.
+
+    stopped_ratio: float = 2.0
+    """A run of zeros this many times as long as any before it means that the series has stopped."""
     closed_share: float = 0.01
     """A zero is taken for a closed time if the profile there is below this share of the typical level."""
     min_zero_share: float = 0.3

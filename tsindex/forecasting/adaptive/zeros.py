@@ -1,0 +1,78 @@
+"""What a series' zeros mean. A sudden zero is usually a failed sensor, but there are three other kinds.
+
+- A *closed* time, such as a shop's night, is always zero. It says nothing of the noise at other times.
+- An *intermittent* series, such as rain, rests at zero and leaves it without warning. Neither is news.
+- A series that has *stopped*, such as a product that is no longer sold, has been zero for far longer than ever before.
+"""
+
+from tsindex.dlm.compiling import inlined
+from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
+from tsindex.forecasting.adaptive.support import is_small_count
+from tsindex.forecasting.adaptive.tuning import Tuning
+
+
+@inlined
+def record(tuning: Tuning, state: NetworkState, work: Workspace, series: int, reading: float) -> None:
+    """Learn how often a series is zero, and how often it leaves zero unexpectedly. Even a suspect reading counts."""
+    own, channel = state.zeros[series], state.channels[series, 0]
+    expected = reading - work.current[series]["error"]
+    own["zero_share"] += ((reading == 0) - own["zero_share"]) * max(1 / channel["count"], tuning.onset_gain)
+    if _is_busy_time(tuning, state, work, series):
+        own["busy_steps"] += 1
+        gain = max(1 / own["busy_steps"], tuning.onset_gain)
+        own["busy_zero_share"] += ((reading == 0) - own["busy_zero_share"]) * gain
+    if channel["last_reading"] == 0 and reading != 0:
+        own["longest_run"] = max(own["longest_run"], state.series[series]["repeats"] + 1)
+    own["onsets"] *= 1 - tuning.onset_gain
+    if channel["last_reading"] == 0 and reading > max(
+        state.support[series]["mean"], expected / tuning.collapse_share, 0.0
+    ):
+        own["onsets"] += 1
+        share = 1 / own["onsets"]
+        own["onset_size"] = own["onset_size"] ** (1 - share) * reading**share
+    if own["onsets"] and reading > 0:
+        size = own["running_size"] or reading
+        own["running_size"] = size * (reading / size) ** tuning.count_gain
+
+
+@inlined
+def _is_busy_time(tuning: Tuning, state: NetworkState, work: Workspace, series: int) -> bool:
+    """Whether the profile here is about as high as the series usually is when it runs, or higher."""
+    now, least = work.current[series], tuning.busy_share * state.zeros[series]["running_size"]
+    return bool(now["seasonal"] and state.channels[series, 0]["offset"] + now["baseline"] > least > 0)
+
+
+@inlined
+def is_usual_if_intermittent(tuning: Tuning, state: NetworkState, work: Workspace, series: int, reading: float) -> bool:
+    """Whether a series often rests at zero and leaves it without warning, and this reading is of a size for that.
+
+    A pump that starts at about seven is excused only outside its busy times. During those, a zero is a fault.
+    """
+    own = state.zeros[series]
+    is_intermittent = own["zero_share"] > tuning.min_zero_share and own["onsets"] > tuning.min_onsets
+    should_run = own["busy_zero_share"] < tuning.max_busy_zero_share and _is_busy_time(tuning, state, work, series)
+    return bool(is_intermittent and not should_run and 0 <= reading <= tuning.max_onset_ratio * own["onset_size"])
+
+
+@inlined
+def is_closed(tuning: Tuning, state: NetworkState, work: Workspace, series: int, reading: float) -> bool:
+    """Whether a reading is a zero at a time that always has one, and so says nothing of the noise at other times."""
+    now = work.current[series]
+    if reading != 0 or not now["seasonal"] or is_small_count(tuning, state, series):
+        return False
+    usual = state.channels[series, 0]["offset"] + now["baseline"]
+    return bool(abs(usual) < tuning.closed_share * state.series[series]["typical_level"])
+
+
+@inlined
+def chance_of_running(plan: Plan, state: NetworkState, series: int, horizon: int) -> float:
+    """The chance that a series has not stopped, or will have started again by a horizon.
+
+    A run of zeros is taken for a stop if it opened a break, or else has outlasted both a season and all earlier runs.
+    """
+    settings, tuning, run = plan.settings, plan.tuning, state.series[series]["repeats"]
+    if state.channels[series, 0]["last_reading"] != 0 or run < tuning.break_steps:
+        return 1.0
+    season = settings.slots * (7 if settings.days_of_first_type else 1)
+    is_unusual = run > max(season, tuning.stopped_ratio * state.zeros[series]["longest_run"])
+    return float(horizon / (horizon + run)) if is_unusual or state.breaks[series]["length"] else 1.0
