@@ -48,7 +48,8 @@ class PastForecast(NamedTuple):
 class Score(NamedTuple):
     """How well one method forecast at one horizon.
 
-    `lpl` is the sum of the marginal log predictive densities, and `joint_lpl` is the sum of the joint ones.
+    `lpl` is the sum of the marginal log predictive densities. `joint_lpl` is the sum of the joint ones, under the
+    network model alone rather than the average of all the members.
     """
 
     method: str
