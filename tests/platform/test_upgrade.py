@@ -151,6 +151,22 @@ def test_what_was_declared_before_the_upgrade_can_be_declared_again(released):
         assert compare_metadata(MigrationContext.configure(connection, opts=only_meters), table.metadata) == []
 
 
+def test_a_sum_takes_empty_buckets_as_missing_until_it_is_rebuilt(released):
+    """Zeros that began partway through a series' life would open incidents and drag its forecasts down."""
+    old = released("plain")
+    old.db.install()
+    old.sql.execute("""
+        INSERT INTO meters SELECT 3, day, 3 + sin(extract(doy FROM day))
+        FROM generate_series(timestamptz '2024-05-06Z', '2024-07-13Z', '1 day') day WHERE extract(dow FROM day) > 0""")
+    model = old.db.model("daily")
+    model.refresh()
+    assert [alert for alert in model.alerts() if alert.kind == "zero"] == []
+    sunday = model.forecast(horizon=1, series=[3])[0]
+    assert sunday.time.isoweekday() == 7 and sunday.mean == pytest.approx(3, abs=1)
+    model.rebuild()
+    assert model.forecast(horizon=1, series=[3])[0].mean < 1
+
+
 def test_a_drop_before_the_first_refresh_leaves_the_rest_of_a_partitioned_table_followed(released):
     old = released("plain")
     old.db.install()

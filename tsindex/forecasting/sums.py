@@ -145,7 +145,10 @@ def _complete(
                 recent = recent_counts[series]
                 usual = 0.0 if _has_small_counts(own) else _usual_count(recent)
                 share = _reported_share(count, gap, usual, length, is_odd_length)
-                if is_daily and _score(short_days[series], slot, share < _SHORT_DAY_SHARE):
+                # Format 1 remembered counts alone, and took every empty bucket as missing. To a series that learned by
+                # that rule, zeros would look like faults. So it remembers nothing else until its model is rebuilt.
+                is_from_format_1 = recent[0, 0] > 0 and not own["buckets"]
+                if is_daily and not is_from_format_1 and _score(short_days[series], slot, share < _SHORT_DAY_SHARE):
                     usual, share = 0.0, 1.0
                 if recent[0, 0] == 0 and delay > 0 and (count == 1 or delay >= gap):  # The series began partway.
                     share = 0.0
@@ -161,8 +164,9 @@ def _complete(
                 _score(closures[series], slot, False)
                 if not is_odd_length:
                     _remember_count(recent, count / length, gap)
-                _remember_ones(own, count, gap, ones, length)
-                _remember_timing(own, count, gap, delay)
+                if not is_from_format_1:
+                    _remember_ones(own, count, gap, ones, length)
+                    _remember_timing(own, count, gap, delay)
 
 
 @inner
