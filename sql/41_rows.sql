@@ -199,7 +199,8 @@ BEGIN
         PERFORM tsindex._fail('42704',
             format('index "%s" has no rows of series %s%s', index_name, quote_nullable(series),
                    CASE WHEN coalesce(since, until) IS NOT NULL THEN ' at those times' END),
-            format('look the series and its times up in table %s', state #>> '{source,table}'));
+            format('look the series and its times up in table %s; a row that lacks a channel does not count',
+                   state #>> '{source,table}'));
     END IF;
     -- Counting rows from a time must not jump across a gap to rows of quite another time.
     nearest_at := CASE WHEN since IS NULL THEN last_at ELSE first_at END;

@@ -8,6 +8,7 @@ import naive
 import numpy as np
 import pandas as pd
 import polars as pl
+import psycopg
 import pytest
 from table_scan import COLUMNS, CREATE, assert_same, fill, rows_by_series, scan
 
@@ -231,6 +232,16 @@ def test_bad_settings_are_named_and_change_nothing(db, readings, settings, error
     with pytest.raises(error, match=message):
         db.create_index("i", **COLUMNS | settings)
     assert db.status() == []
+
+
+def test_a_stretch_of_a_series_that_lacks_a_channel_says_so(db, sql):
+    sql.execute("CREATE TABLE t (s text, n int, x real, y real)")
+    sql.execute("INSERT INTO t VALUES ('a', 1, 1, NULL), ('b', 1, 1, 1)")
+    index = db.create_index("i", table="t", series="s", time="n", channels=["x", "y"], match="windows")
+    with pytest.raises(tsindex.NotFoundError, match="lacks a channel"):
+        index.stretch("a", length=3)
+    with pytest.raises(psycopg.errors.UndefinedObject, match="lacks a channel"):
+        sql.execute("SELECT tsindex.stretch('i', 'a', length => 3)")
 
 
 def test_bad_searches_are_named(db, readings):

@@ -216,9 +216,8 @@ def stretch_positions(layout: Layout, key: Any, start: Any, end: Any, length: in
     first, stop = layout.extent(series)
     if first[0] == stop[0]:
         some = ", ".join(repr(layout.keys.values[code]) for code in layout.all_series[:5].tolist())
-        raise NotFoundError(
-            f'index "{layout.index.name}" has no series {key!r}', f"it has {some}, for example" if some else None
-        )
+        hint = (f"it has {some}, for example; " if some else "") + "a row that lacks a channel does not count"
+        raise NotFoundError(f'index "{layout.index.name}" has no series {key!r}', hint)
     low, high = (int(edge[0]) for edge in _between(layout, series, start, end))
     if length is not None:
         if not isinstance(length, Integral) or length < 1 or (start is not None and end is not None):
