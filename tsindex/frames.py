@@ -56,18 +56,24 @@ def iso_times(texts: Sequence[Any]) -> NDArray[Any] | None:
 def parsed_times(texts: Sequence[Any], date_orders: Collection[str] = ("mdy", "dmy")) -> NDArray[Any] | None:
     """Parse times that are written as text, or give None to leave their rows in the order that they have.
 
-    Outside ISO 8601, a date may be in any of `date_orders`. So such times are used only if they ascend in none of those
-    orders, and descend in one.
+    Outside ISO 8601, a date may be in any of `date_orders`, and times that have no year may wrap round, as at midnight.
+    If either leaves a doubt, the times are used only if they ascend in none of those orders, and descend in one.
     """
     if (times := iso_times(texts)) is not None:
         return times
     from dateutil import parser
 
-    try:
-        forms = [
-            [parser.parse(text, dayfirst=order == "dmy", yearfirst=order == "ymd") for text in texts]
+    def in_each_order(default: datetime) -> list[list[datetime]]:
+        return [
+            [parser.parse(text, default=default, dayfirst=order == "dmy", yearfirst=order == "ymd") for text in texts]
             for order in date_orders
         ]
+
+    try:
+        forms = in_each_order(datetime(2000, 1, 1))
+        name_year_and_month = forms == in_each_order(datetime(2004, 3, 1))
+        if name_year_and_month and len({tuple(np.argsort(np.array(form), kind="stable")) for form in forms}) == 1:
+            return np.array(forms[0])
         if any(form == sorted(form) for form in forms):
             return None
         return next((np.array(form) for form in forms if form == sorted(form, reverse=True)), None)

@@ -51,6 +51,9 @@ def test_query(file, text):
         "time;flow\n10,5;3\n9,5;2\n8,5;1\n",
         "Time,flow\n30,3\n10,1\n20,2\n",
         "saved,time,flow\n2024-04-01,2024-03-03,3\n2024-04-02,2024-03-01,1\n2024-04-03,2024-03-02,2\n",
+        "time,flow\n1/13/2024,2\n1/2/2024,1\n1/20/2024,3\n",
+        "time,flow\n1 Feb 2024,3\n30 Jan 2024,1\n31 Jan 2024,2\n",
+        "time,flow\n23:50,1\n23:55,2\n00:00,3\n",
     ],
 )
 def test_a_query_is_in_order_of_the_indexs_time_column(file, text):

@@ -73,6 +73,7 @@ def test_a_frame_is_read_in_order_of_its_times(db, readings):
     for timed in [
         frame.assign(time=range(12)),
         frame.assign(time=days.astype(str)),
+        frame.assign(time=days.strftime("%d %b %Y")),
         frame.assign(when=days.tz_localize("CET")),
         frame.set_index(days),
         frame.set_index(days.astype(str)),
@@ -85,6 +86,7 @@ def test_a_frame_is_read_in_order_of_its_times(db, readings):
             assert index.nearest(order) == index.nearest(QUERY)
     assert index.nearest(pl.from_dict({"time": range(12), **frame.to_dict("list")}).reverse()) == index.nearest(QUERY)
     assert index.nearest(frame.assign(time=days.strftime("%m/%d/%Y"))[::-1]) == index.nearest(QUERY)
+    assert index.nearest(frame.assign(time=list(map(str, range(94, 106))))) == index.nearest(QUERY)
     assert index.nearest(frame[::-1]) == index.nearest(QUERY[::-1])
     with pytest.raises(tsindex.InputError, match="pass one series"):
         index.nearest(frame.assign(time=[*range(6)] * 2))
