@@ -110,10 +110,13 @@ def test_a_changed_index_is_altered_and_keeps_its_patterns_and_views(history, em
         assert sql.execute("TABLE best").fetchall() == []
 
 
-def test_retyping_a_column_that_a_condition_uses_leaves_both_directions_working(history, empty_url):
+@pytest.mark.parametrize("table", ["readings", "Plan"])
+def test_retyping_a_column_that_an_expression_uses_leaves_both_directions_working(history, empty_url, table):
     def metadata(kind):
-        metadata = schema(where="flow > 0", model={"where": "flow > 0"})
-        metadata.tables["readings"].c.flow.type = kind
+        model = {"where": "flow > 0", "known": {"busy": "flow > 9"}, "known_table": '"Plan"'}
+        metadata = schema(where="flow > 0", model=model)
+        sa.Table("Plan", metadata, sa.Column("time", sa.DateTime), sa.Column("flow", sa.Float))
+        metadata.tables[table].c.flow.type = kind
         return metadata
 
     with tsindex.connect(empty_url) as db:

@@ -120,12 +120,15 @@ def _split_off_removals(operations: list[MigrateOperation]) -> tuple[list[Migrat
 
 
 def _may_use_retyped_column(item: ObjectDDL, operations: list[MigrateOperation]) -> bool:
-    """Whether an index or a model has expressions, and the operations change the type of a column of its table."""
+    """Whether an index or a model has expressions, and the operations change the type of a column of its tables."""
     arguments = item.arguments()
+    # This may take another table for the known one, which costs only an alteration that does nothing.
+    known_table = (arguments.get("known_table") or "").rpartition(".")[2].strip('"')
+    tables = {item.table, known_table, known_table.lower()}
     return any(arguments.get(setting) for setting in ("expressions", "where", "metric")) and any(
         isinstance(step, AlterColumnOp) and step.modify_type is not None
         for operation in operations
-        if isinstance(operation, ModifyTableOps) and operation.table_name == item.table
+        if isinstance(operation, ModifyTableOps) and operation.table_name in tables
         for step in operation.ops
     )
 
