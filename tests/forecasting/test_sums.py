@@ -1,4 +1,4 @@
-"""Under "sum", an empty bucket is zero for a series of events, and missing for a sensor."""
+"""Under "sum", an empty bucket is zero for a sporadic series, and missing for a steady one."""
 
 from datetime import date, datetime, timedelta
 

@@ -1,11 +1,11 @@
 """Deciding what a summed bucket means when it has no rows, or fewer than usual.
 
-A series' rows are either the readings of a sensor or events, such as sales.
+A series is either *steady*, like a sensor, or *sporadic*, like a shop's orders.
 
-- A sensor has a usual number of readings in a bucket. A sum with fewer is partial and an empty bucket is missing,
-  unless that is usual at that time of the week, as when a shop is closed. An empty holiday is a closure too.
-- A sum of events stands as it is, and an empty bucket is zero. Rows are events if they come at irregular times, or if
-  they are small counts whose zeros have no row.
+- A steady series has a usual number of readings in a bucket. A sum with fewer is partial and an empty bucket is
+  missing, unless that is usual at that time of the week, as when a shop is closed. An empty holiday is a closure too.
+- A sporadic series' sum stands as it is, and an empty bucket is zero. Its rows come at irregular times, or are small
+  counts whose zeros have no row.
 
 Only a series' earlier buckets decide which kind it is, so a replay and a backtest decide alike.
 """
