@@ -252,3 +252,8 @@ def test_a_promotion_lifts_a_slow_seller():
     forecaster.advance(state, sales, calendar, known=promotion)
     off, on = (forecaster.forecast(state, calendar.rows(630), known=np.full((12, 1, 1), flag)) for flag in (0.0, 1.0))
     assert (on.marginals.mean - off.marginals.mean).mean() > 0.6  # The true effect is 1.
+
+
+def test_rain_keeps_its_mean():
+    rain = np.round(5 * np.maximum(0.6 * autoregression(np.random.default_rng(0), (1500, 16), 0.8) - 1, 0) ** 2, 1)
+    assert panel_of(rain, DAY).rolling(900)[6].mean.mean() == pytest.approx(rain[900:].mean(), rel=0.2)

@@ -242,3 +242,11 @@ def test_a_machine_that_runs_at_no_fixed_times_raises_an_alert_only_when_it_free
     panel = panel_of(is_on[:, None] * (100 + 3 * random.normal(size=(len(is_on), 1))), 300)
     panel.values[-10:] = panel.values[-10]
     assert [alert.kind for alert in panel.fit()[3].alerts if alert.step > 3000] == ["frozen"]
+
+
+def test_no_alert_expects_less_than_zero_of_a_closed_shop():
+    hour, random = np.arange(168 * 13)[:, None], np.random.default_rng(0)
+    is_open = (hour % 24 > 8) & (hour % 24 < 18) & (hour % 168 < 144)
+    takings = is_open * 15.0 * random.poisson(7, (len(hour), 100))
+    takings[(~is_open & (hour < 336))[:, 0]] = np.nan  # A sum's closed hours are known only from its third week.
+    assert min(alert.expected for alert in panel_of(takings, 3600).fit()[3].alerts) >= 0

@@ -21,7 +21,7 @@ from tsindex.forecasting.adaptive.calendar import FIRST_HOLIDAY, calendar_of
 from tsindex.forecasting.adaptive.settings import Settings
 from tsindex.forecasting.buckets import EXTRA_CHANNELS, ONES_PER_ZERO, BucketReader
 from tsindex.forecasting.grid import DAY, SECOND, Grid
-from tsindex.jit import cached, inner
+from tsindex.jit import inner, kernel
 
 _REMEMBERED_BUCKETS = 12
 # A bucket with less than this share of its usual readings counts as missing.
@@ -117,7 +117,7 @@ def read_targets(reader: BucketReader, start: int, stop: int, holidays: Sequence
     return np.where(np.isnan(values), complete(block.values, block.numbers, grid, history, holidays)[1], values)
 
 
-@cached
+@kernel
 def _complete(
     buckets: Floats,
     lengths: Floats,

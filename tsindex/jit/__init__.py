@@ -5,7 +5,7 @@ compiled functions that it calls. Choose a decorator by who calls the function:
 
 | Called by | Compiled into each calling kernel | Compiled and cached by itself |
 |---|---|---|
-| Python | | `kernel` |
+| Python | | `kernel`, or `cached` to choose numba's options |
 | Kernels | `inner`, `inlined`, `allocating` | |
 | Kernels, and Python without compiling it | `jitable`, `allocating_jitable` | `separate_jitable` |
 | Kernels, and Python as a kernel | | `separate_kernel` |

@@ -53,8 +53,11 @@ def shape_at(tuning: Tuning, network_state: NetworkState, arrays: MemberArrays, 
     ratio = _spread_ratio(tuning, arrays, series, scored)
 
     errors, bias = min(_independent_errors(arrays, series, scored), 1 / tuning.bias_gain), 0.0
-    if errors * own["mean_error"] ** 2 > tuning.bias_significance * own["mean_square"] > 0:
-        shrinkage = 1 - tuning.bias_significance * own["mean_square"] / (errors * own["mean_error"] ** 2)
+    # The mean of a series that is often zero is bound to lie above its median, so that needs no test.
+    is_skewed = network_state.zeros[series]["zero_share"] > tuning.min_zero_share and own["mean_error"] > 0
+    significance = 0.0 if is_skewed else tuning.bias_significance
+    if errors * own["mean_error"] ** 2 > significance * own["mean_square"] and own["mean_square"] > 0:
+        shrinkage = 1 - significance * own["mean_square"] / (errors * own["mean_error"] ** 2)
         bias = shrinkage * own["mean_error"] / own["mean_sd"]
 
     # The first step has the most errors, and those of later steps are no smaller.

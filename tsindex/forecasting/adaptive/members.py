@@ -5,8 +5,8 @@ in this order:
 
 - the network model, which regresses a series on others;
 - a running mean, two running medians and the last reading;
-- a long autoregression, for cycles that follow no clock (`lattice`);
 - in a large set of neighbours, the neural network that they share (`pooled`);
+- a long autoregression, for cycles that follow no clock (`lattice`);
 - structural DLMs with a level, a slope, an AR(1), seasons, holidays and known regressors (`structural`);
 - for long seasons, two regressions on seasonal lags (`seasonal_lags`).
 

@@ -179,6 +179,8 @@ def _is_credible(
     error, threshold = now["error"], plan.settings.alert_threshold
     if _is_foreseen(tuning, work, series, sd):
         error -= now["average_less_mean"]
+    if reading >= 0 and not own["has_been_negative"]:  # A forecast below zero stands for zero.
+        error = min(error, reading)
     score, expected = abs(error) / sd, reading - error
     _accumulate_evidence(tuning, state, series, error, expected, sd)
     is_fall = error < 0 and not own["has_been_negative"]

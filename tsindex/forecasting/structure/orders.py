@@ -12,7 +12,7 @@ import numpy as np
 from tsindex.arrays import Floats, Ints
 from tsindex.forecasting.structure.families import FamilyScores
 from tsindex.forecasting.structure.scoring import Terms
-from tsindex.jit import allocating, cached
+from tsindex.jit import allocating, kernel
 
 # Up to the first of these many series are one window. A larger network has windows of the second size.
 _ONE_WINDOW, _WINDOW = 14, 11
@@ -122,7 +122,7 @@ def _reached_from(sets: ParentSets, choice: Ints, window: Ints) -> Ints:
     return bits
 
 
-@cached
+@kernel
 def _solve(sets: ParentSets, choice: Ints, window: Ints, forced: tuple[int, int], rows: Ints) -> float:
     """Fill `rows` with the best parent set of each series in the window, and return the gain in score."""
     size, subsets = len(window), 1 << len(window)
