@@ -103,6 +103,11 @@ BEGIN
         operators := operators || format('t.%I::%s %s', name, type_name, equals);
         given := CASE cardinality(series) WHEN 1 THEN 'r.key'
                       ELSE format('(r.key::jsonb ->> %s)', cardinality(kinds)) END;
+        IF EXISTS (SELECT FROM pg_type WHERE oid = type AND typtype = 'e') THEN
+            -- A label that has been renamed is a series without rows, where a bare cast would fail.
+            given := format('(SELECT enumlabel::text FROM pg_catalog.pg_enum
+                              WHERE enumtypid = %L::regtype AND enumlabel::text = %s)', type_name, given);
+        END IF;
         comparisons := comparisons || format('%s %s::%s', operators[cardinality(operators)], given, type_name);
         lookups := lookups || format('%s (%s%s::%s)', operators[cardinality(operators)],
                                      tsindex._bound_prefix(relation), given, type_name);

@@ -255,6 +255,36 @@ def test_a_retyped_time_column_is_fitted_afresh(db, sql):
     assert model.forecast()[0].time == at(240).replace(tzinfo=UTC)
 
 
+@pytest.mark.parametrize("prefix", ["0", "S"])
+def test_names_from_before_a_series_column_was_retyped_are_refused_until_replaced(db, sql, prefix):
+    sql.execute("CREATE TABLE t AS SELECT s, t, random() v FROM unnest(ARRAY['1', '2']) s, generate_series(1, 40) t")
+    sql.execute("UPDATE t SET s = %s || s", [prefix])
+    model = db.create_model("m", table="t", series="s", time="t", target="v", edges=[(prefix + "1", prefix + "2")])
+    event = model.add_event(prefix + "1", 41, 43, factor=0)
+    sql.execute("ALTER TABLE t ALTER s TYPE int USING right(s, 1)::int")
+    with pytest.raises(tsindex.InputError, match=f"before its column changed type.*{prefix}1"):
+        model.refresh()
+    sql.execute("SELECT tsindex.alter_model('m', edges => '[[1, 2]]')")
+    with pytest.raises(tsindex.InputError, match="before its column changed type"):
+        model.refresh()
+    model.drop_event(event)
+    assert [row.series for row in model.forecast(horizon=1)] == [1, 2]
+
+
+def test_a_model_follows_a_renamed_label(db, sql):
+    sql.execute("CREATE TYPE place AS ENUM ('a', 'b', 'c')")
+    sql.execute("CREATE TABLE t AS SELECT s, t, random() v FROM unnest('{a,b,c}'::place[]) s, generate_series(1, 40) t")
+    model = db.create_model("m", table="t", series="s", time="t", target="v", edges=[("a", "b")])
+    sql.execute("ALTER TYPE place RENAME VALUE 'c' TO 'z'")
+    model.refresh()
+    assert [row.series for row in model.forecast(horizon=1)] == ["a", "b", "z"]
+    sql.execute("ALTER TYPE place RENAME VALUE 'a' TO 'y'")
+    model.refresh()
+    assert "a" in status(db).note.replace("'", " ").replace('"', " ").split()
+    db.alter_model("m", edges=[("y", "b")])
+    assert [row.series for row in model.forecast(horizon=1)] == ["b", "y", "z"]
+
+
 def test_a_series_named_like_a_total_does_no_harm_once_it_is_deleted(db, sql):
     values, settings = road.create(sql, spare=1), {"totals": {"t": {"a": 1, "b": 1}}}
     model = db.create_model("m", **COLUMNS, **settings)

@@ -1,5 +1,6 @@
 """Deciding what a refresh has to do: which series are new, which step to feed from, and where the new origin lies."""
 
+import json
 from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from tsindex.forecasting.grid import Grid
 from tsindex.postgres import source
 from tsindex.postgres.changes import ClaimedChanges
 from tsindex.postgres.columns import TimeType
-from tsindex.postgres.session import Session, query
+from tsindex.postgres.session import Session, json_text, query
 from tsindex.postgres.source import EARLIEST, LATEST, Source
 
 _SERIES_PROBED_FIRST = 8
@@ -108,6 +109,8 @@ def first_replayable_steps(model: StoredModel, fit: FitRecord, keys: list[str]) 
 def plan_first_fit(session: Session, model: StoredModel) -> RefreshPlan | None:
     """Plan a fit of the whole table. Return None while there are too few readings to tell the step."""
     session.fetch(query("forecasting.catalog.check_time_unit"), model.name)  # It may have been declared empty.
+    if model.fit is None or model.fit.layout != model.layout:
+        _check_named_series(session, model)
     extents, longest = _survey(session, model)
     if longest:
         key_columns.check(session, model, longest[0], key_columns.MANY_ROWS)
@@ -120,6 +123,23 @@ def plan_first_fit(session: Session, model: StoredModel) -> RefreshPlan | None:
     known_steps = spacing.known_steps(session, model, step, longest if model.series else series)
     empty = empty._replace(timetable=timetable._asdict(), known_steps=known_steps)
     return plan_update(session, model, empty, extents, NO_CHANGES)
+
+
+def _check_named_series(session: Session, model: StoredModel) -> None:
+    """Refuse a graph or an event whose names no longer suit a retyped series column.
+
+    The name "01" would still find the rows of the integer 1, and so forecast that series twice.
+    """
+    names = sorted(model.graph(None).series.union(key for key, *_ in model.events))
+    problem = f'the graph or an event of model "{model.name}" names a series as it was before its column changed type'
+    hint = "give the new names with alter_model, and drop such events and add them again"
+    try:
+        texts = json.loads(session.value(query("forecasting.catalog.key_texts"), model.name, json_text(names)))
+    except InputError as error:
+        raise InputError(f"{problem}: {error.message}", hint) from error
+    for name, text in texts.items():
+        if name != text:
+            raise InputError(f"{problem}: {name!r} is now {text!r}", hint)
 
 
 def with_revised_timetable(

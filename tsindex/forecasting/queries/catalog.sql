@@ -91,6 +91,10 @@ DELETE FROM tsindex._fits WHERE model = $1::text::uuid;
 -- name: check_time_unit
 SELECT tsindex._check_time_unit(table_name, time_column, time_unit) FROM tsindex.models WHERE name = $1::text;
 
+-- name: key_texts
+SELECT tsindex._key_texts(table_name, series, ARRAY(SELECT jsonb_array_elements_text($2::text::jsonb)))::text
+FROM tsindex.models WHERE name = $1::text;
+
 -- name: check_options
 SELECT tsindex._check_options($1::text::jsonb), tsindex._check_choice('aggregate', $2::text, tsindex._aggregates());
 
