@@ -78,6 +78,15 @@ def test_a_countrys_holidays_each_have_their_own_effect():
     assert missed[np.isin(days[365 * 6 :], ["12-25", "07-04", "11-11"])].max() < 12
 
 
+def test_boxing_day_is_told_from_christmas_day():
+    panel = panel_of(100 + noise(365 * 7, 2), DAY)
+    days = np.array([str(day)[5:10] for day in panel.times()])
+    panel.values[days == "12-25"] = 0
+    panel.values[days == "12-26"] += 40
+    missed = np.abs(panel.rolling(365 * 6, holidays=["GB-ENG"])[12].median - panel.values[365 * 6 :, :, 0])
+    assert missed[np.isin(days[365 * 6 :], ["12-25", "12-26"])].max() < 30
+
+
 def holidays_in(panel):
     import holidays
 
