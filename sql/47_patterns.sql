@@ -126,6 +126,10 @@ BEGIN
     options.among := array_remove(tsindex._given_keys(state, options.among), NULL);
     options.since := tsindex._given_time(options.since, 'since', kind);
     options.until := tsindex._given_time(options.until, 'until', kind);
+    IF kind = 'timestamptz' THEN
+        options.since := (options.since::timestamptz AT TIME ZONE 'UTC')::text || '+00';
+        options.until := (options.until::timestamptz AT TIME ZONE 'UTC')::text || '+00';
+    END IF;
     options.channels := coalesce(options.channels, tsindex._channel_names(state));
     saved := jsonb_strip_nulls(to_jsonb(options));
     IF EXISTS (SELECT FROM tsindex._patterns p WHERE index_id = (state ->> 'id')::uuid AND name = pattern_name

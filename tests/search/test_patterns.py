@@ -192,6 +192,16 @@ def test_patterns_from_sql_the_command_line_and_the_orm(db, sql, url, bumps, tmp
     assert sql.execute("SELECT FROM tsindex._patterns UNION ALL SELECT FROM tsindex._occurrences").rowcount == 0
 
 
+def test_a_pattern_is_the_same_from_any_time_zone(db, sql):
+    sql.execute("CREATE TABLE t AS SELECT to_timestamp(n) AS time, n % 7 AS x FROM generate_series(0, 99) n")
+    index = db.create_index("i", table="t", time="time", channels="x", match="windows")
+    for zone in "UTC", "Asia/Tokyo":
+        sql.execute(f"SET timezone = '{zone}'")
+        sql.execute("SELECT tsindex.add_pattern('i', 'p', '{4, 5, 6}', 0.01, since => to_timestamp(90))")
+    index.refresh()
+    assert [match.start.timestamp() for match in index.occurrences("p")] == [95]
+
+
 def test_bad_patterns_are_refused_or_set_aside(db, bumps, monkeypatch):
     index, append = bumps
     index.add_pattern("bump", BUMP, max_distance=9, radius=0)
