@@ -1,6 +1,7 @@
 """Putting a caller's data frame or file in order: its columns by name, and its rows by time."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -53,29 +54,42 @@ def iso_times(texts: Sequence[Any]) -> NDArray[Any] | None:
         return None
 
 
-def parsed_times(texts: Sequence[Any], date_orders: Collection[str] = ("mdy", "dmy")) -> NDArray[Any] | None:
+def parsed_times(texts: Sequence[Any], date_order: str | None = None) -> NDArray[Any] | None:
     """Parse times that are written as text, or give None to leave their rows in the order that they have.
 
-    Outside ISO 8601, a date may be in any of `date_orders`, and times that have no year may wrap round, as at midnight.
-    If either leaves a doubt, the times are used only if they ascend in none of those orders, and descend in one.
+    Outside ISO 8601, dates may fit several orders of day, month and year, unless `date_order` picks one. Times that
+    have no year may also wrap round, as at midnight. If either leaves a doubt, the times are used only if they ascend
+    in none of those orders, and descend in one.
     """
     if (times := iso_times(texts)) is not None:
         return times
-    from dateutil import parser
-
-    def in_each_order(default: datetime) -> list[list[datetime]]:
-        return [
-            [parser.parse(text, default=default, dayfirst=order == "dmy", yearfirst=order == "ymd") for text in texts]
-            for order in date_orders
-        ]
-
     try:
-        forms = in_each_order(datetime(2000, 1, 1))
-        name_year_and_month = forms == in_each_order(datetime(2004, 3, 1))
-        if name_year_and_month and len({tuple(np.argsort(np.array(form), kind="stable")) for form in forms}) == 1:
+        fitting = {order: form for order in ("mdy", "dmy", "ymd") if (form := _parsed_in_order(texts, order))}
+        if date_order in fitting:
+            fitting = {date_order: fitting[date_order]}
+        forms = list(fitting.values())
+        sort_alike = len({tuple(np.argsort(np.array(form), kind="stable")) for form in forms}) == 1
+        # A time that lacks its year or month takes it from the default, and so changes with that.
+        if sort_alike and forms[0] == _parsed_in_order(texts, next(iter(fitting)), default=datetime(2004, 3, 1)):
             return np.array(forms[0])
         if any(form == sorted(form) for form in forms):
             return None
         return next((np.array(form) for form in forms if form == sorted(form, reverse=True)), None)
     except (TypeError, ValueError, OverflowError):
         return None
+
+
+def _parsed_in_order(texts: Sequence[Any], order: str, default: datetime = datetime(2000, 1, 1)) -> list[datetime]:
+    """Parse times whose dates are all in an order such as "dmy", or give an empty list if one cannot be."""
+    from dateutil import parser
+
+    times = []
+    for text in texts:
+        time = parser.parse(text, default=default, dayfirst=order == "dmy", yearfirst=order == "ymd")
+        # The parser tries another order when this one fails. As in a load, a month is never first before a point.
+        if start := re.match(r"\s*(\d+)([-/.])\d+\2\d", text):
+            first = {"mdy": time.month, "dmy": time.day, "ymd": time.year}[order]
+            if int(start[1]) not in (first, first % 100) or (order, start[2]) == ("mdy", "."):
+                return []
+        times.append(time)
+    return times

@@ -86,6 +86,10 @@ def test_a_frame_is_read_in_order_of_its_times(db, readings):
             assert index.nearest(order) == index.nearest(QUERY)
     assert index.nearest(pl.from_dict({"time": range(12), **frame.to_dict("list")}).reverse()) == index.nearest(QUERY)
     assert index.nearest(frame.assign(time=days.strftime("%m/%d/%Y"))[::-1]) == index.nearest(QUERY)
+    two_months = pd.date_range("2024-01-25", periods=len(frame))
+    assert index.nearest(frame.assign(time=two_months.strftime("%y/%m/%d"))) == index.nearest(QUERY)
+    for form in "%d.%m.%Y", "%d/%m/%Y":
+        assert index.nearest(frame.assign(time=two_months.strftime(form)).sort_values("time")) == index.nearest(QUERY)
     assert index.nearest(frame.assign(time=list(map(str, range(94, 106))))) == index.nearest(QUERY)
     assert index.nearest(frame[::-1]) == index.nearest(QUERY[::-1])
     with pytest.raises(tsindex.InputError, match="pass one series"):

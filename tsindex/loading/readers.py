@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tsindex import limits
 from tsindex.errors import InputError, LimitError
 from tsindex.frames import in_time_order, parsed_times
-from tsindex.loading.cells import SUMMARY_LABEL, TIME_OF_DAY, date_orders, first_day, form_of, is_time
+from tsindex.loading.cells import SUMMARY_LABEL, TIME_OF_DAY, first_day, form_of, is_time
 from tsindex.loading.columns import StrayCellError
 from tsindex.loading.files import readable
 from tsindex.loading.layout import CsvLayout, find_layout
@@ -102,12 +102,11 @@ def _times_of_rows(source: RowSource, columns: dict[str, tuple[str, ...]], time:
     choices = [varying[name] for name in (*named, *varying)]
     dated = [cells for cells in choices if all(is_time(form_of(cell)) for cell in cells)]
     dated = dated or [cells for cells in choices if all(re.fullmatch(TIME_OF_DAY, cell) for cell in cells)]
+    dated = dated or [varying[name] for name in named]  # It may be in a form that a load takes only with a format.
     if not dated:
         return None
     cells = [first_day(cell) if form_of(cell).endswith("_period") else cell for cell in dated[0]]
-    possible = [orders for form in set(map(form_of, cells)) if (orders := date_orders(form))]
-    given = source.options.get("date_order")
-    return parsed_times(cells, {"ymd"} if not possible else {given} if given else set.intersection(*possible))
+    return parsed_times(cells, source.options.get("date_order"))
 
 
 def _headerless(layout: CsvLayout, channels: Sequence[str]) -> CsvLayout:
