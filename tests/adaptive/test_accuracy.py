@@ -213,6 +213,7 @@ def test_scattered_gaps_in_the_profile_leave_intervals_narrow():
         ("vic_daily", 0.5),
         ("wiki_daily", 0.65),
         ("m3_monthly", 0.84),
+        ("carparts", 0.889),
     ],
 )
 def test_general_series_are_forecast_well_with_honest_intervals(data_dir, name, allowed):

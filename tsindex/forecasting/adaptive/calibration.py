@@ -14,6 +14,7 @@ from tsindex.dlm.compiling import inlined
 from tsindex.forecasting.adaptive import one_step
 from tsindex.forecasting.adaptive.members import NETWORK, MemberArrays, MemberState
 from tsindex.forecasting.adaptive.state import NetworkState
+from tsindex.forecasting.adaptive.support import is_small_count
 from tsindex.forecasting.adaptive.tuning import Tuning
 
 # The share of the readings that should fall beyond each side of a 95% interval.
@@ -53,8 +54,11 @@ def shape_at(tuning: Tuning, network_state: NetworkState, arrays: MemberArrays, 
     ratio = _spread_ratio(tuning, arrays, series, scored)
 
     errors, bias = min(_independent_errors(arrays, series, scored), 1 / tuning.bias_gain), 0.0
-    # The mean of a series that is often zero is bound to lie above its median, so that needs no test.
-    is_skewed = network_state.zeros[series]["zero_share"] > tuning.min_zero_share and own["mean_error"] > 0
+    # The mean of a series that rests on zero is bound to lie above its median, so that needs no test. The average of a
+    # small count is a mean already.
+    is_often_zero = network_state.zeros[series]["zero_share"] > tuning.min_zero_share
+    is_skewed = is_often_zero and not network_state.series[series]["has_been_negative"] and own["mean_error"] > 0
+    is_skewed = is_skewed and not is_small_count(tuning, network_state, series)
     significance = 0.0 if is_skewed else tuning.bias_significance
     if errors * own["mean_error"] ** 2 > significance * own["mean_square"] and own["mean_square"] > 0:
         shrinkage = 1 - significance * own["mean_square"] / (errors * own["mean_error"] ** 2)
