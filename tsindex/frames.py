@@ -85,6 +85,8 @@ def _parsed_in_order(texts: Sequence[Any], order: str, default: datetime = datet
 
     times = []
     for text in texts:
+        if order == "ymd" and re.match(r"\s*\d[-/. ]", text):  # The parser would take one digit for a year.
+            return []
         time = parser.parse(text, default=default, dayfirst=order == "dmy", yearfirst=order == "ymd")
         # The parser tries another order when this one fails. As in a load, a month is never first before a point.
         if start := re.match(r"\s*(\d+)([-/.])\d+\2\d", text):
