@@ -85,7 +85,8 @@ def _parsed_in_order(texts: Sequence[Any], order: str, default: datetime = datet
 
     times = []
     for text in texts:
-        if order == "ymd" and re.match(r"\s*\d[-/. ]", text):  # The parser would take one digit for a year.
+        # As in a load, a year that comes first has two digits or more, and four if a month's name follows.
+        if order == "ymd" and re.match(r"\s*(\d[-/. ]|\d\d[-/. ]+[^\W\d])", text):
             return []
         time = parser.parse(text, default=default, dayfirst=order == "dmy", yearfirst=order == "ymd")
         # The parser tries another order when this one fails. As in a load, a month is never first before a point.

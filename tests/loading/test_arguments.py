@@ -53,6 +53,7 @@ def test_query(file, text):
         "saved,time,flow\n2024-04-01,2024-03-03,3\n2024-04-02,2024-03-01,1\n2024-04-03,2024-03-02,2\n",
         "time,flow\n1/13/2024,2\n1/2/2024,1\n1/20/2024,3\n",
         "time,flow\n1 Feb 2024,3\n30 Jan 2024,1\n31 Jan 2024,2\n",
+        "time,flow\n15-May-24,3\n30-Apr-24,2\n31-Mar-24,1\n",
         "time,flow\n1 Feb 24,2\n3 Feb 24,3\n31 Jan 24,1\n",
         "time,flow\nThu 1 Feb 2024,3\nWed 31 Jan 2024,2\nTue 30 Jan 2024,1\n",
         "time,flow\n23:50,1\n23:55,2\n00:00,3\n",
