@@ -87,6 +87,15 @@ def test_boxing_day_is_told_from_christmas_day():
     assert missed[np.isin(days[365 * 6 :], ["12-25", "12-26"])].max() < 30
 
 
+def test_substitute_days_are_told_from_boxing_day():
+    # Christmas fell on a weekend in 2021 and 2022, so the 27th and 28th were holidays too.
+    panel = panel_of(100 + noise(1453, 2), DAY)._replace(first=np.datetime64("2021-01-04T00:00:00"))
+    days = np.array([str(day)[5:10] for day in panel.times()])
+    panel.values[days == "12-26"] *= 2
+    panel.values[np.isin(panel.times(), np.array(["2021-12-27", "2021-12-28", "2022-12-27"], "datetime64[s]"))] /= 2
+    assert days[-1] == "12-26" and panel.rolling(1452, holidays=["GB-ENG"])[4].median.min() > 150
+
+
 def holidays_in(panel):
     import holidays
 

@@ -15,9 +15,9 @@ __all__ = ["DAY", "YEAR", "Calendar", "calendar_of", "seasons_of"]
 
 # Holidays are told apart by their half of a month, in which even "the last Monday of May" always falls. Each also has
 # a day before and a day after. Number 0 is for ordinary days. The last is for every holiday on a weekend, since each of
-# those comes too seldom to be learned alone. A holiday that follows another has numbers of its own, since a shop that
-# closes on Christmas Day may be at its busiest on Boxing Day.
-HOLIDAY_NUMBERS = 2 + 4 * 24
+# those comes too seldom to be learned alone. A holiday that comes one or two days after another has numbers of its own,
+# since Christmas Day, Boxing Day and their substitute days may all differ.
+HOLIDAY_NUMBERS = 2 + 5 * 24
 # The numbers from here on are of holidays themselves.
 FIRST_HOLIDAY = 1 + 2 * 24
 
@@ -238,9 +238,10 @@ def _holiday_numbers(settings: Settings, clock: ClockReadings) -> Ints:
     numbers = np.zeros(len(clock.day), np.int64)
     if settings.step_seconds == DAY and settings.holidays:
         is_second = clock.is_holiday & clock.is_after_holiday
-        for side, (applies, to_holiday) in enumerate(
-            [(clock.is_before_holiday, 1), (clock.is_after_holiday, -1), (clock.is_holiday, 0), (is_second, 0)]
-        ):
+        is_third = clock.is_holiday & np.isin(clock.day - 2, _holiday_dates(settings, clock.day - 2))
+        # Each entry marks some days, and says how far on their holiday is. A later entry overrides an earlier one.
+        beside = [(clock.is_before_holiday, 1), (clock.is_after_holiday, -1)]
+        for side, (applies, to_holiday) in enumerate([*beside, (clock.is_holiday, 0), (is_second, 0), (is_third, 0)]):
             date = clock.day + to_holiday
             month = date.astype("datetime64[M]")
             half_month = month.astype(np.int64) % 12 * 2 + ((date - month).astype(np.int64) >= 14)
