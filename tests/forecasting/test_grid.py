@@ -88,10 +88,10 @@ def test_the_step_is_told_from_the_gaps(gaps, step):
 
 def summed(times, length=1.0):
     """Readings of 1 at these times, in buckets of length 1."""
-    buckets = np.full((int(max(times)) + 1, 1, 4), np.nan)
+    buckets = np.full((int(max(times)) + 1, 1, 5), np.nan)
     for step in np.unique(times.astype(int)):
         own = np.sort(times[times.astype(int) == step])
-        buckets[step, 0] = len(own), len(own), np.diff(own).min(initial=1), own[0] - step
+        buckets[step, 0] = len(own), len(own), np.diff(own).min(initial=1), own[0] - step, len(own)
     grid = grid_of("integer", Step(1))
     grid.lengths = lambda numbers: np.full(len(numbers), length)
     return [column[:, 0] for column in sums.complete(buckets, np.arange(len(buckets)), grid, sums.no_history(1, grid))]
