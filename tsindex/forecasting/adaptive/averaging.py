@@ -150,9 +150,7 @@ def average_members(
     """Finish the members' forecasts of a step, and average them under `work.weights`, as far as these hold then."""
     plan, network_state, _ = network
     members, _, work = arrays
-    is_special = calendar.holiday[target.row] > 0 or known.is_rare(
-        plan, network_state, known_values, series, target.row
-    )
+    is_special = known.is_special(plan, network_state, calendar, known_values, series, target.row)
     if is_special and len(members.structural_prior):
         weights.favour_structural(plan.tuning, work)
     if network_state.breaks[series]["length"]:

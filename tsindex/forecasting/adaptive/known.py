@@ -12,6 +12,7 @@ import numpy as np
 from tsindex.arrays import Floats
 from tsindex.dlm.compiling import inlined, subroutine
 from tsindex.forecasting.adaptive.baseline import clip, is_usable
+from tsindex.forecasting.adaptive.calendar import Calendar
 from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
 
 # The last axis of `Workspace.known`.
@@ -53,8 +54,10 @@ def _is_given(known: Floats, series: int, row: int, number: int) -> bool:
 
 
 @inlined
-def is_rare(plan: Plan, state: NetworkState, known: Floats, series: int, row: int) -> bool:
-    """Whether any of a series' known regressors has a rare value in a step."""
+def is_special(plan: Plan, state: NetworkState, calendar: Calendar, known: Floats, series: int, row: int) -> bool:
+    """Whether a step is on or beside a holiday, or any of a series' known regressors has a rare value in it."""
+    if calendar.holiday[row] > 0:
+        return True
     for number in range(plan.settings.known):
         limit = plan.tuning.rare_known_score**2 * state.known[series, number]["variance"]
         if _distance_squared(state, known, series, row, number) > limit:

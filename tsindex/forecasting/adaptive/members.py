@@ -302,7 +302,6 @@ class MemberWorkspace(NamedTuple):
 
     pooled_forecasts: Floats  # [series, ahead], which `pooled` fills.
     forecasts: Floats  # Each member's forecast.
-    errors: Floats  # Their errors, in additive units.
     known_effects: Floats  # The part of each structural DLM's forecast that is due to known regressors.
     calendar_effects: Floats  # The same for the calendar terms.
     weights: Floats
@@ -327,7 +326,6 @@ def new_member_workspace(tuning: Tuning, members: MemberPlan, pooled_forecasts: 
     return MemberWorkspace(
         pooled_forecasts=pooled_forecasts,
         forecasts=np.zeros(size),
-        errors=np.zeros(size),
         known_effects=np.zeros(max(dlms, 2)),
         calendar_effects=np.zeros(max(dlms, 2)),
         weights=np.zeros(size),

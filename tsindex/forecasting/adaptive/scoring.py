@@ -178,26 +178,17 @@ def _score(
     if own["loss_unit"] > 0:
         gain = max(1 / own["count"], min(members.horizons[scored]["stride"] / tuning.loss_steps, tuning.max_loss_gain))
         own["loss"] += (min(loss / own["loss_unit"], tuning.max_loss) - own["loss"]) * gain
-        _find_errors(arrays, series, reading)
-        weights.add_losses(tuning, state.losses[series, scored], work.errors, own["loss_unit"], gain, is_count)
+        losses = state.losses[series, scored]
+        weights.add_losses(tuning, arrays, series, losses, reading, own["loss_unit"], gain, is_count)
         weights.reweigh(tuning, arrays, series, scored, is_count)
 
 
 @inlined
 def _score_spot_check(tuning: Tuning, arrays: MemberArrays, series: int, reading: float, is_count: bool) -> None:
     """Update the losses of the spot check, in the unit of those at the last scored horizon."""
-    _, state, work = arrays
+    state = arrays[1]
     own, loss_unit = state.members[series], state.calibration[series, -1]["loss_unit"]
     if loss_unit > 0:
         own["spot_checks"] += 1
         gain = max(1 / own["spot_checks"], tuning.max_loss_gain)
-        _find_errors(arrays, series, reading)
-        weights.add_losses(tuning, state.spot_check_losses[series], work.errors, loss_unit, gain, is_count)
-
-
-@inlined
-def _find_errors(arrays: MemberArrays, series: int, reading: float) -> None:
-    _, state, work = arrays
-    unit = abs(state.transforms[series, ADDITIVE]["unit"])
-    for member in range(len(work.forecasts)):
-        work.errors[member] = (reading - work.forecasts[member]) / unit
+        weights.add_losses(tuning, arrays, series, state.spot_check_losses[series], reading, loss_unit, gain, is_count)

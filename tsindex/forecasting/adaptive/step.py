@@ -195,7 +195,7 @@ def _describe_step(network: NetworkArrays, inputs: StepInputs, outputs: StepOutp
     is_holiday = inputs.calendar.kind[row] == plan.settings.holiday_type
     for series in range(len(work.current)):
         now = work.current[series]
-        now["is_special"] = inputs.calendar.holiday[row] > 0 or known.is_rare(plan, state, inputs.known, series, row)
+        now["is_special"] = known.is_special(plan, state, inputs.calendar, inputs.known, series, row)
         now["may_close"] = is_holiday or known.has_raised_flag(plan, state, inputs.known, series, row)
         profile = state.channels[series, 0]["offset"] + now["baseline"]
         outputs.profiles[row, series] = profile if now["has_own_slot"] else np.nan

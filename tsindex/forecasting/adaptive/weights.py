@@ -85,10 +85,21 @@ def loss_of(error: float, is_count: bool) -> float:
 
 
 @inlined
-def add_losses(tuning: Tuning, losses: Floats, errors: Floats, loss_unit: float, gain: float, is_count: bool) -> None:
-    """Move each member's mean loss towards the loss of its latest error. A forecast of NaN has the largest loss."""
+def add_losses(
+    tuning: Tuning,
+    arrays: MemberArrays,
+    series: int,
+    losses: Floats,
+    reading: float,
+    loss_unit: float,
+    gain: float,
+    is_count: bool,
+) -> None:
+    """Move each member's mean loss towards that of its entry in `work.forecasts`. NaN has the largest loss."""
+    _, state, work = arrays
+    unit = abs(state.transforms[series, ADDITIVE]["unit"])
     for member in range(len(losses)):
-        relative = loss_of(errors[member], is_count) / loss_unit
+        relative = loss_of((reading - work.forecasts[member]) / unit, is_count) / loss_unit
         losses[member] += ((relative if relative < tuning.max_loss else tuning.max_loss) - losses[member]) * gain
 
 
