@@ -220,6 +220,38 @@ def test_a_shop_with_no_rows_on_holidays_is_closed_then_but_a_patchy_sensor_is_n
     assert [model.recent(30)[site][1][0] for site in ("patchy", "shop")] == [None, 0]
 
 
+@pytest.mark.parametrize(("step", "unit"), [("1 week", "week"), ("1 month", "month")])
+@pytest.mark.parametrize(("every", "is_open", "is_declared"), [
+    ("1 day", "extract(isodow FROM time) < 7", False),
+    ("1 hour", "extract(hour FROM time) BETWEEN 9 AND CASE extract(dow FROM time) WHEN 0 THEN 13 ELSE 17 END", False),
+    ("1 day", "true", True),
+], ids=["closed on Sundays", "closed at night", "closed only on its holidays"])  # fmt: skip
+def test_closed_days_are_no_dropouts_in_a_week_or_a_month(db, sql, step, unit, every, is_open, is_declared):
+    holidays = ["2023-05-01", "2023-05-08", "2023-05-29", "2023-08-28", "2023-12-25", "2023-12-26", "2024-01-01"]
+    create(sql, f"{STEADY.format(every)} WHERE {is_open} AND time::date::text <> ALL (ARRAY{holidays})", 10)
+    model = db.create_model("m", **COLUMNS, step=step, aggregate="sum", holidays=holidays if is_declared else None)
+    sums = dict(sql.execute(f"SELECT date_trunc('{unit}', time), sum(flow) FROM readings GROUP BY 1").fetchall())
+    rows = model.backtest("2023-05-01", horizon=1)
+    assert len(rows) > 8 and [row.actual for row in rows] == [sums[row.time] for row in rows]
+
+
+def test_a_month_with_four_weekly_rows_is_whole_but_one_with_three_is_not(db, sql):
+    create(sql, f"{STEADY.format('7 days')} WHERE time <> '2023-11-12'")
+    rows = db.create_model("m", **COLUMNS, step="1 month", aggregate="sum").backtest("2023-07-01", horizon=1)
+    assert [row.actual for row in rows] == [5, 4, 4, 5, None, 5, 4]
+
+
+@pytest.mark.parametrize(("step", "last", "first_forecast"), [
+    ("1 week", "2024-01-25", "2024-01-22"),
+    ("1 week", "2024-01-26", "2024-01-29"),
+    ("1 month", "2024-01-30", "2024-01-01"),
+    ("1 month", "2023-12-29", "2024-01-01"),  # December ends with a weekend.
+])  # fmt: skip
+def test_one_missing_day_of_one_shops_figures_leaves_a_week_or_a_month_unfinished(db, sql, step, last, first_forecast):
+    create(sql, f"{STEADY.format('1 day')} WHERE extract(isodow FROM time) < 6 AND time <= '{last}'")
+    assert f"{db.create_model('m', **COLUMNS, step=step, aggregate='sum').forecast()[0].time:%F}" == first_forecast
+
+
 def test_the_actual_value_of_an_empty_sum_is_that_of_a_backtest(db, sql):
     def stored():
         rows = sql.execute("SELECT series, local_time, actual FROM tsindex.forecasts_and_actuals WHERE actual >= 0")

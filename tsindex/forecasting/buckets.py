@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
-from tsindex.forecasting.grid import DAY, Grid
+from tsindex.forecasting.grid import DAY, HOUR, Grid
 from tsindex.postgres import source
 from tsindex.postgres.session import Session
 from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Readings, Source
@@ -179,7 +179,9 @@ class BucketReader:
             most = ceil(max(missing, _FEWEST_NOTICED) / _LEAST_MISSING_SHARE)
             if sample._count_within(starts, np.array(ends), most) == most:
                 return False
-        return missing >= _COMPARED_BUCKETS * _FEWEST_MISSING
+        # Hourly or daily figures do not stop by chance as events do, so one that most weeks or months had is missed.
+        are_figures = self.grid.spans_days and gap >= HOUR and gap % HOUR == 0
+        return missing > _COMPARED_BUCKETS / 2 if are_figures else missing >= _COMPARED_BUCKETS * _FEWEST_MISSING
 
     def _count_within(self, starts: Ints, stops: Ints, most: int) -> int:
         """Count the readings of all the series within some spans of ticks, up to `most`."""

@@ -140,6 +140,11 @@ class Grid:
     def step_seconds(self) -> float | None:
         return self.step.ticks / SECOND if self.time_type.is_clock else None
 
+    @property
+    def spans_days(self) -> bool:
+        """Whether a bucket holds several days."""
+        return self.time_type.is_clock and self.step.ticks >= 2 * DAY
+
     def numbers(self, times: NDArray[Any]) -> Ints:
         """Return the bucket of each of the column's times."""
         if not self.time_type.is_fractional:

@@ -4,6 +4,8 @@ A series is either *steady*, like a sensor, or *sporadic*, like a shop's orders.
 
 - A steady series has a usual number of readings in a bucket. A sum with fewer is partial and an empty bucket is
   missing, unless that is usual at that time of the week, as when a shop is closed. An empty holiday is a closure too.
+  A week or a month cannot show which of its days lack rows. Its sum stands if its holidays explain what it lacks, or if
+  the series keeps opening times, since such a series also closes on other days.
 - A sporadic series' sum stands as it is, and an empty bucket is zero. Its rows come at irregular times, or are small
   counts whose zeros have no row.
 
@@ -17,8 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
-from tsindex.forecasting.adaptive.calendar import FIRST_HOLIDAY, calendar_of
-from tsindex.forecasting.adaptive.settings import Settings
+from tsindex.forecasting.adaptive.calendar import holiday_dates
 from tsindex.forecasting.buckets import EXTRA_CHANNELS, ONES_PER_ZERO, BucketReader
 from tsindex.forecasting.grid import DAY, SECOND, Grid
 from tsindex.jit import inner, kernel
@@ -37,6 +38,11 @@ _STRAY_GAP = 0.75
 _LEAST_ONES_SHARE, _MOST_ONES_SHARE, _FEWEST_ONES = 0.05, 0.95, 5
 # A day is short if it has less than this share of the usual readings. An hour has too few to tell this from dropouts.
 _SHORT_DAY_SHARE = 0.9
+# A series keeps opening times if even its fullest recent week or month had less than this share of the readings that
+# its interval has room for. Six days in seven are below it.
+_MOST_OPEN_SHARE = 0.9
+# Such a series' week or month stands if it has this share of its usual readings, as the week of Christmas does.
+_LEAST_OPEN_SHARE = 1 / 3
 # Each time of the week has a score for being empty, and each day one for being short. A score rises by one each time
 # that this happens, and otherwise falls by a penalty. It takes three weeks at first and six later to become usual,
 # which random dropouts seldom reach, and it outlasts a few exceptional openings.
@@ -90,18 +96,24 @@ def complete(
     `history` is updated. A bucket whose length a clock change has altered is scaled to the usual length.
     """
     buckets = np.require(buckets, float, ("C", "W"))
-    slots, is_holiday = np.zeros(len(numbers), np.int64), np.zeros(len(numbers), bool)
+    slots = np.zeros(len(numbers), np.int64)
     if (week := _slots_in_week(grid)) > 1:
-        times = grid.local_times(numbers)
-        slots = times.view(np.int64) // int(grid.step.ticks) % week
-        if holidays:
-            days, day = np.unique(times.astype("datetime64[D]"), return_inverse=True)
-            calendar = calendar_of(Settings(step_seconds=86_400, holidays=holidays), days)
-            is_holiday = calendar.holiday[day] >= FIRST_HOLIDAY
+        slots = grid.local_times(numbers).view(np.int64) // int(grid.step.ticks) % week
+    calendar = grid.lengths(numbers), slots, _holiday_shares(numbers, grid, holidays)
     remembered = history["habits"], history["regularity"], history["closures"], history["short_days"]
     adjusted, actual = buckets[:, :, 0].copy(), buckets[:, :, 0].copy()
-    _complete(buckets, grid.lengths(numbers), not grid.step.months, slots, is_holiday, *remembered, adjusted, actual)
+    _complete(buckets, *calendar, not grid.step.months, grid.spans_days, *remembered, adjusted, actual)
     return adjusted, actual
+
+
+def _holiday_shares(numbers: Ints, grid: Grid, holidays: Sequence[str]) -> Floats:
+    """Return the share of each bucket's days that are holidays."""
+    if not (holidays and grid.time_type.is_clock and len(numbers)):
+        return np.zeros(len(numbers))
+    first = grid.local_times(numbers).astype("datetime64[D]")
+    stop = grid.local_times(numbers + 1).astype("datetime64[D]") if grid.spans_days else first + 1
+    dates = np.unique(holiday_dates(holidays, np.arange(first.min(), stop.max())))
+    return np.asarray((dates.searchsorted(stop) - dates.searchsorted(first)) / (stop - first).astype(int))
 
 
 def read_targets(reader: BucketReader, start: int, stop: int, holidays: Sequence[str]) -> Floats:
@@ -121,9 +133,10 @@ def read_targets(reader: BucketReader, start: int, stop: int, holidays: Sequence
 def _complete(
     buckets: Floats,
     lengths: Floats,
-    to_nominal_step: bool,
     slots: Ints,
-    is_holiday: NDArray[np.bool_],
+    holiday_shares: Floats,
+    to_nominal_step: bool,
+    spans_days: bool,
     recent_counts: Floats,
     regularity: NDArray[np.void],
     closures: NDArray[np.int8],
@@ -139,16 +152,19 @@ def _complete(
             count, gap, delay, ones = buckets[step, series, -EXTRA_CHANNELS:]
             own["doubt"] = max(own["doubt"] - 1, 0)
             if count == 0 and own["buckets"]:
-                if _judge_empty(own, closures[series], slot, is_holiday[step]):
+                if _judge_empty(own, closures[series], slot, holiday_shares[step] == 1):
                     adjusted[step, series] = actual[step, series] = 0.0
             elif count > 0:
                 recent = recent_counts[series]
-                usual = 0.0 if _has_small_counts(own) else _usual_count(recent)
+                usual, interval = (0.0, 0.0) if _has_small_counts(own) else _usual_count_and_interval(recent)
                 share = _reported_share(count, gap, usual, length, is_odd_length)
                 # Format 1 remembered counts alone, and took every empty bucket as missing. To a series that learned by
                 # that rule, zeros would look like faults. So it remembers nothing else until its model is rebuilt.
                 is_from_format_1 = recent[0, 0] > 0 and not own["buckets"]
                 if is_daily and not is_from_format_1 and _score(short_days[series], slot, share < _SHORT_DAY_SHARE):
+                    usual, share = 0.0, 1.0
+                open_length = length * (1 - holiday_shares[step])
+                if spans_days and share < 1 and _lacks_only_closed_days(recent, count, share, interval, open_length):
                     usual, share = 0.0, 1.0
                 if recent[0, 0] == 0 and delay > 0 and (count == 1 or delay >= gap):  # The series began partway.
                     share = 0.0
@@ -198,8 +214,17 @@ def _judge_empty(own: np.void, scores: NDArray[np.int8], slot: int, is_holiday: 
 
 
 @inner
-def _usual_count(recent: Floats) -> float:
-    """Return the count that a third of the buckets reach, or 0 unless two thirds of them share one interval."""
+def _lacks_only_closed_days(recent: Floats, count: float, share: float, interval: float, open_length: float) -> bool:
+    """Tell whether a week or a month with fewer readings than usual is whole. `open_length` leaves out its holidays."""
+    # Rounding down lets a month hold four weekly rows.
+    has_all_that_fit = count + 1 > open_length / interval + 1e-6
+    keeps_opening_times = max(recent[:, 0]) * interval < _MOST_OPEN_SHARE
+    return bool(has_all_that_fit or (keeps_opening_times and share >= _LEAST_OPEN_SHARE))
+
+
+@inner
+def _usual_count_and_interval(recent: Floats) -> tuple[float, float]:
+    """Return the count that a third of the buckets reach, and the interval that two thirds share, or else zeros."""
     known = 0
     while known < len(recent) and recent[known, 0] > 0:
         known += 1
@@ -214,9 +239,9 @@ def _usual_count(recent: Floats) -> float:
         if 3 * reach >= known:
             usual = max(usual, count)
     if not interval:
-        return 0.0
+        return 0.0, 0.0
     # Clock jitter can put one reading more into a bucket than the interval has room for.
-    return usual - 1 if usual > 1 and abs((usual - 1) * interval - 1) < interval / 10 else usual
+    return usual - 1 if usual > 1 and abs((usual - 1) * interval - 1) < interval / 10 else usual, interval
 
 
 @inner

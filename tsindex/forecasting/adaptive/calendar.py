@@ -1,5 +1,6 @@
 """Where each step falls in the seasons. The caller deals with time zones, so every time here is on the local clock."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -163,7 +164,7 @@ def _read_clock(settings: Settings, times: NDArray[Any]) -> ClockReadings:
     year_phase = (middle - middle.astype("datetime64[Y]")) / np.timedelta64(1, "s") / YEAR
     if step and step > 27 * DAY and (slots := round(YEAR / step)):  # Months and quarters keep exact places.
         year_phase = (np.minimum(year_phase * slots // 1, slots - 1) + 0.5) / slots
-    holidays = _holiday_dates(settings, day)
+    holidays = holiday_dates(settings.holidays, day)
     return ClockReadings(
         number=number.astype(np.int64),
         day=day,
@@ -176,10 +177,10 @@ def _read_clock(settings: Settings, times: NDArray[Any]) -> ClockReadings:
     )
 
 
-def _holiday_dates(settings: Settings, days: NDArray[Any]) -> NDArray[Any]:
-    """The dates in `settings.holidays`, and those of its countries in the years around `days`."""
-    dates = [entry for entry in settings.holidays if not entry[:1].isalpha()]
-    if countries := [entry for entry in settings.holidays if entry[:1].isalpha()]:
+def holiday_dates(holidays: Sequence[str], days: NDArray[Any]) -> NDArray[Any]:
+    """The dates in `holidays`, and those of its countries in the years around `days`."""
+    dates = [entry for entry in holidays if not entry[:1].isalpha()]
+    if countries := [entry for entry in holidays if entry[:1].isalpha()]:
         years = np.unique(np.concatenate([days - 1, days + 1]).astype("datetime64[Y]").astype(int) + 1970).tolist()
         dates += [date for code in countries for year in years or [2000] for date in _public_holidays(code, year)]
     return np.array(dates, "datetime64[D]")
@@ -238,7 +239,7 @@ def _holiday_numbers(settings: Settings, clock: ClockReadings) -> Ints:
     numbers = np.zeros(len(clock.day), np.int64)
     if settings.step_seconds == DAY and settings.holidays:
         is_second = clock.is_holiday & clock.is_after_holiday
-        is_third = clock.is_holiday & np.isin(clock.day - 2, _holiday_dates(settings, clock.day - 2))
+        is_third = clock.is_holiday & np.isin(clock.day - 2, holiday_dates(settings.holidays, clock.day - 2))
         # Each entry marks some days, and says how far on their holiday is. A later entry overrides an earlier one.
         beside = [(clock.is_before_holiday, 1), (clock.is_after_holiday, -1)]
         for side, (applies, to_holiday) in enumerate([*beside, (clock.is_holiday, 0), (is_second, 0), (is_third, 0)]):
