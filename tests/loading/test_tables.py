@@ -263,6 +263,31 @@ def test_a_revised_row_is_not_counted_twice(db, sql, csv, sites):
     assert db.load(csv(*rows, f"{sites[0]},2024-03-03,9"), "t", "append", duplicates="skip") == 1
 
 
+@pytest.mark.parametrize("duplicates", ["fail", "skip"])
+@pytest.mark.parametrize("new", [["a,2024-03-02,9.5", "a,2024-03-03,3"], ["a,2024-03-02,9"]])
+def test_an_export_that_overlaps_only_in_a_revised_row_is_refused(db, sql, csv, new, duplicates):
+    db.load(csv("a,2024-03-01,1.5", "a,2024-03-02,2"), "t")
+    with pytest.raises(AlreadyExistsError, match="other values for 1 of these rows"):
+        db.load(csv(*new), "t", "append", duplicates=duplicates)
+    assert flows(sql) == [1.5, 2]
+    assert db.load(csv(*new), "t", "append", duplicates="keep") == len(new)
+
+
+def test_another_numbered_site_or_another_channel_is_no_revision(db, csv):
+    header = "site,time,flow,speed"
+    db.load(csv("1,2024-03-01,1,", "1,2024-03-02,2,", header=header), "t")
+    assert db.load(csv("2,2024-03-01,3,", header=header), "t", "append") == 1
+    assert db.load(csv("3,2024-03-02,4,", "3,2024-03-03,5,", header=header), "t", "append") == 2
+    assert db.load(csv("1,2024-03-01,,60", "1,2024-03-02,,70", header=header), "t", "append") == 2
+
+
+def test_skipping_keeps_a_later_sale_that_is_like_an_earlier_one(db, sql, csv):
+    morning = ["a,2024-03-01,1", "a,2024-03-01,1", "a,2024-03-01,2"]
+    db.load(csv(*morning), "t")
+    assert db.load(csv(*morning, "a,2024-03-01,1", "a,2024-03-01,3"), "t", "append", duplicates="skip") == 2
+    assert flows(sql) == [1, 1, 1, 2, 3]
+
+
 def test_midnights_go_into_a_column_of_dates(db, sql, csv):
     db.load(csv("a,2024-03-01,1"), "t")
     db.load(pandas.DataFrame({"time": pandas.to_datetime(["2024-03-02", None]), "flow": [2, 3]}), "t", "append")

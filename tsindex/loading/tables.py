@@ -148,39 +148,57 @@ def _append(session: Session, table: TargetTable, types: ColumnTypes, csv: Itera
     rows = _copy(session, _INCOMING, names, csv)
     time = next((_quote(name) for name in names if table.types[name] in TIME_TYPES), None)
     nearby = query("loading.tables.nearby").format(time=time) if time else "true"
-    if time and duplicates == "skip":
-        _refuse_revised_rows(session, table, names, time, nearby)
-    statement = query("loading.tables.drop_repeats").format(columns=columns, table=table.quoted, nearby=nearby)
-    repeats, example = session.fetch(statement)[0]
-    if repeats and duplicates == "fail":
-        raise AlreadyExistsError(
-            f"table {table.name!r} already has {repeats:,} of these {rows:,} rows, such as {example[:80]!r}",
-            f"set {option('duplicates')} to skip or keep",
-        )
+    repeats = 0
+    if session.value(f"SELECT EXISTS (SELECT FROM {table.quoted} WHERE {nearby})"):
+        if time:
+            _refuse_revised_rows(session, table, names, rows, time, nearby)
+        statement = query("loading.tables.drop_repeats").format(columns=columns, table=table.quoted, nearby=nearby)
+        repeats, example = session.fetch(statement)[0]
+        if repeats and duplicates == "fail":
+            raise AlreadyExistsError(
+                f"table {table.name!r} already has {repeats:,} of these {rows:,} rows, such as {example[:80]!r}",
+                f"set {option('duplicates')} to skip or keep",
+            )
     session.fetch(f"INSERT INTO {table.quoted} ({columns}) OVERRIDING SYSTEM VALUE TABLE {_INCOMING}")
     session.fetch(f"DROP TABLE {_INCOMING}")
     return rows - int(repeats)
 
 
-def _refuse_revised_rows(session: Session, table: TargetTable, names: list[str], time: str, nearby: str) -> None:
+def _refuse_revised_rows(
+    session: Session, table: TargetTable, names: list[str], rows: int, time: str, nearby: str
+) -> None:
     """Refuse an export that overlaps the table and has revised some of those rows, which would then count twice.
 
-    A table declares no key, so it is taken to be the columns that are not numbers, and as few of the others as tell
-    apart the rows at the times that both have. If only whole rows differ, as with events, none is a revision.
+    A table declares no key, so it is taken to be the labels, and as few of the other columns as tell apart the rows at
+    the times that both have. If only whole rows differ, as with events, none is a revision.
     """
-    labels = [name for name in names if table.types[name] not in NUMBER_TYPES]
-    ordered = labels + [name for name in names if name not in labels]
+    numbers = _measured_columns(session, table, names, rows)
+    labels = [name for name in names if name not in numbers]
     pieces = {"table": table.quoted, "time": time, "nearby": nearby, "columns": ", ".join(map(_quote, names))}
-    for length in range(len(labels), len(names)):
-        statement = query("loading.tables.revisions").format(key=", ".join(map(_quote, ordered[:length])), **pieces)
-        is_key, has_repeats, revised, example = session.fetch(statement)[0]
-        if is_key and has_repeats and revised:
+    for length in range(len(numbers)):
+        key, rest = (", ".join(map(_quote, part)) for part in (labels + numbers[:length], numbers[length:]))
+        statement = query("loading.tables.revisions").format(key=key, numbers=rest, **pieces)
+        is_key, revised, example = session.fetch(statement)[0]
+        if is_key and revised:
             raise AlreadyExistsError(
                 f"table {table.name!r} has other values for {revised:,} of these rows, such as {example[:80]!r}",
-                f"delete its rows for those times first, or load all the rows with {option('if_exists')} replace",
+                f"delete its rows for those times first, or set {option('duplicates')} to keep both",
             )
         if is_key:
             return
+
+
+def _measured_columns(session: Session, table: TargetTable, names: list[str], rows: int) -> list[str]:
+    """Return the columns of numbers that are not labels.
+
+    A number that all the new rows share is a label, as a site's is in a file of its own. A single row cannot show that,
+    so then the stored rows must share one.
+    """
+    numbers = [name for name in names if table.types[name] in NUMBER_TYPES]
+    tests = [f"min({column}) = max({column})" for column in map(_quote, numbers)]
+    source = _INCOMING if rows > 1 else table.quoted
+    are_constant = session.value(f"SELECT ARRAY[{', '.join(tests)}]::boolean[] FROM {source} GROUP BY ()")
+    return [name for name, is_constant in zip(numbers, are_constant, strict=True) if not is_constant]
 
 
 def _copy(session: Session, table: str, names: Iterable[str], csv: Iterable[bytes]) -> int:

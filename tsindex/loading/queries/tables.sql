@@ -44,30 +44,39 @@ SELECT set_config('DateStyle', $1::text, true), set_config('array_nulls', $2::te
 SELECT FROM pg_advisory_xact_lock(hashtextextended('tsindex load ' || $1::text::regclass::oid, 0));
 
 -- name: drop_repeats
--- Rows are compared as text, which every type has and in which NULL equals NULL.
-WITH repeats AS (
-    DELETE FROM pg_temp.tsindex_incoming AS incoming
-    WHERE ROW({columns})::text IN (SELECT ROW({columns})::text FROM {table} WHERE {nearby})
+-- Rows are compared as text, which every type has and in which NULL equals NULL. Two sales may be alike in every
+-- column, so each stored row accounts for only one new row.
+WITH stored (content, copies) AS (
+    SELECT ROW({columns})::text, count(*) FROM {table} WHERE {nearby} GROUP BY 1
+), incoming (place, content) AS (
+    SELECT ctid, ROW({columns})::text FROM pg_temp.tsindex_incoming
+), alike AS (
+    SELECT place, row_number() OVER (PARTITION BY content) <= copies AS is_repeat
+    FROM incoming JOIN stored USING (content)
+), repeats AS (
+    DELETE FROM pg_temp.tsindex_incoming WHERE ctid = ANY (ARRAY(SELECT place FROM alike WHERE is_repeat))
     RETURNING ROW({columns})::text AS content
 )
 SELECT count(*), min(content) FROM repeats;
 
 -- name: revisions
 -- Compares the new rows with the stored ones at the times that both have, by a set of columns that may be their key.
+-- A number that only one side has is no revision, since each channel may come in a file of its own.
 WITH stored AS (
     SELECT {columns} FROM {table} WHERE ({nearby}) AND {time} IN (SELECT {time} FROM pg_temp.tsindex_incoming)
-), both_sides (key, content, is_new) AS (
-    SELECT ROW({key})::text, ROW({columns})::text, false FROM stored
+), both_sides (key, is_new, numbers) AS (
+    SELECT ROW({key})::text, false, ARRAY[{numbers}]::float8[] FROM stored
     UNION ALL
-    SELECT ROW({key})::text, ROW({columns})::text, true FROM pg_temp.tsindex_incoming
+    SELECT ROW({key})::text, true, ARRAY[{numbers}]::float8[] FROM pg_temp.tsindex_incoming
     WHERE {time} IN (SELECT {time} FROM stored)
 ), keys AS (
-    SELECT key, count(*) AS rows, count(*) = count(DISTINCT is_new) AS is_unique, count(DISTINCT content) AS versions
+    SELECT key, count(*) FILTER (WHERE is_new) < 2 AND count(*) FILTER (WHERE NOT is_new) < 2 AS is_unique,
+           min(numbers) FILTER (WHERE is_new) AS new, min(numbers) FILTER (WHERE NOT is_new) AS old
     FROM both_sides GROUP BY key
 )
-SELECT every(is_unique) IS NOT FALSE, bool_or(rows > versions), count(*) FILTER (WHERE versions > 1),
-       min(key) FILTER (WHERE versions > 1)
-FROM keys;
+SELECT every(is_unique) IS NOT FALSE, count(*) FILTER (WHERE is_revised), min(key) FILTER (WHERE is_revised)
+FROM keys, LATERAL (SELECT new IS NOT NULL AND old IS NOT NULL
+                           AND EXISTS (SELECT FROM unnest(new, old) n(new, old) WHERE n.new <> n.old)) r(is_revised);
 
 -- name: nearby
 {time} IS NULL OR {time} BETWEEN (SELECT min({time}) FROM pg_temp.tsindex_incoming)
