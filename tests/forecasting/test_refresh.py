@@ -298,6 +298,17 @@ def test_a_series_named_like_a_total_does_no_harm_once_it_is_deleted(db, sql):
     road.assert_equals_clean_fit(db, sql, **settings)
 
 
+def test_revised_monthly_figures_are_replayed_by_default(db, sql):
+    sql.execute(
+        """CREATE TABLE readings AS SELECT 'a' AS site, time::date, 100 + n % 3 AS flow
+           FROM generate_series(timestamp '2018-01-01', '2023-12-01', '1 month') WITH ORDINALITY months(time, n)"""
+    )
+    model = db.create_model("m", **COLUMNS)
+    sql.execute("UPDATE readings SET flow = flow + 30 WHERE time >= '2023-01-01'")
+    model.refresh()
+    assert model.forecast() == db.create_model("clean", **COLUMNS).forecast()
+
+
 def test_a_job_that_starts_afresh_each_time_replays_only_a_few_steps(db, sql, monkeypatch):
     values, replayed, blocks = road.create(sql, spare=24), [], checkpoints.Journal.blocks
     monkeypatch.setattr(checkpoints, "_PART_BYTES", 2000)

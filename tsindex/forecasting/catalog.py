@@ -26,7 +26,8 @@ Value = TypeVar("Value")
 
 # This is raised whenever the arrays in a checkpoint change their layout or meaning.
 STATE_VERSION = 1
-# The default replay window is in days if the time column has a clock, and in steps otherwise.
+# The default replay window is in days if the time column has a clock, and in steps otherwise. Weekly and monthly
+# figures are revised long afterwards, so each step that is longer than a day counts as one.
 _REPLAY_DAYS = 30
 _REPLAY_STEPS = 10_000
 _NAMES_IN_A_HINT = 5
@@ -256,7 +257,8 @@ class StoredModel:
 
     def replay_ticks(self, grid: Grid) -> float:
         """Return the length of the replay window."""
-        return self.replay or (_REPLAY_DAYS * DAY if grid.time_type.is_clock else _REPLAY_STEPS * grid.step.ticks)
+        step = grid.step.ticks
+        return self.replay or (_REPLAY_DAYS * max(DAY, step) if grid.time_type.is_clock else _REPLAY_STEPS * step)
 
     def horizon_and_level(self, horizon: Any, level: Any) -> tuple[int, float]:
         """Check a caller's horizon and level, and put the model's own in place of None."""
