@@ -190,6 +190,15 @@ def test_an_intermittent_series_raises_no_alerts_and_keeps_its_mean(size):
     assert [alert.step for alert in panel.fit()[3].alerts if alert.step > 1000] == [2500]
 
 
+@pytest.mark.parametrize("seconds", [3600, 86_400])
+def test_an_intermittent_series_that_stays_at_zero_raises_one_alert(seconds):
+    random = np.random.default_rng(0)
+    values = np.repeat(random.random((700, 4)) < 0.4, 4, axis=0) * random.normal(50, 2, (2800, 4))
+    values[1999, 0], values[2000:, 0] = 50, 0
+    (alert,) = [alert for alert in panel_of(values, seconds).fit()[3].alerts if alert.step > 1000]
+    assert (alert.kind, alert.since, alert.actual) == ("zero", 2000, 0) and alert.step < 2250
+
+
 def test_closed_hours_do_not_narrow_the_intervals_of_open_ones():
     hour = np.arange(168 * 16)[:, None]
     is_open = (hour % 24 > 6) & (hour % 24 < 18) & (hour % 168 < 120)

@@ -93,7 +93,9 @@ def test_an_untouched_series_forecasts_as_before_when_its_model_is_altered(secon
     panel = panel_of(np.hstack([pair(300), pair(300)[::-1]]), seconds)
     old, old_state, calendar, _ = panel.fit([("a", "b")])
     new, state, _ = Panel(["d", "c", "b", "a"], panel.values, seconds).model([("a", "b"), ("a", "c")], hops=6)
-    assert new.adopt(state, old, old_state) == ["d", "b"]
+    untaught = state.network.mean.copy()
+    new.adopt(state, old, old_state)
+    assert (state.network.mean != untaught).any(axis=1)[:4].tolist() == [True, False, True, False]
     before, after = old.forecast(old_state, calendar).marginals, new.forecast(state, calendar).marginals
     np.testing.assert_allclose(np.array(after)[..., 0], np.array(before)[..., 3], rtol=1e-12)
     assert np.array_equal(state.network.mean[2, :12], old_state.network.mean[1, :12])

@@ -15,7 +15,7 @@ from tsindex.arrays import Floats
 from tsindex.errors import InputError
 from tsindex.forecasting import catalog, incidents, planning, results
 from tsindex.forecasting.adaptive import Marginals, RollingForecasts, Settings, Signal
-from tsindex.forecasting.adaptive.calendar import DAY, YEAR
+from tsindex.forecasting.adaptive.settings import DAY_SECONDS, YEAR_SECONDS
 from tsindex.forecasting.buckets import Block, BucketReader
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.results import Backtest, Incident, PastForecast, Score
@@ -184,9 +184,9 @@ def _natural_period(settings: Settings) -> int:
     """Return the steps in a day if they are shorter than one, in a week if they are days, and otherwise in a year."""
     if not (step := settings.step_seconds):
         return 1
-    if step == DAY:
+    if step == DAY_SECONDS:
         return settings.days_per_week
-    return round(next((length for length in (DAY, 7 * DAY) if step < length), YEAR) / step)
+    return round(next((length for length in (DAY_SECONDS, 7 * DAY_SECONDS) if step < length), YEAR_SECONDS) / step)
 
 
 def _scores(run: _RollingOrigins, actual: Floats, level: float) -> Rows[Score]:

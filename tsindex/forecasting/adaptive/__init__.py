@@ -44,10 +44,8 @@ from tsindex.forecasting.adaptive.results import (
     Signal,
 )
 from tsindex.forecasting.adaptive.settings import Settings, default_options
-from tsindex.forecasting.adaptive.terms import TERM_NAMES
 
 __all__ = [
-    "TERM_NAMES",
     "Calendar",
     "Filtered",
     "Forecaster",

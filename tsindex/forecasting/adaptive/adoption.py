@@ -38,10 +38,10 @@ class ModelArrays(NamedTuple):
     members: MemberState
 
 
-def adopt(new: ModelArrays, old: ModelArrays, *, same_predictors: bool, same_known: bool) -> list[str]:
+def adopt(new: ModelArrays, old: ModelArrays, *, same_predictors: bool, same_known: bool) -> None:
     """See `Forecaster.adopt`."""
     if _baseline_form(new) != _baseline_form(old):
-        return []
+        return
     clock_change = int(new.state.clock[0] - old.state.clock[0])
     # The places of pending forecasts follow from the clock and the horizons.
     same_places = not clock_change and np.array_equal(new.plan.direct_models, old.plan.direct_models)
@@ -50,7 +50,6 @@ def adopt(new: ModelArrays, old: ModelArrays, *, same_predictors: bool, same_kno
     direct = _similar_horizons(new.plan.direct_models, old.plan.direct_models)
     scored = _similar_horizons(new.member_plan.horizons, old.member_plan.horizons)
     channels = slice(None if same_predictors else 1)
-    kept = []
     for series, name in enumerate(new.network.series):
         theirs = old.network.number.get(name, len(old.network.series))
         if theirs >= len(old.network.series) or old.state.channels["count"][theirs, 0] == 0:
@@ -64,7 +63,6 @@ def adopt(new: ModelArrays, old: ModelArrays, *, same_predictors: bool, same_kno
         same_inputs = same_predictors and same_lags and (same_design or new.plan.settings.has_baseline)
         if same_parents and same_columns and same_inputs:
             names += _ONE_STEP
-            kept.append(name)
         new.state.pending["q"][series] = 0
         same_direct = _regressors(new, new.plan.direct, series) == _regressors(old, old.plan.direct, theirs)
         if same_predictors and same_direct:
@@ -79,7 +77,6 @@ def adopt(new: ModelArrays, old: ModelArrays, *, same_predictors: bool, same_kno
             new.state.series["level_time"][series] += clock_change
         if same_members and old.members.members["count"][theirs]:
             _copy_members(new.members, series, old.members, theirs, scored, with_pending=same_places)
-    return kept
 
 
 def _similar_horizons(new: NDArray[np.void], old: NDArray[np.void]) -> list[tuple[int, int]]:

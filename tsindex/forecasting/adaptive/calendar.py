@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
-from tsindex.forecasting.adaptive.settings import DAY, HOUR, YEAR, Settings
+from tsindex.forecasting.adaptive.settings import DAY_SECONDS, HOUR_SECONDS, YEAR_SECONDS, Settings
 from tsindex.forecasting.adaptive.terms import CalendarColumn, ClockReadings, calendar_columns
 
-__all__ = ["DAY", "YEAR", "Calendar", "calendar_of", "seasons_of"]
+__all__ = ["DAY_SECONDS", "YEAR_SECONDS", "Calendar", "calendar_of", "seasons_of"]
 
 # Holidays are told apart by their half of a month, in which even "the last Monday of May" always falls. Each also has
 # a day before and a day after. Number 0 is for ordinary days. The last is for every holiday on a weekend, since each of
@@ -73,22 +73,22 @@ def seasons_of(settings: Settings) -> Seasons:
     step, tuning = settings.step_seconds, settings.tuning
     if settings.seasonal and settings.period:
         return Seasons(settings.period, tuning.period_decay, tuning.trend_cycles * settings.period)
-    if not settings.seasonal or step is None or step > YEAR / 1.9:  # A year must hold two steps.
+    if not settings.seasonal or step is None or step > YEAR_SECONDS / 1.9:  # A year must hold two steps.
         return Seasons(0)
-    if step >= 7 * DAY:
-        return Seasons(round(YEAR / step), tuning.yearly_decay, tuning.trend_cycles * YEAR / step)
-    if step >= DAY:
+    if step >= 7 * DAY_SECONDS:
+        return Seasons(round(YEAR_SECONDS / step), tuning.yearly_decay, tuning.trend_cycles * YEAR_SECONDS / step)
+    if step >= DAY_SECONDS:
         return Seasons(
             1, tuning.daily_decay, fallbacks=_with_holidays(_WEEKDAY_FALLBACKS, settings), days_of_first_type=1
         )
-    slots = min(round(DAY / step), tuning.max_slots)
+    slots = min(round(DAY_SECONDS / step), tuning.max_slots)
     return Seasons(
         slots,
-        decay=tuning.subhourly_decay if step < HOUR else tuning.hourly_decay,
-        trend_steps=tuning.trend_days * DAY / step,
+        decay=tuning.subhourly_decay if step < HOUR_SECONDS else tuning.hourly_decay,
+        trend_steps=tuning.trend_days * DAY_SECONDS / step,
         fallbacks=_with_holidays(_INTRADAY_FALLBACKS, settings),
         days_of_first_type=4,
-        smoothing=tuning.smoothing_seconds * slots / DAY,
+        smoothing=tuning.smoothing_seconds * slots / DAY_SECONDS,
     )
 
 
@@ -115,15 +115,15 @@ def lag_tables(settings: Settings) -> list[LagTable]:
     if slots and settings.period:
         gains = (last, average, by_type / 2, by_weekday) if slots >= tuning.min_lag_period else ()
         return [LagTable(slots, gain, slots) for gain in gains]
-    if not slots or step is None or step >= DAY:
+    if not slots or step is None or step >= DAY_SECONDS:
         return []
-    share = min(step * slots / DAY, 1.0)  # Where several steps fall in a slot, they share its gain.
+    share = min(step * slots / DAY_SECONDS, 1.0)  # Where several steps fall in a slot, they share its gain.
     tables = [LagTable(slots, last * share, slots), LagTable(slots, average * share, slots)]
     tables.append(LagTable(2 * slots, by_type * share, 3.5 * slots))
     if slots <= tuning.max_weekly_slots:
         return [*tables, LagTable(7 * slots, by_weekday, 7 * slots)]
-    in_hour = min(round(HOUR / step), _MINUTES)
-    return [*tables, LagTable(in_hour, tuning.hour_table_gain * min(step * in_hour / HOUR, 1.0), in_hour)]
+    in_hour = min(round(HOUR_SECONDS / step), _MINUTES)
+    return [*tables, LagTable(in_hour, tuning.hour_table_gain * min(step * in_hour / HOUR_SECONDS, 1.0), in_hour)]
 
 
 def design_columns(settings: Settings) -> list[CalendarColumn]:
@@ -156,19 +156,21 @@ def _read_clock(settings: Settings, times: NDArray[Any]) -> ClockReadings:
     starts = times.astype("datetime64[us]") if step else np.zeros(len(times), "datetime64[us]")
     # The quarter step keeps months, whose lengths vary about the nominal one, in their own places.
     number = np.floor(starts.astype(np.int64) / 1e6 / step + 0.25) if step else np.floor(times + 0.25)
-    if step == DAY and settings.days_per_week < 7:  # Days are counted from a Monday, without the last of each week.
+    if step == DAY_SECONDS and settings.days_per_week < 7:
+        # Days are counted from a Monday, without the last of each week.
         weeks, weekday = np.divmod(number + 3, 7)
         number = weeks * settings.days_per_week + np.minimum(weekday, settings.days_per_week - 1)
     day = starts.astype("datetime64[D]")
     middle = starts + np.timedelta64(round((step or 0) * 5e5), "us")
-    year_phase = (middle - middle.astype("datetime64[Y]")) / np.timedelta64(1, "s") / YEAR
-    if step and step > 27 * DAY and (slots := round(YEAR / step)):  # Months and quarters keep exact places.
+    year_phase = (middle - middle.astype("datetime64[Y]")) / np.timedelta64(1, "s") / YEAR_SECONDS
+    if step and step > 27 * DAY_SECONDS and (slots := round(YEAR_SECONDS / step)):
+        # Months and quarters keep exact places.
         year_phase = (np.minimum(year_phase * slots // 1, slots - 1) + 0.5) / slots
     holidays = holiday_dates(settings.holidays, day)
     return ClockReadings(
         number=number.astype(np.int64),
         day=day,
-        day_phase=(starts - day) / np.timedelta64(1, "s") / DAY,
+        day_phase=(starts - day) / np.timedelta64(1, "s") / DAY_SECONDS,
         weekday=(day.astype(np.int64) + 3) % 7,  # Day 0 was a Thursday.
         year_phase=year_phase,
         is_holiday=np.isin(day, holidays),
@@ -207,14 +209,14 @@ def _place_in_profile(settings: Settings, times: NDArray[Any], clock: ClockReadi
     if step is None or settings.period:
         cycle, slot = np.divmod(clock.number, slots)
         return cycle, (slot + 0.5) / slots, zeros
-    if step >= 7 * DAY:
+    if step >= 7 * DAY_SECONDS:
         middle = times.astype("datetime64[us]") + np.timedelta64(round(step * 5e5), "us")
         slot = np.minimum(clock.year_phase * slots // 1, slots - 1)
         return middle.astype("datetime64[Y]").astype(np.int64), (slot + 0.5) / slots, zeros
     phase = clock.day_phase
-    if DAY / step <= settings.tuning.max_slots:
+    if DAY_SECONDS / step <= settings.tuning.max_slots:
         phase = (np.floor(phase * slots + 1e-6) + 0.5) / slots
-    if step >= DAY:
+    if step >= DAY_SECONDS:
         kind, holiday = clock.weekday, len(_WEEKDAY_FALLBACKS)
     else:
         kind, holiday = np.maximum(clock.weekday - 3, 0), len(_INTRADAY_FALLBACKS)
@@ -237,7 +239,7 @@ def _table_slots(settings: Settings, phase: Floats, clock: ClockReadings) -> Int
 
 def _holiday_numbers(settings: Settings, clock: ClockReadings) -> Ints:
     numbers = np.zeros(len(clock.day), np.int64)
-    if settings.step_seconds == DAY and settings.holidays:
+    if settings.step_seconds == DAY_SECONDS and settings.holidays:
         is_second = clock.is_holiday & clock.is_after_holiday
         is_third = clock.is_holiday & np.isin(clock.day - 2, holiday_dates(settings.holidays, clock.day - 2))
         # Each entry marks some days, and says how far on their holiday is. A later entry overrides an earlier one.

@@ -204,7 +204,7 @@ class Forecaster:
 
     def adopt(
         self, state: State, other: "Forecaster", theirs: State, *, same_predictors: bool = True, same_known: bool = True
-    ) -> list[str]:
+    ) -> None:
         """Copy what another model has learned about the same series, wherever it still has a meaning here.
 
         A series keeps its baseline if the two models have the same seasons, each regression if its regressors are the
@@ -217,11 +217,8 @@ class Forecaster:
             theirs: Its state, which must stand before the same step. The two clocks may differ.
             same_predictors: Whether the two models' predictors are the same quantities, in the same order.
             same_known: The same for the regressors that are known ahead.
-
-        Returns:
-            The series that kept their one-step regression.
         """
-        return adopt(
+        adopt(
             self._with_state(state), other._with_state(theirs), same_predictors=same_predictors, same_known=same_known
         )
 

@@ -27,7 +27,7 @@ from tsindex.dlm.compiling import inlined
 from tsindex.dlm.tiles import cell_of, padded, set_diagonals
 from tsindex.forecasting.adaptive.calendar import HOLIDAY_NUMBERS, LagTable, design_columns, lag_tables
 from tsindex.forecasting.adaptive.known import BASIS_NAMES
-from tsindex.forecasting.adaptive.settings import DAY, HOUR, Settings
+from tsindex.forecasting.adaptive.settings import DAY_SECONDS, HOUR_SECONDS, Settings
 from tsindex.forecasting.adaptive.state import Plan, record, schedule_table
 from tsindex.forecasting.adaptive.terms import HOLIDAY_SHARE, CalendarColumn, has_design
 from tsindex.forecasting.adaptive.tuning import Tuning
@@ -88,7 +88,7 @@ def build_member_plan(settings: Settings, plan: Plan, *, has_pools: bool) -> Mem
     tuning, step, columns = settings.tuning, settings.step_seconds or np.inf, design_columns(settings)
     tables = lag_tables(settings) if settings.uses("average") else []
     known_sizes = len(BASIS_NAMES) - 2, 1
-    if step < DAY:
+    if step < DAY_SECONDS:
         interacts = plan.settings.known <= tuning.max_interacting and settings.seasonal and not settings.period
         known_sizes = len(BASIS_NAMES), 3 if interacts else 1
     known = plan.settings.known * known_sizes[0] * known_sizes[1]
@@ -116,10 +116,10 @@ def build_member_plan(settings: Settings, plan: Plan, *, has_pools: bool) -> Mem
         holiday_share_column=next((at for at, column in enumerate(columns) if column.name == HOLIDAY_SHARE), -1),
         is_seasonal_column=np.array([column.term != "holidays" for column in columns], bool),
         weekday_columns=DYNAMIC_COLUMNS
-        + np.flatnonzero([column.term == "weekly" and step >= DAY for column in columns]),
+        + np.flatnonzero([column.term == "weekly" and step >= DAY_SECONDS for column in columns]),
         first_known_column=DYNAMIC_COLUMNS + len(columns),
         known_sizes=known_sizes,
-        needs_known=bool(step < DAY),
+        needs_known=bool(step < DAY_SECONDS),
         tables=np.array(tables, record(*LagTable._fields)),
         lag_prior=np.where(np.arange(LAG_COLUMNS) == TABLES - 1, tuning.last_table_prior, float(tuning.lag_prior)),
     )
@@ -139,8 +139,8 @@ def _structural_variances(
     if not (settings.uses("average") and has_design(settings)):
         variants = []
     elif has_tables:
-        variants, drift_share = [tuning.intraday_variant], min(step / HOUR, 1.0)
-    elif step < 7 * DAY and settings.seasonal and not settings.period:
+        variants, drift_share = [tuning.intraday_variant], min(step / HOUR_SECONDS, 1.0)
+    elif step < 7 * DAY_SECONDS and settings.seasonal and not settings.period:
         variants, growth_prior = [tuning.daily_variant], tuning.daily_growth_prior
     else:
         variants = list(tuning.short_variants[: max(tuning.structural_cells // cell_of(size, 0), 1)])
@@ -246,9 +246,8 @@ def member_layout(settings: Settings, members: MemberPlan, count: int) -> dict[s
     pending, lag_pending = (int(table["pending"].sum()) for table in (members.schedules, members.horizons))
     dlms, width = members.structural_prior.shape
     lags = count, 2 if len(members.tables) else 0
-    holidays = (
-        HOLIDAY_NUMBERS if settings.holidays and settings.step_seconds == DAY and settings.uses("holidays") else 0
-    )
+    has_holidays = settings.holidays and settings.step_seconds == DAY_SECONDS and settings.uses("holidays")
+    holidays = HOLIDAY_NUMBERS if has_holidays else 0
     return {
         "members": ((count,), MEMBER_SERIES),
         "transforms": ((count, 2), TRANSFORM),

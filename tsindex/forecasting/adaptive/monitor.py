@@ -100,7 +100,7 @@ def check_reading(
     is_new_season = plan.settings.has_baseline and plan.settings.slots > 0 and not now["has_own_slot"]
     may_be_seasonal = is_new_season and reading > 0 and not state.breaks[series]["length"]
     is_believed = may_be_seasonal or (reading == 0 and now["may_close"])
-    if not _is_credible(plan, state, work, signals, series, reading, sd) and not is_believed:
+    if not _monitor_reading(plan, state, work, signals, series, reading, sd) and not is_believed:
         now["accepted"] = np.nan
         if reading <= 0 and not own["has_been_negative"]:
             now["error"] = np.nan
@@ -127,6 +127,13 @@ def note_sentinel(state: NetworkState, signals: SignalBuffer, series: int, readi
     """Signal an absurd value that has been seen before, once for each run of it."""
     if reading != state.channels[series, 0]["last_reading"]:
         _signal(signals, state, series, _OUTLIER, 1.0, (reading, expected, np.nan))
+
+
+@inlined
+def note_stop(state: NetworkState, signals: SignalBuffer, series: int) -> None:
+    """Signal a whole run of zeros, none of which was a surprise. The series' mean is what was expected of it."""
+    channel, run = state.channels[series, 0], state.series[series]["repeats"] + 1
+    _signal(signals, state, series, _ZERO, run, (0.0, channel["offset"] + channel["long_mean"], np.nan))
 
 
 @subroutine
@@ -170,61 +177,111 @@ def _may_be_another_type_of_day(
     return bool(is_borrowed and not has_jumped and error**2 < tuning.borrowed_score**2 * profile_variance)
 
 
+class _Departure(NamedTuple):
+    """How a reading departs from its forecast."""
+
+    reading: float
+    expected: float
+    error: float
+    sd: float
+    is_zero: bool
+    """Whether it is a sudden zero in a series that has never been negative."""
+    is_suspect: bool
+    """Whether it is such a zero, or wild."""
+    is_news: bool
+    """Whether it is more than a borrowed profile could explain."""
+    known_score: float
+    """The worst standardised error of a recent alert at this series or a parent, or zero."""
+
+
 @subroutine
-def _is_credible(
+def _monitor_reading(
     plan: Plan, state: NetworkState, work: Workspace, signals: SignalBuffer, series: int, reading: float, sd: float
 ) -> bool:
-    """Test a reading for a change and then for an outlier, and return whether to use it."""
+    """Test a reading for a change and then for an outlier, act on either, and return whether to use the reading."""
     own, now, tuning = state.series[series], work.current[series], plan.tuning
-    error, threshold = now["error"], plan.settings.alert_threshold
-    if _is_foreseen(tuning, work, series, sd):
-        error -= now["average_less_mean"]
+    error = now["error"] - now["average_less_mean"] if _is_foreseen(tuning, work, series, sd) else now["error"]
     if reading >= 0 and not own["has_been_negative"]:  # A forecast below zero stands for zero.
         error = min(error, reading)
     score, expected = abs(error) / sd, reading - error
     _accumulate_evidence(tuning, state, series, error, expected, sd)
-    is_fall = error < 0 and not own["has_been_negative"]
-    is_zero = is_fall and reading <= 0 and score > tuning.zero_score
-    is_large, is_suspect = score > tuning.change_clip_score, is_zero or score > tuning.wild_score
-
+    is_zero = error < 0 and not own["has_been_negative"] and reading <= 0 and score > tuning.zero_score
+    is_suspect = is_zero or score > tuning.wild_score
+    is_news = is_zero or now["confirmed"] > 0 or not _may_be_another_type_of_day(tuning, state, work, series, reading)
     # While a parent's alert is recent, the child's errors are put down to it and raise no alert of their own.
     parent_steps_left, known_score, parent_has_changed = _parents_alerts(plan, state, series)
     known_score = max(known_score, own["alert_score"] if own["alert_steps_left"] else 0.0)
+    departure = _Departure(reading, expected, error, sd, is_zero, is_suspect, is_news, known_score)
 
-    is_news = is_zero or now["confirmed"] > 0 or not _may_be_another_type_of_day(tuning, state, work, series, reading)
-    shift_is_over = is_large and abs(error + now["shift"]) < abs(error) / tuning.shift_over_ratio
-    persists = own["suspect_steps"] == tuning.suspect_steps and (is_zero or is_large)
-    is_sudden_change = shift_is_over or persists or (now["confirmed"] and is_suspect)
-    if is_sudden_change or own["change_evidence"] > tuning.change_thresholds * threshold:
-        if is_news and not parent_has_changed and not own["change_steps_left"]:
-            evidence = max(own["change_evidence"], own["outlier_evidence"])
-            _signal(signals, state, series, _CHANGE, own["run_length"], (reading, expected, evidence))
-        jump = error if is_sudden_change else own["run_error"]
-        if plan.settings.has_baseline:
-            _shift_baseline(tuning, state, work, series, -now["shift"] if shift_is_over else jump)
-        else:
-            _reopen_coefficients(plan, state, work, series)
-        _end_run(state, series)
-        own["alert_steps_left"], own["alert_score"] = tuning.alert_quiet_steps, max(known_score, score)
-        own["change_steps_left"] = tuning.change_quiet_steps
+    if _adapt_if_changed(plan, state, work, signals, series, departure, parent_has_changed):
         return True
-
     own["suspect_steps"] = own["suspect_steps"] + 1 if is_suspect else 0.0
     if is_suspect and _recurs(plan, state, work, series):
         own["outlier_evidence"] = 0.0
         return True
-    marginal_score = abs(now["accepted"] - now["baseline"] - now["shift"] - now["residual_mean"]) / sd
-    if is_zero or own["outlier_evidence"] > threshold:
-        if is_news and (not known_score or (is_fall and score > tuning.worse_ratio * known_score)):
-            kind = _ZERO if is_zero else _OUTLIER
-            _signal(signals, state, series, kind, 1.0, (reading, expected, own["outlier_evidence"]))
+    _signal_if_outlier(plan, state, work, signals, series, departure, parent_steps_left)
+    return not is_suspect or (not is_zero and _is_in_range(tuning, state, series, reading))
+
+
+@inlined
+def _adapt_if_changed(
+    plan: Plan,
+    state: NetworkState,
+    work: Workspace,
+    signals: SignalBuffer,
+    series: int,
+    departure: _Departure,
+    parent_has_changed: bool,
+) -> bool:
+    """Signal a change and adapt the model to it, if there has been one, and return whether there has."""
+    own, now, tuning = state.series[series], work.current[series], plan.tuning
+    error, score = departure.error, abs(departure.error) / departure.sd
+    is_large = score > tuning.change_clip_score
+    shift_is_over = is_large and abs(error + now["shift"]) < abs(error) / tuning.shift_over_ratio
+    persists = own["suspect_steps"] == tuning.suspect_steps and (departure.is_zero or is_large)
+    is_sudden = shift_is_over or persists or (now["confirmed"] and departure.is_suspect)
+    if not (is_sudden or own["change_evidence"] > tuning.change_thresholds * plan.settings.alert_threshold):
+        return False
+    if departure.is_news and not parent_has_changed and not own["change_steps_left"]:
+        evidence = max(own["change_evidence"], own["outlier_evidence"])
+        _signal(signals, state, series, _CHANGE, own["run_length"], (departure.reading, departure.expected, evidence))
+    jump = error if is_sudden else own["run_error"]
+    if plan.settings.has_baseline:
+        _shift_baseline(tuning, state, work, series, -now["shift"] if shift_is_over else jump)
+    else:
+        _reopen_coefficients(plan, state, work, series)
+    _end_run(state, series)
+    own["alert_steps_left"], own["alert_score"] = tuning.alert_quiet_steps, max(departure.known_score, score)
+    own["change_steps_left"] = tuning.change_quiet_steps
+    return True
+
+
+@inlined
+def _signal_if_outlier(
+    plan: Plan,
+    state: NetworkState,
+    work: Workspace,
+    signals: SignalBuffer,
+    series: int,
+    departure: _Departure,
+    parent_steps_left: float,
+) -> None:
+    own, now, tuning = state.series[series], work.current[series], plan.tuning
+    score, known_score = abs(departure.error) / departure.sd, departure.known_score
+    marginal_score = abs(now["accepted"] - now["baseline"] - now["shift"] - now["residual_mean"]) / departure.sd
+    if departure.is_zero or own["outlier_evidence"] > plan.settings.alert_threshold:
+        falls_further = (
+            departure.error < 0 and not own["has_been_negative"] and score > tuning.worse_ratio * known_score
+        )
+        if departure.is_news and (not known_score or falls_further):
+            kind = _ZERO if departure.is_zero else _OUTLIER
+            _signal(signals, state, series, kind, 1.0, (departure.reading, departure.expected, own["outlier_evidence"]))
         own["alert_steps_left"], own["alert_score"] = tuning.alert_quiet_steps, max(known_score, score)
         own["outlier_evidence"] = 0.0
     elif parent_steps_left and marginal_score > tuning.change_clip_score:
         # The series has followed its parent as expected, so the parent's alert must cover its children too.
         own["alert_steps_left"] = max(own["alert_steps_left"], parent_steps_left)
         own["alert_score"] = max(known_score, marginal_score)
-    return not is_suspect or (not is_zero and _is_in_range(tuning, state, series, reading))
 
 
 @inlined

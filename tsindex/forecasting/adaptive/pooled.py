@@ -22,7 +22,7 @@ from tsindex.forecasting.adaptive.calendar import BY_TYPE, Calendar, seasons_of
 from tsindex.forecasting.adaptive.graph import component_labels, first_edges, rank_within
 from tsindex.forecasting.adaptive.network import Network
 from tsindex.forecasting.adaptive.perceptron import AVERAGED, LATEST, LAYERS, WIDTH, Batch, Singles
-from tsindex.forecasting.adaptive.settings import DAY, HOUR, Settings
+from tsindex.forecasting.adaptive.settings import DAY_SECONDS, HOUR_SECONDS, Settings
 from tsindex.forecasting.adaptive.state import NetworkArrays, record
 from tsindex.forecasting.adaptive.tuning import Tuning
 
@@ -62,7 +62,7 @@ class PoolPlan(NamedTuple):
 
 def build_pool_plan(settings: Settings, network: Network, lookahead: int) -> PoolPlan:
     tuning, step, count = settings.tuning, settings.step_seconds or np.inf, len(network.series)
-    suits = 60 <= step <= HOUR and settings.seasonal and not settings.period
+    suits = 60 <= step <= HOUR_SECONDS and settings.seasonal and not settings.period
     pairs = network.neighbours[: None if suits and settings.uses("pooled") else 0]
     pools = [pool for pool in _connected_sets(network, pairs) if len(pool) >= tuning.min_pool]
     pool_of = np.full(count, -1)
@@ -83,7 +83,7 @@ def build_pool_plan(settings: Settings, network: Network, lookahead: int) -> Poo
         pool_of=pool_of,
         neighbours=neighbours,
         clock_inputs=np.column_stack([is_day_off, np.sin(angles), np.cos(angles)]).astype(np.float32),
-        steps_a_day=round(DAY / step) if pools else 0,
+        steps_a_day=round(DAY_SECONDS / step) if pools else 0,
         aheads=min(lookahead, AHEADS) if pools else 0,
     )
 

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from tsindex.forecasting.adaptive.tuning import Tuning
 
-HOUR = 3_600.0
-DAY = 24 * HOUR
-YEAR = 365.25 * DAY
+HOUR_SECONDS = 3_600.0
+DAY_SECONDS = 24 * HOUR_SECONDS
+YEAR_SECONDS = 365.25 * DAY_SECONDS
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from tsindex.dlm.tiles import cell_of, padded, set_diagonals
 from tsindex.forecasting.adaptive.calendar import design_columns, seasons_of
 from tsindex.forecasting.adaptive.graph import GraphTables, build_graph
 from tsindex.forecasting.adaptive.network import Network
-from tsindex.forecasting.adaptive.settings import DAY, HOUR, Settings
+from tsindex.forecasting.adaptive.settings import DAY_SECONDS, HOUR_SECONDS, Settings
 from tsindex.forecasting.adaptive.terms import (
     ONE_STEP_FORECAST,
     RegressorTable,
@@ -113,7 +113,7 @@ def build_plan(settings: Settings, network: Network) -> Plan:
     design_width = 0 if has_baseline else len(design_columns(settings)) + settings.uses("trend") + known
     if not has_baseline:
         tuning = replace(tuning, **_PLAIN_DLM)
-    step = settings.step_seconds or DAY
+    step = settings.step_seconds or DAY_SECONDS
     is_short = step < tuning.short_step_seconds
     low, high = (np.nan, None) if settings.bounds is None else settings.bounds
     for_kernels = KernelSettings(
@@ -131,8 +131,8 @@ def build_plan(settings: Settings, network: Network) -> Plan:
         known=known,
         surprising_break_score=float(tuning.break_score if is_short else tuning.surprising_break_score),
         break_share=tuning.break_share if is_short else 0.0,
-        known_fast_gain=1 - exp(-step / HOUR / tuning.known_fast_hours) if step < DAY else 0.5,
-        known_slow_gain=1 - exp(-step / HOUR / tuning.known_slow_hours),
+        known_fast_gain=1 - exp(-step / HOUR_SECONDS / tuning.known_fast_hours) if step < DAY_SECONDS else 0.5,
+        known_slow_gain=1 - exp(-step / HOUR_SECONDS / tuning.known_slow_hours),
         floor=-np.inf if low is None else float(low),
         ceiling=np.inf if high is None else float(high),
         first_design_column=first_design_column(settings),

@@ -273,6 +273,7 @@ def _screen(
     now, node = work.current[series], plan.graph.nodes[series]
     is_usual = zeros.is_usual_if_intermittent(plan.tuning, state, work, series, reading)
     zeros.record(plan.tuning, state, work, series, reading)
+    signalled = signals.used[0]
     if is_usual and not state.breaks[series]["length"]:
         monitor.check_only_frozen(plan.tuning, state, work, signals, series, reading)
     elif plan.settings.has_baseline and breaks.check_reading(plan, state, work, series, reading, sd):
@@ -280,6 +281,8 @@ def _screen(
         now["accepted"], now["error"] = np.nan, np.nan
     else:
         monitor.check_reading(plan, state, work, signals, series, reading, sd)
+    if signals.used[0] == signalled and zeros.has_just_stopped(plan, state, series, reading):  # One signal a step.
+        monitor.note_stop(state, signals, series)
     if np.isnan(now["error"]) or state.breaks[series]["length"]:
         now["for_members"], now["updates_coefficients"] = np.nan, 0.0
     for link in range(node["first_link"], node["end_link"]):

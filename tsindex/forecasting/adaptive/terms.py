@@ -35,7 +35,7 @@ from tsindex.forecasting.adaptive.graph import (
     rank_within,
 )
 from tsindex.forecasting.adaptive.network import Network
-from tsindex.forecasting.adaptive.settings import DAY, YEAR, Settings
+from tsindex.forecasting.adaptive.settings import DAY_SECONDS, YEAR_SECONDS, Settings
 from tsindex.forecasting.adaptive.tuning import Tuning
 
 # The features that a channel keeps of its residuals: two exponential averages, and then lags 1, 2, and so on.
@@ -198,29 +198,33 @@ def _clock_step(settings: Settings) -> float:
 
 def _daily(settings: Settings, clock: ClockReadings) -> Iterator[CalendarColumn]:
     step, tuning = _clock_step(settings), settings.tuning
-    if step < DAY:
+    if step < DAY_SECONDS:
         yield from _harmonics(
-            settings, clock.day_phase + step / DAY / 2, DAY / step, tuning.daily_harmonics, tuning.weekday_prior
+            settings,
+            clock.day_phase + step / DAY_SECONDS / 2,
+            DAY_SECONDS / step,
+            tuning.daily_harmonics,
+            tuning.weekday_prior,
         )
 
 
 def _weekly(settings: Settings, clock: ClockReadings) -> Iterator[CalendarColumn]:
     """Days have an effect for each weekday. Shorter steps have a level and a daily shape for days off."""
     step, prior = _clock_step(settings), settings.tuning.weekday_prior
-    if step < DAY:
+    if step < DAY_SECONDS:
         is_off = (clock.weekday > 4) | clock.is_holiday
         yield CalendarColumn("day off", is_off, prior, 1.0)
         for column in _daily(settings, clock):
             yield column._replace(name=f"day off, {column.name}", values=column.values * is_off)
-    elif step < 7 * DAY:
+    elif step < 7 * DAY_SECONDS:
         for weekday, name in enumerate(("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")):
             yield CalendarColumn(name, (clock.weekday == weekday) - 1 / 7, prior, 2.0)
 
 
 def _yearly(settings: Settings, clock: ClockReadings) -> Iterator[CalendarColumn]:
     step, tuning = _clock_step(settings), settings.tuning
-    most = tuning.daily_harmonics if step < DAY else tuning.yearly_harmonics
-    yield from _harmonics(settings, clock.year_phase, round(YEAR / step), most, 1.0)
+    most = tuning.daily_harmonics if step < DAY_SECONDS else tuning.yearly_harmonics
+    yield from _harmonics(settings, clock.year_phase, round(YEAR_SECONDS / step), most, 1.0)
 
 
 def _period(settings: Settings, clock: ClockReadings) -> Iterator[CalendarColumn]:
@@ -232,12 +236,12 @@ def _period(settings: Settings, clock: ClockReadings) -> Iterator[CalendarColumn
 
 def _holidays(settings: Settings, clock: ClockReadings) -> Iterator[CalendarColumn]:
     tuning, is_working_day, is_other_day = settings.tuning, clock.weekday < 5, ~clock.is_holiday
-    if settings.holidays and settings.step_seconds and settings.step_seconds <= DAY:
+    if settings.holidays and settings.step_seconds and settings.step_seconds <= DAY_SECONDS:
         yield CalendarColumn("on a working day", clock.is_holiday & is_working_day, tuning.holiday_prior, 0.0)
         yield CalendarColumn("on a weekend", clock.is_holiday & ~is_working_day, tuning.beside_holiday_prior, 0.0)
         yield CalendarColumn("the day before", clock.is_before_holiday & is_other_day, tuning.beside_holiday_prior, 0.0)
         yield CalendarColumn("the day after", clock.is_after_holiday & is_other_day, tuning.beside_holiday_prior, 0.0)
-        if settings.step_seconds == DAY and settings.uses("baseline"):
+        if settings.step_seconds == DAY_SECONDS and settings.uses("baseline"):
             yield CalendarColumn(HOLIDAY_SHARE, clock.is_holiday, tuning.holiday_prior, 0.0)
 
 
@@ -274,9 +278,9 @@ def has_design(settings: Settings) -> bool:
     step, tuning = settings.step_seconds, settings.tuning
     if settings.terms is not None:
         return settings.uses("average") or not settings.uses("baseline")
-    if _clock_step(settings) >= DAY or step is None:
+    if _clock_step(settings) >= DAY_SECONDS or step is None:
         return True
-    return settings.known > 0 or settings.horizon * step >= tuning.long_horizon_days * DAY
+    return settings.known > 0 or settings.horizon * step >= tuning.long_horizon_days * DAY_SECONDS
 
 
 def calendar_columns(settings: Settings, clock: ClockReadings) -> list[CalendarColumn]:

@@ -70,9 +70,23 @@ def chance_of_running(plan: Plan, state: NetworkState, series: int, horizon: int
 
     A run of zeros is taken for a stop if it opened a break, or else has outlasted both a season and all earlier runs.
     """
-    settings, tuning, run = plan.settings, plan.tuning, state.series[series]["repeats"]
+    tuning, run = plan.tuning, state.series[series]["repeats"]
     if state.channels[series, 0]["last_reading"] != 0 or run < tuning.break_steps:
         return 1.0
-    season = settings.slots * (7 if settings.days_of_first_type else 1)
-    is_unusual = run > max(season, tuning.stopped_ratio * state.zeros[series]["longest_run"])
+    is_unusual = run > _longest_usual_run(plan, state, series, tuning.stopped_ratio)
     return float(horizon / (horizon + run)) if is_unusual or state.breaks[series]["length"] else 1.0
+
+
+@inlined
+def has_just_stopped(plan: Plan, state: NetworkState, series: int, reading: float) -> bool:
+    """Whether a run of zeros that opened no break has lasted, as of this reading, too long to be a rest."""
+    longest = max(_longest_usual_run(plan, state, series, plan.tuning.stopped_alert_ratio), plan.tuning.break_steps)
+    is_first_step_beyond = 0 < state.series[series]["repeats"] - longest <= 1
+    return bool(reading == 0 and is_first_step_beyond and not state.breaks[series]["length"])
+
+
+@inlined
+def _longest_usual_run(plan: Plan, state: NetworkState, series: int, ratio: float) -> float:
+    """The longer of a season and a multiple of the series' longest run of zeros so far."""
+    season = plan.settings.slots * (7 if plan.settings.days_of_first_type else 1)
+    return float(max(season, ratio * state.zeros[series]["longest_run"]))
