@@ -64,6 +64,10 @@ COMMENT ON COLUMN tsindex._segments.paged_bytes IS
     'The size of each column that is empty here because it is kept in tsindex._pages. NULL for a small segment.';
 COMMENT ON COLUMN tsindex._segments.earlier_ids IS 'Its ids before each time that rows were blanked, oldest first.';
 
+CREATE OR REPLACE FUNCTION tsindex._column_bytes(paged_bytes jsonb, column_name text, inline bytea) RETURNS integer
+LANGUAGE sql IMMUTABLE RETURN coalesce((paged_bytes ->> column_name)::integer, length(inline));
+COMMENT ON FUNCTION tsindex._column_bytes IS 'The size of a column of a segment, whether or not it is kept in pages.';
+
 CREATE OR REPLACE VIEW tsindex.indexes AS
 SELECT name, relation AS table_name, series, time_column, columns AS channels, match, "normalize", radius, step,
        max_gap, scale, match_given, derivation -> 'expressions' AS expressions, derivation ->> 'where' AS "where",
@@ -125,7 +129,7 @@ BEGIN
         'measured_rows', measured_rows, 'is_young', measured_rows < mature_rows, 'problem', problem,
         'segments', (SELECT jsonb_agg(jsonb_build_array(
                                 s.id, generation, repeats, is_expiring,
-                                coalesce((paged_bytes ->> 'incomplete_readings')::integer, length(incomplete_readings))
+                                tsindex._column_bytes(paged_bytes, 'incomplete_readings', incomplete_readings)
                                     / 8 / jsonb_array_length(source -> 'channels'),
                                 coalesce((paged_bytes ->> 'coarse')::integer, 0), earlier_ids)
                             ORDER BY generation, s.id)

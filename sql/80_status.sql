@@ -45,7 +45,8 @@ SELECT 'index' AS kind, i.name, w.table_name::text, i.row_count AS rows, w.pendi
                 CASE WHEN (SELECT tsindex._relay_is_on() AND tsindex.sql_search() = 'plpgsql')
                      THEN 'no worker: searches from SQL are scans until `tsindex serve` runs' END) AS problem,
        (SELECT CASE WHEN sum(repeats) > 0 THEN format('%s readings repeat a time and are averaged', sum(repeats))
-                    WHEN sum(length(incomplete_readings)) > sum(length(readings))
+                    WHEN sum(tsindex._column_bytes(paged_bytes, 'incomplete_readings', incomplete_readings))
+                         > sum(tsindex._column_bytes(paged_bytes, 'readings', readings))
                         THEN 'most rows lack a channel, and only a search of other channels uses them' END
         FROM tsindex._segments WHERE index_id = i.id) AS note,
        (SELECT tsindex.sql_search()) AS sql_search, is_readable

@@ -127,3 +127,19 @@ def test_a_tier_made_under_other_settings_is_not_used(db, sql):
     index = create(db, sql, 200, 26, match="series", normalize="zscore")
     sql.execute("""SELECT tsindex.alter_index('i', "normalize" => 'none')""")
     assert_same(index.nearest(QUERY, 3), scan(sql, QUERY, 3, match="series"))
+
+
+@pytest.mark.parametrize(("built", "appended", "has_note"), [("false", "true", False), ("time % 5 > 0", "false", True)])
+def test_status_counts_the_incomplete_rows_of_paged_segments(db, sql, monkeypatch, built, appended, has_note):
+    insert = (
+        "INSERT INTO readings (site, time, a, b) "
+        "SELECT 'a', time, random(), CASE WHEN NOT ({}) THEN random() END FROM generate_series({}) time"
+    )
+    monkeypatch.setattr(segments, "LEAST_COARSE_VALUES", 100)
+    sql.execute(CREATE)
+    sql.execute(insert.format(built, "1, 2000"))
+    index = db.create_index("i", **COLUMNS, match="windows")
+    sql.execute(insert.format(appended, "2001, 2001"))
+    index.refresh()
+    assert set(sql.execute("SELECT paged_bytes IS NULL FROM tsindex._segments")) == {(True,), (False,)}
+    assert ("most rows lack a channel" in (db.status()[0].note or "")) == has_note
