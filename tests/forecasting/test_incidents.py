@@ -282,6 +282,16 @@ def test_sites_in_separate_batches_do_not_flap(road, db, order, size, stagger):
     assert summary([incident]) == summary(db.create_model("clean", **MODEL).incidents())
 
 
+@pytest.mark.parametrize(("outer", "inner"), [("x", "y"), ("y", "x")])
+def test_an_incident_waits_for_a_late_member_of_a_nested_total(road, db, outer, inner):
+    road.flows[FITTED:] /= 2
+    road.insert(FITTED)
+    graph = {"edges": [(outer, "c")], "totals": {outer: {inner: 1}, inner: {"a": 1}}}
+    road.model = db.create_model("m", **MODEL | graph)
+    assert road.send(FITTED + 3, "c") == road.events() == []
+    assert "a" in {incident.series for incident in road.send(FITTED + 3)}
+
+
 def test_long_batches_are_learned_and_a_dead_sensor_is_still_found(road):
     road.flows[420:540, 2] = NAN
     road.fit()

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
 from functools import cached_property
+from graphlib import TopologicalSorter
 from math import isnan
 from typing import Any, NamedTuple
 
@@ -252,8 +253,10 @@ class IncidentUpdate:
         names = [*self._fit.series, *graph.totals]
         number = {name: position for position, name in enumerate(names)}
         final = np.array([arrivals.final_until(name) for name in names], np.int64)
-        for total, members in graph.totals.items():
-            final[number[total]] = final[[number[member] for member in members]].min()
+        # A total may be made of other totals, which must be settled before it.
+        for name in TopologicalSorter(graph.totals).static_order():
+            if members := graph.totals.get(name):
+                final[number[name]] = final[[number[member] for member in members]].min()
 
         def least_over(pairs: list[Any], hops: int) -> dict[str, int]:
             sources, targets = np.array([(number[a], number[b]) for a, b in pairs], np.int64).reshape(-1, 2).T
