@@ -14,17 +14,20 @@ COMMENT ON VIEW tsindex._visible_models IS
 CREATE OR REPLACE VIEW tsindex._tenant_models WITH (security_barrier) AS
 SELECT m.name, w AS watch, k AS known_watch,
        jsonb_populate_record(NULL::tsindex._readable_models, jsonb_build_object(
-           'name', m.name, 'id', m.id, 'target', target, 'predictors', predictors, 'step', step, 'aggregate', aggregate,
-           'timezone', m.timezone, 'horizon', coalesce((fitted_as ->> 'horizon')::integer, horizon),
-           'level', coalesce((fitted_as ->> 'level')::float8, level), 'lateness', lateness, 'replay', replay,
-           'refreshed_at', refreshed_at, 'known', known, 'known_watch', known_watch)
+           'name', m.name, 'id', m.id, 'target', fitted.target, 'predictors', fitted.predictors, 'step', fitted.step,
+           'aggregate', fitted.aggregate, 'timezone', fitted.timezone, 'horizon', fitted.horizon, 'level', fitted.level,
+           'known', fitted.known, 'known_watch', m.known_watch, 'lateness', m.lateness, 'replay', m.replay,
+           'refreshed_at', m.refreshed_at)
            || '{"edges": [], "groups": [], "totals": {}, "neighbours": [], "options": {}}') AS entry,
        (SELECT jsonb_populate_record(NULL::tsindex._readable_fits, jsonb_build_object(
                    'layout', layout, 'step_ticks', step_ticks, 'step_months', step_months, 'origin', origin,
                    'issue', issue, 'timetable', timetable, 'known_steps', known_steps,
+                   'options', jsonb_build_object('holidays', f.options -> 'holidays'),
                    'series', ARRAY(SELECT key FROM unnest(f.series) key WHERE key = ANY (visible))))
         FROM tsindex._fits f WHERE f.model = m.id AND origin IS NOT NULL) AS fit
 FROM tsindex._visible_models v JOIN tsindex._models m USING (id)
+-- Until an alteration has been refreshed, what is published goes with the earlier settings.
+CROSS JOIN jsonb_populate_record(m, m.fitted_as) fitted
 JOIN tsindex._watches w ON w.id = m.watch
 LEFT JOIN tsindex._watches k ON k.id = m.known_watch
 WHERE visible IS NOT NULL;

@@ -1,12 +1,16 @@
 """With row_security="series", a tenant gets all that is stored for its own series, and nothing of any other."""
 
+from datetime import date, timedelta
+
 import numpy as np
 import psycopg
 import pytest
+from click.testing import CliRunner
 from safety.common import INDEX, MODEL, QUERY, assert_exact, between_statements, visible_relations
 from table_scan import CREATE, fill
 
 import tsindex
+from tsindex.cli.main import main
 
 POLICY = """
     CREATE TABLE members (tenant text, site text); INSERT INTO members VALUES ('x', 'a'), ('y', 'b'), ('y', 'c');
@@ -113,6 +117,77 @@ def test_a_tenant_gets_what_a_model_published_for_its_series_and_no_trace_of_oth
             refused()
     with pytest.raises(tsindex.AccessError):
         tsindex.connect(tenant).model("closed")
+
+
+@pytest.fixture
+def shop_url(db, sql, url, make_role):
+    """The URL of the tenant of shop a. Model m sums the sales of two shops, which have no rows on holidays."""
+    role, holidays = make_role(), [str(date(2024, 1, 1) + timedelta(days=30 * n)) for n in range(1, 9)]
+    sql.execute(f"""
+        CREATE TABLE sales AS
+        SELECT site, time, 100 + 10 * random() + 900 * (time = '2024-08-01 0:00Z')::integer AS sold, random() AS other
+        FROM unnest(ARRAY['a', 'secret']) site,
+             generate_series(timestamptz '2024-01-01 0:00Z', '2024-09-01 0:00Z', '24 hours') time
+        WHERE (time AT TIME ZONE 'GMT')::date::text <> ALL (ARRAY{holidays});
+        ALTER TABLE sales ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON sales USING (site = 'a');
+        GRANT USAGE ON SCHEMA tsindex TO {role.name}; GRANT SELECT ON sales TO {role.name}""")
+    source = {"table": "sales", "series": "site", "time": "time", "row_security": "series"}
+    graph = {"edges": [("secret", "a", 1)], "totals": {"secret sum": {"a": 1, "secret": 1}}}
+    db.create_index("i", **source, channels="sold", match="windows")
+    db.create_model("m", **source, **graph, target="sold", step="1 day", aggregate="sum", holidays=holidays)
+    return role.url(url)
+
+
+def test_each_method_of_a_model_gives_a_tenant_its_own_series_or_refuses(db, shop_url):
+    model = db.model("m")
+    event = model.add_event("a", "2024-09-03", "2024-09-04", shift=1)
+    incident = model.incidents(series="a")[0]
+    answered = {"forecast": [], "recent": [10], "alerts": [], "incidents": [], "events": [], "checked": []}
+    refused = {name: [] for name in ("backtest", "graph", "coefficients", "refresh", "rebuild")}
+    refused |= {name: [incident.id] for name in ("acknowledge", "mute", "unmute")}
+    refused |= {"covariance": [["a"]], "sample": [1], "episodes": [incident], "forget": ["a"], "drop_event": [event]}
+    refused |= {"add_event": ["a", "2024-09-05", "2024-09-06"]}
+    assert {name for name in dir(tsindex.Model) if name[0] != "_"} == {*answered, *refused, "definition"}
+    with tsindex.connect(shop_url) as tenant_db:
+        own = tenant_db.model("m")
+        assert "secret" not in repr(own.definition)
+        for name, arguments in answered.items():
+            answer = getattr(own, name)(*arguments)
+            assert answer and "secret" not in repr(list(answer) if isinstance(answer, list) else answer), name
+        for name, arguments in refused.items():
+            with pytest.raises(tsindex.AccessError) as refusal:
+                getattr(own, name)(*arguments)
+            assert "secret" not in str(refusal.value), name
+        for read in (own.forecast, own.alerts, own.incidents, lambda series: own.recent(10, series)):
+            for hidden in ("secret", "secret sum"):
+                with pytest.raises(tsindex.InputError, match="unknown series") as refusal:
+                    read(series=[hidden])
+                assert refusal.value.hint == "the model has 'a'"
+        assert own.recent(10) == model.recent(10, ["a"])
+        assert 0 in own.recent(10)["a"][1]  # The last holiday is among these days.
+
+
+def test_a_tenant_plots_its_forecasts(shop_url, tmp_path):
+    file = tmp_path / "forecasts.svg"
+    result = CliRunner().invoke(main, ["forecast", "m", "--db", shop_url, "--plot", str(file)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    assert "secret" not in result.output + file.read_text()
+
+
+def test_a_tenant_reads_a_model_as_it_was_fitted_until_an_alteration_is_refreshed(db, sql, shop_url):
+    model = db.model("m")
+    with tsindex.connect(shop_url) as tenant_db:
+        own = tenant_db.model("m")
+        for change in ("timezone => 'Asia/Tokyo'", "aggregate => 'mean'", "target => 'other'"):
+            sql.execute(f"SELECT tsindex.alter_model('m', {change})")
+            assert own.forecast() == model.forecast(series="a"), change
+            assert own.recent(10) == model.recent(10, ["a"]), change
+
+
+def test_a_tenant_with_no_series_has_no_recent_values(sql, shop_url):
+    sql.execute("ALTER POLICY own ON sales USING (site = 'new')")
+    with tsindex.connect(shop_url) as tenant_db:
+        assert tenant_db.model("m").recent(10) == {}
 
 
 def test_no_edge_between_tenants_is_learned(db, sql):

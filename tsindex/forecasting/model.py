@@ -176,7 +176,7 @@ class Model(Handle[StoredModel]):
         with self._host.session() as session:
             model = self._read_definition(session)
             fit = model.fit_with_readings()
-            if fit is None or fit.origin is None:
+            if fit is None or fit.origin is None or not fit.series:  # A tenant may have no series yet.
                 return {}
             limits.check("the number of recent values", steps * len(fit.series), limits.FORECAST_ROWS)
             grid, names = model.grid(fit), model.names(fit.series)
