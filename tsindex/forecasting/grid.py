@@ -8,8 +8,7 @@ Dates and timestamps are ticks: microseconds since 1970. An *instant* counts the
 clock. A column's own times are instants if it has a zone, and wall times otherwise.
 """
 
-from bisect import bisect_left
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from decimal import Decimal
 from functools import cache
 from math import floor
@@ -23,13 +22,13 @@ from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
 from tsindex.postgres.columns import TimeType
 from tsindex.postgres.source import EARLIEST, LATEST
+from tsindex.zones import clock_changes, offset_at
 
 SECOND = 1_000_000
 HOUR = 3_600 * SECOND
 DAY = 24 * HOUR
 MONTH = 2_629_746 * SECOND
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST_MONDAY = 4 * DAY
 _YEAR_2025 = 1_735_689_600 * SECOND
 _WEEK_SECONDS = 7 * 86_400
@@ -84,22 +83,14 @@ class Zone:
 
     def __init__(self, name: str) -> None:
         try:
-            self._info = ZoneInfo(name)
+            info = ZoneInfo(name)
         except (KeyError, ValueError, OSError):
             raise InputError(f'unknown timezone "{name}"', "use a name such as Europe/London") from None
-        changes, offsets = [EARLIEST], [self._offset(_WEEKS_1900_TO_2100[0])]
-        for week in _WEEKS_1900_TO_2100 if name != "UTC" else ():
-            if (offset := self._offset(week)) != offsets[-1]:
-                seconds = range(week - _WEEK_SECONDS, week + 1)
-                changes.append(SECOND * seconds[bisect_left(seconds, True, key=lambda s: self._offset(s) == offset)])
-                offsets.append(offset)
+        found = clock_changes(info, _WEEKS_1900_TO_2100) if name != "UTC" else []
+        changes, offsets = zip((EARLIEST, offset_at(info, _WEEKS_1900_TO_2100[0])), *found, strict=True)
         self.changes: Ints = np.array(changes)
         self.after: Ints = np.array(offsets)
         self.before: Ints = np.array(offsets[:1] + offsets[:-1])
-
-    def _offset(self, second: int) -> int:
-        offset = (_EPOCH + timedelta(seconds=second)).astimezone(self._info).utcoffset() or timedelta()
-        return offset // timedelta(microseconds=1)
 
     def wall(self, instants: Ints) -> Ints:
         return instants + self.after[_last_change_by(self.changes, instants)]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, time, timedelta, tzinfo
+from datetime import UTC, time, timedelta, tzinfo
 from datetime import timezone as fixed_zone
 from math import ceil, floor, inf, nextafter
 from numbers import Integral
@@ -19,10 +19,10 @@ from tsindex.search.intervals import Intervals, complement, intersect, union
 from tsindex.search.layout import Layout
 from tsindex.search.measurements import GAP_IN_SPACINGS, median_spacings
 from tsindex.search.snapshot import Searchable
+from tsindex.zones import clock_changes, offset_at
 
 _DAY = 86_400_000_000
 _SECOND = 1_000_000
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # The days from 1970 to those near the ends of Python's calendar.
 _FIRST_DAY, _LAST_DAY = -719_160, 2_932_894
 # Keys of these types are equal exactly when the database finds them equal, so they need no parsing.
@@ -140,22 +140,12 @@ _NO_FILTERS = Filters()
 
 def _periods_of_one_offset(zone: tzinfo, start: int, stop: int) -> list[tuple[int, int, int]]:
     """Cut the ticks from `start` up to `stop` wherever the zone's clock changes, as (start, stop, offset from UTC)."""
-
-    def offset_at(tick: int) -> int:
-        moment = _EPOCH + timedelta(microseconds=min(max(tick, _FIRST_DAY * _DAY), _LAST_DAY * _DAY))
-        return (moment.astimezone(zone).utcoffset() or timedelta()) // timedelta(microseconds=1)
-
-    periods, offset = [], offset_at(start)
-    # No zone changes its clock twice in one day, so a change is found by looking daily and then bisecting.
-    for low in range(start, stop, _DAY) if zone is not UTC else ():
-        high = min(low + _DAY, stop)
-        if offset_at(high) != offset:
-            while high - low > 1:
-                middle = (low + high) // 2
-                low, high = (middle, high) if offset_at(middle) == offset else (low, middle)
-            periods.append((start, high, offset))
-            start, offset = high, offset_at(high)
-    return [*periods, (start, stop, offset)]
+    first, last = (min(max(tick, _FIRST_DAY * _DAY), _LAST_DAY * _DAY) // _SECOND for tick in (start, stop))
+    # No zone changes its clock twice in one day.
+    daily = range(first, last + _DAY // _SECOND, _DAY // _SECOND)
+    changes = [change for change in clock_changes(zone, daily) if change[0] < stop] if zone is not UTC else []
+    starts, offsets = zip((start, offset_at(zone, first)), *changes, strict=True)
+    return list(zip(starts, (*starts[1:], stop), offsets, strict=True))
 
 
 def _times_of_day(given: Any) -> tuple[int, int] | None:
