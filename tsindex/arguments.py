@@ -20,6 +20,15 @@ def whole_number(value: Any, name: str, least: int) -> int:
     return int(value)
 
 
+def as_list(given: Any) -> list[Any]:
+    """Return one value, or several, as a list. A text is one value."""
+    try:
+        values = iter([given] if isinstance(given, str) else given)
+    except TypeError:
+        return [given]
+    return list(values)
+
+
 def names(columns: Columns | None) -> list[str]:
     """Return the names of one column or of several."""
     return [] if columns is None else [columns] if isinstance(columns, str) else list(columns)

@@ -20,7 +20,7 @@ from tsindex.forecasting.grid import Step, grid_of
 from tsindex.forecasting.results import Alert, Backtest, Coefficient, Episode, Event, ForecastRow, Incident, Paths
 from tsindex.postgres.catalog import Handle
 from tsindex.postgres.changes import Refreshed
-from tsindex.postgres.columns import key_text
+from tsindex.postgres.columns import key_text, length_text
 from tsindex.postgres.session import Session, json_text, query
 from tsindex.rows import Rows
 
@@ -282,8 +282,7 @@ class Model(Handle[StoredModel]):
             id: The incident's id.
             duration: If it is given, such as "2 days", every incident of that series is muted for this long.
         """
-        length = f"{duration.total_seconds():f} seconds" if isinstance(duration, timedelta) else duration
-        self._record_of_incident("mute", id, None if length is None else str(length))
+        self._record_of_incident("mute", id, length_text(duration))
 
     def unmute(self, id: int) -> None:
         """End the mute of an incident, and any mute of its series.

@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 
+from tsindex.arguments import as_list
 from tsindex.arrays import Ints
 from tsindex.errors import InputError, NotFoundError
 from tsindex.search import engine
@@ -55,7 +56,7 @@ class Filters(NamedTuple):
         if isinstance(among, np.ndarray) and among.dtype.kind in "iuU":
             among = among.tolist()
         if among is not None:
-            among = list(among) if isinstance(among, Iterable) and not isinstance(among, str) else [among]
+            among = as_list(among)
         excluded = tuple(exclude or ())
         if not all(isinstance(entry, tuple | list) and len(entry) >= 3 for entry in excluded):
             raise InputError(f"exclude must be a list of matches or of (series, start, end), got {exclude!r}")
@@ -173,7 +174,7 @@ def _time_of_day(given: Any) -> int:
 def _weekdays(given: Any) -> tuple[int, ...] | None:
     if given is None:
         return None
-    days = list(given) if isinstance(given, Iterable) else [given]
+    days = as_list(given)
     if not all(isinstance(day, Integral) and 1 <= int(day) <= 7 for day in days):
         raise InputError(f"weekdays must be numbers from 1 for Monday to 7 for Sunday, got {given!r}")
     return tuple(map(int, days))

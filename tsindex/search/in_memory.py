@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypedDict, Unpack
 import numpy as np
 
 from tsindex import limits
-from tsindex.arguments import whole_number
+from tsindex.arguments import as_list, whole_number
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
 from tsindex.frames import by_name, column_names
@@ -166,7 +166,7 @@ def _are_plain(series: Iterable[Any], channels: int) -> bool:
 def _channel_indexes(channels: Any, columns: list[Any]) -> list[int]:
     if channels is None:
         return list(range(len(columns)))
-    listed = list(channels) if isinstance(channels, Iterable) and not isinstance(channels, str) else [channels]
+    listed = as_list(channels)
     known = {at: at for at in range(len(columns))} | {name: at for at, name in enumerate(columns)}
     chosen = [known[channel] for channel in listed if np.isscalar(channel) and channel in known]
     if not chosen or len(set(chosen)) < len(listed):

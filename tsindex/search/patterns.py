@@ -20,6 +20,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from tsindex.arguments import as_list
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
 from tsindex.normalisations import normalisation
@@ -77,8 +78,7 @@ def add(session: Session, index: IndexState, name: str, pattern: Any, options: M
     if isinstance(given.get("weights"), Mapping):
         given["weights"] = weights_by_name(given["weights"], given["channels"])
     for option in given.keys() & {"among", "weekdays"}:
-        value = given[option]
-        given[option] = list(value) if np.iterable(value) and not isinstance(value, str) else [value]
+        given[option] = as_list(given[option])
     if "among" in given:
         given["among"] = list(map(key_text, given["among"]))
     if isinstance(given.get("timezone"), tzinfo):
