@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tsindex.search.engine import Options, Part, Spec, as_query, prepare, search, summarise
+from tsindex.search.engine import Options, Part, Spec, as_query, prepare, search
 
 STRIDE = 1 << 40
 
@@ -42,7 +42,7 @@ def parts_of(series, spec, segments=1, among=None):
     for indexes in np.array_split(np.arange(len(series)), min(segments, len(series))):
         values = np.concatenate([series[index] for index in indexes])
         offsets = np.cumsum([0] + [len(series[index]) for index in indexes])
-        segment = prepare(values, offsets, summarise(values, offsets, spec), spec)
+        segment = prepare(values, offsets, spec)
         kept = np.ones(len(indexes), bool) if among is None else np.isin(indexes, among)
         parts.append(Part(lambda held=segment: held, offsets[:-1][kept], offsets[1:][kept], indexes[kept] * STRIDE))
     return parts

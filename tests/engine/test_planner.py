@@ -128,7 +128,7 @@ def test_the_stored_summary_is_what_prunes(match, field):
     within = Options(None, naive.search(series, query, 200)[-1][2])
 
     def count(summary):
-        part = Part(lambda: prepare(values, offsets, summary, spec), offsets[:-1], offsets[1:], offsets[:-1])
+        part = Part(lambda: prepare(values, offsets, spec, summary), offsets[:-1], offsets[1:], offsets[:-1])
         return len(search([part], query, spec, within).position)
 
     # The stage of envelopes is skipped for the last few candidates.

@@ -9,7 +9,7 @@ SEARCHING = """
 from tsindex.search import engine
 
 values, offsets, spec = np.random.default_rng(0).normal(size=(500, 1)), np.array([0, 500]), engine.Spec("windows")
-segment = engine.prepare(values, offsets, engine.summarise(values, offsets, spec), spec)
+segment = engine.prepare(values, offsets, spec)
 
 def calls():
     part = engine.Part(lambda: segment, offsets[:1], offsets[1:], offsets[:1])

@@ -13,9 +13,10 @@ import numpy as np
 from tsindex.arrays import Ints
 from tsindex.jit import kernel
 from tsindex.search import engine
+from tsindex.search.engine import prepare
 from tsindex.search.intervals import Intervals, chunks, intersect
 from tsindex.search.layout import Layout
-from tsindex.search.segments import most_rows, prepare, spec_of
+from tsindex.search.segments import most_rows, spec_of
 
 # Once every long series has had a row appended, the copies are as large as the index. Only this many of their segments
 # stay in memory, and the others are made again for each search.

@@ -145,7 +145,7 @@ class SeriesArrays(NamedTuple):
             if spec.match == "windows":
                 starts = np.append(starts, np.flatnonzero(np.diff(rows) > 1) + 1)
         starts = np.unique(starts)
-        segment = engine.prepare(values, starts, engine.summarise(values, starts, spec), spec)
+        segment = engine.prepare(values, starts, spec)
         return engine.Part(lambda: segment, starts[:-1], starts[1:], rows[starts[:-1]])
 
     def matches(self, position: Ints, distance: Floats, length: int | None) -> list[Match]:

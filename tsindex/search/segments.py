@@ -88,11 +88,6 @@ def most_rows(index: IndexState) -> int:
     return min(MOST_ROWS, MOST_VALUES // index.source.channels)
 
 
-def prepare(values: Floats, offsets: Ints, spec: engine.Spec) -> engine.PreparedSegment:
-    """Lay out the pieces `values[offsets[i]:offsets[i + 1]]` for the engine."""
-    return engine.prepare(values, offsets, engine.summarise(values, offsets, spec), spec)
-
-
 class Outline(NamedTuple):
     """The pieces of a segment, with one element of each field for each piece.
 
@@ -210,10 +205,10 @@ class StoredSegment(Segment):
         def fetch() -> Arrays:
             if self.index.measured_rows is None:
                 # The index has been altered since its summaries were stored, so they are made here until its rebuild.
-                return list(prepare(self.uncached_values(), self.outline.offsets, spec))
+                return list(engine.prepare(self.uncached_values(), self.outline.offsets, spec))
             values, *summary = self._fetch_arrays(np.float64, "readings", "paa", "paa_lower", "paa_upper")
             values = values.reshape(-1, self.index.source.channels)
-            return list(engine.prepare(values, self.outline.offsets, engine.Summary(*summary), spec))
+            return list(engine.prepare(values, self.outline.offsets, spec, engine.Summary(*summary)))
 
         spec = spec_of(self.index)
         return engine.PreparedSegment(*self._cached(self._prepared_name, fetch))
@@ -315,7 +310,7 @@ class MemorySegment(Segment):
 
     @cached_property
     def _prepared(self) -> engine.PreparedSegment:
-        return prepare(self.values(), self.outline.offsets, spec_of(self._index))
+        return engine.prepare(self.values(), self.outline.offsets, spec_of(self._index))
 
     def encode(self, repeats: int) -> EncodedSegment:
         rows, contents = len(self.times()), (self.values(), self.outline.offsets, spec_of(self._index))

@@ -18,7 +18,6 @@ from tsindex.search.engine.query import MARGIN, PreparedQuery, Query, make_query
 from tsindex.search.engine.segment_table import make_table
 from tsindex.search.engine.topk import HIT, TopK, drop_overlapped, make_top_k
 from tsindex.search.intervals import copy_rows, spread
-from tsindex.search.segments import prepare
 
 _LENGTH = 64
 
@@ -34,7 +33,7 @@ def _sample(
     values, spec = _walks(), engine.Spec(match, normalize)
     offsets = np.arange(0, len(values) + 1, _LENGTH)
     start = offsets[:-1:16]
-    return [engine.Part(partial(prepare, values, offsets, spec), start, start + _LENGTH, start)], spec
+    return [engine.Part(partial(engine.prepare, values, offsets, spec), start, start + _LENGTH, start)], spec
 
 
 def warm_searches() -> None:

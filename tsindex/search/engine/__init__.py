@@ -1,7 +1,7 @@
 """Dynamic time warping on arrays: distances between pairs, and exact search. It knows nothing of databases.
 
-A caller cuts its series into segments, runs `summarise` and `prepare` on each, describes the rows to search as `Part`s
-and calls `search_many`. `interface.py` defines what goes in and comes out, and `planner.py` outlines the steps.
+A caller cuts its series into segments, runs `prepare` on each, describes the rows to search as `Part`s and calls
+`search_many`. `interface.py` defines what goes in and comes out, and `planner.py` outlines the steps.
 `discovery.py` finds discords and motifs in the same parts.
 """
 

@@ -252,13 +252,14 @@ def _group_units(offsets: Ints, bases: Ints) -> tuple[Ints32, Ints32]:
     return (bases[:-1] // WIDTH).astype(np.int32), units
 
 
-def prepare(values: Floats, offsets: Ints, summary: Summary, spec: Spec) -> PreparedSegment:
+def prepare(values: Floats, offsets: Ints, spec: Spec, summary: Summary | None = None) -> PreparedSegment:
     """Build the searchable form of the pieces `values[offsets[i]:offsets[i + 1]]`. Its arrays are read-only.
 
-    `values` may hold NaN, so long as no span that is searched has one in a channel that is compared.
+    `values` may hold NaN, so long as no span that is searched has one in a channel that is compared. A caller that
+    has stored the result of `summarise` gives it as `summary`, to spare that work.
     """
     values, offsets = frozen(values, np.float64), frozen(offsets, np.int64)
-    summary = Summary(*(frozen(array, np.float64) for array in summary))
+    summary = Summary(*(frozen(array, np.float64) for array in summary or summarise(values, offsets, spec)))
     channels, lengths, whole = values.shape[1], np.diff(offsets), spec.match == "series"
     source = _values_for_bounds(values, offsets, spec)
     bases, paa_starts = _offsets_of(groups_of(WIDTH, lengths) * WIDTH), _offsets_of(lengths // FRAME)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tsindex.arrays import Floats, Ints
 from tsindex.search.engine.coarse.blocks import BLOCK, Blocks
 from tsindex.search.engine.interface import Part, Spec
-from tsindex.search.engine.layout import prepare, summarise
+from tsindex.search.engine.layout import prepare
 
 
 class Round(NamedTuple):
@@ -40,7 +40,7 @@ class Round(NamedTuple):
 
     def whole_part(self, values: Floats, spec: Spec) -> Part:
         """All the blocks as one part, given the values of the pieces."""
-        segment = prepare(values, self.offsets, summarise(values, self.offsets, spec), spec)
+        segment = prepare(values, self.offsets, spec)
         return Part(lambda: segment, self.start, self.stop, self.blocks["position"])
 
 
