@@ -396,3 +396,16 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 COMMENT ON FUNCTION tsindex._refuse_unclear_lengths IS
     'Refuses "1M" and "1MS", which are a minute and a millisecond to PostgreSQL, but a month to pandas.';
+
+CREATE OR REPLACE FUNCTION tsindex._check_step(step text, ticks float8, most_ticks float8, time_kind text,
+                                               column_description text) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    unit constant numeric := CASE time_kind WHEN 'date' THEN 86400e6 WHEN 'integer' THEN 1 END;
+BEGIN
+    IF ticks > most_ticks OR ticks::numeric % unit <> 0 THEN
+        PERFORM tsindex._fail('22023', format('step "%s" does not suit a time column of %s', step, column_description),
+                              'use a whole number of its units');
+    END IF;
+END $$;
+COMMENT ON FUNCTION tsindex._check_step IS 'Refuses a step that is too long, or that splits a unit of its time column.';

@@ -91,11 +91,9 @@ BEGIN
     IF wanted.radius < 0 THEN
         PERFORM tsindex._fail('22023', format('radius must be a whole number of at least 0, got %s', wanted.radius),
                               'leave it out for a tenth of the length');
-    ELSIF step > 1e17 OR step::numeric % (CASE time_kind WHEN 'date' THEN 86400e6 WHEN 'integer' THEN 1 END) <> 0 THEN
-        PERFORM tsindex._fail('22023',
-            format('step "%s" does not suit a time column of type %s', wanted.step, time_column ->> 'time_type'),
-            'use a whole number of its units');
-    ELSIF max_gap < step AND wanted.match = 'windows' THEN
+    END IF;
+    PERFORM tsindex._check_step(wanted.step, step, 1e17, time_kind, concat('type ', time_column ->> 'time_type'));
+    IF max_gap < step AND wanted.match = 'windows' THEN
         PERFORM tsindex._fail('22023',
             format('max_gap "%s" is shorter than step "%s", so no window could match', wanted.max_gap, wanted.step),
             'leave max_gap out, or make it at least one step');

@@ -153,7 +153,6 @@ COMMENT ON VIEW tsindex.models IS
 CREATE OR REPLACE FUNCTION tsindex._step(step text, time_kind text) RETURNS float8[]
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    unit constant numeric := CASE time_kind WHEN 'date' THEN 86400e6 WHEN 'integer' THEN 1 END;
     months integer;
     ticks float8;
 BEGIN
@@ -168,10 +167,7 @@ BEGIN
         END;
     END IF;
     ticks := tsindex._ticks('step', step, time_kind);
-    IF ticks > 1e15 OR ticks::numeric % unit <> 0 THEN
-        PERFORM tsindex._fail('22023', format('step "%s" does not suit a time column of %s values', step, time_kind),
-                              'use a whole number of its units');
-    END IF;
+    PERFORM tsindex._check_step(step, ticks, 1e15, time_kind, time_kind || ' values');
     RETURN ARRAY[ticks, 0];
 END $$;
 COMMENT ON FUNCTION tsindex._step IS
