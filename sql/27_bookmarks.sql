@@ -62,7 +62,8 @@ LEFT JOIN LATERAL (
     LATERAL (SELECT keys, starts, lengths WHERE visible IS NULL
              UNION ALL
              SELECT array_agg(key), array_agg(start), array_agg(stop - start)
-             FROM tsindex._stretches(keys, starts, lengths, 1) WHERE key = ANY (visible) HAVING visible IS NOT NULL) own
+             FROM tsindex._change_ranges(keys, starts, lengths, 1)
+             WHERE key = ANY (visible) HAVING visible IS NOT NULL) own
 ) c ON true;
 COMMENT ON VIEW tsindex._visible_changes IS
     'For each possible anchor, the changes that it does not stand for, or else one row with no token. They are cut '

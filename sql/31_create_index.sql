@@ -176,7 +176,7 @@ CREATE OR REPLACE FUNCTION tsindex._alter_index(index_name text, given jsonb, re
 LANGUAGE plpgsql AS $$
 DECLARE
     -- These settings say how the table is read, and with the step they say what the index's rows are.
-    reading constant text[] := '{channels, expressions, where, metric, value}';
+    source_settings constant text[] := '{channels, expressions, where, metric, value}';
     stored tsindex._indexes; old tsindex.indexes; new tsindex.indexes; changed text[]; new_derivation jsonb;
 BEGIN
     PERFORM tsindex._check_owner('alter an index');
@@ -185,8 +185,8 @@ BEGIN
     IF NOT FOUND THEN
         PERFORM tsindex._index(index_name);
     END IF;
-    PERFORM tsindex._check_choice('setting', setting,
-                                  reading || '{match, normalize, radius, step, max_gap, scale, row_security}'::text[])
+    PERFORM tsindex._check_choice(
+        'setting', setting, source_settings || '{match, normalize, radius, step, max_gap, scale, row_security}'::text[])
     FROM unnest(reset) setting;
     SELECT * INTO old FROM tsindex.indexes WHERE name = index_name;
     new := old;
@@ -202,7 +202,7 @@ BEGIN
     END IF;
     IF changed = '{}' THEN
         RETURN;
-    ELSIF changed && (reading || '{row_security}'::text[]) THEN
+    ELSIF changed && (source_settings || '{row_security}'::text[]) THEN
         new_derivation := tsindex._derivation_of(new);
         stored.width := tsindex._check_index_columns(new, new_derivation);
         UPDATE tsindex._watches
@@ -213,7 +213,7 @@ BEGIN
     END IF;
     PERFORM tsindex._check_index_settings(new, stored.width);
 
-    IF changed && (reading || '{step}'::text[]) THEN
+    IF changed && (source_settings || '{step}'::text[]) THEN
         -- The segments hold other rows, so searches read the table until the next refresh.
         DELETE FROM tsindex._segments WHERE index_id = stored.id;
         UPDATE tsindex._patterns SET deviations = NULL WHERE index_id = stored.id;

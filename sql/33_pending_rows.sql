@@ -31,7 +31,7 @@ DECLARE
                textsend(tsindex._bookmark($2::integer)::text)', CASE WHEN period IS NULL THEN 1 ELSE 2 END);
     bounds constant text := format('(%s)::int8, (%s)::int8', lower(period) - margin, upper(period) + margin);
     parts text[] := '{}';
-    reading record;
+    lookup record;
 BEGIN
     IF is_whole THEN
         RETURN ARRAY[format('%s UNION ALL SELECT %s, %s, %s + 1, %s FROM %s WHERE %s AND %s', statement,
@@ -40,7 +40,7 @@ BEGIN
     END IF;
     -- A changed range is looked up by its key. One period of many series takes two thirds of that time as a single scan
     -- of the B-tree. A span has no key, and is scanned for every series.
-    FOR reading IN
+    FOR lookup IN
         SELECT ranges, ranges AS keyed_ranges, 'r.key' AS key, source ->> 'lateral_is_key' AS series
         FROM format('tsindex._pending_ranges($2::integer, $3::int8[], %s, $4::int8multirange, %s)',
                     margin, most_growth) ranges
@@ -60,15 +60,15 @@ BEGIN
             FROM %1$s given (key, start, stop),
             LATERAL (SELECT given.key, given.start - %2$s AS start, given.stop + %2$s AS stop) r,
             LATERAL (SELECT %3$s, %4$s FROM %5$s WHERE %6$s AND %7$s AND ',
-            reading.ranges, margin, reading.key, packed, source ->> 'rows', source ->> 'lateral_in_range',
+            lookup.ranges, margin, lookup.key, packed, source ->> 'rows', source ->> 'lateral_in_range',
             source ->> 'has_time');
         IF source ->> 'partitioned' IS NOT NULL THEN
             parts := parts || statement || format(
                 'SELECT tsindex._partition_filter(%1$s, array_agg(key), range_agg(int8range(start - %2$s, stop + %2$s)))
-                 FROM %3$s r (key, start, stop)', source ->> 'partitioned', margin, reading.keyed_ranges);
+                 FROM %3$s r (key, start, stop)', source ->> 'partitioned', margin, lookup.keyed_ranges);
             statement := ' AND ';
         END IF;
-        statement := statement || reading.series || ') found (key, packed) WHERE (TABLE follows)';
+        statement := statement || lookup.series || ') found (key, packed) WHERE (TABLE follows)';
     END LOOP;
     RETURN parts || statement;
 END $$;
@@ -78,10 +78,10 @@ COMMENT ON FUNCTION tsindex._pending_rows_sql IS
 
 -- Appended rows usually lie in the table's last pages, and reading those takes a fraction of the time of a descent of
 -- the B-tree for each series. Nothing promises that they do, so they are counted. The reader knows that no row with a
--- value lay at or after its horizon. If all the changes since have inserted n rows and done nothing else, then any n
+-- value lay at or after empty_from. If all the changes since have inserted n rows and done nothing else, then any n
 -- such rows are those, and there are no others.
 CREATE OR REPLACE FUNCTION tsindex._appended_rows(index_name text, watch_id integer, source jsonb, known bigint[],
-                                                  horizon bigint, most_growth bigint)
+                                                  empty_from bigint, most_growth bigint)
 RETURNS TABLE (key text, start bigint, stop bigint, packed bytea)
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off SET enable_memoize = off AS $$
@@ -99,7 +99,8 @@ BEGIN
     SELECT sum(cardinality(starts)) INTO inserted FROM tsindex._visible_changes
     WHERE watch = watch_id AND anchor_writer = known[1] AND anchor_token = known[2]
       AND token NOT IN (SELECT unnest(known[3:]))
-    HAVING every((is_insert AND lengths = ARRAY[2 * tick_margin + 1] AND starts[1] + tick_margin >= horizon) IS TRUE);
+    HAVING every((is_insert AND lengths = ARRAY[2 * tick_margin + 1]
+                  AND starts[1] + tick_margin >= empty_from) IS TRUE);
     IF (inserted <= most_rows AND tsindex._can_follow(watch_id, known)) IS NOT TRUE THEN
         RETURN;
     END IF;
@@ -111,7 +112,7 @@ BEGIN
     IF first_page IS NULL THEN
         RETURN;
     END IF;
-    start := horizon;
+    start := empty_from;
     stop := 1::bigint << 62;
     EXECUTE format(
         $sql$SELECT count(*), array_to_json(array_agg(%s))::text, %s FROM %s, (SELECT $1 AS start, $2 AS stop) r
@@ -129,17 +130,17 @@ BEGIN
     END IF;
 END $$;
 COMMENT ON FUNCTION tsindex._appended_rows IS
-    'The result of _pending_rows if the changes have only added rows from a horizon on, at the end of the table. '
+    'The result of _pending_rows if the changes have only added rows from a given tick on, at the end of the table. '
     'Otherwise there is none.';
 
 -- This keeps the caller's search path, on which a row security policy may depend. It is inlined into its query.
 CREATE OR REPLACE FUNCTION tsindex._pending_rows(index_name text, watch_id integer, source jsonb, known bigint[],
                                                  scanned int8multirange, margin bigint, most_growth bigint,
-                                                 horizon bigint)
+                                                 empty_from bigint)
 RETURNS TABLE (key text, start bigint, stop bigint, packed bytea)
 LANGUAGE sql STABLE BEGIN ATOMIC
     WITH appended AS (
-        SELECT * FROM tsindex._appended_rows(index_name, watch_id, source, known, horizon, most_growth)
+        SELECT * FROM tsindex._appended_rows(index_name, watch_id, source, known, empty_from, most_growth)
         WHERE isempty(scanned))
     TABLE appended
     UNION ALL
@@ -157,4 +158,4 @@ COMMENT ON FUNCTION tsindex._pending_rows IS
     'The rows, each a time and its channels, of the scanned spans and of the changes after a bookmark or, given none, '
     'of the whole table. One row has no start. It holds the version token, the form of the others, and the new '
     'bookmark. The form is 0 unless _can_follow, 1 if each is a range, and 2 if there is one range, whose key is a '
-    'JSON array of the series of each reading. The horizon, which may be NULL, is that of _appended_rows.';
+    'JSON array of the series of each reading. empty_from, which may be NULL, is that of _appended_rows.';

@@ -257,7 +257,7 @@ BEGIN
         'replay', tsindex._ticks('replay', entry.replay, time_kind),
         'now', (extract(epoch FROM statement_timestamp()) * 1000000)::int8,
         'events', (SELECT json_agg(json_build_array(e.series, e.start, e.stop, shift, factor, sd) ORDER BY e.id)
-                   FROM tsindex._readable_events e WHERE e.model = entry.id));
+                   FROM tsindex._visible_events e WHERE e.model = entry.id));
 EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception THEN
     GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
     RETURN json_build_object('error', ARRAY[SQLSTATE, SQLERRM, nullif(hint, '')]);

@@ -15,17 +15,17 @@ CREATE TABLE IF NOT EXISTS tsindex._events (
 CREATE INDEX IF NOT EXISTS _events_model ON tsindex._events (model);
 COMMENT ON TABLE tsindex._events IS 'Spans of time in which a series reads factor * usual + shift, give or take sd.';
 
-CREATE OR REPLACE VIEW tsindex._readable_events WITH (security_barrier) AS
+CREATE OR REPLACE VIEW tsindex._visible_events WITH (security_barrier) AS
 SELECT m.name, e.* FROM tsindex._visible_models m
 JOIN tsindex._events e ON e.model = m.id AND tsindex._is_visible(e.series, m.visible);
-COMMENT ON VIEW tsindex._readable_events IS 'The events that the current role may see.';
+COMMENT ON VIEW tsindex._visible_events IS 'The events that the current role may see.';
 
 CREATE OR REPLACE VIEW tsindex.events AS
 SELECT name AS model, id, series,
        tsindex._stored_time(start, has_clock) AS start_at, tsindex._stored_time(stop, has_clock) AS end_at,
        shift, factor, sd, label,
        CASE WHEN NOT has_clock THEN start END AS numeric_start, CASE WHEN NOT has_clock THEN stop END AS numeric_end
-FROM tsindex._readable_events;
+FROM tsindex._visible_events;
 COMMENT ON VIEW tsindex.events IS 'The known events of each model.';
 
 CREATE OR REPLACE FUNCTION tsindex._parse_instant(setting text, moment text, has_clock boolean, zone text)

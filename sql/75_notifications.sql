@@ -39,7 +39,7 @@ CREATE OR REPLACE FUNCTION tsindex._notification_subject(body jsonb) RETURNS tex
 LANGUAGE sql IMMUTABLE RETURN (body ->> 'type') || ' ' || (body ->> 'id');
 COMMENT ON FUNCTION tsindex._notification_subject IS 'Names the incident or occurrence that a notification is about.';
 
-CREATE OR REPLACE FUNCTION tsindex._notify(model_id uuid, searched_id uuid, events jsonb) RETURNS void
+CREATE OR REPLACE FUNCTION tsindex._notify(model_id uuid, searched_id uuid, notifications jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owner record;
@@ -53,7 +53,8 @@ BEGIN
 
     WITH stored AS (
         INSERT INTO tsindex._notifications (model, index_id, series, body)
-        SELECT model_id, searched_id, event ->> 'series', event || owner.heading FROM jsonb_array_elements(events) event
+        SELECT model_id, searched_id, notification ->> 'series', notification || owner.heading
+        FROM jsonb_array_elements(notifications) notification
         RETURNING id, body
     )
     INSERT INTO tsindex._deliveries (notification, webhook, subject)
@@ -61,9 +62,9 @@ BEGIN
     WHERE seen_at > statement_timestamp() - interval '7 days';
 
     PERFORM pg_notify('tsindex', jsonb_strip_nulls(owner.heading || jsonb_build_object(
-        'event', event -> 'event', 'id', event -> 'id',
-        'severity', CASE WHEN NOT owner.relrowsecurity THEN event -> 'severity' END))::text)
-    FROM jsonb_array_elements(events) event;
+        'event', notification -> 'event', 'id', notification -> 'id',
+        'severity', CASE WHEN NOT owner.relrowsecurity THEN notification -> 'severity' END))::text)
+    FROM jsonb_array_elements(notifications) notification;
 
     -- Refreshes of different models must not wait for each other here.
     DELETE FROM tsindex._notifications WHERE id = ANY (ARRAY(
@@ -74,7 +75,7 @@ BEGIN
         FOR UPDATE SKIP LOCKED));
 END $$;
 COMMENT ON FUNCTION tsindex._notify IS
-    'Announces a list of events of a model or an index. Each is an object with an event, an id, a series and more.';
+    'Sends a list of notifications of a model or an index. Each is an object with the keys event, id, series and more.';
 
 CREATE OR REPLACE FUNCTION tsindex._delete_deliveries() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -1,6 +1,6 @@
 """The Python API for asyncio.
 
-Each method runs its synchronous namesake in a worker thread, so the loop is never blocked and there is one copy of
+Each method runs its synchronous namesake in another thread, so the loop is never blocked and there is one copy of
 the logic. Cancelling a task cancels its statement or its search. A new method of `Database`, `Index` or `Model`
 needs one line here.
 """
@@ -18,7 +18,7 @@ from tsindex.database import Database
 from tsindex.errors import InputError
 from tsindex.forecasting.model import Model
 from tsindex.postgres.client import Borrowed
-from tsindex.postgres.loop import LoopSession, WorkerSession, in_worker
+from tsindex.postgres.loop import LoopSession, ThreadSession, in_thread
 from tsindex.postgres.session import Session
 from tsindex.search.index import Index
 
@@ -38,12 +38,12 @@ class _AsyncHandle(Generic[Inner]):
 def _awaited_as(
     handle: Callable[[Result, Any], Outer], method: Callable[Concatenate[Inner, Arguments], Result]
 ) -> Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Outer]]:
-    """Make an async method that runs `method` in a worker thread, and wraps its result in `handle`."""
+    """Make an async method that runs `method` in another thread, and wraps its result in `handle`."""
 
     @wraps(method)
     async def call(self: _AsyncHandle[Inner], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Outer:
         async with self._lock:
-            return handle(await in_worker(lambda: method(self._inner, *args, **kwargs)), self._lock)
+            return handle(await in_thread(lambda: method(self._inner, *args, **kwargs)), self._lock)
 
     return call
 
@@ -51,7 +51,7 @@ def _awaited_as(
 def _awaited(
     method: Callable[Concatenate[Inner, Arguments], Result],
 ) -> Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Result]]:
-    """Make an async method that runs `method` in a worker thread."""
+    """Make an async method that runs `method` in another thread."""
     return _awaited_as(lambda result, lock: result, method)
 
 
@@ -148,7 +148,7 @@ class _CancellableDatabase(Database):
     @contextmanager
     def session(self) -> Iterator[Session]:
         with super().session() as session:
-            yield WorkerSession(session.connection)
+            yield ThreadSession(session.connection)
 
 
 async def connect(
@@ -168,5 +168,5 @@ async def connect(
         return AsyncDatabase(Database(Borrowed(LoopSession(target)), threads=threads), asyncio.Lock())
     if not isinstance(target, str | None):
         raise InputError(f"expected a database URL or an async psycopg connection, got {type(target).__name__}")
-    opened = await in_worker(lambda: database.connect(target, threads=threads))
+    opened = await in_thread(lambda: database.connect(target, threads=threads))
     return AsyncDatabase(_CancellableDatabase(opened._sessions, url=opened.url, threads=threads), nullcontext())

@@ -6,13 +6,13 @@ from road import COLUMNS
 import tsindex
 
 ROWS = """
-    SELECT 'a' AS site, timestamp '2024-01-01' + n * interval '5 min' + feed * interval '{delay}' AS time, {columns},
-           100 + 50 * feed + sin(n) AS flow
-    FROM generate_series({first}, {last}) n, generate_series(0, {feeds} - 1) feed WHERE {where}"""
+    SELECT 'a' AS site, timestamp '2024-01-01' + n * interval '5 min' + part * interval '{delay}' AS time, {columns},
+           100 + 50 * part + sin(n) AS flow
+    FROM generate_series({first}, {last}) n, generate_series(0, {subseries} - 1) part WHERE {where}"""
 
 
-def rows(columns="feed AS metric", *, feeds=2, delay="0 s", first=1, last=300, where="true"):
-    return ROWS.format(columns=columns, feeds=feeds, delay=delay, first=first, last=last, where=where)
+def rows(columns="part AS metric", *, subseries=2, delay="0 s", first=1, last=300, where="true"):
+    return ROWS.format(columns=columns, subseries=subseries, delay=delay, first=first, last=last, where=where)
 
 
 @pytest.mark.parametrize("step", [None, "5 min"])
@@ -31,10 +31,10 @@ def test_a_forgotten_key_column_is_named(db, sql, step, delay):
 
 
 @pytest.mark.parametrize(("select", "named"), [
-    (rows("feed + 0.5::float8 AS depth"), '"depth"'),
+    (rows("part + 0.5::float8 AS depth"), '"depth"'),
     (rows(delay="30 s"), '"metric"'),
-    (rows(where="feed = 0 OR n % 12 = 0"), '"metric"'),
-    (rows("feed % 2 AS phase, n % 3 AS other, feed / 2 AS metric", feeds=4), '"phase" and "metric"'),
+    (rows(where="part = 0 OR n % 12 = 0"), '"metric"'),
+    (rows("part % 2 AS phase, n % 3 AS other, part / 2 AS metric", subseries=4), '"phase" and "metric"'),
 ], ids=["a number", "later", "rarer", "two columns"])  # fmt: skip
 def test_other_forgotten_columns(db, sql, select, named):
     sql.execute(f"CREATE TABLE readings AS {select}")
@@ -43,7 +43,7 @@ def test_other_forgotten_columns(db, sql, select, named):
 
 
 def test_a_metric_that_begins_later_stops_the_model_until_its_rows_are_chosen(db, sql):
-    sql.execute(f"CREATE TABLE readings AS {rows(feeds=1)}")
+    sql.execute(f"CREATE TABLE readings AS {rows(subseries=1)}")
     model = db.create_model("m", **COLUMNS)
     before = model.forecast()
     sql.execute(f"INSERT INTO readings {rows(first=301, last=310)}")
@@ -53,8 +53,8 @@ def test_a_metric_that_begins_later_stops_the_model_until_its_rows_are_chosen(db
 
 
 def test_redelivered_rows_and_irregular_events_are_averaged(db, sql):
-    sql.execute(f"CREATE TABLE readings AS {rows('1 AS batch', feeds=1)}")
-    sql.execute(f"INSERT INTO readings {rows('2 AS batch', feeds=1, first=260)}")
+    sql.execute(f"CREATE TABLE readings AS {rows('1 AS batch', subseries=1)}")
+    sql.execute(f"INSERT INTO readings {rows('2 AS batch', subseries=1, first=260)}")
     assert db.create_model("m", **COLUMNS).forecast()
     sql.execute("""SELECT setseed(0); CREATE TABLE sales AS
                    SELECT timestamp '2024-01-01' + random() * interval '30 days' AS time, n % 3 AS product,

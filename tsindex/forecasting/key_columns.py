@@ -1,8 +1,8 @@
 """Noticing that `series` lacks a column of the key, so that a model would average watts with volts.
 
-The rows of one series are really several if some other columns split them into *feeds*, each of which reports at a
-steady interval, and these report at nearly the same moments. Feeds that take turns evenly are left alone, because a
-column such as the hour of the day splits any series in that way.
+The rows of one series are really several if some other columns split them into *subseries*, each of which reports at
+a steady interval, and these report at nearly the same moments. Subseries that take turns evenly are left alone, because
+a column such as the hour of the day splits any series in that way.
 """
 
 import json
@@ -54,24 +54,24 @@ def check(session: Session, model: StoredModel, key: str, rows: int) -> None:
 
 
 def _splitting_columns(times: NDArray[Any], values: Floats, hashes: Ints) -> tuple[int, ...]:
-    """Return one or two columns of `hashes` that split the rows into simultaneous feeds, or none."""
+    """Return one or two columns of `hashes` that split the rows into simultaneous subseries, or none."""
     varying = [column for column, own in enumerate(hashes.T) if 1 < len(np.unique(own)) <= len(own) / 2]
     for columns in (*combinations(varying, 1), *combinations(varying[:_PAIRED_COLUMNS], 2)):
-        feeds = np.unique(hashes[:, columns], axis=0, return_inverse=True)[1].ravel()
-        if _are_simultaneous_feeds(times, values, feeds):
+        subseries = np.unique(hashes[:, columns], axis=0, return_inverse=True)[1].ravel()
+        if _are_simultaneous_subseries(times, values, subseries):
             return columns
     return ()
 
 
-def _are_simultaneous_feeds(times: NDArray[Any], values: Floats, feeds: Ints) -> bool:
-    order, count = np.argsort(feeds, kind="stable"), feeds.max() + 1
-    is_same_feed = np.diff(feeds[order]) == 0
-    own_gaps, own_changes = (np.abs(np.diff(column[order]))[is_same_feed] for column in (times, values))
+def _are_simultaneous_subseries(times: NDArray[Any], values: Floats, subseries: Ints) -> bool:
+    order, count = np.argsort(subseries, kind="stable"), subseries.max() + 1
+    is_same_subseries = np.diff(subseries[order]) == 0
+    own_gaps, own_changes = (np.abs(np.diff(column[order]))[is_same_subseries] for column in (times, values))
     if len(own_gaps) < count or not (interval := np.median(own_gaps)):
         return False
-    # A gap is steady if it is like the one before it, so the feeds need not share an interval.
+    # A gap is steady if it is like the one before it, so the subseries need not share an interval.
     is_steady = (own_gaps[1:] > 0) & (np.abs(np.diff(own_gaps)) <= own_gaps[1:] / 5)
-    clashes = (np.diff(times) <= interval / (4 * count)) & (np.diff(feeds) != 0)
+    clashes = (np.diff(times) <= interval / (4 * count)) & (np.diff(subseries) != 0)
     if clashes.sum() < _FEWEST_CLASHES or is_steady.mean() <= 0.6:
         return False
     # A few rows that were delivered twice do no harm, but a few of another quantity do.

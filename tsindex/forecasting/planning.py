@@ -169,7 +169,7 @@ def with_revised_timetable(
         return fit
     step, timetable = found
     revised = fit._replace(step_ticks=step.ticks, step_months=step.months, timetable=timetable._asdict())
-    if step == fit.step and spacing.have_same_buckets(session, model, longest, grid, model.grid(revised)):
+    if step == fit.step and spacing.grids_agree(session, model, longest, grid, model.grid(revised)):
         has_new_labels = timetable._replace(usual_gap=0) != grid.timetable._replace(usual_gap=0)
         return revised._replace(version=str(uuid4())) if has_new_labels else revised
     first, last = extents.steps(grid)

@@ -283,7 +283,7 @@ def may_be_off_timetable(grid: Grid, first: Times, last: Times) -> bool:
     return bool(is_off.any() or spans_a_skipped_day)
 
 
-def have_same_buckets(session: Session, model: StoredModel, keys: list[str], one: Grid, other: Grid) -> bool:
+def grids_agree(session: Session, model: StoredModel, keys: list[str], one: Grid, other: Grid) -> bool:
     """Tell whether two grids give the same numbers to a sample of the table's readings."""
     sample = _sample(session, model, keys, "ASC") + _sample(session, model, keys, "DESC")
     return all(np.array_equal(one.numbers(times), other.numbers(times)) for times in sample)

@@ -1,6 +1,6 @@
 """Running tsindex's synchronous code for a coroutine.
 
-The code runs in a worker thread, so that the kernels do not block the event loop. On the caller's async connection it
+The code runs in another thread, so that the kernels do not block the event loop. On the caller's async connection it
 hands each statement back to the loop, and a cancelled task cancels the statement that is running.
 """
 
@@ -22,14 +22,14 @@ from tsindex.postgres.client import ClientSession, reading_text
 
 Result = TypeVar("Result")
 
-# Workers spend much of their time waiting for the server, so they do not take up the loop's own few threads.
-_MOST_WORKERS = 64
+# Calls spend much of their time waiting for the server, so they do not take up the loop's own few threads.
+_MOST_THREADS = 64
 
-_workers: WeakKeyDictionary[asyncio.AbstractEventLoop, ThreadPoolExecutor] = WeakKeyDictionary()
+_executors: WeakKeyDictionary[asyncio.AbstractEventLoop, ThreadPoolExecutor] = WeakKeyDictionary()
 
 
 class _Call:
-    """One call in a worker. A cancellation is raised there once, so that the call can still tidy up."""
+    """One call in a thread. A cancellation is raised there once, so that the call can still tidy up."""
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
@@ -55,13 +55,13 @@ class _Call:
 _call: contextvars.ContextVar[_Call] = contextvars.ContextVar("call")
 
 
-async def in_worker(work: Callable[[], Result]) -> Result:
+async def in_thread(work: Callable[[], Result]) -> Result:
     """Do `work` in a thread. If the task is cancelled, so is the work, and this waits for it to stop."""
     call, context = _Call(), contextvars.copy_context()
     context.run(_call.set, call)
-    if call.loop not in _workers:
-        _workers[call.loop] = ThreadPoolExecutor(_MOST_WORKERS, "tsindex")
-    future = call.loop.run_in_executor(_workers[call.loop], context.run, work)
+    if call.loop not in _executors:
+        _executors[call.loop] = ThreadPoolExecutor(_MOST_THREADS, "tsindex")
+    future = call.loop.run_in_executor(_executors[call.loop], context.run, work)
     try:
         await asyncio.wait([future])
     except asyncio.CancelledError:
@@ -78,7 +78,7 @@ async def in_worker(work: Callable[[], Result]) -> Result:
 
 
 def on_loop(start: Callable[[], Awaitable[Result]], *, cancellable: bool = True) -> Result:
-    """From a worker, await something on the loop."""
+    """From a call's thread, await something on the loop."""
     call = _call.get()
 
     async def run() -> Result:
@@ -95,7 +95,7 @@ def on_loop(start: Callable[[], Awaitable[Result]], *, cancellable: bool = True)
 
 
 def poll() -> None:
-    """From a worker, raise the cancellation of its task, if there is one."""
+    """From a call's thread, raise the cancellation of its task, if there is one."""
     _call.get().poll()
 
 
@@ -112,7 +112,7 @@ def entered_on_loop(block: AbstractAsyncContextManager[object]) -> Iterator[None
 
 
 class LoopSession(ClientSession):
-    """A worker's session on an async connection."""
+    """A thread's session on an async connection."""
 
     def __init__(self, connection: psycopg.AsyncConnection[Any]) -> None:
         # The two kinds of connection share all that does not wait for the server.
@@ -138,8 +138,8 @@ class LoopSession(ClientSession):
         return entered_on_loop(self._lent.transaction())
 
 
-class WorkerSession(ClientSession):
-    """A worker's session on one of tsindex's own connections, which the loop never touches."""
+class ThreadSession(ClientSession):
+    """A thread's session on one of tsindex's own connections, which the loop never touches."""
 
     def poll(self) -> None:
         poll()

@@ -98,7 +98,7 @@ class IndexState:
     table_bytes: int
 
     @property
-    def origin(self) -> tuple[str | None, ...]:
+    def table_identity(self) -> tuple[str | None, ...]:
         """The table, time column and series columns, which together say what a key and a time refer to."""
         return self.source.sql["table"], self.time, *self.series
 
@@ -256,19 +256,19 @@ def is_reusable(token: str) -> bool:
     return not token.startswith("!")
 
 
-def read_pending(session: Session, index: IndexState, known: str | None, horizon: int | None = None) -> PendingRows:
+def read_pending(session: Session, index: IndexState, known: str | None, empty_from: int | None = None) -> PendingRows:
     """Read the scanned spans and the ranges of the changes after a bookmark or, given None, the whole table.
 
     It is one statement, so the rows belong to the version token at every isolation level.
 
     Args:
-        horizon: A tick from which on the table had no value as of the bookmark.
+        empty_from: A tick from which on the table had no value as of the bookmark.
     """
     source = index.source
     scanned = "{" + ",".join(f"[{start},{stop})" for start, stop in index.scanned_spans or []) + "}"
     params = index.name, index.watch, source.sql_as_json, known, scanned, index.margin
     with session.guarded():
-        rows = session.fetch(query("search.catalog.read_pending"), *params, limits.UNBUILT_TABLE_BYTES, horizon)
+        rows = session.fetch(query("search.catalog.read_pending"), *params, limits.UNBUILT_TABLE_BYTES, empty_from)
     header = next(place for place, row in enumerate(rows) if row[1] is None)
     token, _, form, bookmark = rows.pop(header)
     if form == _ONE_PERIOD:

@@ -222,7 +222,7 @@ class Index(Handle[catalog.IndexState]):
             times = index.source.time_type.values(layout.times_at(positions))
             values = layout.values_between(positions[:1], positions[-1:] + 1)[:, chosen or slice(None)]
             key = index.source.key_type.value(series)
-            return Stretch(index.origin, key, times[0], times[-1], times, values, channel_names(index, chosen))
+            return Stretch(index.table_identity, key, times[0], times[-1], times, values, channel_names(index, chosen))
 
         return with_snapshot(self._host, self.name, read)
 

@@ -118,7 +118,7 @@ class Search:
         # Queries that have the same candidates go to the engine together, and share each load of a segment.
         groups: dict[tuple[int, tuple[Any, ...] | None], list[int]] = {}
         for place, (query, array) in enumerate(zip(queries, arrays, strict=True)):
-            is_stored = isinstance(query, Stretch) and query.origin == index.origin
+            is_stored = isinstance(query, Stretch) and query.origin == index.table_identity
             # The times are text, because the two readings of a repeated autumn hour are equal in Python.
             itself = (query.series, str(query.start), str(query.end)) if is_stored else None
             groups.setdefault((len(array) if index.match == "windows" else 0, itself), []).append(place)

@@ -152,13 +152,13 @@ class Snapshot:
         return self._make_incomplete()
 
     @cached_property
-    def horizon(self) -> int:
+    def empty_from(self) -> int:
         """A tick that is later than every reading that has a value."""
         times = self._new_times
         if times is None:
             times = np.append(self.layout.runs.last, self.incomplete.runs.last)
         own = int(times.max(initial=EARLIEST)) + self.index.margin + 1
-        return max(own, self.earlier[-1].horizon) if self.earlier else own
+        return max(own, self.earlier[-1].empty_from) if self.earlier else own
 
     def searchable(self, channels: list[int] | None = None) -> Searchable:
         """The rows that have a value for each of these channels, or for all."""
@@ -243,9 +243,9 @@ def _read_changes(session: Session, index: IndexState, latest: Snapshot | None) 
         chain = [*latest.earlier, latest]
         newest = latest if len(chain) < _MOST_LAYERS else _base_for_merging(chain)
         for base in (newest, *reversed(newest.earlier)):
-            # A fractional time after the horizon may be rounded into a bucket before it.
-            horizon = None if index.source.time_type.is_fractional else base.horizon
-            pending = _read_pending(session, index, base.bookmark, horizon)
+            # A fractional time after that tick may be rounded into a bucket before it.
+            empty_from = None if index.source.time_type.is_fractional else base.empty_from
+            pending = _read_pending(session, index, base.bookmark, empty_from)
             if pending.follows:
                 return base.with_changes(pending, spans)
     if index.sees_all_rows:
@@ -266,8 +266,10 @@ def _base_for_merging(chain: list[Snapshot]) -> Snapshot:
     return next(compress(chain, is_outweighed), chain[-3])
 
 
-def _read_pending(session: Session, index: IndexState, bookmark: str | None, horizon: int | None = None) -> PendingRows:
-    pending = catalog.read_pending(session, index, bookmark, horizon)
+def _read_pending(
+    session: Session, index: IndexState, bookmark: str | None, empty_from: int | None = None
+) -> PendingRows:
+    pending = catalog.read_pending(session, index, bookmark, empty_from)
     if catalog.stored_part(pending.version_token) != catalog.stored_part(index.version_token):
         raise ConcurrentRefreshError
     return pending

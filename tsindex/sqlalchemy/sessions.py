@@ -1,6 +1,6 @@
 """Runs tsindex on a SQLAlchemy connection and in its transaction, with any of the PostgreSQL drivers.
 
-tsindex's features are synchronous code. On an async connection they run in a worker thread, which hands each
+tsindex's features are synchronous code. On an async connection they run in another thread, which hands each
 statement back to the event loop.
 """
 
@@ -46,9 +46,9 @@ def connect(bind: orm.Session | Connection, *, threads: int | None = None) -> Da
 
 
 def run(connection: Connection, work: Callable[[Database], Result]) -> Result:
-    """Do `work` on this connection, in a worker thread if the connection is async."""
+    """Do `work` on this connection, in another thread if the connection is async."""
     database = _database(connection, connection.get_execution_options().get("tsindex_threads"))
-    return await_only(loop.in_worker(lambda: work(database))) if connection.dialect.is_async else work(database)
+    return await_only(loop.in_thread(lambda: work(database))) if connection.dialect.is_async else work(database)
 
 
 def call(connection: Connection, action: Callable[[], Result], *, cancellable: bool = True) -> Result:

@@ -112,7 +112,7 @@ SELECT tsindex.add_event($1::text, $2::text, $3::text, $4::text,
 SELECT tsindex.drop_event($1::text, $2::text::int8);
 
 -- name: events
-SELECT id, series, start, stop, shift, factor, sd, label FROM tsindex._readable_events
+SELECT id, series, start, stop, shift, factor, sd, label FROM tsindex._visible_events
 WHERE name = $1::text ORDER BY start, id;
 
 -- name: window_indexes
