@@ -24,8 +24,7 @@ COMMENT ON TABLE tsindex._incidents IS
 COMMENT ON COLUMN tsindex._incidents.series IS 'NULL if the whole feed has stopped.';
 COMMENT ON COLUMN tsindex._incidents.is_held IS 'It is hidden while it waits for late readings that could undo it.';
 COMMENT ON COLUMN tsindex._incidents.announced IS
-    'What listeners were last told: open or closed. It is NULL before that, and past if they are not to be told. '
-    'It is kept if a refit did not find the incident again.';
+    'What listeners know of the incident. _Announced in tsindex/forecasting/incident_log.py lists the states.';
 
 CREATE TABLE IF NOT EXISTS tsindex._feeds (
     model uuid PRIMARY KEY,

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from functools import cached_property
 from graphlib import TopologicalSorter
 from math import isnan
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,15 @@ _RECENT_STEPS = 288
 
 _fetch = fetcher("forecasting.incidents")
 
+# What listeners know of an incident. `_announce` has the transitions, apart from those of a mute and of a refit.
+_Announced = Literal[
+    None,  # Nothing yet, since the incident is new, held or muted.
+    "past",  # Nothing, since it was no news when it was found. That changes only if it escalates.
+    "open",  # They were last told that it had opened or escalated.
+    "closed",  # They were last told that it had closed, or it closed while it was muted.
+    "kept",  # A refit did not find it again. It stays on record as closed.
+]
+
 
 class _StoredIncident(NamedTuple):
     """A row of `tsindex._incidents`, whose comments describe the fields."""
@@ -44,7 +53,7 @@ class _StoredIncident(NamedTuple):
     ended: int | None
     alert_steps: list[int]
     is_held: bool
-    announced: str | None
+    announced: _Announced
 
 
 class _Mutes:
@@ -108,7 +117,7 @@ class IncidentUpdate:
         pairs, unmatched = _match(incidents.group(self._durations.alerts, has_seasons), self._stored)
         revised = [(old, *self._revise(group, old)) for group, old in pairs]
         revised += [(old, *self._keep(old)) for old in unmatched if self._stays_on_record(old)]
-        changes = [(row, events) for old, row, events in revised if row != old]
+        changes = [(row, news) for old, row, news in revised if row != old]
         withdrawn = [old for old in unmatched if not self._stays_on_record(old)]
         announced = [old for old in withdrawn if old.announced == "open" and not self._mutes.cover(old.id, old.series)]
         self._notify([(old.id, "withdrawn") for old in announced])
@@ -117,7 +126,7 @@ class IncidentUpdate:
         _fetch(session, "delete", model.id, json_text([old.id for old in withdrawn]), oldest)
         if changes:
             ids = self._write([row for row, _ in changes])
-            self._notify([(id, event) for id, (_, events) in zip(ids, changes, strict=True) for event in events])
+            self._notify([(id, what) for id, (_, news) in zip(ids, changes, strict=True) for what in news])
 
     def _first_read(self, series: str) -> int:
         return max(self._start, self._fit.purged_until.get(series, EARLIEST))
@@ -177,13 +186,13 @@ class IncidentUpdate:
         return alerts
 
     def _revise(self, group: AlertGroup, old: _StoredIncident | None) -> tuple[_StoredIncident, list[str]]:
-        """Return the row that an incident should now have, and the events to announce."""
+        """Return the row that an incident should now have, and the notifications to send."""
         lead, severity = group.lead, group.severity
         if old and old.severity == "major" and any(isnan(alert.actual) for alert in group.alerts):
             severity = "major"  # The reading that made it so has been purged.
         is_held = (old is None or old.is_held) and self._may_be_explained(group)
         ended = None if is_held or group.is_open_at(self._arrivals.final_until(lead.series) + 1) else group.ended
-        announced = old.announced if old else None if self._is_news(group, lead.step, ended) else "past"
+        announced: _Announced = old.announced if old else None if self._is_news(group, lead.step, ended) else "past"
         steps = [alert.step for alert in group.alerts]
         row = _StoredIncident(
             old and old.id, lead.series, lead.kind, severity, lead.step, ended, steps, is_held, announced
@@ -193,17 +202,10 @@ class IncidentUpdate:
         if self._mutes.cover(row.id, row.series):  # It is announced after all if the mute ends while it is open.
             return row._replace(announced=announced if ended is None else "closed"), []
 
-        events = []
         is_news = self._is_news(group, group.until - 1, ended)
         has_escalated = is_news and old is not None and old.severity != severity == "major"
-        has_reopened = is_news and announced in ("closed", "kept") and ended is None
-        if announced is None or has_reopened or (announced == "past" and has_escalated):
-            events, announced = ["opened"], "open"
-        elif announced == "open" and has_escalated:
-            events = ["escalated"]
-        if announced == "open" and ended is not None:
-            events, announced = [*events, "closed"], "closed"
-        return row._replace(announced=announced), events
+        announced, news = _announce(announced, is_open=ended is None, is_news=is_news, has_escalated=has_escalated)
+        return row._replace(announced=announced), news
 
     def _stays_on_record(self, old: _StoredIncident) -> bool:
         """Tell whether to keep an incident whose alerts are gone.
@@ -289,9 +291,21 @@ class IncidentUpdate:
         ids = {(series, step, kind): id for id, series, step, kind in inserted}
         return [row.id or ids[row.series, row.step, row.kind] for row in rows]
 
-    def _notify(self, events: list[tuple[Any, str]]) -> None:
-        if events:
-            _fetch(self._session, "notify", self._model.id, json_text(events))
+    def _notify(self, notifications: list[tuple[Any, str]]) -> None:
+        if notifications:
+            _fetch(self._session, "notify", self._model.id, json_text(notifications))
+
+
+def _announce(before: _Announced, *, is_open: bool, is_news: bool, has_escalated: bool) -> tuple[_Announced, list[str]]:
+    """Return what listeners should now know of an incident, and the notifications that bring them up to date."""
+    has_reopened = is_news and is_open and before in ("closed", "kept")
+    if before is None or has_reopened or (before == "past" and has_escalated):
+        news = ["opened"]
+    elif before == "open":
+        news = ["escalated"] if has_escalated else []
+    else:
+        return before, []
+    return ("open", news) if is_open else ("closed", [*news, "closed"])
 
 
 def _is_silent(group: AlertGroup) -> bool:

@@ -38,7 +38,7 @@ WHERE model = $1::text::uuid
   AND (id = ANY (ARRAY(SELECT json_array_elements_text($2::text::json)::int8)) OR ended < $3::int8);
 
 -- name: notify
--- $2 is a list of [id, event].
+-- $2 is a list of notifications, such as [7, "opened"].
 SELECT tsindex._notify($1::text::uuid, NULL, jsonb_agg(jsonb_build_object(
            'event', given ->> 1, 'id', id, 'series', series, 'kind', kind, 'severity', severity,
            'opened_at', tsindex._json_time(opened, has_clock),
