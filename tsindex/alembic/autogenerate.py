@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -52,7 +52,46 @@ def _belongs_to_application(name: str | None, kind: str, parents: dict[str, Any]
     return (name if kind == "schema" else parents.get("schema_name")) != "tsindex"
 
 
+@dataclass
+class _Differences:
+    """What would bring the database's indexes and models into line with the declared ones.
+
+    Attributes:
+        installs: The installation of tsindex, if the new ones may need it.
+        upgrades: The upgrade of its format, if that is old.
+        kept: The declared ones that the database already has, whether or not they are altered.
+    """
+
+    installs: list[InstallOp] = field(default_factory=list)
+    upgrades: list[InstallOp] = field(default_factory=list)
+    drops: list[DropOp] = field(default_factory=list)
+    alterations: list[AlterOp] = field(default_factory=list)
+    creates: list[CreateOp] = field(default_factory=list)
+    kept: list[ObjectDDL] = field(default_factory=list)
+
+    def add(self, old: ObjectDDL | None, new: ObjectDDL | None, changed: list[str]) -> None:
+        """Take the stored and the declared form of one index or model, and the settings in which they differ."""
+        item = new or old
+        assert item
+        if old and new and FIXED_SETTINGS.isdisjoint(changed):
+            self.kept.append(new)
+            if changed:
+                _LOG.info("Detected changed tsindex %s %r", item.kind, item.name)
+                self.alterations.append(AlterOp(_only_settings(new, changed), _only_settings(old, changed)))
+            return
+        change = "removed" if not new else "changed" if old else "added"
+        remark = ", which will be dropped and made anew" if old and new else ""
+        _LOG.info("Detected %s tsindex %s %r%s", change, item.kind, item.name, remark)
+        self.drops += [DropOp(old)] if old else []
+        self.creates += [CreateOp(new)] if new else []
+
+
 def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatchResult:
+    operations.ops[:] = _in_order(_find_differences(context, operations.ops), operations.ops)
+    return PriorityDispatchResult.CONTINUE
+
+
+def _find_differences(context: AutogenContext, operations: list[MigrateOperation]) -> _Differences:
     connection = context.connection
     assert connection is not None
     is_installed = bool(connection.scalar(sa.text(query("declarations.is_installed"))))
@@ -65,44 +104,34 @@ def _compare(context: AutogenContext, operations: UpgradeOps) -> PriorityDispatc
     # An undeclared index or model is dropped only if its table belongs to the application.
     default = connection.dialect.default_schema_name
     tables = {(table.schema or default, table.name) for table in context.sorted_tables}
-    tables |= {(op.schema or default, op.table_name) for op in operations.ops if isinstance(op, DropTableOp)}
+    tables |= {(op.schema or default, op.table_name) for op in operations if isinstance(op, DropTableOp)}
     stored = {key: old for key, old in stored.items() if key in wanted or (old.schema or default, old.table) in tables}
-    drops: list[TsindexOp] = []
-    alterations: list[AlterOp] = []
-    creates: list[TsindexOp] = []
-    kept: list[ObjectDDL] = []
+
+    found = _Differences()
     for key in sorted(stored.keys() | wanted.keys()):
         old, new = stored.get(key), wanted.get(key)
-        changed = _changed_settings(connection, old, new) if old and new else None
-        if not _is_included(context, old, new):
-            continue
-        if old and new and changed is not None and FIXED_SETTINGS.isdisjoint(changed):
-            kept.append(new)
-            if not changed:
-                continue
-            _LOG.info("Detected changed tsindex %s %r", *key)
-            alterations.append(AlterOp(_only_settings(new, changed), _only_settings(old, changed)))
-        else:
-            change = "removed" if not new else "changed" if old else "added"
-            remark = ", which will be dropped and made anew" if old and new else ""
-            _LOG.info("Detected %s tsindex %s %r%s", change, *key, remark)
-            drops += [DropOp(old)] if old else []
-            creates += [CreateOp(new)] if new else []
-    upgrades: list[TsindexOp] = []
+        changed = _changed_settings(connection, old, new) if old and new else []
+        if _is_included(context, old, new):
+            found.add(old, new, changed)
     if is_installed and (stored or wanted) and connection.scalar(sa.text(query("install.format"))) < FORMAT:
         _LOG.info("Detected an older format of tsindex")
-        upgrades.append(InstallOp(is_new=False))
+        found.upgrades.append(InstallOp(is_new=False))
     # The database that a revision is written against may have tsindex when those that it will run on do not.
-    elif creates and not stored:
-        creates.insert(0, InstallOp(is_new=not is_installed))
+    elif found.creates and not stored:
+        found.installs.append(InstallOp(is_new=not is_installed))
+    return found
+
+
+def _in_order(found: _Differences, operations: list[MigrateOperation]) -> list[MigrateOperation]:
+    """Place tsindex's operations among those on the application's tables."""
     # An index must be dropped before its columns are, and created after them. An alteration and its reverse need both
     # the old columns and the new.
-    others, removals = _split_off_removals(operations.ops) if alterations else (operations.ops, [])
+    others, removals = _split_off_removals(operations) if found.alterations else (operations, [])
     # An alteration with no settings prepares expressions anew. In both directions it must follow the column's change.
-    retyped = [_only_settings(item, []) for item in kept if _may_use_retyped_column(item, others)]
+    retyped = [_only_settings(item, []) for item in found.kept if _may_use_retyped_column(item, others)]
     before, after = ([AlterOp(item, item, (is_last, not is_last)) for item in retyped] for is_last in (False, True))
-    operations.ops[:] = [*upgrades, *drops, *before, *others, *alterations, *after, *removals, *creates]
-    return PriorityDispatchResult.CONTINUE
+    changes = [*before, *others, *found.alterations, *after, *removals]
+    return [*found.upgrades, *found.drops, *changes, *found.installs, *found.creates]
 
 
 def _split_off_removals(operations: list[MigrateOperation]) -> tuple[list[MigrateOperation], list[MigrateOperation]]:
