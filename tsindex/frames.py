@@ -34,6 +34,45 @@ def by_name(values: Any, names: Sequence[Any] | None, name: str = "the query") -
     raise InputError(f"expected the columns {list(names)} in {name}, got {own}", hint)
 
 
+def read_frame(frame: Any, channels: list[str], time_column: str | None) -> Any:
+    """Read a data frame's channels by their names, and put its rows in order of time if it has times."""
+    columns = column_names(frame) or []
+    times = _times_of_frame(frame, columns, time_column)
+    if set(channels) <= set(columns):
+        values = np.column_stack([frame[name] for name in channels])
+    elif len(columns) == len(channels) and not set(channels).isdisjoint(columns):
+        raise InputError(
+            f"expected the columns {channels} in the query, got {columns}", "rename them, or pass an array"
+        )
+    else:
+        values = frame
+    return in_time_order(values, times)
+
+
+def _times_of_frame(frame: Any, columns: list[Any], time_column: str | None) -> NDArray[Any] | None:
+    """A frame's times: its column or pandas index that is named like the index's, else the only one that has dates."""
+    arrays = {name: frame[name] for name in columns}
+    # A pandas index may have several levels, such as series and time.
+    for level, name in enumerate(getattr(getattr(frame, "index", None), "names", ())):
+        arrays.setdefault(name, frame.index.get_level_values(level))
+    if time_column is not None and time_column in arrays:
+        times = np.asarray(arrays[time_column])
+        if len(times) and isinstance(times[0], str):
+            return parsed_times(times.tolist())
+        return None if times.dtype.kind == "O" and None in times.tolist() else times
+    # A constant, such as when the rows were loaded, says nothing of their order.
+    varying = [array for array in map(np.asarray, arrays.values()) if _varies(array)]
+    dated = [array for array in varying if array.dtype.kind == "M" or hasattr(array[0], "toordinal")]
+    dated = dated or [parsed for array in varying if (parsed := iso_times(array.tolist())) is not None]
+    if not dated and getattr(getattr(getattr(frame, "index", None), "dtype", None), "kind", None) == "m":
+        return np.asarray(frame.index)
+    return dated[0] if len(dated) == 1 else None
+
+
+def _varies(array: NDArray[Any]) -> bool:
+    return array.dtype.kind in "MOU" and len(set(map(str, array))) > 1
+
+
 def in_time_order(rows: Any, times: NDArray[Any] | None) -> Any:
     """Put the rows of a query in order of their times. Without times, return them as they are."""
     if times is None or (times[1:] >= times[:-1]).all():

@@ -17,14 +17,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsindex.arrays import Ints
 from tsindex.postgres.changes import ClaimedChanges
 from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Span
 from tsindex.search import blanking
 from tsindex.search.blanking import Blanking
 from tsindex.search.catalog import IndexState, SegmentEntry
-from tsindex.search.intervals import union_by_group
 from tsindex.search.layout import Layout
+from tsindex.search.ranges import difference, intersection, union
 from tsindex.search.segments import StoredSegment, most_rows
 
 # A whole series this short is rewritten when it changes, which spares every search from joining its pieces.
@@ -93,29 +92,29 @@ def plan(index: IndexState, changes: ClaimedChanges, unseen: dict[Span, list[str
     for (start, stop), present in unseen.items():
         keys = list({*present, *layout.keys.texts})
         swept.append(Ranges(keys, np.full(len(keys), start), np.full(len(keys), stop)))
-    changed = _union(changes.changed, *swept).widened(index.margin)
-    erased = _union(_union(changes.erased, *swept).widened(index.margin))
+    changed = union(changes.changed, *swept).widened(index.margin)
+    erased = union(union(changes.erased, *swept).widened(index.margin))
     changed = _with_short_series_whole(layout, changed)
-    deleted = _union(changes.deleted, *swept).widened(index.margin)
+    deleted = union(changes.deleted, *swept).widened(index.margin)
 
     tainted, blanked = _choose_erasures(index, layout.without_ranges(changed), erased, deleted)
-    stale = _with_short_series_whole(layout, _union(changed, *(one.ranges for one in blanked))) if blanked else changed
+    stale = _with_short_series_whole(layout, union(changed, *(one.ranges for one in blanked))) if blanked else changed
     dropped = tainted + _worth_merging(index, layout.without_ranges(stale), tainted)
     blanked = [one for one in blanked if one.entry not in dropped]
     kept = StoredRows.of(index, [entry for entry in index.segments if entry not in dropped]) if dropped else stored
     # Once joined, rows that were appended one by one make one piece.
-    ranges, _ = _union(stale, *_ranges_of(index, dropped)).joined(kept.are_in)
+    ranges, _ = union(stale, *_ranges_of(index, dropped)).joined(kept.are_in)
     kept_rows = kept.complete.size - int(kept.complete.count_rows(ranges).sum())
     if not tainted:
         return Compaction(changed, dropped, blanked, [RangeGroup(ranges)], kept, kept_rows, erases_most=False)
 
     survivors = layout.without_ranges(erased)
-    carried = _difference(_union(*_ranges_of(index, tainted)).joined(kept.are_in)[0], changed)
-    groups = [RangeGroup(_intersection(carried, cohort), is_expiring=True) for cohort in _cohorts(layout, survivors)]
+    carried = difference(union(*_ranges_of(index, tainted)).joined(kept.are_in)[0], changed)
+    groups = [RangeGroup(intersection(carried, cohort), is_expiring=True) for cohort in _cohorts(layout, survivors)]
     # The latest rows, once overwritten, are likely to be overwritten again, so they too are kept apart from the bulk.
     after = Ranges(changed.keys, changed.stop, np.full(len(changed.keys), LATEST))
     groups.append(RangeGroup(changed.take(np.flatnonzero(layout.count_rows(after) == 0))))
-    groups.append(RangeGroup(_difference(ranges, _union(*(group.ranges for group in groups)))))
+    groups.append(RangeGroup(difference(ranges, union(*(group.ranges for group in groups)))))
     return Compaction(changed, dropped, blanked, groups, kept, kept_rows, erases_most=2 * survivors.size < layout.size)
 
 
@@ -125,7 +124,7 @@ def _with_short_series_whole(layout: Layout, ranges: Ranges) -> Ranges:
         low, high = layout.extent(layout.codes_of(ranges))
         short = high - low <= _SHORT_SERIES
         ranges = Ranges(ranges.keys, np.where(short, EARLIEST, ranges.start), np.where(short, LATEST, ranges.stop))
-    return _union(ranges)
+    return union(ranges)
 
 
 def _live_rows(layout: Layout) -> list[int]:
@@ -215,34 +214,3 @@ def _cohorts(before: Layout, after: Layout) -> list[Ranges]:
 
 def _ranges_of(index: IndexState, entries: list[SegmentEntry]) -> list[Ranges]:
     return [StoredSegment(index, entry.id).outline.ranges for entry in entries]
-
-
-def _numbered(*parts: Ranges) -> tuple[list[str], Ints, Ints, Ints]:
-    """The distinct keys of some ranges, and then for each range the index of its key, its start and its stop."""
-    numbers: dict[str, int] = {}
-    series = np.array([numbers.setdefault(key, len(numbers)) for part in parts for key in part.keys], np.int64)
-    start, stop = (np.concatenate([part[field] for part in parts]) for field in (1, 2))
-    return list(numbers), series, start, stop
-
-
-def _union(*parts: Ranges) -> Ranges:
-    """The same ticks as disjoint ranges, with those of one series together and in order."""
-    keys, *numbered = _numbered(*parts)
-    series, start, stop = union_by_group(*numbered)
-    return Ranges([keys[number] for number in series.tolist()], start, stop)
-
-
-def _difference(ranges: Ranges, removed: Ranges) -> Ranges:
-    keys, series, start, stop = _numbered(ranges, removed)
-    # Walking along the edges of each series, `inside` and `outside` count the open ranges of each kind.
-    series, edges = np.tile(series, 2), np.concatenate([start, stop])
-    change, is_removed = np.repeat([1, -1], len(start)), np.tile(np.arange(len(start)) >= len(ranges.keys), 2)
-    order = np.lexsort((edges, series))
-    series, edges = series[order], edges[order]
-    inside, outside = (np.cumsum((change * kind)[order])[:-1] for kind in (~is_removed, is_removed))
-    left = np.flatnonzero((inside > 0) & (outside == 0) & (edges[:-1] < edges[1:]))
-    return _union(Ranges([keys[number] for number in series[left].tolist()], edges[left], edges[left + 1]))
-
-
-def _intersection(first: Ranges, second: Ranges) -> Ranges:
-    return _difference(first, _difference(first, second))

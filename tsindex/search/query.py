@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tsindex.arguments import names
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
-from tsindex.frames import column_names, in_time_order, iso_times, parsed_times
+from tsindex.frames import read_frame
 from tsindex.postgres.session import Host, Session
 from tsindex.rows import Rows
 from tsindex.search import catalog, cluster, engine, tiers
@@ -216,49 +216,10 @@ def as_query(query: Any, index: IndexState, positions: list[int] | None = None) 
     if isinstance(query, Stretch) and set(channels) <= set(query.channels):
         query = query.values[:, [query.channels.index(name) for name in channels]]
     elif not isinstance(query, np.ndarray | list | tuple | Stretch):
-        query = _read_frame(query, index, channels)
+        query = read_frame(query, channels, index.time)
     if len(channels) < len(index.channels):
         # A query may have every channel of the index, even if only some are compared.
         query = np.asarray(query) if isinstance(query, list | tuple) and len(set(map(np.shape, query))) == 1 else query
         if getattr(query, "shape", ())[1:] == (len(index.channels),):
             query = np.asanyarray(query)[:, positions]
     return engine.as_query(query, len(channels))
-
-
-def _read_frame(frame: Any, index: IndexState, channels: list[str]) -> Any:
-    """Read a data frame's channels by their names, and put its rows in order of time if it has times."""
-    columns = column_names(frame) or []
-    times = _times_of_frame(frame, columns, index.time)
-    if set(channels) <= set(columns):
-        values = np.column_stack([frame[name] for name in channels])
-    elif len(columns) == len(channels) and not set(channels).isdisjoint(columns):
-        raise InputError(
-            f"expected the columns {channels} in the query, got {columns}", "rename them, or pass an array"
-        )
-    else:
-        values = frame
-    return in_time_order(values, times)
-
-
-def _times_of_frame(frame: Any, columns: list[Any], time_column: str | None) -> NDArray[Any] | None:
-    """A frame's times: its column or pandas index that is named like the index's, else the only one that has dates."""
-    arrays = {name: frame[name] for name in columns}
-    # A pandas index may have several levels, such as series and time.
-    for level, name in enumerate(getattr(getattr(frame, "index", None), "names", ())):
-        arrays.setdefault(name, frame.index.get_level_values(level))
-    if time_column is not None and time_column in arrays:
-        times = np.asarray(arrays[time_column])
-        if len(times) and isinstance(times[0], str):
-            return parsed_times(times.tolist())
-        return None if times.dtype.kind == "O" and None in times.tolist() else times
-    # A constant, such as when the rows were loaded, says nothing of their order.
-    varying = [array for array in map(np.asarray, arrays.values()) if _varies(array)]
-    dated = [array for array in varying if array.dtype.kind == "M" or hasattr(array[0], "toordinal")]
-    dated = dated or [parsed for array in varying if (parsed := iso_times(array.tolist())) is not None]
-    if not dated and getattr(getattr(getattr(frame, "index", None), "dtype", None), "kind", None) == "m":
-        return np.asarray(frame.index)
-    return dated[0] if len(dated) == 1 else None
-
-
-def _varies(array: NDArray[Any]) -> bool:
-    return array.dtype.kind in "MOU" and len(set(map(str, array))) > 1
