@@ -5,6 +5,7 @@ LANGUAGE sql IMMUTABLE AS $$
     VALUES ('seasonal', 'true or false', '@.type() == "boolean"'),
            ('monitor', 'true or false', '@.type() == "boolean"'),
            ('component', 'recursive or matrix', '@ == "recursive" || @ == "matrix"'),
+           ('empty', 'zero or missing', '@.type() == "null" || @ == "zero" || @ == "missing"'),
            ('holidays', 'a list of dates such as 2024-12-25, or of countries such as US or GB-ENG',
             '@.type() == "array" && !exists(@[*] ? (@.type() != "string" || !(
                  @ like_regex "^[A-Za-z]{2,3}(-.+)?$" || @ like_regex "^[0-9]{4}-[0-9]{2}-[0-9]{2}$"
@@ -79,6 +80,8 @@ BEGIN
     ELSIF zone IS NULL THEN
         PERFORM tsindex._fail('22023', format('unknown timezone "%s"', model.timezone),
                               'use a name such as Europe/London');
+    ELSIF model.options ->> 'empty' = 'zero' AND model.aggregate IS DISTINCT FROM 'sum' THEN
+        PERFORM tsindex._fail('22023', 'an empty bucket can be zero only in a sum', 'set aggregate to sum');
     ELSIF learns AND model.groups <> '[]' THEN
         PERFORM tsindex._fail('22023', 'groups cannot be given when the edges are learned', 'they are learned too');
     END IF;

@@ -24,7 +24,7 @@ SELECT m.name, w AS watch, k AS known_watch,
        (SELECT jsonb_populate_record(NULL::tsindex._readable_fits, jsonb_build_object(
                    'layout', layout, 'step_ticks', step_ticks, 'step_months', step_months, 'origin', origin,
                    'issue', issue, 'timetable', timetable, 'known_steps', known_steps,
-                   'options', jsonb_build_object('holidays', f.options -> 'holidays'),
+                   'options', jsonb_build_object('holidays', f.options -> 'holidays', 'empty', f.options -> 'empty'),
                    'series', ARRAY(SELECT key FROM unnest(f.series) key WHERE key = ANY (visible))))
         FROM tsindex._fits f WHERE f.model = m.id AND origin IS NOT NULL) AS fit
 FROM tsindex._visible_models v JOIN tsindex._models m USING (id)

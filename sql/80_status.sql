@@ -71,7 +71,11 @@ SELECT 'model', m.name, w.table_name::text, f.readings, w.pending, w.pending_sin
             WHEN f.awaited <> '{}' THEN format('its graph waits for the first readings of %s%s',
                 array_to_string(f.awaited[:10], ', '), CASE WHEN cardinality(f.awaited) > 10 THEN ', ...' END)
             WHEN f.has_wild_times THEN 'a reading that lies alone, far after the others, is left out'
-            WHEN f.waiting THEN 'changes older than the replay window wait for a rebuild' END, NULL, is_readable
+            WHEN f.waiting THEN 'changes older than the replay window wait for a rebuild'
+            WHEN m.aggregate = 'sum' AND m.options ->> 'empty' IS NULL
+                 AND EXISTS (SELECT FROM tsindex._incidents WHERE model = m.id AND kind = 'silent' AND ended IS NULL)
+                THEN 'a series that has no recent rows is forecast as if it had; if that means zero, set empty to zero'
+            END, NULL, is_readable
 FROM tsindex._models m JOIN tsindex._watch_status w USING (watch) LEFT JOIN tsindex._fits f ON f.model = m.id
 ) everything;
 COMMENT ON VIEW tsindex.status IS 'Each index and model, its backlog, and its problem if it is stale or failing.';

@@ -239,9 +239,10 @@ class Database(Host):
             time: Its column of timestamps, dates or numbers.
             **options: `series` and `target` name the columns, as for `create_model`, and `replicate` the column that
                 tells repeated experiments apart. `since` and `until` choose the period. `where`, `time_unit`, `step`,
-                `aggregate`, `timezone`, `seasonal`, `period` and `holidays` are as for a model. `lags` is the longest
-                lag of an edge, `max_parents` the most same-time parents of a series, and `penalty` adds to the log odds
-                against each edge. `require` and `forbid` list edges, and `rank` asks for the odds of every lagged edge.
+                `aggregate`, `empty`, `timezone`, `seasonal`, `period` and `holidays` are as for a model. `lags` is the
+                longest lag of an edge, `max_parents` the most same-time parents of a series, and `penalty` adds to the
+                log odds against each edge. `require` and `forbid` list edges, and `rank` asks for the odds of every
+                lagged edge.
 
         Returns:
             The edges, with `.groups`. They can be passed to `create_model` as `edges`.
@@ -262,12 +263,12 @@ class Database(Host):
             time: Its column of timestamps, dates or numbers.
             target: The column to forecast. With no `series`, each of several columns is a series. A mapping gives
                 each name an SQL expression, here and in `predictors` and `known`.
-            **options: `series` names the columns that tell series apart. `step`, `aggregate` and `timezone` define
-                the buckets. `edges`, `groups`, `neighbours` and `totals` link the series. `predictors` are columns
-                whose past helps, and `known` those whose future is known, in `known_table` or in the table itself.
-                `where`, `metric`, `value`, `time_unit` and `row_security` say how to read the table, as for an index.
-                `horizon`, `level`, `lateness`, `replay` and `keep` govern each refresh. The forecaster's own settings,
-                such as `holidays`, `bounds` and `terms`, are listed in docs/forecasting.md.
+            **options: `series` names the columns that tell series apart. `step`, `aggregate`, `empty` and `timezone`
+                define the buckets. `edges`, `groups`, `neighbours` and `totals` link the series. `predictors` are
+                columns whose past helps, and `known` those whose future is known, in `known_table` or in the table
+                itself. `where`, `metric`, `value`, `time_unit` and `row_security` say how to read the table, as for an
+                index. `horizon`, `level`, `lateness`, `replay` and `keep` govern each refresh. The forecaster's own
+                settings, such as `holidays`, `bounds` and `terms`, are listed in docs/forecasting.md.
 
         Raises:
             InputError: A setting is impossible, or the table does not suit it.

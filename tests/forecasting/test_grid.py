@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tsindex.forecasting import sums
+from tsindex.forecasting.adaptive import Settings
 from tsindex.forecasting.grid import DAY, HOUR, MONTH, Step, grid_of, zone_named
 from tsindex.forecasting.spacing import step_between
 from tsindex.postgres.columns import TimeType
@@ -94,7 +95,10 @@ def summed(times, length=1.0):
         buckets[step, 0] = len(own), len(own), np.diff(own).min(initial=1), own[0] - step, len(own)
     grid = grid_of("integer", Step(1))
     grid.lengths = lambda numbers: np.full(len(numbers), length)
-    return [column[:, 0] for column in sums.complete(buckets, np.arange(len(buckets)), grid, sums.no_history(1, grid))]
+    return [
+        column[:, 0]
+        for column in sums.complete(buckets, np.arange(len(buckets)), grid, sums.no_history(1, grid), Settings())
+    ]
 
 
 def test_a_partly_reported_bucket_is_scaled_up_or_missing():

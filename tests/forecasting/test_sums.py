@@ -7,6 +7,8 @@ import pytest
 import road
 from road import COLUMNS
 
+from tsindex import InputError
+
 DAILY = {"step": "1 day", "aggregate": "sum"}
 EVENTS = "SELECT timestamp '2023-01-01' + random() * interval '400 days' AS time FROM generate_series(1, {})"
 STEADY = "SELECT time FROM generate_series(timestamp '2023-01-01', '2024-02-04 23:59', '{}') time"
@@ -250,6 +252,29 @@ def test_a_month_with_four_weekly_rows_is_whole_but_one_with_three_is_not(db, sq
 def test_one_missing_day_of_one_shops_figures_leaves_a_week_or_a_month_unfinished(db, sql, step, last, first_forecast):
     create(sql, f"{STEADY.format('1 day')} WHERE extract(isodow FROM time) < 6 AND time <= '{last}'")
     assert f"{db.create_model('m', **COLUMNS, step=step, aggregate='sum').forecast()[0].time:%F}" == first_forecast
+
+
+def test_a_product_that_is_out_of_season_sells_nothing_once_empty_buckets_are_declared_zero(db, sql):
+    sql.execute(
+        """SELECT setseed(0);
+           CREATE TABLE readings AS SELECT site, time::date, 40 + 10 * random() AS flow
+           FROM generate_series(timestamp '2022-11-01', '2024-03-01', '1 day') time, unnest(ARRAY['bread', 'pie']) site
+           WHERE site = 'bread' OR extract(month FROM time) > 10"""
+    )
+    model = db.create_model("m", **COLUMNS, aggregate="sum")
+    assert model.forecast(1)[1].mean > 40 and "set empty to zero" in db.status()[0].note
+    db.alter_model("m", empty="zero")
+    assert [row.mean for row in model.forecast(1)] == pytest.approx([45, 0], abs=2) and db.status()[0].note is None
+    assert model.recent(3)["pie"][1] == [0, 0, 0] == [row.actual for row in model.backtest("2024-02-28", horizon=1)[3:]]
+    road.assert_equals_clean_fit(db, sql, aggregate="sum", empty="zero")
+    with pytest.raises(InputError, match="only in a sum"):
+        db.alter_model("m", aggregate="mean")
+
+
+def test_even_a_sporadic_series_empty_buckets_can_be_declared_missing(db, sql):
+    create(sql, EVENTS.format(200))
+    actuals = {row.actual for row in db.create_model("m", **COLUMNS, **DAILY, empty="missing").backtest(horizon=1)}
+    assert None in actuals and 1 in actuals and 0 not in actuals
 
 
 def test_the_actual_value_of_an_empty_sum_is_that_of_a_backtest(db, sql):

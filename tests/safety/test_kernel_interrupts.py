@@ -20,6 +20,7 @@ def calls():
 
 SUMMING_AND_LEARNING = """
 from tsindex.forecasting import sums
+from tsindex.forecasting.adaptive import Settings
 from tsindex.forecasting.buckets import EXTRA_CHANNELS
 from tsindex.forecasting.grid import Step, grid_of
 from tsindex.forecasting.structure.families import Family
@@ -29,7 +30,7 @@ search = GraphSearch([{(): Family(0.0, ())}] * 10, [()] * 10, [()] * 10)
 
 def calls():
     grid = grid_of("integer", Step(1))
-    sums.complete(np.ones((500, 1, 1 + EXTRA_CHANNELS)), np.arange(500), grid, sums.no_history(1, grid))
+    sums.complete(np.ones((500, 1, 1 + EXTRA_CHANNELS)), np.arange(500), grid, sums.no_history(1, grid), Settings())
     search.improve()
 """
 

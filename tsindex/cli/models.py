@@ -66,6 +66,11 @@ bucket_options = stacked(
         type=click.Choice(["mean", "sum", "min", "max", "last", "increase"]),
         help="Of the readings in a bucket. Default: mean.",
     ),
+    click.option(
+        "--empty",
+        type=click.Choice(["zero", "missing"]),
+        help="What a summed bucket with no row is. Default: each series' past decides.",
+    ),
     click.option("--timezone", metavar="ZONE", help="The local clock, such as Europe/London. Default: UTC."),
     click.option("--seasonal/--no-seasonal", default=None, help="Whether to follow the clock's seasons. Default: yes."),
     click.option("--period", type=int, help="Steps in a season, in place of the clock's days, weeks and years."),

@@ -152,6 +152,7 @@ class StoredModel:
         kept_targets = [target for target in self.target if target in old.target]
         return (
             (self.timezone, self.aggregate or "mean") == (old.timezone, old.aggregate or "mean")
+            and self.options.get("empty") == old.options.get("empty")
             and bool(kept_targets)
             and self.definitions(kept_targets) == old.definitions(kept_targets)
         )

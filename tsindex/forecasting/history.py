@@ -132,7 +132,7 @@ class Actuals:
 
     def reread(self, changes: "ChangedRanges", stop: int) -> None:
         """Follow the changes to the steps before `stop`, which the model does not read again, as after a purge."""
-        from tsindex.forecasting import sums
+        from tsindex.forecasting import adaptive, sums
 
         first, last = changes.steps(self._model.grid(self._fit))
         if not (first < stop).any():
@@ -140,10 +140,10 @@ class Actuals:
         stored = self._stored_steps(int(first.min()), stop)
         # A step lies in some range if more ranges have begun than have ended by then.
         steps = stored[np.searchsorted(np.sort(first), stored, "right") > np.searchsorted(np.sort(last), stored)]
-        reader = self._model.reader(self._session, self._fit)
+        reader, settings = self._model.reader(self._session, self._fit), adaptive.Settings.from_json(self._fit.options)
         while len(steps):
             near = steps[steps < steps[0] + max(1, _REREAD_VALUES // max(1, len(self._fit.series)))]
-            values = sums.read_targets(reader, int(near[0]), int(near[-1]) + 1, self._fit.options["holidays"])
+            values = sums.read_targets(reader, int(near[0]), int(near[-1]) + 1, settings)
             self._store(near, values[near - near[0]])
             steps = steps[len(near) :]
 

@@ -170,7 +170,7 @@ class Model(Handle[StoredModel]):
             series: The series and totals. The default is all of them.
         """
         from tsindex.forecasting import sums
-        from tsindex.forecasting.adaptive import Network
+        from tsindex.forecasting.adaptive import Network, Settings
 
         steps = whole_number(steps, "steps", 1)
         with self._host.session() as session:
@@ -181,7 +181,7 @@ class Model(Handle[StoredModel]):
             limits.check("the number of recent values", steps * len(fit.series), limits.FORECAST_ROWS)
             grid, names = model.grid(fit), model.names(fit.series)
             start, stop = fit.origin + 1 - steps, fit.origin + 1
-            values = sums.read_targets(model.reader(session, fit), start, stop, fit.options["holidays"])
+            values = sums.read_targets(model.reader(session, fit), start, stop, Settings.from_json(fit.options))
         values = Network(fit.series, totals=model.totals).with_totals(values)
         times = grid.values(np.arange(start, stop))
         return {names.keys[i]: (times, results.with_none_for_nan(values[:, i])) for i in names.positions(series)}

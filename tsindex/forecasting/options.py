@@ -41,6 +41,7 @@ class ModelOptions(TypedDict, total=False):
     timezone: str
     horizon: int
     aggregate: str
+    empty: Literal["zero", "missing"] | None
     lateness: Length
     replay: Length
     keep: Length
@@ -73,6 +74,7 @@ class LearnOptions(TypedDict, total=False):
     until: Any
     step: Length
     aggregate: str
+    empty: Literal["zero", "missing"] | None
     timezone: str
     seasonal: bool
     period: int | None

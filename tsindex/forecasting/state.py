@@ -141,7 +141,7 @@ class ModelState:
         if not self._for_sums or not np.isnan(values).any():
             return values
         history, buckets = deepcopy(self._for_sums), self.without_purged(block).values
-        _, actual = sums.complete(buckets, block.numbers, self.grid, history, self.settings.holidays)
+        _, actual = sums.complete(buckets, block.numbers, self.grid, history, self.settings)
         return np.where(np.isnan(values), actual, values)
 
     def feed(self, block: Block) -> tuple[list[adaptive.Signal], Floats, Floats]:
@@ -193,8 +193,7 @@ class ModelState:
         readings, known = block.values[:, :, :own], block.values[:, :, own : own + self.settings.known]
         actual = readings[:, :, 0]
         if self._for_sums:
-            holidays = self.settings.holidays
-            adjusted, actual = sums.complete(block.values, block.numbers, self.grid, self._for_sums, holidays)
+            adjusted, actual = sums.complete(block.values, block.numbers, self.grid, self._for_sums, self.settings)
             readings = np.concatenate([adjusted[:, :, None], readings[:, :, 1:]], axis=2)
         self._position[_STOP] = block.stop
         self._position[_LAST_FILLED] = block.filled.max(initial=self._position[_LAST_FILLED])

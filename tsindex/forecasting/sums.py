@@ -9,7 +9,8 @@ A series is either *steady*, like a sensor, or *sporadic*, like a shop's orders.
 - A sporadic series' sum stands as it is, and an empty bucket is zero. Its rows come at irregular times, or are small
   counts whose zeros have no row.
 
-Only a series' earlier buckets decide which kind it is, so a replay and a backtest decide alike.
+Only a series' earlier buckets decide which kind it is, so a replay and a backtest decide alike. They cannot tell a
+product that is out of season from a sensor that is down, so the setting `empty` overrides them.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
 from tsindex.forecasting.adaptive.calendar import holiday_dates
+from tsindex.forecasting.adaptive.settings import Settings
 from tsindex.forecasting.buckets import EXTRA_CHANNELS, ONES_PER_ZERO, BucketReader
 from tsindex.forecasting.grid import DAY, SECOND, Grid
 from tsindex.jit import inner, kernel
@@ -89,20 +91,24 @@ def no_history(series: int, grid: Grid) -> dict[str, NDArray[Any]]:
 
 
 def complete(
-    buckets: Floats, numbers: Ints, grid: Grid, history: dict[str, NDArray[Any]], holidays: Sequence[str] = ()
+    buckets: Floats, numbers: Ints, grid: Grid, history: dict[str, NDArray[Any]], settings: Settings
 ) -> tuple[Floats, Floats]:
     """Return each bucket's sum as the model should see it, and as it was reported if the bucket is whole.
 
     `history` is updated. A bucket whose length a clock change has altered is scaled to the usual length.
     """
     buckets = np.require(buckets, float, ("C", "W"))
+    is_empty = buckets[:, :, -EXTRA_CHANNELS] == 0
     slots = np.zeros(len(numbers), np.int64)
     if (week := _slots_in_week(grid)) > 1:
         slots = grid.local_times(numbers).view(np.int64) // int(grid.step.ticks) % week
-    calendar = grid.lengths(numbers), slots, _holiday_shares(numbers, grid, holidays)
+    calendar = grid.lengths(numbers), slots, _holiday_shares(numbers, grid, settings.holidays)
+    rules = not grid.step.months, grid.spans_days, settings.empty == "zero"
     remembered = history["habits"], history["regularity"], history["closures"], history["short_days"]
     adjusted, actual = buckets[:, :, 0].copy(), buckets[:, :, 0].copy()
-    _complete(buckets, *calendar, not grid.step.months, grid.spans_days, *remembered, adjusted, actual)
+    _complete(buckets, *calendar, *rules, *remembered, adjusted, actual)
+    if settings.empty == "missing":
+        adjusted[is_empty] = actual[is_empty] = np.nan
     return adjusted, actual
 
 
@@ -116,7 +122,7 @@ def _holiday_shares(numbers: Ints, grid: Grid, holidays: Sequence[str]) -> Float
     return np.asarray((dates.searchsorted(stop) - dates.searchsorted(first)) / (stop - first).astype(int))
 
 
-def read_targets(reader: BucketReader, start: int, stop: int, holidays: Sequence[str]) -> Floats:
+def read_targets(reader: BucketReader, start: int, stop: int, settings: Settings) -> Floats:
     """Return the table's buckets as [step, series], with a zero for each empty sum that earlier ones show to be so."""
     block, grid = reader.read(start, stop), reader.grid
     values = block.values[:, :, 0]
@@ -125,8 +131,8 @@ def read_targets(reader: BucketReader, start: int, stop: int, holidays: Sequence
     history = no_history(values.shape[1], grid)
     steps = min(max(_JUDGED_WEEKS * _slots_in_week(grid), _JUDGED_STEPS), _JUDGED_BUCKETS // values.shape[1])
     for earlier in reader.walk(start - steps, start):
-        complete(earlier.values, earlier.numbers, grid, history, holidays)
-    return np.where(np.isnan(values), complete(block.values, block.numbers, grid, history, holidays)[1], values)
+        complete(earlier.values, earlier.numbers, grid, history, settings)
+    return np.where(np.isnan(values), complete(block.values, block.numbers, grid, history, settings)[1], values)
 
 
 @kernel
@@ -137,6 +143,7 @@ def _complete(
     holiday_shares: Floats,
     to_nominal_step: bool,
     spans_days: bool,
+    are_all_sporadic: bool,
     recent_counts: Floats,
     regularity: NDArray[np.void],
     closures: NDArray[np.int8],
@@ -152,11 +159,12 @@ def _complete(
             count, gap, delay, ones = buckets[step, series, -EXTRA_CHANNELS:]
             own["doubt"] = max(own["doubt"] - 1, 0)
             if count == 0 and own["buckets"]:
-                if _judge_empty(own, closures[series], slot, holiday_shares[step] == 1):
+                if _judge_empty(own, closures[series], slot, holiday_shares[step] == 1) or are_all_sporadic:
                     adjusted[step, series] = actual[step, series] = 0.0
             elif count > 0:
                 recent = recent_counts[series]
-                usual, interval = (0.0, 0.0) if _has_small_counts(own) else _usual_count_and_interval(recent)
+                stands = are_all_sporadic or _has_small_counts(own)
+                usual, interval = (0.0, 0.0) if stands else _usual_count_and_interval(recent)
                 share = _reported_share(count, gap, usual, length, is_odd_length)
                 # Format 1 remembered counts alone, and took every empty bucket as missing. To a series that learned by
                 # that rule, zeros would look like faults. So it remembers nothing else until its model is rebuilt.

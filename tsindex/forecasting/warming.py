@@ -23,7 +23,7 @@ def _counts() -> Floats:
 def warm_models() -> None:
     """Call the kernels that refresh a model and forecast with it."""
     grid = grid_of("date", Step(DAY))
-    sums.complete(np.ones((2, 2, 1 + EXTRA_CHANNELS)), np.arange(2), grid, sums.no_history(2, grid))
+    sums.complete(np.ones((2, 2, 1 + EXTRA_CHANNELS)), np.arange(2), grid, sums.no_history(2, grid), Settings())
     settings = Settings(step_seconds=86_400)
     forecaster = Forecaster(settings, Network(["a", "b"], [("a", "b")]))
     days = np.datetime64("2024-01-01") + np.arange(_STEPS + forecaster.lookahead + 1)

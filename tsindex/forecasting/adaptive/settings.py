@@ -33,6 +33,8 @@ class Settings:
     """The number of steps in a season. It replaces the clock's days, weeks and years."""
     holidays: Sequence[str] = ()
     """Local dates as YYYY-MM-DD, and codes of countries or regions such as "US" or "GB-ENG"."""
+    empty: Literal["zero", "missing"] | None = None
+    """What a summed bucket with no row is. By default each series' past decides, before the forecaster sees it."""
     component: Literal["recursive", "matrix"] = "recursive"
     """Whether a group's members are regressed on each other in turn, or form one matrix-normal DLM."""
     hops: int = 6

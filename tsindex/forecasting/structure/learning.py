@@ -37,6 +37,9 @@ from tsindex.rows import Rows
 _LATEST_STEPS = 20_000
 _LATEST_VALUES = 10_000_000
 
+# These options of a model also say how to read a table for learning.
+_SHARED_OPTIONS = "seasonal", "period", "holidays", "empty"
+
 
 class ReadingSelection(NamedTuple):
     """Which readings to learn from, and how to put them into buckets."""
@@ -75,7 +78,7 @@ def learn_graph(
     # In a transaction of its own, the server's timeouts for an idle connection do not apply between the statements.
     with session.transaction(snapshot=True):
         selection = ReadingSelection(table, time, **_only(given, *ReadingSelection._fields))
-        keyed = _read_panel(session, selection, _only(given, "seasonal", "period", "holidays"))
+        keyed = _read_panel(session, selection, _only(given, *_SHARED_OPTIONS))
         settings = _with_rules(session, settings, keyed, given.get("require", ()), given.get("forbid", ()))
     found = search.learn_structure(keyed.panel, settings, partial(_in_batches, host) if host.cluster else host.map)
     return _as_graph(found, keyed.keys)
@@ -98,7 +101,7 @@ def learn_for_model(host: Host, session: Session, model: StoredModel, fit: FitRe
         step=step,
         timezone=model.grid(fit).time_type.zone,
         aggregate=model.aggregate or "mean",
-        **{name: fit.options[name] for name in ("seasonal", "period", "holidays")},
+        **_only(fit.options, *_SHARED_OPTIONS),
     )
     edges, groups = edges_and_groups(graph)
     texts = partial(model.names(fit.series).texts_of, argument="the learned graph")
@@ -174,11 +177,11 @@ def _ranked_edges(ranking: search.EdgeRanking, keys: list[Any]) -> Rows[RankedEd
     return Rows(RankedEdge, (RankedEdge(keys[p], keys[c], late + 1, *support) for p, c, late, *support in rows))
 
 
-def _read_panel(session: Session, selection: ReadingSelection, seasons: dict[str, Any]) -> KeyedPanel:
-    """Read the table as one array without its seasons. `seasons` holds the model settings that describe them."""
-    if "holidays" in seasons:
-        seasons = seasons | {"holidays": plain_holidays(seasons["holidays"])}
-    session.fetch(query("forecasting.catalog.check_options"), as_json(seasons), str(selection.aggregate))
+def _read_panel(session: Session, selection: ReadingSelection, options: dict[str, Any]) -> KeyedPanel:
+    """Read the table as one array without its seasons. `options` are those of `_SHARED_OPTIONS` that were given."""
+    if "holidays" in options:
+        options = options | {"holidays": plain_holidays(options["holidays"])}
+    session.fetch(query("forecasting.catalog.check_options"), as_json(options), str(selection.aggregate))
     series, replicate = names(selection.series), names(selection.replicate)
     targets = _target_columns(session, selection)
     table = selection.table
@@ -195,7 +198,7 @@ def _read_panel(session: Session, selection: ReadingSelection, seasons: dict[str
 
     grid = grid_of(table.time_type.kind, _step_of(session, selection, table, rows), selection.timezone)
     grid = with_earliness(grid, rows.times, step_between(np.diff(rows.times), table.time_type))
-    settings = Settings.from_json({"step_seconds": grid.step_seconds, **seasons})
+    settings = Settings.from_json({"step_seconds": grid.step_seconds, **options})
     is_unbucketed = selection.step is None and not settings.period and _few_shared_times(rows, run)
     runs, numbers, row = _panel_rows(
         run, rows.times if is_unbucketed else grid.numbers(rows.times), gaps=not is_unbucketed
@@ -209,7 +212,7 @@ def _read_panel(session: Session, selection: ReadingSelection, seasons: dict[str
         panel = Panel(values, (numbers - numbers.min()).astype(float), runs)
     else:
         if selection.aggregate == "sum":
-            values, _ = sums.complete(buckets, numbers, grid, sums.no_history(len(keys), grid), settings.holidays)
+            values, _ = sums.complete(buckets, numbers, grid, sums.no_history(len(keys), grid), settings)
         calendar = calendar_of(settings, grid.local_times(numbers))
         panel = Panel(without_seasons(values, calendar, seasons_of(settings).slots), None, runs)
     return KeyedPanel(panel, keys, KeyType(table.key_type.kinds[: len(series)] or ("text",)))
