@@ -184,11 +184,14 @@ def test_a_tenant_reads_a_model_as_it_was_fitted_until_an_alteration_is_refreshe
             assert own.recent(10) == model.recent(10, ["a"]), change
 
 
-def test_a_removed_total_stays_hidden_until_a_refresh_deletes_its_forecasts(sql, shop_url):
+def test_a_removed_total_stays_hidden_until_a_refresh_deletes_its_forecasts(db, sql, shop_url):
     sql.execute("""ALTER POLICY own ON sales USING (site <> 'secret'); INSERT INTO sales VALUES ('secret sum');
                    SELECT tsindex.alter_model('m', totals => '{}')""")
     with psycopg.connect(shop_url) as tenant:
         assert set(tenant.execute("SELECT series FROM tsindex.forecasts")) == {("a",)}
+        tenant.rollback()
+        db.model("m").refresh()
+        assert set(tenant.execute("SELECT series FROM tsindex.forecast_history")) == {("a",)}
 
 
 def test_a_tenant_with_no_series_has_no_recent_values(sql, shop_url):

@@ -80,6 +80,9 @@ def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: boo
             known_claimed = changes.claim(session, model.known_watch)
             model = catalog.read_model(session, name)
 
+        # Once a total's name is free, a tenant could take it for a series, and so read its past forecasts.
+        if removed_totals := model.as_fitted.totals.keys() - model.totals.keys():
+            publish.delete_series(session, model, sorted(removed_totals))
         before = after = None if rebuild else model.resumable_fit()
         changed = known_changed = NO_CHANGES
         if before:
