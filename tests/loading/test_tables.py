@@ -288,6 +288,24 @@ def test_skipping_keeps_a_later_sale_that_is_like_an_earlier_one(db, sql, csv):
     assert flows(sql) == [1, 1, 1, 2, 3]
 
 
+@pytest.mark.parametrize(("header", "options", "days"), [
+    ("2024-03-12,2024-03-13", {}, [date(2024, 3, 12), date(2024, 3, 13)]),
+    ("12/03/2024,13/03/2024", {}, [date(2024, 3, 12), date(2024, 3, 13)]),
+    ("01/03/2024,02/03/2024", {"date_order": "dmy"}, [date(2024, 3, 1), date(2024, 3, 2)]),
+    ("Jan 2024,Feb 2024", {}, [date(2024, 1, 1), date(2024, 2, 1)]),
+    ("d120324,d130324", {"time_format": {"day": "d%d%m%y"}}, [datetime(2024, 3, 12), datetime(2024, 3, 13)]),
+    ("2024-03-12,2024-03-13", {"text": "day"}, ["2024-03-12", "2024-03-13"]),
+    ("2011-12,2012-13", {}, ["2011-12", "2012-13"]),
+])  # fmt: skip
+def test_dates_across_the_top_are_unpivoted_into_dates(db, sql, csv, header, options, days):
+    for shop, if_exists in ("a", "fail"), ("b", "append"):
+        file = csv(f"{shop},1,2", header=f"shop,{header}")
+        db.load(file, "t", if_exists, unpivot="shop", into=["day", "units"], header_line=1, **options)
+    assert sql.execute("SELECT DISTINCT day, units FROM t ORDER BY 2").fetchall() == list(
+        zip(days, [1, 2], strict=True)
+    )
+
+
 def test_midnights_go_into_a_column_of_dates(db, sql, csv):
     db.load(csv("a,2024-03-01,1"), "t")
     db.load(pandas.DataFrame({"time": pandas.to_datetime(["2024-03-02", None]), "flow": [2, 3]}), "t", "append")

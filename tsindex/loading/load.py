@@ -12,7 +12,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -47,6 +47,10 @@ class LoadSettings(NamedTuple):
     date_and_time: Sequence[str] | None
     round_times: bool
 
+    @property
+    def unpivoted_names(self) -> list[str]:
+        return listed(self.into or ("series", "value"))
+
 
 def load(session: Session, origin: Any, name: str, settings: LoadSettings, options: FileOptions) -> int:
     """Load a file, frame or array into the table `name`, and return the number of rows added."""
@@ -59,7 +63,7 @@ def load(session: Session, origin: Any, name: str, settings: LoadSettings, optio
             f"an array's series and times count from 0, so in table {name!r} they would mix with those that it has",
             "append a data frame that has series and times of its own",
         )
-    with _opened(origin, options) as source:
+    with _opened(origin, _for_source(options, settings)) as source:
         _check_header(source, settings)
         # When appending, the table's types count for more than the look of the cells.
         stored = {name: table.type_of(name) for name in source.names} if settings.if_exists == "append" else {}
@@ -73,7 +77,7 @@ def load(session: Session, origin: Any, name: str, settings: LoadSettings, optio
                 columns = source.columns(counts, as_text)
                 columns |= {at: for_integers(one) for at, one in columns.items() if stored.get(one.name) == "bigint"}
                 columns |= {at: for_dates(one) for at, one in columns.items() if stored.get(one.name) == "date"}
-                added = _write(session, table, source, columns, settings, compares_times)
+                added = _write(session, table, source, columns, settings, options, compares_times)
                 break
             except transforms.FineTimesFound:
                 compares_times = True
@@ -84,6 +88,15 @@ def load(session: Session, origin: Any, name: str, settings: LoadSettings, optio
     if not stored:
         _warn_of_numeric_times(columns, counts)
     return added
+
+
+def _for_source(options: FileOptions, settings: LoadSettings) -> FileOptions:
+    """Leave out what the options say of the column that unpivoting makes of the header, since the source lacks it."""
+    if settings.unpivot is None:
+        return options
+    made = settings.unpivoted_names[0]
+    formats = {name: each for name, each in (options.get("time_format") or {}).items() if name != made}
+    return options | {"text": [name for name in listed(options.get("text")) if name != made], "time_format": formats}
 
 
 def _warn_of_numeric_times(columns: dict[int, InputColumn], counts: dict[int, CellCounts]) -> None:
@@ -138,6 +151,7 @@ def _write(
     source: RowSource,
     source_columns: dict[int, InputColumn],
     settings: LoadSettings,
+    options: FileOptions,
     compares_times: bool,
 ) -> int:
     columns = [column for column in source_columns.values() if column.name]
@@ -146,7 +160,6 @@ def _write(
     source.check_has([key for key in listed(settings.unpivot) if all(key != column.name for column in columns)])
     with (
         session.transaction(),
-        tables.input_settings(session, date_order),
         progress.task(f"loading {table.name}", source.size) as advance,
         closing(source.blocks(source_columns, advance)) as source_blocks,
     ):
@@ -157,15 +170,23 @@ def _write(
             check = transforms.refuse_merged_times if compares_times else transforms.stop_at_fine_times
             blocks = check(columns, blocks)
         if settings.unpivot is not None:
-            keys, into = listed(settings.unpivot), listed(settings.into or ("series", "value"))
-            columns, blocks = transforms.unpivot(columns, blocks, keys, into)
+            into = settings.unpivoted_names
+            if settings.if_exists == "append" and table.type_of(into[0]) == "text":
+                options = options | {"text": into[0]}
+            if date_order:  # PostgreSQL reads all the dates of a load in one order.
+                options = cast(FileOptions, options | {"date_order": date_order})
+            columns, blocks = transforms.unpivot(columns, blocks, listed(settings.unpivot), into, options)
+            date_order = date_order or columns[0].date_order
         types = {
             column.name: None if column.is_empty and table.type_of(column.name) else column.type for column in columns
         }
         if settings.if_exists == "append" or table.has_columns(types):
             floats = [name for name in types if table.type_of(name) == "float8"]
             blocks = transforms.refuse_rounded_numbers(columns, blocks, floats)
-        rows = tables.write(session, table, types, blocks, if_exists=settings.if_exists, duplicates=settings.duplicates)
+        with tables.input_settings(session, date_order):
+            rows = tables.write(
+                session, table, types, blocks, if_exists=settings.if_exists, duplicates=settings.duplicates
+            )
         if not rows and not (table.exists and settings.if_exists == "append"):
             raise InputError("there are no rows to load")
         return rows

@@ -9,9 +9,17 @@ from functools import lru_cache
 import numpy as np
 
 from tsindex.errors import InputError
-from tsindex.loading.cells import MISSING, TIME_OF_DAY, fits_float, without_midnight
-from tsindex.loading.columns import NUMBER_TYPES, InputColumn, quoted
-from tsindex.loading.options import brief, option
+from tsindex.loading.cells import MISSING, TIME_OF_DAY, CellCounts, fits_float, is_time, without_midnight
+from tsindex.loading.columns import (
+    NUMBER_TYPES,
+    InputColumn,
+    cell_rewriter,
+    formatted_column,
+    infer,
+    quoted,
+    with_conventions,
+)
+from tsindex.loading.options import FileOptions, brief, listed, option
 from tsindex.loading.source import rows_of
 
 Reshaped = tuple[list[InputColumn], Iterator[bytes]]
@@ -20,8 +28,10 @@ _FINER_THAN_MICROSECONDS = re.compile(rb":\d\d\.\d{6}0*+[1-9]")
 _CLOCK = re.compile(r"(\d+):(\d\d)(?::(\d\d)(\.\d+)?)?")
 
 
-def unpivot(wide: list[InputColumn], blocks: Iterable[bytes], keys: list[str], into: list[str]) -> Reshaped:
-    """Turn each column but the `keys` into rows of a series name and a value. A missing value gives no row."""
+def unpivot(
+    wide: list[InputColumn], blocks: Iterable[bytes], keys: list[str], into: list[str], options: FileOptions
+) -> Reshaped:
+    """Turn each column but the `keys` into rows of its name and a value. A missing value gives no row."""
     if len(into) != 2 or len({*into, *keys}) != len(set(keys)) + 2:
         raise InputError(f"{option('into')} needs two new names, for the series and the value, got {brief(into)}")
     kept = [place for place, column in enumerate(wide) if column.name in keys]
@@ -38,7 +48,9 @@ def unpivot(wide: list[InputColumn], blocks: Iterable[bytes], keys: list[str], i
     value_type = "bigint" if types <= {"bigint"} else "numeric" if types <= {"bigint", "numeric"} else "float8"
     if value_type == "float8":
         blocks = refuse_rounded_numbers(wide, blocks, [column.name for column in series.values()])
-    labels = [(place, quoted(column.name)) for place, column in series.items()]
+    names = [column.name for column in series.values()]
+    label = _column_of_names(into[0], names, options)
+    labels = list(zip(series, cell_rewriter(label)(names) if label.read else map(quoted, names), strict=True))
 
     def long_blocks() -> Iterator[bytes]:
         for block in blocks:
@@ -48,8 +60,19 @@ def unpivot(wide: list[InputColumn], blocks: Iterable[bytes], keys: list[str], i
                 lines += [f"{label},{key}{row[place]}\n" for place, label in labels if row[place]]
             yield "".join(lines).encode()
 
-    columns = [InputColumn(into[0], "text"), *(wide[place] for place in kept), InputColumn(into[1], value_type)]
+    columns = [label, *(wide[place] for place in kept), InputColumn(into[1], value_type)]
     return columns, long_blocks()
+
+
+def _column_of_names(name: str, names: list[str], options: FileOptions) -> InputColumn:
+    """The column that takes the unpivoted columns' names. It holds times if they are all dates, and otherwise text."""
+    if time_format := (options.get("time_format") or {}).get(name):
+        return formatted_column(name, time_format, options)
+    counts = CellCounts()
+    counts.add(names, 0, set())
+    if name in listed(options.get("text")) or not all(map(is_time, counts.forms)):
+        return InputColumn(name, "text")
+    return infer(name, counts, options, with_conventions(options, [counts], ","))
 
 
 def join_date_and_time(columns: list[InputColumn], blocks: Iterable[bytes], day_name: str, time_name: str) -> Reshaped:
