@@ -45,6 +45,17 @@ def test_from_an_edges_file_to_forecasts_scores_and_pictures(run, db, tmp_path):
     assert 'model "m" does not exist' in run("forecast m", status=1)
 
 
+def test_keys_of_several_columns_are_json_arrays_in_every_list(run, db, sql):
+    sql.execute("ALTER TABLE readings ADD lane int DEFAULT 1, ADD wet bool DEFAULT false")
+    sql.execute("UPDATE readings SET site = 'b,]' WHERE site = 'b'")
+    a, b = '["a", "1"]', '["b,]", "1"]'
+    run(f"{CREATE} --series lane --known wet", "--groups", f"{a},{b}", "--totals", f"net={a}, {b}=-1")
+    assert db.model("m").definition.totals == {"net": {a: 1, b: -1}}
+    rows = run("forecast m --horizon 1 --format json --known wet=true", "--series", f"{a},{b}", "--forced", f"{b}=7")
+    assert [row["series"] for row in rows] == [["a", 1], ["b,]", 1]] and rows[1]["mean"] == 7
+    assert a in run("forecast m --series a", status=1)
+
+
 def test_alerts_episodes_and_events(run, sql):
     sql.execute("UPDATE readings SET flow = 5000 WHERE site = 'b' AND time = %s", [at(200)])
     run(CREATE)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tsindex.database import Database
 
 _HISTORY_HORIZONS = 4  # A fan chart shows this many horizons of readings before the forecasts.
+_BOOLEANS = {"true": "1", "false": "0"}
 
 _horizon_option = click.option("--horizon", type=int, help="Steps ahead. Default: the model's.")
 _level_option = click.option("--level", type=float, help="The probability of each interval. Default: the model's.")
@@ -30,7 +31,8 @@ def _parse_known(context: click.Context, option: click.Parameter, texts: tuple[s
     for text in texts:
         try:
             column, values = text.rsplit("=", 1)
-            known[column] = list(map(float, values.split(","))) if "," in values else float(values)
+            numbers = [float(_BOOLEANS.get(value.lower(), value)) for value in values.split(",")]
+            known[column] = numbers if "," in values else numbers[0]
         except ValueError:
             raise click.BadParameter(f"expected COLUMN=VALUE or COLUMN=FIRST,SECOND,..., got {text!r}") from None
     return known or None

@@ -9,7 +9,7 @@ import tsindex
 from tsindex.cli.options import (
     format_option,
     names_option,
-    parse_names,
+    parse_keys,
     plot_option,
     pop_file_options,
     reset_option,
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def _parse_groups(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[list[str]] | None:
-    return [parse_names(context, option, text) or [] for text in texts] or None
+    return [parse_keys(context, option, (text,)) or [] for text in texts] or None
 
 
 def _parse_totals(
@@ -40,7 +40,7 @@ def _parse_totals(
         name, _, members = text.partition("=")
         parts = [
             (part if "=" in part else f"{part}=1").rpartition("=")
-            for part in parse_names(context, option, members) or ()
+            for part in (members and parse_keys(context, option, (members,))) or ()
         ]
         try:
             totals[name] = {member: float(weight) for member, _, weight in parts}
@@ -83,8 +83,8 @@ model_options = stacked(
     bucket_options,
     click.option("--edges", metavar="FILE", help="A CSV file of parent, child and optionally lag; or 'learn'."),
     click.option(
-        "--group",
         "--groups",
+        "--group",
         "groups",
         multiple=True,
         callback=_parse_groups,
@@ -100,8 +100,8 @@ model_options = stacked(
     ),
     names_option("--terms", help="Exactly these terms, such as level,parents. Default: the model chooses."),
     click.option(
-        "--total",
         "--totals",
+        "--total",
         "totals",
         multiple=True,
         callback=_parse_totals,

@@ -6,6 +6,7 @@ is None and takes the default of the Python call, so defaults are not repeated h
 
 import csv
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +23,8 @@ _CONNECTION = {
     "threads": click.option("--threads", type=int, metavar="N", help="Threads to work on. Default: all cores."),
     "cluster": click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler to spread the work over."),
 }
+# An item of a list, which ends at the first comma that is not in a JSON array.
+_LIST_ITEM = re.compile(r'(?:\[(?:"(?:\\.|[^"\\])*"|[^]"])*+\]|[^,])+')
 _PICTURES = (".png", ".svg", ".pdf", ".jpg")
 
 
@@ -84,10 +87,14 @@ def choice_option(*declarations: str, of: list[str], help: str | None = None) ->
 
 
 def parse_keys(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
-    """Parse lists of series keys. A JSON array is one key of several columns."""
-    return [
-        key for text in texts for key in ([text] if text[:1] == "[" else parse_names(context, option, text) or [""])
-    ] or None
+    """Parse lists of series keys. A JSON array is one key of several columns, and its commas separate nothing."""
+    keys: list[str] = []
+    for text in texts:
+        if text[:1] == "[":
+            keys += map(str.strip, _LIST_ITEM.findall(text))
+        else:
+            keys += parse_names(context, option, text) or [""]
+    return keys or None
 
 
 def keys_option(name: str, *, help: str) -> Callable[[Command], Command]:

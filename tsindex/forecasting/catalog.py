@@ -18,7 +18,7 @@ from tsindex.forecasting.buckets import BucketReader, KnownReader
 from tsindex.forecasting.grid import DAY, Grid, Step, Timetable, grid_of
 from tsindex.forecasting.options import checked_horizon, checked_level
 from tsindex.postgres.catalog import check_format, read_definition
-from tsindex.postgres.columns import KeyType
+from tsindex.postgres.columns import KeyType, key_text
 from tsindex.postgres.session import Session, json_text, query
 from tsindex.postgres.source import EARLIEST, Source
 
@@ -287,7 +287,9 @@ class SeriesNames:
             return self._positions[key]
         with suppress(InputError, KeyError):
             return self._positions[self._type.value(key)]
-        some = ", ".join(map(repr, self.keys[:_NAMES_IN_A_HINT])) or "none"
+        # A key of several columns is shown as JSON, which every interface takes.
+        shown = [key_text(key) if isinstance(key, tuple) else repr(key) for key in self.keys[:_NAMES_IN_A_HINT]]
+        some = ", ".join(shown) or "none"
         more = ", ..." if len(self.keys) > _NAMES_IN_A_HINT else ""
         where = f" in {argument}" if argument else ""
         raise InputError(f"unknown series {key!r}{where}", f"the model has {some}{more}")

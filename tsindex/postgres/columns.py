@@ -63,7 +63,8 @@ class KeyType:
             return tuple(_PARSERS[kind](str(part)) for kind, part in zip(self.kinds, parts, strict=True)) or None
         except (ValueError, TypeError, KeyError, ArithmeticError):
             expected = f"of type ({', '.join(self.kinds)})" if self.kinds else "None, as there is no series column"
-            raise InputError(f"expected a series {expected}, got {key!r}") from None
+            hint = 'as text, write it as a JSON array such as ["a", 2]' if len(self.kinds) > 1 else None
+            raise InputError(f"expected a series {expected}, got {key!r}", hint) from None
 
 
 @dataclass(frozen=True)
