@@ -118,6 +118,30 @@ def test_a_worker_that_is_killed_while_posting_loses_nothing(db, sql, url, notif
     assert events(receiver) == [(1, "opened")] * 2
 
 
+def test_a_single_refresh_delivers_what_is_due_and_leaves_the_rest(sql, url, notify, receiver, monkeypatch):
+    def refresh(*options):
+        sql.execute("UPDATE tsindex._deliveries SET due_at = due_at - interval '5 min'")
+        arguments = ["refresh", "--db", url, "--format", "json", *options]
+        result = CliRunner().invoke(main, arguments, env={"TSINDEX_WEBHOOK": receiver.url})
+        assert result.exit_code == 0 and len(json.loads(result.stdout)) == 1
+        return result.stderr
+
+    notify((1, "opened"), (2, "opened"))
+    receiver.answers = [500]
+    assert "HTTP 500; incident 1 will be sent again" in refresh()
+    assert events(receiver)[:2] == [(1, "opened"), (2, "opened")]
+    notify(*((id, "opened") for id in range(3, 8)))
+    receiver.answers = [500] * 9
+    assert refresh().count("will be sent again") == 3
+    receiver.answers = ["hang"]
+    with monkeypatch.context() as patch:
+        patch.setattr("tsindex.serving.webhook._ONE_ROUND_SECONDS", 0.4)
+        assert refresh("--webhook-timeout", "0.5s").count("webhook:") == 1
+    receiver.answers = []
+    refresh()
+    assert waiting(sql) == 0
+
+
 def test_only_new_occurrences_are_announced(db, sql, receiver):
     bump = """INSERT INTO readings SELECT 'a', timestamptz '2024-03-04 00:00Z' + n * interval '1 h',
                                           9 * (n %% 10 = 5)::int FROM generate_series(%s::int, %s) n"""
@@ -162,7 +186,7 @@ def test_following_outlasts_a_lost_connection(sql, url, notify):
     [
         (["serve", "--webhook", "hooks/secret"], "URL is not valid"),
         (["serve", "--webhook", "http://127.0.0.1:port/secret"], "URL is not valid"),
-        (["refresh", "--webhook", "secret"], "needs --every"),
+        (["refresh", "--webhook", "secret"], "URL is not valid"),
         (["alerts"], "name a model"),
         (["alerts", "absent", "--follow"], 'no model or index "absent"'),
     ],

@@ -6,7 +6,7 @@ import os
 import re
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ from tsindex.serving.log import Log, LogEntry
 
 if TYPE_CHECKING:
     from tsindex.database import Database
+    from tsindex.serving.webhook import Webhook
 
 _UNITS = {"s|secs?|seconds?|": 1, "m|mins?|minutes?": 60, "h|hours?": 3600, "d|days?": 86400}
 _LOOPBACK = "127.0.0.1"
@@ -66,11 +67,12 @@ def refresh(every: float | None, **options: Any) -> None:
         return
     if options["metrics_port"] is not None or options["metrics_host"]:
         raise click.UsageError("metrics need --every")
-    if options["webhook"] is not None:
-        raise click.UsageError("--webhook needs --every")
-    with connect(options) as db:
+    # Standard output is for the rows.
+    log = Log(_log_writer("table"))
+    webhook = _webhook(options["webhook"], log, options["webhook_timeout"])
+    with connect(options) as db, webhook.after_one_round(db) if webhook else nullcontext():
         outcomes = db.refresh()
-    print_rows(outcomes, options["output_format"])
+        print_rows(outcomes, options["output_format"])
     _fail_on([f"{row.kind} {row.name}: {row.error}" for row in outcomes if row.error])
 
 
@@ -112,15 +114,14 @@ def _run_worker(
 ) -> None:
     from tsindex.serving.loop import Companion, RefreshLoop
     from tsindex.serving.metrics import Metrics
-    from tsindex.serving.webhook import Webhook
 
     if metrics_host and metrics_port is None:
         raise click.UsageError("--metrics-host needs --metrics-port")
     # The command line collects garbage rarely, which suits only a short process.
     gc.set_threshold(2000)
     log = Log(_log_writer(output_format))
-    webhook = webhook or os.environ.get("TSINDEX_WEBHOOK")
-    companions: list[Companion] = [Webhook(webhook, log, webhook_timeout)] if webhook else []
+    sender = _webhook(webhook, log, webhook_timeout)
+    companions: list[Companion] = [sender] if sender else []
     with until_stopped(), ExitStack() as stack:
         metrics, message = None, f"refreshing every {every:g} s"
         if metrics_port is not None:
@@ -133,6 +134,14 @@ def _run_worker(
             companions.append(SearchService(log, metrics))
         RefreshLoop(log, metrics, companions).run(lambda: connect(connection), every)
     log("stopped", "stopped")
+
+
+def _webhook(url: str | None, log: Log, timeout: float) -> "Webhook | None":
+    if not (url := url or os.environ.get("TSINDEX_WEBHOOK")):
+        return None
+    from tsindex.serving.webhook import Webhook
+
+    return Webhook(url, log, timeout)
 
 
 def _log_writer(output_format: str) -> Callable[[LogEntry], None]:

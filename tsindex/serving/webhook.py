@@ -5,18 +5,19 @@ same transaction. So other workers pass over it meanwhile, and a worker that is 
 """
 
 import hashlib
+import math
 import threading
 import time
 import urllib.request
 from base64 import b64encode
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import HTTPException
 from urllib.parse import unquote, urlsplit
 
 from tsindex import refreshing
 from tsindex.database import Database
-from tsindex.errors import InputError
+from tsindex.errors import InputError, TsindexError
 from tsindex.postgres.session import Session, query
 from tsindex.serving.log import Log
 from tsindex.serving.loop import Companion
@@ -24,6 +25,8 @@ from tsindex.serving.loop import Companion
 # Other processes refresh too, and retries fall due, so the queue is looked at this often.
 _POLL_SECONDS = 1.0
 _REGISTRATION_SECONDS = 600
+# A single round of refreshes starts no post after this long, or after this many have failed.
+_ONE_ROUND_SECONDS, _ONE_ROUND_FAILURES = 30, 3
 
 
 class Webhook(Companion):
@@ -63,6 +66,21 @@ class Webhook(Companion):
     def after_round(self, db: Database) -> None:
         self._wake.set()
 
+    @contextmanager
+    def after_one_round(self, db: Database) -> Iterator[None]:
+        """Post what is due once the block has ended, for a bounded time. Failures are logged, and the rest waits."""
+        # Nothing is queued for a webhook that is new or has lapsed. An error here comes again below.
+        with suppress(TsindexError), db.session() as session:
+            self._register(session)
+        yield
+        deadline = time.monotonic() + _ONE_ROUND_SECONDS
+        try:
+            # Going on past a failure keeps one notification that the receiver refuses from holding up the others.
+            for _ in range(_ONE_ROUND_FAILURES):
+                self.deliver(db, deadline)
+        except TsindexError as error:
+            self._log.error(f"webhook: {error}")
+
     def _run(self, db: Database) -> None:
         last_error = None
         while not self._is_stopping:
@@ -76,13 +94,12 @@ class Webhook(Companion):
                 last_error = cause
             self._wake.wait(_POLL_SECONDS)
 
-    def deliver(self, db: Database) -> None:
-        """Post the notifications that are due, until none is left or one fails."""
+    def deliver(self, db: Database, deadline: float = math.inf) -> None:
+        """Post the notifications that are due, until none is left, one fails, or the monotonic `deadline` passes."""
         with db.session() as session:
             if time.monotonic() > self._registered_until:
                 self._register(session)
-                self._registered_until = time.monotonic() + _REGISTRATION_SECONDS
-            while not self._is_stopping and self._deliver_next(session):
+            while not self._is_stopping and time.monotonic() < deadline and self._deliver_next(session):
                 pass
 
     def _register(self, session: Session) -> None:
@@ -91,6 +108,7 @@ class Webhook(Companion):
                 # A refresh that is notifying now has not seen this webhook, so its notifications are waited for.
                 session.fetch(query("serving.webhook.wait_for_notifiers"))
                 session.fetch(query("serving.webhook.register"), self._id)
+        self._registered_until = time.monotonic() + _REGISTRATION_SECONDS
 
     def _deliver_next(self, session: Session) -> bool:
         with session.transaction():
