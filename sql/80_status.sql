@@ -43,7 +43,8 @@ SELECT 'index' AS kind, i.name, w.table_name::text, i.row_count AS rows, w.pendi
                 (SELECT min(format('failing: pattern "%s": %s', p.name, p.problem)) FROM tsindex._patterns p
                  WHERE index_id = i.id AND p.problem IS NOT NULL),
                 CASE WHEN (SELECT tsindex._relay_is_on() AND tsindex.sql_search() = 'plpgsql')
-                     THEN 'no worker: searches from SQL are scans until `tsindex serve` runs' END) AS problem,
+                     THEN 'no worker: none answers searches from SQL, so they are scans until `tsindex serve` has '
+                          'started and compiled its kernels' END) AS problem,
        (SELECT CASE WHEN sum(repeats) > 0 THEN format('%s readings repeat a time and are averaged', sum(repeats))
                     WHEN sum(tsindex._column_bytes(paged_bytes, 'incomplete_readings', incomplete_readings))
                          > sum(tsindex._column_bytes(paged_bytes, 'readings', readings))

@@ -15,6 +15,7 @@ from safety.common import indexed
 from serving.common import scrape
 
 import tsindex
+from tsindex import jit
 from tsindex.cli.main import main
 from tsindex.serving.log import Log
 from tsindex.serving.loop import Companion, RefreshLoop
@@ -65,6 +66,19 @@ def test_the_log_as_data(behind, run_one_round, output_format):
     entry = entries[1]
     assert (entry["name"], entry["outcome"], int(entry["changes"]), int(entry["rows"])) == ("i", "refreshed", 2, behind)
     assert 0 < float(entry["seconds"]) < float(entry["lag_seconds"]) - 59
+
+
+@pytest.mark.parametrize("is_worker", [False, True])
+def test_compiling_is_logged_once_without_a_terminal(url, run_one_round, monkeypatch, tmp_path, is_worker):
+    def compile_twice(host):
+        double = jit.kernel(lambda number: 2 * number)
+        assert double(1) == double(1.0)
+        return []
+
+    monkeypatch.setenv("TSINDEX_KERNELS", str(tmp_path / "kernels"))
+    monkeypatch.setattr("tsindex.refreshing.list_jobs", compile_twice)
+    result = run_one_round() if is_worker else CliRunner().invoke(main, ["refresh", "--db", url])
+    assert result.exit_code == 0 and result.stderr.count("compiling kernels") == 1
 
 
 def test_metrics_are_served_on_loopback(behind, run_one_round):

@@ -61,7 +61,7 @@ def test_with_no_worker_a_small_search_is_scanned_and_a_large_one_says_what_to_s
     assert caught.value.diag.message_hint.startswith("start a worker with `tsindex serve`")
     assert_relayed(owner)
     assert queued(owner) == 0
-    assert "tsindex serve" in tsindex.connect(reader).status()[0].problem
+    assert "`tsindex serve` has started and compiled" in tsindex.connect(reader).status()[0].problem
     with answering(managed.owner):
         assert_relayed(reader)
         [status] = tsindex.connect(reader).status()

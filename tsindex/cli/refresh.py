@@ -5,13 +5,15 @@ import json
 import os
 import re
 import signal
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from tsindex import progress
 from tsindex.cli.options import connect, connection_options, format_option, stacked, with_db
 from tsindex.cli.output import csv_printer, note, print_rows, without_passwords
 from tsindex.errors import AccessError, TsindexError
@@ -70,7 +72,7 @@ def refresh(every: float | None, **options: Any) -> None:
     # Standard output is for the rows.
     log = Log(_log_writer("table"))
     webhook = _webhook(options["webhook"], log, options["webhook_timeout"])
-    with connect(options) as db, webhook.after_one_round(db) if webhook else nullcontext():
+    with _compiling_logged(log), connect(options) as db, webhook.after_one_round(db) if webhook else nullcontext():
         outcomes = db.refresh()
         print_rows(outcomes, options["output_format"])
     _fail_on([f"{row.kind} {row.name}: {row.error}" for row in outcomes if row.error])
@@ -122,7 +124,7 @@ def _run_worker(
     log = Log(_log_writer(output_format))
     sender = _webhook(webhook, log, webhook_timeout)
     companions: list[Companion] = [sender] if sender else []
-    with until_stopped(), ExitStack() as stack:
+    with until_stopped(), _compiling_logged(log), ExitStack() as stack:
         metrics, message = None, f"refreshing every {every:g} s"
         if metrics_port is not None:
             metrics, host = Metrics(), metrics_host or _LOOPBACK
@@ -134,6 +136,20 @@ def _run_worker(
             companions.append(SearchService(log, metrics))
         RefreshLoop(log, metrics, companions).run(lambda: connect(connection), every)
     log("stopped", "stopped")
+
+
+def _compiling_logged(log: Log) -> AbstractContextManager[None]:
+    """Where no terminal shows a progress bar, log one entry when kernels first have to be compiled."""
+    is_logged = False
+
+    def display(label: str, total: float | None) -> AbstractContextManager[progress.Advance]:
+        nonlocal is_logged
+        if label.startswith("compiling kernels") and not is_logged:
+            is_logged = True
+            log("compiling", "compiling kernels, which may take minutes; `tsindex compile` does that beforehand")
+        return nullcontext(lambda amount: None)
+
+    return nullcontext() if sys.stderr.isatty() else progress.shown_by(display)
 
 
 def _webhook(url: str | None, log: Log, timeout: float) -> "Webhook | None":

@@ -10,7 +10,7 @@ class LogEntry(NamedTuple):
 
     Attributes:
         time: When it ended.
-        event: "started", "refresh", "listening", "searches", "delivered", "error" or "stopped".
+        event: "started", "compiling", "refresh", "listening", "searches", "delivered", "error" or "stopped".
         message: The entry in words.
         kind: "index" or "model".
         name: The name of that index or model.

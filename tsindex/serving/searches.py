@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from contextvars import copy_context
 from queue import SimpleQueue
 from typing import Any
 from uuid import uuid4
@@ -139,7 +140,10 @@ class SearchService(Companion):
     def running(self, db: Database) -> Iterator[None]:
         """Answer searches while the block runs. Those in progress at its end go to another worker, if there is one."""
         self._stopping.clear()
-        thread = threading.Thread(target=self._serve_until_stopped, args=[db], name="tsindex searches", daemon=True)
+        # The thread gets this context, so that its compiling shows wherever progress does.
+        thread = threading.Thread(
+            target=copy_context().run, args=[self._serve_until_stopped, db], name="tsindex searches", daemon=True
+        )
         thread.start()
         try:
             yield
