@@ -28,6 +28,12 @@ $$;
 COMMENT ON FUNCTION tsindex._option_rules IS
     'Lists what each option of a model must be, in words and as a JSON path. The Python package has the defaults.';
 
+CREATE OR REPLACE FUNCTION tsindex._terms() RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN ARRAY['level', 'trend', 'parents', 'grandparent', 'known', 'baseline', 'average', 'pooled', 'lagged_parents',
+             'lags', 'predictors', 'neighbours', 'daily', 'weekly', 'yearly', 'period', 'holidays'];
+COMMENT ON FUNCTION tsindex._terms IS 'Lists the terms that a model may name, as TERM_NAMES does in Python.';
+
 CREATE OR REPLACE FUNCTION tsindex._check_options(options jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -43,6 +49,9 @@ BEGIN
                           'leave it out for the default')
     FROM jsonb_each(options) JOIN tsindex._option_rules() ON name = key
     WHERE NOT jsonb_path_exists(value, format('strict $ ? (%s)', condition)::jsonpath);
+    PERFORM tsindex._fail('22023', format('unknown term %L', term),
+                          'choose from ' || array_to_string(tsindex._terms(), ', '))
+    FROM jsonb_array_elements_text(nullif(options -> 'terms', 'null')) term WHERE term <> ALL (tsindex._terms());
 END $$;
 COMMENT ON FUNCTION tsindex._check_options IS 'Refuses an option of a model that is unknown or impossible.';
 

@@ -7,6 +7,7 @@ from road import COLUMNS, EDGES, at, issued
 from safety.common import between_statements
 
 import tsindex
+from tsindex.forecasting.adaptive.terms import TERM_NAMES
 
 BASE = {"edges": [("a", "b")], "replay": "3 days"}
 HISTORY = "SELECT issue, series, horizon, mean FROM tsindex.forecast_history WHERE model = 'm'"
@@ -115,6 +116,20 @@ def test_a_change_that_fails_changes_nothing(db, sql, values):
     assert (model.forecast(), sql.execute("TABLE tsindex.models").fetchall()) == before
     with pytest.raises(psycopg.errors.UndefinedObject):
         sql.execute("SELECT tsindex.alter_model('absent', keep => '1 day')")
+
+
+def test_sql_refuses_an_unknown_term_and_can_undo_what_only_a_refresh_refuses(db, sql, values):
+    model = db.create_model("m", **COLUMNS, **BASE)
+    before = model.forecast()
+    assert sql.execute("SELECT tsindex._terms()").fetchone()[0] == list(TERM_NAMES)
+    with pytest.raises(psycopg.errors.InvalidParameterValue, match="unknown term 'levl'"):
+        sql.execute("""SELECT tsindex.alter_model('m', options => '{"terms": ["level", "levl"]}')""")
+    sql.execute("""SELECT tsindex.alter_model('m', options => '{"terms": null, "holidays": ["DE-XX"]}')""")
+    assert db.refresh()[0].outcome == "failed" and "DE-XX" in db.status()[0].problem
+    assert model.forecast() == before
+    sql.execute("SELECT tsindex.alter_model('m', reset => '{holidays}')")
+    assert db.refresh()[0].outcome == "refreshed" and db.status()[0].problem is None
+    assert model.forecast() == before
 
 
 @pytest.mark.parametrize("replay", ["3 days", "30 days"])
