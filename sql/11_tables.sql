@@ -13,7 +13,8 @@ BEGIN
     END IF;
     IF relation IS NULL THEN
         PERFORM tsindex._fail('42P01', format('table "%s" does not exist', name),
-                              'write schema.table for one outside the search path');
+                              'write schema.table for one outside the search path, '
+                              'and put a part that has capitals in double quotes, as in iot."Readings"');
     END IF;
     RETURN relation;
 END $$;

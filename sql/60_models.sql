@@ -205,9 +205,14 @@ BEGIN
     ELSIF EXISTS (SELECT FROM tsindex.models m WHERE name = model_name AND known_table IS NOT NULL
                   AND NOT EXISTS (SELECT FROM pg_class WHERE oid = m.known_table)) THEN
         PERFORM tsindex._fail('42P01', 'the table of known values has been dropped', 'alter the model, or drop it');
+    ELSIF EXISTS (SELECT FROM tsindex._visible_models WHERE name = model_name) THEN
+        PERFORM tsindex._fail('42501',
+            format('permission denied for model "%s": role "%s" is a tenant of it', model_name, current_user),
+            'this involves every series, so use a role that can read every row, by BYPASSRLS or a policy USING (true)');
     END IF;
     PERFORM tsindex._fail('42501', format('permission denied for model "%s"', model_name),
-                          'it needs SELECT on its columns and, under row security, BYPASSRLS or a policy USING (true); '
+                          'it needs USAGE on its table''s schema, SELECT on its columns and, under row security, '
+                          'BYPASSRLS or a policy USING (true); '
                           'with row_security "series", a tenant may read the results for its own series');
 END $$;
 COMMENT ON FUNCTION tsindex._readable_model IS

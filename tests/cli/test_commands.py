@@ -102,6 +102,12 @@ def test_errors_are_one_line(run, indexed, line, status, complaint):
     assert complaint in result.stderr and "hunter2" not in result.stderr
 
 
+def test_a_table_with_capitals_in_another_schema_needs_the_quotes_that_the_hint_shows(run, sql):
+    sql.execute('CREATE SCHEMA iot; CREATE TABLE iot."Readings" (site text, time int, flow real, speed real)')
+    assert 'as in iot."Readings"' in run(CREATE.replace("readings", "iot.Readings"), status=1).stderr
+    run(CREATE.replace("readings", """'iot."Readings"'"""))
+
+
 def test_refresh_and_status_report_failure(run, indexed, sql, url):
     run(CREATE.replace(" i ", " j ").replace(",speed", ""))
     run("index rebuild j")

@@ -49,6 +49,14 @@ def test_privileges_row_security_and_revoke(model, sql, url, make_role):
                     call()
 
 
+def test_the_refusal_names_usage_on_the_tables_schema(model, sql, url, make_role):
+    role = make_role()
+    sql.execute(f"""GRANT USAGE ON SCHEMA tsindex TO {role.name}; GRANT SELECT ON readings TO {role.name};
+                    CREATE SCHEMA iot; ALTER TABLE readings SET SCHEMA iot""")
+    with tsindex.connect(role.url(url)) as db, pytest.raises(tsindex.AccessError, match="USAGE on its table's schema"):
+        db.model("m").forecast()
+
+
 def test_the_copy_of_a_dropped_column_is_hidden_until_the_model_is_altered(model, db, sql, url, make_role):
     role = make_role()
     sql.execute("ALTER TABLE readings DROP speed")

@@ -84,7 +84,8 @@ def test_a_purge_erases_no_learning_and_old_changes_wait_for_a_rebuild(db, sql):
     assert (status(db).problem, status(db).note) == (None, None)
     sql.execute("INSERT INTO readings VALUES ('a', %s, 1, 1)", [at(500)])
     model.refresh()
-    assert (status(db).problem, status(db).note) == (None, "changes older than the replay window wait for a rebuild")
+    note = "changes older than the replay window wait for `tsindex model rebuild`"
+    assert (status(db).problem, status(db).note) == (None, note)
     assert sql.execute("SELECT max(stop) - min(first) FROM tsindex._journal").fetchone()[0] <= 2 * 48 + 1
     model.rebuild()
     assert status(db).note is None

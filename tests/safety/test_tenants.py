@@ -158,6 +158,8 @@ def test_each_method_of_a_model_gives_a_tenant_its_own_series_or_refuses(db, sho
             with pytest.raises(tsindex.AccessError) as refusal:
                 getattr(own, name)(*arguments)
             assert "secret" not in str(refusal.value), name
+        with pytest.raises(tsindex.AccessError, match=r"is a tenant of it.*use a role that can read every row"):
+            own.add_event(*refused["add_event"])
         for read in (own.forecast, own.alerts, own.incidents, lambda series: own.recent(10, series)):
             for hidden in ("secret", "secret sum"):
                 with pytest.raises(tsindex.InputError, match="unknown series") as refusal:

@@ -53,7 +53,8 @@ def check_followed(session: Session, name: str | None) -> None:
         hint = f"it can follow: {', '.join(names)}" if names else None
         raise NotFoundError(f'this role can see no model or index "{name}"', hint)
     if not names and session.value(query("notifications.has_any")):
-        raise AccessError("this role can see no model or index", "it needs SELECT on the columns that they use")
+        hint = "it needs USAGE on the schemas of their tables, and SELECT on the columns that they use"
+        raise AccessError("this role can see no model or index", hint)
 
 
 def _recent_ids(session: Session) -> set[int]:
