@@ -44,6 +44,11 @@ def test_help_is_light():
     assert "search" in result.stdout
 
 
+def test_only_a_new_index_is_offered_a_time_unit(run):
+    assert "--time-unit" in run("index create --help").stdout
+    assert "--time-unit" not in run("index alter --help").stdout
+
+
 def test_load_names_the_table_and_its_types(run):
     Path("readings.csv").write_text(READINGS)
     said = run("load readings.csv").stderr

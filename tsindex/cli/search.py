@@ -174,6 +174,15 @@ def create(db: "Database", /, name: str, **settings: Any) -> None:
     note(f"created index {name}")
 
 
+def _hide_time_unit(command: click.Command) -> click.Command:
+    """Leave a setting that cannot be altered out of the help. Giving it still brings the error that explains that."""
+    for option in command.params:
+        if isinstance(option, click.Option) and option.name == "time_unit":
+            option.hidden = True
+    return command
+
+
+@_hide_time_unit
 @index.command()
 @click.argument("name")
 @names_option("--channels", help="The columns to compare.")
