@@ -313,6 +313,13 @@ def test_a_url_with_rights_gives_way_to_a_role_made_without_any(server, managed,
             assert made() and remove() and made() == []
 
 
+@pytest.mark.parametrize("command", [["uninstall"], ["install", "--no-relay"]])
+def test_a_role_that_is_kept_is_named(managed, logins, command):
+    first, again = (CliRunner().invoke(main, [*command, "--db", managed.owner]) for _ in range(2))
+    assert f'kept the relay\'s role "{logins.relay["user"]}"' in first.stderr
+    assert (first.exit_code, again.exit_code) == (0, 0) and "kept" not in again.stderr
+
+
 def test_it_needs_dblink_and_this_server(managed, start_server, logins):
     other = start_server()
     with connect(managed.admin) as admin, connect(other.url) as elsewhere:

@@ -3,6 +3,8 @@
 import os
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +12,7 @@ import click
 
 from tsindex.cli.options import with_db
 from tsindex.cli.output import note
-from tsindex.errors import AccessError, NotFoundError
+from tsindex.errors import AccessError, NotFoundError, TsindexError
 
 if TYPE_CHECKING:
     from tsindex.database import Database, Privilege
@@ -101,8 +103,25 @@ def install(
     if relay is not None:
         _turn_relay_on(db, relay)
     elif no_relay:
-        db.install(relay=False)
-        note("the relay is off")
+        with _noting_a_kept_role(db):
+            db.install(relay=False)
+            note("the relay is off")
+
+
+@contextmanager
+def _noting_a_kept_role(db: "Database") -> Iterator[None]:
+    """Surround the removal of the relay, and say if it leaves a role that served only the relay."""
+    from tsindex.postgres.relay_switch import stored
+
+    relay = None
+    # The database may lack tsindex, or have a format without the relay.
+    with suppress(TsindexError), db.session() as session:
+        relay = stored(session)
+    yield
+    if relay and (relay.is_ours or not relay.has_rights):
+        with db.session() as session:
+            if session.fetch("SELECT 1 FROM pg_catalog.pg_roles WHERE rolname = $1::text", relay.role):
+                note(f'kept the relay\'s role "{relay.role}"; an administrator can drop it if nothing else uses it')
 
 
 def _turn_relay_on(db: "Database", url: str) -> None:
@@ -151,7 +170,8 @@ def uninstall(db: "Database", yes: bool) -> None:
     """Remove tsindex with every index and model. Your tables stay."""
     if sys.stdin.isatty() and not yes and not click.confirm("Drop every index, model and stored forecast?", err=True):
         raise click.Abort
-    note("removed tsindex" if db.uninstall() else "tsindex is not installed")
+    with _noting_a_kept_role(db):
+        note("removed tsindex" if db.uninstall() else "tsindex is not installed")
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
