@@ -121,7 +121,8 @@ BEGIN
     IF tsindex._may_select((SELECT relnamespace FROM pg_class WHERE oid = watch.relation LIMIT 1),
                            watch.relation, watch.used) IS NOT TRUE THEN
         PERFORM tsindex._fail('42501', format('permission denied for index "%s"', index_name),
-                              format('it needs SELECT on its columns of table %s', watch.relation));
+                              format('it needs SELECT on its columns of table %s, and USAGE on that table''s schema',
+                                     watch.relation));
     END IF;
     SELECT jsonb_build_object(
         -- Segments that were built while the times had another type are in other units, so the index counts as unbuilt.

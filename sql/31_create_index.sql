@@ -27,7 +27,11 @@ BEGIN
             format('time %s occurs more than once in %s', repeated,
                    CASE WHEN source -> 'key_kinds' = '[]' THEN 'table ' || (source ->> 'table')
                         ELSE format('series "%s"', key) END),
-            'give as series the columns that tell the series apart, or a step to average repeats');
+            -- Clocks go back in the small hours.
+            CASE WHEN source ->> 'time_kind' = 'timestamp' AND repeated ~ ' 0[1-3]:'
+                 THEN 'if the clocks went back then, give a step to average repeats; '
+                      'otherwise give as series the columns that tell the series apart'
+                 ELSE 'give as series the columns that tell the series apart, or a step to average repeats' END);
     END IF;
 END $$;
 COMMENT ON FUNCTION tsindex._refuse_repeats IS 'Raises an error if a time occurs twice in one series of an index.';

@@ -49,12 +49,16 @@ def test_privileges_row_security_and_revoke(model, sql, url, make_role):
                     call()
 
 
-def test_the_refusal_names_usage_on_the_tables_schema(model, sql, url, make_role):
+def test_the_refusal_names_usage_on_the_tables_schema(model, db, sql, url, make_role):
+    db.create_index("i", table="readings", series="site", time="time", channels="flow")
     role = make_role()
     sql.execute(f"""GRANT USAGE ON SCHEMA tsindex TO {role.name}; GRANT SELECT ON readings TO {role.name};
                     CREATE SCHEMA iot; ALTER TABLE readings SET SCHEMA iot""")
-    with tsindex.connect(role.url(url)) as db, pytest.raises(tsindex.AccessError, match="USAGE on its table's schema"):
-        db.model("m").forecast()
+    with tsindex.connect(role.url(url)) as theirs:
+        with pytest.raises(tsindex.AccessError, match="USAGE on its table's schema"):
+            theirs.model("m").forecast()
+        with pytest.raises(tsindex.AccessError, match="USAGE on that table's schema"):
+            theirs.index("i").nearest([1, 2])
 
 
 def test_the_copy_of_a_dropped_column_is_hidden_until_the_model_is_altered(model, db, sql, url, make_role):

@@ -367,6 +367,14 @@ def test_an_unchanged_index_is_searched_in_one_statement(db, sql, monkeypatch):
     assert len(statements) == 1
 
 
+def test_the_hour_that_autumn_repeats_needs_a_step(db, sql):
+    sql.execute("""CREATE TABLE log AS SELECT t::timestamp AS time, random() AS kw
+                   FROM unnest('{2024-10-27 01:00, 2024-10-27 02:00, 2024-10-27 02:00, 2024-10-27 03:00}'::text[]) t""")
+    with pytest.raises(tsindex.InputError, match="if the clocks went back then, give a step"):
+        db.create_index("i", table="log", time="time", channels="kw")
+    db.create_index("i", table="log", time="time", channels="kw", step="1 hour")
+
+
 def test_repeated_times_are_refused_at_creation_and_reported_later(db, sql):
     sql.execute(CREATE)
     fill(sql, np.random.default_rng(0))
