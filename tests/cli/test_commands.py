@@ -44,9 +44,10 @@ def test_help_is_light():
     assert "search" in result.stdout
 
 
-def test_only_a_new_index_is_offered_a_time_unit(run):
-    assert "--time-unit" in run("index create --help").stdout
-    assert "--time-unit" not in run("index alter --help").stdout
+@pytest.mark.parametrize("kind", ["index", "model"])
+def test_only_a_new_index_or_model_is_offered_a_time_unit(run, kind):
+    assert "--time-unit" in run(f"{kind} create --help").stdout
+    assert "--time-unit" not in run(f"{kind} alter --help").stdout
 
 
 def test_load_names_the_table_and_its_types(run):

@@ -96,6 +96,7 @@ EDGE_CASES = {
     "seasonal": ([False], [0, "no"]),
     "monitor": ([False], [0]),
     "component": (["matrix"], ["both"]),
+    "empty": (["missing"], ["none", 0]),
     "holidays": (
         [[], [np.datetime64("2024-12-25")], "US", ["GB-ENG", "2024-03-05"]],
         [["2024-13-01"], ["2024-1-5"], ["2024- 1- 5"], ["soon"], [3]],

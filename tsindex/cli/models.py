@@ -13,11 +13,12 @@ from tsindex.cli.options import (
     plot_option,
     pop_file_options,
     reset_option,
-    row_options,
     source_options,
     stacked,
     table_option,
     text_options,
+    time_unit_option,
+    where_option,
     with_column_expressions,
     with_db,
     without_none,
@@ -141,6 +142,7 @@ def model() -> None:
 @names_option("--series", help="The columns that name a series. Leave out if each target column is a series.")
 @click.option("--time", metavar="COLUMN", required=True, help="A timestamp, date or number.")
 @names_option("--target", required=True, help="The column to forecast, or the columns of a wide table.")
+@time_unit_option
 @model_options
 @plot_option("Save a picture of the graph.")
 @text_options
@@ -237,7 +239,8 @@ def _draw_graph(db: "Database", name: str, file: Path) -> None:
 @click.option("--time", required=True, metavar="COLUMN", help="A timestamp, date or number.")
 @names_option("--target", help="The column of values, or each series' column. Default: all other numeric columns.")
 @names_option("--replicate", help="The column that tells repeated experiments apart. No lag crosses them.")
-@row_options
+@time_unit_option
+@where_option
 @bucket_options
 @click.option("--since", metavar="TIME", help="The first time to learn from.")
 @click.option("--until", metavar="TIME", help="The last time to learn from.")

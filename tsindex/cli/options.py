@@ -140,13 +140,12 @@ def pop_file_options(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 # Which rows of a table are read, and what their times mean.
-row_options = stacked(
-    click.option("--where", metavar="SQL", help="Read only the rows for which this condition is true."),
-    click.option(
-        "--time-unit",
-        metavar="UNIT",
-        help="The time column counts s, ms, us or ns since 1970, or spells times as yyyymmdd, yyyymmddhh and so on.",
-    ),
+where_option = click.option("--where", metavar="SQL", help="Read only the rows for which this condition is true.")
+
+time_unit_option = click.option(
+    "--time-unit",
+    metavar="UNIT",
+    help="The time column counts s, ms, us or ns since 1970, or spells times as yyyymmdd, yyyymmddhh and so on.",
 )
 
 # How an index or a model reads its table. `with_column_expressions` moves the expressions into their columns.
@@ -158,7 +157,7 @@ source_options = stacked(
         metavar="NAME=SQL",
         help="Gives one of the named columns its values by an SQL expression. May be repeated.",
     ),
-    row_options,
+    where_option,
     click.option("--metric", metavar="COLUMN", help="In a narrow table, the column that says what a row measures."),
     click.option("--value", metavar="COLUMN", help="In a narrow table, the column that holds the reading."),
     click.option(

@@ -19,6 +19,7 @@ from tsindex.cli.options import (
     stacked,
     table_option,
     text_options,
+    time_unit_option,
     with_column_expressions,
     with_db,
     without_none,
@@ -161,6 +162,7 @@ def index() -> None:
 @names_option("--series", help="The columns that name a series. Leave out if the table has only one.")
 @click.option("--time", metavar="COLUMN", help="A timestamp, date or number. Leave out if each row holds arrays.")
 @names_option("--channels", required=True, help="The columns to compare.")
+@time_unit_option
 @index_options
 @with_db
 def create(db: "Database", /, name: str, **settings: Any) -> None:
@@ -174,15 +176,6 @@ def create(db: "Database", /, name: str, **settings: Any) -> None:
     note(f"created index {name}")
 
 
-def _hide_time_unit(command: click.Command) -> click.Command:
-    """Leave a setting that cannot be altered out of the help. Giving it still brings the error that explains that."""
-    for option in command.params:
-        if isinstance(option, click.Option) and option.name == "time_unit":
-            option.hidden = True
-    return command
-
-
-@_hide_time_unit
 @index.command()
 @click.argument("name")
 @names_option("--channels", help="The columns to compare.")
