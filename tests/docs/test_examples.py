@@ -2,7 +2,8 @@
 
 Every `python` and `sql` block runs, and so does every `sh` block that holds only tsindex commands that end by
 themselves. A `text` block straight after one of these is its output. The other commands, which install or start
-something, are only parsed here, and have tests of their own in tests/platform, tests/cli and tests/serving.
+something, are only parsed here, and have tests of their own in tests/platform, tests/cli and tests/serving. But a page
+that copies the demo's table with `tsindex psql` gets its `readings` from that line.
 """
 
 import io
@@ -21,8 +22,9 @@ from click.testing import CliRunner
 from psycopg.conninfo import conninfo_to_dict
 
 import tsindex
+from tsindex.cli.demo import TABLE as DEMO_TABLE
 from tsindex.cli.main import main
-from tsindex.demo import simulate
+from tsindex.demo import load_readings, simulate
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -68,6 +70,10 @@ def prepare(text, url):
         road = simulate()
         for file, steps in (("readings.csv", slice(-12)), ("today.csv", slice(-12, None))):
             road._replace(times=road.times[steps], flow=road.flow[steps], speed=road.speed[steps]).write_csv(file)
+    elif copy := re.search(r"^tsindex psql .*CREATE TABLE readings .*", text, re.M):
+        with tsindex.connect(url) as db:
+            load_readings(db, DEMO_TABLE)
+        subprocess.run([sys.executable, "-m", *shlex.split(copy[0])], check=True)
     elif re.search(r"""(["']|FROM |ON |--table )readings\b""", text):
         with tsindex.connect(url) as db:
             simulate().write_csv("readings.csv")
@@ -94,9 +100,10 @@ def words(output, number=float):
     return [number(word) if re.fullmatch(r"-?\d+(\.\d+)?", word) else word for word in found]
 
 
-def roughly(number):
-    """A forecast moves a little with the processor, and with the tuning of the defaults."""
-    return pytest.approx(float(number), rel=0.1)
+def as_rounded(number):
+    """Another processor may round the last decimal place the other way. A whole number must be exact."""
+    decimals = len(number.partition(".")[2])
+    return pytest.approx(float(number), rel=0, abs=1.5 * 10**-decimals if decimals else 0)
 
 
 @pytest.mark.database
@@ -129,7 +136,8 @@ def test_examples_run(page, request, tmp_path, monkeypatch, _role_names, is_rewr
         _role_names.extend(re.findall(r"^CREATE ROLE (\w+)", block["code"], re.M))
         if block["output"] is None:
             return block[0]
-        assert is_rewriting or words(printed) == words(block["output"], roughly), printed
+        is_as_shown = words(printed) == words(block["output"], as_rounded)
+        assert is_rewriting or is_as_shown, f"run `make docs-rewrite` if this output is right:\n{printed}"
         trimmed = "".join(f"{line.rstrip()}\n" for line in printed.rstrip().splitlines())
         return f"{text[block.start() : block.start('output')]}{trimmed}```\n"
 
