@@ -1,18 +1,15 @@
-"""The forecaster on one core: its cost for a series and a step, beside statsforecast, and as a network grows."""
+"""The internal forecaster on arrays and one core: its cost for a series and a step, and as a network grows."""
 
 import time
 import tracemalloc
-from functools import partial
-from importlib.util import find_spec
 
 import numpy as np
 
-from benchmarks.panels import Panel, autoregression
+from benchmarks.panels import Panel
 from benchmarks.support import print_table, side_by_side
 
 ROAD_LENGTH = 50
 HOUR, DAY, MONTH = 3600, 86_400, 2_629_800
-ORIGINS = 5
 
 
 def noise_panel(count, steps, seconds):
@@ -33,51 +30,6 @@ def step_row(name, seconds):
 
 def state_bytes(state):
     return sum(array.nbytes for array in state.named().values())
-
-
-def seasonal_panel(seconds, steps, periods):
-    """Four series with a wandering level, the given seasons and correlated noise."""
-    random, step = np.random.default_rng(0), np.arange(steps)[:, None]
-    seasons = sum(10 * np.sin(2 * np.pi * step / period + random.uniform(0, 6, 4)) for period in periods)
-    values = 200 + seasons + 0.2 * autoregression(random, (steps, 4), 1) + autoregression(random, (steps, 4), 0.6)
-    return Panel(list("abcd"), values[:, :, None], seconds)
-
-
-def own_forecasts(panel, origins, horizon):
-    """The medians from each origin, as [origin, ahead, series]. The time includes setting the model up."""
-    (forecaster, state, calendar), medians = panel.model(horizon=horizon), []
-    for origin in origins:
-        forecaster.advance(state, panel.values[state.steps : origin], calendar.rows(state.steps))
-        medians.append(forecaster.forecast(state, calendar.rows(origin)).marginals.median)
-    return np.array(medians)
-
-
-def peer_forecasts(model, panel, origins, horizon):
-    """The same from a statsforecast model, which is fitted only once and then run forward to each origin."""
-    means = []
-    for values in panel.values[:, :, 0].T:
-        fitted = model.new().fit(values[: origins[0]])
-        means.append([fitted.forward(values[:origin], horizon)["mean"] for origin in origins])
-    return np.transpose(means, (1, 2, 0))
-
-
-def peer_rows():
-    from statsforecast.models import MSTL, AutoETS
-
-    for name, seconds, steps, periods, horizon in (
-        ("hours", HOUR, 2016, [24, 168], 24),
-        ("days", DAY, 1460, [7, 365], 14),
-    ):
-        panel, origins = seasonal_panel(seconds, steps, periods), steps - horizon * np.arange(ORIGINS, 0, -1)
-        truth = panel.values[origins[:, None] + np.arange(horizon), :, 0]
-        for label, model in ("AutoETS", AutoETS(season_length=periods[0])), ("MSTL", MSTL(season_length=periods)):
-            calls = (
-                partial(own_forecasts, panel, origins, horizon),
-                partial(peer_forecasts, model, panel, origins, horizon),
-            )
-            own, peer = side_by_side(*calls, repeats=3, clock=time.process_time)
-            errors = [float(np.abs(call() - truth).mean()) for call in calls]
-            yield f"{steps:,} {name}", label, own * 1e3, peer * 1e3, peer / own, *errors
 
 
 def network_row(count):
@@ -107,14 +59,6 @@ def main():
         ["Step", "Filtering, µs", "With 12 forecasts, µs", "State, kB"],
         (step_row(*case) for case in [("5 minutes", 300), ("hour", HOUR), ("day", DAY), ("month", MONTH)]),
     )
-    if find_spec("statsforecast"):
-        print_table(
-            f"Fitting four series and forecasting from {ORIGINS} origins",
-            ["Length", "Peer", "tsindex, ms", "Peer, ms", "Ratio", "MAE", "The peer's MAE"],
-            peer_rows(),
-        )
-    else:
-        print("\nstatsforecast is not installed, so it is left out.")
     print_table(
         f"Roads of {ROAD_LENGTH} sites at 5-minute steps, for each series",
         ["Series", "Set-up, µs", "One step, µs", "12 forecasts, µs", "State, kB", "Peak memory, kB"],
