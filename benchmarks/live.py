@@ -52,11 +52,11 @@ def _with_wal(db, call):
 def corrections(db, index, steps):
     rebuild, rounds = _with_wal(db, index.rebuild), []
     for first_site in range(3):
-        quiet = _quiet(index) * 1e3
+        _quiet(index)
         execute(db, _CORRECTION, CORRECTED_ROWS, steps, first_site)
         following = timed(lambda: index.nearest(_QUERY)) * 1e3
         refresh = _with_wal(db, index.refresh)
-        rounds.append((quiet, following, *refresh, timed(lambda: index.nearest(_QUERY)) * 1e3))
+        rounds.append((following, *refresh, timed(lambda: index.nearest(_QUERY)) * 1e3))
     return SITES * steps, *map(median, zip(*rounds, strict=True)), *rebuild
 
 
@@ -85,10 +85,10 @@ def main(lengths):
             index = db.create_index("live", **COLUMNS, match="windows")
             appended.append(appends(db, index, steps))
             corrected.append(corrections(db, index, steps))
-    columns = ["Rows", "Quiet search, ms", "Next search, ms"]
-    print_table("A row added to each series", [*columns, "Ratio", "Refresh of ten writes, ms"], appended)
-    columns += ["Refresh, ms", "Its WAL, MB", "Search after that, ms", "Rebuild, ms", "Its WAL, MB"]
-    print_table(f"{CORRECTED_ROWS} scattered rows updated", columns, corrected)
+    columns = ["Rows", "Quiet search, ms", "Next search, ms", "Ratio", "Refresh of ten writes, ms"]
+    print_table("A row added to each series", columns, appended)
+    columns = ["Next search, ms", "Refresh, ms", "Its WAL, MB", "Search after that, ms", "Rebuild, ms", "Its WAL, MB"]
+    print_table(f"{CORRECTED_ROWS} scattered rows updated", ["Rows", *columns], corrected)
     columns = ["Unrefreshed statements", "First search, ms", "After one more insert, ms", "Quiet search, ms"]
     print_table("A backlog", columns, backlogs())
 

@@ -113,8 +113,8 @@ def time_and_storage(series=10_000, cases=(("5 min", True), ("1 hour", False), (
                 release.remove_dead_rows()
             later = [release.stored_bytes() / 1e6 for release in releases]
             cron = _mean_seconds(releases, Release.refresh_from_cron, STEPS // 4)
-        figures = (figure for old, new in (running, cron, fitted, later) for figure in (new, new / old))
-        yield step, "roads of 20 sites" if roads else "independent", *figures
+        figures = (figure for old, new in (cron, fitted, later) for figure in (new, new / old))
+        yield step, "roads of 20 sites" if roads else "independent", running[1] / running[0], *figures
 
 
 def late_row(series=1_000, late_steps=72):
@@ -140,9 +140,10 @@ if __name__ == "__main__":
         print("\nSet TSINDEX_RELEASED to a checkout of release 0.1.0.")
         sys.exit()
     ratio = "Times 0.1.0"
+    times = ["Running, times 0.1.0", "From cron, s", ratio]
     print_table(
         "A model of 10,000 series, and its refresh for one new step",
-        ["Step", "Graph", "Running, s", ratio, "From cron, s", ratio, "Fitted, MB", ratio, "32 steps on, MB", ratio],
+        ["Step", "Graph", *times, "Fitted, MB", ratio, "32 steps on, MB", ratio],
         time_and_storage(),
     )
     print_table(

@@ -50,7 +50,7 @@ def build(db, rows):
     yield row(f"build of {rows:,} rows, 2 threads", two, "binary COPY out through psycopg", read)
 
 
-def first_search(db):
+def first_search(db, rows):
     execute(db, "CREATE TABLE few AS SELECT * FROM readings WHERE site = 0")
     db.create_index("small", **COLUMNS | {"table": "few"}, match="windows")
     stored = ("TABLE tsindex._segments", "SELECT bytes FROM tsindex._pages")
@@ -62,7 +62,8 @@ def first_search(db):
             # The second process fills the cache, since the first fetches only the coarse tier.
             runs.append([float(subprocess.check_output(command, env=environment)) for _ in range(3)][::2])
     for state, seconds in zip(("empty", "filled"), zip(*runs, strict=True), strict=True):
-        yield row(f"a process's first search, cache {state}", min(seconds), "reading the index's bytes", read)
+        label = f"a process's first search of {rows:,} rows, cache {state}"
+        yield row(label, min(seconds), "reading the index's bytes", read)
 
 
 def standing_patterns(sites=1000, steps=300, patterns=1000, length=24):
@@ -83,12 +84,12 @@ def standing_patterns(sites=1000, steps=300, patterns=1000, length=24):
         yield row(label, with_patterns, "the same with none", without)
 
 
-def rolling_retention(db, sites):
+def rolling_retention(db, sites, rows):
     index, seconds = db.index("large"), []
     for _ in range(20):
         execute(db, "DELETE FROM readings WHERE time = (SELECT min(time) FROM readings WHERE site = 0)")
         seconds.append(timed(index.refresh))
-    label, rebuild = f"the oldest row of each of {sites:,} series deleted", timed(index.rebuild)
+    label, rebuild = f"{rows:,} rows, less the oldest of each of {sites:,} series", timed(index.rebuild)
     yield row(f"{label}: first refresh", seconds[0], "a rebuild", rebuild)
     yield row(f"{label}: mean of the next 19", mean(seconds[1:]), "a rebuild", rebuild)
 
@@ -100,8 +101,8 @@ def rows():
         with scratch_database() as db:
             tables.create(db, sites, steps)
             yield from build(db, sites * steps)
-            yield from first_search(db)
-            yield from rolling_retention(db, sites)
+            yield from first_search(db, sites * steps)
+            yield from rolling_retention(db, sites, sites * steps)
 
 
 if __name__ == "__main__":
