@@ -1,7 +1,7 @@
 """Putting a caller's data frame or file in order: its columns by name, and its rows by time."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.errors import InputError
+
+# The name of a column of times, perhaps with a unit. A capital T is more often a temperature.
+_TIME_NAME = re.compile(
+    r"(t|(?i:(elapsed|epoch|unix)?[ _]?(time|time_?stamp)|date(_?time)?|day|year|epoch|elapsed|seconds|ts"
+    r"|sample|step|frame|tick|index|unnamed: 0))"
+    r"(?i:[ _]([mun]?s|sec(ond)?s?|min(ute)?s?|h|hours|days|utc|no|id|index|number)| ?[(\[].*[)\]])?"
+)
+# Under any other name, a column is a clock only if it has this many rows, all evenly spaced.
+_CLOCK_ROWS = 50
 
 
 def column_names(values: Any) -> list[Any] | None:
@@ -32,6 +41,28 @@ def by_name(values: Any, names: Sequence[Any] | None, name: str = "the query") -
         return np.column_stack([values[column] for column in names])
     hint = "select the same columns, or pass arrays to match them in order"
     raise InputError(f"expected the columns {list(names)} in {name}, got {own}", hint)
+
+
+def refuse_time_column(frames: Iterable[Any], hint: str) -> None:
+    """Refuse data frames that all have a column of times among their channels, where it would swamp the others."""
+    clocks: list[str] | None = None
+    for frame in frames:
+        if len(names := column_names(frame) or []) < 2:
+            return
+        named = [name for name in names if isinstance(name, str) and (clocks is None or name in clocks)]
+        if not (clocks := [name for name in named if _is_clock(name, np.asarray(frame[name]))]):
+            return
+    if clocks:
+        raise InputError(f"column {clocks[0]!r} looks like the time, and would be compared as a channel", hint)
+
+
+def _is_clock(name: str, values: NDArray[Any]) -> bool:
+    if values.dtype.kind not in "iuf" or values.ndim != 1 or len(values) < 3 or not np.isfinite(values).all():
+        return False
+    steps = np.diff(values.astype(float)) * (1 if values[0] < values[-1] else -1)
+    if values[0] == values[-1] or steps.min() < 0:
+        return False
+    return bool(_TIME_NAME.fullmatch(name) or (len(values) >= _CLOCK_ROWS and np.ptp(steps) < 1e-3 * steps.max()))
 
 
 def read_frame(frame: Any, channels: list[str], time_column: str | None) -> Any:

@@ -178,3 +178,25 @@ def test_the_rows_of_a_record_are_not_taken_for_series(find):
     with pytest.raises(tsindex.InputError, match="one series"):
         find(record)
     assert find(record, 5) == find([record.to_numpy()], 5)
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, polars.DataFrame])
+@pytest.mark.parametrize(
+    ("name", "times"),
+    [("sample", np.arange(60)), ("Time (s)", np.arange(60.0)[::-1] ** 2), ("n", np.arange(60) / 360)],
+)
+def test_a_frames_numeric_time_is_compared_only_if_asked_for(convert, name, times):
+    wave = np.sin(np.arange(60.0))
+    frame = convert({name: times, "rising": np.exp(wave).cumsum(), "x": wave})
+    for compare in [
+        lambda: tsindex.nearest(frame, frame[5:15], match="windows"),
+        lambda: tsindex.discords(frame, 10),
+        lambda: tsindex.pairwise([frame, frame]),
+        lambda: tsindex.dtw(frame, frame[5:]),
+    ]:
+        with pytest.raises(tsindex.InputError, match="looks like the time") as refusal:
+            compare()
+        assert repr(name) in str(refusal.value)
+    distance = tsindex.dtw(frame.to_numpy(), frame.to_numpy()[5:])
+    assert tsindex.pairwise([frame, frame[5:]], channels=list(frame.columns))[0, 1] == pytest.approx(distance)
+    assert tsindex.dtw(frame[["rising", "x"]], frame[["rising", "x"]]) == 0

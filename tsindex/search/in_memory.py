@@ -13,7 +13,7 @@ from tsindex import limits
 from tsindex.arguments import as_list, whole_number
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
-from tsindex.frames import by_name, column_names
+from tsindex.frames import by_name, column_names, refuse_time_column
 from tsindex.normalisations import normalisation
 from tsindex.rows import Rows
 from tsindex.search import engine
@@ -85,6 +85,8 @@ class SeriesArrays(NamedTuple):
         columns = columns or list(range(engine.as_series(series[0], f"{name}[0]", **_LENIENT).shape[1]))
         chosen = like.chosen if like else _channel_indexes(channels, columns)
         if column_names(series[0]):
+            if channels is None and like is None:
+                refuse_time_column(series, "drop it, name the columns to compare as channels, or pass arrays")
             series = [_frame_values(one, columns, chosen, f"{name}[{at}]") for at, one in enumerate(series)]
         if isinstance(series, np.ndarray) and series.ndim > 1:
             # Checking the first series for its shape, and then all the values at once, is much quicker.

@@ -9,7 +9,7 @@ import numpy as np
 from tsindex import limits
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
-from tsindex.frames import by_name, column_names
+from tsindex.frames import by_name, column_names, refuse_time_column
 from tsindex.jit import allocating, kernel
 from tsindex.normalisations import normalisation
 from tsindex.search.engine.exact import make_exact_buffers
@@ -163,7 +163,10 @@ def _trace(a: Floats, b: Floats, metric: Metric, path: Ints, signals: Ints) -> t
 def _checked_pair(a: Any, b: Any, names: tuple[str, str], *options: Any) -> tuple[Floats, Floats, Metric]:
     """Check two series and the options of their distance. The columns of two data frames are matched by name."""
     first = as_series(a, names[0])
-    second = as_series(by_name(b, column_names(a), names[1]), names[1], first.shape[1])
+    columns = column_names(a)
+    second = as_series(by_name(b, columns, names[1]), names[1], first.shape[1])
+    if columns:
+        refuse_time_column([a, b], "drop it, or pass arrays to compare every column")
     return first, second, as_metric(first.shape[1], *options)
 
 
