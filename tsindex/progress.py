@@ -1,9 +1,12 @@
 """Progress of long work. It is silent unless the command line, or a caller of `show_progress`, installs a display."""
 
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import cache
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -38,6 +41,15 @@ def show_progress() -> AbstractContextManager[None]:
     They go to standard error if that is a terminal. A notebook shows them if it has ipywidgets.
     """
     return shown_by(_ProgressBars().task)
+
+
+@cache
+def _has_widgets() -> bool:
+    """Whether a notebook can draw bars. If not, this warns once, where rich would at every redrawing."""
+    found = find_spec("ipywidgets") is not None
+    if not found:
+        warnings.warn("install ipywidgets to see progress in a notebook", stacklevel=1)
+    return found
 
 
 class _ProgressBars:
@@ -81,10 +93,12 @@ class _ProgressBars:
         if self._bars is None:
             from rich import console, progress
 
+            output = console.Console(stderr=True)
             self._bars = progress.Progress(
                 progress.TextColumn("{task.description}", markup=False),
                 *progress.Progress.get_default_columns()[1:],
-                console=console.Console(stderr=True),
+                console=output,
+                disable=output.is_jupyter and not _has_widgets(),
                 transient=True,
                 redirect_stdout=False,
             )
