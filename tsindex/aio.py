@@ -167,6 +167,7 @@ async def connect(
     if isinstance(target, psycopg.AsyncConnection):
         return AsyncDatabase(Database(Borrowed(LoopSession(target)), threads=threads), asyncio.Lock())
     if not isinstance(target, str | None):
-        raise InputError(f"expected a database URL or an async psycopg connection, got {type(target).__name__}")
+        hint = "an AsyncSession has tsindex.sqlalchemy.connect_async" if hasattr(target, "run_sync") else None
+        raise InputError(f"expected a database URL or an async psycopg connection, got {type(target).__name__}", hint)
     opened = await in_thread(lambda: database.connect(target, threads=threads))
     return AsyncDatabase(_CancellableDatabase(opened._sessions, url=opened.url, threads=threads), nullcontext())

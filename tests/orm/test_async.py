@@ -85,6 +85,22 @@ def test_async_session(app, db, url, driver):
     assert sorted(after, key=lambda row: row.rank)[0][:4] == ("idle", 600, 605, 0)
 
 
+@pytest.mark.parametrize("driver", ["psycopg", "asyncpg"])
+def test_the_python_api_in_an_async_sessions_transaction(app, db, url, driver):
+    async def main():
+        async with AsyncSession(engine(url, driver, create_async_engine)) as session:
+            for refused in (lambda: aio.connect(session), lambda: session.run_sync(tsindex.sqlalchemy.connect)):
+                with pytest.raises(tsindex.InputError, match="connect_async"):
+                    await refused()
+            session.add_all(app.Reading(site_id="idle", time=t, a=a, b=b) for t, (a, b) in enumerate(QUERY.tolist()))
+            database = await tsindex.sqlalchemy.connect_async(session)
+            assert {row.outcome for row in await database.refresh()} == {"refreshed"}
+            return await (await database.index("shapes")).nearest(QUERY, k=1)
+
+    assert asyncio.run(main()) == [("idle", 0, 5, 0)]
+    assert db.index("shapes").nearest(QUERY, among=["idle"]) == []
+
+
 @pytest.mark.parametrize("way", ["url", "connection", "psycopg", "asyncpg"])
 def test_a_cancelled_task_stops_its_search_or_its_statement(app, url, sql, way):
     sql.execute("INSERT INTO readings SELECT 'idle', t, random(), random() FROM generate_series(1, 40000) t")

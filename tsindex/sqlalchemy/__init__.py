@@ -4,7 +4,7 @@ Importing this package changes no engine and no statement.
 """
 
 from tsindex.sqlalchemy.declarations import ForecastModel, SearchIndex
-from tsindex.sqlalchemy.sessions import connect
+from tsindex.sqlalchemy.sessions import connect, connect_async
 from tsindex.sqlalchemy.views import Forecast, ForecastAndActual, IssuedForecast, ModelIncident, PatternOccurrence
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "PatternOccurrence",
     "SearchIndex",
     "connect",
+    "connect_async",
 ]

@@ -4,11 +4,12 @@ tsindex's features are synchronous code. On an async connection they run in anot
 statement back to the event loop.
 """
 
+import asyncio
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sqlalchemy import Connection, orm
 from sqlalchemy.exc import DBAPIError
@@ -19,6 +20,11 @@ from tsindex.postgres import loop
 from tsindex.postgres.client import Borrowed, ClientSession
 from tsindex.postgres.session import Session, server_error
 from tsindex.sqlalchemy.internals import await_only, greenlet_spawn
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
+
+    from tsindex.aio import AsyncDatabase
 
 Result = TypeVar("Result")
 
@@ -35,14 +41,39 @@ def connect(bind: orm.Session | Connection, *, threads: int | None = None) -> Da
     Raises:
         InputError: If `bind` is asynchronous, or its database is not PostgreSQL.
     """
-    if isinstance(bind, orm.Session | orm.scoped_session):
-        if bind.autoflush:
-            bind.flush()
-        bind = bind.connection()
+    bind = _flushed_connection(bind)
     if not isinstance(bind, Connection) or bind.dialect.is_async:
         given = "one of an async engine" if isinstance(bind, Connection) else type(bind).__name__
-        raise InputError(f"expected a synchronous Session or Connection, got {given}", "async code has tsindex.aio")
+        hint = "async code has `await tsindex.sqlalchemy.connect_async(session)`"
+        raise InputError(f"expected a synchronous Session or Connection, got {given}", hint)
     return _database(bind, threads)
+
+
+async def connect_async(bind: "AsyncSession | AsyncConnection", *, threads: int | None = None) -> "AsyncDatabase":
+    """Open the API of `tsindex.aio` in the current transaction of an async session or connection.
+
+    Args:
+        bind: An `AsyncSession` or an `AsyncConnection`. A session that autoflushes is flushed first.
+        threads: How many threads to work on. The default is all cores.
+
+    Raises:
+        InputError: If `bind` is neither of those, or its database is not PostgreSQL.
+    """
+    from tsindex.aio import AsyncDatabase
+
+    if not hasattr(bind, "run_sync"):
+        hint = "synchronous code has tsindex.sqlalchemy.connect"
+        raise InputError(f"expected an AsyncSession or an AsyncConnection, got {type(bind).__name__}", hint)
+    database = await bind.run_sync(lambda inner: _database(_flushed_connection(inner), threads))
+    return AsyncDatabase(database, asyncio.Lock())
+
+
+def _flushed_connection(bind: orm.Session | Connection) -> Connection:
+    if not isinstance(bind, orm.Session | orm.scoped_session):
+        return bind
+    if bind.autoflush:
+        bind.flush()
+    return bind.connection()
 
 
 def run(connection: Connection, work: Callable[[Database], Result]) -> Result:
