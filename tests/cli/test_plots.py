@@ -9,6 +9,7 @@ from matplotlib.patches import FancyArrowPatch
 
 import tsindex
 from tsindex.plots import plot_discoveries, plot_forecasts, plot_graph, plot_matches, plot_record
+from tsindex.plots.style import naming_omitted
 
 Forecast = namedtuple("Forecast", "series time horizon mean lower upper")
 Checked = namedtuple("Checked", [*Forecast._fields, "actual"])
@@ -141,3 +142,23 @@ def test_what_cannot_be_drawn_is_named():
     ]:
         with pytest.raises(tsindex.InputError, match=words):
             draw()
+
+
+def test_a_record_takes_the_searchs_options_and_may_be_cut_short(db):
+    frame = polars.DataFrame({"t": range(12), "x": [0, 9, 0, 0, 1, 3, 0, 0, 9, 0, 5, 7]})
+    db.load(frame, "t")
+    index = db.create_index("i", table="t", time="t", channels="x", match="windows")
+    options = {"k": 2, "radius": 1, "channels": "x", "weights": [2]}
+    for searched, matches in [
+        (index, index.nearest([0, 9, 0], **options)),
+        (frame, tsindex.nearest(frame, [0, 9, 0], match="windows", **options)),
+    ]:
+        (panel,) = plot_record(searched, matches, since=4, until=8, **options).axes
+        assert list(panel.lines[0].get_xdata()) == [4, 5, 6, 7, 8]
+        assert [(span.get_x(), span.get_width()) for span in panel.patches] == [(7, 1)]
+        assert plot_record(searched, matches, since=50, **options).axes[0].texts[0].get_text() == "no readings"
+
+
+def test_a_title_keeps_composite_keys_apart():
+    keys = [("Village", "Tea"), ("Village", "Bread"), ("Village", "Coffee")]
+    assert naming_omitted("", keys[:1], keys, "series") == "Series not shown: Village, Bread; Village, Coffee"

@@ -1,6 +1,7 @@
 """Draws matches: over their query with the warping between them, or in their places in the stored series."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -145,9 +146,17 @@ def _draw_pairs(
 
 
 def plot_record(
-    index: Any, matches: Sequence[Any], *, title: str = "", file: File = None, show: Sequence[str] | None = None
+    index: Any,
+    matches: Sequence[Any],
+    *,
+    title: str = "",
+    file: File = None,
+    show: Sequence[str] | None = None,
+    since: Any = None,
+    until: Any = None,
+    **options: Any,
 ) -> Figure:
-    """Draw the whole of each series that has a match, with its matches shaded, and numbered by rank where that fits.
+    """Draw each series that has a match, with its matches shaded, and numbered by rank where that fits.
 
     Args:
         index: The index, or the arrays, that were searched.
@@ -155,29 +164,37 @@ def plot_record(
             neighbours of discords and motifs are marked too, in another colour.
         title: The figure's title. The names of any series and channels that are left out are added to it.
         file: Where to save the figure, if anywhere.
-        show: The channels to draw. The default is all of them, up to twelve.
+        show: The channels to draw. The default is all that were compared, up to twelve.
+        since: The first time to draw or, in arrays, the first row. The default is the start of each series.
+        until: The last time or row to draw. The default is the end of each series.
+        **options: The other options of the search, of which only `channels` changes the picture.
 
     Raises:
         InputError: If there are no matches, or `show` names a channel that the index lacks.
     """
     matches = _results(matches, "matches", "series")
-    records = _records(index, matches, {"channels": show})
+    drawn = {"channels": options.get("channels") if show is None else show, "since": since, "until": until}
+    # The weights are those of the compared channels, which need not be the ones to show.
+    records = _records(index, matches, options | drawn | {"weights": None})
     marks = [
         (rank, member, colour)
         for rank, match in enumerate(matches, 1)
         for member, colour in zip(_members(match), (ORANGE, BLUE), strict=False)
     ]
     keys = list(dict.fromkeys(member.series for _, member, _ in marks))
-    shown, channels = keys[:_MOST_SERIES], _shown_channels(records.channels, show)
+    shown, channels = keys[:_MOST_SERIES], _shown_channels(records.compared, show)
     title = naming_omitted(naming_omitted(title, shown, keys, "series"), channels, records.channels, "channels")
     with drawing(12, 0.8 + len(shown) * (0.5 + len(channels)), title, file) as figure:
         grid = figure.subplots(len(shown) * len(channels), squeeze=False).reshape(len(shown), len(channels))
         for panels, key in zip(grid, shown, strict=True):
             own = [mark for mark in marks if mark[1].series == key]
-            for panel, name in zip(panels, channels, strict=True):
+            curves = [records.record(key, name) for name in channels]
+            if since is not None or until is not None:
+                own = _marks_within(own, [times for times, _ in curves if len(times)])
+            for panel, name, curve in zip(panels, channels, curves, strict=True):
                 if panel is not panels[0]:
                     panel.sharex(panels[0])
-                _draw_channel(panel, *records.whole(key, name))
+                _draw_channel(panel, *curve)
                 for _, match, colour in own:  # The edge keeps a short match visible in a long record.
                     panel.axvspan(match.start, match.end, color=colour, alpha=0.4, linewidth=1.5)
                 panel.set_ylabel(label(name, 14))
@@ -189,6 +206,18 @@ def plot_record(
             kinds = [Patch(color=ORANGE, alpha=0.4, label="found"), Patch(color=BLUE, alpha=0.4, label="neighbour")]
             figure.legend(handles=kinds, loc="outside lower center", ncols=2)
     return figure
+
+
+def _marks_within(marks: Sequence[tuple[int, Any, str]], times: Sequence[Any]) -> list[tuple[int, Any, str]]:
+    """Cut the marks to the times that some channel has, so that they do not stretch the axis."""
+    if not times:
+        return []
+    first, last = min(own[0] for own in times), max(own[-1] for own in times)
+    return [
+        (rank, SimpleNamespace(start=max(match.start, first), end=min(match.end, last)), colour)
+        for rank, match, colour in marks
+        if match.end >= first and match.start <= last
+    ]
 
 
 def _number_marks(panel: Axes, marks: Sequence[tuple[int, Any, str]]) -> None:

@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from tsindex.arguments import names
+from tsindex.arguments import names, whole_number
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError, NotFoundError
 from tsindex.search import engine
+from tsindex.search.filters import NoRowsError
 from tsindex.search.in_memory import ArrayOptions, SeriesArrays, as_records
 from tsindex.search.index import Index
 from tsindex.search.options import check_options, weights_by_name
@@ -39,8 +39,8 @@ class Records(ABC):
     def rows_of(self, match: Any) -> Floats: ...
 
     @abstractmethod
-    def whole(self, series: Any, channel: Any) -> tuple[Any, Floats]:
-        """The times and values of one channel of a series. There are none if the series lacks that channel."""
+    def record(self, series: Any, channel: Any) -> tuple[Any, Floats]:
+        """The times and values of one channel of a series, from the option `since` to `until`. There may be none."""
 
     @abstractmethod
     def normalised(self, values: Floats) -> Floats: ...
@@ -71,11 +71,12 @@ class _IndexRecords(Records):
         except NotFoundError as error:
             raise NotFoundError(error.message, "if the search compared only some channels, pass those too") from None
 
-    def whole(self, series: Any, channel: Any) -> tuple[Any, Floats]:
-        with suppress(NotFoundError):
-            record = self._index.stretch(series, channels=channel)
-            return record.times, record.values[:, 0]
-        return [], np.empty(0)
+    def record(self, series: Any, channel: Any) -> tuple[Any, Floats]:
+        try:
+            rows = self._index.stretch(series, self._options.get("since"), self._options.get("until"), channels=channel)
+        except (NotFoundError, NoRowsError):
+            return [], np.empty(0)
+        return rows.times, rows.values[:, 0]
 
     def normalised(self, values: Floats) -> Floats:
         return self._index.normalised(values, channels=self.compared)
@@ -103,6 +104,8 @@ class _ArrayRecords(Records):
         own: Any = {name: options[name] for name in options.keys() & ArrayOptions.__annotations__}
         self._spec, self._options = self._series.settings("series", options.get("radius"), own)
         self._radius, self.normalize = options.get("radius"), self._spec.normalize
+        self._since = whole_number(options.get("since", 0), "since", 0)
+        self._until = whole_number(options.get("until", lengths.max()), "until", 0)
         self.channels = self._series.columns
         self.compared = [self.channels[place] for place in self._series.chosen]
 
@@ -113,9 +116,10 @@ class _ArrayRecords(Records):
         values = self._values(match.series)[match.start : match.end + 1]
         return values[~np.isnan(values).any(axis=1)]
 
-    def whole(self, series: Any, channel: Any) -> tuple[Any, Floats]:
+    def record(self, series: Any, channel: Any) -> tuple[Any, Floats]:
         values = self._values(series)[:, self.compared.index(channel)]
         rows = np.flatnonzero(~np.isnan(values))
+        rows = rows[(rows >= self._since) & (rows <= self._until)]
         return rows, values[rows]
 
     def normalised(self, values: Floats) -> Floats:

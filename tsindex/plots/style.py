@@ -61,7 +61,8 @@ def first_of(title: str, shown: int, total: int, things: str) -> str:
 def naming_omitted(title: str, shown: Sequence[Any], every: Sequence[Any], things: str) -> str:
     """Add to a title the names of the things that are not shown."""
     omitted = [label(name, 20) for name in every if name not in shown]
-    names = ", ".join(omitted[:12]) + (f" and {len(omitted) - 12:,} more" if len(omitted) > 12 else "")
+    separator = "; " if any("," in name for name in omitted) else ", "
+    names = separator.join(omitted[:12]) + (f" and {len(omitted) - 12:,} more" if len(omitted) > 12 else "")
     return f"{title}\n{things.capitalize()} not shown: {names}".strip() if omitted else title
 
 

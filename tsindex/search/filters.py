@@ -201,8 +201,17 @@ def _session_zone(setting: str) -> tzinfo | None:
     return _zone(setting)
 
 
+class NoRowsError(InputError):
+    """A series has no rows between two valid times."""
+
+
 def stretch_positions(layout: Layout, key: Any, start: Any, end: Any, length: int | None) -> Ints:
     """The positions of a series from `start` to `end`, or of `length` rows from the one or up to the other."""
+    if not layout.index.series and key not in (None, "", ()):
+        raise InputError(
+            f'index "{layout.index.name}" has no series column, but was given the series {key!r}',
+            "name the times, as in stretch(start=..., end=...)",
+        )
     series, time_type = _codes(layout, [key]), layout.index.source.time_type
     first, stop = layout.extent(series)
     if first[0] == stop[0]:
@@ -217,7 +226,7 @@ def stretch_positions(layout: Layout, key: Any, start: Any, end: Any, length: in
     series_name = "the series" if key is None else f"series {key!r}"
     if low >= high:
         extent = time_type.values(layout.times_at(np.concatenate([first, stop - 1])))
-        raise InputError(f"{series_name} has no rows at those times", "it runs from {} to {}".format(*extent))
+        raise NoRowsError(f"{series_name} has no rows at those times", "it runs from {} to {}".format(*extent))
     if length is not None and (start is not None or end is not None):
         # Counting rows from a time must not jump across a gap to rows of quite another time.
         wanted, position, side = (start, low, "next") if start is not None else (end, high - 1, "previous")
