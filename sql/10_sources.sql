@@ -287,7 +287,7 @@ BEGIN
     THEN
         PERFORM tsindex._fail('22023',
             format('expected arrays of [length%s], got one of %s', ', ' || width, array_dims(readings)),
-            'the first row that the table had when the index was created sets the shape');
+            'all rows must have the same number of channels, and a scale must have one number for each');
     END IF;
     RETURN readings;
 END $$;
@@ -309,6 +309,33 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._derived_rows IS
     'The table, or a subquery of it that has the derived channels as columns and only the rows that are wanted.';
+
+CREATE OR REPLACE FUNCTION tsindex._array_width(relation regclass, columns text[], derivation jsonb, expected integer,
+                                                scale float8[] DEFAULT NULL) RETURNS integer
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    widths text; sizes text; filled_rows text; width integer; is_expected boolean;
+BEGIN
+    SELECT string_agg(format('array_length(t.%I, 2)', name), ', '), string_agg(format('cardinality(t.%I)', name), ', ')
+    INTO widths, sizes FROM unnest(columns) name;
+    filled_rows := format('%s t WHERE greatest(%s) > 0', tsindex._derived_rows(relation, columns, derivation), sizes);
+    EXECUTE format('SELECT greatest(%1$s), greatest(%1$s) IS NOT DISTINCT FROM $1 FROM %2$s LIMIT 1',
+                   widths, filled_rows)
+    INTO width, is_expected USING expected;
+    IF NOT is_expected THEN
+        -- One stray row must not change the shape, wherever in the table it lies.
+        EXECUTE format('SELECT EXISTS (SELECT FROM %s AND greatest(%s) IS NOT DISTINCT FROM $1)', filled_rows, widths)
+        INTO is_expected USING expected;
+    END IF;
+    RETURN CASE WHEN is_expected IS NOT FALSE OR cardinality(scale) <> cardinality(columns) * coalesce(width, 1)
+                THEN expected ELSE width END;
+EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
+    -- The caller's own checks have better words for a missing table, column or right.
+    RETURN expected;
+END $$;
+COMMENT ON FUNCTION tsindex._array_width IS
+    'The second dimension of a table''s arrays, or NULL if they have only one. It is the expected one unless the '
+    'table has only arrays of another shape, which the scale suits.';
 
 CREATE OR REPLACE FUNCTION tsindex._describe(relation regclass, series text[], time_column text, columns text[],
                                              width integer DEFAULT NULL, derivation jsonb DEFAULT '{}') RETURNS jsonb

@@ -24,7 +24,8 @@ CREATE TABLE IF NOT EXISTS tsindex._indexes (
     problem text
 );
 COMMENT ON TABLE tsindex._indexes IS 'Each index. Its version changes whenever its segments or deviations do.';
-COMMENT ON COLUMN tsindex._indexes.width IS 'The number of channels in each array, if arrays have two dimensions.';
+COMMENT ON COLUMN tsindex._indexes.width IS
+    'The number of channels in each array when the segments were written, if arrays have two dimensions.';
 COMMENT ON COLUMN tsindex._indexes.spacing IS 'The usual number of ticks from one row to the next.';
 COMMENT ON COLUMN tsindex._indexes.measured_rows IS
     'The number of rows when the deviations were measured. While it is NULL, the summaries in the segments are not '
@@ -77,9 +78,12 @@ FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch;
 COMMENT ON VIEW tsindex.indexes IS 'The settings of each index. match_given is false if match was left out.';
 
 CREATE OR REPLACE VIEW tsindex._index_catalog AS
-SELECT name, i.id, w AS watch, width, match, match_given, "normalize", radius, step, max_gap, scale, version
+SELECT name, i.id, w AS watch,
+       CASE WHEN time_column IS NULL THEN tsindex._array_width(relation, columns, derivation, width, scale)
+       END AS width, match, match_given, "normalize", radius, step, max_gap, scale, version
 FROM tsindex._indexes i JOIN tsindex._watches w ON w.id = i.watch;
-COMMENT ON VIEW tsindex._index_catalog IS 'What any role may know of an index.';
+COMMENT ON VIEW tsindex._index_catalog IS
+    'What any role may know of an index. The width is that of the rows which it can see now.';
 
 CREATE OR REPLACE VIEW tsindex._readable_indexes WITH (security_barrier) AS
 SELECT * FROM tsindex._indexes i WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = i.watch);
@@ -103,6 +107,14 @@ LANGUAGE sql IMMUTABLE STRICT
 RETURN (SELECT array_agg(number::float8) FROM jsonb_array_elements_text(nullif(numbers, 'null')) number);
 COMMENT ON FUNCTION tsindex._floats IS 'Converts a JSON list of numbers to an array.';
 
+CREATE OR REPLACE FUNCTION tsindex._check_channel_count(channels integer) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM tsindex._check_limit('the number of channels', channels, 256,
+                                 'index fewer columns; a two-dimensional array is [length, channels]');
+END $$;
+COMMENT ON FUNCTION tsindex._check_channel_count IS 'Refuses more channels than an index can have.';
+
 CREATE OR REPLACE FUNCTION tsindex._index(index_name text) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET extra_float_digits = 1 AS $$
 DECLARE
@@ -117,6 +129,7 @@ BEGIN
              FROM tsindex.indexes));
     END IF;
     watch := entry.watch;
+    PERFORM tsindex._check_channel_count(cardinality(watch.columns) * entry.width) WHERE entry.width IS NOT NULL;
     source := tsindex._describe_watch(watch, entry.width);
     IF tsindex._may_select((SELECT relnamespace FROM pg_class WHERE oid = watch.relation LIMIT 1),
                            watch.relation, watch.used) IS NOT TRUE THEN
@@ -126,8 +139,10 @@ BEGIN
     END IF;
     SELECT jsonb_build_object(
         -- Segments that were built while the times had another type are in other units, so the index counts as unbuilt.
-        'deviations', CASE WHEN time_kind = source ->> 'time_kind' THEN deviations END,
-        'measured_rows', measured_rows, 'is_young', measured_rows < mature_rows, 'problem', problem,
+        -- So it does if the arrays had another shape.
+        'deviations', CASE WHEN time_kind = source ->> 'time_kind' AND has_shape THEN deviations END,
+        'measured_rows', CASE WHEN has_shape THEN measured_rows END,
+        'is_young', measured_rows < mature_rows, 'problem', problem,
         'segments', (SELECT jsonb_agg(jsonb_build_array(
                                 s.id, generation, repeats, is_expiring,
                                 tsindex._column_bytes(paged_bytes, 'incomplete_readings', incomplete_readings)
@@ -135,7 +150,9 @@ BEGIN
                                 coalesce((paged_bytes ->> 'coarse')::integer, 0), earlier_ids)
                             ORDER BY generation, s.id)
                      FROM tsindex._readable_segments s WHERE index_id = i.id))
-    INTO contents FROM tsindex._readable_indexes i WHERE name = index_name;
+    INTO contents
+    FROM tsindex._readable_indexes i, LATERAL (SELECT width IS NOT DISTINCT FROM entry.width) shape (has_shape)
+    WHERE name = index_name;
     RETURN to_jsonb(entry) || coalesce(contents, '{}') || jsonb_build_object(
         'source', source,
         'version_token', tsindex._version_token(index_name),

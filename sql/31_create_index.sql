@@ -53,7 +53,7 @@ RETURN tsindex._derivation(wanted.table_name, wanted.channels, wanted.expression
                            wanted.value, wanted.time_unit, wanted.row_security);
 COMMENT ON FUNCTION tsindex._derivation_of IS 'Checks and prepares the settings by which an index reads its table.';
 
-CREATE OR REPLACE FUNCTION tsindex._check_index_columns(wanted tsindex.indexes, derivation jsonb, OUT width integer)
+CREATE OR REPLACE FUNCTION tsindex._check_index_columns(wanted tsindex.indexes, derivation jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     used constant text[] := wanted.series || array_remove(ARRAY[wanted.time_column], NULL) || wanted.channels;
@@ -65,18 +65,21 @@ BEGIN
                               'use each as series, time or channel, once');
     END IF;
     PERFORM tsindex._describe(wanted.table_name, wanted.series, wanted.time_column, wanted.channels, NULL, derivation);
-    IF wanted.time_column IS NULL THEN
-        IF wanted.series = '{}' THEN
-            PERFORM tsindex._fail('22023', 'a table with one array a row needs series',
-                                  'name the column that tells its rows apart');
-        END IF;
-        EXECUTE format('SELECT array_length(t.%1$I, 2) FROM %2$s t WHERE cardinality(t.%1$I) > 0 LIMIT 1',
-                       wanted.channels[1], wanted.table_name)
-        INTO width;
+    IF wanted.time_column IS NULL AND wanted.series = '{}' THEN
+        PERFORM tsindex._fail('22023', 'a table with one array a row needs series',
+                              'name the column that tells its rows apart');
     END IF;
 END $$;
-COMMENT ON FUNCTION tsindex._check_index_columns IS
-    'Refuses columns that cannot be indexed. If they are arrays of two dimensions, it gives their width.';
+COMMENT ON FUNCTION tsindex._check_index_columns IS 'Refuses columns that cannot be indexed.';
+
+CREATE OR REPLACE FUNCTION tsindex._width_of(wanted tsindex.indexes, derivation jsonb, stored integer) RETURNS integer
+LANGUAGE sql STABLE
+RETURN CASE WHEN wanted.time_column IS NULL THEN tsindex._array_width(
+    wanted.table_name, wanted.channels, derivation,
+    CASE WHEN wanted.scale IS NULL THEN stored
+         ELSE nullif(greatest(cardinality(wanted.scale) / cardinality(wanted.channels), 1), 1) END) END;
+COMMENT ON FUNCTION tsindex._width_of IS
+    'The width of an index''s arrays, if they have two dimensions. While the table is empty, a scale may tell it.';
 
 CREATE OR REPLACE FUNCTION tsindex._check_index_settings(wanted tsindex.indexes, width integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -90,8 +93,7 @@ BEGIN
     PERFORM tsindex._refuse_unclear_lengths(wanted.step, wanted.max_gap);
     PERFORM tsindex._check_choice('match', wanted.match, '{series, windows}');
     PERFORM tsindex._check_choice('normalize', wanted."normalize", ARRAY(SELECT name FROM tsindex._normalisations()));
-    PERFORM tsindex._check_limit('the number of channels', channels, 256,
-                                 'index fewer columns; a two-dimensional array is [length, channels]');
+    PERFORM tsindex._check_channel_count(channels);
     IF wanted.radius < 0 THEN
         PERFORM tsindex._fail('22023', format('radius must be a whole number of at least 0, got %s', wanted.radius),
                               'leave it out for a tenth of the length');
@@ -121,7 +123,8 @@ DECLARE
     width integer;
 BEGIN
     PERFORM tsindex._check_name('index', wanted.name, EXISTS (SELECT FROM tsindex.indexes WHERE name = wanted.name));
-    width := tsindex._check_index_columns(wanted, derivation);
+    PERFORM tsindex._check_index_columns(wanted, derivation);
+    width := tsindex._width_of(wanted, derivation, NULL);
     PERFORM tsindex._check_index_settings(wanted, width);
     -- Without these settings, an index needs only the order of its times.
     PERFORM tsindex._check_time_unit(wanted.table_name, wanted.time_column, wanted.time_unit)
@@ -182,6 +185,7 @@ DECLARE
     -- These settings say how the table is read, and with the step they say what the index's rows are.
     source_settings constant text[] := '{channels, expressions, where, metric, value}';
     stored tsindex._indexes; old tsindex.indexes; new tsindex.indexes; changed text[]; new_derivation jsonb;
+    new_width integer;
 BEGIN
     PERFORM tsindex._check_owner('alter an index');
     -- This waits for a refresh that is under way.
@@ -208,16 +212,18 @@ BEGIN
         RETURN;
     ELSIF changed && (source_settings || '{row_security}'::text[]) THEN
         new_derivation := tsindex._derivation_of(new);
-        stored.width := tsindex._check_index_columns(new, new_derivation);
+        PERFORM tsindex._check_index_columns(new, new_derivation);
         UPDATE tsindex._watches
         SET columns = new.channels, derivation = new_derivation,
             used = tsindex._used_columns(series, time_column, new.channels, new_derivation)
         WHERE id = stored.watch;
         PERFORM tsindex._drop_unused_expressions();
     END IF;
-    PERFORM tsindex._check_index_settings(new, stored.width);
+    SELECT tsindex._width_of(new, derivation, stored.width) INTO new_width
+    FROM tsindex._watches WHERE id = stored.watch;
+    PERFORM tsindex._check_index_settings(new, new_width);
 
-    IF changed && (source_settings || '{step}'::text[]) THEN
+    IF changed && (source_settings || '{step}'::text[]) OR new_width IS DISTINCT FROM stored.width THEN
         -- The segments hold other rows, so searches read the table until the next refresh.
         DELETE FROM tsindex._segments WHERE index_id = stored.id;
         UPDATE tsindex._patterns SET deviations = NULL WHERE index_id = stored.id;
@@ -229,7 +235,7 @@ BEGIN
     END IF;
     UPDATE tsindex._indexes
     SET (match, match_given, "normalize", radius, step, max_gap, scale, width, deviations, measured_rows, version)
-      = (new.match, new.match_given, new."normalize", new.radius, new.step, new.max_gap, new.scale, stored.width,
+      = (new.match, new.match_given, new."normalize", new.radius, new.step, new.max_gap, new.scale, new_width,
          stored.deviations, stored.measured_rows, gen_random_uuid())
     WHERE id = stored.id;
     UPDATE tsindex._patterns SET is_examined = false, problem = NULL WHERE index_id = stored.id;

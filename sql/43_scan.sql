@@ -246,6 +246,19 @@ END $$;
 COMMENT ON FUNCTION tsindex._scale IS
     'What each channel of an index is divided by, or NULL if its normalisation uses no scale.';
 
+CREATE OR REPLACE FUNCTION tsindex._awaits_shape(state jsonb) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    is_empty boolean := false;
+BEGIN
+    IF state #>> '{watch,time_column}' IS NULL THEN
+        EXECUTE format('SELECT NOT EXISTS (SELECT FROM %s)', state #>> '{source,rows}') INTO is_empty;
+    END IF;
+    RETURN is_empty;
+END $$;
+COMMENT ON FUNCTION tsindex._awaits_shape IS
+    'Whether an index is over arrays and its table has none, so that a query may have any number of channels.';
+
 CREATE OR REPLACE FUNCTION tsindex._scan(index_name text, query float8[], options tsindex._search_options)
 RETURNS TABLE (series text, start_at text, end_at text, distance float8)
 LANGUAGE plpgsql STABLE AS $$
@@ -272,6 +285,11 @@ BEGIN
     PERFORM tsindex._check_order(since, until, format('since (%s) is after until (%s)', options.since, options.until));
     PERFORM tsindex._check_at_least('k', k, 1), tsindex._check_limit('k', k, 1000000, 'ask for fewer matches'),
             tsindex._check_at_least('max_distance', nullif(options.max_distance, 'infinity'), 0);
+    IF coalesce(array_length(query, 2), 1) <> jsonb_array_length(state -> 'compared') AND options.channels IS NULL
+       AND tsindex._awaits_shape(state) THEN
+        PERFORM tsindex._check_series(query, 'the query');
+        RETURN;
+    END IF;
     query := tsindex._compared_columns(state, query);
     IF options.band IS DISTINCT FROM 'itakura' THEN
         options.radius := coalesce(options.radius, (state ->> 'radius')::int8, n / 10);

@@ -15,7 +15,7 @@ from typing import Any, Generic, SupportsIndex, TypeVar, overload
 
 Row = TypeVar("Row", bound=tuple[Any, ...])
 
-_PRINTED_ROWS = 60
+_PRINTED_ROWS, _PRINTED_ANSWERS = 60, 3
 _NOTEBOOK_ROWS, _NOTEBOOK_CELL_LENGTH = 20, 100
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -116,6 +116,15 @@ class Rows(list[Row], Generic[Row]):
         # These classes keep a notebook from typesetting the text between two dollar signs as mathematics.
         opening = '<table class="tex2jax_ignore mathjax_ignore">'
         return f"{opening}<thead><tr>{header}</tr></thead><tbody>{body}</tbody></table><p>{footer}</p>"
+
+
+class Answers(list[Rows[Row]], Generic[Row]):
+    """A list with the rows for each of several queries. It prints only the first few."""
+
+    def __repr__(self) -> str:
+        count = f"{len(self):,} answer{'s' * (len(self) != 1)}"
+        footer = f"(the first {_PRINTED_ANSWERS} of {count})" if len(self) > _PRINTED_ANSWERS else f"({count})"
+        return "\n\n".join([*(rows.table(_NOTEBOOK_ROWS) for rows in self[:_PRINTED_ANSWERS]), footer])
 
 
 def _html_cell(value: object) -> str:

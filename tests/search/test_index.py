@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import psycopg
 import pytest
+from interfaces import sql_nearest
 from table_scan import COLUMNS, CREATE, assert_same, fill, rows_by_series, scan
 
 import tsindex
@@ -175,6 +176,14 @@ def test_several_key_columns_and_none(db, sql, readings):
     index = db.create_index("one", table="one", time="t", channels=["v"], match="windows")
     sql.execute("INSERT INTO one VALUES (120, 0)")
     assert index.nearest([48, 49, 0], 1) == [(None, 118, 120, 0)]
+    for start in (0, 3):
+        with pytest.raises(tsindex.InputError, match=r"stretch\(start=.*end="):
+            index.stretch(start, 9)
+
+
+def test_many_answers_print_as_a_few(db, readings):
+    answers = db.create_index("i", **COLUMNS, match="windows").nearest_many([QUERY] * 50, k=2)
+    assert repr(answers) == f"{answers[0]}\n\n" * 3 + "(the first 3 of 50 answers)"
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -191,6 +200,38 @@ def test_one_array_a_row(db, sql, channels):
     sql.execute("INSERT INTO gestures VALUES (9, '{{1,2},{3,4}}')")
     with pytest.raises(tsindex.InputError, match="expected arrays of"):
         index.nearest(query)
+
+
+def test_the_rows_that_a_table_has_now_set_the_shape_of_its_arrays(db, sql, url, make_role):
+    sql.execute("CREATE TABLE beats (id int PRIMARY KEY, x float8[])")
+    index = db.create_index("i", table="beats", series="id", channels="x", match="series")
+    reader = make_role()
+    sql.execute(f"GRANT SELECT ON beats TO {reader.name}; GRANT USAGE ON SCHEMA tsindex TO {reader.name}")
+    with psycopg.connect(reader.url(url), autocommit=True) as theirs:
+        theirs.execute("SET default_transaction_read_only = on")
+
+        def found(query):
+            answers = [index.nearest(query), tsindex.connect(theirs).index("i").nearest(query)]
+            return [[int(match[0]) for match in one] for one in [*answers, sql_nearest(theirs, "i", query)]]
+
+        for shape, names in [((4, 2), ["x[1]", "x[2]"]), ((4, 3), ["x[1]", "x[2]", "x[3]"]), ((4,), ["x"])]:
+            beats = np.random.default_rng(0).normal(size=(2, *shape))
+            assert found(beats[1]) == [[]] * 3
+            sql.cursor().executemany("INSERT INTO beats VALUES (%s, %s)", enumerate(beats.tolist()))
+            assert found(beats[1]) == [[1, 0]] * 3
+            assert index.refresh().outcome == "refreshed" and index.channels == names
+            assert found(beats[0]) == [[0, 1]] * 3 and index.refresh().outcome == "current"
+            index.add_pattern(str(shape), beats[0], max_distance=0, channels=names[-2:])
+            sql.execute("DELETE FROM beats")
+
+
+def test_a_scale_fixes_the_number_of_channels_in_arrays(db, sql):
+    sql.execute("CREATE TABLE beats (id int PRIMARY KEY, x float8[])")
+    index = db.create_index("i", table="beats", series="id", channels="x", scale=[1, 2], where="id > 0")
+    sql.execute("INSERT INTO beats VALUES (0, '{{1,2}}'), (1, '{{1,2,3}}')")
+    with pytest.raises(tsindex.InputError, match=r"expected arrays of \[length, 2\].*scale"):
+        index.refresh()
+    assert db.alter_index("i", scale=[1, 2, 4]).nearest([[1, 2, 7]]) == [(1, 1, 1, 1)]
 
 
 @pytest.mark.parametrize(

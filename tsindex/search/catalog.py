@@ -61,6 +61,7 @@ class IndexState:
     """An index as one statement saw it. Times and lengths of time are in ticks.
 
     Attributes:
+        width: The number of channels in each array, if the table holds arrays of two dimensions.
         match_given: Whether the user chose `match`, or left it at its default.
         scale: What the user fixed for each channel to be divided by.
         deviations: Each channel's deviation at the last measurement, or None if the segments cannot be used.
@@ -79,6 +80,7 @@ class IndexState:
     series: list[str]
     time: str | None
     channels: list[str]
+    width: int | None
     match: str
     match_given: bool
     normalize: str
@@ -216,7 +218,7 @@ def read_state(session: Session, name: str) -> IndexState:
         found = read_definition(session, "search.catalog", name)
     watch, width = found["watch"], found["width"]
     columns: list[str] = watch["columns"]
-    plain = ["name", "id", "match", "match_given", "normalize", "radius", "scale", "version_token"]
+    plain = ["name", "id", "width", "match", "match_given", "normalize", "radius", "scale", "version_token"]
     fields: dict[str, Any] = {field: found[field] for field in [*plain, "unseen", "unindexed"]}
     # A role under row security is not told what was measured.
     fields |= {field: found.get(field) for field in ["deviations", "measured_rows", "problem"]}
@@ -240,6 +242,11 @@ def version_token(session: Session, name: str) -> str | None:
     """The index's version token, or None if the current role may not use its segments."""
     token: str | None = session.value(query("search.catalog.version_token"), name)
     return token
+
+
+def is_reshaped(session: Session, index: IndexState) -> bool:
+    """Whether the index is over arrays, and their number of channels is no longer what it was in this state."""
+    return index.time is None and session.value(query("search.catalog.width"), index.name) != index.width
 
 
 def stored_part(token: str | None) -> str:
@@ -302,6 +309,11 @@ def why_nothing_matches(session: Session, name: str, has_rows: bool) -> tuple[st
     """The cause and a hint for an index with no two rows in a stretch, or None if its table is merely empty."""
     cause, hint = session.fetch(query("search.catalog.why_nothing_matches"), name, has_rows)[0]
     return (cause, hint) if cause else None
+
+
+def save_width(session: Session, index: IndexState) -> None:
+    """Record the shape of the arrays from which the segments are about to be written."""
+    session.fetch(query("search.catalog.save_width"), index.name, index.width)
 
 
 def save_version(session: Session, index: IndexState, rows: int) -> None:

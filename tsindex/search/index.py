@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from tsindex.arrays import Floats
 from tsindex.errors import InputError
 from tsindex.postgres.catalog import Handle
-from tsindex.postgres.changes import Refreshed
+from tsindex.postgres.changes import Outcome, Refreshed
 from tsindex.postgres.session import Host, Session
-from tsindex.rows import Rows
+from tsindex.rows import Answers, Rows
 from tsindex.search import catalog, discovery, engine, filters, maintenance, patterns
 from tsindex.search.guessing import Guesser
 from tsindex.search.options import check_options
@@ -92,7 +92,7 @@ class Index(Handle[catalog.IndexState]):
                 raise InputError("expected several queries, got one array of two dimensions", hint)
             return search.nearest(listed)
 
-        return self._guesser.with_snapshot(self._host, self.name, answer)
+        return Answers(self._guesser.with_snapshot(self._host, self.name, answer))
 
     def explain(
         self, query: ArrayLike | Stretch, k: int | None = None, **options: Unpack[SearchOptions]
@@ -181,6 +181,7 @@ class Index(Handle[catalog.IndexState]):
         given = _repeatable(options)
 
         def discover(snapshot: Snapshot, session: Session) -> Rows[Discovery]:
+            self._definition = snapshot.index
             search, found = discovery.find_pairs(self._host, session, snapshot, kind, length, k, within_series, given)
             return discovery.as_discoveries(search, found, length)
 
@@ -215,7 +216,7 @@ class Index(Handle[catalog.IndexState]):
             series, start, end = series.series, series.start, series.end if length is None else None
 
         def read(snapshot: Snapshot, session: Session) -> Stretch:
-            index = snapshot.index
+            index = self._definition = snapshot.index
             chosen = channel_positions(index, channels)
             layout = snapshot.searchable(chosen).layout
             positions = filters.stretch_positions(layout, series, start, end, length)
@@ -286,12 +287,18 @@ class Index(Handle[catalog.IndexState]):
     def refresh(self) -> Refreshed:
         """Fold the pending changes into the stored segments. Searches are exact without this, but slow down."""
         with self._host.session() as session:
-            return Refreshed("index", self.name, maintenance.refresh(self._host, session, self.name, wait=True))
+            return Refreshed("index", self.name, self._refresh(session))
 
     def rebuild(self) -> None:
         """Build the index afresh, and measure the channels' deviations again."""
         with self._host.session() as session:
-            maintenance.refresh(self._host, session, self.name, wait=True, rebuild=True)
+            self._refresh(session, rebuild=True)
+
+    def _refresh(self, session: Session, *, rebuild: bool = False) -> Outcome:
+        outcome = maintenance.refresh(self._host, session, self.name, wait=True, rebuild=rebuild)
+        if self._definition and self._definition.time is None:  # The arrays may have a new shape.
+            self._definition = self._read_definition(session)
+        return outcome
 
 
 def _repeatable(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -120,6 +120,8 @@ def refresh(
         host.cache.retain(index.id, index.cached_ids)
         # Segments that were made by format 1, or before the index was altered, follow other rules.
         rebuild = rebuild or changes.was_truncated or index.measured_rows is None or not index.deviations
+        if rebuild and index.time is None:
+            catalog.save_width(session, index)
         plan = None
         if not rebuild and changes.unseen is not None:
             present = {span: source.keys_between(session, index.source, span) for span in changes.unseen}

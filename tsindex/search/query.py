@@ -112,7 +112,14 @@ class Search:
     def run(self, queries: Sequence[Any], starts: Intervals | None = None) -> list[tuple[int, engine.Found]]:
         """Give each query's length and the positions of its matches. If `starts` is given, a match starts in it."""
         index = self.snapshot.index
-        arrays = [as_query(query, index, self.channels) for query in queries]
+        try:
+            arrays = [as_query(query, index, self.channels) for query in queries]
+        except InputError:
+            if index.time or self.channels or self.snapshot.layout.size or self.snapshot.incomplete.size:
+                raise
+            # Until a table of arrays has a row to set its shape, a query may have any number of channels.
+            nothing = engine.Found(np.empty(0, np.int64), np.empty(0), ())
+            return [(len(engine.as_series(query, "the query")), nothing) for query in queries]
         if index.match == "series" and not index.match_given and arrays:
             self._refuse_long_records(min(map(len, arrays)))
         # Queries that have the same candidates go to the engine together, and share each load of a segment.

@@ -86,6 +86,8 @@ class _CallerSession(Session):
     def fetch(self, statement: str, *params: Any) -> list[tuple[Any, ...]]:
         if _SEGMENTS in statement:
             return self._fetch_segment(statement, params)
+        if statement == query("search.catalog.width"):
+            return [(json.loads(self._call("read", [])[0][1])["width"],)]
         call, sent = _CALLS[statement]
         rows = self._call(call, [None if param is None else str(param) for param in params[sent]])
         if call == "read_pending":

@@ -211,6 +211,8 @@ def _current(session: Session, cache: Cache, name: str) -> Snapshot:
     snapshot: Snapshot | None = cache.get(_cache_name(token))
     if snapshot and snapshot.version_token == token:
         return snapshot
+    if snapshot and catalog.is_reshaped(session, snapshot.index):
+        snapshot = None
     index = snapshot.index if snapshot else catalog.read_state(session, name)
     if snapshot is None and index.version_token and index.sees_all_rows:
         # The segments have changed, so the earlier snapshot and the segments that are gone are of no more use.

@@ -31,6 +31,9 @@ SELECT name FROM tsindex.indexes ORDER BY name;
 -- name: version_token
 SELECT tsindex._version_token($1::text);
 
+-- name: width
+SELECT (SELECT width FROM tsindex._index_catalog WHERE name = $1::text);
+
 -- name: read
 SELECT tsindex.format_version(), tsindex._try_index($1::text)::text;
 
@@ -57,6 +60,13 @@ WITH emptied AS (
         FOR NO KEY UPDATE OF i SKIP LOCKED)
     RETURNING id)
 DELETE FROM tsindex._segments WHERE index_id IN (SELECT id FROM emptied);
+
+-- name: save_width
+-- What was measured of arrays of another shape is of no more use.
+WITH reshaped AS (
+    UPDATE tsindex._indexes SET width = $2::integer, deviations = NULL, measured_rows = NULL
+    WHERE name = $1::text AND width IS DISTINCT FROM $2::integer RETURNING id)
+UPDATE tsindex._patterns SET deviations = NULL WHERE index_id IN (SELECT id FROM reshaped);
 
 -- name: save_version
 UPDATE tsindex._indexes
