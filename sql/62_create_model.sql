@@ -141,14 +141,15 @@ COMMENT ON FUNCTION tsindex._check_against_table IS
 
 -- This function has no SET clause, so that it finds the names in expressions on the caller's search path.
 CREATE OR REPLACE FUNCTION tsindex._watch_columns(
-    watch_id integer, relation regclass, series text[], time_column text, columns text[], reading jsonb)
+    watch_id integer, relation regclass, series text[], time_column text, columns text[], read_settings jsonb)
 RETURNS integer
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
     derivation constant jsonb := tsindex._derivation(
-        relation, columns, nullif(reading -> 'expressions', 'null'), reading ->> 'where', reading ->> 'metric',
-        reading ->> 'value', reading ->> 'time_unit', reading ->> 'row_security');
+        relation, columns, nullif(read_settings -> 'expressions', 'null'), read_settings ->> 'where',
+        read_settings ->> 'metric', read_settings ->> 'value', read_settings ->> 'time_unit',
+        read_settings ->> 'row_security');
 BEGIN
     PERFORM tsindex._describe(relation, series, time_column, columns, NULL, derivation);
     -- A new watch locks the table against writers, so one that is there is changed. Everything then counts as unseen.
@@ -159,28 +160,29 @@ BEGIN
     RETURN CASE WHEN FOUND THEN watch_id ELSE tsindex._watch(relation, series, time_column, columns, derivation) END;
 END $$;
 COMMENT ON FUNCTION tsindex._watch_columns IS
-    'Checks some columns of a table and follows them, with the given watch if that is over the same table. reading '
-    'holds the settings that say how to read them: expressions, where, metric, value, time_unit and row_security.';
+    'Checks some columns of a table and follows them, with the given watch if that is over the same table. '
+    'read_settings holds the settings that say how to read them: expressions, where, metric, value, time_unit and row_security.';
 
 CREATE OR REPLACE FUNCTION tsindex._with_watches(
-    model tsindex._models, relation regclass, series text[], time_column text, known_table regclass, reading jsonb)
+    model tsindex._models, relation regclass, series text[], time_column text, known_table regclass,
+    read_settings jsonb)
 RETURNS tsindex._models
 LANGUAGE plpgsql AS $$
 DECLARE
-    expressions constant jsonb := reading -> 'expressions';
+    expressions constant jsonb := read_settings -> 'expressions';
     known_series text[];
 BEGIN
     IF known_table IS NULL THEN
         model.known_watch := NULL;
         model.watch := tsindex._watch_columns(model.watch, relation, series, time_column,
-                                              model.target || model.predictors || model.known, reading);
+                                              model.target || model.predictors || model.known, read_settings);
         RETURN model;
     ELSIF model.known = '{}' THEN
         PERFORM tsindex._fail('22023', 'known_table is given, but no known columns', 'name them in known');
     END IF;
     model.watch := tsindex._watch_columns(
         model.watch, relation, series, time_column, model.target || model.predictors,
-        reading || pg_catalog.jsonb_build_object('expressions', nullif(expressions, 'null') - model.known));
+        read_settings || pg_catalog.jsonb_build_object('expressions', nullif(expressions, 'null') - model.known));
     -- The table of known values has some or none of the series columns, and series that agree in those share its rows.
     known_series := ARRAY(
         SELECT name FROM pg_catalog.unnest(series) WITH ORDINALITY s(name, place)
@@ -188,20 +190,21 @@ BEGIN
     model.known_watch := tsindex._watch_columns(
         model.known_watch, known_table, known_series, time_column, model.known,
         pg_catalog.jsonb_build_object('expressions', nullif(expressions, 'null') - (model.target || model.predictors),
-                                      'time_unit', reading -> 'time_unit',
+                                      'time_unit', read_settings -> 'time_unit',
                                       'row_security',
-                                      CASE WHEN known_series = series THEN reading -> 'row_security' END));
+                                      CASE WHEN known_series = series THEN read_settings -> 'row_security' END));
     RETURN model;
 END $$;
 COMMENT ON FUNCTION tsindex._with_watches IS
     'Follows a model''s table and any table of known values. Returns the model with the ids of those watches.';
 
 CREATE OR REPLACE FUNCTION tsindex._is_declared(
-    model tsindex._models, relation regclass, series text[], time_column text, known_table regclass, reading jsonb)
+    model tsindex._models, relation regclass, series text[], time_column text, known_table regclass,
+    read_settings jsonb)
 RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    wanted constant jsonb := to_jsonb(model) || reading || jsonb_build_object(
+    wanted constant jsonb := to_jsonb(model) || read_settings || jsonb_build_object(
         'table_name', relation, 'series', series, 'time_column', time_column, 'known_table', known_table,
         'aggregate', coalesce(model.aggregate, 'mean'));
 BEGIN
@@ -223,7 +226,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     relation constant regclass := tsindex._table(table_name);
     known_relation constant regclass := nullif(tsindex._table(coalesce(known_table, table_name)), relation);
-    reading constant jsonb := pg_catalog.jsonb_build_object(
+    read_settings constant jsonb := pg_catalog.jsonb_build_object(
         'expressions', nullif(expressions, '{}'), 'where', "where", 'metric', metric, 'value', value,
         'time_unit', time_unit, 'row_security', row_security);
     series_columns constant text[] := tsindex._column_names(relation, series);
@@ -250,7 +253,7 @@ BEGIN
     model.known := coalesce(known, '{}');
     model.neighbours := coalesce(neighbours, '[]');
     model := tsindex._checked_model(model, relation, series_columns, time_column);
-    IF tsindex._is_declared(model, relation, series_columns, time_column, known_relation, reading) THEN
+    IF tsindex._is_declared(model, relation, series_columns, time_column, known_relation, read_settings) THEN
         RETURN;
     END IF;
     -- A model that has outlived its table can never be refreshed again, so it gives up its name.
@@ -258,7 +261,7 @@ BEGIN
     WHERE m.name = model.name AND NOT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = m.table_name);
     PERFORM tsindex._check_name('model', name, EXISTS (SELECT FROM tsindex.models m WHERE m.name = model.name));
     PERFORM tsindex._check_time_unit(relation, time_column, time_unit);
-    model := tsindex._with_watches(model, relation, series_columns, time_column, known_relation, reading);
+    model := tsindex._with_watches(model, relation, series_columns, time_column, known_relation, read_settings);
     PERFORM tsindex._check_against_table(model);
     INSERT INTO tsindex._models SELECT model.*;
 END $$;
