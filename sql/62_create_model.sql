@@ -161,7 +161,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION tsindex._watch_columns IS
     'Checks some columns of a table and follows them, with the given watch if that is over the same table. '
-    'read_settings holds the settings that say how to read them: expressions, where, metric, value, time_unit and row_security.';
+    'read_settings says how to read them: expressions, where, metric, value, time_unit and row_security.';
 
 CREATE OR REPLACE FUNCTION tsindex._with_watches(
     model tsindex._models, relation regclass, series text[], time_column text, known_table regclass,

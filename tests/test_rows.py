@@ -19,3 +19,7 @@ def test_a_notebook_gets_a_short_table_with_text_escaped():
     assert [cell.text for cell in table.iter("th")] == list(Match._fields)
     assert [cell.text for cell in table.find("tbody/tr")] == ["<b>&" + "x" * 95 + "…", None, "2", "0.5"]
     assert len(table.find("tbody")) == 20 and footer.text == "The first 20 of 1,000 rows"
+
+
+def test_a_key_of_several_columns_prints_as_the_json_that_the_command_line_takes():
+    assert Rows(Match, [Match(("M1", 2), 1, 2, 0.5)]).table().splitlines()[1].startswith('["M1", 2] ')

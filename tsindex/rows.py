@@ -136,6 +136,8 @@ def _html_cell(value: object) -> str:
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.1f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
+    if isinstance(value, tuple):  # A key of several columns is shown as every interface takes it.
+        value = json.dumps(json_value(value), ensure_ascii=False)
     text = "" if value is None else str(value)
     # Stored text must not be able to steer a terminal.
     return text if text.isprintable() else repr(text)
