@@ -34,7 +34,7 @@ def index_of_walks(db, **options):
     )
 
 
-def test_adding_a_model_term(db, monkeypatch):
+def test_adding_a_model_term(db, sql, monkeypatch):
     text, code = recipe("Adding a model term")
     names = dict(vars(terms))
     exec(code, names)
@@ -42,6 +42,10 @@ def test_adding_a_model_term(db, monkeypatch):
     ((name, term),) = eval(f"{{{entry}}}", names).items()
     monkeypatch.setitem(terms.CALENDAR_TERMS, name, term)
     monkeypatch.setattr(terms, "TERM_NAMES", (*terms.TERM_NAMES, name))
+    function = re.search(r"Add the name last in `(.*?)`", text)[1]
+    (definition,) = sql.execute("SELECT pg_get_functiondef(%s::regproc)", [function]).fetchone()
+    last = terms.TERM_NAMES[-2]
+    sql.execute(definition.replace(f"'{last}'::text", f"'{last}', '{name}'"))
 
     days = [date(2022, 1, 1) + timedelta(day) for day in range(730)]
     is_last_day = np.array([(day + timedelta(1)).day == 1 for day in days])
