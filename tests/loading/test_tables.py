@@ -273,6 +273,34 @@ def test_an_export_that_overlaps_only_in_a_revised_row_is_refused(db, sql, csv, 
     assert db.load(csv(*new), "t", "append", duplicates="keep") == len(new)
 
 
+def test_a_numbered_sites_late_row_is_no_revision(db, csv):
+    db.load(csv("1,2024-03-01,5", "2,2024-03-01,6", "1,2024-03-02,7"), "t")
+    assert db.load(csv("2,2024-03-02,9"), "t", "append") == 1
+
+
+def test_a_numbered_site_is_found_wherever_its_column_stands(db, csv):
+    def export(*rows):
+        return csv(*rows, header="time,flow,site")
+
+    db.load(export("2024-03-01,0,1", "2024-03-01,6,2", "2024-03-02,3,1", "2024-03-02,4,2"), "t")
+    assert db.load(export("2024-03-01,0,3", "2024-03-01,8,4"), "t", "append") == 2
+    with pytest.raises(AlreadyExistsError, match="other values for 2 of these rows"):
+        db.load(export("2024-03-02,11,1", "2024-03-02,12,2"), "t", "append")
+
+
+def test_a_table_may_be_named_as_in_sql(db, sql, csv):
+    sql.execute("CREATE SCHEMA iot")
+    db.load(csv("a,2024-03-01,1"), 'iot."Readings"')
+    db.load(csv("a,2024-03-02,2"), "iot.Readings", "append")
+    assert sql.execute('SELECT count(*) FROM iot."Readings"').fetchone() == (2,)
+
+
+def test_lists_of_options_may_be_a_pandas_index_or_one_number(db, sql):
+    frame = pandas.DataFrame({"site": ["a"], "flow": [-999], "speed": [60]})
+    db.load(frame, "t", unpivot=frame.columns[:1], missing=-999)
+    assert sql.execute("TABLE t").fetchall() == [("speed", "a", 60)]
+
+
 def test_another_numbered_site_or_another_channel_is_no_revision(db, csv):
     header = "site,time,flow,speed"
     db.load(csv("1,2024-03-01,1,", "1,2024-03-02,2,", header=header), "t")

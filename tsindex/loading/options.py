@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, TypedDict
 
+from tsindex.arguments import as_list
 from tsindex.errors import InputError
 
 
@@ -41,7 +42,7 @@ def option(name: str) -> str:
 
 def listed(value: Sequence[str] | None) -> list[str]:
     """Make a list of names. A lone string is one name, not a sequence of letters."""
-    return [value] if isinstance(value, str) else [str(item) for item in value or ()]
+    return [] if value is None else list(map(str, as_list(value)))
 
 
 def brief(names: list[str]) -> str:

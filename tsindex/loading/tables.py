@@ -17,7 +17,7 @@ ColumnTypes = dict[str, str | None]
 """The type of each new column, or None for one that has no values and so suits any type."""
 
 _NAME_BYTES = 63
-_INCOMING = "pg_temp.tsindex_incoming"
+_INCOMING, _COMPARED = "pg_temp.tsindex_incoming", "pg_temp.tsindex_compared"
 # For each type, the other types whose values it can take.
 _ALSO_HOLDS = {
     "float8": {"bigint", "numeric"},
@@ -151,7 +151,7 @@ def _append(session: Session, table: TargetTable, types: ColumnTypes, csv: Itera
     repeats = 0
     if session.value(f"SELECT EXISTS (SELECT FROM {table.quoted} WHERE {nearby})"):
         if time:
-            _refuse_revised_rows(session, table, names, rows, time, nearby)
+            _refuse_revised_rows(session, table, names, time, nearby)
         statement = query("loading.tables.drop_repeats").format(columns=columns, table=table.quoted, nearby=nearby)
         repeats, example = session.fetch(statement)[0]
         if repeats and duplicates == "fail":
@@ -164,41 +164,42 @@ def _append(session: Session, table: TargetTable, types: ColumnTypes, csv: Itera
     return rows - int(repeats)
 
 
-def _refuse_revised_rows(
-    session: Session, table: TargetTable, names: list[str], rows: int, time: str, nearby: str
-) -> None:
+def _refuse_revised_rows(session: Session, table: TargetTable, names: list[str], time: str, nearby: str) -> None:
     """Refuse an export that overlaps the table and has revised some of those rows, which would then count twice.
 
-    A table declares no key, so it is taken to be the labels, and as few of the other columns as tell apart the rows at
-    the times that both have. If only whole rows differ, as with events, none is a revision.
+    A table declares no key, so it is taken to be the labels, and as few of the numbers as tell apart the new rows and
+    the latest stored ones. If only whole rows differ, as with events, none is a revision.
     """
-    numbers = _measured_columns(session, table, names, rows)
+    columns = ", ".join(map(_quote, names))
+    session.fetch(
+        query("loading.tables.compared_rows").format(columns=columns, table=table.quoted, time=time, nearby=nearby)
+    )
+    numbers = _measured_columns(session, [name for name in names if table.types[name] in NUMBER_TYPES])
     labels = [name for name in names if name not in numbers]
-    pieces = {"table": table.quoted, "time": time, "nearby": nearby, "columns": ", ".join(map(_quote, names))}
     for length in range(len(numbers)):
         key, rest = (", ".join(map(_quote, part)) for part in (labels + numbers[:length], numbers[length:]))
-        statement = query("loading.tables.revisions").format(key=key, numbers=rest, **pieces)
-        is_key, revised, example = session.fetch(statement)[0]
+        is_key, revised, example = session.fetch(query("loading.tables.revisions").format(key=key, numbers=rest))[0]
         if is_key and revised:
             raise AlreadyExistsError(
                 f"table {table.name!r} has other values for {revised:,} of these rows, such as {example[:80]!r}",
                 f"delete its rows for those times first, or set {option('duplicates')} to keep both",
             )
         if is_key:
-            return
+            break
+    session.fetch(f"DROP TABLE {_COMPARED}")
 
 
-def _measured_columns(session: Session, table: TargetTable, names: list[str], rows: int) -> list[str]:
-    """Return the columns of numbers that are not labels.
+def _measured_columns(session: Session, numbers: list[str]) -> list[str]:
+    """Return the columns of numbers that are not labels. Those with the fewest values, which may be keys, come first.
 
     A number that all the new rows share is a label, as a site's is in a file of its own. A single row cannot show that,
     so then the stored rows must share one.
     """
-    numbers = [name for name in names if table.types[name] in NUMBER_TYPES]
-    tests = [f"min({column}) = max({column})" for column in map(_quote, numbers)]
-    source = _INCOMING if rows > 1 else table.quoted
-    are_constant = session.value(f"SELECT ARRAY[{', '.join(tests)}]::boolean[] FROM {source} GROUP BY ()")
-    return [name for name, is_constant in zip(numbers, are_constant, strict=True) if not is_constant]
+    counts = ", ".join(f"count(DISTINCT {_quote(name)})" for name in numbers)
+    statement = f"SELECT count(*), ARRAY[{counts}]::bigint[] FROM {_COMPARED} WHERE tsindex_is_new = $1::boolean"
+    (rows, new), (_, stored) = (session.fetch(statement, side)[0] for side in (True, False))
+    measured = [place for place, values in enumerate(new if rows > 1 else stored) if values != 1]
+    return [numbers[place] for place in sorted(measured, key=lambda place: stored[place] + new[place])]
 
 
 def _copy(session: Session, table: str, names: Iterable[str], csv: Iterable[bytes]) -> int:

@@ -1,10 +1,12 @@
 -- name: find
--- A name is taken as it stands. Only if no table has it does a dot set off a schema that exists.
+-- A name is taken as it stands. Only if no table has it is it read as SQL, if it is valid and has quotes, or does a dot
+-- set off a schema that exists.
 WITH parts AS (
     SELECT $1::text AS whole, split_part($1::text, '.', 1) AS head, substr($1::text, strpos($1::text, '.') + 1) AS tail
 ), choice AS (
     SELECT CASE
         WHEN to_regclass(quote_ident(whole)) IS NOT NULL THEN quote_ident(whole)
+        WHEN whole ~ '"' AND whole ~ '^(([[:alpha:]_]\w*|"([^"]|"")+")\.)?([[:alpha:]_]\w*|"([^"]|"")+")$' THEN whole
         WHEN tail <> whole AND tail <> '' AND EXISTS (SELECT FROM pg_namespace WHERE nspname = head)
             THEN format('%I.%I', head, tail)
         ELSE quote_ident(whole)
@@ -59,20 +61,31 @@ WITH stored (content, copies) AS (
 )
 SELECT count(*), min(content) FROM repeats;
 
+-- name: compared_rows
+-- The new rows and the stored ones at the times that both have. Those may be few, so some of the other new rows and of
+-- the latest stored ones help to show which columns tell rows apart.
+CREATE TABLE pg_temp.tsindex_compared AS
+WITH shared_times (time) AS (
+    SELECT {time} FROM {table} WHERE ({nearby}) INTERSECT SELECT {time} FROM pg_temp.tsindex_incoming
+)
+SELECT false AS tsindex_is_new, {columns} FROM {table} WHERE ({nearby}) AND {time} IN (TABLE shared_times)
+UNION ALL
+SELECT true, {columns} FROM pg_temp.tsindex_incoming WHERE {time} IN (TABLE shared_times)
+UNION ALL
+(SELECT false, {columns} FROM {table} t WHERE NOT EXISTS (SELECT FROM shared_times s WHERE s.time = t.{time})
+   AND {time} IS NOT NULL AND EXISTS (TABLE shared_times) ORDER BY t.{time} DESC LIMIT 1000)
+UNION ALL
+(SELECT true, {columns} FROM pg_temp.tsindex_incoming t
+ WHERE NOT EXISTS (SELECT FROM shared_times s WHERE s.time = t.{time}) AND {time} IS NOT NULL LIMIT 1000);
+
 -- name: revisions
--- Compares the new rows with the stored ones at the times that both have, by a set of columns that may be their key.
--- A number that only one side has is no revision, since each channel may come in a file of its own.
-WITH stored AS (
-    SELECT {columns} FROM {table} WHERE ({nearby}) AND {time} IN (SELECT {time} FROM pg_temp.tsindex_incoming)
-), both_sides (key, is_new, numbers) AS (
-    SELECT ROW({key})::text, false, ARRAY[{numbers}]::float8[] FROM stored
-    UNION ALL
-    SELECT ROW({key})::text, true, ARRAY[{numbers}]::float8[] FROM pg_temp.tsindex_incoming
-    WHERE {time} IN (SELECT {time} FROM stored)
-), keys AS (
-    SELECT key, count(*) FILTER (WHERE is_new) < 2 AND count(*) FILTER (WHERE NOT is_new) < 2 AS is_unique,
-           min(numbers) FILTER (WHERE is_new) AS new, min(numbers) FILTER (WHERE NOT is_new) AS old
-    FROM both_sides GROUP BY key
+-- Compares the new rows with the stored ones by a set of columns that may be their key. A number that only one side has
+-- is no revision, since each channel may come in a file of its own.
+WITH keys AS (
+    SELECT ROW({key})::text AS key, count(*) = count(DISTINCT tsindex_is_new) AS is_unique,
+           min(ARRAY[{numbers}]::float8[]) FILTER (WHERE tsindex_is_new) AS new,
+           min(ARRAY[{numbers}]::float8[]) FILTER (WHERE NOT tsindex_is_new) AS old
+    FROM pg_temp.tsindex_compared GROUP BY 1
 )
 SELECT every(is_unique) IS NOT FALSE, count(*) FILTER (WHERE is_revised), min(key) FILTER (WHERE is_revised)
 FROM keys, LATERAL (SELECT new IS NOT NULL AND old IS NOT NULL
