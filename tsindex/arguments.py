@@ -1,5 +1,6 @@
 """Checks of arguments that several calls share, so that they refuse in the same words."""
 
+import json
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -52,3 +53,8 @@ def given_and_reset(kind: str, settings: Mapping[str, Any]) -> tuple[dict[str, A
         raise InputError(f"the {kind}'s {min(fixed)} cannot be altered", f"drop the {kind} and create another")
     given = {name: value for name, value in settings.items() if value is not None}
     return given, sorted(settings.keys() - given.keys())
+
+
+def key_text(key: Any) -> str:
+    """A series as SQL takes it. One of several columns is a JSON array."""
+    return json.dumps(list(map(str, key)), ensure_ascii=False) if isinstance(key, tuple | list) else str(key)

@@ -54,6 +54,10 @@ def test_keys_of_several_columns_are_json_arrays_in_every_list(run, db, sql):
     rows = run("forecast m --horizon 1 --format json --known wet=true", "--series", f"{a},{b}", "--forced", f"{b}=7")
     assert [row["series"] for row in rows] == [["a", 1], ["b,]", 1]] and rows[1]["mean"] == 7
     assert a in run("forecast m --series a", status=1)
+    assert [row["series"] for row in run("forecast m --horizon 1 --format json --series", f"net,{a}")] == [
+        "net",
+        ["a", 1],
+    ]
 
 
 def test_alerts_episodes_and_events(run, sql):

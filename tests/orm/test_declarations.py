@@ -109,3 +109,21 @@ def test_one_schema_neither_takes_nor_drops_the_index_of_another(url, db, sql):
     sql.execute("DROP TABLE north.readings")
     table.metadata.create_all(south)
     assert [row.table for row in db.status()] == ["south.readings"]
+
+
+def test_a_key_of_several_columns_and_a_known_expression_of_another_table(url):
+    metadata = sa.MetaData()
+    road, lane, time, flow = (
+        sa.Column("road", sa.Text),
+        *(sa.Column(name, sa.Integer) for name in ("lane", "time", "flow")),
+    )
+    readings = sa.Table("readings", metadata, road, lane, time, flow)
+    weather = sa.Table("weather", metadata, sa.Column("time", sa.Integer), sa.Column("rain", sa.Float))
+    model = ForecastModel(
+        "m", series=[road, lane], time=time, target=flow, horizon=1, known={"wet": "rain > 0"}, known_table=weather
+    )
+    with Session(engine(url)) as session:
+        metadata.create_all(session.connection())
+        session.execute(readings.insert().values([("M1", at, n, n % 7) for at in (1, 2) for n in range(30)]))
+        tsindex.sqlalchemy.connect(session).refresh()
+        assert session.scalars(model.forecasts().where(Forecast.series == ("M1", 2))).one().series == '["M1", "2"]'

@@ -23,8 +23,8 @@ def notify(db, sql):
     road.create(sql, 30)
     db.create_model("m", **road.COLUMNS)
 
-    def notify(*events):
-        listed = [{"id": id, "event": event, "series": "a", "severity": "major"} for id, event in events]
+    def notify(*events, series="a"):
+        listed = [{"id": id, "event": event, "series": series, "severity": "major"} for id, event in events]
         sql.execute("SELECT tsindex._notify(id, NULL, %s) FROM tsindex._models", [json.dumps(listed)])
 
     return notify
@@ -165,6 +165,15 @@ def test_only_new_occurrences_are_announced(db, sql, receiver):
     sql.execute("DELETE FROM readings")
     index.refresh()
     assert sql.execute("TABLE tsindex._notifications").rowcount == 0
+
+
+def test_following_a_key_of_several_columns_ignores_how_its_numbers_are_written(url, notify):
+    with command(url, "alerts", "--follow", "--format", "json", "--series", '["M1",2],a') as process:
+        assert "waiting" in process.stderr.readline()
+        for id, series in enumerate(['["M1", "1"]', '["M1", "2"]', "a"]):
+            notify((id, "opened"), series=series)
+        assert json.loads(process.stdout.readline())["id"] == 1
+        process.send_signal(signal.SIGTERM)
 
 
 def test_following_outlasts_a_lost_connection(sql, url, notify):

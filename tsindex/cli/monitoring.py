@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from tsindex.arguments import key_text
 from tsindex.cli.options import format_option, keys_option, stacked, with_db
 from tsindex.cli.output import csv_printer, note, print_rows
 from tsindex.cli.refresh import until_stopped
@@ -110,11 +111,20 @@ def alerts(db: "Database", /, name: str | None, follow: bool, output_format: str
         _follow(db, name, options["series"], output_format)
 
 
+def _comparable(key: str) -> str:
+    """Write a key of several columns in one way, whether or not its numbers are quoted."""
+    try:
+        return key_text(json.loads(key, parse_int=str, parse_float=str)) if key[:1] == "[" else key
+    except ValueError:
+        return key
+
+
 def _follow(db: "Database", name: str | None, series: list[str] | None, output_format: str) -> None:
     from tsindex.postgres.notifications import Follower, check_followed
 
     with db.session() as session:
         check_followed(session, name)
+    wanted = set(map(_comparable, series or ()))
     print_csv = csv_printer(_PrintedNotification) if output_format == "csv" else None
 
     def write(body: dict[str, Any]) -> None:
@@ -123,7 +133,9 @@ def _follow(db: "Database", name: str | None, series: list[str] | None, output_f
         row = _PrintedNotification(
             body["type"], owner, body["id"], body["event"], body.get("severity"), body["series"], kind, time
         )
-        if name not in (None, row.name) or (series and row.series not in [*series, None]):
+        if name not in (None, row.name) or (
+            wanted and row.series is not None and _comparable(row.series) not in wanted
+        ):
             return
         if output_format == "json":
             click.echo(json.dumps(body, ensure_ascii=False))

@@ -90,7 +90,7 @@ def parse_keys(context: click.Context, option: click.Parameter, texts: tuple[str
     """Parse lists of series keys. A JSON array is one key of several columns, and its commas separate nothing."""
     keys: list[str] = []
     for text in texts:
-        if text[:1] == "[":
+        if re.search(r"(^|,)\s*\[", text) and text[:1] != '"':
             keys += map(str.strip, _LIST_ITEM.findall(text))
         else:
             keys += parse_names(context, option, text) or [""]

@@ -12,13 +12,14 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from tsindex.arguments import key_text
 from tsindex.arrays import Floats
 from tsindex.errors import AccessError, InputError, TsindexError
 from tsindex.forecasting.buckets import BucketReader, KnownReader
 from tsindex.forecasting.grid import DAY, Grid, Step, Timetable, grid_of
 from tsindex.forecasting.options import checked_horizon, checked_level
 from tsindex.postgres.catalog import check_format, read_definition
-from tsindex.postgres.columns import KeyType, key_text
+from tsindex.postgres.columns import KeyType
 from tsindex.postgres.session import Session, json_text, query
 from tsindex.postgres.source import EARLIEST, Source
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tsindex import limits
-from tsindex.arguments import whole_number
+from tsindex.arguments import key_text, whole_number
 from tsindex.arrays import Floats
 from tsindex.errors import InputError, NotFoundError
 from tsindex.forecasting import catalog, incident_log, publish, results
@@ -20,7 +20,7 @@ from tsindex.forecasting.grid import Step, grid_of
 from tsindex.forecasting.results import Alert, Backtest, Coefficient, Episode, Event, ForecastRow, Incident, Paths
 from tsindex.postgres.catalog import Handle
 from tsindex.postgres.changes import Refreshed
-from tsindex.postgres.columns import key_text, length_text
+from tsindex.postgres.columns import length_text
 from tsindex.postgres.session import Session, json_text, query
 from tsindex.rows import Rows
 

@@ -15,10 +15,10 @@ from typing import Any, Literal, TypedDict, Unpack
 import numpy as np
 
 from tsindex import limits
-from tsindex.arguments import Columns, expressions, given_and_reset, names, whole_number
+from tsindex.arguments import Columns, expressions, given_and_reset, key_text, names, whole_number
 from tsindex.errors import InputError
 from tsindex.forecasting.structure.graph import edges_and_groups
-from tsindex.postgres.columns import Length, key_text, length_text
+from tsindex.postgres.columns import Length, length_text
 
 
 class ModelOptions(TypedDict, total=False):

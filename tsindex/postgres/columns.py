@@ -141,11 +141,6 @@ class TimeType:
         return int((moment.replace(tzinfo=None) - _EPOCH) // _MICROSECOND)
 
 
-def key_text(key: Any) -> str:
-    """A series as SQL takes it. One of several columns is a JSON array."""
-    return json.dumps(list(map(str, key)), ensure_ascii=False) if isinstance(key, tuple | list) else str(key)
-
-
 def length_text(length: Length) -> str | None:
     """A length of time as SQL takes it."""
     if isinstance(length, timedelta):

@@ -20,11 +20,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from tsindex.arguments import as_list
+from tsindex.arguments import as_list, key_text
 from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
 from tsindex.normalisations import normalisation
-from tsindex.postgres.columns import key_text
 from tsindex.postgres.session import Host, Session, json_text, query
 from tsindex.postgres.source import EARLIEST, LATEST, Ranges, array_literal
 from tsindex.rows import Rows

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tsindex.arguments import key_text
 from tsindex.errors import TsindexError
-from tsindex.postgres.columns import key_text
 from tsindex.postgres.session import Host, Session, json_text, query
 from tsindex.search import discovery
 from tsindex.search.catalog import IndexState

@@ -267,10 +267,10 @@ class ForecastModel(TableDeclaration):
         predictors: Channels | None = None,
         **settings: Any,
     ) -> None:
-        if isinstance(
-            other := getattr(settings.get("known_table"), "__table__", settings.get("known_table")), sa.Table
-        ):
-            known = [getattr(column, "name", column) for column in _as_list(settings.get("known"))]
+        known, other = settings.get("known"), settings.get("known_table")
+        if isinstance(other := getattr(other, "__table__", other), sa.Table):
+            if not isinstance(known, Mapping):
+                known = [getattr(column, "name", column) for column in _as_list(known)]
             settings |= {"known": known, "known_table": ddl.ModelDDL(name, other.name, other.schema, {}).relation}
         super().__init__(name, {"series": series, "time": time, "target": target, "predictors": predictors}, settings)
 

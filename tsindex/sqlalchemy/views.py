@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from sqlalchemy import BigInteger, DateTime, Dialect, Double, MetaData, Text, TypeDecorator, event
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from tsindex.arguments import key_text
 from tsindex.errors import InputError
 
 
@@ -23,13 +24,13 @@ class _ViewBase(DeclarativeBase):
 
 
 class _KeyText(TypeDecorator[str]):
-    """Text that can be compared with a key of the table's own type, such as a number or a UUID."""
+    """Text that can be compared with a key of the table's own type, such as a number, a UUID or a tuple."""
 
     impl = Text
     cache_ok = True
 
     def process_bind_param(self, value: object, dialect: Dialect) -> str | None:
-        return None if value is None else str(value)
+        return None if value is None else key_text(value)
 
 
 class _ForecastColumns:
