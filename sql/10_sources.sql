@@ -165,22 +165,22 @@ CREATE OR REPLACE FUNCTION tsindex._digit_units() RETURNS text[]
 LANGUAGE sql IMMUTABLE RETURN ARRAY['yyyymm', 'yyyymmdd', 'yyyymmddhh', 'yyyymmddhhmm', 'yyyymmddhhmmss'];
 COMMENT ON FUNCTION tsindex._digit_units IS 'The values of time_unit for numbers whose digits spell a time.';
 
-CREATE OR REPLACE FUNCTION tsindex._tick_to_digits(tick bigint, width integer) RETURNS bigint
+CREATE OR REPLACE FUNCTION tsindex._tick_to_digits(tick bigint, length integer) RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN left(to_char(timestamp 'epoch'
                     + tsindex._from_tick(least(greatest(tick, -62135596800000000), 253402300799000000)),
-                    'YYYYMMDDHH24MISS'), width)::bigint;
-COMMENT ON FUNCTION tsindex._tick_to_digits IS 'The first width digits of a time that is written as 20240131235900.';
+                    'YYYYMMDDHH24MISS'), length)::bigint;
+COMMENT ON FUNCTION tsindex._tick_to_digits IS 'The first digits of a time that is written as 20240131235900.';
 
-CREATE OR REPLACE FUNCTION tsindex._digits_to_tick(number float8, width integer) RETURNS bigint
+CREATE OR REPLACE FUNCTION tsindex._digits_to_tick(number float8, length integer) RETURNS bigint
 LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     digits bigint; month integer; day integer; clock integer; midnight timestamp;
 BEGIN
-    IF number NOT BETWEEN 10 ^ (width - 4) AND 10 ^ width - 1 OR number <> trunc(number) THEN
+    IF number NOT BETWEEN 10 ^ (length - 4) AND 10 ^ length - 1 OR number <> trunc(number) THEN
         RETURN NULL;
     END IF;
-    digits := number * 10 ^ (14 - width) + CASE width WHEN 6 THEN 1000000 ELSE 0 END;
+    digits := number * 10 ^ (14 - length) + CASE length WHEN 6 THEN 1000000 ELSE 0 END;
     month := digits / 100000000 % 100;
     day := digits / 1000000 % 100;
     clock := digits % 1000000;
@@ -194,21 +194,21 @@ BEGIN
         date_part('epoch', midnight)::bigint + clock / 10000 * 3600 + clock / 100 % 100 * 60 + clock % 100) END;
 END $$;
 COMMENT ON FUNCTION tsindex._digits_to_tick IS
-    'The time that a number of width digits spells, such as 20240131 or 2024013123, or NULL if it spells none.';
+    'The time that a number of this length spells, such as 20240131 or 2024013123, or NULL if it spells none.';
 
-CREATE OR REPLACE FUNCTION tsindex._digit_templates(type regtype, width integer,
+CREATE OR REPLACE FUNCTION tsindex._digit_templates(type regtype, length integer,
                                                     OUT tick text, OUT has_time text, OUT in_range text)
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    tick := format('tsindex._digits_to_tick(%s, %s)', tsindex._as_float('%1$s', type), width);
+    tick := format('tsindex._digits_to_tick(%s, %s)', tsindex._as_float('%1$s', type), length);
     has_time := tick || ' IS NOT NULL';
     -- The first test is the one that a B-tree can serve, and the others are exact. It allows for an hour 24.
     in_range := format('%%1$s BETWEEN (%%4$stsindex._tick_to_digits(%%2$s - 1, %1$s))'
                        ' AND (%%4$stsindex._tick_to_digits(%%3$s, %1$s)) AND %2$s >= %%2$s AND %2$s < %%3$s',
-                       width, tick);
+                       length, tick);
 END $$;
 COMMENT ON FUNCTION tsindex._digit_templates IS
-    'The templates of tsindex._describe_time for a number of width digits that spell a time.';
+    'The templates of tsindex._describe_time for a number of this length that spells a time.';
 
 CREATE OR REPLACE FUNCTION tsindex._describe_time(relation regclass, time_column text, time_unit text DEFAULT NULL,
                                                   start text DEFAULT 'r.start', stop text DEFAULT 'r.stop')

@@ -64,14 +64,14 @@ LANGUAGE sql STABLE
 RETURN tsindex._describe(watch.relation, watch.series, watch.time_column, watch.columns, width, watch.derivation);
 COMMENT ON FUNCTION tsindex._describe_watch IS 'The pieces of SQL that read what a watch follows.';
 
-CREATE OR REPLACE FUNCTION tsindex._change_ranges(keys text[], starts bigint[], lengths bigint[], width bigint)
+CREATE OR REPLACE FUNCTION tsindex._change_ranges(keys text[], starts bigint[], lengths bigint[], period bigint)
 RETURNS TABLE (key text, start bigint, stop bigint)
 LANGUAGE sql IMMUTABLE BEGIN ATOMIC
     SELECT k, min(s), max(s + coalesce(l, lengths[1])) FROM unnest(keys, starts, lengths) c(k, s, l)
-    WHERE k IS NOT NULL GROUP BY k, s / width;
+    WHERE k IS NOT NULL GROUP BY k, s / period;
 END;
 COMMENT ON FUNCTION tsindex._change_ranges IS
-    'The ticks that one change spans in each of its series, within each period of this width or, given NULL, in all.';
+    'The ticks that one change spans in each of its series, within each such period or, given NULL, in all.';
 
 CREATE OR REPLACE VIEW tsindex._readable_watches WITH (security_barrier) AS
 SELECT * FROM tsindex._watches
@@ -84,7 +84,7 @@ CREATE OR REPLACE VIEW tsindex._readable_changes WITH (security_barrier) AS
 SELECT * FROM tsindex._changes c WHERE EXISTS (SELECT FROM tsindex._readable_watches w WHERE w.id = c.watch);
 COMMENT ON VIEW tsindex._readable_changes IS 'The changes that the current role may see.';
 
-CREATE OR REPLACE FUNCTION tsindex._claim_changes(watch_id integer, width bigint)
+CREATE OR REPLACE FUNCTION tsindex._claim_changes(watch_id integer, period bigint)
 RETURNS TABLE (key text, start bigint, stop bigint, kind text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -120,7 +120,7 @@ BEGIN
     FROM (SELECT s.key, range_agg(int8range(s.start, s.stop)),
                  range_agg(int8range(s.start, s.stop)) FILTER (WHERE operation <> 'I'),
                  range_agg(int8range(s.start, s.stop)) FILTER (WHERE operation = 'D')
-          FROM taken, tsindex._change_ranges(keys, starts, lengths, width) s GROUP BY s.key ORDER BY s.key
+          FROM taken, tsindex._change_ranges(keys, starts, lengths, period) s GROUP BY s.key ORDER BY s.key
          ) merged (series, changed, erased, deleted),
          LATERAL (VALUES ('changed', changed), ('erased', erased), ('deleted', deleted)) kinds (name, spans),
          unnest(spans) span;
@@ -128,4 +128,4 @@ END $$;
 COMMENT ON FUNCTION tsindex._claim_changes IS
     'Takes a watch''s changes as disjoint ranges of ticks. No key means every series, and no ticks all time. The '
     'ranges of updates and deletes come again as "erased", and those of deletes and TRUNCATE as "deleted". Read the '
-    'table after this, in the same transaction. The width is that of tsindex._change_ranges.';
+    'table after this, in the same transaction. The period is that of tsindex._change_ranges.';

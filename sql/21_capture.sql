@@ -76,7 +76,7 @@ BEGIN
             OR EXISTS (SELECT FROM new_rows OFFSET 200000)))$$, sql ->> 'key')),
         tsindex._capture_query(sql, 'grouped', 'new_rows'), sql ->> 'row_length');
     -- Grouping an update or a delete does not pay for a few rows either. An index reads all that lies between the rows
-    -- of a group, so rows that it would otherwise read apart (see tsindex._range_width) are not left in one.
+    -- of a group, so rows that it would otherwise read apart (see tsindex._range_period) are not left in one.
     regrouped := format($$%%s IF keys IS NULL THEN %%s
         IF widest_spacing > 0 THEN
             IF widest_spacing / 16 >= (SELECT min(spacing) FROM tsindex._indexes WHERE watch = ANY (%L))

@@ -71,13 +71,13 @@ END $$;
 COMMENT ON FUNCTION tsindex._can_follow IS
     'Whether the caller sees all the changes of a bookmark, and no later one has changed everything, as TRUNCATE does.';
 
-CREATE OR REPLACE FUNCTION tsindex._range_width(watch_id integer) RETURNS bigint
+CREATE OR REPLACE FUNCTION tsindex._range_period(watch_id integer) RETURNS bigint
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     -- Reading this many rows in order costs about as much as a few more look-ups in the B-tree.
     RETURN least(greatest(64 * (SELECT spacing FROM tsindex._readable_indexes WHERE watch = watch_id), 1), 1e18);
 END $$;
-COMMENT ON FUNCTION tsindex._range_width IS
+COMMENT ON FUNCTION tsindex._range_period IS
     'The ticks within which an index reads the rows that a statement touched as one range.';
 
 CREATE OR REPLACE FUNCTION tsindex._check_growth(watch_id integer, most_growth bigint) RETURNS void
@@ -121,7 +121,7 @@ RETURNS TABLE (key text, start bigint, stop bigint)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_memoize = off AS $$
 DECLARE
-    width constant bigint := tsindex._range_width(watch_id);
+    period constant bigint := tsindex._range_period(watch_id);
 BEGIN
     PERFORM tsindex._check_growth(watch_id, most_growth);
     RETURN QUERY
@@ -134,12 +134,12 @@ BEGIN
         FROM (SELECT unnest(keys), unnest(starts), unnest(lengths), lengths[1] FROM changes) c (k, s, l, first_length)
         WHERE k IS NOT NULL GROUP BY k),
     -- Joining ranges costs as much as reading their rows. It is needless if each series changed in only one place.
-    choice AS (SELECT every(last_start - width <= low) AND isempty(scanned) AS are_close FROM extents)
+    choice AS (SELECT every(last_start - period <= low) AND isempty(scanned) AS are_close FROM extents)
     SELECT k, low - margin, high + margin FROM extents WHERE (TABLE choice)
     UNION ALL
     SELECT series, lower(span), upper(span)
     FROM (SELECT s.key, unnest(range_agg(int8range(s.start - margin, s.stop + margin)) - scanned)
-          FROM changes, tsindex._change_ranges(keys, starts, lengths, width) s WHERE NOT (TABLE choice)
+          FROM changes, tsindex._change_ranges(keys, starts, lengths, period) s WHERE NOT (TABLE choice)
           GROUP BY s.key ORDER BY s.key) merged (series, span);
 END $$;
 COMMENT ON FUNCTION tsindex._pending_ranges IS

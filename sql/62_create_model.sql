@@ -59,6 +59,16 @@ CREATE OR REPLACE FUNCTION tsindex._aggregates() RETURNS text[]
 LANGUAGE sql IMMUTABLE RETURN ARRAY['mean', 'sum', 'min', 'max', 'last', 'increase'];
 COMMENT ON FUNCTION tsindex._aggregates IS 'Lists the ways in which the readings in a bucket can be combined.';
 
+CREATE OR REPLACE FUNCTION tsindex._check_aggregate(aggregate text, options jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM tsindex._check_choice('aggregate', aggregate, tsindex._aggregates());
+    IF options ->> 'empty' = 'zero' AND aggregate <> 'sum' THEN
+        PERFORM tsindex._fail('22023', 'an empty bucket can be zero only in a sum', 'set aggregate to sum');
+    END IF;
+END $$;
+COMMENT ON FUNCTION tsindex._check_aggregate IS 'Refuses an aggregate that is unknown, or does not suit the options.';
+
 CREATE OR REPLACE FUNCTION tsindex._checked_model(
     model tsindex._models, relation regclass, series text[], time_column text) RETURNS tsindex._models
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -89,8 +99,6 @@ BEGIN
     ELSIF zone IS NULL THEN
         PERFORM tsindex._fail('22023', format('unknown timezone "%s"', model.timezone),
                               'use a name such as Europe/London');
-    ELSIF model.options ->> 'empty' = 'zero' AND model.aggregate IS DISTINCT FROM 'sum' THEN
-        PERFORM tsindex._fail('22023', 'an empty bucket can be zero only in a sum', 'set aggregate to sum');
     ELSIF learns AND model.groups <> '[]' THEN
         PERFORM tsindex._fail('22023', 'groups cannot be given when the edges are learned', 'they are learned too');
     END IF;
@@ -101,7 +109,7 @@ BEGIN
     PERFORM tsindex._check_limit('horizon', model.horizon, 10000),
             tsindex._check_limit('predictors', cardinality(model.predictors), 16),
             tsindex._check_limit('known columns', cardinality(model.known), 16),
-            tsindex._check_choice('aggregate', coalesce(model.aggregate, 'mean'), tsindex._aggregates()),
+            tsindex._check_aggregate(coalesce(model.aggregate, 'mean'), model.options),
             tsindex._check_options(model.options);
     PERFORM tsindex._refuse_unclear_lengths(model.step, model.lateness, model.replay, model.keep),
             tsindex._ticks('keep', model.keep, 'timestamp');

@@ -81,7 +81,7 @@ def read_frame(frame: Any, channels: list[str], time_column: str | None) -> Any:
 
 
 def _times_of_frame(frame: Any, columns: list[Any], time_column: str | None) -> NDArray[Any] | None:
-    """A frame's times: its column or pandas index that is named like the index's, else the only one that has dates."""
+    """A frame's times: its column or pandas index that is named `time_column`, else the only one that has dates."""
     arrays = {name: frame[name] for name in columns}
     # A pandas index may have several levels, such as series and time.
     for level, name in enumerate(getattr(getattr(frame, "index", None), "names", ())):

@@ -8,7 +8,8 @@ import pytest
 from engine.arrays import TROUBLES, matches_of, parts_of
 from engine.test_search import assert_same, random_case
 
-from tsindex.search.engine import NORMALISATIONS, Options, Spec, as_query, coarse, normalised
+from tsindex.normalisations import NORMALISATIONS
+from tsindex.search.engine import Options, Spec, as_query, coarse, normalised
 from tsindex.search.engine.coarse import codes, margins, planner
 from tsindex.search.engine.query import make_query
 

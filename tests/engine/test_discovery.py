@@ -11,8 +11,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import tsindex
 from tsindex import InputError, LimitError, limits, progress
+from tsindex.normalisations import NORMALISATIONS
 from tsindex.search import engine
-from tsindex.search.engine import NORMALISATIONS, CandidateSet, Options, Part, Spec
+from tsindex.search.engine import CandidateSet, Options, Part, Spec
 
 CASES = 200 if os.environ.get("TSINDEX_LONG") else 4
 

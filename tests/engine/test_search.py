@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from engine.arrays import STRIDE, TROUBLES, matches_of, parts_of, planned
 
-from tsindex.search.engine import NORMALISATIONS, Options, Part, Spec, search
+from tsindex.normalisations import NORMALISATIONS
+from tsindex.search.engine import Options, Part, Spec, search
 
 CASES = 1000 if os.environ.get("TSINDEX_LONG") else 8
 

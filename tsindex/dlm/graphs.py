@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tsindex import limits
+from tsindex.arguments import whole_number
 from tsindex.arrays import Floats
 from tsindex.dlm.models import DLM, DLMFit, MatrixDLM, as_array, as_design, variance_factor
 from tsindex.errors import InputError
@@ -227,8 +228,7 @@ class GraphFit:
             seed: The seed of the random numbers.
         """
         model, random = self.model, np.random.default_rng(seed)
-        if not isinstance(paths, int | np.integer) or paths < 1:
-            raise InputError(f"paths must be a whole number of at least 1, got {paths!r}")
+        paths = whole_number(paths, "paths", 1)
         states = {key: fit.future_states(steps) for key, fit in self.components.items()}
         limits.check("the number of sampled values", paths * steps * len(model.series), limits.FORECAST_VALUES)
         designs, values = model._designs(designs, steps, missing=False), np.empty((paths, steps, len(model.series)))

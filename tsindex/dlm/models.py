@@ -13,6 +13,7 @@ from numpy.ma import MaskedArray
 from numpy.typing import ArrayLike
 
 from tsindex import limits
+from tsindex.arguments import whole_number
 from tsindex.arrays import Floats, Ints
 from tsindex.dlm import filter as dlm
 from tsindex.dlm.compiling import inlined, kernel
@@ -91,10 +92,9 @@ class DLM:
         prior_dof: float = 1e-3,
         variance_discount: float = 1.0,
     ) -> None:
-        if not isinstance(size, int | np.integer) or size < 1:
-            raise InputError(f"size must be a whole number of coefficients, got {size!r}")
+        size = whole_number(size, "size", 1)
         limits.check("the number of coefficients", size, limits.REGRESSORS)
-        self.size, count = int(size), self._series_count()
+        self.size, count = size, self._series_count()
         self.evolution = np.eye(size) if evolution is None else as_array("evolution", evolution, (size, size))
         self.prior_mean = as_array("prior_mean", prior_mean, (size, *self._series_shape()), fill=True).reshape(
             size, count
@@ -205,10 +205,9 @@ class MatrixDLM(DLM):
     """
 
     def __init__(self, size: int, series: int, **arguments: ArrayLike | Mapping[Sequence[int], float]) -> None:
-        if not isinstance(series, int | np.integer) or series < 1:
-            raise InputError(f"series must be a whole number of series, got {series!r}")
+        series = whole_number(series, "series", 1)
         limits.check("the number of series in a matrix-normal DLM", series, limits.REGRESSORS)
-        self.series = int(series)
+        self.series = series
         super().__init__(size, **arguments)  # type: ignore[arg-type]
 
     def _series_shape(self) -> tuple[int, ...]:
@@ -280,8 +279,7 @@ class DLMFit:
         Args:
             steps: The number of steps.
         """
-        if not isinstance(steps, int | np.integer) or steps < 1:
-            raise InputError(f"steps must be a whole number of at least 1, got {steps!r}")
+        steps = whole_number(steps, "steps", 1)
         model, (mean, covariance, *_) = self.model, self._next
         limits.check("the number of future covariances", steps * model.size**2, limits.FORECAST_VALUES)
         added = model.evolution_covariance + (covariance - model.evolution_covariance) * (1 - model._discount_matrix())

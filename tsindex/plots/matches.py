@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike, NDArray
 
+from tsindex.arguments import as_list
 from tsindex.errors import InputError
 from tsindex.normalisations import normalisation
 from tsindex.plots.style import BLUE, GREY, INK, ORANGE, File, drawing, first_of, label, label_times, naming_omitted
@@ -241,7 +242,7 @@ def _draw_channel(panel: Axes, times: Any, values: NDArray[np.float64]) -> None:
 
 
 def _shown_channels(channels: list[Any], show: Any) -> list[Any]:
-    given = [] if show is None else [show] if np.isscalar(show) else list(show)
+    given = [] if show is None else as_list(show)
     if unknown := [name for name in given if name not in channels]:
         raise InputError(f"there is no channel {unknown[0]!r}", f"the channels are {', '.join(map(str, channels))}")
     return given or channels[:_MOST_CHANNELS]

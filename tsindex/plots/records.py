@@ -93,7 +93,7 @@ class _IndexRecords(Records):
 
 class _ArrayRecords(Records):
     def __init__(self, arrays: Any, matches: list[Any], options: dict[str, Any]) -> None:
-        check_options(options, [*_OPTIONS, "match", *ArrayOptions.__annotations__])
+        check_options(options, list(dict.fromkeys([*_OPTIONS, "match", *ArrayOptions.__annotations__])))
         # An array of two dimensions is one series, unless the matches show that each of its rows is one.
         arrays = arrays if any(match.series for match in matches) else as_records(arrays)
         self._series = SeriesArrays.of(arrays, "arrays", options.get("channels"), gaps=True)

@@ -96,7 +96,7 @@ SELECT tsindex._key_texts(table_name, series, ARRAY(SELECT jsonb_array_elements_
 FROM tsindex.models WHERE name = $1::text;
 
 -- name: check_options
-SELECT tsindex._check_options($1::text::jsonb), tsindex._check_choice('aggregate', $2::text, tsindex._aggregates());
+SELECT tsindex._check_options($1::text::jsonb), tsindex._check_aggregate($2::text, $1::text::jsonb);
 
 -- name: check_edge_form
 SELECT tsindex._check_graph_form($1::text::jsonb, '[]', '{}');

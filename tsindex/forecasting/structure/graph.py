@@ -74,7 +74,7 @@ def edges_and_groups(edges: Iterable[Sequence[Any]]) -> tuple[list[Sequence[Any]
     if not groups:
         return plain, []
 
-    def is_inside_a_group(parent: Any, child: Any, lag: int) -> bool:
+    def is_inside_a_group(parent: Any, child: Any, lag: int = 0) -> bool:
         return not lag and parent in group_of and group_of[parent] == group_of.get(child)
 
     return [edge for edge in plain if not is_inside_a_group(*edge[:3])], groups

@@ -1,5 +1,5 @@
 -- name: claim
-SELECT * FROM tsindex._claim_changes($1::integer, CASE WHEN $2::boolean THEN tsindex._range_width($1::integer) END);
+SELECT * FROM tsindex._claim_changes($1::integer, CASE WHEN $2::boolean THEN tsindex._range_period($1::integer) END);
 
 -- name: status
 SELECT kind, name, table_name, rows, pending, pending_since, refreshed_at, problem, note, sql_search, heartbeat_at

@@ -5,7 +5,6 @@ A caller cuts its series into segments, runs `prepare` on each, describes the ro
 `discovery.py` finds discords and motifs in the same parts.
 """
 
-from tsindex.normalisations import NORMALISATIONS as NORMALISATIONS
 from tsindex.normalisations import normalisation as normalisation
 from tsindex.search.engine.discovery import FoundPairs as FoundPairs
 from tsindex.search.engine.discovery import discords as discords
