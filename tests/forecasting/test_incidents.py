@@ -29,6 +29,24 @@ def at(step):
     return (START + step * STEP).item()
 
 
+def after_a_calm_week(readings):
+    """The incidents that these readings open in a series that has read about 14.5."""
+    values = np.append(14 + np.random.default_rng(0).random(2100), readings)[:, None]
+    filtered, durations = panels.panel_of(values, 300).fit()[3], Durations(["a"])
+    durations.observe(0, values, filtered.profiles, filtered.alerts)
+    return [incident for incident in group(durations.alerts) if incident.lead.step >= 2100]
+
+
+def test_a_small_dip_does_not_hide_a_large_rise():
+    assert [incident.severity for incident in after_a_calm_week([10, 60, 61, 14.5])] == ["minor", "major"]
+
+
+@pytest.mark.parametrize("before", [[], [10]])
+def test_a_sensor_that_sticks_at_a_new_error_code_keeps_an_incident_open(before):
+    (fault,) = [incident for incident in after_a_calm_week([*before, *[65535] * 100]) if incident.is_open_at(2200)]
+    assert fault.severity == "sensor" and fault.ended is None
+
+
 class Road:
     """Sites a, b and c in a row. Tests change `flows` before they send them."""
 

@@ -125,8 +125,11 @@ def _end_run(state: NetworkState, series: int) -> None:
 @inlined
 def note_sentinel(state: NetworkState, signals: SignalBuffer, series: int, reading: float, expected: float) -> None:
     """Signal an absurd value that has been seen before, once for each run of it."""
-    if reading != state.channels[series, 0]["last_reading"]:
+    own = state.series[series]
+    # The first time that a value comes, it is known for an error code only when it repeats.
+    if reading != state.channels[series, 0]["last_reading"] or not own["repeats"]:
         _signal(signals, state, series, _OUTLIER, 1.0, (reading, expected, np.nan))
+    own["repeats"] = 1
 
 
 @inlined
@@ -270,10 +273,7 @@ def _signal_if_outlier(
     score, known_score = abs(departure.error) / departure.sd, departure.known_score
     marginal_score = abs(now["accepted"] - now["baseline"] - now["shift"] - now["residual_mean"]) / departure.sd
     if departure.is_zero or own["outlier_evidence"] > plan.settings.alert_threshold:
-        falls_further = (
-            departure.error < 0 and not own["has_been_negative"] and score > tuning.worse_ratio * known_score
-        )
-        if departure.is_news and (not known_score or falls_further):
+        if departure.is_news and (not known_score or score > tuning.worse_ratio * known_score):
             kind = _ZERO if departure.is_zero else _OUTLIER
             _signal(signals, state, series, kind, 1.0, (departure.reading, departure.expected, own["outlier_evidence"]))
         own["alert_steps_left"], own["alert_score"] = tuning.alert_quiet_steps, max(known_score, score)
