@@ -280,13 +280,14 @@ COMMENT ON FUNCTION tsindex._describe_time IS
     'SQL for the time of a row t, and for whether it lies in the ticks from start up to stop. A number with a '
     'time_unit is read as a timestamp or a date.';
 
-CREATE OR REPLACE FUNCTION tsindex._checked_shape(readings anyarray, width integer) RETURNS anyarray
+CREATE OR REPLACE FUNCTION tsindex._checked_shape(readings anyarray, width integer, key text) RETURNS anyarray
 LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
 BEGIN
     IF cardinality(readings) > 0 AND (array_length(readings, 2) IS DISTINCT FROM width OR array_ndims(readings) > 2)
     THEN
         PERFORM tsindex._fail('22023',
-            format('expected arrays of [length%s], got one of %s', ', ' || width, array_dims(readings)),
+            format('expected arrays of [length%s], got one of %s in series "%s"', ', ' || width, array_dims(readings),
+                   key),
             'all rows must have the same number of channels, and a scale must have one number for each');
     END IF;
     RETURN readings;
@@ -355,9 +356,9 @@ BEGIN
             channels := channels || tsindex._as_float(format('t.%I', name), type);
         ELSIF time_column IS NULL AND element = ANY (numbers) THEN
             FOR place IN 1 .. coalesce(width, 1) LOOP
-                arrays := arrays || format(CASE WHEN width IS NULL THEN 'tsindex._checked_shape(t.%I, NULL)'
-                                                ELSE '(tsindex._checked_shape(t.%I, %s))[:][%3$s:%3$s]' END,
-                                           name, width, place);
+                arrays := arrays || format(CASE WHEN width IS NULL THEN 'tsindex._checked_shape(t.%I, NULL, %4$s)'
+                                                ELSE '(tsindex._checked_shape(t.%I, %s, %4$s))[:][%3$s:%3$s]' END,
+                                           name, width, place, tsindex._describe_key(relation, series) ->> 'key');
                 channels := channels || tsindex._as_float('a.c' || cardinality(arrays), element);
             END LOOP;
         ELSIF type = ANY (numbers) THEN

@@ -108,6 +108,9 @@ BEGIN
     ELSIF NOT tsindex._may_record((state ->> 'id')::uuid) THEN
         PERFORM tsindex._fail('42501', format('role "%s" may not add patterns to index "%s"', current_user, index_name),
                               'a pattern searches every row, so use a role that can read them all');
+    ELSIF array_length(query, 2) > jsonb_array_length(state -> 'compared') AND tsindex._awaits_shape(state) THEN
+        PERFORM tsindex._fail('22023', 'the table has no array yet to show how many channels there are',
+                              'add the pattern after the first row, or give the index a scale for each channel');
     END IF;
     IF kind = 'timestamptz' AND num_nonnulls(options.starts_between, options.weekdays) > 0 THEN
         options.timezone := coalesce(options.timezone, current_setting('TimeZone'));

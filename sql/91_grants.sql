@@ -16,7 +16,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE relname WHEN '_sources' THEN 'SELECT'
                         WHEN '_watches' THEN 'SELECT, UPDATE (fingerprint, members)'
                         WHEN '_indexes' THEN 'SELECT, UPDATE (version, deviations, measured_rows, spacing, time_kind, '
-                                             'row_count, table_bytes, refreshed_at, error, problem)'
+                                             'width, row_count, table_bytes, refreshed_at, error, problem)'
                         WHEN '_models' THEN 'SELECT, UPDATE (fitted_as, refreshed_at, error)'
                         ELSE 'SELECT, INSERT, UPDATE, DELETE' END, oid::regclass::text
     FROM pg_class

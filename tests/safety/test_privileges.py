@@ -95,6 +95,20 @@ def test_a_worker_refreshes_and_can_harm_no_table(owner, login):
     assert all("permission denied" in row.error for row in tsindex.connect(worker).refresh())
 
 
+def test_a_worker_builds_an_index_of_arrays_that_was_declared_on_an_empty_table(owner, login):
+    worker = granted(owner, login, "refresh")
+    owner.execute(f"CREATE TABLE beats (id int, x float8[]); GRANT SELECT ON beats TO {worker.info.user}")
+    tsindex.connect(owner).create_index("beats", table="beats", series="id", channels="x", match="series")
+    with pytest.raises(psycopg.Error, match="no array yet"):
+        owner.execute("SELECT tsindex.add_pattern('beats', 'p', '{{0,1},{1,2}}', 1)")
+    owner.execute("INSERT INTO beats VALUES (1, '{{0,1},{1,2}}')")
+    index = tsindex.connect(worker).index("beats")
+    assert index.refresh().outcome == "refreshed"
+    owner.execute("INSERT INTO beats VALUES (2, '{1,2}')")
+    with pytest.raises(tsindex.InputError, match='in series "2"'):
+        index.refresh()
+
+
 def test_a_worker_with_a_policy_of_its_own_refreshes_under_forced_row_security(owner, login):
     worker = granted(owner, login, "refresh")
     owner.execute("""ALTER TABLE readings ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;

@@ -162,6 +162,17 @@ def test_an_event_is_recorded_once_as_it_unfolds_and_withdrawn_by_a_correction(s
     assert index.occurrences() == []
 
 
+def test_the_first_rows_of_an_empty_index_are_not_announced(db, sql):
+    sql.execute("CREATE TABLE readings (site int, time int, a float8)")
+    index = db.create_index("i", **COLUMNS | {"channels": "a"}, match="windows", normalize="none")
+    index.add_pattern("bump", BUMP, max_distance=1)
+    index.refresh()
+    for site in 0, 1:
+        sql.execute("INSERT INTO readings SELECT %s, n, a FROM unnest(%s::int[]) WITH ORDINALITY r(a, n)", [site, BUMP])
+        index.refresh()
+        assert (len(index.occurrences()), sql.execute("TABLE tsindex._notifications").rowcount) == (site + 1, site)
+
+
 def test_patterns_from_sql_the_command_line_and_the_orm(db, sql, url, bumps, tmp_path):
     index, append = bumps
     for value in BUMP:

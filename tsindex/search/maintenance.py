@@ -129,10 +129,10 @@ def refresh(
         pattern_update = patterns.PatternUpdate(host, session, index, is_incremental=plan is not None)
         if _write_segments(session, index, plan, helpers, must_measure=rebuild) and refuse_repeats:
             catalog.refuse_repeats(session, name)
-        if plan:
-            pattern_update.finish(plan.changed, to_announce=plan.changed)
-        else:
-            pattern_update.finish(None, to_announce=None if rebuild else changes.changed)
+        # An empty index's first rows are usually a load of the past, as they are at a build.
+        is_news = bool(index.segments) and not rebuild
+        to_announce = plan.changed if plan else changes.changed
+        pattern_update.finish(plan.changed if plan else None, to_announce if is_news else None)
     return "refreshed"
 
 
