@@ -275,3 +275,26 @@ def test_a_promotion_lifts_a_slow_seller():
 def test_rain_keeps_its_mean():
     rain = np.round(5 * np.maximum(0.6 * autoregression(np.random.default_rng(0), (1500, 16), 0.8) - 1, 0) ** 2, 1)
     assert panel_of(rain, DAY).rolling(900)[6].mean.mean() == pytest.approx(rain[900:].mean(), rel=0.2)
+
+
+@pytest.mark.parametrize("returned", [0, 0.05, 0.25])
+@pytest.mark.parametrize("rate", [0.15, 0.5, 1.5])
+def test_a_steady_slow_seller_is_forecast_as_well_as_by_its_half_year_mean(rate, returned):
+    random = np.random.default_rng(0)
+    sales = (random.poisson(rate, (758, 60)) - random.poisson(rate * returned, (758, 60))).astype(float)
+    forecaster, state, calendar, _ = panel_of(sales[:730], DAY).fit(horizon=28)
+    forecasts = forecaster.forecast(state, calendar).marginals
+    errors = forecasts.mean.mean(axis=0) - rate * (1 - returned)
+    assert np.sqrt(np.mean(errors**2)) < 1.3 * np.sqrt(rate * (1 + returned) / 182)
+    assert coverage(forecasts, sales[730:]) > 0.93
+
+
+def test_a_slow_seller_that_was_steady_is_followed_when_it_changes():
+    sales = np.random.default_rng(0).poisson(np.where(np.arange(730) < 700, 1, 3)[:, None], (730, 40)).astype(float)
+    assert panel_of(sales, DAY).rolling(729)[1].mean.mean() == pytest.approx(3, abs=0.4)
+
+
+def test_whole_numbers_about_zero_are_no_counts():
+    values = np.round(3 * noise(400, 8) + 0.2)
+    forecasts = panel_of(values, DAY).rolling(300)[1]
+    assert not forecasts.is_count.any() and 0.93 < coverage(forecasts, values[300:]) < 0.98

@@ -16,7 +16,7 @@ from tsindex.forecasting.adaptive.member_steps import NOT_KEPT, Target
 from tsindex.forecasting.adaptive.members import ADDITIVE, LATTICE, NETWORK, MemberArrays
 from tsindex.forecasting.adaptive.projection import LinearNetworks, Span
 from tsindex.forecasting.adaptive.state import NetworkArrays
-from tsindex.forecasting.adaptive.support import is_small_count
+from tsindex.forecasting.adaptive.support import is_negative_binomial
 
 # An index of `LinearNetworks`: the horizon less one, and the series.
 Cell = tuple[int, int]
@@ -191,8 +191,8 @@ def _write_distribution(
     networks.mean_less_median[cell] = shape.bias * sqrt(variance)
     networks.mean[cell] = centre + networks.mean_less_median[cell]
     networks.skew[cell] = (shape.above - shape.below) / (shape.above + shape.below) if factor > 0 else 0.0
-    if variance > 0 and is_small_count(plan.tuning, network_state, series):
-        least = max(network_state.support[series]["mean"], 0.0) * plan.tuning.min_relative_level
+    if variance > 0 and is_negative_binomial(plan.tuning, network_state, series):
+        least = network_state.support[series]["mean"] * plan.tuning.min_relative_level
         networks.mean[cell], networks.is_count[cell] = max(networks.mean[cell], least), 1.0
         factor = sqrt(networks.mean[cell] * shape.dispersion / variance)
     networks.spread_factor[cell] = factor

@@ -5,6 +5,7 @@ forecast in transformed units and without the effects of known regressors, becau
 not depend on values that may be revised. `finish_forecast` adds those effects and undoes the transform.
 """
 
+from math import exp
 from typing import NamedTuple
 
 import numpy as np
@@ -162,7 +163,8 @@ def learn(
         seasonal_lags.record(tuning, members, state, work, series, transform, slots, rest[transform])
 
     is_special = network_work.current[series]["is_special"]
-    dof = _NORMAL_DOF if is_special or is_small_count(tuning, network_state, series) else tuning.structural_dof
+    is_count = is_small_count(tuning, network_state, series)
+    dof = _NORMAL_DOF if is_special or is_count else tuning.structural_dof
     known_drift = known.drift_share(network_state, series)
     has_changed = network_state.series[series]["change_steps_left"] == tuning.change_quiet_steps and not is_special
     for number in range(len(members.structural_prior)):
@@ -180,7 +182,9 @@ def learn(
     if is_read:
         lattice.update(tuning, state, work, series, values[ADDITIVE])
         own["count"] += 1
-        _update_running_members(tuning, state, series, values[ADDITIVE], work.known_effects[ADDITIVE])
+        # The running mean is hard to beat on small counts, so it borrows the known effects from a structural DLM.
+        _update_running_mean(tuning, state, series, values[ADDITIVE] - work.known_effects[ADDITIVE], is_count)
+        _update_medians(tuning, state, series, values[ADDITIVE])
     else:
         lattice.skip(tuning, state, work, series)
     own["age"] += 1
@@ -188,11 +192,31 @@ def learn(
 
 
 @inlined
-def _update_running_members(tuning: Tuning, state: MemberState, series: int, value: float, known_effect: float) -> None:
+def _update_running_mean(tuning: Tuning, state: MemberState, series: int, value: float, is_count: bool) -> None:
+    """Update the mean of each memory. A small count weights them by their likelihoods, and others take the shortest.
+
+    They differ by too little for the tempered weights of the average to tell them apart.
+    """
+    own, means = state.members[series], state.running_means[series]
+    steps, gain, best = min(own["count"], tuning.loss_steps), tuning.running_mean_gain, np.inf
+    for memory in range(len(means)):
+        error = value - means[memory]["mean"]
+        means[memory]["mean"] += error * max(1 / (own["count"] + 1), gain)
+        means[memory]["loss"] += (error * error - means[memory]["loss"]) / steps
+        gain, best = gain / tuning.running_mean_ratio, min(best, means[memory]["loss"])
+    own["running_mean"] = means[0]["mean"]
+    if is_count and 0 < best < np.inf:
+        total = weighted = 0.0
+        for memory in range(len(means)):
+            weight = tuning.slower_mean_prior**memory * exp(-steps / 2 * (means[memory]["loss"] / best - 1))
+            total += weight
+            weighted += weight * means[memory]["mean"]
+        own["running_mean"] = weighted / total
+
+
+@inlined
+def _update_medians(tuning: Tuning, state: MemberState, series: int, value: float) -> None:
     own, recent = state.members[series], state.recent[series]
-    # The running mean is hard to beat on small counts, so it borrows the known effects from a structural DLM.
-    gain = max(1 / (own["count"] + 1), tuning.running_mean_gain)
-    own["running_mean"] += (value - known_effect - own["running_mean"]) * gain
     for lag in range(len(recent) - 1, 0, -1):
         recent[lag] = recent[lag - 1]
     recent[0] = value

@@ -46,6 +46,7 @@ BACKWARD_ERROR, CORRELATION, POWER = range(3)
 SIZE_IN_UNITS = 8.0
 
 _GOLDEN_SECTION = 0.382
+_RUNNING_MEANS = 3
 
 
 class MemberPlan(NamedTuple):
@@ -186,6 +187,7 @@ MEMBER_SERIES = record(
     "holiday_spread",  # The further factor on the intervals of holidays.
     "slow_mean",  # The long autoregression works on deviations from this.
 )
+RUNNING = record("mean", "loss")
 TRANSFORM = record("origin", "unit")  # The unit is negative if the series' sign has flipped.
 # How the average has done at one horizon.
 CALIBRATION = record(
@@ -218,6 +220,7 @@ class MemberState(NamedTuple):
 
     members: NDArray[np.void]
     transforms: NDArray[np.void]  # [series, transform]
+    running_means: NDArray[np.void]  # [series, memory], from the shortest memory to the longest.
     recent: NDArray[np.float32]  # The latest readings, for the running medians.
     lattice: NDArray[np.float32]  # [series, 3, lag]
     losses: NDArray[np.float32]  # [series, horizon, member]
@@ -251,6 +254,7 @@ def member_layout(settings: Settings, members: MemberPlan, count: int) -> dict[s
     return {
         "members": ((count,), MEMBER_SERIES),
         "transforms": ((count, 2), TRANSFORM),
+        "running_means": ((count, _RUNNING_MEANS if size else 0), RUNNING),
         "recent": ((count, int(settings.tuning.long_window) if size else 0), np.float32),
         "lattice": ((count, 3, int(settings.tuning.lattice_lags) if size else 0), np.float32),
         "losses": ((count, horizons, size), np.float32),

@@ -253,6 +253,7 @@ SUPPORT = record(
     "mean",
     "noise",  # Half the mean square of the change between readings.
     "last",
+    "returns",  # The mean of the readings' negative parts.
 )
 # What `zeros` tracks.
 ZEROS = record(

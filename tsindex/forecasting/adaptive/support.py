@@ -4,6 +4,9 @@ Never having been negative is not evidence of a floor, for a temperature has nev
 frost. The evidence is a Bayes factor instead. A model with no floor gives some probability to a negative value in each
 step, and loses that much each time the reading is not negative. Readings that rest on zero, and a spread that shrinks
 towards zero, both add up in this way. Counts are evidence in themselves.
+
+Sales are counted net of returns, so a count may now and then be negative. It is still a count, so long as its returns
+are at most half of its sales.
 """
 
 from math import erfc, floor, log, sqrt
@@ -30,6 +33,7 @@ def record(tuning: Tuning, state: NetworkState, series: int, reading: float, exp
     gain = max(1 / own["count"], tuning.count_gain)
     own["mean"] += (reading - own["mean"]) * gain
     own["noise"] += ((reading - own["last"]) ** 2 / 2 - own["noise"]) * gain
+    own["returns"] += (max(-reading, 0.0) - own["returns"]) * gain
     own["last"] = reading
     if reading != floor(reading):
         own["has_fractions"] = 1.0
@@ -51,13 +55,20 @@ def _is_from_format_1(state: NetworkState, series: int) -> bool:
 def _is_count(tuning: Tuning, state: NetworkState, series: int) -> bool:
     """Whole numbers that vary far less than a Poisson count would are rounded measurements."""
     own = state.support[series]
-    is_whole = not own["has_fractions"] and not state.series[series]["has_been_negative"]
+    is_whole = not own["has_fractions"] and own["returns"] <= max(own["mean"], tuning.rare_returns)
     return bool(is_whole and own["noise"] > tuning.count_dispersion * own["mean"])
 
 
 @inlined
 def is_small_count(tuning: Tuning, state: NetworkState, series: int) -> bool:
     return bool(_is_count(tuning, state, series) and state.support[series]["mean"] < tuning.small_count)
+
+
+@inlined
+def is_negative_binomial(tuning: Tuning, state: NetworkState, series: int) -> bool:
+    """Whether a series is a small count that is negative too seldom for its intervals to show it."""
+    own = state.support[series]
+    return bool(is_small_count(tuning, state, series) and own["returns"] < tuning.rare_returns and own["mean"] > 0)
 
 
 @inlined

@@ -388,6 +388,8 @@ class Tuning:
     """Counts with a mean below this get negative binomial forecasts. Larger ones are nearly continuous."""
     count_gain: float = 0.01
     """The gain of that mean and that variance."""
+    rare_returns: float = 0.04
+    """Negative counts that add up to less than this a step may be left outside a negative binomial's interval."""
 
     # What a series' zeros mean.
 
@@ -567,6 +569,10 @@ class Tuning:
     """... and this many. They suit series that rest at one level between bursts."""
     running_mean_gain: float = 0.1
     """The running mean is the discounted gamma-Poisson level for counts."""
+    running_mean_ratio: float = 4.0
+    """A steady rate needs many events, so a small count has slower ones too, each with this many times the memory."""
+    slower_mean_prior: float = 0.5
+    """Each has this share of the prior weight of the one before, since few readings cannot show that a rate lasts."""
     max_member_pending: int = 7
     """At most this many forecasts of one horizon await scoring, since those that overlap say much the same."""
     loss_steps: float = 400.0
