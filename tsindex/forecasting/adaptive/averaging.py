@@ -8,7 +8,16 @@ from math import sqrt
 
 from tsindex.arrays import Floats
 from tsindex.dlm.compiling import inlined, stage
-from tsindex.forecasting.adaptive import breaks, calibration, known, lattice, member_steps, weights, zeros
+from tsindex.forecasting.adaptive import (
+    anniversaries,
+    breaks,
+    calibration,
+    known,
+    lattice,
+    member_steps,
+    weights,
+    zeros,
+)
 from tsindex.forecasting.adaptive.baseline import variance_law
 from tsindex.forecasting.adaptive.calendar import FIRST_HOLIDAY, Calendar
 from tsindex.forecasting.adaptive.calibration import Shape
@@ -113,7 +122,7 @@ def _forecast_series(
         target = Target(row + ahead, ahead, scored, members.fractions[ahead] if scored < last else 0.0, ar_share)
         weights.interpolate(arrays, series, min(scored, furthest), min(scored + 1, furthest), target.fraction)
         network_forecast = networks.mean[cell]
-        member_steps.forecast(arrays, calendar, series, target, network_forecast, NOT_KEPT)
+        member_steps.forecast(network, arrays, calendar, series, target, network_forecast, NOT_KEPT)
         centre = average_members(network, arrays, calendar, known_values, series, target, network_forecast)
         bound = plausible_bound(network, arrays, series, ahead + 1)
         if network_state.breaks[series]["length"]:
@@ -121,6 +130,8 @@ def _forecast_series(
             _replace_if_wild(network, networks, cell, bound)
             continue
 
+        lift = anniversaries.lift(network, arrays, calendar, series, target.row, centre)
+        centre, bound = centre + lift, bound + abs(lift)
         shape = calibration.interpolate(near, far, target.fraction)
         if not is_complete:  # The factors were learned from forecasts that were better informed.
             shape = Shape(max(shape.below, 1.0), max(shape.above, 1.0), shape.bias, shape.dispersion)
@@ -128,8 +139,9 @@ def _forecast_series(
         _replace_if_wild(network, networks, cell, bound)
         if networks.is_count[cell]:
             continue
-        if calendar.holiday[target.row] >= FIRST_HOLIDAY:
-            factor = state.members[series]["holiday_spread"]
+        is_holiday = calendar.holiday[target.row] >= FIRST_HOLIDAY
+        if is_holiday or lift:
+            factor = state.members[series]["holiday_spread"] if is_holiday else 1.0
             networks.spread_factor[cell] *= factor * _variance_law_ratio(network, series, centre, network_forecast)
         reach = (ahead + 1) / members.horizons[last]["horizon"]
         if reach > 1:
@@ -158,7 +170,7 @@ def average_members(
 
     needs_all = target.ahead >= members.horizons[-1]["horizon"]  # The spread there depends on all of them.
     for member in range(len(work.weights)):
-        if work.weights[member] > 0 or needs_all:
+        if work.weights[member] > 0 or needs_all or member == len(work.weights) - 1:
             work.forecasts[member] = member_steps.finish_forecast(arrays, series, member, work.forecasts[member])
     work.forecasts[NETWORK] = network_forecast  # Undoing the transform has rounded it.
     return weights.average(plan.tuning, work, plausible_bound(network, arrays, series, target.ahead + 1))

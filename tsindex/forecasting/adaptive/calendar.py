@@ -21,6 +21,8 @@ __all__ = ["DAY_SECONDS", "YEAR_SECONDS", "Calendar", "calendar_of", "seasons_of
 HOLIDAY_NUMBERS = 2 + 5 * 24
 # The numbers from here on are of holidays themselves.
 FIRST_HOLIDAY = 1 + 2 * 24
+DATES = 366
+_DAYS_BEFORE_MONTH = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])
 
 # For each type of day, the type whose profile it uses until it has its own. Daily steps have a type for each weekday.
 # Shorter steps have four: Monday to Thursday and Friday stand in for each other, and so do Saturday and Sunday.
@@ -47,6 +49,8 @@ class Calendar(NamedTuple):
     """[step, table]: the step's place in each table of seasonal lags, counted through all the tables."""
     holiday: Ints
     """Which holiday, or day beside one, a daily step is."""
+    date: Ints
+    """The date of the step's middle, as its place in a leap year."""
 
     def rows(self, start: int, stop: int | None = None) -> "Calendar":
         return Calendar._make(field[start:stop] for field in self)
@@ -126,6 +130,13 @@ def lag_tables(settings: Settings) -> list[LagTable]:
     return [*tables, LagTable(in_hour, tuning.hour_table_gain * min(step * in_hour / HOUR_SECONDS, 1.0), in_hour)]
 
 
+def days_in_step(settings: Settings) -> int:
+    """The length of a step of a day to a week, in a model with a yearly season. Others keep no dates, and get 0."""
+    days = (settings.step_seconds or 0) / DAY_SECONDS
+    has_year = settings.seasonal and not settings.period and settings.uses("yearly") and settings.uses("average")
+    return round(days) if has_year and 1 <= days <= 7 else 0
+
+
 def design_columns(settings: Settings) -> list[CalendarColumn]:
     """The columns of `Calendar.design`, with their names and priors but no values."""
     return calendar_columns(
@@ -148,7 +159,8 @@ def calendar_of(settings: Settings, times: NDArray[Any]) -> Calendar:
     cycle, phase, kind = _place_in_profile(settings, times, clock)
     columns = calendar_columns(settings, clock)
     design = np.column_stack([np.empty((len(times), 0)), *(column.values for column in columns)])
-    return Calendar(cycle, phase, kind, design, _table_slots(settings, phase, clock), _holiday_numbers(settings, clock))
+    table_slots, holiday = _table_slots(settings, phase, clock), _holiday_numbers(settings, clock)
+    return Calendar(cycle, phase, kind, design, table_slots, holiday, _dates(settings, clock))
 
 
 def _read_clock(settings: Settings, times: NDArray[Any]) -> ClockReadings:
@@ -235,6 +247,12 @@ def _table_slots(settings: Settings, phase: Floats, clock: ClockReadings) -> Int
     in_hours = np.floor(clock.day_phase[:, None] * 24 * sizes + 1e-6).astype(np.int64)
     places = np.where(sizes < slots, in_hours, days * slots + slot[:, None])
     return np.asarray(places % sizes + np.cumsum(sizes) - sizes)
+
+
+def _dates(settings: Settings, clock: ClockReadings) -> Ints:
+    middle = clock.day + days_in_step(settings) // 2
+    month = middle.astype("datetime64[M]")
+    return np.asarray(_DAYS_BEFORE_MONTH[month.astype(np.int64) % 12] + (middle - month).astype(np.int64))
 
 
 def _holiday_numbers(settings: Settings, clock: ClockReadings) -> Ints:

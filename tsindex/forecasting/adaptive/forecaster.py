@@ -13,7 +13,7 @@ from tsindex.arrays import Floats, Ints
 from tsindex.errors import InputError
 from tsindex.forecasting.adaptive import breaks, coefficients, perceptron, pooled
 from tsindex.forecasting.adaptive.adoption import ModelArrays, adopt
-from tsindex.forecasting.adaptive.calendar import HOLIDAY_NUMBERS, Calendar
+from tsindex.forecasting.adaptive.calendar import DATES, HOLIDAY_NUMBERS, Calendar
 from tsindex.forecasting.adaptive.events import EVENT
 from tsindex.forecasting.adaptive.joint import JointForecast
 from tsindex.forecasting.adaptive.members import (
@@ -304,7 +304,7 @@ class Forecaster:
         inputs = StepInputs(
             _for_kernel(readings, float),
             _for_kernel(known, float),
-            Calendar(*map(_for_kernel, calendar, (np.int64, float, np.int64, float, np.int64, np.int64))),
+            Calendar(*map(_for_kernel, calendar, (np.int64, float, np.int64, float, np.int64, np.int64, np.int64))),
             self._event_table(events, state.steps, state.steps + rows + horizon),
         )
         outputs = self._empty_outputs(len(readings), origins, horizon)
@@ -363,6 +363,7 @@ class Forecaster:
             raise InputError(f"the calendar must cover {steps} steps, got {min(map(len, calendar))}")
         used, table_slots = calendar.rows(0, steps), state.members.lag_tables.shape[2]
         indices = [(used.kind, len(self._plan.fallbacks) - 1), (used.phase, 1), (used.holiday, HOLIDAY_NUMBERS - 1)]
+        indices += [(used.date, DATES - 1)]
         indices += [(used.table_slots, table_slots - 1)] if table_slots else []
         is_in_range = all(((field >= 0) & (field <= most)).all() for field, most in indices)
         has_tables = used.table_slots.shape[1] >= len(self._members.tables)

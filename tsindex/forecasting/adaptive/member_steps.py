@@ -12,7 +12,7 @@ import numpy as np
 
 from tsindex.arrays import Floats
 from tsindex.dlm.compiling import inlined
-from tsindex.forecasting.adaptive import known, lattice, seasonal_lags, structural
+from tsindex.forecasting.adaptive import anniversaries, known, lattice, seasonal_lags, structural
 from tsindex.forecasting.adaptive.calendar import Calendar
 from tsindex.forecasting.adaptive.members import (
     ADDITIVE,
@@ -21,6 +21,7 @@ from tsindex.forecasting.adaptive.members import (
     LONG_MEDIAN,
     MULTIPLICATIVE,
     NETWORK,
+    NORMAL_DOF,
     POOLED,
     RUNNING_MEAN,
     SHORT_MEDIAN,
@@ -35,8 +36,6 @@ from tsindex.forecasting.adaptive.state import NetworkArrays, NetworkState
 from tsindex.forecasting.adaptive.support import is_small_count
 from tsindex.forecasting.adaptive.tuning import Tuning
 
-# Large errors of small counts and of special days are no outliers. They count as normal, which is this Student-t.
-_NORMAL_DOF = 1e9
 # The pending place of a forecast that no regression will learn from.
 NOT_KEPT = -1
 
@@ -74,7 +73,13 @@ def load_known(
 
 @inlined
 def forecast(
-    arrays: MemberArrays, calendar: Calendar, series: int, target: Target, network_forecast: float, place: int
+    network: NetworkArrays,
+    arrays: MemberArrays,
+    calendar: Calendar,
+    series: int,
+    target: Target,
+    network_forecast: float,
+    place: int,
 ) -> None:
     """Set `work.forecasts` for every member but the long autoregression, which its caller iterates.
 
@@ -100,6 +105,8 @@ def forecast(
         work.forecasts[FIRST_STRUCTURAL + dlms + transform] = value + work.calendar_effects[transform]
         if place != NOT_KEPT:
             seasonal_lags.keep_regressors(members, state, work, series, transform, place, slots, base)
+    if members.days_in_step:
+        work.forecasts[-1] = anniversaries.forecast(network, arrays, calendar, series, target.row)
 
 
 @inlined
@@ -162,9 +169,14 @@ def learn(
         slots = calendar.table_slots[row]
         seasonal_lags.record(tuning, members, state, work, series, transform, slots, rest[transform])
 
+    # A sharp feature looks like a fault or a break to the monitor, so the dates also keep what was set aside.
+    reading = network_work.current[series]["reading"]
+    if members.days_in_step and not np.isnan(reading):
+        anniversaries.record(network, arrays, calendar, series, row, reading)
+
     is_special = network_work.current[series]["is_special"]
     is_count = is_small_count(tuning, network_state, series)
-    dof = _NORMAL_DOF if is_special or is_count else tuning.structural_dof
+    dof = NORMAL_DOF if is_special or is_count else tuning.structural_dof
     known_drift = known.drift_share(network_state, series)
     has_changed = network_state.series[series]["change_steps_left"] == tuning.change_quiet_steps and not is_special
     for number in range(len(members.structural_prior)):
@@ -206,11 +218,12 @@ def _update_running_mean(tuning: Tuning, state: MemberState, series: int, value:
         gain, best = gain / tuning.running_mean_ratio, min(best, means[memory]["loss"])
     own["running_mean"] = means[0]["mean"]
     if is_count and 0 < best < np.inf:
-        total = weighted = 0.0
+        total, weighted, prior = 0.0, 0.0, 1.0
         for memory in range(len(means)):
-            weight = tuning.slower_mean_prior**memory * exp(-steps / 2 * (means[memory]["loss"] / best - 1))
+            weight = prior * exp(-steps / 2 * (means[memory]["loss"] / best - 1))
             total += weight
             weighted += weight * means[memory]["mean"]
+            prior *= tuning.slower_mean_prior
         own["running_mean"] = weighted / total
 
 

@@ -8,10 +8,12 @@ in this order:
 - in a large set of neighbours, the neural network that they share (`pooled`);
 - a long autoregression, for cycles that follow no clock (`lattice`);
 - structural DLMs with a level, a slope, an AR(1), seasons, holidays and known regressors (`structural`);
-- for long seasons, two regressions on seasonal lags (`seasonal_lags`).
+- for long seasons, two regressions on seasonal lags (`seasonal_lags`);
+- for days and weeks, the same date in earlier years (`anniversaries`), whose weight depends on the time of year.
 
-The last two come in an additive and a multiplicative form, which differ only in how the readings are transformed. All
-that the members keep is in transformed units, so a change of a series' unit or origin changes only the transforms.
+The DLMs and the regressions come in an additive and a multiplicative form, which differ only in how the readings are
+transformed. All that the members keep is in transformed units, so a change of a series' unit or origin changes only the
+transforms.
 """
 
 import itertools
@@ -25,7 +27,14 @@ from tsindex import limits
 from tsindex.arrays import Floats, Ints
 from tsindex.dlm.compiling import inlined
 from tsindex.dlm.tiles import cell_of, padded, set_diagonals
-from tsindex.forecasting.adaptive.calendar import HOLIDAY_NUMBERS, LagTable, design_columns, lag_tables
+from tsindex.forecasting.adaptive.calendar import (
+    DATES,
+    HOLIDAY_NUMBERS,
+    LagTable,
+    days_in_step,
+    design_columns,
+    lag_tables,
+)
 from tsindex.forecasting.adaptive.known import BASIS_NAMES
 from tsindex.forecasting.adaptive.settings import DAY_SECONDS, HOUR_SECONDS, Settings
 from tsindex.forecasting.adaptive.state import Plan, record, schedule_table
@@ -44,9 +53,14 @@ BACKWARD_ERROR, CORRELATION, POWER = range(3)
 # The multiplicative transform is asinh(y / unit): a logarithm well above the unit, but defined at zero and below it.
 # The unit is the series' first size divided by this.
 SIZE_IN_UNITS = 8.0
+# Large errors of small counts and of special days are no outliers. They count as normal, which is this Student-t.
+NORMAL_DOF = 1e9
+# The code of a departure on a date that has had no reading.
+UNSEEN = -128
 
 _GOLDEN_SECTION = 0.382
 _RUNNING_MEANS = 3
+_YEARS_KEPT, _WEEKS = 3, 52
 
 
 class MemberPlan(NamedTuple):
@@ -83,6 +97,10 @@ class MemberPlan(NamedTuple):
     """The tables of seasonal lags, with the fields of `LagTable`."""
     lag_prior: Floats
     """The prior variances of a regression on them."""
+    days_in_step: int
+    """Zero for a model without `anniversaries`."""
+    anniversary_horizon: int
+    """The scored horizon at which that member is judged, or -1. It is the furthest with a forecast of every step."""
 
 
 def build_member_plan(settings: Settings, plan: Plan, *, has_pools: bool) -> MemberPlan:
@@ -101,6 +119,7 @@ def build_member_plan(settings: Settings, plan: Plan, *, has_pools: bool) -> Mem
         tuning.pooled_prior * has_pools,
         tuning.lattice_prior,
         *[1.0] * (len(prior) + 2 * bool(tables)),
+        *[0.0] * bool(days_in_step(settings)),
     ]
     schedules = _schedules(settings, plan)
     horizons = schedules[:-1]
@@ -123,6 +142,8 @@ def build_member_plan(settings: Settings, plan: Plan, *, has_pools: bool) -> Mem
         needs_known=bool(step < DAY_SECONDS),
         tables=np.array(tables, record(*LagTable._fields)),
         lag_prior=np.where(np.arange(LAG_COLUMNS) == TABLES - 1, tuning.last_table_prior, float(tuning.lag_prior)),
+        days_in_step=days_in_step(settings),
+        anniversary_horizon=int(np.flatnonzero(horizons["stride"] == 1)[-1]) if days_in_step(settings) else -1,
     )
 
 
@@ -199,6 +220,13 @@ CALIBRATION = record(
 )
 NOISE = record("variance", "count")
 HOLIDAY_EFFECT = record("correction", "count", dtype="f4")
+# What `anniversaries` remembers besides its dates.
+ANNIVERSARY = record(
+    "count",
+    "level",  # A slow level, which a feature of some weeks hardly moves.
+    "excess",  # How far the latest departures have been above those of earlier years.
+    "misfit",  # The mean size of its latest errors, in the residuals' scale.
+)
 # What a regression on seasonal lags remembers besides its tables.
 LAG_MEMORY = np.dtype(
     [
@@ -241,6 +269,9 @@ class MemberState(NamedTuple):
     lag_covariance: Floats
     lag_noise: NDArray[np.void]
     lag_pending: NDArray[np.float32]  # [series, transform, forecast, column]: the regressors, and then their base.
+    anniversaries: NDArray[np.void]
+    date_departures: NDArray[np.int8]  # [series, date, year], with the latest year first.
+    date_evidence: NDArray[np.float32]  # [series, week of the year]
 
 
 def member_layout(settings: Settings, members: MemberPlan, count: int) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
@@ -273,6 +304,9 @@ def member_layout(settings: Settings, members: MemberPlan, count: int) -> dict[s
         "lag_covariance": ((*lags, horizons, cell_of(LAG_COLUMNS, 0)), float),
         "lag_noise": ((*lags, horizons), NOISE),
         "lag_pending": ((*lags, lag_pending, LAG_COLUMNS + 1), np.float32),
+        "anniversaries": ((count,), ANNIVERSARY),
+        "date_departures": ((count, DATES if members.days_in_step else 0, _YEARS_KEPT), np.int8),
+        "date_evidence": ((count, _WEEKS if members.days_in_step else 0), np.float32),
     }
 
 
@@ -286,6 +320,7 @@ def initial_member_state(settings: Settings, members: MemberPlan, series: Ints) 
     set_diagonals(state.lag_covariance, members.lag_prior)
     state.lag_tables[:] = state.lag_pending[..., -1] = np.nan
     state.lag_mean[..., TABLES] = settings.tuning.lag_persistence
+    state.date_departures[:] = UNSEEN
     return state
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from tsindex.arrays import Floats
 from tsindex.dlm.compiling import inlined, stage
 from tsindex.forecasting.adaptive import (
+    anniversaries,
     averaging,
     calibration,
     lattice,
@@ -51,7 +52,7 @@ def issue(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, know
             lattice.start_forecast(plan.tuning, state, work, series)
             for _ in range(ahead + 1):
                 work.forecasts[LATTICE] = lattice.forecast_step(state, work, series)
-            member_steps.forecast(arrays, calendar, series, target, mean, NOT_KEPT if is_spot_check else place)
+            member_steps.forecast(network, arrays, calendar, series, target, mean, NOT_KEPT if is_spot_check else place)
             pending = state.member_pending[series, place]
             for member in range(len(work.forecasts)):
                 pending[member] = work.forecasts[member]
@@ -78,6 +79,7 @@ def _tell_monitor(
     if is_complete and not arrays[1].members[series]["probation"] and not network_state.breaks[series]["length"]:
         weights.interpolate(arrays, series, 0, 0, 0.0)
         centre = averaging.average_members(network, arrays, calendar, known_values, series, target, network_forecast)
+        centre += anniversaries.lift(network, arrays, calendar, series, target.row, centre)
     network_work.current[series]["average_less_mean"] = centre - network_forecast
 
 
@@ -116,9 +118,8 @@ def update(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, kno
         member_steps.load_known(network, arrays, calendar, known_values, series, row, 0)
         structural.find_calendar_effects(members, state, work, series, design, calendar.holiday[row])
         values = member_steps.transformed(state, series, reading)
-        if is_read and plan.settings.learning:
-            remainders = member_steps.remainders(arrays, values)
-            _score_pending(network, arrays, series, reading, remainders, calendar.holiday[row] >= FIRST_HOLIDAY)
+        if plan.settings.learning:
+            _score_pending(network, arrays, calendar, series, row, reading, member_steps.remainders(arrays, values))
         member_steps.learn(network, arrays, calendar, series, row, values)
 
 
@@ -126,47 +127,76 @@ def update(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, kno
 def _score_pending(
     network: NetworkArrays,
     arrays: MemberArrays,
+    calendar: Calendar,
     series: int,
+    row: int,
     reading: float,
     remainders: tuple[float, float],
-    is_holiday: bool,
 ) -> None:
-    """Score each forecast that was issued for this reading. The seasonal lags learn from theirs."""
+    """Score each forecast that was issued for this reading, which may be NaN. The seasonal lags learn from theirs.
+
+    A sharp feature often opens a break, so `anniversaries` is judged even where the other members are not scored.
+    """
     plan, network_state, _ = network
     members, state, work = arrays
     tuning, is_count = plan.tuning, is_small_count(plan.tuning, network_state, series)
+    is_holiday, judged = calendar.holiday[row] >= FIRST_HOLIDAY, (np.nan, np.nan)
     for number in range(len(members.schedules)):
         schedule = members.schedules[number]
         place = place_in_schedule(schedule, network_state.clock[0] - schedule["horizon"] + 1)
-        if place < 0 or state.member_pending[series, place, -1] == 0:
+        if place < 0:
             continue
         pending = state.member_pending[series, place]
+        is_scored = pending[-1] != 0 and not np.isnan(reading)
+        is_judged = number == members.anniversary_horizon and pending[-2] != 0
+        if not (is_scored or is_judged):
+            continue
         for member in range(len(work.forecasts)):
             work.forecasts[member] = member_steps.finish_forecast(arrays, series, member, pending[member])
         if number == len(members.horizons):
             _score_spot_check(tuning, arrays, series, reading, is_count)
             continue
-        _score(network, arrays, series, number, reading, pending[-1], is_holiday)
-        for transform in range(state.lag_tables.shape[1]):
-            value = remainders[transform]
-            seasonal_lags.update(tuning, members, state, work, series, transform, number, place, value, is_count)
+        centre = _average(network, arrays, series, number, is_holiday)
+        if is_judged:
+            judged = centre, work.forecasts[-1]
+        if is_scored:
+            centre += anniversaries.lift(network, arrays, calendar, series, row, centre)
+            _score(network, arrays, series, number, reading, centre, pending[-1], is_holiday)
+            for transform in range(state.lag_tables.shape[1]):
+                value = remainders[transform]
+                seasonal_lags.update(tuning, members, state, work, series, transform, number, place, value, is_count)
+    if not np.isnan(judged[1]):
+        anniversaries.judge(network, arrays, calendar.date[row], series, judged[0], judged[1])
 
 
 @inlined
-def _score(
-    network: NetworkArrays, arrays: MemberArrays, series: int, scored: int, reading: float, sd: float, is_holiday: bool
-) -> None:
-    """Update the calibration, the losses and the weights of a scored horizon, from the forecasts in the workspace."""
-    plan, network_state, network_work = network
-    members, state, work = arrays
-    tuning, is_count = plan.tuning, is_small_count(plan.tuning, network_state, series)
-    own, unit = state.calibration[series, scored], abs(state.transforms[series, ADDITIVE]["unit"])
-    weighed_at = scored if own["count"] else 0
+def _average(network: NetworkArrays, arrays: MemberArrays, series: int, scored: int, is_holiday: bool) -> float:
+    """The average of the forecasts in the workspace, which were issued at a scored horizon."""
+    tuning, (members, state, work) = network[0].tuning, arrays
+    weighed_at = scored if state.calibration[series, scored]["count"] else 0
     weights.interpolate(arrays, series, weighed_at, weighed_at, 0.0)
     if is_holiday and len(members.structural_prior):
         weights.favour_structural(tuning, work)
     bound = averaging.plausible_bound(network, arrays, series, members.horizons[scored]["horizon"])
-    centre = clip(weights.average(tuning, work, bound), bound)
+    return clip(weights.average(tuning, work, bound), bound)
+
+
+@inlined
+def _score(
+    network: NetworkArrays,
+    arrays: MemberArrays,
+    series: int,
+    scored: int,
+    reading: float,
+    centre: float,
+    sd: float,
+    is_holiday: bool,
+) -> None:
+    """Update the calibration, the losses and the weights of a scored horizon, from the forecasts in the workspace."""
+    plan, network_state, network_work = network
+    members, state, _ = arrays
+    tuning, is_count = plan.tuning, is_small_count(plan.tuning, network_state, series)
+    own, unit = state.calibration[series, scored], abs(state.transforms[series, ADDITIVE]["unit"])
     error = (reading - centre) / unit
     if not network_work.current[series]["is_closed"]:
         dof = one_step.forecast_dof(plan, network_state, series)

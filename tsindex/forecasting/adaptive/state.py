@@ -391,6 +391,7 @@ CURRENT = record(
     "conditional_mean",
     "variance",  # S, given the earlier members in the case of a matrix-normal component.
     # The reading.
+    "reading",  # The reading in the data's own units, even if it is set aside, or NaN if an event has moved it.
     "accepted",  # The reading less the effects of events, or NaN if it is missing or set aside.
     "value",  # The same, but with the nowcast in place of NaN.
     "error",  # The error for the variance to learn from, or NaN.

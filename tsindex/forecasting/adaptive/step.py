@@ -246,7 +246,7 @@ def _observe(
         now["accepted"] = now["conditional_mean"] + error if factor != 0 else np.nan
         now["error"] = error if channel["scale"] > 0 and not is_disturbed else np.nan
         now["updates_coefficients"], now["for_members"] = not np.isnan(now["error"]), now["accepted"]
-        now["is_disturbed"] = is_disturbed
+        now["is_disturbed"], now["reading"] = is_disturbed, np.nan if is_disturbed else reading
 
         # When no series at all reports, the fault is in the feed and not in each sensor.
         if plan.settings.monitor and any_reading and channel["count"] > 0:

@@ -517,6 +517,27 @@ class Tuning:
     lag_drift_decay: float = 0.999
     """That average carries a trend through a gap, and decays by this factor so that a long silence ends level."""
 
+    # The same date in earlier years.
+
+    anniversary_level_gain: float = 0.02
+    """The daily gain of the level that departures are measured from. It must be slow beside a rush of some weeks."""
+    anniversary_clip: float = 1.2
+    """A reading moves that level as if it were at most this many of the residuals' scale away."""
+    anniversary_excess_gain: float = 0.1
+    """The gain of this year's excess over earlier years, which makes up for that level's lag."""
+    max_anniversary_misfit: float = 5.0
+    """If its latest errors average this many of that scale, as under a steep trend, the member has lost the series."""
+    closed_day_share: float = 0.25
+    """A day of the week that is usually below this share of the level says nothing of its date."""
+    anniversary_score: float = 0.5
+    """A forecast that lies this many of the residuals' scale from the average counts half, since it is noisy."""
+    anniversary_evidence: float = 1.0
+    """It is used from this log Bayes factor over the average at its time of year, and in full from twice this."""
+    max_anniversary_evidence: float = 6.0
+    """The evidence stops here, so that a feature which fails to come is given up within days."""
+    anniversary_forgetting: float = 0.3
+    """The evidence decays at this rate a year."""
+
     # The long autoregression.
 
     lattice_lags: int = 32
