@@ -298,3 +298,14 @@ def test_whole_numbers_about_zero_are_no_counts():
     values = np.round(3 * noise(400, 8) + 0.2)
     forecasts = panel_of(values, DAY).rolling(300)[1]
     assert not forecasts.is_count.any() and 0.93 < coverage(forecasts, values[300:]) < 0.98
+
+
+def test_a_promotion_widens_the_intervals_with_the_level():
+    random = np.random.default_rng(0)
+    promotion = np.repeat(random.random((180, 16, 1)) < 0.12, 7, axis=0).astype(float)
+    means = 60 * np.array([0.6, 0.85, 0.9, 1, 1.2, 1.8, 0.7])[np.arange(1260) % 7, None, None] * (1 + promotion)
+    sales = random.poisson(means).astype(float)
+    forecaster, state, calendar = panel_of(sales[:, :, 0], DAY).model(known=1, horizon=7)
+    forecasts = forecaster.backtest(state, sales, calendar, known=promotion).forecasts
+    week_ahead = forecasts._make(field[600:-6, 6] for field in forecasts)
+    assert coverage(week_ahead, np.where(promotion, sales, np.nan)[606:, :, 0]) > 0.92

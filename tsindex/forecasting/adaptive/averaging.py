@@ -140,7 +140,7 @@ def _forecast_series(
         if networks.is_count[cell]:
             continue
         is_holiday = calendar.holiday[target.row] >= FIRST_HOLIDAY
-        if is_holiday or lift:
+        if is_holiday or lift or known.has_raised_flag(plan, network_state, known_values, series, target.row):
             factor = state.members[series]["holiday_spread"] if is_holiday else 1.0
             networks.spread_factor[cell] *= factor * _variance_law_ratio(network, series, centre, network_forecast)
         reach = (ahead + 1) / members.horizons[last]["horizon"]
