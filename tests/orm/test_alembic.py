@@ -334,3 +334,10 @@ def test_removing_also_removes_the_cache_files(history, empty_url, cache_dir):
     with history.config.attributes["engine"].begin() as connection:
         Operations(MigrationContext.configure(connection)).uninstall_tsindex()
     assert owners() == {"another"}
+
+
+def test_a_failed_operation_gives_its_reason_without_its_long_statement(url, db, sql):
+    sql.execute("CREATE VIEW mine AS TABLE tsindex.forecasts")
+    with engine(url).begin() as connection, pytest.raises(sa.exc.DBAPIError, match="mine") as failure:
+        Operations(MigrationContext.configure(connection)).uninstall_tsindex()
+    assert len(str(failure.value)) < 500 and failure.value.__cause__ is None

@@ -101,6 +101,20 @@ def test_the_python_api_in_an_async_sessions_transaction(app, db, url, driver):
     assert db.index("shapes").nearest(QUERY, among=["idle"]) == []
 
 
+@pytest.mark.parametrize("driver", ["psycopg", "asyncpg"])
+def test_a_handle_follows_its_async_session_through_a_commit(app, db, url, driver):
+    async def main():
+        async with AsyncSession(engine(url, driver, create_async_engine)) as session:
+            index = await (await tsindex.sqlalchemy.connect_async(session)).index("shapes")
+            await session.commit()
+            await index.add_pattern("kept", QUERY, max_distance=1)
+            await session.commit()
+            await index.add_pattern("undone", QUERY, max_distance=1)
+
+    asyncio.run(main())
+    assert [pattern.name for pattern in db.index("shapes").patterns()] == ["kept"]
+
+
 @pytest.mark.parametrize("way", ["url", "connection", "psycopg", "asyncpg"])
 def test_a_cancelled_task_stops_its_search_or_its_statement(app, url, sql, way):
     sql.execute("INSERT INTO readings SELECT 'idle', t, random(), random() FROM generate_series(1, 40000) t")

@@ -127,3 +127,22 @@ def test_a_key_of_several_columns_and_a_known_expression_of_another_table(url):
         session.execute(readings.insert().values([("M1", at, n, n % 7) for at in (1, 2) for n in range(30)]))
         tsindex.sqlalchemy.connect(session).refresh()
         assert session.scalars(model.forecasts().where(Forecast.series == ("M1", 2))).one().series == '["M1", "2"]'
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+def test_a_handle_never_uses_the_connection_that_its_session_has_returned(app, db, url, driver):
+    pooled, query = sa.create_engine(url.replace("postgresql://", f"postgresql+{driver}://")), [[7, 7], [9, 9]]
+    with Session(pooled) as mine, Session(pooled) as other:
+        index = tsindex.sqlalchemy.connect(mine).index("shapes")
+        mine.commit()
+        other.add_all(app.Reading(site_id="idle", time=t, a=a, b=b) for t, (a, b) in enumerate(query))
+        other.flush()
+        assert index.nearest(query, among=["idle"]) == []
+        index.add_pattern("kept", query, max_distance=1)
+        mine.commit()
+    with pooled.connect() as connection:
+        index = tsindex.sqlalchemy.connect(connection).index("shapes")
+    with pytest.raises(tsindex.InputError, match="connection is closed"):
+        index.nearest(query)
+    pooled.dispose()
+    assert [pattern.name for pattern in db.index("shapes").patterns()] == ["kept"]

@@ -206,7 +206,8 @@ def _execute(operations: Operations, operation: TsindexOp) -> None:
     offline = operations.get_context().as_sql
     removes = isinstance(operation, DropOp | UninstallOp) and not offline
     owners = _cache_owners(operations.get_bind()) if removes else set()
-    operations.execute(ddl.Verbatim(operation.statement(), offline=offline))
+    with ddl.short_errors():
+        operations.execute(ddl.Verbatim(operation.statement(), offline=offline))
     if owners:
         for owner in owners - _cache_owners(operations.get_bind()):
             cache.forget(owner)

@@ -173,15 +173,25 @@ class _PooledSession(ClientSession):
 
 
 class Borrowed:
-    """The caller's connection, used by one thread at a time and never committed, rolled back or closed."""
+    """The caller's connection, used by one thread at a time and never committed, rolled back or closed.
 
-    def __init__(self, session: Session) -> None:
-        self._session, self._lock = session, threading.RLock()
+    Args:
+        current: Gives the session for one call. An ORM's session has another connection after each commit.
+    """
+
+    def __init__(self, current: Callable[[], Session]) -> None:
+        self._current, self._lock = current, threading.RLock()
+        self._in_use: Session | None = None
 
     @contextmanager
     def session(self) -> Iterator[Session]:
         with self._lock:
-            yield self._session
+            outer = self._in_use
+            self._in_use = outer or self._current()
+            try:
+                yield self._in_use
+            finally:
+                self._in_use = outer
 
     def close(self) -> None:
         """The connection is the caller's to close."""

@@ -7,11 +7,14 @@ name in `Database.create_index` or `create_model`, in the SQL function, and in t
 """
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
 
 from psycopg import sql
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.schema import ExecutableDDLElement
 
@@ -32,6 +35,17 @@ class Verbatim(ExecutableDDLElement):
 @compiles(Verbatim)
 def _compile(element: Verbatim, compiler: Any, **options: Any) -> str:
     return element.text if element.offline else internals.escape_percent_signs(compiler, element.text)
+
+
+@contextmanager
+def short_errors() -> Iterator[None]:
+    """Leave the statement out of a database's error. The one that installs tsindex has thousands of lines."""
+    try:
+        yield
+    except DBAPIError as error:
+        reason = str(error.orig).partition("\nCONTEXT:")[0]
+        error.args, error.statement = (f"({type(error.orig).__name__}) {reason}",), None
+        raise error from None
 
 
 install_statement = cache(install.install_statement)

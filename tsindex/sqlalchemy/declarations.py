@@ -123,7 +123,8 @@ class TableDeclaration(internals.TableItem):
     def _create(self, target: object, connection: sa.Connection, **options: Any) -> None:
         metadata_event_follows = target is self._table and internals.is_create_all(options)
         if connection.dialect.name == "postgresql" and not metadata_event_follows:
-            connection.execute(ddl.Verbatim(ddl.install_statement()))
+            with ddl.short_errors():
+                connection.execute(ddl.Verbatim(ddl.install_statement()))
             statement = self.as_ddl(connection.schema_for_object(self.table)).create(if_missing=True)
             connection.execute(ddl.Verbatim(statement))
 

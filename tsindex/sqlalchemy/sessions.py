@@ -32,28 +32,28 @@ _QUOTED_OR_PLACEHOLDER = re.compile(r"""'[^']*'|"[^"]*"|--.*|\$(\d+)""")
 
 
 def connect(bind: orm.Session | Connection, *, threads: int | None = None) -> Database:
-    """Open the whole Python API in the current transaction of a session or a connection.
+    """Open the whole Python API on a session or a connection. Each call runs in the transaction that it has then.
 
     Args:
-        bind: A synchronous `Session` or `Connection`. A session that autoflushes is flushed first.
+        bind: A synchronous `Session` or `Connection`. A session that autoflushes is flushed before each call.
         threads: How many threads to work on. The default is all cores.
 
     Raises:
         InputError: If `bind` is asynchronous, or its database is not PostgreSQL.
     """
-    bind = _flushed_connection(bind)
-    if not isinstance(bind, Connection) or bind.dialect.is_async:
-        given = "one of an async engine" if isinstance(bind, Connection) else type(bind).__name__
+    connection = _flushed_connection(bind)
+    if not isinstance(connection, Connection) or connection.dialect.is_async:
+        given = "one of an async engine" if isinstance(connection, Connection) else type(bind).__name__
         hint = "async code has `await tsindex.sqlalchemy.connect_async(session)`"
         raise InputError(f"expected a synchronous Session or Connection, got {given}", hint)
-    return _database(bind, threads)
+    return _following(bind, threads)
 
 
 async def connect_async(bind: "AsyncSession | AsyncConnection", *, threads: int | None = None) -> "AsyncDatabase":
-    """Open the API of `tsindex.aio` in the current transaction of an async session or connection.
+    """Open the API of `tsindex.aio` on an async session or connection, as `connect` does for a synchronous one.
 
     Args:
-        bind: An `AsyncSession` or an `AsyncConnection`. A session that autoflushes is flushed first.
+        bind: An `AsyncSession` or an `AsyncConnection`.
         threads: How many threads to work on. The default is all cores.
 
     Raises:
@@ -64,8 +64,17 @@ async def connect_async(bind: "AsyncSession | AsyncConnection", *, threads: int 
     if not hasattr(bind, "run_sync"):
         hint = "synchronous code has tsindex.sqlalchemy.connect"
         raise InputError(f"expected an AsyncSession or an AsyncConnection, got {type(bind).__name__}", hint)
-    database = await bind.run_sync(lambda inner: _database(_flushed_connection(inner), threads))
-    return AsyncDatabase(database, asyncio.Lock())
+    return AsyncDatabase(await bind.run_sync(_following, threads), asyncio.Lock())
+
+
+def _following(bind: orm.Session | Connection, threads: int | None) -> Database:
+    """Make a handle that asks `bind` for its connection at each call.
+
+    At a commit, a session returns its connection to the pool, where another request's transaction may take it.
+    """
+    first = _flushed_connection(bind)
+    _session_on(first)  # This refuses another kind of database at once.
+    return Database(Borrowed(lambda: call(first, lambda: _session_on(_flushed_connection(bind)))), threads=threads)
 
 
 def _flushed_connection(bind: orm.Session | Connection) -> Connection:
@@ -78,7 +87,8 @@ def _flushed_connection(bind: orm.Session | Connection) -> Connection:
 
 def run(connection: Connection, work: Callable[[Database], Result]) -> Result:
     """Do `work` on this connection, in another thread if the connection is async."""
-    database = _database(connection, connection.get_execution_options().get("tsindex_threads"))
+    session = _session_on(connection)
+    database = Database(Borrowed(lambda: session), threads=connection.get_execution_options().get("tsindex_threads"))
     return await_only(loop.in_thread(lambda: work(database))) if connection.dialect.is_async else work(database)
 
 
@@ -89,17 +99,18 @@ def call(connection: Connection, action: Callable[[], Result], *, cancellable: b
     return action()
 
 
-def _database(connection: Connection, threads: int | None) -> Database:
+def _session_on(connection: Connection) -> Session:
+    if connection.closed:
+        raise InputError("the connection is closed", "call tsindex.sqlalchemy.connect on an open one")
     if connection.dialect.name != "postgresql":
         raise InputError(f"tsindex needs PostgreSQL, got {connection.dialect.name}")
     if not connection.in_transaction():
         # Beginning through SQLAlchemy lets the application's own listeners, which may set a role, run first.
         connection.begin()
-    session: Session = _DriverSession(connection)
-    if connection.dialect.driver == "psycopg":
-        driver: Any = connection.connection.driver_connection
-        session = loop.LoopSession(driver) if connection.dialect.is_async else ClientSession(driver)
-    return Database(Borrowed(session), threads=threads)
+    if connection.dialect.driver != "psycopg":
+        return _DriverSession(connection)
+    driver: Any = connection.connection.driver_connection
+    return loop.LoopSession(driver) if connection.dialect.is_async else ClientSession(driver)
 
 
 class _DriverSession(Session):
