@@ -193,7 +193,9 @@ def test_writers_and_readers_go_on_while_a_model_changes_its_columns(db, sql, ur
 
     def look():
         locks = """SELECT count(*) FROM pg_locks WHERE relation IN ('readings'::regclass, 'weather'::regclass)
-                   AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')"""
+                   AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')
+                   AND pid IN (SELECT pid FROM pg_stat_activity
+                               WHERE datname = current_database() AND backend_type = 'client backend')"""
         held.append(sql.execute(locks).fetchone()[0])
         assert other.forecast(1)
 

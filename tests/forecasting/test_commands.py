@@ -46,7 +46,7 @@ def test_from_an_edges_file_to_forecasts_scores_and_pictures(run, db, tmp_path):
 
 
 def test_keys_of_several_columns_are_json_arrays_in_every_list(run, db, sql):
-    sql.execute("ALTER TABLE readings ADD lane int DEFAULT 1, ADD wet bool DEFAULT false")
+    sql.execute("ALTER TABLE readings ADD lane int DEFAULT 1, ADD wet bool DEFAULT random() < 0.5")
     sql.execute("UPDATE readings SET site = 'b,]' WHERE site = 'b'")
     a, b = '["a", "1"]', '["b,]", "1"]'
     run(f"{CREATE} --series lane --known wet", "--groups", f"{a},{b}", "--totals", f"net={a}, {b}=-1")

@@ -187,3 +187,18 @@ def test_holidays_by_country(db, sql):
     assert db.create_model("calendar", **COLUMNS, holidays=holidays.US()).forecast(2) == [eve, holiday]
     with pytest.raises(tsindex.InputError, match="ZZ"):
         db.create_model("nowhere", **COLUMNS, holidays="ZZ")
+
+
+def test_a_plan_may_list_only_its_promotions_but_a_blank_discount_is_warned_of(db, sql):
+    sql.execute(
+        """SELECT setseed(0);
+           CREATE TABLE plan AS SELECT date '2023-01-02' + n AS time, true AS promoted, 0.2 AS discount
+           FROM generate_series(0, 510) n WHERE n / 7 % 9 = 0;
+           CREATE TABLE sales AS SELECT time, (95 + 10 * random()) * CASE WHEN promoted THEN 1.6 ELSE 1 END AS units
+           FROM (SELECT date '2023-01-02' + generate_series(0, 502) AS time) days LEFT JOIN plan USING (time)"""
+    )
+    columns = {"table": "sales", "time": "time", "target": "units", "known_table": "plan"}
+    means = [row.mean for row in db.create_model("flag", **columns, known="promoted").forecast(9)]
+    assert means == pytest.approx([100, *[160] * 7, 100], rel=0.07)
+    with pytest.warns(UserWarning, match="only ever had one value"):
+        db.create_model("amount", **columns, known="discount").forecast(known={"discount": 0})

@@ -1,5 +1,6 @@
 """Answers that are computed from a model's state on request: other forecasts, covariances and sampled paths."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -82,6 +83,9 @@ class Scenario:
             if column not in model.known:
                 hint = f"they are {', '.join(model.known)}" if model.known else "it has none"
                 raise InputError(f"{column!r} is not one of the model's known columns", hint)
+            if not state.has_varied(model.known.index(column)):
+                message = f"{column!r} has only ever had one value, so its effect is not known"
+                warnings.warn(f"{message}; if it is blank for zero, declare it as coalesce({column}, 0)", stacklevel=6)
             is_by_series = isinstance(assumed, Mapping)
             for key, path in assumed.items() if is_by_series else [(None, assumed)]:
                 series = state.names.position(key, "known") if is_by_series else slice(None)

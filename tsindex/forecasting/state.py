@@ -74,6 +74,10 @@ class ModelState:
         counts = self._learned.network.channels["count"][:, 0]
         return [key for key, count in zip(self.network.series, counts, strict=True) if count]
 
+    def has_varied(self, known: int) -> bool:
+        """Tell whether one of the known columns has had more than one value in some series."""
+        return bool(self._learned.network.known["variance"][:, known].any())
+
     def arrays(self) -> Arrays:
         """Return the arrays themselves, by the names under which a checkpoint stores them."""
         return {"position": self._position, **self._for_sums, **self._learned.named()}

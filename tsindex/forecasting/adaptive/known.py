@@ -33,15 +33,14 @@ def load(plan: Plan, state: NetworkState, work: Workspace, known: Floats, series
         own, now = state.known[series, number], work.known[series, number]
         if ahead == 0:
             now[FAST], now[SLOW] = own["fast"], own["slow"]
-        value = now[SLOW]
-        if _is_given(known, series, row + ahead, number):
-            value = known[row + ahead, min(series, known.shape[1] - 1), number]
+        value = _given(state, known, series, row + ahead, number)
+        if np.isnan(value):
+            value, is_complete = now[SLOW], is_complete and not own["unit"]
+        else:
             if own["is_continuous"] and own["unit"] and plan.settings.has_baseline:
                 value = own["mean"] + clip(value - own["mean"], plan.tuning.known_clip_score * sqrt(own["variance"]))
             if own["count"] == 0:
                 now[FAST], now[SLOW] = value, value
-        elif own["unit"]:
-            is_complete = False
         now[VALUE] = value
         now[FAST] += (value - now[FAST]) * plan.settings.known_fast_gain
         now[SLOW] += (value - now[SLOW]) * plan.settings.known_slow_gain
@@ -49,8 +48,16 @@ def load(plan: Plan, state: NetworkState, work: Workspace, known: Floats, series
 
 
 @inlined
-def _is_given(known: Floats, series: int, row: int, number: int) -> bool:
-    return row < len(known) and is_usable(known[row, min(series, known.shape[1] - 1), number])
+def _listed(known: Floats, series: int, row: int, number: int) -> float:
+    value = known[row, min(series, known.shape[1] - 1), number] if row < len(known) else np.nan
+    return float(value if is_usable(value) else np.nan)
+
+
+@inlined
+def _given(state: NetworkState, known: Floats, series: int, row: int, number: int) -> float:
+    """A step's known value, or NaN. A flag that has only ever been 1 lists occasions, and is 0 between them."""
+    own, value = state.known[series, number], _listed(known, series, row, number)
+    return 0.0 if np.isnan(value) and own["count"] and not own["has_other_than_one"] else value
 
 
 @inlined
@@ -78,9 +85,8 @@ def has_raised_flag(plan: Plan, state: NetworkState, known: Floats, series: int,
 @inlined
 def _distance_squared(state: NetworkState, known: Floats, series: int, row: int, number: int) -> float:
     """The squared distance of a known value from its mean, or zero if none is given."""
-    if not _is_given(known, series, row, number):
-        return 0.0
-    return float((known[row, min(series, known.shape[1] - 1), number] - state.known[series, number]["mean"]) ** 2)
+    value = _given(state, known, series, row, number)
+    return 0.0 if np.isnan(value) else float((value - state.known[series, number]["mean"]) ** 2)
 
 
 @subroutine
@@ -92,8 +98,10 @@ def record(plan: Plan, state: NetworkState, work: Workspace, known: Floats, seri
     for number in range(plan.settings.known):
         own, now = state.known[series, number], work.known[series, number]
         value, own["fast"], own["slow"] = now[VALUE], now[FAST], now[SLOW]
-        if not _is_given(known, series, row, number):
+        if np.isnan(_given(state, known, series, row, number)):
             continue
+        if value != 1 and not np.isnan(_listed(known, series, row, number)):
+            own["has_other_than_one"] = 1.0
         if value != own["last"] and not own["is_continuous"]:
             if value == own["other"] or own["variance"] == 0:
                 own["last"], own["other"] = value, own["last"]

@@ -271,6 +271,7 @@ KNOWN = record(
     *("centre", "unit"),  # These are fixed early, so that coefficients keep their meaning.
     "is_continuous",  # Whether it has had more than two values.
     *("last", "other"),  # Those two. They stay if it was learned from as a flag, and otherwise end up equal.
+    "has_other_than_one",  # Whether any value but 1 has been given.
     *("fast", "slow"),  # Its smoothed copies.
 )
 
