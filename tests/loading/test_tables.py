@@ -264,7 +264,9 @@ def test_a_revised_row_is_not_counted_twice(db, sql, csv, sites):
 
 
 @pytest.mark.parametrize("duplicates", ["fail", "skip"])
-@pytest.mark.parametrize("new", [["a,2024-03-02,9.5", "a,2024-03-03,3"], ["a,2024-03-02,9"]])
+@pytest.mark.parametrize(
+    "new", [["a,2024-03-02,9.5", "a,2024-03-03,3"], ["a,2024-03-02,9"], ["a,2024-03-02,0", "a,2024-03-03,0"]]
+)
 def test_an_export_that_overlaps_only_in_a_revised_row_is_refused(db, sql, csv, new, duplicates):
     db.load(csv("a,2024-03-01,1.5", "a,2024-03-02,2"), "t")
     with pytest.raises(AlreadyExistsError, match="other values for 1 of these rows"):

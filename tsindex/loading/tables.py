@@ -193,12 +193,15 @@ def _measured_columns(session: Session, numbers: list[str]) -> list[str]:
     """Return the columns of numbers that are not labels. Those with the fewest values, which may be keys, come first.
 
     A number that all the new rows share is a label, as a site's is in a file of its own. A single row cannot show that,
-    so then the stored rows must share one.
+    so then the stored rows must share one. But a table measures something, so if that leaves no column, the one that
+    varies most in the stored rows is measured.
     """
     counts = ", ".join(f"count(DISTINCT {_quote(name)})" for name in numbers)
     statement = f"SELECT count(*), ARRAY[{counts}]::bigint[] FROM {_COMPARED} WHERE tsindex_is_new = $1::boolean"
     (rows, new), (_, stored) = (session.fetch(statement, side)[0] for side in (True, False))
     measured = [place for place, values in enumerate(new if rows > 1 else stored) if values != 1]
+    if not measured and max(stored, default=0) > 1:
+        measured = [stored.index(max(stored))]
     return [numbers[place] for place in sorted(measured, key=lambda place: stored[place] + new[place])]
 
 
