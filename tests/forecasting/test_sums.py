@@ -277,6 +277,14 @@ def test_even_a_sporadic_series_empty_buckets_can_be_declared_missing(db, sql):
     assert None in actuals and 1 in actuals and 0 not in actuals
 
 
+@pytest.mark.parametrize(("aggregate", "means"), [("sum", [50, 0, 60, 70]), ("max", [0, 0, 0, 10])])
+def test_a_closure_takes_its_share_of_a_weekly_sum(db, sql, aggregate, means):
+    create(sql, STEADY.format("1 day"), 10)
+    model = db.create_model("m", **COLUMNS, step="1 week", aggregate=aggregate)
+    model.add_event("a", "2024-02-10", "2024-02-20", factor=0)
+    assert [row.mean for row in model.forecast(4)] == pytest.approx(means)
+
+
 def test_the_actual_value_of_an_empty_sum_is_that_of_a_backtest(db, sql):
     def stored():
         rows = sql.execute("SELECT series, local_time, actual FROM tsindex.forecasts_and_actuals WHERE actual >= 0")

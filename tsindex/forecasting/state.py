@@ -1,8 +1,9 @@
 """A model's state in memory. It joins the forecaster, which counts its own steps, to the buckets of a table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import copy, deepcopy
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -42,14 +43,28 @@ class ModelState:
         self._learned, self.has_seasons = self._forecaster.start(), self._forecaster.has_seasons
         self._position = np.array([EARLIEST, EARLIEST, 0], np.int64)
         self._for_sums = sums.no_history(len(fit.series), self.grid) if model.aggregate == "sum" else {}
+        # A bucket's only reading, or its highest, is either affected by an event or not. Nor do the hours of an event
+        # tell its share of a day, which may be all of its opening hours.
+        has_several_days = self.grid.spans_days and 0 < 2 * self.grid.timetable.usual_gap <= self.grid.step.ticks
+        self._prorates_events = has_several_days and model.aggregate not in ("min", "max", "last")
         self.follow(fit)
 
     def follow(self, fit: FitRecord) -> None:
         """Take the events and purges from `fit`. They decide how later steps are fed, and are not in the arrays."""
-        self._events = [
-            adaptive.Intervention(key, *self.grid.span(start, end), *size) for key, start, end, *size in fit.events
-        ]
+        self._events = [part for event in fit.events for part in self._in_buckets(*event)]
         self.purged_until = np.array([fit.purged_until.get(key, EARLIEST) for key in fit.series], np.int64)
+
+    def _in_buckets(
+        self, key: str, start: float, end: float, shift: float, factor: float, sd: float
+    ) -> Iterator[adaptive.Intervention]:
+        """Yield an event as spans of buckets. In one that it covers only partly, it may have a part of its effect."""
+        first, stop = self.grid.span(start, end)
+        cuts = sorted({first, first + 1, stop - 1, stop}) if self._prorates_events else [first, stop]
+        for low, high in pairwise(cuts):
+            opens, closes = float(self.grid.edge_instant(low)), float(self.grid.edge_instant(high))
+            share = (min(end, closes) - max(start, opens)) / (closes - opens) if self._prorates_events else 1
+            size = (shift, factor, sd) if share == 1 else (share * shift, 1 - share * (1 - factor), share * sd)
+            yield adaptive.Intervention(key, low, high, *size)
 
     @cached_property
     def names(self) -> SeriesNames:
