@@ -1,14 +1,22 @@
 -- Models as a tenant may see them. sql/26_tenants.sql says who is one.
 
+CREATE OR REPLACE FUNCTION tsindex._may_select_former(relation regclass, columns name[]) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN columns IS NULL OR has_table_privilege(relation, 'SELECT') OR tsindex._may_select_each(relation, columns);
+COMMENT ON FUNCTION tsindex._may_select_former IS
+    'Whether the current role may see forecasts of a former target, which was made of these columns, if of any.';
+
 -- A total is named like a series, so a tenant could otherwise see one by inserting a row with its name. A total
 -- that an alteration has removed keeps its forecasts until the next refresh.
 CREATE OR REPLACE VIEW tsindex._visible_models WITH (security_barrier) AS
 SELECT m.id, m.name, m.watch, m.timezone,
        CASE WHEN visible IS NOT NULL
             THEN ARRAY(SELECT key FROM unnest(visible) key
-                       WHERE NOT (m.totals || coalesce(m.fitted_as -> 'totals', '{}')) ? key) END AS visible
-FROM tsindex._models m, LATERAL (SELECT visible FROM tsindex._visible_watches WHERE id = m.watch OFFSET 0) w
-WHERE m.known_watch IS NULL OR EXISTS (SELECT FROM tsindex._visible_watches WHERE id = m.known_watch);
+                       WHERE NOT (m.totals || coalesce(m.fitted_as -> 'totals', '{}')) ? key) END AS visible, relation
+FROM tsindex._models m JOIN tsindex._watches own ON own.id = m.watch,
+LATERAL (SELECT visible FROM tsindex._visible_watches WHERE id = m.watch OFFSET 0) w
+WHERE (m.known_watch IS NULL OR EXISTS (SELECT FROM tsindex._visible_watches WHERE id = m.known_watch))
+  AND tsindex._may_select_former(relation, (m.fitted_as ->> 'former_columns')::name[]);
 COMMENT ON VIEW tsindex._visible_models IS
     'The models of which the current role may see some series. If visible is NULL, it may see them all.';
 

@@ -45,6 +45,7 @@ DECLARE
     altered jsonb;
     old_reading jsonb;
     is_retyped boolean;
+    former name[];
 BEGIN
     PERFORM tsindex._check_owner('alter a model');
     -- This waits for a refresh that is under way.
@@ -86,6 +87,20 @@ BEGIN
          new.neighbours),
         fitted_as = coalesce(old.fitted_as, to_jsonb(old) || old_reading)
     WHERE name = model_name;
+    -- The forecasts of a former target stay, and must not be shown to a role that may read only the new one.
+    SELECT array_agg(name) INTO former FROM tsindex._watches w, unnest(watched.used) name
+    WHERE w.id = new.watch AND name <> ALL (w.used)
+      AND (new.target <> old.target OR altered -> 'value' <> current -> 'value'
+           OR EXISTS (SELECT FROM unnest(old.target) forecast
+                      WHERE altered -> 'expressions' -> forecast
+                            IS DISTINCT FROM current -> 'expressions' -> forecast));
+    IF former IS NOT NULL THEN
+        UPDATE tsindex._issues SET former_columns = former_columns || former WHERE model = old.id;
+        UPDATE tsindex._models
+        SET fitted_as = fitted_as || jsonb_build_object('former_columns',
+                                                        ((fitted_as ->> 'former_columns')::name[] || former)::text)
+        WHERE id = old.id;
+    END IF;
     RETURN nullif(old.known_watch, new.known_watch);
 END $$;
 COMMENT ON FUNCTION tsindex._alter_model IS

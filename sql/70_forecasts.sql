@@ -25,7 +25,8 @@ CREATE TABLE IF NOT EXISTS tsindex._issues (
     first_step bigint,
     grid integer,
     horizon integer,
-    is_superseded boolean NOT NULL DEFAULT false
+    is_superseded boolean NOT NULL DEFAULT false,
+    former_columns name[]
 );
 CREATE INDEX IF NOT EXISTS _issues_model ON tsindex._issues (model, issued_at);
 CREATE INDEX IF NOT EXISTS _issues_first_step ON tsindex._issues (model, first_step);
@@ -33,6 +34,8 @@ COMMENT ON TABLE tsindex._issues IS
     'Each forecast run. It covers horizon steps from first_step, or if it is of format 1, the times that it lists.';
 COMMENT ON COLUMN tsindex._issues.grid IS 'A checksum of the buckets that the steps number.';
 COMMENT ON COLUMN tsindex._issues.is_superseded IS 'A later run has the same first step, or other buckets.';
+COMMENT ON COLUMN tsindex._issues.former_columns IS
+    'The columns that the model has given up with this run''s target. A reader of the run needs SELECT on them too.';
 
 CREATE TABLE IF NOT EXISTS tsindex._forecasts (
     issue bigint,

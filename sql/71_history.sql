@@ -92,7 +92,8 @@ JOIN tsindex._history h
 JOIN tsindex._history_slots s ON s.model = m.id AND s.block = h.block,
 LATERAL (SELECT bases[s.slot % 14 + 1] AS base, s.slot % 14 * (2 + 5 * horizons) AS head) b,
 LATERAL (SELECT head + 2 + ahead % 12 * 5 AS at) c
-WHERE ahead < i.horizon AND base <> 'NaN' AND tsindex._is_visible(s.series, m.visible);
+WHERE ahead < i.horizon AND base <> 'NaN' AND tsindex._is_visible(s.series, m.visible)
+  AND tsindex._may_select_former(m.relation, i.former_columns);
 COMMENT ON VIEW tsindex._visible_history IS 'The packed forecasts that the current role may see, one to a row.';
 
 CREATE OR REPLACE VIEW tsindex.forecast_history WITH (security_barrier) AS
@@ -103,8 +104,8 @@ UNION ALL
 SELECT m.name, f.series, s.time, horizon, mean[horizon], sd[horizon], lower[horizon], upper[horizon], i.issued_at,
        tsindex._local_time(s.time, m.timezone), s.numeric_time, i.id, mean[horizon]
 FROM m
-JOIN (SELECT id, model, issued_at, times, numeric_times FROM tsindex._issues WHERE first_step IS NULL) i
-  ON i.model = m.id
+JOIN (SELECT id, model, issued_at, times, numeric_times, former_columns FROM tsindex._issues WHERE first_step IS NULL) i
+  ON i.model = m.id AND tsindex._may_select_former(m.relation, i.former_columns)
 CROSS JOIN unnest(i.times, i.numeric_times) WITH ORDINALITY s(time, numeric_time, place)
 CROSS JOIN LATERAL (SELECT place::integer AS horizon) h
 JOIN tsindex._forecasts f ON f.issue = i.id AND tsindex._is_visible(f.series, m.visible));

@@ -18,7 +18,8 @@ CREATE OR REPLACE VIEW tsindex.coefficients WITH (security_barrier) AS
 SELECT m.name AS model, one.series, one.term, one.source, one.mean, nullif(one.sd, 'NaN') AS sd
 FROM tsindex._readable_models m JOIN tsindex._coefficients c ON c.model = m.id,
      unnest(c.series, c.terms, c.sources, c.mean, c.sd) one(series, term, source, mean, sd)
-WHERE one.mean <> 'NaN';
+-- The second view also leaves out a model whose coefficients are still those of a former target.
+WHERE one.mean <> 'NaN' AND EXISTS (SELECT FROM tsindex._visible_models v WHERE v.id = m.id);
 COMMENT ON VIEW tsindex.coefficients IS
     'The posterior mean and standard deviation of each coefficient of each series'' one-step model, in the units of '
     'the data. source names the series or column that the term is about.';

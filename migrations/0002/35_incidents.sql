@@ -6,4 +6,5 @@ ALTER TABLE tsindex._issues
     ADD first_step bigint,
     ADD grid integer,
     ADD horizon integer,
-    ADD is_superseded boolean NOT NULL DEFAULT false;
+    ADD is_superseded boolean NOT NULL DEFAULT false,
+    ADD former_columns name[];

@@ -212,6 +212,20 @@ def test_a_known_value_that_gets_another_expression_is_learned_again(db, sql, va
     assert model.forecast() == db.create_model("clean", **COLUMNS, **BASE, **change).forecast()
 
 
+def test_the_forecasts_of_a_former_target_stay_hidden_from_those_who_may_not_read_it(db, sql, url, values, make_role):
+    db.create_model("m", **COLUMNS)
+    role, runs = make_role(), "SELECT count(DISTINCT issue) FROM tsindex.forecast_history"
+    sql.execute(f"""GRANT USAGE ON SCHEMA tsindex TO {role.name};
+                    GRANT SELECT (site, time, speed) ON readings TO {role.name};
+                    SELECT tsindex.alter_model('m', target => 'speed')""")
+    with psycopg.connect(role.url(url), autocommit=True) as reader:
+        for view in "forecasts", "forecast_history", "alerts", "coefficients":
+            assert reader.execute(f"TABLE tsindex.{view}").fetchall() == []
+        db.refresh()
+        assert tsindex.connect(reader).model("m").forecast() == db.model("m").forecast() != []
+        assert [each.execute(runs).fetchone()[0] for each in (reader, sql)] == [1, 2]
+
+
 def test_a_column_that_was_given_up_stays_hidden_from_those_who_may_not_read_it(db, sql, url, values, make_role):
     db.create_model("m", **COLUMNS, predictors="speed")
     role = make_role()
