@@ -70,7 +70,8 @@ EXCEPTION
         RAISE;
     WHEN syntax_error_or_access_rule_violation OR data_exception OR feature_not_supported THEN
         PERFORM tsindex._fail('22023', format('%s, %s, cannot be used: %s', what, expression, SQLERRM),
-            format('write one immutable SQL expression over the columns of %s, that gives a %s', relation,
+            format('write one immutable SQL expression over the columns of %s, that gives a %s, and put a name that '
+                   'has capitals in double quotes', relation,
                    CASE WHEN is_condition THEN 'boolean' ELSE 'number' END));
 END $$;
 COMMENT ON FUNCTION tsindex._parse_expression IS

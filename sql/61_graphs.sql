@@ -12,7 +12,8 @@ BEGIN
     RETURN jsonb_object(names, tsindex._given_keys(state, names));
 EXCEPTION WHEN data_exception THEN
     PERFORM tsindex._fail('22023', 'unknown series: ' || SQLERRM,
-                          format('a series is a value of %s', array_to_string(series, ', ')));
+                          format('one series is a value of %s%s', array_to_string(series, ', '),
+                                 CASE WHEN cardinality(series) > 1 THEN ', as a JSON array such as ["a", 1]' END));
 END $$;
 COMMENT ON FUNCTION tsindex._key_texts IS 'Maps each name of a series, however it is spelled, to the text of its key.';
 

@@ -165,7 +165,8 @@ async def connect(
         ServerError: If the server cannot be reached.
     """
     if isinstance(target, psycopg.AsyncConnection):
-        return AsyncDatabase(Database(Borrowed(lambda: LoopSession(target)), threads=threads), asyncio.Lock())
+        session = LoopSession(target)
+        return AsyncDatabase(Database(Borrowed(lambda: session), threads=threads), asyncio.Lock())
     if not isinstance(target, str | None):
         hint = "an AsyncSession has tsindex.sqlalchemy.connect_async" if hasattr(target, "run_sync") else None
         raise InputError(f"expected a database URL or an async psycopg connection, got {type(target).__name__}", hint)

@@ -48,7 +48,8 @@ def connect(
     """
     if isinstance(target, psycopg.Connection):
         url = make_conninfo(target.info.dsn, password=target.info.password or None) if cluster else None
-        return Database(Borrowed(lambda: ClientSession(target)), url=url, threads=threads, cluster=cluster)
+        session = ClientSession(target)
+        return Database(Borrowed(lambda: session), url=url, threads=threads, cluster=cluster)
     if not isinstance(target, str | None):
         raise InputError(f"expected a database URL or a psycopg connection, got {type(target).__name__}")
     url = target or os.environ.get("TSINDEX_DB")
