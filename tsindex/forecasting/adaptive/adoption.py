@@ -21,7 +21,15 @@ _DIRECT = ("direct_noise", "direct_mean", "direct_covariance")
 _LINKS = ("link_mean", "link_covariance")
 _PENDING = ("pending", "pending_regressors")
 # The arrays of `MemberState` that have an axis of horizons, with its number, and those of forecasts to be scored.
-_HORIZON_AXES = {"losses": 1, "weights": 1, "calibration": 1, "lag_mean": 2, "lag_covariance": 2, "lag_noise": 2}
+_HORIZON_AXES = {
+    "losses": 1,
+    "weights": 1,
+    "calibration": 1,
+    "lag_mean": 2,
+    "lag_covariance": 2,
+    "lag_noise": 2,
+    "off_season_advantage": 1,
+}
 _MEMBER_PENDING = ("member_pending", "lag_pending")
 # What was learned at one horizon serves for one that is up to this many times as far, or as near.
 _HORIZON_RATIO = 1.7

@@ -15,6 +15,7 @@ from tsindex.forecasting.adaptive import (
     known,
     lattice,
     member_steps,
+    off_season,
     weights,
     zeros,
 )
@@ -131,6 +132,7 @@ def _forecast_series(
             continue
 
         lift = anniversaries.lift(network, arrays, calendar, series, target.row, centre)
+        lift += off_season.lift(network, arrays, calendar, series, target.row, min(scored, furthest), centre + lift)
         centre, bound = centre + lift, bound + abs(lift)
         shape = calibration.interpolate(near, far, target.fraction)
         if not is_complete:  # The factors were learned from forecasts that were better informed.

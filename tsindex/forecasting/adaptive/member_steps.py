@@ -12,7 +12,7 @@ import numpy as np
 
 from tsindex.arrays import Floats
 from tsindex.dlm.compiling import inlined
-from tsindex.forecasting.adaptive import anniversaries, known, lattice, seasonal_lags, structural
+from tsindex.forecasting.adaptive import anniversaries, known, lattice, off_season, seasonal_lags, structural
 from tsindex.forecasting.adaptive.calendar import Calendar
 from tsindex.forecasting.adaptive.members import (
     ADDITIVE,
@@ -173,6 +173,7 @@ def learn(
     reading = network_work.current[series]["reading"]
     if members.days_in_step and not np.isnan(reading):
         anniversaries.record(network, arrays, calendar, series, row, reading)
+        off_season.record(network, arrays, calendar, series, row, reading)
 
     is_special = network_work.current[series]["is_special"]
     is_count = is_small_count(tuning, network_state, series)

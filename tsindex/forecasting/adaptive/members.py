@@ -10,6 +10,7 @@ in this order:
 - structural DLMs with a level, a slope, an AR(1), seasons, holidays and known regressors (`structural`);
 - for long seasons, two regressions on seasonal lags (`seasonal_lags`);
 - for days and weeks, the same date in earlier years (`anniversaries`), whose weight depends on the time of year.
+  Where a series rests at zero for part of each year, `off_season` moves the average in a like way.
 
 The DLMs and the regressions come in an additive and a multiplicative form, which differ only in how the readings are
 transformed. All that the members keep is in transformed units, so a change of a series' unit or origin changes only the
@@ -220,6 +221,15 @@ CALIBRATION = record(
 )
 NOISE = record("variance", "count")
 HOLIDAY_EFFECT = record("correction", "count", dtype="f4")
+# What `off_season` remembers besides its weeks and weekdays.
+OFF_SEASON = record(
+    "week",  # The week of the year that is being read, with the sum and the number of its days so far.
+    "sum",
+    "days",
+    "actual",  # Running means of the latest sizes, and of what earlier years gave for them.
+    "expected",
+)
+
 # What `anniversaries` remembers besides its dates.
 ANNIVERSARY = record(
     "count",
@@ -272,6 +282,10 @@ class MemberState(NamedTuple):
     anniversaries: NDArray[np.void]
     date_departures: NDArray[np.int8]  # [series, date, year], with the latest year first.
     date_evidence: NDArray[np.float32]  # [series, week of the year]
+    off_seasons: NDArray[np.void]  # [series, 1], or empty like the next three if there are no `anniversaries`.
+    off_season_advantage: NDArray[np.float32]  # [series, scored horizon, 1]
+    week_sizes: NDArray[np.uint8]  # [series, week of the year, year], with the latest year first.
+    weekday_sizes: NDArray[np.float32]  # [series, weekday]
 
 
 def member_layout(settings: Settings, members: MemberPlan, count: int) -> dict[str, tuple[tuple[int, ...], DTypeLike]]:
@@ -307,6 +321,10 @@ def member_layout(settings: Settings, members: MemberPlan, count: int) -> dict[s
         "anniversaries": ((count,), ANNIVERSARY),
         "date_departures": ((count, DATES if members.days_in_step else 0, _YEARS_KEPT), np.int8),
         "date_evidence": ((count, _WEEKS if members.days_in_step else 0), np.float32),
+        "off_seasons": ((count, min(members.days_in_step, 1)), OFF_SEASON),
+        "off_season_advantage": ((count, len(members.horizons), min(members.days_in_step, 1)), np.float32),
+        "week_sizes": ((count, _WEEKS if members.days_in_step else 0, 2), np.uint8),
+        "weekday_sizes": ((count, len(members.weekday_columns) if members.days_in_step == 1 else 0), np.float32),
     }
 
 

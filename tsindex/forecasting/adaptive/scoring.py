@@ -18,6 +18,7 @@ from tsindex.forecasting.adaptive import (
     lattice,
     member_steps,
     multi_step,
+    off_season,
     one_step,
     seasonal_lags,
     structural,
@@ -80,6 +81,7 @@ def _tell_monitor(
         weights.interpolate(arrays, series, 0, 0, 0.0)
         centre = averaging.average_members(network, arrays, calendar, known_values, series, target, network_forecast)
         centre += anniversaries.lift(network, arrays, calendar, series, target.row, centre)
+        centre += off_season.lift(network, arrays, calendar, series, target.row, 0, centre)
     network_work.current[series]["average_less_mean"] = centre - network_forecast
 
 
@@ -161,6 +163,9 @@ def _score_pending(
             judged = centre, work.forecasts[-1]
         if is_scored:
             centre += anniversaries.lift(network, arrays, calendar, series, row, centre)
+            lift = off_season.lift(network, arrays, calendar, series, row, number, centre)
+            off_season.judge(network, arrays, calendar, series, row, number, centre)
+            centre += lift
             _score(network, arrays, series, number, reading, centre, pending[-1], is_holiday)
             for transform in range(state.lag_tables.shape[1]):
                 value = remainders[transform]

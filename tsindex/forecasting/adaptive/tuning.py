@@ -294,7 +294,7 @@ class Tuning:
     change_quiet_steps: float = 12.0
     """The same for further changes."""
     worse_ratio: float = 1.5
-    """A fall this many times worse is signalled even then."""
+    """An error this many times as large, in either direction, is signalled even then."""
 
     # The monitor: frozen and silent sensors.
 
@@ -537,6 +537,19 @@ class Tuning:
     """The evidence stops here, so that a feature which fails to come is given up within days."""
     anniversary_forgetting: float = 0.3
     """The evidence decays at this rate a year."""
+
+    # A series with an off season.
+
+    off_season_days: float = 28.0
+    """A series that has come back from this many days of zeros may have an off season."""
+    late_season_days: float = 14.0
+    """Its season has failed to come once its zeros have lasted this much longer than ever before."""
+    off_season_advantage: float = 0.005
+    """Earlier years are used once they save this many of the series' deviations a step, and in full from twice this."""
+    off_season_ratio_gain: float = 0.05
+    """The daily gain of the running means that give this year's ratio to earlier years."""
+    off_season_weekday_gain: float = 0.01
+    """The gain of each weekday's mean. It must remember the last season."""
 
     # The long autoregression.
 
