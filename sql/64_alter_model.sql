@@ -45,7 +45,6 @@ DECLARE
     altered jsonb;
     old_reading jsonb;
     is_retyped boolean;
-    former name[];
 BEGIN
     PERFORM tsindex._check_owner('alter a model');
     -- This waits for a refresh that is under way.
@@ -88,17 +87,12 @@ BEGIN
         fitted_as = coalesce(old.fitted_as, to_jsonb(old) || old_reading)
     WHERE name = model_name;
     -- The forecasts of a former target stay, and must not be shown to a role that may read only the new one.
-    SELECT array_agg(name) INTO former FROM tsindex._watches w, unnest(watched.used) name
-    WHERE w.id = new.watch AND name <> ALL (w.used)
-      AND (new.target <> old.target OR altered -> 'value' <> current -> 'value'
-           OR EXISTS (SELECT FROM unnest(old.target) forecast
-                      WHERE altered -> 'expressions' -> forecast
-                            IS DISTINCT FROM current -> 'expressions' -> forecast));
-    IF former IS NOT NULL THEN
-        UPDATE tsindex._issues SET former_columns = former_columns || former WHERE model = old.id;
-        UPDATE tsindex._models
-        SET fitted_as = fitted_as || jsonb_build_object('former_columns',
-                                                        ((fitted_as ->> 'former_columns')::name[] || former)::text)
+    IF new.target <> old.target OR altered -> 'value' <> current -> 'value' OR EXISTS (
+        SELECT FROM unnest(old.target) forecast
+        WHERE altered -> 'expressions' -> forecast IS DISTINCT FROM current -> 'expressions' -> forecast)
+    THEN
+        UPDATE tsindex._issues SET former_columns = watched.used WHERE model = old.id AND former_columns IS NULL;
+        UPDATE tsindex._models SET fitted_as = jsonb_build_object('former_columns', watched.used::text) || fitted_as
         WHERE id = old.id;
     END IF;
     RETURN nullif(old.known_watch, new.known_watch);

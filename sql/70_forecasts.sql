@@ -35,7 +35,7 @@ COMMENT ON TABLE tsindex._issues IS
 COMMENT ON COLUMN tsindex._issues.grid IS 'A checksum of the buckets that the steps number.';
 COMMENT ON COLUMN tsindex._issues.is_superseded IS 'A later run has the same first step, or other buckets.';
 COMMENT ON COLUMN tsindex._issues.former_columns IS
-    'The columns that the model has given up with this run''s target. A reader of the run needs SELECT on them too.';
+    'The columns that the model read, if its target has changed since. A reader of the run needs SELECT on them too.';
 
 CREATE TABLE IF NOT EXISTS tsindex._forecasts (
     issue bigint,

@@ -217,7 +217,8 @@ def test_the_forecasts_of_a_former_target_stay_hidden_from_those_who_may_not_rea
     role, runs = make_role(), "SELECT count(DISTINCT issue) FROM tsindex.forecast_history"
     sql.execute(f"""GRANT USAGE ON SCHEMA tsindex TO {role.name};
                     GRANT SELECT (site, time, speed) ON readings TO {role.name};
-                    SELECT tsindex.alter_model('m', target => 'speed')""")
+                    SELECT tsindex.alter_model('m', target => 'speed', predictors => '{{flow}}');
+                    SELECT tsindex.alter_model('m', predictors => '{{}}')""")
     with psycopg.connect(role.url(url), autocommit=True) as reader:
         for view in "forecasts", "forecast_history", "alerts", "coefficients":
             assert reader.execute(f"TABLE tsindex.{view}").fetchall() == []
