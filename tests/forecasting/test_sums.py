@@ -283,6 +283,9 @@ def test_a_closure_takes_its_share_of_a_weekly_sum(db, sql, aggregate, means):
     model = db.create_model("m", **COLUMNS, step="1 week", aggregate=aggregate)
     model.add_event("a", "2024-02-10", "2024-02-20", factor=0)
     assert [row.mean for row in model.forecast(4)] == pytest.approx(means)
+    for day in range(5, 10):
+        model.add_event("a", date(2024, 2, day), date(2024, 2, day + 1), factor=0)
+    assert model.forecast(1)[0].mean == 0
 
 
 def test_the_actual_value_of_an_empty_sum_is_that_of_a_backtest(db, sql):

@@ -1,6 +1,7 @@
 """A model's state in memory. It joins the forecaster, which counts its own steps, to the buckets of a table."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from copy import copy, deepcopy
 from functools import cached_property
 from itertools import pairwise
@@ -51,20 +52,30 @@ class ModelState:
 
     def follow(self, fit: FitRecord) -> None:
         """Take the events and purges from `fit`. They decide how later steps are fed, and are not in the arrays."""
-        self._events = [part for event in fit.events for part in self._in_buckets(*event)]
+        if self._prorates_events:
+            self._events = self._prorated(fit.events)
+        else:
+            self._events = [
+                adaptive.Intervention(key, *self.grid.span(start, end), *size) for key, start, end, *size in fit.events
+            ]
         self.purged_until = np.array([fit.purged_until.get(key, EARLIEST) for key in fit.series], np.int64)
 
-    def _in_buckets(
-        self, key: str, start: float, end: float, shift: float, factor: float, sd: float
-    ) -> Iterator[adaptive.Intervention]:
-        """Yield an event as spans of buckets. In one that it covers only partly, it may have a part of its effect."""
-        first, stop = self.grid.span(start, end)
-        cuts = sorted({first, first + 1, stop - 1, stop}) if self._prorates_events else [first, stop]
-        for low, high in pairwise(cuts):
-            opens, closes = float(self.grid.edge_instant(low)), float(self.grid.edge_instant(high))
-            share = (min(end, closes) - max(start, opens)) / (closes - opens) if self._prorates_events else 1
-            size = (shift, factor, sd) if share == 1 else (share * shift, 1 - share * (1 - factor), share * sd)
-            yield adaptive.Intervention(key, low, high, *size)
+    def _prorated(self, events: list[list[Any]]) -> list[adaptive.Intervention]:
+        """Give each event a share of its effect in a bucket that it covers only partly. Such shares add up."""
+        whole, parts = [], defaultdict[tuple[str, int], Floats](lambda: np.zeros(3))
+        for key, start, end, shift, factor, sd in events:
+            first, stop = self.grid.span(start, end)
+            for low, high in pairwise(sorted({first, first + 1, stop - 1, stop})):
+                opens, closes = float(self.grid.edge_instant(low)), float(self.grid.edge_instant(high))
+                share = (min(end, closes) - max(start, opens)) / (closes - opens)
+                if share == 1:
+                    whole.append(adaptive.Intervention(key, low, high, shift, factor, sd))
+                else:
+                    parts[key, low] += share * np.array([shift, factor - 1, sd])
+        return whole + [
+            adaptive.Intervention(key, step, step + 1, shift, max(round(1 + change, 12), 0.0), sd)
+            for (key, step), (shift, change, sd) in parts.items()
+        ]
 
     @cached_property
     def names(self) -> SeriesNames:
