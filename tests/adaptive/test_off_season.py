@@ -54,6 +54,11 @@ def test_a_season_that_has_failed_to_come_is_given_up(day):
     assert four_weeks_from(day, sales_of(SUMMER * WEEKDAYS * (DAYS.year < 2027)))[0].mean.mean() < 2
 
 
+def test_a_season_that_runs_on_is_followed():
+    means = np.where(DAYS >= "2027-09-01", 60, SUMMER) * WEEKDAYS
+    assert four_weeks_from("2027-09-21", sales_of(means))[0].mean[:7].mean() == pytest.approx(60, rel=0.2)
+
+
 @pytest.mark.parametrize(
     "means", [60 * WEEKDAYS * ~((DAYS.year == 2025) & DAYS.month.isin([5, 6])), 0.05 * WEEKDAYS], ids=["outage", "rare"]
 )

@@ -228,6 +228,7 @@ OFF_SEASON = record(
     "days",
     "actual",  # Running means of the latest sizes, and of what earlier years gave for them.
     "expected",
+    "contrary_days",  # For how long the readings have gone on out of season, or stayed at zero in season.
 )
 
 # What `anniversaries` remembers besides its dates.

@@ -21,6 +21,8 @@ from tsindex.forecasting.adaptive.support import is_small_count
 
 # A week's mean is kept in one byte, on a logarithmic scale that is good to 3%. A code of zero means an unseen week.
 _CODE_UNIT, _SMALL_SIZE, _LARGEST_CODE = 18.0, 0.05, 255.0
+# Earlier years are not used once this many days have contradicted them. A week's mean blurs a season's end by fewer.
+_CONTRARY_DAYS = 7.0
 
 
 @inlined
@@ -32,9 +34,10 @@ def lift(
         return 0.0
     own = arrays[1].off_seasons[series, 0]
     share = min(arrays[1].off_season_advantage[series, scored, 0] / network[0].tuning.off_season_advantage - 1, 1.0)
-    if not (share > 0 and _has_rested_twice(arrays, series)):
+    is_contradicted = own["contrary_days"] >= _CONTRARY_DAYS
+    if not (share > 0 and _has_rested_twice(arrays, series)) or is_contradicted:
         return 0.0
-    prior = _deviation(network, series) / abs(arrays[1].transforms[series, ADDITIVE]["unit"])
+    prior = _deviation_in_units(network, arrays, series)
     size = _usual_size(arrays, calendar, series, row) * (own["actual"] + prior) / (own["expected"] + prior)
     gap = _reading_of(arrays, series, size) - centre
     return float(share * gap) if np.isfinite(gap) else 0.0
@@ -74,6 +77,7 @@ def record(
     if not np.isnan(expected):
         own["actual"] += (size - own["actual"]) * gain
         own["expected"] += (expected - own["expected"]) * gain
+        _count_contrary_days(own, size, expected, _deviation_in_units(network, arrays, series), days)
     sizes, weekday = state.weekday_sizes[series], calendar.kind[row]
     if weekday < len(sizes):
         sizes[weekday] += (size - sizes[weekday]) * tuning.off_season_weekday_gain
@@ -87,6 +91,20 @@ def record(
         own["week"] = week
         own["sum"] += size
         own["days"] += 1
+
+
+@inlined
+def _count_contrary_days(own: np.void, size: float, expected: float, deviation: float, days: int) -> None:
+    """Follow a season that runs on or is cut short, which no ratio to earlier years can describe."""
+    if size > deviation / 2 and expected < size / 10:
+        change = float(days)
+    elif size == 0 and expected > deviation / 2:  # A season's start may be late by twice as long.
+        change = days / 2
+    elif size > 0 and expected > deviation / 2:
+        change = -own["contrary_days"]
+    else:
+        change = -days / 2
+    own["contrary_days"] = min(max(own["contrary_days"] + change, 0.0), 2 * _CONTRARY_DAYS)
 
 
 @inlined
@@ -147,3 +165,8 @@ def _reading_of(arrays: MemberArrays, series: int, size: float) -> float:
 @inlined
 def _deviation(network: NetworkArrays, series: int) -> float:
     return sqrt(network[1].channels[series, 0]["long_variance"])
+
+
+@inlined
+def _deviation_in_units(network: NetworkArrays, arrays: MemberArrays, series: int) -> float:
+    return float(_deviation(network, series) / abs(arrays[1].transforms[series, ADDITIVE]["unit"]))
