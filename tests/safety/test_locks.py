@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psycopg
 import pytest
-from safety.common import INDEX, QUERY, assert_exact, between_statements, indexed, wait_until
+from safety.common import INDEX, PATIENCE, QUERY, assert_exact, between_statements, indexed, wait_until
 from table_scan import CREATE, fill
 
 import tsindex
@@ -90,17 +90,17 @@ def test_a_large_table_gets_its_btree_beside_writers_and_after_a_killed_attempt(
     sql.execute(f"{CREATE} WITH (fillfactor = 10)")
     fill(sql, np.random.default_rng(0))
     sql.execute("INSERT INTO readings SELECT NULL, n, 0, 0 FROM generate_series(1, 20000) n")
-    waiting = (
-        "SELECT pid FROM pg_stat_progress_create_index WHERE datname = current_database() AND phase LIKE 'waiting%'"
-    )
-    with psycopg.connect(url) as old, ThreadPoolExecutor(1) as pool:
+    # The build passes through two other waiting phases, and stays only in this one.
+    waiting = """SELECT pid FROM pg_stat_progress_create_index
+                 WHERE datname = current_database() AND phase = 'waiting for old snapshots'"""
+    with ThreadPoolExecutor(1) as pool, psycopg.connect(url) as old:
         old.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         old.execute("SELECT 1")
         creating = pool.submit(db.create_index, "i", **INDEX)
         wait_until(lambda: sql.execute(waiting).rowcount)
         writes(writer)()
         sql.execute(f"SELECT pg_terminate_backend(pid) FROM ({waiting}) builders")
-        assert isinstance(creating.exception(), tsindex.ServerError)
+        assert isinstance(creating.exception(PATIENCE), tsindex.ServerError)
     assert_exact(db.create_index("i", **INDEX), sql)
     assert sql.execute("SELECT indisvalid FROM pg_index WHERE indrelid = 'readings'::regclass").fetchall() == [(True,)]
 
