@@ -87,6 +87,11 @@ def test_a_long_backtest_shows_its_end_and_says_so():
     assert list(observed.get_xdata()) == list(range(1550, 2000)) and "last 450 steps" in forecast.get_label()
 
 
+def test_a_series_without_forecasts_gets_no_panel():
+    rows = [Checked("new", 1, 1, None, None, None, None), Checked("old", 1, 1, 5, 0, 9, 7)]
+    assert [panel.get_title("left") for panel in plot_forecasts(rows).axes] == ["old"]
+
+
 def test_a_lagged_edge_back_does_not_hide_a_same_time_one():
     (panel,) = plot_graph([(1, 2), (2, 3), (1, 3), (3, 1, 1)]).axes
     *_, same_time, lagged = (patch.get_path().vertices[1, 1] for patch in panel.patches)

@@ -37,6 +37,8 @@ def plot_forecasts(
     by_series: dict[Any, list[Any]] = {}
     for row in rows:
         by_series.setdefault(row.series, []).append(row)
+    # A backtest also has rows for a series that had not begun, which would get a panel with no values or times.
+    by_series = {key: own for key, own in by_series.items() if any(map(_has_forecast, own))}
     if not by_series:
         raise InputError("there are no forecasts to draw")
     shown = list(by_series)[:_MOST_SERIES]
@@ -49,6 +51,10 @@ def plot_forecasts(
             _draw_fan(panel, by_series[series], (history or {}).get(series), _MOST_STEPS * 3 // across)
         figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
+
+
+def _has_forecast(row: Any) -> bool:
+    return row.mean is not None and not math.isnan(row.mean)
 
 
 def _draw_fan(panel: Axes, rows: list[Any], past: tuple[Sequence[Any], Sequence[Any]] | None, most: int) -> None:
