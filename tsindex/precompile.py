@@ -157,7 +157,7 @@ def compile_all(processors: Sequence[Processor]) -> Path:
     pool = ProcessPoolExecutor(all_cores(), get_context("spawn"), max_tasks_per_child=1)
     try:
         running = [pool.submit(_run_job, job, processor, folder) for job in _JOBS for processor in processors]
-        with progress.task("compiling kernels", len(running)) as advance:
+        with progress.task(progress.COMPILING, len(running)) as advance:
             for finished in as_completed(running):
                 finished.result()
                 advance(1)

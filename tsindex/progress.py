@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 Advance = Callable[[float], None]
 Display = Callable[[str, float | None], AbstractContextManager[Advance]]
 
+# The label of the tasks that compile kernels. A worker without a terminal logs these, and no others.
+COMPILING = "compiling kernels, this once"
+
 _BAR_DELAY = 0.3  # A task gets a progress bar after this many seconds.
 
 _display: ContextVar[Display | None] = ContextVar("display", default=None)

@@ -48,7 +48,11 @@ def test_known_values_come_from_either_table_and_move_the_forecast(db, sql, dema
     for assumed in ([20, 22], {"a": [20, 22]}):
         what_if = means(model, known={"temperature": assumed})
         np.testing.assert_allclose(what_if, [200, 210, *means(model)[2:]], atol=8)
-    for wrong, message in [({"wind": 1}, "not one of"), ({"temperature": "hot"}, "must be numbers"), ([1], "must map")]:
+    for wrong, message in [
+        ({"wind": 1}, "not one of"),
+        ({"temperature": "hot"}, "must be a number"),
+        ([1], "must map"),
+    ]:
         with pytest.raises(tsindex.InputError, match=message):
             model.forecast(known=wrong)
 

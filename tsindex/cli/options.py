@@ -139,7 +139,6 @@ def pop_file_options(arguments: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-# Which rows of a table are read, and what their times mean.
 where_option = click.option("--where", metavar="SQL", help="Read only the rows for which this condition is true.")
 
 time_unit_option = click.option(

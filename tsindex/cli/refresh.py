@@ -144,7 +144,7 @@ def _compiling_logged(log: Log) -> AbstractContextManager[None]:
 
     def display(label: str, total: float | None) -> AbstractContextManager[progress.Advance]:
         nonlocal is_logged
-        if label.startswith("compiling kernels") and not is_logged:
+        if label == progress.COMPILING and not is_logged:
             is_logged = True
             log("compiling", "compiling kernels, which may take minutes; `tsindex compile` does that beforehand")
         return nullcontext(lambda amount: None)

@@ -104,10 +104,8 @@ class DLM:
         self.prior_variance = _covariance("prior_variance", prior_variance, count)
         if np.linalg.eigvalsh(self.prior_variance)[0] <= 0:
             raise InputError("prior_variance must be positive")
-        self.prior_dof, self.variance_discount = (
-            float(as_array("prior_dof", prior_dof, ())),
-            _factor("variance_discount", variance_discount),
-        )
+        self.prior_dof = float(as_array("prior_dof", prior_dof, ()))
+        self.variance_discount = _factor("variance_discount", variance_discount)
         if self.prior_dof <= 0:
             raise InputError(f"prior_dof must be positive, got {prior_dof!r}")
         self._blocks, self._discounts = _blocks_of(discount, size)
@@ -139,6 +137,24 @@ class DLM:
     def _discount_matrix(self) -> Floats:
         return np.where(self._blocks[:, None] == self._blocks, self._discounts[:, None], 1.0)
 
+    def _form(self) -> "_Form":
+        """Only the leading coefficients that G moves need evolving, and one discount for all is part of the update."""
+        size = self.size
+        moved = np.flatnonzero(
+            (self.evolution != np.eye(size)).any(axis=0) | (self.evolution != np.eye(size)).any(axis=1)
+        )
+        moving, is_one_block = int(moved.max(initial=-1)) + 1, bool((self._blocks == self._blocks[0]).all())
+        growth = np.pad(np.sqrt(1 / self._discounts - 1) * is_one_block, (0, padded(size) - size))
+        factors = np.ones((size, size)) if is_one_block else 1 / self._discount_matrix()
+        adjusted = size if self.evolution_covariance.any() or not is_one_block else 0
+        return _Form(
+            np.array(self.evolution[:moving, :moving]),
+            growth,
+            np.array(factors[:adjusted, :adjusted]),
+            np.array(self.evolution_covariance[:adjusted, :adjusted]),
+            self.variance_discount,
+        )
+
     def _run(self, start: "_Moments", observations: ArrayLike, design: ArrayLike, variance_law: ArrayLike) -> "DLMFit":
         shape, size, width = self._series_shape(), self.size, padded(self.size)
         values = as_array("observations", observations, (None, *shape), missing=True)
@@ -147,22 +163,8 @@ class DLM:
         rows[:, :size] = as_design(design, steps, size, missing=True)
         law = as_variance_law(variance_law, steps)
 
-        # Only the leading coefficients that G moves need evolving, and one discount for all is part of the update.
-        moved = np.flatnonzero(
-            (self.evolution != np.eye(size)).any(axis=0) | (self.evolution != np.eye(size)).any(axis=1)
-        )
-        moving, is_one_block = int(moved.max(initial=-1)) + 1, bool((self._blocks == self._blocks[0]).all())
-        growth = np.pad(np.sqrt(1 / self._discounts - 1) * is_one_block, (0, width - size))
-        factors = np.ones((size, size)) if is_one_block else 1 / self._discount_matrix()
-        adjusted = size if self.evolution_covariance.any() or not is_one_block else 0
-        form = _Form(
-            np.array(self.evolution[:moving, :moving]),
-            growth,
-            np.array(factors[:adjusted, :adjusted]),
-            np.array(self.evolution_covariance[:adjusted, :adjusted]),
-            self.variance_discount,
-        )
-        cells = _cells(size)
+        form, cells = self._form(), _cells(size)
+        moving = len(form.evolution)
         state = _Arrays(
             np.pad(start.mean.T, ((0, 0), (0, width - size))).copy(),
             np.zeros(cell_of(width, 0)),
@@ -179,10 +181,8 @@ class DLM:
             np.empty((steps, count, width)),
         )
         scratch = _Scratch(np.empty(width), np.empty(count), np.empty((moving, moving)), np.empty((count, count)))
-        inputs, chunk = (
-            (np.array(values.reshape(steps, count)), rows, law),
-            CHUNK_CELLS // (width**2 * (moving + 1) + count**3) + 1,
-        )
+        inputs = np.array(values.reshape(steps, count)), rows, law
+        chunk = CHUNK_CELLS // (width**2 * (moving + 1) + count**3) + 1
         for first in range(0, steps, chunk):
             _filter_steps(form, state, scratch, inputs, out, first, min(first + chunk, steps))
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from tsindex import limits
 from tsindex.arguments import whole_number
-from tsindex.arrays import Floats
+from tsindex.arrays import Floats, as_path
 from tsindex.errors import InputError
 from tsindex.forecasting import results
 from tsindex.forecasting.adaptive import JointForecast, Marginals
@@ -91,23 +91,10 @@ class Scenario:
                 series = state.names.position(key, "known") if is_by_series else slice(None)
                 if isinstance(series, int) and series >= values.shape[1]:
                     raise InputError(f"total {key!r} has no known values of its own", "give them to its members")
-                steps = _path_of(column, path, horizon)
+                steps = as_path(path, f"the known value of {column!r}", horizon)
                 given = np.flatnonzero(~np.isnan(steps))
                 values[given, series, model.known.index(column)] = steps[given] if is_by_series else steps[given, None]
         return values
-
-
-def _path_of(column: str, values: Any, horizon: int) -> Floats:
-    """Return one number for all steps, or a list of them, as a value for each of the first steps."""
-    try:
-        path = np.asarray(values, float)
-    except (TypeError, ValueError):
-        raise InputError(f"the known values of {column!r} must be numbers, got {values!r}") from None
-    if path.ndim > 1 or np.isinf(path).any():
-        raise InputError(f"the known values of {column!r} must be a finite number, or one for each step")
-    if path.size > horizon:
-        raise InputError(f"{column!r} has known values for {path.size} steps, but the horizon is {horizon}")
-    return path if path.ndim else np.full(horizon, path)
 
 
 def _next_times(state: ModelState, horizon: int) -> list[Any]:

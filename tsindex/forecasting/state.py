@@ -1,17 +1,15 @@
 """A model's state in memory. It joins the forecaster, which counts its own steps, to the buckets of a table."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from copy import copy, deepcopy
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tsindex.arrays import Floats
-from tsindex.forecasting import adaptive, sums
+from tsindex.forecasting import adaptive, interventions, sums
 from tsindex.forecasting.buckets import Block
 from tsindex.forecasting.catalog import FitRecord, SeriesNames, StoredModel
 from tsindex.postgres.source import EARLIEST
@@ -27,7 +25,7 @@ class ModelState:
     """All that a model has learned from the steps before `stop`. It can be pickled for other workers."""
 
     def __init__(self, model: StoredModel, fit: FitRecord) -> None:
-        self.grid, self._key_type = model.grid(fit), model.source.key_type
+        self.grid, self._key_type, self._aggregate = model.grid(fit), model.source.key_type, model.aggregate
         fixed = {
             "step_seconds": self.grid.step_seconds,
             "days_per_week": 7 if fit.step_months else self.grid.timetable.weekmask.count("1"),
@@ -44,38 +42,12 @@ class ModelState:
         self._learned, self.has_seasons = self._forecaster.start(), self._forecaster.has_seasons
         self._position = np.array([EARLIEST, EARLIEST, 0], np.int64)
         self._for_sums = sums.no_history(len(fit.series), self.grid) if model.aggregate == "sum" else {}
-        # A bucket's only reading, or its highest, is either affected by an event or not. Nor do the hours of an event
-        # tell its share of a day, which may be all of its opening hours.
-        has_several_days = self.grid.spans_days and 0 < 2 * self.grid.timetable.usual_gap <= self.grid.step.ticks
-        self._prorates_events = has_several_days and model.aggregate not in ("min", "max", "last")
         self.follow(fit)
 
     def follow(self, fit: FitRecord) -> None:
         """Take the events and purges from `fit`. They decide how later steps are fed, and are not in the arrays."""
-        if self._prorates_events:
-            self._events = self._prorated(fit.events)
-        else:
-            self._events = [
-                adaptive.Intervention(key, *self.grid.span(start, end), *size) for key, start, end, *size in fit.events
-            ]
+        self._events = interventions.in_buckets(fit.events, self.grid, self._aggregate)
         self.purged_until = np.array([fit.purged_until.get(key, EARLIEST) for key in fit.series], np.int64)
-
-    def _prorated(self, events: list[list[Any]]) -> list[adaptive.Intervention]:
-        """Give each event a share of its effect in a bucket that it covers only partly. Such shares add up."""
-        whole, parts = [], defaultdict[tuple[str, int], Floats](lambda: np.zeros(3))
-        for key, start, end, shift, factor, sd in events:
-            first, stop = self.grid.span(start, end)
-            for low, high in pairwise(sorted({first, first + 1, stop - 1, stop})):
-                opens, closes = float(self.grid.edge_instant(low)), float(self.grid.edge_instant(high))
-                share = (min(end, closes) - max(start, opens)) / (closes - opens)
-                if share == 1:
-                    whole.append(adaptive.Intervention(key, low, high, shift, factor, sd))
-                else:
-                    parts[key, low] += share * np.array([shift, factor - 1, sd])
-        return whole + [
-            adaptive.Intervention(key, step, step + 1, shift, max(round(1 + change, 12), 0.0), sd)
-            for (key, step), (shift, change, sd) in parts.items()
-        ]
 
     @cached_property
     def names(self) -> SeriesNames:

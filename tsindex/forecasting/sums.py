@@ -98,17 +98,14 @@ def complete(
     `history` is updated. A bucket whose length a clock change has altered is scaled to the usual length.
     """
     buckets = np.require(buckets, float, ("C", "W"))
-    is_empty = buckets[:, :, -EXTRA_CHANNELS] == 0
     slots = np.zeros(len(numbers), np.int64)
     if (week := _slots_in_week(grid)) > 1:
         slots = grid.local_times(numbers).view(np.int64) // int(grid.step.ticks) % week
     calendar = grid.lengths(numbers), slots, _holiday_shares(numbers, grid, settings.holidays)
-    rules = not grid.step.months, grid.spans_days, settings.empty == "zero"
+    rules = not grid.step.months, grid.spans_days, settings.empty == "zero", settings.empty == "missing"
     remembered = history["habits"], history["regularity"], history["closures"], history["short_days"]
     adjusted, actual = buckets[:, :, 0].copy(), buckets[:, :, 0].copy()
     _complete(buckets, *calendar, *rules, *remembered, adjusted, actual)
-    if settings.empty == "missing":
-        adjusted[is_empty] = actual[is_empty] = np.nan
     return adjusted, actual
 
 
@@ -144,6 +141,7 @@ def _complete(
     to_nominal_step: bool,
     spans_days: bool,
     are_all_sporadic: bool,
+    is_empty_missing: bool,
     recent_counts: Floats,
     regularity: NDArray[np.void],
     closures: NDArray[np.int8],
@@ -159,7 +157,8 @@ def _complete(
             count, gap, delay, ones = buckets[step, series, -EXTRA_CHANNELS:]
             own["doubt"] = max(own["doubt"] - 1, 0)
             if count == 0 and own["buckets"]:
-                if _judge_empty(own, closures[series], slot, holiday_shares[step] == 1) or are_all_sporadic:
+                seems_zero = _judge_empty(own, closures[series], slot, holiday_shares[step] == 1)
+                if (seems_zero or are_all_sporadic) and not is_empty_missing:
                     adjusted[step, series] = actual[step, series] = 0.0
             elif count > 0:
                 recent = recent_counts[series]

@@ -189,7 +189,7 @@ def _load_or_compile(compiled: Any, signature: Any) -> Any:
     if lock.is_locked() or compiled._cache.find(signature, compiled.targetctx):
         return type(compiled).compile(compiled, signature)
     family = precompile.with_family_of(compiled.__module__)
-    with progress.task("compiling kernels, this once"), _sparing_overheads(), family, lock:
+    with progress.task(progress.COMPILING), _sparing_overheads(), family, lock:
         return type(compiled).compile(compiled, signature)
 
 

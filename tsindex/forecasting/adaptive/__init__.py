@@ -23,6 +23,8 @@ It is one member of an average that each series keeps for itself:
     structural          DLMs with a level, trend, seasons, holidays and known regressors
     seasonal_lags       regressions on earlier cycles
     lattice             a long autoregression
+    anniversaries       the same dates in earlier years
+    off_season          earlier seasons, for a series that rests at zero between them
     pooled, perceptron  the neural network that a large set of neighbours shares
     member_steps        one forecast, or one update, of all the members
     scoring, weights    how well each has forecast, and its weight

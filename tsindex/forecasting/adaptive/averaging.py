@@ -124,15 +124,13 @@ def _forecast_series(
         weights.interpolate(arrays, series, min(scored, furthest), min(scored + 1, furthest), target.fraction)
         network_forecast = networks.mean[cell]
         member_steps.forecast(network, arrays, calendar, series, target, network_forecast, NOT_KEPT)
-        centre = average_members(network, arrays, calendar, known_values, series, target, network_forecast)
-        bound = plausible_bound(network, arrays, series, ahead + 1)
+        centre, bound = average_members(network, arrays, calendar, known_values, series, target, network_forecast)
         if network_state.breaks[series]["length"]:
             _write_during_break(network, networks, cell, centre)
             _replace_if_wild(network, networks, cell, bound)
             continue
 
-        lift = anniversaries.lift(network, arrays, calendar, series, target.row, centre)
-        lift += off_season.lift(network, arrays, calendar, series, target.row, min(scored, furthest), centre + lift)
+        lift = yearly_lifts(network, arrays, calendar, series, target.row, min(scored, furthest), centre)[1]
         centre, bound = centre + lift, bound + abs(lift)
         shape = calibration.interpolate(near, far, target.fraction)
         if not is_complete:  # The factors were learned from forecasts that were better informed.
@@ -160,13 +158,15 @@ def average_members(
     series: int,
     target: Target,
     network_forecast: float,
-) -> float:
-    """Finish the members' forecasts of a step, and average them under `work.weights`, as far as these hold then."""
+) -> tuple[float, float]:
+    """Finish the members' forecasts of a step, and average them under `work.weights`, as far as these hold then.
+
+    Returns the average and its `plausible_bound`.
+    """
     plan, network_state, _ = network
     members, _, work = arrays
-    is_special = known.is_special(plan, network_state, calendar, known_values, series, target.row)
-    if is_special and len(members.structural_prior):
-        weights.favour_structural(plan.tuning, work)
+    if known.is_special(plan, network_state, calendar, known_values, series, target.row):
+        weights.favour_structural(plan.tuning, arrays)
     if network_state.breaks[series]["length"]:
         weights.favour_unbroken(work)
 
@@ -175,7 +175,17 @@ def average_members(
         if work.weights[member] > 0 or needs_all or member == len(work.weights) - 1:
             work.forecasts[member] = member_steps.finish_forecast(arrays, series, member, work.forecasts[member])
     work.forecasts[NETWORK] = network_forecast  # Undoing the transform has rounded it.
-    return weights.average(plan.tuning, work, plausible_bound(network, arrays, series, target.ahead + 1))
+    bound = plausible_bound(network, arrays, series, target.ahead + 1)
+    return weights.average(plan.tuning, work, bound), bound
+
+
+@inlined
+def yearly_lifts(
+    network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, series: int, row: int, scored: int, centre: float
+) -> tuple[float, float]:
+    """What earlier years add to a step's average: by `anniversaries` alone, and then with `off_season` too."""
+    lift = anniversaries.lift(network, arrays, calendar, series, row, centre)
+    return lift, lift + off_season.lift(network, arrays, calendar, series, row, scored, centre + lift)
 
 
 @inlined

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tsindex import limits
-from tsindex.arrays import Floats, Ints
+from tsindex.arrays import Floats, Ints, as_path
 from tsindex.errors import InputError
 from tsindex.forecasting.adaptive import breaks, coefficients, perceptron, pooled
 from tsindex.forecasting.adaptive.adoption import ModelArrays, adopt
@@ -272,15 +272,7 @@ class Forecaster:
         for name, values in forced.items():
             if self.network.find(name, "forced") in self.network.totals:
                 raise InputError(f"total {name!r} is fixed by its members, so it cannot be forced")
-            try:
-                path = np.asarray(values, float)
-            except (TypeError, ValueError):
-                raise InputError(f"the forced value of {name!r} must be a number or numbers, got {values!r}") from None
-            if np.isinf(path).any():
-                raise InputError(f"the forced value of {name!r} must be finite, got {values!r}")
-            if path.ndim > 1 or path.size > horizon:
-                raise InputError(f"{name!r} is forced for {path.size} steps, but the horizon is {horizon}")
-            for ahead, value in enumerate(path if path.ndim else np.full(horizon, path)):
+            for ahead, value in enumerate(as_path(values, f"the forced value of {name!r}", horizon)):
                 if not np.isnan(value):
                     events.append(Intervention(name, step + ahead, step + ahead + 1, shift=value, factor=0.0))
         return events

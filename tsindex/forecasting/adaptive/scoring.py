@@ -79,9 +79,8 @@ def _tell_monitor(
     centre = network_forecast
     if is_complete and not arrays[1].members[series]["probation"] and not network_state.breaks[series]["length"]:
         weights.interpolate(arrays, series, 0, 0, 0.0)
-        centre = averaging.average_members(network, arrays, calendar, known_values, series, target, network_forecast)
-        centre += anniversaries.lift(network, arrays, calendar, series, target.row, centre)
-        centre += off_season.lift(network, arrays, calendar, series, target.row, 0, centre)
+        centre, _ = averaging.average_members(network, arrays, calendar, known_values, series, target, network_forecast)
+        centre += averaging.yearly_lifts(network, arrays, calendar, series, target.row, 0, centre)[1]
     network_work.current[series]["average_less_mean"] = centre - network_forecast
 
 
@@ -162,11 +161,9 @@ def _score_pending(
         if is_judged:
             judged = centre, work.forecasts[-1]
         if is_scored:
-            centre += anniversaries.lift(network, arrays, calendar, series, row, centre)
-            lift = off_season.lift(network, arrays, calendar, series, row, number, centre)
-            off_season.judge(network, arrays, calendar, series, row, number, centre)
-            centre += lift
-            _score(network, arrays, series, number, reading, centre, pending[-1], is_holiday)
+            by_anniversary, lift = averaging.yearly_lifts(network, arrays, calendar, series, row, number, centre)
+            off_season.judge(network, arrays, calendar, series, row, number, centre + by_anniversary)
+            _score(network, arrays, series, number, reading, centre + lift, pending[-1], is_holiday)
             for transform in range(state.lag_tables.shape[1]):
                 value = remainders[transform]
                 seasonal_lags.update(tuning, members, state, work, series, transform, number, place, value, is_count)
@@ -180,8 +177,8 @@ def _average(network: NetworkArrays, arrays: MemberArrays, series: int, scored: 
     tuning, (members, state, work) = network[0].tuning, arrays
     weighed_at = scored if state.calibration[series, scored]["count"] else 0
     weights.interpolate(arrays, series, weighed_at, weighed_at, 0.0)
-    if is_holiday and len(members.structural_prior):
-        weights.favour_structural(tuning, work)
+    if is_holiday:
+        weights.favour_structural(tuning, arrays)
     bound = averaging.plausible_bound(network, arrays, series, members.horizons[scored]["horizon"])
     return clip(weights.average(tuning, work, bound), bound)
 

@@ -65,10 +65,12 @@ def interpolate(arrays: MemberArrays, series: int, lower: int, upper: int, fract
 
 
 @inlined
-def favour_structural(tuning: Tuning, work: MemberWorkspace) -> None:
+def favour_structural(tuning: Tuning, arrays: MemberArrays) -> None:
     """For a holiday or a rare known value, take nearly all the weight from the members that have no term for it."""
-    for member in range(FIRST_STRUCTURAL):
-        work.weights[member] *= tuning.blind_share
+    members, _, work = arrays
+    if len(members.structural_prior):
+        for member in range(FIRST_STRUCTURAL):
+            work.weights[member] *= tuning.blind_share
 
 
 @inlined
