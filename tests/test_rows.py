@@ -13,6 +13,11 @@ def test_rows_print_and_convert_also_when_sliced_or_empty():
     assert pickle.loads(pickle.dumps(rows)).table() == rows.table()
 
 
+def test_a_fractional_time_prints_closely_enough_to_be_passed_back():
+    row = Rows(Match, [Match("a", 86001.119, 1704067200.125, 2 / 3)]).table().splitlines()[1]
+    assert row.split() == ["a", "86001.119", "1704067200.125", "0.666667"]
+
+
 def test_a_notebook_gets_a_short_table_with_text_escaped():
     page = Rows(Match, [Match("<b>&" + "x" * 500, None, 2, 0.5)] * 1000)._repr_html_()
     table, footer = ElementTree.fromstring(f"<div>{page}</div>")

@@ -18,6 +18,7 @@ Row = TypeVar("Row", bound=tuple[Any, ...])
 _PRINTED_ROWS, _PRINTED_ANSWERS = 60, 3
 _NOTEBOOK_ROWS, _NOTEBOOK_CELL_LENGTH = 20, 100
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
+_TIME_COLUMN = re.compile(r"time|since|(neighbour_)?(start|end)|\w+_at")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
@@ -95,7 +96,7 @@ class Rows(list[Row], Generic[Row]):
         columns = []
         for place, name in enumerate(self.columns):
             values = [row[place] for row in shown]
-            cells = [name, *map(_cell, values)]
+            cells = [name, *(_cell(value, name) for value in values)]
             width = max(map(len, cells))
             pad = str.rjust if any(isinstance(value, int | float) for value in values) else str.ljust
             columns.append([pad(cell, width) for cell in cells])
@@ -110,7 +111,8 @@ class Rows(list[Row], Generic[Row]):
     def _repr_html_(self) -> str:
         """The first rows as the table that a notebook shows."""
         header = "".join(f"<th>{html.escape(name)}</th>" for name in self.columns)
-        body = "".join(f"<tr>{''.join(map(_html_cell, row))}</tr>" for row in self[:_NOTEBOOK_ROWS].cells())
+        rows = ("".join(map(_html_cell, row, self.columns)) for row in self[:_NOTEBOOK_ROWS].cells())
+        body = "".join(f"<tr>{row}</tr>" for row in rows)
         count = f"{len(self):,} row{'s' * (len(self) != 1)}"
         footer = f"The first {_NOTEBOOK_ROWS} of {count}" if len(self) > _NOTEBOOK_ROWS else count
         # These classes keep a notebook from typesetting the text between two dollar signs as mathematics.
@@ -127,13 +129,20 @@ class Answers(list[Rows[Row]], Generic[Row]):
         return "\n\n".join([*(rows.table(_NOTEBOOK_ROWS) for rows in self[:_PRINTED_ANSWERS]), footer])
 
 
-def _html_cell(value: object) -> str:
-    text = _cell(value)
+def _html_cell(value: object, column: str) -> str:
+    text = _cell(value, column)
     short = text if len(text) <= _NOTEBOOK_CELL_LENGTH else text[: _NOTEBOOK_CELL_LENGTH - 1] + "…"
     return f"<td>{html.escape(short)}</td>"
 
 
-def _cell(value: object) -> str:
+def time_text(time: object) -> str:
+    """Return a time as text. One in seconds since 1970 keeps its milliseconds."""
+    return f"{time:.13g}" if isinstance(time, float) else str(time)
+
+
+def _cell(value: object, column: str) -> str:
+    if isinstance(value, float) and _TIME_COLUMN.fullmatch(column):
+        return time_text(value)
     if isinstance(value, float):
         return f"{value:.1f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
     if isinstance(value, tuple):  # A key of several columns is shown as every interface takes it.

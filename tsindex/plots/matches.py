@@ -15,6 +15,7 @@ from tsindex.arguments import as_list
 from tsindex.errors import InputError
 from tsindex.normalisations import normalisation
 from tsindex.plots.style import BLUE, GREY, INK, ORANGE, File, drawing, first_of, label, label_times, naming_omitted
+from tsindex.rows import time_text
 
 if TYPE_CHECKING:
     from tsindex.plots.records import Records
@@ -263,7 +264,7 @@ def _series_name(key: Any) -> str:
 
 def _heading(match: "Match | Discovery") -> str:
     name = "" if match.series is None else f"{_series_name(match.series)}: "
-    return f"{name}{match.start} to {match.end}"
+    return f"{name}{time_text(match.start)} to {time_text(match.end)}"
 
 
 def _overlay(
