@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -13,12 +14,19 @@ import pytest
 EXAMPLE = Path(__file__).parents[2] / "examples" / "motorway"
 
 
+def shell(command, **settings):
+    settings["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return subprocess.check_output(command, shell=True, cwd=EXAMPLE, env=os.environ | settings, text=True)
+
+
+def test_its_database_can_be_made_on_the_embedded_server(home):
+    (lines,) = re.findall(r"```sh\n(.*?)```", (EXAMPLE / "README.md").read_text(), re.S)
+    with psycopg.connect(shell(f"{lines}printenv TSINDEX_DB").splitlines()[-1]) as sql:
+        assert sql.info.dbname == "motorway"
+
+
 def test_the_example_application(empty_url):
-    settings = {"TSINDEX_DB": empty_url, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-
-    def run(command):
-        return subprocess.check_output(command, shell=True, cwd=EXAMPLE, env=os.environ | settings, text=True)
-
+    run = partial(shell, TSINDEX_DB=empty_url)
     upgrade, fill, refresh, report = re.findall(r"^\$ (.*)", (EXAMPLE / "README.md").read_text(), re.M)
     job = (EXAMPLE / "crontab").read_text().splitlines()[-1].split(None, 5)[5]
     assert job.startswith(refresh)

@@ -195,6 +195,10 @@ def test_statements_sent_for_a_search(app, session, monkeypatch):
 def test_more_like_this(app, session, db):
     index, m = db.index("shapes"), app.shapes.nearest(app.shapes.stretch("b", 100, length=9), radius=2)
     table_scan.assert_same(session.execute(select(m)).all(), index.nearest(index.stretch("b", 100, length=9), radius=2))
+    row, match = session.execute(select(m)).first(), index.nearest(index.stretch("b", 100, length=9), radius=2)[0]
+    like_it = app.shapes.nearest(app.shapes.stretch(row, channels=app.Reading.a), channels=[app.Reading.a])
+    expected = index.nearest(index.stretch(match, channels="a"), channels="a")
+    table_scan.assert_same(session.execute(select(like_it)).all(), expected)
 
 
 def test_threads_may_share_a_statement(app):

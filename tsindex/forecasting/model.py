@@ -321,8 +321,9 @@ class Model(Handle[StoredModel]):
         """
         from tsindex.search.index import Index
 
-        if isinstance(alert, Incident):
-            alert = alert.series, alert.opened_at
+        if hasattr(alert, "opened_at"):  # It may also be a row of the view, which has numeric times apart.
+            incident: Any = alert
+            alert = incident.series, incident.opened_at or getattr(incident, "numeric_opened_at", incident.opened_at)
         if not isinstance(alert, tuple | list) or len(alert) < 2:
             raise InputError(f"expected an alert or (series, time), got {alert!r}")
         after = whole_number(after, "after", 1)

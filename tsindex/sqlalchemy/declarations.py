@@ -1,8 +1,10 @@
 """Indexes and models that are declared over a table, so that `create_all`, `drop_all` and Alembic handle them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import chain
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import sqlalchemy as sa
@@ -37,6 +39,14 @@ def declared(table: sa.Table) -> list["TableDeclaration"]:
 def _as_list(columns: Any) -> list[Any]:
     given = [] if columns is None else columns if isinstance(columns, list | tuple) else [columns]
     return [column.__clause_element__() if hasattr(column, "__clause_element__") else column for column in given]
+
+
+def _channel_names(channels: Any) -> list[Any] | None:
+    return None if channels is None else [getattr(channel, "name", channel) for channel in _as_list(channels)]
+
+
+def _with_channel_names(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _channel_names(value) if name == "channels" else value for name, value in options.items()}
 
 
 def _columns_in(given: Any) -> list[Any]:
@@ -175,7 +185,7 @@ class SearchIndex(TableDeclaration):
             A table with the columns `series`, `start_at`, `end_at`, `distance` and `rank`. A key of several columns
             is `series_1`, `series_2` and so on.
         """
-        return PendingSearch(self.name, self._match_columns, query, dict(options)).table
+        return PendingSearch(self.name, self._match_columns, query, _with_channel_names(options)).table
 
     def discords(
         self, length: int | None = None, *, within_series: bool = False, **options: Unpack["_NearestOptions"]
@@ -194,7 +204,7 @@ class SearchIndex(TableDeclaration):
             The columns of `nearest`, with `neighbour_series`, `neighbour_start_at` and `neighbour_end_at`.
         """
         discovery = PendingDiscovery("discords", length, within_series)
-        return PendingSearch(self.name, self._discovery_columns, discovery, dict(options)).table
+        return PendingSearch(self.name, self._discovery_columns, discovery, _with_channel_names(options)).table
 
     def motifs(
         self, length: int | None = None, *, within_series: bool = False, **options: Unpack["_NearestOptions"]
@@ -207,7 +217,7 @@ class SearchIndex(TableDeclaration):
             **options: The keywords of `Index.motifs`.
         """
         discovery = PendingDiscovery("motifs", length, within_series)
-        return PendingSearch(self.name, self._discovery_columns, discovery, dict(options)).table
+        return PendingSearch(self.name, self._discovery_columns, discovery, _with_channel_names(options)).table
 
     def stretch(
         self, series: Any = None, start: Any = None, end: Any = None, *, length: int | None = None, channels: Any = None
@@ -215,13 +225,16 @@ class SearchIndex(TableDeclaration):
         """Name stored rows as a query for `nearest`, which leaves them out of their own answer.
 
         Args:
-            series: The key of the series.
+            series: The key of the series, or a row of a search, which stands for its series, start and end.
             start: The time of the first row.
             end: The time of the last row.
             length: The number of rows from `start`, up to `end`, or up to the latest reading.
-            channels: The names of the channels to read, if not all.
+            channels: The channels to read, if not all.
         """
-        return PendingStretch(series, start, end, length, channels)
+        if isinstance(series, sa.Row) and {"start_at", "end_at"} <= set(series._fields):
+            key = tuple(value for name, value in series._asdict().items() if re.fullmatch(r"series(_\d+)?", name))
+            series = SimpleNamespace(series=key[0] if len(key) == 1 else key, start=series.start_at, end=series.end_at)
+        return PendingStretch(series, start, end, length, _channel_names(channels))
 
     @cached_property
     def _match_columns(self) -> MatchColumns:
