@@ -219,5 +219,5 @@ BEGIN
                     tsindex._time_text(first_at, kind), tsindex._time_text(last_at, kind)];
 END $$;
 COMMENT ON FUNCTION tsindex.stretch IS
-    'The rows of a series from start_at to end_at; or length rows from the one, up to the other, or its latest. Give '
-    'nearest() its query, and itself as exclude.';
+    'The rows of a series between two times. With a length, that many rows from start_at, up to end_at, or up to the '
+    'latest. To search for them, pass the result''s column query to nearest(), and its column itself as exclude.';

@@ -16,7 +16,7 @@ CREATE TABLE IF NOT EXISTS tsindex._models (
     level float8 NOT NULL,
     lateness text,
     replay text,
-    keep text NOT NULL,
+    keep text,
     edges jsonb NOT NULL,
     groups jsonb NOT NULL,
     totals jsonb NOT NULL,
@@ -58,7 +58,9 @@ CREATE TABLE IF NOT EXISTS tsindex._fits (
     timetable jsonb,
     has_wild_times boolean NOT NULL DEFAULT false,
     awaited text[] NOT NULL DEFAULT '{}',
-    known_steps integer NOT NULL DEFAULT 1
+    known_steps integer NOT NULL DEFAULT 1,
+    occasions integer[] NOT NULL DEFAULT '{}',
+    event_shares jsonb NOT NULL DEFAULT '{}'
 );
 COMMENT ON TABLE tsindex._fits IS
     'How far each model has been fitted. The class FitRecord in the Python package describes each column.';
@@ -211,9 +213,9 @@ BEGIN
             'this involves every series, so use a role that can read every row, by BYPASSRLS or a policy USING (true)');
     END IF;
     PERFORM tsindex._fail('42501', format('permission denied for model "%s"', model_name),
-                          'it needs USAGE on its table''s schema, SELECT on its columns and, under row security, '
-                          'BYPASSRLS or a policy USING (true); '
-                          'with row_security "series", a tenant may read the results for its own series');
+                          format('role "%s" needs USAGE on the table''s schema, SELECT on its columns and, under row '
+                                 'security, BYPASSRLS or a policy USING (true); with row_security "series", a tenant '
+                                 'may read the results for its own series', current_user));
 END $$;
 COMMENT ON FUNCTION tsindex._readable_model IS
     'Returns a model, or raises the reason why the current role cannot have it.';

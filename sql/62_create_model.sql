@@ -226,7 +226,7 @@ CREATE OR REPLACE FUNCTION tsindex.create_model(
     name text, table_name text, series text DEFAULT NULL, time_column text DEFAULT NULL, target text DEFAULT NULL,
     step text DEFAULT NULL, edges jsonb DEFAULT '[]', groups jsonb DEFAULT '[]', predictors text[] DEFAULT '{}',
     totals jsonb DEFAULT '{}', timezone text DEFAULT 'UTC', horizon integer DEFAULT 12, aggregate text DEFAULT NULL,
-    lateness text DEFAULT NULL, replay text DEFAULT NULL, keep text DEFAULT '7 days', level float8 DEFAULT 0.95,
+    lateness text DEFAULT NULL, replay text DEFAULT NULL, keep text DEFAULT NULL, level float8 DEFAULT 0.95,
     options jsonb DEFAULT '{}', known text[] DEFAULT '{}', known_table text DEFAULT NULL, neighbours jsonb DEFAULT '[]',
     expressions jsonb DEFAULT NULL, "where" text DEFAULT NULL, metric text DEFAULT NULL, value text DEFAULT NULL,
     time_unit text DEFAULT NULL, row_security text DEFAULT NULL) RETURNS void
@@ -253,7 +253,7 @@ BEGIN
     model.level := level;
     model.lateness := lateness;
     model.replay := replay;
-    model.keep := coalesce(keep, '7 days');
+    model.keep := keep;
     model.edges := coalesce(edges, '[]');
     model.groups := coalesce(groups, '[]');
     model.totals := coalesce(totals, '{}');

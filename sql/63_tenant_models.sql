@@ -20,6 +20,13 @@ WHERE (m.known_watch IS NULL OR EXISTS (SELECT FROM tsindex._visible_watches WHE
 COMMENT ON VIEW tsindex._visible_models IS
     'The models of which the current role may see some series. If visible is NULL, it may see them all.';
 
+-- A model whose table was truncated keeps its records in case the rows are loaded again.
+CREATE OR REPLACE VIEW tsindex._visible_models_with_readings WITH (security_barrier) AS
+SELECT * FROM tsindex._visible_models m
+WHERE NOT EXISTS (SELECT FROM tsindex._fits f WHERE f.model = m.id AND origin IS NULL);
+COMMENT ON VIEW tsindex._visible_models_with_readings IS
+    'The models of which the current role may see past forecasts, alerts and incidents.';
+
 -- Each field is listed, so that a new column stays hidden until it is known to say nothing of other series.
 CREATE OR REPLACE VIEW tsindex._tenant_models WITH (security_barrier) AS
 SELECT m.name, w AS watch, k AS known_watch,
@@ -31,7 +38,7 @@ SELECT m.name, w AS watch, k AS known_watch,
            || '{"edges": [], "groups": [], "totals": {}, "neighbours": [], "options": {}}') AS entry,
        (SELECT jsonb_populate_record(NULL::tsindex._readable_fits, jsonb_build_object(
                    'layout', layout, 'step_ticks', step_ticks, 'step_months', step_months, 'origin', origin,
-                   'issue', issue, 'timetable', timetable, 'known_steps', known_steps,
+                   'issue', issue, 'timetable', timetable, 'known_steps', known_steps, 'occasions', occasions,
                    'options', jsonb_build_object('holidays', f.options -> 'holidays', 'empty', f.options -> 'empty'),
                    'series', ARRAY(SELECT key FROM unnest(f.series) key WHERE key = ANY (visible))))
         FROM tsindex._fits f WHERE f.model = m.id AND origin IS NOT NULL) AS fit

@@ -7,7 +7,7 @@ CREATE OR REPLACE FUNCTION tsindex._altered_settings(current jsonb, given jsonb,
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     defaults constant jsonb := '{"step": null, "edges": [], "groups": [], "predictors": [], "totals": {},
-        "timezone": "UTC", "horizon": 12, "aggregate": null, "lateness": null, "replay": null, "keep": "7 days",
+        "timezone": "UTC", "horizon": 12, "aggregate": null, "lateness": null, "replay": null, "keep": null,
         "level": 0.95, "options": {}, "known": [], "known_table": null, "neighbours": [], "expressions": null,
         "where": null, "metric": null, "value": null, "row_security": null}';
     altered jsonb;

@@ -94,7 +94,7 @@ COMMENT ON COLUMN tsindex._alerts.ended IS 'The step at which the series was bac
 COMMENT ON COLUMN tsindex._alerts.profile IS 'The series'' usual value at that time of the season.';
 
 CREATE OR REPLACE VIEW tsindex._visible_alerts WITH (security_barrier) AS
-WITH m AS MATERIALIZED (TABLE tsindex._visible_models)
+WITH m AS MATERIALIZED (TABLE tsindex._visible_models_with_readings)
 SELECT m.name, m.timezone, a.* FROM m JOIN tsindex._alerts a ON a.model = m.id AND tsindex._is_visible(series, visible);
 COMMENT ON VIEW tsindex._visible_alerts IS 'The alerts that the current role may see.';
 

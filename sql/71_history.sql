@@ -74,7 +74,7 @@ COMMENT ON FUNCTION tsindex._unpacked IS 'How far a packed value lies above its 
 
 -- The models are materialised so that the reader's rights are checked once, and not for each row.
 CREATE OR REPLACE VIEW tsindex._visible_history WITH (security_barrier) AS
-WITH m AS MATERIALIZED (TABLE tsindex._visible_models)
+WITH m AS MATERIALIZED (TABLE tsindex._visible_models_with_readings)
 SELECT m.name AS model, s.series, t.time, (ahead + 1)::integer AS horizon,
        base + tsindex._unpacked(codes[at + 1], codes[head + 1]) AS mean,
        tsindex._unpacked(codes[at + 2], codes[head + 2]) AS sd,
@@ -100,7 +100,7 @@ CREATE OR REPLACE VIEW tsindex.forecast_history WITH (security_barrier) AS
 SELECT model, series, time, horizon, mean, sd, lower, upper, issued_at, local_time, numeric_time, issue, median
 FROM tsindex._visible_history
 UNION ALL
-(WITH m AS MATERIALIZED (TABLE tsindex._visible_models)
+(WITH m AS MATERIALIZED (TABLE tsindex._visible_models_with_readings)
 SELECT m.name, f.series, s.time, horizon, mean[horizon], sd[horizon], lower[horizon], upper[horizon], i.issued_at,
        tsindex._local_time(s.time, m.timezone), s.numeric_time, i.id, mean[horizon]
 FROM m

@@ -77,7 +77,7 @@ CREATE OR REPLACE TRIGGER withdraw_erased AFTER DELETE ON tsindex._incidents
 REFERENCING OLD TABLE AS deleted FOR EACH STATEMENT EXECUTE FUNCTION tsindex._withdraw_erased_incidents();
 
 CREATE OR REPLACE VIEW tsindex._visible_incidents WITH (security_barrier) AS
-WITH m AS MATERIALIZED (TABLE tsindex._visible_models)
+WITH m AS MATERIALIZED (TABLE tsindex._visible_models_with_readings)
 SELECT m.name, m.timezone, i.id, i.model, i.series, kind, i.severity, step, ended, has_clock, opened, closed,
        cardinality(alert_steps) AS alerts, seen.recorded_at AS acknowledged_at,
        seen.recorded_by::text AS acknowledged_by,

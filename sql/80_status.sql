@@ -72,7 +72,8 @@ SELECT 'model', m.name, w.table_name::text, f.readings, w.pending, w.pending_sin
             WHEN f.awaited <> '{}' THEN format('its graph waits for the first readings of %s%s',
                 array_to_string(f.awaited[:10], ', '), CASE WHEN cardinality(f.awaited) > 10 THEN ', ...' END)
             WHEN f.has_wild_times THEN 'a reading that lies alone, far after the others, is left out'
-            WHEN f.waiting THEN 'changes older than the replay window wait for `tsindex model rebuild`'
+            WHEN f.waiting THEN 'changes older than the replay window wait for `tsindex model rebuild`, which forgets '
+                                'what deleted rows have taught'
             WHEN m.aggregate = 'sum' AND m.options ->> 'empty' IS NULL
                  AND EXISTS (SELECT FROM tsindex._incidents WHERE model = m.id AND kind = 'silent' AND ended IS NULL)
                 THEN 'a series that has no recent rows is forecast as if it had; if that means zero, set empty to zero'

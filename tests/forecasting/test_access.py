@@ -55,7 +55,7 @@ def test_the_refusal_names_usage_on_the_tables_schema(model, db, sql, url, make_
     sql.execute(f"""GRANT USAGE ON SCHEMA tsindex TO {role.name}; GRANT SELECT ON readings TO {role.name};
                     CREATE SCHEMA iot; ALTER TABLE readings SET SCHEMA iot""")
     with tsindex.connect(role.url(url)) as theirs:
-        with pytest.raises(tsindex.AccessError, match="USAGE on its table's schema"):
+        with pytest.raises(tsindex.AccessError, match="needs USAGE on the table's schema"):
             theirs.model("m").forecast()
         with pytest.raises(tsindex.AccessError, match="USAGE on that table's schema"):
             theirs.index("i").nearest([1, 2])

@@ -241,3 +241,52 @@ def test_a_column_that_was_given_up_stays_hidden_from_those_who_may_not_read_it(
             model.forecast(level=0.5)
         db.refresh()
         assert model.forecast(level=0.5) == db.model("m").forecast(level=0.5)
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_a_renamed_target_keeps_all_that_the_model_has(db, sql, is_wide):
+    values = road.create(sql, 240, spare=2)
+    sql.execute("UPDATE readings SET flow = flow * 3 WHERE site = 'a' AND time = %s", [road.at(200)])
+    series, shape = ("flow", {"where": "site = 'a'"}) if is_wide else ("a", {"series": "site"})
+
+    def settings(name):
+        return {"target": [name, "speed"], "edges": [(name, "speed")]} if is_wide else {"target": name}
+
+    sql.execute("CREATE TABLE twin AS TABLE readings")
+    for name, table in ("m", "readings"), ("twin", "twin"):
+        model = db.create_model(name, table=table, time="time", **shape, **settings("flow"), replay="3 days")
+        model.add_event(series, road.at(243), road.at(245), factor=0.5)
+        model.acknowledge(model.incidents()[0].id)
+    for hour in 240, 241:
+        road.insert(sql, values, hour, hour + 1)
+        sql.execute("INSERT INTO twin SELECT * FROM readings WHERE time = %s", [road.at(hour)])
+        if hour == 241:
+            sql.execute("ALTER TABLE readings RENAME flow TO cars")
+            db.alter_model("m", **settings("cars"))
+        db.refresh()
+        sql.execute("DELETE FROM readings WHERE time < '2024-03-12'; DELETE FROM twin WHERE time < '2024-03-12'")
+        db.refresh()
+
+    road.clear_cache(db)
+    assert [row[1:] for row in db.model("m").forecast(level=0.5)] == [
+        row[1:] for row in db.model("twin").forecast(level=0.5)
+    ]
+    for view, columns in [
+        ("forecasts", "time, mean"),
+        ("forecasts_and_actuals", "time, horizon, actual"),
+        ("alerts", "time, actual"),
+        ("incidents", "opened_at, acknowledged_by"),
+        ("events", "start_at"),
+    ]:
+        query = f"SELECT replace(series, %s, 'flow'), {columns} FROM tsindex.{view} WHERE model = %s ORDER BY 1, 2"
+        rows = sql.execute(query, ["cars", "m"]).fetchall()
+        assert rows and set(rows) == set(sql.execute(query, ["flow", "twin"])), view
+        assert not sql.execute(f"SELECT FROM tsindex.{view} WHERE (model, series) = ('m', 'flow')").rowcount
+
+
+def test_another_column_in_place_of_a_dropped_target_is_learned_afresh(db, sql):
+    road.create(sql, 240)
+    db.create_model("m", **COLUMNS, replay="2 days")
+    sql.execute("ALTER TABLE readings DROP flow")
+    db.alter_model("m", target="speed")
+    assert db.model("m").forecast() == db.create_model("clean", **COLUMNS | {"target": "speed"}).forecast()

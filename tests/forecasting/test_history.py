@@ -129,6 +129,7 @@ def test_history_outlasts_changes_of_horizon_and_step(model, db, sql):
 
 
 def test_times_expire_with_their_runs(model, sql):
+    sql.execute("UPDATE tsindex._models SET keep = '7 days'")
     sql.execute("UPDATE tsindex._issues SET issued_at = issued_at - interval '8 days' WHERE id <= 4")
     model.rebuild()
     assert sql.execute("SELECT min(time AT TIME ZONE 'UTC') FROM tsindex._history_times").fetchone() == (at(244),)

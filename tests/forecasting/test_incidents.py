@@ -271,6 +271,41 @@ def test_an_open_incident_that_is_erased_is_withdrawn_without_its_series(road, d
     assert sql.execute("SELECT series, body ->> 'series' FROM tsindex._notifications").fetchall() == [(None, None)]
 
 
+@pytest.mark.parametrize("replay", [None, "5 hours"])
+def test_a_refresh_between_truncating_and_reloading_loses_no_record(road, db, sql, replay):
+    def records():
+        views = {"incidents": "*", "alerts": "*", "forecast_history": "issue, series, time, mean"}
+        views["forecasts_and_actuals"] = "series, time, horizon, actual"
+        return [set(sql.execute(f"SELECT {columns} FROM tsindex.{view}")) for view, columns in views.items()]
+
+    road.flows[305:308, 2] /= 2
+    model = road.fit(replay=replay)
+    (incident,) = road.send(330)
+    model.acknowledge(incident.id)
+    before = records()
+    assert all(before) and len(road.events()) == 2
+    sql.execute("CREATE TABLE export AS TABLE readings; TRUNCATE readings")
+    for _ in range(2):
+        db.refresh()
+        assert records() == [set()] * 4 and model.incidents() == model.alerts() == []
+    assert not sql.execute("SELECT FROM tsindex._alerts WHERE actual IS NOT NULL").rowcount
+    assert not sql.execute("SELECT FROM tsindex._history_times WHERE actuals IS NOT NULL").rowcount
+    sql.execute("INSERT INTO readings TABLE export")
+    db.refresh()
+    assert [earlier - later for earlier, later in zip(before, records(), strict=True)] == [set()] * 4
+    assert len(model.incidents()) == 1 and road.events() == []
+
+
+def test_an_incident_goes_if_the_rows_that_replace_truncated_ones_do_not_show_it(road, db, sql):
+    road.flows[205:208, 2] /= 2
+    assert road.fit().incidents()
+    sql.execute("TRUNCATE readings")
+    db.refresh()
+    road.flows[205:208, 2] *= 2
+    road.sent = dict.fromkeys("abc", 0)
+    assert road.send(FITTED) == road.model.alerts() == []
+
+
 def test_an_explained_incident_is_withdrawn(road, sql):
     road.flows[305:308, 2] /= 2
     model = road.fit()
@@ -428,7 +463,7 @@ def test_a_tenant_acknowledges_and_mutes_only_its_own_incidents(road, db, sql, u
     assert {row.series for row in model.incidents() if row.muted} == {"a"}
 
 
-def test_the_orm_and_the_command_line(road, url):
+def test_the_orm_and_the_command_line(road, db, url):
     road.flows[200:206, 2] /= 2
     (incident,) = road.fit().incidents()
 
@@ -443,6 +478,8 @@ def test_the_orm_and_the_command_line(road, url):
     engine = create_engine("postgresql+psycopg://", creator=lambda: psycopg.connect(url))
     with Session(engine) as session:
         row = session.scalars(select(ModelIncident).where(ModelIncident.series == "c")).one()
+        db.create_index("i", table="readings", series="site", time="time", channels="flow", match="windows")
+        assert road.model.episodes(row) == road.model.episodes(incident) != []
         assert (row.id, row.local_closed_at, row.muted, bool(row.acknowledged_at)) == (
             incident.id,
             at(206),

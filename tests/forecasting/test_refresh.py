@@ -84,7 +84,8 @@ def test_a_purge_erases_no_learning_and_old_changes_wait_for_a_rebuild(db, sql):
     assert (status(db).problem, status(db).note) == (None, None)
     sql.execute("INSERT INTO readings VALUES ('a', %s, 1, 1)", [at(500)])
     model.refresh()
-    note = "changes older than the replay window wait for `tsindex model rebuild`"
+    note = "changes older than the replay window wait for `tsindex model rebuild`, which forgets "
+    note += "what deleted rows have taught"
     assert (status(db).problem, status(db).note) == (None, note)
     assert sql.execute("SELECT max(stop) - min(first) FROM tsindex._journal").fetchone()[0] <= 2 * 48 + 1
     model.rebuild()
@@ -372,3 +373,46 @@ def test_an_idle_timeout_stops_neither_learning_nor_a_backtest(sql, url, monkeyp
     with tsindex.connect(url, threads=1) as db:
         assert db.learn_graph(**COLUMNS)
         assert db.create_model("m", **COLUMNS, edges="learn").backtest(horizon=1)
+
+
+def test_by_default_a_run_waits_for_its_actual_values(db, sql):
+    add = (
+        "INSERT INTO readings SELECT 'a', date '2020-01-01' + n * interval '1 month', n FROM generate_series(%s, %s) n"
+    )
+    sql.execute("CREATE TABLE readings (site text, time date, flow float8)")
+    sql.execute(add.replace("%s, %s", "0, 29"))
+    db.create_model("m", **COLUMNS, horizon=3)
+    db.create_model("brief", **COLUMNS, horizon=3, keep="7 days")
+    for month in range(30, 36):
+        sql.execute("UPDATE tsindex._issues SET issued_at = issued_at - interval '30 days'")
+        sql.execute(add.replace("%s, %s", f"{month}, {month}"))
+        db.refresh()
+    scored = sql.execute("SELECT model, horizon FROM tsindex.forecasts_and_actuals WHERE actual = 35 ORDER BY 2")
+    assert scored.fetchall() == [("m", 1), ("m", 2), ("m", 3)]
+    assert sql.execute("SELECT count(*) FROM tsindex._issues").fetchone() == (4 + 1,)
+    assert sql.execute("SELECT count(*) FROM tsindex._history_times").fetchone() == (6 + 3,)
+
+
+@pytest.mark.parametrize(
+    ("ahead", "lead"),
+    [
+        ("time < now + interval '9 h'", 9),
+        ("time < now OR (site = 'a' AND time < now + interval '9 h')", 0),  # One sensor's clock is fast.
+        ("time < now OR time = date_trunc('hour', now) + interval '9 h'", 0),  # One time is faulty.
+        ("true", 0),  # The table has been filled in advance.
+    ],
+)
+def test_local_times_that_run_ahead_of_the_server_are_the_present(db, sql, ahead, lead):
+    sql.execute(f"""
+        CREATE TABLE readings AS SELECT site, time, random() AS flow
+        FROM unnest('{{a, b, c}}'::text[]) site, timezone('UTC', now()) now,
+             generate_series(date_trunc('hour', now) - interval '2 days', now + interval '2 days', '5 min') time
+        WHERE {ahead}""")
+    model, present = db.create_model("m", **COLUMNS), datetime.now(UTC).replace(tzinfo=None) + timedelta(hours=lead)
+    assert abs(model.forecast()[0].time - present) < timedelta(minutes=11)
+    if lead:
+        before = model.forecast()[0].time
+        sql.execute("INSERT INTO readings SELECT site, max(time) + interval '5 min', 0.5 FROM readings GROUP BY site")
+        model.refresh()
+        assert model.forecast()[0].time == before + timedelta(minutes=5)
+        assert (status(db).problem, status(db).note) == (None, None)

@@ -306,3 +306,46 @@ def test_the_actual_value_of_an_empty_sum_is_that_of_a_backtest(db, sql):
     sql.execute("UPDATE readings SET flow = 7 WHERE time = '2024-02-06'")  # This is too old to be replayed.
     model.refresh()
     assert stored() == tested() >= {("both", datetime(2024, 2, 6), 7)}
+
+
+@pytest.mark.parametrize(
+    ("step", "start", "end", "effect", "expected"),
+    [
+        ("1 day", "2024-02-05 02:00", "2024-02-05 03:00", {"factor": 0}, 80),
+        ("1 day", "2024-02-05 09:00", "2024-02-05 11:30", {"factor": 0}, 55),
+        ("1 day", "2024-02-05 09:00", "2024-02-05 17:00", {"factor": 0}, 0),
+        ("1 day", "2024-02-05 09:00", "2024-02-05 10:00", {"shift": 15}, 95),
+        ("1 week", "2024-02-10", "2024-02-11", {"factor": 0}, 480),  # Saturday sells twice as much.
+    ],
+)
+def test_an_event_takes_what_its_hours_usually_hold(db, sql, step, start, end, effect, expected):
+    sql.execute("""
+        CREATE TABLE readings AS
+        SELECT 'a' AS site, time, (extract(hour FROM time) BETWEEN 9 AND 16)::int * 10
+                                  * CASE extract(dow FROM time) WHEN 6 THEN 2 ELSE 1 END AS flow
+        FROM generate_series(timestamp '2023-10-02', '2024-02-04 23:00', '1 hour') time""")
+    settings = {"step": step, "aggregate": "sum"}
+    model = db.create_model("m", **COLUMNS, **settings)
+    model.add_event("a", start, end, **effect)
+    assert model.forecast(1)[0].mean == pytest.approx(expected, rel=0.03)
+    sql.execute("INSERT INTO readings SELECT site, time + interval '14 days', flow + 1 FROM readings "
+                "WHERE time >= '2024-01-22'")  # fmt: skip
+    model.refresh()
+    sql.execute("UPDATE readings SET flow = 99 WHERE time = '2024-01-29 10:00'")
+    model.refresh()
+    road.assert_equals_clean_fit(db, sql, **settings)
+
+
+@pytest.mark.parametrize("table", ["promotions", None])
+def test_one_day_of_a_promotion_is_a_seventh_of_a_week(db, sql, table):
+    sql.execute("""
+        SELECT setseed(0);
+        CREATE TABLE promotions AS SELECT date '2022-01-03' + n AS time, true AS promo FROM generate_series(0, 700) n
+        WHERE n / 7 % 9 = 4 OR n = 700;
+        CREATE TABLE readings AS
+        SELECT 'a' AS site, time, promo,
+               CASE WHEN n < 700 THEN 98 + 4 * random() + 100 * (promo IS TRUE)::int END AS flow
+        FROM generate_series(0, 700) n CROSS JOIN LATERAL (SELECT date '2022-01-03' + n AS time) t
+        LEFT JOIN promotions USING (time)""")
+    model = db.create_model("m", **COLUMNS, step="1 week", aggregate="sum", known="promo", known_table=table)
+    assert [row.mean for row in model.forecast(2)] == pytest.approx([800, 700], rel=0.03)

@@ -113,7 +113,7 @@ model_options = stacked(
     click.option("--level", type=float, help="The probability of the stored intervals. Default: 0.95."),
     click.option("--lateness", metavar="LENGTH", help="How long to wait for a bucket's readings. Default: none."),
     click.option("--replay", metavar="LENGTH", help="How far back a change is replayed. Default: at least 30 days."),
-    click.option("--keep", metavar="LENGTH", help="How long issued forecasts are kept. Default: 7 days."),
+    click.option("--keep", metavar="LENGTH", help="How long past forecasts are kept. Default: 7 days past their end."),
     click.option(
         "--component", type=click.Choice(["recursive", "matrix"]), help="The form of a group. Default: recursive."
     ),

@@ -81,10 +81,10 @@ def _converted_record(host: Host, session: Session, model: StoredModel, old_fit:
         series=series,
         learned=None,
         purged_until={key: step for key, step in old_fit.purged_until.items() if key in series},
-        known_steps=spacing.known_steps(session, model, old_fit.step, series),
         origin=None,
         stale_after=None,
     )
+    fit = spacing.with_known_spacing(session, model, fit, series)
     if model.edges != "learn":
         return fit
     if old_fit.learned and model.target == model.as_fitted.target:

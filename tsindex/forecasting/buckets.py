@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsindex.arrays import Floats, Ints
-from tsindex.forecasting.grid import DAY, HOUR, Grid
+from tsindex.forecasting.grid import DAY, HOUR, Grid, Step, Timetable, grid_of
 from tsindex.postgres import source
 from tsindex.postgres.session import Session
 from tsindex.postgres.source import EARLIEST, LATEST, Ranges, Readings, Source
@@ -103,6 +103,11 @@ class BucketReader:
     def last_filled(self, stop: int | None = None) -> int | None:
         """Return the latest bucket before `stop` that has a reading."""
         return next(iter(self._outermost_buckets(None, stop, "DESC", 1)), None)
+
+    def last_times(self, start: int, stop: int, readings: int) -> list[int]:
+        """Return the ticks of the last few readings in the buckets from that of one tick to that of another."""
+        steps = self.grid.number(start), self.grid.number(stop) + 1
+        return list(self._outermost_times(*steps, "DESC", readings).tolist())
 
     @property
     def wild_distance(self) -> int:
@@ -278,12 +283,14 @@ class KnownReader:
     """Reads the columns whose future values are known, such as a price or the weather.
 
     Several series may share one key of their table, so `positions` gives each series' position in `reader.keys`.
-    Values that come less often than the model's steps hold for `held_steps`.
+    Values that come less often than the model's steps hold for `held_steps`. A column among `occasions`
+    lists only the days on which it is true, and a bucket gets the share of its days that are listed.
     """
 
     reader: BucketReader
     positions: Ints
     held_steps: int
+    occasions: list[int]
 
     def read(self, start: int, stop: int) -> Floats:
         """Return the values from `start` to `stop`, as [step, series, column]."""
@@ -291,7 +298,17 @@ class KnownReader:
         steps = np.arange(len(values))[:, None, None]
         latest = np.maximum.accumulate(np.where(np.isnan(values), 0, steps))
         held = np.where(steps - latest < self.held_steps, np.take_along_axis(values, latest, axis=0), np.nan)
+        if self.occasions:
+            held[:, :, self.occasions] = self._shares_of_days(start, stop)
         return held[self.held_steps - 1 :, self.positions]
+
+    def _shares_of_days(self, start: int, stop: int) -> Floats:
+        grid = self.reader.grid
+        days = grid_of(grid.time_type.kind, Step(DAY), grid.time_type.zone, Timetable(earliness=grid.earliness))
+        edges = days.numbers(grid.edges(np.arange(start, stop + 1)))
+        listed = replace(self.reader, grid=days).read(int(edges[0]), int(edges[-1])).values[:, :, self.occasions]
+        totals = np.add.reduceat(np.nan_to_num(listed), edges[:-1] - edges[0], axis=0)
+        return np.asarray(totals / np.diff(edges)[:, None, None])
 
 
 def has_value_sql(table: Source, targets: int) -> str:

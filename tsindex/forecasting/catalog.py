@@ -81,6 +81,10 @@ class FitRecord(NamedTuple):
     """The series that the graph names and that have had no reading."""
     known_steps: int = 1
     """The number of steps for which a value from the table of known values holds."""
+    occasions: Sequence[int] = ()
+    """The positions of the known columns that list single days, where a bucket holds several."""
+    event_shares: Mapping[str, float] = {}
+    """How much of a bucket usually falls within an event that covers it partly. `interventions` names the keys."""
 
     @property
     def step(self) -> Step:
@@ -245,7 +249,7 @@ class StoredModel:
         distinct: dict[str, int] = {}
         positions = [distinct.setdefault(key, len(distinct)) for key in self.known_keys_of(series)]
         reader = BucketReader(session, self.known_source, self.grid(fit), list(distinct))
-        return KnownReader(reader, np.array(positions, np.int64), fit.known_steps)
+        return KnownReader(reader, np.array(positions, np.int64), fit.known_steps, list(fit.occasions))
 
     def known_values(self, session: Session, fit: FitRecord, start: int, steps: int) -> Floats:
         """Read what is known of the `steps` from `start`, as [step, series, column] with NaN for the unknown."""

@@ -210,7 +210,7 @@ def take_cached_state(host: Host, model: StoredModel, fit: FitRecord, stop: int)
     if len(state.network.series) < len(fit.series):
         smaller, state = state, ModelState(model, fit)
         state.take_over(smaller, list(smaller.network.series))
-    state.follow(fit)
+    state.follow(model, fit)
     return state
 
 

@@ -33,6 +33,8 @@ class Deletions:
         self.fit = fit
         self.has_replaced_rows = False
         """Whether the rows that the model has seen are gone, or have been replaced by others."""
+        self.awaits_reload = False
+        """Whether the table has just been truncated, and the model's records are kept for the rows to return."""
         self._session, self._model, self._grid = session, model, model.grid(fit)
         self._checkpoints, self._journal = Checkpoints(session, model), Journal(session, model)
 
@@ -268,13 +270,14 @@ class Deletions:
         """Follow a table that has lost all its rows.
 
         After TRUNCATE it may be about to be reloaded. The checkpoint at the start of the replay window is then kept,
-        and is hidden from readers until the rows return.
+        with past forecasts, alerts and closed incidents. They are hidden from readers until the rows return.
         """
+        self.awaits_reload = keep_learning and self.fit.origin is not None
         if keep_learning:
             self._start_history_at(self.fit.replay_from)
         self._checkpoints.delete_after(self.fit.replay_from if keep_learning else EARLIEST)
         self._journal.delete_from(EARLIEST)
-        publish.delete_all(self._session, self._model)
+        (publish.delete_readings if keep_learning else publish.delete_all)(self._session, self._model)
         self.fit = self.fit._replace(version=str(uuid4()), origin=None, issue=None, readings=0, stale_after=None)
 
     def _delete_stale_checkpoints(self) -> None:

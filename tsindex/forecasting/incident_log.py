@@ -211,10 +211,10 @@ class IncidentUpdate:
         """Tell whether to keep an incident whose alerts are gone.
 
         A correction or an event shows that it did not happen. A refit only sees the same readings in another way, so a
-        change of settings keeps every incident, and a rebuild keeps those that people have been told of.
+        change of settings keeps every incident, and a rebuild or a reload keeps those that people have been told of.
         """
         is_announced = old.announced in ("open", "closed")
-        is_rebuild = self._is_fresh and self._model.before_alteration is None and not self._is_renumbered
+        is_rebuild = self._model.before_alteration is None and not self._is_renumbered
         return old.announced == "kept" or (self._is_refit and not old.is_held and (is_announced or not is_rebuild))
 
     def _keep(self, old: _StoredIncident) -> tuple[_StoredIncident, list[str]]:

@@ -1,39 +1,116 @@
-"""Turns a model's events, which lie between two instants, into the forecaster's interventions on whole buckets."""
+"""Turns a model's events, which lie between two instants, into the forecaster's interventions on whole buckets.
+
+An event that covers part of a bucket has part of its effect there. The hours of a closure do not tell how much of a day
+or a week it takes, since they may be the busiest or all of the opening hours. So a refresh measures what those hours
+have usually held, and records that *share* with the fit.
+"""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from tsindex.arrays import Floats
+from tsindex.arrays import Floats, Ints
 from tsindex.forecasting.adaptive import Intervention
-from tsindex.forecasting.grid import Grid
+from tsindex.forecasting.catalog import FitRecord, StoredModel
+from tsindex.forecasting.grid import DAY, HOUR, Grid, Step, Timetable, grid_of
+from tsindex.postgres.session import Session, json_text
+
+# A share is measured over this many weeks before its bucket.
+_USUAL_WEEKS = 4
 
 
-def in_buckets(events: list[list[Any]], grid: Grid, aggregate: str | None) -> list[Intervention]:
-    """Return the interventions of events, each of which is a series, a start, an end, a shift, a factor and an sd."""
-    # A bucket's only reading, or its highest, is either affected by an event or not. Nor do the hours of an event tell
-    # its share of a day, which may be all of its opening hours.
-    has_several_days = grid.spans_days and 0 < 2 * grid.timetable.usual_gap <= grid.step.ticks
-    if has_several_days and aggregate not in ("min", "max", "last"):
-        return _prorated(events, grid)
-    return [Intervention(key, *grid.span(start, end), *size) for key, start, end, *size in events]
+class _Part(NamedTuple):
+    """The stretch of one bucket that an event covers. `effect` is the whole event's, for that bucket."""
+
+    effect: Intervention
+    start: float
+    end: float
+    share_of_time: float
+
+    @property
+    def name(self) -> str:
+        """Its key in `FitRecord.event_shares`."""
+        return json_text([self.effect.series, self.start, self.end])
 
 
-def _prorated(events: list[list[Any]], grid: Grid) -> list[Intervention]:
-    """Give each event a share of its effect in a bucket that it covers only partly. Such shares add up."""
-    whole, parts = [], defaultdict[tuple[str, int], Floats](lambda: np.zeros(3))
-    for key, start, end, shift, factor, sd in events:
-        first, stop = grid.span(start, end)
-        for low, high in pairwise(sorted({first, first + 1, stop - 1, stop})):
-            opens, closes = float(grid.edge_instant(low)), float(grid.edge_instant(high))
-            share = (min(end, closes) - max(start, opens)) / (closes - opens)
-            if share == 1:
-                whole.append(Intervention(key, low, high, shift, factor, sd))
-            else:
-                parts[key, low] += share * np.array([shift, factor - 1, sd])
+def in_buckets(model: StoredModel, fit: FitRecord) -> list[Intervention]:
+    """Return the interventions of the fit's events. The parts of several events in one bucket add up."""
+    whole, added = [], defaultdict[tuple[str, int], Floats](lambda: np.zeros(3))
+    # A shift of a few hours in a day's sum says how much is added to that day.
+    keeps_shifts = model.aggregate in ("sum", "increase") and not model.grid(fit).spans_days
+    for part in _split(model, fit):
+        if isinstance(part, Intervention):
+            whole.append(part)
+            continue
+        series, step, _, shift, factor, sd = part.effect
+        of_factor, of_shift = fit.event_shares.get(part.name, part.share_of_time), part.share_of_time
+        of_shift = 1.0 if keeps_shifts else of_shift
+        added[series, step] += [of_shift * shift, of_factor * (factor - 1), of_shift * sd]
     return whole + [
-        Intervention(key, step, step + 1, shift, max(round(1 + change, 12), 0.0), sd)
-        for (key, step), (shift, change, sd) in parts.items()
+        Intervention(series, step, step + 1, shift, max(round(1 + change, 12), 0.0), sd)
+        for (series, step), (shift, change, sd) in added.items()
     ]
+
+
+def _split(model: StoredModel, fit: FitRecord) -> Iterator[Intervention | _Part]:
+    """Yield each event's run of whole buckets, and the parts of buckets at its ends."""
+    grid = model.grid(fit)
+    # A bucket's only reading, or its highest, is either affected by an event or not.
+    has_parts = 0 < 2 * grid.timetable.usual_gap <= grid.step.ticks and model.aggregate not in ("min", "max", "last")
+    for series, start, end, *size in fit.events:
+        first, stop = grid.span(start, end)
+        for low, high in pairwise(sorted({first, first + 1, stop - 1, stop})) if has_parts else [(first, stop)]:
+            effect, opens, closes = Intervention(series, low, high, *size), *map(grid.edge_instant, (low, high))
+            if has_parts and (start > opens or end < closes):
+                covered = max(start, opens), min(end, closes)
+                yield _Part(effect, *covered, (covered[1] - covered[0]) / (closes - opens))
+            else:
+                yield effect
+
+
+def measured_shares(session: Session, model: StoredModel, fit: FitRecord, start: int) -> dict[str, float]:
+    """Return the fit's shares, with those of the buckets from `start` on measured again, as a clean fit would."""
+    grid = model.grid(fit)
+    if fit.origin is None or not grid.time_type.is_clock or grid.step.ticks < DAY:
+        return {}
+    shares, by_step = {}, defaultdict(list)
+    for part in _split(model, fit):
+        if isinstance(part, _Part) and part.effect.factor != 1:
+            if part.effect.start >= start:
+                by_step[part.effect.start].append(part)
+            elif part.name in fit.event_shares:
+                shares[part.name] = fit.event_shares[part.name]
+
+    cell = Step(HOUR if grid.timetable.usual_gap < DAY else DAY)
+    cells = grid_of(grid.time_type.kind, cell, grid.time_type.zone, Timetable(usual_gap=grid.timetable.usual_gap))
+    for step, parts in by_step.items():
+        series = sorted({part.effect.series for part in parts}) if model.series else fit.series
+        week = _usual_week(session, model, fit, series, cells, grid.edge_instant(min(step, fit.origin + 1)))
+        numbers = np.arange(*cells.span(grid.edge_instant(step), grid.edge_instant(step + 1)))
+        opens, closes = (cells.instants(cells.edges(edge)) for edge in (numbers, numbers + 1))
+        usual = dict(zip(series, week[_places_in_week(cells, numbers)].T, strict=True))
+        for part in parts:
+            covered = np.clip((np.minimum(part.end, closes) - np.maximum(part.start, opens)) / (closes - opens), 0, 1)
+            if (own := usual.get(part.effect.series)) is not None and own.any():
+                shares[part.name] = float((covered * own).sum() / own.sum())
+    return shares
+
+
+def _usual_week(
+    session: Session, model: StoredModel, fit: FitRecord, series: list[str], cells: Grid, until: int
+) -> Floats:
+    """Return how much each hour or day of the week has held before an instant, as [cell, series]."""
+    aggregate = "increase" if model.aggregate == "increase" else "sum"
+    reader = replace(model.reader(session, fit, series), grid=cells, aggregate=aggregate, known=None)
+    week, stop = np.zeros((int(7 * DAY // cells.step.ticks), len(series))), cells.number_at(until)
+    for block in reader.walk(stop - _USUAL_WEEKS * len(week), stop):
+        np.add.at(week, _places_in_week(cells, block.numbers), np.abs(np.nan_to_num(block.values[:, :, 0])))
+    return week
+
+
+def _places_in_week(cells: Grid, numbers: Ints) -> Ints:
+    return np.asarray(cells.local_times(numbers).view(np.int64) % (7 * DAY) // int(cells.step.ticks))

@@ -3,6 +3,8 @@
 import json
 from collections import Counter
 from dataclasses import replace
+from math import ceil
+from statistics import median_low
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -12,11 +14,11 @@ from numpy.typing import NDArray
 from tsindex import limits
 from tsindex.arrays import Ints
 from tsindex.errors import InputError
-from tsindex.forecasting import key_columns, spacing
+from tsindex.forecasting import interventions, key_columns, spacing
 from tsindex.forecasting.adaptive import default_options
 from tsindex.forecasting.buckets import BucketReader
 from tsindex.forecasting.catalog import FitRecord, StoredModel
-from tsindex.forecasting.grid import Grid
+from tsindex.forecasting.grid import DAY, HOUR, Grid
 from tsindex.postgres import source
 from tsindex.postgres.changes import ClaimedChanges
 from tsindex.postgres.columns import TimeType
@@ -28,6 +30,10 @@ _SERIES_PROBED_FIRST = 8
 _YOUNG_READINGS = 100
 # A replay window longer than this, which is some 3,000 years, covers all of time.
 _ENDLESS_TICKS = 1e17
+# No clock is further ahead of UTC than this.
+_FURTHEST_ZONE = 14 * HOUR
+# A reading is in sequence if it follows the one before within this many usual gaps.
+_MISSED_GAPS = 20
 
 
 class ChangedRanges(NamedTuple):
@@ -120,8 +126,8 @@ def plan_first_fit(session: Session, model: StoredModel) -> RefreshPlan | None:
     series = sorted(model.graph(None).series) if model.series else model.target
     options = options_for(model)
     empty = FitRecord(str(uuid4()), model.layout, *step, options, series, learned=None, events=[], purged_until={})
-    known_steps = spacing.known_steps(session, model, step, longest if model.series else series)
-    empty = empty._replace(timetable=timetable._asdict(), known_steps=known_steps)
+    empty = empty._replace(timetable=timetable._asdict())
+    empty = spacing.with_known_spacing(session, model, empty, longest if model.series else series)
     return plan_update(session, model, empty, extents, NO_CHANGES)
 
 
@@ -192,7 +198,9 @@ def plan_update(
 ) -> RefreshPlan:
     """Plan the work that the passing of time, and changes to the tables, events and settings, make for a fit."""
     grid, unseen = model.grid(before), next_step(before)
-    open_from = grid.number_at(model.now - int(model.lateness)) if grid.time_type.is_clock else LATEST
+    open_from = LATEST
+    if grid.time_type.is_clock:
+        open_from = grid.number_at(_present(session, model, before, changes) - int(model.lateness))
     bucket_has_ended = before.open_from < open_from and before.open_from <= before.data_until
     is_altered = model.before_alteration is not None
     if not (changes.keys or known_changes.keys or bucket_has_ended or is_altered or model.events != before.events):
@@ -233,8 +241,29 @@ def plan_update(
         due_at=_end_of_wait(model, grid, open_from) if data_until >= open_from else None,
         waiting=before.waiting or bool((is_certain & (first < replayable)).any()),
     )
+    after = after._replace(event_shares=interventions.measured_shares(session, model, after, start))
     has_new_known = bool(model.known and (first < unseen + model.horizon)[last + before.known_steps > unseen].any())
     return RefreshPlan(after, start, is_replay=start < unseen, changes_forecasts=is_altered or has_new_known)
+
+
+def _present(session: Session, model: StoredModel, fit: FitRecord, changes: ChangedRanges) -> int:
+    """Return the present on the readings' own clock.
+
+    Times without a zone are often local, although the model was given no `timezone`. East of Greenwich they then run
+    ahead of the server. If those of most live series do, their latest reading tells the time.
+    """
+    grid, now = model.grid(fit), model.now
+    may_be_ahead = changes.stop.max(initial=EARLIEST) > now or fit.data_until > grid.number_at(now)
+    if not (may_be_ahead and grid.time_type.kind == "timestamp" and model.timezone == "UTC"):
+        return now
+    keys = sorted({*model.keys_of(fit.series), *changes.keys})
+    leeway, limit, presents = _MISSED_GAPS * grid.timetable.usual_gap, now + _FURTHEST_ZONE, []
+    for key in keys[:: ceil(len(keys) / _SERIES_PROBED_FIRST)]:
+        if times := model.reader(session, fit, [key]).last_times(now - DAY, limit + DAY, 2):
+            # A lone reading ahead has a faulty time, and readings that go on beyond any zone are a plan.
+            is_in_sequence = times[0] <= limit and times[0] - max([now, *times[1:]]) <= leeway
+            presents.append(max(times[0], now) if is_in_sequence else now)
+    return median_low(presents or [now])
 
 
 def _is_unfinished_sum(model: StoredModel, reader: BucketReader, step: int) -> bool:

@@ -111,5 +111,10 @@ def delete_series(session: Session, model: StoredModel, series: list[str]) -> No
     history.delete_series(session, model, series)
 
 
+def delete_readings(session: Session, model: StoredModel) -> None:
+    """Delete what a truncated table's readings are part of, and keep the records that a reload could not bring back."""
+    _fetch(session, "delete_readings", model.id)
+
+
 def delete_all(session: Session, model: StoredModel) -> None:
     _fetch(session, "delete_all", model.id)

@@ -27,6 +27,7 @@ from tsindex.forecasting import (
     key_columns,
     planning,
     publish,
+    renames,
 )
 from tsindex.forecasting.buckets import Block
 from tsindex.forecasting.catalog import FitRecord, StoredModel
@@ -80,6 +81,7 @@ def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: boo
             known_claimed = changes.claim(session, model.known_watch)
             model = catalog.read_model(session, name)
 
+        model = renames.follow(session, model)
         # Once a total's name is free, a tenant could take it for a series, and so read its past forecasts.
         if removed_totals := model.as_fitted.totals.keys() - model.totals.keys():
             publish.delete_series(session, model, sorted(removed_totals))
@@ -165,7 +167,7 @@ def _update(
         return None
     plan = planning.plan_update(session, model, fit, changed, known_changed)
     after = plan.fit
-    if fit.origin is None and after != before and not Checkpoints(session, model).stops():
+    if fit.origin is None and after != before and not (deletions.awaits_reload or Checkpoints(session, model).stops()):
         return None  # The model has learned nothing, so nothing that it has assumed needs to stay.
     if after.origin is not None and after.origin + 1 < after.replay_from:
         return None  # No checkpoint is old enough to reach the new origin.
@@ -204,6 +206,7 @@ class _Advance:
         self._host, self._session, self._model, self._plan = host, session, model, plan
         self._checkpoints, self._journal = Checkpoints(session, model), Journal(session, model)
         self._first_unseen = planning.next_step(before) if before else EARLIEST
+        self._has_had_readings = before is None or before.origin is not None
         self._incidents = incident_log.IncidentUpdate(session, model, before, plan.fit, plan.start)
         self._stale_after = plan.fit.stale_after
         if plan.is_replay:
@@ -228,7 +231,8 @@ class _Advance:
         if wanted and self._stale_after is None:
             self._checkpoints.prune(wanted)
         has_seasons = state is not None and state.has_seasons
-        self._incidents.store(stop - 1, max(stop - 1 - _ALERT_STEPS, EARLIEST), has_seasons)
+        if state is not None or self._has_had_readings:  # Otherwise the records of a truncated table wait as they are.
+            self._incidents.store(stop - 1, max(stop - 1 - _ALERT_STEPS, EARLIEST), has_seasons)
         if model.keeps_alerts(fit):
             keys = model.keys_of(fit.series)
             drop_deleted_actuals(session, model, fit, keys, np.full(len(keys), start), np.full(len(keys), LATEST))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tsindex.errors import InputError
 from tsindex.forecasting.buckets import has_value_sql
-from tsindex.forecasting.catalog import StoredModel
+from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.grid import DAY, HALF_MONTH, HOUR, MONTH, SECOND, Grid, Step, Timetable, grid_of, zone_named
 from tsindex.postgres.columns import TimeType
 from tsindex.postgres.session import Session, json_text
@@ -127,15 +127,25 @@ def _timetable(session: Session, model: StoredModel, times: Times, step: Step, u
     return timetable
 
 
-def known_steps(session: Session, model: StoredModel, step: Step, series: list[str]) -> int:
-    """Return for how many steps a known value holds. Hourly weather, say, serves twelve steps of five minutes."""
-    if model.known_watch is None or not model.source.time_type.is_clock:
-        return 1
-    keys = sorted(set(model.known_keys_of(series)))
-    gaps = _gaps(_sample(session, model, keys, "DESC", known=True))
-    usual = step_between(gaps, model.known_source.time_type)
-    # Rows that are days apart mark occasions, such as promotions, and say nothing of the days between them.
-    return ceil(usual.ticks / step.ticks) if usual and usual.ticks <= DAY else 1
+def with_known_spacing(session: Session, model: StoredModel, fit: FitRecord, series: list[str]) -> FitRecord:
+    """Record in a fit how the rows of its known values stand for its buckets."""
+    fit, grid = fit._replace(known_steps=1, occasions=[]), model.grid(fit)
+    if not (model.known and grid.time_type.is_clock):
+        return fit
+    sample = _sample(session, model, sorted(set(model.known_keys_of(series))), "DESC", known=True)
+    usual = step_between(_gaps(sample), model.known_source.time_type)
+    # Hourly weather, say, serves twelve steps of five minutes. Rows that are days apart mark occasions, such as
+    # promotions, and say nothing of the days between them.
+    if model.known_watch is not None and usual and usual.ticks <= DAY:
+        fit = fit._replace(known_steps=ceil(usual.ticks / grid.step.ticks))
+    if grid.spans_days and 0 < 2 * grid.timetable.usual_gap <= grid.step.ticks:
+        # Rows that are all dated on the first day of a bucket stand for whole buckets.
+        are_of_days = any((grid.numbers(times - DAY) == grid.numbers(times)).any() for times in sample)
+        flags = (f"bool_and(nullif({value}, 'NaN') = 1)" for value in model.known_source.sql["channels"])
+        if are_of_days:
+            (are_all_ones,) = session.fetch(_statement(model, "are_all_ones", known=True, flags=", ".join(flags)))
+            fit = fit._replace(occasions=[number for number, is_flag in enumerate(are_all_ones) if is_flag])
+    return fit
 
 
 def _statement(model: StoredModel, title: str, *, known: bool = False, **pieces: str) -> str:

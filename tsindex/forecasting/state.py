@@ -25,7 +25,7 @@ class ModelState:
     """All that a model has learned from the steps before `stop`. It can be pickled for other workers."""
 
     def __init__(self, model: StoredModel, fit: FitRecord) -> None:
-        self.grid, self._key_type, self._aggregate = model.grid(fit), model.source.key_type, model.aggregate
+        self.grid, self._key_type = model.grid(fit), model.source.key_type
         fixed = {
             "step_seconds": self.grid.step_seconds,
             "days_per_week": 7 if fit.step_months else self.grid.timetable.weekmask.count("1"),
@@ -42,11 +42,11 @@ class ModelState:
         self._learned, self.has_seasons = self._forecaster.start(), self._forecaster.has_seasons
         self._position = np.array([EARLIEST, EARLIEST, 0], np.int64)
         self._for_sums = sums.no_history(len(fit.series), self.grid) if model.aggregate == "sum" else {}
-        self.follow(fit)
+        self.follow(model, fit)
 
-    def follow(self, fit: FitRecord) -> None:
+    def follow(self, model: StoredModel, fit: FitRecord) -> None:
         """Take the events and purges from `fit`. They decide how later steps are fed, and are not in the arrays."""
-        self._events = interventions.in_buckets(fit.events, self.grid, self._aggregate)
+        self._events = interventions.in_buckets(model, fit)
         self.purged_until = np.array([fit.purged_until.get(key, EARLIEST) for key in fit.series], np.int64)
 
     @cached_property

@@ -18,21 +18,26 @@ VALUES ($1::text::uuid, statement_timestamp(), $2::integer, $3::int8, $4::intege
 RETURNING id;
 
 -- name: expire_runs
--- Deletes the runs that are older than the model keeps them, except run $2, and the times that only they forecast.
+-- Deletes the runs that are older than the model keeps them, except run $2, and the times that only they forecast. If
+-- the model does not say how long that is, it is $3 ticks, and a run also stays while it ends within $4 steps of
+-- the new run's first step, $5, or later.
 WITH cutoff AS (
     SELECT statement_timestamp()
-           - tsindex._from_tick(least(tsindex._ticks('keep', keep, 'timestamp'), 1e16)::int8) AS at
+           - tsindex._from_tick(least(coalesce(tsindex._ticks('keep', keep, 'timestamp'), $3::int8), 1e16)::int8) AS at,
+           CASE WHEN keep IS NULL THEN $5::int8 - $4::int8 END AS step
     FROM tsindex._models WHERE id = $1::text::uuid
 ), expired AS (
-    DELETE FROM tsindex._issues WHERE model = $1::text::uuid AND issued_at < (TABLE cutoff) AND id <> $2::int8
-    RETURNING grid, first_step, horizon
+    DELETE FROM tsindex._issues
+    WHERE model = $1::text::uuid AND issued_at < (SELECT at FROM cutoff) AND id <> $2::int8
+      AND (is_superseded OR (first_step + horizon > (SELECT step FROM cutoff) AND first_step < $5::int8) IS NOT TRUE)
+    RETURNING id, grid, first_step, horizon
 )
 DELETE FROM tsindex._history_times t
 USING (SELECT grid, min(first_step) AS low, max(first_step + horizon) AS high FROM expired GROUP BY grid) e
 WHERE t.model = $1::text::uuid AND t.grid = e.grid AND t.step >= low AND t.step < high
   AND NOT EXISTS (SELECT FROM tsindex._issues i
                   WHERE (i.model, i.grid) = (t.model, t.grid) AND first_step BETWEEN t.step - reach + 1 AND t.step
-                    AND t.step < first_step + horizon AND (issued_at >= (TABLE cutoff) OR id = $2::int8) OFFSET 0);
+                    AND t.step < first_step + horizon AND id NOT IN (SELECT id FROM expired) OFFSET 0);
 
 -- name: add_times
 INSERT INTO tsindex._history_times AS t (model, grid, step, slot_group, reach, time, numeric_time)
@@ -94,3 +99,15 @@ WITH blocks AS (
 )
 UPDATE tsindex._history_times t SET actuals = tsindex._blank_places(actuals, places, 1, 'NaN')
 FROM groups g WHERE t.model = $1::text::uuid AND t.slot_group = g.slot_group AND actuals IS NOT NULL;
+
+-- name: carry_over
+-- Grids $2 and $3 change places, since the new one may still have runs of an earlier target with the same name.
+WITH runs AS (
+    UPDATE tsindex._issues SET grid = $2::integer + $3::int8 - grid
+    WHERE model = $1::text::uuid AND grid IN ($2::integer, $3::int8)
+), times AS (
+    DELETE FROM tsindex._history_times WHERE model = $1::text::uuid AND grid IN ($2::integer, $3::int8) RETURNING *
+)
+INSERT INTO tsindex._history_times (model, step, time, grid, slot_group, reach, numeric_time, actuals)
+SELECT model, step, time, $2::integer + $3::int8 - grid, slot_group, reach, numeric_time, actuals
+FROM (SELECT * FROM times ORDER BY step) deleted_first;

@@ -10,3 +10,6 @@ FROM json_array_elements_text($1::text::json) r(key);
 -- name: distinct_hours
 SELECT min({tick}) FROM {rows} WHERE {has_key} AND {has_time} AND ({has_value})
 GROUP BY floor({tick} / 3600000000.0);
+
+-- name: are_all_ones
+SELECT {flags} FROM {rows} WHERE {has_key} AND {has_time};
