@@ -1,6 +1,7 @@
 """Faults and lasting changes must not spoil later forecasts."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.panels import MONDAY, columns, coverage, panel_of
@@ -215,3 +216,33 @@ def test_a_large_effect_is_not_taken_for_a_wild_forecast(cause):
 def test_a_line_without_noise_is_followed_into_new_types_of_day(seconds):
     values = np.arange(2000.0)[:, None]
     assert np.abs(panel_of(values, seconds).rolling(40)[12].mean - values[40:]).max() < 15
+
+
+@pytest.mark.parametrize("holidays", [[], ["GB-ENG"]])
+def test_a_rise_that_was_followed_before_a_break_does_not_count_twice(holidays):
+    """The baseline is far behind this product's second season when its peak opens a break."""
+    days = pd.date_range("2024-11-01", "2025-12-24")
+    means = np.select([days.month == 11, (days.month == 12) & (days.day != 25)], [50.0, 100.0])
+    means *= np.array([0.8, 0.85, 0.9, 1, 1.2, 1.5, 0.7])[days.day_of_week]
+    means[(days.day >= 20) & (days.day <= 24) & (days.month == 12)] *= 1.7
+    sales = np.column_stack([np.random.default_rng(seed).poisson(means) for seed in range(6)]).astype(float)
+    panel = panel_of(sales, DAY)._replace(first=days[0].to_datetime64())
+    forecasts = panel.rolling(len(days) - 2, holidays=holidays)[1].mean
+    assert forecasts[0] == pytest.approx(means[-2], rel=0.2) and forecasts[1].max() < 1.3 * means[-1]
+
+
+def test_a_counter_keeps_its_trend_while_its_restart_is_in_doubt():
+    values = np.cumsum(wave(24, 1012))[:, None]
+    values[1000:] -= values[999]
+    assert np.abs(panel_of(values, HOUR).rolling(1004)[1].median - values[1004:]).mean() < 100  # A step adds 500.
+
+
+def test_readings_that_cannot_tell_do_not_settle_a_break():
+    """A dull afternoon opens the break, and the night fits both it and the old series."""
+    hour = np.arange(24 * 42)[:, None]
+    clear = 800 * np.maximum(-np.cos(hour * np.pi / 12), 0)
+    values = clear + 30 * np.random.default_rng(0).normal(size=(len(hour), 12))
+    values[24 * 40 + 12 : 24 * 40 + 18] *= 0.5
+    noon = 24 * 41 + 12
+    is_wrong = np.abs(panel_of(values, HOUR).rolling(noon)[4].median[0] / clear[noon] - 1) > 0.1
+    assert is_wrong.sum() <= 1  # In one series, noise halves the first reading of the dawn too.

@@ -23,7 +23,7 @@ from tsindex.forecasting.adaptive.baseline import variance_law
 from tsindex.forecasting.adaptive.calendar import FIRST_HOLIDAY, Calendar
 from tsindex.forecasting.adaptive.calibration import Shape
 from tsindex.forecasting.adaptive.member_steps import NOT_KEPT, Target
-from tsindex.forecasting.adaptive.members import ADDITIVE, LATTICE, NETWORK, MemberArrays
+from tsindex.forecasting.adaptive.members import ADDITIVE, LATTICE, NETWORK, POOLED, MemberArrays
 from tsindex.forecasting.adaptive.projection import LinearNetworks, Span
 from tsindex.forecasting.adaptive.state import NetworkArrays
 from tsindex.forecasting.adaptive.support import is_negative_binomial
@@ -167,14 +167,15 @@ def average_members(
     members, _, work = arrays
     if known.is_special(plan, network_state, calendar, known_values, series, target.row):
         weights.favour_structural(plan.tuning, arrays)
-    if network_state.breaks[series]["length"]:
-        weights.favour_unbroken(work)
 
     needs_all = target.ahead >= members.horizons[-1]["horizon"]  # The spread there depends on all of them.
     for member in range(len(work.weights)):
         if work.weights[member] > 0 or needs_all or member == len(work.weights) - 1:
             work.forecasts[member] = member_steps.finish_forecast(arrays, series, member, work.forecasts[member])
     work.forecasts[NETWORK] = network_forecast  # Undoing the transform has rounded it.
+    if network_state.breaks[series]["length"]:  # These two have seen the break, and the rest forecast the old series.
+        unbroken = breaks.unbroken_baseline(network, calendar, series, target.row, target.ahead)
+        work.forecasts[NETWORK] = work.forecasts[POOLED] = unbroken
     bound = plausible_bound(network, arrays, series, target.ahead + 1)
     return weights.average(plan.tuning, work, bound), bound
 

@@ -17,8 +17,9 @@ import numpy as np
 
 from tsindex.arrays import Floats, Ints
 from tsindex.dlm.compiling import inlined, subroutine
-from tsindex.forecasting.adaptive.baseline import clip
-from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
+from tsindex.forecasting.adaptive.baseline import baseline_at, clip, locate
+from tsindex.forecasting.adaptive.calendar import Calendar
+from tsindex.forecasting.adaptive.state import NetworkArrays, NetworkState, Plan, Workspace
 from tsindex.forecasting.adaptive.support import is_small_count
 from tsindex.forecasting.adaptive.terms import BASELINE_COLUMNS, INTERCEPT, SLOW_AVERAGE
 from tsindex.forecasting.adaptive.tuning import Tuning
@@ -55,10 +56,15 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
 
     threshold = max(threshold, tuning.burst_margin * own["burst"])
     has_shrunk = 0 < abs(reading) < min(tuning.break_fall_share * abs(baseline), own["smallest"])
+    is_doubtful = False
     if own["length"]:
-        is_break = distance > tuning.break_hold_share * threshold or has_shrunk
-        if own["follows_line"]:
-            is_break = is_break or _fits_break(tuning, own, baseline + own["residual"], reading, channel["scale"])
+        is_held = distance > tuning.break_hold_share * threshold
+        is_break = is_held or has_shrunk
+        if own["follows_line"] and not is_held:
+            # A change of unit hardly moves some values, so a reading near the baseline need not mean that it is over.
+            advantage = _advantage_of_line(own, _old_value(own, now, baseline), reading, channel["scale"])
+            doubt = (tuning.break_doubt_score * channel["scale"]) ** 2
+            is_break, is_doubtful = has_shrunk or advantage > -doubt, advantage < doubt
     else:
         # A first weekend can pass for a trend, and then it is the trend that Monday's readings depart from.
         is_far = min(distance, abs(reading - baseline + now["trend"])) > threshold
@@ -83,8 +89,31 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
     own["distance"] = max(own["distance"], distance)
     # A series that has stopped at zero stays in its break, so that it has lost nothing if it starts again.
     if reading != channel["last_reading"] or _often_repeats(state, series) or (is_lasting and reading != 0):
-        _add_move(plan, state, series, baseline + own["residual"], reading)
+        _add_move(own, _old_value(own, now, baseline), reading)
+        # A reading that cannot tell the change from the old series waits for one that can, but not for ever.
+        if own["moves"] >= tuning.break_steps * (2 if is_doubtful else 1):
+            has_little_to_lose = plan.settings.slots and not state.series[series]["has_profile"]
+            own["request"] = RESTART if has_little_to_lose else TRANSFORM
     return False
+
+
+@subroutine
+def unbroken_baseline(network: NetworkArrays, calendar: Calendar, series: int, row: int, ahead: int) -> float:
+    """The network model's forecast of the old series: its baseline, and the residual expected when the break began."""
+    plan, state, work = network
+    at = locate(plan, calendar, row, state.clock[0] + ahead, work.kernel_weights)
+    baseline = baseline_at(plan, state, series, 0, at, work.kernel_weights).value
+    return float(state.channels[series, 0]["offset"] + baseline + state.breaks[series]["residual"])
+
+
+@inlined
+def _old_value(own: np.void, now: np.void, baseline: float) -> float:
+    """What a step would have read without its break, which the change is measured from.
+
+    The change is made to the average, so it must be measured from that. The baseline may be far behind a season, and
+    whatever the members had followed already would then count twice.
+    """
+    return float(baseline + own["residual"] if np.isnan(now["unbroken_average"]) else now["unbroken_average"])
 
 
 @inlined
@@ -123,35 +152,29 @@ def _note_ordinary_reading(plan: Plan, own: np.void, reading: float, distance: f
 
 
 @inlined
-def _add_move(plan: Plan, state: NetworkState, series: int, expected: float, reading: float) -> None:
-    """Add a reading to the break's regression, and ask for the state to be changed once there are enough."""
-    own, change = state.breaks[series], reading - expected
+def _add_move(own: np.void, expected: float, reading: float) -> None:
+    """Add a reading to the break's regression."""
+    change = reading - expected
     own["moves"] += 1
     own["sum_x"] += expected
     own["sum_y"] += change
     own["sum_xx"] += expected**2
     own["sum_xy"] += expected * change
     own["sum_yy"] += change**2
-    if own["moves"] >= plan.tuning.break_steps:
-        has_little_to_lose = plan.settings.slots and not state.series[series]["has_profile"]
-        own["request"] = RESTART if has_little_to_lose else TRANSFORM
 
 
 @inlined
-def _fits_break(tuning: Tuning, own: np.void, baseline: float, reading: float, scale: float) -> bool:
-    """Whether a reading lies nearer the line through the break's readings than the baseline, or too near both to tell.
-
-    A change of unit hardly moves some values, so a reading near the baseline need not mean that the series is back.
-    """
+def _advantage_of_line(own: np.void, old: float, reading: float, scale: float) -> float:
+    """How much less a reading's squared distance is from the line through the break's readings than from `old`."""
     if not own["moves"] or not own["sum_xx"] > 0:
-        return False
+        return -np.inf
     mean_x, mean_y = own["sum_x"] / own["moves"], own["sum_y"] / own["moves"]
     # Until the baseline has varied, the line takes its slope from one through the origin.
     ridge = scale**2 + _ROUNDING * own["sum_xx"]
     covariance = own["sum_xy"] - mean_x * own["sum_y"] + ridge * own["sum_xy"] / own["sum_xx"]
-    expected = mean_y + covariance / (own["sum_xx"] - mean_x * own["sum_x"] + ridge) * (baseline - mean_x)
-    change = reading - baseline
-    return bool((change - expected) ** 2 < change**2 + (tuning.break_doubt_score * scale) ** 2)
+    expected = mean_y + covariance / (own["sum_xx"] - mean_x * own["sum_x"] + ridge) * (old - mean_x)
+    change = reading - old
+    return float(change**2 - (change - expected) ** 2)
 
 
 @inlined

@@ -37,8 +37,10 @@ from tsindex.forecasting.adaptive.tuning import Tuning
 @stage
 def issue(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, known_values: Floats, row: int) -> None:
     """Keep the members' forecasts at each horizon that is due. The direct models must have issued theirs."""
-    plan, network_state, _ = network
+    plan, network_state, network_work = network
     members, state, work = arrays
+    for series in range(len(network_work.current)):
+        network_work.current[series]["unbroken_average"] = np.nan
     for number in range(len(members.schedules)):
         place = place_in_schedule(members.schedules[number], network_state.clock[0])
         if place < 0:
@@ -73,15 +75,19 @@ def _tell_monitor(
     target: Target,
     network_forecast: float,
 ) -> None:
-    """Note how far the average of the next step lies from the network model's forecast."""
+    """Note the average of the next step for `breaks`, and how far it lies from the network model's forecast."""
     _, network_state, network_work = network
     is_complete = member_steps.load_known(network, arrays, calendar, known_values, series, target.row, 0)
-    centre = network_forecast
-    if is_complete and not arrays[1].members[series]["probation"] and not network_state.breaks[series]["length"]:
+    now, centre = network_work.current[series], network_forecast
+    if is_complete and not arrays[1].members[series]["probation"]:
         weights.interpolate(arrays, series, 0, 0, 0.0)
         centre, _ = averaging.average_members(network, arrays, calendar, known_values, series, target, network_forecast)
-        centre += averaging.yearly_lifts(network, arrays, calendar, series, target.row, 0, centre)[1]
-    network_work.current[series]["average_less_mean"] = centre - network_forecast
+        now["unbroken_average"] = centre
+        if network_state.breaks[series]["length"]:
+            centre = network_forecast
+        else:
+            centre += averaging.yearly_lifts(network, arrays, calendar, series, target.row, 0, centre)[1]
+    now["average_less_mean"] = centre - network_forecast
 
 
 @inlined

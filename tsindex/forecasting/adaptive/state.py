@@ -232,7 +232,7 @@ BREAK = record(
     "distance",  # The largest distance of one of them from the baseline.
     "residual",  # The residual that was expected when it began.
     "variance",  # S before the break.
-    # Sums over the readings that moved, of the baseline (x) and of the reading less it (y).
+    # Sums over the readings that moved, of what was expected of the old series (x) and of the reading less it (y).
     *("sum_x", "sum_y", "sum_xx", "sum_xy", "sum_yy"),
     "burst",  # The size of recent breaks that passed.
     "last_burst",  # What that was after the last of them, before it began to fade.
@@ -385,6 +385,7 @@ CURRENT = record(
     "variance_law",  # k
     "marginal_variance",
     "average_less_mean",  # How far the average of all the members lies from this mean.
+    "unbroken_average",  # What the members expect of the series as it was before any open break, or NaN.
     "own_noise",  # The part of that variance that is not inherited from the parents.
     # The forecast given what has been read of the parents.
     "q",

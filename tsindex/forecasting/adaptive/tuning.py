@@ -358,7 +358,7 @@ class Tuning:
     break_fall_share: float = 0.25
     """A noisy series may shrink a lot within its scale, so a new low below this share of the baseline is a break."""
     break_steps: int = 12
-    """A break with this many different readings is lasting. They measure its size to about a third of the noise."""
+    """A break with this many different readings can last. They measure its size to about a third of the noise."""
     burst_margin: float = 2.0
     """A break must also be this many times recent bursts, so that bursts that recur become ordinary and are learned."""
     burst_growth: float = 4.0

@@ -74,14 +74,6 @@ def favour_structural(tuning: Tuning, arrays: MemberArrays) -> None:
 
 
 @inlined
-def favour_unbroken(work: MemberWorkspace) -> None:
-    """During a break, leave the weight to the members that have not seen it, and so still forecast the old series."""
-    for member in range(len(work.weights)):
-        has_seen_it = member in (NETWORK, POOLED)
-        work.weights[member] = 0.0 if has_seen_it else work.weights[member] + exp(-_NEGLIGIBLE)
-
-
-@inlined
 def loss_of(error: float, is_count: bool) -> float:
     return error * error if is_count else abs(error)
 
