@@ -6,6 +6,9 @@ that an outlier in one year does not come back.
 
 Over a whole year that is a noisy forecast, which would get no weight in the average. So it is judged separately at each
 time of year, and moves the average only where it has done better than the average before. It is the last member.
+
+A holiday that keeps its date comes too seldom to be judged so, and is known to recur. There the average is only kept
+within what the last two years suggest. Holidays that move are left to the structural DLMs.
 """
 
 from math import copysign, floor, log, sqrt
@@ -14,7 +17,7 @@ import numpy as np
 
 from tsindex.dlm.compiling import inlined
 from tsindex.forecasting.adaptive.baseline import clip
-from tsindex.forecasting.adaptive.calendar import DATES, FIRST_HOLIDAY, Calendar
+from tsindex.forecasting.adaptive.calendar import DATES, FIRST_HOLIDAY, FIXED_YEARS, Calendar
 from tsindex.forecasting.adaptive.members import (
     ADDITIVE,
     DYNAMIC_COLUMNS,
@@ -22,9 +25,11 @@ from tsindex.forecasting.adaptive.members import (
     UNSEEN,
     MemberArrays,
     MemberState,
+    from_units,
     to_units,
 )
 from tsindex.forecasting.adaptive.state import NetworkArrays
+from tsindex.forecasting.adaptive.structural import usual_value_of_holiday
 from tsindex.forecasting.adaptive.support import is_small_count
 
 # A departure is kept in one byte, as this many times its signed square root. That gives a peak to within 2%, up to 26
@@ -35,6 +40,8 @@ _CODE_UNIT, _LARGEST_CODE = 25.0, 127.0
 @inlined
 def forecast(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, series: int, row: int) -> float:
     """The forecast of a step in additive units and without its known effects, or NaN if there is none."""
+    if calendar.holiday[row] >= FIRST_HOLIDAY:
+        return np.nan
     state = arrays[1]
     usual, unit = _usual(network, arrays, calendar, series, row)
     departure = _typical_departure(state, series, calendar.date[row]) + state.anniversaries[series]["excess"]
@@ -50,10 +57,40 @@ def lift(
     # A date that has been seen only once may hold an outlier. Its forecast is judged, but never used.
     if not members.days_in_step or state.date_departures[series, calendar.date[row], 1] == UNSEEN:
         return 0.0
+    if calendar.holiday_years[row] == FIXED_YEARS:
+        return _proposal(network, state, series, _holiday_gap(network, arrays, calendar, series, row, centre))
     before, after, fraction = _weeks_around(state, calendar.date[row])
     evidence = (1 - fraction) * state.date_evidence[series, before] + fraction * state.date_evidence[series, after]
     share = min(evidence / network[0].tuning.anniversary_evidence - 1, 1.0)
     return share * _proposal(network, state, series, work.forecasts[-1] - centre) if share > 0 else 0.0
+
+
+@inlined
+def _holiday_gap(
+    network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, series: int, row: int, centre: float
+) -> float:
+    """How far it is from the average to the range of values that a holiday's last two departures give.
+
+    Each is applied to the usual value, and to the additive DLM's in case the slow level is behind. A holiday may also
+    be the same on any day of the week, so that a quiet Sunday already holds some or all of its effect.
+    """
+    members, state, work = arrays
+    usual, unit = _usual(network, arrays, calendar, series, row)
+    if np.isnan(unit):
+        return 0.0
+    zero, scale = to_units(state, series, ADDITIVE, 0.0), _scale(network, state, series)
+    latest = usual
+    if members.holiday_share_column >= 0:
+        latest = zero + usual_value_of_holiday(members, state, series, ADDITIVE, calendar.design[row])
+    level, low, high = state.anniversaries[series]["level"], np.inf, -np.inf
+    for year in range(FIXED_YEARS - 1):
+        departure = _decode(float(state.date_departures[series, calendar.date[row], year]))
+        as_share, on_any_day = usual + unit * departure, level + (abs(level - zero) + scale) * departure
+        on_any_day = min(max(on_any_day, min(as_share, usual)), max(as_share, usual))
+        for value in as_share, on_any_day, latest + (abs(latest - zero) + scale) * departure:
+            finished = from_units(state, series, ADDITIVE, value + work.known_effects[ADDITIVE])
+            low, high = min(low, finished), max(high, finished)
+    return min(max(centre, low), high) - centre
 
 
 @inlined
@@ -108,7 +145,7 @@ def _usual(
 ) -> tuple[float, float]:
     """A step's usual value without its known effects, and the unit of its departure. Both are in additive units.
 
-    The unit is NaN on a holiday, and on a day of the week when the series is nearly closed. Those are left to others.
+    The unit is NaN on a holiday that moves, and on a day of the week when the series is nearly closed.
     """
     members, state, _ = arrays
     usual = level = state.anniversaries[series]["level"]
@@ -116,7 +153,7 @@ def _usual(
         usual += calendar.design[row, column - DYNAMIC_COLUMNS] * state.structural_mean[series, ADDITIVE, column]
     zero = to_units(state, series, ADDITIVE, 0.0)
     is_closed = abs(usual - zero) < network[0].tuning.closed_day_share * abs(level - zero)
-    if is_closed or calendar.holiday[row] >= FIRST_HOLIDAY:
+    if is_closed or (calendar.holiday[row] >= FIRST_HOLIDAY and not calendar.holiday_years[row]):
         return usual, np.nan
     return usual, abs(usual - zero) + _scale(network, state, series)
 
@@ -136,8 +173,12 @@ def _typical_departure(state: MemberState, series: int, date: int) -> float:
     first = float(codes[0])
     second = first if codes[1] == UNSEEN else float(codes[1])
     third = 0.0 if codes[2] == UNSEEN else float(codes[2])
-    median = max(min(first, second), min(max(first, second), third))
-    return median * abs(median) / _CODE_UNIT**2
+    return _decode(max(min(first, second), min(max(first, second), third)))
+
+
+@inlined
+def _decode(code: float) -> float:
+    return code * abs(code) / _CODE_UNIT**2
 
 
 @inlined

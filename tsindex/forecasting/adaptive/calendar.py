@@ -16,11 +16,14 @@ __all__ = ["DAY_SECONDS", "YEAR_SECONDS", "Calendar", "calendar_of", "seasons_of
 
 # Holidays are told apart by their half of a month, in which even "the last Monday of May" always falls. Each also has
 # a day before and a day after. Number 0 is for ordinary days. The last is for every holiday on a weekend, since each of
-# those comes too seldom to be learned alone. A holiday that comes one or two days after another has numbers of its own,
-# since Christmas Day, Boxing Day and their substitute days may all differ.
+# those comes too seldom to be learned alone. A holiday that comes up to three days after another has numbers of its
+# own, since Christmas Day, Boxing Day and their substitute days may all differ, as may Good Friday and Easter Monday.
 HOLIDAY_NUMBERS = 2 + 5 * 24
+WEEKEND_HOLIDAY = HOLIDAY_NUMBERS - 1
 # The numbers from here on are of holidays themselves.
 FIRST_HOLIDAY = 1 + 2 * 24
+# A holiday keeps its date if it falls on it this many years running. A substitute day can do so twice.
+FIXED_YEARS = 3
 DATES = 366
 _DAYS_BEFORE_MONTH = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])
 
@@ -51,6 +54,8 @@ class Calendar(NamedTuple):
     """Which holiday, or day beside one, a daily step is."""
     date: Ints
     """The date of the step's middle, as its place in a leap year."""
+    holiday_years: Ints
+    """For a daily step on a holiday that keeps its date, for how many years it has done so, up to `FIXED_YEARS`."""
 
     def rows(self, start: int, stop: int | None = None) -> "Calendar":
         return Calendar._make(field[start:stop] for field in self)
@@ -160,7 +165,9 @@ def calendar_of(settings: Settings, times: NDArray[Any]) -> Calendar:
     columns = calendar_columns(settings, clock)
     design = np.column_stack([np.empty((len(times), 0)), *(column.values for column in columns)])
     table_slots, holiday = _table_slots(settings, phase, clock), _holiday_numbers(settings, clock)
-    return Calendar(cycle, phase, kind, design, table_slots, holiday, _dates(settings, clock))
+    return Calendar(
+        cycle, phase, kind, design, table_slots, holiday, _dates(settings, clock), _holiday_years(settings, clock)
+    )
 
 
 def _read_clock(settings: Settings, times: NDArray[Any]) -> ClockReadings:
@@ -255,11 +262,26 @@ def _dates(settings: Settings, clock: ClockReadings) -> Ints:
     return np.asarray(_DAYS_BEFORE_MONTH[month.astype(np.int64) % 12] + (middle - month).astype(np.int64))
 
 
+def _holiday_years(settings: Settings, clock: ClockReadings) -> Ints:
+    years = np.zeros(len(clock.day), np.int64)
+    if settings.step_seconds == DAY_SECONDS and clock.is_holiday.any():
+        days = clock.day[clock.is_holiday, None]
+        month, reach = days.astype("datetime64[M]"), FIXED_YEARS - 1
+        same_dates = (month + 12 * np.arange(-reach, reach + 1)).astype("datetime64[D]") + (days - month)
+        is_holiday = np.isin(same_dates, holiday_dates(settings.holidays, same_dates.ravel()))
+        so_far, to_come = (
+            side.cumprod(axis=1).sum(axis=1) for side in (is_holiday[:, reach::-1], is_holiday[:, -reach:])
+        )
+        years[clock.is_holiday] = so_far * (so_far + to_come >= FIXED_YEARS)
+    return years
+
+
 def _holiday_numbers(settings: Settings, clock: ClockReadings) -> Ints:
     numbers = np.zeros(len(clock.day), np.int64)
     if settings.step_seconds == DAY_SECONDS and settings.holidays:
         is_second = clock.is_holiday & clock.is_after_holiday
-        is_third = clock.is_holiday & np.isin(clock.day - 2, holiday_dates(settings.holidays, clock.day - 2))
+        earlier = clock.day[:, None] - np.array([2, 3])
+        is_third = clock.is_holiday & np.isin(earlier, holiday_dates(settings.holidays, earlier.ravel())).any(axis=1)
         # Each entry marks some days, and says how far on their holiday is. A later entry overrides an earlier one.
         beside = [(clock.is_before_holiday, 1), (clock.is_after_holiday, -1)]
         for side, (applies, to_holiday) in enumerate([*beside, (clock.is_holiday, 0), (is_second, 0), (is_third, 0)]):
@@ -267,5 +289,5 @@ def _holiday_numbers(settings: Settings, clock: ClockReadings) -> Ints:
             month = date.astype("datetime64[M]")
             half_month = month.astype(np.int64) % 12 * 2 + ((date - month).astype(np.int64) >= 14)
             numbers = np.where(applies & (clock.weekday < 5), 1 + 24 * side + half_month, numbers)
-        numbers[clock.is_holiday & (clock.weekday > 4)] = HOLIDAY_NUMBERS - 1
+        numbers[clock.is_holiday & (clock.weekday > 4)] = WEEKEND_HOLIDAY
     return numbers

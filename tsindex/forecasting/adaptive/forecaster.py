@@ -296,7 +296,7 @@ class Forecaster:
         inputs = StepInputs(
             _for_kernel(readings, float),
             _for_kernel(known, float),
-            Calendar(*map(_for_kernel, calendar, (np.int64, float, np.int64, float, np.int64, np.int64, np.int64))),
+            Calendar(*map(_for_kernel, calendar, (np.int64, float, np.int64, float, *[np.int64] * 4))),
             self._event_table(events, state.steps, state.steps + rows + horizon),
         )
         outputs = self._empty_outputs(len(readings), origins, horizon)

@@ -4,10 +4,13 @@ Each DLM has fixed evolution variances, in proportion to its observation varianc
 their transform, so averaging the variants estimates both.
 """
 
+import numpy as np
+
 from tsindex.arrays import Floats
 from tsindex.dlm import filter as dlm
 from tsindex.dlm.compiling import inlined
 from tsindex.dlm.tiles import cell_of
+from tsindex.forecasting.adaptive.calendar import WEEKEND_HOLIDAY
 from tsindex.forecasting.adaptive.members import (
     AUTOREGRESSION,
     DYNAMIC_COLUMNS,
@@ -36,12 +39,12 @@ def fill_holiday_share(
 ) -> None:
     """Write into `work.row` the one regressor that differs between series and DLMs."""
     if members.holiday_share_column >= 0:
-        usual = _usual_value_of_holiday(members, state, series, number, design)
+        usual = usual_value_of_holiday(members, state, series, number, design)
         work.row[DYNAMIC_COLUMNS + members.holiday_share_column] = usual
 
 
 @inlined
-def _usual_value_of_holiday(members: MemberPlan, state: MemberState, series: int, number: int, design: Floats) -> float:
+def usual_value_of_holiday(members: MemberPlan, state: MemberState, series: int, number: int, design: Floats) -> float:
     """A DLM's level and seasons on a holiday, measured from a reading of zero. On other days this is zero."""
     if not design[members.holiday_share_column]:
         return 0.0
@@ -65,7 +68,7 @@ def find_calendar_effects(
         mean, effect = state.structural_mean[series, number, DYNAMIC_COLUMNS:], 0.0
         for column in range(len(design)):
             if column == members.holiday_share_column:
-                effect += _usual_value_of_holiday(members, state, series, number, design) * mean[column]
+                effect += usual_value_of_holiday(members, state, series, number, design) * mean[column]
             else:
                 effect += design[column] * mean[column]
         if holiday and state.holiday_effects.shape[2]:
@@ -134,21 +137,39 @@ def update(
         mean[LEVEL] = value
     error = value - dlm.dot(work.row, mean, size)
     q = dlm.state_variance(covariance, work.row, work.gain, size) + 1
-    weight = 1.0
+    weight, noise_variance = 1.0, noise["variance"]
     if noise["count"] > tuning.robust_after and noise["variance"] > 0:
         weight = min(dlm.tail_weight(error * error / (noise["variance"] * q), dof), 1.0)
     if error != 0 or noise["count"]:
         noise["count"] += 1
         gain = max(1 / noise["count"], tuning.structural_variance_gain)
         noise["variance"] += (weight * error * error / q - noise["variance"]) * gain
-    if is_holiday:  # The holiday's own correction is a random effect, which takes its variance's share of the error.
+    if is_holiday:
         own = state.holiday_effects[series, number, holiday]
-        variance = max(1 / (1 / tuning.own_holiday_prior + own["count"]), tuning.min_own_holiday_variance)
-        share = variance / (variance + q)
-        own["correction"] += share * error
-        own["count"] += 1
-        weight *= 1 - share
+        # The correction that weekends share stands for many holidays, so no one of them may take it over.
+        may_stand_out = holiday != WEEKEND_HOLIDAY and noise_variance > 0
+        excess = min(own["correction"] ** 2, error * error) / noise_variance - q if may_stand_out else 0.0
+        weight *= 1 - _correct_holiday(tuning, own, error, q, max(excess, 0.0))
     dlm.update(mean, covariance, work.gain, work.no_growth, error, q / weight, size)
+
+
+@inlined
+def _correct_holiday(tuning: Tuning, own: np.void, error: float, q: float, excess: float) -> float:
+    """Give a holiday's own correction, which is a random effect, its variance's share of an error. Returns that share.
+
+    The prior is too narrow for a holiday that is unlike the others. `excess` is the further variance that both the
+    correction and the error point to. An error that would undo the correction may be one odd year. It only clears the
+    count, so that it is believed if it comes again.
+    """
+    variance = max(1 / (1 / tuning.own_holiday_prior + own["count"]), tuning.min_own_holiday_variance)
+    if excess > 0 and own["correction"] * error < 0 and own["count"]:
+        own["count"] = 0
+    else:
+        variance += excess
+        own["count"] += 1
+    share = float(variance / (variance + q))
+    own["correction"] += share * error
+    return share
 
 
 @inlined
