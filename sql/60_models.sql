@@ -60,7 +60,8 @@ CREATE TABLE IF NOT EXISTS tsindex._fits (
     awaited text[] NOT NULL DEFAULT '{}',
     known_steps integer NOT NULL DEFAULT 1,
     occasions integer[] NOT NULL DEFAULT '{}',
-    event_shares jsonb NOT NULL DEFAULT '{}'
+    event_shares jsonb NOT NULL DEFAULT '{}',
+    column_numbers jsonb NOT NULL DEFAULT '{}'
 );
 COMMENT ON TABLE tsindex._fits IS
     'How far each model has been fitted. The class FitRecord in the Python package describes each column.';

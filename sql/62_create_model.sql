@@ -216,8 +216,10 @@ DECLARE
         'table_name', relation, 'series', series, 'time_column', time_column, 'known_table', known_table,
         'aggregate', coalesce(model.aggregate, 'mean'));
 BEGIN
-    RETURN (SELECT every(setting.value = wanted -> setting.key) FROM tsindex.models m, jsonb_each(to_jsonb(m)) setting
-            WHERE m.name = model.name) IS TRUE;
+    -- The upgrade from format 1 takes a keep of 7 days for the default, which it then was.
+    RETURN (SELECT every(setting.value = wanted -> setting.key
+                         OR (setting.key, m.keep IS NULL, model.keep) IS NOT DISTINCT FROM ('keep', true, '7 days'))
+            FROM tsindex.models m, jsonb_each(to_jsonb(m)) setting WHERE m.name = model.name) IS TRUE;
 END $$;
 COMMENT ON FUNCTION tsindex._is_declared IS 'Tells whether a model exists with this name and these checked settings.';
 

@@ -8,7 +8,8 @@ ALTER TABLE tsindex._fits
     ADD awaited text[] NOT NULL DEFAULT '{}',
     ADD known_steps integer NOT NULL DEFAULT 1,
     ADD occasions integer[] NOT NULL DEFAULT '{}',
-    ADD event_shares jsonb NOT NULL DEFAULT '{}';
+    ADD event_shares jsonb NOT NULL DEFAULT '{}',
+    ADD column_numbers jsonb NOT NULL DEFAULT '{}';
 
 ALTER TABLE tsindex._models
     ALTER aggregate DROP NOT NULL,

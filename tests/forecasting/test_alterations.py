@@ -284,9 +284,25 @@ def test_a_renamed_target_keeps_all_that_the_model_has(db, sql, is_wide):
         assert not sql.execute(f"SELECT FROM tsindex.{view} WHERE (model, series) = ('m', 'flow')").rowcount
 
 
-def test_another_column_in_place_of_a_dropped_target_is_learned_afresh(db, sql):
+def test_a_cleaned_copy_of_a_dropped_target_is_learned_afresh(db, sql):
     road.create(sql, 240)
-    db.create_model("m", **COLUMNS, replay="2 days")
+    sql.execute("UPDATE readings SET flow = 12345 WHERE time = %s", [road.at(150)])
+    assert 12345 in [alert.actual for alert in db.create_model("m", **COLUMNS, replay="2 days").alerts()]
+    sql.execute("ALTER TABLE readings ADD cars float8; UPDATE readings SET cars = nullif(flow, 12345)")
     sql.execute("ALTER TABLE readings DROP flow")
-    db.alter_model("m", target="speed")
-    assert db.model("m").forecast() == db.create_model("clean", **COLUMNS | {"target": "speed"}).forecast()
+    db.alter_model("m", target="cars")
+    clean = db.create_model("clean", **COLUMNS | {"target": "cars"})
+    assert (db.model("m").forecast(), db.model("m").alerts()) == (clean.forecast(), clean.alerts())
+
+
+def test_a_wide_model_can_rename_add_and_remove_columns_that_have_events_at_once(db, sql):
+    road.create(sql, 240)
+    sql.execute("DELETE FROM readings WHERE site <> 'a'; ALTER TABLE readings ADD lanes int DEFAULT 3")
+    model = db.create_model("m", table="readings", time="time", target=["flow", "speed"], horizon=1)
+    for column in "flow", "speed":
+        model.add_event(column, road.at(240), road.at(241), factor=0)
+    sql.execute("ALTER TABLE readings RENAME flow TO cars")
+    db.alter_model("m", target=["lanes", "cars"])
+    assert [(row.series, row.mean) for row in model.forecast()] == [("cars", 0), ("lanes", 3)]
+    runs = sql.execute("SELECT series, count(*) FROM tsindex.forecast_history GROUP BY 1 ORDER BY 1")
+    assert runs.fetchall() == [("cars", 4), ("lanes", 1)]

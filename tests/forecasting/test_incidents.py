@@ -285,7 +285,8 @@ def test_a_refresh_between_truncating_and_reloading_loses_no_record(road, db, sq
     before = records()
     assert all(before) and len(road.events()) == 2
     sql.execute("CREATE TABLE export AS TABLE readings; TRUNCATE readings")
-    for _ in range(2):
+    for again in "SELECT", "TRUNCATE readings", "SELECT tsindex.add_event('m', 'a', '2030-01-01', '2030-01-02', 1)":
+        sql.execute(again)
         db.refresh()
         assert records() == [set()] * 4 and model.incidents() == model.alerts() == []
     assert not sql.execute("SELECT FROM tsindex._alerts WHERE actual IS NOT NULL").rowcount

@@ -113,11 +113,12 @@ def test_an_alert_leads_to_past_episodes_and_what_followed(db, sql):
     assert max(episode.end for episode in episodes) <= at(361)
 
 
-def test_a_rebuild_on_an_emptied_table_keeps_nothing_of_its_rows(db, sql):
+@pytest.mark.parametrize("step", [None, "1 hour"])
+def test_a_rebuild_on_an_emptied_table_keeps_nothing_of_its_rows(db, sql, step):
     road.create(sql, 400)
     incident(sql, 390)
-    model = db.create_model("m", **COLUMNS, edges=EDGES)
-    counts = [f"SELECT count(*) FROM tsindex.{name}" for name in ("alerts", "_checkpoints", "_journal", "forecasts")]
+    model = db.create_model("m", **COLUMNS, edges=EDGES, step=step)
+    counts = [f"SELECT count(*) FROM tsindex.{name}" for name in ("_alerts", "_checkpoints", "_journal", "_issues")]
     assert all(sql.execute(count).fetchone()[0] for count in counts)
     sql.execute("TRUNCATE readings")
     model.rebuild()

@@ -375,6 +375,14 @@ def test_an_idle_timeout_stops_neither_learning_nor_a_backtest(sql, url, monkeyp
         assert db.create_model("m", **COLUMNS, edges="learn").backtest(horizon=1)
 
 
+def test_the_former_default_of_keep_matches_a_model_that_has_the_default(db, sql):
+    road.create(sql)
+    db.create_model("m", **COLUMNS)
+    assert db.create_model("m", **COLUMNS, keep="7 days").forecast()
+    with pytest.raises(tsindex.AlreadyExistsError):
+        db.create_model("m", **COLUMNS, keep="8 days")
+
+
 def test_by_default_a_run_waits_for_its_actual_values(db, sql):
     add = (
         "INSERT INTO readings SELECT 'a', date '2020-01-01' + n * interval '1 month', n FROM generate_series(%s, %s) n"
@@ -391,6 +399,12 @@ def test_by_default_a_run_waits_for_its_actual_values(db, sql):
     assert scored.fetchall() == [("m", 1), ("m", 2), ("m", 3)]
     assert sql.execute("SELECT count(*) FROM tsindex._issues").fetchone() == (4 + 1,)
     assert sql.execute("SELECT count(*) FROM tsindex._history_times").fetchone() == (6 + 3,)
+
+    sql.execute("UPDATE tsindex._issues SET issued_at = issued_at - interval '365 days'")
+    for first, last in (36, 46), (47, 47):  # The actual values come in one batch, and then another run is made.
+        sql.execute(add.replace("%s, %s", f"{first}, {last}"))
+        db.refresh()
+    assert sql.execute("SELECT horizon FROM tsindex.forecasts_and_actuals WHERE actual = 38").fetchall() == [(3,)]
 
 
 @pytest.mark.parametrize(
@@ -416,3 +430,7 @@ def test_local_times_that_run_ahead_of_the_server_are_the_present(db, sql, ahead
         model.refresh()
         assert model.forecast()[0].time == before + timedelta(minutes=5)
         assert (status(db).problem, status(db).note) == (None, None)
+        for pause, moved in ("3 hours", 5), ("5 min", 190):  # The first reading after an outage stands alone.
+            sql.execute(f"INSERT INTO readings SELECT site, max(time) + '{pause}', 0.5 FROM readings GROUP BY site")
+            model.refresh()
+            assert model.forecast()[0].time == before + timedelta(minutes=moved)

@@ -336,6 +336,18 @@ def test_an_event_takes_what_its_hours_usually_hold(db, sql, step, start, end, e
     road.assert_equals_clean_fit(db, sql, **settings)
 
 
+@pytest.mark.parametrize(("closed", "expected"), [([(3, 38)], 400), ([(n, n + 1) for n in range(5, 42, 7)], 600)])
+def test_earlier_closures_do_not_count_as_what_is_usual(db, sql, closed, expected):
+    sql.execute("""CREATE TABLE readings AS SELECT 'a' AS site, date '2024-01-01' + n AS time, 100 AS flow
+                   FROM generate_series(-210, 34) n""")
+    closures = [[date(2024, 1, 1) + timedelta(days) for days in span] for span in closed]
+    sql.cursor().executemany("UPDATE readings SET flow = 0 WHERE time >= %s AND time < %s", closures)
+    model = db.create_model("m", **COLUMNS, step="1 week", aggregate="sum")
+    for start, end in closures:
+        model.add_event("a", start, end, factor=0)
+    assert model.forecast(1)[0].mean == pytest.approx(expected, rel=0.01)
+
+
 @pytest.mark.parametrize("table", ["promotions", None])
 def test_one_day_of_a_promotion_is_a_seventh_of_a_week(db, sql, table):
     sql.execute("""

@@ -85,6 +85,8 @@ class FitRecord(NamedTuple):
     """The positions of the known columns that list single days, where a bucket holds several."""
     event_shares: Mapping[str, float] = {}
     """How much of a bucket usually falls within an event that covers it partly. `interventions` names the keys."""
+    column_numbers: Mapping[str, int] = {}
+    """PostgreSQL's number for each column that the model reads from its table, which a rename does not change."""
 
     @property
     def step(self) -> Step:

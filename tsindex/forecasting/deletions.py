@@ -33,8 +33,6 @@ class Deletions:
         self.fit = fit
         self.has_replaced_rows = False
         """Whether the rows that the model has seen are gone, or have been replaced by others."""
-        self.awaits_reload = False
-        """Whether the table has just been truncated, and the model's records are kept for the rows to return."""
         self._session, self._model, self._grid = session, model, model.grid(fit)
         self._checkpoints, self._journal = Checkpoints(session, model), Journal(session, model)
 
@@ -272,7 +270,6 @@ class Deletions:
         After TRUNCATE it may be about to be reloaded. The checkpoint at the start of the replay window is then kept,
         with past forecasts, alerts and closed incidents. They are hidden from readers until the rows return.
         """
-        self.awaits_reload = keep_learning and self.fit.origin is not None
         if keep_learning:
             self._start_history_at(self.fit.replay_from)
         self._checkpoints.delete_after(self.fit.replay_from if keep_learning else EARLIEST)

@@ -8,7 +8,6 @@ import json
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count, islice
-from math import ceil
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +15,6 @@ import numpy as np
 from tsindex.arrays import Floats, Ints
 from tsindex.forecasting.buckets import Block
 from tsindex.forecasting.catalog import FitRecord, StoredModel
-from tsindex.forecasting.grid import DAY
 from tsindex.postgres.session import Session, fetcher, json_text
 from tsindex.postgres.source import LATEST, array_literal
 
@@ -30,9 +28,6 @@ _HORIZONS_PER_PART = 12
 _SLOTS_PER_GROUP = 16 * _SLOTS_PER_BLOCK
 _HIGHEST_CODE = 32_767
 _NO_VALUE = -32_768
-
-# By default a run is kept for this long after it was made, and for as long after its last actual value has arrived.
-_KEPT_TICKS = 7 * DAY
 
 _BATCH_BLOCKS = 2_048
 _REREAD_VALUES = 2**20
@@ -80,8 +75,7 @@ def add_run(
     """
     grid, grid_id, horizon = model.grid(fit), _grid_id(model, fit), model.horizon
     ((run,),) = _fetch(session, "start_run", model.id, grid_id, first_step, horizon)
-    kept_steps = ceil(_KEPT_TICKS / grid.step.ticks) if grid.time_type.is_clock else 1
-    _fetch(session, "expire_runs", model.id, run, _KEPT_TICKS, kept_steps, first_step)
+    _fetch(session, "expire_runs", model.id, run, first_step)
     slots = _slots_of(session, model, series)
     used = int(slots.max(initial=0)) + 1
     instants = array_literal(grid.instants(grid.labels(first_step + np.arange(horizon))))

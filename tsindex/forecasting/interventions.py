@@ -61,7 +61,9 @@ def _split(model: StoredModel, fit: FitRecord) -> Iterator[Intervention | _Part]
     grid = model.grid(fit)
     # A bucket's only reading, or its highest, is either affected by an event or not.
     has_parts = 0 < 2 * grid.timetable.usual_gap <= grid.step.ticks and model.aggregate not in ("min", "max", "last")
-    for series, start, end, *size in fit.events:
+    # The events of a column that a model no longer forecasts stay on record.
+    forecast = set(fit.series)
+    for series, start, end, *size in (event for event in fit.events if event[0] in forecast):
         first, stop = grid.span(start, end)
         for low, high in pairwise(sorted({first, first + 1, stop - 1, stop})) if has_parts else [(first, stop)]:
             effect, opens, closes = Intervention(series, low, high, *size), *map(grid.edge_instant, (low, high))
@@ -77,39 +79,54 @@ def measured_shares(session: Session, model: StoredModel, fit: FitRecord, start:
     grid = model.grid(fit)
     if fit.origin is None or not grid.time_type.is_clock or grid.step.ticks < DAY:
         return {}
-    shares, by_step = {}, defaultdict(list)
+    # Each bucket is compared with the weeks before it, or with the latest ones if it is still to come.
+    shares, by_end = {}, defaultdict(list)
     for part in _split(model, fit):
         if isinstance(part, _Part) and part.effect.factor != 1:
             if part.effect.start >= start:
-                by_step[part.effect.start].append(part)
+                by_end[min(part.effect.start, fit.origin + 1)].append(part)
             elif part.name in fit.event_shares:
                 shares[part.name] = fit.event_shares[part.name]
 
     cell = Step(HOUR if grid.timetable.usual_gap < DAY else DAY)
     cells = grid_of(grid.time_type.kind, cell, grid.time_type.zone, Timetable(usual_gap=grid.timetable.usual_gap))
-    for step, parts in by_step.items():
+    for end, parts in by_end.items():
         series = sorted({part.effect.series for part in parts}) if model.series else fit.series
-        week = _usual_week(session, model, fit, series, cells, grid.edge_instant(min(step, fit.origin + 1)))
-        numbers = np.arange(*cells.span(grid.edge_instant(step), grid.edge_instant(step + 1)))
-        opens, closes = (cells.instants(cells.edges(edge)) for edge in (numbers, numbers + 1))
-        usual = dict(zip(series, week[_places_in_week(cells, numbers)].T, strict=True))
+        weeks = _usual_weeks(session, model, fit, series, cells, grid.edge_instant(end))
         for part in parts:
+            numbers = np.arange(*cells.span(grid.edge_instant(part.effect.start), grid.edge_instant(part.effect.stop)))
+            opens, closes = (cells.instants(cells.edges(edge)) for edge in (numbers, numbers + 1))
             covered = np.clip((np.minimum(part.end, closes) - np.maximum(part.start, opens)) / (closes - opens), 0, 1)
-            if (own := usual.get(part.effect.series)) is not None and own.any():
-                shares[part.name] = float((covered * own).sum() / own.sum())
+            if (usual := weeks[part.effect.series][_places_in_week(cells, numbers)]).any():
+                shares[part.name] = float((covered * usual).sum() / usual.sum())
     return shares
 
 
-def _usual_week(
+def _usual_weeks(
     session: Session, model: StoredModel, fit: FitRecord, series: list[str], cells: Grid, until: int
-) -> Floats:
-    """Return how much each hour or day of the week has held before an instant, as [cell, series]."""
+) -> dict[str, Floats]:
+    """Return how much each hour or day of a series' week has held before an instant, outside its events.
+
+    One that has always been within an event gets the mean of the others.
+    """
+    length, stop = int(7 * DAY // cells.step.ticks), cells.number_at(until)
+    numbers, column = np.arange(stop - _USUAL_WEEKS * length, stop), {key: place for place, key in enumerate(series)}
+    sizes, is_usual = np.zeros((len(numbers), len(series))), np.ones((len(numbers), len(series)), bool)
     aggregate = "increase" if model.aggregate == "increase" else "sum"
     reader = replace(model.reader(session, fit, series), grid=cells, aggregate=aggregate, known=None)
-    week, stop = np.zeros((int(7 * DAY // cells.step.ticks), len(series))), cells.number_at(until)
-    for block in reader.walk(stop - _USUAL_WEEKS * len(week), stop):
-        np.add.at(week, _places_in_week(cells, block.numbers), np.abs(np.nan_to_num(block.values[:, :, 0])))
-    return week
+    for block in reader.walk(int(numbers[0]), stop):
+        sizes[block.numbers - numbers[0]] = np.abs(np.nan_to_num(block.values[:, :, 0]))
+    since = cells.edge_instant(int(numbers[0]))
+    for key, start, end, *_ in fit.events:
+        if key in column and start < until and end > since:
+            first, after = cells.span(start, end)
+            is_usual[(first <= numbers) & (numbers < after), column[key]] = False
+
+    totals, counts = np.zeros((2, length, len(series)))
+    np.add.at(totals, _places_in_week(cells, numbers), sizes * is_usual)
+    np.add.at(counts, _places_in_week(cells, numbers), is_usual)
+    overall = totals.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
+    return dict(zip(series, np.where(counts > 0, totals / np.maximum(counts, 1), overall).T, strict=True))
 
 
 def _places_in_week(cells: Grid, numbers: Ints) -> Ints:

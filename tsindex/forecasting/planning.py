@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from dataclasses import replace
 from math import ceil
-from statistics import median_low
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -257,13 +256,17 @@ def _present(session: Session, model: StoredModel, fit: FitRecord, changes: Chan
     if not (may_be_ahead and grid.time_type.kind == "timestamp" and model.timezone == "UTC"):
         return now
     keys = sorted({*model.keys_of(fit.series), *changes.keys})
-    leeway, limit, presents = _MISSED_GAPS * grid.timetable.usual_gap, now + _FURTHEST_ZONE, []
+    leeway, limit, live, ahead = _MISSED_GAPS * grid.timetable.usual_gap, now + _FURTHEST_ZONE, 0, []
     for key in keys[:: ceil(len(keys) / _SERIES_PROBED_FIRST)]:
         if times := model.reader(session, fit, [key]).last_times(now - DAY, limit + DAY, 2):
+            live += 1
             # A lone reading ahead has a faulty time, and readings that go on beyond any zone are a plan.
-            is_in_sequence = times[0] <= limit and times[0] - max([now, *times[1:]]) <= leeway
-            presents.append(max(times[0], now) if is_in_sequence else now)
-    return median_low(presents or [now])
+            if now < times[0] <= min(limit, max([now, *times[1:]]) + leeway):
+                ahead.append(times[0])
+    # The present never goes back, as it would after an outage, for that would withdraw the latest incidents.
+    if fit.origin is not None and (reached := grid.edge_instant(fit.origin + 1)) > now:
+        return int(max([reached + model.lateness, *ahead]))
+    return max(ahead) if 2 * len(ahead) > live else now
 
 
 def _is_unfinished_sum(model: StoredModel, reader: BucketReader, step: int) -> bool:

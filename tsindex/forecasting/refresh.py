@@ -96,6 +96,9 @@ def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: boo
         if after is None:
             after = _fit_afresh(host, session, model)
             model = replace(model, fit=None)
+        # Whatever renumbers a table's columns, such as a restore, also makes its rows count as unseen.
+        if after and (claimed.unseen != [] or not after.column_numbers):
+            after = after._replace(column_numbers=renames.column_numbers(session, model))
         catalog.save_fit(session, model, after)
         if model.before_alteration:
             session.fetch(query("forecasting.catalog.finish_alteration"), model.id)
@@ -167,8 +170,9 @@ def _update(
         return None
     plan = planning.plan_update(session, model, fit, changed, known_changed)
     after = plan.fit
-    if fit.origin is None and after != before and not (deletions.awaits_reload or Checkpoints(session, model).stops()):
-        return None  # The model has learned nothing, so nothing that it has assumed needs to stay.
+    has_learned_nothing = fit.origin is None and after != before and not Checkpoints(session, model).stops()
+    if has_learned_nothing and model.reader(session, after).first_filled() is not None:
+        return None  # Nothing that the model has assumed needs to stay, now that there are readings to judge by.
     if after.origin is not None and after.origin + 1 < after.replay_from:
         return None  # No checkpoint is old enough to reach the new origin.
     history.Actuals(session, model, after).reread(every_change, plan.start)
@@ -185,8 +189,9 @@ def _fit_afresh(host: Host, session: Session, model: StoredModel) -> FitRecord |
     Journal(session, model).delete_from(EARLIEST)
     coefficients.delete(session, model)
     plan = planning.plan_first_fit(session, model)
-    if plan is None:
+    if plan is None or plan.fit.origin is None:
         publish.delete_all(session, model)
+    if plan is None:
         return None
     if model.edges == "learn" and plan.fit.origin is not None:
         from tsindex.forecasting.structure.learning import learn_for_model

@@ -1,9 +1,11 @@
 """Recognising a target that has only been renamed, so that the model keeps all that it has learned and stored.
 
-Columns are known by name, so to `alter_model` a renamed column is a new target. It is the old one if the old column is
-gone, and the table gives the same buckets under the new name as the journal has.
+Columns are known by name, so to `alter_model` a renamed column is a new target. A fit therefore records the columns'
+numbers too. An expression may have been changed in other ways as well, so the table must also give the same buckets
+under the new name as the journal has.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 from uuid import uuid4
@@ -23,12 +25,17 @@ _GRAPH_SETTINGS = "edges", "groups", "totals", "neighbours"
 _fetch = fetcher("forecasting.renames")
 
 
+def column_numbers(session: Session, model: StoredModel) -> dict[str, int]:
+    """Return the number of each column that a model reads from its table."""
+    return dict(_fetch(session, "column_numbers", model.id))
+
+
 def follow(session: Session, model: StoredModel) -> StoredModel:
     """Return the model as if it had been fitted under its targets' new names, if they have been renamed."""
     old, fit = model.before_alteration, model.fit
-    if old is None or fit is None or fit.layout != model.layout or not (names := _candidates(old, model)):
+    if old is None or fit is None or fit.layout != model.layout:
         return model
-    if not _fetch(session, "has_lost_a_column", model.id)[0][0]:
+    if not (names := _renamed_targets(old, model, fit.column_numbers, column_numbers(session, model))):
         return model
     renamed = _with_targets_of(old, model, names)
     if not _agrees_with_journal(session, renamed, fit, [old.target.index(name) for name in names]):
@@ -48,24 +55,28 @@ def follow(session: Session, model: StoredModel) -> StoredModel:
     return replace(model, fit=fit, events=_renamed(model.events, names), before_alteration=renamed)
 
 
-def _candidates(old: StoredModel, new: StoredModel) -> dict[str, str]:
-    """Pair, in order, the targets that an alteration has taken away or redefined with those that it has added."""
-    before, after = (dict(zip(model.target, model.definitions(model.target), strict=True)) for model in (old, new))
-    gone, added = (
-        [name for name in one if one[name] != other.get(name)] for one, other in ((before, after), (after, before))
-    )
-    return dict(zip(gone, added, strict=True)) if len(gone) == len(added) else {}
+def _renamed_targets(
+    old: StoredModel, new: StoredModel, old_numbers: Mapping[str, int], new_numbers: Mapping[str, int]
+) -> dict[str, str]:
+    """Return the new name of each target that reads a renamed column. One that is an expression keeps its name."""
+    name_of = {number: name for name, number in new_numbers.items()}
+    columns = {name: name_of.get(number) for name, number in old_numbers.items() if name not in new_numbers}
+    names = {name: renamed for name in old.target if (renamed := columns.get(name)) and renamed in new.target}
+    # Whoever may read the model must be able to read all that its records were made from.
+    if columns and all(columns.values()):
+        kept = (name for name in old.target if name in new.target)
+        names |= {name: name for name in kept if old.definitions([name]) != new.definitions([name])}
+    return names
 
 
 def _with_targets_of(old: StoredModel, new: StoredModel, names: dict[str, str]) -> StoredModel:
     """Return the old settings, with each of these targets read as the new settings read it."""
-    target = _renamed(old.target, names)
-    channels = [new.source.sql["channels"][new.target.index(name)] for name in target]
-    source = replace(
-        old.source, sql=new.source.sql | {"channels": channels + old.source.sql["channels"][len(target) :]}
-    )
+    target, channels = _renamed(old.target, names), list(old.source.sql["channels"])
+    for name in names.values():
+        channels[target.index(name)] = new.source.sql["channels"][new.target.index(name)]
+    source = replace(old.source, sql=new.source.sql | {"channels": channels})
     expressions = {name: sql for name, sql in old.derivation["expressions"].items() if name not in names}
-    expressions |= {name: sql for name, sql in new.derivation["expressions"].items() if name in target}
+    expressions |= {name: sql for name, sql in new.derivation["expressions"].items() if name in names.values()}
     narrow = {setting: new.derivation.get(setting) for setting in ("metric", "value")}
     return replace(old, target=target, source=source, derivation=old.derivation | narrow | {"expressions": expressions})
 

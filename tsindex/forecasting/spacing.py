@@ -132,20 +132,26 @@ def with_known_spacing(session: Session, model: StoredModel, fit: FitRecord, ser
     fit, grid = fit._replace(known_steps=1, occasions=[]), model.grid(fit)
     if not (model.known and grid.time_type.is_clock):
         return fit
-    sample = _sample(session, model, sorted(set(model.known_keys_of(series))), "DESC", known=True)
-    usual = step_between(_gaps(sample), model.known_source.time_type)
-    # Hourly weather, say, serves twelve steps of five minutes. Rows that are days apart mark occasions, such as
-    # promotions, and say nothing of the days between them.
-    if model.known_watch is not None and usual and usual.ticks <= DAY:
-        fit = fit._replace(known_steps=ceil(usual.ticks / grid.step.ticks))
+    if model.known_watch is not None:
+        gaps = _gaps(_sample(session, model, sorted(set(model.known_keys_of(series))), "DESC", known=True))
+        # Hourly weather, say, serves twelve steps of five minutes. Rows that are days apart mark occasions, such as
+        # promotions, and say nothing of the days between them.
+        if (usual := step_between(gaps, model.known_source.time_type)) and usual.ticks <= DAY:
+            fit = fit._replace(known_steps=ceil(usual.ticks / grid.step.ticks))
     if grid.spans_days and 0 < 2 * grid.timetable.usual_gap <= grid.step.ticks:
-        # Rows that are all dated on the first day of a bucket stand for whole buckets.
-        are_of_days = any((grid.numbers(times - DAY) == grid.numbers(times)).any() for times in sample)
-        flags = (f"bool_and(nullif({value}, 'NaN') = 1)" for value in model.known_source.sql["channels"])
-        if are_of_days:
-            (are_all_ones,) = session.fetch(_statement(model, "are_all_ones", known=True, flags=", ".join(flags)))
-            fit = fit._replace(occasions=[number for number, is_flag in enumerate(are_all_ones) if is_flag])
+        fit = fit._replace(occasions=_columns_of_single_days(session, model, grid))
     return fit
+
+
+def _columns_of_single_days(session: Session, model: StoredModel, grid: Grid) -> list[int]:
+    """Return the positions of the known columns that are only ever 1, unless their rows stand for whole buckets."""
+    flags = ", ".join(f"bool_and(nullif({value}, 'NaN') = 1)" for value in model.known_source.sql["channels"])
+    (are_all_ones,) = session.fetch(_statement(model, "are_all_ones", known=True, flags=flags))
+    if not any(are_all_ones):
+        return []
+    times = np.array(session.fetch(_statement(model, "distinct_hours", known=True)), np.int64).ravel()
+    are_on_first_days = (grid.numbers(times - DAY) != grid.numbers(times)).all()
+    return [] if are_on_first_days else np.flatnonzero(np.array(are_all_ones, bool)).tolist()
 
 
 def _statement(model: StoredModel, title: str, *, known: bool = False, **pieces: str) -> str:

@@ -18,18 +18,22 @@ VALUES ($1::text::uuid, statement_timestamp(), $2::integer, $3::int8, $4::intege
 RETURNING id;
 
 -- name: expire_runs
--- Deletes the runs that are older than the model keeps them, except run $2, and the times that only they forecast. If
--- the model does not say how long that is, it is $3 ticks, and a run also stays while it ends within $4 steps of
--- the new run's first step, $5, or later.
+-- Deletes the runs that are older than the model keeps them, except run $2, and the times that only they forecast.
+-- $3 is that run's first step. By default a run is kept for a week after another has begun past its end, since its
+-- last actual value arrived then.
 WITH cutoff AS (
     SELECT statement_timestamp()
-           - tsindex._from_tick(least(coalesce(tsindex._ticks('keep', keep, 'timestamp'), $3::int8), 1e16)::int8) AS at,
-           CASE WHEN keep IS NULL THEN $5::int8 - $4::int8 END AS step
+           - tsindex._from_tick(least(tsindex._ticks('keep', coalesce(keep, '7 days'), 'timestamp'), 1e16)::int8) AS at,
+           keep IS NULL AS is_default
     FROM tsindex._models WHERE id = $1::text::uuid
+), reached AS (
+    SELECT first_step FROM tsindex._issues
+    WHERE model = $1::text::uuid AND issued_at < (SELECT at FROM cutoff WHERE is_default)
+    ORDER BY issued_at DESC LIMIT 1
 ), expired AS (
     DELETE FROM tsindex._issues
     WHERE model = $1::text::uuid AND issued_at < (SELECT at FROM cutoff) AND id <> $2::int8
-      AND (is_superseded OR (first_step + horizon > (SELECT step FROM cutoff) AND first_step < $5::int8) IS NOT TRUE)
+      AND (is_superseded OR (first_step + horizon > (TABLE reached) AND first_step < $3::int8) IS NOT TRUE)
     RETURNING id, grid, first_step, horizon
 )
 DELETE FROM tsindex._history_times t

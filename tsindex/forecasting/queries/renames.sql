@@ -1,9 +1,7 @@
--- name: has_lost_a_column
-SELECT EXISTS (
-    SELECT FROM tsindex._models m JOIN tsindex._watches w ON w.id = m.watch,
-                jsonb_to_recordset(m.fitted_as -> 'watches') old(relation oid, used name[]), unnest(old.used) used(name)
-    WHERE m.id = $1::text::uuid AND old.relation = w.relation
-      AND NOT EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = old.relation AND attname = used.name));
+-- name: column_numbers
+SELECT attname::text, attnum::integer FROM tsindex._models m JOIN tsindex._watches w ON w.id = m.watch
+JOIN pg_catalog.pg_attribute ON attrelid = w.relation AND attname = ANY (w.used) AND attnum > 0
+WHERE m.id = $1::text::uuid;
 
 -- name: forget_former_columns
 UPDATE tsindex._issues i SET former_columns = NULL FROM tsindex._models m
