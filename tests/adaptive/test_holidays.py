@@ -36,6 +36,11 @@ def test_boxing_day_on_a_weekend_does_not_inherit_a_closure_from_christmas():
     assert shares[np.roll(CHRISTMAS, 1) & (DAYS.year > 2022)] == pytest.approx(1, abs=0.1)
 
 
+def test_a_substitute_friday_does_not_inherit_a_closure_from_christmas():
+    shares, _ = shares_and_alerts(~CHRISTMAS, "US")
+    assert shares[DAYS.isin(pd.to_datetime(["2027-12-24", "2027-12-31"]))] == pytest.approx(1, abs=0.15)
+
+
 def test_a_holiday_that_moves_keeps_its_peak():
     shares, _ = shares_and_alerts(1 + THANKSGIVING, "US")
     assert shares[THANKSGIVING & (DAYS.year > 2021)] == pytest.approx(2, abs=0.12)

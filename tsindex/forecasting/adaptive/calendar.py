@@ -164,10 +164,9 @@ def calendar_of(settings: Settings, times: NDArray[Any]) -> Calendar:
     cycle, phase, kind = _place_in_profile(settings, times, clock)
     columns = calendar_columns(settings, clock)
     design = np.column_stack([np.empty((len(times), 0)), *(column.values for column in columns)])
-    table_slots, holiday = _table_slots(settings, phase, clock), _holiday_numbers(settings, clock)
-    return Calendar(
-        cycle, phase, kind, design, table_slots, holiday, _dates(settings, clock), _holiday_years(settings, clock)
-    )
+    table_slots, years = _table_slots(settings, phase, clock), _holiday_years(settings, clock)
+    holiday = _holiday_numbers(settings, clock, keeps_date=years > 0)
+    return Calendar(cycle, phase, kind, design, table_slots, holiday, _dates(settings, clock), years)
 
 
 def _read_clock(settings: Settings, times: NDArray[Any]) -> ClockReadings:
@@ -276,10 +275,12 @@ def _holiday_years(settings: Settings, clock: ClockReadings) -> Ints:
     return years
 
 
-def _holiday_numbers(settings: Settings, clock: ClockReadings) -> Ints:
+def _holiday_numbers(settings: Settings, clock: ClockReadings, *, keeps_date: NDArray[np.bool_]) -> Ints:
     numbers = np.zeros(len(clock.day), np.int64)
     if settings.step_seconds == DAY_SECONDS and settings.holidays:
-        is_second = clock.is_holiday & clock.is_after_holiday
+        # A Friday that stands in for Saturday's holiday is like a Monday that stands in for Sunday's.
+        is_early_substitute = clock.is_before_holiday & (clock.weekday == 4) & ~keeps_date
+        is_second = clock.is_holiday & (clock.is_after_holiday | is_early_substitute)
         earlier = clock.day[:, None] - np.array([2, 3])
         is_third = clock.is_holiday & np.isin(earlier, holiday_dates(settings.holidays, earlier.ravel())).any(axis=1)
         # Each entry marks some days, and says how far on their holiday is. A later entry overrides an earlier one.
