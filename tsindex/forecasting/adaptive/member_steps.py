@@ -67,6 +67,10 @@ def load_known(
     is_complete = known.load(plan, network_state, network_work, values, series, row, ahead)
     basis, phase = work.row[members.first_known_column :], calendar.phase[row + ahead]
     known.fill_basis(plan, network_state, network_work, series, phase, members.known_sizes, basis)
+    design, holiday = calendar.design[row + ahead], calendar.holiday[row + ahead]
+    if structural.is_closed_holiday(plan.tuning, members, state, series, design, holiday):
+        for column in range(len(basis)):  # A promotion sells nothing in a shop that is shut.
+            basis[column] = 0.0
     structural.find_known_effects(members, state, work, series)
     return is_complete
 

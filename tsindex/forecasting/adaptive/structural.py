@@ -10,8 +10,9 @@ from tsindex.arrays import Floats
 from tsindex.dlm import filter as dlm
 from tsindex.dlm.compiling import inlined
 from tsindex.dlm.tiles import cell_of
-from tsindex.forecasting.adaptive.calendar import WEEKEND_HOLIDAY
+from tsindex.forecasting.adaptive.calendar import FIRST_HOLIDAY, WEEKEND_HOLIDAY
 from tsindex.forecasting.adaptive.members import (
+    ADDITIVE,
     AUTOREGRESSION,
     DYNAMIC_COLUMNS,
     FIRST_STRUCTURAL,
@@ -20,6 +21,7 @@ from tsindex.forecasting.adaptive.members import (
     MemberPlan,
     MemberState,
     MemberWorkspace,
+    to_units,
     transform_of,
 )
 from tsindex.forecasting.adaptive.tuning import Tuning
@@ -65,15 +67,35 @@ def find_calendar_effects(
 ) -> None:
     """Set each DLM's entry of `work.calendar_effects`, for a step with this row of the calendar."""
     for number in range(len(members.structural_prior)):
-        mean, effect = state.structural_mean[series, number, DYNAMIC_COLUMNS:], 0.0
-        for column in range(len(design)):
-            if column == members.holiday_share_column:
-                effect += usual_value_of_holiday(members, state, series, number, design) * mean[column]
-            else:
-                effect += design[column] * mean[column]
-        if holiday and state.holiday_effects.shape[2]:
-            effect += state.holiday_effects[series, number, holiday]["correction"]
-        work.calendar_effects[number] = effect
+        work.calendar_effects[number] = _calendar_effect(members, state, series, number, design, holiday)
+
+
+@inlined
+def _calendar_effect(
+    members: MemberPlan, state: MemberState, series: int, number: int, design: Floats, holiday: int
+) -> float:
+    mean, effect = state.structural_mean[series, number, DYNAMIC_COLUMNS:], 0.0
+    for column in range(len(design)):
+        if column == members.holiday_share_column:
+            effect += usual_value_of_holiday(members, state, series, number, design) * mean[column]
+        else:
+            effect += design[column] * mean[column]
+    if holiday and state.holiday_effects.shape[2]:
+        effect += state.holiday_effects[series, number, holiday]["correction"]
+    return float(effect)
+
+
+@inlined
+def is_closed_holiday(
+    tuning: Tuning, members: MemberPlan, state: MemberState, series: int, design: Floats, holiday: int
+) -> bool:
+    """Whether the additive DLM expects a holiday to leave next to nothing of the day's usual value."""
+    if holiday < FIRST_HOLIDAY or members.holiday_share_column < 0:
+        return False
+    level = state.structural_mean[series, ADDITIVE, LEVEL] - to_units(state, series, ADDITIVE, 0.0)
+    left = level + _calendar_effect(members, state, series, ADDITIVE, design, holiday)
+    usual = usual_value_of_holiday(members, state, series, ADDITIVE, design)
+    return bool(abs(left) < tuning.closed_day_share * abs(usual))
 
 
 @inlined

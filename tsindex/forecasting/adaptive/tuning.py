@@ -528,7 +528,7 @@ class Tuning:
     max_anniversary_misfit: float = 5.0
     """If its latest errors average this many of that scale, as under a steep trend, the member has lost the series."""
     closed_day_share: float = 0.25
-    """A day of the week that is usually below this share of the level says nothing of its date."""
+    """A day of the week or a holiday that is usually below this share of the level counts as closed."""
     anniversary_score: float = 0.5
     """A forecast that lies this many of the residuals' scale from the average counts half, since it is noisy."""
     anniversary_evidence: float = 1.0
