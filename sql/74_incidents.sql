@@ -62,12 +62,17 @@ COMMENT ON FUNCTION tsindex._delete_acknowledgements IS
 CREATE OR REPLACE TRIGGER delete_acknowledgements AFTER DELETE ON tsindex._incidents
 REFERENCING OLD TABLE AS deleted FOR EACH STATEMENT EXECUTE FUNCTION tsindex._delete_acknowledgements();
 
+CREATE OR REPLACE FUNCTION tsindex._nameless_withdrawal(id bigint, kind text, severity text) RETURNS jsonb
+LANGUAGE sql STABLE
+RETURN jsonb_build_object('event', 'withdrawn', 'id', id, 'series', NULL, 'kind', kind, 'severity', severity,
+                          'opened_at', NULL, 'closed_at', NULL);
+COMMENT ON FUNCTION tsindex._nameless_withdrawal IS
+    'The notification that an incident has gone with its readings. It does not name the series.';
+
 CREATE OR REPLACE FUNCTION tsindex._withdraw_erased_incidents() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM tsindex._notify(model, NULL, jsonb_agg(jsonb_build_object(
-        'event', 'withdrawn', 'id', d.id, 'series', NULL, 'kind', kind, 'severity', severity, 'opened_at', NULL,
-        'closed_at', NULL) ORDER BY d.id))
+    PERFORM tsindex._notify(model, NULL, jsonb_agg(tsindex._nameless_withdrawal(d.id, kind, severity) ORDER BY d.id))
     FROM deleted d JOIN tsindex._models m ON m.id = d.model WHERE announced = 'open' GROUP BY model;
     RETURN NULL;
 END $$;

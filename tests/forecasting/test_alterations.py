@@ -284,6 +284,33 @@ def test_a_renamed_target_keeps_all_that_the_model_has(db, sql, is_wide):
         assert not sql.execute(f"SELECT FROM tsindex.{view} WHERE (model, series) = ('m', 'flow')").rowcount
 
 
+@pytest.mark.parametrize("role", ["target", "predictors", "known"])
+@pytest.mark.parametrize("is_reloaded", [False, True])
+def test_a_column_in_any_role_can_be_renamed_after_a_purge_and_a_truncate(db, sql, role, is_reloaded):
+    road.create(sql, 240)
+    old = "flow" if role == "target" else "speed"
+    model = db.create_model("m", **COLUMNS | {role: old}, replay="2 days")
+    sql.execute("DELETE FROM readings WHERE time < %s", [road.at(150)])
+    model.refresh()
+    before = model.forecast(level=0.5)
+    if is_reloaded:
+        sql.execute("CREATE TABLE export AS TABLE readings; TRUNCATE readings")
+        model.refresh()
+        sql.execute("INSERT INTO readings TABLE export")
+    sql.execute(f"ALTER TABLE readings RENAME {old} TO renamed")
+    db.alter_model("m", **{role: "renamed"})
+    assert model.forecast(level=0.5) == before
+
+
+def test_a_former_targets_runs_stay_guarded_when_a_predictor_is_renamed(db, sql):
+    road.create(sql, 240)
+    db.create_model("m", **COLUMNS, predictors="speed")
+    sql.execute("ALTER TABLE readings RENAME speed TO pace; ALTER TABLE readings ADD lanes int DEFAULT 3")
+    db.alter_model("m", target="lanes", predictors="pace")
+    runs = sql.execute("SELECT former_columns IS NOT NULL FROM tsindex._issues ORDER BY id")
+    assert runs.fetchall() == [(True,), (False,)]
+
+
 def test_a_cleaned_copy_of_a_dropped_target_is_learned_afresh(db, sql):
     road.create(sql, 240)
     sql.execute("UPDATE readings SET flow = 12345 WHERE time = %s", [road.at(150)])

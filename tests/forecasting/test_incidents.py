@@ -297,6 +297,28 @@ def test_a_refresh_between_truncating_and_reloading_loses_no_record(road, db, sq
     assert len(model.incidents()) == 1 and road.events() == []
 
 
+def test_an_open_incident_is_announced_again_after_a_reload(road, db, sql):
+    road.flows[305:311, 2] /= 2
+    model = road.fit()
+    (incident,) = road.send(308)
+    model.acknowledge(incident.id)
+    sql.execute("CREATE TABLE export AS TABLE readings; TRUNCATE readings")
+    db.refresh()
+    sql.execute("INSERT INTO readings TABLE export")
+    db.refresh()
+    (same,) = road.send(340)
+    assert road.events() == [(incident.id, event) for event in ("opened", "withdrawn", "opened", "closed")]
+    assert same.acknowledged_by
+
+
+def test_an_alteration_does_not_announce_a_past_incident_that_had_no_row(road, db, sql):
+    road.flows[205:208, 2] /= 2
+    model = road.fit()
+    sql.execute("DELETE FROM tsindex._incidents")  # Format 1 had none.
+    db.alter_model("m", where="flow > 0")
+    assert model.incidents() and road.events() == []
+
+
 def test_an_incident_goes_if_the_rows_that_replace_truncated_ones_do_not_show_it(road, db, sql):
     road.flows[205:208, 2] /= 2
     assert road.fit().incidents()

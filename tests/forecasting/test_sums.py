@@ -2,6 +2,7 @@
 
 from datetime import date, datetime, timedelta
 
+import holidays
 import numpy as np
 import pytest
 import road
@@ -346,6 +347,41 @@ def test_earlier_closures_do_not_count_as_what_is_usual(db, sql, closed, expecte
     for start, end in closures:
         model.add_event("a", start, end, factor=0)
     assert model.forecast(1)[0].mean == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize(("step", "aggregate"), [("1 day", "sum"), ("1 hour", "mean")])
+def test_an_event_on_a_skipped_sunday_leaves_monday_alone(db, sql, step, aggregate):
+    sql.execute(f"""CREATE TABLE readings AS SELECT 'a' AS site, time, 9 AS flow
+                    FROM generate_series(timestamp '2024-01-01', '2024-03-02 23:00', '{step}') time
+                    WHERE extract(isodow FROM time) < 7""")
+    model = db.create_model("m", **COLUMNS, step="1 day", aggregate=aggregate)
+    model.add_event("a", "2024-03-03", "2024-03-04", factor=0, shift=5)
+    model.add_event("a", "2024-03-08", "2024-03-11", factor=0)
+    model.add_event("a", "2024-03-18", "2024-03-19", shift=2)
+    expected = [9] * 4 + [0] * 2 + [9] * 6 + [11]
+    assert [row.mean for row in model.forecast(13)] == pytest.approx(expected)
+
+
+def test_an_event_from_before_the_replay_window_asks_for_a_rebuild(db, sql):
+    create(sql, STEADY.format("1 day"), 10)
+    with pytest.warns(UserWarning, match="rebuild"):
+        db.create_model("m", **COLUMNS).add_event("a", "2023-11-01", "2024-02-20", factor=0)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_promotion_sells_nothing_on_a_holiday_when_the_shop_is_shut(db, sql, seed):
+    days = np.arange("2023-01-02", "2025-12-23", dtype="datetime64[D]")
+    random, shut = np.random.default_rng(seed), holidays.country_holidays("DE")
+    is_promoted = np.repeat(random.random(len(days)) < 0.25, 7)[: len(days)]
+    rows = zip(days.tolist(), is_promoted.tolist(), random.poisson(200 + 100 * is_promoted).tolist(), strict=True)
+    sql.execute("CREATE TABLE readings (site text, time date, promo boolean, flow float8)")
+    sql.cursor().executemany(
+        "INSERT INTO readings VALUES ('a', %s, %s, %s)", [(day, on, 0 if day in shut else n) for day, on, n in rows]
+    )
+    model = db.create_model("m", **COLUMNS, aggregate="sum", holidays="DE", known="promo", horizon=7)
+    assert [row.mean for row in model.forecast(5, known={"promo": True})] == pytest.approx(
+        [300, 300, 0, 0, 300], abs=30
+    )
 
 
 @pytest.mark.parametrize("table", ["promotions", None])

@@ -268,7 +268,7 @@ class Deletions:
         """Follow a table that has lost all its rows.
 
         After TRUNCATE it may be about to be reloaded. The checkpoint at the start of the replay window is then kept,
-        with past forecasts, alerts and closed incidents. They are hidden from readers until the rows return.
+        with past forecasts, alerts and incidents. They are hidden from readers until the rows return.
         """
         if keep_learning:
             self._start_history_at(self.fit.replay_from)

@@ -186,10 +186,14 @@ class Grid:
     def edge_instant(self, number: int) -> Any:
         return self.instants(self.edges(np.array([number])))[0].item()
 
+    def opening_instant(self, number: int) -> Any:
+        """Return the instant at which a bucket's own time begins, after any days that are skipped before it."""
+        return self.edge_instant(number)
+
     def span(self, start: float, end: float) -> tuple[int, int]:
         """Return the first bucket that overlaps the time between two instants, and the one after the last."""
         last = self.number_at(end)
-        return self.number_at(start), last + 1 if self.edge_instant(last) < end else last
+        return self.number_at(start), last + 1 if self.opening_instant(last) < end else last
 
     def values(self, numbers: ArrayLike) -> list[Any]:
         """Return the label of each bucket in the column's own type."""
@@ -296,6 +300,10 @@ class ClockGrid(Grid):
     def edges(self, numbers: Ints) -> Ints:
         slots = self._slots_of_numbers(numbers)
         return self._column_times(self._slot_starts(slots - 1) + DAY if self._skips_days else self._slot_starts(slots))
+
+    def opening_instant(self, number: int) -> Any:
+        walls = self._slot_starts(self._slots_of_numbers(np.array([number])))
+        return self.instants(self._column_times(walls))[0].item()
 
     def labels(self, numbers: Ints) -> Ints:
         slots, timetable = self._slots_of_numbers(numbers), self.timetable

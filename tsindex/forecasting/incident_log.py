@@ -37,7 +37,7 @@ _Announced = Literal[
     None,  # Nothing yet, since the incident is new, held or muted.
     "past",  # Nothing, since it was no news when it was found. That changes only if it escalates.
     "open",  # They were last told that it had opened or escalated.
-    "closed",  # They were last told that it had closed, or it closed while it was muted.
+    "closed",  # They were last told that it had closed, or it closed while it was muted, or its table was truncated.
     "kept",  # A refit did not find it again. It stays on record as closed.
 ]
 
@@ -202,7 +202,9 @@ class IncidentUpdate:
         if self._mutes.cover(row.id, row.series):  # It is announced after all if the mute ends while it is open.
             return row._replace(announced=announced if ended is None else "closed"), []
 
-        is_news = self._is_news(group, group.until - 1, ended)
+        # An open incident that listeners take for closed was withdrawn when its table was truncated.
+        has_returned = old is not None and old.ended is None and old.announced == "closed"
+        is_news = has_returned or self._is_news(group, group.until - 1, ended)
         has_escalated = is_news and old is not None and old.severity != severity == "major"
         announced, news = _announce(announced, is_open=ended is None, is_news=is_news, has_escalated=has_escalated)
         return row._replace(announced=announced), news
@@ -227,7 +229,7 @@ class IncidentUpdate:
         if self._before.origin == EARLIEST:
             return False
         seen = self._before.last_step(group.lead.series)
-        if self._is_refit:
+        if self._is_refit or self._model.before_alteration:
             was_silent = group.lead.kind == "silent" and step <= self._before.origin
             return step > seen and not was_silent and (ended is None or not self._is_fresh)
         return ended is None or ended > (self._before.origin if seen == EARLIEST else seen) - _RECENT_STEPS

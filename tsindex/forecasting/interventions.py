@@ -65,8 +65,11 @@ def _split(model: StoredModel, fit: FitRecord) -> Iterator[Intervention | _Part]
     forecast = set(fit.series)
     for series, start, end, *size in (event for event in fit.events if event[0] in forecast):
         first, stop = grid.span(start, end)
+        if first == stop:  # It lies within days that are skipped.
+            continue
         for low, high in pairwise(sorted({first, first + 1, stop - 1, stop})) if has_parts else [(first, stop)]:
-            effect, opens, closes = Intervention(series, low, high, *size), *map(grid.edge_instant, (low, high))
+            effect = Intervention(series, low, high, *size)
+            opens, closes = grid.opening_instant(low), grid.edge_instant(high)
             if has_parts and (start > opens or end < closes):
                 covered = max(start, opens), min(end, closes)
                 yield _Part(effect, *covered, (covered[1] - covered[0]) / (closes - opens))
@@ -97,6 +100,8 @@ def measured_shares(session: Session, model: StoredModel, fit: FitRecord, start:
             numbers = np.arange(*cells.span(grid.edge_instant(part.effect.start), grid.edge_instant(part.effect.stop)))
             opens, closes = (cells.instants(cells.edges(edge)) for edge in (numbers, numbers + 1))
             covered = np.clip((np.minimum(part.end, closes) - np.maximum(part.start, opens)) / (closes - opens), 0, 1)
+            if cell.ticks == DAY:  # A day's only reading is either affected or not.
+                covered = np.ceil(covered)
             if (usual := weeks[part.effect.series][_places_in_week(cells, numbers)]).any():
                 shares[part.name] = float((covered * usual).sum() / usual.sum())
     return shares

@@ -3,6 +3,7 @@
 Reading what a refresh has published needs no compiled code. The methods that do need it import their modules late.
 """
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -377,6 +378,11 @@ class Model(Handle[StoredModel]):
         as_text = map(str, (start, end, shift, factor, sd))  # SQL checks them.
         with self._host.session() as session, session.transaction():
             event = session.value(query("forecasting.catalog.add_event"), self.name, key_text(series), *as_text, label)
+            model = catalog.read_model(session, self.name).as_fitted
+            recorded = session.fetch(query("forecasting.catalog.events"), self.name)
+        began = next(instant for id, _, instant, *_ in recorded if id == event)
+        if model.fit and model.grid(model.fit).number_at(began) < model.fit.replay_from:
+            warnings.warn("the event began before the replay window, so call rebuild() to apply it all", stacklevel=2)
         self._refresh_if_allowed()
         return int(event)
 

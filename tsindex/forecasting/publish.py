@@ -114,6 +114,7 @@ def delete_series(session: Session, model: StoredModel, series: list[str]) -> No
 def delete_readings(session: Session, model: StoredModel) -> None:
     """Delete what a truncated table's readings are part of, and keep the records that a reload could not bring back."""
     _fetch(session, "delete_readings", model.id)
+    _fetch(session, "withdraw_open_incidents", model.id)
 
 
 def delete_all(session: Session, model: StoredModel) -> None:

@@ -104,10 +104,17 @@ WITH alerts AS (DELETE FROM tsindex._alerts WHERE model = $1::text::uuid),
 DELETE FROM tsindex._issues WHERE model = $1::text::uuid;
 
 -- name: delete_readings
--- What is left holds no reading. An incident that is open is deleted, so that listeners hear that it has gone.
+-- What is left holds no reading.
 WITH alerts AS (UPDATE tsindex._alerts SET actual = NULL WHERE model = $1::text::uuid AND actual IS NOT NULL),
-     incidents AS (DELETE FROM tsindex._incidents WHERE model = $1::text::uuid AND ended IS NULL),
+     incidents AS (DELETE FROM tsindex._incidents WHERE model = $1::text::uuid AND ended IS NULL AND series IS NULL),
      notifications AS (DELETE FROM tsindex._notifications WHERE model = $1::text::uuid AND series IS NOT NULL),
      latest AS (DELETE FROM tsindex._latest_forecasts WHERE model = $1::text::uuid),
      feed AS (DELETE FROM tsindex._feeds WHERE model = $1::text::uuid)
 UPDATE tsindex._history_times SET actuals = NULL WHERE model = $1::text::uuid AND actuals IS NOT NULL;
+
+-- name: withdraw_open_incidents
+WITH withdrawn AS (
+    UPDATE tsindex._incidents SET announced = 'closed' WHERE model = $1::text::uuid AND announced = 'open' RETURNING *
+)
+SELECT tsindex._notify(model, NULL, jsonb_agg(tsindex._nameless_withdrawal(id, kind, severity) ORDER BY id))
+FROM withdrawn GROUP BY model;
