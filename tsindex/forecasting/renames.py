@@ -60,7 +60,7 @@ def follow(session: Session, model: StoredModel) -> StoredModel:
 def _renamed_columns(
     old: StoredModel, new: StoredModel, old_numbers: Mapping[str, int], new_numbers: Mapping[str, int]
 ) -> dict[str, str]:
-    """Return the new name of each target or regressor that reads a renamed column. An expression keeps its name."""
+    """Return the new name of each renamed target or regressor. A target that is an expression keeps its name."""
     name_of = {number: name for name, number in new_numbers.items()}
     columns = {name: name_of.get(number) for name, number in old_numbers.items() if name not in new_numbers}
     roles = [(old.target, new.target), (old.predictors, new.predictors)]
@@ -68,7 +68,7 @@ def _renamed_columns(
     names = {name: to for before, after in roles for name in before if (to := columns.get(name)) and to in after}
     # Whoever may read the model must be able to read all that its records were made from.
     if columns and all(columns.values()):
-        kept = (name for before, after in roles for name in before if name in after)
+        kept = (name for name in old.target if name in new.target)
         names |= {name: name for name in kept if old.definitions([name]) != new.definitions([name])}
     return names
 
