@@ -302,6 +302,21 @@ def test_a_column_in_any_role_can_be_renamed_after_a_purge_and_a_truncate(db, sq
     assert model.forecast(level=0.5) == before
 
 
+@pytest.mark.parametrize(("expression", "is_truncated"), [("cars * 1", False), ("cars * 9", False), ("cars * 9", True)])
+def test_an_expression_is_followed_through_a_rename_only_if_it_gives_the_same(db, sql, expression, is_truncated):
+    road.create(sql, 240)
+    model = db.create_model("m", **COLUMNS | {"target": {"y": "flow * 1"}}, replay="2 days")
+    sql.execute("DELETE FROM readings WHERE time < %s", [road.at(100)])
+    model.refresh()
+    if is_truncated:
+        sql.execute("CREATE TABLE export AS TABLE readings; TRUNCATE readings")
+        model.refresh()
+        sql.execute("INSERT INTO readings TABLE export")
+    sql.execute("ALTER TABLE readings RENAME flow TO cars")
+    db.alter_model("m", target={"y": expression})
+    assert db.status()[0].rows == 4 * (240 if expression == "cars * 1" else 140)
+
+
 def test_a_former_targets_runs_stay_guarded_when_a_predictor_is_renamed(db, sql):
     road.create(sql, 240)
     db.create_model("m", **COLUMNS, predictors="speed")

@@ -319,6 +319,13 @@ def test_an_alteration_does_not_announce_a_past_incident_that_had_no_row(road, d
     assert model.incidents() and road.events() == []
 
 
+def test_an_alteration_does_not_silence_an_open_incident_that_a_correction_reveals(road, db, sql):
+    model = road.fit()
+    sql.execute("UPDATE readings SET flow = flow / 2 WHERE site = 'c' AND time >= %s", [at(FITTED - 3)])
+    db.alter_model("m", keep="30 days")
+    assert road.events() == [(model.incidents()[-1].id, "opened")]
+
+
 def test_an_incident_goes_if_the_rows_that_replace_truncated_ones_do_not_show_it(road, db, sql):
     road.flows[205:208, 2] /= 2
     assert road.fit().incidents()

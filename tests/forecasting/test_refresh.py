@@ -434,3 +434,7 @@ def test_local_times_that_run_ahead_of_the_server_are_the_present(db, sql, ahead
             sql.execute(f"INSERT INTO readings SELECT site, max(time) + '{pause}', 0.5 FROM readings GROUP BY site")
             model.refresh()
             assert model.forecast()[0].time == before + timedelta(minutes=moved)
+        wrong = [before + timedelta(minutes=250 + later) for later in (0, 5)]  # One sensor's clock jumps.
+        sql.execute("INSERT INTO readings SELECT 'a', unnest(%s), 0.5", [wrong])
+        model.refresh()
+        assert model.forecast()[0].time == before + timedelta(minutes=190)

@@ -325,8 +325,9 @@ def test_an_event_takes_what_its_hours_usually_hold(db, sql, step, start, end, e
         SELECT 'a' AS site, time, (extract(hour FROM time) BETWEEN 9 AND 16)::int * 10
                                   * CASE extract(dow FROM time) WHEN 6 THEN 2 ELSE 1 END AS flow
         FROM generate_series(timestamp '2023-10-02', '2024-02-04 23:00', '1 hour') time""")
-    settings = {"step": step, "aggregate": "sum"}
+    settings = {"step": step, "aggregate": "sum", "replay": "infinity"}
     model = db.create_model("m", **COLUMNS, **settings)
+    model.add_event("a", "2024-01-07", "2024-02-05", factor=1.001)  # This must not hide the usual hours.
     model.add_event("a", start, end, **effect)
     assert model.forecast(1)[0].mean == pytest.approx(expected, rel=0.03)
     sql.execute("INSERT INTO readings SELECT site, time + interval '14 days', flow + 1 FROM readings "
@@ -347,6 +348,14 @@ def test_earlier_closures_do_not_count_as_what_is_usual(db, sql, closed, expecte
     for start, end in closures:
         model.add_event("a", start, end, factor=0)
     assert model.forecast(1)[0].mean == pytest.approx(expected, rel=0.01)
+
+
+def test_several_closures_on_the_day_of_one_row_take_that_day_once(db, sql):
+    create(sql, STEADY.format("1 day"), 10)
+    model = db.create_model("m", **COLUMNS, step="1 week", aggregate="sum")
+    for hour in 10, 12, 14:
+        model.add_event("a", f"2024-02-07 {hour}:00", f"2024-02-07 {hour}:30", factor=0)
+    assert model.forecast(1)[0].mean == pytest.approx(60)
 
 
 @pytest.mark.parametrize(("step", "aggregate"), [("1 day", "sum"), ("1 hour", "mean")])

@@ -229,7 +229,7 @@ class IncidentUpdate:
         if self._before.origin == EARLIEST:
             return False
         seen = self._before.last_step(group.lead.series)
-        if self._is_refit or self._model.before_alteration:
+        if self._is_refit or (self._model.before_alteration and ended is not None):
             was_silent = group.lead.kind == "silent" and step <= self._before.origin
             return step > seen and not was_silent and (ended is None or not self._is_fresh)
         return ended is None or ended > (self._before.origin if seen == EARLIEST else seen) - _RECENT_STEPS

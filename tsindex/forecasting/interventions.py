@@ -93,6 +93,7 @@ def measured_shares(session: Session, model: StoredModel, fit: FitRecord, start:
 
     cell = Step(HOUR if grid.timetable.usual_gap < DAY else DAY)
     cells = grid_of(grid.time_type.kind, cell, grid.time_type.zone, Timetable(usual_gap=grid.timetable.usual_gap))
+    taken: set[tuple[str, int]] = set()
     for end, parts in by_end.items():
         series = sorted({part.effect.series for part in parts}) if model.series else fit.series
         weeks = _usual_weeks(session, model, fit, series, cells, grid.edge_instant(end))
@@ -100,19 +101,21 @@ def measured_shares(session: Session, model: StoredModel, fit: FitRecord, start:
             numbers = np.arange(*cells.span(grid.edge_instant(part.effect.start), grid.edge_instant(part.effect.stop)))
             opens, closes = (cells.instants(cells.edges(edge)) for edge in (numbers, numbers + 1))
             covered = np.clip((np.minimum(part.end, closes) - np.maximum(part.start, opens)) / (closes - opens), 0, 1)
-            if cell.ticks == DAY:  # A day's only reading is either affected or not.
-                covered = np.ceil(covered)
+            if cell.ticks == DAY:  # A day's only reading is either affected or not, and by one of several events.
+                days = {(part.effect.series, day) for day in numbers[covered > 0].tolist()} - taken
+                covered = np.isin(numbers, [day for _, day in days]).astype(float)
+                taken |= days
             if (usual := weeks[part.effect.series][_places_in_week(cells, numbers)]).any():
-                shares[part.name] = float((covered * usual).sum() / usual.sum())
+                shares.setdefault(part.name, float((covered * usual).sum() / usual.sum()))
     return shares
 
 
 def _usual_weeks(
     session: Session, model: StoredModel, fit: FitRecord, series: list[str], cells: Grid, until: int
 ) -> dict[str, Floats]:
-    """Return how much each hour or day of a series' week has held before an instant, outside its events.
+    """Return how much each hour or day of a series' week has held before an instant, but for its events' factors.
 
-    One that has always been within an event gets the mean of the others.
+    One that has always been closed by an event gets the mean of the others.
     """
     length, stop = int(7 * DAY // cells.step.ticks), cells.number_at(until)
     numbers, column = np.arange(stop - _USUAL_WEEKS * length, stop), {key: place for place, key in enumerate(series)}
@@ -122,10 +125,12 @@ def _usual_weeks(
     for block in reader.walk(int(numbers[0]), stop):
         sizes[block.numbers - numbers[0]] = np.abs(np.nan_to_num(block.values[:, :, 0]))
     since = cells.edge_instant(int(numbers[0]))
-    for key, start, end, *_ in fit.events:
+    for key, start, end, _, factor, _ in fit.events:
         if key in column and start < until and end > since:
             first, after = cells.span(start, end)
-            is_usual[(first <= numbers) & (numbers < after), column[key]] = False
+            within = (first <= numbers) & (numbers < after), column[key]
+            sizes[within] /= abs(factor) or 1
+            is_usual[within] &= factor != 0
 
     totals, counts = np.zeros((2, length, len(series)))
     np.add.at(totals, _places_in_week(cells, numbers), sizes * is_usual)

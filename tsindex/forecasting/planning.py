@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from dataclasses import replace
 from math import ceil
+from statistics import median_high
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -249,7 +250,7 @@ def _present(session: Session, model: StoredModel, fit: FitRecord, changes: Chan
     """Return the present on the readings' own clock.
 
     Times without a zone are often local, although the model was given no `timezone`. East of Greenwich they then run
-    ahead of the server. If those of most live series do, their latest reading tells the time.
+    ahead of the server. If those of most live series do, their latest readings tell the time.
     """
     grid, now = model.grid(fit), model.now
     may_be_ahead = changes.stop.max(initial=EARLIEST) > now or fit.data_until > grid.number_at(now)
@@ -265,8 +266,8 @@ def _present(session: Session, model: StoredModel, fit: FitRecord, changes: Chan
                 ahead.append(times[0])
     # The present never goes back, as it would after an outage, for that would withdraw the latest incidents.
     if fit.origin is not None and (reached := grid.edge_instant(fit.origin + 1)) > now:
-        return int(max([reached + model.lateness, *ahead]))
-    return max(ahead) if 2 * len(ahead) > live else now
+        return int(max(reached + model.lateness, median_high(ahead or [now])))
+    return median_high(ahead) if 2 * len(ahead) > live else now
 
 
 def _is_unfinished_sum(model: StoredModel, reader: BucketReader, step: int) -> bool:

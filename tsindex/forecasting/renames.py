@@ -12,6 +12,7 @@ from uuid import uuid4
 
 import numpy as np
 
+from tsindex.arrays import Floats
 from tsindex.forecasting import catalog, history
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.checkpoints import Journal
@@ -38,7 +39,11 @@ def follow(session: Session, model: StoredModel) -> StoredModel:
     if not (names := _renamed_columns(old, model, fit.column_numbers, column_numbers(session, model))):
         return model
     renamed = _with_columns_of(old, model, names)
-    if not _agrees_with_journal(session, renamed, fit, [n for n, name in enumerate(old.target) if name in names]):
+    places = [place for place, name in enumerate(old.target) if name in names]
+    compared, equal = _compare_with_journal(session, renamed, fit, places)
+    # After TRUNCATE there is nothing to compare, and only a plain column can be known by its number alone.
+    has_expression = any(name == to for name, to in names.items())
+    if (equal < _LEAST_AGREEMENT * compared).any() or (has_expression and not compared.all()):
         return model
 
     history.carry_over(session, old, renamed, fit)
@@ -92,8 +97,10 @@ def _with_columns_of(old: StoredModel, new: StoredModel, names: dict[str, str]) 
     return replace(old, derivation=old.derivation | narrow | {"expressions": expressions})
 
 
-def _agrees_with_journal(session: Session, model: StoredModel, fit: FitRecord, columns: list[int]) -> bool:
-    """Tell whether these targets' readings, other than zeros, are those in the journal, which may be empty."""
+def _compare_with_journal(
+    session: Session, model: StoredModel, fit: FitRecord, columns: list[int]
+) -> tuple[Floats, Floats]:
+    """Count each of these targets' buckets, other than zeros, that the table and the journal have, and agree on."""
     groups = [slice(None)] if model.series else columns
     compared, equal = np.zeros((2, len(groups)))
     for block in Journal(session, model).blocks(EARLIEST, LATEST, len(fit.series)):
@@ -101,7 +108,7 @@ def _agrees_with_journal(session: Session, model: StoredModel, fit: FitRecord, c
         is_compared = (np.abs(seen) > 0) & ~np.isnan(found)
         compared += [is_compared[:, group].sum() for group in groups]
         equal += [(is_compared & (seen == found))[:, group].sum() for group in groups]
-    return bool((equal >= _LEAST_AGREEMENT * compared).all())
+    return compared, equal
 
 
 def _renamed(value: Any, names: dict[str, str]) -> Any:
