@@ -136,6 +136,11 @@ class Grid:
         """Whether a bucket holds several days."""
         return self.time_type.is_clock and self.step.ticks >= 2 * DAY
 
+    @property
+    def holds_several_readings(self) -> bool:
+        """Whether a bucket usually has room for two or more readings of a series."""
+        return 0 < 2 * self.timetable.usual_gap <= self.step.ticks
+
     def numbers(self, times: NDArray[Any]) -> Ints:
         """Return the bucket of each of the column's times."""
         if not self.time_type.is_fractional:
@@ -171,6 +176,10 @@ class Grid:
     def local_times(self, numbers: Ints) -> NDArray[Any]:
         """Describe the buckets as the forecaster's calendar takes them."""
         return numbers
+
+    def places_in_week(self, numbers: Ints) -> Ints:
+        """Return each bucket's place in a week of the local clock. The step must divide a day."""
+        return np.asarray(self.local_times(numbers).view(np.int64) % (7 * DAY) // int(self.step.ticks))
 
     def lengths(self, numbers: Ints) -> Floats:
         """Return how long each bucket lasts, as a multiple of the nominal step."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tsindex.arrays import Floats, Ints
+from tsindex.arrays import Floats
 from tsindex.forecasting.adaptive import Intervention
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.grid import DAY, HOUR, Grid, Step, Timetable, grid_of
@@ -39,10 +39,11 @@ class _Part(NamedTuple):
 
 def in_buckets(model: StoredModel, fit: FitRecord) -> list[Intervention]:
     """Return the interventions of the fit's events. The parts of several events in one bucket add up."""
+    grid = model.grid(fit)
     whole, added = [], defaultdict[tuple[str, int], Floats](lambda: np.zeros(3))
     # A shift of a few hours in a day's sum says how much is added to that day.
-    keeps_shifts = model.aggregate in ("sum", "increase") and not model.grid(fit).spans_days
-    for part in _split(model, fit):
+    keeps_shifts = model.aggregate in ("sum", "increase") and not grid.spans_days
+    for part in _split(model, fit, grid):
         if isinstance(part, Intervention):
             whole.append(part)
             continue
@@ -56,11 +57,10 @@ def in_buckets(model: StoredModel, fit: FitRecord) -> list[Intervention]:
     ]
 
 
-def _split(model: StoredModel, fit: FitRecord) -> Iterator[Intervention | _Part]:
+def _split(model: StoredModel, fit: FitRecord, grid: Grid) -> Iterator[Intervention | _Part]:
     """Yield each event's run of whole buckets, and the parts of buckets at its ends."""
-    grid = model.grid(fit)
     # A bucket's only reading, or its highest, is either affected by an event or not.
-    has_parts = 0 < 2 * grid.timetable.usual_gap <= grid.step.ticks and model.aggregate not in ("min", "max", "last")
+    has_parts = grid.holds_several_readings and model.aggregate not in ("min", "max", "last")
     # The events of a column that a model no longer forecasts stay on record.
     forecast = set(fit.series)
     for series, start, end, *size in (event for event in fit.events if event[0] in forecast):
@@ -77,14 +77,13 @@ def _split(model: StoredModel, fit: FitRecord) -> Iterator[Intervention | _Part]
                 yield effect
 
 
-def measured_shares(session: Session, model: StoredModel, fit: FitRecord, start: int) -> dict[str, float]:
+def measured_shares(session: Session, model: StoredModel, fit: FitRecord, grid: Grid, start: int) -> dict[str, float]:
     """Return the fit's shares, with those of the buckets from `start` on measured again, as a clean fit would."""
-    grid = model.grid(fit)
     if fit.origin is None or not grid.time_type.is_clock or grid.step.ticks < DAY:
         return {}
     # Each bucket is compared with the weeks before it, or with the latest ones if it is still to come.
     shares, by_end = {}, defaultdict(list)
-    for part in _split(model, fit):
+    for part in _split(model, fit, grid):
         if isinstance(part, _Part) and part.effect.factor != 1:
             if part.effect.start >= start:
                 by_end[min(part.effect.start, fit.origin + 1)].append(part)
@@ -105,7 +104,7 @@ def measured_shares(session: Session, model: StoredModel, fit: FitRecord, start:
                 days = {(part.effect.series, day) for day in numbers[covered > 0].tolist()} - taken
                 covered = np.isin(numbers, [day for _, day in days]).astype(float)
                 taken |= days
-            if (usual := weeks[part.effect.series][_places_in_week(cells, numbers)]).any():
+            if (usual := weeks[part.effect.series][cells.places_in_week(numbers)]).any():
                 shares.setdefault(part.name, float((covered * usual).sum() / usual.sum()))
     return shares
 
@@ -133,11 +132,8 @@ def _usual_weeks(
             is_usual[within] &= factor != 0
 
     totals, counts = np.zeros((2, length, len(series)))
-    np.add.at(totals, _places_in_week(cells, numbers), sizes * is_usual)
-    np.add.at(counts, _places_in_week(cells, numbers), is_usual)
+    places = cells.places_in_week(numbers)
+    np.add.at(totals, places, sizes * is_usual)
+    np.add.at(counts, places, is_usual)
     overall = totals.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
     return dict(zip(series, np.where(counts > 0, totals / np.maximum(counts, 1), overall).T, strict=True))
-
-
-def _places_in_week(cells: Grid, numbers: Ints) -> Ints:
-    return np.asarray(cells.local_times(numbers).view(np.int64) % (7 * DAY) // int(cells.step.ticks))

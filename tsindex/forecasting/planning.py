@@ -200,7 +200,7 @@ def plan_update(
     grid, unseen = model.grid(before), next_step(before)
     open_from = LATEST
     if grid.time_type.is_clock:
-        open_from = grid.number_at(_present(session, model, before, changes) - int(model.lateness))
+        open_from = grid.number_at(_present(session, model, before, grid, changes) - int(model.lateness))
     bucket_has_ended = before.open_from < open_from and before.open_from <= before.data_until
     is_altered = model.before_alteration is not None
     if not (changes.keys or known_changes.keys or bucket_has_ended or is_altered or model.events != before.events):
@@ -241,25 +241,25 @@ def plan_update(
         due_at=_end_of_wait(model, grid, open_from) if data_until >= open_from else None,
         waiting=before.waiting or bool((is_certain & (first < replayable)).any()),
     )
-    after = after._replace(event_shares=interventions.measured_shares(session, model, after, start))
+    after = after._replace(event_shares=interventions.measured_shares(session, model, after, grid, start))
     has_new_known = bool(model.known and (first < unseen + model.horizon)[last + before.known_steps > unseen].any())
     return RefreshPlan(after, start, is_replay=start < unseen, changes_forecasts=is_altered or has_new_known)
 
 
-def _present(session: Session, model: StoredModel, fit: FitRecord, changes: ChangedRanges) -> int:
+def _present(session: Session, model: StoredModel, fit: FitRecord, grid: Grid, changes: ChangedRanges) -> int:
     """Return the present on the readings' own clock.
 
     Times without a zone are often local, although the model was given no `timezone`. East of Greenwich they then run
     ahead of the server. If those of most live series do, their latest readings tell the time.
     """
-    grid, now = model.grid(fit), model.now
+    now = model.now
     may_be_ahead = changes.stop.max(initial=EARLIEST) > now or fit.data_until > grid.number_at(now)
     if not (may_be_ahead and grid.time_type.kind == "timestamp" and model.timezone == "UTC"):
         return now
-    keys = sorted({*model.keys_of(fit.series), *changes.keys})
+    keys, reader = sorted({*model.keys_of(fit.series), *changes.keys}), model.reader(session, fit, [])
     leeway, limit, live, ahead = _MISSED_GAPS * grid.timetable.usual_gap, now + _FURTHEST_ZONE, 0, []
     for key in keys[:: ceil(len(keys) / _SERIES_PROBED_FIRST)]:
-        if times := model.reader(session, fit, [key]).last_times(now - DAY, limit + DAY, 2):
+        if times := replace(reader, keys=[key]).last_times(now - DAY, limit + DAY, 2):
             live += 1
             # A lone reading ahead has a faulty time, and readings that go on beyond any zone are a plan.
             if now < times[0] <= min(limit, max([now, *times[1:]]) + leeway):

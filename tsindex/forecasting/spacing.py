@@ -138,7 +138,7 @@ def with_known_spacing(session: Session, model: StoredModel, fit: FitRecord, ser
         # promotions, and say nothing of the days between them.
         if (usual := step_between(gaps, model.known_source.time_type)) and usual.ticks <= DAY:
             fit = fit._replace(known_steps=ceil(usual.ticks / grid.step.ticks))
-    if grid.spans_days and 0 < 2 * grid.timetable.usual_gap <= grid.step.ticks:
+    if grid.spans_days and grid.holds_several_readings:
         fit = fit._replace(occasions=_columns_of_single_days(session, model, grid))
     return fit
 

@@ -98,9 +98,7 @@ def complete(
     `history` is updated. A bucket whose length a clock change has altered is scaled to the usual length.
     """
     buckets = np.require(buckets, float, ("C", "W"))
-    slots = np.zeros(len(numbers), np.int64)
-    if (week := _slots_in_week(grid)) > 1:
-        slots = grid.local_times(numbers).view(np.int64) // int(grid.step.ticks) % week
+    slots = grid.places_in_week(numbers) if _slots_in_week(grid) > 1 else np.zeros(len(numbers), np.int64)
     calendar = grid.lengths(numbers), slots, _holiday_shares(numbers, grid, settings.holidays)
     rules = not grid.step.months, grid.spans_days, settings.empty == "zero", settings.empty == "missing"
     remembered = history["habits"], history["regularity"], history["closures"], history["short_days"]
