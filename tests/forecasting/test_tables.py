@@ -107,10 +107,29 @@ def test_a_clock_change_passes_for_no_low_or_high_sum(db, sql, kind, first, last
     for step, total in (("5 min", 10), ("1 hour", 120), ("6 hours", 720), ("1 day", 2880)):
         model = db.create_model(step, **COLUMNS, step=step, aggregate="sum", timezone="Europe/London", horizon=1)
         result = model.backtest()
-        np.testing.assert_allclose([row.mean for row in [*result, *model.forecast()]], total, rtol=1e-5)
+        expected = [row.actual if kind == "timestamptz" and row.actual else total for row in result]
+        np.testing.assert_allclose([row.mean for row in [*result, *model.forecast()]], [*expected, total], rtol=1e-5)
         assert [alert for alert in model.alerts() if alert.kind != "frozen"] == []
     assert {row.time.hour for row in result} == {0}
     assert {row.actual for row in result} == {2880, 2760 if "03" in first else 3000}
+
+
+@pytest.mark.parametrize(("hours", "length"), [("0 AND 23", 25 / 24), ("9 AND 16", 1)])
+def test_a_long_day_is_forecast_with_its_extra_hour_unless_the_night_is_closed(db, sql, hours, length):
+    sql.execute(f"""CREATE TABLE readings AS SELECT site, t AS time, 100 + sin(extract(epoch FROM t) + ascii(site)) flow
+                    FROM generate_series(timestamptz '2024-08-01 00:00+01', '2024-10-26 23:00+01', '1 hour') t,
+                         unnest('{{a, b}}'::text[]) site
+                    WHERE extract(hour FROM t AT TIME ZONE 'Europe/London') BETWEEN {hours}""")  # fmt: skip
+    settings = {"step": "1 day", "aggregate": "sum", "timezone": "Europe/London", "totals": {"all": {"a": 1, "b": 1}}}
+    model = db.create_model("m", **COLUMNS, **settings, edges=[("a", "b")], horizon=2)
+    usual = 2400 if length > 1 else 800
+    rows = model.forecast()
+    np.testing.assert_allclose([row.mean for row in rows], np.outer([1, 1, 2], [usual * length, usual]).ravel(), 0.01)
+    np.testing.assert_allclose(np.diag(model.covariance(["a", "b", "all"])), [row.sd**2 for row in rows[::2]])
+    assert model.sample(500, seed=1).values[:, 0, 0].mean() == pytest.approx(usual * length, rel=0.01)
+    assert model.forecast(forced={"a": 2000}, series="a")[0].mean == pytest.approx(2000)
+    given = model.forecast(given={"a": rows[0].mean})
+    np.testing.assert_allclose([row.mean for row in given], [row.mean for row in rows])
 
 
 def test_forecasts_step_through_both_clock_changes(db, sql):

@@ -37,7 +37,8 @@ _Announced = Literal[
     None,  # Nothing yet, since the incident is new, held or muted.
     "past",  # Nothing, since it was no news when it was found. That changes only if it escalates.
     "open",  # They were last told that it had opened or escalated.
-    "closed",  # They were last told that it had closed, or it closed while it was muted, or its table was truncated.
+    "closed",  # They were last told that it had closed, or it closed while it was muted.
+    "withdrawn",  # It was open when its table was truncated. It is announced again if a reload shows it to be open.
     "kept",  # A refit did not find it again. It stays on record as closed.
 ]
 
@@ -202,9 +203,7 @@ class IncidentUpdate:
         if self._mutes.cover(row.id, row.series):  # It is announced after all if the mute ends while it is open.
             return row._replace(announced=announced if ended is None else "closed"), []
 
-        # An open incident that listeners take for closed was withdrawn when its table was truncated.
-        has_returned = old is not None and old.ended is None and old.announced == "closed"
-        is_news = has_returned or self._is_news(group, group.until - 1, ended)
+        is_news = announced == "withdrawn" or self._is_news(group, group.until - 1, ended)
         has_escalated = is_news and old is not None and old.severity != severity == "major"
         announced, news = _announce(announced, is_open=ended is None, is_news=is_news, has_escalated=has_escalated)
         return row._replace(announced=announced), news
@@ -215,7 +214,7 @@ class IncidentUpdate:
         A correction or an event shows that it did not happen. A refit only sees the same readings in another way, so a
         change of settings keeps every incident, and a rebuild or a reload keeps those that people have been told of.
         """
-        is_announced = old.announced in ("open", "closed")
+        is_announced = old.announced in ("open", "closed", "withdrawn")
         is_rebuild = self._model.before_alteration is None and not self._is_renumbered
         return old.announced == "kept" or (self._is_refit and not old.is_held and (is_announced or not is_rebuild))
 
@@ -300,13 +299,13 @@ class IncidentUpdate:
 
 def _announce(before: _Announced, *, is_open: bool, is_news: bool, has_escalated: bool) -> tuple[_Announced, list[str]]:
     """Return what listeners should now know of an incident, and the notifications that bring them up to date."""
-    has_reopened = is_news and is_open and before in ("closed", "kept")
+    has_reopened = is_news and is_open and before in ("closed", "withdrawn", "kept")
     if before is None or has_reopened or (before == "past" and has_escalated):
         news = ["opened"]
     elif before == "open":
         news = ["escalated"] if has_escalated else []
     else:
-        return before, []
+        return "closed" if before == "withdrawn" else before, []
     return ("open", news) if is_open else ("closed", [*news, "closed"])
 
 

@@ -379,8 +379,7 @@ class Model(Handle[StoredModel]):
         with self._host.session() as session, session.transaction():
             event = session.value(query("forecasting.catalog.add_event"), self.name, key_text(series), *as_text, label)
             model = catalog.read_model(session, self.name).as_fitted
-            recorded = session.fetch(query("forecasting.catalog.events"), self.name)
-        began = next(instant for id, _, instant, *_ in recorded if id == event)
+            began = session.value(query("forecasting.catalog.event_start"), event)
         if model.fit and model.grid(model.fit).number_at(began) < model.fit.replay_from:
             warnings.warn("the event began before the replay window, so call rebuild() to apply it all", stacklevel=2)
         self._refresh_if_allowed()

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from tsindex.arrays import Floats
@@ -175,9 +176,11 @@ class ModelState:
         """Feed the next buckets, and forecast from before each. `known_after` has the known values that follow."""
         readings, known, _ = self._move_past(block)
         calendar, events = self._calendar_and_events(block.first, len(readings), horizon)
-        return self._forecaster.backtest(
+        rolling = self._forecaster.backtest(
             self._learned, readings, calendar, horizon, events, known=np.concatenate([known, known_after])
         )
+        lengths = sliding_window_view(self._lengths(block.first, len(readings) + horizon - 1), horizon)
+        return rolling._replace(forecasts=rolling.forecasts.scaled(lengths[:, :, None]))
 
     def forecast(
         self,
@@ -187,7 +190,12 @@ class ModelState:
         forced: Mapping[str, ArrayLike] | None = None,
     ) -> adaptive.JointForecast:
         calendar, events = self._calendar_and_events(self.stop or 0, 0, horizon)
-        return self._forecaster.forecast(self._learned, calendar, horizon, given, forced, events, known=known)
+        lengths = self._lengths(self.stop or 0, horizon)
+        return self._forecaster.forecast(self._learned, calendar, horizon, given, forced, events, known, lengths)
+
+    def _lengths(self, first: int, steps: int) -> Floats:
+        numbers = first + np.arange(steps)
+        return sums.forecast_lengths(numbers, self.grid, self._for_sums) if self._for_sums else np.ones(steps)
 
     def _move_past(self, block: Block) -> tuple[Floats, Floats, Floats]:
         """Count a block as seen. Return its readings for the forecaster, its known values and its actual values."""

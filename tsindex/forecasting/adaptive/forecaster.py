@@ -153,6 +153,7 @@ class Forecaster:
         forced: Mapping[str, ArrayLike] | None = None,
         events: Sequence[Intervention] = (),
         known: Floats | None = None,
+        lengths: Floats | None = None,
     ) -> JointForecast:
         """Forecast the steps after the state's last.
 
@@ -165,13 +166,15 @@ class Forecaster:
                 each step with NaN where nothing is imposed.
             events: The known events.
             known: The regressors that are known ahead, as for `advance`.
+            lengths: For sums, how long each step lasts as a multiple of those that the model has learned from.
 
         Raises:
             InputError: If a given or forced value names no series, or is not a finite number.
         """
         horizon = horizon or self.settings.horizon
-        events = [*events, *self._forcing_events(forced or {}, state.steps, horizon)]
-        forecast = self._project(state, calendar, horizon, events, known)
+        lengths = np.ones(horizon) if lengths is None else lengths
+        events = [*events, *self._forcing_events(forced or {}, state.steps, lengths)]
+        forecast = self._project(state, calendar, horizon, events, known).scaled(lengths[:, None])
         if given:
             for name, value in given.items():
                 if not isinstance(value, Real) or not np.isfinite(float(value)):
@@ -179,7 +182,7 @@ class Forecaster:
             unconditional = forecast.marginals.mean[0].copy()
             forecast.condition(given)
             if horizon > 1:
-                self._carry_forward(forecast.marginals, unconditional, state, calendar, events, known)
+                self._carry_forward(forecast.marginals, unconditional, state, calendar, events, known, lengths)
         return forecast
 
     def coefficient_labels(
@@ -241,6 +244,7 @@ class Forecaster:
         calendar: Calendar,
         events: Sequence[Intervention],
         known: Floats | None,
+        lengths: Floats,
     ) -> None:
         """Pass the effect of conditioning the first step on to the later means.
 
@@ -255,24 +259,24 @@ class Forecaster:
         later = []
         for first_step in (marginals.mean[0], unconditional):
             readings = np.full((1, count, 1 + self.settings.predictors), np.nan)
-            readings[0, :, 0] = np.where(np.isnan(unconditional), np.nan, first_step)[:count]
+            readings[0, :, 0] = np.where(np.isnan(unconditional), np.nan, first_step / lengths[0])[:count]
             trial = state.copy()
             self._run(passive, trial, readings, longer, events, known, origins=0, horizon=0)
             rest = self._project(trial, longer.rows(1), horizon - 1, events, None if known is None else known[1:])
-            later.append(rest.marginals)
+            later.append(rest.marginals.scaled(lengths[1:, None]))
         for name in "mean", "median":
             centres, change = getattr(marginals, name)[1:], getattr(later[0], name) - getattr(later[1], name)
             centres[:] = np.clip(centres + change, marginals.floor[1:], marginals.ceiling[1:])
         marginals.mean[1:] = self.network.with_totals(marginals.mean[1:, :count])
         marginals.median[1:, count:] = marginals.mean[1:, count:]
 
-    def _forcing_events(self, forced: Mapping[str, ArrayLike], step: int, horizon: int) -> list[Intervention]:
+    def _forcing_events(self, forced: Mapping[str, ArrayLike], step: int, lengths: Floats) -> list[Intervention]:
         """Write each forced value as an event of one step that replaces the series."""
         events = []
         for name, values in forced.items():
             if self.network.find(name, "forced") in self.network.totals:
                 raise InputError(f"total {name!r} is fixed by its members, so it cannot be forced")
-            for ahead, value in enumerate(as_path(values, f"the forced value of {name!r}", horizon)):
+            for ahead, value in enumerate(as_path(values, f"the forced value of {name!r}", len(lengths)) / lengths):
                 if not np.isnan(value):
                     events.append(Intervention(name, step + ahead, step + ahead + 1, shift=value, factor=0.0))
         return events

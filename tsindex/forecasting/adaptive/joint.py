@@ -1,7 +1,7 @@
 """The joint distribution of a forecast: covariances, conditioning on given values, and sampled paths."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,14 @@ class JointForecast:
     _steps: LinearNetworks
     _given: tuple[Floats, Floats] | None = None
     """The weights of the sums that were given, and the regression of the series on them. Both are [sum, series]."""
+
+    def scaled(self, factors: Floats) -> "JointForecast":
+        """The forecast of each step's values times its factor, which is [ahead, 1]. Nothing may have been given."""
+        steps = self._steps
+        steps = steps._replace(
+            noise=steps.noise * factors**2, private=steps.private * factors**2, common=steps.common * factors
+        )
+        return replace(self, marginals=self.marginals.scaled(factors), _steps=steps)
 
     def covariance(self, names: Sequence[str], ahead: int = 1) -> Floats:
         """The covariance matrix of some series or totals, where the first step is `ahead` = 1."""

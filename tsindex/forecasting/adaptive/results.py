@@ -77,6 +77,13 @@ class Marginals(NamedTuple):
         """Turn deviations of a symmetric distribution with variance 1 into deviations from the median."""
         return np.asarray(standard * self.sd * (1 + np.sign(standard) * self.skew) / np.sqrt(1 + self.skew**2))
 
+    def scaled(self, factors: Floats) -> "Marginals":
+        """The forecasts of positive multiples of the same quantities, within the same bounds."""
+        if (factors == 1).all():
+            return self
+        mean, median = (np.clip(centre * factors, self.floor, self.ceiling) for centre in (self.mean, self.median))
+        return self._replace(mean=mean, sd=self.sd * factors, median=median)
+
     def quantile(self, probability: float) -> Floats:
         from scipy.special import stdtrit
 

@@ -110,6 +110,9 @@ SELECT tsindex._check_graph_order($1::text::jsonb, '[]', '{}');
 SELECT tsindex.add_event($1::text, $2::text, $3::text, $4::text,
                          $5::text::float8, $6::text::float8, $7::text::float8, $8::text);
 
+-- name: event_start
+SELECT start FROM tsindex._visible_events WHERE id = $1::int8;
+
 -- name: drop_event
 SELECT tsindex.drop_event($1::text, $2::text::int8);
 

@@ -29,7 +29,7 @@ RETURNING id, series, step, kind;
 
 -- name: mark_withdrawn
 -- The refresh announces these itself, with their details, so the trigger must not.
-UPDATE tsindex._incidents SET announced = 'closed'
+UPDATE tsindex._incidents SET announced = 'withdrawn'
 WHERE id = ANY (ARRAY(SELECT json_array_elements_text($1::text::json)::int8));
 
 -- name: delete

@@ -114,7 +114,8 @@ UPDATE tsindex._history_times SET actuals = NULL WHERE model = $1::text::uuid AN
 
 -- name: withdraw_open_incidents
 WITH withdrawn AS (
-    UPDATE tsindex._incidents SET announced = 'closed' WHERE model = $1::text::uuid AND announced = 'open' RETURNING *
+    UPDATE tsindex._incidents SET announced = 'withdrawn'
+    WHERE model = $1::text::uuid AND announced = 'open' RETURNING *
 )
 SELECT tsindex._notify(model, NULL, jsonb_agg(tsindex._nameless_withdrawal(id, kind, severity) ORDER BY id))
 FROM withdrawn GROUP BY model;
