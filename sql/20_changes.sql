@@ -59,9 +59,23 @@ COMMENT ON COLUMN tsindex._changes.operation IS 'The first letter of INSERT, UPD
 COMMENT ON COLUMN tsindex._changes.writer_snapshot IS
     'Which transactions had ended when the writer logged this. sql/27_bookmarks.sql says what that is for.';
 
+CREATE OR REPLACE FUNCTION tsindex._check_key_columns(relation regclass, series text[], time_column text) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    PERFORM tsindex._fail('42703', format('table %s has no column "%s"', relation, name),
+        format('if it has been renamed, give its new name as %s to alter_index or alter_model',
+               CASE name WHEN time_column THEN 'time (in SQL, time_column)' ELSE 'series' END))
+    FROM unnest(series || time_column) name
+    WHERE name IS NOT NULL AND EXISTS (SELECT FROM pg_class WHERE oid = relation)
+      AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND attname = name::name OFFSET 0);
+END $$;
+COMMENT ON FUNCTION tsindex._check_key_columns IS 'Says what to do if a table has lost a series or time column.';
+
 CREATE OR REPLACE FUNCTION tsindex._describe_watch(watch tsindex._watches, width integer DEFAULT NULL) RETURNS jsonb
-LANGUAGE sql STABLE
-RETURN tsindex._describe(watch.relation, watch.series, watch.time_column, watch.columns, width, watch.derivation);
+LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT tsindex._check_key_columns(watch.relation, watch.series, watch.time_column);
+    SELECT tsindex._describe(watch.relation, watch.series, watch.time_column, watch.columns, width, watch.derivation);
+END;
 COMMENT ON FUNCTION tsindex._describe_watch IS 'The pieces of SQL that read what a watch follows.';
 
 CREATE OR REPLACE FUNCTION tsindex._change_ranges(keys text[], starts bigint[], lengths bigint[], period bigint)

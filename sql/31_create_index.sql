@@ -196,6 +196,8 @@ BEGIN
     PERFORM tsindex._check_choice(
         'setting', setting, source_settings || '{match, normalize, radius, step, max_gap, scale, row_security}'::text[])
     FROM unnest(reset) setting;
+    PERFORM tsindex._follow_renames(stored.watch, given);
+    given := given - '{series, time_column}'::text[];
     SELECT * INTO old FROM tsindex.indexes WHERE name = index_name;
     new := old;
     new.match := CASE WHEN old.match_given THEN old.match END;
@@ -249,17 +251,20 @@ CREATE OR REPLACE FUNCTION tsindex.alter_index(
     name text, channels text[] DEFAULT NULL, match text DEFAULT NULL, "normalize" text DEFAULT NULL,
     radius integer DEFAULT NULL, step text DEFAULT NULL, max_gap text DEFAULT NULL, scale float8[] DEFAULT NULL,
     expressions jsonb DEFAULT NULL, "where" text DEFAULT NULL, metric text DEFAULT NULL, value text DEFAULT NULL,
-    row_security text DEFAULT NULL, reset text[] DEFAULT '{}') RETURNS void
+    row_security text DEFAULT NULL, series text DEFAULT NULL, time_column text DEFAULT NULL, reset text[] DEFAULT '{}')
+RETURNS void
 LANGUAGE plpgsql SET extra_float_digits = 1 AS $$
 BEGIN
     PERFORM tsindex._alter_index(name, jsonb_build_object(
         'channels', channels, 'match', match, 'normalize', "normalize", 'radius', radius, 'step', step,
         'max_gap', max_gap, 'scale', scale, 'expressions', nullif(expressions, '{}'), 'where', "where",
-        'metric', metric, 'value', value, 'row_security', row_security), reset);
+        'metric', metric, 'value', value, 'row_security', row_security, 'series', series, 'time_column', time_column),
+        reset);
 END $$;
 COMMENT ON FUNCTION tsindex.alter_index IS
     'Changes the given settings of an index, and returns those named in reset to their defaults. Its patterns, its '
-    'own function and the views over that stay. Searches use the new settings at once.';
+    'own function and the views over that stay. Searches use the new settings at once. series and time_column take '
+    'only the new names of renamed columns.';
 
 CREATE OR REPLACE FUNCTION tsindex.drop_index(name text, if_exists boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql AS $$

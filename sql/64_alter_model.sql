@@ -52,6 +52,9 @@ BEGIN
     IF NOT FOUND THEN
         PERFORM tsindex._readable_model(model_name);
     END IF;
+    PERFORM tsindex._follow_renames(old.watch, given);
+    given := given - '{series, time_column}'::text[];
+    SELECT * INTO old FROM tsindex._models WHERE name = model_name;
     SELECT * INTO watched FROM tsindex._watches WHERE id = old.watch;
     SELECT to_jsonb(m) || jsonb_build_object('aggregate', old.aggregate, 'known_table', m.known_table::oid)
     INTO current FROM tsindex.models m WHERE name = model_name;
@@ -107,7 +110,8 @@ CREATE OR REPLACE FUNCTION tsindex.alter_model(
     aggregate text DEFAULT NULL, lateness text DEFAULT NULL, replay text DEFAULT NULL, keep text DEFAULT NULL,
     level float8 DEFAULT NULL, options jsonb DEFAULT NULL, known text[] DEFAULT NULL, known_table text DEFAULT NULL,
     neighbours jsonb DEFAULT NULL, expressions jsonb DEFAULT NULL, "where" text DEFAULT NULL, metric text DEFAULT NULL,
-    value text DEFAULT NULL, row_security text DEFAULT NULL, reset text[] DEFAULT '{}') RETURNS void
+    value text DEFAULT NULL, row_security text DEFAULT NULL, series text DEFAULT NULL, time_column text DEFAULT NULL,
+    reset text[] DEFAULT '{}') RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM tsindex._unwatch(unused) FROM tsindex._alter_model(name, jsonb_build_object(
@@ -115,9 +119,10 @@ BEGIN
         'timezone', timezone, 'horizon', horizon, 'aggregate', aggregate, 'lateness', lateness, 'replay', replay,
         'keep', keep, 'level', level, 'options', options, 'known', known, 'known_table', known_table,
         'neighbours', neighbours, 'expressions', expressions, 'where', "where", 'metric', metric, 'value', value,
-        'row_security', row_security), coalesce(reset, '{}')) unused
+        'row_security', row_security, 'series', series, 'time_column', time_column), coalesce(reset, '{}')) unused
     WHERE unused IS NOT NULL;
 END $$;
 COMMENT ON FUNCTION tsindex.alter_model IS
     'Changes the given settings of a model, and returns those named in reset to their defaults. The entries of options '
-    'are added to the model''s own. The next refresh applies the change.';
+    'are added to the model''s own. The next refresh applies the change. series and time_column take only the new '
+    'names of renamed columns.';

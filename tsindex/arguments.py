@@ -11,7 +11,9 @@ from tsindex.errors import InputError
 Columns = str | Sequence[str] | Mapping[str, str]
 
 # An index or a model that differs in one of these is another one.
-FIXED_SETTINGS = frozenset({"table", "series", "time", "time_unit"})
+FIXED_SETTINGS = frozenset({"table", "time_unit"})
+# These can be altered only to the new names of renamed columns.
+KEY_SETTINGS = frozenset({"series", "time"})
 
 
 def whole_number(value: Any, name: str, least: int) -> int:
@@ -49,7 +51,8 @@ def with_expressions(columns: Sequence[str], expressions: Mapping[str, str] | No
 
 def given_and_reset(kind: str, settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Split the changes to an index or a model into new values, and the settings that None returns to their default."""
-    if fixed := settings.keys() & FIXED_SETTINGS:
+    emptied = {name for name in settings.keys() & KEY_SETTINGS if not names(settings[name])}
+    if fixed := settings.keys() & FIXED_SETTINGS | emptied:
         raise InputError(f"the {kind}'s {min(fixed)} cannot be altered", f"drop the {kind} and create another")
     given = {name: value for name, value in settings.items() if value is not None}
     return given, sorted(settings.keys() - given.keys())

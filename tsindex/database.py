@@ -201,8 +201,9 @@ class Database(Host):
 
         Args:
             name: The index's name.
-            **settings: Any keywords of `create_index` but `table`, `series`, `time` and `time_unit`. None returns a
-                setting to its default, and a setting that is left out stays as it is.
+            **settings: Any keywords of `create_index` but `table` and `time_unit`. None returns a setting to its
+                default, and a setting that is left out stays as it is. `series` and `time` take only the new names of
+                renamed columns, which the table's other indexes and models then follow too.
         """
         from tsindex.search.maintenance import alter
 
@@ -289,8 +290,9 @@ class Database(Host):
 
         Args:
             name: The model's name.
-            **settings: Any keywords of `create_model` but `table`, `series`, `time` and `time_unit`. None returns a
-                setting to its default, and a setting that is left out stays as it is.
+            **settings: Any keywords of `create_model` but `table` and `time_unit`. None returns a setting to its
+                default, and a setting that is left out stays as it is. `series` and `time` take only the new names of
+                renamed columns, which the table's other indexes and models then follow too.
         """
         from tsindex.forecasting.options import alter_arguments
         from tsindex.forecasting.refresh import alter

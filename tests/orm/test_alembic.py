@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import subprocess
 import sys
 import tomllib
@@ -197,6 +198,38 @@ def test_a_column_or_table_is_swapped_for_another_and_back(history, empty_url):
     assert declared(empty_url) == before
     with tsindex.connect(empty_url) as db:
         assert [row.error for row in db.refresh()] == [None, None]
+
+
+def test_renamed_series_and_time_columns_are_followed_and_others_are_not(history, empty_url):
+    def metadata(series, time):
+        kinds = {series: sa.Integer, "lane": sa.Integer, time: sa.DateTime, "flow": sa.Float}
+        keys = {"series": series, "time": time}
+        items = SearchIndex("i", **keys, channels="flow"), ForecastModel("m", **keys, target="flow", **MODEL)
+        return sa.Table("readings", sa.MetaData(), *(sa.Column(*column) for column in kinds.items()), *items).metadata
+
+    def draft(metadata):
+        history.config.attributes["metadata"] = metadata
+        return Path(command.revision(history.config, autogenerate=True).path)
+
+    def as_rename(added):
+        other = {"site": "place", "place": "site", "time": "at", "at": "time"}[added[1]]
+        return f"op.alter_column('readings', '{other}', new_column_name='{added[1]}')"
+
+    history.revise(metadata("site", "time"))
+    revision = draft(metadata("lane", "time"))
+    assert "op.drop_forecast_model('m')" in revision.read_text()
+    revision.unlink()
+    revision = draft(metadata("place", "at"))
+    text = revision.read_text()
+    assert "op.alter_forecast_model('m', series='place', time='at')" in text
+    revision.write_text(re.sub(r"op.add_column.*Column\('(\w+)'.*", as_rename, re.sub("op.drop_column.*", "", text)))
+    with psycopg.connect(empty_url, autocommit=True) as sql:
+        stored = "SELECT i.id, m.id, series, time_column FROM tsindex._indexes i, tsindex._models m, tsindex._sources"
+        before = sql.execute(stored).fetchall()
+        command.upgrade(history.config, "head")
+        command.check(history.config)
+        command.downgrade(history.config, "-1")
+        assert sql.execute(stored).fetchall() == before
 
 
 def test_asking_for_the_mean_is_a_change_and_a_drop_says_what_it_erases(history):

@@ -250,6 +250,10 @@ def test_an_applications_migration_upgrades_too(released):
     only_usage = {"include_name": lambda name, kind, parents: name in (None, "meters", "usage") or kind == "column"}
     with engine(old.db.url).connect() as connection:
         migration = produce_migrations(MigrationContext.configure(connection, opts=only_usage), table.metadata)
+        # The upgrade removes the default keep of format 1, so it is no setting for autogenerate to reset.
+        connection.execute(sa.text("UPDATE tsindex._models SET keep = '7 days'"))
+        diffs = compare_metadata(MigrationContext.configure(connection), table.metadata)
+        assert {diff[1].settings.get("keep") for diff in diffs if diff[0] == "remove_tsindex_model"} == {None}
     assert migration.upgrade_ops.as_diffs() == [("install_tsindex",)]
     assert "tsindex" not in render_python_code(migration.downgrade_ops)
     old.sql.execute(install_statement())

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any
 
 import sqlalchemy as sa
@@ -21,7 +22,7 @@ from alembic.util import DispatchPriority, PriorityDispatchResult
 
 from tsindex.alembic import internals
 from tsindex.alembic.operations import AlterOp, CreateOp, DropOp, InstallOp, TsindexOp, UninstallOp
-from tsindex.arguments import FIXED_SETTINGS, with_expressions
+from tsindex.arguments import FIXED_SETTINGS, KEY_SETTINGS, names, with_expressions
 from tsindex.postgres.catalog import FORMAT
 from tsindex.postgres.session import query
 from tsindex.sqlalchemy.ddl import IndexDDL, ModelDDL, ObjectDDL
@@ -36,6 +37,9 @@ _DROP_REMARKS = {
     "index": "# This erases the index's patterns and their occurrences.",
     "model": "# This erases the model's forecasts, alerts, events and learning.",
 }
+_RENAME_REMARK = (
+    "# First rename the column, by alter_column with new_column_name in place of add_column and drop_column."
+)
 
 
 @comparators.dispatch_for("autogenerate", qualifier="postgresql", priority=DispatchPriority.FIRST)
@@ -69,11 +73,11 @@ class _Differences:
     creates: list[CreateOp] = field(default_factory=list)
     kept: list[ObjectDDL] = field(default_factory=list)
 
-    def add(self, old: ObjectDDL | None, new: ObjectDDL | None, changed: list[str]) -> None:
-        """Take the stored and the declared form of one index or model, and the settings in which they differ."""
+    def add(self, old: ObjectDDL | None, new: ObjectDDL | None, changed: list[str] | None) -> None:
+        """Take the stored and the declared form of one index or model, and the settings to alter, if it can be."""
         item = new or old
         assert item
-        if old and new and FIXED_SETTINGS.isdisjoint(changed):
+        if old and new and changed is not None:
             self.kept.append(new)
             if changed:
                 _LOG.info("Detected changed tsindex %s %r", item.kind, item.name)
@@ -107,10 +111,11 @@ def _find_differences(context: AutogenContext, operations: list[MigrateOperation
     tables |= {(op.schema or default, op.table_name) for op in operations if isinstance(op, DropTableOp)}
     stored = {key: old for key, old in stored.items() if key in wanted or (old.schema or default, old.table) in tables}
 
+    columns = {(table.schema, table.name): {column.name for column in table.columns} for table in context.sorted_tables}
     found = _Differences()
     for key in sorted(stored.keys() | wanted.keys()):
         old, new = stored.get(key), wanted.get(key)
-        changed = _changed_settings(connection, old, new) if old and new else []
+        changed = _changed_settings(connection, old, new, columns[new.schema, new.table]) if old and new else None
         if _is_included(context, old, new):
             found.add(old, new, changed)
     if is_installed and (stored or wanted) and connection.scalar(sa.text(query("install.format"))) < FORMAT:
@@ -189,15 +194,24 @@ def _stored_objects(connection: sa.Connection) -> list[ObjectDDL]:
     return found
 
 
-def _changed_settings(connection: sa.Connection, stored: ObjectDDL, wanted: ObjectDDL) -> list[str]:
-    """The names of the settings that differ, as `Database.create_index` or `create_model` takes them."""
+def _changed_settings(
+    connection: sa.Connection, stored: ObjectDDL, wanted: ObjectDDL, intended: set[str]
+) -> list[str] | None:
+    """The names of the settings that differ, as `alter_index` or `alter_model` takes them. None if it would not.
+
+    `intended` names the columns of the declared table.
+    """
     usual = connection.dialect.default_schema_name
     if (stored.table, stored.schema or usual) != (wanted.table, wanted.schema or usual):
-        return ["table"]
+        return None
+    present = set(connection.scalars(sa.text(query("declarations.columns")), {"table": stored.relation}))
+    if not _has_same_key_columns(stored, wanted, present, intended):
+        return None
     old, new = stored.arguments(), wanted.arguments()
     new["table_name"] = stored.relation
-    if stored.kind == "model" and old["series"] == new["series"]:
-        old, new = (_canonical_model(connection, arguments) for arguments in (old, new))
+    if stored.kind == "model":
+        series = [was if was in present else now for was, now in _column_pairs(stored, wanted, "series")]
+        old, new = (_canonical_model(connection, arguments, series) for arguments in (old, new))
     # Format 1 did not record that these were left out, and that alone is no reason for a change.
     for setting, default in ("match", "series"), ("aggregate", "mean"):
         if (old.get(setting), new.get(setting)) == (default, None):
@@ -209,7 +223,21 @@ def _changed_settings(connection: sa.Connection, stored: ObjectDDL, wanted: Obje
     if "expressions" in changed:  # They are given with the columns that they define.
         changed ^= {"expressions"}
         changed |= {role for role in _COLUMN_SETTINGS if role in stored.settings or role in wanted.settings}
-    return sorted(changed)
+    return sorted(changed) if FIXED_SETTINGS.isdisjoint(changed) else None
+
+
+def _column_pairs(stored: ObjectDDL, wanted: ObjectDDL, setting: str) -> list[tuple[str, str]]:
+    """The stored and the declared name of each column in a setting. One that has no counterpart is paired with ""."""
+    return list(zip_longest(names(stored.settings.get(setting)), names(wanted.settings.get(setting)), fillvalue=""))
+
+
+def _has_same_key_columns(stored: ObjectDDL, wanted: ObjectDDL, present: set[str], intended: set[str]) -> bool:
+    """Whether the series and time columns are at most renamed, given the table's present and declared columns."""
+    return all(
+        old == new or (old and new and old not in intended and not {old, new} <= present)
+        for setting in KEY_SETTINGS
+        for old, new in _column_pairs(stored, wanted, setting)
+    )
 
 
 def _only_settings(item: ObjectDDL, settings: list[str]) -> ObjectDDL:
@@ -218,12 +246,12 @@ def _only_settings(item: ObjectDDL, settings: list[str]) -> ObjectDDL:
     return replace(item, settings={name: plain.get(name) for name in settings})
 
 
-def _canonical_model(connection: sa.Connection, model: dict[str, Any]) -> dict[str, Any]:
+def _canonical_model(connection: sa.Connection, model: dict[str, Any], series: list[str]) -> dict[str, Any]:
     """A model's arguments, with keys spelled as the database spells them, and edges sorted and given their lags."""
     edges, groups, totals = ([] if model["edges"] == "learn" else model["edges"]), model["groups"], model["totals"]
     parts = *(edge[:2] for edge in edges), *groups, *totals.values(), *model["neighbours"]
     keys = {key for part in parts for key in part} - totals.keys()
-    given = {"name": model["name"], "keys": json.dumps(list(keys))}
+    given = {"name": model["name"], "series": series, "keys": json.dumps(list(keys))}
     texts = json.loads(connection.scalar(sa.text(query("declarations.key_texts")), given))
 
     def spelled(keys: Any) -> list[str]:
@@ -270,6 +298,8 @@ def _render(context: AutogenContext, operation: TsindexOp) -> list[str]:
         call = "install_tsindex()"
     context.imports.add("import tsindex.alembic  # noqa: F401")
     remarks = [_DROP_REMARKS[operation.item.kind]] if isinstance(operation, DropOp) else []
+    if isinstance(operation, AlterOp) and not KEY_SETTINGS.isdisjoint(operation.item.settings):
+        remarks.append(_RENAME_REMARK)
     return [*remarks, (context.opts.get("alembic_module_prefix") or "") + call]
 
 

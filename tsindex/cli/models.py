@@ -12,6 +12,7 @@ from tsindex.cli.options import (
     parse_keys,
     plot_option,
     pop_file_options,
+    renamed_key_options,
     reset_option,
     source_options,
     stacked,
@@ -163,6 +164,7 @@ def create(db: "Database", /, name: str, plot: Path | None, **settings: Any) -> 
 @model.command()
 @click.argument("name")
 @names_option("--target", help="The column to forecast, or the columns of a wide table.")
+@renamed_key_options
 @model_options
 @reset_option
 @text_options

@@ -139,6 +139,11 @@ def pop_file_options(arguments: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+renamed_key_options = stacked(
+    names_option("--series", help="All the series columns, after you have renamed any of them."),
+    click.option("--time", metavar="COLUMN", help="The new name of the time column, after you have renamed it."),
+)
+
 where_option = click.option("--where", metavar="SQL", help="Read only the rows for which this condition is true.")
 
 time_unit_option = click.option(

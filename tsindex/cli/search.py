@@ -14,6 +14,7 @@ from tsindex.cli.options import (
     parse_names,
     plot_option,
     pop_file_options,
+    renamed_key_options,
     reset_option,
     source_options,
     stacked,
@@ -179,6 +180,7 @@ def create(db: "Database", /, name: str, **settings: Any) -> None:
 @index.command()
 @click.argument("name")
 @names_option("--channels", help="The columns to compare.")
+@renamed_key_options
 @index_options
 @reset_option
 @with_db

@@ -133,11 +133,12 @@ def sql_arguments(
 def alter_arguments(**settings: Any) -> dict[str, Any]:
     """Return the arguments of `tsindex.alter_model` for these settings. None returns a setting to its default."""
     given, reset = given_and_reset("model", settings)
-    every = sql_arguments("", table="", time="", **{"target": "", **given})
+    every = sql_arguments("", table="", **{"time": "", "target": "", **given})
     # A learned graph brings its own groups.
     has_groups = "edges" in given and (every["edges"] == "learn" or hasattr(given["edges"], "groups"))
     wanted = given.keys() | {setting for setting in ("options", "expressions") if every[setting]}
     wanted |= {"groups"} if has_groups else set()
+    wanted |= {"time_column"} if "time" in given else set()
     return {name: value for name, value in every.items() if name in wanted} | {"reset": reset}
 
 

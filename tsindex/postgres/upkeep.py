@@ -36,6 +36,9 @@ def maintain(session: Session, watch: int, *, wait: bool) -> bool:
         _do(session, "add triggers", source)
     if not lacks_btree:
         return True
+    # The B-tree of a renamed column only seems to be missing, and must not be dropped for a build that would fail.
+    with session.guarded():
+        session.fetch(query("upkeep.check_key_columns"), source)
     try:
         return _add_btrees(session, source, wait) or _can_scan_instead(session, watch)
     except TsindexError as error:

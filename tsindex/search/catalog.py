@@ -196,7 +196,8 @@ def alter_arguments(current_channels: Sequence[str] = (), /, **settings: Any) ->
         raise InputError(f"unknown setting {unknown[0]!r}", "use those of create_index")
     required: dict[str, Any] = {"table": "", "channels": current_channels}
     every = sql_arguments("", **required | given)
-    changes = {setting: every[setting] for setting in [*given, "expressions"] if every[setting] is not None}
+    wanted = ["time_column" if setting == "time" else setting for setting in [*given, "expressions"]]
+    changes = {setting: every[setting] for setting in wanted if every[setting] is not None}
     return changes | {"reset": reset}
 
 

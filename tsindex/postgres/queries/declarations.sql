@@ -22,18 +22,23 @@ END;
 SELECT to_regclass('tsindex.indexes') IS NOT NULL;
 
 -- name: existing
--- A table that has been dropped has no name. A mean that the user did not ask for is left out.
+-- A table that has been dropped has no name. A mean that the user did not ask for is left out, and so is the default
+-- keep of format 1, which the upgrade removes.
 SELECT kind, n.nspname::text, c.relname::text, definition::text
 FROM (SELECT 'index' AS kind, name, table_name, to_jsonb(i) AS definition FROM tsindex.indexes i
       UNION ALL
       SELECT 'model', name, table_name, to_jsonb(m) - ARRAY(SELECT 'aggregate' FROM tsindex._readable_models r
                                                             WHERE r.name = m.name AND r.aggregate IS NULL)
+                 - ARRAY(SELECT 'keep' WHERE keep = '7 days' AND tsindex.format_version() = 1)
       FROM tsindex.models m) declared
 LEFT JOIN pg_class c ON c.oid = table_name LEFT JOIN pg_namespace n ON n.oid = c.relnamespace
 ORDER BY kind, name;
 
+-- name: columns
+SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass(:table) AND attnum > 0 AND NOT attisdropped;
+
 -- name: key_texts
-SELECT tsindex._key_texts(table_name, series,
+SELECT tsindex._key_texts(table_name, CAST(:series AS text[]),
                           ARRAY(SELECT json_array_elements_text(CAST(CAST(:keys AS text) AS json))))::text
 FROM tsindex.models WHERE name = :name;
 

@@ -8,6 +8,9 @@ FROM tsindex._watches w JOIN tsindex._sources s ON s.id = w.source WHERE w.id = 
 -- name: do
 SELECT tsindex._keep_up($1::text, $2::integer, $3::int8::oid);
 
+-- name: check_key_columns
+SELECT tsindex._check_key_columns(relation, series, time_column) FROM tsindex._sources WHERE id = $1::integer;
+
 -- name: lacking_btree
 -- Another refresh may be building one already.
 SELECT member::oid::int8, tsindex._is_quick_to_index(member),
