@@ -20,13 +20,6 @@ WHERE (m.known_watch IS NULL OR EXISTS (SELECT FROM tsindex._visible_watches WHE
 COMMENT ON VIEW tsindex._visible_models IS
     'The models of which the current role may see some series. If visible is NULL, it may see them all.';
 
--- A model whose table was truncated keeps its records in case the rows are loaded again.
-CREATE OR REPLACE VIEW tsindex._visible_models_with_readings WITH (security_barrier) AS
-SELECT * FROM tsindex._visible_models m
-WHERE NOT EXISTS (SELECT FROM tsindex._fits f WHERE f.model = m.id AND origin IS NULL);
-COMMENT ON VIEW tsindex._visible_models_with_readings IS
-    'The models of which the current role may see past forecasts, alerts and incidents.';
-
 -- Each field is listed, so that a new column stays hidden until it is known to say nothing of other series.
 CREATE OR REPLACE VIEW tsindex._tenant_models WITH (security_barrier) AS
 SELECT m.name, w AS watch, k AS known_watch,

@@ -71,6 +71,15 @@ SELECT f.*, m.id AS model FROM tsindex._visible_models m, LATERAL (
 WHERE tsindex._is_visible(f.series, m.visible);
 COMMENT ON VIEW tsindex._visible_forecasts IS 'The latest forecasts that the current role may see, as they are stored.';
 
+CREATE TABLE IF NOT EXISTS tsindex._absent_series (
+    model uuid,
+    series text,
+    since timestamptz NOT NULL DEFAULT statement_timestamp(),
+    PRIMARY KEY (model, series)
+);
+COMMENT ON TABLE tsindex._absent_series IS
+    'The series whose rows have gone and may be loaded again. Their past forecasts, alerts and incidents are hidden.';
+
 CREATE TABLE IF NOT EXISTS tsindex._alerts (
     model uuid,
     step bigint,
@@ -94,8 +103,9 @@ COMMENT ON COLUMN tsindex._alerts.ended IS 'The step at which the series was bac
 COMMENT ON COLUMN tsindex._alerts.profile IS 'The series'' usual value at that time of the season.';
 
 CREATE OR REPLACE VIEW tsindex._visible_alerts WITH (security_barrier) AS
-WITH m AS MATERIALIZED (TABLE tsindex._visible_models_with_readings)
-SELECT m.name, m.timezone, a.* FROM m JOIN tsindex._alerts a ON a.model = m.id AND tsindex._is_visible(series, visible);
+WITH m AS MATERIALIZED (TABLE tsindex._visible_models)
+SELECT m.name, m.timezone, a.* FROM m JOIN tsindex._alerts a ON a.model = m.id AND tsindex._is_visible(series, visible)
+WHERE (m.id, a.series) NOT IN (SELECT model, series FROM tsindex._absent_series);
 COMMENT ON VIEW tsindex._visible_alerts IS 'The alerts that the current role may see.';
 
 CREATE OR REPLACE VIEW tsindex.alerts AS

@@ -74,7 +74,7 @@ COMMENT ON FUNCTION tsindex._unpacked IS 'How far a packed value lies above its 
 
 -- The models are materialised so that the reader's rights are checked once, and not for each row.
 CREATE OR REPLACE VIEW tsindex._visible_history WITH (security_barrier) AS
-WITH m AS MATERIALIZED (TABLE tsindex._visible_models_with_readings)
+WITH m AS MATERIALIZED (TABLE tsindex._visible_models)
 SELECT m.name AS model, s.series, t.time, (ahead + 1)::integer AS horizon,
        base + tsindex._unpacked(codes[at + 1], codes[head + 1]) AS mean,
        tsindex._unpacked(codes[at + 2], codes[head + 2]) AS sd,
@@ -93,6 +93,7 @@ JOIN tsindex._history_slots s ON s.model = m.id AND s.block = h.block,
 LATERAL (SELECT bases[s.slot % 14 + 1] AS base, s.slot % 14 * (2 + 5 * horizons) AS head) b,
 LATERAL (SELECT head + 2 + ahead % 12 * 5 AS at) c
 WHERE ahead < i.horizon AND base <> 'NaN' AND tsindex._is_visible(s.series, m.visible)
+  AND (m.id, s.series) NOT IN (SELECT model, series FROM tsindex._absent_series)
   AND tsindex._may_select_former(m.relation, i.former_columns);
 COMMENT ON VIEW tsindex._visible_history IS 'The packed forecasts that the current role may see, one to a row.';
 
@@ -100,7 +101,7 @@ CREATE OR REPLACE VIEW tsindex.forecast_history WITH (security_barrier) AS
 SELECT model, series, time, horizon, mean, sd, lower, upper, issued_at, local_time, numeric_time, issue, median
 FROM tsindex._visible_history
 UNION ALL
-(WITH m AS MATERIALIZED (TABLE tsindex._visible_models_with_readings)
+(WITH m AS MATERIALIZED (TABLE tsindex._visible_models)
 SELECT m.name, f.series, s.time, horizon, mean[horizon], sd[horizon], lower[horizon], upper[horizon], i.issued_at,
        tsindex._local_time(s.time, m.timezone), s.numeric_time, i.id, mean[horizon]
 FROM m
@@ -108,7 +109,8 @@ JOIN (SELECT id, model, issued_at, times, numeric_times, former_columns FROM tsi
   ON i.model = m.id AND tsindex._may_select_former(m.relation, i.former_columns)
 CROSS JOIN unnest(i.times, i.numeric_times) WITH ORDINALITY s(time, numeric_time, place)
 CROSS JOIN LATERAL (SELECT place::integer AS horizon) h
-JOIN tsindex._forecasts f ON f.issue = i.id AND tsindex._is_visible(f.series, m.visible));
+JOIN tsindex._forecasts f ON f.issue = i.id AND tsindex._is_visible(f.series, m.visible)
+WHERE (m.id, f.series) NOT IN (SELECT model, series FROM tsindex._absent_series));
 COMMENT ON VIEW tsindex.forecast_history IS 'Every forecast as it was issued, for as long as its model keeps them.';
 
 CREATE OR REPLACE VIEW tsindex.forecasts_and_actuals AS

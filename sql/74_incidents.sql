@@ -82,7 +82,7 @@ CREATE OR REPLACE TRIGGER withdraw_erased AFTER DELETE ON tsindex._incidents
 REFERENCING OLD TABLE AS deleted FOR EACH STATEMENT EXECUTE FUNCTION tsindex._withdraw_erased_incidents();
 
 CREATE OR REPLACE VIEW tsindex._visible_incidents WITH (security_barrier) AS
-WITH m AS MATERIALIZED (TABLE tsindex._visible_models_with_readings)
+WITH m AS MATERIALIZED (TABLE tsindex._visible_models)
 SELECT m.name, m.timezone, i.id, i.model, i.series, kind, i.severity, step, ended, has_clock, opened, closed,
        cardinality(alert_steps) AS alerts, seen.recorded_at AS acknowledged_at,
        seen.recorded_by::text AS acknowledged_by,
@@ -94,7 +94,7 @@ FROM m
 JOIN tsindex._incidents i ON i.model = m.id AND tsindex._is_visible(i.series, m.visible)
 LEFT JOIN tsindex._acknowledgements seen
        ON (seen.model, seen.action, seen.incident, seen.severity) = (i.model, 'acknowledge', i.id, i.severity)
-WHERE NOT is_held;
+WHERE NOT is_held AND (i.series IS NULL OR (m.id, i.series) NOT IN (SELECT model, series FROM tsindex._absent_series));
 COMMENT ON VIEW tsindex._visible_incidents IS 'The incidents that the current role may see.';
 
 CREATE OR REPLACE VIEW tsindex.incidents AS

@@ -139,7 +139,45 @@ def test_a_truncated_table_shows_its_readers_nothing(db, sql, url, make_role):
         "INSERT INTO readings SELECT 'a', %s + h * interval '1 hour', h FROM generate_series(0, 9) h", [at(240)]
     )
     db.refresh()
+    with psycopg.connect(role.url(url)) as reader:
+        assert "a person" not in stored_text(reader)
+
+
+@pytest.mark.parametrize("ending", ["a week", "forget", "rebuild"])
+def test_a_series_that_no_reload_brings_back_is_erased(db, sql, ending):
+    road.create(sql)
+    sql.execute(
+        "UPDATE readings SET site = 'a person', flow = CASE time WHEN %s THEN %s ELSE flow END WHERE site = 'b'",
+        [at(160), SECRET],
+    )
+    model = db.create_model("m", **COLUMNS, replay="3 days")
+    sql.execute("CREATE TABLE kept AS SELECT * FROM readings WHERE site <> 'a person'; TRUNCATE readings")
+    sql.execute("INSERT INTO readings TABLE kept; DROP TABLE kept")
+    model.refresh()
+    assert "a person" in stored_text(sql) and not holds_secret(sql)
+    if ending == "a week":
+        sql.execute("UPDATE tsindex._absent_series SET since = since - interval '7 days'")
+    {"a week": model.refresh, "forget": lambda: model.forget("a person"), "rebuild": model.rebuild}[ending]()
     assert "a person" not in stored_text(sql)
+
+
+@pytest.mark.parametrize("graph", ["independent", "two roads"])
+@pytest.mark.parametrize(
+    "first", ["site IN ('a', 'b')", "site IN ('a', 'b') OR time > '2024-03-12'", "time > '2024-03-12'"]
+)
+def test_series_that_arrive_with_their_past_learn_from_all_of_it(db, sql, graph, first):
+    road.create(sql)
+    sql.execute(
+        f"CREATE TABLE later AS SELECT * FROM readings WHERE NOT ({first}); DELETE FROM readings WHERE NOT ({first})"
+    )
+    settings = GRAPHS[graph] | {"replay": "3 days"}
+    db.create_model("m", **COLUMNS, **settings)
+    sql.execute("INSERT INTO readings TABLE later")
+    db.refresh()
+    road.clear_cache(db)
+    clean = db.create_model("clean", **COLUMNS, **settings)
+    assert db.model("m").forecast(given={}) == issued(sql) == clean.forecast()
+    assert {(row.rows, row.note) for row in db.status()} == {(960, None)}
 
 
 @pytest.mark.parametrize("seed", range(60 if LONG else 3))

@@ -272,9 +272,15 @@ def test_an_open_incident_that_is_erased_is_withdrawn_without_its_series(road, d
 
 
 @pytest.mark.parametrize("replay", [None, "5 hours"])
-def test_a_refresh_between_truncating_and_reloading_loses_no_record(road, db, sql, replay):
+@pytest.mark.parametrize(
+    ("emptied", "batches"),
+    [("TRUNCATE readings", ["abc"]), ("TRUNCATE readings", "abc"), ("DELETE FROM readings", "abc")],
+)
+def test_refreshes_during_a_reload_lose_no_record(road, db, sql, replay, emptied, batches):
     def records():
         views = {"incidents": "*", "alerts": "*", "forecast_history": "issue, series, time, mean"}
+        if len(batches) > 1:  # A series has then learned its past without the lags of those that came later.
+            views["alerts"] = "series, time, kind, since, actual, raised_at"
         views["forecasts_and_actuals"] = "series, time, horizon, actual"
         return [set(sql.execute(f"SELECT {columns} FROM tsindex.{view}")) for view, columns in views.items()]
 
@@ -284,15 +290,19 @@ def test_a_refresh_between_truncating_and_reloading_loses_no_record(road, db, sq
     model.acknowledge(incident.id)
     before = records()
     assert all(before) and len(road.events()) == 2
-    sql.execute("CREATE TABLE export AS TABLE readings; TRUNCATE readings")
+    forecasts = model.forecast()
+    sql.execute(f"CREATE TABLE export AS TABLE readings; {emptied}")
     for again in "SELECT", "TRUNCATE readings", "SELECT tsindex.add_event('m', 'a', '2030-01-01', '2030-01-02', 1)":
         sql.execute(again)
         db.refresh()
         assert records() == [set()] * 4 and model.incidents() == model.alerts() == []
     assert not sql.execute("SELECT FROM tsindex._alerts WHERE actual IS NOT NULL").rowcount
     assert not sql.execute("SELECT FROM tsindex._history_times WHERE actuals IS NOT NULL").rowcount
-    sql.execute("INSERT INTO readings TABLE export")
-    db.refresh()
+    for sites in batches:
+        assert not any("c" in row for view in records() for row in view)
+        sql.execute("INSERT INTO readings SELECT * FROM export WHERE site = ANY (%s)", [list(sites)])
+        db.refresh()
+    assert [row.mean for row in model.forecast()] == pytest.approx([row.mean for row in forecasts], rel=0.002)
     assert [earlier - later for earlier, later in zip(before, records(), strict=True)] == [set()] * 4
     assert len(model.incidents()) == 1 and road.events() == []
 

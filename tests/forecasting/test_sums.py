@@ -406,3 +406,14 @@ def test_one_day_of_a_promotion_is_a_seventh_of_a_week(db, sql, table):
         LEFT JOIN promotions USING (time)""")
     model = db.create_model("m", **COLUMNS, step="1 week", aggregate="sum", known="promo", known_table=table)
     assert [row.mean for row in model.forecast(2)] == pytest.approx([800, 700], rel=0.03)
+
+
+def test_an_event_adds_as_much_after_a_change_of_step(db, sql):
+    sql.execute("""CREATE TABLE sales AS SELECT day::date, 100 units
+                   FROM generate_series(date '2024-01-01', '2024-05-05', '1 day') day""")
+    model = db.create_model("m", table="sales", time="day", target="units", aggregate="sum", horizon=14)
+    model.add_event("units", "2024-05-06", "2024-05-09", shift=50, sd=10)
+    for step, buckets, shift in ("1 week", 1, 350), (None, 7, 50):
+        db.alter_model("m", step=step)
+        assert sum(row.mean for row in model.forecast(horizon=buckets)) == pytest.approx(850, abs=1)
+        assert [(event.shift, event.sd) for event in model.events()] == [pytest.approx((shift, shift / 5))]

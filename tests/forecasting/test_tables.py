@@ -132,6 +132,16 @@ def test_a_long_day_is_forecast_with_its_extra_hour_unless_the_night_is_closed(d
     np.testing.assert_allclose([row.mean for row in given], [row.mean for row in rows])
 
 
+@pytest.mark.parametrize(("step", "hours"), [("1 day", {24, 25}), ("6 hours", {6, 7})])
+def test_a_counter_is_forecast_to_rise_for_as_long_as_its_bucket_lasts(db, sql, step, hours):
+    sql.execute("""CREATE TABLE readings AS SELECT 'a' site, t AS time, extract(epoch FROM t) / 3600 flow
+                   FROM generate_series(timestamptz '2024-10-01Z', '2024-10-30Z', '1 hour') t""")
+    model = db.create_model("m", **COLUMNS, step=step, aggregate="increase", timezone="Europe/London", horizon=1)
+    rows = model.backtest()
+    assert {round(row.actual) for row in rows} == hours
+    np.testing.assert_allclose([row.mean for row in rows], [row.actual for row in rows], rtol=1e-3)
+
+
 def test_forecasts_step_through_both_clock_changes(db, sql):
     steady(sql, "timestamptz", "2024-10-26Z", "2024-10-26 23:55Z")
     autumn = db.create_model("autumn", **COLUMNS, step="1 hour", timezone="Europe/London", horizon=3).forecast()

@@ -275,6 +275,17 @@ def test_an_export_that_overlaps_only_in_a_revised_row_is_refused(db, sql, csv, 
     assert db.load(csv(*new), "t", "append", duplicates="keep") == len(new)
 
 
+def test_a_model_shows_that_a_number_which_a_file_shares_is_no_label(db, csv):
+    def export(site, price):
+        return csv(*(f"{site},2024-03-0{day},{day},{price}" for day in (1, 2, 3)), header="site,time,flow,price")
+
+    db.load(export(1, 2.5), "t")
+    db.create_index("i", table="t", series="site", time="time", channels="flow")
+    with pytest.raises(AlreadyExistsError, match="other values for 3 of these rows"):
+        db.load(export(1, 2.6), "t", "append")
+    assert db.load(export(2, 2.6), "t", "append") == 3
+
+
 def test_a_numbered_sites_late_row_is_no_revision(db, csv):
     db.load(csv("1,2024-03-01,5", "2,2024-03-01,6", "1,2024-03-02,7"), "t")
     assert db.load(csv("2,2024-03-02,9"), "t", "append") == 1

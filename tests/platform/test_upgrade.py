@@ -151,6 +151,14 @@ def test_what_was_declared_before_the_upgrade_can_be_declared_again(released):
         assert compare_metadata(MigrationContext.configure(connection, opts=only_meters), table.metadata) == []
 
 
+def test_a_target_can_be_renamed_straight_after_the_upgrade(released):
+    old = released("plain")
+    old.db.install()
+    old.sql.execute("ALTER TABLE readings RENAME flow TO cars")
+    old.db.alter_model("flows", target="cars")
+    assert old.sql.execute("SELECT rows FROM tsindex.status WHERE name = 'flows'").fetchone()[0] > 4 * 24 * 42
+
+
 def test_a_sum_takes_empty_buckets_as_missing_until_it_is_rebuilt(released):
     """Zeros that began partway through a series' life would open incidents and drag its forecasts down."""
     old = released("plain")

@@ -17,10 +17,9 @@ from tsindex.errors import InputError
 from tsindex.forecasting import planning, publish, spacing
 from tsindex.forecasting.buckets import Block
 from tsindex.forecasting.catalog import FitRecord, StoredModel
-from tsindex.forecasting.checkpoints import Checkpoints, Journal
+from tsindex.forecasting.checkpoints import Checkpoints
 from tsindex.forecasting.state import ModelState
 from tsindex.postgres.session import Host, Session
-from tsindex.postgres.source import EARLIEST
 
 
 def has_same_buckets(session: Session, model: StoredModel, fit: FitRecord) -> bool:
@@ -62,10 +61,7 @@ def convert(host: Host, session: Session, model: StoredModel, old_fit: FitRecord
 
     if removed := set(old_fit.series).difference(fit.series):
         publish.delete_series(session, model, sorted(removed))
-    Journal(session, model).delete_from(EARLIEST)
-    checkpoints = Checkpoints(session, model)
-    checkpoints.delete_after(EARLIEST)
-    checkpoints.save(state)
+    Checkpoints(session, model).start_again_from(state)
     return fit
 
 

@@ -368,15 +368,17 @@ def _increases(rows: Readings, channel: int, grid: Grid, cells: Ints, size: int)
     """Return how much a counter has risen in each cell. A row whose cell is -1 only serves as an earlier reading.
 
     A counter that falls to under half its value has restarted from zero. After a smaller fall the rise is unknown. If
-    the known rises cover clearly more or less than a step, as after a gap, their sum is scaled to one step.
+    the known rises cover clearly more or less than their bucket, as after a gap, their sum is scaled to its length.
     """
     good = np.isfinite(rows.values[:, channel])
     values, times, owners, cells = rows.values[good, channel], rows.times[good], rows.owners[good], cells[good][1:]
     has_restarted = values[1:] < values[:-1] / 2
     rises = np.where(has_restarted, values[1:], np.diff(values))
-    is_near = np.diff(grid.numbers(times)) <= counter_lookback(grid)
+    numbers = grid.numbers(times)
+    is_near = np.diff(numbers) <= counter_lookback(grid)
     known = (cells >= 0) & (np.diff(owners) == 0) & is_near & (rises >= 0)
-    covered = np.bincount(cells[known], np.diff(times)[known] / grid.step.ticks, size)
+    lengths = grid.step.ticks * grid.lengths_of_totals(numbers[1:][known])
+    covered = np.bincount(cells[known], np.diff(times)[known] / lengths, size)
     divisor = np.where(covered > 0, np.where(np.abs(covered - 1) > 0.1, covered, 1), np.nan)
     return np.asarray(np.bincount(cells[known], rises[known], size) / divisor)
 

@@ -153,6 +153,11 @@ class StoredModel:
         return self.before_alteration or self
 
     @property
+    def adds_up(self) -> bool:
+        """Whether a bucket holds a total, as it does of a counter's increases too."""
+        return self.aggregate in ("sum", "increase")
+
+    @property
     def has_same_values(self) -> bool:
         """Whether a bucket of a given step holds the same value as it did when the model was fitted."""
         old = self.as_fitted

@@ -168,6 +168,12 @@ class Checkpoints(_ModelTable):
             for offset in range(0, array.nbytes, _PART_BYTES):
                 self._fetch("add_part", state.stop, name, offset, _bytes_of(array)[offset:][:_PART_BYTES].tobytes())
 
+    def start_again_from(self, state: ModelState) -> None:
+        """Replace the journal and every checkpoint by one of this state."""
+        Journal(self.session, self.model).delete_from(EARLIEST)
+        self.delete_after(EARLIEST)
+        self.save(state)
+
     def delete_between(self, first_stop: int, last_stop: int) -> None:
         self._fetch("delete_between", first_stop, last_stop)
 

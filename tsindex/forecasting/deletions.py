@@ -4,7 +4,8 @@ A deletion is one of three things.
 
 - A *purge* deletes the oldest rows of a series, as retention does. The model keeps what they taught it. Their steps
   can no longer be replayed, so the checkpoints move past them, and they then leave the journal.
-- An *erasure* deletes all the rows of a series. Its state, its forecasts and its alerts go too.
+- An *erasure* deletes all the rows of a series. Its state goes too. So do its past forecasts, alerts and incidents,
+  unless the table may be being reloaded, as it may after anything but a DELETE that leaves other series.
 - Any other deletion is a correction, which the refresh replays as it does a late reading.
 
 Series that are linked in the graph learn from each other's readings, so they move past a purge together.
@@ -86,9 +87,10 @@ class Deletions:
         return changes._replace(start=start).where(is_used & (last >= remaining))
 
     def forget(self, key: str) -> None:
-        """Erase a series whose rows the table still has. It starts afresh at its next reading."""
-        self._move_past(np.where(np.array(self.fit.series) == key, planning.next_step(self.fit), EARLIEST))
-        self._erase({key}, keep_names=self.fit.purged_until.keys() | self._named_series())
+        """Erase the state of a series whose rows the table may still have. It starts afresh at its next reading."""
+        if self.fit.origin is not None:
+            self._move_past(np.where(np.array(self.fit.series) == key, planning.next_step(self.fit), EARLIEST))
+        self._erase_state({key}, keep_names=self.fit.purged_until.keys() | self._named_series())
 
     def _first_times(self, keys: list[str]) -> dict[str, float | None]:
         """Return the time of each key's first remaining reading."""
@@ -240,12 +242,17 @@ class Deletions:
         if not gone:
             return changes
         linked = gone & self._model.graph(self.fit).series
-        self._erase(gone, keep_names=self._named_series())
+        absent = gone if self.fit.origin is None else gone.intersection(changes.where(~changes.is_logged).keys)
+        self._erase_state(gone, keep_names=self._named_series())
+        if absent:
+            publish.begin_absences(self._session, self._model, sorted(absent))
+        if deleted := gone - absent:
+            publish.delete_series(self._session, self._model, sorted(deleted))
         is_gone, is_linked = (np.array([key in keys for key in changes.keys], bool) for keys in (gone, linked))
         # An erasure that is older than the replay window is complete, so it must not wait for a rebuild.
         return changes._replace(is_logged=changes.is_logged & ~is_gone).where(~is_gone | is_linked)
 
-    def _erase(self, erased: set[str], keep_names: set[str]) -> None:
+    def _erase_state(self, erased: set[str], keep_names: set[str]) -> None:
         self._delete_stale_checkpoints()
         before = self.fit
         series = [key for key in before.series if key not in erased or key in keep_names]
@@ -262,19 +269,18 @@ class Deletions:
         for entry in self._journal.entries(EARLIEST, LATEST):
             values = np.where(is_erased[:, None], np.nan, entry.widened(len(before.series)).values)
             self._journal.replace(Block(entry.first, values[:, is_kept]))
-        publish.delete_series(self._session, self._model, sorted(erased))
 
     def _empty(self, *, keep_learning: bool) -> None:
         """Follow a table that has lost all its rows.
 
-        After TRUNCATE it may be about to be reloaded. The checkpoint at the start of the replay window is then kept,
-        with past forecasts, alerts and incidents. They are hidden from readers until the rows return.
+        It may be about to be reloaded. With `keep_learning`, the checkpoint at the start of the replay window is kept
+        for that, and hidden from readers.
         """
         if keep_learning:
             self._start_history_at(self.fit.replay_from)
         self._checkpoints.delete_after(self.fit.replay_from if keep_learning else EARLIEST)
         self._journal.delete_from(EARLIEST)
-        (publish.delete_readings if keep_learning else publish.delete_all)(self._session, self._model)
+        publish.begin_absence_of_all(self._session, self._model, self.fit)
         self.fit = self.fit._replace(version=str(uuid4()), origin=None, issue=None, readings=0, stale_after=None)
 
     def _delete_stale_checkpoints(self) -> None:

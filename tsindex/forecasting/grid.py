@@ -185,6 +185,14 @@ class Grid:
         """Return how long each bucket lasts, as a multiple of the nominal step."""
         return np.ones(len(numbers))
 
+    def lengths_of_totals(self, numbers: Ints) -> Floats:
+        """Return the factor by which a clock change alters each bucket's total of a flow that never stops.
+
+        A column without a zone cannot show whether its readings skip or repeat an hour. Months differ anyway.
+        """
+        is_certain = self.time_type.kind == "timestamptz" and not self.step.months
+        return self.lengths(numbers) if is_certain else np.ones(len(numbers))
+
     def value_at(self, instant: float | Decimal) -> Any:
         """Return an instant as a user would write it."""
         return float(instant) if self.time_type.is_fractional or instant % 1 else int(instant)

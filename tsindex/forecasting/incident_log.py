@@ -38,7 +38,7 @@ _Announced = Literal[
     "past",  # Nothing, since it was no news when it was found. That changes only if it escalates.
     "open",  # They were last told that it had opened or escalated.
     "closed",  # They were last told that it had closed, or it closed while it was muted.
-    "withdrawn",  # It was open when its table was truncated. It is announced again if a reload shows it to be open.
+    "withdrawn",  # It was open when its series became absent. It is announced again if a reload shows it to be open.
     "kept",  # A refit did not find it again. It stays on record as closed.
 ]
 
@@ -108,14 +108,19 @@ class IncidentUpdate:
             self._delivery.observe(block.first, block.values[:, :, 0])
             self._durations.observe(block.first, actual[-count:], profiles[-count:], signals)
 
-    def store(self, origin: int, oldest: int, has_seasons: bool) -> None:
-        """Store what has been found up to `origin`, and delete the alerts and incidents from before step `oldest`."""
+    def store(self, origin: int, oldest: int, has_seasons: bool, absent: set[str]) -> None:
+        """Store what has been found up to `origin`, and delete the alerts and incidents from before step `oldest`.
+
+        The records of the `absent` series wait as they are.
+        """
         session, model, fit = self._session, self._model, self._fit
-        publish.replace_alerts(session, model, fit, self._durations.alerts, self._start, oldest)
+        alerts = [alert for alert in self._durations.alerts if alert.series not in absent]
+        stored = [old for old in self._stored if old.series not in absent]
+        publish.replace_alerts(session, model, fit, alerts, self._start, oldest, absent)
         self._arrivals = self._delivery.arrivals(fit.series, origin, self._grid, self._present(origin))
         self._store_arrivals()
 
-        pairs, unmatched = _match(incidents.group(self._durations.alerts, has_seasons), self._stored)
+        pairs, unmatched = _match(incidents.group(alerts, has_seasons), stored)
         revised = [(old, *self._revise(group, old)) for group, old in pairs]
         revised += [(old, *self._keep(old)) for old in unmatched if self._stays_on_record(old)]
         changes = [(row, news) for old, row, news in revised if row != old]

@@ -9,15 +9,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tsindex.arrays import Floats
 from tsindex.forecasting.adaptive import Intervention
-from tsindex.forecasting.catalog import FitRecord, StoredModel
+from tsindex.forecasting.catalog import FitRecord, StoredModel, read_model
 from tsindex.forecasting.grid import DAY, HOUR, Grid, Step, Timetable, grid_of
-from tsindex.postgres.session import Session, json_text
+from tsindex.postgres.session import Session, json_text, query
 
 # A share is measured over this many weeks before its bucket.
 _USUAL_WEEKS = 4
@@ -41,20 +41,35 @@ def in_buckets(model: StoredModel, fit: FitRecord) -> list[Intervention]:
     """Return the interventions of the fit's events. The parts of several events in one bucket add up."""
     grid = model.grid(fit)
     whole, added = [], defaultdict[tuple[str, int], Floats](lambda: np.zeros(3))
-    # A shift of a few hours in a day's sum says how much is added to that day.
-    keeps_shifts = model.aggregate in ("sum", "increase") and not grid.spans_days
     for part in _split(model, fit, grid):
         if isinstance(part, Intervention):
             whole.append(part)
             continue
         series, step, _, shift, factor, sd = part.effect
-        of_factor, of_shift = fit.event_shares.get(part.name, part.share_of_time), part.share_of_time
-        of_shift = 1.0 if keeps_shifts else of_shift
+        of_factor, of_shift = fit.event_shares.get(part.name, part.share_of_time), _share_of_shift(model, grid, part)
         added[series, step] += [of_shift * shift, of_factor * (factor - 1), of_shift * sd]
     return whole + [
         Intervention(series, step, step + 1, shift, max(round(1 + change, 12), 0.0), sd)
         for (series, step), (shift, change, sd) in added.items()
     ]
+
+
+def _share_of_shift(model: StoredModel, grid: Grid, part: _Part) -> float:
+    # A shift of a few hours in a day's sum says how much is added to that day.
+    return 1.0 if model.adds_up and not grid.spans_days else part.share_of_time
+
+
+def with_shifts_for_step(session: Session, model: StoredModel, old: FitRecord, new: FitRecord) -> StoredModel:
+    """Convert the shift and sd of each event that a fit of sums has applied, so that it adds as much at a new step."""
+
+    def buckets(fit: FitRecord, event: list[Any]) -> float:
+        grid = model.grid(fit)
+        parts = _split(model, fit._replace(events=[event], series=event[:1]), grid)
+        return sum(_share_of_shift(model, grid, p) if isinstance(p, _Part) else p.stop - p.start for p in parts)
+
+    ratios = [[*event, buckets(old, event) / count] for event in old.events if (count := buckets(new, event))]
+    session.fetch(query("forecasting.events.convert_shifts"), model.id, json_text(ratios))
+    return replace(model, events=read_model(session, model.name).events)
 
 
 def _split(model: StoredModel, fit: FitRecord, grid: Grid) -> Iterator[Intervention | _Part]:

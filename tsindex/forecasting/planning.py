@@ -273,10 +273,9 @@ def _present(session: Session, model: StoredModel, fit: FitRecord, grid: Grid, c
 def _is_unfinished_sum(model: StoredModel, reader: BucketReader, step: int) -> bool:
     """Tell whether a sum lacks its last hours or days, as it does in an export. It would pass for a slump.
 
-    A counter's increase is a sum too, and its first few hours would be scaled up to stand for the whole bucket.
+    The first few hours of a counter's increase would be scaled up to stand for the whole bucket.
     """
-    is_sum = model.aggregate in ("sum", "increase")
-    return is_sum and reader.grid.time_type.is_clock and reader.ends_partway_through(step)
+    return model.adds_up and reader.grid.time_type.is_clock and reader.ends_partway_through(step)
 
 
 def _changed_events(grid: Grid, before: list[list[Any]], after: list[list[Any]]) -> tuple[list[str], Ints, Ints]:

@@ -1,9 +1,12 @@
 """The forecasts and alerts that a refresh stores, which the SQL views and `Model` then read.
 
 The forecasts that one refresh makes are a *forecast run*. The tables and views call its id `issue`.
+
+A series is *absent* if its rows have gone in a way that suggests a reload. Its past forecasts, alerts and incidents,
+which no reload could bring back, are then hidden until it returns, and are erased if it does not.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
     from tsindex.forecasting.state import ModelState
 
 _BATCH_FORECASTS = 2**18
+# A reload that fails on a Friday night can still be mended the next week.
+_ABSENT_DAYS = 7
 
 _fetch = fetcher("forecasting.publish")
 
@@ -57,12 +62,18 @@ def read_forecasts(
 
 
 def replace_alerts(
-    session: Session, model: StoredModel, fit: FitRecord, alerts: Sequence[TimedAlert], start: int, oldest: int
+    session: Session,
+    model: StoredModel,
+    fit: FitRecord,
+    alerts: Sequence[TimedAlert],
+    start: int,
+    oldest: int,
+    absent: set[str],
 ) -> None:
     """Store `alerts`, delete any others from step `start` on, and delete those before step `oldest`.
 
-    A series keeps the alerts of its purged steps, since no replay can raise them again. A change of settings adds
-    alerts, and withdraws none.
+    A series keeps the alerts of its purged steps, since no replay can raise them again, and an `absent` one keeps them
+    all. A change of settings adds alerts, and withdraws none.
     """
     grid = model.grid(fit)
     steps = np.array([(alert.step, alert.since) for alert in alerts], np.int64).reshape(-1)
@@ -72,7 +83,7 @@ def replace_alerts(
         sizes = {size: finite_or_none(getattr(alert, size)) for size in ("actual", "expected", "evidence", "profile")}
         records.append(record | sizes | {"time": time, "since": since})
     kept = {key: step for key, step in fit.purged_until.items() if step > start}
-    kept = dict.fromkeys(fit.series, LATEST) if model.keeps_alerts(fit) else kept
+    kept |= dict.fromkeys(absent.union(fit.series if model.keeps_alerts(fit) else ()), LATEST)
     _fetch(
         session, "replace_alerts", model.id, oldest, start, grid.time_type.is_clock, json_text(records), json_text(kept)
     )
@@ -107,15 +118,34 @@ def drop_actuals(session: Session, model: StoredModel, alerts: list[tuple[Any, .
 
 
 def delete_series(session: Session, model: StoredModel, series: list[str]) -> None:
+    _fetch(session, "delete_latest", model.id, json_text(series))
     _fetch(session, "delete_series", model.id, json_text(series))
     history.delete_series(session, model, series)
 
 
-def delete_readings(session: Session, model: StoredModel) -> None:
-    """Delete what a truncated table's readings are part of, and keep the records that a reload could not bring back."""
-    _fetch(session, "delete_readings", model.id)
-    _fetch(session, "withdraw_open_incidents", model.id)
+def begin_absences(session: Session, model: StoredModel, series: list[str]) -> None:
+    _fetch(session, "delete_latest", model.id, json_text(series))
+    _fetch(session, "begin_absences", model.id, json_text(series))
 
 
-def delete_all(session: Session, model: StoredModel) -> None:
-    _fetch(session, "delete_all", model.id)
+def begin_absence_of_all(session: Session, model: StoredModel, fit: FitRecord) -> None:
+    begin_absences(session, model, [*fit.series, *model.totals])
+    _fetch(session, "end_feed", model.id)
+
+
+def absent_series(session: Session, model: StoredModel, days: int = 0) -> set[str]:
+    """Return the series that have been absent for at least this many days."""
+    return {series for (series,) in _fetch(session, "read_absent", model.id, days)}
+
+
+def end_absences(session: Session, model: StoredModel, present: Iterable[str]) -> set[str]:
+    """Show the records of those absent series that are `present` again, and return the others."""
+    absent = absent_series(session, model)
+    if returned := absent and absent.intersection(present):
+        _fetch(session, "end_absences", model.id, json_text(sorted(returned)))
+    return absent - returned
+
+
+def delete_absent_series(session: Session, model: StoredModel, *, at_once: bool) -> None:
+    if expired := absent_series(session, model, 0 if at_once else _ABSENT_DAYS):
+        delete_series(session, model, sorted(expired))

@@ -19,11 +19,13 @@ from tsindex import progress
 from tsindex.errors import AccessError, InputError, NotFoundError
 from tsindex.forecasting import (
     alterations,
+    backfills,
     catalog,
     checkpoints,
     coefficients,
     history,
     incident_log,
+    interventions,
     key_columns,
     planning,
     publish,
@@ -100,6 +102,7 @@ def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: boo
         if after and (claimed.unseen != [] or not after.column_numbers):
             after = after._replace(column_numbers=renames.column_numbers(session, model))
         catalog.save_fit(session, model, after)
+        publish.delete_absent_series(session, model, at_once=rebuild)
         if model.before_alteration:
             session.fetch(query("forecasting.catalog.finish_alteration"), model.id)
         incident_log.check_feed(session, model)
@@ -121,14 +124,15 @@ def alter(host: Host, name: str, arguments: dict[str, Any]) -> None:
 def forget(host: Host, session: Session, name: str, series: Any) -> None:
     """Refresh a model, and erase one of its series."""
     with session.transaction():
-        model = catalog.read_model(session, name).as_fitted
-        names = model.names(model.fit.series if model.fit else [])
-        key = names.texts[names.position(series, "")]
-        if key in model.totals:
-            raise InputError(f"total {key!r} is fixed by its members, so it cannot be forgotten", "forget a member")
+        earlier = catalog.read_model(session, name).fit
         refresh(host, session, name, wait=True)
         model = catalog.read_model(session, name)
-        if model.fit and model.fit.origin is not None and key in model.fit.series:
+        texts = publish.absent_series(session, model).union(*(fit.series for fit in (earlier, model.fit) if fit))
+        key = model.names(sorted(texts)).texts_of([series])[0]
+        if key in model.totals:
+            raise InputError(f"total {key!r} is fixed by its members, so it cannot be forgotten", "forget a member")
+        publish.delete_series(session, model, [key])
+        if model.fit and key in model.fit.series:
             deletions = Deletions(session, model, model.fit)
             deletions.forget(key)
             plan = RefreshPlan(deletions.fit, planning.next_step(deletions.fit))
@@ -166,6 +170,8 @@ def _update(
     fit = fit and planning.with_revised_timetable(
         session, model, fit, changed, has_replaced_rows=deletions.has_replaced_rows
     )
+    if fit:
+        fit, changed = backfills.learn(session, model, fit, changed)
     if fit is None:
         return None
     plan = planning.plan_update(session, model, fit, changed, known_changed)
@@ -189,16 +195,20 @@ def _fit_afresh(host: Host, session: Session, model: StoredModel) -> FitRecord |
     Journal(session, model).delete_from(EARLIEST)
     coefficients.delete(session, model)
     plan = planning.plan_first_fit(session, model)
-    if plan is None or plan.fit.origin is None:
-        publish.delete_all(session, model)
+    if model.fit and (plan is None or plan.fit.origin is None):
+        publish.begin_absence_of_all(session, model, model.fit)
     if plan is None:
         return None
+    old = model.as_fitted
+    if model.fit and model.fit.events and model.step != old.step and model.adds_up and old.adds_up:
+        model = interventions.with_shifts_for_step(session, model, model.fit, plan.fit)
+        plan = plan._replace(fit=plan.fit._replace(events=model.events))
     if model.edges == "learn" and plan.fit.origin is not None:
         from tsindex.forecasting.structure.learning import learn_for_model
 
         plan = plan._replace(fit=plan.fit._replace(learned=learn_for_model(host, session, model, plan.fit)))
-    if model.fit and (erased := set(model.fit.series).difference(plan.fit.series)):
-        publish.delete_series(session, model, sorted(erased))
+    if model.fit and (gone := set(model.fit.series).difference(plan.fit.series)):
+        publish.begin_absences(session, model, sorted(gone))
     return _Advance(host, session, model, None, plan).run()
 
 
@@ -236,8 +246,9 @@ class _Advance:
         if wanted and self._stale_after is None:
             self._checkpoints.prune(wanted)
         has_seasons = state is not None and state.has_seasons
-        if state is not None or self._has_had_readings:  # Otherwise the records of a truncated table wait as they are.
-            self._incidents.store(stop - 1, max(stop - 1 - _ALERT_STEPS, EARLIEST), has_seasons)
+        absent = publish.end_absences(session, model, [*state.begun_series(), *model.totals] if state else [])
+        if state is not None or self._has_had_readings:  # Otherwise the records of an empty table wait as they are.
+            self._incidents.store(stop - 1, max(stop - 1 - _ALERT_STEPS, EARLIEST), has_seasons, absent)
         if model.keeps_alerts(fit):
             keys = model.keys_of(fit.series)
             drop_deleted_actuals(session, model, fit, keys, np.full(len(keys), start), np.full(len(keys), LATEST))

@@ -43,6 +43,7 @@ class ModelState:
         self._learned, self.has_seasons = self._forecaster.start(), self._forecaster.has_seasons
         self._position = np.array([EARLIEST, EARLIEST, 0], np.int64)
         self._for_sums = sums.no_history(len(fit.series), self.grid) if model.aggregate == "sum" else {}
+        self._is_counter = model.aggregate == "increase"
         self.follow(model, fit)
 
     def follow(self, model: StoredModel, fit: FitRecord) -> None:
@@ -73,6 +74,10 @@ class ModelState:
         counts = self._learned.network.channels["count"][:, 0]
         return [key for key, count in zip(self.network.series, counts, strict=True) if count]
 
+    def _readings_of(self, series: NDArray[Any] | slice = slice(None)) -> int:
+        """Return how many readings some series have learned from, which leaves out those that were rejected."""
+        return int(self._learned.network.channels["count"][series, 0].sum())
+
     def has_varied(self, known: int) -> bool:
         """Tell whether one of the known columns has had more than one value in some series."""
         return bool(self._learned.network.known["variance"][:, known].any())
@@ -97,6 +102,7 @@ class ModelState:
             self.arrays()[name][:] = other.arrays()[name]
         ours, theirs = (np.array([state.network.number[key] for key in series], np.int64) for state in (self, other))
         self.set_rows(ours, other.rows(theirs))
+        self._position[_READINGS] = max(0, other.readings - (other._readings_of() - other._readings_of(theirs)))
 
     def count_steps_like(self, other: "ModelState", first: int) -> None:
         """Before step `first` is fed, set the forecaster's clock so that it will agree with `other`'s on reaching it.
@@ -116,6 +122,15 @@ class ModelState:
             if (theirs := other.network.number.get(key, len(other.network.series))) < len(other.network.series):
                 for name, array in self._for_sums.items():
                     array[position] = other._for_sums[name][theirs]
+
+    def adopt_only(self, other: "ModelState", series: set[str]) -> None:
+        """Take over what some series have learned in a state of the same step, whose graph may be another."""
+        is_kept = np.array([key not in series for key in self.network.series])
+        kept, position = self.rows(is_kept), self._position.copy()
+        self.adopt(other, same_predictors=True, same_known=True)
+        self.set_rows(is_kept, kept)
+        self._position[:] = position
+        self._position[_READINGS] += self._readings_of(~is_kept)
 
     def coefficient_labels(self, predictors: list[str], known: list[str]) -> tuple[Any, ...]:
         """Return the series, the term and the source of each coefficient, as three lists."""
@@ -194,16 +209,23 @@ class ModelState:
         return self._forecaster.forecast(self._learned, calendar, horizon, given, forced, events, known, lengths)
 
     def _lengths(self, first: int, steps: int) -> Floats:
-        numbers = first + np.arange(steps)
-        return sums.forecast_lengths(numbers, self.grid, self._for_sums) if self._for_sums else np.ones(steps)
+        """Return the factor by which a clock change alters each of these buckets. Clocks change at night."""
+        if not (self._is_counter or self._for_sums):
+            return np.ones(steps)
+        lengths = self.grid.lengths_of_totals(first + np.arange(steps))
+        is_altered = (lengths != 1).any() and (self._is_counter or sums.are_round_the_clock(self._for_sums))
+        return lengths if is_altered else np.ones(steps)
 
     def _move_past(self, block: Block) -> tuple[Floats, Floats, Floats]:
         """Count a block as seen. Return its readings for the forecaster, its known values and its actual values."""
         own = 1 + self.settings.predictors
         readings, known = block.values[:, :, :own], block.values[:, :, own : own + self.settings.known]
-        actual = readings[:, :, 0]
+        adjusted = actual = readings[:, :, 0]
         if self._for_sums:
             adjusted, actual = sums.complete(block.values, block.numbers, self.grid, self._for_sums, self.settings)
+        elif self._is_counter:
+            adjusted = actual / self._lengths(block.first, len(actual))[:, None]
+        if adjusted is not actual:
             readings = np.concatenate([adjusted[:, :, None], readings[:, :, 1:]], axis=2)
         self._position[_STOP] = block.stop
         self._position[_LAST_FILLED] = block.filled.max(initial=self._position[_LAST_FILLED])

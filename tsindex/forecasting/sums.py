@@ -107,18 +107,10 @@ def complete(
     return adjusted, actual
 
 
-def forecast_lengths(numbers: Ints, grid: Grid, history: dict[str, NDArray[Any]]) -> Floats:
-    """Return the factor that takes each forecast from a bucket of the usual length to one with its clock change.
-
-    Clocks change at night, so that matters only if the series report round the clock. A column without a zone cannot
-    show whether its readings will skip or repeat an hour.
-    """
-    lengths, usual = grid.lengths(numbers), np.ones(len(numbers))
-    if grid.time_type.kind != "timestamptz" or grid.step.months or (lengths == 1).all():
-        return usual
+def are_round_the_clock(history: dict[str, NDArray[Any]]) -> bool:
+    """Tell whether the readings of most recent buckets have filled them, with no pause for the night."""
     counts, gaps = history["habits"][history["habits"][:, :, 0] > 0].T
-    fills_bucket = (counts > 1) & (counts * gaps > _MOST_OPEN_SHARE)
-    return lengths if 2 * fills_bucket.sum() > len(counts) else usual
+    return bool(2 * np.count_nonzero((counts > 1) & (counts * gaps > _MOST_OPEN_SHARE)) > len(counts))
 
 
 def _holiday_shares(numbers: Ints, grid: Grid, holidays: Sequence[str]) -> Floats:

@@ -2,12 +2,12 @@
 
 import selectors
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import psycopg
 
-from tsindex.errors import AlreadyExistsError, InputError, NotFoundError
+from tsindex.errors import AccessError, AlreadyExistsError, InputError, NotFoundError
 from tsindex.loading.columns import NUMBER_TYPES, TIME_TYPES
 from tsindex.loading.options import option
 from tsindex.postgres.client import typed_error
@@ -174,7 +174,7 @@ def _refuse_revised_rows(session: Session, table: TargetTable, names: list[str],
     session.fetch(
         query("loading.tables.compared_rows").format(columns=columns, table=table.quoted, time=time, nearby=nearby)
     )
-    numbers = _measured_columns(session, [name for name in names if table.types[name] in NUMBER_TYPES])
+    numbers = _measured_columns(session, table, [name for name in names if table.types[name] in NUMBER_TYPES])
     labels = [name for name in names if name not in numbers]
     for length in range(len(numbers)):
         key, rest = (", ".join(map(_quote, part)) for part in (labels + numbers[:length], numbers[length:]))
@@ -189,20 +189,31 @@ def _refuse_revised_rows(session: Session, table: TargetTable, names: list[str],
     session.fetch(f"DROP TABLE {_COMPARED}")
 
 
-def _measured_columns(session: Session, numbers: list[str]) -> list[str]:
+def _measured_columns(session: Session, table: TargetTable, numbers: list[str]) -> list[str]:
     """Return the columns of numbers that are not labels. Those with the fewest values, which may be keys, come first.
 
     A number that all the new rows share is a label, as a site's is in a file of its own. A single row cannot show that,
     so then the stored rows must share one. But a table measures something, so if that leaves no column, the one that
-    varies most in the stored rows is measured.
+    varies most in the stored rows is measured. Where an index or a model reads the table, a shared number that it does
+    not tell series apart by, such as a price, is no label.
     """
+    keys = _key_columns(session, table)
     counts = ", ".join(f"count(DISTINCT {_quote(name)})" for name in numbers)
     statement = f"SELECT count(*), ARRAY[{counts}]::bigint[] FROM {_COMPARED} WHERE tsindex_is_new = $1::boolean"
     (rows, new), (_, stored) = (session.fetch(statement, side)[0] for side in (True, False))
-    measured = [place for place, values in enumerate(new if rows > 1 else stored) if values != 1]
+    may_be_label = [keys is None or name in keys for name in numbers]
+    measured = [n for n, values in enumerate(new if rows > 1 else stored) if values != 1 or not may_be_label[n]]
     if not measured and max(stored, default=0) > 1:
         measured = [stored.index(max(stored))]
     return [numbers[place] for place in sorted(measured, key=lambda place: stored[place] + new[place])]
+
+
+def _key_columns(session: Session, table: TargetTable) -> list[str] | None:
+    """Return the columns by which the table's indexes and models choose rows, or None if this role can see none."""
+    with suppress(AccessError, NotFoundError), session.guarded():
+        if table.watched and (rows := session.fetch(query("loading.tables.key_columns"), table.quoted)):
+            return [name for (names,) in rows for name in names]
+    return None
 
 
 def _copy(session: Session, table: str, names: Iterable[str], csv: Iterable[bytes]) -> int:

@@ -71,6 +71,19 @@ WHERE a.model = $1::text::uuid AND a.actual IS NOT NULL;
 UPDATE tsindex._alerts SET actual = NULL FROM json_array_elements($2::text::json) deleted
 WHERE model = $1::text::uuid AND series = deleted ->> 0 AND step = (deleted ->> 1)::int8;
 
+-- name: delete_latest
+-- Deletes what only a series with readings has.
+WITH gone AS (
+    SELECT json_array_elements_text($2::text::json) AS series
+), notifications AS (
+    DELETE FROM tsindex._notifications WHERE model = $1::text::uuid AND series IN (TABLE gone)
+), latest AS (
+    DELETE FROM tsindex._latest_forecasts WHERE model = $1::text::uuid AND series IN (TABLE gone)
+)
+UPDATE tsindex._feeds SET arrivals = arrivals || jsonb_build_object(
+    'behind', (arrivals -> 'behind') - ARRAY(TABLE gone), 'delays', (arrivals -> 'delays') - ARRAY(TABLE gone))
+WHERE model = $1::text::uuid;
+
 -- name: delete_series
 WITH erased AS (
     SELECT json_array_elements_text($2::text::json) AS series
@@ -80,14 +93,8 @@ WITH erased AS (
     DELETE FROM tsindex._incidents WHERE model = $1::text::uuid AND series IN (TABLE erased)
 ), acknowledgements AS (
     DELETE FROM tsindex._acknowledgements WHERE model = $1::text::uuid AND series IN (TABLE erased)
-), notifications AS (
-    DELETE FROM tsindex._notifications WHERE model = $1::text::uuid AND series IN (TABLE erased)
-), latest AS (
-    DELETE FROM tsindex._latest_forecasts WHERE model = $1::text::uuid AND series IN (TABLE erased)
-), arrivals AS (
-    UPDATE tsindex._feeds SET arrivals = arrivals || jsonb_build_object(
-        'behind', (arrivals -> 'behind') - ARRAY(TABLE erased), 'delays', (arrivals -> 'delays') - ARRAY(TABLE erased))
-    WHERE model = $1::text::uuid
+), absences AS (
+    DELETE FROM tsindex._absent_series WHERE model = $1::text::uuid AND series IN (TABLE erased)
 )
 DELETE FROM tsindex._forecasts
 WHERE issue IN (SELECT id FROM tsindex._issues WHERE model = $1::text::uuid) AND series IN (TABLE erased);
@@ -100,22 +107,39 @@ WITH alerts AS (DELETE FROM tsindex._alerts WHERE model = $1::text::uuid),
      latest AS (DELETE FROM tsindex._latest_forecasts WHERE model = $1::text::uuid),
      slots AS (DELETE FROM tsindex._history_slots WHERE model = $1::text::uuid),
      times AS (DELETE FROM tsindex._history_times WHERE model = $1::text::uuid),
+     absences AS (DELETE FROM tsindex._absent_series WHERE model = $1::text::uuid),
      feed AS (DELETE FROM tsindex._feeds WHERE model = $1::text::uuid)
 DELETE FROM tsindex._issues WHERE model = $1::text::uuid;
 
--- name: delete_readings
--- What is left holds no reading.
-WITH alerts AS (UPDATE tsindex._alerts SET actual = NULL WHERE model = $1::text::uuid AND actual IS NOT NULL),
-     incidents AS (DELETE FROM tsindex._incidents WHERE model = $1::text::uuid AND ended IS NULL AND series IS NULL),
-     notifications AS (DELETE FROM tsindex._notifications WHERE model = $1::text::uuid AND series IS NOT NULL),
-     latest AS (DELETE FROM tsindex._latest_forecasts WHERE model = $1::text::uuid),
-     feed AS (DELETE FROM tsindex._feeds WHERE model = $1::text::uuid)
-UPDATE tsindex._history_times SET actuals = NULL WHERE model = $1::text::uuid AND actuals IS NOT NULL;
-
--- name: withdraw_open_incidents
-WITH withdrawn AS (
+-- name: begin_absences
+-- What is left of these series holds no reading. One that has never been forecast has no records to keep.
+WITH gone AS (
+    SELECT series FROM json_array_elements_text($2::text::json) series
+    WHERE series IN (SELECT series FROM tsindex._history_slots WHERE model = $1::text::uuid
+                     UNION ALL
+                     SELECT series FROM tsindex._forecasts JOIN tsindex._issues ON id = issue
+                     WHERE model = $1::text::uuid)
+), absences AS (
+    INSERT INTO tsindex._absent_series (model, series) SELECT $1::text::uuid, series FROM gone ON CONFLICT DO NOTHING
+), alerts AS (
+    UPDATE tsindex._alerts SET actual = NULL
+    WHERE model = $1::text::uuid AND series IN (TABLE gone) AND actual IS NOT NULL
+), withdrawn AS (
     UPDATE tsindex._incidents SET announced = 'withdrawn'
-    WHERE model = $1::text::uuid AND announced = 'open' RETURNING *
+    WHERE model = $1::text::uuid AND series IN (TABLE gone) AND announced = 'open' RETURNING *
 )
 SELECT tsindex._notify(model, NULL, jsonb_agg(tsindex._nameless_withdrawal(id, kind, severity) ORDER BY id))
 FROM withdrawn GROUP BY model;
+
+-- name: read_absent
+SELECT series FROM tsindex._absent_series
+WHERE model = $1::text::uuid AND since <= statement_timestamp() - make_interval(days => $2::integer);
+
+-- name: end_absences
+DELETE FROM tsindex._absent_series
+WHERE model = $1::text::uuid AND series IN (SELECT json_array_elements_text($2::text::json));
+
+-- name: end_feed
+WITH stop AS (DELETE FROM tsindex._incidents WHERE model = $1::text::uuid AND ended IS NULL AND series IS NULL),
+     feed AS (DELETE FROM tsindex._feeds WHERE model = $1::text::uuid)
+UPDATE tsindex._history_times SET actuals = NULL WHERE model = $1::text::uuid AND actuals IS NOT NULL;

@@ -21,6 +21,8 @@ WITH names AS (
     UPDATE tsindex._events SET series = n.new FROM names n WHERE model = $1::text::uuid AND series = n.old
 ), latest AS (
     UPDATE tsindex._latest_forecasts SET series = n.new FROM names n WHERE model = $1::text::uuid AND series = n.old
+), absences AS (
+    UPDATE tsindex._absent_series SET series = n.new FROM names n WHERE model = $1::text::uuid AND series = n.old
 ), slots AS (
     UPDATE tsindex._history_slots SET series = n.new FROM names n WHERE model = $1::text::uuid AND series = n.old
 )

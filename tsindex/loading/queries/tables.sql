@@ -19,6 +19,11 @@ SELECT name, to_regclass(name) IS NOT NULL, EXISTS (
 )
 FROM choice;
 
+-- name: key_columns
+-- A condition or an expression may choose rows by any column that it uses.
+SELECT series || ARRAY(SELECT jsonb_object_keys(derivation -> 'inputs'))
+FROM tsindex._readable_watches WHERE relation = $1::text::regclass;
+
 -- name: columns
 -- Each column with the type that `load` would give to its values.
 SELECT a.attname::text, CASE
