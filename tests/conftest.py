@@ -1,9 +1,11 @@
 """Settings for the whole suite. Fixtures are grouped by topic in tests/fixtures."""
 
+import gc
 import os
 import signal
 
 from hypothesis import settings
+from modes import LONG
 
 from tsindex.kernel_cache import PACKAGE_FOLDER
 
@@ -26,7 +28,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.register_profile("long", settings.get_profile("quick"), max_examples=2000)
-settings.load_profile("long" if os.environ.get("TSINDEX_LONG") == "1" else "quick")
+settings.load_profile("long" if LONG else "quick")
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection of garbage walks through all the libraries that the tests have imported.
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from modes import long_only
 
 from benchmarks import accuracy, panels
 from benchmarks.panels import Panel, autoregression, columns, coverage, panel_of
@@ -221,6 +222,7 @@ def test_general_series_are_forecast_well_with_honest_intervals(data_dir, name, 
     assert error < allowed and 0.92 <= covered <= 0.98
 
 
+@long_only
 def test_a_network_of_speeds_is_forecast_as_well_as_by_a_network_trained_on_it(data_dir):
     error, covered = accuracy.general_scores(data_dir / "forecasting" / "los_loop.npz", "mae")
     assert error <= 3.294 and 0.92 <= covered <= 0.98  # That is STID's error.

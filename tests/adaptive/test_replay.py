@@ -1,15 +1,14 @@
 """Random models over faulty data: any split into calls gives the same bits, and nothing stops being finite."""
 
-import os
-
 import numpy as np
 import pytest
+from modes import LONG
 
 from benchmarks.panels import Panel, autoregression
 from tsindex.forecasting.adaptive import Intervention
 from tsindex.forecasting.adaptive import forecaster as forecaster_module
 
-SEEDS = range(400 if os.environ.get("TSINDEX_LONG") == "1" else 16)
+SEEDS = range(400 if LONG else 16)
 STEPS = 330
 
 

@@ -1,19 +1,18 @@
 """The search on the coarse tier against a naive float64 scan, and the bounds that it rests on."""
 
-import os
-
 import naive
 import numpy as np
 import pytest
 from engine.arrays import TROUBLES, matches_of, parts_of
 from engine.test_search import assert_same, random_case
+from modes import LONG
 
 from tsindex.normalisations import NORMALISATIONS
 from tsindex.search.engine import Options, Spec, as_query, coarse, normalised
 from tsindex.search.engine.coarse import codes, margins, planner
 from tsindex.search.engine.query import make_query
 
-CASES = 300 if os.environ.get("TSINDEX_LONG") else 6
+CASES = 300 if LONG else 6
 
 
 def tier_of(values, offsets, spec):

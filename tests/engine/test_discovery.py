@@ -1,12 +1,12 @@
 """Discords and motifs against a naive float64 join, with ties, gaps and constant stretches."""
 
-import os
 from contextlib import contextmanager
 
 import naive
 import numpy as np
 import pytest
 from engine.arrays import STRIDE, TROUBLES, parts_of
+from modes import LONG
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tsindex
@@ -15,7 +15,7 @@ from tsindex.normalisations import NORMALISATIONS
 from tsindex.search import engine
 from tsindex.search.engine import CandidateSet, Options, Part, Spec
 
-CASES = 200 if os.environ.get("TSINDEX_LONG") else 4
+CASES = 200 if LONG else 4
 
 
 def pairs_of(found):

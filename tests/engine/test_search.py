@@ -1,16 +1,15 @@
 """The planner against a naive float64 scan, on random cases that are hard for float32 and for pruning."""
 
-import os
-
 import naive
 import numpy as np
 import pytest
 from engine.arrays import STRIDE, TROUBLES, matches_of, parts_of, planned
+from modes import LONG
 
 from tsindex.normalisations import NORMALISATIONS
 from tsindex.search.engine import Options, Part, Spec, search
 
-CASES = 1000 if os.environ.get("TSINDEX_LONG") else 8
+CASES = 1000 if LONG else 8
 
 
 def random_case(rng, match, trouble):

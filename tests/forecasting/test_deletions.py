@@ -1,17 +1,16 @@
 """Deleted readings leave a model's storage, and purged ones leave what they taught."""
 
-import os
 import struct
 
 import numpy as np
 import psycopg
 import pytest
 import road
+from modes import LONG
 from road import COLUMNS, EDGES, at, issued
 
 import tsindex
 
-LONG = os.environ.get("TSINDEX_LONG") == "1"
 SECRET = 123456.789
 GRAPHS = {"independent": {}, "two roads": {"edges": [("a", "b"), ("c", "d")]}, "one road": {"edges": EDGES}}
 

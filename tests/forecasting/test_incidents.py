@@ -7,7 +7,7 @@ import numpy as np
 import psycopg
 import pytest
 from click.testing import CliRunner
-from safety.common import LONG
+from modes import LONG
 from sqlalchemy import create_engine, select
 from sqlalchemy.orm import Session
 

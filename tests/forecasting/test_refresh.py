@@ -1,6 +1,5 @@
 """After any history of changes, a refresh ends where a clean fit would."""
 
-import os
 from datetime import UTC, datetime, timedelta
 from time import sleep
 
@@ -8,13 +7,13 @@ import numpy as np
 import psycopg
 import pytest
 import road
+from modes import LONG
 from road import COLUMNS, EDGES, assert_equals_clean_fit, at, issued
 
 import tsindex
 from tsindex.forecasting import checkpoints, publish
 from tsindex.postgres import source
 
-LONG = os.environ.get("TSINDEX_LONG") == "1"
 SETTINGS = {"step": "1 hour", "edges": EDGES, "predictors": "speed", "totals": {"in": {"a": 1, "b": 1}}, "horizon": 3}
 
 

@@ -1,9 +1,8 @@
 """Public data with known graphs, through the database, with default settings."""
 
-import os
-
 import numpy as np
 import pytest
+from modes import LONG, long_only
 
 from benchmarks import learning
 from benchmarks.networks import recovery
@@ -22,7 +21,7 @@ def test_dream4(db, data_dir, size, least):
 
 
 def test_arth800(db, data_dir):
-    count = 800 if os.environ.get("TSINDEX_LONG") else 200
+    count = 800 if LONG else 200
     ranking = learning.arth800(db, data_dir, count).ranking
     scores = np.array([edge.score for edge in ranking])
     assert len(ranking) == count * (count - 1)
@@ -30,6 +29,7 @@ def test_arth800(db, data_dir):
     assert np.mean([edge.stability for edge in ranking[:100]]) > 10 * np.mean([edge.stability for edge in ranking])
 
 
+@long_only
 def test_a_learned_graph_forecasts_the_i15_as_well_as_the_road_itself(db, data_dir):
     own, learned, _ = learning.road_errors(db, data_dir, "utah_i15")
     assert learned <= 1.01 * own

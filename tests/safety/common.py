@@ -1,7 +1,6 @@
 """What the safety tests share: an index over `readings`, its comparison with a scan, and ways to wait and interrupt."""
 
 import multiprocessing
-import os
 import time
 from contextlib import contextmanager
 
@@ -9,7 +8,6 @@ import numpy as np
 import pytest
 from table_scan import COLUMNS, CREATE, assert_same, fill, scan
 
-LONG = os.environ.get("TSINDEX_LONG") == "1"
 # Seconds after which something that should be immediate counts as hung.
 PATIENCE = 120
 QUERY = np.random.default_rng(9).normal(size=(4, 2))

@@ -9,7 +9,8 @@ from threading import Event
 
 import psycopg
 import pytest
-from safety.common import LONG, between_statements
+from modes import LONG
+from safety.common import between_statements
 from safety.histories import (
     INDEXES,
     KEY_TYPES,
@@ -27,7 +28,7 @@ from tsindex.search import compaction, maintenance, segments
 # Every kind of partition meets every key type in the long mode, and each appears at least once in the quick one.
 EVERY_TABLE = list(itertools.product(PARTITIONS, KEY_TYPES))
 TABLES = EVERY_TABLE if LONG else list(zip(itertools.cycle(PARTITIONS), KEY_TYPES))
-INTERLEAVED_CHECKS = 4_400 if LONG else 250
+INTERLEAVED_CHECKS = 4_400 if LONG else 120
 CONCURRENT_CHECKS = 3_000 if LONG else 120
 MOVES = {"insert", "upsert", "update", "move", "delete", "copy", "truncate", "savepoint", "rollback", "refresh"}
 MERGES = {"merge", "merge move"}

@@ -10,9 +10,9 @@ import numpy as np
 import psycopg
 import pytest
 from fixtures.servers import kill_server
+from modes import LONG
 from safety.common import (
     INDEX,
-    LONG,
     MODEL,
     assert_equals_a_clean_fit,
     assert_exact,

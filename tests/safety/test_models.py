@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import psycopg
 import pytest
+from modes import LONG
 from psycopg.pq import TransactionStatus
-from safety.common import LONG, MODEL, assert_equals_a_clean_fit, between_statements, forecasts, visible_relations
+from safety.common import MODEL, assert_equals_a_clean_fit, between_statements, forecasts, visible_relations
 from table_scan import CREATE, fill
 
 import tsindex

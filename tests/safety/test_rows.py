@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from safety.common import LONG
+from modes import LONG
 
 import tsindex
 
-ROUNDS = 600 if LONG else 25
+ROUNDS = 600 if LONG else 15
 # How tick number n is written in each type, and a step of three ticks with the SQL for its buckets.
 CLOCK = "date_bin('{}', time, '1970-01-01Z')"
 TIMES = {

@@ -8,8 +8,8 @@ import os
 
 import numpy as np
 import psutil
-import pytest
-from safety.common import LONG, forked
+from modes import long_only
+from safety.common import forked
 
 from tsindex.serving.log import Log
 from tsindex.serving.webhook import Webhook
@@ -41,7 +41,7 @@ def kill_part_way(work, seconds, random):
     return process.exitcode == -9
 
 
-@pytest.mark.skipif(not LONG, reason="it takes many minutes; set TSINDEX_LONG=1")
+@long_only
 def test_soak(db, sql, receiver):
     random, stop = np.random.default_rng(0), RETAINED + REFRESHES
     flows = 400 + random.uniform(-8, 8, (stop, 1)) + random.uniform(-4, 4, (stop, len(SITES)))

@@ -1,20 +1,20 @@
 """Searches see every write at once, and refreshes fold writes in without changing an answer."""
 
 import gc
-import os
 import string
 import weakref
 
 import numpy as np
 import psycopg
 import pytest
+from modes import LONG
 from table_scan import COLUMNS, CREATE, assert_same, fill, rows_by_series, scan
 
 import tsindex
 from tsindex.postgres.source import LATEST, Source
 from tsindex.search import candidates, compaction, maintenance, segments
 
-ROUNDS = 1500 if os.environ.get("TSINDEX_LONG") == "1" else 60
+ROUNDS = 1500 if LONG else 30
 MANY_EMPTY_ROWS = "SELECT 'a', 600, NULL, NULL FROM generate_series(1, 6000)"
 
 

@@ -2,6 +2,7 @@
 
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import product
 from uuid import UUID
 
 import naive
@@ -11,6 +12,7 @@ import polars as pl
 import psycopg
 import pytest
 from interfaces import sql_nearest
+from modes import LONG
 from table_scan import COLUMNS, CREATE, assert_same, fill, rows_by_series, scan
 
 import tsindex
@@ -131,27 +133,27 @@ def test_explain_starts_from_every_window(db, readings):
     assert stages[-1].left < stages[0].candidates
 
 
+KEYS = [
+    ("integer", [2, 10]),
+    ("varchar(9)", ["B", "a%s'\"é"]),
+    ("uuid", [UUID(int=1), UUID(int=2)]),
+    ("numeric", [Decimal("1.50"), Decimal(12)]),
+    ("float8", [0.1, 288.54]),
+    ("date", [date(2024, 3, 4), date(2024, 4, 3)]),
+]
+TIMES = [
+    ("timestamp", datetime(1969, 12, 31, 23, 59), timedelta(seconds=1, microseconds=1)),
+    ("timestamptz", datetime(2024, 10, 27, 0, 0, tzinfo=UTC), timedelta(minutes=5)),
+    ("date", date(2024, 1, 1), timedelta(days=1)),
+    ("bigint", 1_700_000_000_000_000_001, 3),
+    ("float8", -2.0, 0.125),
+    ("numeric", Decimal("-0.3"), Decimal("0.1")),
+]
+
+
 @pytest.mark.parametrize(
-    ("key_type", "keys"),
-    [
-        ("integer", [2, 10]),
-        ("varchar(9)", ["B", "a%s'\"é"]),
-        ("uuid", [UUID(int=1), UUID(int=2)]),
-        ("numeric", [Decimal("1.50"), Decimal(12)]),
-        ("float8", [0.1, 288.54]),
-        ("date", [date(2024, 3, 4), date(2024, 4, 3)]),
-    ],
-)
-@pytest.mark.parametrize(
-    ("time_type", "first", "tick"),
-    [
-        ("timestamp", datetime(1969, 12, 31, 23, 59), timedelta(seconds=1, microseconds=1)),
-        ("timestamptz", datetime(2024, 10, 27, 0, 0, tzinfo=UTC), timedelta(minutes=5)),
-        ("date", date(2024, 1, 1), timedelta(days=1)),
-        ("bigint", 1_700_000_000_000_000_001, 3),
-        ("float8", -2.0, 0.125),
-        ("numeric", Decimal("-0.3"), Decimal("0.1")),
-    ],
+    ("key_type", "keys", "time_type", "first", "tick"),
+    [key + time for key, time in (product if LONG else zip)(KEYS, TIMES)],
 )
 def test_keys_and_times_keep_their_types(db, sql, key_type, keys, time_type, first, tick):
     sql.execute(f'CREATE TABLE "Odd %s" ("the key" {key_type}, "Time" {time_type}, "{{v}}" numeric)')

@@ -4,8 +4,9 @@ import pytest
 from fixtures.pgbouncer import pooled
 from fixtures.relay import answering
 from interfaces import sql_nearest
+from modes import LONG
 from safety import test_histories
-from safety.common import LONG, QUERY
+from safety.common import QUERY
 from safety.histories import Client
 from serving.common import connect
 
@@ -27,7 +28,6 @@ class SqlClient(Client):
 def owner(managed, logins, monkeypatch):
     monkeypatch.setattr(test_histories, "Client", SqlClient)
     if not LONG:
-        monkeypatch.setattr(test_histories, "INTERLEAVED_CHECKS", 100)
         monkeypatch.setattr(test_histories, "CONCURRENT_CHECKS", 60)
     role = logins.owner["user"]
     with connect(managed.admin) as admin:

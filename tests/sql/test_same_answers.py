@@ -11,6 +11,7 @@ import table_scan
 from fixtures.pgbouncer import pooled
 from fixtures.relay import relayed
 from interfaces import engine, sql_nearest
+from modes import LONG
 from psycopg.conninfo import make_conninfo
 
 import tsindex
@@ -130,8 +131,11 @@ def expected(sql, name, case):
 
 
 @pytest.mark.parametrize("name", INDEXES)
-def test_every_option(table, nearest, name):
-    for case in OPTIONS:
+def test_every_option(table, nearest, name, request):
+    # The other interfaces hand their options to Python's search, so each option need meet only some of the indexes.
+    has_own_search = request.node.callspec.params["nearest"] in ("python", "plpgsql")
+    stride = 1 if LONG or has_own_search else 4
+    for case in list(OPTIONS)[list(INDEXES).index(name) % stride :: stride]:
         query, options, answer = expected(table[1], name, case)
         assert answer or case == "no series", case
         table_scan.assert_same(nearest(name, query, **options), answer)
