@@ -149,3 +149,7 @@ def end_absences(session: Session, model: StoredModel, present: Iterable[str]) -
 def delete_absent_series(session: Session, model: StoredModel, *, at_once: bool) -> None:
     if expired := absent_series(session, model, 0 if at_once else _ABSENT_DAYS):
         delete_series(session, model, sorted(expired))
+
+
+def delete_all(session: Session, model_id: str) -> None:
+    _fetch(session, "delete_all", model_id)

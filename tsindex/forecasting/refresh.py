@@ -103,6 +103,8 @@ def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: boo
             after = after._replace(column_numbers=renames.column_numbers(session, model))
         catalog.save_fit(session, model, after)
         publish.delete_absent_series(session, model, at_once=rebuild)
+        if rebuild and (after is None or after.origin is None):
+            publish.delete_all(session, model.id)
         if model.before_alteration:
             session.fetch(query("forecasting.catalog.finish_alteration"), model.id)
         incident_log.check_feed(session, model)
@@ -143,7 +145,7 @@ def _erase_if_table_dropped(session: Session, name: str) -> None:
     """Delete all that a model has made of its table's readings, if the table is gone. Its definition stays."""
     with suppress(AccessError), session.transaction():
         if model_id := session.value(query("forecasting.catalog.erase_if_table_dropped"), name):
-            session.fetch(query("forecasting.publish.delete_all"), model_id)
+            publish.delete_all(session, model_id)
 
 
 def _update(

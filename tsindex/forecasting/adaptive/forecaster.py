@@ -276,9 +276,10 @@ class Forecaster:
         for name, values in forced.items():
             if self.network.find(name, "forced") in self.network.totals:
                 raise InputError(f"total {name!r} is fixed by its members, so it cannot be forced")
-            for ahead, value in enumerate(as_path(values, f"the forced value of {name!r}", len(lengths)) / lengths):
+            for ahead, value in enumerate(as_path(values, f"the forced value of {name!r}", len(lengths))):
                 if not np.isnan(value):
-                    events.append(Intervention(name, step + ahead, step + ahead + 1, shift=value, factor=0.0))
+                    shift = value / lengths[ahead]
+                    events.append(Intervention(name, step + ahead, step + ahead + 1, shift, factor=0.0))
         return events
 
     def _run(
