@@ -246,3 +246,55 @@ def test_readings_that_cannot_tell_do_not_settle_a_break():
     noon = 24 * 41 + 12
     is_wrong = np.abs(panel_of(values, HOUR).rolling(noon)[4].median[0] / clear[noon] - 1) > 0.1
     assert is_wrong.sum() <= 1  # In one series, noise halves the first reading of the dawn too.
+
+
+def shops(seconds, noise, days):
+    """Eight shops' expected and actual sales, with a weekly pattern and a December peak. Nights are closed."""
+    hours = np.arange(days * DAY // seconds) * seconds // HOUR
+    dates = pd.DatetimeIndex(MONDAY + hours * np.timedelta64(1, "h"))
+    means = 400 * np.array([0.8, 0.8, 0.9, 1, 1.2, 1.6, 0.7])[dates.day_of_week]
+    means *= np.where((dates.month == 12) & (dates.day < 25), 1 + dates.day / 40, 1)
+    if seconds == HOUR:
+        means *= (dates.hour >= 8) * (dates.hour < 20) / 12
+    random = np.random.default_rng(0)
+    return means, random.poisson(means[:, None] * random.lognormal(0, noise, (len(means), 8))).astype(float)
+
+
+def next_week(values, seconds, days):
+    """Each series' forecast total for the week that follows some days."""
+    steps = DAY // seconds
+    forecaster, state, calendar, _ = panel_of(values[: days * steps], seconds).fit(horizon=7 * steps)
+    return forecaster.forecast(state, calendar).marginals.mean.sum(axis=0)
+
+
+@pytest.mark.parametrize("closed", [7, 21, 60])
+@pytest.mark.parametrize(("seconds", "noise", "reopens"), [(DAY, 0.07, 1155), (DAY, 0.15, 1155), (HOUR, 0.07, 140)])
+def test_a_shop_that_reopens_is_forecast_at_its_old_level(seconds, noise, reopens, closed):
+    (means, values), steps = shops(seconds, noise, reopens + 3), DAY // seconds
+    values[(reopens - closed) * steps : reopens * steps] = 0
+    ratios = next_week(values, seconds, reopens + 3) / means[: 7 * steps].sum()
+    assert ratios.min() > 0.85 and np.abs(ratios - 1).mean() < 0.07
+
+
+def test_a_second_closure_does_no_more_harm_than_the_first():
+    means, values = shops(DAY, 0.07, 563)
+    values[440:470] = values[546:560] = 0
+    assert next_week(values, DAY, 563) == pytest.approx(means[:7].sum(), rel=0.12)
+
+
+@pytest.mark.parametrize("share", [0.2, 0.5])
+@pytest.mark.parametrize("days_open", [8, 15])
+def test_a_shop_that_reopens_at_a_lower_level_is_followed(share, days_open):
+    means, values = shops(DAY, 0.07, 1170)
+    values[1134:1155], values[1155:] = 0, np.round(share * values[1155:])
+    assert np.median(next_week(values, DAY, 1155 + days_open)) == pytest.approx(share * means[:7].sum(), rel=0.1)
+
+
+@pytest.mark.parametrize(("seconds", "first_closed"), [(HOUR, 6), (DAY, 4)])
+def test_days_that_start_to_be_closed_each_week_are_learned(seconds, first_closed):
+    means, values = shops(seconds, 0.07, 280)
+    day = np.arange(len(means)) * seconds // DAY
+    is_closed = (day >= 196) & (day % 7 >= first_closed)
+    values[is_closed], start = 0, 273 * DAY // seconds
+    forecasts = panel_of(values, seconds).rolling(start)[12].median
+    assert forecasts[is_closed[start:]].mean() < 0.15 * means[is_closed].mean()

@@ -51,6 +51,13 @@ def test_a_faulty_reading_is_flagged_and_does_no_harm(value, kind):
     assert alerts(panel, 20, monitor=False) == []
 
 
+@pytest.mark.parametrize(("code", "kind"), [(-9999, "zero"), (65_535, "outlier")])
+def test_an_error_code_raises_the_same_kind_of_alert_each_time(code, kind):
+    panel = road()
+    panel.values[AT : AT + 150 : 50, 1] = code
+    assert alerts(panel, 150) == [("b", kind, step) for step in (0, 50, 100)]
+
+
 def test_a_zero_is_believed_when_it_lasts_and_dropped_when_the_road_reopens():
     panel = road()
     panel.values[AT : AT + 60, 1] = 0

@@ -125,13 +125,16 @@ def record(
     scale = _scale(network, state, series)
     if not (unit > 0 and scale > 0):
         return
-    own["count"] += 1
     error = to_units(state, series, ADDITIVE, reading) - work.known_effects[ADDITIVE] - usual
     limit, typical = tuning.anniversary_clip * scale, _typical_departure(state, series, date)
-    own["level"] += clip(error, limit) * max(1 / own["count"], tuning.anniversary_level_gain * sqrt(days))
+    # A break leaves the level and the excess. They are still right if it passes, and are changed to match if it lasts.
+    is_ordinary = not network[1].breaks[series]["length"]
+    if is_ordinary:
+        own["count"] += 1
+        own["level"] += clip(error, limit) * max(1 / own["count"], tuning.anniversary_level_gain * sqrt(days))
     if not np.isnan(typical):
         surprise, gain = error - unit * (typical + own["excess"]), tuning.anniversary_excess_gain
-        own["excess"] += clip(surprise, 2 * limit) / unit * gain
+        own["excess"] += clip(surprise, 2 * limit) / unit * gain * is_ordinary
         own["misfit"] += (min(abs(surprise) / scale, 2 * tuning.max_anniversary_misfit) - own["misfit"]) * gain
     code = floor(clip(copysign(_CODE_UNIT * sqrt(abs(error) / unit), error), _LARGEST_CODE) + 0.5)
     for day in range(date - days // 2, date - days // 2 + days):

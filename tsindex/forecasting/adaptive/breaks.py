@@ -17,7 +17,8 @@ import numpy as np
 
 from tsindex.arrays import Floats, Ints
 from tsindex.dlm.compiling import inlined, subroutine
-from tsindex.forecasting.adaptive.baseline import baseline_at, clip, locate
+from tsindex.forecasting.adaptive import zeros
+from tsindex.forecasting.adaptive.baseline import baseline_at, clip, locate, variance_law
 from tsindex.forecasting.adaptive.calendar import Calendar
 from tsindex.forecasting.adaptive.state import NetworkArrays, NetworkState, Plan, Workspace
 from tsindex.forecasting.adaptive.support import is_small_count
@@ -65,11 +66,19 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
             advantage = _advantage_of_line(own, _old_value(own, now, baseline), reading, channel["scale"])
             doubt = (tuning.break_doubt_score * channel["scale"]) ** 2
             is_break, is_doubtful = has_shrunk or advantage > -doubt, advantage < doubt
+        if zeros.has_reopened(plan, state, series, reading) and plan.settings.break_share == 0:
+            # A series that starts again may well do so at a new level, so less evidence of that is needed.
+            old_sd = sqrt(own["variance"] * variance_law(tuning, state, series, now["baseline"]))
+            is_break = is_break or abs(reading - _old_value(own, now, baseline)) > tuning.break_doubt_score * old_sd
+            own["follows_line"] = True
     else:
         # A first weekend can pass for a trend, and then it is the trend that Monday's readings depart from.
         is_far = min(distance, abs(reading - baseline + now["trend"])) > threshold
         is_break = (is_far and has_jumped) or (has_shrunk and is_familiar and 2 * abs(reading) < own["smallest"])
-    if channel["count"] < tuning.absurd_after or not (is_break or is_sentinel):
+    # Zero is never far from a small or noisy series, so a closure is known by its length and not by its distance.
+    is_missed = reading == 0 and is_familiar and now["collapsed"] > 0
+    is_stop = reading == 0 and zeros.extend_closure(plan, state, work, series, is_missed)
+    if channel["count"] < tuning.absurd_after or not (is_break or is_sentinel or is_stop):
         _note_ordinary_reading(plan, own, reading, distance, threshold)
         return False
 
@@ -87,7 +96,9 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
         own["distance"] = 0.0  # Sentinels must never become ordinary.
         return True
     own["distance"] = max(own["distance"], distance)
-    # A series that has stopped at zero stays in its break, so that it has lost nothing if it starts again.
+    # A series that has stopped at zero stays in its break, and its zeros say nothing of its next level.
+    if is_stop or (is_missed and not own["moves"]):
+        return False
     if reading != channel["last_reading"] or _often_repeats(state, series) or (is_lasting and reading != 0):
         _add_move(own, _old_value(own, now, baseline), reading)
         # A reading that cannot tell the change from the old series waits for one that can, but not for ever.

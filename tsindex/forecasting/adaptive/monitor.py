@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from tsindex.arrays import Floats, Ints
 from tsindex.dlm.compiling import inlined, subroutine
 from tsindex.dlm.tiles import cell_of
+from tsindex.forecasting.adaptive import zeros
 from tsindex.forecasting.adaptive.baseline import SeasonalTime, relative_level
 from tsindex.forecasting.adaptive.results import AlertKind
 from tsindex.forecasting.adaptive.state import NetworkState, Plan, Workspace
@@ -128,7 +129,8 @@ def note_sentinel(state: NetworkState, signals: SignalBuffer, series: int, readi
     own = state.series[series]
     # The first time that a value comes, it is known for an error code only when it repeats.
     if reading != state.channels[series, 0]["last_reading"] or not own["repeats"]:
-        _signal(signals, state, series, _OUTLIER, 1.0, (reading, expected, np.nan))
+        kind = _ZERO if reading < 0 and not own["has_been_negative"] else _OUTLIER
+        _signal(signals, state, series, kind, 1.0, (reading, expected, np.nan))
     own["repeats"] = 1
 
 
@@ -241,8 +243,11 @@ def _adapt_if_changed(
     error, score = departure.error, abs(departure.error) / departure.sd
     is_large = score > tuning.change_clip_score
     shift_is_over = is_large and abs(error + now["shift"]) < abs(error) / tuning.shift_over_ratio
+    # The shift of a closure ends with it, even if noise hides the return. A new level takes its place.
+    has_reopened = zeros.has_reopened(plan, state, series, departure.reading) and now["shift"] < 0
+    shift_is_over = shift_is_over or (has_reopened and not state.breaks[series]["length"])
     persists = own["suspect_steps"] == tuning.suspect_steps and (departure.is_zero or is_large)
-    is_sudden = shift_is_over or persists or (now["confirmed"] and departure.is_suspect)
+    is_sudden = shift_is_over or has_reopened or persists or (now["confirmed"] and departure.is_suspect)
     if not (is_sudden or own["change_evidence"] > tuning.change_thresholds * plan.settings.alert_threshold):
         return False
     if departure.is_news and not parent_has_changed and not own["change_steps_left"]:

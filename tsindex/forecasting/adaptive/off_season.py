@@ -94,6 +94,14 @@ def record(
 
 
 @inlined
+def is_resting(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, series: int, row: int) -> bool:
+    """Whether a series may have an off season, and was zero throughout this week of last year."""
+    if not _applies(network, arrays, series):
+        return False
+    return bool(arrays[1].week_sizes[series, _week_of(arrays, calendar, row, 0), 0] == 1)
+
+
+@inlined
 def _count_contrary_days(own: np.void, size: float, expected: float, deviation: float, days: int) -> None:
     """Follow a season that runs on or is cut short, which no ratio to earlier years can describe."""
     if size > deviation / 2 and expected < size / 10:

@@ -40,7 +40,9 @@ def issue(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, know
     plan, network_state, network_work = network
     members, state, work = arrays
     for series in range(len(network_work.current)):
-        network_work.current[series]["unbroken_average"] = np.nan
+        now = network_work.current[series]
+        now["unbroken_average"] = np.nan
+        now["is_off_season"] = off_season.is_resting(network, arrays, calendar, series, row)
     for number in range(len(members.schedules)):
         place = place_in_schedule(members.schedules[number], network_state.clock[0])
         if place < 0:

@@ -258,6 +258,8 @@ SUPPORT = record(
 # What `zeros` tracks.
 ZEROS = record(
     "longest_run",  # The longest run of zeros that has ended.
+    "missed",  # How many zeros of the latest run came when the series should have been well above zero.
+    "recently_missed",  # The most that an earlier run has had, which fades within a few seasons.
     "zero_share",  # The share of recent readings that were zero.
     "onsets",  # A discounted count of the times that it rose from zero unexpectedly.
     "onset_size",  # The geometric mean of the readings then.
@@ -386,6 +388,7 @@ CURRENT = record(
     "marginal_variance",
     "average_less_mean",  # How far the average of all the members lies from this mean.
     "unbroken_average",  # What the members expect of the series as it was before any open break, or NaN.
+    "is_off_season",  # Whether the series has an off season, and was zero in this week of last year.
     "own_noise",  # The part of that variance that is not inherited from the parents.
     # The forecast given what has been read of the parents.
     "q",

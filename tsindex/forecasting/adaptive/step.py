@@ -272,7 +272,7 @@ def _screen(
     """Look for a break, show the reading to the monitor, and decide what may learn from it."""
     now, node = work.current[series], plan.graph.nodes[series]
     is_usual = zeros.is_usual_if_intermittent(plan.tuning, state, work, series, reading)
-    zeros.record(plan.tuning, state, work, series, reading)
+    zeros.record(plan, state, work, series, reading)
     signalled = signals.used[0]
     if is_usual and not state.breaks[series]["length"]:
         monitor.check_only_frozen(plan.tuning, state, work, signals, series, reading)

@@ -397,6 +397,8 @@ class Tuning:
     """A run of zeros this many times as long as any before it means that the series has stopped."""
     stopped_alert_ratio: float = 3.0
     """One this many times as long raises an alert. After ten runs, one in 300 is so long by chance."""
+    missed_seasons: float = 2.0
+    """Unexpected zeros are remembered for about this many seasons, so that those which come each week are learned."""
     closed_share: float = 0.01
     """A zero is taken for a closed time if the profile there is below this share of the typical level."""
     min_zero_share: float = 0.3

@@ -3,6 +3,9 @@
 - A *closed* time, such as a shop's night, is always zero. It says nothing of the noise at other times.
 - An *intermittent* series, such as rain, rests at zero and leaves it without warning. Neither is news.
 - A series that has *stopped*, such as a product that is no longer sold, has been zero for far longer than ever before.
+
+A *closure* is a run of zeros that came when the series should have been well above zero. It is kept in a break, since
+nothing shows whether the series has stopped for good until it starts again.
 """
 
 from tsindex.dlm.compiling import inlined
@@ -12,9 +15,9 @@ from tsindex.forecasting.adaptive.tuning import Tuning
 
 
 @inlined
-def record(tuning: Tuning, state: NetworkState, work: Workspace, series: int, reading: float) -> None:
+def record(plan: Plan, state: NetworkState, work: Workspace, series: int, reading: float) -> None:
     """Learn how often a series is zero, and how often it leaves zero unexpectedly. Even a suspect reading counts."""
-    own, channel = state.zeros[series], state.channels[series, 0]
+    tuning, own, channel = plan.tuning, state.zeros[series], state.channels[series, 0]
     expected = reading - work.current[series]["error"]
     own["zero_share"] += ((reading == 0) - own["zero_share"]) * max(1 / channel["count"], tuning.onset_gain)
     if _is_busy_time(tuning, state, work, series):
@@ -23,6 +26,9 @@ def record(tuning: Tuning, state: NetworkState, work: Workspace, series: int, re
         own["busy_zero_share"] += ((reading == 0) - own["busy_zero_share"]) * gain
     if channel["last_reading"] == 0 and reading != 0:
         own["longest_run"] = max(own["longest_run"], state.series[series]["repeats"] + 1)
+    if channel["last_reading"] != 0:
+        faded = own["recently_missed"] * (1 - 1 / max(tuning.missed_seasons * _season(plan), 1.0))
+        own["missed"], own["recently_missed"] = 0.0, max(faded, own["missed"])
     own["onsets"] *= 1 - tuning.onset_gain
     if channel["last_reading"] == 0 and reading > max(
         state.support[series]["mean"], expected / tuning.collapse_share, 0.0
@@ -65,6 +71,35 @@ def is_closed(tuning: Tuning, state: NetworkState, work: Workspace, series: int,
 
 
 @inlined
+def extend_closure(plan: Plan, state: NetworkState, work: Workspace, series: int, is_missed: bool) -> bool:
+    """Add a zero to its run, and return whether the run belongs in a break. `is_missed` says if it was unexpected.
+
+    To open one, the run must be neither a passing fault nor a new part of the season, as closing on Sundays is. Zeros
+    are learned in an off season too, and once there are more of them than of the readings that a break would protect.
+    """
+    tuning, own, run = plan.tuning, state.zeros[series], state.series[series]["repeats"]
+    is_usual = work.current[series]["is_off_season"] or run > state.channels[series, 0]["count"]
+    own["missed"] = 0.0 if is_usual else own["missed"] + is_missed
+    if state.breaks[series]["length"]:  # Among other readings of a break, a few zeros are part of the new level.
+        return bool(_has_lasted(plan, state, series) or (own["missed"] > 0 and not state.breaks[series]["moves"]))
+    is_new = own["missed"] > tuning.stopped_ratio * own["recently_missed"]
+    return bool(_has_lasted(plan, state, series) and (is_new or run > _season(plan)))
+
+
+@inlined
+def has_reopened(plan: Plan, state: NetworkState, series: int, reading: float) -> bool:
+    """Whether a reading ends a run of unexpected zeros that was long enough for a closure."""
+    return bool(reading != 0 and _has_lasted(plan, state, series))
+
+
+@inlined
+def _has_lasted(plan: Plan, state: NetworkState, series: int) -> bool:
+    """Whether a run has more unexpected zeros than a passing fault. At short steps a brief halt has many."""
+    is_short = plan.settings.break_share > 0
+    return bool(state.zeros[series]["missed"] > (plan.tuning.break_steps if is_short else plan.tuning.suspect_steps))
+
+
+@inlined
 def chance_of_running(plan: Plan, state: NetworkState, series: int, horizon: int) -> float:
     """The chance that a series has not stopped, or will have started again by a horizon.
 
@@ -88,5 +123,10 @@ def has_just_stopped(plan: Plan, state: NetworkState, series: int, reading: floa
 @inlined
 def _longest_usual_run(plan: Plan, state: NetworkState, series: int, ratio: float) -> float:
     """The longer of a season and a multiple of the series' longest run of zeros so far."""
-    season = plan.settings.slots * (7 if plan.settings.days_of_first_type else 1)
-    return float(max(season, ratio * state.zeros[series]["longest_run"]))
+    return float(max(_season(plan), ratio * state.zeros[series]["longest_run"]))
+
+
+@inlined
+def _season(plan: Plan) -> int:
+    """The number of steps after which the profile repeats."""
+    return plan.settings.slots * (7 if plan.settings.days_of_first_type else 1)
