@@ -307,6 +307,32 @@ def test_refreshes_during_a_reload_lose_no_record(road, db, sql, replay, emptied
     assert len(model.incidents()) == 1 and road.events() == []
 
 
+@pytest.mark.parametrize(
+    ("emptied", "first"),
+    [
+        ("DELETE FROM readings", "site = 'a'"),
+        ("TRUNCATE readings", f"time < '{at(180)}'"),
+        ("TRUNCATE readings", f"time > '{at(280)}'"),
+    ],
+)
+def test_a_reload_of_a_purged_table_in_two_parts_keeps_what_was_acknowledged(road, db, sql, emptied, first):
+    for start in 105, 205:
+        road.flows[start : start + 3, 2] /= 2
+    model = road.fit(replay="2 hours")
+    sql.execute("DELETE FROM readings WHERE time < %s", [at(130)])
+    model.refresh()
+    for incident in model.incidents():
+        model.acknowledge(incident.id)
+    before, purged = {(row.id, row.acknowledged_by) for row in model.incidents()}, model.alerts(until=at(130))
+    assert len(before) == 2 and purged
+    sql.execute(f"CREATE TABLE export AS TABLE readings; {emptied}")
+    for part in first, f"NOT {first}":
+        sql.execute(f"INSERT INTO readings SELECT * FROM export WHERE {part}")
+        db.refresh()
+    assert {(row.id, row.acknowledged_by) for row in model.incidents()} >= before
+    assert model.alerts(until=at(130)) == purged
+
+
 def test_an_open_incident_is_announced_again_after_a_reload(road, db, sql):
     road.flows[305:311, 2] /= 2
     model = road.fit()

@@ -114,15 +114,15 @@ def test_a_clock_change_passes_for_no_low_or_high_sum(db, sql, kind, first, last
     assert {row.actual for row in result} == {2880, 2760 if "03" in first else 3000}
 
 
-@pytest.mark.parametrize(("hours", "length"), [("0 AND 23", 25 / 24), ("9 AND 16", 1)])
-def test_a_long_day_is_forecast_with_its_extra_hour_unless_the_night_is_closed(db, sql, hours, length):
+@pytest.mark.parametrize(("hours", "length"), [(range(24), 25 / 24), (range(9, 17), 1), (range(0, 24, 3), 1)])
+def test_a_long_day_is_forecast_with_its_extra_hour_if_that_has_a_reading(db, sql, hours, length):
     sql.execute(f"""CREATE TABLE readings AS SELECT site, t AS time, 100 + sin(extract(epoch FROM t) + ascii(site)) flow
                     FROM generate_series(timestamptz '2024-08-01 00:00+01', '2024-10-26 23:00+01', '1 hour') t,
                          unnest('{{a, b}}'::text[]) site
-                    WHERE extract(hour FROM t AT TIME ZONE 'Europe/London') BETWEEN {hours}""")  # fmt: skip
+                    WHERE extract(hour FROM t AT TIME ZONE 'Europe/London') IN {tuple(hours)}""")  # fmt: skip
     settings = {"step": "1 day", "aggregate": "sum", "timezone": "Europe/London", "totals": {"all": {"a": 1, "b": 1}}}
     model = db.create_model("m", **COLUMNS, **settings, edges=[("a", "b")], horizon=2)
-    usual = 2400 if length > 1 else 800
+    usual = 100 * len(hours)
     rows = model.forecast()
     np.testing.assert_allclose([row.mean for row in rows], np.outer([1, 1, 2], [usual * length, usual]).ravel(), 0.01)
     np.testing.assert_allclose(np.diag(model.covariance(["a", "b", "all"])), [row.sd**2 for row in rows[::2]])

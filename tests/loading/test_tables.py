@@ -286,6 +286,12 @@ def test_a_model_shows_that_a_number_which_a_file_shares_is_no_label(db, csv):
     assert db.load(export(2, 2.6), "t", "append") == 3
 
 
+def test_a_model_that_sums_over_numbered_sites_lets_another_be_appended(db, csv):
+    db.load(csv(*(f"1,2024-03-0{day},{day}" for day in (1, 2, 3))), "t")
+    db.create_model("m", table="t", time="time", target="flow", aggregate="sum")
+    assert db.load(csv(*(f"2,2024-03-0{day},{day + 5}" for day in (1, 2, 3))), "t", "append") == 3
+
+
 def test_a_numbered_sites_late_row_is_no_revision(db, csv):
     db.load(csv("1,2024-03-01,5", "2,2024-03-01,6", "1,2024-03-02,7"), "t")
     assert db.load(csv("2,2024-03-02,9"), "t", "append") == 1

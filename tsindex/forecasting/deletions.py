@@ -5,7 +5,7 @@ A deletion is one of three things.
 - A *purge* deletes the oldest rows of a series, as retention does. The model keeps what they taught it. Their steps
   can no longer be replayed, so the checkpoints move past them, and they then leave the journal.
 - An *erasure* deletes all the rows of a series. Its state goes too. So do its past forecasts, alerts and incidents,
-  unless the table may be being reloaded, as it may after anything but a DELETE that leaves other series.
+  unless the table may be being reloaded, in which case `publish` only hides them.
 - Any other deletion is a correction, which the refresh replays as it does a late reading.
 
 Series that are linked in the graph learn from each other's readings, so they move past a purge together.
@@ -57,7 +57,9 @@ class Deletions:
         self.has_replaced_rows = is_every_series and min(first_steps, default=LATEST) >= planning.next_step(self.fit)
         rest, purged_until = self._split_off_purges(changes, first_times)
         self._purge(purged_until, slice(None))
-        rest = self._erase_series_without_rows(rest, gone)
+        # A reload empties or rewrites every series, or the whole of a table or partition.
+        absent = gone if is_every_series else gone.intersection(changes.where(~changes.is_logged).keys)
+        rest = self._erase_series_without_rows(rest, gone, absent)
         is_too_old = rest.steps(self._grid)[0] < self.fit.replay_from
         if (rest.steps(self._grid)[1][is_too_old] >= self._first_in_journal()).any():
             self._start_history_at(self.fit.replay_from)
@@ -235,17 +237,19 @@ class Deletions:
             return set(self.fit.series)
         return self._model.graph(self.fit).series | {event[0] for event in self._model.events + self.fit.events}
 
-    def _erase_series_without_rows(self, changes: ChangedRanges, gone: set[str]) -> ChangedRanges:
-        """Erase the series that have no rows left. Only those that others learned from leave changes to replay."""
+    def _erase_series_without_rows(self, changes: ChangedRanges, gone: set[str], absent: set[str]) -> ChangedRanges:
+        """Erase the series that have no rows left, but for the records of those that are only `absent`.
+
+        Only the series that others learned from leave changes to replay.
+        """
         if gone and self.fit.origin is not None:
             gone = set(publish.read_forecasts(self._session, self._model, self.fit.issue, sorted(gone), 1)[0])
         if not gone:
             return changes
         linked = gone & self._model.graph(self.fit).series
-        absent = gone if self.fit.origin is None else gone.intersection(changes.where(~changes.is_logged).keys)
         self._erase_state(gone, keep_names=self._named_series())
-        if absent:
-            publish.begin_absences(self._session, self._model, sorted(absent))
+        if gone & absent:
+            publish.begin_absences(self._session, self._model, sorted(gone & absent))
         if deleted := gone - absent:
             publish.delete_series(self._session, self._model, sorted(deleted))
         is_gone, is_linked = (np.array([key in keys for key in changes.keys], bool) for keys in (gone, linked))

@@ -217,11 +217,16 @@ class IncidentUpdate:
         """Tell whether to keep an incident whose alerts are gone.
 
         A correction or an event shows that it did not happen. A refit only sees the same readings in another way, so a
-        change of settings keeps every incident, and a rebuild or a reload keeps those that people have been told of.
+        change of settings keeps every incident, and a rebuild or a reload keeps those that people know of.
         """
-        is_announced = old.announced in ("open", "closed", "withdrawn")
-        is_rebuild = self._model.before_alteration is None and not self._is_renumbered
-        return old.announced == "kept" or (self._is_refit and not old.is_held and (is_announced or not is_rebuild))
+        if old.announced == "kept" or old.is_held or not self._is_refit:
+            return old.announced == "kept"
+        is_altered = self._model.before_alteration is not None or self._is_renumbered
+        return is_altered or old.announced in ("open", "closed", "withdrawn") or old.id in self._acknowledged
+
+    @cached_property
+    def _acknowledged(self) -> set[int]:
+        return {id for (id,) in _fetch(self._session, "read_acknowledged", self._model.id)}
 
     def _keep(self, old: _StoredIncident) -> tuple[_StoredIncident, list[str]]:
         ended = old.alert_steps[-1] + 1 if old.ended is None else old.ended

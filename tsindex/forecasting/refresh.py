@@ -96,7 +96,7 @@ def refresh(host: Host, session: Session, name: str, *, wait: bool, rebuild: boo
                 known_changed = planning.changed_ranges(session, model.known_source, known_claimed, known_keys)
             after = _update(host, session, model, before, changed, known_changed)
         if after is None:
-            after = _fit_afresh(host, session, model)
+            after = _fit_afresh(host, session, model, rebuild=rebuild)
             model = replace(model, fit=None)
         # Whatever renumbers a table's columns, such as a restore, also makes its rows count as unseen.
         if after and (claimed.unseen != [] or not after.column_numbers):
@@ -190,7 +190,7 @@ def _update(
     return after
 
 
-def _fit_afresh(host: Host, session: Session, model: StoredModel) -> FitRecord | None:
+def _fit_afresh(host: Host, session: Session, model: StoredModel, *, rebuild: bool) -> FitRecord | None:
     """Fit the model to the whole table. Return None if there are too few readings to begin."""
     catalog.save_fit(session, model, None)
     Checkpoints(session, model).delete_after(EARLIEST)
@@ -211,7 +211,22 @@ def _fit_afresh(host: Host, session: Session, model: StoredModel) -> FitRecord |
         plan = plan._replace(fit=plan.fit._replace(learned=learn_for_model(host, session, model, plan.fit)))
     if model.fit and (gone := set(model.fit.series).difference(plan.fit.series)):
         publish.begin_absences(session, model, sorted(gone))
+    if not rebuild:
+        plan = _keeping_purged_alerts(session, model, plan)
     return _Advance(host, session, model, None, plan).run()
+
+
+def _keeping_purged_alerts(session: Session, model: StoredModel, plan: RefreshPlan) -> RefreshPlan:
+    """Start a fresh fit of the same buckets at the first reading, so that earlier alerts and incidents stay."""
+    old, new = model.fit, plan.fit
+    if old is None or not model.has_same_values or (old.layout, old.step) != (new.layout, new.step):
+        return plan
+    first = model.reader(session, new).first_filled()
+    if first is None or model.grid(old).edge_instant(first) != model.grid(new).edge_instant(first):
+        return plan
+    keys = model.keys_of(new.series)
+    drop_deleted_actuals(session, model, new, keys, np.full(len(keys), EARLIEST), np.full(len(keys), first - 1))
+    return plan._replace(start=first)
 
 
 class _Advance:

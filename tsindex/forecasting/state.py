@@ -213,8 +213,9 @@ class ModelState:
         if not (self._is_counter or self._for_sums):
             return np.ones(steps)
         lengths = self.grid.lengths_of_totals(first + np.arange(steps))
-        is_altered = (lengths != 1).any() and (self._is_counter or sums.are_round_the_clock(self._for_sums))
-        return lengths if is_altered else np.ones(steps)
+        if self._is_counter or (lengths == 1).all() or sums.are_round_the_clock(self._for_sums, self.grid):
+            return lengths
+        return np.ones(steps)
 
     def _move_past(self, block: Block) -> tuple[Floats, Floats, Floats]:
         """Count a block as seen. Return its readings for the forecaster, its known values and its actual values."""

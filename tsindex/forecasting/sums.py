@@ -23,7 +23,7 @@ from tsindex.arrays import Floats, Ints
 from tsindex.forecasting.adaptive.calendar import holiday_dates
 from tsindex.forecasting.adaptive.settings import Settings
 from tsindex.forecasting.buckets import EXTRA_CHANNELS, ONES_PER_ZERO, BucketReader
-from tsindex.forecasting.grid import DAY, SECOND, Grid
+from tsindex.forecasting.grid import DAY, HOUR, SECOND, Grid
 from tsindex.jit import inner, kernel
 
 _REMEMBERED_BUCKETS = 12
@@ -107,10 +107,11 @@ def complete(
     return adjusted, actual
 
 
-def are_round_the_clock(history: dict[str, NDArray[Any]]) -> bool:
-    """Tell whether the readings of most recent buckets have filled them, with no pause for the night."""
+def are_round_the_clock(history: dict[str, NDArray[Any]], grid: Grid) -> bool:
+    """Tell whether most recent buckets have had a reading in every hour, with no pause for the night."""
     counts, gaps = history["habits"][history["habits"][:, :, 0] > 0].T
-    return bool(2 * np.count_nonzero((counts > 1) & (counts * gaps > _MOST_OPEN_SHARE)) > len(counts))
+    is_full = (counts * gaps > _MOST_OPEN_SHARE) & (gaps * grid.step.ticks < 1.5 * HOUR)
+    return bool(2 * np.count_nonzero(is_full & (counts > 1)) > len(counts))
 
 
 def _holiday_shares(numbers: Ints, grid: Grid, holidays: Sequence[str]) -> Floats:

@@ -50,6 +50,9 @@ JOIN tsindex._incidents ON id = (given ->> 0)::int8;
 SELECT incident, series, until IS NOT NULL FROM tsindex._acknowledgements
 WHERE model = $1::text::uuid AND action = 'mute' AND (until IS NULL OR until > statement_timestamp());
 
+-- name: read_acknowledged
+SELECT incident FROM tsindex._acknowledgements WHERE model = $1::text::uuid;
+
 -- name: read_arrivals
 SELECT arrivals::text, next_time FROM tsindex._feeds WHERE model = $1::text::uuid;
 

@@ -20,9 +20,10 @@ SELECT name, to_regclass(name) IS NOT NULL, EXISTS (
 FROM choice;
 
 -- name: key_columns
--- A condition or an expression may choose rows by any column that it uses.
+-- A condition or an expression may choose rows by any column that it uses. A model with no series may be summing
+-- over sites, so it says nothing of the key.
 SELECT series || ARRAY(SELECT jsonb_object_keys(derivation -> 'inputs'))
-FROM tsindex._readable_watches WHERE relation = $1::text::regclass;
+FROM tsindex._readable_watches WHERE relation = $1::text::regclass AND series <> '{}';
 
 -- name: columns
 -- Each column with the type that `load` would give to its values.
