@@ -15,7 +15,7 @@ def test_netsim(db, data_dir):
     assert found.directions >= 0.7
 
 
-@pytest.mark.parametrize(("size", "least"), [(10, 0.78), (100, 0.75)])
+@pytest.mark.parametrize(("size", "least"), [(10, 0.78), pytest.param(100, 0.75, marks=long_only)])
 def test_dream4(db, data_dir, size, least):
     assert np.mean(learning.dream4(db, data_dir, size)) >= least
 

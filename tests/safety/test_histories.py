@@ -25,9 +25,9 @@ from safety.histories import (
 import tsindex
 from tsindex.search import compaction, maintenance, segments
 
-# Every kind of partition meets every key type in the long mode, and each appears at least once in the quick one.
+# Every kind of partition meets every key type in the long mode, and one of those that can be misread in the quick one.
 EVERY_TABLE = list(itertools.product(PARTITIONS, KEY_TYPES))
-TABLES = EVERY_TABLE if LONG else list(zip(itertools.cycle(PARTITIONS), KEY_TYPES))
+TABLES = EVERY_TABLE if LONG else list(zip(PARTITIONS, ["text", "citext", "char", "float", "numeric"], strict=True))
 INTERLEAVED_CHECKS = 4_400 if LONG else 120
 CONCURRENT_CHECKS = 3_000 if LONG else 120
 MOVES = {"insert", "upsert", "update", "move", "delete", "copy", "truncate", "savepoint", "rollback", "refresh"}

@@ -12,7 +12,7 @@ from serving.common import connect
 
 import tsindex
 
-TABLES = test_histories.TABLES if LONG else [("none", "date"), ("two levels", "citext")]
+TABLES = test_histories.TABLES if LONG else [("two levels", "date")]
 
 
 class SqlClient(Client):

@@ -132,9 +132,9 @@ def expected(sql, name, case):
 
 @pytest.mark.parametrize("name", INDEXES)
 def test_every_option(table, nearest, name, request):
-    # The other interfaces hand their options to Python's search, so each option need meet only some of the indexes.
-    has_own_search = request.node.callspec.params["nearest"] in ("python", "plpgsql")
-    stride = 1 if LONG or has_own_search else 4
+    # The two searches meet every option on every built index. Elsewhere each option meets a quarter of the indexes.
+    chosen = request.node.callspec.params
+    stride = 1 if LONG or (chosen["nearest"] in ("python", "plpgsql") and chosen["table"] == "refreshed") else 4
     for case in list(OPTIONS)[list(INDEXES).index(name) % stride :: stride]:
         query, options, answer = expected(table[1], name, case)
         assert answer or case == "no series", case
