@@ -32,6 +32,21 @@ CREATE INDEX IF NOT EXISTS _occurrences_by_pattern ON tsindex._occurrences (patt
 CREATE INDEX IF NOT EXISTS _occurrences_by_series ON tsindex._occurrences (index_id, series, last_at);
 COMMENT ON TABLE tsindex._occurrences IS 'The matches of each standing pattern, with their times in ticks.';
 
+CREATE TABLE IF NOT EXISTS tsindex._withdrawn_occurrences (
+    id bigint PRIMARY KEY,
+    index_id uuid NOT NULL,
+    digest uuid NOT NULL,
+    withdrawn_at timestamptz NOT NULL DEFAULT statement_timestamp()
+);
+CREATE INDEX IF NOT EXISTS _withdrawn_occurrences_digest ON tsindex._withdrawn_occurrences (digest);
+COMMENT ON TABLE tsindex._withdrawn_occurrences IS
+    'The ids of recently withdrawn occurrences. One that a reload brings back gets its id again, and is no news.';
+
+CREATE OR REPLACE FUNCTION tsindex._occurrence_digest(pattern uuid, series text, first_at numeric) RETURNS uuid
+LANGUAGE sql STABLE
+RETURN encode(substr(sha256(textsend(concat_ws(' ', pattern, first_at, series))), 1, 16), 'hex')::uuid;
+COMMENT ON FUNCTION tsindex._occurrence_digest IS 'Identifies an occurrence without keeping the key of its series.';
+
 -- A role that may only record patterns has no right on the occurrences, so they are deleted as the owner.
 CREATE OR REPLACE FUNCTION tsindex._delete_occurrences() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

@@ -61,7 +61,9 @@ CREATE TABLE IF NOT EXISTS tsindex._fits (
     known_steps integer NOT NULL DEFAULT 1,
     occasions integer[] NOT NULL DEFAULT '{}',
     event_shares jsonb NOT NULL DEFAULT '{}',
-    column_numbers jsonb NOT NULL DEFAULT '{}'
+    column_numbers jsonb NOT NULL DEFAULT '{}',
+    first_step bigint,
+    may_be_purged boolean NOT NULL DEFAULT true
 );
 COMMENT ON TABLE tsindex._fits IS
     'How far each model has been fitted. The class FitRecord in the Python package describes each column.';

@@ -22,7 +22,8 @@ CREATE INDEX IF NOT EXISTS _incidents_ended ON tsindex._incidents (model, ended)
 COMMENT ON TABLE tsindex._incidents IS
     'Trouble at one series, from the reading that opened it (step, opened) to the first normal one (ended, closed).';
 COMMENT ON COLUMN tsindex._incidents.series IS 'NULL if the whole feed has stopped.';
-COMMENT ON COLUMN tsindex._incidents.is_held IS 'It is hidden while it waits for late readings that could undo it.';
+COMMENT ON COLUMN tsindex._incidents.is_held IS
+    'It is hidden, because it waits for late readings that could undo it, or has been withdrawn and may return.';
 COMMENT ON COLUMN tsindex._incidents.announced IS
     'What listeners know of the incident. _Announced in tsindex/forecasting/incident_log.py lists the states.';
 

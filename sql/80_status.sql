@@ -69,7 +69,7 @@ SELECT 'model', m.name, w.table_name::text, f.readings, w.pending, w.pending_sin
                               WHERE a.model = m.id AND action = 'mute' AND a.series IS NULL
                                 AND coalesce(until > statement_timestamp(), incident = stop.id)))),
        CASE WHEN f.origin IS NULL AND m.refreshed_at IS NOT NULL THEN 'there are no readings to forecast from yet'
-            WHEN f.awaited <> '{}' THEN format('its graph waits for the first readings of %s%s',
+            WHEN f.awaited <> '{}' THEN format('its graph or an event waits for the first readings of %s%s',
                 array_to_string(f.awaited[:10], ', '), CASE WHEN cardinality(f.awaited) > 10 THEN ', ...' END)
             WHEN f.has_wild_times THEN 'a reading that lies alone, far after the others, is left out'
             WHEN f.waiting THEN 'changes older than the replay window wait for `tsindex model rebuild`, which forgets '

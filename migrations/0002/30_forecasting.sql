@@ -9,7 +9,9 @@ ALTER TABLE tsindex._fits
     ADD known_steps integer NOT NULL DEFAULT 1,
     ADD occasions integer[] NOT NULL DEFAULT '{}',
     ADD event_shares jsonb NOT NULL DEFAULT '{}',
-    ADD column_numbers jsonb NOT NULL DEFAULT '{}';
+    ADD column_numbers jsonb NOT NULL DEFAULT '{}',
+    ADD first_step bigint,
+    ADD may_be_purged boolean NOT NULL DEFAULT true;
 
 ALTER TABLE tsindex._models
     ALTER aggregate DROP NOT NULL,

@@ -348,3 +348,18 @@ def test_a_wide_model_can_rename_add_and_remove_columns_that_have_events_at_once
     assert [(row.series, row.mean) for row in model.forecast()] == [("cars", 0), ("lanes", 3)]
     runs = sql.execute("SELECT series, count(*) FROM tsindex.forecast_history GROUP BY 1 ORDER BY 1")
     assert runs.fetchall() == [("cars", 4), ("lanes", 1)]
+
+
+@pytest.mark.parametrize("is_purged", [False, True])
+def test_another_condition_applies_to_old_rows_unless_that_would_lose_purged_ones(db, sql, is_purged):
+    road.create(sql)
+    db.create_model("m", **COLUMNS, replay="1 day")
+    if is_purged:
+        sql.execute("DELETE FROM readings WHERE time < %s", [at(50)])
+        db.refresh()
+    db.alter_model("m", where="speed > 60")
+    assert (db.status()[0].note is not None) == is_purged
+    if is_purged:
+        assert db.status()[0].rows > 4 * 200
+    else:
+        assert db.model("m").forecast() == db.create_model("clean", **COLUMNS, where="speed > 60").forecast()

@@ -233,7 +233,7 @@ def test_a_graph_waits_for_a_series_that_has_no_readings_yet(db, sql):
     settings = {"edges": [*EDGES, ("x", "d"), ("d", "y")], "groups": [["a", "z"]]}
     model = db.create_model("m", **COLUMNS, **settings)
     assert {row.series for row in model.forecast()} == set("abcd")
-    assert db.status()[0][7:9] == (None, "its graph waits for the first readings of x, y, z")
+    assert db.status()[0][7:9] == (None, "its graph or an event waits for the first readings of x, y, z")
     sql.execute("INSERT INTO readings SELECT unnest('{x, y, z}'::text[]), time, flow FROM readings WHERE site = 'b'")
     model.refresh()
     assert db.status()[0].note is None

@@ -289,3 +289,29 @@ def test_after_any_history_every_process_recovers_the_state_that_was_published(d
             assert model.forecast(given={}) == issued(sql)
             present = {site for (site,) in sql.execute("SELECT site FROM readings")}
             assert {site for (site,) in sql.execute("SELECT series FROM tsindex.forecast_history")} <= present
+
+
+def test_a_deleted_series_is_not_forecast_for_its_closure(db, sql):
+    road.create(sql)
+    model = db.create_model("m", **COLUMNS)
+    model.add_event("b", at(230), "9999-12-31", factor=0)
+    sql.execute("DELETE FROM readings WHERE site = 'b'")
+    model.refresh()
+    assert {row.series for row in [*model.forecast(), *model.forecast(level=0.5)]} == set("acd")
+    assert note(db).endswith("readings of b")
+
+
+def test_an_attached_partition_of_earlier_rows_is_noted(db, sql):
+    road.create(sql)
+    sql.execute(f"""ALTER TABLE readings RENAME TO early; CREATE TABLE readings (LIKE early) PARTITION BY RANGE (time);
+                    CREATE TABLE late PARTITION OF readings FOR VALUES FROM ('{at(100)}') TO (MAXVALUE);
+                    WITH moved AS (DELETE FROM early WHERE time >= '{at(100)}' RETURNING *)
+                    INSERT INTO readings TABLE moved""")
+    model = db.create_model("m", **COLUMNS, replay="1 day")
+    for change, is_noted in [
+        ("VACUUM FULL readings", False),
+        (f"ALTER TABLE readings ATTACH PARTITION early FOR VALUES FROM (MINVALUE) TO ('{at(100)}')", True),
+    ]:
+        sql.execute(change)
+        model.refresh()
+        assert (note(db) is not None) == is_noted

@@ -333,6 +333,20 @@ def test_a_reload_of_a_purged_table_in_two_parts_keeps_what_was_acknowledged(roa
     assert model.alerts(until=at(130)) == purged
 
 
+def test_an_incident_whose_rows_are_deleted_and_appended_again_is_no_news(road, db, sql):
+    road.flows[305:308, 2] /= 2
+    model = road.fit()
+    model.acknowledge(road.send(330)[0].id)
+    before, _ = model.incidents(), road.events()
+    sql.execute(f"CREATE TABLE export AS SELECT * FROM readings WHERE time >= '{at(290)}'")
+    sql.execute("DELETE FROM readings WHERE time >= %s", [at(290)])
+    db.refresh()
+    assert model.incidents() == []
+    sql.execute("INSERT INTO readings TABLE export")
+    db.refresh()
+    assert (model.incidents(), road.events()) == (before, [])
+
+
 def test_an_open_incident_is_announced_again_after_a_reload(road, db, sql):
     road.flows[305:311, 2] /= 2
     model = road.fit()

@@ -249,3 +249,23 @@ def test_who_may_record_and_see(db, sql, url, bumps, make_role):
         index.add_pattern("mine", BUMP, max_distance=1)
         index.drop_pattern("flat")
     assert sql.execute("SELECT FROM tsindex._occurrences").rowcount == 0
+
+
+def test_a_reload_in_two_parts_keeps_the_ids_and_announces_nothing(db, sql):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0), "ab")
+    index = db.create_index("i", **COLUMNS, match="windows", normalize="none")
+    index.add_pattern("p", np.zeros((4, 2)), max_distance=1e9)
+    index.refresh()
+    before, heard = index.occurrences(), []
+    sql.add_notify_handler(heard.append)
+    sql.execute("LISTEN tsindex; CREATE TABLE export AS TABLE readings; TRUNCATE readings")
+    for site in "ab":
+        sql.execute("INSERT INTO readings SELECT * FROM export WHERE site = %s", [site])
+        index.refresh()
+    assert index.occurrences() == before and {row.series for row in before} == {"a", "b"}
+    sql.execute("INSERT INTO readings SELECT 'c', time, a, b FROM export WHERE site = 'a'")
+    assert heard == []
+    index.refresh()
+    sql.execute("SELECT")
+    assert heard

@@ -33,6 +33,9 @@ def learn(
     checkpoints.start_again_from(state)
     is_learned = np.array([key in arriving for key in changes.keys])
     changes = changes._replace(is_logged=changes.is_logged & ~is_learned)
+    first = model.reader(session, fit, sorted(arriving)).first_filled()
+    if fit.first_step is not None and first is not None:
+        joined = joined._replace(first_step=min(first, fit.first_step))
     return joined._replace(version=str(uuid4()), origin=None, stale_after=None), changes
 
 

@@ -87,6 +87,10 @@ class FitRecord(NamedTuple):
     """How much of a bucket usually falls within an event that covers it partly. `interventions` names the keys."""
     column_numbers: Mapping[str, int] = {}
     """PostgreSQL's number for each column that the model reads from its table, which a rename does not change."""
+    first_step: int | None = None
+    """The first step that the model has learned from. Format 1 did not record it."""
+    may_be_purged: bool = False
+    """Whether the model may have learned from rows that the table has lost, so that a fresh fit would know less."""
 
     @property
     def step(self) -> Step:
@@ -168,6 +172,11 @@ class StoredModel:
             and bool(kept_targets)
             and self.definitions(kept_targets) == old.definitions(kept_targets)
         )
+
+    @property
+    def has_same_rows(self) -> bool:
+        """Whether `where` is as it was when the model was fitted."""
+        return self.derivation.get("where") == self.as_fitted.derivation.get("where")
 
     @property
     def has_same_state(self) -> bool:

@@ -56,6 +56,8 @@ class Deletions:
         is_every_series = suspects.issuperset(set(known).difference(self.fit.awaited))
         self.has_replaced_rows = is_every_series and min(first_steps, default=LATEST) >= planning.next_step(self.fit)
         rest, purged_until = self._split_off_purges(changes, first_times)
+        if (purged_until > EARLIEST).any():
+            self.fit = self.fit._replace(may_be_purged=True)
         self._purge(purged_until, slice(None))
         # A reload empties or rewrites every series, or the whole of a table or partition.
         absent = gone if is_every_series else gone.intersection(changes.where(~changes.is_logged).keys)
@@ -90,6 +92,7 @@ class Deletions:
 
     def forget(self, key: str) -> None:
         """Erase the state of a series whose rows the table may still have. It starts afresh at its next reading."""
+        self.fit = self.fit._replace(may_be_purged=True)  # A fresh fit would bring the series' past back.
         if self.fit.origin is not None:
             self._move_past(np.where(np.array(self.fit.series) == key, planning.next_step(self.fit), EARLIEST))
         self._erase_state({key}, keep_names=self.fit.purged_until.keys() | self._named_series())
@@ -286,6 +289,7 @@ class Deletions:
         self._journal.delete_from(EARLIEST)
         publish.begin_absence_of_all(self._session, self._model, self.fit)
         self.fit = self.fit._replace(version=str(uuid4()), origin=None, issue=None, readings=0, stale_after=None)
+        self.fit = self.fit._replace(may_be_purged=keep_learning)
 
     def _delete_stale_checkpoints(self) -> None:
         if self.fit.stale_after is not None:

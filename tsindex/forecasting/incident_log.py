@@ -38,7 +38,7 @@ _Announced = Literal[
     "past",  # Nothing, since it was no news when it was found. That changes only if it escalates.
     "open",  # They were last told that it had opened or escalated.
     "closed",  # They were last told that it had closed, or it closed while it was muted.
-    "withdrawn",  # It was open when its series became absent. It is announced again if a reload shows it to be open.
+    "withdrawn",  # It was open when it was withdrawn. It is announced again if it returns and is still open.
     "kept",  # A refit did not find it again. It stays on record as closed.
 ]
 
@@ -55,6 +55,11 @@ class _StoredIncident(NamedTuple):
     alert_steps: list[int]
     is_held: bool
     announced: _Announced
+
+    @property
+    def last_end(self) -> int:
+        """The step at which it ended or, if it is open, at which it would end with no further alert."""
+        return self.alert_steps[-1] + 1 if self.ended is None else self.ended
 
 
 class _Mutes:
@@ -123,13 +128,12 @@ class IncidentUpdate:
         pairs, unmatched = _match(incidents.group(alerts, has_seasons), stored)
         revised = [(old, *self._revise(group, old)) for group, old in pairs]
         revised += [(old, *self._keep(old)) for old in unmatched if self._stays_on_record(old)]
-        changes = [(row, news) for old, row, news in revised if row != old]
         withdrawn = [old for old in unmatched if not self._stays_on_record(old)]
+        revised += [(old, _hidden(old), []) for old in withdrawn if old.announced]
+        changes = [(row, news) for old, row, news in revised if row != old]
         announced = [old for old in withdrawn if old.announced == "open" and not self._mutes.cover(old.id, old.series)]
         self._notify([(old.id, "withdrawn") for old in announced])
-        if withdrawn:
-            _fetch(session, "mark_withdrawn", json_text([old.id for old in withdrawn]))
-        _fetch(session, "delete", model.id, json_text([old.id for old in withdrawn]), oldest)
+        _fetch(session, "delete", model.id, json_text([old.id for old in withdrawn if not old.announced]), oldest)
         if changes:
             ids = self._write([row for row, _ in changes])
             self._notify([(id, what) for id, (_, news) in zip(ids, changes, strict=True) for what in news])
@@ -217,21 +221,16 @@ class IncidentUpdate:
         """Tell whether to keep an incident whose alerts are gone.
 
         A correction or an event shows that it did not happen. A refit only sees the same readings in another way, so a
-        change of settings keeps every incident, and a rebuild or a reload keeps those that people know of.
+        change of settings keeps every incident, and a rebuild or a reload keeps those that people have been told of.
         """
         if old.announced == "kept" or old.is_held or not self._is_refit:
             return old.announced == "kept"
         is_altered = self._model.before_alteration is not None or self._is_renumbered
-        return is_altered or old.announced in ("open", "closed", "withdrawn") or old.id in self._acknowledged
-
-    @cached_property
-    def _acknowledged(self) -> set[int]:
-        return {id for (id,) in _fetch(self._session, "read_acknowledged", self._model.id)}
+        return is_altered or old.announced in ("open", "closed", "withdrawn")
 
     def _keep(self, old: _StoredIncident) -> tuple[_StoredIncident, list[str]]:
-        ended = old.alert_steps[-1] + 1 if old.ended is None else old.ended
         is_told = old.announced == "open" and not self._mutes.cover(old.id, old.series)
-        return old._replace(ended=ended, announced="kept"), ["closed"] if is_told else []
+        return old._replace(ended=old.last_end, announced="kept"), ["closed"] if is_told else []
 
     def _is_news(self, group: AlertGroup, step: int, ended: int | None) -> bool:
         """Tell whether what happened to an incident at `step` is worth a notification."""
@@ -319,6 +318,12 @@ def _announce(before: _Announced, *, is_open: bool, is_news: bool, has_escalated
     return ("open", news) if is_open else ("closed", [*news, "closed"])
 
 
+def _hidden(old: _StoredIncident) -> _StoredIncident:
+    """Withdraw an incident but keep its row. If its readings are loaded again, it has the same id and is no news."""
+    announced = "withdrawn" if old.announced == "open" else old.announced
+    return old._replace(ended=old.last_end, is_held=True, announced=announced)
+
+
 def _is_silent(group: AlertGroup) -> bool:
     return group.lead.kind == "silent" and group.lead.ended is None
 
@@ -346,8 +351,7 @@ def _match(
 
 
 def _overlap(group: AlertGroup, old: _StoredIncident) -> bool:
-    old_end = old.alert_steps[-1] + 1 if old.ended is None else old.ended
-    return group.is_open_at(old.step) and group.lead.step < old_end + QUIET_STEPS
+    return group.is_open_at(old.step) and group.lead.step < old.last_end + QUIET_STEPS
 
 
 def check_feed(session: Session, model: StoredModel) -> None:

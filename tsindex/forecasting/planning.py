@@ -128,7 +128,8 @@ def plan_first_fit(session: Session, model: StoredModel) -> RefreshPlan | None:
     empty = FitRecord(str(uuid4()), model.layout, *step, options, series, learned=None, events=[], purged_until={})
     empty = empty._replace(timetable=timetable._asdict())
     empty = spacing.with_known_spacing(session, model, empty, longest if model.series else series)
-    return plan_update(session, model, empty, extents, NO_CHANGES)
+    plan = plan_update(session, model, empty, extents, NO_CHANGES)
+    return plan._replace(fit=plan.fit._replace(first_step=model.reader(session, plan.fit).first_filled()))
 
 
 def _check_named_series(session: Session, model: StoredModel) -> None:
@@ -230,6 +231,9 @@ def plan_update(
     replayable = np.append(replayable, np.full(len(known_first), before.replay_from))
     start = int(np.maximum(first, replayable)[last >= replayable].min(initial=unseen))
     start = max(min(start, _or_earliest(origin) + 1), before.replay_from)
+    # No trigger sees the rows of a partition that is attached, so the table is asked if it now begins earlier.
+    seen_from = min(_or_earliest(before.first_step), before.replay_from)
+    has_earlier_rows = bool((first < seen_from).any()) and reader.last_filled(seen_from) is not None
     after = before._replace(
         series=series,
         events=model.events,
@@ -239,7 +243,7 @@ def plan_update(
         open_from=open_from,
         data_until=data_until,
         due_at=_end_of_wait(model, grid, open_from) if data_until >= open_from else None,
-        waiting=before.waiting or bool((is_certain & (first < replayable)).any()),
+        waiting=before.waiting or has_earlier_rows or bool((is_certain & (first < replayable)).any()),
     )
     after = after._replace(event_shares=interventions.measured_shares(session, model, after, grid, start))
     has_new_known = bool(model.known and (first < unseen + model.horizon)[last + before.known_steps > unseen].any())

@@ -159,6 +159,12 @@ def _update(
     """Bring an existing fit up to date. Return None if the model has to be fitted afresh instead."""
     if not alterations.has_same_buckets(session, model, before):
         return None
+    if not model.has_same_rows:
+        # The old rows would have to be learned again. A purge that is still pending has been logged as an old change.
+        is_old = changed.is_logged & (changed.steps(model.grid(before))[0] < planning.next_step(before))
+        if not (before.may_be_purged or is_old.any()):
+            return None
+        before = before._replace(waiting=True)
     if changed.keys:  # The series take turns to be checked.
         key = changed.keys[(before.origin or 0) % len(changed.keys)]
         key_columns.check(session, model, key, key_columns.FEW_ROWS)
@@ -277,7 +283,7 @@ class _Advance:
         known = model.known_values(session, fit, state.stop, model.horizon)
         run, begun = publish.store_forecasts(session, model, fit, state, state.forecast(model.horizon, known).marginals)
         coefficients.store(session, model, fit, state)
-        awaited = sorted(model.graph(fit).series.difference(begun))
+        awaited = sorted(model.graph(fit).series.union(state.series_with_events_ahead()).difference(begun))
         checkpoints.cache_state(self._host, model, fit.version, state)
         return fit._replace(origin=state.stop - 1, issue=run, readings=state.readings, awaited=awaited)
 

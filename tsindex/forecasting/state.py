@@ -71,12 +71,15 @@ class ModelState:
 
     def begun_series(self) -> list[str]:
         """Return the series that have learned from some reading."""
-        counts = self._learned.network.channels["count"][:, 0]
-        return [key for key, count in zip(self.network.series, counts, strict=True) if count]
+        return [key for key, count in zip(self.network.series, self._counts, strict=True) if count]
 
-    def _readings_of(self, series: NDArray[Any] | slice = slice(None)) -> int:
-        """Return how many readings some series have learned from, which leaves out those that were rejected."""
-        return int(self._learned.network.channels["count"][series, 0].sum())
+    @property
+    def _counts(self) -> NDArray[Any]:
+        """How many readings each series has learned from, which leaves out those that were rejected."""
+        return self._learned.network.channels["count"][:, 0]
+
+    def series_with_events_ahead(self) -> set[str]:
+        return {event.series for event in self._events if event.stop > self._position[_STOP]}
 
     def has_varied(self, known: int) -> bool:
         """Tell whether one of the known columns has had more than one value in some series."""
@@ -102,7 +105,7 @@ class ModelState:
             self.arrays()[name][:] = other.arrays()[name]
         ours, theirs = (np.array([state.network.number[key] for key in series], np.int64) for state in (self, other))
         self.set_rows(ours, other.rows(theirs))
-        self._position[_READINGS] = max(0, other.readings - (other._readings_of() - other._readings_of(theirs)))
+        self._position[_READINGS] = max(0, other.readings - np.delete(other._counts, theirs).sum())
 
     def count_steps_like(self, other: "ModelState", first: int) -> None:
         """Before step `first` is fed, set the forecaster's clock so that it will agree with `other`'s on reaching it.
@@ -130,7 +133,7 @@ class ModelState:
         self.adopt(other, same_predictors=True, same_known=True)
         self.set_rows(is_kept, kept)
         self._position[:] = position
-        self._position[_READINGS] += self._readings_of(~is_kept)
+        self._position[_READINGS] += int(self._counts[~is_kept].sum())
 
     def coefficient_labels(self, predictors: list[str], known: list[str]) -> tuple[Any, ...]:
         """Return the series, the term and the source of each coefficient, as three lists."""
@@ -205,6 +208,8 @@ class ModelState:
         forced: Mapping[str, ArrayLike] | None = None,
     ) -> adaptive.JointForecast:
         calendar, events = self._calendar_and_events(self.stop or 0, 0, horizon)
+        # A closure would give even a series that has no readings a forecast.
+        events = [event for event in events if self._counts[self.network.number[event.series]]]
         lengths = self._lengths(self.stop or 0, horizon)
         return self._forecaster.forecast(self._learned, calendar, horizon, given, forced, events, known, lengths)
 

@@ -80,10 +80,10 @@ INSERT INTO tsindex._fits SELECT * FROM json_populate_record(NULL::tsindex._fits
 UPDATE tsindex._fits f
 SET (version, series, learned, events, origin, replay_from, open_from, data_until, due_at, readings, waiting, issue,
      purged_until, stale_after, timetable, has_wild_times, awaited, known_steps, occasions, event_shares,
-     column_numbers, options) = (
+     column_numbers, first_step, may_be_purged, options) = (
     SELECT version, series, learned, events, origin, replay_from, open_from, data_until, due_at, readings, waiting,
            issue, purged_until, stale_after, timetable, has_wild_times, awaited, known_steps, occasions, event_shares,
-           column_numbers, options
+           column_numbers, first_step, may_be_purged, options
     FROM json_populate_record(f, $2::text::json))
 WHERE model = $1::text::uuid;
 

@@ -27,11 +27,6 @@ SELECT $1::text::uuid, $2::boolean, series, kind, severity, step, ended, alert_s
 FROM given WHERE id IS NULL ORDER BY ordinality
 RETURNING id, series, step, kind;
 
--- name: mark_withdrawn
--- The refresh announces these itself, with their details, so the trigger must not.
-UPDATE tsindex._incidents SET announced = 'withdrawn'
-WHERE id = ANY (ARRAY(SELECT json_array_elements_text($1::text::json)::int8));
-
 -- name: delete
 DELETE FROM tsindex._incidents
 WHERE model = $1::text::uuid
@@ -49,9 +44,6 @@ JOIN tsindex._incidents ON id = (given ->> 0)::int8;
 -- name: read_mutes
 SELECT incident, series, until IS NOT NULL FROM tsindex._acknowledgements
 WHERE model = $1::text::uuid AND action = 'mute' AND (until IS NULL OR until > statement_timestamp());
-
--- name: read_acknowledged
-SELECT incident FROM tsindex._acknowledgements WHERE model = $1::text::uuid;
 
 -- name: read_arrivals
 SELECT arrivals::text, next_time FROM tsindex._feeds WHERE model = $1::text::uuid;

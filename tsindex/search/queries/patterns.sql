@@ -44,17 +44,34 @@ WHERE pattern = ANY (ARRAY(SELECT pattern FROM spans WHERE series IS NULL));
 WITH notifications AS (
     DELETE FROM tsindex._notifications
     WHERE index_id = $1::text::uuid AND (body ->> 'id')::int8 IN (SELECT unnest($2::text::int8[]))
+), expired AS (
+    DELETE FROM tsindex._withdrawn_occurrences
+    WHERE index_id = $1::text::uuid AND withdrawn_at < statement_timestamp() - interval '7 days'
+), withdrawn AS (
+    DELETE FROM tsindex._occurrences WHERE id = ANY ($2::text::int8[]) RETURNING *
 )
-DELETE FROM tsindex._occurrences WHERE id = ANY ($2::text::int8[]);
+INSERT INTO tsindex._withdrawn_occurrences (id, index_id, digest)
+SELECT id, index_id, tsindex._occurrence_digest(pattern, series, first_at) FROM withdrawn;
 
 -- name: move
 UPDATE tsindex._occurrences o SET first_at = r.start, last_at = r.end, distance = r.distance
 FROM json_to_recordset($1::text::json) r(id bigint, start numeric, "end" numeric, distance float8) WHERE o.id = r.id;
 
 -- name: record
+-- Returns the new occurrences, without those that had been withdrawn and have come back.
+WITH found AS (
+    SELECT *, (SELECT max(id) FROM tsindex._withdrawn_occurrences
+               WHERE digest = tsindex._occurrence_digest(pattern, series, start)) AS former_id
+    FROM json_to_recordset($2::text::json) r(pattern uuid, series text, start numeric, "end" numeric, distance float8)
+), forgotten AS (
+    DELETE FROM tsindex._withdrawn_occurrences WHERE id IN (SELECT former_id FROM found)
+), returned AS (
+    INSERT INTO tsindex._occurrences (id, index_id, pattern, series, first_at, last_at, distance)
+    OVERRIDING SYSTEM VALUE
+    SELECT former_id, $1::text::uuid, pattern, series, start, "end", distance FROM found WHERE former_id IS NOT NULL
+)
 INSERT INTO tsindex._occurrences (index_id, pattern, series, first_at, last_at, distance)
-SELECT $1::text::uuid, pattern, series, start, "end", distance
-FROM json_to_recordset($2::text::json) r(pattern uuid, series text, start numeric, "end" numeric, distance float8)
+SELECT $1::text::uuid, pattern, series, start, "end", distance FROM found WHERE former_id IS NULL
 RETURNING id, series, first_at, last_at;
 
 -- name: notify
