@@ -350,12 +350,20 @@ def test_a_wide_model_can_rename_add_and_remove_columns_that_have_events_at_once
     assert runs.fetchall() == [("cars", 4), ("lanes", 1)]
 
 
-@pytest.mark.parametrize("is_purged", [False, True])
-def test_another_condition_applies_to_old_rows_unless_that_would_lose_purged_ones(db, sql, is_purged):
-    road.create(sql)
+@pytest.mark.parametrize(
+    ("purge", "is_refreshed"),
+    [(None, False), ("DELETE FROM early", True), ("DELETE FROM early", False), ("DROP TABLE early", False)],
+)
+def test_another_condition_applies_to_old_rows_unless_that_would_lose_purged_ones(db, sql, purge, is_refreshed):
+    sql.execute(f"""
+        CREATE TABLE readings (site text, time timestamp, flow float8, speed float8) PARTITION BY RANGE (time);
+        CREATE TABLE early PARTITION OF readings FOR VALUES FROM (MINVALUE) TO ('{at(50)}');
+        CREATE TABLE late PARTITION OF readings FOR VALUES FROM ('{at(50)}') TO (MAXVALUE)""")
+    road.insert(sql, road.simulate(240))
     db.create_model("m", **COLUMNS, replay="1 day")
-    if is_purged:
-        sql.execute("DELETE FROM readings WHERE time < %s", [at(50)])
+    if is_purged := purge is not None:
+        sql.execute(purge)
+    if is_refreshed:
         db.refresh()
     db.alter_model("m", where="speed > 60")
     assert (db.status()[0].note is not None) == is_purged

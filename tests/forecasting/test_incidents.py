@@ -347,6 +347,18 @@ def test_an_incident_whose_rows_are_deleted_and_appended_again_is_no_news(road, 
     assert (model.incidents(), road.events()) == (before, [])
 
 
+def test_new_trouble_does_not_inherit_the_mute_of_a_withdrawn_incident(road, db, sql):
+    road.flows[305:309, 2] *= 3
+    road.flows[312:316, 2] *= 0.3
+    model = road.fit()
+    (wrong,) = road.send(309)
+    model.mute(wrong.id)
+    sql.execute("UPDATE readings SET flow = flow / 3 WHERE site = 'c' AND time >= %s", [at(305)])
+    assert road.send(312) == []
+    (real,) = road.send(316)
+    assert not real.muted and road.events()[-1] == (real.id, "opened")
+
+
 def test_an_open_incident_is_announced_again_after_a_reload(road, db, sql):
     road.flows[305:311, 2] /= 2
     model = road.fit()

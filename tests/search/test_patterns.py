@@ -16,6 +16,8 @@ import tsindex
 from tsindex import limits
 from tsindex.cli.main import main
 from tsindex.search import engine
+from tsindex.serving.log import Log
+from tsindex.serving.webhook import Webhook
 from tsindex.sqlalchemy import PatternOccurrence
 
 BUMP = [0, 2, 5, 9, 5, 2, 0]
@@ -269,3 +271,17 @@ def test_a_reload_in_two_parts_keeps_the_ids_and_announces_nothing(db, sql):
     index.refresh()
     sql.execute("SELECT")
     assert heard
+
+
+def test_an_occurrence_that_a_webhook_still_waits_for_is_announced_after_a_reload(db, sql, receiver):
+    sql.execute(CREATE)
+    fill(sql, np.random.default_rng(0), "a")
+    index = db.create_index("i", **COLUMNS, match="series", normalize="none")
+    index.add_pattern("p", np.zeros((60, 2)), max_distance=1e9)
+    Webhook(receiver.url, Log(lambda entry: None), 1).deliver(db)  # Notifications are queued for it from now on.
+    for change in "INSERT INTO readings SELECT 'b', time, a, b FROM readings", "DELETE FROM readings WHERE site = 'b'":
+        sql.execute(change)
+        index.refresh()
+    sql.execute("INSERT INTO readings SELECT 'b', time, a, b FROM readings")
+    index.refresh()
+    assert sql.execute("SELECT FROM tsindex._deliveries").rowcount == 1

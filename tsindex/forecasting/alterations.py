@@ -18,8 +18,11 @@ from tsindex.forecasting import planning, publish, spacing
 from tsindex.forecasting.buckets import Block
 from tsindex.forecasting.catalog import FitRecord, StoredModel
 from tsindex.forecasting.checkpoints import Checkpoints
+from tsindex.forecasting.planning import ChangedRanges
 from tsindex.forecasting.state import ModelState
+from tsindex.postgres import source
 from tsindex.postgres.session import Host, Session
+from tsindex.postgres.source import LATEST
 
 
 def has_same_buckets(session: Session, model: StoredModel, fit: FitRecord) -> bool:
@@ -29,6 +32,18 @@ def has_same_buckets(session: Session, model: StoredModel, fit: FitRecord) -> bo
         found = spacing.step_and_timetable(session, model, model.keys_of(fit.series))
         step = found and found[0]
     return step in (None, fit.step) and model.has_same_values
+
+
+def may_have_lost_rows(session: Session, model: StoredModel, fit: FitRecord, pending: ChangedRanges) -> bool:
+    """Tell whether the table may lack rows that the model has learned from, whatever its `where` now chooses."""
+    grid = model.grid(fit)
+    # A DELETE since the last refresh is among the logged changes, but a dropped partition is not.
+    if fit.may_be_purged or (pending.steps(grid)[0][pending.is_logged] < planning.next_step(fit)).any():
+        return True
+    table = model.source.sql["table"], model.series, model.time
+    every_row = source.describe(session, *table, [], time_unit=model.derivation.get("time_unit"))
+    extents, _ = source.survey(session, every_row)
+    return fit.first_step is not None and grid.number(extents.start.min(initial=LATEST - 1)) > fit.first_step
 
 
 def convert(host: Host, session: Session, model: StoredModel, old_fit: FitRecord) -> FitRecord | None:

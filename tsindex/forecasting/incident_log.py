@@ -57,6 +57,14 @@ class _StoredIncident(NamedTuple):
     announced: _Announced
 
     @property
+    def is_withdrawn(self) -> bool:
+        return self.is_held and self.ended is not None
+
+    @property
+    def was_never_listed(self) -> bool:
+        return self.is_held and self.ended is None and self.announced is None
+
+    @property
     def last_end(self) -> int:
         """The step at which it ended or, if it is open, at which it would end with no further alert."""
         return self.alert_steps[-1] + 1 if self.ended is None else self.ended
@@ -129,11 +137,11 @@ class IncidentUpdate:
         revised = [(old, *self._revise(group, old)) for group, old in pairs]
         revised += [(old, *self._keep(old)) for old in unmatched if self._stays_on_record(old)]
         withdrawn = [old for old in unmatched if not self._stays_on_record(old)]
-        revised += [(old, _hidden(old), []) for old in withdrawn if old.announced]
+        revised += [(old, _hidden(old), []) for old in withdrawn if not old.was_never_listed]
         changes = [(row, news) for old, row, news in revised if row != old]
         announced = [old for old in withdrawn if old.announced == "open" and not self._mutes.cover(old.id, old.series)]
         self._notify([(old.id, "withdrawn") for old in announced])
-        _fetch(session, "delete", model.id, json_text([old.id for old in withdrawn if not old.announced]), oldest)
+        _fetch(session, "delete", model.id, json_text([old.id for old in withdrawn if old.was_never_listed]), oldest)
         if changes:
             ids = self._write([row for row, _ in changes])
             self._notify([(id, what) for id, (_, news) in zip(ids, changes, strict=True) for what in news])
@@ -351,7 +359,9 @@ def _match(
 
 
 def _overlap(group: AlertGroup, old: _StoredIncident) -> bool:
-    return group.is_open_at(old.step) and group.lead.step < old.last_end + QUIET_STEPS
+    # New trouble soon after a withdrawn incident must not inherit its mute or its acknowledgement.
+    margin = 0 if old.is_withdrawn else QUIET_STEPS
+    return group.is_open_at(old.step) and group.lead.step < old.last_end + margin
 
 
 def check_feed(session: Session, model: StoredModel) -> None:

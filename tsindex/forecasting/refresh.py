@@ -160,9 +160,7 @@ def _update(
     if not alterations.has_same_buckets(session, model, before):
         return None
     if not model.has_same_rows:
-        # The old rows would have to be learned again. A purge that is still pending has been logged as an old change.
-        is_old = changed.is_logged & (changed.steps(model.grid(before))[0] < planning.next_step(before))
-        if not (before.may_be_purged or is_old.any()):
+        if not alterations.may_have_lost_rows(session, model, before, changed):
             return None
         before = before._replace(waiting=True)
     if changed.keys:  # The series take turns to be checked.

@@ -72,11 +72,12 @@ UPDATE tsindex._alerts SET actual = NULL FROM json_array_elements($2::text::json
 WHERE model = $1::text::uuid AND series = deleted ->> 0 AND step = (deleted ->> 1)::int8;
 
 -- name: delete_latest
--- Deletes what only a series with readings has.
+-- Deletes what only a series with readings has. A notification that a webhook waits for would not be sent again.
 WITH gone AS (
     SELECT json_array_elements_text($2::text::json) AS series
 ), notifications AS (
-    DELETE FROM tsindex._notifications WHERE model = $1::text::uuid AND series IN (TABLE gone)
+    DELETE FROM tsindex._notifications
+    WHERE model = $1::text::uuid AND series IN (TABLE gone) AND id NOT IN (SELECT notification FROM tsindex._deliveries)
 ), latest AS (
     DELETE FROM tsindex._latest_forecasts WHERE model = $1::text::uuid AND series IN (TABLE gone)
 )
@@ -93,6 +94,8 @@ WITH erased AS (
     DELETE FROM tsindex._incidents WHERE model = $1::text::uuid AND series IN (TABLE erased)
 ), acknowledgements AS (
     DELETE FROM tsindex._acknowledgements WHERE model = $1::text::uuid AND series IN (TABLE erased)
+), notifications AS (
+    DELETE FROM tsindex._notifications WHERE model = $1::text::uuid AND series IN (TABLE erased)
 ), absences AS (
     DELETE FROM tsindex._absent_series WHERE model = $1::text::uuid AND series IN (TABLE erased)
 )

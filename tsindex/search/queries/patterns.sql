@@ -41,9 +41,11 @@ SELECT id, pattern::text, series, first_at, last_at, distance FROM tsindex._occu
 WHERE pattern = ANY (ARRAY(SELECT pattern FROM spans WHERE series IS NULL));
 
 -- name: withdraw
+-- One that a webhook was still waiting for is news if it comes back, so its id is not kept.
 WITH notifications AS (
     DELETE FROM tsindex._notifications
     WHERE index_id = $1::text::uuid AND (body ->> 'id')::int8 IN (SELECT unnest($2::text::int8[]))
+    RETURNING id AS notification, (body ->> 'id')::int8 AS occurrence
 ), expired AS (
     DELETE FROM tsindex._withdrawn_occurrences
     WHERE index_id = $1::text::uuid AND withdrawn_at < statement_timestamp() - interval '7 days'
@@ -51,7 +53,8 @@ WITH notifications AS (
     DELETE FROM tsindex._occurrences WHERE id = ANY ($2::text::int8[]) RETURNING *
 )
 INSERT INTO tsindex._withdrawn_occurrences (id, index_id, digest)
-SELECT id, index_id, tsindex._occurrence_digest(pattern, series, first_at) FROM withdrawn;
+SELECT id, index_id, tsindex._occurrence_digest(pattern, series, first_at) FROM withdrawn
+WHERE id NOT IN (SELECT occurrence FROM notifications JOIN tsindex._deliveries USING (notification));
 
 -- name: move
 UPDATE tsindex._occurrences o SET first_at = r.start, last_at = r.end, distance = r.distance
@@ -61,7 +64,8 @@ FROM json_to_recordset($1::text::json) r(id bigint, start numeric, "end" numeric
 -- Returns the new occurrences, without those that had been withdrawn and have come back.
 WITH found AS (
     SELECT *, (SELECT max(id) FROM tsindex._withdrawn_occurrences
-               WHERE digest = tsindex._occurrence_digest(pattern, series, start)) AS former_id
+               WHERE digest = tsindex._occurrence_digest(pattern, series, start)
+                 AND withdrawn_at >= statement_timestamp() - interval '7 days') AS former_id
     FROM json_to_recordset($2::text::json) r(pattern uuid, series text, start numeric, "end" numeric, distance float8)
 ), forgotten AS (
     DELETE FROM tsindex._withdrawn_occurrences WHERE id IN (SELECT former_id FROM found)
