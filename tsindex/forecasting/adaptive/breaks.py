@@ -66,7 +66,7 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
             advantage = _advantage_of_line(own, _old_value(own, now, baseline), reading, channel["scale"])
             doubt = (tuning.break_doubt_score * channel["scale"]) ** 2
             is_break, is_doubtful = has_shrunk or advantage > -doubt, advantage < doubt
-        if zeros.has_reopened(plan, state, series, reading) and plan.settings.break_share == 0:
+        if zeros.has_reopened(plan, state, series, reading) and not zeros.has_short_steps(plan):
             # A series that starts again may well do so at a new level, so less evidence of that is needed.
             old_sd = sqrt(own["variance"] * variance_law(tuning, state, series, now["baseline"]))
             is_break = is_break or abs(reading - _old_value(own, now, baseline)) > tuning.break_doubt_score * old_sd
@@ -77,8 +77,8 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
         is_break = (is_far and has_jumped) or (has_shrunk and is_familiar and 2 * abs(reading) < own["smallest"])
     # Zero is never far from a small or noisy series, so a closure is known by its length and not by its distance.
     is_missed = reading == 0 and is_familiar and now["collapsed"] > 0
-    is_stop = reading == 0 and zeros.extend_closure(plan, state, work, series, is_missed)
-    if channel["count"] < tuning.absurd_after or not (is_break or is_sentinel or is_stop):
+    is_closure = reading == 0 and zeros.extend_closure(plan, state, work, series, is_missed)
+    if channel["count"] < tuning.absurd_after or not (is_break or is_sentinel or is_closure):
         _note_ordinary_reading(plan, own, reading, distance, threshold)
         return False
 
@@ -87,7 +87,7 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
         own["residual"] = clip(now["residual_mean"], tuning.imputed_clip_score * channel["scale"])
         own["variance"] = state.series[series]["variance"]
         # At short steps the baseline hardly moves before a break is settled, and a jam would fit the line.
-        own["follows_line"] = distance > threshold and plan.settings.break_share == 0
+        own["follows_line"] = distance > threshold and not zeros.has_short_steps(plan)
     own["length"] += 1
     is_lasting = own["length"] > tuning.frozen_steps
     if is_absurd:
@@ -97,7 +97,7 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
         return True
     own["distance"] = max(own["distance"], distance)
     # A series that has stopped at zero stays in its break, and its zeros say nothing of its next level.
-    if is_stop or (is_missed and not own["moves"]):
+    if is_closure or (is_missed and not own["moves"]):
         return False
     if reading != channel["last_reading"] or _often_repeats(state, series) or (is_lasting and reading != 0):
         _add_move(own, _old_value(own, now, baseline), reading)

@@ -94,7 +94,7 @@ def record(
 
 
 @inlined
-def is_resting(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, series: int, row: int) -> bool:
+def is_off_season(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, series: int, row: int) -> bool:
     """Whether a series may have an off season, and was zero throughout this week of last year."""
     if not _applies(network, arrays, series):
         return False

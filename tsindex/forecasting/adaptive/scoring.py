@@ -42,7 +42,7 @@ def issue(network: NetworkArrays, arrays: MemberArrays, calendar: Calendar, know
     for series in range(len(network_work.current)):
         now = network_work.current[series]
         now["unbroken_average"] = np.nan
-        now["is_off_season"] = off_season.is_resting(network, arrays, calendar, series, row)
+        now["is_off_season"] = off_season.is_off_season(network, arrays, calendar, series, row)
     for number in range(len(members.schedules)):
         place = place_in_schedule(members.schedules[number], network_state.clock[0])
         if place < 0:

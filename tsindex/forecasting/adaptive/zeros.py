@@ -95,8 +95,14 @@ def has_reopened(plan: Plan, state: NetworkState, series: int, reading: float) -
 @inlined
 def _has_lasted(plan: Plan, state: NetworkState, series: int) -> bool:
     """Whether a run has more unexpected zeros than a passing fault. At short steps a brief halt has many."""
-    is_short = plan.settings.break_share > 0
-    return bool(state.zeros[series]["missed"] > (plan.tuning.break_steps if is_short else plan.tuning.suspect_steps))
+    longest_fault = plan.tuning.break_steps if has_short_steps(plan) else plan.tuning.suspect_steps
+    return bool(state.zeros[series]["missed"] > longest_fault)
+
+
+@inlined
+def has_short_steps(plan: Plan) -> bool:
+    """Whether the steps are under `Tuning.short_step_seconds`. Only then does a plan have a `break_share`."""
+    return bool(plan.settings.break_share > 0)
 
 
 @inlined
