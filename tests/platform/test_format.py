@@ -106,7 +106,7 @@ def test_the_arrays_of_a_model_are_those_of_format_1(db, sql):
     assert zlib.crc32(repr(arrays[:added_since]).encode()) == 1390429896
 
 
-@pytest.mark.parametrize(("step", "checksum"), [("5 minutes", 684065615), ("1 day", 3996028213)])
+@pytest.mark.parametrize(("step", "checksum"), [("5 minutes", 1907898081), ("1 day", 2132470495)])
 def test_the_arrays_and_constants_of_a_model_are_those_of_format_2(db, sql, step, checksum):
     road.create(sql, 600)
     db.create_model("m", **COLUMNS, edges=EDGES, step=step, aggregate="sum", holidays="US", known=["speed"])

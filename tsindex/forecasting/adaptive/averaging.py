@@ -52,6 +52,9 @@ def forecast(
             _replace_if_wild(network, networks, (ahead, series), _bound(network, series, ahead + 1, 0.0))
         if own["count"] > 0 and not own["probation"] and not is_break_unclear:
             _forecast_series(network, arrays, calendar, known_values, series, row, aheads, networks)
+        if zeros.may_soon_reopen(plan, network_state, series):
+            for ahead in range(aheads[0], aheads[1]):
+                _admit_reopening(network, calendar, networks, (ahead, series), row + ahead)
         for ahead in range(aheads[0], aheads[1]):
             chance = zeros.chance_of_running(plan, network_state, series, ahead + 1)
             if chance < 1:
@@ -204,6 +207,19 @@ def _write_during_break(network: NetworkArrays, networks: LinearNetworks, cell: 
     sd = abs(factor) * network_state.channels[series, 0]["scale"]
     networks.mean[cell] = factor * centre + shift
     networks.spread_factor[cell] = sd / sqrt(variance) if sd**2 > variance > 0 else 1.0
+
+
+@inlined
+def _admit_reopening(
+    network: NetworkArrays, calendar: Calendar, networks: LinearNetworks, cell: Cell, row: int
+) -> None:
+    """Widen a forecast near zero, so that two of its deviations reach what the old series might read."""
+    ahead, series = cell
+    gap = breaks.unbroken_baseline(network, calendar, series, row, ahead) - networks.mean[cell]
+    scale, variance = network[1].channels[series, 0]["scale"], _network_variance(network, networks, cell)
+    needed = (gap / 2 + scale) ** 2 - networks.private[cell]
+    if gap > scale and needed > variance * networks.spread_factor[cell] ** 2 > 0:
+        networks.spread_factor[cell] = sqrt(needed / variance)
 
 
 @inlined

@@ -43,12 +43,12 @@ def check_reading(plan: Plan, state: NetworkState, work: Workspace, series: int,
     own["has_jumped"] = has_jumped and distance > tuning.break_hold_share * threshold
 
     # A season that has not been seen, a holiday or a rare known value may bring almost anything. So may a step at which
-    # the other members foresaw most of the network model's error.
+    # the other members foresaw most of the network model's error, and a closed weekday that has opened.
     is_special = now["is_special"] or (reading == 0 and now["may_close"])
     is_familiar = now["weight"] == 1 and not is_special and (now["seasonal"] or plan.settings.slots == 0)
     is_familiar = is_familiar and channel["count"] >= tuning.monitor_after
     was_foreseen = not own["length"] and 2 * abs(now["error"] - now["average_less_mean"]) < abs(now["error"])
-    is_familiar = is_familiar and not was_foreseen
+    is_familiar = is_familiar and not was_foreseen and not zeros.has_opened(plan, state, work, series, reading)
     if not is_familiar:
         size = abs(channel["offset"] + channel["long_mean"]) + sqrt(channel["long_variance"])
         threshold = max(tuning.absurd_score * channel["scale"], tuning.unfamiliar_break * size)

@@ -33,7 +33,7 @@ def load(plan: Plan, state: NetworkState, work: Workspace, known: Floats, series
         own, now = state.known[series, number], work.known[series, number]
         if ahead == 0:
             now[FAST], now[SLOW] = own["fast"], own["slow"]
-        value = _given(state, known, series, row + ahead, number)
+        value = given(state, known, series, row + ahead, number)
         if np.isnan(value):
             value, is_complete = now[SLOW], is_complete and not own["unit"]
         else:
@@ -54,7 +54,7 @@ def _listed(known: Floats, series: int, row: int, number: int) -> float:
 
 
 @inlined
-def _given(state: NetworkState, known: Floats, series: int, row: int, number: int) -> float:
+def given(state: NetworkState, known: Floats, series: int, row: int, number: int) -> float:
     """A step's known value, or NaN. A flag that has only ever been 1 lists occasions, and is 0 between them."""
     own, value = state.known[series, number], _listed(known, series, row, number)
     return 0.0 if np.isnan(value) and own["count"] and not own["has_other_than_one"] else value
@@ -75,17 +75,23 @@ def is_special(plan: Plan, state: NetworkState, calendar: Calendar, known: Float
 @inlined
 def has_raised_flag(plan: Plan, state: NetworkState, known: Floats, series: int, row: int) -> bool:
     """Whether any of a series' known regressors has only two values, and has the less common one in a step."""
+    any_raised = False
     for number in range(plan.settings.known):
-        own = state.known[series, number]
-        if not own["is_continuous"] and _distance_squared(state, known, series, row, number) > own["variance"]:
-            return True
-    return False
+        any_raised |= is_raised(state, known, series, row, number)
+    return any_raised
+
+
+@inlined
+def is_raised(state: NetworkState, known: Floats, series: int, row: int, number: int) -> bool:
+    """The same for one regressor."""
+    own = state.known[series, number]
+    return bool(not own["is_continuous"] and _distance_squared(state, known, series, row, number) > own["variance"])
 
 
 @inlined
 def _distance_squared(state: NetworkState, known: Floats, series: int, row: int, number: int) -> float:
     """The squared distance of a known value from its mean, or zero if none is given."""
-    value = _given(state, known, series, row, number)
+    value = given(state, known, series, row, number)
     return 0.0 if np.isnan(value) else float((value - state.known[series, number]["mean"]) ** 2)
 
 
@@ -98,7 +104,7 @@ def record(plan: Plan, state: NetworkState, work: Workspace, known: Floats, seri
     for number in range(plan.settings.known):
         own, now = state.known[series, number], work.known[series, number]
         value, own["fast"], own["slow"] = now[VALUE], now[FAST], now[SLOW]
-        if np.isnan(_given(state, known, series, row, number)):
+        if np.isnan(given(state, known, series, row, number)):
             continue
         if value != 1 and not np.isnan(_listed(known, series, row, number)):
             own["has_other_than_one"] = 1.0

@@ -13,7 +13,7 @@ import numpy as np
 from tsindex.arrays import Floats
 from tsindex.dlm.compiling import inlined
 from tsindex.forecasting.adaptive import anniversaries, known, lattice, off_season, seasonal_lags, structural
-from tsindex.forecasting.adaptive.calendar import Calendar
+from tsindex.forecasting.adaptive.calendar import FIRST_HOLIDAY, Calendar
 from tsindex.forecasting.adaptive.members import (
     ADDITIVE,
     FIRST_STRUCTURAL,
@@ -73,6 +73,19 @@ def load_known(
             basis[column] = 0.0
     structural.find_known_effects(members, state, work, series)
     return is_complete
+
+
+@inlined
+def flag_may_close(network: NetworkArrays, arrays: MemberArrays, values: Floats, series: int, row: int) -> bool:
+    """Whether a step has a raised flag that could explain a zero. One that is known to raise the series cannot."""
+    plan, network_state, _ = network
+    for number in range(plan.settings.known):
+        if known.is_raised(network_state, values, series, row, number):
+            value = known.given(network_state, values, series, row, number)
+            value = known.standardised(network_state, series, number, value)
+            if not structural.raises_series(plan.tuning, arrays[0], arrays[1], series, number, value):
+                return True
+    return False
 
 
 @inlined
@@ -188,8 +201,8 @@ def learn(
         if is_read:
             value = values[transform_of(FIRST_STRUCTURAL + number)]
             structural.fill_holiday_share(members, state, work, series, number, calendar.design[row])
-            if network_work.current[series]["recurs"] and not is_special:
-                structural.allow_new_weekdays(tuning, members, state, series, number)
+            if network_work.current[series]["recurs"] and calendar.holiday[row] < FIRST_HOLIDAY:
+                structural.renew_weekday(tuning, members, state, work, series, number, value)
             if has_changed:
                 structural.allow_change(tuning, state, work, series, number, value)
             structural.update(tuning, state, work, series, number, value, calendar.holiday[row], dof)

@@ -1,8 +1,9 @@
 """Bayesian monitoring: each reading is compared with its forecast given its parents, by cumulative Bayes factors.
 
-Most large errors are real, so they raise an alert and are then used like any other. Only a sudden zero, a frozen value
-or a wild value outside the series' range is treated as missing. But if such a reading keeps coming at the same time, as
-when a shop starts to close on Sundays, it is believed, and the season is learned afresh there.
+Most large errors are real, so they raise an alert and are then used like any other. Only a sudden zero, a sale on a
+closed weekday, a frozen value or a wild value outside the series' range is treated as missing. But if such a reading
+keeps coming at the same time, as when a shop starts to close or to open on Sundays, it is believed, and the season is
+learned afresh there.
 
 A run of errors of one sign is a change. The baseline then gets a level shift, which is tracked until the change has
 passed or the profile has absorbed it.
@@ -100,7 +101,9 @@ def check_reading(
     # A season that has not been seen may hold a spike, which would never be learned if it were always set aside.
     is_new_season = plan.settings.has_baseline and plan.settings.slots > 0 and not now["has_own_slot"]
     may_be_seasonal = is_new_season and reading > 0 and not state.breaks[series]["length"]
-    is_believed = may_be_seasonal or (reading == 0 and now["may_close"])
+    # In a break only the lags would see a holiday's zero, and they would carry it into the days after.
+    is_holiday_in_break = zeros.is_daily_holiday(plan, work, series) and state.breaks[series]["length"] > 0
+    is_believed = may_be_seasonal or (reading == 0 and now["may_close"] and not is_holiday_in_break)
     if not _monitor_reading(plan, state, work, signals, series, reading, sd) and not is_believed:
         now["accepted"] = np.nan
         if reading <= 0 and not own["has_been_negative"]:
@@ -218,14 +221,17 @@ def _monitor_reading(
     known_score = max(known_score, own["alert_score"] if own["alert_steps_left"] else 0.0)
     departure = _Departure(reading, expected, error, sd, is_zero, is_suspect, is_news, known_score)
 
-    if _adapt_if_changed(plan, state, work, signals, series, departure, parent_has_changed):
-        return True
-    own["suspect_steps"] = own["suspect_steps"] + 1 if is_suspect else 0.0
-    if is_suspect and _recurs(plan, state, work, series):
+    # A weekday that opens says nothing of the level. Nor does a holiday's zero show whether other zeros will last.
+    has_opened = zeros.has_opened(plan, state, work, series, reading)
+    if not (has_opened or (reading == 0 and zeros.is_daily_holiday(plan, work, series))):
+        if _adapt_if_changed(plan, state, work, signals, series, departure, parent_has_changed):
+            return True
+        own["suspect_steps"] = own["suspect_steps"] + 1 if is_suspect else 0.0
+    if (is_suspect or has_opened) and _recurs(plan, state, work, series):
         own["outlier_evidence"] = 0.0
         return True
     _signal_if_outlier(plan, state, work, signals, series, departure, parent_steps_left)
-    return not is_suspect or (not is_zero and _is_in_range(tuning, state, series, reading))
+    return not (is_zero or has_opened) and (not is_suspect or _is_in_range(tuning, state, series, reading))
 
 
 @inlined
@@ -303,15 +309,20 @@ def _is_foreseen(tuning: Tuning, work: Workspace, series: int, sd: float) -> boo
 def _recurs(plan: Plan, state: NetworkState, work: Workspace, series: int) -> bool:
     """Note a suspect reading, and tell whether this time was also suspect in the last two cycles or the last two weeks.
 
-    Twice is not enough, since New Year's Day is a week after Christmas.
+    Twice is not enough, since New Year's Day is a week after Christmas. The first time often opens a break, so the
+    first few readings of a break are noted too.
     """
     settings, now, parts = plan.settings, work.current[series], state.suspect_cycles.shape[1]
-    if not (settings.has_baseline and parts) or state.breaks[series]["length"]:
+    break_length = state.breaks[series]["length"]
+    if not (settings.has_baseline and parts) or break_length > plan.tuning.suspect_steps:
         return False
     part = int(now["slot"]) * parts // settings.slots
     state.suspect_cycles[series, part] |= 1
+    if break_length:
+        return False
     history = state.suspect_cycles[series, part]
-    each_cycle = history & _LAST_TWO_CYCLES == _LAST_TWO_CYCLES
+    # At daily steps the last two cycles are other weekdays.
+    each_cycle = history & _LAST_TWO_CYCLES == _LAST_TWO_CYCLES and not zeros.has_daily_profile(plan)
     each_week = settings.days_of_first_type > 0 and history & _LAST_TWO_WEEKS == _LAST_TWO_WEEKS
     now["recurs"] = each_cycle or each_week
     # What happens on Mondays alone must not enter a profile that they share with other days.

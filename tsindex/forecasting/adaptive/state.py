@@ -402,7 +402,7 @@ CURRENT = record(
     "error",  # The error for the variance to learn from, or NaN.
     "updates_coefficients",
     "is_special",  # Whether it is a holiday, or a known regressor has a rare value.
-    "may_close",  # Whether a zero would be no surprise, because it is a holiday or a known flag is raised.
+    "may_close",  # Whether a zero would be no surprise, because of a holiday or a flag that may mean a closure.
     "is_closed",  # Whether it is a zero at a time when the series is always zero.
     "is_disturbed",  # Whether an event has moved the series.
     "for_members",  # The value for the other members of the average, who are robust enough to see outliers.

@@ -18,6 +18,7 @@ from tsindex.forecasting.adaptive import (
     breaks,
     events,
     known,
+    member_steps,
     monitor,
     multi_step,
     one_step,
@@ -108,7 +109,7 @@ def _run_steps(
         scoring.issue(network, members, calendar, inputs.known, row)
 
         events.select(work, inputs.events, step)
-        _describe_step(network, inputs, outputs, row)
+        _describe_step(network, members, inputs, outputs, row)
         at = locate(plan, calendar, row, step, work.kernel_weights)
         if plan.settings.monitor:
             monitor.begin_step(plan, state, work, inputs.readings[row], at)
@@ -189,14 +190,16 @@ def _forecast_means(network: NetworkArrays, inputs: StepInputs, row: int, ahead:
 
 
 @inlined
-def _describe_step(network: NetworkArrays, inputs: StepInputs, outputs: StepOutputs, row: int) -> None:
+def _describe_step(
+    network: NetworkArrays, members: MemberArrays, inputs: StepInputs, outputs: StepOutputs, row: int
+) -> None:
     """Note what sets a step apart for each series, and write out its usual value."""
     plan, state, work = network
     is_holiday = inputs.calendar.kind[row] == plan.settings.holiday_type
     for series in range(len(work.current)):
         now = work.current[series]
         now["is_special"] = known.is_special(plan, state, inputs.calendar, inputs.known, series, row)
-        now["may_close"] = is_holiday or known.has_raised_flag(plan, state, inputs.known, series, row)
+        now["may_close"] = is_holiday or member_steps.flag_may_close(network, members, inputs.known, series, row)
         profile = state.channels[series, 0]["offset"] + now["baseline"]
         outputs.profiles[row, series] = profile if now["has_own_slot"] else np.nan
 

@@ -9,7 +9,7 @@ import numpy as np
 from tsindex.arrays import Floats
 from tsindex.dlm import filter as dlm
 from tsindex.dlm.compiling import inlined
-from tsindex.dlm.tiles import cell_of
+from tsindex.dlm.tiles import cell_of, get_entry, set_entry
 from tsindex.forecasting.adaptive.calendar import FIRST_HOLIDAY, WEEKEND_HOLIDAY
 from tsindex.forecasting.adaptive.members import (
     ADDITIVE,
@@ -129,13 +129,43 @@ def allow_change(
 
 
 @inlined
-def allow_new_weekdays(tuning: Tuning, members: MemberPlan, state: MemberState, series: int, number: int) -> None:
-    """Make a DLM learn its level and its weekdays' effects again, since those effects sum to zero."""
-    covariance = state.structural_covariance[series, number]
+def renew_weekday(
+    tuning: Tuning,
+    members: MemberPlan,
+    state: MemberState,
+    work: MemberWorkspace,
+    series: int,
+    number: int,
+    value: float,
+) -> None:
+    """Start a DLM's weekday again from a transformed reading whose F is in `work.row`, and leave the other six alone.
+
+    The weekdays' effects are measured from their mean, so the level moves by a seventh of the change.
+    """
+    mean, covariance = state.structural_mean[series, number], state.structural_covariance[series, number]
+    error = value - dlm.dot(work.row, mean, len(mean))
     for column in members.weekday_columns:
-        covariance[cell_of(column, column)] += tuning.new_weekday_prior
-    if len(members.weekday_columns):
-        covariance[cell_of(LEVEL, LEVEL)] += tuning.new_weekday_prior
+        if work.row[column] > 0:
+            mean[column] += error
+            mean[LEVEL] += error / 7
+            covariance[cell_of(column, column)] += tuning.new_weekday_prior
+            set_entry(covariance, column, LEVEL, get_entry(covariance, column, LEVEL) + tuning.new_weekday_prior / 7)
+            covariance[cell_of(LEVEL, LEVEL)] += tuning.new_weekday_prior / 49
+            if number == ADDITIVE:  # The slow level of `anniversaries` is added to this DLM's weekdays.
+                state.anniversaries[series]["level"] += error / 7
+
+
+@inlined
+def raises_series(
+    tuning: Tuning, members: MemberPlan, state: MemberState, series: int, regressor: int, value: float
+) -> bool:
+    """Whether the additive DLM has learned that a standardised value of a known regressor raises the series."""
+    if not len(members.structural_prior):
+        return False
+    column = members.first_known_column + regressor * members.known_sizes[0] * members.known_sizes[1]
+    coefficient, noise = state.structural_mean[series, ADDITIVE, column], state.structural_noise[series, ADDITIVE]
+    variance = noise["variance"] * state.structural_covariance[series, ADDITIVE, cell_of(column, column)]
+    return bool(coefficient * value > 0 and coefficient**2 > tuning.clear_effect_score**2 * variance)
 
 
 @inlined

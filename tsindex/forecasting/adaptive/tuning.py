@@ -463,7 +463,7 @@ class Tuning:
     change_variance: float = 0.02
     """After a change, the level's variance grows by this share of the squared error. More would chase spikes."""
     new_weekday_prior: float = 100.0
-    """When one weekday has changed for good, their effects gain this much variance, and are learned in a week."""
+    """When a weekday has changed for good, its effect gains this much variance, so that its past counts for nothing."""
     long_horizon_days: float = 7.0
     """Steps under a day get a yearly season from this horizon on. Before that, recent days already show it."""
 
@@ -481,6 +481,8 @@ class Tuning:
     """The four hinges are this many standard deviations apart, and the second is at the mean."""
     rare_known_score: float = 2.5
     """A value beyond this score is rare, so a large error that comes with it is taken to be its effect."""
+    clear_effect_score: float = 3.0
+    """A flag whose effect is positive by this score is no closure, so it does not explain a zero."""
     known_fast_hours: float = 6.0
     """Smoothed copies give a regressor a delayed effect, as a building's heat does. This is the quick one's memory."""
     known_slow_hours: float = 33.0

@@ -71,6 +71,39 @@ def is_closed(tuning: Tuning, state: NetworkState, work: Workspace, series: int,
 
 
 @inlined
+def has_opened(plan: Plan, state: NetworkState, work: Workspace, series: int, reading: float) -> bool:
+    """Whether a daily series reads like its other days on a weekday that is usually closed, and this was not expected.
+
+    Errors cannot show this, because a closed day has had none from which to learn their size.
+    """
+    tuning, now, offset = plan.tuning, work.current[series], state.channels[series, 0]["offset"]
+    if not has_daily_profile(plan) or is_daily_holiday(plan, work, series) or now["weight"] < 1:
+        return False
+    if state.breaks[series]["length"] or state.series[series]["has_been_negative"]:
+        return False
+    mean_day, share = offset, tuning.closed_day_share
+    for weekday in range(7):
+        mean_day += state.profile[series, 0, weekday, 0] / 7
+    # A reading far above the mean day is the start of a season, in which every day opens.
+    is_ordinary_day = share * mean_day < reading < mean_day / share
+    average = reading - now["error"] + now["average_less_mean"]
+    is_unexpected = max(offset + now["baseline"], average) < share * min(reading, mean_day)
+    return bool(is_ordinary_day and is_unexpected and not is_small_count(tuning, state, series))
+
+
+@inlined
+def has_daily_profile(plan: Plan) -> bool:
+    """Whether the profile has one value for each weekday."""
+    return bool(plan.settings.slots == 1 and plan.settings.days_of_first_type == 1)
+
+
+@inlined
+def is_daily_holiday(plan: Plan, work: Workspace, series: int) -> bool:
+    """Whether the step is a whole holiday, whose reading says nothing of the days around it or of its weekday."""
+    return bool(has_daily_profile(plan) and work.current[series]["kind"] == plan.settings.holiday_type)
+
+
+@inlined
 def extend_closure(plan: Plan, state: NetworkState, work: Workspace, series: int, is_missed: bool) -> bool:
     """Add a zero to its run, and return whether the run belongs in a break. `is_missed` says if it was unexpected.
 
@@ -103,6 +136,14 @@ def _has_lasted(plan: Plan, state: NetworkState, series: int) -> bool:
 def has_short_steps(plan: Plan) -> bool:
     """Whether the steps are under `Tuning.short_step_seconds`. Only then does a plan have a `break_share`."""
     return bool(plan.settings.break_share > 0)
+
+
+@inlined
+def may_soon_reopen(plan: Plan, state: NetworkState, series: int) -> bool:
+    """Whether a series' forecasts have followed a break down to zero, which is still too short to be a stop."""
+    own = state.series[series]
+    is_at_zero = state.channels[series, 0]["last_reading"] == 0 and own["shift"] < 0
+    return bool(is_at_zero and state.breaks[series]["length"] > 0 and own["repeats"] < plan.tuning.break_steps)
 
 
 @inlined
