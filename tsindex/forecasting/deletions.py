@@ -288,8 +288,9 @@ class Deletions:
         self._checkpoints.delete_after(self.fit.replay_from if keep_learning else EARLIEST)
         self._journal.delete_from(EARLIEST)
         publish.begin_absence_of_all(self._session, self._model, self.fit)
-        self.fit = self.fit._replace(version=str(uuid4()), origin=None, issue=None, readings=0, stale_after=None)
-        self.fit = self.fit._replace(may_be_purged=keep_learning)
+        self.fit = self.fit._replace(
+            version=str(uuid4()), origin=None, issue=None, readings=0, stale_after=None, may_be_purged=keep_learning
+        )
 
     def _delete_stale_checkpoints(self) -> None:
         if self.fit.stale_after is not None:

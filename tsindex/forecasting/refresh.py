@@ -225,7 +225,7 @@ def _keeping_purged_alerts(session: Session, model: StoredModel, plan: RefreshPl
     old, new = model.fit, plan.fit
     if old is None or not model.has_same_values or (old.layout, old.step) != (new.layout, new.step):
         return plan
-    first = model.reader(session, new).first_filled()
+    first = new.first_step
     if first is None or model.grid(old).edge_instant(first) != model.grid(new).edge_instant(first):
         return plan
     keys = model.keys_of(new.series)

@@ -210,8 +210,10 @@ def _measured_columns(session: Session, table: TargetTable, numbers: list[str]) 
 
 def _key_columns(session: Session, table: TargetTable) -> list[str] | None:
     """Return the columns by which the table's indexes and models choose rows, or None if this role can see none."""
+    if not table.watched:
+        return None
     with suppress(AccessError, NotFoundError), session.guarded():
-        if table.watched and (rows := session.fetch(query("loading.tables.key_columns"), table.quoted)):
+        if rows := session.fetch(query("loading.tables.key_columns"), table.quoted):
             return [name for (names,) in rows for name in names]
     return None
 
